@@ -1,0 +1,3 @@
+from gputop.cli.main import run
+
+run()

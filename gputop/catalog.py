@@ -1,0 +1,171 @@
+"""GPU specifications and prices: the bundled ones, with the user's on top."""
+
+import datetime
+import re
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+from gputop.bundled import bundled
+from gputop.errors import GputopError
+from gputop.samples import Device
+from gputop.units import GIB, dollars
+from gputop.yamlfile import POSITIVE, SWITCH, TEXT, Kind, YamlFile, list_of, one_of, suggestion
+
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4")
+USABLE_MEMORY_SHARE = 0.91  # ECC and the driver's reserve: a 16 GB T4 offers 14.6 GiB, a 48 GB L40S 44.4
+
+
+class Card(NamedTuple):
+    id: str
+    label: str
+    names: tuple[str, ...]
+    memory_gb: float
+    pci_ids: tuple[str, ...] = ()
+    architecture: str | None = None
+    compute_capability: float | None = None
+    sms: int | None = None
+    boost_mhz: float | None = None
+    bandwidth_gbs: float | None = None
+    tdp_w: float | None = None
+    fp32_tflops: float | None = None
+    tf32_tflops: float | None = None
+    fp16_tflops: float | None = None
+    fp16_acc16_tflops: float | None = None
+    bf16_tflops: float | None = None
+    fp8_tflops: float | None = None
+    int8_tops: float | None = None
+    measured_matmul_tflops: float | None = None
+    nvlink_gbs: float | None = None
+    pcie_gen: int | None = None
+    mig: bool | None = None
+    desktop: bool = False
+    basis: str | None = None
+    sources: tuple[str, ...] = ()
+
+    @property
+    def usable_bytes(self) -> float:
+        return self.memory_gb * GIB * USABLE_MEMORY_SHARE
+
+
+class Offer(NamedTuple):
+    provider: str
+    tier: str
+    usd_per_hour: float
+    date: datetime.date
+    source: str | None = None
+
+
+class Price(NamedTuple):
+    """The user's own, or the median on-demand list price with the date of its oldest offer."""
+
+    usd_per_hour: float
+    is_list: bool = False
+    date: datetime.date | None = None
+
+    def __str__(self) -> str:
+        return f"{dollars(self.usd_per_hour)}/h" + (" ~list" if self.is_list else "")
+
+
+_PCI_ID = Kind(
+    'four hex digits in quotes, as "2330"', lambda v: type(v) is str and bool(re.fullmatch("[0-9a-f]{4}", v))
+)
+_CARD_KEYS = dict.fromkeys(Card._fields[1:], POSITIVE) | {
+    "label": TEXT,
+    "names": list_of(TEXT),
+    "pci_ids": list_of(_PCI_ID),
+    "architecture": TEXT,
+    "mig": SWITCH,
+    "desktop": SWITCH,
+    "basis": one_of("published", "derived"),
+    "sources": list_of(TEXT),
+}
+_OFFER_KEYS = {
+    "provider": TEXT,
+    "tier": one_of("on-demand", "community", "spot"),
+    "usd_per_hour": POSITIVE,
+    "date": Kind("a date, as 2026-11-28", lambda v: type(v) is datetime.date),
+    "source": TEXT,
+}
+
+
+def _plain(name: str) -> str:
+    """Older drivers leave the maker out of the name, and newer ones put it before Tesla."""
+    return " ".join(name.casefold().split()).removeprefix("nvidia ")
+
+
+class Catalog:
+    def __init__(self, user_folder: Path | None = None) -> None:
+        self.cards: dict[str, Card] = {}
+        self.offers: dict[str, list[Offer]] = {}
+        self._own_prices: dict[str, float] = {}
+        self._by_name: dict[str, str] = {}
+        for folder in filter(None, (bundled("catalog"), user_folder)):
+            self._add_cards(YamlFile(folder / "gpus.yaml", "bad-catalog"))
+            self._add_prices(YamlFile(folder / "prices.yaml", "bad-catalog"))
+
+    def _add_cards(self, file: YamlFile) -> None:
+        named_here: dict[str, str] = {}
+        for card_id, entry in file.entries.items():
+            if not TEXT.accepts(card_id):
+                raise file.error(f"{card_id!r} cannot be an id.")
+            earlier = self.cards.get(card_id)
+            keys = file.checked(entry, _CARD_KEYS, card_id, required=() if earlier else ("names", "memory_gb"))
+            card = earlier._replace(**keys) if earlier else Card(**{"id": card_id, "label": card_id} | keys)
+            self.cards[card_id] = card
+            for name in card.names:
+                if named_here.setdefault(_plain(name), card_id) != card_id:
+                    raise file.error(f"{card_id}: the name {name!r} is also {named_here[_plain(name)]}'s.")
+        self._by_name |= named_here
+
+    def _add_prices(self, file: YamlFile) -> None:
+        for card_id, entry in file.entries.items():
+            if card_id not in self.cards:
+                raise file.error(f"no GPU has the id {card_id!r}.{suggestion(card_id, self.cards)}")
+            if type(entry) is list:
+                offers = (file.checked(offer, _OFFER_KEYS, card_id, Offer._fields[:4]) for offer in entry)
+                self.offers.setdefault(card_id, []).extend(Offer(**offer) for offer in offers)
+            else:
+                self._own_prices |= file.checked({card_id: entry}, {card_id: POSITIVE})
+
+    def match(self, device: Device) -> Card | None:
+        """By the whole name, never by a part of it. The PCI id must agree where both sides have one."""
+        if device.virtual:  # a vGPU has the whole card's PCI id and a slice of its speed
+            return None
+        by_name = self.cards.get(self._by_name.get(_plain(device.name or ""), ""))
+        if by_name:
+            agrees = not by_name.pci_ids or device.pci_device_id in (None, *by_name.pci_ids)
+            return by_name if agrees else None
+        if device.name is not None and _plain(device.name) != "graphics device":  # what a driver calls a newer card
+            return None
+        by_id = [card for card in self.cards.values() if device.pci_device_id in card.pci_ids]
+        fits = len(by_id) == 1 and (device.memory_total_bytes or 0) >= by_id[0].usable_bytes
+        return by_id[0] if fits else None
+
+    def search(self, text: str) -> list[Card]:
+        """What a person means by `text`: one id, label or name, or else every card that has all its words."""
+        wanted = _plain(text)
+        for card in self.cards.values():
+            if wanted in (card.id.casefold(), _plain(card.label), *map(_plain, card.names)):
+                return [card]
+        words = set(re.split(r"[ -]", wanted))
+        found = [c for c in self.cards.values() if words <= set(re.split(r"[ -]", _plain(f"{c.label} {c.id}")))]
+        if not found:
+            hint = suggestion(wanted, self.cards) or " `gputop catalog` lists them."
+            raise GputopError("unknown-gpu", f"No GPU in the catalog is called {text!r}.{hint}")
+        return found
+
+    def one(self, text: str) -> Card:
+        found = self.search(text)
+        if len(found) > 1:
+            raise GputopError("unknown-gpu", f"{text!r} could be {', '.join(c.id for c in found)}. Give one id.")
+        return found[0]
+
+    def price(self, card: Card) -> Price | None:
+        if card.id in self._own_prices:
+            return Price(self._own_prices[card.id])
+        offers = [offer for offer in self.offers.get(card.id, ()) if offer.tier == "on-demand"]
+        if not offers:
+            return None
+        median = statistics.median(offer.usd_per_hour for offer in offers)
+        return Price(round(median, 4), is_list=True, date=min(offer.date for offer in offers))

@@ -1,0 +1,51 @@
+"""What a job's command line says about it."""
+
+import re
+
+_SERVERS = {
+    "vLLM": r"(?:^|[ /])vllm(?: serve|\.entrypoints|$)|^VLLM::",
+    "SGLang": r"sglang\.launch_server|(?:^|[ /])sglang(?: serve|$)|^sglang::",
+    "TGI": r"text-generation-(?:launcher|server|router)",
+    "Triton": r"(?:^|[ /])tritonserver(?: |$)",
+    "Ollama": r"(?:^|/)ollama(?:_llama_server)?(?: |$)",
+    "llama.cpp": r"(?:^|/)llama-server(?: |$)",
+}
+_BATCH = (
+    r"--(?:per[-_](?:device|gpu)[-_])?(?:train[-_]|micro[-_])?batch(?:[-_]?size)?|--bs|(?:[\w.]+\.)?batch_size(?==)"
+)
+_WORKERS = r"--(?:dataloader[-_])?(?:num[-_])?workers|(?:[\w.]+\.)?num_workers(?==)"
+_PRECISION_OPTION = r"(?:--)?(?:[\w.]+\.)?(?:(?:mixed[-_])?precision|(?:torch[-_]|amp[-_])?dtype)"
+_PRECISION_VALUES = {
+    "fp8": "fp8|float8",
+    "bf16": "bf16|bfloat16",
+    "fp16": "fp16|float16|half|16",
+    "tf32": "tf32",
+    "fp32": "fp32|float32|32",
+}
+
+
+def inference_server(command: str) -> str | None:
+    return next((name for name, pattern in _SERVERS.items() if re.search(pattern, command)), None)
+
+
+def _option(command: str, names: str) -> tuple[str, int] | None:
+    """The option as it is written there, with its separator, and its last value."""
+    found = re.findall(rf"(?:^| )((?:{names})[ =])([0-9]{{1,9}})(?= |$)", command)
+    return (found[-1][0], int(found[-1][1])) if found else None
+
+
+def batch_option(command: str) -> tuple[str, int] | None:
+    return _option(command, _BATCH)
+
+
+def workers_option(command: str) -> tuple[str, int] | None:
+    return _option(command, _WORKERS)
+
+
+def stated_precision(command: str) -> str | None:
+    for precision, values in _PRECISION_VALUES.items():
+        as_value = rf"(?:^| ){_PRECISION_OPTION}[ =](?:torch\.)?(?:{values})(?:-\w+)?(?= |$)"
+        as_switch = rf" --(?:use[-_])?{precision}(?![ =](?:false|no|0)(?: |$))(?=[ =]|$)"
+        if re.search(f"{as_value}|{as_switch}", command, re.IGNORECASE):
+            return precision
+    return "fp16" if re.search(r" --(?:use[-_])?amp(?![ =](?:[Ff]alse|0))(?=[ =]|$)", command) else None

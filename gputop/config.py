@@ -1,0 +1,70 @@
+"""The user's defaults, from config.yaml. Flags override them."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import platformdirs
+
+from gputop.catalog import Catalog
+from gputop.errors import GputopError
+from gputop.yamlfile import POSITIVE, SWITCH, TEXT, YamlFile, list_of, number_between, one_of, suggestion
+
+RULE_IDS = (
+    "gpu-fault",
+    "thermal-throttle",
+    "power-throttle",
+    "link-degraded",
+    "hang",
+    "straggler",
+    "idle-holder",
+    "memory-leak",
+    "memory-pressure",
+    "input-starved",
+    "pause-overhead",
+    "precision",
+    "batch-size",
+    "gpu-downgrade",
+    "gpu-upgrade",
+    "power-cap",
+)
+INTERVAL = number_between(0.1, 3600)  # the driver's counters refresh every 100 ms
+
+
+class Config(NamedTuple):
+    interval: float = 1.0
+    price: float | None = None
+    billing: str | None = None  # None: judged from the card and from Slurm
+    available_gpus: tuple[str, ...] = ()
+    mute: tuple[str, ...] = ()
+    ascii: bool = False
+    light: bool = False
+    readonly: bool = False
+    history_mb: float = 256
+
+
+_KEYS = {
+    "interval": INTERVAL,
+    "price": POSITIVE,
+    "billing": one_of("rented", "owned", "allocation"),
+    "available_gpus": list_of(TEXT),
+    "mute": list_of(one_of(*RULE_IDS)),
+    "ascii": SWITCH,
+    "light": SWITCH,
+    "readonly": SWITCH,
+    "history_mb": POSITIVE,
+}
+
+
+def config_folder() -> Path:
+    return platformdirs.user_config_path("gputop")
+
+
+def load_config(catalog: Catalog, path: Path | None = None) -> Config:
+    if path is not None and not path.exists():
+        raise GputopError("bad-config", f"{path}: no such file.")
+    file = YamlFile(path or config_folder() / "config.yaml", "bad-config")
+    config = Config(**file.checked(file.entries, _KEYS))
+    for card_id in config.available_gpus:
+        if card_id not in catalog.cards:
+            raise file.error(f"available_gpus: no GPU has the id {card_id!r}.{suggestion(card_id, catalog.cards)}")
+    return config

@@ -1,0 +1,17 @@
+"""Problems that the user can fix: each is shown as a message and an exit status, never as a traceback."""
+
+
+class GputopError(Exception):
+    """Bad usage or input. `code` is the stable name that `--json` prints."""
+
+    exit_status = 2
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class SourceError(GputopError):
+    """No driver, or a source that cannot be reached."""
+
+    exit_status = 3

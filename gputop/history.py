@@ -1,0 +1,134 @@
+"""One GPU's recent past, in columns: every reading for an hour, then minimum, mean and maximum for days."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from math import isnan, nan
+from operator import attrgetter
+
+from gputop.samples import Reading
+
+GRAPHED = ("util_pct", "memory_used_bytes", "power_w")
+METRICS = (
+    *GRAPHED,
+    "memory_bus_pct",
+    "temperature_c",
+    "sm_clock_mhz",
+    "nvlink_tx_mibs",
+    "sm_active_pct",
+    "tensor_pct",
+    "dram_pct",
+    "fp64_pct",
+    "fp32_pct",
+)
+READINGS_KEPT = 3600
+READINGS_PER_BUCKET = 120  # the oldest readings leave in buckets of this many
+BUCKETS_KEPT = 5040  # a week, at one reading a second
+SUB_SECOND_SPAN_S = 150  # beyond this a dot is too wide to show the driver's samples
+
+_metrics_of = attrgetter(*METRICS)
+
+
+def known(values: Sequence[float]) -> Sequence[float]:
+    """Columns hold NaN for unknown."""
+    return [value for value in values if not isnan(value)] if isnan(sum(values)) else values
+
+
+def mean(values: Sequence[float]) -> float | None:
+    values = known(values)
+    return sum(values) / len(values) if values else None
+
+
+class History:
+    def __init__(self) -> None:
+        self.times = array("d")
+        self.columns = {metric: array("f") for metric in METRICS}
+        self.util_samples: list[bytes] = []  # per reading: the driver's samples, or else the reading itself
+        self._bucket_times = array("d")
+        self._buckets = {metric: (array("f"), array("f"), array("f")) for metric in GRAPHED}
+
+    def add(self, time_s: float, reading: Reading) -> None:
+        values = list(_metrics_of(reading))
+        if samples := reading.util_samples_pct:  # they cover the whole interval, and one reading may see a sixth of it
+            values[0] = sum(samples) / len(samples)
+        elif reading.util_pct is not None:
+            samples = (round(reading.util_pct),)
+        self.times.append(time_s)
+        self.util_samples.append(bytes(samples))
+        for column, value in zip(self.columns.values(), values):
+            column.append(nan if value is None else value)
+        if len(self.times) >= READINGS_KEPT + READINGS_PER_BUCKET:
+            self._retire_oldest()
+
+    def _retire_oldest(self) -> None:
+        self._bucket_times.append(self.times[READINGS_PER_BUCKET - 1])
+        for metric, summaries in self._buckets.items():
+            values = known(self.columns[metric][:READINGS_PER_BUCKET]) or [nan]
+            for column, value in zip(summaries, (min(values), sum(values) / len(values), max(values))):
+                column.append(value)
+                del column[:-BUCKETS_KEPT]
+        del self._bucket_times[:-BUCKETS_KEPT]
+        del self.util_samples[:READINGS_PER_BUCKET]
+        for column in (self.times, *self.columns.values()):
+            del column[:READINGS_PER_BUCKET]
+
+    @property
+    def interval_s(self) -> float:
+        """The typical time between recent readings."""
+        recent = self.times[-10:]
+        steps = sorted(b - a for a, b in zip(recent, recent[1:]))
+        return max(steps[(len(steps) - 1) // 2], 0.001) if steps else 1.0
+
+    def since(self, metric: str, start_s: float) -> Sequence[float]:
+        """The known values from `start_s` on."""
+        return known(self.columns[metric][bisect_left(self.times, start_s) :])
+
+    def extremes(self, metric: str, start_s: float) -> tuple[float, float] | None:
+        first = bisect_left(self._bucket_times, start_s)
+        lows, _, highs = self._buckets.get(metric, ((), (), ()))
+        values = known([*self.since(metric, start_s), *lows[first:], *highs[first:]])
+        return (min(values), max(values)) if values else None
+
+    def series(self, metric: str, end_s: float, span_s: float, points: int) -> list[float | None]:
+        """Means over equal steps, oldest first, with None where nothing was read."""
+        step_s = span_s / points
+        last_step = -(-end_s // step_s)  # steps lie on a fixed grid, so that a graph scrolls without shimmering
+        start_s = (last_step - points) * step_s
+        times, values = self._curve(metric, start_s, span_s)
+        reach_s = 2.5 * self.interval_s
+        means: list[float | None] = []
+        first = bisect_right(times, start_s)
+        for point in range(1, points + 1):
+            edge_s = start_s + point * step_s
+            after = bisect_right(times, edge_s, first)
+            if after > first:
+                value = sum(values[first:after]) / (after - first)
+                means.append(mean(values[first:after]) if isnan(value) else value)
+            elif first and (times[first] if first < len(times) else edge_s) - times[first - 1] <= reach_s:
+                means.append(None if isnan(held := values[first - 1]) else held)
+            else:
+                means.append(None)
+            first = after
+        return means
+
+    def _curve(self, metric: str, start_s: float, span_s: float) -> tuple[Sequence[float], Sequence[float]]:
+        if metric in self._buckets and self._bucket_times and start_s < self.times[0]:
+            return self._with_buckets(metric, start_s)
+        if metric == "util_pct" and span_s <= SUB_SECOND_SPAN_S:
+            return self._sub_second(start_s)
+        return self.times, self.columns[metric]
+
+    def _with_buckets(self, metric: str, start_s: float) -> tuple[Sequence[float], Sequence[float]]:
+        first = bisect_left(self._bucket_times, start_s)
+        return self._bucket_times[first:] + self.times, self._buckets[metric][1][first:] + self.columns[metric]
+
+    def _sub_second(self, start_s: float) -> tuple[Sequence[float], Sequence[float]]:
+        first, interval_s = max(bisect_left(self.times, start_s) - 1, 0), self.interval_s
+        times: list[float] = []
+        values: list[float] = []
+        for time_s, samples in zip(self.times[first:], self.util_samples[first:]):
+            count = len(samples) or 1
+            spacing_s = min(interval_s, time_s - times[-1] if times else interval_s) / count
+            times += [time_s - spacing_s * back for back in range(count - 1, -1, -1)]
+            values += samples or [nan]
+        return times, values

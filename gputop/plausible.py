@@ -1,0 +1,26 @@
+"""A call can succeed and still carry garbage. Out of range is unknown, and is never clamped."""
+
+from functools import cache
+from math import inf
+
+_BY_NAME = {
+    "fan_pct": (0, 200),  # fans may run above their nominal top speed
+    "power_w": (0.01, 5000),  # a running GPU never draws nothing
+    "power_limit_w": (1, 5000),
+    "memory_total_bytes": (1, 2**43),
+    "slowdown_temperature_c": (40, 150),  # from Ada on the call may give a margin instead
+    "pstate": (0, 15),
+    "pcie_gen": (1, 10),
+    "pcie_width": (1, 32),
+}
+_BY_UNIT = {"pct": (0, 100), "bytes": (0, 2**43), "c": (1, 150), "mhz": (0, 50_000), "mibs": (0, 4e6)}
+
+
+@cache
+def _range_of(field: str) -> tuple[float, float]:
+    return _BY_NAME.get(field) or _BY_UNIT.get(field.rpartition("_")[2], (0, inf))
+
+
+def plausible(field: str, value: float) -> bool:
+    low, high = _range_of(field)
+    return low <= value <= high and value != inf

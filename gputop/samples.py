@@ -1,0 +1,221 @@
+"""What every source yields: one frozen `Sample` per host per tick.
+
+Unknown is None. Values are rounded where they are collected, so a snapshot gives back exactly what was seen.
+Field names are the snapshot's too: add fields with a default, and never rename one.
+"""
+
+from typing import Literal, NamedTuple
+
+Status = Literal["ok", "stale", "lost"]
+
+THROTTLE_REASONS = {
+    0x2: "application_clocks",
+    0x4: "power_cap",
+    0x8: "hw_slowdown",
+    0x10: "sync_boost",
+    0x20: "sw_thermal",
+    0x40: "hw_thermal",
+    0x80: "power_brake",
+    0x100: "display_clocks",
+    0x200: "board_limit",
+    0x400: "reliability",
+}  # without 0x1, which only says that the GPU is idle
+THERMAL_SLOWDOWN = 0x20 | 0x40
+FAULT_SLOWDOWN = THERMAL_SLOWDOWN | 0x8 | 0x80  # the power cap is normal under load, and these are not
+
+
+def throttle_names(mask: int) -> list[str]:
+    return [name for bit, name in THROTTLE_REASONS.items() if mask & bit]
+
+
+class Origin(NamedTuple):
+    """What holds for a whole session, including what the user stated about the job."""
+
+    simulated: bool = False
+    clock_assumed: bool = False
+    about: str | None = None
+    attached_pid: int | None = None
+    usd_per_hour: float | None = None
+    batch_size: int | None = None
+    precision: str | None = None
+
+
+class Host(NamedTuple):
+    name: str | None = None
+    driver: str | None = None
+    cuda: str | None = None
+    cpus: int | None = None
+    memory_total_bytes: int | None = None
+    utc_offset_s: int = 0
+    slurm_job: str | None = None  # the allocation that gputop itself ran in
+
+
+class HostLoad(NamedTuple):
+    cpu_pct: float | None = None
+    iowait_pct: float | None = None
+    memory_used_bytes: int | None = None
+    disk_read_mibs: float | None = None
+    disk_write_mibs: float | None = None
+    net_rx_mibs: float | None = None
+    net_tx_mibs: float | None = None
+
+
+class Device(NamedTuple):
+    """A GPU's identity."""
+
+    index: int
+    uuid: str | None = None
+    name: str | None = None
+    pci_device_id: str | None = None
+    bus_id: str | None = None
+    minor: int | None = None
+    memory_total_bytes: int | None = None
+    compute_capability: float | None = None
+    max_sm_clock_mhz: int | None = None
+    max_memory_clock_mhz: int | None = None
+    max_pcie_gen: int | None = None
+    max_pcie_width: int | None = None
+    slowdown_temperature_c: int | None = None
+    virtual: bool | None = None
+
+
+class Reading(NamedTuple):
+    """A GPU's load at one tick."""
+
+    util_pct: float | None = None
+    util_samples_pct: tuple[int, ...] = ()  # the driver's own samples since the last reading
+    memory_bus_pct: float | None = None
+    memory_used_bytes: int | None = None
+    memory_free_bytes: int | None = None
+    power_w: float | None = None
+    energy_j: float | None = None  # since the last reading
+    temperature_c: float | None = None
+    sm_clock_mhz: float | None = None
+    throttle_mask: int | None = None
+    pcie_rx_mibs: float | None = None
+    pcie_tx_mibs: float | None = None
+    nvlink_rx_mibs: float | None = None
+    nvlink_tx_mibs: float | None = None
+    sm_active_pct: float | None = None
+    occupancy_pct: float | None = None
+    tensor_pct: float | None = None
+    dram_pct: float | None = None
+    fp64_pct: float | None = None
+    fp32_pct: float | None = None
+    fp16_pct: float | None = None
+
+
+class Health(NamedTuple):
+    """What changes seldom, and is read seldom."""
+
+    power_limit_w: float | None = None
+    pstate: int | None = None
+    memory_clock_mhz: float | None = None
+    memory_temperature_c: float | None = None
+    fan_pct: float | None = None
+    encoder_pct: float | None = None
+    decoder_pct: float | None = None
+    pcie_gen: int | None = None
+    pcie_width: int | None = None
+    pcie_replays: int | None = None
+    nvlinks: int | None = None
+    ecc_corrected: int | None = None
+    ecc_uncorrected: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    mig_mode: bool | None = None
+
+
+class MigInstance(NamedTuple):
+    gpu_instance: int
+    compute_instance: int | None = None
+    uuid: str | None = None
+    profile: str | None = None
+    sms: int | None = None
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+
+
+class Gpu(NamedTuple):
+    """One GPU at one tick. It has a reading only while its status is ok."""
+
+    device: Device
+    reading: Reading | None = None
+    health: Health = Health()
+    status: Status = "ok"
+    mig: tuple[MigInstance, ...] = ()
+
+
+class Process(NamedTuple):
+    """The fixed facts of a process on a GPU, or of its launcher. Loader workers are folded into their parent."""
+
+    pid: int
+    job: str
+    command: str | None = None  # masked; None where the pid is not visible from here
+    user: str | None = None
+    started_s: float | None = None
+    ancestors: tuple[int, ...] = ()  # the parent first
+    worker_pids: tuple[int, ...] = ()
+    rank: int | None = None
+    container: str | None = None
+    slurm_job: str | None = None
+
+
+class Usage(NamedTuple):
+    """What a process and its workers take of the host. 100% is one core."""
+
+    pid: int
+    cpu_pct: float | None = None
+    rss_bytes: int | None = None
+    workers: int | None = None  # loader workers where they can be told from its other children
+    workers_cpu_pct: float | None = None
+    busy_workers: int | None = None
+    cores: float | None = None  # what its affinity and CPU quota allow
+
+
+class Placement(NamedTuple):
+    """A process on a GPU. `attribution` says who put it there: the driver, inference, or a guess among several."""
+
+    pid: int
+    gpu: int
+    memory_bytes: int | None = None
+    util_pct: float | None = None
+    kind: Literal["compute", "graphics", "compute+graphics", "mps"] = "compute"
+    attribution: Literal["driver", "inferred", "candidate"] = "driver"
+    gpu_instance: int | None = None
+
+
+class Event(NamedTuple):
+    kind: str  # so far only "xid"
+    gpu: int | None = None
+    code: int | None = None
+
+
+class Sample(NamedTuple):
+    time_s: float
+    host: Host
+    gpus: tuple[Gpu, ...] = ()
+    processes: tuple[Process, ...] = ()
+    usage: tuple[Usage, ...] = ()
+    placements: tuple[Placement, ...] = ()
+    load: HostLoad = HostLoad()
+    events: tuple[Event, ...] = ()
+
+    def on_gpus(self, indices: frozenset[int]) -> "Sample":
+        """Only those GPUs, and the jobs that are on them."""
+        placements = tuple(placed for placed in self.placements if placed.gpu in indices)
+        placed_pids = {placed.pid for placed in placements}
+        jobs = {process.job for process in self.processes if process.pid in placed_pids}
+        pids = {process.pid for process in self.processes if process.job in jobs}
+        return self._replace(
+            gpus=tuple(gpu for gpu in self.gpus if gpu.device.index in indices),
+            processes=tuple(process for process in self.processes if process.pid in pids),
+            usage=tuple(usage for usage in self.usage if usage.pid in pids),
+            placements=placements,
+            events=tuple(event for event in self.events if event.gpu is None or event.gpu in indices),
+        )
+
+    def jobs_of(self, pid: int) -> set[str]:
+        """The jobs that a launcher, rank or worker belongs to, or that a wrapper such as a script started."""
+        own = {process.job for process in self.processes if pid == process.pid or pid in process.worker_pids}
+        return own or {process.job for process in self.processes if pid in process.ancestors}

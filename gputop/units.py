@@ -1,0 +1,85 @@
+"""Numbers as people read them. An unknown one is a dash, never zero."""
+
+import time
+
+MIB = 2**20
+GIB = 2**30
+UNKNOWN = "–"
+
+
+def number(value: float | None, unit: str = "", digits: int = 0) -> str:
+    return UNKNOWN if value is None else f"{value:,.{digits}f}{unit}"
+
+
+def percent(value: float | None) -> str:
+    return number(value, "%")
+
+
+def gib(value_bytes: float | None) -> str:
+    """GiB without the unit, in at most four characters."""
+    if value_bytes is None:
+        return UNKNOWN
+    value = value_bytes / GIB
+    return f"{value:.1f}" if value < 99.95 else f"{value:.0f}"
+
+
+def size(value_bytes: float | None) -> str:
+    if value_bytes is None:
+        return UNKNOWN
+    return f"{value_bytes / MIB:.0f} MiB" if value_bytes < 999.5 * MIB else f"{gib(value_bytes)} GiB"
+
+
+def rate(mib_per_s: float | None) -> str:
+    return UNKNOWN if mib_per_s is None else f"{size(mib_per_s * MIB)}/s"
+
+
+def watts(power_w: float | None) -> str:
+    return f"{power_w / 1000:.1f} kW" if power_w is not None and power_w >= 999.5 else number(power_w, " W")
+
+
+def watt_hours(energy_j: float | None) -> str:
+    if energy_j is None:
+        return UNKNOWN
+    return f"{energy_j / 3.6e6:,.2f} kWh" if energy_j >= 3.6e6 else f"{energy_j / 3600:.1f} Wh"
+
+
+def dollars(usd: float | None) -> str:
+    return UNKNOWN if usd is None else f"${usd:,.2f}" if usd < 99.995 else f"${usd:,.0f}"
+
+
+def duration(seconds: float | None) -> str:
+    """For sentences: 45 s, 6 min, 3.2 h, 4.0 days."""
+    if seconds is None:
+        return UNKNOWN
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
+
+
+def elapsed(seconds: float | None) -> str:
+    """For columns: 45s, 6m02, 3h12, 4d01."""
+    if seconds is None:
+        return UNKNOWN
+    whole = max(int(seconds), 0)
+    for unit, length, part in (("d", 86400, 3600), ("h", 3600, 60), ("m", 60, 1)):
+        if whole >= length:
+            return f"{whole // length}{unit}{whole % length // part:02}"
+    return f"{whole}s"
+
+
+def clock(time_s: float, utc_offset_s: int) -> str:
+    return time.strftime("%H:%M:%S", time.gmtime(time_s + utc_offset_s))
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}" + ("" if n == 1 else "es" if noun.endswith("s") else "s")
+
+
+def index_ranges(indices: list[int]) -> str:
+    """[0, 1, 2, 5] is 0-2,5."""
+    present = set(indices)
+    firsts = sorted(i for i in present if i - 1 not in present)
+    lasts = sorted(i for i in present if i + 1 not in present)
+    return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts))

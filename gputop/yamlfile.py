@@ -1,0 +1,83 @@
+"""Read and check the YAML files that people edit: the config and the catalog."""
+
+import difflib
+import math
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from gputop.errors import GputopError
+
+
+class Kind(NamedTuple):
+    """What a key may hold."""
+
+    description: str
+    accepts: Callable[[Any], bool]
+
+
+def number_between(low: float, high: float) -> Kind:
+    return Kind(f"a number from {low:g} to {high:g}", lambda v: type(v) in (int, float) and low <= v <= high)
+
+
+def one_of(*choices: str) -> Kind:
+    return Kind("one of " + ", ".join(choices), lambda v: v in choices)
+
+
+def list_of(kind: Kind) -> Kind:
+    return Kind(f"a list, each item {kind.description}", lambda v: type(v) is list and all(map(kind.accepts, v)))
+
+
+TEXT = Kind("text", lambda v: type(v) is str and v.isprintable())
+SWITCH = Kind("true or false", lambda v: type(v) is bool)
+POSITIVE = Kind("a number above 0", lambda v: type(v) in (int, float) and 0 < v < math.inf)
+
+
+def suggestion(word: object, choices: Collection[str]) -> str:
+    close = difflib.get_close_matches(str(word), choices, n=3)
+    return f" Did you mean {' or '.join(close)}?" if close else ""
+
+
+class YamlFile:
+    """A file that holds one mapping. One that is absent or empty has no entries."""
+
+    def __init__(self, path: Path, error_code: str) -> None:
+        self._path, self._error_code = path, error_code
+        try:
+            entries = yaml.load(path.read_bytes(), yaml.CSafeLoader)
+        except FileNotFoundError:
+            entries = None
+        except OSError as error:
+            raise self.error(f"cannot be read: {error.strerror}.") from None
+        except yaml.MarkedYAMLError as error:
+            line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+            raise self.error(f"{line}not valid YAML: {error.problem}.") from None
+        except (yaml.YAMLError, ValueError) as error:
+            raise self.error(f"not valid YAML: {str(error).splitlines()[0]}.") from None
+        self.entries = self._mapping({} if entries is None else entries, "")
+
+    def error(self, problem: str) -> GputopError:
+        return GputopError(self._error_code, f"{self._path}: {problem}")
+
+    def _mapping(self, value: object, where: str) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise self.error(f"{where}expected `key: value` lines, not {value!r:.60}.")
+        return {str(key): item for key, item in value.items()}
+
+    def checked(
+        self, value: object, kinds: Mapping[str, Kind], where: str = "", required: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """The mapping `value`, less its empty keys, once every key is known and holds its kind."""
+        where = where and f"{where}: "
+        table = {key: item for key, item in self._mapping(value, where).items() if item is not None}
+        for key, item in table.items():
+            if key not in kinds:
+                hint = suggestion(key, kinds) or f" The keys are {', '.join(kinds)}."
+                raise self.error(f"{where}unknown key {key!r}.{hint}")
+            if not kinds[key].accepts(item):
+                raise self.error(f"{where}{key} must be {kinds[key].description}, not {item!r:.60}.")
+        if missing := [key for key in required if key not in table]:
+            raise self.error(f"{where}{missing[0]} is missing.")
+        return {key: tuple(item) if type(item) is list else item for key, item in table.items()}
