@@ -1,0 +1,1 @@
+"""Sources of samples: the local driver and processes, files, and the demos."""

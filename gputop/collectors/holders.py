@@ -1,0 +1,105 @@
+"""In a container the driver's pids may be the host's. Find the local processes behind them.
+
+The evidence is who holds a GPU's device file, narrowed by CUDA_VISIBLE_DEVICES and LOCAL_RANK.
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from gputop.collectors.jobs import SHELLS, is_launcher, local_rank_of
+from gputop.collectors.proctree import LocalProcess, ProcessTree
+from gputop.collectors.visible import visible_gpus
+from gputop.samples import Gpu
+
+HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel gives the first namespace this fixed number
+_MONITOR = re.compile(r"(?:^|[ /])(?:gputop|nvitop|nvtop|gpustat|nvidia-smi|nv-hostengine|dcgm-exporter)(?: |$)")
+
+
+def in_own_pid_namespace() -> bool:
+    try:
+        return os.readlink("/proc/self/ns/pid") != HOST_PID_NAMESPACE
+    except OSError:
+        return False
+
+
+class Holders:
+    def __init__(self, tree: ProcessTree, attached_pid: int | None) -> None:
+        self._tree, self._attached_pid = tree, attached_pid
+        folder = Path(os.environ.get("GPUTOP_DEV_DIR", "/dev")).resolve()
+        self._minors = {str(path): int(path.name[6:]) for path in folder.glob("nvidia*") if path.name[6:].isdecimal()}
+
+    def held_minors(self, pid: int) -> set[int] | None:
+        """None when that cannot be seen: the process is another user's, or there are no device files, as on WSL."""
+        try:
+            descriptors = os.listdir(f"/proc/{pid}/fd") if self._minors else None
+        except OSError:
+            return None
+        targets = set()
+        for descriptor in descriptors or ():
+            with contextlib.suppress(OSError):
+                targets.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+        return None if descriptors is None else {minor for path, minor in self._minors.items() if path in targets}
+
+    def infer(self, gpus: Sequence[Gpu], unexplained: Collection[int], placed: Collection[int]) -> dict[int, list[int]]:
+        """For each local process that may be on an unexplained GPU, those that it may be on."""
+        suspects = self._suspects(gpus)
+        users = {pid: held for pid, held in suspects.items() if not self._is_helper(pid, suspects, placed)}
+        choices = {
+            pid: [i for i in self._narrowed(pid, gpus) if i in held and i in unexplained] for pid, held in users.items()
+        }
+        settled = {indices[0] for indices in choices.values() if len(indices) == 1}
+        return {
+            pid: [index for index in indices if index not in settled] or indices
+            for pid, indices in choices.items()
+            if indices and pid not in placed
+        }
+
+    def _suspects(self, gpus: Sequence[Gpu]) -> dict[int, set[int]]:
+        suspects = {}
+        own = self._tree.by_pid.get(os.getpid())
+        ours = {os.getpid(), *(process.pid for process in (self._tree.ancestors(own) if own else ()))}
+        for pid, process in self._tree.by_pid.items():
+            if self._minors:
+                minors = self.held_minors(pid) or ()
+                held = {gpu.device.index for gpu in gpus if gpu.device.minor in minors}
+            else:
+                held = (
+                    {gpu.device.index for gpu in gpus} if pid not in ours and self._looks_the_part(process) else set()
+                )
+            if held and pid != os.getpid() and not _MONITOR.search(" ".join(process.argv[:3])):
+                suspects[pid] = held
+        return suspects
+
+    def _looks_the_part(self, process: LocalProcess) -> bool:
+        """Without device files, all that is left is the user's word and the environment."""
+        if process.name in SHELLS:
+            return False
+        if self._attached_pid in (process.pid, *(parent.pid for parent in self._tree.ancestors(process))):
+            return True
+        if not re.search("python|::", process.argv[0]):
+            return False
+        return local_rank_of(process) is not None or bool(self._tree.setting(process, "CUDA_VISIBLE_DEVICES"))
+
+    def _is_helper(self, pid: int, suspects: Collection[int], placed: Collection[int]) -> bool:
+        """Loader workers inherit their parent's open files, and a launcher opens them to count GPUs."""
+        process = self._tree.by_pid[pid]
+        parent = self._tree.by_pid.get(process.parent_pid)
+        forked = parent is not None and (parent.argv, parent.environment) == (process.argv, process.environment)
+        if process.name == "pt_data_worker" or (
+            forked and (process.parent_pid in suspects or process.parent_pid in placed)
+        ):
+            return True
+        below = self._tree.descendants(process, stop_at=lambda _: False)
+        return is_launcher(process) and any(child.pid in suspects for child in below)
+
+    def _narrowed(self, pid: int, gpus: Sequence[Gpu]) -> list[int]:
+        process = self._tree.by_pid[pid]
+        value, order = (self._tree.setting(process, name) for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"))
+        visible = visible_gpus(gpus, value, order)
+        if visible is None:
+            return [gpu.device.index for gpu in gpus]
+        rank = local_rank_of(process)
+        return [visible[rank]] if rank is not None and rank < len(visible) else visible

@@ -1,0 +1,108 @@
+"""Samples of this machine. Each GPU has a thread with one poll in flight, so one that hangs holds up no other."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator
+from functools import partial
+
+from gputop.collectors.holders import in_own_pid_namespace
+from gputop.collectors.host import HostLoadReader, describe_host
+from gputop.collectors.lane import Lane
+from gputop.collectors.nvml.driver import Driver, start_driver
+from gputop.collectors.nvml.gpu import GpuReader, Poll
+from gputop.collectors.processes import Census, ProcessReader
+from gputop.errors import SourceError
+from gputop.samples import Gpu, HostLoad, Placement, Sample
+
+START_TIMEOUT_S = 30  # without persistence mode, starting NVML on eight GPUs takes several seconds
+FIRST_ANSWER_TIMEOUT_S = 10
+POLL_TIMEOUT_S = 0.9
+PROCESSES_EVERY_S = 1.9
+
+
+class LiveCollector:
+    def __init__(self, driver: Driver, attached_pid: int | None) -> None:
+        self.host = describe_host(driver.version, driver.cuda)
+        self.readers = [GpuReader(index) for index in range(driver.gpus)]
+        self._lanes = [Lane(f"gpu{index}") for index in range(driver.gpus)]
+        self._polls: dict[int, asyncio.Future[Poll]] = {}
+        self._listed: dict[int, list[Placement]] = {}
+        self._processes = ProcessReader(in_own_pid_namespace(), attached_pid)
+        self._load = HostLoadReader()
+        self._host_lane = Lane("host")  # reading /proc can block too, on a process that is stuck in the driver
+        self._host_poll: asyncio.Future[tuple[Census, HostLoad]] | None = None
+        self._host_state = Census(), HostLoad()
+        self._processes_due = 0.0
+        self._wall_offset_s = time.time() - time.monotonic()  # so that a clock that is set does not bend the session
+
+    @classmethod
+    async def start(cls, attached_pid: int | None = None) -> "LiveCollector":
+        lane = Lane("nvml")
+        starting = lane.run(start_driver)
+        lane.close()
+        await asyncio.wait([starting], timeout=START_TIMEOUT_S)
+        if not starting.done():
+            raise SourceError("driver-hang", f"The NVIDIA driver gave no answer in {START_TIMEOUT_S} s. See `dmesg`.")
+        return cls(starting.result(), attached_pid)
+
+    async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
+        """One at once, one each interval, and one as the duration ends."""
+        began = due = time.monotonic()
+        try:
+            while True:
+                yield await self.sample()
+                if due >= began + duration_s:
+                    return
+                missed = max((time.monotonic() - due) // interval_s, 0)
+                due = min(due + (missed + 1) * interval_s, began + duration_s)
+                await asyncio.sleep(due - time.monotonic())
+        finally:
+            for lane in (*self._lanes, self._host_lane):
+                lane.close()
+
+    async def sample(self, with_processes: bool = False) -> Sample:
+        now = time.monotonic()
+        first = not self._processes_due
+        with_processes |= now >= self._processes_due
+        polls = await self._poll_gpus(with_processes, first)
+        gpus = tuple(poll.gpu for poll in polls)
+        if with_processes:
+            self._processes_due = now + PROCESSES_EVERY_S
+            await self._poll_host(gpus, FIRST_ANSWER_TIMEOUT_S if first else POLL_TIMEOUT_S)
+        census, load = self._host_state
+        events = tuple(event for poll in polls for event in poll.events)
+        return Sample(round(now + self._wall_offset_s, 3), self.host, gpus, *census, load, events)
+
+    async def _poll_gpus(self, with_processes: bool, first: bool) -> list[Poll]:
+        """A poll that is late is not waited for again, and counts at the tick after it has ended."""
+        started = {
+            index: self._lanes[index].run(partial(reader.poll, with_processes))
+            for index, reader in enumerate(self.readers)
+            if index not in self._polls
+        }
+        self._polls |= started
+        if first:
+            await asyncio.wait(started.values(), timeout=FIRST_ANSWER_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED)
+        if started:
+            await asyncio.wait(started.values(), timeout=POLL_TIMEOUT_S)
+        polls = []
+        for index, reader in enumerate(self.readers):
+            done = self._polls[index].done()
+            poll = self._polls.pop(index).result() if done else Poll(reader.last_known._replace(status="stale"))
+            if poll.listed is not None:
+                self._listed[index] = poll.listed
+            elif poll.gpu.status != "ok":  # its processes are still there, but their figures are no longer known
+                self._listed[index] = [
+                    p._replace(memory_bytes=None, util_pct=None) for p in self._listed.get(index, ())
+                ]
+            polls.append(poll)
+        return polls
+
+    async def _poll_host(self, gpus: tuple[Gpu, ...], timeout_s: float) -> None:
+        if self._host_poll is None:
+            listed = [placed for index in sorted(self._listed) for placed in self._listed[index]]
+            self._host_poll = self._host_lane.run(lambda: (self._processes.read(gpus, listed), self._load.read()))
+            await asyncio.wait([self._host_poll], timeout=timeout_s)
+        if self._host_poll.done():
+            self._host_state, self._host_poll = self._host_poll.result(), None

@@ -1,0 +1,52 @@
+"""Start NVML, or say why it cannot be started."""
+
+from typing import NamedTuple
+
+import pynvml as nv
+
+from gputop.collectors.nvml.calls import Calls
+from gputop.errors import SourceError
+
+_DEMO = "`gputop --demo` plays a simulated session."
+_START_FAILURES = {
+    nv.NVML_ERROR_LIBRARY_NOT_FOUND: (
+        "no-driver",
+        "No NVIDIA driver: libnvidia-ml.so.1 was not found. Install the driver, or start the container with "
+        f"--gpus all. {_DEMO}",
+    ),
+    nv.NVML_ERROR_DRIVER_NOT_LOADED: (
+        "no-driver",
+        f"No NVIDIA driver is loaded. Load it with `sudo modprobe nvidia`, or reboot. {_DEMO}",
+    ),
+    nv.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+        "driver-mismatch",
+        "NVIDIA driver/library version mismatch: the driver was upgraded while the old kernel module was loaded. "
+        "Reboot, or reload the nvidia modules.",
+    ),
+    nv.NVML_ERROR_NO_PERMISSION: (
+        "no-permission",
+        "No permission to talk to the NVIDIA driver. Check the owner and mode of /dev/nvidiactl.",
+    ),
+}
+
+
+class Driver(NamedTuple):
+    version: str | None
+    cuda: str | None
+    gpus: int
+
+
+def start_driver() -> Driver:
+    """NVML is never shut down: that too can hang, and the process's exit releases it."""
+    try:
+        nv.nvmlInit()
+        gpus = nv.nvmlDeviceGetCount()
+    except nv.NVMLError as error:
+        other = "driver-error", f"The NVIDIA driver did not start: {error}. See what `nvidia-smi` and `dmesg` say."
+        raise SourceError(*_START_FAILURES.get(error.value, other)) from None
+    if not gpus:
+        raise SourceError("no-gpu", f"The NVIDIA driver is loaded but shows no GPU. Is one allocated to you? {_DEMO}")
+    calls = Calls()
+    version = calls.ask("driver", None, lambda _: nv.nvmlSystemGetDriverVersion())
+    cuda = calls.ask("cuda", None, lambda _: nv.nvmlSystemGetCudaDriverVersion_v2())
+    return Driver(version, f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None, gpus)

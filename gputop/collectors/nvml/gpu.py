@@ -1,0 +1,109 @@
+"""One GPU, poll by poll."""
+
+import time
+from collections import defaultdict
+from functools import partial
+from typing import Any, NamedTuple
+
+import pynvml as nv
+
+from gputop.collectors.nvml import fields
+from gputop.collectors.nvml.calls import Calls
+from gputop.collectors.nvml.fields import read_fields
+from gputop.collectors.nvml.listing import Listing
+from gputop.collectors.nvml.rates import Rates
+from gputop.redact import printable
+from gputop.samples import Device, Event, Gpu, Health, MigInstance, Placement, Reading
+
+HEALTH_EVERY_S = 4.9
+MAX_EVENTS_PER_POLL = 16
+
+
+class Poll(NamedTuple):
+    gpu: Gpu
+    listed: list[Placement] | None = None  # None when they were not asked for
+    events: tuple[Event, ...] = ()
+
+
+class GpuReader:
+    def __init__(self, index: int) -> None:
+        self.calls = Calls()
+        self.last_known = Gpu(Device(index))
+        self._index = index
+        self._handle: Any = None
+        self._event_set: Any = None
+        self._rates = Rates(self.calls)
+        self._listing = Listing(index, self.calls)
+        self._health_due = 0.0
+        self._pcie_traffic: dict[str, Any] = {}
+        self._instance_calls: dict[int, Calls] = defaultdict(Calls)
+        self._instances: list[tuple[Any, Calls]] = []
+
+    def poll(self, list_processes: bool) -> Poll:
+        calls = self.calls
+        if self._handle is None:
+            self._handle = calls.ask("handle", self._index, nv.nvmlDeviceGetHandleByIndex)
+        if self._handle is None:  # calling NVML without a handle crashes the process
+            return Poll(self.last_known._replace(status="lost"))
+        if self.last_known.device.uuid is None:
+            self._identify()
+        events = self._xids()
+        calls.begin_poll()
+        values = read_fields(calls, self._handle, fields.LOAD)
+        if calls.lost:
+            return Poll(self.last_known._replace(status="lost"), events=events)
+
+        device, health, mig = self.last_known.device, self.last_known.health, self.last_known.mig
+        if (total := values.pop("memory_total_bytes", None)) and total != device.memory_total_bytes:
+            device = device._replace(memory_total_bytes=total)
+        values |= self._rates.read(self._handle)
+        if time.monotonic() >= self._health_due:
+            self._health_due = time.monotonic() + HEALTH_EVERY_S
+            health = Health(**read_fields(calls, self._handle, fields.HEALTH))
+            self._pcie_traffic = (
+                {} if "pcie_rx_mibs" in values else read_fields(calls, self._handle, fields.PCIE_TRAFFIC)
+            )
+        listed = None
+        if list_processes:
+            self._instances = []
+            mig = self._mig_instances() if health.mig_mode else ()
+            listed = self._listing.read(self._handle, self._instances, idle=values.get("util_pct") == 0)
+        self.last_known = Gpu(device, None, health, "ok", mig)
+        return Poll(Gpu(device, Reading(**self._pcie_traffic | values), health, "ok", mig), listed, events)
+
+    def _identify(self) -> None:
+        values = read_fields(self.calls, self._handle, fields.IDENTITY)
+        values = {name: printable(value) if isinstance(value, str) else value for name, value in values.items()}
+        self.last_known = self.last_known._replace(device=self.last_known.device._replace(**values))
+
+    def _xids(self) -> tuple[Event, ...]:
+        events: list[Event] = []
+        while len(events) < MAX_EVENTS_PER_POLL and (
+            data := self.calls.ask("Xid events", self._handle, self._next_xid)
+        ):
+            events.append(Event("xid", self._index, data.eventData))
+        return tuple(events)
+
+    def _next_xid(self, handle: Any) -> Any:
+        if self._event_set is None:
+            event_set = nv.nvmlEventSetCreate()
+            try:
+                nv.nvmlDeviceRegisterEvents(handle, nv.nvmlEventTypeXidCriticalError, event_set)
+            except nv.NVMLError:
+                nv.nvmlEventSetFree(event_set)
+                raise
+            self._event_set = event_set
+        return nv.nvmlEventSetWait_v2(self._event_set, 0)
+
+    def _mig_instances(self) -> tuple[MigInstance, ...]:
+        """Handles go stale when instances change, so they are fetched anew each time."""
+        found = []
+        for slot in range(self.calls.ask("MIG instances", self._handle, nv.nvmlDeviceGetMaxMigDeviceCount) or 0):
+            calls = self._instance_calls[slot]
+            handle = calls.ask("handle", slot, partial(nv.nvmlDeviceGetMigDeviceHandleByIndex, self._handle))
+            values = {} if handle is None else read_fields(calls, handle, fields.MIG_INSTANCE)
+            if "gpu_instance" in values:
+                values.pop("memory_free_bytes", None)
+                found.append(MigInstance(**values))
+                self._instances.append((handle, calls))
+        return tuple(found)

@@ -1,0 +1,69 @@
+"""The processes that the driver lists on a GPU, under the pids that the driver knows them by."""
+
+import time
+from collections import defaultdict
+from typing import Any, Literal
+
+import pynvml as nv
+
+from gputop.collectors.nvml.calls import Calls
+from gputop.collectors.nvml.fields import call
+from gputop.plausible import plausible
+from gputop.samples import Placement
+
+_KINDS: dict[Literal["compute", "graphics", "mps"], str] = {
+    "compute": "Compute",
+    "graphics": "Graphics",
+    "mps": "MPSCompute",
+}
+_WAYS = {kind: [call(f"{word}RunningProcesses_v{v}") for v in (3, 2)] for kind, word in _KINDS.items()}
+NO_INSTANCE = 0xFFFFFFFF
+FIRST_LOOK_BACK_S = 1  # asking for everything would average over a long window
+
+
+class Listing:
+    def __init__(self, index: int, calls: Calls) -> None:
+        self._index, self._calls = index, calls
+        self._since_us = int((time.time() - FIRST_LOOK_BACK_S) * 1e6)
+
+    def read(self, handle: Any, instances: list[tuple[Any, Calls]], idle: bool) -> list[Placement]:
+        """A MIG parent lists processes only to the privileged, so its instances are asked too."""
+        found: dict[int, Placement] = {}
+        for device, calls in [(handle, self._calls), *instances]:
+            for kind, ways in _WAYS.items():
+                for entry in calls.ask(f"{kind} processes", device, *ways) or ():
+                    if 0 < entry.pid < 2**31:
+                        found[entry.pid] = self._placement(entry, kind, found.get(entry.pid))
+        if not found:
+            return []
+        shares = self._shares(handle, set(found))
+        absent = 0 if shares or idle else None  # only busy processes get a sample, but many polls bring none at all
+        return [placed._replace(util_pct=shares.get(pid, absent)) for pid, placed in found.items()]
+
+    def _placement(
+        self, entry: Any, kind: Literal["compute", "graphics", "mps"], earlier: Placement | None
+    ) -> Placement:
+        if earlier:
+            both = {earlier.kind, kind} == {"compute", "graphics"}
+            return earlier._replace(kind="compute+graphics") if both else earlier
+        memory = entry.usedGpuMemory
+        return Placement(
+            entry.pid,
+            self._index,
+            memory_bytes=memory if memory is not None and plausible("memory_bytes", memory) else None,
+            kind=kind,
+            gpu_instance=None if entry.gpuInstanceId == NO_INSTANCE else entry.gpuInstanceId,
+        )
+
+    def _shares(self, handle: Any, pids: set[int]) -> dict[int, int]:
+        since_us, latest_us = self._since_us, (time.time() + 1) * 1e6
+        samples = self._calls.ask(
+            "process utilization", handle, lambda h: nv.nvmlDeviceGetProcessUtilization(h, since_us)
+        )
+        by_pid = defaultdict(list)
+        for sample in samples or ():
+            pid, stamp_us, util_pct = sample.pid, sample.timeStamp, sample.smUtil
+            if pid in pids and util_pct <= 100 and since_us < stamp_us < latest_us:
+                by_pid[pid].append(util_pct)
+                self._since_us = max(self._since_us, stamp_us)
+        return {pid: round(sum(values) / len(values)) for pid, values in by_pid.items()}

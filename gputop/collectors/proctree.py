@@ -1,0 +1,126 @@
+"""The local process tree. A process's fixed facts are read once, and only when something asks for them."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TypeVar
+
+import psutil
+
+from gputop.collectors.cgroups import Cgroups, read_cgroups
+
+T = TypeVar("T")
+PID_REUSE_S = 10  # between scans closer than this, a pid that is in both is the same process
+
+
+def _readable(read: Callable[[], T]) -> T | None:
+    """None for a process that has just ended, is a zombie, or is another user's."""
+    try:
+        return read()
+    except (psutil.Error, OSError):
+        return None
+
+
+class LocalProcess:
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self._process = psutil.Process(pid)
+        self.parent_pid = self._process.ppid()
+        self._cpu_before: tuple[float, float] | None = None
+
+    @cached_property
+    def name(self) -> str:
+        return _readable(self._process.name) or ""
+
+    @cached_property
+    def argv(self) -> list[str]:
+        argv = _readable(self._process.cmdline) or []
+        return [word for word in argv if word] if any(map(str.strip, argv)) else [f"[{self.name}]"]
+
+    @cached_property
+    def environment(self) -> dict[str, str]:
+        return _readable(self._process.environ) or {}
+
+    @cached_property
+    def user(self) -> str | None:
+        return _readable(self._process.username)
+
+    @cached_property
+    def started_s(self) -> float:
+        return round(self._process.create_time(), 2)
+
+    @cached_property
+    def cgroups(self) -> Cgroups:
+        return read_cgroups(self.pid)
+
+    @cached_property
+    def cores(self) -> float | None:
+        affinity = _readable(self._process.cpu_affinity)
+        return min(filter(None, (affinity and len(affinity), self.cgroups.quota_cores)), default=None)  # type: ignore[type-var]
+
+    def cpu_pct(self) -> int | None:
+        """Since the last call."""
+        times, now = _readable(self._process.cpu_times), time.monotonic()
+        if times is None:
+            return None
+        before, self._cpu_before = self._cpu_before, (now, times.user + times.system)
+        return before and max(round(100 * (self._cpu_before[1] - before[1]) / (now - before[0])), 0)
+
+    def rss_bytes(self) -> int | None:
+        memory = _readable(self._process.memory_info)
+        return None if memory is None else memory.rss >> 20 << 20
+
+    def is_running(self) -> bool:
+        return self._process.is_running()
+
+
+class ProcessTree:
+    def __init__(self) -> None:
+        self.by_pid: dict[int, LocalProcess] = {}
+        self._children: dict[int, list[LocalProcess]] = {}
+        self._pids: set[int] = set()
+        self._scanned_at = 0.0
+
+    def scan(self) -> bool:
+        """Whether any process began or ended. Only new ones are opened."""
+        pids, now = set(psutil.pids()), time.monotonic()
+        gone = self._pids - pids
+        if now - self._scanned_at > PID_REUSE_S:
+            gone |= {pid for pid, process in self.by_pid.items() if not process.is_running()}
+        new = pids - (self._pids - gone)
+        self._pids, self._scanned_at = pids, now
+        if not gone and not new:
+            return False
+        orphans = {child.pid for pid in gone for child in self._children.get(pid, ())}
+        for pid in gone | orphans:
+            self.by_pid.pop(pid, None)
+        for pid in new | orphans:
+            try:
+                self.by_pid[pid] = LocalProcess(pid)
+            except (psutil.Error, OSError):
+                continue
+        self._children = defaultdict(list)
+        for process in self.by_pid.values():
+            self._children[process.parent_pid].append(process)
+        return True
+
+    def ancestors(self, process: LocalProcess) -> list[LocalProcess]:
+        """The parent first."""
+        found: list[LocalProcess] = []
+        while (parent := self.by_pid.get(process.parent_pid)) and parent not in found:
+            found.append(process := parent)
+        return found
+
+    def descendants(self, process: LocalProcess, stop_at: Callable[[int], bool]) -> Iterator[LocalProcess]:
+        for child in self._children.get(process.pid, ()):
+            if not stop_at(child.pid):
+                yield child
+                yield from self.descendants(child, stop_at)
+
+    def setting(self, process: LocalProcess, name: str) -> str | None:
+        """An environment variable. setproctitle wipes a process's own, and then its ancestors' stand in."""
+        for source in (process, *self.ancestors(process)):
+            if name in source.environment or "PATH" in source.environment:
+                return source.environment.get(name)
+        return None
