@@ -1,0 +1,45 @@
+"""What a rule returns."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+Severity = Literal["critical", "warning", "suggestion", "info"]
+SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "suggestion", "info")
+
+
+def at_least(severity: Severity, floor: Severity) -> bool:
+    return SEVERITIES.index(severity) <= SEVERITIES.index(floor)
+
+
+class Estimate(NamedTuple):
+    """A value with an 80% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def as_factor(self, what: str = "") -> str:
+        value, low, high = (f"{x:.{0 if x >= 9.95 else 2 if x < 0.3 else 1}f}" for x in self)
+        return f"~{value}×{what and ' '}{what} ({low} to {high})"
+
+
+@dataclass(frozen=True)
+class Advice:
+    """Seen (`evidence`), do (`action`), gain (`effect`) and how sure. An abstention is `info`, its title the reason."""
+
+    rule: str
+    severity: Severity
+    title: str
+    evidence: tuple[str, ...] = ()
+    action: str | None = None
+    paste: str | None = None  # the part of the action that is code
+    confidence: Literal["high", "medium", "low"] | None = None
+    grade: Literal["nvml", "counters"] = "nvml"
+    suggest: Mapping[str, str | float] = field(default_factory=dict)
+    effect: Mapping[str, Estimate] = field(default_factory=dict)
+    waiting: bool = False  # it abstains only because there is no stable phase yet
+
+    @property
+    def actionable(self) -> bool:
+        return self.severity != "info"

@@ -1,0 +1,115 @@
+"""The other cards that could take a job, and what each would do for it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gputop.advisor.advice import Advice, Estimate
+from gputop.advisor.observation import SATURATED_PCT, Observation
+from gputop.advisor.predict import gpu_speedup
+from gputop.catalog import Card, Price
+from gputop.units import gib, percent
+
+MEMORY_MARGIN = 1.1  # contexts and kernel workspaces differ between cards
+UNDERUSED_UTIL_PCT = 70
+UNDERUSED_SM_PCT = 50
+WORKING_POWER_SHARE = 0.45  # 100% utilization at less of the power limit is waiting, or tiny kernels
+NVLINK_IN_USE_MIBS = 100
+
+
+class Option(NamedTuple):
+    card: Card
+    speedup: Estimate
+    price: Price | None
+    cost: Estimate | None  # to finish the same work, over the present cost
+
+    @property
+    def effect(self) -> dict[str, Estimate]:
+        return {"speedup": self.speedup} | ({"cost_factor": self.cost} if self.cost else {})
+
+    def __str__(self) -> str:
+        speed = f"{self.card.label}: {self.speedup.as_factor('the speed')}"
+        if self.price is None or self.cost is None:
+            return speed
+        dated = f" of {self.price.date}" if self.price.date else ""
+        return f"{speed} at {self.price}{dated}, {self.cost.as_factor('the cost to finish')}"
+
+
+def is_underused(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
+    sm_active_pct = seen.mean("sm_active_pct")
+    tensor_cores_idle = "precision" in earlier and earlier["precision"].actionable and sm_active_pct is not None
+    return (
+        (seen.util_pct or 0) < UNDERUSED_UTIL_PCT
+        or (sm_active_pct is not None and sm_active_pct < UNDERUSED_SM_PCT)
+        or tensor_cores_idle
+    )
+
+
+def is_saturated(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
+    power_w, peak_w = seen.mean("power_w"), seen.tracks[0].power_peak_w
+    draws_power = not (power_w and peak_w) or power_w >= WORKING_POWER_SHARE * peak_w
+    return (seen.util_pct or 0) >= SATURATED_PCT and draws_power and not is_underused(seen, earlier)
+
+
+def use_seen(seen: Observation) -> str:
+    sm_active_pct = seen.mean("sm_active_pct")
+    sms = "" if sm_active_pct is None else f", {percent(sm_active_pct)} of the SMs active"
+    return f"{seen.load_seen}{sms}; memory peaked at {gib(seen.memory_peak_bytes)} GiB"
+
+
+def choice_obstacle(rule: str, seen: Observation) -> Advice | None:
+    if seen.slowed:
+        return Advice(rule, "info", "The card is being slowed by heat or power, so its speed is not its own")
+    if seen.card is None and len({track.gpu.device.name for track in seen.tracks}) > 1:
+        return Advice(rule, "info", "The job runs on different kinds of card")
+    if seen.card is None and seen.tracks[0].gpu.device.name is None:
+        return Advice(rule, "info", "The log does not name the GPU", action="Name it with --gpu ID.")
+    if seen.card is None:
+        return Advice(
+            rule, "info", "This GPU is not in the catalog", action="Add it: `gputop catalog --help` says how."
+        )
+    if seen.memory_peak_bytes is None:
+        return Advice(rule, "info", "Without its memory use there is no telling which cards hold the job")
+    if seen.billing != "rented" and not seen.config.available_gpus:
+        whose = "your own" if seen.billing == "owned" else "a Slurm allocation"
+        action = (
+            "List the cards that you can get under available_gpus in the config. If you rent this one, give --price."
+        )
+        return Advice(rule, "info", f"No other cards to compare: this one is taken to be {whose}", action=action)
+    return None
+
+
+def options(seen: Observation, earlier: Mapping[str, Advice]) -> list[Option]:
+    """The cards that the user can get, that hold the job, and that lack nothing that it may be using."""
+    card, present_price, rented = seen.card, seen.tracks[0].price, seen.billing == "rented"
+    if card is None:
+        return []
+    precision = "fp32" if "precision" in earlier and earlier["precision"].actionable else seen.stated_precision
+    load = 1 if is_saturated(seen, earlier) else (seen.mean("sm_active_pct") or seen.util_pct or 0) / 100
+    need_bytes, needs_nvlink = (seen.memory_peak_bytes or 0) * MEMORY_MARGIN, _may_use_nvlink(seen)
+    found = []
+    for card_id in seen.config.available_gpus or seen.catalog.cards:
+        other = seen.catalog.cards[card_id]
+        holds_it = other.usable_bytes >= need_bytes or other.memory_gb >= card.memory_gb
+        if other == card or not holds_it or _lacks_precision(card, other, precision):
+            continue
+        price = seen.catalog.price(other) if rented else None
+        if (needs_nvlink and not other.nvlink_gbs) or (rented and not price and not seen.config.available_gpus):
+            continue
+        if speedup := gpu_speedup(card, other, precision, load):
+            ratio = price.usd_per_hour / present_price.usd_per_hour if price and present_price else None
+            cost = Estimate(ratio / speedup.value, ratio / speedup.high, ratio / speedup.low) if ratio else None
+            found.append(Option(other, speedup, price, cost))
+    return found
+
+
+def _lacks_precision(card: Card, other: Card, precision: str | None) -> bool:
+    peak = f"{precision if precision in ('bf16', 'fp16', 'fp8', 'tf32', 'fp32') else 'bf16'}_tflops"
+    return bool(getattr(card, peak)) and not getattr(other, peak)
+
+
+def _may_use_nvlink(seen: Observation) -> bool:
+    """A log does not say whether its busy GPUs run one job."""
+    several = len(seen.tracks) > 1 or (seen.job is None and sum(name != "idle" for name in seen.phases_on_host) > 1)
+    traffic_mibs = seen.mean("nvlink_tx_mibs")
+    has_links = bool(seen.card and seen.card.nvlink_gbs) and seen.tracks[0].gpu.health.nvlinks != 0
+    return several and has_links and (traffic_mibs is None or traffic_mibs >= NVLINK_IN_USE_MIBS)

@@ -1,0 +1,118 @@
+"""Advice over time: when each item began and ended. This is what keeps it from flickering."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+from gputop.advisor.advice import SEVERITIES, Advice, at_least
+from gputop.advisor.observation import Observation
+from gputop.samples import Device
+
+HOLD_S = 9.5  # advice to act on changes or ends only once the rule has disagreed with it for this long
+REOPEN_S = 600  # advice that comes back this soon is the same finding
+PASSING_S = 20  # a suggestion that ended sooner was about a passing state
+ENDED_KEPT = 500
+
+
+@dataclass
+class Finding:
+    advice: Advice
+    host: str | None
+    job: str | None
+    devices: tuple[Device, ...]
+    from_s: float
+    seen_s: float
+    until_s: float | None = None
+    held_s: float = 0  # less than its span, if it came and went
+    doubted_s: float | None = None
+
+    @property
+    def gpus(self) -> list[int]:
+        return [device.index for device in self.devices]
+
+    @property
+    def subject(self) -> Hashable:
+        return self.host, self.job or self.devices[0].index, self.advice.rule
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._open: dict[Hashable, Finding] = {}
+        self._ended: list[Finding] = []
+
+    @property
+    def current(self) -> list[Finding]:
+        """The most severe first, then in the order of the rules."""
+        return sorted(self._open.values(), key=_urgency)
+
+    @property
+    def all(self) -> list[Finding]:
+        return sorted([*self._open.values(), *self._ended], key=_urgency)
+
+    def update(self, time_s: float, results: list[tuple[Observation, Mapping[str, Advice]]]) -> None:
+        fresh = (
+            Finding(
+                advice,
+                seen.tracks[0].host.name,
+                seen.job.id if seen.job else None,
+                tuple(track.gpu.device for track in seen.tracks),
+                time_s,
+                time_s,
+            )
+            for seen, found in results
+            for advice in found.values()
+        )
+        latest = {finding.subject: finding for finding in fresh}
+        for subject, held in list(self._open.items()):
+            if not self._stands(held, latest.get(subject), time_s):
+                self._end(self._open.pop(subject), time_s)
+        for subject, finding in latest.items():
+            if subject not in self._open:
+                self._open[subject] = self._reopened(finding)
+
+    def _stands(self, held: Finding, new: Finding | None, time_s: float) -> bool:
+        old = held.advice
+        if held.doubted_s is None:
+            held.held_s += time_s - held.seen_s
+        held.seen_s = time_s
+        alike = new is not None and (new.advice.actionable, new.advice.waiting) == (old.actionable, old.waiting)
+        if new is not None and alike:
+            calm = new.advice.suggest == old.suggest and at_least(new.advice.severity, old.severity)
+            if calm or not old.actionable or (held.doubted_s is not None and time_s - held.doubted_s >= HOLD_S):
+                held.advice, held.devices, held.doubted_s = new.advice, new.devices, None
+                return True
+        if held.doubted_s is None:
+            held.doubted_s = time_s
+        gives_way = old.waiting or (not old.actionable and (new is None or new.advice.actionable))
+        return not gives_way and time_s - held.doubted_s < HOLD_S
+
+    def _end(self, finding: Finding, time_s: float) -> None:
+        """Of one rule's past remarks on one job, only the one that held longest is worth keeping."""
+        finding.until_s, finding.doubted_s = finding.doubted_s or time_s, None
+        if finding.advice.waiting or (finding.held_s < PASSING_S and not at_least(finding.advice.severity, "warning")):
+            return
+        if not finding.advice.actionable:
+            remarks = [f for f in self._ended if f.subject == finding.subject and not f.advice.actionable]
+            if any(remark.held_s > finding.held_s for remark in remarks):
+                return
+            self._ended = [f for f in self._ended if f not in remarks]
+        self._ended.append(finding)
+        if len(self._ended) > ENDED_KEPT:
+            self._ended.remove(max(self._ended, key=lambda f: (SEVERITIES.index(f.advice.severity), -f.from_s)))
+
+    def _reopened(self, finding: Finding) -> Finding:
+        for past in reversed(self._ended):
+            alike = past.subject == finding.subject and past.advice.actionable == finding.advice.actionable
+            if alike and not finding.advice.waiting and finding.from_s - (past.until_s or 0) <= REOPEN_S:
+                self._ended.remove(past)
+                finding.from_s, finding.held_s = past.from_s, past.held_s
+                break
+        return finding
+
+
+_ORDER = ("memory-pressure", "input-starved", "precision", "batch-size", "gpu-downgrade", "gpu-upgrade")
+
+
+def _urgency(finding: Finding) -> tuple[int, bool, int, int, float]:
+    advice = finding.advice
+    rank = SEVERITIES.index(advice.severity)
+    return rank, finding.until_s is not None, _ORDER.index(advice.rule), finding.gpus[0], finding.from_s

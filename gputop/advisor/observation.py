@@ -1,0 +1,161 @@
+"""What the rules read: one job on its GPUs, or one GPU where no single job is known."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from gputop import commandline
+from gputop.advisor.advice import Advice
+from gputop.advisor.job import Job
+from gputop.advisor.phases import STABLE, Gaps, PhaseName
+from gputop.advisor.track import Track
+from gputop.catalog import Card, Catalog
+from gputop.config import Config
+from gputop.history import mean
+from gputop.samples import FAULT_SLOWDOWN, Origin
+from gputop.units import duration, percent
+
+T = TypeVar("T")
+SATURATED_PCT = 90  # from here on, doubling the batch gained 11% at most in published runs
+# The longer a job has run, the longer a new level must hold before it counts: evaluation is not the job's real load.
+SETTLE_SHARE, SETTLE_MAX_S = 0.25, 120
+SETTLE_SAMPLES = 24  # 5 s of the driver's own samples, but two minutes of a log at 5 s
+_LEAST_SETTLED_FIRST: tuple[PhaseName, ...] = (
+    "stalled",
+    "unknown",
+    "warming",
+    "erratic",
+    "drifting",
+    "periodic",
+    "steady",
+    "idle",
+)
+
+
+def joint_phase(tracks: Sequence[Track]) -> PhaseName:
+    return min((track.phase.name for track in tracks), key=_LEAST_SETTLED_FIRST.index, default="unknown")
+
+
+@dataclass
+class Observation:
+    time_s: float
+    tracks: Sequence[Track]
+    job: Job | None
+    phases_on_host: Sequence[PhaseName]
+    origin: Origin
+    config: Config
+    catalog: Catalog
+
+    @cached_property
+    def phase(self) -> PhaseName:
+        return joint_phase(self.tracks)
+
+    @cached_property
+    def working(self) -> Sequence[Track]:
+        """A job may hold a context on GPUs that it never uses."""
+        return [track for track in self.tracks if track.phase.name != "idle"] or self.tracks
+
+    @cached_property
+    def window_s(self) -> float:
+        """How long the stable phase has been seen for."""
+        return self.time_s - max(track.phase.window_start_s or self.time_s for track in self.working)
+
+    @cached_property
+    def settled(self) -> bool:
+        age_s = self.time_s - max(track.since_s for track in self.tracks)
+        if self.phase not in STABLE or self.window_s < min(SETTLE_SHARE * age_s, SETTLE_MAX_S):
+            return False
+        history = self.working[0].history
+        readings = len(history.times) - bisect_left(history.times, self.time_s - self.window_s - 0.001)
+        return readings >= SETTLE_SAMPLES or sum(map(len, history.util_samples[-readings:])) >= SETTLE_SAMPLES
+
+    def mean(self, metric: str) -> float | None:
+        """Over the stable phase and the job's GPUs."""
+        means = [mean(track.history.since(metric, self.time_s - self.window_s)) for track in self.working]
+        return mean([value for value in means if value is not None])
+
+    @cached_property
+    def util_pct(self) -> float | None:
+        return self.mean("util_pct")
+
+    @cached_property
+    def gaps(self) -> Gaps | None:
+        """The median GPU's: one rank that rests while the others work is saving, not starved."""
+        found = sorted((track.phase.gaps for track in self.working), key=lambda gaps: gaps.share if gaps else 0)
+        return found[(len(found) - 1) // 2]
+
+    @cached_property
+    def memory_peak_bytes(self) -> float | None:
+        """On the fullest GPU since the job was first seen, evaluation included."""
+        extremes = [track.history.extremes("memory_used_bytes", track.since_s) for track in self.tracks]
+        return max((pair[1] for pair in extremes if pair), default=None)
+
+    @property
+    def capacity_bytes(self) -> float | None:
+        return min(filter(None, (track.capacity_bytes for track in self.tracks)), default=None)
+
+    @property
+    def card(self) -> Card | None:
+        cards = {track.card for track in self.tracks}
+        return cards.pop() if len(cards) == 1 else None
+
+    @property
+    def compute_capability(self) -> float | None:
+        return self.tracks[0].gpu.device.compute_capability or (self.card.compute_capability if self.card else None)
+
+    @property
+    def slowed(self) -> bool:
+        """By heat or a hardware brake. The speed seen is then not the card's own."""
+        return any((track.last_reading.throttle_mask or 0) & FAULT_SLOWDOWN for track in self.tracks)
+
+    def from_commands(self, read: Callable[[str], T | None]) -> T | None:
+        return next(filter(None, map(read, self.job.commands if self.job else ())), None)
+
+    @cached_property
+    def stated_precision(self) -> str | None:
+        return self.origin.precision or self.from_commands(commandline.stated_precision)
+
+    @cached_property
+    def server(self) -> str | None:
+        return self.from_commands(commandline.inference_server)
+
+    @property
+    def billing(self) -> str:
+        if self.config.billing:
+            return self.config.billing
+        if any(track.price and not track.price.is_list for track in self.tracks):
+            return "rented"
+        if self.tracks[0].host.slurm_job or (self.job and self.job.slurm_job):
+            return "allocation"
+        return "owned" if self.card and self.card.desktop else "rented"
+
+    @property
+    def load_seen(self) -> str:
+        return f"utilization {percent(self.util_pct)}, {self.phase} over {duration(self.window_s)}"
+
+    def obstacle(self, rule: str) -> Advice | None:
+        """Why a rule that reads utilization cannot speak, if so."""
+        if any(track.gpu.status != "ok" for track in self.tracks):
+            return Advice(rule, "info", "A GPU cannot be read", waiting=True)
+        if any(track.gpu.health.mig_mode for track in self.tracks):
+            return Advice(rule, "info", "MIG reports no utilization to judge by")
+        if (tenants := max(len(track.tenants) for track in self.tracks)) > 1:
+            return Advice(
+                rule, "info", "The GPU is shared, so its load is no single job's", (f"{tenants} jobs are on it",)
+            )
+        if not any(track.util_pct.count for track in self.tracks):
+            return Advice(rule, "info", "There is no utilization to judge by")
+        if not self.settled:
+            now = {"unknown": "too little seen so far"}.get(
+                self.phase, "settling" if self.phase in STABLE else self.phase
+            )
+            return Advice(rule, "info", f"Waiting for a stable phase: {now}", waiting=True)
+        if self.util_pct is None:
+            return Advice(rule, "info", "There is no utilization to judge by")
+        if self.job is None and "stalled" in self.phases_on_host:
+            return Advice(rule, "info", "Other GPUs are stalled, and may be waiting for this one", waiting=True)
+        if self.server:
+            return Advice(rule, "info", f"{self.server} is a server: its load follows its requests, not these settings")
+        return None

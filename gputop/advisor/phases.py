@@ -1,0 +1,158 @@
+"""Name what a GPU is doing now.
+
+The present phase is the longest recent window over which the load keeps its level. A long window takes in whole
+periods, so a sawtooth is stable; a change of level fails every window that reaches back across it.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from math import isnan, sqrt
+from operator import mul, sub
+from typing import Literal, NamedTuple
+
+from gputop.history import History, mean
+
+PhaseName = Literal["idle", "warming", "steady", "periodic", "drifting", "erratic", "stalled", "unknown"]
+STABLE = ("steady", "periodic")
+
+# (seconds, readings): a window has at least both, so that slow logs get longer ones.
+WINDOWS = ((600, 120), (300, 60), (150, 40), (80, 24), (40, 14), (25, 9), (15, 6))
+RECENT = (8, 3)
+IDLE_PCT = 2  # a desktop or a health check keeps a GPU at 1 or 2%
+LEVEL_TOLERANCE_PCT = (5, 20)  # thirds of a stable window differ by the first at no noise, the second at most
+SWING_PCT = 12  # a larger standard deviation is periodic rather than steady
+GAP_LEVEL = 0.25  # of the busy level: below it, a sample is a gap
+NOTABLE_GAP_SHARE = 0.05
+MIN_BUSY_PCT = 15  # under this, gaps cannot be told from rounding
+STALL_POWER_DROP = 0.5  # ranks that wait in NCCL read 100% at about a quarter of their working power
+STALL_POWER_OF_LIMIT = 0.25
+
+
+class Gaps(NamedTuple):
+    """Pauses in utilization that recur all through a window."""
+
+    runs: int
+    share: float
+    busy_pct: float
+
+
+class Phase(NamedTuple):
+    name: PhaseName
+    window_start_s: float | None = None
+    gaps: Gaps | None = None
+
+
+def detect_phase(history: History, since_s: float, power_limit_w: float | None, young: bool) -> Phase:
+    """From the readings since `since_s`. `young` says that the load began lately, so that unrest is warm-up."""
+    first = max(bisect_left(history.times, since_s), _reach(history.times, *WINDOWS[0]))
+    times, load, by_util = _load(history, first, power_limit_w)
+    if len(load) < RECENT[1] or times[-1] - times[0] < RECENT[0] / 2:
+        return Phase("unknown")
+    recent = _reach(times, *RECENT)
+    if by_util and max(load[recent:]) <= IDLE_PCT and not _within_usual_gap(load):
+        return Phase("idle")
+    if by_util and min(load[recent:]) >= 95 and _only_waiting(history, times[0], times[recent], power_limit_w):
+        return Phase("stalled")
+    starts = list(_window_starts(times))
+    if not starts:
+        return Phase("warming" if young and _thirds_climb(load) > 0 else "unknown")
+    sums = [0.0, *accumulate(load)]
+    for start in starts:
+        spread = _spread_if_level(load, sums, start, len(load) - recent)
+        if spread is not None:
+            samples = b"".join(history.util_samples[bisect_left(history.times, times[start]) :])
+            gaps = find_gaps(samples) if by_util else None
+            if gaps and gaps.share >= NOTABLE_GAP_SHARE:
+                return Phase("periodic", times[start], gaps)
+            if by_util and (sums[-1] - sums[start]) / (len(load) - start) <= IDLE_PCT:
+                return Phase("idle")
+            return Phase("periodic" if spread > SWING_PCT else "steady", times[start], gaps)
+    return Phase("warming" if young else "drifting" if _thirds_climb(load[starts[-1] :]) else "erratic")
+
+
+def _reach(times: Sequence[float], seconds: float, readings: int) -> int:
+    """Where the window of at least that many seconds and readings begins."""
+    return max(min(bisect_left(times, times[-1] - seconds - 0.05), len(times) - readings), 0) if times else 0
+
+
+def _window_starts(times: Sequence[float]) -> Iterator[int]:
+    shortest_s, fewest = WINDOWS[-1]
+    if times[-1] - times[0] >= shortest_s - 0.05 and len(times) >= fewest:
+        yield from dict.fromkeys(_reach(times, *window) for window in WINDOWS)
+
+
+def _load(history: History, first: int, limit_w: float | None) -> tuple[Sequence[float], Sequence[float], bool]:
+    """Times and load in percent, and whether that is utilization. MIG and some logs offer only power."""
+    for metric in ("util_pct", "power_w"):
+        times: Sequence[float] = history.times[first:]
+        values: Sequence[float] = history.columns[metric][first:]
+        if isnan(sum(values)):
+            times, values = [t for t, v in zip(times, values) if not isnan(v)], [v for v in values if not isnan(v)]
+        if values and metric == "util_pct":
+            return times, values, True
+        if values:
+            scale = 100 / (limit_w or max(values) or 1)
+            return times, [value * scale for value in values], False
+    return (), (), False
+
+
+def _within_usual_gap(load: Sequence[float]) -> bool:
+    """Whether the present rest is no longer than those that this load has taken again and again."""
+    if max(load) <= IDLE_PCT:
+        return False
+    _, *earlier, present = re.split(b"\x01+", bytes(value > IDLE_PCT for value in load))
+    return len(earlier) >= 3 and len(present) <= 2 * sorted(map(len, earlier))[-2]
+
+
+def _only_waiting(history: History, since_s: float, recent_s: float, limit_w: float | None) -> bool:
+    power, bus_pct = history.since("power_w", recent_s), mean(history.since("memory_bus_pct", recent_s))
+    if not power or (bus_pct or 0) > IDLE_PCT:
+        return False
+    if max(power) <= STALL_POWER_DROP * max(history.since("power_w", since_s)):
+        return True
+    return bus_pct == 0 and limit_w is not None and max(power) <= STALL_POWER_OF_LIMIT * limit_w
+
+
+def _thirds(values: Sequence[float]) -> list[float]:
+    edges = [len(values) * part // 3 for part in range(4)]
+    return [sum(values[a:b]) / (b - a) for a, b in zip(edges, edges[1:])]
+
+
+def _thirds_climb(values: Sequence[float]) -> int:
+    """1 if each third is above the one before, -1 if below, else 0."""
+    a, b, c = _thirds(values)
+    step = LEVEL_TOLERANCE_PCT[0] / 2
+    return (a + step < b < c - step) - (a - step > b > c + step)
+
+
+def _spread_if_level(load: Sequence[float], sums: list[float], start: int, recent: int) -> float | None:
+    """The window's standard deviation, if its thirds agree and its last seconds are like some that came before."""
+    window = load[start:]
+    count, thirds = len(window), _thirds(window)
+    spread = sqrt(max(sum(map(mul, window, window)) / count - (sum(window) / count) ** 2, 0))
+    least, most = LEVEL_TOLERANCE_PCT
+    if max(thirds) - min(thirds) > min(max(2.5 * spread / sqrt(count / 3), least), most):
+        return None
+    if count >= 4 * recent:
+        early = sums[start : start + 2 * count // 3]
+        stretches, latest, slack = (
+            list(map(sub, early[recent:], early)),
+            sums[-1] - sums[-1 - recent],
+            2 * least * recent,
+        )
+        if not min(stretches) - slack <= latest <= max(stretches) + slack:
+            return None
+    return spread
+
+
+def find_gaps(samples: bytes) -> Gaps | None:
+    if not samples or min(samples) >= GAP_LEVEL * max(samples):
+        return None
+    top = sorted(samples)[-max(len(samples) // 30, 3) :]
+    busy_pct = sum(top) / len(top)
+    resting = samples.translate(bytes(value < GAP_LEVEL * busy_pct for value in range(256)))
+    if busy_pct < MIN_BUSY_PCT or len(resting) < 3 or not all(0 < share < 1 for share in _thirds(resting)):
+        return None
+    return Gaps(resting.count(b"\0\1") + resting[0], resting.count(1) / len(resting), busy_pct)

@@ -1,0 +1,171 @@
+"""A running fold over every sample. Screens and reports read it, and nothing else."""
+
+from collections import defaultdict, deque
+from collections.abc import Collection
+
+from gputop.advisor.findings import Findings
+from gputop.advisor.job import Job
+from gputop.advisor.observation import Observation, joint_phase
+from gputop.advisor.phases import PhaseName
+from gputop.advisor.rules import advise
+from gputop.advisor.track import Track
+from gputop.catalog import Catalog, Price
+from gputop.config import Config
+from gputop.samples import Event, Gpu, Host, HostLoad, Origin, Placement, Process, Sample, Usage
+from gputop.units import GIB, MIB
+
+ADVISE_EVERY_S = 5
+ADVISE_AT_FIRST = (30, 2)  # for the first seconds, this often: the user is waiting
+BYSTANDER_S = 60  # a job that has not used the GPU for this long, beside one that has, does not share its figures
+DESKTOP_APP_BYTES = GIB  # browsers and compositors open a small compute context too
+CONTEXT_BYTES = 100 * MIB  # less than any CUDA context takes
+ENDED_JOBS_KEPT = 200
+EVENTS_KEPT = 200
+
+
+class Session:
+    def __init__(self, origin: Origin, config: Config, catalog: Catalog) -> None:
+        self.origin, self.config, self.catalog = origin, config, catalog
+        self.began_s = self.time_s = 0.0
+        self.samples = 0
+        self.host, self.load = Host(), HostLoad()
+        self.jobs: dict[str, Job] = {}
+        self.ended_jobs: dict[str, Job] = {}
+        self.events: deque[tuple[float, Event]] = deque(maxlen=EVENTS_KEPT)
+        self.attached: set[str] = set()  # the jobs of the pid that the user attached to
+        self.findings = Findings()
+        self.observations: list[Observation] = []
+        self._tracks: dict[int, Track] = {}
+        self._census: object = None
+        self._advice_due_s = 0.0
+
+    @property
+    def tracks(self) -> list[Track]:
+        return [self._tracks[index] for index in sorted(self._tracks)]
+
+    @property
+    def duration_s(self) -> float:
+        return round(self.time_s - self.began_s, 3)
+
+    def job(self, job_id: str | None) -> Job | None:
+        return self.jobs.get(job_id or "") or self.ended_jobs.get(job_id or "")
+
+    def shown_jobs(self, users: Collection[str] = ()) -> list[Job]:
+        """The running jobs that the user asked to see. Others on the same GPUs still count for the advice."""
+        jobs = (job for job in self.jobs.values() if self.origin.attached_pid is None or job.id in self.attached)
+        return [job for job in jobs if not users or any(process.user in users for process in job.processes)]
+
+    def tracks_of(self, job: Job) -> list[Track]:
+        return [self._tracks[index] for index in job.gpus if index in self._tracks]
+
+    def phase_of(self, job: Job) -> PhaseName:
+        tracks = self.tracks_of(job)
+        bystander = bool(tracks) and all(track.tenants and job.id not in track.tenants for track in tracks)
+        return "idle" if bystander and job.busy_at_s is None else joint_phase(tracks)
+
+    def add(self, sample: Sample) -> None:
+        if not self.samples:
+            self.began_s = sample.time_s
+        self.samples += 1
+        self.time_s, self.host, self.load = sample.time_s, sample.host, sample.load
+        self.events.extend((sample.time_s, event) for event in sample.events)
+        changed = [self._add_gpu(sample, gpu) for gpu in sample.gpus]
+        census = sample.processes, sample.usage, sample.placements
+        if census != self._census:
+            self._census = census
+            if self.origin.attached_pid is not None:
+                self.attached |= sample.jobs_of(self.origin.attached_pid)
+            changed.append(self._add_jobs(*census))
+        if any(changed) or sample.time_s >= self._advice_due_s:
+            self._advise()
+
+    def _add_gpu(self, sample: Sample, gpu: Gpu) -> bool:
+        """Whether its status changed."""
+        track = self._tracks.get(gpu.device.index)
+        if track is None or track.gpu.device != gpu.device:
+            track = self._tracks.setdefault(gpu.device.index, Track(sample.host, gpu, sample.time_s))
+            track.card = self.catalog.match(gpu.device)
+            own_price = self.origin.usd_per_hour
+            track.price = Price(own_price) if own_price else track.card and self.catalog.price(track.card)
+        status = track.gpu.status
+        track.add(sample.time_s, gpu)
+        return gpu.status != status
+
+    def _add_jobs(
+        self, processes: tuple[Process, ...], usage: tuple[Usage, ...], placements: tuple[Placement, ...]
+    ) -> bool:
+        """Whether a GPU's only job came or went."""
+        job_of = {process.pid: process.job for process in processes}
+        parts: dict[str, tuple[list[Process], list[Usage], list[Placement]]] = defaultdict(lambda: ([], [], []))
+        for position, records in enumerate((processes, usage, placements)):
+            for record in records:
+                if record.pid in job_of:
+                    parts[job_of[record.pid]][position].append(record)  # type: ignore[attr-defined]
+        for job_id in [job_id for job_id in self.jobs if job_id not in parts]:
+            job = self.ended_jobs[job_id] = self.jobs.pop(job_id)
+            job.ended_s, job.placements = self.time_s, []
+            if len(self.ended_jobs) > ENDED_JOBS_KEPT:
+                del self.ended_jobs[next(iter(self.ended_jobs))]
+        for job_id, part in parts.items():
+            if job_id not in self.jobs:
+                self.jobs[job_id] = self.ended_jobs.pop(job_id, None) or Job(job_id, self.host.name, self.time_s)
+            self.jobs[job_id].update(self.time_s, *part)
+        return self._assign_tenants()
+
+    def _assign_tenants(self) -> bool:
+        present: dict[int, dict[str, bool]] = defaultdict(dict)  # by GPU and job: whether it may be busy
+        drawing = set()
+        for job in self.jobs.values():
+            lately_busy = job.busy_at_s is not None and self.time_s - job.busy_at_s < BYSTANDER_S
+            for placed in job.placements:
+                small = (placed.memory_bytes or 0) < DESKTOP_APP_BYTES
+                if placed.kind == "graphics" or (placed.kind == "compute+graphics" and small):
+                    drawing.add(placed.gpu)
+                else:
+                    present[placed.gpu][job.id] = lately_busy or (
+                        placed.attribution != "driver" and placed.util_pct is None
+                    )
+        changed = False
+        for index, track in self._tracks.items():
+            jobs = present[index]
+            tenants = frozenset(job_id for job_id, busy in jobs.items() if busy) or (track.tenants & set(jobs))
+            tenants = tenants or frozenset(jobs)
+            changed |= tenants != track.tenants and min(len(tenants), len(track.tenants)) <= 1
+            started = [self.jobs[job_id].root.started_s for job_id in tenants]
+            track.set_tenants(tenants, self.time_s, max(filter(None, started), default=None))
+            track.only_graphics = index in drawing and not tenants
+        return changed
+
+    def _advise(self) -> None:
+        early_s, often_s = ADVISE_AT_FIRST
+        every_s = often_s if self.duration_s < early_s else ADVISE_EVERY_S
+        self._advice_due_s = (
+            self.began_s + ((self.duration_s + 0.25) // every_s + 1) * every_s - 0.25
+        )  # allow for jitter
+        for track in self._tracks.values():
+            track.update_phase(self.time_s)
+        self.observations = [seen for seen in self._observe() if self._is_wanted(seen)]
+        self.findings.update(self.time_s, [(seen, advise(seen)) for seen in self.observations])
+
+    def _is_wanted(self, seen: Observation) -> bool:
+        return self.origin.attached_pid is None or seen.job is None or seen.job.id in self.attached
+
+    def _observe(self) -> list[Observation]:
+        """One for each job that has GPUs to itself, and one for each other GPU that is in use."""
+        groups: dict[str | int, list[Track]] = defaultdict(list)
+        for track in self.tracks:
+            if len(track.tenants) == 1:
+                groups[next(iter(track.tenants))].append(track)
+            elif track.tenants or self._has_unseen_job(track):
+                groups[track.index].append(track)
+        phases = [track.phase.name for track in self.tracks]
+        return [
+            Observation(self.time_s, tracks, self.jobs.get(str(key)), phases, self.origin, self.config, self.catalog)
+            for key, tracks in groups.items()
+        ]
+
+    def _has_unseen_job(self, track: Track) -> bool:
+        """Logs list no processes, and neither do some drivers in a container."""
+        used_bytes = track.last_reading.memory_used_bytes
+        empty = used_bytes is not None and used_bytes < CONTEXT_BYTES
+        return track.phase.name != "idle" and not track.only_graphics and not empty

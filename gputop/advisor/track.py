@@ -1,0 +1,158 @@
+"""One GPU through a session: its history, exact totals and phases."""
+
+from collections import Counter, deque
+from dataclasses import dataclass
+
+from gputop.advisor.growth import Growth, memory_growth
+from gputop.advisor.phases import STABLE, Phase, PhaseName, detect_phase
+from gputop.catalog import Card, Price
+from gputop.history import History, mean
+from gputop.samples import Gpu, Host, Reading
+
+WARM_UP_S = 120  # how long after a load begins its unrest is still called warming
+ALLOCATING_SHARE = 0.05  # memory that grew by this much in the last seconds is still being allocated
+ALLOCATING_S = 10
+HICCUP_S = 7
+DESKTOP_IDLE_PCT = 15  # a GPU that only draws a desktop
+BREAK_INTERVALS, BREAK_MIN_S = 10, 60  # a longer hole in the readings separates two runs
+PHASE_CHANGES_KEPT = 2000
+
+
+@dataclass
+class Mean:
+    total: float = 0
+    count: int = 0
+
+    def add(self, value: float | None) -> None:
+        if value is not None:
+            self.total += value
+            self.count += 1
+
+    @property
+    def value(self) -> float | None:
+        return self.total / self.count if self.count else None
+
+
+class Track:
+    def __init__(self, host: Host, gpu: Gpu, time_s: float) -> None:
+        self.host, self.gpu = host, gpu
+        self.card: Card | None = None
+        self.price: Price | None = None
+        self.history = History()
+        self.last_reading, self.read_at_s = Reading(), time_s
+        self.samples = 0
+        self.util_pct, self.power_w = Mean(), Mean()
+        self.memory_used_bytes_max: int | None = None
+        self.energy_j: float | None = None
+        self.energy_estimated = False  # some of it is power times time, for want of the driver's counter
+        self.watched_s = 0.0
+        self.phase = Phase("unknown")
+        self.growth: Growth | None = None
+        self.phase_changes: deque[tuple[float, PhaseName]] = deque([(time_s, "unknown")], PHASE_CHANGES_KEPT)
+        self.seconds_in: Counter[PhaseName] = Counter()
+        self.tenants: frozenset[str] = frozenset()
+        self.only_graphics = False
+        self.since_s = time_s  # phases look no further back: before it another job ran, or nothing was read
+        self._load_began_s: float | None = None
+        self._doubted_s: float | None = None
+
+    @property
+    def index(self) -> int:
+        return self.gpu.device.index
+
+    @property
+    def label(self) -> str:
+        return self.card.label if self.card else (self.gpu.device.name or "unknown GPU").removeprefix("NVIDIA ")
+
+    @property
+    def power_peak_w(self) -> float | None:
+        """The driver's limit, which binds, or else the catalog's."""
+        return self.gpu.health.power_limit_w or (self.card.tdp_w if self.card else None)
+
+    @property
+    def capacity_bytes(self) -> float | None:
+        """What jobs can have in all, which is less than the total by the driver's reserve."""
+        used, free = self.last_reading.memory_used_bytes, self.last_reading.memory_free_bytes
+        return used + free if used is not None and free is not None else self.gpu.device.memory_total_bytes
+
+    def add(self, time_s: float, gpu: Gpu) -> None:
+        self.gpu, reading = gpu, gpu.reading
+        if reading is None:
+            return
+        step_s = time_s - self.read_at_s
+        if step_s > BREAK_MIN_S and self.samples > 1 and step_s > BREAK_INTERVALS * self.history.interval_s:
+            self.since_s = time_s
+        elif self.samples:
+            self.watched_s += step_s
+            self.seconds_in[self.phase.name] += step_s
+            self._add_energy(reading, step_s)
+        self.last_reading, self.read_at_s = reading, time_s
+        self.history.add(time_s, reading)
+        self.samples += 1
+        self.util_pct.add(reading.util_pct)
+        self.power_w.add(reading.power_w)
+        if reading.memory_used_bytes is not None:
+            self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, reading.memory_used_bytes)
+
+    def _add_energy(self, reading: Reading, step_s: float) -> None:
+        if reading.energy_j is not None:
+            self.energy_j = (self.energy_j or 0) + reading.energy_j
+        elif reading.power_w is not None and self.last_reading.power_w is not None:
+            self.energy_j = (self.energy_j or 0) + (reading.power_w + self.last_reading.power_w) / 2 * step_s
+            self.energy_estimated = True
+
+    def set_tenants(self, tenants: frozenset[str], time_s: float, started_s: float | None) -> None:
+        """The jobs that the GPU's figures belong to, and when the newest of them started."""
+        if tenants != self.tenants and min(len(tenants), len(self.tenants)) <= 1:
+            if tenants:
+                self.since_s, self._load_began_s = time_s, started_s
+            self.growth = None
+        self.tenants = tenants
+
+    def update_phase(self, time_s: float) -> None:
+        readable = self.gpu.status == "ok"
+        self.growth = memory_growth(self.history, self.since_s) if readable else None
+        phase = self._detect(time_s) if readable else Phase("unknown")
+        if self._too_soon_to_leave(phase, time_s):
+            return
+        if phase.name == "idle":
+            self._load_began_s = time_s
+        if phase.name != self.phase.name:
+            began_s = time_s if phase.window_start_s is None else phase.window_start_s
+            if len(self.phase_changes) == 1 and self.phase.name == "unknown":  # what was watched has a name now
+                self.phase_changes.clear()
+            elif self.phase.name in STABLE or began_s <= self.phase_changes[-1][0]:
+                began_s = time_s
+            self.phase_changes.append((began_s, phase.name))
+        self.phase = phase
+
+    def _too_soon_to_leave(self, phase: Phase, time_s: float) -> bool:
+        """A stable phase outlives a hiccup. Idle and stalled have waited already, and a new job starts afresh."""
+        same_job = self.phase.window_start_s is not None and self.phase.window_start_s >= self.since_s
+        if not same_job or phase.name in (self.phase.name, "idle", "stalled", "unknown"):
+            self._doubted_s = None
+            return False
+        self._doubted_s = self._doubted_s or time_s
+        if time_s - self._doubted_s < max(HICCUP_S, 1.5 * self.history.interval_s):
+            return True
+        self._doubted_s = None
+        return False
+
+    def _detect(self, time_s: float) -> Phase:
+        young = self._load_began_s is not None and time_s - self._load_began_s < WARM_UP_S
+        phase = detect_phase(self.history, self.since_s, self.power_peak_w, young)
+        if self.only_graphics and phase.name != "unknown":
+            util_pct = mean(self.history.since("util_pct", time_s - ALLOCATING_S))
+            if util_pct is not None and util_pct < DESKTOP_IDLE_PCT:
+                return Phase("idle")
+        if phase.name in STABLE and self.growth:
+            return Phase("drifting")
+        used = self.history.since("memory_used_bytes", max(time_s - ALLOCATING_S, self.since_s))
+        if young and phase.name != "stalled" and used and used[-1] > used[0] * (1 + ALLOCATING_SHARE) + 2**26:
+            earlier = self.history.since("memory_used_bytes", self.since_s)[: 1 - len(used)]
+            return Phase("warming") if used[-1] > max(earlier, default=0) else phase
+        return phase
+
+    @property
+    def phase_began_s(self) -> float:
+        return self.phase_changes[-1][0]
