@@ -1,0 +1,50 @@
+"""Narrow a stream of samples to the GPUs that the user asked for, by index or by job."""
+
+import os
+from collections.abc import Collection
+
+from gputop.collectors.visible import visible_gpus
+from gputop.errors import GputopError
+from gputop.samples import Sample
+from gputop.units import index_ranges
+
+
+class Scope:
+    def __init__(self, only: Collection[int] = (), only_visible: bool = False, pid: int | None = None) -> None:
+        self._only, self._only_visible, self._pid = frozenset(only), only_visible, pid
+        self._chosen: frozenset[int] | None = None
+        self._jobs: set[str] = set()
+        self._job_gpus: frozenset[int] = frozenset()
+        self.job_running = False
+
+    def narrow(self, sample: Sample) -> Sample:
+        if self._only or self._only_visible:
+            if self._chosen is None:
+                self._chosen = self._choose(sample)
+            sample = sample.on_gpus(self._chosen)
+        if self._pid is None:
+            return sample
+        self._jobs |= sample.jobs_of(self._pid)  # remembered, because a worker may end long before its job
+        pids = {process.pid for process in sample.processes if process.job in self._jobs}
+        self.job_running = bool(pids)
+        self._job_gpus |= {placed.gpu for placed in sample.placements if placed.pid in pids}
+        return sample.on_gpus(self._job_gpus)
+
+    def _choose(self, sample: Sample) -> frozenset[int]:
+        present = frozenset(gpu.device.index for gpu in sample.gpus)
+        if missing := self._only - present:
+            problem = (
+                f"There is no GPU {index_ranges(list(missing))}. The indices here are {index_ranges(list(present))}."
+            )
+            raise GputopError("no-such-gpu", problem)
+        if not self._only_visible:
+            return self._only
+        value = os.environ.get("CUDA_VISIBLE_DEVICES")
+        visible = visible_gpus(sample.gpus, value, os.environ.get("CUDA_DEVICE_ORDER"))
+        if visible is None:
+            raise GputopError(
+                "no-such-gpu",
+                "These GPUs differ, so CUDA may count them in another order than the driver does. "
+                "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in CUDA_VISIBLE_DEVICES.",
+            )
+        return frozenset(visible) & (self._only or present)

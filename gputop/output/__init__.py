@@ -1,0 +1,1 @@
+"""Results for standard output: JSON and plain text."""

@@ -1,0 +1,157 @@
+"""The JSON report. docs/json.md describes it; its fields are a public interface."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from gputop import __version__
+from gputop.advisor.findings import Finding
+from gputop.advisor.job import Job
+from gputop.advisor.session import Session
+from gputop.advisor.track import Track
+from gputop.samples import Health, Reading, Usage, throttle_names
+
+SCHEMA = "gputop.report/1"
+Json = dict[str, Any]
+_PEAKS = (
+    "fp32_tflops",
+    "tf32_tflops",
+    "fp16_tflops",
+    "bf16_tflops",
+    "fp8_tflops",
+    "bandwidth_gbs",
+    "memory_gb",
+    "tdp_w",
+)
+
+
+def report(session: Session, users: Collection[str] = (), notes: Sequence[str] = ()) -> Json:
+    jobs = session.shown_jobs(users)
+    ended = [job for job in session.ended_jobs.values() if job.id in session.attached]
+    uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
+    return {
+        "schema": SCHEMA,
+        "gputop": __version__,
+        "simulated": session.origin.simulated,
+        "clock_assumed": session.origin.clock_assumed,
+        "time_s": session.time_s,
+        "duration_s": session.duration_s,
+        "hosts": [session.host._asdict() | {"now": session.load._asdict()}],
+        "gpus": [_gpu(track, session) for track in session.tracks],
+        "processes": [entry for job in jobs for entry in _processes(job, uuids)],
+        "jobs": [_job(job, session, uuids) for job in (*jobs, *ended)],
+        "advice": [_advice(finding, session) for finding in session.findings.all],
+        "events": [{"at_s": _since_start(time_s, session), **event._asdict()} for time_s, event in session.events],
+        "notes": list(notes),
+    }
+
+
+def _rounded(value: float | None, digits: int = 2) -> float | None:
+    return None if value is None else round(value, digits)
+
+
+def _since_start(time_s: float | None, session: Session) -> float | None:
+    return None if time_s is None else round(time_s - session.began_s, 1)
+
+
+def _gpu(track: Track, session: Session) -> Json:
+    gpu, card, price = track.gpu, track.card, track.price
+    identity = gpu.device._asdict()
+    now = (gpu.reading or Reading())._asdict() | (gpu.health if gpu.reading else Health())._asdict()
+    mask = now.pop("throttle_mask")
+    del now["energy_j"]
+    now |= {
+        "memory_total_bytes": identity.pop("memory_total_bytes"),
+        "throttle": None if mask is None else throttle_names(mask),
+    }
+    return {
+        "host": track.host.name,
+        **identity,
+        "catalog_id": card and card.id,
+        "status": gpu.status,
+        "phase": track.phase.name,
+        "peaks": card and {peak: getattr(card, peak) for peak in _PEAKS},
+        "usd_per_hour": price and price.usd_per_hour,
+        "price_source": price and ("list" if price.is_list else "user"),
+        "mig": [instance._asdict() for instance in gpu.mig],
+        "now": now,
+        "summary": {
+            "samples": track.samples,
+            "util_pct_mean": _rounded(track.util_pct.value),
+            "memory_used_bytes_max": track.memory_used_bytes_max,
+            "power_w_mean": _rounded(track.power_w.value),
+            "energy_j": _rounded(track.energy_j, 1),
+            "energy_estimated": None if track.energy_j is None else track.energy_estimated,
+            "phase_s": {name: round(seconds, 1) for name, seconds in track.seconds_in.items()},
+        },
+    }
+
+
+def _processes(job: Job, uuids: dict[int, str | None]) -> list[Json]:
+    """One for each process on each GPU."""
+    processes = {process.pid: process for process in job.processes}
+    entries = []
+    for placed in job.placements:
+        process, usage = processes[placed.pid], job.usage.get(placed.pid, Usage(placed.pid))
+        entries.append(
+            {
+                "pid": process.pid,
+                "job": job.id,
+                "gpu": placed.gpu,
+                "gpu_uuid": uuids.get(placed.gpu),
+                "user": process.user,
+                "command": process.command,
+                "gpu_memory_bytes": placed.memory_bytes,
+                "gpu_util_pct": placed.util_pct,
+                "gpu_instance": placed.gpu_instance,
+                "kind": placed.kind,
+                "attribution": placed.attribution,
+                "parent_pid": process.ancestors[0] if process.ancestors else None,
+                "worker_pids": process.worker_pids,
+                "started_s": process.started_s,
+                "rank": process.rank,
+                "container": process.container,
+                "slurm_job": process.slurm_job,
+                "cpu_pct": usage.cpu_pct,
+                "workers_cpu_pct": usage.workers_cpu_pct,
+                "rss_bytes": usage.rss_bytes,
+            }
+        )
+    return entries
+
+
+def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
+    return {
+        "id": job.id,
+        "host": job.host,
+        "command": job.root.command,
+        "pids": job.pids,
+        "gpus": job.gpus,
+        "gpu_uuids": [uuids.get(index) for index in job.gpus],
+        "slurm_job": job.slurm_job,
+        "phase": session.phase_of(job),
+        "ended_s": _since_start(job.ended_s, session),
+        "probe": None,
+    }
+
+
+def _advice(finding: Finding, session: Session) -> Json:
+    advice = finding.advice
+    return {
+        "rule": advice.rule,
+        "severity": advice.severity,
+        "host": finding.host,
+        "job": finding.job,
+        "gpus": finding.gpus,
+        "gpu_uuids": [device.uuid for device in finding.devices],
+        "title": advice.title,
+        "evidence": advice.evidence,
+        "action": "\n".join(filter(None, (advice.action, advice.paste))) or None,
+        "confidence": advice.confidence,
+        "grade": advice.grade,
+        "suggest": dict(advice.suggest),
+        "effect": {
+            name: {k: round(v, 3) for k, v in estimate._asdict().items()} for name, estimate in advice.effect.items()
+        },
+        "from_s": _since_start(finding.from_s, session),
+        "until_s": _since_start(finding.until_s, session),
+    }

@@ -1,0 +1,1 @@
+"""The snapshot format, and importers for other tools' logs."""

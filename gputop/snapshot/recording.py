@@ -1,0 +1,29 @@
+"""What every file of samples offers, whatever its format."""
+
+import gzip
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, Protocol, cast
+
+from gputop.errors import GputopError
+from gputop.samples import Origin, Sample
+
+MAX_LINE_BYTES = 8 * 2**20
+
+
+class Recording(Protocol):
+    origin: Origin
+    notes: list[str]  # what was skipped or assumed; complete once `samples` has run to its end
+
+    def samples(self, after_s: float = -1) -> Iterator[Sample]: ...
+
+
+def open_bytes(path: Path) -> BinaryIO:
+    try:
+        if path.exists() and not path.is_file():
+            raise GputopError("bad-file", f"{path} is a folder or a pipe. Give a file.")
+        with path.open("rb") as file:
+            gzipped = file.read(2) == b"\x1f\x8b"
+        return cast(BinaryIO, gzip.open(path) if gzipped else path.open("rb"))  # noqa: SIM115
+    except OSError as error:
+        raise GputopError("cannot-read", f"Cannot read {path}: {error.strerror}.") from None

@@ -1,0 +1,93 @@
+"""The monitor's whole session, kept compressed in private temporary files so that `s` can save all of it."""
+
+import gzip
+import hashlib
+import os
+import tempfile
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from gputop.samples import Origin, Sample
+from gputop.snapshot.codec import Encoder, header_line, trailer_line
+from gputop.snapshot.export import BLOCK_S, COMPRESS_LEVEL, create_file, write_error
+
+FILES = 8  # the budget is split over this many, since only a whole file can be dropped
+
+
+class Block(NamedTuple):
+    file: IO[bytes]  # deleted once no block refers to it
+    offset: int
+    size: int
+    began_s: float
+
+
+class Saved(NamedTuple):
+    span_s: float
+    dropped_s: float  # from the start of the session
+
+
+class Spool:
+    def __init__(self, origin: Origin, budget_bytes: float) -> None:
+        self._origin, self._budget_bytes = origin, budget_bytes
+        self._blocks: deque[Block] = deque()
+        self._kept_bytes = 0
+        self._encoder = Encoder()
+        self._lines: list[bytes] = []
+        self._began_s: float | None = None
+        self._block_began_s = self._time_s = 0.0
+
+    def add(self, sample: Sample) -> None:
+        if sample.time_s >= self._block_began_s + BLOCK_S and self._lines:
+            try:
+                self._store(gzip.compress(b"".join(self._lines), COMPRESS_LEVEL, mtime=0))
+            except OSError:  # no room: start afresh, which frees some, and let `s` say what is missing
+                self._blocks, self._kept_bytes = deque(), 0
+            self._encoder, self._lines = Encoder(), []
+        if not self._lines:
+            self._block_began_s = sample.time_s
+        if self._began_s is None:
+            self._began_s = sample.time_s
+        self._time_s = sample.time_s
+        self._lines.append(self._encoder.encode(sample))
+
+    def _store(self, member: bytes) -> None:
+        last = self._blocks[-1] if self._blocks else None
+        if last and last.offset + last.size < self._budget_bytes / FILES:
+            file, offset = last.file, last.offset + last.size
+        else:
+            file, offset = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        file.write(member)
+        file.flush()
+        self._blocks.append(Block(file, offset, len(member), self._block_began_s))
+        self._kept_bytes += len(member)
+        while self._blocks and (self._kept_bytes > self._budget_bytes or self._blocks[0].offset):
+            self._kept_bytes -= self._blocks.popleft().size
+
+    def saver(self) -> Callable[[Path], Saved]:
+        """A function that saves the session as it is now. It may run in another thread while samples keep coming."""
+        blocks, present = list(self._blocks), b"".join(self._lines)
+        kept_from_s = blocks[0].began_s if blocks else self._block_began_s
+        saved = Saved(self._time_s - kept_from_s, 0 if self._began_s is None else kept_from_s - self._began_s)
+
+        def save(path: Path) -> Saved:
+            header, samples = header_line(self._origin), present.count(b"\n")
+            digest = hashlib.sha256(header)
+            try:
+                with create_file(path) as file:
+                    file.write(gzip.compress(header, mtime=0))
+                    for block in blocks:
+                        member = os.pread(block.file.fileno(), block.size, block.offset)
+                        lines = gzip.decompress(member)
+                        digest.update(lines)
+                        samples += lines.count(b"\n")
+                        file.write(member)
+                    digest.update(present)
+                    file.write(gzip.compress(present, COMPRESS_LEVEL, mtime=0))
+                    file.write(gzip.compress(trailer_line(samples, digest.hexdigest()), mtime=0))
+            except OSError as error:
+                raise write_error(path, error) from None
+            return saved
+
+        return save
