@@ -111,7 +111,7 @@ class Catalog:
                 raise file.error(f"{card_id!r} cannot be an id.")
             earlier = self.cards.get(card_id)
             keys = file.checked(entry, _CARD_KEYS, card_id, required=() if earlier else ("names", "memory_gb"))
-            card = earlier._replace(**keys) if earlier else Card(**{"id": card_id, "label": card_id} | keys)
+            card = (earlier or Card(card_id, card_id, (), 0))._replace(**keys)
             self.cards[card_id] = card
             for name in card.names:
                 if named_here.setdefault(_plain(name), card_id) != card_id:

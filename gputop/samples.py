@@ -63,7 +63,7 @@ class HostLoad(NamedTuple):
 class Device(NamedTuple):
     """A GPU's identity."""
 
-    index: int
+    index: int  # type: ignore[assignment]
     uuid: str | None = None
     name: str | None = None
     pci_device_id: str | None = None
@@ -196,7 +196,7 @@ class Sample(NamedTuple):
     host: Host
     gpus: tuple[Gpu, ...] = ()
     processes: tuple[Process, ...] = ()
-    usage: tuple[Usage, ...] = ()
+    usage: tuple[Usage, ...] = ()  # one for each process, in the same order
     placements: tuple[Placement, ...] = ()
     load: HostLoad = HostLoad()
     events: tuple[Event, ...] = ()

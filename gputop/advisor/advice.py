@@ -20,7 +20,8 @@ class Estimate(NamedTuple):
     high: float
 
     def as_factor(self, what: str = "") -> str:
-        value, low, high = (f"{x:.{0 if x >= 9.95 else 2 if x < 0.3 else 1}f}" for x in self)
+        digits = 2 if self.low < 0.3 else 0 if self.low >= 9.95 else 1
+        value, low, high = (f"{x:.{digits}f}" for x in self)
         return f"~{value}×{what and ' '}{what} ({low} to {high})"
 
 

@@ -27,11 +27,11 @@ class Option(NamedTuple):
         return {"speedup": self.speedup} | ({"cost_factor": self.cost} if self.cost else {})
 
     def __str__(self) -> str:
-        speed = f"{self.card.label}: {self.speedup.as_factor('the speed')}"
         if self.price is None or self.cost is None:
-            return speed
+            return f"{self.card.label}: {self.speedup.as_factor('the speed')}"
         dated = f" of {self.price.date}" if self.price.date else ""
-        return f"{speed} at {self.price}{dated}, {self.cost.as_factor('the cost to finish')}"
+        factors = f"~{self.speedup.value:.1f}× the speed, ~{self.cost.value:.2f}× the cost"
+        return f"{self.card.label}: {self.price}{dated}; {factors}"
 
 
 def is_underused(seen: Observation, earlier: Mapping[str, Advice]) -> bool:

@@ -19,13 +19,12 @@ class HostUse(NamedTuple):
 
 
 class Job:
-    def __init__(self, job_id: str, host: str | None, time_s: float) -> None:
+    def __init__(self, job_id: str, host: str | None) -> None:
         self.id, self.host = job_id, host
         self.processes: list[Process] = []
         self.usage: dict[int, Usage] = {}
         self.placements: list[Placement] = []
         self.gpus_used: set[int] = set()
-        self.first_seen_s = time_s
         self.ended_s: float | None = None
         self.busy_at_s: float | None = None
         self._host_use: deque[HostUse] = deque(maxlen=CPU_READINGS_KEPT)

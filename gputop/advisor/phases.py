@@ -7,7 +7,7 @@ periods, so a sawtooth is stable; a change of level fails every window that reac
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import isnan, sqrt
 from operator import mul, sub
 from typing import Literal, NamedTuple
@@ -117,7 +117,7 @@ def _only_waiting(history: History, since_s: float, recent_s: float, limit_w: fl
 
 def _thirds(values: Sequence[float]) -> list[float]:
     edges = [len(values) * part // 3 for part in range(4)]
-    return [sum(values[a:b]) / (b - a) for a, b in zip(edges, edges[1:])]
+    return [sum(values[a:b]) / (b - a) for a, b in pairwise(edges)]
 
 
 def _thirds_climb(values: Sequence[float]) -> int:

@@ -97,10 +97,12 @@ class Session:
         """Whether a GPU's only job came or went."""
         job_of = {process.pid: process.job for process in processes}
         parts: dict[str, tuple[list[Process], list[Usage], list[Placement]]] = defaultdict(lambda: ([], [], []))
-        for position, records in enumerate((processes, usage, placements)):
-            for record in records:
-                if record.pid in job_of:
-                    parts[job_of[record.pid]][position].append(record)  # type: ignore[attr-defined]
+        for process, its_usage in zip(processes, usage):
+            parts[process.job][0].append(process)
+            parts[process.job][1].append(its_usage)
+        for placed in placements:
+            if placed.pid in job_of:
+                parts[job_of[placed.pid]][2].append(placed)
         for job_id in [job_id for job_id in self.jobs if job_id not in parts]:
             job = self.ended_jobs[job_id] = self.jobs.pop(job_id)
             job.ended_s, job.placements = self.time_s, []
@@ -108,7 +110,8 @@ class Session:
                 del self.ended_jobs[next(iter(self.ended_jobs))]
         for job_id, part in parts.items():
             if job_id not in self.jobs:
-                self.jobs[job_id] = self.ended_jobs.pop(job_id, None) or Job(job_id, self.host.name, self.time_s)
+                returned = self.ended_jobs.pop(job_id, None)
+                self.jobs[job_id] = returned or Job(job_id, self.host.name)
             self.jobs[job_id].update(self.time_s, *part)
         return self._assign_tenants()
 

@@ -1,6 +1,6 @@
 """One GPU through a session: its history, exact totals and phases."""
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from gputop.advisor.growth import Growth, memory_growth
@@ -49,7 +49,7 @@ class Track:
         self.phase = Phase("unknown")
         self.growth: Growth | None = None
         self.phase_changes: deque[tuple[float, PhaseName]] = deque([(time_s, "unknown")], PHASE_CHANGES_KEPT)
-        self.seconds_in: Counter[PhaseName] = Counter()
+        self.seconds_in: dict[PhaseName, float] = defaultdict(float)
         self.tenants: frozenset[str] = frozenset()
         self.only_graphics = False
         self.since_s = time_s  # phases look no further back: before it another job ran, or nothing was read

@@ -8,6 +8,7 @@ import contextlib
 import queue
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -30,8 +31,8 @@ class Lane:
         while job := self._work.get():
             work, future = job
             try:
-                outcome = future.set_result, work()
+                settle = partial(future.set_result, work())
             except Exception as error:
-                outcome = future.set_exception, error
+                settle = partial(future.set_exception, error)
             with contextlib.suppress(RuntimeError):  # the loop has closed: gputop is on its way out
-                future.get_loop().call_soon_threadsafe(*outcome)
+                future.get_loop().call_soon_threadsafe(settle)

@@ -19,6 +19,7 @@ START_TIMEOUT_S = 30  # without persistence mode, starting NVML on eight GPUs ta
 FIRST_ANSWER_TIMEOUT_S = 10
 POLL_TIMEOUT_S = 0.9
 PROCESSES_EVERY_S = 1.9
+MIN_SPACING_S = 0.05
 
 
 class LiveCollector:
@@ -33,6 +34,7 @@ class LiveCollector:
         self._host_lane = Lane("host")  # reading /proc can block too, on a process that is stuck in the driver
         self._host_poll: asyncio.Future[tuple[Census, HostLoad]] | None = None
         self._host_state = Census(), HostLoad()
+        self._began = time.monotonic()
         self._processes_due = 0.0
         self._wall_offset_s = time.time() - time.monotonic()  # so that a clock that is set does not bend the session
 
@@ -47,16 +49,15 @@ class LiveCollector:
         return cls(starting.result(), attached_pid)
 
     async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
-        """One at once, one each interval, and one as the duration ends."""
-        began = due = time.monotonic()
+        """After the first `sample`: one each interval, and one as the duration ends."""
+        due, end = self._began, self._began + duration_s
         try:
-            while True:
-                yield await self.sample()
-                if due >= began + duration_s:
-                    return
+            while due < end:
                 missed = max((time.monotonic() - due) // interval_s, 0)
-                due = min(due + (missed + 1) * interval_s, began + duration_s)
+                due += (missed + 1) * interval_s
+                due = end if due > end - MIN_SPACING_S else due
                 await asyncio.sleep(due - time.monotonic())
+                yield await self.sample(with_processes=due == end)
         finally:
             for lane in (*self._lanes, self._host_lane):
                 lane.close()

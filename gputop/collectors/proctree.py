@@ -56,8 +56,8 @@ class LocalProcess:
 
     @cached_property
     def cores(self) -> float | None:
-        affinity = _readable(self._process.cpu_affinity)
-        return min(filter(None, (affinity and len(affinity), self.cgroups.quota_cores)), default=None)  # type: ignore[type-var]
+        affinity = len(_readable(self._process.cpu_affinity) or ())
+        return min((limit for limit in (affinity, self.cgroups.quota_cores) if limit), default=None)
 
     def cpu_pct(self) -> int | None:
         """Since the last call."""

@@ -5,6 +5,8 @@ import hashlib
 import os
 import stat
 import sys
+import time
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,6 +30,16 @@ def create_file(path: Path, overwrite: bool = False) -> BinaryIO:
         os.close(descriptor)
         raise GputopError("file-exists", f"{path} exists already. Choose another name, or give --force to replace it.")
     return os.fdopen(descriptor, "wb")
+
+
+def new_snapshot_path() -> Path:
+    """An empty file in the working folder, or in the home folder if that one is not the user's to write in."""
+    folder = Path.cwd() if os.access(".", os.W_OK) else Path.home()
+    stem = time.strftime("gputop-%Y%m%d-%H%M%S")
+    paths = (folder / f"{stem}{f'-{n}' if n > 1 else ''}.jsonl.gz" for n in count(1))
+    path = next(path for path in paths if not path.exists())
+    create_file(path).close()
+    return path
 
 
 def write_error(path: Path, error: OSError) -> GputopError:

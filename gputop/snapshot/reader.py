@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ from gputop.samples import Sample
 from gputop.snapshot.codec import FULL_LINE, SCHEMA, TRAILER_LINE, Decoder
 from gputop.snapshot.recording import MAX_LINE_BYTES, open_bytes
 
+_MINUTE_START = re.compile(re.escape(FULL_LINE) + rb"(\d{1,11}(?:\.\d+)?),")
 _DAMAGE = (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -28,6 +30,11 @@ def snapshot_header(path: Path) -> dict[str, Any] | None:
     if str(schema).startswith("gputop.snapshot/"):
         raise GputopError("newer-snapshot", f"{path} is {schema!r:.40}, and this gputop reads {SCHEMA}. Upgrade it.")
     raise GputopError("bad-file", f"{path} is {schema!r:.40}, not a snapshot. `gputop --export FILE` records one.")
+
+
+def _minute_start_s(line: bytes) -> float | None:
+    found = _MINUTE_START.match(line)
+    return float(found[1]) if found else None
 
 
 class Snapshot:
@@ -53,18 +60,22 @@ class Snapshot:
             if time_s > after_s:
                 yield sample
 
+    def end_s(self) -> float:
+        starts = (_minute_start_s(line) for line in self._checked_lines())
+        last_minute_s = max(filter(None, starts), default=0)
+        return max((sample.time_s for sample in self.samples(last_minute_s)), default=last_minute_s)
+
     def _lines_from(self, after_s: float) -> Iterator[tuple[int, bytes]]:
         """Minutes that end before `after_s` are passed over without being parsed."""
         lines = enumerate(self._checked_lines(), start=2)
         minute: list[tuple[int, bytes]] = []
         for number, line in lines:
-            if line.startswith(FULL_LINE):
-                stamp = line[len(FULL_LINE) : line.find(b",", len(FULL_LINE))]
-                if not stamp.replace(b".", b"", 1).isdigit() or float(stamp) > after_s:
-                    minute.append((number, line))
-                    break
+            start_s = _minute_start_s(line)
+            if start_s is not None and start_s <= after_s:
                 minute = []
             minute.append((number, line))
+            if after_s < 0 or (start_s is not None and start_s > after_s):
+                break
         yield from minute
         yield from lines
 

@@ -17,6 +17,9 @@ class Recording(Protocol):
 
     def samples(self, after_s: float = -1) -> Iterator[Sample]: ...
 
+    def end_s(self) -> float:
+        """The time of the last sample."""
+
 
 def open_bytes(path: Path) -> BinaryIO:
     try:
@@ -24,6 +27,6 @@ def open_bytes(path: Path) -> BinaryIO:
             raise GputopError("bad-file", f"{path} is a folder or a pipe. Give a file.")
         with path.open("rb") as file:
             gzipped = file.read(2) == b"\x1f\x8b"
-        return cast(BinaryIO, gzip.open(path) if gzipped else path.open("rb"))  # noqa: SIM115
+        return cast(BinaryIO, gzip.open(path) if gzipped else path.open("rb"))
     except OSError as error:
         raise GputopError("cannot-read", f"Cannot read {path}: {error.strerror}.") from None

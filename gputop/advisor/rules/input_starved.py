@@ -12,6 +12,7 @@ from gputop.units import count, duration, percent
 RULE = "input-starved"
 MIN_GAPS = 4
 MIN_GAP_SHARE = 0.15
+MAX_GAP_S = 120  # longer ones lie between runs, not between steps
 WARNING_GAP_SHARE = 0.3
 PEGGED_SHARE = 0.6  # of the workers
 PEGGED_CORES_SHARE = 0.85  # more workers than cores each look half idle, yet together take all there is
@@ -26,7 +27,7 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
     util_pct, gaps = max(seen.util_pct or 0, 0.1), seen.gaps
     host = seen.job.host_use if seen.job else None
     pegged = host is not None and _workers_pegged(host)
-    if gaps and gaps.runs >= MIN_GAPS and gaps.share >= MIN_GAP_SHARE:
+    if gaps and gaps.runs >= MIN_GAPS and MIN_GAP_SHARE <= gaps.share <= gaps.runs * MAX_GAP_S / seen.window_s:
         waiting, best_gain = gaps.share, gaps.busy_pct / util_pct
         evidence = (
             f"{gaps.runs} gaps in {duration(seen.window_s)}: "
@@ -35,7 +36,7 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
     elif pegged and util_pct < HIDDEN_GAPS_UTIL_PCT:
         waiting, best_gain, evidence = 1 - util_pct / 100, 100 / util_pct, seen.load_seen
     else:
-        verdict = "gaps in utilization are few or short" if gaps else "no gaps in utilization"
+        verdict = "the gaps in utilization are few" if gaps else "no gaps in utilization"
         return Advice(RULE, "info", f"Not the limit: {verdict}", (seen.load_seen,))
 
     best_gain = max(best_gain, 1)

@@ -6,7 +6,7 @@ import statistics
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -157,6 +157,9 @@ class CsvLog:
         backwards = [f"The clock ran backwards {count(jumps, 'time')}; later rows were moved forward."] if jumps else []
         self.notes = [*self._assumptions, *self._skips(), *backwards]
 
+    def end_s(self) -> float:
+        return max(sample.time_s for sample in self.samples())
+
     def _sweeps(self) -> Iterator[dict[int, Row]]:
         """Rows by GPU index. A sweep ends when a GPU comes round again."""
         sweep: dict[int, Row] = {}
@@ -208,7 +211,7 @@ def _row(line: str, layout: Layout | None) -> Row:
 def _rows_per_sweep(rows: Sequence[Row]) -> int:
     """nvidia-smi reads its GPUs within milliseconds of each other, and then rests."""
     times = [row["time_s"] for row in rows if "time_s" in row]
-    pauses = [later - earlier for earlier, later in zip(times, times[1:])]
+    pauses = [later - earlier for earlier, later in pairwise(times)]
     for size in range(2, MAX_GPUS + 1):
         if len(pauses) >= 2 * size:
             *within, between = (statistics.median(pauses[offset::size]) for offset in range(size))

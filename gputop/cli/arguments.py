@@ -1,0 +1,176 @@
+"""The command line. Flags may stand on either side of the command."""
+
+import argparse
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from gputop import __version__
+from gputop.errors import GputopError
+
+COMMANDS = {
+    "attach": "the monitor on one job; the same as -p PID",
+    "replay": "the monitor on a snapshot or an nvidia-smi CSV log",
+    "advise": "advice on a file; or live, until the job is stable",
+    "catalog": "GPU specifications and prices: list, show or compare",
+    "doctor": "what is readable here, and why not",
+}
+_CATALOG_HELP = """To add a GPU, or your own prices, write gpus.yaml or prices.yaml in the folder that `gputop doctor`
+names (~/.config/gputop):
+
+  my-card:                          # gpus.yaml
+    names: [NVIDIA RTX 2000 Ada Generation]
+    memory_gb: 16
+    bandwidth_gbs: 224
+    fp32_tflops: 12
+
+  h100-sxm5-80gb: 2.49              # prices.yaml, in dollars an hour
+"""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise GputopError("usage", f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def _number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            if low <= (value := kind(text)) <= high and value != math.inf:
+                return value
+        except ValueError:
+            pass
+        bounds = f"of at least {low:g}" if high == math.inf else f"from {low:.10g} to {high:.10g}"
+        raise argparse.ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number {bounds}")
+
+    return parse
+
+
+def _listed(item: Callable[[str], Any]) -> dict[str, Any]:
+    """Comma-separated or repeated, so that a list never swallows a file or a command."""
+    return {"action": "extend", "default": [], "type": lambda text: [item(part.strip()) for part in text.split(",")]}
+
+
+def _parser(command: str | None) -> Parser:
+    listing = "commands:\n" + "\n".join(f"  {name:<9}{about}" for name, about in COMMANDS.items())
+    parser = Parser(
+        prog=f"gputop {command}" if command else "gputop",
+        usage=None if command in ("catalog", "doctor") else "%(prog)s " + {
+            "attach": "PID [options]", "replay": "FILE [options]", "advise": "[FILE] [options]"
+        }.get(command or "", "[COMMAND] [options]"),
+        description=COMMANDS.get(command or "") or f"top for GPUs that also tells you what to do\n\n{listing}",
+        epilog=_CATALOG_HELP if command == "catalog" else None,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )  # fmt: skip
+    pid = _number(int, 1, 2**31 - 1)
+    if command == "attach":
+        parser.add_argument("attach_pid", metavar="PID", type=pid, help="a launcher, a rank or a worker")
+    elif command in ("replay", "advise"):
+        nargs = "?" if command == "advise" else None
+        parser.add_argument("file", metavar="FILE", type=Path, nargs=nargs, help="a snapshot, or an nvidia-smi CSV log")
+    elif command == "catalog":
+        parser.add_argument("names", metavar="NAME", nargs="*", help="an id, a name, or a word such as h100")
+    elif command == "doctor":
+        parser.add_argument("--python", metavar="PATH", help="whose torch to check (default: the python on PATH)")
+    parser.set_defaults(command=command, file=None, attach_pid=None)
+
+    def group(title: str, shown: bool = True) -> Callable[..., None]:
+        """Flags that a command has no use for are accepted, so that an alias with them works everywhere."""
+        flags = parser.add_argument_group(title)
+
+        def add(*names: str, help: str, **options: Any) -> None:
+            flags.add_argument(*names, help=help if shown else argparse.SUPPRESS, **options)
+
+        return add
+
+    watches = command not in ("catalog", "doctor")
+    add = group("what to watch", watches)
+    add("-p", "--pid", type=pid, help="only this process's job: give a launcher, a rank or a worker")
+    add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **_listed(_number(int, 0)))
+    add("-ov", "--only-visible", action="store_true", help="only the GPUs in CUDA_VISIBLE_DEVICES")
+    add(
+        "-u",
+        "--user",
+        metavar="NAME",
+        nargs="?",
+        const=[""],
+        help="only this user's jobs (default: yours)",
+        **_listed(str),
+    )
+    add("--interval", metavar="S", type=_number(float, 0.1, 3600), help="seconds between readings (default: 1)")
+    add("--duration", metavar="S", type=_number(float, 0), help="watch for this long, then report")
+    add("--demo", metavar="NAME", nargs="?", const="", help="play a simulated session: node, starved, fp32 or leak")
+    add("--or-demo", action="store_true", help="where there is no driver, say so and play the demo")
+
+    add = group("what you know", watches)
+    add("--price", metavar="USD", type=_number(float, 0.001, 10**4), help="what one GPU costs you an hour")
+    add("--batch", metavar="N", type=_number(int, 1, 10**9), help="the job's batch size, if its command does not say")
+    add(
+        "--precision",
+        metavar="P",
+        choices=("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4"),
+        help="likewise: %(choices)s",
+    )
+
+    add = group("logs", command in ("replay", "advise"))
+    add("--gpu", metavar="ID", help="the GPU, for a log that does not name it")
+    add("--columns", metavar="NAME,...", help="nvidia-smi's names for a CSV's columns; _ skips one", **_listed(str))
+    add("--speed", metavar="X", type=_number(float, 0.01, 10**4), help="start a replay at this speed")
+
+    add = group("results", watches)
+    add("-1", "--once", action="store_true", help="print one frame as text, as happens off a terminal")
+    add("--follow", action="store_true", help="with --json: one report a line, each interval")
+    add("--export", metavar="FILE", help="record a snapshot meanwhile; - streams it to standard output")
+    add("--force", action="store_true", help="let --export replace a file")
+    add(
+        "--fail-on",
+        metavar="SEVERITY",
+        choices=("critical", "warning", "suggestion", "info"),
+        help="exit with 1 on advice this severe: %(choices)s",
+    )
+    add("--readonly", action="store_true", help="never signal a process")
+    add("-m", "--monitor", nargs="?", choices=("auto", "full", "compact"), help=argparse.SUPPRESS)  # nvitop's habit
+
+    add = group("general")
+    add("--json", action="store_true", help="print JSON")
+    add("--ascii", action="store_true", help="draw with ASCII only")
+    add("--light", action="store_true", help="colours for a light terminal")
+    add("--config", metavar="FILE", type=Path, help="instead of ~/.config/gputop/config.yaml")
+    add("-V", "--version", action="version", version=f"gputop {__version__}", help="show the version and exit")
+    return parser
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    plain = _parser(None)
+    valued = {name for action in plain._actions if action.nargs is None for name in action.option_strings}
+    at = next((i for i, word in enumerate(argv) if word in COMMANDS and (i == 0 or argv[i - 1] not in valued)), None)
+    if at is None:
+        if argv and not argv[0].startswith("-"):
+            hint = (
+                f"`gputop replay {argv[0]}` opens a file"
+                if Path(argv[0]).exists()
+                else f"The commands are {', '.join(COMMANDS)}"
+            )
+            raise GputopError("usage", f"There is no command {argv[0]!r}. {hint}.")
+        args = plain.parse_args(argv)
+    else:  # the words before the command go last, where a bare -u cannot swallow the command's file
+        args = _parser(argv[at]).parse_intermixed_args([*argv[at + 1 :], *argv[:at]])
+    args.pid = args.attach_pid or args.pid
+    _check_combination(args)
+    return args
+
+
+def _check_combination(args: argparse.Namespace) -> None:
+    recorded = args.file is not None or args.demo is not None
+    conflicts = {
+        "--follow needs --json.": args.follow and not args.json,
+        "--follow and --once exclude each other.": args.follow and args.once,
+        "--export - takes standard output for itself, so it cannot go with --json.": args.export == "-" and args.json,
+        "Give a file or --demo, not both.": args.file is not None and args.demo is not None,
+        "--gpu and --columns describe a log: give its file.": not recorded and bool(args.gpu or args.columns),
+    }
+    for problem, applies in conflicts.items():
+        if applies:
+            raise GputopError("usage", problem)

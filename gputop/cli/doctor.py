@@ -1,0 +1,157 @@
+"""gputop doctor: what is readable here, and why not."""
+
+import argparse
+import asyncio
+import shutil
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from gputop import __version__, units
+from gputop.catalog import Catalog
+from gputop.cli.setup import print_json
+from gputop.collectors.live import LiveCollector
+from gputop.collectors.torch_build import TorchBuild, find_torch
+from gputop.config import config_folder, load_config
+from gputop.draw.lines import labelled
+from gputop.draw.palette import Look
+from gputop.errors import GputopError
+from gputop.output.text import print_lines, text_width
+from gputop.redact import printable
+from gputop.samples import Gpu, Sample
+
+SECOND_READING_S = 0.3
+_MARKS = {"ok": ("● ", "good"), "note": ("○ ", "info"), "warning": ("▲ ", "warning"), "error": ("✖ ", "critical")}
+
+
+class Check(NamedTuple):
+    topic: str
+    status: Literal["ok", "note", "warning", "error"]
+    detail: str
+
+
+def run(args: argparse.Namespace) -> int:
+    checks = [Check("gputop", "ok", f"{__version__} on Python {sys.version.split()[0]}")]
+    errors: list[GputopError] = []
+    catalog, sample = Catalog(), None
+    try:
+        catalog = Catalog(config_folder())
+        load_config(catalog, args.config)
+        checks.append(
+            Check("config", "ok", f"{args.config or config_folder()}; {len(catalog.cards)} GPUs in the catalog")
+        )
+    except GputopError as error:
+        errors.append(error)
+        checks.append(Check("config", "error", str(error)))
+    try:
+        collector, sample = asyncio.run(_read_twice())
+        checks.append(
+            Check("driver", "ok", f"{sample.host.driver or 'unknown'}, for CUDA up to {sample.host.cuda or 'unknown'}")
+        )
+        checks += _gpu_checks(sample.gpus, [dict(reader.calls.problems) for reader in collector.readers], catalog)
+        checks.append(_process_check(sample))
+    except GputopError as error:
+        errors.append(error)
+        checks.append(Check("driver", "error", str(error)))
+    checks += _torch_checks(args.python or shutil.which("python") or shutil.which("python3") or sys.executable, sample)
+
+    if args.json:
+        failure = {"error": {"code": errors[-1].code, "message": str(errors[-1])}} if errors else {}
+        print_json({"schema": "gputop.doctor/1", "checks": [check._asdict() for check in checks], **failure})
+    else:
+        width = min(text_width(), 110)
+        lines = (labelled([_MARKS[c.status], (f"{c.topic:<11}", "bold")], printable(c.detail), width) for c in checks)
+        print_lines((line for group in lines for line in group), Look.of_terminal(args.ascii, args.light))
+    return errors[-1].exit_status if errors else 0
+
+
+async def _read_twice() -> tuple[LiveCollector, Sample]:
+    collector = await LiveCollector.start()
+    await collector.sample()
+    await asyncio.sleep(SECOND_READING_S)
+    return collector, await collector.sample()
+
+
+def _gpu_checks(gpus: Sequence[Gpu], problems: Sequence[dict[str, str]], catalog: Catalog) -> Iterator[Check]:
+    """GPUs that are alike are reported together."""
+    groups: dict[tuple[Check, ...], list[int]] = defaultdict(list)
+    for gpu, unreadable in zip(gpus, problems):
+        groups[tuple(_checks_of(gpu, unreadable, catalog))].append(gpu.device.index)
+    for checks, indices in groups.items():
+        yield from (check._replace(topic=f"GPU {units.index_ranges(indices)}") for check in checks)
+
+
+def _checks_of(gpu: Gpu, problems: dict[str, str], catalog: Catalog) -> Iterator[Check]:
+    name, card = gpu.device.name or "an unnamed GPU", catalog.match(gpu.device)
+    if gpu.reading is None:
+        cause = "it gave no answer in time" if gpu.status == "stale" else next(iter(problems.values()), "unknown error")
+        yield Check("", "error", f"{name} cannot be read: {cause}. See `dmesg`.")
+        return
+    readable = sum(value not in (None, ()) for value in (*gpu.reading, *gpu.health))
+    yield Check("", "ok", f"{name}: {readable} fields readable" + (f"; {card.id} in the catalog" if card else ""))
+    if card is None:
+        yield Check("", "note", "not in the catalog, so no peaks, price or choice of GPU: see `gputop catalog --help`")
+    if gpu.health.mig_mode:
+        yield Check("", "note", f"split into {units.count(len(gpu.mig), 'MIG instance')}, which report no utilization")
+    if "GPM counters" in problems:
+        yield Check(
+            "", "note", "no GPM counters (they need Hopper or later), so advice on precision rests on what you state"
+        )
+    by_cause = defaultdict(list)
+    for topic, cause in problems.items():
+        by_cause[cause].append(topic)
+    for cause, topics in by_cause.items():
+        yield Check("", "note", f"{cause[0].upper()}{cause[1:]}: {', '.join(topics)}")
+
+
+def _process_check(sample: Sample) -> Check:
+    unseen = sum(process.command is None for process in sample.processes)
+    inferred = len({placed.pid for placed in sample.placements if placed.attribution != "driver"})
+    if not unseen and not inferred:
+        return Check("processes", "ok", f"{len({placed.pid for placed in sample.placements})} on the GPUs, all visible")
+    detail = f"the driver's pids are not this container's: {inferred} placed by inference, {unseen} not visible."
+    return Check("processes", "note", f"{detail} A container started with --pid=host sees them exactly.")
+
+
+def _torch_checks(python: str, sample: Sample | None) -> list[Check]:
+    try:
+        build = find_torch(python)
+    except OSError as error:
+        return [Check("torch", "warning", f"cannot be imported by {python}: {error}")]
+    if build is None:
+        return [
+            Check(
+                "torch", "note", f"not installed for {python}. gputop does not need it; --python PATH checks another."
+            )
+        ]
+    found = f"{build.version} for {python}"
+    if build.cuda is None:
+        return [Check("torch", "warning" if sample else "note", f"{found} is a CPU build, and cannot use a GPU")]
+    problems = list(torch_mismatches(build, sample.host.cuda, sample.gpus)) if sample else []
+    return [Check("torch", "ok", f"{found}, built for CUDA {build.cuda}"), *problems]
+
+
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in text.split(".")[:2])
+
+
+def torch_mismatches(build: TorchBuild, driver_cuda: str | None, gpus: Sequence[Gpu]) -> Iterator[Check]:
+    if build.cuda and driver_cuda and _version(build.cuda) > _version(driver_cuda):
+        needs = f"needs CUDA {build.cuda} and the driver offers {driver_cuda}"
+        if _version(build.cuda)[0] > _version(driver_cuda)[0]:
+            yield Check("torch", "error", f"{needs}. Upgrade the driver, or install a build for the older CUDA.")
+        else:
+            yield Check("torch", "note", f"{needs}. That mostly works; kernels compiled at run time may not.")
+    built = [
+        (kind, int(number.rstrip("af"))) for kind, _, number in (name.partition("_") for name in build.architectures)
+    ]
+    for capability in sorted(
+        {round(gpu.device.compute_capability * 10) for gpu in gpus if gpu.device.compute_capability}
+    ):
+        # Machine code runs on later minor versions of its generation; PTX runs on anything later.
+        if built and not any(
+            n <= capability and (kind == "compute" or n // 10 == capability // 10) for kind, n in built
+        ):
+            has = ", ".join(build.architectures)
+            yield Check("torch", "error", f"has no kernels for sm_{capability}, only {has}. Install a build that has.")

@@ -1,0 +1,44 @@
+"""Run a command, and turn its problems into one message and an exit status."""
+
+import gc
+import importlib
+import io
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from gputop.cli.arguments import parse_arguments
+from gputop.errors import GputopError
+from gputop.redact import printable
+
+_MODULES = {"catalog": "catalog", "doctor": "doctor", "advise": "advise"}
+
+
+def main(argv: Sequence[str]) -> int:
+    try:
+        args = parse_arguments(argv)
+        command = importlib.import_module(f"gputop.cli.{_MODULES.get(args.command, 'monitor')}")
+        return int(command.run(args))
+    except GputopError as error:
+        if "--json" in argv:
+            print(json.dumps({"error": {"code": error.code, "message": str(error)}}))
+        else:
+            print(f"gputop: {printable(str(error))}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def run() -> None:
+    gc.set_threshold(20_000)  # imports make many objects and no garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        status = main(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader has what it wanted, as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status)

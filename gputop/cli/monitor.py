@@ -1,0 +1,91 @@
+"""gputop, gputop attach and gputop replay: the monitor, or one frame, or JSON."""
+
+import argparse
+import asyncio
+import math
+import os
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+from gputop.advisor.session import Session
+from gputop.cli.advise import print_summary, watch_until_judged
+from gputop.cli.setup import Setup, print_json
+from gputop.cli.sources import fold_recording, is_recorded, recording_of, watch_until, watching
+from gputop.draw.view import View
+from gputop.errors import SourceError
+from gputop.output import text
+from gputop.output.report import report
+
+ONCE_S = 0.2  # a second reading, so that one frame has CPU shares and counters
+NO_DRIVER_BANNER = "There is no NVIDIA driver here, so this is the demo."
+
+
+def run(args: argparse.Namespace) -> int:
+    setup = Setup.of(args)
+    view = View(users=setup.users, readonly=setup.config.readonly, page="job" if args.pid else "overview")
+    if not is_recorded(setup):
+        try:
+            return asyncio.run(_live(setup, view))
+        except SourceError as error:
+            if not args.or_demo or error.code not in ("no-driver", "no-gpu"):
+                raise
+            print(f"gputop: {error}", file=sys.stderr)
+            args.demo, view.banner = "", NO_DRIVER_BANNER
+    return _recorded(setup, view)
+
+
+def _wants_screen(args: argparse.Namespace) -> bool:
+    on_terminal = sys.stdout.isatty() and sys.stdin.isatty() and os.environ.get("TERM") != "dumb"
+    return on_terminal and not (args.once or args.json or args.fail_on or args.export == "-")
+
+
+def _print_line(setup: Setup, session: Session) -> None:
+    print_json(report(session, setup.users), one_line=True)
+
+
+def _print_result(setup: Setup, view: View, session: Session, notes: Sequence[str]) -> int:
+    args = setup.args
+    if args.follow or args.export == "-":
+        sys.stderr.writelines(f"gputop: {note}\n" for note in notes)
+    elif args.json or args.fail_on:
+        return print_summary(setup, session, notes)
+    else:
+        text.print_lines(text.frame(session, view, notes, text.text_width()), setup.look)
+    return setup.exit_status(session)
+
+
+def _recorded(setup: Setup, view: View) -> int:
+    recording = recording_of(setup)
+    if _wants_screen(setup.args):
+        from gputop.cli.screen import play
+
+        if setup.args.export or setup.args.pid:  # write the export, and check the pid, before the screen opens
+            fold_recording(setup, recording)
+        return asyncio.run(play(setup, view, recording))
+    session = fold_recording(setup, recording, partial(_print_line, setup) if setup.args.follow else None)
+    return _print_result(setup, view, session, recording.notes)
+
+
+async def _live(setup: Setup, view: View) -> int:
+    args, interval_s = setup.args, setup.config.interval
+    until_stopped = math.inf if args.duration is None else args.duration
+    on_screen, status = _wants_screen(args), 0
+    async with watching(setup) as watch:
+        if on_screen:
+            from gputop.cli.screen import monitor
+
+            status = await monitor(setup, view, watch, until_stopped)
+        elif args.follow:
+            await watch_until(watch, interval_s, until_stopped, partial(_print_line, setup))
+        elif args.fail_on:
+            await watch_until_judged(setup, watch)
+        elif args.duration is not None or (args.export == "-" and not args.once):
+            await watch_until(watch, interval_s, until_stopped)
+        else:
+            await watch_until(watch, ONCE_S, 0 if args.json else ONCE_S)
+            if args.export and not (args.once or args.json):
+                watch.notes.append("Off a terminal only one frame is recorded. Give --duration S to record more.")
+    if watch.job_ended and not args.follow:
+        return print_summary(setup, watch.session, watch.notes, "The job has ended")
+    return status if on_screen else _print_result(setup, view, watch.session, watch.notes)

@@ -1,0 +1,54 @@
+"""What the flags and the config amount to."""
+
+import argparse
+import getpass
+import json
+from typing import Any, NamedTuple
+
+from gputop.advisor.advice import at_least
+from gputop.advisor.session import Session
+from gputop.catalog import Catalog
+from gputop.config import Config, config_folder, load_config
+from gputop.draw.palette import Look
+from gputop.samples import Origin
+
+
+class Setup(NamedTuple):
+    args: argparse.Namespace
+    config: Config
+    catalog: Catalog
+
+    @classmethod
+    def of(cls, args: argparse.Namespace) -> "Setup":
+        catalog = Catalog(config_folder())
+        given = {key: value for key in ("interval", "ascii", "light", "readonly") if (value := getattr(args, key))}
+        return cls(args, load_config(catalog, args.config)._replace(**given), catalog)
+
+    @property
+    def look(self) -> Look:
+        return Look.of_terminal(self.config.ascii, self.config.light)
+
+    @property
+    def users(self) -> tuple[str, ...]:
+        return tuple(name or getpass.getuser() for name in self.args.user)
+
+    def session(self, recorded: Origin | None = None) -> Session:
+        """Flags override what a snapshot recorded. The config's price is for this machine, not for others' files."""
+        args, origin = self.args, recorded or Origin(usd_per_hour=self.config.price)
+        given = {
+            "attached_pid": args.pid,
+            "usd_per_hour": args.price,
+            "batch_size": args.batch,
+            "precision": args.precision,
+        }
+        return Session(
+            origin._replace(**{key: value for key, value in given.items() if value}), self.config, self.catalog
+        )
+
+    def exit_status(self, session: Session) -> int:
+        floor = self.args.fail_on
+        return int(bool(floor) and any(at_least(finding.advice.severity, floor) for finding in session.findings.all))
+
+
+def print_json(value: Any, one_line: bool = False) -> None:
+    print(json.dumps(value, indent=None if one_line else 2, allow_nan=False, default=str), flush=True)

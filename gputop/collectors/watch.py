@@ -1,0 +1,61 @@
+"""A live session: each sample is narrowed to the user's scope, recorded, and folded."""
+
+import math
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from gputop.advisor.session import Session
+from gputop.collectors.control import is_alive
+from gputop.collectors.live import LiveCollector
+from gputop.collectors.scope import Scope
+from gputop.samples import Sample
+from gputop.snapshot.export import Export, write_error
+
+
+class Watch:
+    def __init__(self, collector: LiveCollector, scope: Scope, session: Session, first: Sample) -> None:
+        self.session = session
+        self.export: Export | None = None
+        self.notes: list[str] = []
+        self.job_ended = False
+        self._collector, self._scope, self._first = collector, scope, scope.narrow(first)
+
+    @classmethod
+    async def start(cls, scope: Scope, session: Session) -> "Watch":
+        """Takes the first sample, so that a missing driver or GPU is reported before anything else begins."""
+        collector = await LiveCollector.start(session.origin.attached_pid)
+        return cls(collector, scope, session, await collector.sample())
+
+    async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
+        """Each after it has been folded. They end with the duration, or with the job that was attached to."""
+        yield self._fold(self._first)
+        pid = self.session.origin.attached_pid
+        async with aclosing(self._collector.samples(interval_s, duration_s)) as samples:
+            async for sample in samples:
+                yield self._fold(self._scope.narrow(sample))
+                if pid is not None and not self._scope.job_running and not is_alive(pid):
+                    self.job_ended = True
+                    return
+
+    def _fold(self, sample: Sample) -> Sample:
+        if self.export:
+            try:
+                self.export.add(sample)
+            except OSError as error:
+                self._export_failed(self.export, error)
+        self.session.add(sample)
+        return sample
+
+    def close(self) -> None:
+        if self.export:
+            try:
+                self.export.close()
+            except OSError as error:
+                self._export_failed(self.export, error)
+
+    def _export_failed(self, export: Export, error: OSError) -> None:
+        """A full disk ends the recording, not the monitoring."""
+        self.export = None
+        if export.path is None:
+            raise error
+        self.notes.append(f"{write_error(export.path, error)} The recording stops here.")

@@ -1,0 +1,120 @@
+"""The title above every page, and the keys below it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from gputop import units
+from gputop.advisor.session import Session
+from gputop.advisor.track import Track
+from gputop.draw.lines import Block, Line, Target, ends, fit, width_of
+from gputop.draw.meters import bar
+from gputop.draw.view import Playback, View
+
+# What is shown, the key that a click presses, and the label. The last are dropped first, but help and quit stay.
+_HINTS = {
+    "overview": "Enter:enter:open a:a:advice s:s:save /:slash:filter t:t:tree Tab:tab:next ,.:full_stop:sort",
+    "gpu": "Esc:escape:back a:a:advice g:g:GPU Enter:enter:job +-:plus:span s:s:save Tab:tab:next",
+    "job": "Esc:escape:back a:a:evidence c:c:copy e:e:environment s:s:save +-:plus:span",
+    "advice": "Esc:escape:back c:c:copy ↑↓:down:scroll s:s:save Tab:tab:next",
+    "environment": "Esc:escape:back ↑↓:down:scroll",
+    "help": "Esc:escape:back ↑↓:down:scroll",
+}
+_ALWAYS = "?:question_mark:help q:q:quit"
+_CONFIRM = "y:y:send n:n:cancel"
+
+
+def hardware_of(tracks: Sequence[Track]) -> str:
+    return ", ".join(
+        f"{n} × {label}" if n > 1 else label
+        for label, n in Counter(t.label for t in tracks if t.gpu.device.name).items()
+    )
+
+
+def cost_of(tracks: Sequence[Track]) -> str:
+    """Of all of them; a plus says that some have no price."""
+    prices = [track.price for track in tracks if track.price]
+    if not prices:
+        return ""
+    total = units.dollars(sum(price.usd_per_hour for price in prices)) + "+" * (len(prices) < len(tracks))
+    return f"{total}/h" + " ~list" * any(price.is_list for price in prices)
+
+
+def title(session: Session, tracks: Sequence[Track], subject: Line, width: int) -> Line:
+    left: Line = [("gputop", "brand"), ("  ", ""), *subject]
+    load, host = session.load, session.host
+    powers = [track.gpu.reading.power_w if track.gpu.reading else None for track in tracks]
+    figures = [  # with the order in which they are dropped
+        (6, load.cpu_pct is not None and f"CPU {units.percent(load.cpu_pct):>4}", "dim"),
+        (
+            5,
+            load.memory_used_bytes
+            and f"RAM {units.gib(load.memory_used_bytes)}/{units.gib(host.memory_total_bytes)} GiB",
+            "dim",
+        ),
+        (3, bool(powers) and None not in powers and units.watts(sum(filter(None, powers))).rjust(6), "power"),
+        (1, cost_of(tracks), ""),
+        (4, not session.origin.clock_assumed and units.clock(session.time_s, host.utc_offset_s), "dim"),
+    ]
+    shown = [(rank, f"   {text}", style) for rank, text, style in figures if text]
+    while shown and min(width_of(left), width * 2 // 3) + sum(len(text) for _, text, _ in shown) > width:
+        shown.remove(max(shown))
+    return ends(left, [(text, style) for _, text, style in shown], width)
+
+
+def banner(session: Session, view: View, width: int) -> list[Line]:
+    if not session.origin.simulated:
+        return []
+    return [fit([(" SIMULATED ", "banner"), (" " + (view.banner or session.origin.about or ""), "dim")], width)]
+
+
+def playback_bar(playback: Playback, width: int) -> Block:
+    state = {"playing": f"▶ {playback.speed:g}×", "paused": "‖ paused", "seeking": "seeking…", "ended": "‖ end"}[
+        playback.state
+    ]
+    times = f" {units.elapsed(playback.position_s):>5} / {units.elapsed(playback.length_s)}"
+    keys: Line = [
+        ("   p", "key"),
+        (" pause  ", "dim"),
+        ("←→", "key"),
+        (" seek  ", "dim"),
+        ("[]", "key"),
+        (" speed", "dim"),
+    ]
+    keys = keys if width >= 70 else []
+    bar_width = max(width - 9 - len(times) - width_of(keys), 1)
+    line = [
+        (state.ljust(9), "bold"),
+        *bar(playback.position_s, playback.length_s or 1, bar_width, "suggestion"),
+        (times, ""),
+        *keys,
+    ]
+    return Block([line], [Target(0, 0, 8, 1, "press", "p"), Target(9, 0, bar_width, 1, "timeline")])
+
+
+def footer(view: View, width: int, more_below: bool) -> Block:
+    if view.typing:
+        return Block(
+            [
+                ends(
+                    [("Filter: ", "key"), (view.filter, "bold"), ("▏", "key")],
+                    [("Enter keeps, Esc clears", "dim")],
+                    width,
+                )
+            ]
+        )
+    if view.message:
+        text, role = view.message
+        return Block([[(text[start : start + width], role)] for start in range(0, len(text), max(width, 1))])
+    hints, always = ([], _CONFIRM.split()) if view.page == "confirm" else (_HINTS[view.page].split(), _ALWAYS.split())
+    more: Line = [("↓ more", "dim")] if more_below else []
+    while (
+        hints and sum(len(hint) - len(hint.split(":")[1]) + 2 for hint in hints + always) - 3 + 7 * more_below > width
+    ):
+        hints.pop()
+    line: Line = []
+    targets = []
+    for shown, key, label in (hint.split(":") for hint in hints + always):
+        line += [("   " if line else "", "")]
+        targets.append(Target(width_of(line), 0, len(shown) + len(label) + 1, 1, "press", key))
+        line += [(shown, "key"), (f" {label}", "dim")]
+    return Block([ends(line, more, width)], targets)

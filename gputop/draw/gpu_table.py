@@ -1,0 +1,165 @@
+"""One row a GPU. A narrow terminal drops columns by priority, and never cuts a number."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gputop import units
+from gputop.advisor.session import Session
+from gputop.advisor.track import Track
+from gputop.draw.advice import SYMBOLS
+from gputop.draw.graphs import METRICS, PHASE_STYLES, UTIL, Metric, has_data
+from gputop.draw.lines import Block, Line, Target, cut, fit, with_style
+from gputop.draw.meters import bar, sparkline
+from gputop.draw.view import Row, View
+from gputop.samples import FAULT_SLOWDOWN, THERMAL_SLOWDOWN, MigInstance
+
+GAP = 2
+MIN_METER, BOTH_METERS_FROM, BAR_BESIDE_SPARKLINE = 6, 22, 10
+SPARKLINE_SPAN_SHARE = 0.2
+
+
+class Column(NamedTuple):
+    title: str
+    width: int
+    priority: int  # the highest is dropped first
+    cell: Callable[[Track], Line | None]  # None where this GPU has nothing for it
+    metric: Metric | None = None
+
+
+def state_of(track: Track, time_s: float) -> tuple[str, str]:
+    """A word and its role."""
+    mask = track.last_reading.throttle_mask or 0
+    if track.gpu.status == "lost":
+        return "lost", "critical"
+    if track.gpu.status == "stale":
+        return f"{units.elapsed(time_s - track.read_at_s)} old", "warning"
+    if mask & FAULT_SLOWDOWN:
+        return "hot" if mask & THERMAL_SLOWDOWN else "slowed", "warning"
+    if track.phase.name == "unknown":
+        return "watching", "dim"
+    return track.phase.name, PHASE_STYLES.get(track.phase.name, "")
+
+
+def _number(title: str, width: int, priority: int, field: str, text: Callable[[float], str], style: str = "") -> Column:
+    def cell(track: Track) -> Line | None:
+        value = getattr(track.last_reading, field)
+        return None if value is None else [(text(value).rjust(width), style)]
+
+    return Column(title.rjust(width), width, priority, cell)
+
+
+def _price(track: Track) -> Line | None:
+    price = track.price
+    return price and [(f"{'~' * price.is_list}{price.usd_per_hour:.2f}".rjust(6), "dim" if price.is_list else "")]
+
+
+def _metric_column(metric: Metric, tracks: Sequence[Track], priority: int) -> Column:
+    peaks = {metric.peak(track) for track in tracks if has_data(metric, track)}
+    mixed = len(peaks) > 1
+    width = 4 + 5 * mixed
+
+    def cell(track: Track) -> Line | None:
+        value = getattr(track.last_reading, metric.field)
+        digits = (metric.digits(value) + "%" * (metric is UTIL and value is not None)).replace(",", "")
+        if not has_data(metric, track):
+            return None
+        return [
+            (digits.rjust(4), ""),
+            (f"/{metric.digits(metric.peak(track)).replace(',', '')}".ljust(5) * mixed, "dim"),
+        ]
+
+    peak = None if mixed else next(iter(peaks), None)
+    title = (
+        metric.title
+        if metric is UTIL
+        else f"{metric.title},{f' of {metric.digits(peak)}' if peak else ''}{metric.unit}"
+    )
+    return Column(title, MIN_METER + 1 + width, priority, cell, metric)
+
+
+def _columns(session: Session, tracks: Sequence[Track], width: int) -> list[Column]:
+    util, memory, power = (_metric_column(metric, tracks, priority) for metric, priority in zip(METRICS, (0, 1, 3)))
+    labels = {track.label for track in tracks if track.gpu.device.name}
+    name_width = min(max(map(len, labels), default=0), 16)
+    columns = [
+        Column("Name", name_width, 5, lambda t: fit([(t.label, "")], name_width) if len(labels) > 1 else None),
+        util,
+        _number("Tensor", 6, 7, "tensor_pct", units.percent, "counter"),
+        memory,
+        power,
+        _number("°C", 3, 4, "temperature_c", units.number),
+        _number("MHz", 4, 8, "sm_clock_mhz", "{:.0f}".format, "dim"),
+        Column("State", 9, 2, lambda track: fit([state_of(track, session.time_s)], 9)),
+        Column("$/h".rjust(6), 6, 6, _price),
+    ]
+    columns = [column for column in columns if any(column.cell(track) for track in tracks)]
+    while True:
+        spare = width - 3 - sum(GAP + column.width for column in columns)
+        # The clock is a luxury: it gives way to wider meters.
+        if len(columns) <= 1 or spare >= (24 if any(column.priority == 8 for column in columns) else 0):
+            break
+        columns.remove(max(columns, key=lambda column: column.priority))
+    meters = sum(column.metric is not None for column in columns)
+    return [c._replace(width=c.width + max(spare, 0) // meters) if c.metric else c for c in columns]
+
+
+def _meter(session: Session, view: View, track: Track, metric: Metric, width: int) -> Line:
+    value, peak = getattr(track.last_reading, metric.field), metric.peak(track)
+    if width < BOTH_METERS_FROM and metric is not UTIL and peak:
+        return bar(value, peak, width, metric.style)
+    points = width - BAR_BESIDE_SPARKLINE - 1 if width >= BOTH_METERS_FROM and peak else width
+    span_s = max(view.span_s or SPARKLINE_SPAN_SHARE * view.span_of(session), points * track.history.interval_s)
+    spark = sparkline(track.history.series(metric.field, session.time_s, span_s, points), metric.scale(track))
+    if points == width:
+        return [(spark, metric.style)]
+    return [(spark + " ", metric.style), *bar(value, peak, BAR_BESIDE_SPARKLINE, metric.style)]
+
+
+def _row(session: Session, view: View, track: Track, columns: list[Column], severity: str | None) -> Line:
+    style = state_of(track, session.time_s)[1]
+    severity = style if style in ("critical", "warning") else severity
+    line: Line = [(SYMBOLS[severity], severity) if severity else (" ", ""), (f"{track.index:>2}", "bold")]
+    for column in columns:
+        cell = column.cell(track) or [(units.UNKNOWN.rjust(column.width), "dim")]
+        meter_width = column.width - 1 - sum(len(text) for text, _ in cell)
+        if column.metric and meter_width > 0:
+            cell = [*_meter(session, view, track, column.metric, meter_width), (" ", ""), *cell]
+        if track.gpu.status != "ok" and column.title != "State":
+            cell = [(text, "dim") for text, _ in cell]
+        line += [(" " * GAP, ""), *cell]
+    return line
+
+
+def _mig_row(instance: MigInstance, width: int) -> Line:
+    used, total = instance.memory_used_bytes, instance.memory_total_bytes
+    return [
+        (f"   └ MIG {instance.gpu_instance:<2} {instance.profile or '':<9}", "dim"),
+        *bar(used, total, min(max(width - 42, 0), 20), "memory"),
+        (f" {units.gib(used):>4}", ""),
+        (f" of {units.gib(total)} GiB", "dim"),
+    ]
+
+
+def gpu_table(
+    session: Session, view: View, tracks: Sequence[Track], width: int, height: int, selected: int | None
+) -> Block:
+    """With a heading, in at most `height` lines that keep the selected GPU in sight."""
+    if not tracks:
+        return Block()
+    columns = _columns(session, tracks, width)
+    worst = {
+        gpu: f.advice.severity for f in reversed(session.findings.current) if f.advice.actionable for gpu in f.gpus
+    }
+    body, selected_y = Block(), 0
+    for track in tracks:
+        line = _row(session, view, track, columns, worst.get(track.index))
+        if track.index == selected:
+            line, selected_y = with_style(fit(line, width), "selected"), len(body)
+        body.targets.append(Target(0, len(body), width, 1, "select", Row(gpu=track.index)))
+        body.add([line, *(_mig_row(instance, width) for instance in track.gpu.mig)])
+    titles = (c.title if len(c.title) <= c.width else c.title.replace(", of ", " /") for c in columns)
+    heading = "GPU" + "".join(" " * GAP + cut(title, c.width).ljust(c.width) for title, c in zip(titles, columns))
+    rows = max(min(len(body), height - 1), 1)
+    if rows < len(body):
+        heading = "↓" + heading[3:].rjust(len(heading) - 1) if selected_y < len(body) - 1 else heading
+    return Block([[(heading, "dim")]]).add(body.window(max(selected_y - rows + 1, 0), rows))

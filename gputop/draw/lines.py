@@ -1,0 +1,129 @@
+"""Lines of styled text, and blocks of them. Text is never parsed as markup; a style is a role in the palette."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+Span = tuple[str, str]
+Line = list[Span]
+
+
+def cells(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def width_of(line: Line) -> int:
+    return sum(cells(text) for text, _ in line)
+
+
+def cut(text: str, width: int) -> str:
+    """At most `width` cells, with an ellipsis if something was lost."""
+    return text if cells(text) <= width else set_cell_size(text, width - 1) + "…" if width > 0 else ""
+
+
+def fit(line: Line, width: int) -> Line:
+    """Exactly `width` cells."""
+    fitted: Line = []
+    for text, style in line:
+        taken = cells(text)
+        if taken > width:
+            return [*fitted, (cut(text, width) if text.strip() else " " * width, style)]
+        fitted.append((text, style))
+        width -= taken
+    return [*fitted, (" " * width, "")] if width else fitted
+
+
+def ends(left: Line, right: Line, width: int) -> Line:
+    """`right` is kept whole, at the right edge."""
+    room = width - width_of(right)
+    return [*fit(left, room - 1), (" ", ""), *right] if right and room > 1 else fit(left, width)
+
+
+def rule(title: str, width: int, note: str = "", style: str = "heading", value: str = "") -> Line:
+    left: Line = [("─ ", "faint"), (title, style), (f" {value} " if value else " ", "bold")]
+    right: Line = [(f" {note} ", "dim"), ("─", "faint")] if note and width_of(left) + cells(note) + 4 <= width else []
+    return fit([*left, ("─" * max(width - width_of(left) - width_of(right), 0), "faint"), *right], width)
+
+
+@lru_cache(maxsize=512)
+def wrap(text: str, width: int) -> tuple[str, ...]:
+    width = max(width, 8)
+    rows = textwrap.wrap(text, width, break_on_hyphens=False) or [""]
+    return tuple(piece for row in rows for piece in ([row] if cells(row) <= width else chop_cells(row, width)))
+
+
+def labelled(label: Line, text: str, width: int, style: str = "") -> list[Line]:
+    """Text that wraps beside its label."""
+    indent = width_of(label)
+    return [
+        [*(label if i == 0 else [(" " * indent, "")]), (row, style)] for i, row in enumerate(wrap(text, width - indent))
+    ]
+
+
+def with_style(line: Line, extra: str) -> Line:
+    return [(text, f"{extra} {style}") for text, style in line]
+
+
+class Target(NamedTuple):
+    """A rectangle that answers the mouse."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    action: str
+    argument: object = None
+
+
+@dataclass
+class Block:
+    lines: list[Line] = field(default_factory=list)
+    targets: list[Target] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def add(self, part: "Block | Iterable[Line]") -> "Block":
+        if isinstance(part, Block):
+            self.targets += [target._replace(y=target.y + len(self.lines)) for target in part.targets]
+            part = part.lines
+        self.lines += part
+        return self
+
+    def window(self, top: int, height: int) -> "Block":
+        """Exactly `height` lines, from `top`."""
+        height = max(height, 0)
+        lines = self.lines[top : top + height]
+        targets = [
+            target._replace(
+                y=max(target.y - top, 0), height=min(target.y + target.height - top, height) - max(target.y - top, 0)
+            )
+            for target in self.targets
+            if top - target.height < target.y < top + height
+        ]
+        return Block(lines + [[] for _ in range(height - len(lines))], targets)
+
+    def target_at(self, x: int, y: int) -> Target | None:
+        hits = (t for t in reversed(self.targets) if t.x <= x < t.x + t.width and t.y <= y < t.y + t.height)
+        return next(hits, None)
+
+
+def stack(*parts: Block | Sequence[Line]) -> Block:
+    """One below the other, a blank line between those that are not empty."""
+    block = Block()
+    for part in filter(len, parts):
+        block.add([[]] if block.lines else []).add(part)
+    return block
+
+
+def beside(left: Block, left_width: int, right: Block, gap: int = 3) -> Block:
+    height = max(len(left), len(right))
+    pairs = zip(left.window(0, height).lines, right.window(0, height).lines)
+    return Block(
+        [[*fit(a, left_width + gap), *b] for a, b in pairs],
+        left.targets + [target._replace(x=target.x + left_width + gap) for target in right.targets],
+    )

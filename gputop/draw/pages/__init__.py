@@ -1,0 +1,44 @@
+"""Whole screens. Each page gives its subject, its GPUs and its body; the frame around them is drawn here."""
+
+from gputop.advisor.session import Session
+from gputop.draw import chrome
+from gputop.draw.lines import Block
+from gputop.draw.pages.advice import advice_page
+from gputop.draw.pages.gpu import gpu_page
+from gputop.draw.pages.help import help_page
+from gputop.draw.pages.job import confirm_page, environment_page, job_page
+from gputop.draw.pages.overview import overview_page
+from gputop.draw.verdict import verdict
+from gputop.draw.view import View
+
+PAGES = {
+    "overview": overview_page,
+    "gpu": gpu_page,
+    "job": job_page,
+    "advice": advice_page,
+    "environment": environment_page,
+    "help": help_page,
+    "confirm": confirm_page,
+}
+MARGIN = 1
+ROOMY_FROM_ROWS = 16
+
+
+def draw_screen(session: Session, view: View, width: int, height: int) -> Block:
+    """Keeps the view's scroll position within the page."""
+    width = max(width - 2 * MARGIN, 1)
+    top = Block(chrome.banner(session, view, width))
+    bottom = chrome.playback_bar(view.playback, width) if view.playback else Block()
+    gap = height >= ROOMY_FROM_ROWS + 10 * bool(top.lines)
+    room = max(height - len(top) - 2 - gap - len(bottom) - len(chrome.footer(view, width, False)), 0)
+    page = PAGES[view.page](session, view, width, room)
+    top.add([chrome.title(session, page.tracks, page.subject, width), verdict(session, page.tracks), *[[]] * gap])
+    scroll = 0
+    if view.page != "overview":
+        scroll = view.scroll = max(min(view.scroll, len(page.body) - room), 0)
+    more_below = view.page != "overview" and scroll + room < len(page.body)
+    screen = top.add(page.body.window(scroll, room)).add(bottom).add(chrome.footer(view, width, more_below))
+    return Block(
+        [[(" " * MARGIN, ""), *line] for line in screen.lines[:height]],
+        [target._replace(x=target.x + MARGIN) for target in screen.targets],
+    )

@@ -1,0 +1,50 @@
+"""All the advice of the session, with its evidence."""
+
+from collections.abc import Sequence
+
+from gputop.advisor.findings import Finding
+from gputop.advisor.session import Session
+from gputop.draw.advice import full_card, merged
+from gputop.draw.lines import Block, Line, rule, stack
+from gputop.draw.pages.page import Page, host_page
+from gputop.draw.view import View
+
+MAX_WIDTH = 110  # prose is hard to read any wider
+
+
+def _section(title: str, findings: Sequence[Finding], session: Session, width: int) -> Block:
+    if not findings:
+        return Block()
+    cards = [full_card(finding, session, width) for finding in findings]
+    body = stack(*cards) if findings[0].advice.actionable else Block([line for card in cards for line in card])
+    return Block([rule(title, width)]).add(body)
+
+
+def all_advice(session: Session, width: int) -> Block:
+    """Past remarks are shown only where a rule has nothing to say now, as at the idle end of a log."""
+    width, findings = min(width, MAX_WIDTH), merged(session.findings.all)
+    current = [finding for finding in findings if finding.until_s is None]
+    spoken = {
+        (f.advice.rule, gpu)
+        for f in findings
+        if f.advice.actionable or (f in current and not f.advice.waiting)
+        for gpu in f.gpus
+    }
+    past = [
+        f
+        for f in findings
+        if f.until_s is not None and not f.advice.actionable and (f.advice.rule, f.gpus[0]) not in spoken
+    ]
+    waiting = {(f.advice.title, *f.gpus): f for f in current if f.advice.waiting}
+    sections = {
+        "To act on": [finding for finding in current if finding.advice.actionable],
+        "Earlier": [finding for finding in findings if finding.advice.actionable and finding.until_s is not None],
+        "Also checked": [f for f in current if not f.advice.actionable and not f.advice.waiting] + past,
+        "Not judged yet": list(waiting.values()),
+    }
+    nothing: list[Line] = [[("No GPU has worked steadily for long enough to be advised on.", "dim")]]
+    return stack(*(_section(title, found, session, width) for title, found in sections.items())) or Block(nothing)
+
+
+def advice_page(session: Session, view: View, width: int, height: int) -> Page:
+    return host_page(session, all_advice(session, width))

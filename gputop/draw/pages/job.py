@@ -1,0 +1,100 @@
+"""One job: its graphs, advice and processes; its environment; and the question before a signal."""
+
+from gputop import units
+from gputop.advisor.job import Job
+from gputop.advisor.session import Session
+from gputop.draw.advice import card, merged, summary
+from gputop.draw.gpu_table import gpu_table
+from gputop.draw.graphs import graphs
+from gputop.draw.job_table import NOT_VISIBLE, process_entries, process_rows
+from gputop.draw.lines import Block, Line, beside, labelled, rule, stack
+from gputop.draw.pages.page import SIDE_PANE_FROM, Page, host_page, split
+from gputop.draw.peaks import peaks
+from gputop.draw.view import View
+
+MIN_GRAPH_ROWS = 5
+
+
+def _page(session: Session, job: Job, body: Block) -> Page:
+    state = ", ended" if job.ended_s else ""
+    return Page(
+        [(f"pid {job.root.pid}{state}  ", "dim"), (job.root.command or NOT_VISIBLE, "bold")],
+        session.tracks_of(job),
+        body,
+    )
+
+
+def _no_job(session: Session) -> Page:
+    text = (
+        "No job is on the selected GPU."
+        if session.tracks
+        else "The job's graphs and advice appear once it opens a GPU."
+    )
+    return host_page(session, Block([[(text, "dim")]]))
+
+
+def _advice(session: Session, job: Job, width: int, in_full: bool) -> list[Line]:
+    gpus = set(job.gpus)
+    findings = merged(f for f in session.findings.current if f.job == job.id or (f.job is None and gpus & set(f.gpus)))
+    lines = [rule("Advice", width)]
+    for finding in findings:
+        if in_full and finding.advice.actionable:
+            lines += [*card(finding, session, width), []]
+        else:
+            lines += summary(finding, session, width, wrapped=True)
+    return lines if findings else [*lines, [("  None: the job has ended, or is resting beside a busy one.", "dim")]]
+
+
+def _command(job: Job, width: int) -> list[Line]:
+    root = job.root
+    facts = {"user": root.user, "Slurm job": job.slurm_job, "container": root.container}
+    note = ", ".join(f"{name} {value}" for name, value in facts.items() if value)
+    return [rule("Command", width, note), *labelled([(" ", "")], root.command or NOT_VISIBLE, width)]
+
+
+def job_page(session: Session, view: View, width: int, height: int) -> Page:
+    job = view.job_of(session)
+    tracks = session.tracks_of(job) if job else []
+    if job is None or not tracks:
+        return _no_job(session)
+    rows = process_rows(session, view, process_entries(job), width).lines
+    table = gpu_table(session, view, tracks, width, len(tracks) + 1, None).lines if len(tracks) > 1 else []
+    below = stack(_command(job, width), [rule("Processes", width), *rows], table)
+    if width >= SIDE_PANE_FROM:
+        main_width, side_width = split(width)
+        side = stack(_advice(session, job, side_width, in_full=height >= 36), peaks(tracks, side_width))
+        charts = graphs(session, view, tracks, main_width, max(height - len(below) - 2, len(side), 13))
+        return _page(session, job, stack(beside(charts, main_width, side), below))
+    advice, bars = _advice(session, job, width, in_full=False), peaks(tracks, width)
+    charts = graphs(session, view, tracks, width, max(height - 18 - len(below), MIN_GRAPH_ROWS))
+    return _page(session, job, stack(charts.add(bars), advice, below))
+
+
+def environment_page(session: Session, view: View, width: int, height: int) -> Page:
+    job, process = view.job_of(session), view.process_of(session)
+    if job is None or process is None:
+        return _no_job(session)
+    body = Block(
+        [rule("Command", width, f"pid {process.pid}"), *labelled([(" ", "")], process.command or NOT_VISIBLE, width)]
+    )
+    body.add([[], rule("Environment", width, "as at its start; secrets are masked")])
+    if isinstance(view.environment, str):
+        return _page(session, job, body.add(labelled([(" ", "")], view.environment, width, "dim")))
+    column = min(max(map(len, view.environment), default=0), width // 3)
+    for name, value in sorted(view.environment.items()):
+        body.add(labelled([(f" {name:<{column}}  ", "code")], value, width))
+    return _page(session, job, body)
+
+
+def confirm_page(session: Session, view: View, width: int, height: int) -> Page:
+    name, processes = view.signal or ("", [])
+    body = Block(
+        [rule(f"Send {name} to {units.count(len(processes), 'process')}?", width, style="heading warning"), []]
+    )
+    for process in processes:
+        body.add(
+            labelled(
+                [(f"{process.pid:>8}  ", "bold"), (f"{process.user or '':<8}  ", "dim")], process.command or "", width
+            )
+        )
+    return host_page(session, body)

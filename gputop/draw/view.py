@@ -1,0 +1,81 @@
+"""What the user has chosen to look at."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from gputop.advisor.job import Job
+from gputop.advisor.session import Session
+from gputop.advisor.track import Track
+from gputop.samples import Process
+
+PageName = Literal["overview", "gpu", "job", "advice", "environment", "help", "confirm"]
+SPANS_S = (30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600, 86400, 7 * 86400)
+LONGEST_AUTOMATIC_SPAN_S = 600
+
+
+class Row(NamedTuple):
+    """Something that can be selected: a GPU, a job, or one process of a job."""
+
+    gpu: int | None = None
+    job: str | None = None
+    pid: int | None = None
+
+
+class Playback(NamedTuple):
+    position_s: float
+    length_s: float
+    speed: float
+    state: Literal["playing", "paused", "seeking", "ended"]
+
+
+@dataclass
+class View:
+    page: PageName = "overview"
+    selected: Row = field(default_factory=Row)
+    scroll: int = 0  # of the page; on the overview, of the process table
+    span_s: float | None = None  # None: grow with the session
+    pointer: float | None = None  # where the mouse is on a graph: 0 is the left edge, 1 the right
+    sort: str = "Memory"
+    reverse: bool = False
+    filter: str = ""
+    typing: bool = False
+    users: tuple[str, ...] = ()
+    tree: bool = False
+    toggled: set[str] = field(default_factory=set)  # jobs that are folded the other way than `tree` says
+    tagged: set[Row] = field(default_factory=set)
+    message: tuple[str, str] | None = None  # text and role
+    banner: str | None = None
+    playback: Playback | None = None
+    readonly: bool = False
+    environment: dict[str, str] | str = ""  # or why it cannot be read
+    signal: tuple[str, list[Process]] | None = None  # awaiting confirmation
+
+    def span_of(self, session: Session) -> float:
+        if self.span_s:
+            return self.span_s
+        slow_s = 120 * max((track.history.interval_s for track in session.tracks[:1]), default=1)
+        wanted_s = min(session.duration_s, max(LONGEST_AUTOMATIC_SPAN_S, slow_s))
+        return next((span_s for span_s in SPANS_S[1:] if span_s >= wanted_s), SPANS_S[-1])
+
+    def job_of(self, session: Session) -> Job | None:
+        """The selected job, or else the one that holds the most of the selected GPU."""
+        if self.selected.job:
+            return session.job(self.selected.job)
+        track = self.track_of(session)
+        held = [
+            (job.id in track.tenants, placed.memory_bytes or 0, job.id)
+            for job in session.shown_jobs(self.users)
+            for placed in job.placements
+            if track and placed.gpu == track.index
+        ]
+        return session.job(max(held)[2]) if held else None
+
+    def process_of(self, session: Session) -> Process | None:
+        job = self.job_of(session)
+        return next((p for p in job.processes if p.pid == self.selected.pid), job.root) if job else None
+
+    def track_of(self, session: Session) -> Track | None:
+        job, tracks = session.job(self.selected.job), session.tracks
+        own = [placed.gpu for placed in job.placements if placed.pid == self.selected.pid] if job else []
+        index = next(iter(own or job.gpus), None) if job else self.selected.gpu
+        return next((track for track in tracks if track.index == index), tracks[0] if tracks else None)

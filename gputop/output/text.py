@@ -1,0 +1,106 @@
+"""Results as text: one frame of the monitor, and the summary of a session with its advice."""
+
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from gputop import units
+from gputop.advisor.session import Session
+from gputop.advisor.track import Track
+from gputop.draw import chrome
+from gputop.draw.advice import SYMBOLS, advice_pane
+from gputop.draw.gpu_table import gpu_table
+from gputop.draw.job_table import job_table, table_entries
+from gputop.draw.lines import Block, Line, cells, fit, labelled, rule, stack
+from gputop.draw.pages.advice import all_advice
+from gputop.draw.pages.page import host_page
+from gputop.draw.palette import Look
+from gputop.draw.verdict import hardware_trouble, verdict
+from gputop.draw.view import View
+
+UNLIMITED_ROWS = 10**6
+WIDTH_OFF_TERMINAL = 120
+
+
+def text_width() -> int:
+    return shutil.get_terminal_size((WIDTH_OFF_TERMINAL, 0)).columns
+
+
+def print_lines(lines: Iterable[Line], look: Look, file: TextIO | None = None) -> None:
+    file = file or sys.stdout
+    if file.isatty() and look.colour:
+        from rich.console import Console
+        from rich.text import Text
+
+        console = Console(file=file, soft_wrap=True)
+        for line in lines:
+            console.print(Text.assemble(*((look.text(text), look.style(roles)) for text, roles in line)))
+    else:
+        file.writelines(look.text("".join(text for text, _ in line)).rstrip() + "\n" for line in lines)
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> list[Line]:
+    """The first `left` columns are aligned left, and the others right."""
+    widths = [max(map(cells, column)) for column in zip(headings, *rows)]
+
+    def joined(row: Sequence[str]) -> str:
+        padded = ((text, " " * (width - cells(text))) for text, width in zip(row, widths))
+        return "  ".join(text + pad if i < left else pad + text for i, (text, pad) in enumerate(padded))
+
+    return [[(joined(headings), "dim")], *([(joined(row), "")] for row in rows)]
+
+
+def _notes(notes: Sequence[str], width: int) -> list[Line]:
+    return [line for note in notes for line in labelled([("Note: ", "warning")], note, width)]
+
+
+def frame(session: Session, view: View, notes: Sequence[str], width: int) -> list[Line]:
+    tracks = session.tracks
+    top = [
+        *chrome.banner(session, view, width),
+        chrome.title(session, tracks, host_page(session, Block()).subject, width),
+    ]
+    view.tree = True
+    jobs = job_table(session, view, table_entries(session, view), width, UNLIMITED_ROWS)
+    actionable = any(finding.advice.actionable for finding in session.findings.current)
+    return stack(
+        [*top, fit(verdict(session, tracks), width)],
+        gpu_table(session, view, tracks, width, UNLIMITED_ROWS, None),
+        jobs,
+        advice_pane(session, [], width, UNLIMITED_ROWS) if actionable else [],
+        _notes(notes, width),
+    ).lines
+
+
+def _summary_row(track: Track) -> list[str]:
+    price, named = track.price, {name: seconds for name, seconds in track.seconds_in.items() if name != "unknown"}
+    mostly = max(named, key=named.__getitem__, default=None)
+    return [
+        str(track.index),
+        track.label if track.gpu.device.name else units.UNKNOWN,
+        f"{mostly} {units.percent(100 * named[mostly] / (sum(named.values()) or 1))}" if mostly else units.UNKNOWN,
+        units.percent(track.util_pct.value),
+        units.size(track.memory_used_bytes_max),
+        units.watts(track.power_w.value),
+        "~" * track.energy_estimated + units.watt_hours(track.energy_j),
+        "~" * price.is_list + units.dollars(price.usd_per_hour * track.watched_s / 3600) if price else units.UNKNOWN,
+    ]
+
+
+def summary(session: Session, notes: Sequence[str], width: int, heading: str | None = None) -> list[Line]:
+    tracks, watched = session.tracks, "~" * session.origin.clock_assumed + units.duration(session.duration_s)
+    about = ", ".join(filter(None, (session.host.name, watched, chrome.cost_of(tracks))))
+    top = [*chrome.banner(session, View(), width), rule(heading or "Session", min(width, 110), about)]
+    jobs = {job.id: job for job in (*session.ended_jobs.values(), *session.jobs.values())}
+    advised = {finding.job for finding in session.findings.all} | session.attached
+    commands = [
+        fit([(f"GPU {units.index_ranges(job.gpus)}, pid {job.root.pid}  ", "dim"), (job.root.command, "")], width)
+        for job in jobs.values()
+        if job.id in advised and job.root.command
+    ]
+    headings = ("GPU", "Name", "Mostly", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
+    figures = table(headings, [_summary_row(track) for track in tracks], left=3) if tracks else []
+    fault = hardware_trouble(session, tracks)
+    trouble = labelled([(f"{SYMBOLS[fault[0]]} ", fault[0])], fault[1], width, fault[0]) if fault else []
+    return stack([*top, *figures], commands, trouble, all_advice(session, width), _notes(notes, width)).lines

@@ -1,0 +1,259 @@
+"""The monitor: keys and the mouse in, frames out."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from textual import events
+from textual.app import App, ComposeResult
+
+from gputop import units
+from gputop.collectors import control
+from gputop.collectors.player import Player
+from gputop.draw.advice import in_focus
+from gputop.draw.pages import draw_screen
+from gputop.draw.palette import Look
+from gputop.draw.view import PageName, Playback, Row, View
+from gputop.errors import GputopError
+from gputop.redact import printable
+from gputop.screens.canvas import Canvas
+from gputop.screens.feeds import Feed
+from gputop.screens.navigation import Navigation
+from gputop.snapshot.export import new_snapshot_path
+
+MESSAGE_S = 8
+FAR = 10**6
+WHEEL_LINES = 3
+
+
+class Monitor(App[None], inherit_bindings=False):
+    CSS_PATH = "gputop.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    ALLOW_SELECT = False
+    TITLE = "gputop"
+
+    def __init__(self, feed: Feed, view: View, look: Look) -> None:
+        super().__init__(ansi_color=True)
+        self.feed, self.view = feed, view
+        self.canvas = Canvas(look)
+        self.saved: list[Path] = []
+        self._player = feed if isinstance(feed, Player) else None
+        self._navigation = Navigation(view)
+        self._keys = self._common_keys() | (self._replay_keys(self._player) if self._player else {})
+        self._notes_shown: set[str] = set()
+        self._message_until = 0.0
+
+    def compose(self) -> ComposeResult:
+        yield self.canvas
+
+    def on_mount(self) -> None:
+        self.run_worker(self._play())
+
+    async def _play(self) -> None:
+        await self.feed.play(self.redraw)
+        self.exit()
+
+    def redraw(self) -> None:
+        session, view, player = self.feed.session, self.view, self._player
+        if not session.samples:
+            return
+        if notes := [note for note in self.feed.notes if note not in self._notes_shown]:
+            self._notes_shown.update(notes)
+            self._say(" ".join(notes), "warning")
+        if time.monotonic() > self._message_until:
+            view.message = None
+        if player:
+            state = (
+                "seeking" if player.seeking else "ended" if player.ended else "paused" if player.paused else "playing"
+            )
+            view.playback = Playback(session.duration_s, player.length_s, player.speed, state)  # type: ignore[arg-type]
+        self._navigation.keep_selection(session)
+        self.canvas.show(draw_screen(session, view, *self.size), self.size.width)
+
+    def _say(self, text: str, role: str = "") -> None:
+        self.view.message, self._message_until = (printable(text), role), time.monotonic() + MESSAGE_S
+
+    def _common_keys(self) -> dict[str, Callable[[], object]]:
+        go = self._navigation
+        keys: dict[str, Callable[[], object]] = {
+            "q Q": self.exit,
+            "question_mark h f1": partial(go.show, "help"),
+            "a": partial(go.show, "advice"),
+            "tab": partial(go.next_page, 1),
+            "shift+tab": partial(go.next_page, -1),
+            "enter": go.open,
+            "escape": go.back,
+            "up k": partial(self._move, -1),
+            "down j": partial(self._move, 1),
+            "pageup": lambda: self._move(-max(self.size.height // 2, 1)),
+            "pagedown": lambda: self._move(max(self.size.height // 2, 1)),
+            "home": partial(self._move, -FAR),
+            "end": partial(self._move, FAR),
+            "g": lambda: go.next_gpu(self.feed.session, 1),
+            "G": lambda: go.next_gpu(self.feed.session, -1),
+            "plus equals_sign": lambda: go.change_span(self.feed.session, 1),
+            "minus": lambda: go.change_span(self.feed.session, -1),
+            "slash": self._start_filter,
+            "comma less_than_sign": partial(go.next_sort, -1),
+            "full_stop greater_than_sign": partial(go.next_sort, 1),
+            "r": lambda: go.sort_by(self.view.sort),
+            "t": go.toggle_tree,
+            "f": lambda: go.fold(self.view.selected),
+            "space": lambda: go.tag(self.feed.session),
+            "e": self._show_environment,
+            "s": lambda: self.run_worker(self._save()),
+            "c": self._copy_action,
+            "I": partial(self._ask_to_signal, "SIGINT"),
+            "T": partial(self._ask_to_signal, "SIGTERM"),
+            "K": partial(self._ask_to_signal, "SIGKILL"),
+            "ctrl+z": self.action_suspend_process,
+            "ctrl+l": self.canvas.refresh,
+        }
+        return {key: action for names, action in keys.items() for key in names.split()}
+
+    @staticmethod
+    def _replay_keys(player: Player) -> dict[str, Callable[[], object]]:
+        return {
+            "p": player.toggle_pause,
+            "space": player.toggle_pause,
+            "left": lambda: player.seek(player.position_s - max(player.length_s / 20, 1)),
+            "right": lambda: player.seek(player.position_s + max(player.length_s / 20, 1)),
+            "shift+left": lambda: player.seek(player.position_s - 10),
+            "shift+right": lambda: player.seek(player.position_s + 10),
+            "left_square_bracket": partial(player.change_speed, -1),
+            "right_square_bracket": partial(player.change_speed, 1),
+            **{str(tenth): partial(player.seek, player.length_s * tenth / 10) for tenth in range(10)},
+        }
+
+    async def on_event(self, event: events.Event) -> None:
+        """There is one widget and no focus, so input is taken before Textual routes it."""
+        if isinstance(event, events.Key):
+            self._press(event.key, event.character)
+        elif isinstance(event, events.Paste):
+            if self.view.typing:
+                self._navigation.type_filter("", event.text.strip())
+        elif isinstance(event, events.MouseEvent):
+            if not self._mouse(event):
+                return
+        else:
+            await super().on_event(event)
+            if not isinstance(event, events.Resize):
+                return
+        self.redraw()
+
+    def _press(self, key: str, character: str | None = None) -> None:
+        self.view.message = None
+        if key == "ctrl+c":
+            self.exit()
+        elif self.view.typing:
+            self._navigation.type_filter(key, character)
+        elif self.view.page == "confirm" and key not in ("up", "down", "pageup", "pagedown"):
+            self._answer(key == "y")
+        elif key in self._keys:
+            self._keys[key]()
+
+    def _mouse(self, event: events.MouseEvent) -> bool:
+        """Whether anything may have changed."""
+        view, target = self.view, self.canvas.block.target_at(event.screen_x, event.screen_y)
+        across = (event.screen_x - target.x + 0.5) / target.width if target else 0
+        if isinstance(event, events.MouseMove):
+            before, view.pointer = view.pointer, across if target and target.action == "graph" else None
+            return view.pointer != before
+        if isinstance(event, events.MouseScrollDown | events.MouseScrollUp):
+            lines = 1 if view.page == "overview" else WHEEL_LINES
+            self._move(lines if isinstance(event, events.MouseScrollDown) else -lines)
+        elif isinstance(event, events.MouseDown) and target:
+            self._click(target.action, target.argument, across)
+        return True
+
+    def _click(self, action: str, argument: object, across: float) -> None:
+        go = self._navigation
+        if action == "select" and argument == self.view.selected:
+            go.open()
+        elif action == "select":
+            self.view.selected = cast(Row, argument)
+        elif action == "fold_row":
+            go.fold(cast(Row, argument))
+        elif action == "sort_by":
+            go.sort_by(str(argument))
+        elif action == "show":
+            go.show(cast(PageName, argument))
+        elif action == "press":
+            self._press(str(argument))
+        elif action == "timeline" and self._player:
+            self._player.seek(across * self._player.length_s)
+
+    def _move(self, steps: int) -> None:
+        self._navigation.move(self.feed.session, steps)
+
+    def _start_filter(self) -> None:
+        if self.view.page != "overview":
+            self._navigation.show("overview")
+        self.view.typing = True
+
+    def _show_environment(self) -> None:
+        process = self.view.process_of(self.feed.session)
+        self.view.environment = "Snapshots do not hold the environment."
+        if process and not self._player:
+            try:
+                self.view.environment = control.read_environment(process) or "It is empty."
+            except GputopError as error:
+                self.view.environment = f"It cannot be read. {error}"
+        self._navigation.show("environment")
+
+    def _ask_to_signal(self, name: str) -> None:
+        processes = self._navigation.processes_to_signal(self.feed.session)
+        if self._player:
+            self._say("This is a recording: there is no process to signal.", "warning")
+        elif self.view.readonly:
+            self._say("Signals are off in read-only mode.", "warning")
+        elif not processes:
+            self._say("Select or tag a job first.", "warning")
+        elif any(process.started_s is None for process in processes):
+            self._say("That pid is the host's, and means nothing in this container.", "warning")
+        else:
+            self._navigation.show("confirm")
+            self.view.signal = name, processes
+
+    def _answer(self, confirmed: bool) -> None:
+        name, processes = self.view.signal or ("", [])
+        self._navigation.back()
+        if not confirmed:
+            return
+        problems = []
+        for process in reversed(processes):  # ranks first: they may end as soon as their launcher does
+            try:
+                control.send_signal(process, signal.Signals[name])
+            except GputopError as error:
+                problems.append(str(error))
+        self.view.tagged = set()
+        sent = f"Sent {name} to {units.count(len(processes) - len(problems), 'process')}."
+        self._say(" ".join([sent, *problems[:2]]), "warning" if problems else "")
+
+    def _copy_action(self) -> None:
+        track = self.view.track_of(self.feed.session)
+        findings = in_focus(self.feed.session, [track.index] if track else [])
+        own = [f for f in findings if track and track.index in f.gpus and (f.advice.actionable or f.advice.paste)]
+        advice = next((finding.advice for finding in own or findings if finding.advice.action), None)
+        if advice and (text := advice.paste or advice.action):
+            self.copy_to_clipboard(text)
+            self._say(f"Sent to the terminal's clipboard: {text}")
+        else:
+            self._say("There is no action to copy.")
+
+    async def _save(self) -> None:
+        self._say("Saving…")
+        try:
+            path = new_snapshot_path()
+            saved = await asyncio.to_thread(self.feed.saver(), path)
+        except GputopError as error:
+            self._say(str(error), "warning")
+        else:
+            dropped = f" The first {units.duration(saved.dropped_s)} had to be dropped for lack of space (history_mb)."
+            self._say(f"Saved {units.duration(saved.span_s)} to {path}" + dropped * bool(saved.dropped_s), "good")
+            self.saved.append(path)
+        self.redraw()

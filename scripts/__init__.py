@@ -1,0 +1,1 @@
+"""Tools for working on gputop. They are not installed."""
