@@ -1,9 +1,9 @@
 """One GPU's recent past, in columns: every reading for an hour, then minimum, mean and maximum for days."""
 
-import itertools
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from itertools import pairwise
 from math import isnan, nan
 from operator import attrgetter
 
@@ -77,7 +77,7 @@ class History:
     def interval_s(self) -> float:
         """The typical time between recent readings."""
         recent = self.times[-10:]
-        steps = sorted(b - a for a, b in itertools.pairwise(recent))
+        steps = sorted(b - a for a, b in pairwise(recent))
         return max(steps[(len(steps) - 1) // 2], 0.001) if steps else 1.0
 
     def since(self, metric: str, start_s: float) -> Sequence[float]:

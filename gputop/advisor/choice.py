@@ -1,6 +1,6 @@
 """The other cards that could take a job, and what each would do for it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from gputop.advisor.advice import Advice, Estimate
@@ -29,9 +29,17 @@ class Option(NamedTuple):
     def __str__(self) -> str:
         if self.price is None or self.cost is None:
             return f"{self.card.label}: {self.speedup.as_factor('the speed')}"
-        dated = f" of {self.price.date}" if self.price.date else ""
-        factors = f"~{self.speedup.value:.1f}× the speed, ~{self.cost.value:.2f}× the cost"
-        return f"{self.card.label}: {self.price}{dated}; {factors}"
+        return f"{self.card.label}: {self.price}, ~{self.speedup.value:.1f}× speed, ~{self.cost.value:.2f}× cost"
+
+
+def comparison(seen: Observation, picks: Sequence[Option], best: Option) -> tuple[str, ...]:
+    """The evidence for a pick, with the fastest alternative if that is much faster."""
+    fastest = max(picks, key=lambda option: option.speedup.value)
+    shown = [best, fastest] if fastest.speedup.value > 1.15 * best.speedup.value else [best]
+    price = seen.tracks[0].price if best.cost else None
+    dates = [each.date for each in (price, *(option.price for option in shown)) if price and each and each.date]
+    present = f"this card: {price}" + (f"; list prices are of {min(dates)}" if dates else "")
+    return (use_seen(seen), *([present] if price else []), *map(str, shown))
 
 
 def is_underused(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
@@ -58,7 +66,7 @@ def use_seen(seen: Observation) -> str:
 
 def choice_obstacle(rule: str, seen: Observation) -> Advice | None:
     if seen.slowed:
-        return Advice(rule, "info", "The card is being slowed by heat or power, so its speed is not its own")
+        return Advice(rule, "info", "Not compared while a card is slowed by heat or a power brake")
     if seen.card is None and len({track.gpu.device.name for track in seen.tracks}) > 1:
         return Advice(rule, "info", "The job runs on different kinds of card")
     if seen.card is None and seen.tracks[0].gpu.device.name is None:

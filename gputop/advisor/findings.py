@@ -31,7 +31,8 @@ class Finding:
 
     @property
     def subject(self) -> Hashable:
-        return self.host, self.job or self.devices[0].index, self.advice.rule
+        """Downgrade and upgrade answer one question, so they are never open together."""
+        return self.host, self.job or self.devices[0].index, self.advice.rule.replace("upgrade", "downgrade")
 
 
 class Findings:
@@ -75,7 +76,7 @@ class Findings:
             held.held_s += time_s - held.seen_s
         held.seen_s = time_s
         alike = new is not None and (new.advice.actionable, new.advice.waiting) == (old.actionable, old.waiting)
-        if new is not None and alike:
+        if new is not None and alike and (new.advice.rule == old.rule or not old.actionable):
             calm = new.advice.suggest == old.suggest and at_least(new.advice.severity, old.severity)
             if calm or not old.actionable or (held.doubted_s is not None and time_s - held.doubted_s >= HOLD_S):
                 held.advice, held.devices, held.doubted_s = new.advice, new.devices, None
@@ -101,7 +102,8 @@ class Findings:
 
     def _reopened(self, finding: Finding) -> Finding:
         for past in reversed(self._ended):
-            alike = past.subject == finding.subject and past.advice.actionable == finding.advice.actionable
+            kinds = [(each.subject, each.advice.rule, each.advice.actionable) for each in (past, finding)]
+            alike = kinds[0] == kinds[1]
             if alike and not finding.advice.waiting and finding.from_s - (past.until_s or 0) <= REOPEN_S:
                 self._ended.remove(past)
                 finding.from_s, finding.held_s = past.from_s, past.held_s

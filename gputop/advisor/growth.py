@@ -1,7 +1,7 @@
 """Memory that climbs steadily, as opposed to an allocator's first steps or one step up."""
 
-import itertools
 from bisect import bisect_left
+from itertools import pairwise
 from math import isnan
 from typing import NamedTuple
 
@@ -31,10 +31,8 @@ def memory_growth(history: History, since_s: float) -> Growth | None:
         edges = [first + (len(times) - first) * part // (PARTS + 1) for part in range(PARTS + 2)]
         if len(set(edges)) < len(edges) or not used[-1] - used[first] >= MIN_GROWTH_BYTES or isnan(sum(used[first:])):
             continue
-        peaks = [
-            (times[b - 1], max(used[a:b])) for a, b in itertools.pairwise(edges)
-        ]  # peaks, as they are what runs out
-        rates = [(b - a) / (t1 - t0) for (t0, a), (t1, b) in itertools.pairwise(peaks) if t1 > t0]
+        peaks = [(times[b - 1], max(used[a:b])) for a, b in pairwise(edges)]  # it is the peaks that run out
+        rates = [(b - a) / (t1 - t0) for (t0, a), (t1, b) in pairwise(peaks) if t1 > t0]
         rate = sum(rates) / PARTS
         if len(rates) == PARTS and rate > 0 and min(rates) >= MIN_PART_SHARE * rate:
             return Growth(rate, min(rates), max(rates), span_s)

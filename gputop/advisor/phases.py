@@ -6,10 +6,11 @@ periods, so a sawtooth is stable; a change of level fails every window that reac
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from math import isnan, sqrt
 from operator import mul, sub
+from statistics import fmean, median
 from typing import Literal, NamedTuple
 
 from gputop.history import History, mean
@@ -115,9 +116,8 @@ def _only_waiting(history: History, since_s: float, recent_s: float, limit_w: fl
     return bus_pct == 0 and limit_w is not None and max(power) <= STALL_POWER_OF_LIMIT * limit_w
 
 
-def _thirds(values: Sequence[float]) -> list[float]:
-    edges = [len(values) * part // 3 for part in range(4)]
-    return [sum(values[a:b]) / (b - a) for a, b in pairwise(edges)]
+def _thirds(values: Sequence[float], average: Callable[[Sequence[float]], float] = fmean) -> list[float]:
+    return [average(values[len(values) * part // 3 : len(values) * (part + 1) // 3]) for part in range(3)]
 
 
 def _thirds_climb(values: Sequence[float]) -> int:
@@ -133,8 +133,13 @@ def _spread_if_level(load: Sequence[float], sums: list[float], start: int, recen
     count, thirds = len(window), _thirds(window)
     spread = sqrt(max(sum(map(mul, window, window)) / count - (sum(window) / count) ** 2, 0))
     least, most = LEVEL_TOLERANCE_PCT
-    if max(thirds) - min(thirds) > min(max(2.5 * spread / sqrt(count / 3), least), most):
+    apart = max(thirds) - min(thirds)
+    if apart > most:
         return None
+    if apart > max(2.5 * spread / sqrt(count / 3), least):  # one pause moves a third's mean, but not its median
+        medians = _thirds(window, median)
+        if max(medians) - min(medians) > least:
+            return None
     if count >= 4 * recent:
         early = sums[start : start + 2 * count // 3]
         stretches, latest, slack = (

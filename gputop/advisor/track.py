@@ -121,7 +121,9 @@ class Track:
             began_s = time_s if phase.window_start_s is None else phase.window_start_s
             if len(self.phase_changes) == 1 and self.phase.name == "unknown":  # what was watched has a name now
                 self.phase_changes.clear()
-            elif self.phase.name in STABLE or began_s <= self.phase_changes[-1][0]:
+            elif self.phase.name in STABLE and phase.name in STABLE and self.phase_began_s >= self.since_s:
+                began_s = self.phase_changes.pop()[0]  # the same phase, seen for longer
+            elif self.phase.name in STABLE or began_s <= self.phase_began_s:
                 began_s = time_s
             self.phase_changes.append((began_s, phase.name))
         self.phase = phase

@@ -16,7 +16,7 @@ from gputop.screens.app import Monitor
 from gputop.screens.feeds import Feed, LiveFeed
 from gputop.snapshot.recording import Recording
 
-DEMO_START_S = 150  # so that the first frame has graphs and advice
+DEMO_START_S = 125  # so that the first frame has graphs and advice
 
 
 async def _show(setup: Setup, view: View, feed: Feed) -> int:

@@ -1,13 +1,14 @@
 """Findings, always in the same parts: seen, do, gain, how sure."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gputop import units
-from gputop.advisor.advice import Advice
+from gputop.advisor.advice import SEVERITIES, Advice
 from gputop.advisor.findings import Finding
 from gputop.advisor.session import Session
-from gputop.draw.lines import Block, Line, Target, cells, ends, fit, labelled, rule, wrap
+from gputop.draw.lines import Block, Line, Target, cells, cut, ends, labelled, rule, width_of
 
 SYMBOLS = {"critical": "✖", "warning": "▲", "suggestion": "●", "info": "○"}
 TOPICS = {
@@ -36,6 +37,11 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     return list(groups.values())
 
 
+def is_news(finding: Finding) -> bool:
+    """That a faster card exists is worth knowing, but is no reason to flag a healthy job."""
+    return finding.advice.actionable and finding.advice.rule != "gpu-upgrade"
+
+
 def where(finding: Finding, session: Session) -> str:
     return f"GPU {units.index_ranges(finding.gpus)}" if len(session.tracks) > 1 else ""
 
@@ -47,12 +53,12 @@ def _when(finding: Finding, session: Session) -> str:
     return f"from {began} to {ended} into the session; ended"
 
 
-def _gain(advice: Advice) -> tuple[str, str] | None:
+def _effects(advice: Advice) -> list[tuple[str, str]]:
     if left := advice.effect.get("time_to_full_s"):
-        return "Left", f"~{units.duration(left.value)} ({units.duration(left.low)} to {units.duration(left.high)})"
-    names = {"speedup": "the speed", "cost_factor": "the cost"}
-    parts = [advice.effect[key].as_factor(name) for key, name in names.items() if key in advice.effect]
-    return ("Gain", ", ".join(parts)) if parts else None
+        value, low, high = map(units.duration, left)
+        return [("Left", f"~{value}" + f" ({low} to {high})" * (low != high))]
+    names = {"speedup": ("Gain", "the speed"), "cost_factor": ("Cost", "as much to finish")}
+    return [(label, advice.effect[key].as_factor(what)) for key, (label, what) in names.items() if key in advice.effect]
 
 
 def card(finding: Finding, session: Session, width: int, brief: bool = False) -> list[Line]:
@@ -65,19 +71,21 @@ def card(finding: Finding, session: Session, width: int, brief: bool = False) ->
 
     def part(label: str, text: str, style: str = "") -> list[Line]:
         heading: Line = [(f"  {label:<6}", "dim")]
-        return [fit([*heading, (text, style)], width)] if brief else labelled(heading, text, width, style)
+        return [[*heading, (cut(text, width - 8), style)]] if brief else labelled(heading, text, width, style)
 
     for position, fact in enumerate(advice.evidence[: 1 if brief else None]):
         lines += part("" if position else "Seen", fact)
-    if advice.action and not (brief and advice.paste):
+    if advice.action:
         lines += part("Do", advice.action)
     if advice.paste:
-        lines += part("Do" if brief else "", advice.paste, "code")
-    gain, sure = _gain(advice), advice.confidence and f"{advice.confidence} confidence, {_GRADES[advice.grade]}"
-    if gain and sure and len(gain[1]) + len(sure) + 10 <= width:
-        lines.append(ends([(f"  {gain[0]:<6}", "dim"), (gain[1], "bold")], [(sure, "dim")], width))
-    elif gain:
-        lines += part(*gain, "bold") + (part("Sure", sure, "dim") if sure and not brief else [])
+        lines += part("", advice.paste, "code")
+    for label, text in _effects(advice):
+        lines += part(label, text, "bold")
+    sure = advice.confidence and f"{advice.confidence} confidence, {_GRADES[advice.grade]}"
+    if sure and advice.effect and width_of(lines[-1]) + len(sure) + 2 <= width:
+        lines[-1] = ends(lines[-1], [(sure, "dim")], width)
+    elif sure and not brief:
+        lines += part("Sure", sure, "dim")
     return lines
 
 
@@ -88,57 +96,58 @@ def full_card(finding: Finding, session: Session, width: int) -> list[Line]:
     return lines
 
 
-def summary(finding: Finding, session: Session, width: int, wrapped: bool = False) -> list[Line]:
-    """The topic and the title."""
+def summary(finding: Finding, width: int, aside: Line) -> list[Line]:
+    """The topic and the title, with `aside` at the right of the first line."""
     advice = finding.advice
-    label: Line = [
-        (SYMBOLS[advice.severity], advice.severity),
-        (f" {TOPICS[advice.rule]:<11}", "bold" if advice.actionable else "dim"),
-    ]
-    speedup = advice.effect.get("speedup") if advice.actionable and "catalog_id" not in advice.suggest else None
-    style = "" if advice.actionable else "dim"
-    if not wrapped:
-        return [ends([*label, (advice.title, style)], [(where(finding, session), "dim")], width)]
-    gain = speedup.as_factor() if speedup else ""
-    lines = labelled(label, advice.title, width - len(gain) - bool(gain), style)
-    lines[0] = ends(lines[0], [(gain, "bold")] if gain else [], width)
-    if advice.actionable and advice.paste:
-        lines += [[(" " * 13, ""), (row, "code")] for row in wrap(advice.paste, width - 13)]
-    return lines
+    topic = (f" {TOPICS[advice.rule]:<12}", "bold" if advice.actionable else "dim")
+    label = [(SYMBOLS[advice.severity], advice.severity), topic]
+    lines = labelled(label, advice.title, width - width_of(aside) - bool(aside), "" if advice.actionable else "dim")
+    return [ends(lines[0], aside, width), *lines[1:]]
+
+
+def without_repeats(findings: Iterable[Finding]) -> list[Finding]:
+    """One reason often holds back several rules."""
+    kept: dict[object, Finding] = {}
+    for finding in findings:
+        kept.setdefault(id(finding) if finding.advice.actionable else finding.advice.title, finding)
+    return list(kept.values())
 
 
 def in_focus(session: Session, gpus: Sequence[int]) -> list[Finding]:
     """What to act on, the selection's first within a severity; then the remarks on the selection."""
-    findings = merged(session.findings.current)
-    mine = [finding for finding in findings if not set(gpus).isdisjoint(finding.gpus)]
-    actionable = [finding for finding in findings if finding.advice.actionable]
-    actionable.sort(key=lambda finding: (list(SYMBOLS).index(finding.advice.severity), finding not in mine))
-    return actionable + [finding for finding in mine if not finding.advice.actionable]
+
+    def elsewhere(finding: Finding) -> bool:
+        return set(gpus).isdisjoint(finding.gpus)
+
+    findings = [f for f in merged(session.findings.current) if f.advice.actionable or not elsewhere(f)]
+    return sorted(findings, key=lambda f: (SEVERITIES.index(f.advice.severity), not is_news(f), elsewhere(f)))
 
 
 def advice_pane(session: Session, gpus: Sequence[int], width: int, height: int) -> Block:
+    """Full cards while there is room to name what comes after them, and then a line each."""
     findings = in_focus(session, gpus)
-    actionable = [finding for finding in findings if finding.advice.actionable]
-    lines: list[Line] = []
-    shown, room = 0, height - 1
-    for finding in actionable:
-        full = card(finding, session, width)
-        left = room - len(lines) - (len(actionable) - shown - 1)
-        if len(full) > left and shown:
+    titles = Counter(finding.advice.title for finding in findings)
+    findings = without_repeats(findings)
+    actionable = unshown = sum(finding.advice.actionable for finding in findings)
+    lines = [rule("Advice", width)]
+    for finding in findings:
+        room, place = height - len(lines), where(finding, session)
+        forms = [summary(finding, width, [(place, "dim")] if place else [])]
+        if finding.advice.actionable:
+            brief = card(finding, session, width, brief=True)
+            forms = [[*card(finding, session, width), []], [*brief, []], *forms]
+            forms = [form for form in forms if len(form) + 2 * (unshown - 1) <= room] or forms[-1:]
+            if len(lines) == 1 and len(forms) == 1 and room >= 3:  # the first keeps its parts, gain included
+                forms = [[*brief[:-1][: room - 1], brief[-1]]]
+        elif titles[finding.advice.title] > 1:
+            forms = [labelled([("○ ", "info")], finding.advice.title, width, "dim")]
+        if len(forms[0]) > room and len(lines) > 1:
             break
-        lines += full if len(full) <= left else card(finding, session, width, brief=True)[:room]
-        shown += 1
-        if room - len(lines) > len(findings) - shown > 0:
-            lines.append([])
-    remarks = {finding.advice.title for finding in findings[shown:]}
-    if len(remarks) == 1 and len(findings) - shown > 1 and shown == len(actionable):  # one reason for every rule
-        lines += labelled([("○ ", "info")], remarks.pop(), width, "dim")
-    else:
-        for position, finding in enumerate(findings[shown:], start=shown):
-            rows = summary(finding, session, width, wrapped=not finding.advice.actionable)
-            fits = len(lines) + len(rows) + len(findings) - position - 1 <= room
-            lines += rows if fits else summary(finding, session, width)
-            shown += finding.advice.actionable and len(lines) <= room
-    note = f"{shown} of {len(actionable)}" if shown < len(actionable) else ""
-    lines = [rule("Advice", width, note), *(lines or [[("  Nothing runs here to advise on.", "dim")]])][:height]
+        lines += forms[0]
+        unshown -= finding.advice.actionable
+    if unshown:
+        lines[0] = rule("Advice", width, f"{actionable - unshown} of {actionable}")
+    if not findings:
+        lines.append([("  Nothing to advise on: the GPU is not at work.", "dim")])
+    lines = (lines if lines[-1] else lines[:-1])[:height]
     return Block(lines, [Target(0, 0, width, len(lines), "show", "advice")])

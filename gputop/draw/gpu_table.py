@@ -6,15 +6,16 @@ from typing import NamedTuple
 from gputop import units
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
-from gputop.draw.advice import SYMBOLS
-from gputop.draw.graphs import METRICS, PHASE_STYLES, UTIL, Metric, has_data
-from gputop.draw.lines import Block, Line, Target, cut, fit, with_style
+from gputop.draw.advice import SYMBOLS, is_news
+from gputop.draw.graphs import MEMORY, METRICS, PHASE_STYLES, UTIL, Metric, has_data
+from gputop.draw.lines import Block, Line, Target, fit, with_style
 from gputop.draw.meters import bar, sparkline
 from gputop.draw.view import Row, View
 from gputop.samples import FAULT_SLOWDOWN, THERMAL_SLOWDOWN, MigInstance
 
 GAP = 2
-MIN_METER, BOTH_METERS_FROM, BAR_BESIDE_SPARKLINE = 6, 22, 10
+MIN_METER, BOTH_METERS_FROM = 6, 20
+BAR_SHARE = 0.4
 SPARKLINE_SPAN_SHARE = 0.2
 
 
@@ -68,13 +69,18 @@ def _metric_column(metric: Metric, tracks: Sequence[Track], priority: int) -> Co
             (f"/{metric.digits(metric.peak(track)).replace(',', '')}".ljust(5) * mixed, "dim"),
         ]
 
-    peak = None if mixed else next(iter(peaks), None)
-    title = (
-        metric.title
-        if metric is UTIL
-        else f"{metric.title},{f' of {metric.digits(peak)}' if peak else ''}{metric.unit}"
-    )
-    return Column(title, MIN_METER + 1 + width, priority, cell, metric)
+    peak = None if mixed or metric is UTIL else next(iter(peaks), None)
+    whole = peak and units.number(peak / (units.GIB if metric is MEMORY else 1))
+    of_peak = f", of {whole}{metric.unit}" if peak else "" if metric is UTIL else f",{metric.unit}"
+    return Column(metric.title + of_peak, MIN_METER + 1 + width, priority, cell, metric)
+
+
+def _heading(column: Column) -> str:
+    """The longest form that fits."""
+    title = column.title
+    short = title.replace(", of ", " /")
+    forms = (title, short, short.replace("Memory", "Mem"), title.partition(",")[0])
+    return next((form for form in forms if len(form) <= column.width), title[: column.width]).ljust(column.width)
 
 
 def _columns(session: Session, tracks: Sequence[Track], width: int) -> list[Column]:
@@ -107,12 +113,12 @@ def _meter(session: Session, view: View, track: Track, metric: Metric, width: in
     value, peak = getattr(track.last_reading, metric.field), metric.peak(track)
     if width < BOTH_METERS_FROM and metric is not UTIL and peak:
         return bar(value, peak, width, metric.style)
-    points = width - BAR_BESIDE_SPARKLINE - 1 if width >= BOTH_METERS_FROM and peak else width
+    points = int(width * (1 - BAR_SHARE)) if width >= BOTH_METERS_FROM and peak else width
     span_s = max(view.span_s or SPARKLINE_SPAN_SHARE * view.span_of(session), points * track.history.interval_s)
     spark = sparkline(track.history.series(metric.field, session.time_s, span_s, points), metric.scale(track))
     if points == width:
-        return [(spark, metric.style)]
-    return [(spark + " ", metric.style), *bar(value, peak, BAR_BESIDE_SPARKLINE, metric.style)]
+        return [(spark, f"{metric.style}-past")]
+    return [(spark + " ", f"{metric.style}-past"), *bar(value, peak, width - points - 1, metric.style)]
 
 
 def _row(session: Session, view: View, track: Track, columns: list[Column], severity: str | None) -> Line:
@@ -147,9 +153,7 @@ def gpu_table(
     if not tracks:
         return Block()
     columns = _columns(session, tracks, width)
-    worst = {
-        gpu: f.advice.severity for f in reversed(session.findings.current) if f.advice.actionable for gpu in f.gpus
-    }
+    worst = {gpu: f.advice.severity for f in reversed(session.findings.current) if is_news(f) for gpu in f.gpus}
     body, selected_y = Block(), 0
     for track in tracks:
         line = _row(session, view, track, columns, worst.get(track.index))
@@ -157,9 +161,6 @@ def gpu_table(
             line, selected_y = with_style(fit(line, width), "selected"), len(body)
         body.targets.append(Target(0, len(body), width, 1, "select", Row(gpu=track.index)))
         body.add([line, *(_mig_row(instance, width) for instance in track.gpu.mig)])
-    titles = (c.title if len(c.title) <= c.width else c.title.replace(", of ", " /") for c in columns)
-    heading = "GPU" + "".join(" " * GAP + cut(title, c.width).ljust(c.width) for title, c in zip(titles, columns))
     rows = max(min(len(body), height - 1), 1)
-    if rows < len(body):
-        heading = "↓" + heading[3:].rjust(len(heading) - 1) if selected_y < len(body) - 1 else heading
+    heading = ("GPU" if rows == len(body) else " ↑↓") + "".join(" " * GAP + _heading(column) for column in columns)
     return Block([[(heading, "dim")]]).add(body.window(max(selected_y - rows + 1, 0), rows))

@@ -13,7 +13,7 @@ from gputop.draw.meters import area
 from gputop.draw.view import View
 
 STACKED_FROM_ROWS = 13
-MAX_ROWS = 46
+MAX_ROWS = 52
 AXIS_WIDTH = 6
 
 

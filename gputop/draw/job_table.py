@@ -11,7 +11,7 @@ from gputop.draw.view import Row, View
 from gputop.samples import Placement, Process, Usage
 
 MIN_COMMAND_WIDTH = 26
-NOT_VISIBLE = "(a process outside this container)"
+NOT_VISIBLE = "(a pid not visible here)"
 
 
 class Entry(NamedTuple):
@@ -177,7 +177,7 @@ def process_rows(
     for column in columns:
         sorts = column.title == view.sort and view.page == "overview"
         title = column.title if column.left else column.title.rjust(column.width)
-        title += ("↓" if column.largest_first != view.reverse else "↑") if sorts else ""
+        title += ("▽" if column.largest_first != view.reverse else "△") if sorts else ""
         heading.append((title.ljust(column.width + 2), "bold" if sorts else "dim"))
         block.targets.append(Target(x, 0, max(column.width, len(title)), 1, "sort_by", column.title))
         x += column.width + 2

@@ -13,10 +13,13 @@ _ROLES = {
     "dim": ("color(245)", "color(242)", "dim"),
     "faint": ("color(239)", "color(250)", "dim"),
     "util": ("color(41)", "color(28)", ""),
+    "util-past": ("color(29)", "color(72)", "dim"),
     "util-fill": ("color(22)", "color(151)", "dim"),
     "memory": ("color(39)", "color(26)", ""),
+    "memory-past": ("color(25)", "color(74)", "dim"),
     "memory-fill": ("color(24)", "color(153)", "dim"),
     "power": ("color(141)", "color(92)", ""),
+    "power-past": ("color(97)", "color(140)", "dim"),
     "power-fill": ("color(60)", "color(183)", "dim"),
     "counter": ("color(37)", "color(30)", ""),
     "good": ("color(41)", "color(28)", ""),
@@ -31,7 +34,7 @@ _ROLES = {
     "selected": ("color(255) on color(236)", "color(16) on color(254)", "reverse"),
 }
 _BRAILLE_ROWS = (0x09, 0x12, 0x24, 0xC0)
-_TO_ASCII = str.maketrans("▁▂▃▄▅▆▇━╸·─–…▲●○✖▸▾×°┤└├│↑↓←→▶‖▏", "__..-=##=.-->!*ox>vx |`||^v<>>|_") | {
+_TO_ASCII = str.maketrans("▁▂▃▄▅▆▇━╸·─–…▲●○✖▸▾×°┤└├│↑↓←→▶‖▏▽△", "__..-=##=.-->!*ox>vx |`||^v<>>|_-+") | {
     0x2800 + dots: ord(next((char for char, row in zip("#+-_", _BRAILLE_ROWS) if dots & row), " "))
     for dots in range(256)
 }

@@ -9,7 +9,7 @@ from gputop.draw.lines import Line, rule
 from gputop.draw.meters import bar
 from gputop.history import mean
 
-LABEL_WIDTH, VALUE_WIDTH, NOTE_WIDTH, MAX_BAR = 14, 6, 26, 60
+LABEL_WIDTH, VALUE_WIDTH, MAX_BAR = 14, 6, 60
 
 
 def peaks(tracks: Sequence[Track], width: int, title: str = "Against this card's peaks") -> list[Line]:
@@ -39,7 +39,7 @@ def peaks(tracks: Sequence[Track], width: int, title: str = "Against this card's
         value, top = now(metric.field), metric.peak(first)
         note = f"of {metric.digits(top)}{metric.unit}" if top else metric.unit.strip()
         rows.append((metric.title, value, top or 0, metric.style, metric.digits(value), note))
-    bar_width = min(max(width - LABEL_WIDTH - VALUE_WIDTH - NOTE_WIDTH - 2, 4), MAX_BAR)
+    bar_width = min(max(width - LABEL_WIDTH - VALUE_WIDTH - max(len(row[-1]) for row in rows) - 2, 4), MAX_BAR)
     lines: list[Line] = [
         [
             (f" {label}".ljust(LABEL_WIDTH), ""),

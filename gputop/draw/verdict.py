@@ -7,7 +7,7 @@ from gputop.advisor.observation import joint_phase
 from gputop.advisor.phases import STABLE
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
-from gputop.draw.advice import SYMBOLS, merged
+from gputop.draw.advice import SYMBOLS, is_news, merged
 from gputop.draw.lines import Line
 from gputop.samples import FAULT_SLOWDOWN, THERMAL_SLOWDOWN
 
@@ -50,15 +50,13 @@ def hardware_trouble(session: Session, tracks: Sequence[Track]) -> tuple[str, st
 
 
 def _advice(session: Session, tracks: Sequence[Track]) -> tuple[str, str] | None:
-    """That a faster card exists is no headline."""
     indices = {track.index for track in tracks}
-    for finding in merged(session.findings.current):
-        if finding.advice.actionable and finding.advice.rule != "gpu-upgrade" and not indices.isdisjoint(finding.gpus):
-            place = f"GPU {units.index_ranges(finding.gpus)}: " if indices != set(finding.gpus) else ""
-            title = finding.advice.title
-            return finding.advice.severity, place[:-2] + title[7:] if place and title.startswith(
-                "The GPU "
-            ) else place + title
+    for finding in merged(filter(is_news, session.findings.current)):
+        if not indices.isdisjoint(finding.gpus):
+            title, place = finding.advice.title, f"GPU {units.index_ranges(finding.gpus)}"
+            if indices != set(finding.gpus):
+                title = title.replace("The GPU", place) if title.startswith("The GPU") else f"{place}: {title}"
+            return finding.advice.severity, title
     return None
 
 

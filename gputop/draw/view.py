@@ -54,8 +54,8 @@ class View:
         if self.span_s:
             return self.span_s
         slow_s = 120 * max((track.history.interval_s for track in session.tracks[:1]), default=1)
-        wanted_s = min(session.duration_s, max(LONGEST_AUTOMATIC_SPAN_S, slow_s))
-        return next((span_s for span_s in SPANS_S[1:] if span_s >= wanted_s), SPANS_S[-1])
+        filled_s = min(session.duration_s, max(LONGEST_AUTOMATIC_SPAN_S, slow_s))
+        return max((span_s for span_s in SPANS_S if span_s <= filled_s), default=SPANS_S[0])
 
     def job_of(self, session: Session) -> Job | None:
         """The selected job, or else the one that holds the most of the selected GPU."""
@@ -78,4 +78,4 @@ class View:
         job, tracks = session.job(self.selected.job), session.tracks
         own = [placed.gpu for placed in job.placements if placed.pid == self.selected.pid] if job else []
         index = next(iter(own or job.gpus), None) if job else self.selected.gpu
-        return next((track for track in tracks if track.index == index), tracks[0] if tracks else None)
+        return min(tracks, key=lambda track: (track.index != index, not track.tenants), default=None)

@@ -23,6 +23,8 @@ class Navigation:
         attached = [job.id for job in session.shown_jobs() if job.id in session.attached]
         if attached and view.page == "job" and view.selected.job not in session.jobs:
             view.selected = Row(job=attached[0])
+        if view.selected == Row() and (track := view.track_of(session)):
+            view.selected = Row(gpu=track.index)
         if view.page != "overview" or view.selected.gpu is not None or not (rows := self.rows(session)):
             return
         if view.selected not in rows:

@@ -59,7 +59,7 @@ def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | Non
         "suggestion",
         f"Raise the batch from {batch} to {target}" if target else f"Make the batch {factor:g}× as large",
         tuple(evidence),
-        "A larger batch changes convergence: retune the learning rate, or cut gradient accumulation to match.",
+        "Retune the learning rate, as a larger batch changes convergence; or cut gradient accumulation to match.",
         f"{option[0]}{target}" if option else None,
         confidence="medium" if launch_bound else "low",
         suggest={"batch_factor": factor} | ({"batch_size": target} if target else {}),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.choice import Option, choice_obstacle, is_saturated, is_underused, options, use_seen
+from gputop.advisor.choice import Option, choice_obstacle, comparison, is_saturated, is_underused, options, use_seen
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.input_starved import starved
 from gputop.catalog import Card
@@ -36,14 +36,14 @@ def gpu_downgrade(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
     )
     if not picks:
         return Advice(RULE, "info", "Stay: no smaller card that holds the job is clearly better", (use_seen(seen),))
-    best, fastest = picks[0], max(picks, key=lambda option: option.speedup.value)
+    best = picks[0]
     saving = f", at ~{best.cost.value:.2f}× the cost to finish" if best.cost else ", and this card would be free"
     counted = seen.mean("sm_active_pct") is not None
     return Advice(
         RULE,
         "suggestion",
         f"{best.card.label} would do: ~{best.speedup.value:.1f}× the speed{saving}",
-        (use_seen(seen), *([f"this card: {price}"] if rented else []), *map(str, dict.fromkeys((best, fastest)))),
+        comparison(seen, picks, best),
         f"Time a short run on {best.card.label} before you move: the host's CPU matters too.",
         confidence="medium" if counted else "low",
         grade="counters" if counted else "nvml",

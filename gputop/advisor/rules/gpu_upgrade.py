@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.choice import choice_obstacle, is_saturated, options, use_seen
+from gputop.advisor.choice import choice_obstacle, comparison, is_saturated, options, use_seen
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.input_starved import starved
 
@@ -27,13 +27,12 @@ def gpu_upgrade(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | No
     priced = [(option.price.usd_per_hour / option.speedup.value, option) for option in picks if option.price]
     best = min(priced, key=lambda entry: entry[0])[1] if priced else fastest
     cost = f", at ~{best.cost.value:.1f}× the cost to finish" if best.cost else ""
-    price = seen.tracks[0].price if best.cost else None
     counted = seen.mean("sm_active_pct") is not None
     return Advice(
         RULE,
         "suggestion",
         f"{best.card.label} would be ~{best.speedup.value:.1f}× as fast{cost}",
-        (use_seen(seen), *([f"this card: {price}"] if price else []), *map(str, dict.fromkeys((best, fastest)))),
+        comparison(seen, picks, best),
         f"To finish sooner, time a short run on {best.card.label}. The data loader has to keep up with it.",
         confidence="medium" if seen.stated_precision else "low",
         grade="counters" if counted else "nvml",

@@ -31,7 +31,7 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
         waiting, best_gain = gaps.share, gaps.busy_pct / util_pct
         evidence = (
             f"{gaps.runs} gaps in {duration(seen.window_s)}: "
-            f"utilization reaches {percent(gaps.busy_pct)} but averages {percent(util_pct)}"
+            f"{percent(gaps.busy_pct)} when busy, {percent(util_pct)} on average"
         )
     elif pegged and util_pct < HIDDEN_GAPS_UTIL_PCT:
         waiting, best_gain, evidence = 1 - util_pct / 100, 100 / util_pct, seen.load_seen
@@ -62,10 +62,10 @@ def _workers_pegged(host: HostUse) -> bool:
 
 
 def _cpu_seen(host: HostUse) -> str:
-    main = f"the main process takes {percent(host.main_cpu_pct)} of a core"
+    main = f"CPU: main process {percent(host.main_cpu_pct)}"
     if not host.workers:
-        return f"{main}, and has no loader workers"
-    return f"{main}, and its {count(round(host.workers), 'worker')} {percent(host.workers_cpu_pct / host.workers)} each"
+        return f"{main}, no loader workers"
+    return f"{main}, {count(round(host.workers), 'worker')} at {percent(host.workers_cpu_pct / host.workers)} each"
 
 
 def _more_workers(seen: Observation, host: HostUse, waiting: float, best_gain: float, evidence: str) -> Advice:

@@ -40,8 +40,14 @@ def _advice(session: Session, job: Job, width: int, in_full: bool) -> list[Line]
     for finding in findings:
         if in_full and finding.advice.actionable:
             lines += [*card(finding, session, width), []]
-        else:
-            lines += summary(finding, session, width, wrapped=True)
+            continue
+        advice = finding.advice
+        speedup = advice.effect.get("speedup") if advice.actionable and "catalog_id" not in advice.suggest else None
+        lines += summary(finding, width, [(speedup.as_factor(), "bold")] if speedup else [])
+        if advice.actionable and advice.action and "catalog_id" not in advice.suggest:
+            indent = [(" " * 14, "")]
+            lines += labelled(indent, advice.action, width, "dim") if advice.rule != "precision" else []
+            lines += labelled(indent, advice.paste, width, "code") if advice.paste else []
     return lines if findings else [*lines, [("  None: the job has ended, or is resting beside a busy one.", "dim")]]
 
 
