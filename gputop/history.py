@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import isnan, nan
 from operator import attrgetter
+from statistics import median_low
 
 from gputop.samples import Reading
 
@@ -25,7 +26,6 @@ METRICS = (
 READINGS_KEPT = 3600
 READINGS_PER_BUCKET = 120  # the oldest readings leave in buckets of this many
 BUCKETS_KEPT = 5040  # a week, at one reading a second
-SUB_SECOND_SPAN_S = 150  # beyond this a dot is too wide to show the driver's samples
 
 _metrics_of = attrgetter(*METRICS)
 
@@ -43,6 +43,7 @@ def mean(values: Sequence[float]) -> float | None:
 class History:
     def __init__(self) -> None:
         self.times = array("d")
+        self.interval_s = 1.0  # the typical time between recent readings
         self.columns = {metric: array("f") for metric in METRICS}
         self.util_samples: list[bytes] = []  # per reading: the driver's samples, or else the reading itself
         self._bucket_times = array("d")
@@ -58,6 +59,8 @@ class History:
         self.util_samples.append(bytes(samples))
         for column, value in zip(self.columns.values(), values):
             column.append(nan if value is None else value)
+        if 1 < len(self.times) < 10 or len(self.times) % 10 == 0:
+            self.interval_s = max(median_low([b - a for a, b in pairwise(self.times[-10:])]), 0.001)
         if len(self.times) >= READINGS_KEPT + READINGS_PER_BUCKET:
             self._retire_oldest()
 
@@ -72,13 +75,6 @@ class History:
         del self.util_samples[:READINGS_PER_BUCKET]
         for column in (self.times, *self.columns.values()):
             del column[:READINGS_PER_BUCKET]
-
-    @property
-    def interval_s(self) -> float:
-        """The typical time between recent readings."""
-        recent = self.times[-10:]
-        steps = sorted(b - a for a, b in pairwise(recent))
-        return max(steps[(len(steps) - 1) // 2], 0.001) if steps else 1.0
 
     def since(self, metric: str, start_s: float) -> Sequence[float]:
         """The known values from `start_s` on."""
@@ -95,7 +91,7 @@ class History:
         step_s = span_s / points
         last_step = -(-end_s // step_s)  # steps lie on a fixed grid, so that a graph scrolls without shimmering
         start_s = (last_step - points) * step_s
-        times, values = self._curve(metric, start_s, span_s)
+        times, values = self._curve(metric, start_s, step_s)
         reach_s = 2.5 * self.interval_s
         means: list[float | None] = []
         first = bisect_right(times, start_s)
@@ -112,10 +108,10 @@ class History:
             first = after
         return means
 
-    def _curve(self, metric: str, start_s: float, span_s: float) -> tuple[Sequence[float], Sequence[float]]:
+    def _curve(self, metric: str, start_s: float, step_s: float) -> tuple[Sequence[float], Sequence[float]]:
         if metric in self._buckets and self._bucket_times and start_s < self.times[0]:
             return self._with_buckets(metric, start_s)
-        if metric == "util_pct" and span_s <= SUB_SECOND_SPAN_S:
+        if metric == "util_pct" and step_s < 0.9 * self.interval_s:
             return self._sub_second(start_s)
         return self.times, self.columns[metric]
 

@@ -6,11 +6,11 @@ periods, so a sawtooth is stable; a change of level fails every window that reac
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from math import isnan, sqrt
 from operator import mul, sub
-from statistics import fmean, median
+from statistics import median
 from typing import Literal, NamedTuple
 
 from gputop.history import History, mean
@@ -61,15 +61,15 @@ def detect_phase(history: History, since_s: float, power_limit_w: float | None, 
         return Phase("warming" if young and _thirds_climb(load) > 0 else "unknown")
     sums = [0.0, *accumulate(load)]
     for start in starts:
-        spread = _spread_if_level(load, sums, start, len(load) - recent)
-        if spread is not None:
+        if _keeps_its_level(load, sums, start, len(load) - recent):
             samples = b"".join(history.util_samples[bisect_left(history.times, times[start]) :])
             gaps = find_gaps(samples) if by_util else None
             if gaps and gaps.share >= NOTABLE_GAP_SHARE:
                 return Phase("periodic", times[start], gaps)
-            if by_util and (sums[-1] - sums[start]) / (len(load) - start) <= IDLE_PCT:
+            if by_util and _mean(load[start:]) <= IDLE_PCT:
                 return Phase("idle")
-            return Phase("periodic" if spread > SWING_PCT else "steady", times[start], gaps)
+            swings = all(_spread(third) > SWING_PCT for third in _thirds(load[start:]))
+            return Phase("periodic" if swings else "steady", times[start], gaps)
     return Phase("warming" if young else "drifting" if _thirds_climb(load[starts[-1] :]) else "erratic")
 
 
@@ -116,40 +116,42 @@ def _only_waiting(history: History, since_s: float, recent_s: float, limit_w: fl
     return bus_pct == 0 and limit_w is not None and max(power) <= STALL_POWER_OF_LIMIT * limit_w
 
 
-def _thirds(values: Sequence[float], average: Callable[[Sequence[float]], float] = fmean) -> list[float]:
-    return [average(values[len(values) * part // 3 : len(values) * (part + 1) // 3]) for part in range(3)]
+def _thirds(values: Sequence[float]) -> list[Sequence[float]]:
+    return [values[len(values) * part // 3 : len(values) * (part + 1) // 3] for part in range(3)]
+
+
+def _mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values)
+
+
+def _spread(values: Sequence[float]) -> float:
+    return sqrt(max(sum(map(mul, values, values)) / len(values) - _mean(values) ** 2, 0))
 
 
 def _thirds_climb(values: Sequence[float]) -> int:
     """1 if each third is above the one before, -1 if below, else 0."""
-    a, b, c = _thirds(values)
+    a, b, c = map(_mean, _thirds(values))
     step = LEVEL_TOLERANCE_PCT[0] / 2
     return (a + step < b < c - step) - (a - step > b > c + step)
 
 
-def _spread_if_level(load: Sequence[float], sums: list[float], start: int, recent: int) -> float | None:
-    """The window's standard deviation, if its thirds agree and its last seconds are like some that came before."""
-    window = load[start:]
-    count, thirds = len(window), _thirds(window)
-    spread = sqrt(max(sum(map(mul, window, window)) / count - (sum(window) / count) ** 2, 0))
-    least, most = LEVEL_TOLERANCE_PCT
-    apart = max(thirds) - min(thirds)
+def _keeps_its_level(load: Sequence[float], sums: list[float], start: int, recent: int) -> bool:
+    """Whether the window's thirds agree, and its first and last seconds are each like some others in it."""
+    window, (least, most) = load[start:], LEVEL_TOLERANCE_PCT
+    means = list(map(_mean, _thirds(window)))
+    apart = max(means) - min(means)
     if apart > most:
-        return None
-    if apart > max(2.5 * spread / sqrt(count / 3), least):  # one pause moves a third's mean, but not its median
-        medians = _thirds(window, median)
+        return False
+    if apart > least and apart > 2.5 * _spread(window) / sqrt(len(window) / 3):
+        medians = list(map(median, _thirds(window)))  # one pause moves a third's mean, but not its median
         if max(medians) - min(medians) > least:
-            return None
-    if count >= 4 * recent:
-        early = sums[start : start + 2 * count // 3]
-        stretches, latest, slack = (
-            list(map(sub, early[recent:], early)),
-            sums[-1] - sums[-1 - recent],
-            2 * least * recent,
-        )
-        if not min(stretches) - slack <= latest <= max(stretches) + slack:
-            return None
-    return spread
+            return False
+    if len(window) < 4 * recent:
+        return True
+    stretches = list(map(sub, sums[start + recent :], sums[start:]))
+    slack, third = 2 * least * recent, len(stretches) // 3
+    ends = (stretches[-1], stretches[: -max(third, recent)]), (stretches[0], stretches[max(third, recent) :])
+    return all(min(others) - slack <= end <= max(others) + slack for end, others in ends)
 
 
 def find_gaps(samples: bytes) -> Gaps | None:
@@ -158,6 +160,6 @@ def find_gaps(samples: bytes) -> Gaps | None:
     top = sorted(samples)[-max(len(samples) // 30, 3) :]
     busy_pct = sum(top) / len(top)
     resting = samples.translate(bytes(value < GAP_LEVEL * busy_pct for value in range(256)))
-    if busy_pct < MIN_BUSY_PCT or len(resting) < 3 or not all(0 < share < 1 for share in _thirds(resting)):
+    if busy_pct < MIN_BUSY_PCT or len(resting) < 3 or not all(0 in third and 1 in third for third in _thirds(resting)):
         return None
     return Gaps(resting.count(b"\0\1") + resting[0], resting.count(1) / len(resting), busy_pct)

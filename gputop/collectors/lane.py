@@ -7,8 +7,8 @@ import asyncio
 import contextlib
 import queue
 import threading
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -16,11 +16,11 @@ T = TypeVar("T")
 
 class Lane:
     def __init__(self, name: str) -> None:
-        self._work: queue.SimpleQueue[tuple[Callable[[], Any], asyncio.Future[Any]] | None] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name=name, daemon=True).start()
 
-    def run(self, work: Callable[[], T]) -> "asyncio.Future[T]":
-        future = asyncio.get_running_loop().create_future()
+    def run(self, work: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
         self._work.put((work, future))
         return future
 
@@ -31,8 +31,24 @@ class Lane:
         while job := self._work.get():
             work, future = job
             try:
-                settle = partial(future.set_result, work())
+                future.set_result(work())
             except Exception as error:
-                settle = partial(future.set_exception, error)
+                future.set_exception(error)
+
+
+async def wait(futures: Collection[Future[Any]], timeout_s: float, until: Callable[..., bool] = all) -> None:
+    """Until `all` of them are done, or `any`. The event loop is woken once, not once for each."""
+    loop, over = asyncio.get_running_loop(), asyncio.Event()
+
+    def check(_: object) -> None:
+        if until(future.done() for future in futures):
             with contextlib.suppress(RuntimeError):  # the loop has closed: gputop is on its way out
-                future.get_loop().call_soon_threadsafe(settle)
+                loop.call_soon_threadsafe(over.set)
+
+    for future in futures:
+        future.add_done_callback(check)
+    timer = loop.call_later(timeout_s if futures else 0, over.set)
+    try:
+        await over.wait()
+    finally:
+        timer.cancel()

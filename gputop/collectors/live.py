@@ -2,13 +2,15 @@
 
 import asyncio
 import math
+import threading
 import time
 from collections.abc import AsyncGenerator
+from concurrent.futures import Future
 from functools import partial
 
 from gputop.collectors.holders import in_own_pid_namespace
 from gputop.collectors.host import HostLoadReader, describe_host
-from gputop.collectors.lane import Lane
+from gputop.collectors.lane import Lane, wait
 from gputop.collectors.nvml.driver import Driver, start_driver
 from gputop.collectors.nvml.gpu import GpuReader, Poll
 from gputop.collectors.processes import Census, ProcessReader
@@ -19,6 +21,7 @@ START_TIMEOUT_S = 30  # without persistence mode, starting NVML on eight GPUs ta
 FIRST_ANSWER_TIMEOUT_S = 10
 POLL_TIMEOUT_S = 0.9
 PROCESSES_EVERY_S = 1.9
+TURN_S = 0.02  # no GPU waits longer than this for the others
 MIN_SPACING_S = 0.05
 
 
@@ -27,12 +30,13 @@ class LiveCollector:
         self.host = describe_host(driver.version, driver.cuda)
         self.readers = [GpuReader(index) for index in range(driver.gpus)]
         self._lanes = [Lane(f"gpu{index}") for index in range(driver.gpus)]
-        self._polls: dict[int, asyncio.Future[Poll]] = {}
+        self._turn = threading.Lock()
+        self._polls: dict[int, Future[Poll]] = {}
         self._listed: dict[int, list[Placement]] = {}
         self._processes = ProcessReader(in_own_pid_namespace(), attached_pid)
         self._load = HostLoadReader()
         self._host_lane = Lane("host")  # reading /proc can block too, on a process that is stuck in the driver
-        self._host_poll: asyncio.Future[tuple[Census, HostLoad]] | None = None
+        self._host_poll: Future[tuple[Census, HostLoad]] | None = None
         self._host_state = Census(), HostLoad()
         self._began = time.monotonic()
         self._processes_due = 0.0
@@ -43,7 +47,7 @@ class LiveCollector:
         lane = Lane("nvml")
         starting = lane.run(start_driver)
         lane.close()
-        await asyncio.wait([starting], timeout=START_TIMEOUT_S)
+        await wait([starting], START_TIMEOUT_S)
         if not starting.done():
             raise SourceError("driver-hang", f"The NVIDIA driver gave no answer in {START_TIMEOUT_S} s. See `dmesg`.")
         return cls(starting.result(), attached_pid)
@@ -78,15 +82,14 @@ class LiveCollector:
     async def _poll_gpus(self, with_processes: bool, first: bool) -> list[Poll]:
         """A poll that is late is not waited for again, and counts at the tick after it has ended."""
         started = {
-            index: self._lanes[index].run(partial(reader.poll, with_processes))
+            index: self._lanes[index].run(partial(self._poll_in_turn, reader, with_processes))
             for index, reader in enumerate(self.readers)
             if index not in self._polls
         }
         self._polls |= started
         if first:
-            await asyncio.wait(started.values(), timeout=FIRST_ANSWER_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED)
-        if started:
-            await asyncio.wait(started.values(), timeout=POLL_TIMEOUT_S)
+            await wait(started.values(), FIRST_ANSWER_TIMEOUT_S, until=any)
+        await wait(started.values(), POLL_TIMEOUT_S)
         polls = []
         for index, reader in enumerate(self.readers):
             done = self._polls[index].done()
@@ -100,10 +103,19 @@ class LiveCollector:
             polls.append(poll)
         return polls
 
+    def _poll_in_turn(self, reader: GpuReader, with_processes: bool) -> Poll:
+        """Threads that poll at once hand the interpreter back and forth at every call, which costs CPU."""
+        has_turn = self._turn.acquire(timeout=TURN_S)
+        try:
+            return reader.poll(with_processes)
+        finally:
+            if has_turn:
+                self._turn.release()
+
     async def _poll_host(self, gpus: tuple[Gpu, ...], timeout_s: float) -> None:
         if self._host_poll is None:
             listed = [placed for index in sorted(self._listed) for placed in self._listed[index]]
             self._host_poll = self._host_lane.run(lambda: (self._processes.read(gpus, listed), self._load.read()))
-            await asyncio.wait([self._host_poll], timeout=timeout_s)
+            await wait([self._host_poll], timeout_s)
         if self._host_poll.done():
             self._host_state, self._host_poll = self._host_poll.result(), None

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from gputop import units
 from gputop.advisor.session import Session
@@ -105,7 +106,12 @@ def footer(view: View, width: int, more_below: bool) -> Block:
     if view.message:
         text, role = view.message
         return Block([[(text[start : start + width], role)] for start in range(0, len(text), max(width, 1))])
-    hints, always = ([], _CONFIRM.split()) if view.page == "confirm" else (_HINTS[view.page].split(), _ALWAYS.split())
+    return _hints(view.page, width, more_below)
+
+
+@lru_cache(maxsize=8)
+def _hints(page: str, width: int, more_below: bool) -> Block:
+    hints, always = ([], _CONFIRM.split()) if page == "confirm" else (_HINTS[page].split(), _ALWAYS.split())
     more: Line = [("↓ more", "dim")] if more_below else []
     while (
         hints and sum(len(hint) - len(hint.split(":")[1]) + 2 for hint in hints + always) - 3 + 7 * more_below > width

@@ -109,19 +109,19 @@ def _columns(session: Session, tracks: Sequence[Track], width: int) -> list[Colu
     return [c._replace(width=c.width + max(spare, 0) // meters) if c.metric else c for c in columns]
 
 
-def _meter(session: Session, view: View, track: Track, metric: Metric, width: int) -> Line:
+def _meter(session: Session, span_s: float, track: Track, metric: Metric, width: int) -> Line:
     value, peak = getattr(track.last_reading, metric.field), metric.peak(track)
     if width < BOTH_METERS_FROM and metric is not UTIL and peak:
         return bar(value, peak, width, metric.style)
     points = int(width * (1 - BAR_SHARE)) if width >= BOTH_METERS_FROM and peak else width
-    span_s = max(view.span_s or SPARKLINE_SPAN_SHARE * view.span_of(session), points * track.history.interval_s)
+    span_s = max(span_s, points * track.history.interval_s)
     spark = sparkline(track.history.series(metric.field, session.time_s, span_s, points), metric.scale(track))
     if points == width:
         return [(spark, f"{metric.style}-past")]
     return [(spark + " ", f"{metric.style}-past"), *bar(value, peak, width - points - 1, metric.style)]
 
 
-def _row(session: Session, view: View, track: Track, columns: list[Column], severity: str | None) -> Line:
+def _row(session: Session, span_s: float, track: Track, columns: list[Column], severity: str | None) -> Line:
     style = state_of(track, session.time_s)[1]
     severity = style if style in ("critical", "warning") else severity
     line: Line = [(SYMBOLS[severity], severity) if severity else (" ", ""), (f"{track.index:>2}", "bold")]
@@ -129,7 +129,7 @@ def _row(session: Session, view: View, track: Track, columns: list[Column], seve
         cell = column.cell(track) or [(units.UNKNOWN.rjust(column.width), "dim")]
         meter_width = column.width - 1 - sum(len(text) for text, _ in cell)
         if column.metric and meter_width > 0:
-            cell = [*_meter(session, view, track, column.metric, meter_width), (" ", ""), *cell]
+            cell = [*_meter(session, span_s, track, column.metric, meter_width), (" ", ""), *cell]
         if track.gpu.status != "ok" and column.title != "State":
             cell = [(text, "dim") for text, _ in cell]
         line += [(" " * GAP, ""), *cell]
@@ -154,9 +154,10 @@ def gpu_table(
         return Block()
     columns = _columns(session, tracks, width)
     worst = {gpu: f.advice.severity for f in reversed(session.findings.current) if is_news(f) for gpu in f.gpus}
+    span_s = view.span_s or SPARKLINE_SPAN_SHARE * view.span_of(session)
     body, selected_y = Block(), 0
     for track in tracks:
-        line = _row(session, view, track, columns, worst.get(track.index))
+        line = _row(session, span_s, track, columns, worst.get(track.index))
         if track.index == selected:
             line, selected_y = with_style(fit(line, width), "selected"), len(body)
         body.targets.append(Target(0, len(body), width, 1, "select", Row(gpu=track.index)))

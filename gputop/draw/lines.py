@@ -1,5 +1,6 @@
 """Lines of styled text, and blocks of them. Text is never parsed as markup; a style is a role in the palette."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,11 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 
 Span = tuple[str, str]
 Line = list[Span]
+_MAY_BE_WIDE = re.compile("[^ -~°·×–…─-●⠀-⣿]")  # what gputop itself draws is all one cell wide
 
 
 def cells(text: str) -> int:
-    return len(text) if text.isascii() else cell_len(text)
+    return len(text) if text.isascii() or not _MAY_BE_WIDE.search(text) else cell_len(text)
 
 
 def width_of(line: Line) -> int:

@@ -33,6 +33,7 @@ _ROLES = {
     "banner": ("bold color(16) on color(179)", "bold color(16) on color(222)", "bold reverse"),
     "selected": ("color(255) on color(236)", "color(16) on color(254)", "reverse"),
 }
+BACKGROUND_ROLES = frozenset({"banner", "selected"})
 _BRAILLE_ROWS = (0x09, 0x12, 0x24, 0xC0)
 _TO_ASCII = str.maketrans("▁▂▃▄▅▆▇━╸·─–…▲●○✖▸▾×°┤└├│↑↓←→▶‖▏▽△", "__..-=##=.-->!*ox>vx |`||^v<>>|_-+") | {
     0x2800 + dots: ord(next((char for char, row in zip("#+-_", _BRAILLE_ROWS) if dots & row), " "))

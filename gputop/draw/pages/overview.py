@@ -12,6 +12,7 @@ from gputop.draw.peaks import peaks
 from gputop.draw.view import View
 
 MIN_JOBS_ROWS, MIN_ADVICE_ROWS, MIN_GRAPH_ROWS = 3, 6, 5
+DETAILS_ROWS = 14
 
 
 def overview_page(session: Session, view: View, width: int, height: int) -> Page:
@@ -29,8 +30,10 @@ def overview_page(session: Session, view: View, width: int, height: int) -> Page
         rows = room - len(jobs) - 3 if room > 16 else room - len(jobs) - 2
         main_width, side_width = split(width)
         side = advice_pane(session, gpus, side_width, rows)
-        for extra in (peaks(focus, side_width), details(session, track, side_width)) if track else ():
-            side = stack(side, extra) if len(side) + len(extra) < rows else side
+        if track and len(side) + len(bars := peaks(focus, side_width)) < rows:
+            side = stack(side, bars)
+        if track and len(side) + DETAILS_ROWS < rows:
+            side = stack(side, details(session, track, side_width)).window(0, rows)
         middle = beside(graphs(session, view, focus, main_width, rows), main_width, side)
         return host_page(session, stack(table, middle, jobs))
 
