@@ -1,6 +1,6 @@
 """Fit the predictor to published measurements, and score it on what each fit left out.
 
-    python benchmarks/accuracy.py FOLDER
+    python -m benchmarks.accuracy FOLDER
 
 FOLDER holds cross_gpu.csv and observed_runs.csv; docs/advice.md names their sources. The exit status is 1 if the
 fit differs from the parameters in gputop/advisor/predict.py.

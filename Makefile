@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PIP = $(BIN)/python -m pip --quiet --disable-pip-version-check
+
+.PHONY: run test lint bench demos picture wheels hardware-check
+
+# Options go in ARGS, as in: make run ARGS="-p 4242"
+run: $(VENV)/.base
+	@$(BIN)/gputop --or-demo $(ARGS)
+
+test: lint
+	$(BIN)/pytest -n 4 -q $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check --quiet .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+# LOGS and TRUTH are folders of other people's data; those benchmarks run when they are given.
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.storage
+	$(if $(LOGS),$(BIN)/python -m benchmarks.logs $(LOGS))
+	$(if $(TRUTH),$(BIN)/python -m benchmarks.accuracy $(TRUTH))
+
+demos: $(VENV)/.base
+	$(BIN)/python -m scripts.make_demos
+
+picture: $(VENV)/.dev
+	PYTHONPATH=tests/rig $(BIN)/python -m scripts.picture docs/overview.png
+
+# For a GPU machine without a network: make these here for its Python, and take the folder along.
+FOR_PYTHON ?= $(shell $(PYTHON) -c 'import platform; print(platform.python_version())')
+wheels: $(VENV)/.base
+	rm -rf wheels
+	$(PIP) wheel --no-deps --wheel-dir wheels .
+	$(PIP) download --only-binary :all: --python-version $(FOR_PYTHON) --dest wheels wheels/gputop-*.whl
+
+# Runs under $(PYTHON) itself, which must have a CUDA build of torch. Nothing is installed into it.
+REPORT ?= hardware-report
+hardware-check:
+	$(PYTHON) -m pip install --quiet --upgrade --target build/hardware \
+		$(if $(wildcard wheels/gputop-*.whl),--no-index --find-links wheels wheels/gputop-*.whl,.)
+	PYTHONPATH=build/hardware $(PYTHON) -m scripts.hardware_check $(REPORT)
+
+$(VENV)/.base: pyproject.toml
+	@echo "Installing gputop in $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(PIP) install --editable .
+	@touch $@
+
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+	$(PIP) install --editable ".[$*]"
+	@touch $@

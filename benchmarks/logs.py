@@ -1,0 +1,60 @@
+"""Replay real nvidia-smi CSV logs, and compare with the figures in their index: python -m benchmarks.logs FOLDER"""
+
+import csv
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+# The index's column, the report's field, and the factor between them.
+FIGURES = {
+    "samples_gpu0": ("samples", 1),
+    "mean_util_gpu0": ("util_pct_mean", 1),
+    "peak_memory_mib_gpu0": ("memory_used_bytes_max", 2**20),
+    "mean_power_w_gpu0": ("power_w_mean", 1),
+}
+
+
+def compare(folder: Path, row: dict[str, str]) -> tuple[bool, str]:
+    columns = row["notes"].partition("columns: ")[2].split()
+    options = ["--columns", ",".join(columns)] if columns else []
+    command = [sys.executable, "-m", "gputop", "replay", str(folder / row["file"]), "--json", *options]
+    report = json.loads(subprocess.run(command, capture_output=True).stdout)
+    if "error" in report:
+        return False, "does not open"
+    first = report["gpus"][0]
+    found = {
+        column: (value := first["summary"][field]) and value / factor for column, (field, factor) in FIGURES.items()
+    }
+    found |= {"gpus": len(report["gpus"]), "duration_s": report["duration_s"] if row["duration_s"] else None}
+    wrong = [
+        f"{column} is {value}, not {row[column] or 'unknown'}"
+        for column, value in found.items()
+        if (value is None) != (row[column] == "")
+        or (
+            value is not None
+            and not math.isclose(value, float(row[column]), abs_tol=0.051 if column == "duration_s" else 0.011)
+        )
+    ]
+    if (first["name"] or "") != row["gpu_name"]:
+        wrong.append(f"the name is {first['name']}")
+    return not wrong, "; ".join(wrong) or f"matches; ends {first['phase']}"
+
+
+def main(folder: Path) -> int:
+    with (folder / "index.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["format"] == "nvidia-smi-csv"]
+    results: dict[bool, list[bool]] = {True: [], False: []}
+    for row in rows:
+        ordinary = not any(quirk in row["quirks"] for quirk in ("UTF-16", "noheader", "no timestamps"))
+        matches, verdict = compare(folder, row)
+        results[ordinary].append(matches)
+        print(f"{row['file']:<45}{verdict}")
+    print(f"UTF-8, with a header and timestamps: {sum(results[True])} of {len(results[True])}")
+    print(f"The others: {sum(results[False])} of {len(results[False])}")
+    return int(not all(results[True]))
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])) if len(sys.argv) == 2 else __doc__)

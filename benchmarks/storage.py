@@ -1,0 +1,45 @@
+"""The size of a simulated day of eight busy H100s at 1 s, and whether it reads back: python -m benchmarks.storage"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gputop.advisor.session import Session
+from gputop.catalog import Catalog
+from gputop.collectors.files import open_recording
+from gputop.config import Config
+from gputop.output.report import report
+from gputop.samples import Origin
+from gputop.snapshot.export import Export
+from gputop.snapshot.spool import Spool
+from scripts.make_demos import PRETRAIN
+from scripts.simulate import H100, simulate
+
+DAY_S = 86_400
+BUDGET_MB = 40
+
+
+def main() -> int:
+    origin, catalog = Origin(simulated=True), Catalog()
+    with tempfile.TemporaryDirectory() as folder:
+        exported, saved = Path(folder, "exported"), Path(folder, "saved")
+        live, export, spool = Session(origin, Config(), catalog), Export(exported, origin), Spool(origin, 256e6)
+        for sample in simulate(H100, 8, [PRETRAIN._replace(gpus=range(8), start_s=0)], DAY_S):
+            for consumer in (live, export, spool):
+                consumer.add(sample)
+        export.close()
+        spool.saver()(saved)
+        sizes_mb = [path.stat().st_size / 1e6 for path in (exported, saved)]
+        print(f"--export: {sizes_mb[0]:.1f} MB; saved with s: {sizes_mb[1]:.1f} MB", flush=True)
+
+        began, replayed = time.monotonic(), Session(origin, Config(), catalog)
+        for sample in open_recording(saved).samples():
+            replayed.add(sample)
+        same = report(replayed) == report(live)
+        print(f"read back and advised on in {time.monotonic() - began:.0f} s; same report as live: {same}")
+    return int(max(sizes_mb) >= BUDGET_MB or not same)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
