@@ -8,7 +8,7 @@ MASK = "***"
 
 # The name's last word decides, so that --max-tokens, --tokenizer and --key-dim stay readable.
 _SECRET_NAME = (
-    r"(?:(?:token|secret|passw(?:or)?d|passphrase|(?:api|access|secret|private|account)key|credentials?)"
+    r"(?:(?:token|secret|passw(?:or)?d|passphrase|(?:api|access|secret|private|account)[-_]?keys?|credentials?)"
     r"|(?<![a-z])(?:key|pass|pwd|pw|pat|auth|authorization|cookie|sig|signature|dsn|jwt|webhook))"
     r"(?:[-_](?:id|value|url|\d+))?"
 )

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import statistics
 import zlib
 from collections import Counter
@@ -23,6 +24,7 @@ HEADER_WITHIN_LINES = 200
 ROWS_INSPECTED = 1000
 MAX_GPUS = 16
 SWEEP_CONTRAST = 4  # the pause between sweeps over the GPUs is this many times any pause within one
+_UNIT_AT_END = re.compile(r"(?:%|W|MiB|MHz|\])\W*$")  # a last line that has lost it may have lost digits too
 _IDENTITIES = ("index", "uuid", "bus_id")
 _MEASURES = frozenset(Reading._fields)
 
@@ -122,12 +124,15 @@ class CsvLog:
 
     def _rows(self) -> Iterator[Row]:
         self._skipped.clear()
-        layout = self._given
+        layout, previous = self._given, ""
         for number, line in enumerate(self._lines(), start=1):
             if not line.strip(DELIMITERS + " \r\n"):
                 continue
             try:
+                if not line.endswith("\n") and _UNIT_AT_END.search(previous) and not _UNIT_AT_END.search(line):
+                    raise ValueError("cut short")
                 yield _row(line, layout)
+                previous = line
             except (ValueError, csv.Error) as error:
                 header = _header(line[:10_000].replace("\0", ""))
                 if header:

@@ -1,0 +1,133 @@
+import gzip
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gputop.collectors.cgroups import parse_cgroups
+from gputop.collectors.control import send_signal
+from gputop.collectors.processes import ProcessReader
+from gputop.collectors.visible import visible_gpus
+from gputop.errors import GputopError
+from gputop.samples import Device, Gpu, MigInstance, Placement, Process
+from tests.support import MIB, RIG_SECRETS, report, rig, run
+
+
+def jobs_of(processes):
+    tables = "".join(f"[[process]]\n{table}\n" for table in processes)
+    found = report(under=rig(f"gpus = {{ a100-sxm = 2 }}\n{tables}"))
+    return sorted((job["command"], job["gpus"], len(job["pids"])) for job in found["jobs"])
+
+
+@pytest.mark.parametrize("who", ["torchrun", "rank3", "rank7.worker1"])
+def test_a_launcher_a_rank_and_a_worker_all_find_the_whole_job(who):
+    found = report("-p", f"{{pid:{who}}}", under=rig("h100x8-training", at=20))
+    (job,) = found["jobs"]
+    assert (len(job["pids"]), job["gpus"], job["slurm_job"]) == (1 + 8 * 3, list(range(8)), "48213")
+    assert [process["rank"] for process in found["processes"]] == list(range(8))
+
+
+def test_spawned_children_are_one_job_and_a_sweeps_children_are_several():
+    parent = 'name = "p"\ncommand = "python main.py"'
+    child = 'name = "c{i}"\nparent = "p"\ngpu = "each"\ncommand = '
+    spawned = """["python", "-c", "from multiprocessing.spawn import spawn_main"]"""
+    assert jobs_of([parent, child + spawned]) == [("python main.py", [0, 1], 3)]
+    assert jobs_of([parent, child + '"python t.py {i}"']) == [("python t.py 0", [0], 1), ("python t.py 1", [1], 1)]
+
+
+def test_ranks_without_a_launcher_are_one_job_only_if_they_share_a_rendezvous():
+    rank = 'name = "r{i}"\ncommand = "python t.py"\ngpu = "each"\nenv = { RANK = "{i}", MASTER_PORT = "%s" }'
+    assert jobs_of([rank % "1"]) == [("python t.py", [0, 1], 2)]
+    assert len(jobs_of([rank % "1{i}"])) == 2
+
+
+def test_in_a_container_the_table_has_the_local_processes_marked_as_inferred():
+    found = report(under=rig("h100x8-container"))
+    rows = sorted((p["gpu"], p["command"], p["rank"], p["gpu_memory_bytes"] // MIB) for p in found["processes"])
+    assert rows == [(1, "VLLM::EngineCore", None, 73000)] + [
+        (4 + rank, "python -u train.py --bf16", rank, 60400 + 100 * rank) for rank in range(4)
+    ]
+    assert {p["attribution"] for p in found["processes"]} == {"inferred"} and len(found["jobs"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("who", "gpus"),
+    [("torchrun", [4, 5, 6, 7]), ("rank2.worker0", [4, 5, 6, 7]), ("vllm", [1]), ("engine", [1]), ("bystander", [])],
+)
+def test_in_a_container_attaching_finds_only_that_jobs_gpus(who, gpus):
+    found = report("attach", f"{{pid:{who}}}", under=rig("h100x8-container"))
+    assert [gpu["index"] for gpu in found["gpus"]] == gpus == sorted(p["gpu"] for p in found["processes"])
+
+
+def test_without_device_files_the_environment_still_finds_the_job():
+    under = [*rig("h100x8-container"), "env", "GPUTOP_DEV_DIR=/nonexistent"]
+    assert [gpu["index"] for gpu in report("-p", "{pid:rank1}", under=under)["gpus"]] == [4, 5, 6, 7]
+
+
+def test_what_stays_ambiguous_is_a_candidate_without_the_drivers_figures():
+    scenario = """gpus = { t4 = 2 }
+    process = [{ ghost = true, gpu = "each", memory_mib = 900 }, { command = "python a.py", holds = "all" }]"""
+    local = [p for p in report(under=rig(scenario))["processes"] if p["command"]]
+    assert [(p["gpu"], p["attribution"], p["gpu_memory_bytes"]) for p in local] == [
+        (i, "candidate", None) for i in (0, 1)
+    ]
+
+
+def test_a_host_pid_that_matches_an_unrelated_local_process_is_not_believed(tmp_path, monkeypatch):
+    (tmp_path / "nvidia0").touch()
+    monkeypatch.setenv("GPUTOP_DEV_DIR", str(tmp_path))
+    gpus, listed = [Gpu(Device(0, minor=0))], [Placement(os.getppid(), 0, 5 * MIB)]
+    assert [p.command for p in ProcessReader(own_namespace=True).read(gpus, listed).processes] == [None]
+    assert ProcessReader(own_namespace=False).read(gpus, listed).processes[0].command
+
+
+def test_no_secret_or_control_character_reaches_any_output():
+    outputs = [run(*flags, under=rig("crowded")).stdout for flags in (["--json", "--export", "s.gz"], ["-1"])]
+    outputs += [gzip.decompress(Path("s.gz").read_bytes()).decode(), run("replay", "s.gz").stdout]
+    for output in outputs:
+        assert "serve.py --api-key=***" in output and "[/bold] [red]x[/]" in output
+        assert not any(secret in output for secret in RIG_SECRETS)
+        assert output.replace("\n", "").isprintable() and r"\u001b" not in output
+
+
+def test_a_reused_pid_is_not_signalled():
+    with subprocess.Popen(["sleep", "60"]) as sleeper:
+        started_s = round(psutil.Process(sleeper.pid).create_time(), 2)
+        with pytest.raises(GputopError, match="has ended"):
+            send_signal(Process(sleeper.pid, "j", started_s=started_s - 5), signal.SIGKILL)
+        send_signal(Process(sleeper.pid, "j", started_s=started_s), signal.SIGTERM)
+    assert sleeper.returncode == -signal.SIGTERM
+
+
+def test_control_groups_give_the_container_the_slurm_job_and_the_tightest_quota(tmp_path):
+    (tmp_path / "slurm/job_77").mkdir(parents=True)
+    (tmp_path / "slurm/cpu.max").write_text("250000 100000\n")
+    (tmp_path / "slurm/job_77/cpu.max").write_text("max 100000\n")
+    assert parse_cgroups("0::/slurm/job_77/step_0", tmp_path) == (None, "77", 2.5)
+    assert parse_cgroups(f"3:cpu,cpuacct:/system.slice/docker-{'ab' * 32}.scope", tmp_path) == ("ab" * 6, None, None)
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (None, [0, 1, 2]),
+        ("", []),
+        ("2,0", [2, 0]),
+        ("1,-1,0", [1]),
+        ("GPU-c,GPU-a1", [2, 0]),
+        ("MIG-x", [1]),
+        ("GPU-", []),
+    ],
+)
+def test_cuda_visible_devices_is_read_as_cuda_reads_it(value, expected):
+    gpus = [Gpu(Device(i, f"GPU-{letter}1", "A")) for i, letter in enumerate("abc")]
+    gpus[1] = gpus[1]._replace(mig=(MigInstance(1, uuid="MIG-x"),))
+    assert visible_gpus(gpus, value, None) == expected
+
+
+def test_indices_on_mixed_gpus_mean_nothing_unless_the_order_is_set():
+    gpus = [Gpu(Device(0, name="slow")), Gpu(Device(1, name="fast"))]
+    assert (visible_gpus(gpus, "0", None), visible_gpus(gpus, "0", "PCI_BUS_ID")) == (None, [0])

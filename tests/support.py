@@ -1,0 +1,68 @@
+"""Ways to run gputop: on the stand-in driver, or on simulated samples."""
+
+import json
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+from gputop.advisor.session import Session
+from gputop.catalog import Catalog
+from gputop.config import Config
+from gputop.samples import Origin
+
+ROOT = Path(__file__).parent.parent
+SCENARIOS = sorted(path.stem for path in (ROOT / "tests/rig/scenarios").glob("*.toml"))
+GPUTOP = [sys.executable, "-m", "gputop"]
+MIB, GIB = 2**20, 2**30
+RIG_SECRETS = ("sk-rig-NOT-A-REAL-KEY-1", "hf_rigNotARealToken2", "rigpass3", "rig-not-a-real-key-4")
+catalog = cache(Catalog)
+
+
+def rig(scenario, at=0, speed=1):
+    """The start of a command line. `scenario` is a name, or the text of a scenario file."""
+    if "\n" in scenario:
+        Path("scenario.toml").write_text(scenario)
+        scenario = "scenario.toml"
+    return [sys.executable, str(ROOT / "tests/rig/rig"), scenario, "--at", str(at), "--speed", str(speed), "--"]
+
+
+def run(*arguments, under=(), **options):
+    done = subprocess.run(
+        [*under, *GPUTOP, *map(str, arguments)], capture_output=True, encoding="utf-8", timeout=180, **options
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def _no_nan(constant):
+    raise AssertionError(f"{constant} in JSON")
+
+
+def report(*arguments, under=(), **options):
+    done = run(*arguments, "--json", under=under, **options)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    return json.loads(done.stdout, parse_constant=_no_nan)
+
+
+def fold(samples, origin=None, **config):
+    session = Session(origin or Origin(), Config(**config), catalog())
+    for sample in samples:
+        session.add(sample)
+    return session
+
+
+def acted_on(session):
+    """By rule: what was advised at any time in the session."""
+    return {f.advice.rule: f.advice for f in reversed(session.findings.all) if f.advice.actionable}
+
+
+def remarks(session):
+    return {f.advice.rule: f.advice for f in session.findings.current if not f.advice.actionable}
+
+
+def without_processes(samples):
+    """As an nvidia-smi log has them."""
+    for sample in samples:
+        gpus = tuple(gpu._replace(reading=gpu.reading._replace(util_samples_pct=())) for gpu in sample.gpus)
+        yield sample._replace(gpus=gpus, processes=(), usage=(), placements=())
