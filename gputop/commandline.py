@@ -28,10 +28,16 @@ def inference_server(command: str) -> str | None:
     return next((name for name, pattern in _SERVERS.items() if re.search(pattern, command)), None)
 
 
+def is_python(command: str) -> bool:
+    """Ray and others retitle their Python processes as name::role."""
+    return bool(re.search(r"python|torch|\.py\b|ipykernel|::", command))
+
+
 def _option(command: str, names: str) -> tuple[str, int] | None:
-    """The option as it is written there, with its separator, and its last value."""
+    """The option as it is written there, with its separator, and its value. None if two of them disagree."""
     found = re.findall(rf"(?:^| )((?:{names})[ =])([0-9]{{1,9}})(?= |$)", command)
-    return (found[-1][0], int(found[-1][1])) if found else None
+    values = {option: int(value) for option, value in found}
+    return next(iter(values.items())) if len(set(values.values())) == 1 else None
 
 
 def batch_option(command: str) -> tuple[str, int] | None:

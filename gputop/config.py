@@ -9,7 +9,7 @@ from gputop.catalog import Catalog
 from gputop.errors import GputopError
 from gputop.yamlfile import POSITIVE, SWITCH, TEXT, YamlFile, list_of, number_between, one_of, suggestion
 
-RULE_IDS = (
+RULE_IDS = (  # the most urgent first
     "gpu-fault",
     "thermal-throttle",
     "power-throttle",

@@ -27,7 +27,7 @@ READINGS_KEPT = 3600
 READINGS_PER_BUCKET = 120  # the oldest readings leave in buckets of this many
 BUCKETS_KEPT = 5040  # a week, at one reading a second
 
-_metrics_of = attrgetter(*METRICS)
+_metrics_of = attrgetter("mean_util_pct", *METRICS[1:])
 
 
 def known(values: Sequence[float]) -> Sequence[float]:
@@ -50,11 +50,8 @@ class History:
         self._buckets = {metric: (array("f"), array("f"), array("f")) for metric in GRAPHED}
 
     def add(self, time_s: float, reading: Reading) -> None:
-        values = list(_metrics_of(reading))
-        if samples := reading.util_samples_pct:  # they cover the whole interval, and one reading may see a sixth of it
-            values[0] = sum(samples) / len(samples)
-        elif reading.util_pct is not None:
-            samples = (round(reading.util_pct),)
+        values = _metrics_of(reading)
+        samples = reading.util_samples_pct or (() if reading.util_pct is None else (round(reading.util_pct),))
         self.times.append(time_s)
         self.util_samples.append(bytes(samples))
         for column, value in zip(self.columns.values(), values):

@@ -6,30 +6,32 @@ from collections.abc import Mapping, Sequence
 
 MASK = "***"
 
-# The name's last word decides, so that --max-tokens, --tokenizer and --key-dim stay readable.
-_SECRET_NAME = (
-    r"(?:(?:token|secret|passw(?:or)?d|passphrase|(?:api|access|secret|private|account)[-_]?keys?|credentials?)"
-    r"|(?<![a-z])(?:key|pass|pwd|pw|pat|auth|authorization|cookie|sig|signature|dsn|jwt|webhook))"
-    r"(?:[-_](?:id|value|url|\d+))?"
+_SECRET_WORD = re.compile(
+    r".*(?:token|secret|passw(?:or)?d|passphrase|credential|(?<!mon)key|(?<!by)pass)s?"
+    r"|pwd?|pat|auth|authorization|cookie|sig|signature|dsn|jwt|webhook"
 )
-_VALUE = r"""(?:"[^"]*"|'[^']*'|[^\s"'&]+)"""
-_IS_SECRET_NAME = re.compile(rf"{_SECRET_NAME}$", re.IGNORECASE)
-_PLAIN_NAME = re.compile(r"[\w.+-]+")
-_IN_TEXT = re.compile(
+# With one of these the name is about a model or a file, as in --max-tokens, --eos_token, --key-dim or --token-file.
+_HARMLESS_WORD = re.compile(r"max|min|num|n|per|total|new|pad|eos|bos|unk|dim|len|length|size|file|path|dir|sock")
+_NAME = re.compile(r"[\w.+-]{1,100}")
+_VALUE = re.compile(r""""[^"]*"|'[^']*'|[^\s"'&]+""")
+_NAME_BEFORE_VALUE = re.compile(
+    r"""(?<![\w.-])(?:(-[\w.-]{1,100})\s+(?![-=])|([\w.-]{1,100})["']?\]?\s*[=:]\s*(?:(?:Bearer|Basic|Token)\s+)?)"""
+)
+_KNOWN_FORMS = re.compile(
     "|".join(
         (
             r"(?P<scheme>\b(?:Bearer|Basic)\s+)[\w.~+/=-]{6,}",
-            rf"""(?P<assigned>{_SECRET_NAME}["']?\s*[=:]\s*(?:(?:Bearer|Basic|Token)\s+)?){_VALUE}""",
-            rf"(?P<flag>(?<!\S)--?[\w.-]{{0,60}}?{_SECRET_NAME}\s+)(?!-){_VALUE}",
-            r"(?P<url>://[^\s/:@]*:)[^\s/]+(?=@)",
+            r"(?P<url>://[^\s/:@]*:)(?!\d+/)\S{1,500}(?=@)",
             r"(?P<bare_url>://)[^\s/:@]{20,}(?=@)",
+            r"(?P<user>(?<!\S)(?:-u|--user)[ =][^\s:]+:)(?!\d+(?:\s|$))\S+",
+            r"(?P<login>\blogin )[\w-]{20,}",
             r"(?P<hook>hooks\.slack\.com/services/|discord\.com/api/webhooks/)\S+",
-            r"(?-i:\b(?:hf_[A-Za-z0-9]{16,}|(?:sk|glpat|xox[a-z]|nvapi)-[\w-]{12,}|(?:gh[pousr]|github_pat)_\w{16,}"
-            r"|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+))",
+            r"\b(?:hf_[A-Za-z0-9]{16,}|(?:sk|glpat|xox[a-z]|nvapi)-[\w-]{12,}|(?:gh[pousr]|github_pat|sk_live)_\w{8,}"
+            r"|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+)",
         )
-    ),
-    re.IGNORECASE,
+    )
 )
+_ANOTHER_KEY = re.compile(r"\w[\w-]{7,}")
 _NOT_SECRETS = frozenset({"PWD", "OLDPWD"})
 
 
@@ -45,34 +47,46 @@ def _spelled(char: str) -> str:
     return f"\\x{undecodable_byte:02x}" if 0x80 <= undecodable_byte <= 0xFF else ascii(char)[1:-1]
 
 
+def _names_a_secret(name: str) -> bool:
+    words = re.findall("[a-z]+", name.lower()) if _NAME.fullmatch(name) else []
+    return any(map(_SECRET_WORD.fullmatch, words)) and not any(map(_HARMLESS_WORD.fullmatch, words))
+
+
+def _mask_known_forms(text: str) -> str:
+    return _KNOWN_FORMS.sub(lambda found: (found[found.lastgroup] if found.lastgroup else "") + MASK, text)
+
+
 def mask_text(text: str) -> str:
-    return _IN_TEXT.sub(lambda found: (found[found.lastgroup] if found.lastgroup else "") + MASK, text)
+    text, pieces, done = _mask_known_forms(text), [], 0
+    for found in _NAME_BEFORE_VALUE.finditer(text):
+        if (
+            found.start() >= done
+            and _names_a_secret(found[1] or found[2])
+            and (value := _VALUE.match(text, found.end()))
+        ):
+            pieces += [text[done : value.start()], MASK]
+            done = value.end()
+    return "".join([*pieces, text[done:]])
 
 
 def mask_command(argv: Sequence[str]) -> str:
     """A command line as one line of text."""
-    words = []
+    words: list[str] = []
     for previous, word in zip(["", *argv], argv):
         name, equals, _ = word.partition("=")
-        if previous.startswith("-") and _names_a_secret(previous) and not word.startswith("--"):
+        is_value = previous.startswith("-") and _names_a_secret(previous) and not word.startswith("--")
+        if is_value or (words[-1:] == [MASK] and _ANOTHER_KEY.fullmatch(word)):
             words.append(MASK)
         elif equals and _names_a_secret(name):
             words.append(f"{name}={MASK}")
         else:
             shown = printable(mask_text(word))
             words.append(shlex.quote(shown) if " " in shown and len(argv) > 1 else shown)
-    return " ".join(words).strip()
+    return _mask_known_forms(" ".join(words).strip())
 
 
 def mask_environment(environment: Mapping[str, str]) -> dict[str, str]:
-    """Stricter than for commands: a variable is masked if any word of its name suggests a secret."""
     return {
-        printable(name): MASK
-        if name not in _NOT_SECRETS and any(map(_names_a_secret, name.split("_")))
-        else printable(mask_text(value))
+        printable(name): MASK if name not in _NOT_SECRETS and _names_a_secret(name) else printable(mask_text(value))
         for name, value in environment.items()
     }
-
-
-def _names_a_secret(name: str) -> bool:
-    return bool(_PLAIN_NAME.fullmatch(name) and _IS_SECRET_NAME.search(name))

@@ -104,6 +104,12 @@ class Reading(NamedTuple):
     fp32_pct: float | None = None
     fp16_pct: float | None = None
 
+    @property
+    def mean_util_pct(self) -> float | None:
+        """The driver's samples cover the whole interval. One reading may see a sixth of it, and always the same."""
+        samples = self.util_samples_pct
+        return sum(samples) / len(samples) if samples else self.util_pct
+
 
 class Health(NamedTuple):
     """What changes seldom, and is read seldom."""

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-WATCH_S = 40
+WATCH_S = 70  # a leak that starts from almost nothing takes a minute to tell from a start-up
 MIB = 2**20
 # gputop's field: nvidia-smi's, the factor between them, and how far two readings moments apart may differ.
 FIELDS: dict[str, tuple[str, float, float]] = {

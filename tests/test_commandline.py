@@ -24,6 +24,7 @@ def test_options_keep_their_spelling_so_that_advice_can_be_pasted():
     command = "python x.py --eval-batch-size 99 --per_device_train_batch_size=8 data.num_workers=3"
     assert batch_option(command) == ("--per_device_train_batch_size=", 8)
     assert workers_option(command) == ("data.num_workers=", 3)
+    assert batch_option("python x.py --batch_size=16 teacher.batch_size=512") is None
     assert batch_option("python x.py --eval-batch-size 99") is None
 
 

@@ -24,7 +24,7 @@ def test_a_field_agrees_only_if_it_lies_between_two_readings(ours, before, after
 
 
 def test_each_known_job_passes_only_under_its_own_diagnosis():
-    reports = {kind: report("--demo", kind, "--duration", 60) for kind in ("starved", "fp32", "leak")}
+    reports = {kind: report("--demo", kind, "--duration", 70) for kind in ("starved", "fp32", "leak")}
     for kind in ("healthy", *reports):
         assert [name for name, found in reports.items() if diagnosed(kind, found)] == [kind] * (kind != "healthy")
     gpu = reports["fp32"]["gpus"][0]

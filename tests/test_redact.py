@@ -13,7 +13,14 @@ from gputop.redact import mask_command, mask_environment, printable
         ["x", "--secret-access-key", "hunter22"],
         ["x", "--wandb.key", "hunter22"],
         ["x", "--apiKey", "hunter22"],
-        ["x", "--api-keys", "hunter22"],
+        ["x", "--api-keys", "first-key", "hunter22"],
+        ["x", "--authkey", "hunter22"],
+        ["x", "--secret_key_base", "hunter22"],
+        ["x", "--opts=db.password=hunter22"],
+        ["python", "-c", "os.environ['WANDB_API_KEY'] = 'hunter22'"],
+        ["wandb", "login", "hunter22" * 5],
+        ["curl", "--user", "bob:hunter22"],
+        ["x", "pg://u:a/hunter22@h/db"],
         ["x", "logger.wandb_api_key=hunter22"],
         ["env", "AWS_SECRET_ACCESS_KEY=hunter22", "x"],
         ["sh", "-c", "HF_TOKEN=hunter22 python x.py --token 'a hunter22'"],
@@ -34,8 +41,8 @@ def test_a_secret_is_masked_however_it_is_passed(argv):
 @pytest.mark.parametrize(
     "command",
     [
-        "python x.py --max-tokens 512 --tokenizer gpt2 --key-dim 64 --monkey 3 --bypass 1",
-        "python x.py --use-auth-token --batch-size 8",
+        "python x.py --max-tokens 512 --tokenizer gpt2 --key-dim 64 --eos_token </s> --monkey 3 --bypass 1",
+        "python x.py --use-auth-token --batch-size 8 --token-file /run/t",
         "python x.py --data s3://bucket/key/path --url http://host:8000/v1",
     ],
 )

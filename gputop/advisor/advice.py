@@ -39,6 +39,9 @@ class Advice:
     grade: Literal["nvml", "counters"] = "nvml"
     suggest: Mapping[str, str | float] = field(default_factory=dict)
     effect: Mapping[str, Estimate] = field(default_factory=dict)
+    gpus: tuple[int, ...] = ()  # if it is about only some of the job's
+    title_if_job_ends: str | None = None
+    retracts: bool = False  # what this rule foretold has not come about
     waiting: bool = False  # it abstains only because there is no stable phase yet
 
     @property

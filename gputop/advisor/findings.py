@@ -1,10 +1,11 @@
 """Advice over time: when each item began and ended. This is what keeps it from flickering."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gputop.advisor.advice import SEVERITIES, Advice, at_least
 from gputop.advisor.observation import Observation
+from gputop.config import RULE_IDS
 from gputop.samples import Device
 
 HOLD_S = 9.5  # advice to act on changes or ends only once the rule has disagreed with it for this long
@@ -55,7 +56,7 @@ class Findings:
                 advice,
                 seen.tracks[0].host.name,
                 seen.job.id if seen.job else None,
-                tuple(track.gpu.device for track in seen.tracks),
+                tuple(track.gpu.device for track in seen.tracks if not advice.gpus or track.index in advice.gpus),
                 time_s,
                 time_s,
             )
@@ -63,9 +64,13 @@ class Findings:
             for advice in found.values()
         )
         latest = {finding.subject: finding for finding in fresh}
+        running = {seen.job.id if seen.job else None for seen, _ in results} | {None}
         for subject, held in list(self._open.items()):
-            if not self._stands(held, latest.get(subject), time_s):
-                self._end(self._open.pop(subject), time_s)
+            new = latest.get(subject)
+            if new and new.advice.retracts and held.advice.actionable:
+                del self._open[subject]
+            elif held.job not in running or not self._stands(held, new, time_s):
+                self._end(self._open.pop(subject), time_s, with_its_job=held.job not in running)
         for subject, finding in latest.items():
             if subject not in self._open:
                 self._open[subject] = self._reopened(finding)
@@ -86,11 +91,14 @@ class Findings:
         gives_way = old.waiting or (not old.actionable and (new is None or new.advice.actionable))
         return not gives_way and time_s - held.doubted_s < HOLD_S
 
-    def _end(self, finding: Finding, time_s: float) -> None:
+    def _end(self, finding: Finding, time_s: float, with_its_job: bool) -> None:
         """Of one rule's past remarks on one job, only the one that held longest is worth keeping."""
-        finding.until_s, finding.doubted_s = finding.doubted_s or time_s, None
-        if finding.advice.waiting or (finding.held_s < PASSING_S and not at_least(finding.advice.severity, "warning")):
+        advice, finding.until_s, finding.doubted_s = finding.advice, finding.doubted_s or time_s, None
+        passing = finding.held_s < PASSING_S and not with_its_job and not at_least(advice.severity, "warning")
+        if advice.waiting or passing:
             return
+        if with_its_job and advice.title_if_job_ends:
+            finding.advice = replace(advice, title=advice.title_if_job_ends)
         if not finding.advice.actionable:
             remarks = [f for f in self._ended if f.subject == finding.subject and not f.advice.actionable]
             if any(remark.held_s > finding.held_s for remark in remarks):
@@ -111,10 +119,7 @@ class Findings:
         return finding
 
 
-_ORDER = ("memory-pressure", "input-starved", "precision", "batch-size", "gpu-downgrade", "gpu-upgrade")
-
-
 def _urgency(finding: Finding) -> tuple[int, bool, int, int, float]:
     advice = finding.advice
     rank = SEVERITIES.index(advice.severity)
-    return rank, finding.until_s is not None, _ORDER.index(advice.rule), finding.gpus[0], finding.from_s
+    return rank, finding.until_s is not None, RULE_IDS.index(advice.rule), finding.gpus[0], finding.from_s

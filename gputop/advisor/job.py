@@ -27,6 +27,9 @@ class Job:
         self.gpus_used: set[int] = set()
         self.ended_s: float | None = None
         self.busy_at_s: float | None = None
+        self.grew_at_s: float | None = None
+        self.memory_peak_bytes = 0  # of one process on one GPU
+        self._memory_bytes: int | None = None
         self._host_use: deque[HostUse] = deque(maxlen=CPU_READINGS_KEPT)
 
     @property
@@ -55,6 +58,11 @@ class Job:
         self.gpus_used.update(placed.gpu for placed in placements)
         if any(placed.util_pct for placed in placements):
             self.busy_at_s = time_s
+        memory_bytes = sum(placed.memory_bytes or 0 for placed in placements)
+        if self._memory_bytes is not None and memory_bytes > self._memory_bytes:
+            self.grew_at_s = time_s
+        self._memory_bytes = memory_bytes
+        self.memory_peak_bytes = max([self.memory_peak_bytes, *(placed.memory_bytes or 0 for placed in placements)])
         on_gpu = {placed.pid for placed in placements}
         measured = [entry for entry in usage if entry.pid in on_gpu and entry.cpu_pct is not None]
         if measured:

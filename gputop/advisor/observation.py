@@ -22,6 +22,7 @@ SATURATED_PCT = 90  # from here on, doubling the batch gained 11% at most in pub
 # The longer a job has run, the longer a new level must hold before it counts: evaluation is not the job's real load.
 SETTLE_SHARE, SETTLE_MAX_S = 0.25, 120
 SETTLE_SAMPLES = 24  # 5 s of the driver's own samples, but two minutes of a log at 5 s
+SAME_LEVEL_PCT = 15
 _LEAST_SETTLED_FIRST: tuple[PhaseName, ...] = (
     "stalled",
     "unknown",
@@ -43,6 +44,7 @@ class Observation:
     time_s: float
     tracks: Sequence[Track]
     job: Job | None
+    neighbours: Sequence[Job]  # the other jobs on these GPUs
     phases_on_host: Sequence[PhaseName]
     origin: Origin
     config: Config
@@ -87,14 +89,32 @@ class Observation:
         return found[(len(found) - 1) // 2]
 
     @cached_property
+    def is_usual_load(self) -> bool:
+        """Whether most of the job's past was like the present phase, which may be a long evaluation."""
+        history = self.working[0].history
+        past = history.since("util_pct", self.working[0].working_since_s)
+        size = max(len(history.since("util_pct", self.time_s - self.window_s)), 1)
+        levels = [sum(past[end - size : end]) / size for end in range(len(past), size - 1, -size)]
+        return 2 * sum(abs(level - levels[0]) <= SAME_LEVEL_PCT for level in levels) >= len(levels)
+
+    def held_by_others_bytes(self, track: Track) -> int:
+        placements = (placed for job in self.neighbours for placed in job.placements)
+        return sum(placed.memory_bytes or 0 for placed in placements if placed.gpu == track.index)
+
+    @cached_property
     def memory_peak_bytes(self) -> float | None:
-        """On the fullest GPU since the job was first seen, evaluation included."""
-        extremes = [track.history.extremes("memory_used_bytes", track.since_s) for track in self.tracks]
-        return max((pair[1] for pair in extremes if pair), default=None)
+        """On the fullest GPU since the job was first seen, evaluation included, and less what others hold now."""
+        extremes = [(track.history.extremes("memory_used_bytes", track.since_s), track) for track in self.tracks]
+        peaks = [pair[1] - self.held_by_others_bytes(track) for pair, track in extremes if pair]
+        return max(*peaks, self.job.memory_peak_bytes if self.job else 0) if peaks else None
 
     @property
-    def capacity_bytes(self) -> float | None:
-        return min(filter(None, (track.capacity_bytes for track in self.tracks)), default=None)
+    def available_bytes(self) -> float | None:
+        """To this job, on its tightest GPU. A log without a total gets the catalog's."""
+        capacities = [
+            (track.capacity_bytes or (track.card and track.card.usable_bytes), track) for track in self.tracks
+        ]
+        return min((size - self.held_by_others_bytes(track) for size, track in capacities if size), default=None)
 
     @property
     def card(self) -> Card | None:
@@ -120,6 +140,11 @@ class Observation:
     @cached_property
     def server(self) -> str | None:
         return self.from_commands(commandline.inference_server)
+
+    @property
+    def is_other_program(self) -> bool:
+        """Known not to be Python, as a simulation or a renderer is: it has no batch, loader or autocast."""
+        return bool(self.job and self.job.commands) and not self.from_commands(commandline.is_python)
 
     @property
     def billing(self) -> str:

@@ -24,8 +24,9 @@ EVENTS_KEPT = 200
 
 
 class Session:
-    def __init__(self, origin: Origin, config: Config, catalog: Catalog) -> None:
+    def __init__(self, origin: Origin, config: Config, catalog: Catalog, users: Collection[str] = ()) -> None:
         self.origin, self.config, self.catalog = origin, config, catalog
+        self.users = users
         self.began_s = self.time_s = 0.0
         self.samples = 0
         self.host, self.load = Host(), HostLoad()
@@ -50,10 +51,10 @@ class Session:
     def job(self, job_id: str | None) -> Job | None:
         return self.jobs.get(job_id or "") or self.ended_jobs.get(job_id or "")
 
-    def shown_jobs(self, users: Collection[str] = ()) -> list[Job]:
+    def shown_jobs(self) -> list[Job]:
         """The running jobs that the user asked to see. Others on the same GPUs still count for the advice."""
         jobs = (job for job in self.jobs.values() if self.origin.attached_pid is None or job.id in self.attached)
-        return [job for job in jobs if not users or any(process.user in users for process in job.processes)]
+        return [job for job in jobs if not self.users or any(process.user in self.users for process in job.processes)]
 
     def tracks_of(self, job: Job) -> list[Track]:
         return [self._tracks[index] for index in job.gpus if index in self._tracks]
@@ -147,11 +148,8 @@ class Session:
         )  # allow for jitter
         for track in self._tracks.values():
             track.update_phase(self.time_s)
-        self.observations = [seen for seen in self._observe() if self._is_wanted(seen)]
+        self.observations = self._observe()
         self.findings.update(self.time_s, [(seen, advise(seen)) for seen in self.observations])
-
-    def _is_wanted(self, seen: Observation) -> bool:
-        return self.origin.attached_pid is None or seen.job is None or seen.job.id in self.attached
 
     def _observe(self) -> list[Observation]:
         """One for each job that has GPUs to itself, and one for each other GPU that is in use."""
@@ -159,13 +157,22 @@ class Session:
         for track in self.tracks:
             if len(track.tenants) == 1:
                 groups[next(iter(track.tenants))].append(track)
-            elif track.tenants or self._has_unseen_job(track):
+            elif track.tenants or track.gpu.status == "lost" or self._has_unseen_job(track):
                 groups[track.index].append(track)
+        on_gpu: dict[int, dict[str, Job]] = defaultdict(dict)
+        for job in self.jobs.values():
+            for placed in job.placements:
+                on_gpu[placed.gpu][job.id] = job
         phases = [track.phase.name for track in self.tracks]
-        return [
-            Observation(self.time_s, tracks, self.jobs.get(str(key)), phases, self.origin, self.config, self.catalog)
-            for key, tracks in groups.items()
-        ]
+        wanted = {job.id for job in self.shown_jobs()} if self.users or self.origin.attached_pid else None
+        observations = []
+        for key, tracks in groups.items():
+            others = {job_id: job for track in tracks for job_id, job in on_gpu[track.index].items()}
+            if wanted is None or (key in wanted if isinstance(key, str) else not wanted.isdisjoint(others)):
+                owner = others.pop(str(key), None)
+                context = phases, self.origin, self.config, self.catalog
+                observations.append(Observation(self.time_s, tracks, owner, list(others.values()), *context))
+        return observations
 
     def _has_unseen_job(self, track: Track) -> bool:
         """Logs list no processes, and neither do some drivers in a container."""

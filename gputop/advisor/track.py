@@ -48,6 +48,7 @@ class Track:
         self.watched_s = 0.0
         self.phase = Phase("unknown")
         self.growth: Growth | None = None
+        self.grew_at_s: float | None = None
         self.phase_changes: deque[tuple[float, PhaseName]] = deque([(time_s, "unknown")], PHASE_CHANGES_KEPT)
         self.seconds_in: dict[PhaseName, float] = defaultdict(float)
         self.tenants: frozenset[str] = frozenset()
@@ -89,7 +90,7 @@ class Track:
         self.last_reading, self.read_at_s = reading, time_s
         self.history.add(time_s, reading)
         self.samples += 1
-        self.util_pct.add(reading.util_pct)
+        self.util_pct.add(reading.mean_util_pct)
         self.power_w.add(reading.power_w)
         if reading.memory_used_bytes is not None:
             self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, reading.memory_used_bytes)
@@ -112,6 +113,8 @@ class Track:
     def update_phase(self, time_s: float) -> None:
         readable = self.gpu.status == "ok"
         self.growth = memory_growth(self.history, self.since_s) if readable else None
+        if self.growth:
+            self.grew_at_s = time_s
         phase = self._detect(time_s) if readable else Phase("unknown")
         if self._too_soon_to_leave(phase, time_s):
             return
@@ -121,6 +124,7 @@ class Track:
             began_s = time_s if phase.window_start_s is None else phase.window_start_s
             if len(self.phase_changes) == 1 and self.phase.name == "unknown":  # what was watched has a name now
                 self.phase_changes.clear()
+                self.seconds_in[phase.name] += self.seconds_in.pop("unknown", 0)
             elif self.phase.name in STABLE and phase.name in STABLE and self.phase_began_s >= self.since_s:
                 began_s = self.phase_changes.pop()[0]  # the same phase, seen for longer
             elif self.phase.name in STABLE or began_s <= self.phase_began_s:
@@ -154,6 +158,10 @@ class Track:
             earlier = self.history.since("memory_used_bytes", self.since_s)[: 1 - len(used)]
             return Phase("warming") if used[-1] > max(earlier, default=0) else phase
         return phase
+
+    @property
+    def working_since_s(self) -> float:
+        return max(self.since_s, self._load_began_s or 0)
 
     @property
     def phase_began_s(self) -> float:

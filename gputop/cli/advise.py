@@ -35,7 +35,7 @@ async def _live(setup: Setup) -> int:
 
 def print_summary(setup: Setup, session: Session, notes: Sequence[str], heading: str | None = None) -> int:
     if setup.args.json:
-        print_json(report(session, setup.users, notes))
+        print_json(report(session, notes))
     elif setup.args.export != "-":
         text.print_lines(text.summary(session, notes, text.text_width(), heading), setup.look)
     return setup.exit_status(session)
@@ -43,7 +43,7 @@ def print_summary(setup: Setup, session: Session, notes: Sequence[str], heading:
 
 def _is_judged(session: Session) -> bool:
     """Every job is stable, or has a finding that explains why it is not."""
-    if session.duration_s < AT_LEAST_S or not session.tracks:
+    if not session.tracks or session.time_s - max(track.since_s for track in session.tracks) < AT_LEAST_S:
         return False
     findings = session.findings.current
     explained = {gpu for finding in findings if finding.advice.actionable for gpu in finding.gpus}

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -31,7 +32,8 @@ names (~/.config/gputop):
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise GputopError("usage", f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+        hint = ". Lists take commas, as in -o 0,1" * bool(re.fullmatch(r"unrecognized arguments: [\d ]+", message))
+        raise GputopError("usage", f"{message[0].upper()}{message[1:]}{hint}. See `{self.prog} --help`.")
 
 
 def _number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
@@ -135,7 +137,7 @@ def _parser(command: str | None) -> Parser:
 
     add = group("general")
     add("--json", action="store_true", help="print JSON")
-    add("--ascii", action="store_true", help="draw with ASCII only")
+    add("-U", "--ascii", action="store_true", help="draw with ASCII only")
     add("--light", action="store_true", help="colours for a light terminal")
     add("--config", metavar="FILE", type=Path, help="instead of ~/.config/gputop/config.yaml")
     add("-V", "--version", action="version", version=f"gputop {__version__}", help="show the version and exit")

@@ -6,7 +6,6 @@ import math
 import os
 import sys
 from collections.abc import Sequence
-from functools import partial
 
 from gputop.advisor.session import Session
 from gputop.cli.advise import print_summary, watch_until_judged
@@ -23,7 +22,7 @@ NO_DRIVER_BANNER = "There is no NVIDIA driver here, so this is the demo."
 
 def run(args: argparse.Namespace) -> int:
     setup = Setup.of(args)
-    view = View(users=setup.users, readonly=setup.config.readonly, page="job" if args.pid else "overview")
+    view = View(readonly=setup.config.readonly, page="job" if args.pid else "overview")
     if not is_recorded(setup):
         try:
             return asyncio.run(_live(setup, view))
@@ -40,8 +39,8 @@ def _wants_screen(args: argparse.Namespace) -> bool:
     return on_terminal and not (args.once or args.json or args.fail_on or args.export == "-")
 
 
-def _print_line(setup: Setup, session: Session) -> None:
-    print_json(report(session, setup.users), one_line=True)
+def _print_line(session: Session) -> None:
+    print_json(report(session), one_line=True)
 
 
 def _print_result(setup: Setup, view: View, session: Session, notes: Sequence[str]) -> int:
@@ -60,10 +59,11 @@ def _recorded(setup: Setup, view: View) -> int:
     if _wants_screen(setup.args):
         from gputop.cli.screen import play
 
-        if setup.args.export or setup.args.pid:  # write the export, and check the pid, before the screen opens
-            fold_recording(setup, recording)
-        return asyncio.run(play(setup, view, recording))
-    session = fold_recording(setup, recording, partial(_print_line, setup) if setup.args.follow else None)
+        # Before the screen opens: write the export, check the pid, and find where the replay ends.
+        args = setup.args
+        end_s = fold_recording(setup, recording).time_s if args.export or args.pid or args.duration else None
+        return asyncio.run(play(setup, view, recording, end_s))
+    session = fold_recording(setup, recording, _print_line if setup.args.follow else None)
     return _print_result(setup, view, session, recording.notes)
 
 
@@ -77,7 +77,7 @@ async def _live(setup: Setup, view: View) -> int:
 
             status = await monitor(setup, view, watch, until_stopped)
         elif args.follow:
-            await watch_until(watch, interval_s, until_stopped, partial(_print_line, setup))
+            await watch_until(watch, interval_s, until_stopped, _print_line)
         elif args.fail_on:
             await watch_until_judged(setup, watch)
         elif args.duration is not None or (args.export == "-" and not args.once):

@@ -38,8 +38,8 @@ async def monitor(setup: Setup, view: View, watch: Watch, duration_s: float) -> 
     return status
 
 
-async def play(setup: Setup, view: View, recording: Recording) -> int:
-    player = Player(recording, scope_of(setup), setup.session(recording.origin))
+async def play(setup: Setup, view: View, recording: Recording, end_s: float | None) -> int:
+    player = Player(recording, scope_of(setup), setup.session(recording.origin), end_s)
     player.speed = setup.args.speed or 1
     if setup.args.demo is not None:
         player.seek(DEMO_START_S)

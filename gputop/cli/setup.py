@@ -3,6 +3,7 @@
 import argparse
 import getpass
 import json
+import sys
 from typing import Any, NamedTuple
 
 from gputop.advisor.advice import at_least
@@ -42,12 +43,17 @@ class Setup(NamedTuple):
             "precision": args.precision,
         }
         return Session(
-            origin._replace(**{key: value for key, value in given.items() if value}), self.config, self.catalog
+            origin._replace(**{key: value for key, value in given.items() if value}),
+            self.config,
+            self.catalog,
+            self.users,
         )
 
     def exit_status(self, session: Session) -> int:
-        floor = self.args.fail_on
-        return int(bool(floor) and any(at_least(finding.advice.severity, floor) for finding in session.findings.all))
+        floor, found = self.args.fail_on, [finding.advice for finding in session.findings.all]
+        if floor and all(advice.waiting for advice in found):
+            print("gputop: no job was stable for long enough to be judged by --fail-on.", file=sys.stderr)
+        return int(bool(floor) and any(at_least(advice.severity, floor) for advice in found if not advice.waiting))
 
 
 def print_json(value: Any, one_line: bool = False) -> None:

@@ -16,6 +16,7 @@ from gputop.samples import Gpu
 
 HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel gives the first namespace this fixed number
 _MONITOR = re.compile(r"(?:^|[ /])(?:gputop|nvitop|nvtop|gpustat|nvidia-smi|nv-hostengine|dcgm-exporter)(?: |$)")
+_CPU_TOOL = re.compile(r"(?:^|[ /])(?:tensorboard|jupyter|wandb|pip|http\.server)")
 
 
 def in_own_pid_namespace() -> bool:
@@ -50,12 +51,7 @@ class Holders:
         choices = {
             pid: [i for i in self._narrowed(pid, gpus) if i in held and i in unexplained] for pid, held in users.items()
         }
-        settled = {indices[0] for indices in choices.values() if len(indices) == 1}
-        return {
-            pid: [index for index in indices if index not in settled] or indices
-            for pid, indices in choices.items()
-            if indices and pid not in placed
-        }
+        return {pid: indices for pid, indices in choices.items() if indices and pid not in placed}
 
     def _suspects(self, gpus: Sequence[Gpu]) -> dict[int, set[int]]:
         suspects = {}
@@ -79,7 +75,7 @@ class Holders:
             return False
         if self._attached_pid in (process.pid, *(parent.pid for parent in self._tree.ancestors(process))):
             return True
-        if not re.search("python|::", process.argv[0]):
+        if not re.search("python|::", process.argv[0]) or _CPU_TOOL.search(" ".join(process.argv[1:3])):
             return False
         return local_rank_of(process) is not None or bool(self._tree.setting(process, "CUDA_VISIBLE_DEVICES"))
 
@@ -102,4 +98,6 @@ class Holders:
         if visible is None:
             return [gpu.device.index for gpu in gpus]
         rank = local_rank_of(process)
-        return [visible[rank]] if rank is not None and rank < len(visible) else visible
+        if rank is None or (value is not None and len(visible) == 1):  # a launcher may give each rank its one GPU
+            return visible
+        return visible[rank : rank + 1]

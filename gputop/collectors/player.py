@@ -24,7 +24,7 @@ LONGEST_WAIT_S = 2  # a hole in the recording is not sat through
 
 
 class Player:
-    def __init__(self, recording: Recording, scope: Scope, session: Session) -> None:
+    def __init__(self, recording: Recording, scope: Scope, session: Session, end_s: float | None = None) -> None:
         self.recording, self._scope, self.session = recording, scope, session
         self.speed: float = 1
         self.paused = self.seeking = False
@@ -33,14 +33,14 @@ class Player:
         if self._next is None:
             raise GputopError("bad-file", " ".join(["The file holds no samples.", *recording.notes]))
         self._fold_next()
-        self.length_s = recording.end_s() - session.began_s
+        self.length_s = (end_s or recording.end_s()) - session.began_s
         self.position_s = 0.0
         self._copies = [self._copy(session)]
         self._wake = asyncio.Event()
 
     @property
     def ended(self) -> bool:
-        return self._next is None
+        return self._next is None or self.session.duration_s >= self.length_s - 0.002
 
     @property
     def notes(self) -> list[str]:

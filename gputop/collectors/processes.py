@@ -23,6 +23,28 @@ class Census(NamedTuple):
     placements: tuple[Placement, ...] = ()
 
 
+def _paired(choices: dict[int, list[int]], foreign: list[Placement]) -> tuple[list[Placement], list[Placement]]:
+    """Match local processes, each with the GPUs that it may be on, to the driver's entries for those GPUs."""
+    entries = Counter(placed.gpu for placed in foreign)
+    sure = Counter(indices[0] for indices in choices.values() if len(indices) == 1)
+    choices = {
+        pid: indices if len(indices) == 1 else [index for index in indices if sure[index] < max(entries[index], 1)]
+        for pid, indices in choices.items()
+    }
+    claims = Counter(index for indices in choices.values() for index in indices)
+    inferred = []
+    for pid, indices in choices.items():
+        if len(indices) != 1 or claims[indices[0]] > max(entries[indices[0]], 1):
+            inferred += [Placement(pid, index, attribution="candidate") for index in indices]
+        elif entries[indices[0]] == 1:  # one on each side, so the driver's figures are this one's
+            (entry,) = (placed for placed in foreign if placed.gpu == indices[0])
+            inferred.append(entry._replace(pid=pid, attribution="inferred"))
+            foreign = [placed for placed in foreign if placed is not entry]
+        else:
+            inferred.append(Placement(pid, indices[0], attribution="inferred"))
+    return inferred, foreign
+
+
 class ProcessReader:
     def __init__(self, own_namespace: bool, attached_pid: int | None = None) -> None:
         self._own_namespace = own_namespace
@@ -79,19 +101,7 @@ class ProcessReader:
         if question != self._inferred_for:
             self._inferred_for = question
             self._inferred = self._holders.infer(gpus, unexplained, {placed.pid for placed in local})
-        choices = {pid: indices for pid, indices in self._inferred.items() if pid in self._tree.by_pid}
-        claims = Counter(index for indices in choices.values() for index in indices)
-        inferred = []
-        for pid, indices in choices.items():
-            entries = [placed for placed in foreign if placed.gpu == indices[0]]
-            if len(indices) > 1:
-                inferred += [Placement(pid, index, attribution="candidate") for index in indices]
-            elif len(entries) == claims[indices[0]] == 1:  # one on each side, so the driver's figures are this one's
-                inferred.append(entries[0]._replace(pid=pid, attribution="inferred"))
-                foreign = [placed for placed in foreign if placed is not entries[0]]
-            else:
-                inferred.append(Placement(pid, indices[0], attribution="inferred"))
-        return inferred, foreign
+        return _paired({pid: indices for pid, indices in self._inferred.items() if pid in self._tree.by_pid}, foreign)
 
     def _describe(self, on_gpu: set[int], computing: set[int]) -> None:
         jobs = group_into_jobs(self._tree, on_gpu, computing)

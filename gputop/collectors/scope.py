@@ -16,6 +16,7 @@ class Scope:
         self._jobs: set[str] = set()
         self._job_gpus: frozenset[int] = frozenset()
         self.job_running = False
+        self.was_in_job = False  # the process itself, rather than being a script above the job
 
     def narrow(self, sample: Sample) -> Sample:
         if self._only or self._only_visible:
@@ -27,6 +28,7 @@ class Scope:
         self._jobs |= sample.jobs_of(self._pid)  # remembered, because a worker may end long before its job
         pids = {process.pid for process in sample.processes if process.job in self._jobs}
         self.job_running = bool(pids)
+        self.was_in_job |= any(self._pid in (process.pid, *process.worker_pids) for process in sample.processes)
         self._job_gpus |= {placed.gpu for placed in sample.placements if placed.pid in pids}
         return sample.on_gpus(self._job_gpus)
 

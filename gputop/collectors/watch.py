@@ -32,10 +32,12 @@ class Watch:
         pid = self.session.origin.attached_pid
         async with aclosing(self._collector.samples(interval_s, duration_s)) as samples:
             async for sample in samples:
-                yield self._fold(self._scope.narrow(sample))
-                if pid is not None and not self._scope.job_running and not is_alive(pid):
-                    self.job_ended = True
+                sample = self._scope.narrow(sample)
+                self.job_ended = pid is not None and not self._scope.job_running and not is_alive(pid)
+                if self.job_ended:  # what is on its GPUs now is no longer the job's
+                    yield self._fold(Sample(sample.time_s, sample.host, load=sample.load))
                     return
+                yield self._fold(sample)
 
     def _fold(self, sample: Sample) -> Sample:
         if self.export:

@@ -12,6 +12,7 @@ from gputop.draw.lines import Block, Line, Target, cells, cut, ends, labelled, r
 
 SYMBOLS = {"critical": "✖", "warning": "▲", "suggestion": "●", "info": "○"}
 TOPICS = {
+    "gpu-fault": "Hardware",
     "memory-pressure": "Memory",
     "input-starved": "Input",
     "precision": "Precision",
@@ -47,10 +48,12 @@ def where(finding: Finding, session: Session) -> str:
 
 
 def _when(finding: Finding, session: Session) -> str:
+    span_s = (finding.until_s or session.time_s) - finding.from_s
+    partly = f", in force for {units.duration(finding.held_s)} of that" if finding.held_s < 0.8 * span_s - 15 else ""
     if finding.until_s is None:
-        return f"for {units.duration(session.time_s - finding.from_s)}"
+        return f"for the last {units.duration(span_s)}{partly}"
     began, ended = (units.elapsed(time_s - session.began_s) for time_s in (finding.from_s, finding.until_s))
-    return f"from {began} to {ended} into the session; ended"
+    return f"from {began} to {ended} into the session{partly}"
 
 
 def _effects(advice: Advice) -> list[tuple[str, str]]:

@@ -45,6 +45,7 @@ def title(session: Session, tracks: Sequence[Track], subject: Line, width: int) 
     load, host = session.load, session.host
     powers = [track.gpu.reading.power_w if track.gpu.reading else None for track in tracks]
     figures = [  # with the order in which they are dropped
+        (7, host.driver and f"driver {host.driver}", "dim"),
         (6, load.cpu_pct is not None and f"CPU {units.percent(load.cpu_pct):>4}", "dim"),
         (
             5,
@@ -57,7 +58,7 @@ def title(session: Session, tracks: Sequence[Track], subject: Line, width: int) 
         (4, not session.origin.clock_assumed and units.clock(session.time_s, host.utc_offset_s), "dim"),
     ]
     shown = [(rank, f"   {text}", style) for rank, text, style in figures if text]
-    while shown and min(width_of(left), width * 2 // 3) + sum(len(text) for _, text, _ in shown) > width:
+    while shown and min(width_of(left), width * 2 // 3) + 1 + sum(len(text) for _, text, _ in shown) > width:
         shown.remove(max(shown))
     return ends(left, [(text, style) for _, text, style in shown], width)
 

@@ -49,6 +49,11 @@ def _number(title: str, width: int, priority: int, field: str, text: Callable[[f
     return Column(title.rjust(width), width, priority, cell)
 
 
+def _fan(track: Track) -> Line | None:
+    fan_pct = track.gpu.health.fan_pct
+    return None if fan_pct is None else [(units.percent(fan_pct).rjust(4), "dim")]
+
+
 def _price(track: Track) -> Line | None:
     price = track.price
     return price and [(f"{'~' * price.is_list}{price.usd_per_hour:.2f}".rjust(6), "dim" if price.is_list else "")]
@@ -94,6 +99,7 @@ def _columns(session: Session, tracks: Sequence[Track], width: int) -> list[Colu
         memory,
         power,
         _number("°C", 3, 4, "temperature_c", units.number),
+        Column(" Fan", 4, 9, _fan),
         _number("MHz", 4, 8, "sm_clock_mhz", "{:.0f}".format, "dim"),
         Column("State", 9, 2, lambda track: fit([state_of(track, session.time_s)], 9)),
         Column("$/h".rjust(6), 6, 6, _price),
@@ -101,8 +107,8 @@ def _columns(session: Session, tracks: Sequence[Track], width: int) -> list[Colu
     columns = [column for column in columns if any(column.cell(track) for track in tracks)]
     while True:
         spare = width - 3 - sum(GAP + column.width for column in columns)
-        # The clock is a luxury: it gives way to wider meters.
-        if len(columns) <= 1 or spare >= (24 if any(column.priority == 8 for column in columns) else 0):
+        # The clock and the fan give way to wider meters.
+        if len(columns) <= 1 or spare >= (24 if any(column.priority >= 8 for column in columns) else 0):
             break
         columns.remove(max(columns, key=lambda column: column.priority))
     meters = sum(column.metric is not None for column in columns)

@@ -108,7 +108,7 @@ def _folds(job: Job) -> bool:
 def table_entries(session: Session, view: View) -> list[Entry]:
     """Filtered, sorted and unfolded as the view says. Unknown values sort last."""
     words = view.filter.casefold().split()
-    jobs = [job for job in session.shown_jobs(view.users) if not words or _matches(job, words)]
+    jobs = [job for job in session.shown_jobs() if not words or _matches(job, words)]
     column = _columns(session.time_s)[SORT_KEYS.index(view.sort)]
     whole = [Entry(Row(job=job.id), job.root, job.placements, list(job.usage.values())) for job in jobs]
     keyed = [(column.value(entry), job, entry) for job, entry in zip(jobs, whole)]
@@ -199,10 +199,10 @@ def job_table(session: Session, view: View, entries: Sequence[Entry], width: int
     view.scroll = max(min(view.scroll, len(entries) - rows), 0)
     marks = {placed.attribution for entry in entries for placed in entry.placements}
     notes = [
-        f"user {','.join(view.users)}" * bool(view.users),
+        f"user {','.join(session.users)}" * bool(session.users),
         f"filter: {view.filter}" * bool(view.filter),
         "~ inferred" * ("inferred" in marks),
-        "? one of these" * ("candidate" in marks),
+        "? candidate" * ("candidate" in marks),
         f"{view.scroll + 1}-{view.scroll + rows} of {len(entries)}" * (len(entries) > rows),
     ]
     block = Block([rule("Jobs", width, ", ".join(filter(None, notes)))])

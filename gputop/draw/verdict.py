@@ -69,10 +69,8 @@ def _phase(session: Session, tracks: Sequence[Track]) -> tuple[str, str]:
     held_bytes = sum(track.last_reading.memory_used_bytes or 0 for track in idle if track.tenants)
     resting = f"{_subject(idle)} idle" + (f", with {units.size(held_bytes)} held" if held_bytes else "") if idle else ""
     if not busy:
-        return (
-            "info",
-            f"{resting}: no work seen for {units.duration(session.time_s - max(t.phase_began_s for t in idle))}",
-        )
+        quiet_s = session.time_s - max(track.phase_began_s for track in idle)
+        return "info", resting + f": no work for {units.duration(quiet_s)}" * (quiet_s >= 10)
     phase = joint_phase(busy)
     if phase == "unknown":
         return (

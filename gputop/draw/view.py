@@ -39,7 +39,6 @@ class View:
     reverse: bool = False
     filter: str = ""
     typing: bool = False
-    users: tuple[str, ...] = ()
     tree: bool = False
     toggled: set[str] = field(default_factory=set)  # jobs that are folded the other way than `tree` says
     tagged: set[Row] = field(default_factory=set)
@@ -64,7 +63,7 @@ class View:
         track = self.track_of(session)
         held = [
             (job.id in track.tenants, placed.memory_bytes or 0, job.id)
-            for job in session.shown_jobs(self.users)
+            for job in session.shown_jobs()
             for placed in job.placements
             if track and placed.gpu == track.index
         ]

@@ -1,6 +1,6 @@
 """The JSON report. docs/json.md describes it; its fields are a public interface."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from gputop import __version__
@@ -24,8 +24,8 @@ _PEAKS = (
 )
 
 
-def report(session: Session, users: Collection[str] = (), notes: Sequence[str] = ()) -> Json:
-    jobs = session.shown_jobs(users)
+def report(session: Session, notes: Sequence[str] = ()) -> Json:
+    jobs = session.shown_jobs()
     ended = [job for job in session.ended_jobs.values() if job.id in session.attached]
     uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
     return {

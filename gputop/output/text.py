@@ -79,7 +79,7 @@ def _summary_row(track: Track) -> list[str]:
     return [
         str(track.index),
         track.label if track.gpu.device.name else units.UNKNOWN,
-        f"{mostly} {units.percent(100 * named[mostly] / (sum(named.values()) or 1))}" if mostly else units.UNKNOWN,
+        f"{mostly} {units.percent(100 * named[mostly] / (track.watched_s or 1))}" if mostly else units.UNKNOWN,
         units.percent(track.util_pct.value),
         units.size(track.memory_used_bytes_max),
         units.watts(track.power_w.value),

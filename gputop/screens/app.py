@@ -1,6 +1,7 @@
 """The monitor: keys and the mouse in, frames out."""
 
 import asyncio
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -110,7 +111,7 @@ class Monitor(App[None], inherit_bindings=False):
             "I": partial(self._ask_to_signal, "SIGINT"),
             "T": partial(self._ask_to_signal, "SIGTERM"),
             "K": partial(self._ask_to_signal, "SIGKILL"),
-            "ctrl+z": self.action_suspend_process,
+            "ctrl+z": self._suspend_job,
             "ctrl+l": self.canvas.refresh,
         }
         return {key: action for names, action in keys.items() for key in names.split()}
@@ -186,6 +187,13 @@ class Monitor(App[None], inherit_bindings=False):
             self._press(str(argument))
         elif action == "timeline" and self._player:
             self._player.seek(across * self._player.length_s)
+
+    def _suspend_job(self) -> None:
+        """As the terminal would: the whole process group, or a `make run` above would keep the shell waiting."""
+        with self.suspend():
+            handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+            os.killpg(0, signal.SIGTSTP)
+            signal.signal(signal.SIGTSTP, handler)
 
     def _move(self, steps: int) -> None:
         self._navigation.move(self.feed.session, steps)

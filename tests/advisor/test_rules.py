@@ -1,6 +1,6 @@
 import pytest
 
-from gputop.samples import Origin
+from gputop.samples import Origin, Placement, Process, Usage
 from scripts.make_demos import FP32, PRETRAIN, STARVED
 from scripts.simulate import A100, H100, RTX4090, T4, Work, level, ramp, simulate, square
 from tests.support import acted_on, catalog, fold, remarks, without_processes
@@ -50,6 +50,8 @@ def test_a_small_batch_gets_a_number_that_fits():
 def test_the_bound_remembers_an_earlier_peak():
     evaluated = SMALL._replace(memory_mib=lambda t: 60_000 if 5 < t < 9 else 2330)
     assert "batch-size" not in acted_on(watch(A100, evaluated))
+    joined_later = beside_a_neighbour(simulate(A100, 1, [evaluated], 60), lambda t: 30_000 * (t > 12))
+    assert fold(joined_later).observations[0].memory_peak_bytes == 60_000 * 2**20
 
 
 def test_an_unknown_batch_gets_a_factor_and_the_flag_makes_it_a_number():
@@ -112,7 +114,7 @@ def test_a_leak_is_caught_early_with_the_time_left_and_stays_on_record():
     left = acted_on(watch(RTX4090, leak, seconds=30))["memory-pressure"].effect["time_to_full_s"]
     assert left.value == pytest.approx((24084 - 12288) / 40 - 30, abs=5)
     (finding,) = (f for f in watch(RTX4090, leak, seconds=400).findings.all if f.advice.actionable)
-    assert finding.advice.severity == "critical" and finding.until_s is not None
+    assert (finding.advice.severity, finding.advice.title) == ("critical", "The job probably ran out of memory")
 
 
 @pytest.mark.parametrize(
@@ -148,10 +150,7 @@ def test_servers_and_shared_gpus_get_a_reason_instead_of_advice():
 
 
 def test_an_idle_notebook_beside_a_job_does_not_silence_the_advice():
-    def with_idle_neighbour(sample):
-        return sample._replace(placements=(sample.placements[0]._replace(util_pct=0), sample.placements[1]))
-
-    session = fold(map(with_idle_neighbour, simulate(A100, 1, [SMALL._replace(command="ipykernel"), SMALL], 60)))
+    session = fold(beside_a_neighbour(simulate(A100, 1, [SMALL], 60), level(2000)))
     (finding,) = (f for f in session.findings.current if f.advice.rule == "batch-size")
     assert finding.advice.actionable and session.job(finding.job).root.command == SMALL.command
 
@@ -170,3 +169,46 @@ def test_advice_on_a_noisy_job_near_a_threshold_is_one_finding():
 
 def test_a_muted_rule_is_silent_but_still_holds_back_what_it_explains():
     assert not acted_on(watch(A100, STARVED, seconds=90, mute=("input-starved",)))
+
+
+def test_a_long_recurring_evaluation_gets_no_advice_meant_for_a_small_job():
+    work = SATURATED._replace(util_pct=lambda t: 98 if t % 600 < 420 else 35)
+    assert set(acted_on(watch(A100, work, seconds=2400))) == {"gpu-upgrade"}
+
+
+def test_the_mean_does_not_lock_on_to_a_period_equal_to_the_interval():
+    session = watch(A100, SMALL._replace(util_pct=square(95, 1, 0.39)))
+    assert session.tracks[0].util_pct.value == pytest.approx(38, abs=2)
+
+
+@pytest.mark.parametrize(
+    "memory", [ramp(61_000, 40), lambda t: 30_000 + 400 * min(t, 50)], ids=["start-up", "retracted"]
+)
+def test_growth_that_levels_off_leaves_no_warning_on_record(memory):
+    assert "memory-pressure" not in acted_on(watch(A100, SATURATED._replace(memory_mib=memory), seconds=200))
+
+
+def beside_a_neighbour(samples, its_mib):
+    """A resting process that holds memory on the same GPU."""
+    for t, sample in enumerate(samples):
+        (gpu,), held = sample.gpus, round(its_mib(t)) * 2**20
+        used, free = gpu.reading.memory_used_bytes + held, gpu.reading.memory_free_bytes - held
+        yield sample._replace(
+            gpus=(gpu._replace(reading=gpu.reading._replace(memory_used_bytes=used, memory_free_bytes=free)),),
+            processes=(*sample.processes, Process(77, "other", "python other.py")),
+            usage=(*sample.usage, Usage(77)),
+            placements=(*sample.placements, Placement(77, 0, held, 0)),
+        )
+
+
+def test_a_neighbours_memory_is_not_blamed_on_the_job():
+    leaking = fold(beside_a_neighbour(simulate(A100, 1, [SMALL], 60), lambda t: 50_000 + 100 * t))
+    assert "pid 77" in acted_on(leaking)["memory-pressure"].action
+    advice = acted_on(fold(beside_a_neighbour(simulate(A100, 1, [SMALL], 60), level(75_000))))
+    assert advice["batch-size"].suggest["batch_size"] == 64 and "pid 77" in " ".join(advice["batch-size"].evidence)
+    assert catalog().cards[advice["gpu-downgrade"].suggest["catalog_id"]].memory_gb < 80
+
+
+def test_counters_overrule_the_command_line_and_other_programs_get_no_pytorch_advice():
+    assert "asks for bf16" in acted_on(watch(H100, FP32._replace(command="python x.py --bf16")))["precision"].title
+    assert {"precision", "batch-size"}.isdisjoint(acted_on(watch(H100, FP32._replace(command="./gmx mdrun"))))

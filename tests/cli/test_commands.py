@@ -10,7 +10,10 @@ import pytest
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.doctor import torch_mismatches
 from gputop.collectors.torch_build import TorchBuild
-from gputop.samples import Device, Gpu
+from gputop.samples import Device, Gpu, Origin
+from gputop.snapshot.export import Export
+from scripts.make_demos import PRETRAIN, STARVED
+from scripts.simulate import A100, simulate
 from tests.support import GPUTOP, report, rig, run
 
 NO_DRIVER = 'gpus = { t4 = 1 }\nfault = [{ calls = ["nvmlInit*"], error = "DRIVER_NOT_LOADED" }]'
@@ -144,3 +147,24 @@ def test_a_torch_without_kernels_for_the_card_is_an_error(capability, built, run
         TorchBuild("2", "12.1", built.split()), "12.4", [Gpu(Device(0, compute_capability=capability))]
     )
     assert [check.status for check in found] == ([] if runs else ["error"])
+
+
+def test_a_lost_gpu_fails_a_check_and_a_check_that_judged_nothing_says_so():
+    done = run("--json", "--fail-on", "critical", "--duration", 0, under=rig("gpu-lost", at=30))
+    assert done.returncode == 1 and json.loads(done.stdout)["advice"][0]["gpus"] == [2]
+    done = run("--fail-on", "warning", "--duration", 0, under=rig("a100-starved"))
+    assert done.returncode == 0 and "no job was stable" in done.stderr
+
+
+def test_advice_follows_the_user_filter():
+    assert {advice["gpus"][0] for advice in report("--demo", "-u", "nlp")["advice"]} == {5}
+
+
+def test_attaching_to_a_recording_stops_with_that_job():
+    export = Export(Path("two.gz"), Origin())
+    for sample in simulate(A100, 1, [STARVED._replace(end_s=100), PRETRAIN._replace(gpus=(0,), start_s=100)], 200):
+        export.add(sample)
+    export.close()
+    found = report("advise", "two.gz", "-p", 4200)
+    assert found["gpus"][0]["summary"]["memory_used_bytes_max"] == 27400 * 2**20
+    assert (found["advice"][0]["rule"], found["jobs"][0]["ended_s"]) == ("input-starved", 100)

@@ -37,12 +37,15 @@ class User:
         data = self.terminal.read(time.monotonic() + 0.1)
         self.raw += data
         self._stream.feed(data)
+        return data
 
     def sees(self, pattern):
         deadline = time.monotonic() + PATIENCE_S
         while not (found := re.search(pattern, self.text)):
             assert self.terminal.open and time.monotonic() < deadline, f"no {pattern!r} in:\n{self.text}"
             self._read()
+        while self._read():  # the rest of the frame
+            pass
         return found
 
     def types(self, keys, then):

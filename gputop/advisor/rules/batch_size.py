@@ -6,9 +6,9 @@ from math import ceil, floor, log2
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.predict import batch_speedup
-from gputop.advisor.rules.input_starved import starved
+from gputop.advisor.rules.sizing import held_back
 from gputop.commandline import batch_option
-from gputop.units import duration, gib, percent
+from gputop.units import GIB, duration, gib, percent
 
 RULE = "batch-size"
 MEMORY_SHARE = 0.9  # the rest is for fragmentation and longer batches
@@ -18,9 +18,11 @@ BUSY_MAIN_PCT = 75
 
 
 def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if abstention := seen.obstacle(RULE) or starved(seen, earlier, RULE):
+    if abstention := held_back(RULE, seen, earlier):
         return abstention
-    util_pct, peak_bytes, capacity_bytes = max(seen.util_pct or 0, 1), seen.memory_peak_bytes, seen.capacity_bytes
+    if seen.is_other_program:
+        return Advice(RULE, "info", "Not a Python program, so its settings are not judged")
+    util_pct, peak_bytes, capacity_bytes = max(seen.util_pct or 0, 1), seen.memory_peak_bytes, seen.available_bytes
     if not peak_bytes or not capacity_bytes:
         missing = "--gpu ID gives its size" if peak_bytes else "Log memory.used and memory.total"
         return Advice(RULE, "info", "The room in memory is unknown", (seen.load_seen,), f"{missing}.")
@@ -32,10 +34,14 @@ def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | Non
     watched_s = seen.time_s - max(track.since_s for track in seen.tracks)
     evidence = [
         seen.load_seen,
-        f"memory peaked at {gib(peak_bytes)} of {gib(capacity_bytes)} GiB in {duration(watched_s)}",
+        f"memory peaked at {gib(peak_bytes)} of the {gib(capacity_bytes)} GiB usable, in {duration(watched_s)}",
     ]
+    others_bytes = max(map(seen.held_by_others_bytes, seen.tracks))
+    if others_bytes >= GIB:
+        pids = ", ".join(str(job.root.pid) for job in seen.neighbours[:3])
+        evidence.append(f"other processes hold {gib(others_bytes)} GiB more (pid {pids})")
     if room < 1.5:
-        if util_pct < SATURATED_PCT:
+        if util_pct < SATURATED_PCT and others_bytes < GIB:
             evidence.append("if the framework reserves memory up front, as JAX and TensorFlow do, there may be room")
         return Advice(RULE, "info", "No room for a much larger batch", tuple(evidence))
 

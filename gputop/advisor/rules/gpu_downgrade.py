@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gputop.advisor.advice import Advice
 from gputop.advisor.choice import Option, choice_obstacle, comparison, is_saturated, is_underused, options, use_seen
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.input_starved import starved
+from gputop.advisor.rules.sizing import held_back
 from gputop.catalog import Card
 
 RULE = "gpu-downgrade"
@@ -15,7 +15,7 @@ MAX_COST = 0.8
 
 
 def gpu_downgrade(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if abstention := seen.obstacle(RULE) or starved(seen, earlier, RULE):
+    if abstention := held_back(RULE, seen, earlier):
         return abstention
     if is_saturated(seen, earlier):
         return None  # gpu-upgrade speaks

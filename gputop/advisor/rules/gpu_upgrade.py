@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gputop.advisor.advice import Advice
 from gputop.advisor.choice import choice_obstacle, comparison, is_saturated, options, use_seen
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.input_starved import starved
+from gputop.advisor.rules.sizing import held_back
 
 RULE = "gpu-upgrade"
 MIN_SPEEDUP = 1.4
@@ -13,7 +13,7 @@ MIN_SPEEDUP_LOW = 1.05  # faster even at the slow end of its range
 
 
 def gpu_upgrade(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if seen.obstacle(RULE) or starved(seen, earlier, RULE) or not is_saturated(seen, earlier):
+    if held_back(RULE, seen, earlier) or not is_saturated(seen, earlier):
         return None  # gpu-downgrade speaks
     if abstention := choice_obstacle(RULE, seen):
         return abstention

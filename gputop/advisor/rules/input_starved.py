@@ -17,7 +17,6 @@ WARNING_GAP_SHARE = 0.3
 PEGGED_SHARE = 0.6  # of the workers
 PEGGED_CORES_SHARE = 0.85  # more workers than cores each look half idle, yet together take all there is
 HIDDEN_GAPS_UTIL_PCT = 70  # steps shorter than the driver's samples blur their gaps into a low, even level
-BARELY_USED_PCT = 5
 MAX_WORKER_FACTOR = 4  # beyond this, storage or memory is likely to give out first
 
 
@@ -26,7 +25,7 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
         return obstacle
     util_pct, gaps = max(seen.util_pct or 0, 0.1), seen.gaps
     host = seen.job.host_use if seen.job else None
-    pegged = host is not None and _workers_pegged(host)
+    pegged = host is not None and _workers_pegged(host) and not seen.is_other_program
     if gaps and gaps.runs >= MIN_GAPS and MIN_GAP_SHARE <= gaps.share <= gaps.runs * MAX_GAP_S / seen.window_s:
         waiting, best_gain = gaps.share, gaps.busy_pct / util_pct
         evidence = (
@@ -48,7 +47,9 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
         f"The GPU waits {percent(100 * waiting)} of the time; the cause is unknown",
         (evidence, _cpu_seen(host) if host else "nothing is known of the job's use of the CPU"),
         "Find what the host does in the gaps: loading, storage, evaluation or saving. A server may just lack requests.",
-        f"py-spy top --subprocesses --pid {seen.job.root.pid}" if seen.job and seen.job.root.command else None,
+        f"py-spy top --subprocesses --pid {seen.job.root.pid}"
+        if seen.job and seen.job.root.command and not seen.is_other_program
+        else None,
         confidence="medium" if host else "low",
         effect={"speedup": Estimate(best_gain**0.5, 1, best_gain)},
     )
@@ -90,14 +91,3 @@ def _more_workers(seen: Observation, host: HostUse, waiting: float, best_gain: f
         suggest={"workers": workers},
         effect={"speedup": Estimate(best_gain**0.75, best_gain**0.4, best_gain)},
     )
-
-
-def starved(seen: Observation, earlier: Mapping[str, Advice], rule: str) -> Advice | None:
-    """The abstention of a sizing rule while the GPU mostly waits."""
-    if RULE in earlier and earlier[RULE].actionable:
-        return Advice(rule, "info", "Held back until the GPU stops waiting for the host")
-    if (seen.util_pct or 0) < BARELY_USED_PCT:
-        return Advice(
-            rule, "info", "The GPU is barely used, which says little about what the job needs", (seen.load_seen,)
-        )
-    return None

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.predict import FITTED
-from gputop.advisor.rules.input_starved import starved
+from gputop.advisor.rules.sizing import held_back
 from gputop.units import percent
 
 RULE = "precision"
@@ -28,13 +28,15 @@ _ACTIONS = {
 
 
 def precision(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if abstention := seen.obstacle(RULE) or starved(seen, earlier, RULE):
+    if abstention := held_back(RULE, seen, earlier):
         return abstention
+    if seen.is_other_program:
+        return Advice(RULE, "info", "Not a Python program, so its settings are not judged")
     stated, tensor_pct = seen.stated_precision, seen.mean("tensor_pct")
     if tensor_pct is not None and tensor_pct >= TENSOR_IDLE_PCT:
         title = f"The tensor cores are in use{f', in {stated}' if stated in REDUCED else ''}"
         return Advice(RULE, "info", title, (f"tensor activity {percent(tensor_pct)}",), grade="counters")
-    if stated in REDUCED:
+    if stated in REDUCED and (seen.mean("fp32_pct") or 0) < FP32_BUSY_PCT:
         return Advice(RULE, "info", f"Already in {stated}, as stated")
     if seen.compute_capability is None:
         return Advice(RULE, "info", "The GPU is unknown, and so are its precisions", action="Name it with --gpu ID.")
@@ -90,6 +92,12 @@ def _by_counters(seen: Observation, switch: Advice, tensor_pct: float) -> Advice
             RULE, "info", "The tensor cores are idle, but arithmetic is not the limit", evidence, grade="counters"
         )
     title = f"Use {switch.suggest['precision']}: the tensor cores are idle"
+    if seen.stated_precision in REDUCED:
+        title = f"The job asks for {seen.stated_precision}, but the tensor cores are idle"
     return replace(
-        switch, title=title, evidence=evidence, confidence="high" if fp32_pct else "medium", grade="counters"
+        switch,
+        title=title,
+        evidence=evidence,
+        confidence="high" if fp32_pct and seen.job else "medium",
+        grade="counters",
     )

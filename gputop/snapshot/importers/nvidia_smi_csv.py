@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gputop.errors import GputopError
+from gputop.redact import printable
 from gputop.samples import Device, Gpu, Health, Host, Origin, Reading, Sample
 from gputop.snapshot.importers.columns import COLUMNS, Column, column_name
 from gputop.snapshot.recording import MAX_LINE_BYTES, open_bytes
@@ -41,6 +42,7 @@ class Layout(NamedTuple):
     delimiter: str
     width: int
     columns: list[tuple[int, Column]]
+    unread: list[str]
 
     @property
     def fields(self) -> set[str]:
@@ -49,7 +51,12 @@ class Layout(NamedTuple):
 
 def _layout(names: Sequence[str], delimiter: str) -> Layout:
     found = {column.field: (names.index(name), column) for name, column in reversed(COLUMNS.items()) if name in names}
-    return Layout(delimiter, len(names), list(found.values()))
+    return Layout(
+        delimiter,
+        len(names),
+        list(found.values()),
+        [printable(name) for name in names if name not in (*COLUMNS, "_", "")],
+    )
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -73,12 +80,14 @@ class CsvLog:
         self._first_skipped: dict[str, int] = {}
         self.notes: list[str] = []
         self._given = self._given_layout() if hints.columns else None
-        if not self._given and not any(map(_header, islice(self._lines(), HEADER_WITHIN_LINES))):
+        layout = self._given or next(filter(None, map(_header, islice(self._lines(), HEADER_WITHIN_LINES))), None)
+        if layout is None:
             raise GputopError(
                 "bad-file",
-                f"{path} is neither a gputop snapshot nor UTF-8 CSV with a header of nvidia-smi's. If it is CSV, name "
-                "its columns in order, as in --columns timestamp,utilization.gpu,memory.used (_ skips one).",
+                f"{path} is neither a gputop snapshot nor a CSV log with a header of nvidia-smi's. Save it as UTF-8 if "
+                "it is not; name other columns in order, as in --columns timestamp,utilization.gpu,_,memory.used.",
             )
+        self._unread = layout.unread
         rows = list(islice(self._rows(), ROWS_INSPECTED))
         if not rows:
             raise GputopError("bad-file", " ".join([f"{path} has no readings.", *self._skips()]))
@@ -107,6 +116,8 @@ class CsvLog:
             notes.append(
                 "The log has no timestamps, so one reading a second is assumed. --interval S gives the real one."
             )
+        if "util_pct" not in row and self._unread:
+            notes.append(f"These columns were not read: {', '.join(self._unread[:8])}. --columns NAME,... names them.")
         if self._per_sweep > 1:
             notes.append(
                 f"The log has no index column. By their timestamps, each {self._per_sweep} rows are as many GPUs."
@@ -206,7 +217,7 @@ def _row(line: str, layout: Layout | None) -> Row:
     row = {}
     for position, column in layout.columns:
         try:
-            row[column.field] = column.parse(cells[position].strip())
+            row[column.field] = column.parse(" ".join(cells[position].split()))
         except ValueError:
             expected = "a time like 2026/01/31 23:59:59" if column.field == "time_s" else "a value of its kind"
             raise ValueError(f"where column {position + 1} is not {expected}") from None

@@ -1,0 +1,20 @@
+"""What the sizing rules (precision, batch size, choice of GPU) all need before they speak."""
+
+from collections.abc import Mapping
+
+from gputop.advisor.advice import Advice
+from gputop.advisor.observation import Observation
+
+BARELY_USED_PCT = 5
+
+
+def held_back(rule: str, seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    if obstacle := seen.obstacle(rule):
+        return obstacle
+    if "input-starved" in earlier and earlier["input-starved"].actionable:
+        return Advice(rule, "info", "Held back until the GPU stops waiting for the host")
+    if (seen.util_pct or 0) < BARELY_USED_PCT:
+        return Advice(rule, "info", "The GPU is barely used, which says little about the job", (seen.load_seen,))
+    if not seen.is_usual_load:
+        return Advice(rule, "info", "This is not the job's usual load: it may be evaluating", waiting=True)
+    return None
