@@ -1,5 +1,6 @@
 """One row a job, which unfolds into its launcher, ranks and workers."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from gputop.draw.view import Row, View
 from gputop.samples import Placement, Process, Usage
 
 MIN_COMMAND_WIDTH = 26
+_PROGRAM_FOLDERS = re.compile(r"(?<!\S)/\S*/s?bin/(?=[^/\s]+(?:\s|$))")  # the job's own page has the command in full
 NOT_VISIBLE = "(a pid not visible here)"
 
 
@@ -163,7 +165,7 @@ def _line(session: Session, view: View, entry: Entry, columns: list[Column], wid
                 "dim" if value is None or column.priority > 5 else "memory" if column.title == "Memory" else "",
             )
         )
-    command = entry.process.command
+    command = _PROGRAM_FOLDERS.sub("", entry.process.command or "", count=2)
     line = fit([*line, (entry.prefix, "dim"), (command or NOT_VISIBLE, "" if command else "dim")], width)
     return with_style(line, "selected") if entry.row == view.selected and view.page == "overview" else line
 

@@ -23,6 +23,8 @@ def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | Non
     if seen.is_other_program:
         return Advice(RULE, "info", "Not a Python program, so its settings are not judged")
     util_pct, peak_bytes, capacity_bytes = max(seen.util_pct or 0, 1), seen.memory_peak_bytes, seen.available_bytes
+    if seen.gaps:  # a larger batch does not shorten pauses, so only the time between them counts
+        util_pct = min(util_pct / (1 - seen.gaps.share), 100)
     if not peak_bytes or not capacity_bytes:
         missing = "--gpu ID gives its size" if peak_bytes else "Log memory.used and memory.total"
         return Advice(RULE, "info", "The room in memory is unknown", (seen.load_seen,), f"{missing}.")
