@@ -33,7 +33,7 @@ def main() -> int:
     )
     results = {}
     for scenario, text in (("h100x8-training", "train.py"), ("crowded", "sweep.py")):
-        options = "--text", text, "--warmup", str(WARM_UP_S), "--seconds", "15"
+        options = "--text", text, "--warmup", str(WARM_UP_S), "--seconds", "12"
         results[scenario] = measure(scenario, *options, *MONITORS)
         for run in results[scenario]:
             figures = "{cpu_percent:.1f} | {rss_mib:.0f} | {bytes_per_s:,.0f} | {first_frame_s:.2f}".format(**run)

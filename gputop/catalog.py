@@ -12,7 +12,6 @@ from gputop.samples import Device
 from gputop.units import GIB, dollars
 from gputop.yamlfile import POSITIVE, SWITCH, TEXT, Kind, YamlFile, list_of, one_of, suggestion
 
-PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4")
 USABLE_MEMORY_SHARE = 0.91  # ECC and the driver's reserve: a 16 GB T4 offers 14.6 GiB, a 48 GB L40S 44.4
 
 

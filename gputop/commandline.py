@@ -2,6 +2,7 @@
 
 import re
 
+PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4")
 _SERVERS = {
     "vLLM": r"(?:^|[ /])vllm(?: serve|\.entrypoints|$)|^VLLM::",
     "SGLang": r"sglang\.launch_server|(?:^|[ /])sglang(?: serve|$)|^sglang::",

@@ -1,6 +1,7 @@
 """The other cards that could take a job, and what each would do for it."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import NamedTuple
 
 from gputop.advisor.advice import Advice, Estimate
@@ -13,6 +14,7 @@ MEMORY_MARGIN = 1.1  # contexts and kernel workspaces differ between cards
 UNDERUSED_UTIL_PCT = 70
 UNDERUSED_SM_PCT = 50
 WORKING_POWER_SHARE = 0.45  # 100% utilization at less of the power limit is waiting, or tiny kernels
+SMALL_MEMORY_SHARE = 0.25
 NVLINK_IN_USE_MIBS = 100
 
 
@@ -49,13 +51,17 @@ def is_underused(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
         (seen.util_pct or 0) < UNDERUSED_UTIL_PCT
         or (sm_active_pct is not None and sm_active_pct < UNDERUSED_SM_PCT)
         or tensor_cores_idle
+        or (_draws_little(seen) and (seen.memory_peak_bytes or inf) < SMALL_MEMORY_SHARE * (seen.available_bytes or 0))
     )
 
 
-def is_saturated(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
+def _draws_little(seen: Observation) -> bool:
     power_w, peak_w = seen.mean("power_w"), seen.tracks[0].power_peak_w
-    draws_power = not (power_w and peak_w) or power_w >= WORKING_POWER_SHARE * peak_w
-    return (seen.util_pct or 0) >= SATURATED_PCT and draws_power and not is_underused(seen, earlier)
+    return bool(power_w and peak_w and power_w < WORKING_POWER_SHARE * peak_w)
+
+
+def is_saturated(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
+    return (seen.util_pct or 0) >= SATURATED_PCT and not _draws_little(seen) and not is_underused(seen, earlier)
 
 
 def use_seen(seen: Observation) -> str:

@@ -104,8 +104,9 @@ class Observation:
     @cached_property
     def memory_peak_bytes(self) -> float | None:
         """On the fullest GPU since the job was first seen, evaluation included, and less what others hold now."""
-        extremes = [(track.history.extremes("memory_used_bytes", track.since_s), track) for track in self.tracks]
-        peaks = [pair[1] - self.held_by_others_bytes(track) for pair, track in extremes if pair]
+        peaks = [
+            t.memory_peak_bytes - self.held_by_others_bytes(t) for t in self.tracks if t.memory_peak_bytes is not None
+        ]
         return max(*peaks, self.job.memory_peak_bytes if self.job else 0) if peaks else None
 
     @property

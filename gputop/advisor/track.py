@@ -54,6 +54,7 @@ class Track:
         self.tenants: frozenset[str] = frozenset()
         self.only_graphics = False
         self.since_s = time_s  # phases look no further back: before it another job ran, or nothing was read
+        self.memory_peak_bytes: int | None = None  # since then
         self._load_began_s: float | None = None
         self._doubted_s: float | None = None
 
@@ -82,7 +83,7 @@ class Track:
             return
         step_s = time_s - self.read_at_s
         if step_s > BREAK_MIN_S and self.samples > 1 and step_s > BREAK_INTERVALS * self.history.interval_s:
-            self.since_s = time_s
+            self.since_s, self.memory_peak_bytes = time_s, None
         elif self.samples:
             self.watched_s += step_s
             self.seconds_in[self.phase.name] += step_s
@@ -94,6 +95,7 @@ class Track:
         self.power_w.add(reading.power_w)
         if reading.memory_used_bytes is not None:
             self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, reading.memory_used_bytes)
+            self.memory_peak_bytes = max(self.memory_peak_bytes or 0, reading.memory_used_bytes)
 
     def _add_energy(self, reading: Reading, step_s: float) -> None:
         if reading.energy_j is not None:
@@ -107,6 +109,7 @@ class Track:
         if tenants != self.tenants and min(len(tenants), len(self.tenants)) <= 1:
             if tenants:
                 self.since_s, self._load_began_s = time_s, started_s
+                self.memory_peak_bytes = self.last_reading.memory_used_bytes
             self.growth = None
         self.tenants = tenants
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from gputop import __version__
+from gputop.advisor.advice import SEVERITIES
+from gputop.commandline import PRECISIONS
 from gputop.errors import GputopError
 
 COMMANDS = {
@@ -16,6 +18,14 @@ COMMANDS = {
     "advise": "advice on a file; or live, until the job is stable",
     "catalog": "GPU specifications and prices: list, show or compare",
     "doctor": "what is readable here, and why not",
+}
+_OPERANDS = {
+    None: "[COMMAND] ",
+    "attach": "PID ",
+    "replay": "FILE ",
+    "advise": "[FILE] ",
+    "catalog": "[NAME...] ",
+    "doctor": "",
 }
 _CATALOG_HELP = """To add a GPU, or your own prices, write gpus.yaml or prices.yaml in the folder that `gputop doctor`
 names (~/.config/gputop):
@@ -58,14 +68,12 @@ def _parser(command: str | None) -> Parser:
     listing = "commands:\n" + "\n".join(f"  {name:<9}{about}" for name, about in COMMANDS.items())
     parser = Parser(
         prog=f"gputop {command}" if command else "gputop",
-        usage=None if command in ("catalog", "doctor") else "%(prog)s " + {
-            "attach": "PID [options]", "replay": "FILE [options]", "advise": "[FILE] [options]"
-        }.get(command or "", "[COMMAND] [options]"),
+        usage=f"%(prog)s {_OPERANDS[command]}[options]",
         description=COMMANDS.get(command or "") or f"top for GPUs that also tells you what to do\n\n{listing}",
         epilog=_CATALOG_HELP if command == "catalog" else None,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
-    )  # fmt: skip
+    )
     pid = _number(int, 1, 2**31 - 1)
     if command == "attach":
         parser.add_argument("attach_pid", metavar="PID", type=pid, help="a launcher, a rank or a worker")
@@ -112,7 +120,7 @@ def _parser(command: str | None) -> Parser:
     add(
         "--precision",
         metavar="P",
-        choices=("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4"),
+        choices=PRECISIONS,
         help="likewise: %(choices)s",
     )
 
@@ -129,7 +137,7 @@ def _parser(command: str | None) -> Parser:
     add(
         "--fail-on",
         metavar="SEVERITY",
-        choices=("critical", "warning", "suggestion", "info"),
+        choices=SEVERITIES,
         help="exit with 1 on advice this severe: %(choices)s",
     )
     add("--readonly", action="store_true", help="never signal a process")

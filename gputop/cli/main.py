@@ -13,13 +13,13 @@ from gputop.cli.arguments import parse_arguments
 from gputop.errors import GputopError
 from gputop.redact import printable
 
-_MODULES = {"catalog": "catalog", "doctor": "doctor", "advise": "advise"}
+_MONITORS = (None, "attach", "replay")
 
 
 def main(argv: Sequence[str]) -> int:
     try:
         args = parse_arguments(argv)
-        command = importlib.import_module(f"gputop.cli.{_MODULES.get(args.command, 'monitor')}")
+        command = importlib.import_module(f"gputop.cli.{'monitor' if args.command in _MONITORS else args.command}")
         return int(command.run(args))
     except GputopError as error:
         if "--json" in argv:

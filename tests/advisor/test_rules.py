@@ -89,6 +89,11 @@ def test_a_downgrade_holds_the_job_keeps_bf16_and_costs_less(memory_mib):
     assert advice.effect["cost_factor"].high < 1
 
 
+def test_tiny_kernels_at_full_utilization_are_underuse_not_saturation():
+    advice = acted_on(watch(A100, SMALL._replace(util_pct=level(98), power=0.2)))
+    assert "gpu-downgrade" in advice and "gpu-upgrade" not in advice
+
+
 def test_a_job_that_uses_nvlink_keeps_it():
     advice = acted_on(watch(H100, SMALL._replace(gpus=(0, 1), launcher="torchrun x.py")))["gpu-downgrade"]
     assert catalog().cards[advice.suggest["catalog_id"]].nvlink_gbs
