@@ -1,6 +1,6 @@
 """Advice over time: when each item began and ended. This is what keeps it from flickering."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, replace
 
 from gputop.advisor.advice import SEVERITIES, Advice, at_least
@@ -50,7 +50,10 @@ class Findings:
     def all(self) -> list[Finding]:
         return sorted([*self._open.values(), *self._ended], key=_urgency)
 
-    def update(self, time_s: float, results: list[tuple[Observation, Mapping[str, Advice]]]) -> None:
+    def update(
+        self, time_s: float, results: list[tuple[Observation, Mapping[str, Advice]]], jobs: Container[str]
+    ) -> None:
+        """`jobs` are those that still run."""
         fresh = (
             Finding(
                 advice,
@@ -64,13 +67,12 @@ class Findings:
             for advice in found.values()
         )
         latest = {finding.subject: finding for finding in fresh}
-        running = {seen.job.id if seen.job else None for seen, _ in results} | {None}
         for subject, held in list(self._open.items()):
-            new = latest.get(subject)
+            new, job_ended = latest.get(subject), held.job is not None and held.job not in jobs
             if new and new.advice.retracts and held.advice.actionable:
                 del self._open[subject]
-            elif held.job not in running or not self._stands(held, new, time_s):
-                self._end(self._open.pop(subject), time_s, with_its_job=held.job not in running)
+            elif job_ended or not self._stands(held, new, time_s):
+                self._end(self._open.pop(subject), time_s, with_its_job=job_ended)
         for subject, finding in latest.items():
             if subject not in self._open:
                 self._open[subject] = self._reopened(finding)

@@ -149,7 +149,7 @@ class Session:
         for track in self._tracks.values():
             track.update_phase(self.time_s)
         self.observations = self._observe()
-        self.findings.update(self.time_s, [(seen, advise(seen)) for seen in self.observations])
+        self.findings.update(self.time_s, [(seen, advise(seen)) for seen in self.observations], self.jobs)
 
     def _observe(self) -> list[Observation]:
         """One for each job that has GPUs to itself, and one for each other GPU that is in use."""
