@@ -40,7 +40,7 @@ def comparison(seen: Observation, picks: Sequence[Option], best: Option) -> tupl
     shown = [best, fastest] if fastest.speedup.value > 1.15 * best.speedup.value else [best]
     price = seen.tracks[0].price if best.cost else None
     dates = [each.date for each in (price, *(option.price for option in shown)) if price and each and each.date]
-    present = f"this card: {price}" + (f"; list prices are of {min(dates)}" if dates else "")
+    present = f"this card: {price}" + (f"; list prices date from {min(dates)}" if dates else "")
     return (use_seen(seen), *([present] if price else []), *map(str, shown))
 
 

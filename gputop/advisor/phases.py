@@ -146,7 +146,7 @@ def _keeps_its_level(load: Sequence[float], sums: list[float], start: int, recen
         medians = list(map(median, _thirds(window)))  # one pause moves a third's mean, but not its median
         if max(medians) - min(medians) > least:
             return False
-    if len(window) < 4 * recent:
+    if len(window) < 2.5 * recent:
         return True
     stretches = list(map(sub, sums[start + recent :], sums[start:]))
     slack, third = 2 * least * recent, len(stretches) // 3

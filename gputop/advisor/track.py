@@ -124,16 +124,20 @@ class Track:
         if phase.name == "idle":
             self._load_began_s = time_s
         if phase.name != self.phase.name:
-            began_s = time_s if phase.window_start_s is None else phase.window_start_s
-            if len(self.phase_changes) == 1 and self.phase.name == "unknown":  # what was watched has a name now
-                self.phase_changes.clear()
-                self.seconds_in[phase.name] += self.seconds_in.pop("unknown", 0)
-            elif self.phase.name in STABLE and phase.name in STABLE and self.phase_began_s >= self.since_s:
-                began_s = self.phase_changes.pop()[0]  # the same phase, seen for longer
-            elif self.phase.name in STABLE or began_s <= self.phase_began_s:
-                began_s = time_s
-            self.phase_changes.append((began_s, phase.name))
+            self._record_change(phase, time_s)
         self.phase = phase
+
+    def _record_change(self, phase: Phase, time_s: float) -> None:
+        """A stable phase is recognised late, and takes over the short ones that its window covers."""
+        changes, began_s = self.phase_changes, phase.window_start_s or time_s
+        if len(changes) == 1 and self.phase.name == "unknown":  # what was watched has a name now
+            self.seconds_in[phase.name] += self.seconds_in.pop("unknown", 0)
+            changes.clear()
+        while changes and phase.name in STABLE and changes[-1][0] >= began_s:
+            changes.pop()
+        if changes and phase.name in STABLE and changes[-1][1] in STABLE and changes[-1][0] >= self.since_s:
+            began_s = changes.pop()[0] if self.phase.name in STABLE else began_s  # the same phase, seen for longer
+        changes.append((began_s, phase.name))
 
     def _too_soon_to_leave(self, phase: Phase, time_s: float) -> bool:
         """A stable phase outlives a hiccup. Idle and stalled have waited already, and a new job starts afresh."""

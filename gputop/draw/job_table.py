@@ -39,6 +39,12 @@ def _gpus(entry: Entry) -> str:
     return f"{indices}?" if "candidate" in marks else f"~{indices}" if "inferred" in marks else indices
 
 
+def _memory(entry: Entry) -> float | None:
+    """A sum with a part missing would pass for the whole."""
+    parts = [placed.memory_bytes for placed in entry.placements]
+    return None if None in parts else _total(parts)
+
+
 def _share(entry: Entry) -> float | None:
     total = _total(placed.util_pct for placed in entry.placements)
     return total and total / len({placed.gpu for placed in entry.placements if placed.util_pct is not None})
@@ -60,7 +66,7 @@ def _columns(time_s: float) -> list[Column]:
         Column("User", 8, 3, lambda e: e.process.user, left=True, largest_first=False),
         Column("GPU", 4, 1, _gpus, left=True, largest_first=False),
         Column("Util", 4, 4, _share, units.percent),
-        Column("Memory", 8, 2, lambda e: _total(placed.memory_bytes for placed in e.placements), units.size),
+        Column("Memory", 8, 2, _memory, units.size),
         Column(
             "CPU", 6, 5, lambda e: _total(v for u in e.usage for v in (u.cpu_pct, u.workers_cpu_pct)), "{:.0f}%".format
         ),

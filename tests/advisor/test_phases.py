@@ -52,3 +52,14 @@ def test_readings_before_a_long_hole_are_another_run():
     session = fold([*first, *(sample._replace(time_s=sample.time_s + 3600) for sample in first[:3])])
     assert session.tracks[0].phase.name == "unknown"
     assert session.tracks[0].watched_s == pytest.approx(102, abs=0.1)
+
+
+def test_rare_bursts_become_one_periodic_phase_not_a_string_of_idle_ones():
+    work = Work("python x.py", square(90, 25, 0.08), level(9000))
+    names = [name for _, name in fold(simulate(A100, 1, [work], 600)).tracks[0].phase_changes]
+    assert names[-1] == "periodic" and len(names) <= 3
+
+
+def test_the_warm_up_stays_out_of_the_stable_window():
+    session = fold(simulate(A100, 1, [Work("python x.py", ramp(98, 10), level(9000))], 34))
+    assert session.observations[0].util_pct == pytest.approx(98, abs=1.5)
