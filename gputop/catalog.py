@@ -62,6 +62,14 @@ class Price(NamedTuple):
     is_list: bool = False
     date: datetime.date | None = None
 
+    @property
+    def source(self) -> str:
+        return "list" if self.is_list else "user"
+
+    @property
+    def in_a_column(self) -> str:
+        return f"{'~' * self.is_list}{self.usd_per_hour:.2f}"
+
     def __str__(self) -> str:
         return f"{dollars(self.usd_per_hour)}/h" + (" ~list" if self.is_list else "")
 

@@ -14,8 +14,6 @@ GRAPHED = ("util_pct", "memory_used_bytes", "power_w")
 METRICS = (
     *GRAPHED,
     "memory_bus_pct",
-    "temperature_c",
-    "sm_clock_mhz",
     "nvlink_tx_mibs",
     "sm_active_pct",
     "tensor_pct",

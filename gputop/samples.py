@@ -221,6 +221,10 @@ class Sample(NamedTuple):
             events=tuple(event for event in self.events if event.gpu is None or event.gpu in indices),
         )
 
+    def without_gpus(self) -> "Sample":
+        """For the tick at which an attached job has ended: what is on its GPUs is no longer the job's."""
+        return Sample(self.time_s, self.host, load=self.load)
+
     def jobs_of(self, pid: int) -> set[str]:
         """The jobs that a launcher, rank or worker belongs to, or that a wrapper such as a script started."""
         own = {process.job for process in self.processes if pid == process.pid or pid in process.worker_pids}

@@ -34,7 +34,24 @@ class Option(NamedTuple):
         return f"{self.card.label}: {self.price}, ~{self.speedup.value:.1f}× speed, ~{self.cost.value:.2f}× cost"
 
 
-def comparison(seen: Observation, picks: Sequence[Option], best: Option) -> tuple[str, ...]:
+def recommendation(
+    rule: str, seen: Observation, picks: Sequence[Option], best: Option, title: str, action: str, informed: bool
+) -> Advice:
+    """`informed` says that the rule had what it most needs to know, which is all that lifts its confidence."""
+    return Advice(
+        rule,
+        "suggestion",
+        title,
+        _comparison(seen, picks, best),
+        action,
+        confidence="medium" if informed else "low",
+        grade="counters" if seen.has_counters else "nvml",
+        suggest={"catalog_id": best.card.id},
+        effect=best.effect,
+    )
+
+
+def _comparison(seen: Observation, picks: Sequence[Option], best: Option) -> tuple[str, ...]:
     """The evidence for a pick, with the fastest alternative if that is much faster."""
     fastest = max(picks, key=lambda option: option.speedup.value)
     shown = [best, fastest] if fastest.speedup.value > 1.15 * best.speedup.value else [best]

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
@@ -49,6 +49,7 @@ class Observation:
     origin: Origin
     config: Config
     catalog: Catalog
+    _means: dict[str, float | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def phase(self) -> PhaseName:
@@ -66,8 +67,7 @@ class Observation:
 
     @cached_property
     def settled(self) -> bool:
-        age_s = self.time_s - max(track.since_s for track in self.tracks)
-        if self.phase not in STABLE or self.window_s < min(SETTLE_SHARE * age_s, SETTLE_MAX_S):
+        if self.phase not in STABLE or self.window_s < min(SETTLE_SHARE * self.watched_s, SETTLE_MAX_S):
             return False
         history = self.working[0].history
         readings = len(history.times) - bisect_left(history.times, self.time_s - self.window_s - 0.001)
@@ -75,8 +75,19 @@ class Observation:
 
     def mean(self, metric: str) -> float | None:
         """Over the stable phase and the job's GPUs."""
-        means = [mean(track.history.since(metric, self.time_s - self.window_s)) for track in self.working]
-        return mean([value for value in means if value is not None])
+        if metric not in self._means:
+            means = [mean(track.history.since(metric, self.time_s - self.window_s)) for track in self.working]
+            self._means[metric] = mean([value for value in means if value is not None])
+        return self._means[metric]
+
+    @property
+    def has_counters(self) -> bool:
+        return self.mean("sm_active_pct") is not None
+
+    @property
+    def watched_s(self) -> float:
+        """How long this job has been seen on all of its GPUs."""
+        return self.time_s - max(track.since_s for track in self.tracks)
 
     @cached_property
     def util_pct(self) -> float | None:

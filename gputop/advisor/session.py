@@ -134,9 +134,8 @@ class Session:
             jobs = present[index]
             tenants = frozenset(job_id for job_id, busy in jobs.items() if busy) or (track.tenants & set(jobs))
             tenants = tenants or frozenset(jobs)
-            changed |= tenants != track.tenants and min(len(tenants), len(track.tenants)) <= 1
             started = [self.jobs[job_id].root.started_s for job_id in tenants]
-            track.set_tenants(tenants, self.time_s, max(filter(None, started), default=None))
+            changed |= track.set_tenants(tenants, self.time_s, max(filter(None, started), default=None))
             track.only_graphics = index in drawing and not tenants
         return changed
 

@@ -104,14 +104,16 @@ class Track:
             self.energy_j = (self.energy_j or 0) + (reading.power_w + self.last_reading.power_w) / 2 * step_s
             self.energy_estimated = True
 
-    def set_tenants(self, tenants: frozenset[str], time_s: float, started_s: float | None) -> None:
-        """The jobs that the GPU's figures belong to, and when the newest of them started."""
-        if tenants != self.tenants and min(len(tenants), len(self.tenants)) <= 1:
+    def set_tenants(self, tenants: frozenset[str], time_s: float, started_s: float | None) -> bool:
+        """Takes the jobs that the figures belong to, and the newest one's start. Whether a lone job came or went."""
+        changed_hands = tenants != self.tenants and min(len(tenants), len(self.tenants)) <= 1
+        if changed_hands:
             if tenants:
                 self.since_s, self._load_began_s = time_s, started_s
                 self.memory_peak_bytes = self.last_reading.memory_used_bytes
             self.growth = None
         self.tenants = tenants
+        return changed_hands
 
     def update_phase(self, time_s: float) -> None:
         readable = self.gpu.status == "ok"

@@ -61,7 +61,7 @@ def _entry(card: Card, catalog: Catalog) -> dict[str, Any]:
     price = catalog.price(card)
     return card._asdict() | {
         "usd_per_hour": price and price.usd_per_hour,
-        "price_source": price and ("list" if price.is_list else "user"),
+        "price_source": price and price.source,
         "price_date": price and price.date,
         "offers": [offer._asdict() for offer in catalog.offers.get(card.id, ())],
     }
@@ -75,7 +75,7 @@ def _shown(value: object) -> str:
 
 def _price(card: Card, catalog: Catalog) -> str:
     price = catalog.price(card)
-    return f"{'~' * price.is_list}{price.usd_per_hour:.2f}" if price else units.UNKNOWN
+    return price.in_a_column if price else units.UNKNOWN
 
 
 def _listing(cards: list[Card], catalog: Catalog) -> list[Line]:

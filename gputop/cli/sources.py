@@ -15,7 +15,6 @@ from gputop.collectors.files import demo_path, open_recording
 from gputop.collectors.scope import Scope
 from gputop.collectors.watch import Watch
 from gputop.errors import GputopError
-from gputop.samples import Sample
 from gputop.snapshot.export import Export, write_error
 from gputop.snapshot.importers.nvidia_smi_csv import LogHints
 from gputop.snapshot.recording import Recording
@@ -56,7 +55,7 @@ def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session],
                 break
             job_ended = scope.was_in_job and not scope.job_running and recording.origin.attached_pid != setup.args.pid
             if job_ended:
-                sample = Sample(sample.time_s, sample.host, load=sample.load)
+                sample = sample.without_gpus()
             session.add(sample)
             if export:
                 export.add(sample)

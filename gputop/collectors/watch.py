@@ -34,8 +34,8 @@ class Watch:
             async for sample in samples:
                 sample = self._scope.narrow(sample)
                 self.job_ended = pid is not None and not self._scope.job_running and not is_alive(pid)
-                if self.job_ended:  # what is on its GPUs now is no longer the job's
-                    yield self._fold(Sample(sample.time_s, sample.host, load=sample.load))
+                if self.job_ended:
+                    yield self._fold(sample.without_gpus())
                     return
                 yield self._fold(sample)
 

@@ -7,6 +7,15 @@ from gputop.draw.lines import Line, labelled, rule
 from gputop.samples import Reading, throttle_names
 
 
+def energy_so_far(track: Track) -> str:
+    return "~" * track.energy_estimated + units.watt_hours(track.energy_j)
+
+
+def cost_so_far(track: Track) -> str:
+    price = track.price
+    return "~" * price.is_list + units.dollars(price.usd_per_hour * track.watched_s / 3600) if price else units.UNKNOWN
+
+
 def _known(*parts: tuple[object, str]) -> str:
     """The texts whose value is known."""
     return ", ".join(text for value, text in parts if value is not None) or units.UNKNOWN
@@ -69,11 +78,8 @@ def _facts(session: Session, track: Track) -> dict[str, str]:
                 track.util_pct.value,
                 f"{units.percent(track.util_pct.value)} utilization over {units.duration(track.watched_s)}",
             ),
-            (track.energy_j, "~" * track.energy_estimated + units.watt_hours(track.energy_j)),
-            (
-                price,
-                f"{'~' * price.is_list}{units.dollars(price.usd_per_hour * track.watched_s / 3600)}" if price else "",
-            ),
+            (track.energy_j, energy_so_far(track)),
+            (price, cost_so_far(track)),
         ),
         "Price": _known(
             (price, f"{price}" + (f", the on-demand median of {price.date}" if price and price.is_list else ""))

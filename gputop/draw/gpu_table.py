@@ -56,7 +56,7 @@ def _fan(track: Track) -> Line | None:
 
 def _price(track: Track) -> Line | None:
     price = track.price
-    return price and [(f"{'~' * price.is_list}{price.usd_per_hour:.2f}".rjust(6), "dim" if price.is_list else "")]
+    return price and [(price.in_a_column.rjust(6), "dim" if price.is_list else "")]
 
 
 def _metric_column(metric: Metric, tracks: Sequence[Track], priority: int) -> Column:

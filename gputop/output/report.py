@@ -71,7 +71,7 @@ def _gpu(track: Track, session: Session) -> Json:
         "phase": track.phase.name,
         "peaks": card and {peak: getattr(card, peak) for peak in _PEAKS},
         "usd_per_hour": price and price.usd_per_hour,
-        "price_source": price and ("list" if price.is_list else "user"),
+        "price_source": price and price.source,
         "mig": [instance._asdict() for instance in gpu.mig],
         "now": now,
         "summary": {

@@ -3,13 +3,13 @@
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
-from typing import TextIO
 
 from gputop import units
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.draw import chrome
 from gputop.draw.advice import SYMBOLS, advice_pane
+from gputop.draw.details import cost_so_far, energy_so_far
 from gputop.draw.gpu_table import gpu_table
 from gputop.draw.job_table import job_table, table_entries
 from gputop.draw.lines import Block, Line, cells, fit, labelled, rule, stack
@@ -27,17 +27,16 @@ def text_width() -> int:
     return shutil.get_terminal_size((WIDTH_OFF_TERMINAL, 0)).columns
 
 
-def print_lines(lines: Iterable[Line], look: Look, file: TextIO | None = None) -> None:
-    file = file or sys.stdout
-    if file.isatty() and look.colour:
+def print_lines(lines: Iterable[Line], look: Look) -> None:
+    if sys.stdout.isatty() and look.colour:
         from rich.console import Console
         from rich.text import Text
 
-        console = Console(file=file, soft_wrap=True)
+        console = Console(soft_wrap=True)
         for line in lines:
             console.print(Text.assemble(*((look.text(text), look.style(roles)) for text, roles in line)))
     else:
-        file.writelines(look.text("".join(text for text, _ in line)).rstrip() + "\n" for line in lines)
+        sys.stdout.writelines(look.text("".join(text for text, _ in line)).rstrip() + "\n" for line in lines)
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> list[Line]:
@@ -74,7 +73,7 @@ def frame(session: Session, view: View, notes: Sequence[str], width: int) -> lis
 
 
 def _summary_row(track: Track) -> list[str]:
-    price, named = track.price, {name: seconds for name, seconds in track.seconds_in.items() if name != "unknown"}
+    named = {name: seconds for name, seconds in track.seconds_in.items() if name != "unknown"}
     mostly = max(named, key=named.__getitem__, default=None)
     return [
         str(track.index),
@@ -83,8 +82,8 @@ def _summary_row(track: Track) -> list[str]:
         units.percent(track.util_pct.value),
         units.size(track.memory_used_bytes_max),
         units.watts(track.power_w.value),
-        "~" * track.energy_estimated + units.watt_hours(track.energy_j),
-        "~" * price.is_list + units.dollars(price.usd_per_hour * track.watched_s / 3600) if price else units.UNKNOWN,
+        energy_so_far(track),
+        cost_so_far(track),
     ]
 
 

@@ -6,7 +6,7 @@ from math import ceil, floor, log2
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.predict import batch_speedup
-from gputop.advisor.rules.sizing import held_back
+from gputop.advisor.rules.sizing import held_back, not_python
 from gputop.commandline import batch_option
 from gputop.units import GIB, duration, gib, percent
 
@@ -18,10 +18,8 @@ BUSY_MAIN_PCT = 75
 
 
 def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if abstention := held_back(RULE, seen, earlier):
+    if abstention := held_back(RULE, seen, earlier) or not_python(RULE, seen):
         return abstention
-    if seen.is_other_program:
-        return Advice(RULE, "info", "Not a Python program, so its settings are not judged")
     util_pct, peak_bytes, capacity_bytes = max(seen.util_pct or 0, 1), seen.memory_peak_bytes, seen.available_bytes
     if seen.gaps:  # a larger batch does not shorten pauses, so only the time between them counts
         util_pct = min(util_pct / (1 - seen.gaps.share), 100)
@@ -33,10 +31,9 @@ def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | Non
     room = MEMORY_SHARE * capacity_bytes / peak_bytes
     option = seen.from_commands(batch_option)
     batch = seen.origin.batch_size or (option[1] if option else None)
-    watched_s = seen.time_s - max(track.since_s for track in seen.tracks)
     evidence = [
         seen.load_seen,
-        f"memory peaked at {gib(peak_bytes)} of the {gib(capacity_bytes)} GiB usable, in {duration(watched_s)}",
+        f"memory peaked at {gib(peak_bytes)} of the {gib(capacity_bytes)} GiB usable, in {duration(seen.watched_s)}",
     ]
     others_bytes = max(map(seen.held_by_others_bytes, seen.tracks))
     if others_bytes >= GIB:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.choice import Option, choice_obstacle, comparison, is_saturated, is_underused, options, use_seen
+from gputop.advisor.choice import Option, choice_obstacle, is_saturated, is_underused, options, recommendation, use_seen
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.sizing import held_back
 from gputop.catalog import Card
@@ -38,18 +38,9 @@ def gpu_downgrade(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
         return Advice(RULE, "info", "Stay: no smaller card that holds the job is clearly better", (use_seen(seen),))
     best = picks[0]
     saving = f", at ~{best.cost.value:.2f}× the cost to finish" if best.cost else ", and this card would be free"
-    counted = seen.mean("sm_active_pct") is not None
-    return Advice(
-        RULE,
-        "suggestion",
-        f"{best.card.label} would do: ~{best.speedup.value:.1f}× the speed{saving}",
-        comparison(seen, picks, best),
-        f"Time a short run on {best.card.label} before you move: the host's CPU matters too.",
-        confidence="medium" if counted else "low",
-        grade="counters" if counted else "nvml",
-        suggest={"catalog_id": best.card.id},
-        effect=best.effect,
-    )
+    title = f"{best.card.label} would do: ~{best.speedup.value:.1f}× the speed{saving}"
+    action = f"Time a short run on {best.card.label} before you move: the host's CPU matters too."
+    return recommendation(RULE, seen, picks, best, title, action, informed=seen.has_counters)
 
 
 def _saves_money(option: Option) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.choice import choice_obstacle, comparison, is_saturated, options, use_seen
+from gputop.advisor.choice import choice_obstacle, is_saturated, options, recommendation, use_seen
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.sizing import held_back
 
@@ -27,15 +27,6 @@ def gpu_upgrade(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | No
     priced = [(option.price.usd_per_hour / option.speedup.value, option) for option in picks if option.price]
     best = min(priced, key=lambda entry: entry[0])[1] if priced else fastest
     cost = f", at ~{best.cost.value:.1f}× the cost to finish" if best.cost else ""
-    counted = seen.mean("sm_active_pct") is not None
-    return Advice(
-        RULE,
-        "suggestion",
-        f"{best.card.label} would be ~{best.speedup.value:.1f}× as fast{cost}",
-        comparison(seen, picks, best),
-        f"To finish sooner, time a short run on {best.card.label}. The data loader has to keep up with it.",
-        confidence="medium" if seen.stated_precision else "low",
-        grade="counters" if counted else "nvml",
-        suggest={"catalog_id": best.card.id},
-        effect=best.effect,
-    )
+    title = f"{best.card.label} would be ~{best.speedup.value:.1f}× as fast{cost}"
+    action = f"To finish sooner, time a short run on {best.card.label}. The data loader has to keep up with it."
+    return recommendation(RULE, seen, picks, best, title, action, informed=bool(seen.stated_precision))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.predict import FITTED
-from gputop.advisor.rules.sizing import held_back
+from gputop.advisor.rules.sizing import held_back, not_python
 from gputop.units import percent
 
 RULE = "precision"
@@ -28,10 +28,8 @@ _ACTIONS = {
 
 
 def precision(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if abstention := held_back(RULE, seen, earlier):
+    if abstention := held_back(RULE, seen, earlier) or not_python(RULE, seen):
         return abstention
-    if seen.is_other_program:
-        return Advice(RULE, "info", "Not a Python program, so its settings are not judged")
     stated, tensor_pct = seen.stated_precision, seen.mean("tensor_pct")
     if tensor_pct is not None and tensor_pct >= TENSOR_IDLE_PCT:
         title = f"The tensor cores are in use{f', in {stated}' if stated in REDUCED else ''}"

@@ -18,3 +18,9 @@ def held_back(rule: str, seen: Observation, earlier: Mapping[str, Advice]) -> Ad
     if not seen.is_usual_load:
         return Advice(rule, "info", "This is not the job's usual load: it may be evaluating", waiting=True)
     return None
+
+
+def not_python(rule: str, seen: Observation) -> Advice | None:
+    if seen.is_other_program:
+        return Advice(rule, "info", "Not a Python program, so its settings are not judged")
+    return None
