@@ -94,7 +94,7 @@ def test_every_documented_key_works_and_the_terminal_is_left_as_it_was():
             ("h", "─ Jobs"),
             ("+", "last 60 s"),
             ("-", "last 30 s"),
-            ("jj" + UP, "GPU 1, last"),
+            ("jjjk" + UP, "GPU 1, last"),
             ("g", "GPU 2, last"),
             ("G", "GPU 1, last"),
             ("\r", "Enter job"),
@@ -178,3 +178,22 @@ def test_a_hang_up_finishes_the_export():
         os.kill(user.terminal.pid, signal.SIGHUP)
         user.leaves("")
     assert Path("out.gz").exists() and report("replay", "out.gz")["notes"] == []
+
+
+def test_every_replay_key_works():
+    with user_of("h100x8-idle", "--demo", "leak", size=(100, 30)) as user:
+        user.sees("▶ 1×")
+        for keys, then in [
+            ("p", "‖ paused"),
+            ("5", r"(4m59|5m00) / 10m00"),
+            ("\x1b[C", r"5m(29|30) / 10m00"),
+            ("\x1b[1;2C", r"5m(39|40) / 10m00"),
+            ("\x1b[D", r"5m(09|10) / 10m00"),
+            ("\x1b[1;2D", r"(4m59|5m00) / 10m00"),
+            ("0", " 0s / 10m00"),
+            (" ", "▶ 1×"),
+            ("]", "▶ 2×"),
+            ("[[", "▶ 0.5×"),
+        ]:
+            user.types(keys, then)
+        assert user.leaves() == 0

@@ -41,7 +41,7 @@ NOTES = {
         "point": "at a graph, for its values at that time",
     },
     "Marks": {
-        "~": "an estimate, a list price or an inference; ranges cover about 80%",
+        "~": "an estimate, a list price or an inference; ranges aim to cover 80% of outcomes",
         "–": "unknown, which is never shown as zero",
         "✖ ▲ ● ○": "critical, warning, suggestion, remark",
     },
