@@ -73,11 +73,11 @@ def spread_of(values: Sequence[float]) -> Estimate:
 
 
 def batch_estimate(pair: Pair, fit: Fit) -> Estimate:
-    return predict.batch_speedup(float(pair.old["util_pct"]), pair.batch_factor, fit)
+    return predict.batch_gain(float(pair.old["util_pct"]), pair.batch_factor, fit)
 
 
 def gpu_estimate(pair: Pair, fit: Fit, load: float = 1) -> Estimate:
-    estimate = predict.gpu_speedup(CARDS[pair.old["gpu"]], CARDS[pair.new["gpu"]], pair.old["precision"], load, fit)
+    estimate = predict.gpu_gain(CARDS[pair.old["gpu"]], CARDS[pair.new["gpu"]], pair.old["precision"], load, fit)
     assert estimate is not None
     return estimate
 

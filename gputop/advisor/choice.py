@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputop.advisor.advice import Advice, Estimate
 from gputop.advisor.observation import SATURATED_PCT, Observation
-from gputop.advisor.predict import gpu_speedup
+from gputop.advisor.predict import Workload, gpu_speedup
 from gputop.catalog import Card, Price
 from gputop.units import gib, percent
 
@@ -115,7 +115,7 @@ def options(seen: Observation, earlier: Mapping[str, Advice]) -> list[Option]:
     if card is None:
         return []
     precision = "fp32" if "precision" in earlier and earlier["precision"].actionable else seen.stated_precision
-    load = 1 if is_saturated(seen, earlier) else (seen.mean("sm_active_pct") or seen.util_pct or 0) / 100
+    work = Workload(precision=precision, util_pct=seen.util_pct, sm_active_pct=seen.mean("sm_active_pct"))
     need_bytes, needs_nvlink = (seen.memory_peak_bytes or 0) * MEMORY_MARGIN, _may_use_nvlink(seen)
     found = []
     for card_id in seen.config.available_gpus or seen.catalog.cards:
@@ -126,7 +126,7 @@ def options(seen: Observation, earlier: Mapping[str, Advice]) -> list[Option]:
         price = seen.catalog.price(other) if rented else None
         if (needs_nvlink and not other.nvlink_gbs) or (rented and not price and not seen.config.available_gpus):
             continue
-        if speedup := gpu_speedup(card, other, precision, load):
+        if speedup := gpu_speedup(card, other, work):
             ratio = price.usd_per_hour / present_price.usd_per_hour if price and present_price else None
             cost = Estimate(ratio / speedup.value, ratio / speedup.high, ratio / speedup.low) if ratio else None
             found.append(Option(other, speedup, price, cost))

@@ -5,7 +5,7 @@ from math import ceil, floor, log2
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
-from gputop.advisor.predict import batch_speedup
+from gputop.advisor.predict import Workload, batch_speedup
 from gputop.advisor.rules.sizing import held_back, not_python
 from gputop.commandline import batch_option
 from gputop.units import GIB, duration, gib, percent
@@ -47,7 +47,7 @@ def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | Non
     largest = floor(room) if room >= 2 else 1.5
     fits = f"{floor(batch * largest)}" if batch else f"{largest:g}× the batch"
     factor = min(2 ** max(ceil(log2(100 / util_pct)), 1), 2 ** floor(log2(room)) if room >= 2 else 1.5, MAX_FACTOR)
-    gain = batch_speedup(util_pct, factor)
+    gain = batch_speedup(seen.card, Workload(util_pct=util_pct), factor)
     if util_pct >= SATURATED_PCT or gain.value < WORTHWHILE_GAIN:
         load = "saturated" if util_pct >= SATURATED_PCT else "nearly saturated"
         title = f"Up to {fits} fits, but the GPU is {load}: little to gain"

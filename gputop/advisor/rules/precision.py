@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
-from gputop.advisor.predict import FITTED
+from gputop.advisor.predict import Workload, precision_speedup
 from gputop.advisor.rules.sizing import held_back, not_python
 from gputop.units import percent
 
@@ -45,6 +45,7 @@ def precision(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None
         return Advice(RULE, "info", "Mixed precision is unlikely to help until the GPU is saturated", evidence)
 
     target = "bf16" if seen.compute_capability >= 8 else "fp16"
+    gain = precision_speedup(seen.card, Workload("train", precision="fp32", util_pct=seen.util_pct), target)
     switch = Advice(
         RULE,
         "suggestion",
@@ -53,7 +54,7 @@ def precision(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None
         *_ACTIONS[target],
         confidence="medium",
         suggest={"precision": target},
-        effect={"speedup": FITTED.mixed_precision},
+        effect={"speedup": gain} if gain else {},
     )
     if tensor_pct is not None:
         return _by_counters(seen, switch, tensor_pct)
