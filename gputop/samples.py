@@ -77,6 +77,7 @@ class Device(NamedTuple):
     max_pcie_width: int | None = None
     slowdown_temperature_c: int | None = None
     virtual: bool | None = None
+    default_power_limit_w: float | None = None
 
 
 class Reading(NamedTuple):
@@ -177,6 +178,11 @@ class Usage(NamedTuple):
     workers_cpu_pct: float | None = None
     busy_workers: int | None = None
     cores: float | None = None  # what its affinity and CPU quota allow
+    quota_cores: float | None = None  # the quota alone, where there is one
+    throttled_pct: float | None = None  # of the quota's periods, those in which it ran out
+    blocked: int | None = None  # of the process and its workers, those in uninterruptible sleep: waiting for storage
+    write_mibs: float | None = None  # by the process itself
+    compiler_cpu_pct: float | None = None  # of its children that are compilers, which are not counted as workers
 
 
 class Placement(NamedTuple):
