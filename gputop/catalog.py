@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gputop.bundled import bundled
 from gputop.errors import GputopError
 from gputop.samples import Device
-from gputop.units import GIB, dollars
+from gputop.units import GIB, count, dollars
 from gputop.yamlfile import POSITIVE, SWITCH, TEXT, Kind, YamlFile, list_of, one_of, suggestion
 
 USABLE_MEMORY_SHARE = 0.91  # ECC and the driver's reserve: a 16 GB T4 offers 14.6 GiB, a 48 GB L40S 44.4
@@ -46,6 +46,26 @@ class Card(NamedTuple):
     def usable_bytes(self) -> float:
         return self.memory_gb * GIB * USABLE_MEMORY_SHARE
 
+    @property
+    def data_centre(self) -> bool:
+        """Neither a GeForce nor a workstation card."""
+        return not self.desktop and ("RTX" not in self.label or self.label.endswith("Server"))
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        return bool(self.fp16_tflops) and (self.compute_capability or 7) >= 7
+
+    @property
+    def has_seven_slices(self) -> bool:
+        """The A30 and the RTX PRO cards have MIG too, but divide in two or four."""
+        return bool(self.mig) and self.memory_gb >= 40 and "RTX" not in self.label
+
+    @property
+    def needs_nvlink_bridge(self) -> bool:
+        """A card in a slot, as against a module on a board that links them all."""
+        in_a_slot = "PCIe" in self.label or "NVL" in self.label
+        return bool(self.nvlink_gbs) and "SXM" not in self.label and (in_a_slot or (self.nvlink_gbs or 0) < 300)
+
 
 class Offer(NamedTuple):
     provider: str
@@ -61,6 +81,7 @@ class Price(NamedTuple):
     usd_per_hour: float
     is_list: bool = False
     date: datetime.date | None = None
+    offers: int | None = None  # how many the list price rests on
 
     @property
     def source(self) -> str:
@@ -69,6 +90,10 @@ class Price(NamedTuple):
     @property
     def in_a_column(self) -> str:
         return f"{'~' * self.is_list}{self.usd_per_hour:.2f}"
+
+    @property
+    def basis(self) -> str:
+        return f"{count(self.offers, 'offer')}, {self.date}" if self.offers else "your price"
 
     def __str__(self) -> str:
         return f"{dollars(self.usd_per_hour)}/h" + (" ~list" if self.is_list else "")
@@ -175,4 +200,4 @@ class Catalog:
         if not offers:
             return None
         median = statistics.median(offer.usd_per_hour for offer in offers)
-        return Price(round(median, 4), is_list=True, date=min(offer.date for offer in offers))
+        return Price(round(median, 4), is_list=True, date=min(offer.date for offer in offers), offers=len(offers))

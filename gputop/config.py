@@ -35,6 +35,7 @@ class Config(NamedTuple):
     price: float | None = None
     billing: str | None = None  # None: judged from the card and from Slurm
     available_gpus: tuple[str, ...] = ()
+    budget: float | None = None  # dollars an hour for a whole job
     mute: tuple[str, ...] = ()
     ascii: bool = False
     light: bool = False
@@ -47,6 +48,7 @@ _KEYS = {
     "price": POSITIVE,
     "billing": one_of("rented", "owned", "allocation"),
     "available_gpus": list_of(TEXT),
+    "budget": POSITIVE,
     "mute": list_of(one_of(*RULE_IDS)),
     "ascii": SWITCH,
     "light": SWITCH,

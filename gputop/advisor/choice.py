@@ -1,64 +1,21 @@
-"""The other cards that could take a job, and what each would do for it."""
+"""What the two rules on the choice of GPU share: whether a card is underused, and what a job asks of another."""
 
-from collections.abc import Mapping, Sequence
-from math import inf
-from typing import NamedTuple
+from collections.abc import Mapping
+from math import ceil, inf
 
-from gputop.advisor.advice import Advice, Estimate
+from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
-from gputop.advisor.predict import Workload, gpu_speedup
-from gputop.catalog import Card, Price
-from gputop.units import gib, percent
+from gputop.advisor.predict import Workload
+from gputop.advisor.ranking import Demand, Ranking, rank
+from gputop.units import MIB, gib, percent
 
-MEMORY_MARGIN = 1.1  # contexts and kernel workspaces differ between cards
 UNDERUSED_UTIL_PCT = 70
 UNDERUSED_SM_PCT = 50
 WORKING_POWER_SHARE = 0.45  # 100% utilization at less of the power limit is waiting, or tiny kernels
 SMALL_MEMORY_SHARE = 0.25
 NVLINK_IN_USE_MIBS = 100
-
-
-class Option(NamedTuple):
-    card: Card
-    speedup: Estimate
-    price: Price | None
-    cost: Estimate | None  # to finish the same work, over the present cost
-
-    @property
-    def effect(self) -> dict[str, Estimate]:
-        return {"speedup": self.speedup} | ({"cost_factor": self.cost} if self.cost else {})
-
-    def __str__(self) -> str:
-        if self.price is None or self.cost is None:
-            return f"{self.card.label}: {self.speedup.as_factor('the speed')}"
-        return f"{self.card.label}: {self.price}, ~{self.speedup.value:.1f}× speed, ~{self.cost.value:.2f}× cost"
-
-
-def recommendation(
-    rule: str, seen: Observation, picks: Sequence[Option], best: Option, title: str, action: str, informed: bool
-) -> Advice:
-    """`informed` says that the rule had what it most needs to know, which is all that lifts its confidence."""
-    return Advice(
-        rule,
-        "suggestion",
-        title,
-        _comparison(seen, picks, best),
-        action,
-        confidence="medium" if informed else "low",
-        grade="counters" if seen.has_counters else "nvml",
-        suggest={"catalog_id": best.card.id},
-        effect=best.effect,
-    )
-
-
-def _comparison(seen: Observation, picks: Sequence[Option], best: Option) -> tuple[str, ...]:
-    """The evidence for a pick, with the fastest alternative if that is much faster."""
-    fastest = max(picks, key=lambda option: option.speedup.value)
-    shown = [best, fastest] if fastest.speedup.value > 1.15 * best.speedup.value else [best]
-    price = seen.tracks[0].price if best.cost else None
-    dates = [each.date for each in (price, *(option.price for option in shown)) if price and each and each.date]
-    present = f"this card: {price}" + (f"; list prices date from {min(dates)}" if dates else "")
-    return (use_seen(seen), *([present] if price else []), *map(str, shown))
+TENSOR_IN_USE_PCT = 2  # the counter reads a fraction of a percent in strict fp32
+STEP_PCT, STEP_W, STEP_BYTES = 5, 10, 64 * MIB  # far finer than the predictor's error, and coarser than the noise
 
 
 def is_underused(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
@@ -100,47 +57,63 @@ def choice_obstacle(rule: str, seen: Observation) -> Advice | None:
         )
     if seen.memory_peak_bytes is None:
         return Advice(rule, "info", "Without its memory use there is no telling which cards hold the job")
-    if seen.billing != "rented" and not seen.config.available_gpus:
-        whose = "your own" if seen.billing == "owned" else "a Slurm allocation"
-        action = (
-            "List the cards that you can get under available_gpus in the config. If you rent this one, give --price."
-        )
-        return Advice(rule, "info", f"No other cards to compare: this one is taken to be {whose}", action=action)
     return None
 
 
-def options(seen: Observation, earlier: Mapping[str, Advice]) -> list[Option]:
-    """The cards that the user can get, that hold the job, and that lack nothing that it may be using."""
-    card, present_price, rented = seen.card, seen.tracks[0].price, seen.billing == "rented"
-    if card is None:
-        return []
+def ranking_for(seen: Observation, earlier: Mapping[str, Advice]) -> Ranking | None:
+    """None where there is a `choice_obstacle`."""
+    if seen.card is None or seen.memory_peak_bytes is None or seen.slowed:
+        return None
+    # A log does not say whether its busy GPUs run one job. Taking them so keeps NVLink, and the budget.
+    gpus = len(seen.working) if seen.job else max(sum(name != "idle" for name in seen.phases_on_host), 1)
+    memory_bytes = ceil(seen.memory_peak_bytes / STEP_BYTES) * STEP_BYTES
+    work = _rounded(_workload(seen, earlier))._replace(memory_bytes=memory_bytes)
+    rented = seen.billing == "rented"
+    demand = Demand(
+        seen.card,
+        gpus,
+        work,
+        memory_bytes,
+        _may_use(seen, work),
+        rented,
+        seen.tracks[0].price if rented else None,
+        seen.config.available_gpus,
+        seen.config.budget if rented else None,
+        one_job_assumed=gpus > 1 and seen.job is None,
+    )
+    return rank(demand, seen.catalog)
+
+
+def _workload(seen: Observation, earlier: Mapping[str, Advice]) -> Workload:
     precision = "fp32" if "precision" in earlier and earlier["precision"].actionable else seen.stated_precision
-    work = Workload(precision=precision, util_pct=seen.util_pct, sm_active_pct=seen.mean("sm_active_pct"))
-    need_bytes, needs_nvlink = (seen.memory_peak_bytes or 0) * MEMORY_MARGIN, _may_use_nvlink(seen)
-    found = []
-    for card_id in seen.config.available_gpus or seen.catalog.cards:
-        other = seen.catalog.cards[card_id]
-        holds_it = other.usable_bytes >= need_bytes or other.memory_gb >= card.memory_gb
-        if other == card or not holds_it or _lacks_precision(card, other, precision):
-            continue
-        price = seen.catalog.price(other) if rented else None
-        if (needs_nvlink and not other.nvlink_gbs) or (rented and not price and not seen.config.available_gpus):
-            continue
-        if speedup := gpu_speedup(card, other, work):
-            ratio = price.usd_per_hour / present_price.usd_per_hour if price and present_price else None
-            cost = Estimate(ratio / speedup.value, ratio / speedup.high, ratio / speedup.low) if ratio else None
-            found.append(Option(other, speedup, price, cost))
-    return found
+    return Workload(
+        precision=precision,
+        util_pct=seen.util_pct,
+        sm_active_pct=seen.mean("sm_active_pct"),
+        tensor_pct=seen.mean("tensor_pct"),
+    )
 
 
-def _lacks_precision(card: Card, other: Card, precision: str | None) -> bool:
-    peak = f"{precision if precision in ('bf16', 'fp16', 'fp8', 'tf32', 'fp32') else 'bf16'}_tflops"
-    return bool(getattr(card, peak)) and not getattr(other, peak)
+def _rounded(work: Workload) -> Workload:
+    def to_step(name: str, value: float) -> float:
+        step = STEP_W if name.endswith("_w") else STEP_PCT if value >= 2 * STEP_PCT else 1
+        return round(value / step) * step
+
+    return Workload._make(
+        to_step(name, value) if isinstance(value, float) else value for name, value in zip(work._fields, work)
+    )
 
 
-def _may_use_nvlink(seen: Observation) -> bool:
-    """A log does not say whether its busy GPUs run one job."""
-    several = len(seen.tracks) > 1 or (seen.job is None and sum(name != "idle" for name in seen.phases_on_host) > 1)
+def _may_use(seen: Observation, work: Workload) -> frozenset[str]:
+    """What is not ruled out. A job in fp32 keeps bf16 too, since that is what it is advised to use."""
     traffic_mibs = seen.mean("nvlink_tx_mibs")
-    has_links = bool(seen.card and seen.card.nvlink_gbs) and seen.tracks[0].gpu.health.nvlinks != 0
-    return several and has_links and (traffic_mibs is None or traffic_mibs >= NVLINK_IN_USE_MIBS)
+    has_links = seen.tracks[0].gpu.health.nvlinks != 0
+    tensor_cores_idle = work.tensor_pct is not None and work.tensor_pct < TENSOR_IN_USE_PCT
+    unread = work.precision is None and not (seen.job and seen.job.commands)  # fp8 is never a default
+    features = {
+        "tensor cores": True,
+        "bf16": work.precision != "fp16",
+        "fp8": work.precision == "fp8" or (unread and not tensor_cores_idle),
+        "NVLink": has_links and (traffic_mibs is None or traffic_mibs >= NVLINK_IN_USE_MIBS),
+    }
+    return frozenset(name for name, possible in features.items() if possible)

@@ -13,10 +13,12 @@ from gputop.draw.view import Playback, View
 
 # What is shown, the key that a click presses, and the label. The last are dropped first, but help and quit stay.
 _HINTS = {
-    "overview": "Enter:enter:open a:a:advice s:s:save /:slash:filter t:t:tree Tab:tab:next ,.:full_stop:sort",
-    "gpu": "Esc:escape:back a:a:advice g:g:GPU Enter:enter:job +-:plus:span s:s:save Tab:tab:next",
-    "job": "Esc:escape:back a:a:evidence c:c:copy e:e:environment s:s:save +-:plus:span",
-    "advice": "Esc:escape:back c:c:copy ↑↓:down:scroll s:s:save Tab:tab:next",
+    "overview": "Enter:enter:open a:a:advice w:w:which_GPU s:s:save /:slash:filter t:t:tree Tab:tab:next"
+    " ,.:full_stop:sort",
+    "gpu": "Esc:escape:back a:a:advice g:g:GPU Enter:enter:job w:w:which_GPU +-:plus:span s:s:save Tab:tab:next",
+    "job": "Esc:escape:back a:a:evidence c:c:copy e:e:environment w:w:which_GPU s:s:save +-:plus:span",
+    "advice": "Esc:escape:back c:c:copy w:w:which_GPU ↑↓:down:scroll s:s:save Tab:tab:next",
+    "choice": "Esc:escape:back ↑↓:down:select a:a:advice g:g:next_GPU s:s:save Tab:tab:next",
     "environment": "Esc:escape:back ↑↓:down:scroll",
     "help": "Esc:escape:back ↑↓:down:scroll",
 }
@@ -123,5 +125,5 @@ def _hints(page: str, width: int, more_below: bool) -> Block:
     for shown, key, label in (hint.split(":") for hint in hints + always):
         line += [("   " if line else "", "")]
         targets.append(Target(width_of(line), 0, len(shown) + len(label) + 1, 1, "press", key))
-        line += [(shown, "key"), (f" {label}", "dim")]
+        line += [(shown, "key"), (" " + label.replace("_", " "), "dim")]
     return Block([ends(line, more, width)], targets)

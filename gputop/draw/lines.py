@@ -11,7 +11,7 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 
 Span = tuple[str, str]
 Line = list[Span]
-_MAY_BE_WIDE = re.compile("[^ -~°·×–…─-●⠀-⣿]")  # what gputop itself draws is all one cell wide
+_MAY_BE_WIDE = re.compile("[^ -~°·×–…•★‖─-●⠀-⣿]")  # what gputop itself draws is all one cell wide
 
 
 def cells(text: str) -> int:

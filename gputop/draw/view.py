@@ -8,7 +8,7 @@ from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.samples import Process
 
-PageName = Literal["overview", "gpu", "job", "advice", "environment", "help", "confirm"]
+PageName = Literal["overview", "gpu", "job", "advice", "choice", "environment", "help", "confirm"]
 SPANS_S = (30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600, 86400, 7 * 86400)
 LONGEST_AUTOMATIC_SPAN_S = 600
 
@@ -35,6 +35,7 @@ class View:
     scroll: int = 0  # of the page; on the overview, of the process table
     span_s: float | None = None  # None: grow with the session
     pointer: float | None = None  # where the mouse is on a graph: 0 is the left edge, 1 the right
+    option: str | None = None  # the label of the selected choice of GPU; None follows the advice
     sort: str = "Memory"
     reverse: bool = False
     filter: str = ""

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from gputop import __version__
+from gputop.advisor.advice import Estimate
 from gputop.advisor.findings import Finding
 from gputop.advisor.job import Job
+from gputop.advisor.pick import Choice, choices
+from gputop.advisor.ranking import Option
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.samples import Health, Reading, Usage, throttle_names
@@ -40,6 +43,7 @@ def report(session: Session, notes: Sequence[str] = ()) -> Json:
         "processes": [entry for job in jobs for entry in _processes(job, uuids)],
         "jobs": [_job(job, session, uuids) for job in (*jobs, *ended)],
         "advice": [_advice(finding, session) for finding in session.findings.all],
+        "choices": [_choice(finding, choice, session) for finding, choice in choices(session.findings.all)],
         "events": [{"at_s": _since_start(time_s, session), **event._asdict()} for time_s, event in session.events],
         "notes": list(notes),
     }
@@ -149,9 +153,48 @@ def _advice(finding: Finding, session: Session) -> Json:
         "confidence": advice.confidence,
         "grade": advice.grade,
         "suggest": dict(advice.suggest),
-        "effect": {
-            name: {k: round(v, 3) for k, v in estimate._asdict().items()} for name, estimate in advice.effect.items()
-        },
+        "effect": {name: _estimate(estimate) for name, estimate in advice.effect.items()},
         "from_s": _since_start(finding.from_s, session),
         "until_s": _since_start(finding.until_s, session),
+    }
+
+
+def _estimate(estimate: Estimate) -> Json:
+    return {end: round(value, 3) for end, value in estimate._asdict().items()}
+
+
+def _choice(finding: Finding, choice: Choice, session: Session) -> Json:
+    ranking = choice.ranking
+    return {
+        "host": finding.host,
+        "job": finding.job,
+        "gpus": finding.gpus,
+        "gpu_uuids": [device.uuid for device in finding.devices],
+        "from_s": _since_start(finding.from_s, session),
+        "until_s": _since_start(finding.until_s, session),
+        "ranked_by": "cost_factor" if ranking.is_priced else "gpu_hours_factor",
+        "one_job_assumed": ranking.demand.one_job_assumed,
+        "options": [_option(option, option == choice.pick) for option in ranking.options],
+        "left_out": {"too_small": ranking.too_small, "unpriced": ranking.unpriced, "over_budget": ranking.over_budget},
+    }
+
+
+def _option(option: Option, picked: bool) -> Json:
+    price = option.price
+    return {
+        "kind": option.kind,
+        "label": option.label,
+        "catalog_id": option.card.id,
+        "gpu_count": option.gpus,
+        "mig_profile": option.profile,
+        "picked": picked,
+        "speedup": _estimate(option.speedup),
+        "cost_factor": option.cost and _estimate(option.cost),
+        "gpu_hours_factor": _estimate(option.gpu_hours),
+        "usd_per_hour": price and price.usd_per_hour,
+        "price_source": price and ("share" if option.kind == "slice" else price.source),
+        "price_date": price and price.date and price.date.isoformat(),
+        "price_offers": price and price.offers,
+        "memory_gb": option.memory_gb,
+        "loses": [{"what": loss.name, "detail": loss.detail, "may_matter": loss.matters} for loss in option.losses],
     }

@@ -84,6 +84,7 @@ class Monitor(App[None], inherit_bindings=False):
             "q Q": self.exit,
             "question_mark h f1": partial(go.show, "help"),
             "a": partial(go.show, "advice"),
+            "w": partial(go.show, "choice"),
             "tab": partial(go.next_page, 1),
             "shift+tab": partial(go.next_page, -1),
             "enter": go.open,
@@ -165,7 +166,7 @@ class Monitor(App[None], inherit_bindings=False):
             before, view.pointer = view.pointer, across if target and target.action == "graph" else None
             return view.pointer != before
         if isinstance(event, events.MouseScrollDown | events.MouseScrollUp):
-            lines = 1 if view.page == "overview" else WHEEL_LINES
+            lines = 1 if view.page in ("overview", "choice") else WHEEL_LINES
             self._move(lines if isinstance(event, events.MouseScrollDown) else -lines)
         elif isinstance(event, events.MouseDown) and target:
             self._click(target.action, target.argument, across)
@@ -177,6 +178,8 @@ class Monitor(App[None], inherit_bindings=False):
             go.open()
         elif action == "select":
             self.view.selected = cast(Row, argument)
+        elif action == "option":
+            self.view.option = str(argument)
         elif action == "fold_row":
             go.fold(cast(Row, argument))
         elif action == "sort_by":

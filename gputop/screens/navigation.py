@@ -2,10 +2,11 @@
 
 from gputop.advisor.session import Session
 from gputop.draw.job_table import SORT_KEYS, table_entries
+from gputop.draw.pages.choice import choice_in_view, selected_option
 from gputop.draw.view import SPANS_S, PageName, Row, View
 from gputop.samples import Process
 
-TAB_ORDER: tuple[PageName, ...] = ("overview", "gpu", "job", "advice")
+TAB_ORDER: tuple[PageName, ...] = ("overview", "gpu", "job", "advice", "choice")
 
 
 class Navigation:
@@ -54,6 +55,7 @@ class Navigation:
 
     def _turn_to(self, page: PageName) -> None:
         self._view.page, self._view.scroll, self._view.pointer, self._view.signal = page, 0, None, None
+        self._view.option = None
 
     def open(self) -> None:
         if self._view.page == "overview":
@@ -63,7 +65,11 @@ class Navigation:
 
     def move(self, session: Session, steps: int) -> None:
         view = self._view
-        if view.page != "overview":
+        if view.page == "choice" and (found := choice_in_view(session, view)):
+            options = found[1].ranking.options
+            position = options.index(selected_option(found[1], view))
+            view.option = options[min(max(position + steps, 0), len(options) - 1)].label
+        elif view.page != "overview":
             view.scroll += steps
         elif rows := self.rows(session):
             position = rows.index(view.selected) if view.selected in rows else 0
@@ -73,6 +79,7 @@ class Navigation:
         tracks, track = session.tracks, self._view.track_of(session)
         if track:
             self._view.selected = Row(gpu=tracks[(tracks.index(track) + step) % len(tracks)].index)
+            self._view.option = None
 
     def change_span(self, session: Session, step: int) -> None:
         position = SPANS_S.index(int(self._view.span_of(session))) + step

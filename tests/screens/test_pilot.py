@@ -105,10 +105,11 @@ async def test_the_table_sorts_filters_and_folds_and_the_selection_stays_on_its_
 async def test_tab_goes_round_and_escape_retraces_the_way():
     async with demo() as pilot:
         pages = []
-        for key in ("tab", "tab", "tab", "tab", "enter", "enter", "e", "escape", "escape", "escape"):
+        for key in (*["tab"] * 5, "enter", "enter", "e", "escape", "escape", "escape"):
             await pilot.press(key)
             pages.append(pilot.app.view.page)
-    assert pages == ["gpu", "job", "advice", "overview", "gpu", "job", "environment", "job", "gpu", "overview"]
+    assert pages[:5] == ["gpu", "job", "advice", "choice", "overview"]
+    assert pages[5:] == ["gpu", "job", "environment", "job", "gpu", "overview"]
 
 
 async def test_the_mouse_selects_opens_sorts_and_reads_a_graph():

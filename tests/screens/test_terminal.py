@@ -80,6 +80,7 @@ def test_every_scenario_shows_every_screen(scenario):
         user.types("\t", "Against this card's peaks")
         user.types("\t", "e environment")
         user.types("\t", "Esc back   c copy")
+        user.types("\t", "Which GPU")
         user.types("\t", "─ Jobs")
         assert user.leaves() == 0
 

@@ -3,30 +3,34 @@
 from collections.abc import Mapping
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.choice import choice_obstacle, is_saturated, options, recommendation, use_seen
+from gputop.advisor.choice import choice_obstacle, is_saturated, ranking_for
 from gputop.advisor.observation import Observation
+from gputop.advisor.pick import candidates, nothing_on_offer, recommendation, stay, thriftiest
 from gputop.advisor.rules.sizing import held_back
 
 RULE = "gpu-upgrade"
-MIN_SPEEDUP = 1.4
+MIN_SPEEDUP = 1.4  # a smaller gain does not pay for the move
 MIN_SPEEDUP_LOW = 1.05  # faster even at the slow end of its range
+BLACKWELL = 10  # its compute capability, for which older builds of PyTorch have no kernels
 
 
 def gpu_upgrade(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
     if held_back(RULE, seen, earlier) or not is_saturated(seen, earlier):
         return None  # gpu-downgrade speaks
-    if abstention := choice_obstacle(RULE, seen):
+    ranking = ranking_for(seen, earlier)
+    if ranking is None:
+        return choice_obstacle(RULE, seen)
+    if abstention := nothing_on_offer(RULE, seen, ranking):
         return abstention
-    picks = [o for o in options(seen, earlier) if o.speedup.value >= MIN_SPEEDUP and o.speedup.low >= MIN_SPEEDUP_LOW]
+    picks = [o for o in candidates(ranking) if o.speedup.value >= MIN_SPEEDUP and o.speedup.low >= MIN_SPEEDUP_LOW]
     if not picks:
-        return Advice(
-            RULE, "info", "Stay: the card is saturated, and none on offer is clearly faster", (use_seen(seen),)
-        )
+        among = "within the budget" if ranking.over_budget else "on offer"
+        return stay(RULE, seen, ranking, f"Stay: the card is saturated, and none {among} is clearly faster")
 
-    fastest = max(picks, key=lambda option: option.speedup.value)
-    priced = [(option.price.usd_per_hour / option.speedup.value, option) for option in picks if option.price]
-    best = min(priced, key=lambda entry: entry[0])[1] if priced else fastest
+    best = thriftiest(picks, ranking)
     cost = f", at ~{best.cost.value:.1f}× the cost to finish" if best.cost else ""
-    title = f"{best.card.label} would be ~{best.speedup.value:.1f}× as fast{cost}"
+    title = f"{best.label} would be ~{best.speedup.value:.1f}× as fast{cost}"
     action = f"To finish sooner, time a short run on {best.card.label}. The data loader has to keep up with it."
-    return recommendation(RULE, seen, picks, best, title, action, informed=bool(seen.stated_precision))
+    if (best.card.compute_capability or 0) >= BLACKWELL > (seen.compute_capability or 0):
+        action += " It needs a build for CUDA 12.8 or later."
+    return recommendation(RULE, seen, ranking, best, title, action, informed=bool(seen.stated_precision))

@@ -4,6 +4,7 @@ from gputop.advisor.session import Session
 from gputop.draw import chrome
 from gputop.draw.lines import Block
 from gputop.draw.pages.advice import advice_page
+from gputop.draw.pages.choice import choice_page
 from gputop.draw.pages.gpu import gpu_page
 from gputop.draw.pages.help import help_page
 from gputop.draw.pages.job import confirm_page, environment_page, job_page
@@ -16,6 +17,7 @@ PAGES = {
     "gpu": gpu_page,
     "job": job_page,
     "advice": advice_page,
+    "choice": choice_page,
     "environment": environment_page,
     "help": help_page,
     "confirm": confirm_page,

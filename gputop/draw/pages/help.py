@@ -9,10 +9,11 @@ KEYS = {
     "Move": {
         "↑ ↓  j k": "select, or scroll; also PgUp, PgDn, Home and End",
         "Enter": "open the selected GPU, or attach to the selected job",
-        "Tab": "next view: overview, GPU, job, advice",
+        "Tab": "next view: overview, GPU, job, advice, which GPU",
         "g G": "the next or previous GPU",
         "Esc": "back; on the overview, clear the filter and the tags",
         "a": "all the advice, with its evidence",
+        "w": "which GPU: every card that holds the job, by speed and cost",
         "+ -": "a longer or shorter time span",
         "? h": "this help",
         "q Ctrl-C": "quit",
@@ -54,6 +55,7 @@ NOTES = {
         "warming": "a new load that has not settled",
         "drifting": "the load or its memory keeps moving one way; erratic has no direction",
         "stalled": "100% utilization at low power, as when waiting for another rank",
+        "‖": "under a graph, a checkpoint or an evaluation. A short phase shows its initial, and ▲ is a stall",
     },
 }
 
