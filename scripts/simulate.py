@@ -67,7 +67,7 @@ def simulate(
 ) -> Iterator[Sample]:
     rng = random.Random(seed)
     host = Host("demo", "580.65.06", "13.0", cpus=16 * gpus, memory_total_bytes=gpus * 128 * 2**30)
-    devices = [_device(model, index) for index in range(gpus)]
+    devices = [device_of(model, index) for index in range(gpus)]
     health = Health(model.limit_w, pstate=0, pcie_gen=4, pcie_width=16, ecc_corrected=0, ecc_uncorrected=0)
     census: list[tuple[Process, Usage, Placement | None]] = []
     load = HostLoad()
@@ -94,7 +94,7 @@ def simulate(
         )
 
 
-def _device(model: Model, index: int) -> Device:
+def device_of(model: Model, index: int) -> Device:
     uuid = f"GPU-00000000-0000-0000-0000-{index:012}"
     return Device(
         index,

@@ -1,0 +1,1 @@
+"""The rules, scored on simulated sessions that are built from how GPUs and jobs behave, not from the rules."""

@@ -1,0 +1,124 @@
+"""The rules on simulated sessions: python -m benchmarks.rules [--seed N] [--sessions N] [--kind NAME] [--export DIR]"""
+
+import argparse
+import statistics
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.rules.generate import KIND_NAMES, SESSIONS, generate, name_of, plan
+from benchmarks.rules.score import Result, fold, score
+from gputop.config import RULE_IDS
+from gputop.snapshot.export import Export
+
+LEAST_RECALL, MOST_WARNED, FEWEST_SESSIONS = 0.95, 0.01, 300
+
+
+class Scored(NamedTuple):
+    number: int
+    about: str
+    counters: bool
+    result: Result
+
+
+def examine(seed: int, folder: Path | None, number: int) -> Scored:
+    session = generate(seed, number)
+    stage, samples = session.stage, list(session.samples())
+    about = f"{session.kind}: {session.truth.about}; {stage}"
+    if folder:
+        path = folder / f"{seed}-{number}-{session.kind}.jsonl.gz"
+        export = Export(path, stage.origin._replace(about=about), overwrite=True)
+        for sample in samples:
+            export.add(sample)
+        export.close()
+    about += f"; billing: {stage.config.billing}" if stage.config.billing else ""
+    return Scored(number, about, stage.counters, score(session.truth, *fold(stage, samples), stage.interval_s))
+
+
+def _share(count: int, total: int) -> str:
+    return f"{count} of {total} ({count / total:.1%})" if total else "–"
+
+
+def _print_recall(scored: Sequence[Scored]) -> bool:
+    """Whether every rule met its target. In a full run, a rule with no case has not."""
+    print("| Rule | Found with counters | Found without | Median delay | Cannot show |\n|---|---|---|---|---|")
+    met = True
+    for rule in RULE_IDS:
+        marks = [(each.counters, mark) for each in scored for mark in each.result.marks if mark.expected.rule == rule]
+        cells, delays = [], []
+        for wanted in (True, False):
+            shown = [mark for counters, mark in marks if counters == wanted and mark.expected.shows]
+            found = [mark.delay_s for mark in shown if mark.delay_s is not None]
+            enough = len(found) / len(shown) >= LEAST_RECALL if shown else len(scored) < FEWEST_SESSIONS
+            cells.append(_share(len(found), len(shown)) + " ✗" * (not enough))
+            delays += found
+            met &= enough
+        delay = f"{statistics.median(delays):.0f} s" if delays else "–"
+        if marks or not met:
+            print(f"| `{rule}` | {' | '.join(cells)} | {delay} | {sum(not m.expected.shows for _, m in marks)} |")
+    return met
+
+
+def _print_errors(scored: Sequence[Scored]) -> bool:
+    """Whether few enough healthy sessions got a warning."""
+    healthy = [each.result for each in scored if not each.result.marks]
+    faulty = [each.result for each in scored if each.result.marks]
+    causes = [mark.cause_right for result in faulty for mark in result.marks if mark.cause_right is not None]
+    warned = sum(bool(result.warned) for result in healthy)
+    met = warned <= MOST_WARNED * len(healthy)
+    rows = {
+        "Healthy sessions with a warning or worse": _share(warned, len(healthy)) + " ✗" * (not met),
+        "Healthy sessions with one that was later retracted": _share(
+            sum(bool(r.retracted) for r in healthy), len(healthy)
+        ),
+        "Healthy sessions with wrong advice above `info`": _share(sum(bool(r.wrong) for r in healthy), len(healthy)),
+        "Faulty sessions with wrong advice above `info`": _share(sum(bool(r.wrong) for r in faulty), len(faulty)),
+        "Starvation found, and its cause named right": _share(sum(causes), len(causes)),
+    }
+    print("\n| Simulated | Sessions |\n|---|---|", *(f"| {name} | {value} |" for name, value in rows.items()), sep="\n")
+    return met
+
+
+def _complaints(result: Result) -> Iterator[str]:
+    for expected, delay_s, cause_right, instead in result.marks:
+        if delay_s is None and expected.shows:
+            where = f"GPU {','.join(map(str, expected.gpus))} from {expected.onset_s:.0f} s"
+            yield f"MISSED {expected.rule} on {where}; got {instead}"
+        if cause_right is False:
+            yield f"CAUSE is {expected.cause}; got {instead}"
+    if not result.marks:
+        yield from (f"WARNED {rule}" for rule in result.warned)
+        yield from (f"RETRACTED {rule}" for rule in result.retracted)
+    yield from (f"WRONG {advice}" for advice in result.wrong)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.rules", description="Score the rules, in simulation.")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sessions", type=int, default=SESSIONS)
+    parser.add_argument("--kind", action="append", choices=KIND_NAMES, metavar="NAME", help=", ".join(KIND_NAMES))
+    parser.add_argument("--case", action="append", type=int, metavar="N", help="only the session with this number")
+    parser.add_argument("--export", type=Path, metavar="DIR", help="write each session there, for `gputop replay`")
+    args = parser.parse_args()
+    numbers = [n for n in args.case or range(args.sessions) if not args.kind or name_of(plan(n)[0]) in args.kind]
+    if not numbers:
+        parser.error("no session is left to score. Give more --sessions.")
+    if args.export:
+        args.export.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor() as pool:
+        scored = list(pool.map(partial(examine, args.seed, args.export), numbers))
+    print(f"{len(scored)} simulated sessions, seed {args.seed}. None of this was measured on a GPU.\n")
+    met = _print_recall(scored) & _print_errors(scored)
+    print(f"\nTargets: {LEAST_RECALL:.0%} found by each rule; a warning on at most {MOST_WARNED:.0%} of the healthy.")
+    print("Met.\n" if met else "Missed, where marked ✗.\n")
+    for each in scored:
+        if complaints := list(_complaints(each.result)):
+            print(f"- `{parser.prog} --seed {args.seed} --case {each.number}` {each.about}", *complaints, sep="\n  - ")
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
