@@ -15,6 +15,9 @@ _BATCH = (
     r"--(?:per[-_](?:device|gpu)[-_])?(?:train[-_]|micro[-_])?batch(?:[-_]?size)?|--bs|(?:[\w.]+\.)?batch_size(?==)"
 )
 _WORKERS = r"--(?:dataloader[-_])?(?:num[-_])?workers|(?:[\w.]+\.)?num_workers(?==)"
+_ACCUMULATION = (
+    r"(?:--|[\w.]+\.)?(?:grad(?:ient)?[-_]acc(?:um(?:ulation)?)?(?:[-_]steps)?|accumulate[-_]grad[-_]batches)"
+)
 _PRECISION_OPTION = r"(?:--)?(?:[\w.]+\.)?(?:(?:mixed[-_])?precision|(?:torch[-_]|amp[-_])?dtype)"
 _PRECISION_VALUES = {
     "fp8": "fp8|float8",
@@ -47,6 +50,25 @@ def batch_option(command: str) -> tuple[str, int] | None:
 
 def workers_option(command: str) -> tuple[str, int] | None:
     return _option(command, _WORKERS)
+
+
+def accumulation_option(command: str) -> tuple[str, int] | None:
+    return _option(command, _ACCUMULATION)
+
+
+def without_batch(command: str) -> str:
+    """What two runs of one job at different batch sizes have in common."""
+    return re.sub(rf"(?:^| )(?:{_BATCH}|{_ACCUMULATION})[ =][0-9]+(?= |$)", "", command)
+
+
+def says_training(command: str) -> bool:
+    return bool(
+        re.search(r"(?:train|fine[-_]?tun)\w*(?:\.py\b| |$)|--do[-_]train|--(?:lr|learning[-_]rate)[ =]", command)
+    )
+
+
+def is_interactive(command: str) -> bool:
+    return bool(re.search(r"ipykernel|ipython|marimo|(?:^|/)python[\d.]*(?: -i\b|$)", command))
 
 
 def stated_precision(command: str) -> str | None:

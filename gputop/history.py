@@ -20,6 +20,9 @@ METRICS = (
     "dram_pct",
     "fp64_pct",
     "fp32_pct",
+    "sm_clock_mhz",
+    "throttle_mask",
+    "pcie_rx_mibs",
 )
 READINGS_KEPT = 3600
 READINGS_PER_BUCKET = 120  # the oldest readings leave in buckets of this many
@@ -36,6 +39,11 @@ def known(values: Sequence[float]) -> Sequence[float]:
 def mean(values: Sequence[float]) -> float | None:
     values = known(values)
     return sum(values) / len(values) if values else None
+
+
+def reach(times: Sequence[float], seconds: float, readings: int) -> int:
+    """Where the last window of at least that many seconds and readings begins."""
+    return max(min(bisect_left(times, times[-1] - seconds - 0.05), len(times) - readings), 0) if times else 0
 
 
 class History:

@@ -7,6 +7,7 @@ _BY_NAME = {
     "fan_pct": (0, 200),  # fans may run above their nominal top speed
     "power_w": (0.01, 5000),  # a running GPU never draws nothing
     "power_limit_w": (1, 5000),
+    "default_power_limit_w": (1, 5000),
     "memory_total_bytes": (1, 2**43),
     "slowdown_temperature_c": (40, 150),  # from Ada on the call may give a margin instead
     "pstate": (0, 15),

@@ -6,15 +6,20 @@ from typing import NamedTuple
 from gputop.samples import Placement, Process, Usage
 
 CPU_READINGS_KEPT = 8  # about the last 15 s
+AWAKE_CPU_PCT = 10  # a notebook kernel or an idle server takes a few percent
+WRITING_MIBS = 0.5  # more than any log
+OWN_CORES_MARGIN = 1.15
 
 
 class HostUse(NamedTuple):
-    """A job's use of the CPU, for one of its GPU processes on average."""
+    """A job's use of the host, for one of its GPU processes on average."""
 
     main_cpu_pct: float
-    workers: float
     workers_cpu_pct: float
     busy_workers: float
+    blocked: float
+    throttled_pct: float
+    workers: float
     cores: float | None
 
 
@@ -28,6 +33,9 @@ class Job:
         self.ended_s: float | None = None
         self.busy_at_s: float | None = None
         self.grew_at_s: float | None = None
+        self.awake_at_s: float | None = None  # it last used the CPU
+        self.wrote_at_s: float | None = None
+        self.compiled_at_s: float | None = None
         self.memory_peak_bytes = 0  # of one process on one GPU
         self._memory_bytes: int | None = None
         self._host_use: deque[HostUse] = deque(maxlen=CPU_READINGS_KEPT)
@@ -63,17 +71,37 @@ class Job:
             self.grew_at_s = time_s
         self._memory_bytes = memory_bytes
         self.memory_peak_bytes = max([self.memory_peak_bytes, *(placed.memory_bytes or 0 for placed in placements)])
+        if any((u.cpu_pct or 0) + (u.workers_cpu_pct or 0) >= AWAKE_CPU_PCT for u in usage):
+            self.awake_at_s = time_s
+        if any((u.write_mibs or 0) >= WRITING_MIBS for u in usage):
+            self.wrote_at_s = time_s
+        if any((u.compiler_cpu_pct or 0) >= AWAKE_CPU_PCT for u in usage):
+            self.compiled_at_s = self.awake_at_s = time_s
         on_gpu = {placed.pid for placed in placements}
-        measured = [entry for entry in usage if entry.pid in on_gpu and entry.cpu_pct is not None]
-        if measured:
-            rows = [(u.cpu_pct or 0, u.workers or 0, u.workers_cpu_pct or 0, u.busy_workers or 0) for u in measured]
-            main, workers, workers_cpu, busy = (sum(column) / len(measured) for column in zip(*rows))
-            cores = measured[0].cores
-            self._host_use.append(HostUse(main, workers, workers_cpu, busy, cores and cores / len(measured)))
+        if measured := [entry for entry in usage if entry.pid in on_gpu and entry.cpu_pct is not None]:
+            self._host_use.append(_host_use(measured))
 
     @property
     def host_use(self) -> HostUse | None:
         if not self._host_use:
             return None
-        main, _, workers_cpu, busy = (sum(c) / len(c) for c in zip(*(use[:4] for use in self._host_use)))
-        return self._host_use[-1]._replace(main_cpu_pct=main, workers_cpu_pct=workers_cpu, busy_workers=busy)
+        *loads, _, _ = zip(*self._host_use)
+        return HostUse._make([*(sum(load) / len(load) for load in loads), *self._host_use[-1][-2:]])
+
+    def processes_on(self, gpu: int) -> list[Process]:
+        """A rank may open a small context on GPU 0 too, so each counts for the GPU where it holds most."""
+        by_size = sorted(self.placements, key=lambda placed: placed.memory_bytes or 0)
+        home = {placed.pid: placed.gpu for placed in by_size}
+        here = {placed.pid for placed in self.placements if placed.gpu == gpu}
+        pids = {pid for pid in here if home[pid] == gpu} or here
+        return [process for process in self.processes if process.pid in pids]
+
+
+def _host_use(usage: list[Usage]) -> HostUse:
+    rows = [(u.cpu_pct, u.workers_cpu_pct, u.busy_workers, u.blocked, u.throttled_pct, u.workers) for u in usage]
+    means = [sum(filter(None, column)) / len(usage) for column in zip(*rows)]
+    cores = usage[0].cores
+    # Ranks share their cores unless each is bound to its own, which shows once they take more than one set holds.
+    if cores and (means[0] + means[1]) * len(usage) <= 100 * OWN_CORES_MARGIN * cores:
+        cores /= len(usage)
+    return HostUse._make([*means, cores])

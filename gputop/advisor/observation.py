@@ -4,17 +4,18 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gputop import commandline
 from gputop.advisor.advice import Advice
 from gputop.advisor.job import Job
 from gputop.advisor.phases import STABLE, Gaps, PhaseName
+from gputop.advisor.predict import Workload
 from gputop.advisor.track import Track
 from gputop.catalog import Card, Catalog
 from gputop.config import Config
 from gputop.history import mean
-from gputop.samples import FAULT_SLOWDOWN, Origin
+from gputop.samples import FAULT_SLOWDOWN, HostLoad, Origin
 from gputop.units import duration, percent
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ SATURATED_PCT = 90  # from here on, doubling the batch gained 11% at most in pub
 SETTLE_SHARE, SETTLE_MAX_S = 0.25, 120
 SETTLE_SAMPLES = 24  # 5 s of the driver's own samples, but two minutes of a log at 5 s
 SAME_LEVEL_PCT = 15
+DECODING_DRAM_SHARE, DECODING_ARITHMETIC_SHARE = 0.5, 0.3
 _LEAST_SETTLED_FIRST: tuple[PhaseName, ...] = (
     "stalled",
     "unknown",
@@ -39,13 +41,37 @@ def joint_phase(tracks: Sequence[Track]) -> PhaseName:
     return min((track.phase.name for track in tracks), key=_LEAST_SETTLED_FIRST.index, default="unknown")
 
 
+def _between_pauses(track: Track, metric: str, start_s: float) -> float | None:
+    times = track.history.times
+    first = bisect_left(times, start_s)
+    values = track.history.columns[metric][first:]
+    for pause in reversed(track.activity.pauses):
+        if pause.end_s <= start_s:
+            break
+        del values[bisect_left(times, pause.start_s, first) - first : bisect_left(times, pause.end_s, first) - first]
+    return mean(values)
+
+
+class Surroundings(NamedTuple):
+    """The rest of the host."""
+
+    tracks: Sequence[Track]
+    recent_loads: Sequence[HostLoad]
+    ended_jobs: Sequence[Job]
+
+    def load(self, field: str) -> float | None:
+        return mean([value for load in self.recent_loads if (value := getattr(load, field)) is not None])
+
+
 @dataclass
 class Observation:
     time_s: float
     tracks: Sequence[Track]
+    ranks: Sequence[Track]  # the same; or, where no process is known, the GPUs that may share this one's job
+    in_use: bool
     job: Job | None
     neighbours: Sequence[Job]  # the other jobs on these GPUs
-    phases_on_host: Sequence[PhaseName]
+    around: Surroundings
     origin: Origin
     config: Config
     catalog: Catalog
@@ -54,6 +80,10 @@ class Observation:
     @cached_property
     def phase(self) -> PhaseName:
         return joint_phase(self.tracks)
+
+    @property
+    def phases_on_host(self) -> list[PhaseName]:
+        return [track.phase.name for track in self.around.tracks]
 
     @cached_property
     def working(self) -> Sequence[Track]:
@@ -74,11 +104,41 @@ class Observation:
         return readings >= SETTLE_SAMPLES or sum(map(len, history.util_samples[-readings:])) >= SETTLE_SAMPLES
 
     def mean(self, metric: str) -> float | None:
-        """Over the stable phase and the job's GPUs."""
+        """Over the stable phase and the job's GPUs, without its pauses."""
         if metric not in self._means:
-            means = [mean(track.history.since(metric, self.time_s - self.window_s)) for track in self.working]
+            means = (_between_pauses(track, metric, self.time_s - self.window_s) for track in self.working)
             self._means[metric] = mean([value for value in means if value is not None])
         return self._means[metric]
+
+    @cached_property
+    def decodes(self) -> bool:
+        """Whether counters show what LLM decoding does: busy SMs stream weights, and do next to no arithmetic."""
+        sm_pct, dram_pct, tensor_pct = map(self.mean, ("sm_active_pct", "dram_pct", "tensor_pct"))
+        if not sm_pct or dram_pct is None or tensor_pct is None:
+            return False
+        arithmetic_pct = max(tensor_pct, self.mean("fp32_pct") or 0)
+        return dram_pct >= DECODING_DRAM_SHARE * sm_pct and arithmetic_pct <= DECODING_ARITHMETIC_SHARE * dram_pct
+
+    @cached_property
+    def batch(self) -> int | None:
+        option = self.from_commands(commandline.batch_option)
+        return self.origin.batch_size or (option[1] if option else None)
+
+    @cached_property
+    def workload(self) -> Workload:
+        trains = self.from_commands(commandline.says_training)
+        return Workload(
+            kind="train" if trains else "llm-decode" if self.decodes else None,
+            precision=self.stated_precision,
+            batch=self.batch,
+            util_pct=self.util_pct,
+            sm_active_pct=self.mean("sm_active_pct"),
+            tensor_pct=self.mean("tensor_pct"),
+            dram_pct=self.mean("dram_pct"),
+            memory_bus_pct=self.mean("memory_bus_pct"),
+            power_w=self.mean("power_w"),
+            memory_bytes=self.memory_peak_bytes,
+        )
 
     @property
     def has_counters(self) -> bool:

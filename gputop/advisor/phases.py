@@ -13,7 +13,8 @@ from operator import mul, sub
 from statistics import median
 from typing import Literal, NamedTuple
 
-from gputop.history import History, mean
+from gputop.advisor.activity import IDLE_PCT, Activity
+from gputop.history import History, reach
 
 PhaseName = Literal["idle", "warming", "steady", "periodic", "drifting", "erratic", "stalled", "unknown"]
 STABLE = ("steady", "periodic")
@@ -21,14 +22,12 @@ STABLE = ("steady", "periodic")
 # (seconds, readings): a window has at least both, so that slow logs get longer ones.
 WINDOWS = ((600, 120), (300, 60), (150, 40), (80, 24), (40, 14), (25, 9), (15, 6))
 RECENT = (8, 3)
-IDLE_PCT = 2  # a desktop or a health check keeps a GPU at 1 or 2%
 LEVEL_TOLERANCE_PCT = (5, 20)  # thirds of a stable window differ by the first at no noise, the second at most
 SWING_PCT = 12  # a larger standard deviation is periodic rather than steady
 GAP_LEVEL = 0.25  # of the busy level: below it, a sample is a gap
 NOTABLE_GAP_SHARE = 0.05
 MIN_BUSY_PCT = 15  # under this, gaps cannot be told from rounding
-STALL_POWER_DROP = 0.5  # ranks that wait in NCCL read 100% at about a quarter of their working power
-STALL_POWER_OF_LIMIT = 0.25
+STALLED_SHARE = 0.8  # of the recent readings: the steps between saves show as single ones
 
 
 class Gaps(NamedTuple):
@@ -45,16 +44,18 @@ class Phase(NamedTuple):
     gaps: Gaps | None = None
 
 
-def detect_phase(history: History, since_s: float, power_limit_w: float | None, young: bool) -> Phase:
+def detect_phase(
+    history: History, activity: Activity, since_s: float, power_limit_w: float | None, young: bool
+) -> Phase:
     """From the readings since `since_s`. `young` says that the load began lately, so that unrest is warm-up."""
-    first = max(bisect_left(history.times, since_s), _reach(history.times, *WINDOWS[0]))
+    first = max(bisect_left(history.times, since_s), reach(history.times, *WINDOWS[0]))
     times, load, by_util = _load(history, first, power_limit_w)
     if len(load) < RECENT[1] or times[-1] - times[0] < RECENT[0] / 2:
         return Phase("unknown")
-    recent = _reach(times, *RECENT)
+    recent = reach(times, *RECENT)
     if by_util and max(load[recent:]) <= IDLE_PCT and not _within_usual_gap(load):
         return Phase("idle")
-    if by_util and min(load[recent:]) >= 95 and _only_waiting(history, times[0], times[recent], power_limit_w):
+    if by_util and activity.waiting_share(times[recent], RECENT[1]) >= STALLED_SHARE:
         return Phase("stalled")
     starts = list(_window_starts(times))
     if not starts:
@@ -68,20 +69,15 @@ def detect_phase(history: History, since_s: float, power_limit_w: float | None, 
                 return Phase("periodic", times[start], gaps)
             if by_util and _mean(load[start:]) <= IDLE_PCT:
                 return Phase("idle")
-            swings = all(_spread(third) > SWING_PCT for third in _thirds(load[start:]))
+            swings = all(_spread(third) > SWING_PCT for third in thirds(load[start:]))
             return Phase("periodic" if swings else "steady", times[start], gaps)
     return Phase("warming" if young else "drifting" if _thirds_climb(load[starts[-1] :]) else "erratic")
-
-
-def _reach(times: Sequence[float], seconds: float, readings: int) -> int:
-    """Where the window of at least that many seconds and readings begins."""
-    return max(min(bisect_left(times, times[-1] - seconds - 0.05), len(times) - readings), 0) if times else 0
 
 
 def _window_starts(times: Sequence[float]) -> Iterator[int]:
     shortest_s, fewest = WINDOWS[-1]
     if times[-1] - times[0] >= shortest_s - 0.05 and len(times) >= fewest:
-        yield from dict.fromkeys(_reach(times, *window) for window in WINDOWS)
+        yield from dict.fromkeys(reach(times, *window) for window in WINDOWS)
 
 
 def _load(history: History, first: int, limit_w: float | None) -> tuple[Sequence[float], Sequence[float], bool]:
@@ -107,16 +103,7 @@ def _within_usual_gap(load: Sequence[float]) -> bool:
     return len(earlier) >= 3 and len(present) <= 2 * sorted(map(len, earlier))[-2]
 
 
-def _only_waiting(history: History, since_s: float, recent_s: float, limit_w: float | None) -> bool:
-    power, bus_pct = history.since("power_w", recent_s), mean(history.since("memory_bus_pct", recent_s))
-    if not power or (bus_pct or 0) > IDLE_PCT:
-        return False
-    if max(power) <= STALL_POWER_DROP * max(history.since("power_w", since_s)):
-        return True
-    return bus_pct == 0 and limit_w is not None and max(power) <= STALL_POWER_OF_LIMIT * limit_w
-
-
-def _thirds(values: Sequence[float]) -> list[Sequence[float]]:
+def thirds(values: Sequence[float]) -> list[Sequence[float]]:
     return [values[len(values) * part // 3 : len(values) * (part + 1) // 3] for part in range(3)]
 
 
@@ -130,7 +117,7 @@ def _spread(values: Sequence[float]) -> float:
 
 def _thirds_climb(values: Sequence[float]) -> int:
     """1 if each third is above the one before, -1 if below, else 0."""
-    a, b, c = map(_mean, _thirds(values))
+    a, b, c = map(_mean, thirds(values))
     step = LEVEL_TOLERANCE_PCT[0] / 2
     return (a + step < b < c - step) - (a - step > b > c + step)
 
@@ -138,12 +125,12 @@ def _thirds_climb(values: Sequence[float]) -> int:
 def _keeps_its_level(load: Sequence[float], sums: list[float], start: int, recent: int) -> bool:
     """Whether the window's thirds agree, and its first and last seconds are each like some others in it."""
     window, (least, most) = load[start:], LEVEL_TOLERANCE_PCT
-    means = list(map(_mean, _thirds(window)))
+    means = list(map(_mean, thirds(window)))
     apart = max(means) - min(means)
     if apart > most:
         return False
     if apart > least and apart > 2.5 * _spread(window) / sqrt(len(window) / 3):
-        medians = list(map(median, _thirds(window)))  # one pause moves a third's mean, but not its median
+        medians = list(map(median, thirds(window)))  # one pause moves a third's mean, but not its median
         if max(medians) - min(medians) > least:
             return False
     if len(window) < 2.5 * recent:
@@ -160,6 +147,6 @@ def find_gaps(samples: bytes) -> Gaps | None:
     top = sorted(samples)[-max(len(samples) // 30, 3) :]
     busy_pct = sum(top) / len(top)
     resting = samples.translate(bytes(value < GAP_LEVEL * busy_pct for value in range(256)))
-    if busy_pct < MIN_BUSY_PCT or len(resting) < 3 or not all(0 in third and 1 in third for third in _thirds(resting)):
+    if busy_pct < MIN_BUSY_PCT or len(resting) < 3 or not all(0 in third and 1 in third for third in thirds(resting)):
         return None
     return Gaps(resting.count(b"\0\1") + resting[0], resting.count(1) / len(resting), busy_pct)

@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from gputop.advisor.findings import Findings
 from gputop.advisor.job import Job
-from gputop.advisor.observation import Observation, joint_phase
+from gputop.advisor.observation import Observation, Surroundings, joint_phase
 from gputop.advisor.phases import PhaseName
+from gputop.advisor.ranks import lookalikes, waiting_ceiling_w
 from gputop.advisor.rules import advise
 from gputop.advisor.track import Track
 from gputop.catalog import Catalog, Price
@@ -19,6 +20,8 @@ ADVISE_AT_FIRST = (30, 2)  # for the first seconds, this often: the user is wait
 BYSTANDER_S = 60  # a job that has not used the GPU for this long, beside one that has, does not share its figures
 DESKTOP_APP_BYTES = GIB  # browsers and compositors open a small compute context too
 CONTEXT_BYTES = 100 * MIB  # less than any CUDA context takes
+CENSUS_EVERY_S = 2.5  # figures that have not changed are still news about how long they have held
+LOADS_KEPT = 15
 ENDED_JOBS_KEPT = 200
 EVENTS_KEPT = 200
 
@@ -38,6 +41,8 @@ class Session:
         self.observations: list[Observation] = []
         self._tracks: dict[int, Track] = {}
         self._census: object = None
+        self._census_s = 0.0
+        self._loads: deque[HostLoad] = deque(maxlen=LOADS_KEPT)
         self._advice_due_s = 0.0
 
     @property
@@ -69,11 +74,16 @@ class Session:
             self.began_s = sample.time_s
         self.samples += 1
         self.time_s, self.host, self.load = sample.time_s, sample.host, sample.load
-        self.events.extend((sample.time_s, event) for event in sample.events)
+        self._loads.append(sample.load)
         changed = [self._add_gpu(sample, gpu) for gpu in sample.gpus]
+        for event in sample.events:
+            self.events.append((sample.time_s, event))
+            if event.kind == "xid" and event.gpu in self._tracks:
+                self._tracks[event.gpu].hardware.xids.append((sample.time_s, event.code))
+                changed.append(True)
         census = sample.processes, sample.usage, sample.placements
-        if census != self._census:
-            self._census = census
+        if census != self._census or (self.jobs and self.time_s - self._census_s >= CENSUS_EVERY_S):
+            self._census, self._census_s = census, self.time_s
             if self.origin.attached_pid is not None:
                 self.attached |= sample.jobs_of(self.origin.attached_pid)
             changed.append(self._add_jobs(*census))
@@ -147,30 +157,41 @@ class Session:
         )  # allow for jitter
         for track in self._tracks.values():
             track.update_phase(self.time_s)
-        self.observations = self._observe()
-        self.findings.update(self.time_s, [(seen, advise(seen)) for seen in self.observations], self.jobs)
+        observations = self._observe()
+        for seen in observations:
+            for track in seen.tracks:
+                track.activity.waiting_ceiling_w = waiting_ceiling_w(track, seen.ranks)
+        self.observations = [seen for seen in observations if seen.in_use]
+        self.findings.update(self.time_s, [(seen, advise(seen)) for seen in observations], self.jobs)
 
     def _observe(self) -> list[Observation]:
-        """One for each job that has GPUs to itself, and one for each other GPU that is in use."""
+        """One for each job that has GPUs to itself, and one for each other GPU."""
+        on_host = self.tracks
         groups: dict[str | int, list[Track]] = defaultdict(list)
-        for track in self.tracks:
-            if len(track.tenants) == 1:
-                groups[next(iter(track.tenants))].append(track)
-            elif track.tenants or track.gpu.status == "lost" or self._has_unseen_job(track):
-                groups[track.index].append(track)
+        for track in on_host:
+            groups[next(iter(track.tenants)) if len(track.tenants) == 1 else track.index].append(track)
         on_gpu: dict[int, dict[str, Job]] = defaultdict(dict)
         for job in self.jobs.values():
             for placed in job.placements:
                 on_gpu[placed.gpu][job.id] = job
-        phases = [track.phase.name for track in self.tracks]
+        unnamed = [
+            track
+            for track in on_host
+            if len(track.tenants) <= 1 and not any(self.jobs[job_id].root.command for job_id in track.tenants)
+        ]
+        around = Surroundings(on_host, list(self._loads), list(self.ended_jobs.values()))
         wanted = {job.id for job in self.shown_jobs()} if self.users or self.origin.attached_pid else None
         observations = []
         for key, tracks in groups.items():
             others = {job_id: job for track in tracks for job_id, job in on_gpu[track.index].items()}
             if wanted is None or (key in wanted if isinstance(key, str) else not wanted.isdisjoint(others)):
-                owner = others.pop(str(key), None)
-                context = phases, self.origin, self.config, self.catalog
-                observations.append(Observation(self.time_s, tracks, owner, list(others.values()), *context))
+                owner, first = others.pop(str(key), None), tracks[0]
+                ranks = lookalikes(first, unnamed) if len(tracks) == 1 and first in unnamed else tracks
+                in_use = bool(first.tenants) or first.gpu.status == "lost" or self._has_unseen_job(first)
+                context = around, self.origin, self.config, self.catalog
+                observations.append(
+                    Observation(self.time_s, tracks, ranks, in_use, owner, [*others.values()], *context)
+                )
         return observations
 
     def _has_unseen_job(self, track: Track) -> bool:

@@ -1,9 +1,12 @@
 """One GPU through a session: its history, exact totals and phases."""
 
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gputop.advisor.activity import Activity, Pause
 from gputop.advisor.growth import Growth, memory_growth
+from gputop.advisor.hardware import HardwareLog
 from gputop.advisor.phases import STABLE, Phase, PhaseName, detect_phase
 from gputop.catalog import Card, Price
 from gputop.history import History, mean
@@ -38,7 +41,8 @@ class Track:
         self.host, self.gpu = host, gpu
         self.card: Card | None = None
         self.price: Price | None = None
-        self.history = History()
+        self.history, self.activity, self.hardware = History(), Activity(), HardwareLog()
+        self._earlier_pauses: deque[Pause] = deque(maxlen=PHASE_CHANGES_KEPT)
         self.last_reading, self.read_at_s = Reading(), time_s
         self.samples = 0
         self.util_pct, self.power_w = Mean(), Mean()
@@ -83,19 +87,33 @@ class Track:
             return
         step_s = time_s - self.read_at_s
         if step_s > BREAK_MIN_S and self.samples > 1 and step_s > BREAK_INTERVALS * self.history.interval_s:
-            self.since_s, self.memory_peak_bytes = time_s, None
+            self._start_afresh(time_s, None)
+            step_s = 0
         elif self.samples:
             self.watched_s += step_s
             self.seconds_in[self.phase.name] += step_s
             self._add_energy(reading, step_s)
         self.last_reading, self.read_at_s = reading, time_s
         self.history.add(time_s, reading)
+        self.activity.add(time_s, step_s, reading, self.power_peak_w)
+        self.hardware.add(
+            time_s, gpu, reading, self.activity.state == "working", self.card.tdp_w if self.card else None
+        )
         self.samples += 1
         self.util_pct.add(reading.mean_util_pct)
         self.power_w.add(reading.power_w)
         if reading.memory_used_bytes is not None:
             self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, reading.memory_used_bytes)
             self.memory_peak_bytes = max(self.memory_peak_bytes or 0, reading.memory_used_bytes)
+
+    def _start_afresh(self, time_s: float, memory_bytes: int | None) -> None:
+        self._earlier_pauses.extend(self.activity.pauses)
+        self.since_s, self.memory_peak_bytes, self.activity = time_s, memory_bytes, Activity()
+
+    @property
+    def pauses(self) -> Sequence[Pause]:
+        """Those that have ended, of every job in the session, oldest first."""
+        return [*self._earlier_pauses, *self.activity.pauses]
 
     def _add_energy(self, reading: Reading, step_s: float) -> None:
         if reading.energy_j is not None:
@@ -109,14 +127,15 @@ class Track:
         changed_hands = tenants != self.tenants and min(len(tenants), len(self.tenants)) <= 1
         if changed_hands:
             if tenants:
-                self.since_s, self._load_began_s = time_s, started_s
-                self.memory_peak_bytes = self.last_reading.memory_used_bytes
+                self._start_afresh(time_s, self.last_reading.memory_used_bytes)
+                self._load_began_s = started_s
             self.growth = None
         self.tenants = tenants
         return changed_hands
 
     def update_phase(self, time_s: float) -> None:
         readable = self.gpu.status == "ok"
+        self.activity.calibrate(self.history, self.since_s)
         self.growth = memory_growth(self.history, self.since_s) if readable else None
         if self.growth:
             self.grew_at_s = time_s
@@ -155,7 +174,7 @@ class Track:
 
     def _detect(self, time_s: float) -> Phase:
         young = self._load_began_s is not None and time_s - self._load_began_s < WARM_UP_S
-        phase = detect_phase(self.history, self.since_s, self.power_peak_w, young)
+        phase = detect_phase(self.history, self.activity, self.since_s, self.power_peak_w, young)
         if self.only_graphics and phase.name != "unknown":
             util_pct = mean(self.history.since("util_pct", time_s - ALLOCATING_S))
             if util_pct is not None and util_pct < DESKTOP_IDLE_PCT:

@@ -11,6 +11,13 @@ class Cgroups(NamedTuple):
     container: str | None = None
     slurm_job: str | None = None
     quota_cores: float | None = None
+    quota_folder: Path | None = None
+
+    def periods(self) -> tuple[int, int] | None:
+        """How many of the quota's periods have passed, and in how many it ran out."""
+        text = _text(self.quota_folder / "cpu.stat") if self.quota_folder else ""
+        counts = re.search(r"nr_periods (\d+)\nnr_throttled (\d+)", text)
+        return (int(counts[1]), int(counts[2])) if counts else None
 
 
 def read_cgroups(pid: int) -> Cgroups:
@@ -20,15 +27,18 @@ def read_cgroups(pid: int) -> Cgroups:
 def parse_cgroups(text: str, mount: Path) -> Cgroups:
     container = re.search(r"[/-]([0-9a-f]{64})(?:\.scope)?(?:/|$)", text, re.MULTILINE)
     slurm_job = re.search(r"slurm.*/job_(\d+)", text)
-    quotas = []
+    quotas = {}
     for controllers, path in re.findall(r"^\d+:([^:\n]*):/(.*)$", text, re.MULTILINE):
         for group in (Path(path), *Path(path).parents):  # a limit anywhere above binds too
             if not controllers:
-                quotas.append(_text(mount / group / "cpu.max").split())
+                quotas[mount / group] = _text(mount / group / "cpu.max").split()
             elif "cpu" in controllers.split(","):
-                quotas.append([_text(mount / "cpu" / group / f"cpu.cfs_{part}_us") for part in ("quota", "period")])
-    cores = [int(quota[0]) / int(quota[1]) for quota in quotas if len(quota) == 2 and all(map(str.isdigit, quota))]
-    return Cgroups(container and container[1][:12], slurm_job and slurm_job[1], min(cores, default=None))
+                folder = mount / "cpu" / group
+                quotas[folder] = [_text(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
+    cores = [
+        (int(q[0]) / int(q[1]), folder) for folder, q in quotas.items() if len(q) == 2 and all(map(str.isdigit, q))
+    ]
+    return Cgroups(container and container[1][:12], slurm_job and slurm_job[1], *min(cores, default=(None, None)))
 
 
 def _text(path: Path) -> str:

@@ -1,5 +1,6 @@
 """Turn the pids that the driver lists into processes, jobs and their use of the host."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from gputop.samples import Gpu, Placement, Process, Usage
 from gputop.units import MIB
 
 BUSY_WORKER_PCT = 60
+COMPILER = re.compile(r"(?:^|/)(?:ptxas|nvcc|cicc|cc1plus|cc1|ninja|gcc|g\+\+|c\+\+)$|_inductor[/.]compile_worker")
 UNLISTED_MEMORY_BYTES = 300 * MIB  # about one CUDA context: some drivers list nothing in a container
 REINFER_EVERY_S = 20  # inference opens every process's descriptors, which is slow
 
@@ -137,7 +139,10 @@ class ProcessReader:
 
     def _usage(self, pid: int) -> Usage:
         process, children = self._tree.by_pid[pid], self._workers[pid]
-        workers = [child for child in children if child.name == "pt_data_worker"] or children
+        loaders = [child for child in children if child.name == "pt_data_worker"]
+        others = [child for child in children if child.name != "pt_data_worker"]
+        compilers = [child for child in others if any(map(COMPILER.search, child.argv[:3]))]
+        workers = loaders or [child for child in others if child not in compilers]
         loads = [load for worker in workers if (load := worker.cpu_pct()) is not None]
         return Usage(
             pid,
@@ -147,4 +152,9 @@ class ProcessReader:
             sum(loads) if loads else None,
             sum(load >= BUSY_WORKER_PCT for load in loads) if loads else None,
             process.cores,
+            process.cgroups.quota_cores,
+            process.throttled_pct(),
+            sum(each.blocked for each in (process, *workers)),
+            process.write_mibs(),
+            sum(compiler.cpu_pct() or 0 for compiler in compilers) if compilers else None,
         )

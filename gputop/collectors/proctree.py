@@ -9,6 +9,7 @@ from typing import TypeVar
 import psutil
 
 from gputop.collectors.cgroups import Cgroups, read_cgroups
+from gputop.units import MIB
 
 T = TypeVar("T")
 PID_REUSE_S = 10  # between scans closer than this, a pid that is in both is the same process
@@ -27,7 +28,8 @@ class LocalProcess:
         self.pid = pid
         self._process = psutil.Process(pid)
         self.parent_pid = self._process.ppid()
-        self._cpu_before: tuple[float, float] | None = None
+        self._before: dict[str, tuple[float, float]] = {}
+        self.blocked = False  # in uninterruptible sleep, when its CPU time was last read
 
     @cached_property
     def name(self) -> str:
@@ -59,13 +61,28 @@ class LocalProcess:
         affinity = len(_readable(self._process.cpu_affinity) or ())
         return min((limit for limit in (affinity, self.cgroups.quota_cores) if limit), default=None)
 
+    def _rate(self, name: str, total: float, per: float) -> float | None:
+        """How much `total` grew for each unit that `per` did, since the last call."""
+        before, self._before[name] = self._before.get(name), (total, per)
+        return max(total - before[0], 0) / (per - before[1]) if before and per > before[1] else None
+
     def cpu_pct(self) -> int | None:
-        """Since the last call."""
-        times, now = _readable(self._process.cpu_times), time.monotonic()
-        if times is None:
-            return None
-        before, self._cpu_before = self._cpu_before, (now, times.user + times.system)
-        return before and max(round(100 * (self._cpu_before[1] - before[1]) / (now - before[0])), 0)
+        with self._process.oneshot():  # one file holds both
+            times = _readable(self._process.cpu_times)
+            self.blocked = _readable(self._process.status) == psutil.STATUS_DISK_SLEEP
+        share = self._rate("cpu", times.user + times.system, time.monotonic()) if times else None
+        return None if share is None else round(100 * share)
+
+    def write_mibs(self) -> float | None:
+        """To any file: the count of bytes sent to a disk misses some network file systems."""
+        io = _readable(self._process.io_counters) if hasattr(self._process, "io_counters") else None
+        rate = self._rate("write", io.write_chars / MIB, time.monotonic()) if io else None
+        return None if rate is None else round(rate, 1)
+
+    def throttled_pct(self) -> int | None:
+        periods = self.cgroups.periods()
+        share = self._rate("quota", periods[1], periods[0]) if periods else None
+        return None if share is None else min(round(100 * share), 100)
 
     def rss_bytes(self) -> int | None:
         memory = _readable(self._process.memory_info)

@@ -73,6 +73,7 @@ IDENTITY = (
     Field("max_pcie_gen", call("MaxPcieLinkGeneration")),
     Field("max_pcie_width", call("MaxPcieLinkWidth")),
     Field("slowdown_temperature_c", call("TemperatureThreshold", nv.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN)),
+    Field("default_power_limit_w", call("PowerManagementDefaultLimit", then=_watts)),
     Field("virtual", call("VirtualizationMode", then=lambda mode: mode == nv.NVML_GPU_VIRTUALIZATION_MODE_VGPU)),
 )
 

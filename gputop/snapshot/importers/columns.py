@@ -85,6 +85,7 @@ _SPELLINGS = {
     "memory.total": _memory("memory_total_bytes"),
     "power.draw power.draw.average power.draw.instant": _quantity("power_w", {"W": 1}),
     "enforced.power.limit power.limit power.max_limit": _quantity("power_limit_w", {"W": 1}),
+    "power.default_limit": _quantity("default_power_limit_w", {"W": 1}),
     "temperature.gpu": _quantity("temperature_c", {"C": 1, "°C": 1}),
     "temperature.memory": _quantity("memory_temperature_c", {"C": 1, "°C": 1}),
     "fan.speed": _percent("fan_pct"),

@@ -1,0 +1,134 @@
+"""Whether a GPU works, rests or only waits, reading by reading, and the pauses that this makes."""
+
+from bisect import bisect_left
+from collections import Counter, deque
+from math import inf
+from typing import Literal, NamedTuple
+
+from gputop.history import History, known
+from gputop.samples import Reading
+
+State = Literal["working", "light", "resting", "waiting"]
+
+IDLE_PCT = 2  # a desktop or a health check keeps a GPU at 1 or 2%
+RESTING_SHARE = 0.12  # of the working level: a rank that saves reads up to 8% while it copies its weights out
+LIGHT_SHARE = 0.6
+MIN_LEVEL_PCT = 15  # under this, a pause cannot be told from rounding
+LEVEL_QUANTILE, LEVEL_READINGS = 0.85, 200
+SPINNING_PCT = 95
+# A rank that waits in NCCL reads 100% at about a quarter of its working power, and a small card at about half.
+WAITING_POWER_SHARE, QUIET_BUS_POWER_SHARE, SILENT_BUS_LIMIT_SHARE = 0.45, 0.7, 0.55
+BLIP_SHARE, BLIP_W = 1.2, 10  # a step between two saves lifts one reading of power by half, and noise by a few watts
+MIN_PAUSE_S, MAX_PAUSE_S = 10, 1800
+MIN_WORK_S, MIN_WORK_SHARE = 15, 0.7  # with less work before it, a rest is a gap between steps and no pause
+FLICKER_S = 3
+PAUSES_KEPT = 200
+
+
+class Pause(NamedTuple):
+    start_s: float
+    end_s: float
+    kind: State
+
+    @property
+    def length_s(self) -> float:
+        return self.end_s - self.start_s
+
+
+class Activity:
+    """Of one job on one GPU."""
+
+    def __init__(self) -> None:
+        self.state: State = "resting"
+        self.pauses: deque[Pause] = deque(maxlen=PAUSES_KEPT)
+        self.began_s: float | None = None  # its first work, or its first wait for another rank
+        self.worked_s = 0.0
+        self.low_since_s: float | None = None  # it has not worked since
+        self.quiet_since_s: float | None = None  # nor shown a sign of life
+        self.idle_since_s: float | None = None  # nor run a kernel
+        self.working_power_w = 0.0
+        self.waiting_ceiling_w = 0.0  # what the job's other GPUs show that a waiting one draws at most
+        self._level_pct = 0.0
+        self._recent: deque[tuple[float, bool]] = deque(maxlen=100)
+        self._low_readings: Counter[State] = Counter()
+        self._stretch_began_s, self._worked_before_s = inf, 0.0
+        self._last = Reading()
+
+    def calibrate(self, history: History, since_s: float) -> None:
+        first = bisect_left(history.times, since_s)
+        stride = (len(history.times) - first) // LEVEL_READINGS | 1
+        if loads := sorted(known(history.columns["util_pct"][first::stride])):
+            self._level_pct = loads[int(LEVEL_QUANTILE * len(loads))]
+        if powers := sorted(known(history.columns["power_w"][max(first, len(history.times) - 5) :])):
+            self.working_power_w = max(self.working_power_w, powers[len(powers) // 2])
+
+    def add(self, time_s: float, step_s: float, reading: Reading, limit_w: float | None) -> None:
+        util_pct = reading.mean_util_pct
+        if util_pct is None:
+            return
+        self.state = state = self._classify(util_pct, reading, limit_w)
+        self._recent.append((time_s, state == "waiting"))
+        idle = util_pct <= IDLE_PCT
+        quiet = (idle or state == "waiting") and not self._stirred(reading)
+        self.idle_since_s = _since(self.idle_since_s, time_s) if idle else None
+        self.quiet_since_s = _since(self.quiet_since_s, time_s) if quiet else None
+        self._last = reading
+        if state in ("working", "waiting") and self.began_s is None:
+            self.began_s = self._stretch_began_s = time_s
+        if state == "working":
+            self._resume(time_s)
+            self.worked_s += step_s
+        else:
+            self.low_since_s = _since(self.low_since_s, time_s)
+            self._low_readings[state] += 1
+
+    def _classify(self, util_pct: float, reading: Reading, limit_w: float | None) -> State:
+        if util_pct >= SPINNING_PCT and self._only_spins(reading, limit_w):
+            return "waiting"
+        if util_pct <= max(IDLE_PCT, RESTING_SHARE * self._level_pct):
+            return "resting"
+        return "light" if self._level_pct >= MIN_LEVEL_PCT and util_pct < LIGHT_SHARE * self._level_pct else "working"
+
+    def _only_spins(self, reading: Reading, limit_w: float | None) -> bool:
+        bus_pct = reading.dram_pct if reading.memory_bus_pct is None else reading.memory_bus_pct
+        arithmetic_pct = max(reading.tensor_pct or 0, reading.fp32_pct or 0, reading.fp64_pct or 0)
+        if reading.power_w is None or max(bus_pct or 0, arithmetic_pct) > IDLE_PCT:
+            return False
+        share = WAITING_POWER_SHARE if bus_pct is None else QUIET_BUS_POWER_SHARE
+        by_limit_w = SILENT_BUS_LIMIT_SHARE * limit_w if limit_w and bus_pct is not None and bus_pct < 0.5 else 0
+        return reading.power_w <= max(share * self.working_power_w, self.waiting_ceiling_w, by_limit_w)
+
+    def _stirred(self, reading: Reading) -> bool:
+        power_w, before_w = reading.power_w, self._last.power_w
+        return power_w is not None and before_w is not None and power_w > BLIP_SHARE * before_w + BLIP_W
+
+    def _resume(self, time_s: float) -> None:
+        start_s, readings = self.low_since_s, self._low_readings
+        if start_s is None:
+            return
+        self.low_since_s, self._low_readings = None, Counter()
+        kind = max(readings, key=readings.__getitem__)
+        last = self.pauses[-1] if self.pauses else None
+        stretch_s = start_s - self._stretch_began_s
+        if last and kind == last.kind == "light" and start_s - last.end_s <= FLICKER_S:  # a noisy evaluation
+            self.pauses[-1] = last._replace(end_s=time_s)
+        elif time_s - start_s < MIN_PAUSE_S or readings.total() < 2:
+            return
+        elif time_s - start_s <= MAX_PAUSE_S:
+            worked = stretch_s >= MIN_WORK_S and self.worked_s - self._worked_before_s >= MIN_WORK_SHARE * stretch_s
+            if worked or (kind == "waiting" and self.worked_s):  # the wait before the first step is start-up
+                self.pauses.append(Pause(start_s, time_s, kind))
+        self._stretch_began_s, self._worked_before_s = time_s, self.worked_s
+
+    def waiting_share(self, since_s: float, readings: int) -> float:
+        """Of the readings since then, or of the last few where those are more."""
+        recent = [waits for time_s, waits in self._recent if time_s >= since_s]
+        recent = recent if len(recent) >= readings else [waits for _, waits in self._recent][-readings:]
+        return sum(recent) / len(recent) if recent else 0
+
+    def is_pausing(self, time_s: float) -> bool:
+        return self.low_since_s is not None and time_s - self.low_since_s >= MIN_PAUSE_S / 2
+
+
+def _since(earlier_s: float | None, time_s: float) -> float:
+    return time_s if earlier_s is None else earlier_s

@@ -1,0 +1,78 @@
+"""What a GPU's clock, links and error counts were earlier in the session, to hold the present against."""
+
+from collections import deque
+from typing import NamedTuple
+
+from gputop.samples import FAULT_SLOWDOWN, Gpu, Health, Reading
+
+LOADED_PCT = 30  # an idle card lowers its clock and its PCIe link to save power
+HOT_C = 80  # no card slows down for heat below this
+LOWERED_LIMIT_SHARE = 0.9  # of the default: boards of one model differ by a few percent
+CLOCK_SMOOTHING = 0.1
+REPLAYS_WINDOW_S = 60
+XIDS_KEPT = 20
+
+
+class Link(NamedTuple):
+    gen: int
+    width: int
+
+    @property
+    def mibs(self) -> float:
+        """In one direction. A lane of generation 1 carries 250 MB/s, and each generation about doubles that."""
+        return 238 * 2.0 ** (self.gen - 1) * self.width
+
+    def __str__(self) -> str:
+        return f"gen {self.gen} x{self.width}"
+
+
+class HardwareLog:
+    def __init__(self) -> None:
+        self.xids: deque[tuple[float, int | None]] = deque(maxlen=XIDS_KEPT)
+        self.first_ecc_uncorrected: int | None = None
+        self.free_clock_mhz: float | None = None  # under load, while nothing but the default power limit held it
+        self.link: Link | None = None  # when it was last under load
+        self.link_held_s = 0.0  # under load
+        self.best_link: Link | None = None
+        self.most_nvlinks = 0
+        self._replays: deque[tuple[float, int]] = deque()
+        self._health: Health | None = None
+        self._time_s: float | None = None
+
+    def add(self, time_s: float, gpu: Gpu, reading: Reading, working: bool, tdp_w: float | None) -> None:
+        health, step_s, self._time_s = gpu.health, time_s - (self._time_s or time_s), time_s
+        if health != self._health:
+            self._add_health(time_s, health)
+        if not working or (reading.mean_util_pct or 0) < LOADED_PCT:
+            return
+        mask, clock_mhz = reading.throttle_mask, reading.sm_clock_mhz
+        hindered = (reading.temperature_c or 0) >= HOT_C if mask is None else mask & FAULT_SLOWDOWN
+        if clock_mhz and not hindered and not is_limit_lowered(gpu, tdp_w):
+            free_mhz = self.free_clock_mhz or clock_mhz
+            self.free_clock_mhz = free_mhz + CLOCK_SMOOTHING * (clock_mhz - free_mhz)
+        if health.pcie_gen and health.pcie_width:
+            if self.link != (health.pcie_gen, health.pcie_width):
+                self.link, self.link_held_s = Link(health.pcie_gen, health.pcie_width), -step_s
+                self.best_link = max(self.best_link or self.link, self.link, key=lambda link: link.mibs)
+            self.link_held_s += step_s
+
+    def _add_health(self, time_s: float, health: Health) -> None:
+        self._health = health
+        if self.first_ecc_uncorrected is None:
+            self.first_ecc_uncorrected = health.ecc_uncorrected
+        self.most_nvlinks = max(self.most_nvlinks, health.nvlinks or 0)
+        if health.pcie_replays is not None and (not self._replays or health.pcie_replays != self._replays[-1][1]):
+            self._replays.append((time_s, health.pcie_replays))
+            while len(self._replays) > 1 and self._replays[1][0] < time_s - REPLAYS_WINDOW_S:
+                self._replays.popleft()
+
+    def recent_replays(self, time_s: float) -> int:
+        """PCIe packets that had to be sent again, in the last minute."""
+        counts = [count for _, count in self._replays]
+        older = sum(at_s < time_s - REPLAYS_WINDOW_S for at_s, _ in self._replays)
+        return max(counts[-1] - counts[max(older - 1, 0)], 0) if counts else 0
+
+
+def is_limit_lowered(gpu: Gpu, tdp_w: float | None) -> bool:
+    limit_w, default_w = gpu.health.power_limit_w, gpu.device.default_power_limit_w or tdp_w
+    return bool(limit_w and default_w and limit_w < LOWERED_LIMIT_SHARE * default_w)
