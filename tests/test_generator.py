@@ -10,6 +10,7 @@ from benchmarks.rules.generate import FAULTY, SESSIONS, generate, plan
 from benchmarks.rules.healthy import KINDS as HEALTHY
 from benchmarks.rules.score import Given, score
 from benchmarks.rules.stage import Expected, Truth
+from benchmarks.scenarios import ROWS, judge, unmatched
 from gputop.advisor.advice import Advice
 from gputop.config import RULE_IDS
 from gputop.plausible import plausible
@@ -72,5 +73,17 @@ def test_a_sensor_averages_over_its_window():
 )
 def test_advice_counts_only_on_the_right_gpu_and_after_the_onset(rule, gpus, from_s, until_s, delay_s, wrong):
     truth = Truth("", (Expected("straggler", (2,), 100),), misleading={"gpu-upgrade"}, excused={"thermal-throttle"})
-    result = score(truth, [Given(Advice(rule, "warning", ""), gpus, from_s, until_s)], {rule}, 1)
+    result = score(truth, [Given(Advice(rule, "warning", ""), gpus, from_s, until_s)], {rule}, 60)
     assert (result.marks[0].delay_s, bool(result.wrong), result.warned) == (delay_s, wrong, [rule])
+
+
+def test_every_rig_scenario_has_its_expected_diagnosis():
+    assert unmatched() == set()
+
+
+@pytest.mark.parametrize(("from_s", "gpu", "passed"), [(47, 1, True), (49, 1, False), (10, 1, False), (47, 0, False)])
+def test_a_rig_diagnosis_is_timed_on_the_scenarios_clock(from_s, gpu, passed):
+    """The link degrades at 20 s, and gputop's first sample is at 2 s."""
+    advice = {"rule": "link-degraded", "severity": "warning", "title": "", "suggest": {}, "until_s": None}
+    report = {"time_s": 1062, "duration_s": 60, "advice": [advice | {"gpus": [gpu], "from_s": from_s}]}
+    assert all(line.passed for line in judge(ROWS["link-degraded"], report, launched_s=1000)) == passed

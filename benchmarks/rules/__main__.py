@@ -15,6 +15,7 @@ from gputop.config import RULE_IDS
 from gputop.snapshot.export import Export
 
 LEAST_RECALL, MOST_WARNED, FEWEST_SESSIONS = 0.95, 0.01, 300
+SETTLING_S, SETTLING_SAMPLES = 60, 15
 
 
 class Scored(NamedTuple):
@@ -35,7 +36,8 @@ def examine(seed: int, folder: Path | None, number: int) -> Scored:
             export.add(sample)
         export.close()
     about += f"; billing: {stage.config.billing}" if stage.config.billing else ""
-    return Scored(number, about, stage.counters, score(session.truth, *fold(stage, samples), stage.interval_s))
+    settling_s = max(SETTLING_S, SETTLING_SAMPLES * stage.interval_s)
+    return Scored(number, about, stage.counters, score(session.truth, *fold(stage, samples), settling_s))
 
 
 def _share(count: int, total: int) -> str:

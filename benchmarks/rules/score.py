@@ -9,8 +9,6 @@ from gputop.advisor.advice import Advice, at_least
 from gputop.advisor.session import Session
 from gputop.samples import Sample
 
-SETTLING_S, SETTLING_SAMPLES = 60, 15  # advice that was right before an onset may take this long to be withdrawn
-
 
 class Given(NamedTuple):
     """Advice above `info` in the session's report, with times from the session's start."""
@@ -71,9 +69,9 @@ def _mark(expected: Expected, given: list[Given]) -> Mark:
     return Mark(expected, delay_s, cause_right, str(dict(suggest)))
 
 
-def _wrong(truth: Truth, given: list[Given], interval_s: float) -> Iterator[Given]:
+def _wrong(truth: Truth, given: list[Given], settling_s: float) -> Iterator[Given]:
     onset_s = min((expected.onset_s for expected in truth.expected), default=0)
-    settled_s = onset_s and onset_s + max(SETTLING_S, SETTLING_SAMPLES * interval_s)
+    settled_s = onset_s and onset_s + settling_s
     ailing = {index for expected in truth.expected for index in expected.gpus}
     for each in given:
         rule = each.advice.rule
@@ -88,8 +86,9 @@ def _wrong(truth: Truth, given: list[Given], interval_s: float) -> Iterator[Give
             yield each
 
 
-def score(truth: Truth, given: list[Given], warned: set[str], interval_s: float) -> Result:
+def score(truth: Truth, given: list[Given], warned: set[str], settling_s: float) -> Result:
+    """Advice that was right before an onset may take `settling_s` to be withdrawn."""
     reported = {each.advice.rule for each in given}
-    wrong = {each.advice.rule: str(each) for each in reversed(list(_wrong(truth, given, interval_s)))}
+    wrong = {each.advice.rule: str(each) for each in reversed(list(_wrong(truth, given, settling_s)))}
     marks = [_mark(expected, given) for expected in truth.expected]
     return Result(marks, list(wrong.values()), sorted(warned & reported), sorted(warned - reported))

@@ -8,8 +8,11 @@ from tests.support import GIB, MIB, SCENARIOS, report, rig
 # GPUs, and for GPU 0 at 30 s: catalog id, utilization, MiB in use, watts; then the processes listed in all.
 EXPECTED = {
     "a100-mig": (2, "a100-sxm4-80gb", None, 74 + 31200 + 6100, approx(215, abs=15), 2),
+    "a100-no-workers": (1, "a100-sxm4-80gb", approx(49, abs=49), 27400, approx(202.5, abs=126), 1),
+    "a100-power-limit": (1, "a100-sxm4-80gb", approx(99, abs=1), 66200, approx(198, abs=4), 1),
     "a100-small-batch": (1, "a100-sxm4-80gb", approx(42, abs=3), 2330, approx(112, abs=5), 1),
     "a100-starved": (1, "a100-sxm4-80gb", approx(49, abs=49), 27400, approx(207.5, abs=131), 1),
+    "checkpoint-heavy": (4, "h100-sxm5-80gb", approx(98, abs=2), 71680, approx(625, abs=4), 4),
     "crowded": (8, "h100-sxm5-80gb", approx(78, abs=15), 24 * 1800 + 32360, approx(390, abs=50), 200),
     "driver-hang": (4, "h100-sxm5-80gb", approx(98, abs=2), 71680, approx(625, abs=25), 3),
     "gpu-lost": (4, "h100-sxm5-80gb", 100, 71680, approx(135, abs=3), 3),
@@ -20,7 +23,13 @@ EXPECTED = {
     "h100x8-straggler": (8, "h100-sxm5-80gb", approx(99, abs=1), 71680, approx(470, abs=25), 8),
     "h100x8-training": (8, "h100-sxm5-80gb", approx(98, abs=2), 71680, approx(625, abs=25), 8),
     "idle-holder": (1, "a100-sxm4-80gb", 0, 30720, approx(74, abs=1), 1),
+    "link-degraded": (2, "h100-sxm5-80gb", approx(98, abs=2), 71680, approx(625, abs=25), 2),
+    "nccl-hang": (4, "h100-sxm5-80gb", 100, 71680, approx(150, abs=2), 4),
+    "rtx4090-hot": (1, "rtx-4090", approx(98, abs=2), 20400, approx(255, abs=15), 1),
     "rtx4090-leak": (1, "rtx-4090", approx(93, abs=4), approx(310 + 12288 + 40 * 40, abs=400), approx(385, abs=20), 2),
+    "server-bursty": (2, "a100-sxm4-80gb", approx(88, abs=6), 71800, approx(275, abs=20), 2),
+    "server-idle": (1, "h100-sxm5-80gb", 0, 73900, approx(121, abs=1), 1),
+    "server-saturated": (1, "h100-sxm5-80gb", approx(99, abs=1), 78600, approx(560, abs=40), 1),
     "t4-container": (1, "t4", approx(64, abs=12), 9300 + 1250, approx(66, abs=4), 3),
     "t4-saturated": (1, "t4", approx(99, abs=1), 13300, approx(68, abs=2), 1),
 }
