@@ -1,8 +1,7 @@
 """Utilization, memory and power over time, each against its peak, with the phases beneath."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from itertools import groupby
+from math import ceil
 from typing import NamedTuple
 
 from gputop import units
@@ -10,11 +9,15 @@ from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.draw.lines import Block, Line, Target, beside, rule
 from gputop.draw.meters import area
+from gputop.draw.timeline import Window, pause_note, paused_columns, pauses_in, phase_band, phases_by_column, time_axis
 from gputop.draw.view import View
+from gputop.history import READINGS_KEPT, READINGS_PER_BUCKET, History
 
 STACKED_FROM_ROWS = 13
+TIME_AXIS_FROM_ROWS = 16
 MAX_ROWS = 52
 AXIS_WIDTH = 6
+TITLE_CELLS = 24  # a title with its value, and the rule around a note
 
 
 class Metric(NamedTuple):
@@ -56,28 +59,74 @@ def graphs(session: Session, view: View, tracks: Sequence[Track], width: int, he
     height = min(height, MAX_ROWS)
     if not metrics or height < 4 or width < 20:
         return Block()
-    span_s = view.span_of(session)
-    whose = f"GPU {tracks[0].index}" if len(tracks) == 1 else f"mean of {len(tracks)} GPUs"
-    when = f"last {units.duration(span_s)}"
-    if view.pointer is not None:
-        when = f"at {units.clock(session.time_s - (1 - view.pointer) * span_s, session.host.utc_offset_s)}"
-    if height >= STACKED_FROM_ROWS or len(metrics) == 1:
-        block, rows = Block(), height - 1
+    stacked = height >= STACKED_FROM_ROWS or len(metrics) == 1
+    metrics = metrics if stacked else metrics[: max(width // 24, 1)]
+    small = width if stacked else (width - 2 * (len(metrics) - 1)) // len(metrics)
+    first_width = width if stacked else width - (len(metrics) - 1) * (small + 2)
+    window = Window(session.time_s, view.span_of(session), first_width - AXIS_WIDTH)
+    values = [
+        _series(tracks, m, window._replace(columns=small - AXIS_WIDTH) if i else window) for i, m in enumerate(metrics)
+    ]
+    band, caption = _phases(session, view, tracks, window, values[0])
+    if stacked or len(metrics) == 1:
+        axis: list[Line] = [[("└".rjust(AXIS_WIDTH), "faint"), *time_axis(window)]] * (height >= TIME_AXIS_FROM_ROWS)
+        block, rows = Block(), height - 1 - len(axis)
         for position, metric in enumerate(metrics):
             share = -(-rows // (len(metrics) - position))
-            block.add(_graph(session, view, tracks, metric, width, share, "" if position else f"{whose}, {when}"))
+            note = "" if position else _fitted(caption, width - TITLE_CELLS)
+            block.add(_graph(view, tracks, metric, values[position], share, note))
             rows -= share
-        return block.add([_phases(tracks[0], session.time_s, span_s, width)])
+        return block.add([*axis, band])
 
-    metrics = metrics[: max(width // 24, 1)]
-    small = (width - 2 * (len(metrics) - 1)) // len(metrics)
-    first_width = width - (len(metrics) - 1) * (small + 2)
-    block = _graph(session, view, tracks, metrics[0], first_width, height - 1, "")
+    block = _graph(view, tracks, metrics[0], values[0], height - 1, "")
     for position, metric in enumerate(metrics[1:]):
         left_width = first_width + position * (small + 2)
-        block = beside(block, left_width, _graph(session, view, tracks, metric, small, height - 1, ""), gap=2)
-    caption = f"{whose}, {when}".rjust(width - first_width)
-    return block.add([[*_phases(tracks[0], session.time_s, span_s, first_width), (caption, "dim")]])
+        block = beside(block, left_width, _graph(view, tracks, metric, values[position + 1], height - 1, ""), gap=2)
+    return block.add([[*band, (_fitted(caption, width - first_width - 1).rjust(width - first_width), "dim")]])
+
+
+def _phases(
+    session: Session, view: View, tracks: Sequence[Track], window: Window, values: Sequence[float | None]
+) -> tuple[Line, list[str]]:
+    """The band, and the parts of the caption."""
+    read = [left is not None or right is not None for left, right in zip(values[::2], values[1::2])]
+    names, pauses = phases_by_column(tracks, window, read), pauses_in(tracks, window)
+    paused = {column for column in paused_columns(pauses, window) if read[column]}
+    whose = f"GPU {tracks[0].index}" if len(tracks) == 1 else f"mean of {len(tracks)} GPUs"
+    caption = [f"{whose}, last {units.duration(window.span_s)}", pause_note(pauses)]
+    if view.pointer is not None:
+        column = _column_at(view.pointer, window.columns)
+        clock = units.clock(window.now_s - (1 - view.pointer) * window.span_s, session.host.utc_offset_s)
+        caption = [f"{whose}, at {clock}", "pause" if column in paused else names[column].replace("unknown", "")]
+    return [(" " * AXIS_WIDTH, ""), *phase_band(names, paused)], caption
+
+
+def _fitted(caption: list[str], width: int) -> str:
+    whole = "  ".join(filter(None, reversed(caption)))
+    return whole if len(whole) <= width else caption[0]
+
+
+def _column_at(pointer: float, columns: int) -> int:
+    return min(int(pointer * columns), columns - 1)
+
+
+def _series(tracks: Sequence[Track], metric: Metric, window: Window) -> list[float | None]:
+    """Two values to a column."""
+    return _mean_of([_own_series(track.history, metric, window) for track in tracks])
+
+
+def _own_series(history: History, metric: Metric, window: Window) -> list[float | None]:
+    """The older past is kept as one mean for many readings, dated by the last. It is drawn over all their time."""
+    values = history.series(metric.field, window.now_s, window.span_s, 2 * window.columns)
+    step_s = window.span_s / len(values)
+    old = ceil((history.times[0] - window.start_s) / step_s) if len(history.times) >= READINGS_KEPT else 0
+    reach, mean, at = ceil(READINGS_PER_BUCKET * history.interval_s / step_s), None, 0
+    for point in reversed(range(min(old, len(values)))):
+        if values[point] is not None:
+            mean, at = values[point], point
+        elif at - point < reach:
+            values[point] = mean
+    return values
 
 
 def _mean_of(columns: list[list[float | None]]) -> list[float | None]:
@@ -88,17 +137,16 @@ def _mean_of(columns: list[list[float | None]]) -> list[float | None]:
 
 
 def _graph(
-    session: Session, view: View, tracks: Sequence[Track], metric: Metric, width: int, height: int, note: str
+    view: View, tracks: Sequence[Track], metric: Metric, values: Sequence[float | None], height: int, note: str
 ) -> Block:
-    plot_width = width - AXIS_WIDTH
-    span_s = view.span_of(session)
-    values = _mean_of([track.history.series(metric.field, session.time_s, span_s, 2 * plot_width) for track in tracks])
+    plot_width = len(values) // 2
+    width = plot_width + AXIS_WIDTH
     scale = max(metric.scale(track) for track in tracks)
     rows = area(values, scale, height - 1, metric.style)
     if view.pointer is None:
         (value,) = _mean_of([[getattr(track.gpu.reading, metric.field, None)] for track in tracks])
     else:
-        column = min(int(view.pointer * plot_width), plot_width - 1)
+        column = _column_at(view.pointer, plot_width)
         value, rows = values[2 * column + 1], [_with_cursor(row, column) for row in rows]
     ticks = {0: metric.digits(scale), len(rows) - 1: "0"} | (
         {len(rows) // 2: metric.digits(scale / 2)} if len(rows) % 2 and len(rows) > 5 else {}
@@ -127,19 +175,3 @@ def _with_cursor(row: Line, column: int) -> Line:
         )
         column -= len(text)
     return marked
-
-
-def _phases(track: Track, end_s: float, span_s: float, width: int) -> Line:
-    plot_width = width - AXIS_WIDTH
-    starts = [time_s for time_s, _ in track.phase_changes]
-    at_column = (bisect_right(starts, end_s - span_s * (1 - (x + 1) / plot_width)) for x in range(plot_width))
-    line: Line = [(" " * AXIS_WIDTH, "")]
-    for position, run in groupby(at_column):
-        cells = len(list(run))
-        name = track.phase_changes[position - 1][1] if position else "unknown"
-        if name == "unknown":
-            line.append((" " * cells, ""))
-        else:
-            label = f"└ {name} " if cells >= len(name) + 3 else "└"
-            line += [(label, PHASE_STYLES.get(name, "")), ("─" * (cells - len(label)), "faint")]
-    return line
