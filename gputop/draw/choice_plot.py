@@ -59,8 +59,8 @@ class Grid:
         size = len(text)
         places = [(x + 2, y, x + 1, size + 3), (x - 1 - size, y, x - 3 - size, size + 3)]
         if insist:
-            starts = (x + 1, x - size, min(max(x - size // 2, 0), self.width - size))
-            places += [(start, row, start, size) for row in (y + 1, y - 1, y + 2, y - 2) for start in starts]
+            starts = (min(max(x - size // 2, 0), self.width - size), x + 2, x - size - 1)
+            places += [(start, row, start - 1, size + 2) for row in (y + 1, y - 1) for start in starts]
         for start, row, clear_from, clear in places:
             inside = 0 <= start <= self.width - size and 0 <= row < self.height
             if inside and self.taken.isdisjoint((column, row) for column in range(clear_from, clear_from + clear)):
@@ -102,7 +102,7 @@ def choice_plot(choice: Choice, selected: Option, width: int, height: int) -> Bl
     for option in chief:
         grid.label(*at[option], _short(option), "key" if option == selected else "bold", insist=True)
     for option in [option for option in drawn.values() if option not in chief][: width * height // CELLS_PER_LABEL]:
-        grid.label(*at[option], _short(option), "dim", insist=False)
+        grid.label(*at[option], _short(option), "dim", insist=height < ALL_FROM_ROWS)
 
     targets = [Target(AXIS_WIDTH + x, grid.height - y, 1, 1, "option", o.label) for (x, y), o in drawn.items()]
     part = f"; {len(at)} of {len(ranking.options)}" * (len(at) < len(ranking.options))

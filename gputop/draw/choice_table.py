@@ -149,9 +149,9 @@ def facts_of(option: Option, choice: Choice) -> list[tuple[str, str]]:
 def _why(choice: Choice, pick: Option) -> str:
     if pick.price is None:
         return "about the fastest that will do"
-    among = "clearly faster cards" if choice.rule == "gpu-upgrade" else "cards that are fast enough"
+    among = "clearly faster" if choice.rule == "gpu-upgrade" else "fast enough"
     quoted = is_well_quoted(pick) and not choice.ranking.demand.available
-    return f"about the cheapest of the {among}" + f", with {WELL_QUOTED_OFFERS} offers or more" * quoted
+    return f"about the cheapest that is {among}" + f" and has {WELL_QUOTED_OFFERS} offers or more" * quoted
 
 
 def footnote(ranking: Ranking) -> str:

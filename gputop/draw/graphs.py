@@ -17,6 +17,7 @@ STACKED_FROM_ROWS = 13
 TIME_AXIS_FROM_ROWS = 16
 MAX_ROWS = 52
 AXIS_WIDTH = 6
+SMALL_WIDTH = 18  # beside the first graph, which is twice as wide since it has the phases
 TITLE_CELLS = 24  # a title with its value, and the rule around a note
 
 
@@ -61,7 +62,7 @@ def graphs(session: Session, view: View, tracks: Sequence[Track], width: int, he
         return Block()
     stacked = height >= STACKED_FROM_ROWS or len(metrics) == 1
     metrics = metrics if stacked else metrics[: max(width // 24, 1)]
-    small = width if stacked else (width - 2 * (len(metrics) - 1)) // len(metrics)
+    small = width if stacked else max(width // (len(metrics) + 1) - 1, SMALL_WIDTH)
     first_width = width if stacked else width - (len(metrics) - 1) * (small + 2)
     window = Window(session.time_s, view.span_of(session), first_width - AXIS_WIDTH)
     values = [
