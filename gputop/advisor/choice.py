@@ -20,13 +20,21 @@ STEP_PCT, STEP_W, STEP_BYTES = 5, 10, 64 * MIB  # far finer than the predictor's
 
 def is_underused(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
     sm_active_pct = seen.mean("sm_active_pct")
-    tensor_cores_idle = "precision" in earlier and earlier["precision"].actionable and sm_active_pct is not None
     return (
         (seen.util_pct or 0) < UNDERUSED_UTIL_PCT
         or (sm_active_pct is not None and sm_active_pct < UNDERUSED_SM_PCT)
-        or tensor_cores_idle
+        or _runs_in_fp32(seen, earlier)
         or (_draws_little(seen) and (seen.memory_peak_bytes or inf) < SMALL_MEMORY_SHARE * (seen.available_bytes or 0))
     )
+
+
+def _runs_in_fp32(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
+    """By the counters, whatever the command line says."""
+    return "precision" in earlier and earlier["precision"].actionable and _tensor_cores_idle(seen)
+
+
+def _tensor_cores_idle(seen: Observation) -> bool:
+    return (tensor_pct := seen.mean("tensor_pct")) is not None and tensor_pct < TENSOR_IN_USE_PCT
 
 
 def _draws_little(seen: Observation) -> bool:
@@ -64,10 +72,10 @@ def ranking_for(seen: Observation, earlier: Mapping[str, Advice]) -> Ranking | N
     """None where there is a `choice_obstacle`."""
     if seen.card is None or seen.memory_peak_bytes is None or seen.slowed:
         return None
-    # A log does not say whether its busy GPUs run one job. Taking them so keeps NVLink, and the budget.
-    gpus = len(seen.working) if seen.job else max(sum(name != "idle" for name in seen.phases_on_host), 1)
+    gpus = _gpus(seen)
     memory_bytes = ceil(seen.memory_peak_bytes / STEP_BYTES) * STEP_BYTES
-    work = _rounded(_workload(seen, earlier))._replace(memory_bytes=memory_bytes)
+    precision = "fp32" if _runs_in_fp32(seen, earlier) else seen.workload.precision
+    work = _rounded(seen.workload)._replace(precision=precision, memory_bytes=memory_bytes)
     rented = seen.billing == "rented"
     demand = Demand(
         seen.card,
@@ -79,19 +87,16 @@ def ranking_for(seen: Observation, earlier: Mapping[str, Advice]) -> Ranking | N
         seen.tracks[0].price if rented else None,
         seen.config.available_gpus,
         seen.config.budget if rented else None,
-        one_job_assumed=gpus > 1 and seen.job is None,
+        one_job_assumed=gpus > len(seen.tracks),
     )
     return rank(demand, seen.catalog)
 
 
-def _workload(seen: Observation, earlier: Mapping[str, Advice]) -> Workload:
-    precision = "fp32" if "precision" in earlier and earlier["precision"].actionable else seen.stated_precision
-    return Workload(
-        precision=precision,
-        util_pct=seen.util_pct,
-        sm_active_pct=seen.mean("sm_active_pct"),
-        tensor_pct=seen.mean("tensor_pct"),
-    )
+def _gpus(seen: Observation) -> int:
+    """A log does not say whether its busy GPUs run one job. Taking them so keeps NVLink, and the budget."""
+    if len(seen.tracks) > 1:
+        return len(seen.working)
+    return max(len(seen.ranks), 0 if seen.job else sum(name != "idle" for name in seen.phases_on_host))
 
 
 def _rounded(work: Workload) -> Workload:
@@ -108,12 +113,11 @@ def _may_use(seen: Observation, work: Workload) -> frozenset[str]:
     """What is not ruled out. A job in fp32 keeps bf16 too, since that is what it is advised to use."""
     traffic_mibs = seen.mean("nvlink_tx_mibs")
     has_links = seen.tracks[0].gpu.health.nvlinks != 0
-    tensor_cores_idle = work.tensor_pct is not None and work.tensor_pct < TENSOR_IN_USE_PCT
     unread = work.precision is None and not (seen.job and seen.job.commands)  # fp8 is never a default
     features = {
         "tensor cores": True,
         "bf16": work.precision != "fp16",
-        "fp8": work.precision == "fp8" or (unread and not tensor_cores_idle),
+        "fp8": work.precision == "fp8" or (unread and not _tensor_cores_idle(seen)),
         "NVLink": has_links and (traffic_mibs is None or traffic_mibs >= NVLINK_IN_USE_MIBS),
     }
     return frozenset(name for name, possible in features.items() if possible)

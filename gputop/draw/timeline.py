@@ -128,9 +128,7 @@ def pauses_in(tracks: Sequence[Track], window: Window) -> list[tuple[float, floa
     """Those of a job's ranks overlap, and count once."""
     start_s = window.start_s
     joined: list[tuple[float, float]] = []
-    for from_s, until_s in sorted(
-        (p.start_s, p.end_s) for t in tracks for p in getattr(t, "pauses", ()) if p.end_s > start_s
-    ):
+    for from_s, until_s in sorted((p.start_s, p.end_s) for t in tracks for p in t.pauses if p.end_s > start_s):
         if joined and from_s <= joined[-1][1]:
             joined[-1] = joined[-1][0], max(joined[-1][1], until_s)
         else:

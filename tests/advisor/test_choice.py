@@ -161,3 +161,9 @@ def test_a_price_of_ones_own_for_another_card_is_trusted(tmp_path):
         session.add(sample)
     choice = choice_of(session)
     assert choice.pick.card.id == "a100-pcie-40gb" and "$0.05/h (your price)" in " ".join(choice.evidence)
+
+
+def test_a_card_with_a_lone_offer_is_ranked_but_is_no_reason_to_move():
+    session = watch(T4, SMALL._replace(command="python x.py --fp16"))
+    assert options_of(session)["RTX A5000"].cost.high < 1
+    assert (choice_of(session).suggest or {}).get("catalog_id") != "rtx-a5000"

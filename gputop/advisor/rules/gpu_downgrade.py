@@ -33,7 +33,10 @@ def gpu_downgrade(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
     if demand.rented and not ranking.is_priced:
         return stay(RULE, seen, ranking, "The card is underused, but has no price on file", "Give it with --price USD.")
 
-    picks = [o for o in candidates(ranking) if (_saves_money(o) if demand.rented else _frees_the_card(o, demand.card))]
+    if demand.rented:  # a saving that rests on one provider's price is advised only to a user who lists that card
+        picks = [o for o in candidates(ranking) if _saves_money(o) and (is_well_quoted(o) or demand.available)]
+    else:
+        picks = [o for o in candidates(ranking) if _frees_the_card(o, demand.card)]
     if not picks:
         return stay(RULE, seen, ranking, "Stay: no smaller card that holds the job is clearly better")
     best = thriftiest(picks, ranking)
