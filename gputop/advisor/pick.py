@@ -68,7 +68,7 @@ def thriftiest(picks: Sequence[Option], ranking: Ranking) -> Option:
 def stay(rule: str, seen: Observation, ranking: Ranking | None, title: str, action: str | None = None) -> Advice:
     if ranking is None or len(ranking.options) == 1:
         return Advice(rule, "info", title, (use_seen(seen),), action)
-    return Choice(rule, "info", title, (use_seen(seen),), action, ranking=ranking)
+    return Choice(rule, "info", title, _seen(seen, ranking), action, ranking=ranking)
 
 
 def nothing_on_offer(rule: str, seen: Observation, ranking: Ranking) -> Advice | None:
@@ -84,12 +84,11 @@ def recommendation(
 ) -> Choice:
     """`informed` says that the rule had what it most needs to know, which is all that lifts its confidence."""
     shown = dict.fromkeys([*[ranking.stay] * ranking.is_priced, best, *_alternatives(ranking, best)])
-    assumed = [f"the {ranking.demand.gpus} busy GPUs are taken to run one job"] * ranking.demand.one_job_assumed
     return Choice(
         rule,
         "suggestion",
         title,
-        (use_seen(seen), *assumed, *map(_described, shown)),
+        (*_seen(seen, ranking), *map(_described, shown)),
         action,
         confidence="medium" if informed and (is_well_quoted(best) or not best.cost) else "low",
         grade="counters" if seen.has_counters else "nvml",
@@ -98,6 +97,11 @@ def recommendation(
         ranking=ranking,
         pick=best,
     )
+
+
+def _seen(seen: Observation, ranking: Ranking) -> tuple[str, ...]:
+    assumed = f"the {ranking.demand.gpus} busy GPUs are taken to run one job"
+    return (use_seen(seen), assumed) if ranking.demand.one_job_assumed else (use_seen(seen),)
 
 
 def _alternatives(ranking: Ranking, best: Option) -> Iterator[Option]:

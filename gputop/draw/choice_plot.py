@@ -8,7 +8,7 @@ from gputop.advisor.advice import Estimate
 from gputop.advisor.pick import Choice, is_well_quoted
 from gputop.advisor.ranking import Option
 from gputop.draw.choice_table import MARKS, mark_of, shortlist, spend_name, spend_of
-from gputop.draw.lines import Block, Line, Target, ends, rule
+from gputop.draw.lines import Block, Line, Target, ends, rule, width_of
 
 AXIS_WIDTH = 6
 TICKS = (1, 0.1, 10, 0.01, 100, 0.5, 2, 0.2, 5, 0.05, 20, 0.02, 50, 0.3, 3, 0.7, 1.5)  # the first that fit are drawn
@@ -60,7 +60,7 @@ class Grid:
         places = [(x + 2, y, x + 1, size + 3), (x - 1 - size, y, x - 3 - size, size + 3)]
         if insist:
             starts = (min(max(x - size // 2, 0), self.width - size), x + 2, x - size - 1)
-            places += [(start, row, start - 1, size + 2) for row in (y + 1, y - 1) for start in starts]
+            places += [(start, row, start - 1, size + 2) for row in (y + 1, y - 1, y + 2, y - 2) for start in starts]
         for start, row, clear_from, clear in places:
             inside = 0 <= start <= self.width - size and 0 <= row < self.height
             if inside and self.taken.isdisjoint((column, row) for column in range(clear_from, clear_from + clear)):
@@ -138,7 +138,8 @@ def _framed(grid: Grid, across: Axis, up: Axis) -> list[Line]:
 
 def _legend(choice: Choice, width: int) -> Line:
     used = {mark_of(option, choice) for option in choice.ranking.options}
-    line: Line = [(" " * AXIS_WIDTH, "")]
+    line: Line = [("  ", "")]
     for mark in MARKS:
         line += [(mark.symbol, mark.style), (f" {mark.meaning}  ", "dim")] * (mark in used)
-    return ends(line, [(f"{spend_name(choice.ranking)} →", "dim")], width)
+    across: Line = [(f"{spend_name(choice.ranking)} →", "dim")]
+    return ends(line, across if width_of([*line, *across]) < width else [], width)

@@ -12,6 +12,7 @@ from gputop.advisor.session import Session
 from gputop.draw.lines import Block, Line, Target, cells, fit, labelled, rule, with_style
 
 SHORT_ROWS = 8
+LOSSES_WIDTH = 10  # the last column may run on to the edge
 GAP = "  "
 
 
@@ -23,7 +24,7 @@ class Mark(NamedTuple):
 
 PICK, STAY = Mark("★", "bold suggestion", "advised"), Mark("◆", "bold", "stay")
 SAFE, THIN = Mark("●", "counter", "fits"), Mark("•", "counter", "few offers")
-LOSSY = Mark("○", "dim", "may lack something")
+LOSSY = Mark("○", "dim", "may not suit")
 MARKS = (STAY, PICK, SAFE, THIN, LOSSY)
 
 
@@ -97,6 +98,7 @@ def ranked_table(choice: Choice, options: Sequence[Option], width: int, selected
     """Columns are as wide as the whole ranking needs, so that they keep their place as it scrolls."""
     ranking = choice.ranking
     sized = [(c, max(len(c.heading), *(cells(c.cell(o)) for o in ranking.options))) for c in _columns(ranking)]
+    sized = [(column, min(size, LOSSES_WIDTH) if column.heading == "Loses" else size) for column, size in sized]
     while len(sized) > 1 and sum(size + len(GAP) for _, size in sized) > width:
         sized.remove(max(sized, key=lambda entry: entry[0].drop))
 

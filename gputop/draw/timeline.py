@@ -41,13 +41,13 @@ class Stroke(NamedTuple):
 
 
 STROKES: dict[PhaseName, Stroke] = {  # the least settled first
-    "stalled": Stroke("━", "warning", ("stall", "▲")),
-    "warming": Stroke("─", "", ("warm", "w")),
-    "erratic": Stroke("─", "", ("e",)),
-    "drifting": Stroke("─", "", ("drift", "d")),
-    "periodic": Stroke("╍", "good", ("p",)),
-    "steady": Stroke("━", "good", ("s",)),
-    "idle": Stroke("·", "dim", ("i",)),
+    "stalled": Stroke("━", "warning", ("└stall", "▲")),
+    "warming": Stroke("─", "", ("└warm", "└w")),
+    "erratic": Stroke("─", "", ("└e",)),
+    "drifting": Stroke("─", "", ("└drift", "└d")),
+    "periodic": Stroke("╍", "good", ("└p",)),
+    "steady": Stroke("━", "good", ("└s",)),
+    "idle": Stroke("·", "dim", ("└i",)),
 }
 
 
@@ -172,5 +172,5 @@ def _named(cells: str, name: str, stroke: Stroke) -> str:
         return cells.replace(stroke.char * (len(name) + 2), f" {name} ", 1)
     if len(cells) >= 3 * len(name):  # long, and cut up by pauses
         return f"└ {name} " + cells[len(name) + 3 :]
-    label = next((label for label in (name, *stroke.short) if stroke.char * len(label) in cells), "")
-    return cells.replace(stroke.char * len(label), label, 1)
+    label = next((label for label in stroke.short if cells.startswith(stroke.char * len(label))), "")
+    return label + cells[len(label) :]

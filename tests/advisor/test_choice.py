@@ -130,7 +130,7 @@ def test_cards_that_are_not_rented_are_ranked_by_gpu_hours_without_prices():
 def test_a_bare_log_that_ends_idle_keeps_its_ranking_in_the_report_and_the_text():
     session = fold(without_processes(simulate(A100, 1, [SMALL._replace(end_s=120)], 240)))
     found = report(session)
-    (entry,), (advice,) = found["choices"], (a for a in found["advice"] if a["rule"] == "gpu-downgrade")
+    (entry,), (advice,) = found["choices"], (a for a in found["advice"] if "catalog_id" in a["suggest"])
     assert 115 < entry["until_s"] < 140
     assert [o["catalog_id"] for o in entry["options"] if o["picked"]] == [advice["suggest"]["catalog_id"]]
     assert {option["kind"] for option in entry["options"]} == {"stay", "card", "slice"}

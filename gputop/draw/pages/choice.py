@@ -11,7 +11,7 @@ from gputop.draw.pages.page import SIDE_PANE_FROM, Page, host_page
 from gputop.draw.view import View
 
 RULES = ("gpu-downgrade", "gpu-upgrade")
-TABLE_WIDTH = 88  # beside the plot
+TABLE_WIDTH = 90  # beside the plot
 MIN_PLOT_WIDTH, MIN_PLOT_ROWS, MAX_PLOT_ROWS = 50, 8, 60
 MIN_TABLE_ROWS = 5
 BRIEF_ROWS, FULL_ROWS = 2, 6  # for the selected option
@@ -103,7 +103,11 @@ def _details(choice: Choice, selected: Option, width: int, height: int) -> list[
     """In brief, a line each for what the table does not say."""
     facts = facts_of(selected, choice)
     if height <= BRIEF_ROWS:
-        facts = sorted(facts, key=lambda fact: ("Loses", "Why", "Price", "Note", "Holds", "Gain").index(fact[0]))
+        minor = "Loses" if selected.is_safe else None  # the table names it
+        facts = sorted(
+            (fact for fact in facts if fact[0] != minor),
+            key=lambda fact: ("Loses", "Why", "Price", "Note", "Holds", "Gain").index(fact[0]),
+        )
         return [[(f"  {label:<6}", "dim"), (cut(text, width - 8), "")] for label, text in facts[:height]]
     lines = [line for label, text in facts for line in labelled([(f"  {label:<6}", "dim")], text, width)]
     return [rule(selected.label, width, selected.card.id), *lines][:height]
