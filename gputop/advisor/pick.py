@@ -2,16 +2,18 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.choice import use_seen
 from gputop.advisor.findings import Finding
 from gputop.advisor.observation import Observation
-from gputop.advisor.ranking import Option, Ranking
+from gputop.advisor.ranking import RANKINGS_KEPT, Option, Ranking
 
 WELL_QUOTED_OFFERS = 3  # with fewer, the median is one provider's price, and the card may be hard to get
 NEAR_FACTOR, NEAR_SHARE = 1.15, 0.1  # costs this close, or apart by this share of the present cost, are a tie
-NOTABLY_FASTER = 1.3
+NOTABLY_FASTER = 1.3  # than the pick, to be named beside it
+SHORTLIST = 8
 USEFUL_SPEED = 0.5  # a slower alternative is in the ranking, but not worth a line of evidence
 
 
@@ -30,7 +32,8 @@ def choices(findings: Iterable[Finding]) -> list[tuple[Finding, Choice]]:
     return sorted(kept.values(), key=lambda entry: (entry[0].gpus, entry[0].from_s))
 
 
-def candidates(ranking: Ranking) -> list[Option]:
+@lru_cache(maxsize=RANKINGS_KEPT)
+def candidates(ranking: Ranking) -> Sequence[Option]:
     """Other cards that lose nothing that the job may be using. A GeForce needs to be asked for, or in use already."""
     demand = ranking.demand
     desktops_too = demand.card.desktop or bool(demand.available)
@@ -65,6 +68,21 @@ def thriftiest(picks: Sequence[Option], ranking: Ranking) -> Option:
     return max((o for o in spend if spend[o] <= max(least * NEAR_FACTOR, least + slack)), key=standing)
 
 
+def shortlist(choice: Choice) -> list[Option]:
+    """Staying, the pick, the best of each other kind, and then the best cards that can be relied on."""
+    ranking = choice.ranking
+    useful = [option for option in ranking.options if option.speedup.value >= USEFUL_SPEED]
+    cards = sorted((o for o in candidates(ranking) if o in useful), key=lambda o: not is_well_quoted(o))
+    kinds = [
+        next((o for o in (*useful, *reversed(ranking.options)) if o.kind == kind), None) for kind in ("slice", "fewer")
+    ]
+    centre = next((option for option in cards if option.card.data_centre), None)
+    fastest = max(cards, key=lambda option: option.speedup.value, default=None)
+    firsts = (ranking.stay, choice.pick, centre, fastest, useful[0], *kinds, *cards, *ranking.options)
+    wanted = list(dict.fromkeys(filter(None, firsts)))[:SHORTLIST]
+    return [option for option in ranking.options if option in wanted]
+
+
 def stay(rule: str, seen: Observation, ranking: Ranking | None, title: str, action: str | None = None) -> Advice:
     if ranking is None or len(ranking.options) == 1:
         return Advice(rule, "info", title, (use_seen(seen),), action)
@@ -83,12 +101,11 @@ def recommendation(
     rule: str, seen: Observation, ranking: Ranking, best: Option, title: str, action: str, informed: bool
 ) -> Choice:
     """`informed` says that the rule had what it most needs to know, which is all that lifts its confidence."""
-    shown = dict.fromkeys([*[ranking.stay] * ranking.is_priced, best, *_alternatives(ranking, best)])
     return Choice(
         rule,
         "suggestion",
         title,
-        (*_seen(seen, ranking), *map(_described, shown)),
+        (*_seen(seen, ranking), *_compared(ranking, best)),
         action,
         confidence="medium" if informed and (is_well_quoted(best) or not best.cost) else "low",
         grade="counters" if seen.has_counters else "nvml",
@@ -102,6 +119,12 @@ def recommendation(
 def _seen(seen: Observation, ranking: Ranking) -> tuple[str, ...]:
     assumed = f"the {ranking.demand.gpus} busy GPUs are taken to run one job"
     return (use_seen(seen), assumed) if ranking.demand.one_job_assumed else (use_seen(seen),)
+
+
+@lru_cache(maxsize=RANKINGS_KEPT)
+def _compared(ranking: Ranking, best: Option) -> tuple[str, ...]:
+    shown = [*[ranking.stay] * ranking.is_priced, best, *_alternatives(ranking, best)]
+    return tuple(map(_described, dict.fromkeys(shown)))
 
 
 def _alternatives(ranking: Ranking, best: Option) -> Iterator[Option]:

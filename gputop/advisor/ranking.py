@@ -68,8 +68,10 @@ class Option(NamedTuple):
         return {"speedup": self.speedup} | ({"cost_factor": self.cost} if self.cost else {})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Ranking:
+    """Compared by identity, so that what follows from it is cheap to cache too."""
+
     demand: Demand
     options: tuple[Option, ...]  # the cheapest to finish first; without prices, the fewest GPU-hours
     too_small: int = 0

@@ -40,7 +40,7 @@ def _wants_screen(args: argparse.Namespace) -> bool:
 
 
 def _print_line(session: Session) -> None:
-    print_json(report(session), one_line=True)
+    print_json(report(session, brief=True), one_line=True)
 
 
 def _print_result(setup: Setup, view: View, session: Session, notes: Sequence[str]) -> int:

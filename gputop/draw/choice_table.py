@@ -6,12 +6,11 @@ from typing import NamedTuple
 from gputop import units
 from gputop.advisor.advice import Estimate
 from gputop.advisor.findings import Finding
-from gputop.advisor.pick import USEFUL_SPEED, WELL_QUOTED_OFFERS, Choice, candidates, is_well_quoted
+from gputop.advisor.pick import WELL_QUOTED_OFFERS, Choice, is_well_quoted, shortlist
 from gputop.advisor.ranking import Option, Ranking
 from gputop.advisor.session import Session
 from gputop.draw.lines import Block, Line, Target, cells, fit, labelled, rule, with_style
 
-SHORT_ROWS = 8
 LOSSES_WIDTH = 10  # the last column may run on to the edge
 GAP = "  "
 
@@ -180,21 +179,6 @@ def whose(session: Session, finding: Finding) -> str:
         return place
     began, ended = (units.elapsed(time_s - session.began_s) for time_s in (finding.from_s, finding.until_s))
     return f"{place}, from {began} to {ended}"
-
-
-def shortlist(choice: Choice) -> list[Option]:
-    """Staying, the pick, the best of each other kind, and then the best cards that can be relied on."""
-    ranking = choice.ranking
-    useful = [option for option in ranking.options if option.speedup.value >= USEFUL_SPEED]
-    cards = sorted((o for o in candidates(ranking) if o in useful), key=lambda o: not is_well_quoted(o))
-    kinds = [
-        next((o for o in (*useful, *reversed(ranking.options)) if o.kind == kind), None) for kind in ("slice", "fewer")
-    ]
-    centre = next((option for option in cards if option.card.data_centre), None)
-    fastest = max(cards, key=lambda option: option.speedup.value, default=None)
-    firsts = (ranking.stay, choice.pick, centre, fastest, useful[0], *kinds, *cards, *ranking.options)
-    wanted = list(dict.fromkeys(filter(None, firsts)))[:SHORT_ROWS]
-    return [option for option in ranking.options if option in wanted]
 
 
 def short_table(session: Session, finding: Finding, choice: Choice, width: int) -> list[Line]:

@@ -7,7 +7,7 @@ from gputop import __version__
 from gputop.advisor.advice import Estimate
 from gputop.advisor.findings import Finding
 from gputop.advisor.job import Job
-from gputop.advisor.pick import Choice, choices
+from gputop.advisor.pick import Choice, choices, shortlist
 from gputop.advisor.ranking import Option
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
@@ -27,7 +27,8 @@ _PEAKS = (
 )
 
 
-def report(session: Session, notes: Sequence[str] = ()) -> Json:
+def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> Json:
+    """`brief` keeps only the best few of each ranking, which would otherwise be most of a line of --follow."""
     jobs = session.shown_jobs()
     ended = [job for job in session.ended_jobs.values() if job.id in session.attached]
     uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
@@ -43,7 +44,7 @@ def report(session: Session, notes: Sequence[str] = ()) -> Json:
         "processes": [entry for job in jobs for entry in _processes(job, uuids)],
         "jobs": [_job(job, session, uuids) for job in (*jobs, *ended)],
         "advice": [_advice(finding, session) for finding in session.findings.all],
-        "choices": [_choice(finding, choice, session) for finding, choice in choices(session.findings.all)],
+        "choices": [_choice(finding, choice, session, brief) for finding, choice in choices(session.findings.all)],
         "events": [{"at_s": _since_start(time_s, session), **event._asdict()} for time_s, event in session.events],
         "notes": list(notes),
     }
@@ -163,7 +164,7 @@ def _estimate(estimate: Estimate) -> Json:
     return {end: round(value, 3) for end, value in estimate._asdict().items()}
 
 
-def _choice(finding: Finding, choice: Choice, session: Session) -> Json:
+def _choice(finding: Finding, choice: Choice, session: Session, brief: bool) -> Json:
     ranking = choice.ranking
     return {
         "host": finding.host,
@@ -174,7 +175,9 @@ def _choice(finding: Finding, choice: Choice, session: Session) -> Json:
         "until_s": _since_start(finding.until_s, session),
         "ranked_by": "cost_factor" if ranking.is_priced else "gpu_hours_factor",
         "one_job_assumed": ranking.demand.one_job_assumed,
-        "options": [_option(option, option == choice.pick) for option in ranking.options],
+        "options": [
+            _option(option, option == choice.pick) for option in (shortlist(choice) if brief else ranking.options)
+        ],
         "left_out": {"too_small": ranking.too_small, "unpriced": ranking.unpriced, "over_budget": ranking.over_budget},
     }
 
