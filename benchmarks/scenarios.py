@@ -23,7 +23,7 @@ DEADLINE_S = 30
 PATIENT_DEADLINE_S, PATIENT_RULES = 300, ("memory-leak", "memory-pressure", "hang", "idle-holder")
 OVERTIME_S = 10  # so that advice that is a little late is seen to be late
 CLOCK_ERROR_S = 0.5  # the rig's clock starts a moment before the command does
-STAGGER_S = 2  # a gputop that is slow to start misses the start of its scenario
+STAGGER_S, LATEST_START_S = 5, 12  # a gputop that is slow to start misses the start of its scenario
 WITH_START_TIME = ("sh", "-c", 'date +%s.%N && exec "$@"', "sh")
 
 
@@ -63,7 +63,7 @@ ROWS = {
     "a100-starved": Row(on([0], "input-starved", cause="workers"), RESIZING, burns_cpu=True),
     "checkpoint-heavy": Row(on(range(4), "pause-overhead", at_s=50), ("batch-size",), counted_from_s=130),
     "crowded": Row(contradictory=CHOICES),  # on a shared GPU the figures are no one job's
-    "driver-hang": Row(excused=("gpu-fault",), watch_s=40, stale=(1,)),
+    "driver-hang": Row(excused=("gpu-fault",), watch_s=30, stale=(1,)),
     "driver-mismatch": Row(error="driver-mismatch", watch_s=5),
     "gpu-lost": Row(on([2], "gpu-fault", at_s=20), CHOICES, excused=("hang",)),
     "h100-fp32-oversized": Row(on([0], "precision"), ("batch-size", "gpu-upgrade")),
@@ -96,6 +96,8 @@ def judge(row: Row, report: dict[str, Any], launched_s: float) -> Iterator[Line]
         yield Line(f"error: {row.error or 'none'}", error or "none", error == row.error)
         return
     began_s = report["time_s"] - report["duration_s"] - launched_s
+    if began_s > LATEST_START_S:
+        yield Line("a prompt start", f"{began_s:.0f} s late: the machine is too busy to judge by", False)
     given = [
         Given(
             Advice(each["rule"], each["severity"], each["title"], suggest=each["suggest"]),

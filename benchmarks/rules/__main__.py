@@ -59,7 +59,7 @@ def _print_recall(scored: Sequence[Scored]) -> bool:
             delays += found
             met &= enough
         delay = f"{statistics.median(delays):.0f} s" if delays else "–"
-        if marks or not met:
+        if marks or len(scored) >= FEWEST_SESSIONS:
             print(f"| `{rule}` | {' | '.join(cells)} | {delay} | {sum(not m.expected.shows for _, m in marks)} |")
     return met
 
