@@ -67,6 +67,10 @@ def says_training(command: str) -> bool:
     )
 
 
+def says_serving(command: str) -> bool:
+    return bool(re.search(r"serve|uvicorn|gunicorn|--port[ =]", command)) and not says_training(command)
+
+
 def is_interactive(command: str) -> bool:
     return bool(re.search(r"ipykernel|ipython|marimo|(?:^|/)python[\d.]*(?: -i\b|$)", command))
 

@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from math import isnan, nan
 from operator import attrgetter
@@ -39,6 +40,21 @@ def known(values: Sequence[float]) -> Sequence[float]:
 def mean(values: Sequence[float]) -> float | None:
     values = known(values)
     return sum(values) / len(values) if values else None
+
+
+@dataclass
+class Mean:
+    total: float = 0
+    count: int = 0
+
+    def add(self, value: float | None) -> None:
+        if value is not None:
+            self.total += value
+            self.count += 1
+
+    @property
+    def value(self) -> float | None:
+        return self.total / self.count if self.count else None
 
 
 def reach(times: Sequence[float], seconds: float, readings: int) -> int:

@@ -21,7 +21,8 @@ THROTTLE_REASONS = {
     0x400: "reliability",
 }  # without 0x1, which only says that the GPU is idle
 THERMAL_SLOWDOWN = 0x20 | 0x40
-FAULT_SLOWDOWN = THERMAL_SLOWDOWN | 0x8 | 0x80  # the power cap is normal under load, and these are not
+POWER_CAP, POWER_BRAKE = 0x4, 0x8 | 0x80
+FAULT_SLOWDOWN = THERMAL_SLOWDOWN | POWER_BRAKE  # the power cap is normal under load, and these are not
 
 
 def throttle_names(mask: int) -> list[str]:

@@ -1,6 +1,7 @@
 """Numbers as people read them. An unknown one is a dash, never zero."""
 
 import time
+from collections.abc import Iterable
 
 MIB = 2**20
 GIB = 2**30
@@ -83,3 +84,8 @@ def index_ranges(indices: list[int]) -> str:
     firsts = sorted(i for i in present if i - 1 not in present)
     lasts = sorted(i for i in present if i + 1 not in present)
     return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts))
+
+
+def gpus_are(indices: Iterable[int], verb: str = "is", plural: str = "are") -> str:
+    distinct = list(set(indices))
+    return f"GPU {distinct[0]} {verb}" if len(distinct) == 1 else f"GPUs {index_ranges(distinct)} {plural}"

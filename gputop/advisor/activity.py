@@ -5,7 +5,7 @@ from collections import Counter, deque
 from math import inf
 from typing import Literal, NamedTuple
 
-from gputop.history import History, known
+from gputop.history import History, Mean, known
 from gputop.samples import Reading
 
 State = Literal["working", "light", "resting", "waiting"]
@@ -20,7 +20,9 @@ SPINNING_PCT = 95
 WAITING_POWER_SHARE, QUIET_BUS_POWER_SHARE, SILENT_BUS_LIMIT_SHARE = 0.45, 0.7, 0.55
 BLIP_SHARE, BLIP_W = 1.2, 10  # a step between two saves lifts one reading of power by half, and noise by a few watts
 MIN_PAUSE_S, MAX_PAUSE_S = 10, 1800
-MIN_WORK_S, MIN_WORK_SHARE = 15, 0.7  # with less work before it, a rest is a gap between steps and no pause
+# With less work before it, a rest is a gap between steps. A log's readings can beat with the steps, so it needs more.
+MIN_WORK_S, MIN_LOGGED_WORK_S, MIN_WORK_SHARE = 8, 15, 0.7
+RESTFUL_SHARE = 0.85  # counters and power cover more of the interval than utilization does, and must fall with it
 FLICKER_S = 3
 PAUSES_KEPT = 200
 
@@ -48,17 +50,18 @@ class Activity:
         self.idle_since_s: float | None = None  # nor run a kernel
         self.working_power_w = 0.0
         self.waiting_ceiling_w = 0.0  # what the job's other GPUs show that a waiting one draws at most
-        self._level_pct = 0.0
+        self.level_pct = 0.0
         self._recent: deque[tuple[float, bool]] = deque(maxlen=100)
         self._low_readings: Counter[State] = Counter()
         self._stretch_began_s, self._worked_before_s = inf, 0.0
         self._last = Reading()
+        self._low_effort, self._work_effort = Mean(), Mean()
 
     def calibrate(self, history: History, since_s: float) -> None:
         first = bisect_left(history.times, since_s)
         stride = (len(history.times) - first) // LEVEL_READINGS | 1
         if loads := sorted(known(history.columns["util_pct"][first::stride])):
-            self._level_pct = loads[int(LEVEL_QUANTILE * len(loads))]
+            self.level_pct = loads[int(LEVEL_QUANTILE * len(loads))]
         if powers := sorted(known(history.columns["power_w"][max(first, len(history.times) - 5) :])):
             self.working_power_w = max(self.working_power_w, powers[len(powers) // 2])
 
@@ -75,19 +78,22 @@ class Activity:
         self._last = reading
         if state in ("working", "waiting") and self.began_s is None:
             self.began_s = self._stretch_began_s = time_s
+        effort = reading.power_w if reading.sm_active_pct is None else reading.sm_active_pct
         if state == "working":
             self._resume(time_s)
             self.worked_s += step_s
+            self._work_effort.add(effort)
         else:
+            self._low_effort.add(effort)
             self.low_since_s = _since(self.low_since_s, time_s)
             self._low_readings[state] += 1
 
     def _classify(self, util_pct: float, reading: Reading, limit_w: float | None) -> State:
         if util_pct >= SPINNING_PCT and self._only_spins(reading, limit_w):
             return "waiting"
-        if util_pct <= max(IDLE_PCT, RESTING_SHARE * self._level_pct):
+        if util_pct <= max(IDLE_PCT, RESTING_SHARE * self.level_pct):
             return "resting"
-        return "light" if self._level_pct >= MIN_LEVEL_PCT and util_pct < LIGHT_SHARE * self._level_pct else "working"
+        return "light" if self.level_pct >= MIN_LEVEL_PCT and util_pct < LIGHT_SHARE * self.level_pct else "working"
 
     def _only_spins(self, reading: Reading, limit_w: float | None) -> bool:
         bus_pct = reading.dram_pct if reading.memory_bus_pct is None else reading.memory_bus_pct
@@ -106,7 +112,8 @@ class Activity:
         start_s, readings = self.low_since_s, self._low_readings
         if start_s is None:
             return
-        self.low_since_s, self._low_readings = None, Counter()
+        low, work = self._low_effort.value, self._work_effort.value
+        self.low_since_s, self._low_readings, self._low_effort = None, Counter(), Mean()
         kind = max(readings, key=readings.__getitem__)
         last = self.pauses[-1] if self.pauses else None
         stretch_s = start_s - self._stretch_began_s
@@ -115,10 +122,12 @@ class Activity:
         elif time_s - start_s < MIN_PAUSE_S or readings.total() < 2:
             return
         elif time_s - start_s <= MAX_PAUSE_S:
-            worked = stretch_s >= MIN_WORK_S and self.worked_s - self._worked_before_s >= MIN_WORK_SHARE * stretch_s
-            if worked or (kind == "waiting" and self.worked_s):  # the wait before the first step is start-up
+            least_s = MIN_WORK_S if self._last.util_samples_pct else MIN_LOGGED_WORK_S
+            worked = stretch_s >= least_s and self.worked_s - self._worked_before_s >= MIN_WORK_SHARE * stretch_s
+            rested = low is None or work is None or low <= RESTFUL_SHARE * work
+            if (worked and rested) or (kind == "waiting" and self.worked_s):  # a wait before any step is start-up
                 self.pauses.append(Pause(start_s, time_s, kind))
-        self._stretch_began_s, self._worked_before_s = time_s, self.worked_s
+        self._stretch_began_s, self._worked_before_s, self._work_effort = time_s, self.worked_s, Mean()
 
     def waiting_share(self, since_s: float, readings: int) -> float:
         """Of the readings since then, or of the last few where those are more."""

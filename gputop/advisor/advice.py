@@ -25,6 +25,11 @@ class Estimate(NamedTuple):
         return f"~{value}×{what and ' '}{what} ({low} to {high})"
 
 
+def up_to(bound: float) -> Estimate:
+    """A gain of which only the bound is known."""
+    return Estimate(bound**0.75, bound**0.4, bound)
+
+
 @dataclass(frozen=True)
 class Advice:
     """Seen (`evidence`), do (`action`), gain (`effect`) and how sure. An abstention is `info`, its title the reason."""
@@ -34,16 +39,22 @@ class Advice:
     title: str
     evidence: tuple[str, ...] = ()
     action: str | None = None
-    paste: str | None = None  # the part of the action that is code
+    paste: str | None = None  # the part of the action that is code, in one or more lines
     confidence: Literal["high", "medium", "low"] | None = None
     grade: Literal["nvml", "counters"] = "nvml"
     suggest: Mapping[str, str | float] = field(default_factory=dict)
     effect: Mapping[str, Estimate] = field(default_factory=dict)
     gpus: tuple[int, ...] = ()  # if it is about only some of the job's
     title_if_job_ends: str | None = None
-    retracts: bool = False  # what this rule foretold has not come about
+    retracts: bool = False  # what this rule foretold has not come about; this itself is not shown
     waiting: bool = False  # it abstains only because there is no stable phase yet
+    decides_at_s: float | None = None  # when that wait ends, if the rule knows
 
     @property
     def actionable(self) -> bool:
         return self.severity != "info"
+
+
+def acts(found: Mapping[str, Advice], *rules: str) -> Advice | None:
+    """The first of those rules' findings that is to be acted on."""
+    return next((found[rule] for rule in rules if rule in found and found[rule].actionable), None)

@@ -11,6 +11,7 @@ from gputop.samples import Device
 HOLD_S = 9.5  # advice to act on changes or ends only once the rule has disagreed with it for this long
 REOPEN_S = 600  # advice that comes back this soon is the same finding
 PASSING_S = 20  # a suggestion that ended sooner was about a passing state
+RETRACTABLE_S = 120
 ENDED_KEPT = 500
 
 
@@ -67,15 +68,26 @@ class Findings:
             for advice in found.values()
         )
         latest = {finding.subject: finding for finding in fresh}
+        for subject in [subject for subject, finding in latest.items() if finding.advice.retracts]:
+            self._retract(subject, time_s)
+            del latest[subject]
         for subject, held in list(self._open.items()):
-            new, job_ended = latest.get(subject), held.job is not None and held.job not in jobs
-            if new and new.advice.retracts and held.advice.actionable:
-                del self._open[subject]
-            elif job_ended or not self._stands(held, new, time_s):
+            job_ended = held.job is not None and held.job not in jobs
+            if job_ended or not self._stands(held, latest.get(subject), time_s):
                 self._end(self._open.pop(subject), time_s, with_its_job=job_ended)
         for subject, finding in latest.items():
             if subject not in self._open:
                 self._open[subject] = self._reopened(finding)
+
+    def _retract(self, subject: Hashable, time_s: float) -> None:
+        """What held for long was no false alarm, and stays on record."""
+
+        def is_false(finding: Finding) -> bool:
+            recent = time_s - (finding.until_s or time_s) <= RETRACTABLE_S
+            return finding.subject == subject and recent and finding.held_s <= RETRACTABLE_S
+
+        self._open = {key: finding for key, finding in self._open.items() if not is_false(finding)}
+        self._ended = [finding for finding in self._ended if not is_false(finding)]
 
     def _stands(self, held: Finding, new: Finding | None, time_s: float) -> bool:
         old = held.advice

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import NamedTuple
 
-from gputop.samples import FAULT_SLOWDOWN, Gpu, Health, Reading
+from gputop.samples import FAULT_SLOWDOWN, Health, Reading
 
 LOADED_PCT = 30  # an idle card lowers its clock and its PCIe link to save power
 HOT_C = 80  # no card slows down for heat below this
@@ -39,15 +39,15 @@ class HardwareLog:
         self._health: Health | None = None
         self._time_s: float | None = None
 
-    def add(self, time_s: float, gpu: Gpu, reading: Reading, working: bool, tdp_w: float | None) -> None:
-        health, step_s, self._time_s = gpu.health, time_s - (self._time_s or time_s), time_s
+    def add(self, time_s: float, health: Health, reading: Reading, working: bool, default_w: float | None) -> None:
+        step_s, self._time_s = time_s - (self._time_s or time_s), time_s
         if health != self._health:
             self._add_health(time_s, health)
         if not working or (reading.mean_util_pct or 0) < LOADED_PCT:
             return
         mask, clock_mhz = reading.throttle_mask, reading.sm_clock_mhz
         hindered = (reading.temperature_c or 0) >= HOT_C if mask is None else mask & FAULT_SLOWDOWN
-        if clock_mhz and not hindered and not is_limit_lowered(gpu, tdp_w):
+        if clock_mhz and not hindered and not is_limit_lowered(health, default_w):
             free_mhz = self.free_clock_mhz or clock_mhz
             self.free_clock_mhz = free_mhz + CLOCK_SMOOTHING * (clock_mhz - free_mhz)
         if health.pcie_gen and health.pcie_width:
@@ -73,6 +73,5 @@ class HardwareLog:
         return max(counts[-1] - counts[max(older - 1, 0)], 0) if counts else 0
 
 
-def is_limit_lowered(gpu: Gpu, tdp_w: float | None) -> bool:
-    limit_w, default_w = gpu.health.power_limit_w, gpu.device.default_power_limit_w or tdp_w
-    return bool(limit_w and default_w and limit_w < LOWERED_LIMIT_SHARE * default_w)
+def is_limit_lowered(health: Health, default_w: float | None) -> bool:
+    return bool(health.power_limit_w and default_w and health.power_limit_w < LOWERED_LIMIT_SHARE * default_w)

@@ -33,6 +33,7 @@ class Job:
         self.ended_s: float | None = None
         self.busy_at_s: float | None = None
         self.grew_at_s: float | None = None
+        self.settled = False  # it has been seen in a stable phase, so its memory had reached its level
         self.awake_at_s: float | None = None  # it last used the CPU
         self.wrote_at_s: float | None = None
         self.compiled_at_s: float | None = None

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 from typing import NamedTuple, TypeVar
 
 from gputop import commandline
@@ -16,7 +17,7 @@ from gputop.catalog import Card, Catalog
 from gputop.config import Config
 from gputop.history import mean
 from gputop.samples import FAULT_SLOWDOWN, HostLoad, Origin
-from gputop.units import duration, percent
+from gputop.units import GIB, duration, percent
 
 T = TypeVar("T")
 SATURATED_PCT = 90  # from here on, doubling the batch gained 11% at most in published runs
@@ -24,6 +25,9 @@ SATURATED_PCT = 90  # from here on, doubling the batch gained 11% at most in pub
 SETTLE_SHARE, SETTLE_MAX_S = 0.25, 120
 SETTLE_SAMPLES = 24  # 5 s of the driver's own samples, but two minutes of a log at 5 s
 SAME_LEVEL_PCT = 15
+PREALLOCATED_SHARE = 0.85
+DESKTOP_BYTES, DESKTOP_PCT = 1.5 * GIB, 50
+BANDWIDTH_BOUND_SHARE = 0.7  # of the SMs' activity, where the FP32 units may be busy unseen
 DECODING_DRAM_SHARE, DECODING_ARITHMETIC_SHARE = 0.5, 0.3
 _LEAST_SETTLED_FIRST: tuple[PhaseName, ...] = (
     "stalled",
@@ -45,7 +49,10 @@ def _between_pauses(track: Track, metric: str, start_s: float) -> float | None:
     times = track.history.times
     first = bisect_left(times, start_s)
     values = track.history.columns[metric][first:]
-    for pause in reversed(track.activity.pauses):
+    pauses, low_since_s = track.activity.pauses, track.activity.low_since_s
+    if pauses and low_since_s and low_since_s > pauses[-1].end_s > start_s:  # the next one has begun
+        del values[bisect_left(times, low_since_s, first) - first :]
+    for pause in reversed(pauses):
         if pause.end_s <= start_s:
             break
         del values[bisect_left(times, pause.start_s, first) - first : bisect_left(times, pause.end_s, first) - first]
@@ -116,8 +123,10 @@ class Observation:
         sm_pct, dram_pct, tensor_pct = map(self.mean, ("sm_active_pct", "dram_pct", "tensor_pct"))
         if not sm_pct or dram_pct is None or tensor_pct is None:
             return False
-        arithmetic_pct = max(tensor_pct, self.mean("fp32_pct") or 0)
-        return dram_pct >= DECODING_DRAM_SHARE * sm_pct and arithmetic_pct <= DECODING_ARITHMETIC_SHARE * dram_pct
+        fp32_pct = self.mean("fp32_pct")
+        arithmetic_pct = max(tensor_pct, fp32_pct or 0)
+        share = DECODING_DRAM_SHARE if arithmetic_pct >= 1 or fp32_pct is not None else BANDWIDTH_BOUND_SHARE
+        return dram_pct >= share * sm_pct and arithmetic_pct <= DECODING_ARITHMETIC_SHARE * dram_pct
 
     @cached_property
     def batch(self) -> int | None:
@@ -214,6 +223,25 @@ class Observation:
         return self.from_commands(commandline.inference_server)
 
     @property
+    def is_shared(self) -> bool:
+        return any(len(track.tenants) > 1 for track in self.tracks)
+
+    @property
+    def may_serve(self) -> bool:
+        """Whether it could be a server that was not recognised: those take most of the memory at their start."""
+        if self.job and self.job.commands:
+            return bool(self.from_commands(commandline.says_serving))
+        return (self.memory_peak_bytes or 0) >= PREALLOCATED_SHARE * (self.available_bytes or inf)
+
+    @property
+    def may_be_desktop(self) -> bool:
+        """A log does not say that all it shows is a browser."""
+        track = self.tracks[0]
+        can_draw = track.card.desktop if track.card else track.gpu.device.name is None
+        small = (track.memory_peak_bytes or inf) < DESKTOP_BYTES and track.activity.level_pct < DESKTOP_PCT
+        return track.only_graphics or (not track.tenants and can_draw and small)
+
+    @property
     def is_other_program(self) -> bool:
         """Known not to be Python, as a simulation or a renderer is: it has no batch, loader or autocast."""
         return bool(self.job and self.job.commands) and not self.from_commands(commandline.is_python)
@@ -238,10 +266,13 @@ class Observation:
             return Advice(rule, "info", "A GPU cannot be read", waiting=True)
         if any(track.gpu.health.mig_mode for track in self.tracks):
             return Advice(rule, "info", "MIG reports no utilization to judge by")
-        if (tenants := max(len(track.tenants) for track in self.tracks)) > 1:
+        if self.is_shared:
+            tenants = max(len(track.tenants) for track in self.tracks)
             return Advice(
                 rule, "info", "The GPU is shared, so its load is no single job's", (f"{tenants} jobs are on it",)
             )
+        if self.may_be_desktop:
+            return Advice(rule, "info", "So little load and memory may be no more than a desktop")
         if not any(track.util_pct.count for track in self.tracks):
             return Advice(rule, "info", "There is no utilization to judge by")
         if not self.settled:
@@ -251,7 +282,7 @@ class Observation:
             return Advice(rule, "info", f"Waiting for a stable phase: {now}", waiting=True)
         if self.util_pct is None:
             return Advice(rule, "info", "There is no utilization to judge by")
-        if self.job is None and "stalled" in self.phases_on_host:
+        if any(track.phase.name == "stalled" for track in self.ranks):
             return Advice(rule, "info", "Other GPUs are stalled, and may be waiting for this one", waiting=True)
         if self.server:
             return Advice(rule, "info", f"{self.server} is a server: its load follows its requests, not these settings")

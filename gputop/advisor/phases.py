@@ -27,6 +27,8 @@ SWING_PCT = 12  # a larger standard deviation is periodic rather than steady
 GAP_LEVEL = 0.25  # of the busy level: below it, a sample is a gap
 NOTABLE_GAP_SHARE = 0.05
 MIN_BUSY_PCT = 15  # under this, gaps cannot be told from rounding
+REGULAR_CYCLES, REGULAR_SPREAD = 8, 0.4  # of the mean cycle; requests that come at random give about 0.7
+OUTLASTS = 2
 STALLED_SHARE = 0.8  # of the recent readings: the steps between saves show as single ones
 
 
@@ -36,6 +38,8 @@ class Gaps(NamedTuple):
     runs: int
     share: float
     busy_pct: float
+    regular: bool  # steps and epochs keep their length, and requests do not
+    outlasted: bool  # the present stretch of work is far longer than any before it
 
 
 class Phase(NamedTuple):
@@ -149,4 +153,8 @@ def find_gaps(samples: bytes) -> Gaps | None:
     resting = samples.translate(bytes(value < GAP_LEVEL * busy_pct for value in range(256)))
     if busy_pct < MIN_BUSY_PCT or len(resting) < 3 or not all(0 in third and 1 in third for third in thirds(resting)):
         return None
-    return Gaps(resting.count(b"\0\1") + resting[0], resting.count(1) / len(resting), busy_pct)
+    cycles = [len(cycle) for cycle in re.findall(b"\0+\1+", resting)][1:-1]
+    regular = len(cycles) >= REGULAR_CYCLES and _spread(cycles) <= REGULAR_SPREAD * _mean(cycles)
+    *stretches, present = map(len, resting.split(b"\1"))
+    runs, outlasted = resting.count(b"\0\1") + resting[0], present > OUTLASTS * max(stretches)
+    return Gaps(runs, resting.count(1) / len(resting), busy_pct, regular, outlasted)

@@ -159,6 +159,8 @@ class Session:
             track.update_phase(self.time_s)
         observations = self._observe()
         for seen in observations:
+            if seen.job and seen.settled:
+                seen.job.settled = True
             for track in seen.tracks:
                 track.activity.waiting_ceiling_w = waiting_ceiling_w(track, seen.ranks)
         self.observations = [seen for seen in observations if seen.in_use]

@@ -2,15 +2,15 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gputop.advisor.activity import Activity, Pause
-from gputop.advisor.growth import Growth, memory_growth
+from gputop.advisor.growth import MIN_GROWTH_BYTES, Fall, Growth, memory_growth
 from gputop.advisor.hardware import HardwareLog
 from gputop.advisor.phases import STABLE, Phase, PhaseName, detect_phase
 from gputop.catalog import Card, Price
-from gputop.history import History, mean
+from gputop.history import History, Mean, mean
 from gputop.samples import Gpu, Host, Reading
+from gputop.units import GIB
 
 WARM_UP_S = 120  # how long after a load begins its unrest is still called warming
 ALLOCATING_SHARE = 0.05  # memory that grew by this much in the last seconds is still being allocated
@@ -18,22 +18,8 @@ ALLOCATING_S = 10
 HICCUP_S = 7
 DESKTOP_IDLE_PCT = 15  # a GPU that only draws a desktop
 BREAK_INTERVALS, BREAK_MIN_S = 10, 60  # a longer hole in the readings separates two runs
+FREED_SHARE, FALLS_KEPT = 0.15, 8
 PHASE_CHANGES_KEPT = 2000
-
-
-@dataclass
-class Mean:
-    total: float = 0
-    count: int = 0
-
-    def add(self, value: float | None) -> None:
-        if value is not None:
-            self.total += value
-            self.count += 1
-
-    @property
-    def value(self) -> float | None:
-        return self.total / self.count if self.count else None
 
 
 class Track:
@@ -52,6 +38,7 @@ class Track:
         self.watched_s = 0.0
         self.phase = Phase("unknown")
         self.growth: Growth | None = None
+        self._falls: deque[Fall] = deque(maxlen=FALLS_KEPT)
         self.grew_at_s: float | None = None
         self.phase_changes: deque[tuple[float, PhaseName]] = deque([(time_s, "unknown")], PHASE_CHANGES_KEPT)
         self.seconds_in: dict[PhaseName, float] = defaultdict(float)
@@ -76,6 +63,10 @@ class Track:
         return self.gpu.health.power_limit_w or (self.card.tdp_w if self.card else None)
 
     @property
+    def default_limit_w(self) -> float | None:
+        return self.gpu.device.default_power_limit_w or (self.card.tdp_w if self.card else None)
+
+    @property
     def capacity_bytes(self) -> float | None:
         """What jobs can have in all, which is less than the total by the driver's reserve."""
         used, free = self.last_reading.memory_used_bytes, self.last_reading.memory_free_bytes
@@ -93,12 +84,11 @@ class Track:
             self.watched_s += step_s
             self.seconds_in[self.phase.name] += step_s
             self._add_energy(reading, step_s)
+        self._note_freed(time_s, self.last_reading.memory_used_bytes, reading.memory_used_bytes)
         self.last_reading, self.read_at_s = reading, time_s
         self.history.add(time_s, reading)
         self.activity.add(time_s, step_s, reading, self.power_peak_w)
-        self.hardware.add(
-            time_s, gpu, reading, self.activity.state == "working", self.card.tdp_w if self.card else None
-        )
+        self.hardware.add(time_s, gpu.health, reading, self.activity.state == "working", self.default_limit_w)
         self.samples += 1
         self.util_pct.add(reading.mean_util_pct)
         self.power_w.add(reading.power_w)
@@ -106,7 +96,16 @@ class Track:
             self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, reading.memory_used_bytes)
             self.memory_peak_bytes = max(self.memory_peak_bytes or 0, reading.memory_used_bytes)
 
+    def _note_freed(self, time_s: float, before_bytes: int | None, used_bytes: int | None) -> None:
+        if before_bytes is None or used_bytes is None or before_bytes - used_bytes < MIN_GROWTH_BYTES:
+            return
+        if not self.tenants and used_bytes < min(FREED_SHARE * before_bytes, before_bytes - GIB):
+            self._start_afresh(time_s, None)  # where no process is listed, this is all that shows a job's end
+        else:
+            self._falls.append(Fall(time_s, before_bytes - used_bytes))
+
     def _start_afresh(self, time_s: float, memory_bytes: int | None) -> None:
+        self._falls.clear()
         self._earlier_pauses.extend(self.activity.pauses)
         self.since_s, self.memory_peak_bytes, self.activity = time_s, memory_bytes, Activity()
 
@@ -136,7 +135,7 @@ class Track:
     def update_phase(self, time_s: float) -> None:
         readable = self.gpu.status == "ok"
         self.activity.calibrate(self.history, self.since_s)
-        self.growth = memory_growth(self.history, self.since_s) if readable else None
+        self.growth = memory_growth(self.history, self.since_s, self._falls) if readable else None
         if self.growth:
             self.grew_at_s = time_s
         phase = self._detect(time_s) if readable else Phase("unknown")

@@ -4,12 +4,15 @@ import argparse
 import asyncio
 import sys
 from collections.abc import Sequence
+from math import inf
 
 from gputop import units
-from gputop.advisor.session import Session
+from gputop.advisor.advice import Advice
+from gputop.advisor.session import ADVISE_EVERY_S, Session
 from gputop.cli.setup import Setup, print_json
 from gputop.cli.sources import fold_recording, is_recorded, recording_of, watch_until, watching
 from gputop.collectors.watch import Watch
+from gputop.draw.advice import is_news
 from gputop.draw.lines import fit
 from gputop.draw.meters import bar
 from gputop.output import text
@@ -41,14 +44,28 @@ def print_summary(setup: Setup, session: Session, notes: Sequence[str], heading:
     return setup.exit_status(session)
 
 
-def _is_judged(session: Session) -> bool:
-    """Every job is stable, or has a finding that explains why it is not."""
-    if not session.tracks or session.time_s - max(track.since_s for track in session.tracks) < AT_LEAST_S:
-        return False
+def _undecided(session: Session) -> list[Advice]:
+    """What the rules still wait for, unless a finding explains why the job will not settle."""
     findings = session.findings.current
-    explained = {gpu for finding in findings if finding.advice.actionable for gpu in finding.gpus}
+    explained = {gpu for finding in findings if is_news(finding) for gpu in finding.gpus}
     hopeless = {t.index for t in session.tracks if t.gpu.status == "lost" or t.phase.name in ("idle", "stalled")}
-    return all(set(finding.gpus) <= explained | hopeless for finding in findings if finding.advice.waiting)
+    return [
+        finding.advice
+        for finding in findings
+        if finding.advice.waiting
+        and not set(finding.gpus) <= explained | (set() if finding.advice.decides_at_s else hopeless)
+    ]
+
+
+def _goal(session: Session, limit_s: float) -> tuple[float, str]:
+    """The seconds into the session at which it is expected to be judged, and what that waits for."""
+    settling_s = max((track.since_s for track in session.tracks), default=session.time_s) - session.began_s + AT_LEAST_S
+    if session.duration_s < settling_s:
+        return settling_s, "Watching"
+    ends = [((advice.decides_at_s or inf) - session.began_s, advice) for advice in _undecided(session)]
+    known = [(end_s + ADVISE_EVERY_S, advice.title) for end_s, advice in ends if end_s <= limit_s]
+    unknown = [(limit_s, advice.title) for _, advice in ends if advice.decides_at_s is None]
+    return max(known or unknown, default=(0, ""))
 
 
 async def watch_until_judged(setup: Setup, watch: Watch) -> None:
@@ -58,13 +75,12 @@ async def watch_until_judged(setup: Setup, watch: Watch) -> None:
     shown = sys.stderr.isatty()
 
     def done(session: Session) -> bool:
-        if shown:
-            goal_s = duration_s or (AT_LEAST_S if session.duration_s < AT_LEAST_S else limit_s)
-            phases = ", ".join(dict.fromkeys(t.phase.name for t in session.tracks if t.phase.name != "unknown"))
-            words = f" {units.duration(session.duration_s)}  {phases or 'watching'}; Ctrl-C reports now"
-            line = fit([*bar(session.duration_s, goal_s, 20, ""), (words, "")], text.text_width() - 1)
+        goal_s, awaited = _goal(session, limit_s) if duration_s is None else (duration_s, "Watching")
+        if shown and goal_s:
+            words = f" {units.elapsed(session.duration_s)} of {units.elapsed(goal_s)}  Ctrl-C reports now. {awaited}"
+            line = fit([*bar(session.duration_s, goal_s, 16, ""), (words, "")], text.text_width() - 1)
             print(setup.look.text("".join(part for part, _ in line)), end="\r", file=sys.stderr, flush=True)
-        return duration_s is None and _is_judged(session)
+        return not goal_s
 
     await watch_until(watch, setup.config.interval, limit_s, done)
     if shown:

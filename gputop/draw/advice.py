@@ -13,12 +13,21 @@ from gputop.draw.lines import Block, Line, Target, cells, cut, ends, labelled, r
 SYMBOLS = {"critical": "✖", "warning": "▲", "suggestion": "●", "info": "○"}
 TOPICS = {
     "gpu-fault": "Hardware",
+    "thermal-throttle": "Heat",
+    "power-throttle": "Power",
+    "link-degraded": "Link",
+    "hang": "Progress",
+    "straggler": "Ranks",
+    "idle-holder": "Idle",
+    "memory-leak": "Leak",
     "memory-pressure": "Memory",
     "input-starved": "Input",
+    "pause-overhead": "Pauses",
     "precision": "Precision",
     "batch-size": "Batch size",
     "gpu-downgrade": "GPU",
     "gpu-upgrade": "GPU",
+    "power-cap": "Energy",
 }
 _GRADES = {"nvml": "from basic readings", "counters": "from counters"}
 
@@ -28,7 +37,8 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
     groups: dict[object, Finding] = {}
     for finding in findings:
         advice = finding.advice
-        same = advice.rule, advice.severity, tuple(advice.suggest.items()), advice.actionable or advice.title
+        general = advice.actionable and not advice.title.startswith("GPU")
+        same = advice.rule, advice.severity, tuple(advice.suggest.items()), general or advice.title
         key = id(finding) if finding.job else (same, finding.until_s is None)
         first = groups.setdefault(key, finding)
         if first is not finding and set(finding.gpus).isdisjoint(first.gpus):
@@ -39,8 +49,8 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def is_news(finding: Finding) -> bool:
-    """That a faster card exists is worth knowing, but is no reason to flag a healthy job."""
-    return finding.advice.actionable and finding.advice.rule != "gpu-upgrade"
+    """That a faster card or a thriftier limit exists is worth knowing, but is no reason to flag a healthy job."""
+    return finding.advice.actionable and finding.advice.rule not in ("gpu-upgrade", "power-cap")
 
 
 def where(finding: Finding, session: Session) -> str:
@@ -60,7 +70,12 @@ def _effects(advice: Advice) -> list[tuple[str, str]]:
     if left := advice.effect.get("time_to_full_s"):
         value, low, high = map(units.duration, left)
         return [("Left", f"~{value}" + f" ({low} to {high})" * (low != high))]
-    names = {"speedup": ("Gain", "the speed"), "cost_factor": ("Cost", "as much to finish")}
+    gains = "speedup" in advice.effect and advice.effect["speedup"].value >= 1
+    names = {
+        "speedup": ("Gain" if gains else "Speed", "the speed" * gains),
+        "cost_factor": ("Cost", "as much to finish"),
+        "energy_factor": ("Uses", "the energy"),
+    }
     return [(label, advice.effect[key].as_factor(what)) for key, (label, what) in names.items() if key in advice.effect]
 
 
@@ -80,8 +95,8 @@ def card(finding: Finding, session: Session, width: int, brief: bool = False) ->
         lines += part("" if position else "Seen", fact)
     if advice.action:
         lines += part("Do", advice.action)
-    if advice.paste:
-        lines += part("", advice.paste, "code")
+    for code in (advice.paste or "").splitlines()[: 1 if brief else None]:
+        lines += part("", code, "code")
     for label, text in _effects(advice):
         lines += part(label, text, "bold")
     sure = advice.confidence and f"{advice.confidence} confidence, {_GRADES[advice.grade]}"

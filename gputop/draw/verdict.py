@@ -11,41 +11,30 @@ from gputop.draw.advice import SYMBOLS, is_news, merged
 from gputop.draw.lines import Line
 from gputop.samples import FAULT_SLOWDOWN, THERMAL_SLOWDOWN
 
-XID_NEWS_S = 600
-
 
 def verdict(session: Session, tracks: Sequence[Track]) -> Line:
-    role, text = hardware_trouble(session, tracks) or _advice(session, tracks) or _phase(session, tracks)
+    advice = _advice(session, tracks)
+    urgent = advice if advice and advice[0] in ("critical", "warning") else None
+    role, text = urgent or _trouble(session, tracks) or advice or _phase(session, tracks)
     return [(f"{SYMBOLS.get(role, '●')} ", role), (text, role if role in ("critical", "warning") else "")]
 
 
 def _subject(tracks: Sequence[Track], verb: str = "is", plural: str = "are") -> str:
-    indices = units.index_ranges([track.index for track in tracks])
-    return f"GPU {indices} {verb}" if len(tracks) == 1 else f"GPUs {indices} {plural}"
+    return units.gpus_are((track.index for track in tracks), verb, plural)
 
 
-def hardware_trouble(session: Session, tracks: Sequence[Track]) -> tuple[str, str] | None:
-    indices = {track.index for track in tracks}
-    xid = ""
-    for time_s, event in session.events:
-        if event.gpu in indices and session.time_s - time_s < XID_NEWS_S:
-            xid = f"GPU {event.gpu} reported Xid {event.code} at {units.clock(time_s, session.host.utc_offset_s)}"
-    if lost := [track for track in tracks if track.gpu.status == "lost"]:
-        return "critical", f"{_subject(lost)} lost. " + (xid or "See `dmesg`")
+def _trouble(session: Session, tracks: Sequence[Track]) -> tuple[str, str] | None:
+    """What shows at this instant, before a rule has seen enough of it."""
     if stale := [track for track in tracks if track.gpu.status == "stale"]:
-        return (
-            "warning",
-            f"{_subject(stale, 'has', 'have')} not answered for {units.duration(session.time_s - stale[0].read_at_s)}",
-        )
-    if xid:
-        return "warning", xid
+        silent = units.duration(session.time_s - stale[0].read_at_s)
+        return "warning", f"{_subject(stale, 'has', 'have')} not answered for {silent}"
     for reasons, cause in ((THERMAL_SLOWDOWN, "heat"), (FAULT_SLOWDOWN, "a hardware brake")):
         if slowed := [track for track in tracks if (track.last_reading.throttle_mask or 0) & reasons]:
             reading = slowed[0].last_reading
             figures = f"{units.number(reading.temperature_c, ' °C')}, {units.number(reading.sm_clock_mhz, ' MHz')}"
             return "warning", f"{_subject(slowed)} slowed by {cause}: {figures}"
     if stalled := [track for track in tracks if track.phase.name == "stalled"]:
-        return "warning", f"{_subject(stalled)} stalled: 100% utilization at low power, as when waiting for a rank"
+        return "info", f"{_subject(stalled)} waiting: 100% utilization at low power, as during a checkpoint"
     return None
 
 
@@ -54,7 +43,7 @@ def _advice(session: Session, tracks: Sequence[Track]) -> tuple[str, str] | None
     for finding in merged(filter(is_news, session.findings.current)):
         if not indices.isdisjoint(finding.gpus):
             title, place = finding.advice.title, f"GPU {units.index_ranges(finding.gpus)}"
-            if indices != set(finding.gpus):
+            if indices != set(finding.gpus) and not title.startswith("GPU"):
                 title = title.replace("The GPU", place) if title.startswith("The GPU") else f"{place}: {title}"
             return finding.advice.severity, title
     return None

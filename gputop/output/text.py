@@ -9,7 +9,7 @@ from gputop.advisor.pick import choices
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.draw import chrome
-from gputop.draw.advice import SYMBOLS, advice_pane, merged
+from gputop.draw.advice import advice_pane, merged
 from gputop.draw.choice_table import short_table
 from gputop.draw.details import cost_so_far, energy_so_far
 from gputop.draw.gpu_table import gpu_table
@@ -18,7 +18,7 @@ from gputop.draw.lines import Block, Line, cells, fit, labelled, rule, stack
 from gputop.draw.pages.advice import MAX_WIDTH, all_advice
 from gputop.draw.pages.page import host_page
 from gputop.draw.palette import Look
-from gputop.draw.verdict import hardware_trouble, verdict
+from gputop.draw.verdict import verdict
 from gputop.draw.view import View
 
 UNLIMITED_ROWS = 10**6
@@ -102,8 +102,6 @@ def summary(session: Session, notes: Sequence[str], width: int, heading: str | N
     ]
     headings = ("GPU", "Name", "Mostly", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
     figures = table(headings, [_summary_row(track) for track in tracks], left=3) if tracks else []
-    fault = hardware_trouble(session, tracks)
-    trouble = labelled([(f"{SYMBOLS[fault[0]]} ", fault[0])], fault[1], width, fault[0]) if fault else []
     ranked = choices(merged(finding for finding, _ in choices(session.findings.all)))
     tables = [short_table(session, finding, choice, min(width, MAX_WIDTH)) for finding, choice in ranked]
-    return stack([*top, *figures], commands, trouble, all_advice(session, width), *tables, _notes(notes, width)).lines
+    return stack([*top, *figures], commands, all_advice(session, width), *tables, _notes(notes, width)).lines

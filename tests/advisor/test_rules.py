@@ -23,7 +23,7 @@ def test_pegged_workers_get_a_worker_count_and_hold_back_the_sizing_advice():
 
 def test_more_workers_are_not_advised_when_the_workers_rest():
     advice = acted_on(watch(A100, STARVED._replace(worker_cpu_pct=5), seconds=90))["input-starved"]
-    assert not advice.suggest and "unknown" in advice.title
+    assert advice.suggest == {"cause": "unknown"} and "unknown" in advice.title
 
 
 def test_too_few_cores_are_named_before_more_workers():
@@ -42,7 +42,9 @@ def test_a_bare_log_still_shows_starvation():
 
 
 def test_a_small_batch_gets_a_number_that_fits():
-    assert acted_on(watch(A100, SMALL))["batch-size"].suggest == {"batch_factor": 4, "batch_size": 128}
+    suggest = acted_on(watch(A100, SMALL))["batch-size"].suggest
+    assert (suggest["batch_factor"], suggest["batch_size"]) == (4, 128)
+    assert 128 < suggest["largest_batch_size"] < 32 * 81920 / 2330
     assert acted_on(watch(A100, SMALL._replace(memory_mib=level(30_000))))["batch-size"].suggest["batch_size"] == 64
     assert "No room" in remarks(watch(A100, SMALL._replace(memory_mib=level(60_000))))["batch-size"].title
 
@@ -118,8 +120,9 @@ def test_a_leak_is_caught_early_with_the_time_left_and_stays_on_record():
     leak = SATURATED._replace(memory_mib=lambda t: 12288 + 40 * t, end_s=290)
     left = acted_on(watch(RTX4090, leak, seconds=30))["memory-pressure"].effect["time_to_full_s"]
     assert left.value == pytest.approx((24084 - 12288) / 40 - 30, abs=5)
-    (finding,) = (f for f in watch(RTX4090, leak, seconds=400).findings.all if f.advice.actionable)
-    assert (finding.advice.severity, finding.advice.title) == ("critical", "The job probably ran out of memory")
+    pressure, cause = (f.advice for f in watch(RTX4090, leak, seconds=400).findings.all if f.advice.actionable)
+    assert (pressure.severity, pressure.title) == ("critical", "The job probably ran out of memory")
+    assert cause.rule == "memory-leak" and "2.3 GiB a minute" in cause.title
 
 
 @pytest.mark.parametrize(
@@ -178,7 +181,7 @@ def test_a_muted_rule_is_silent_but_still_holds_back_what_it_explains():
 
 def test_a_long_recurring_evaluation_gets_no_advice_meant_for_a_small_job():
     work = SATURATED._replace(util_pct=lambda t: 98 if t % 600 < 420 else 35)
-    assert set(acted_on(watch(A100, work, seconds=2400))) == {"gpu-upgrade"}
+    assert set(acted_on(watch(A100, work, seconds=2400))) == {"gpu-upgrade", "pause-overhead"}
 
 
 def test_the_mean_does_not_lock_on_to_a_period_equal_to_the_interval():

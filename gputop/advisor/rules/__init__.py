@@ -6,17 +6,37 @@ from gputop.advisor.rules.batch_size import batch_size
 from gputop.advisor.rules.gpu_downgrade import gpu_downgrade
 from gputop.advisor.rules.gpu_fault import gpu_fault
 from gputop.advisor.rules.gpu_upgrade import gpu_upgrade
+from gputop.advisor.rules.hang import hang
+from gputop.advisor.rules.idle_holder import idle_holder
 from gputop.advisor.rules.input_starved import input_starved
+from gputop.advisor.rules.link_degraded import link_degraded
+from gputop.advisor.rules.memory_leak import memory_leak
 from gputop.advisor.rules.memory_pressure import memory_pressure
+from gputop.advisor.rules.pause_overhead import pause_overhead
+from gputop.advisor.rules.power_cap import power_cap
+from gputop.advisor.rules.power_throttle import power_throttle
 from gputop.advisor.rules.precision import precision
+from gputop.advisor.rules.straggler import straggler
+from gputop.advisor.rules.thermal_throttle import thermal_throttle
 
-RULES = (gpu_fault, memory_pressure, input_starved, precision, batch_size, gpu_downgrade, gpu_upgrade)
+ON_ANY_GPU = (
+    gpu_fault,
+    thermal_throttle,
+    power_throttle,
+    link_degraded,
+    hang,
+    straggler,
+    idle_holder,
+    memory_leak,
+    memory_pressure,
+)
+IN_USE = (*ON_ANY_GPU, input_starved, pause_overhead, precision, batch_size, gpu_downgrade, gpu_upgrade, power_cap)
 
 
 def advise(seen: Observation) -> dict[str, Advice]:
     """By rule id. A muted finding is not reported, but still holds back what it explains."""
     found: dict[str, Advice] = {}
-    for rule in RULES:
+    for rule in IN_USE if seen.in_use else (*ON_ANY_GPU, pause_overhead):
         if advice := rule(seen, found):
             found[advice.rule] = advice
     return {rule_id: advice for rule_id, advice in found.items() if rule_id not in seen.config.mute}

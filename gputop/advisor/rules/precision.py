@@ -5,24 +5,37 @@ from dataclasses import replace
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
-from gputop.advisor.predict import Workload, precision_speedup
+from gputop.advisor.predict import precision_speedup
 from gputop.advisor.rules.sizing import held_back, not_python
 from gputop.units import percent
 
 RULE = "precision"
 TENSOR_IDLE_PCT = 1.5
-FP32_BUSY_PCT = 15
+FP32_BUSY_PCT, SMS_BUSY_PCT = 15, 50
 FP64_IN_USE_PCT = 5
-BANDWIDTH_BOUND_PCT = 50  # as in LLM decoding, where idle tensor cores are normal
 REDUCED = ("fp16", "bf16", "fp8", "int8", "int4")
+WORTHWHILE_GAIN = 1.15
+FP8_TENSOR_PCT = 40  # it pays only where large matrix products take most of the time
+_AUTOCAST = "Run the forward pass and the loss under autocast"
 _ACTIONS = {
+    "tf32": (
+        "Allow TF32 at the start of the script. Tensors stay in fp32.",
+        'torch.set_float32_matmul_precision("high")',
+    ),
     "bf16": (
-        "Run the forward pass and the loss under autocast, and check that the loss curve stays as it was.",
+        f"{_AUTOCAST}, and check that the loss curve stays as it was.",
         'with torch.autocast("cuda", dtype=torch.bfloat16):',
     ),
     "fp16": (
-        "Run the forward pass and the loss under autocast, and scale the loss with torch.amp.GradScaler.",
-        'with torch.autocast("cuda", dtype=torch.float16):',
+        f"{_AUTOCAST}, and scale the loss so that small gradients survive.",
+        'with torch.autocast("cuda", dtype=torch.float16):\n'
+        "scaler = torch.amp.GradScaler()  # once\n"
+        "scaler.scale(loss).backward(); scaler.step(optimizer); scaler.update()",
+    ),
+    "fp8": (
+        "It needs torchao, and changes the numerics: compare the loss curves.",
+        "from torchao.float8 import convert_to_float8_training\n"
+        "model = torch.compile(convert_to_float8_training(model))",
     ),
 }
 
@@ -31,9 +44,8 @@ def precision(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None
     if abstention := held_back(RULE, seen, earlier) or not_python(RULE, seen):
         return abstention
     stated, tensor_pct = seen.stated_precision, seen.mean("tensor_pct")
-    if tensor_pct is not None and tensor_pct >= TENSOR_IDLE_PCT:
-        title = f"The tensor cores are in use{f', in {stated}' if stated in REDUCED else ''}"
-        return Advice(RULE, "info", title, (f"tensor activity {percent(tensor_pct)}",), grade="counters")
+    if tensor_pct is not None and tensor_pct >= TENSOR_IDLE_PCT and stated not in ("fp32", "tf32"):
+        return _on_tensor_cores(seen, tensor_pct)
     if stated in REDUCED and (seen.mean("fp32_pct") or 0) < FP32_BUSY_PCT:
         return Advice(RULE, "info", f"Already in {stated}, as stated")
     if seen.compute_capability is None:
@@ -45,26 +57,52 @@ def precision(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None
         return Advice(RULE, "info", "Mixed precision is unlikely to help until the GPU is saturated", evidence)
 
     target = "bf16" if seen.compute_capability >= 8 else "fp16"
-    gain = precision_speedup(seen.card, Workload("train", precision="fp32", util_pct=seen.util_pct), target)
-    switch = Advice(
+    if stated == "tf32" or (tensor_pct or 0) >= TENSOR_IDLE_PCT:  # PyTorch runs fp32 convolutions in TF32 by itself
+        switch = _switch(seen, "tf32", target, f"Use {target}: the job runs in 32 bits, as stated")
+        if switch.effect and switch.effect["speedup"].value >= WORTHWHILE_GAIN:
+            return switch
+        return Advice(RULE, "info", f"Already on the tensor cores in TF32; {target} may add a little")
+    switch = _with_tf32(seen, _switch(seen, "fp32", target, f"Use {target}: the job runs in fp32, as stated"))
+    if tensor_pct is not None:
+        return _by_counters(seen, switch, tensor_pct)
+    if stated == "fp32":
+        return switch
+    unknown = "this GPU's readings cannot tell fp32 from 16-bit; `gputop advise --precision P` tells gputop which it is"
+    title = f"If the job runs in fp32, {target} should be faster"
+    return replace(switch, severity="info", title=title, evidence=(seen.load_seen, unknown), confidence="low")
+
+
+def _switch(seen: Observation, present: str, target: str, title: str) -> Advice:
+    work = seen.workload
+    gain = precision_speedup(seen.card, work._replace(kind=work.kind or "train", precision=present), target)
+    return Advice(
         RULE,
         "suggestion",
-        f"Use {target}: the job runs in fp32, as stated",
+        title,
         (seen.load_seen,),
         *_ACTIONS[target],
         confidence="medium",
         suggest={"precision": target},
         effect={"speedup": gain} if gain else {},
     )
-    if tensor_pct is not None:
-        return _by_counters(seen, switch, tensor_pct)
-    if stated == "fp32":
+
+
+def _with_tf32(seen: Observation, switch: Advice) -> Advice:
+    """The smaller step, for a job that cannot take 16 bits."""
+    if (seen.compute_capability or 0) < 8:
         return switch
-    if stated == "tf32":
-        return Advice(RULE, "info", "Already on the tensor cores in TF32, as stated; bf16 may add a little")
-    unknown = "this GPU's readings cannot tell fp32 from 16-bit; `gputop advise --precision P` tells gputop which it is"
-    title = f"If the job runs in fp32, {target} should be faster"
-    return replace(switch, severity="info", title=title, evidence=(seen.load_seen, unknown), confidence="low")
+    gain = _switch(seen, "fp32", "tf32", "").effect.get("speedup")
+    note = f"  # or only TF32{f': ~{gain.value:.1f}×' if gain else ''}"
+    return replace(switch, paste=f"{switch.paste}\n{_ACTIONS['tf32'][1]}{note}")
+
+
+def _on_tensor_cores(seen: Observation, tensor_pct: float) -> Advice:
+    stated, evidence = seen.stated_precision, (f"tensor activity {percent(tensor_pct)}",)
+    if stated in ("bf16", "fp16") and seen.card and seen.card.fp8_tflops and tensor_pct >= FP8_TENSOR_PCT:
+        switch = _switch(seen, stated, "fp8", f"In {stated} already; if it is a large transformer, fp8 may be faster")
+        return replace(switch, severity="info", evidence=evidence, confidence="low", grade="counters")
+    title = f"The tensor cores are in use{f', in {stated}' if stated else ''}"
+    return Advice(RULE, "info", title, evidence, grade="counters")
 
 
 def _has_tensor_cores(seen: Observation) -> bool:
@@ -82,11 +120,11 @@ def _by_counters(seen: Observation, switch: Advice, tensor_pct: float) -> Advice
     evidence = (counted, seen.load_seen)
     if (seen.mean("fp64_pct") or 0) >= FP64_IN_USE_PCT:
         return Advice(RULE, "info", "The job computes in fp64, presumably for a reason", evidence, grade="counters")
-    if fp32_pct is None:
-        in_fp32 = (seen.mean("sm_active_pct") or 0) >= 50 and (seen.mean("dram_pct") or 0) < BANDWIDTH_BOUND_PCT
-    else:
-        in_fp32 = fp32_pct >= FP32_BUSY_PCT
-    if not in_fp32:
+    in_fp32 = (seen.mean("sm_active_pct") or 0) >= SMS_BUSY_PCT if fp32_pct is None else fp32_pct >= FP32_BUSY_PCT
+    if in_fp32 and seen.decodes and fp32_pct is None:
+        title = f"The tensor cores are idle: unless the job is bound by bandwidth, use {switch.suggest['precision']}"
+        return replace(switch, severity="info", title=title, evidence=evidence, confidence="low", grade="counters")
+    if not in_fp32 or seen.decodes:
         return Advice(
             RULE, "info", "The tensor cores are idle, but arithmetic is not the limit", evidence, grade="counters"
         )

@@ -2,17 +2,27 @@
 
 from collections.abc import Mapping
 
-from gputop.advisor.advice import Advice
+from gputop.advisor.advice import Advice, acts, at_least
 from gputop.advisor.observation import Observation
 
 BARELY_USED_PCT = 5
+_COME_FIRST = {  # these distort the load that the sizing rules judge by
+    "thermal-throttle": "the card runs at its own speed",
+    "power-throttle": "the card runs at its own speed",
+    "link-degraded": "the link is repaired",
+    "hang": "the job runs again",
+    "straggler": "the ranks keep pace",
+    "input-starved": "the GPU stops waiting for the host",
+    "pause-overhead": "the pauses are shorter",
+}
 
 
 def held_back(rule: str, seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
     if obstacle := seen.obstacle(rule):
         return obstacle
-    if "input-starved" in earlier and earlier["input-starved"].actionable:
-        return Advice(rule, "info", "Held back until the GPU stops waiting for the host")
+    for first, reason in _COME_FIRST.items():
+        if (found := acts(earlier, first)) and (first == "input-starved" or at_least(found.severity, "warning")):
+            return Advice(rule, "info", f"Held back until {reason}")
     if (seen.util_pct or 0) < BARELY_USED_PCT:
         return Advice(rule, "info", "The GPU is barely used, which says little about the job", (seen.load_seen,))
     if not seen.is_usual_load:

@@ -1,0 +1,65 @@
+"""A power brake, or a limit set under the card's default. Sitting at the default limit is normal."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from gputop.advisor.advice import Advice
+from gputop.advisor.hardware import is_limit_lowered
+from gputop.advisor.observation import Observation
+from gputop.advisor.rules.throttling import Slowdown, slowdowns, too_early
+from gputop.advisor.track import Track
+from gputop.samples import POWER_BRAKE, POWER_CAP, THERMAL_SLOWDOWN
+from gputop.units import gpus_are, watts
+
+RULE = "power-throttle"
+AT_LIMIT_SHARE = 0.95
+
+
+def power_throttle(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    if found := slowdowns(seen, _by_brake):
+        action = "The power supply or a cable cannot keep up. Move the job off this node, and have it checked."
+        return _advice(found, "slowed by a hardware brake", action)
+    if found := slowdowns(seen, _by_lowered_limit):
+        return _lowered_limit(seen, found)
+    return too_early(RULE, seen, _by_brake, "a brake") or too_early(RULE, seen, _by_lowered_limit, "its power limit")
+
+
+def _advice(found: list[Slowdown], state: str, action: str) -> Advice:
+    worst, gpus = found[0], sorted(slowdown.track.index for slowdown in found)
+    return Advice(
+        RULE,
+        worst.severity,
+        f"{gpus_are(gpus)} {state}{worst.cost}",
+        (worst.evidence,),
+        action,
+        confidence="medium" if worst.track.last_reading.throttle_mask is None else "high",
+        effect={"speedup": worst.regain} if worst.regain else {},
+        gpus=tuple(gpus),
+    )
+
+
+def _lowered_limit(seen: Observation, found: list[Slowdown]) -> Advice:
+    track = found[0].track
+    limit_w, default_w = track.gpu.health.power_limit_w, track.default_limit_w
+    action = "If the limit is not meant, raise it." if seen.billing == "owned" else "Ask the host to raise it, or move."
+    advice = _advice(found, f"capped at {watts(limit_w)} of {watts(default_w)}", action)
+    # An owner who capped the card, perhaps on the advice of power-cap, has traded that speed for energy.
+    chosen = seen.billing == "owned" and advice.severity == "suggestion"
+    return replace(
+        advice,
+        severity="info" if chosen else advice.severity,
+        paste=f"sudo nvidia-smi -i {','.join(map(str, advice.gpus))} -pl {default_w:.0f}",
+    )
+
+
+def _by_brake(track: Track, mask: int | None, clock_mhz: float | None) -> bool:
+    """A hardware slowdown for heat sets the same bit, beside its own."""
+    return mask is not None and bool(mask & POWER_BRAKE) and not mask & THERMAL_SLOWDOWN
+
+
+def _by_lowered_limit(track: Track, mask: int | None, clock_mhz: float | None) -> bool:
+    if not is_limit_lowered(track.gpu.health, track.default_limit_w):
+        return False
+    if mask is not None:
+        return bool(mask & POWER_CAP)
+    return (track.last_reading.power_w or 0) >= AT_LIMIT_SHARE * (track.gpu.health.power_limit_w or 0)

@@ -1,0 +1,46 @@
+"""A card that is too hot lowers its clock."""
+
+from collections.abc import Mapping
+
+from gputop.advisor.advice import Advice
+from gputop.advisor.hardware import HOT_C
+from gputop.advisor.observation import Observation
+from gputop.advisor.rules.throttling import slowdowns, too_early
+from gputop.advisor.track import Track
+from gputop.samples import THERMAL_SLOWDOWN
+from gputop.units import gpus_are, number
+
+RULE = "thermal-throttle"
+UNEXPLAINED_CLOCK_SHARE = 0.88  # a log without the driver's reasons must show a hot card this far under its own clock
+
+
+def thermal_throttle(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    found = slowdowns(seen, _by_heat)
+    if not found:
+        return too_early(RULE, seen, _by_heat, "heat")
+    worst, gpus = found[0], sorted(slowdown.track.index for slowdown in found)
+    reading, health = worst.track.last_reading, worst.track.gpu.health
+    parts = ("core", reading.temperature_c, " °C"), ("memory", health.memory_temperature_c, " °C")
+    heat = ", ".join(
+        f"{name} {number(value, unit)}" for name, value, unit in (*parts, ("fan", health.fan_pct, "%")) if value
+    )
+    return Advice(
+        RULE,
+        worst.severity,
+        f"{gpus_are(gpus)} too hot{worst.cost}",
+        tuple(filter(None, (worst.evidence, heat))),
+        "Clear its airflow and check its fans. A lower power limit also cools it."
+        if seen.billing == "owned"
+        else "Move the job off this node, or have its cooling checked.",
+        f"nvidia-smi -i {worst.track.index} -q -d TEMPERATURE,PERFORMANCE",
+        confidence="medium" if reading.throttle_mask is None else "high",
+        effect={"speedup": worst.regain} if worst.regain else {},
+        gpus=tuple(gpus),
+    )
+
+
+def _by_heat(track: Track, mask: int | None, clock_mhz: float | None) -> bool:
+    if mask is not None:
+        return bool(mask & THERMAL_SLOWDOWN)
+    free_mhz, hot = track.hardware.free_clock_mhz, (track.last_reading.temperature_c or 0) >= HOT_C
+    return bool(hot and clock_mhz and free_mhz and clock_mhz <= UNEXPLAINED_CLOCK_SHARE * free_mhz)
