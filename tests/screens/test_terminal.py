@@ -119,7 +119,8 @@ def test_every_documented_key_works_and_the_terminal_is_left_as_it_was():
             ("a", "Not judged yet|Also checked"),
             ("c", "action to copy|clipboard"),
             ("\x1b[Z", "─ Processes"),
-            ("\t\t\x1b[5~", "GPU 0, last"),
+            ("w", "Which GPU"),
+            ("\t\x1b[5~", "GPU 0, last"),
             ("\x1b[<0;30;8M\x1b[<0;30;8m", "GPU 3, last"),
         ]:
             user.types(keys, then)
