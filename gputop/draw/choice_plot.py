@@ -15,6 +15,7 @@ TICKS = (1, 0.1, 10, 0.01, 100, 0.5, 2, 0.2, 5, 0.05, 20, 0.02, 50, 0.3, 3, 0.7,
 LEAST_REACH = 1.5  # an axis spans at least this factor either side of staying
 PADDING = 1.12
 ALL_FROM_ROWS = 16  # a lower plot has room for only the shortlist
+SPARSE = 14  # among more points than this, a label that is not beside its own is read as another's
 CELLS_PER_LABEL = 60  # more labels than this allows hide the points
 
 
@@ -102,7 +103,7 @@ def choice_plot(choice: Choice, selected: Option, width: int, height: int) -> Bl
     for option in chief:
         grid.label(*at[option], _short(option), "key" if option == selected else "bold", insist=True)
     for option in [option for option in drawn.values() if option not in chief][: width * height // CELLS_PER_LABEL]:
-        grid.label(*at[option], _short(option), "dim", insist=height < ALL_FROM_ROWS)
+        grid.label(*at[option], _short(option), "dim", insist=len(at) <= SPARSE)
 
     targets = [Target(AXIS_WIDTH + x, grid.height - y, 1, 1, "option", o.label) for (x, y), o in drawn.items()]
     part = f"; {len(at)} of {len(ranking.options)}" * (len(at) < len(ranking.options))

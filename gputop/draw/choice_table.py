@@ -127,7 +127,7 @@ def facts_of(option: Option, choice: Choice) -> list[tuple[str, str]]:
     if option == choice.pick:
         facts.append(("Why", _why(choice, option)))
     elif option.kind == "stay" and choice.pick is None:
-        facts.append(("Why", choice.title))
+        facts += [("Why", choice.title), *([("Do", choice.action)] if choice.action else [])]
     if option.kind == "slice":
         share = f"~{units.dollars(price.usd_per_hour)}/h is its share of the card's price" if price else "A MIG slice"
         facts.append(("Price" if price else "Note", f"{share}: it saves only if the rest is used"))

@@ -11,7 +11,7 @@ from gputop.draw.pages.page import SIDE_PANE_FROM, Page, host_page
 from gputop.draw.view import View
 
 RULES = ("gpu-downgrade", "gpu-upgrade")
-TABLE_WIDTH = 90  # beside the plot
+TABLE_WIDTH = 94  # beside the plot
 MIN_PLOT_WIDTH, MIN_PLOT_ROWS, MAX_PLOT_ROWS = 50, 8, 60
 MIN_TABLE_ROWS = 5
 BRIEF_ROWS, FULL_ROWS = 2, 6  # for the selected option
@@ -106,7 +106,7 @@ def _details(choice: Choice, selected: Option, width: int, height: int) -> list[
         minor = "Loses" if selected.is_safe else None  # the table names it
         facts = sorted(
             (fact for fact in facts if fact[0] != minor),
-            key=lambda fact: ("Loses", "Why", "Price", "Note", "Holds", "Gain").index(fact[0]),
+            key=lambda fact: ("Loses", "Why", "Do", "Price", "Note", "Holds", "Gain").index(fact[0]),
         )
         return [[(f"  {label:<6}", "dim"), (cut(text, width - 8), "")] for label, text in facts[:height]]
     lines = [line for label, text in facts for line in labelled([(f"  {label:<6}", "dim")], text, width)]
