@@ -47,7 +47,8 @@ def _advice(session: Session, job: Job, width: int, in_full: bool) -> list[Line]
         if advice.actionable and advice.action and "catalog_id" not in advice.suggest:
             indent = [(" " * 14, "")]
             lines += labelled(indent, advice.action, width, "dim") if advice.rule != "precision" else []
-            lines += labelled(indent, advice.paste, width, "code") if advice.paste else []
+            for code in (advice.paste or "").splitlines():
+                lines += labelled(indent, code, width, "code")
     return lines if findings else [*lines, [("  None: the job has ended, or is resting beside a busy one.", "dim")]]
 
 
