@@ -1,6 +1,7 @@
 """What a GPU's clock, links and error counts were earlier in the session, to hold the present against."""
 
 from collections import deque
+from math import inf
 from typing import NamedTuple
 
 from gputop.samples import FAULT_SLOWDOWN, Health, Reading
@@ -9,6 +10,7 @@ LOADED_PCT = 30  # an idle card lowers its clock and its PCIe link to save power
 HOT_C = 80  # no card slows down for heat below this
 LOWERED_LIMIT_SHARE = 0.9  # of the default: boards of one model differ by a few percent
 CLOCK_SMOOTHING = 0.1
+LINK_HELD_S, DOZES_S = 11, 4  # the link is read every 5 s, and retrains only once the load has begun
 REPLAYS_WINDOW_S = 60
 XIDS_KEPT = 20
 
@@ -31,30 +33,39 @@ class HardwareLog:
         self.xids: deque[tuple[float, int | None]] = deque(maxlen=XIDS_KEPT)
         self.first_ecc_uncorrected: int | None = None
         self.free_clock_mhz: float | None = None  # under load, while nothing but the default power limit held it
-        self.link: Link | None = None  # when it was last under load
-        self.link_held_s = 0.0  # under load
+        self.hindered_at_s = -inf  # something else last may have
+        self.link: Link | None = None  # the last that held under load
         self.best_link: Link | None = None
         self.most_nvlinks = 0
         self._replays: deque[tuple[float, int]] = deque()
         self._health: Health | None = None
-        self._time_s: float | None = None
+        self._trial: tuple[Link, float] | None = None  # a link under load, and since when
+        self._loaded_at_s = 0.0
 
     def add(self, time_s: float, health: Health, reading: Reading, working: bool, default_w: float | None) -> None:
-        step_s, self._time_s = time_s - (self._time_s or time_s), time_s
         if health != self._health:
             self._add_health(time_s, health)
-        if not working or (reading.mean_util_pct or 0) < LOADED_PCT:
-            return
         mask, clock_mhz = reading.throttle_mask, reading.sm_clock_mhz
         hindered = (reading.temperature_c or 0) >= HOT_C if mask is None else mask & FAULT_SLOWDOWN
-        if clock_mhz and not hindered and not is_limit_lowered(health, default_w):
+        if hindered := hindered or is_limit_lowered(health, default_w):
+            self.hindered_at_s = time_s
+        if not working or (reading.mean_util_pct or 0) < LOADED_PCT:
+            if time_s - self._loaded_at_s > DOZES_S:
+                self._trial = None
+            return
+        self._loaded_at_s = time_s
+        if clock_mhz and not hindered:
             free_mhz = self.free_clock_mhz or clock_mhz
             self.free_clock_mhz = free_mhz + CLOCK_SMOOTHING * (clock_mhz - free_mhz)
         if health.pcie_gen and health.pcie_width:
-            if self.link != (health.pcie_gen, health.pcie_width):
-                self.link, self.link_held_s = Link(health.pcie_gen, health.pcie_width), -step_s
-                self.best_link = max(self.best_link or self.link, self.link, key=lambda link: link.mibs)
-            self.link_held_s += step_s
+            self._add_link(time_s, Link(health.pcie_gen, health.pcie_width))
+
+    def _add_link(self, time_s: float, link: Link) -> None:
+        if self._trial is None or self._trial[0] != link:
+            self._trial = link, time_s
+            self.best_link = max(self.best_link or link, link, key=lambda each: each.mibs)
+        if time_s - self._trial[1] >= LINK_HELD_S:
+            self.link = link
 
     def _add_health(self, time_s: float, health: Health) -> None:
         self._health = health

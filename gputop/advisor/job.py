@@ -1,10 +1,12 @@
 """One job through a session."""
 
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar, cast
 
 from gputop.samples import Placement, Process, Usage
 
+T = TypeVar("T")
 CPU_READINGS_KEPT = 8  # about the last 15 s
 AWAKE_CPU_PCT = 10  # a notebook kernel or an idle server takes a few percent
 WRITING_MIBS = 0.5  # more than any log
@@ -38,6 +40,7 @@ class Job:
         self.wrote_at_s: float | None = None
         self.compiled_at_s: float | None = None
         self.memory_peak_bytes = 0  # of one process on one GPU
+        self._read: dict[object, object] = {}
         self._memory_bytes: int | None = None
         self._host_use: deque[HostUse] = deque(maxlen=CPU_READINGS_KEPT)
 
@@ -57,11 +60,19 @@ class Job:
     def commands(self) -> list[str]:
         return list(dict.fromkeys(process.command for process in self.processes if process.command))
 
+    def from_commands(self, read: Callable[[str], T | None]) -> T | None:
+        """The first answer that `read` has for one of them."""
+        if read not in self._read:
+            self._read[read] = next(filter(None, map(read, self.commands)), None)
+        return cast("T | None", self._read[read])
+
     @property
     def slurm_job(self) -> str | None:
         return next((process.slurm_job for process in self.processes if process.slurm_job), None)
 
     def update(self, time_s: float, processes: list[Process], usage: list[Usage], placements: list[Placement]) -> None:
+        if processes != self.processes:
+            self._read.clear()
         self.processes, self.placements, self.ended_s = processes, placements, None
         self.usage = {entry.pid: entry for entry in usage}
         self.gpus_used.update(placed.gpu for placed in placements)

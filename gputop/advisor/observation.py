@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from math import inf
 from typing import NamedTuple, TypeVar
 
@@ -212,7 +212,7 @@ class Observation:
         return any((track.last_reading.throttle_mask or 0) & FAULT_SLOWDOWN for track in self.tracks)
 
     def from_commands(self, read: Callable[[str], T | None]) -> T | None:
-        return next(filter(None, map(read, self.job.commands if self.job else ())), None)
+        return self.job.from_commands(read) if self.job else None
 
     @cached_property
     def stated_precision(self) -> str | None:
@@ -262,28 +262,31 @@ class Observation:
 
     def obstacle(self, rule: str) -> Advice | None:
         """Why a rule that reads utilization cannot speak, if so."""
+        return self._obstacle and replace(self._obstacle, rule=rule)
+
+    @cached_property
+    def _obstacle(self) -> Advice | None:
+        reason = partial(Advice, "", "info")
         if any(track.gpu.status != "ok" for track in self.tracks):
-            return Advice(rule, "info", "A GPU cannot be read", waiting=True)
+            return reason("A GPU cannot be read", waiting=True)
         if any(track.gpu.health.mig_mode for track in self.tracks):
-            return Advice(rule, "info", "MIG reports no utilization to judge by")
+            return reason("MIG reports no utilization to judge by")
         if self.is_shared:
             tenants = max(len(track.tenants) for track in self.tracks)
-            return Advice(
-                rule, "info", "The GPU is shared, so its load is no single job's", (f"{tenants} jobs are on it",)
-            )
+            return reason("The GPU is shared, so its load is no single job's", (f"{tenants} jobs are on it",))
         if self.may_be_desktop:
-            return Advice(rule, "info", "So little load and memory may be no more than a desktop")
+            return reason("So little load and memory may be no more than a desktop")
         if not any(track.util_pct.count for track in self.tracks):
-            return Advice(rule, "info", "There is no utilization to judge by")
+            return reason("There is no utilization to judge by")
         if not self.settled:
             now = {"unknown": "too little seen so far"}.get(
                 self.phase, "settling" if self.phase in STABLE else self.phase
             )
-            return Advice(rule, "info", f"Waiting for a stable phase: {now}", waiting=True)
+            return reason(f"Waiting for a stable phase: {now}", waiting=True)
         if self.util_pct is None:
-            return Advice(rule, "info", "There is no utilization to judge by")
+            return reason("There is no utilization to judge by")
         if any(track.phase.name == "stalled" for track in self.ranks):
-            return Advice(rule, "info", "Other GPUs are stalled, and may be waiting for this one", waiting=True)
+            return reason("Other GPUs are stalled, and may be waiting for this one", waiting=True)
         if self.server:
-            return Advice(rule, "info", f"{self.server} is a server: its load follows its requests, not these settings")
+            return reason(f"{self.server} is a server: its load follows its requests, not these settings")
         return None

@@ -8,7 +8,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from math import isnan, sqrt
+from math import ceil, isnan, sqrt
 from operator import mul, sub
 from statistics import median
 from typing import Literal, NamedTuple
@@ -150,10 +150,10 @@ def find_gaps(samples: bytes) -> Gaps | None:
         return None
     top = sorted(samples)[-max(len(samples) // 30, 3) :]
     busy_pct = sum(top) / len(top)
-    resting = samples.translate(bytes(value < GAP_LEVEL * busy_pct for value in range(256)))
+    resting = samples.translate((b"\1" * ceil(GAP_LEVEL * busy_pct)).ljust(256, b"\0"))
     if busy_pct < MIN_BUSY_PCT or len(resting) < 3 or not all(0 in third and 1 in third for third in thirds(resting)):
         return None
-    cycles = [len(cycle) for cycle in re.findall(b"\0+\1+", resting)][1:-1]
+    cycles = list(map(len, re.findall(b"\0+\1+", resting)))[1:-1]
     regular = len(cycles) >= REGULAR_CYCLES and _spread(cycles) <= REGULAR_SPREAD * _mean(cycles)
     *stretches, present = map(len, resting.split(b"\1"))
     runs, outlasted = resting.count(b"\0\1") + resting[0], present > OUTLASTS * max(stretches)

@@ -179,7 +179,7 @@ class Track:
             if util_pct is not None and util_pct < DESKTOP_IDLE_PCT:
                 return Phase("idle")
         if phase.name in STABLE and self.growth:
-            return Phase("drifting")
+            return Phase("warming" if young else "drifting")
         used = self.history.since("memory_used_bytes", max(time_s - ALLOCATING_S, self.since_s))
         if young and phase.name != "stalled" and used and used[-1] > used[0] * (1 + ALLOCATING_SHARE) + 2**26:
             earlier = self.history.since("memory_used_bytes", self.since_s)[: 1 - len(used)]

@@ -93,7 +93,7 @@ def _other_run(seen: Observation) -> OtherRun | None:
     names = {track.index: track.gpu.device.name for track in seen.around.tracks}
     commands = set(map(without_batch, seen.job.commands)) if seen.job else None
     for job in reversed(seen.around.ended_jobs):
-        option = next(filter(None, map(batch_option, job.commands)), None)
+        option = job.from_commands(batch_option)
         alike = {names.get(index) for index in job.gpus} == {seen.tracks[0].gpu.device.name}
         if (
             option

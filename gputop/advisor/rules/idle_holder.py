@@ -31,7 +31,7 @@ def idle_holder(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | No
     if idle_s < NOTICED_S:
         return None
 
-    server = next(filter(None, (inference_server(command) for job in jobs for command in job.commands)), None)
+    server = next(filter(None, (job.from_commands(inference_server) for job in jobs)), None)
     partly = len(idle) < len(seen.tracks)
     awake = not partly and any(seen.time_s - (job.awake_at_s or 0) < IDLE_S / 5 for job in jobs)
     longest_s = max((pause.length_s for track in idle for pause in track.activity.pauses), default=0)
@@ -75,7 +75,7 @@ def _action(jobs: Sequence[Job], server: str | None, awake: bool, partly: bool) 
         return "The job works on its other GPUs only. Hide these from it, or spread the work over them."
     if awake:
         return "The job works on the CPU only. Do that part on a machine without a GPU, or before it takes one."
-    if any(is_interactive(command) for job in jobs for command in job.commands):
+    if any(job.from_commands(is_interactive) for job in jobs):
         return "Save what you need and shut the notebook's kernel down, then release the machine."
     if not jobs:
         return "Unless it is a server waiting for requests, end the process that holds it: it has finished or is stuck."

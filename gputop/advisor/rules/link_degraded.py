@@ -11,7 +11,6 @@ from gputop.history import mean
 from gputop.units import count, gpus_are, percent, rate
 
 RULE = "link-degraded"
-HELD_S = 11  # the link is read every 5 s, and retrains only once the load has begun
 GROSS_SHARE = 0.3  # many hosts give a card half its lanes, or one generation less, by design
 BUSY_LINK_SHARE = 0.3
 TRAFFIC_S = 30
@@ -69,7 +68,7 @@ def _troubles(track: Track, seen: Observation) -> Iterator[Trouble]:
 
 def _slow_pcie(track: Track, twins: Sequence[Track], time_s: float) -> Trouble | None:
     link, device = track.hardware.link, track.gpu.device
-    if link is None or track.hardware.link_held_s < HELD_S:
+    if link is None:
         return None
     seen_links = [other.hardware.best_link for other in twins if other.hardware.best_link]
     best_seen = max(seen_links, key=lambda each: each.mibs)

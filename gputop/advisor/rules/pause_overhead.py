@@ -91,21 +91,22 @@ def _keeps_time(pauses: Sequence[Pause]) -> bool:
 
 def _job_cycles(seen: Observation) -> Cycles | None:
     """The median rank's. A GPU in a log takes its lookalikes' only if they wait, which shows one job."""
-    found = {track: _cycles(track, seen.time_s) for track in seen.ranks}
+    compiled_s = (seen.job and seen.job.compiled_at_s) or 0
+    found = {track: _cycles(track, compiled_s, seen.time_s) for track in seen.ranks}
     waits: list[Cycles | None] = [cycles for cycles in found.values() if cycles and cycles.pauses[-1].kind == "waiting"]
     every = sorted(waits or [found[track] for track in seen.working], key=lambda cycles: cycles.share if cycles else 0)
     return every[len(every) // 2]
 
 
-def _cycles(track: Track, time_s: float) -> Cycles | None:
+def _cycles(track: Track, since_s: float, time_s: float) -> Cycles | None:
     """Over whole cycles, so that the share does not swing with each pause; and over all the time, if that is less."""
     activity = track.activity
-    pauses = list(activity.pauses)[-CYCLES:]
+    pauses = [pause for pause in activity.pauses if pause.start_s > since_s][-CYCLES:]
     if len(pauses) < 2:
         return None
     first, *later = pauses
     cycles_s, paused_s = later[-1].end_s - first.end_s, sum(pause.length_s for pause in later)
     worked_until_s = activity.low_since_s or time_s
     cycles_s += max(worked_until_s - later[-1].end_s - (cycles_s - paused_s) / len(later), 0)
-    began_s = activity.began_s if len(activity.pauses) <= CYCLES and activity.began_s else first.start_s
+    began_s = max(activity.began_s or 0, since_s) if len(pauses) < CYCLES else first.start_s
     return Cycles(min(paused_s / cycles_s, (paused_s + first.length_s) / (later[-1].end_s - began_s)), pauses)

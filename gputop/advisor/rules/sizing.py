@@ -6,6 +6,7 @@ from gputop.advisor.advice import Advice, acts, at_least
 from gputop.advisor.observation import Observation
 
 BARELY_USED_PCT = 5
+WAITING_SHARE = 0.5
 _COME_FIRST = {  # these distort the load that the sizing rules judge by
     "thermal-throttle": "the card runs at its own speed",
     "power-throttle": "the card runs at its own speed",
@@ -23,6 +24,8 @@ def held_back(rule: str, seen: Observation, earlier: Mapping[str, Advice]) -> Ad
     for first, reason in _COME_FIRST.items():
         if (found := acts(earlier, first)) and (first == "input-starved" or at_least(found.severity, "warning")):
             return Advice(rule, "info", f"Held back until {reason}")
+    if any(track.activity.waiting_share(seen.time_s - seen.window_s, 1) > WAITING_SHARE for track in seen.tracks):
+        return Advice(rule, "info", "Much of the utilization is waiting for a rank, which is no load", waiting=True)
     if (seen.util_pct or 0) < BARELY_USED_PCT:
         return Advice(rule, "info", "The GPU is barely used, which says little about the job", (seen.load_seen,))
     if not seen.is_usual_load:

@@ -19,6 +19,7 @@ WINDOWS = ((18, 9), (75, 24))  # seconds and readings; each third of one must te
 SPINNING_PCT = 80
 SLOW_CLOCK_SHARE = 0.88  # healthy cards at their power limit differ by some 5%
 BEHIND_PCT = 10
+SAVING_PCT = 18  # a rank that works even less is saving between steps
 SAME_WORK_POWER = 1.25  # ranks that spin draw little more than the one that they wait for; busier stages draw more
 MORE_WORK = 1.2
 FALLEN_SHARE = 0.92
@@ -146,7 +147,7 @@ def _late(seen: Observation, window: Window) -> tuple[Track, Lag] | None:
     if not (found := window.outlier("util_pct", 1)):
         return None
     slow, own, others = found
-    if min(others) < SPINNING_PCT or not min(own) or any(a > b - BEHIND_PCT for a, b in zip(own, others)):
+    if min(others) < SPINNING_PCT or not all(SAVING_PCT < a <= b - BEHIND_PCT for a, b in zip(own, others)):
         return None
     own_w, others_w = mean(window.of(slow, "power_w")), window.others(slow, "power_w")
     if not own_w or not others_w or others_w > SAME_WORK_POWER * own_w:
@@ -167,6 +168,9 @@ def _overloaded(window: Window) -> tuple[Track, Lag] | None:
         return None
     slow, own, others = found
     busy = all(min(window.of(track, "util_pct"), default=0) >= SPINNING_PCT for track in window.ranks)
+    clocks = [mean(window.of(track, "sm_clock_mhz")) for track in window.ranks]
+    if not counted and len(clocks) == 2 and None in clocks:  # the other of the two may as well be throttled
+        return None
     if not busy or not min(others) or any(a < MORE_WORK * b for a, b in zip(own, others)):
         return None
     figure = percent if counted else watts

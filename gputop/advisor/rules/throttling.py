@@ -81,6 +81,8 @@ def _slowdown(track: Track, ranks: Sequence[Track], hindered: Hindered) -> Slowd
         first = reach(times, seconds, readings)
         if len(times) - first < readings or times[-1] - times[first] < 0.8 * seconds:
             return None
+        if track.hardware.hindered_at_s < times[first]:
+            continue
         rows = zip(*(columns[metric][first:] for metric in ("util_pct", "throttle_mask", "sm_clock_mhz")))
         loaded = [(mask, clock) for util_pct, mask, clock in rows if not util_pct < LOADED_PCT]
         held = sum(hindered(track, None if isnan(m) else int(m), None if isnan(c) else c) for m, c in loaded)
