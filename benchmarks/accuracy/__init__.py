@@ -1,0 +1,1 @@
+"""Fit the predictor to published measurements, and score it on what each fit left out."""

@@ -1,0 +1,79 @@
+"""Fit the predictor to published measurements, and score it on what each fit left out.
+
+FOLDER holds the runs as CSV; docs/accuracy.md names the files and their sources. The exit status is 1 if the fit
+differs from gputop/advisor/predict/fitted.py.
+"""
+
+import argparse
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from benchmarks.accuracy import memory, power, scaling, speed
+from gputop.advisor.predict import fitted
+from gputop.advisor.predict.parameters import Fit
+
+TOLERANCE = 0.02  # for rounding, and for other builds of the solvers
+LINE_LENGTH = 120
+HEADER = '''"""Written by `python -m benchmarks.accuracy FOLDER --write`. parameters.py and roofline.py explain each value."""
+
+from gputop.advisor.advice import Estimate
+from gputop.advisor.predict.parameters import Fit, MemoryCurve, PowerCurve, Spread
+from gputop.advisor.predict.roofline import Constants, Profile
+
+'''
+
+
+def _parts(value: Any) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else value._asdict()
+
+
+def _numbers(value: Any, path: str = "FITTED") -> Iterator[tuple[str, float]]:
+    if isinstance(value, int | float):
+        yield path, value
+    else:
+        for name, part in _parts(value).items():
+            yield from _numbers(part, f"{path}.{name}")
+
+
+def _source(value: Any, lead: str) -> str:
+    """As `ruff format` would lay it out, after `lead`."""
+    if isinstance(value, int | float):
+        return f"{lead}{float(f'{value:.3g}'):g}"
+    is_table, indent = isinstance(value, Mapping), " " * (len(lead) - len(lead.lstrip()))
+    opening, closing = ("{", "}") if is_table else (f"{type(value).__name__}(", ")")
+    parts = [_source(v, indent + (f'    "{k}": ' if is_table else f"    {k}=")) for k, v in _parts(value).items()]
+    one_line = f"{lead}{opening}{', '.join(part.strip() for part in parts)}{closing}"
+    if len(one_line) < LINE_LENGTH:
+        return one_line
+    return "".join([f"{lead}{opening}\n", *(f"{part},\n" for part in parts), indent, closing])
+
+
+def differences(fit: Fit, shipped: Fit) -> list[str]:
+    new, old = dict(_numbers(fit)), dict(_numbers(shipped))
+    return [
+        f"{path} is {old.get(path)}, but fits as {new.get(path)}"
+        for path in new | old
+        if not math.isclose(new.get(path, math.nan), old.get(path, math.nan), rel_tol=TOLERANCE, abs_tol=1e-4)
+    ]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks.accuracy", description=__doc__)
+    parser.add_argument("folder", metavar="FOLDER", type=Path)
+    parser.add_argument("--write", action="store_true", help="replace fitted.py with this fit")
+    args, fit = parser.parse_args(), fitted.FITTED
+    for part in (speed, power, scaling, memory):
+        fit = part.fit_and_score(args.folder, fit)
+    if args.write:
+        Path(fitted.__file__).write_text(f"{HEADER}{_source(fit, 'FITTED = ')}\n")
+    elif changed := differences(fit, fitted.FITTED):
+        print("\nThe fit differs from the shipped one; --write adopts it.", *changed, sep="\n")
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

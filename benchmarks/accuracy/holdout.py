@@ -1,0 +1,97 @@
+"""Refit the roofline without one group at a time, and size its ranges on the errors that this leaves."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from math import log
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from benchmarks.accuracy.cases import Case
+from benchmarks.accuracy.roofline import Array, Fitter, posed, unpack
+from gputop.advisor.advice import Estimate
+from gputop.advisor.predict.fitted import FITTED
+from gputop.advisor.predict.machine import REFERENCE
+from gputop.advisor.predict.parameters import Fit, Spread
+from gputop.advisor.predict.speed import Outlook, half_widths, outlook, speedup, spreads_of
+
+Groups = Callable[[Case], Collection[str]]
+START_SPREAD = Spread(floor=0.1, slope=0.1, reach=0.5, blind=1.3)
+PULL = 0.05  # toward the start, which matters only where no error speaks of a parameter
+TAIL = 0.1  # of an 80% range, on each side
+MOST_ERRORS = 6000  # evenly spaced ones size a range as well as all of them
+
+
+class Fold(NamedTuple):
+    group: str
+    fit: Fit
+    cases: list[Case]
+
+
+class Miss(NamedTuple):
+    """A held-out prediction, and the logarithm of how far the truth was from it."""
+
+    case: Case
+    seen: Outlook
+    error: float
+
+
+def with_roofline(fit: Fit, logs: Array) -> Fit:
+    constants, profiles = unpack(logs)
+    return fit._replace(constants=constants, profiles=profiles)
+
+
+def folds(cases: Sequence[Case], fitter: Fitter, logs: Array, groups: Groups, tasks: Collection[str]) -> list[Fold]:
+    """A group is left out of every task, and scored on the given ones. `logs` is only where the search begins."""
+    memberships = [groups(case) for case in cases]
+    found = []
+    for group in sorted({name for case, names in zip(cases, memberships) if case.task in tasks for name in names}):
+        kept = np.array([group not in names for names in memberships])
+        left_out = [case for case, is_kept in zip(cases, kept) if not is_kept and case.task in tasks]
+        found.append(Fold(group, with_roofline(FITTED, fitter.fit(kept, logs)), left_out))
+    return found
+
+
+def misses(all_folds: Sequence[Fold]) -> dict[str, list[Miss]]:
+    """By the kind of change. One that also changes the batch or the precision to suit the card counts as the card's."""
+    found = defaultdict(list)
+    for fold in all_folds:
+        for case in fold.cases:
+            seen = outlook(posed(case), fold.fit)
+            name = spreads_of(case.old.card or REFERENCE, case.work, case.change)[0]
+            found[name].append(Miss(case, seen, log(case.speedup) - seen.value))
+    return found
+
+
+def fit_spread(some: Sequence[Miss], begin: Spread = START_SPREAD) -> Spread:
+    """The range whose ends best match the 10th and 90th percentile of the errors (the quantile loss)."""
+    some = some[:: len(some) // MOST_ERRORS + 1]
+    columns: Any = np.array([miss.seen for miss in some], float).T.copy()
+    seen, errors, start = Outlook(*columns), np.array([miss.error for miss in some]), np.log(START_SPREAD)
+
+    def loss(logs: Array) -> float:
+        below, above = half_widths(seen, Spread(*np.exp(logs)))
+        outside = np.maximum(-below - errors, 0) + np.maximum(errors - above, 0)
+        return float(np.sum(TAIL * (below + above) + outside) + PULL * np.sum((logs - start) ** 2))
+
+    bounds = [(None, None), (None, None), (None, 0), (0, None)]  # reach is at most 1, and blind at least 1
+    return Spread(*np.exp(minimize(loss, np.log(begin), method="L-BFGS-B", bounds=bounds).x).tolist())
+
+
+def estimates(
+    all_folds: Sequence[Fold], groups: Groups, errors: dict[str, list[Miss]], spreads: dict[str, Spread]
+) -> list[tuple[Case, Estimate]]:
+    """By the product's own code. A fold's ranges, too, are sized without its group."""
+    found = []
+    for fold in all_folds:
+        own = dict(spreads)
+        for name in {spreads_of(case.old.card or REFERENCE, case.work, case.change)[0] for case in fold.cases}:
+            others = [miss for miss in errors[name] if fold.group not in groups(miss.case)]
+            own[name] = fit_spread(others, spreads[name]) if others else START_SPREAD
+        fit = fold.fit._replace(spreads=own)
+        for case in fold.cases:
+            estimate = speedup(case.old.card, case.work, case.change, fit)
+            assert estimate
+            found.append((case, estimate))
+    return found

@@ -1,0 +1,75 @@
+"""Fit and score the speed under a power limit, against the same job at the card's highest."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq, least_squares
+
+from benchmarks.accuracy.runs import Run, read, series
+from benchmarks.accuracy.scores import heading, held_out, print_row
+from gputop.advisor.advice import Estimate
+from gputop.advisor.predict import power_cap_speedup
+from gputop.advisor.predict.parameters import Fit, PowerCurve
+from gputop.advisor.predict.power import LOWEST_LIMIT_SHARE, slowdown
+
+
+class Capped(NamedTuple):
+    free: Run
+    limit_w: float
+    speedup: float
+
+
+def _estimate(case: Capped, curve: PowerCurve) -> Estimate:
+    estimate = power_cap_speedup(case.free.card, case.free.work, case.limit_w, curve)
+    assert estimate
+    return estimate
+
+
+def _fit_curve(some: Sequence[Capped]) -> PowerCurve:
+    shares: Any = np.array([np.divide((c.limit_w, c.free.work.power_w or 0), _tdp_w(c)) for c in some]).T
+    measured = np.log([case.speedup for case in some])
+
+    def errors(values: Any) -> Any:
+        return np.log1p(slowdown(shares[0], shares[1], PowerCurve(values[0], values[1], values[2], 1))) + measured
+
+    bounds = (0, 0, 0), (LOWEST_LIMIT_SHARE - 0.01, 10, 10)
+    floor, loss, exponent = least_squares(errors, (0.2, 0.2, 1), bounds=bounds, loss="soft_l1", f_scale=0.03).x.tolist()
+    return PowerCurve(floor, loss, exponent, 1)
+
+
+def _tdp_w(case: Capped) -> float:
+    assert case.free.card and case.free.card.tdp_w
+    return case.free.card.tdp_w
+
+
+def _fit(some: Sequence[Capped]) -> PowerCurve:
+    """The spread is what covers 80% of the speeds, each predicted without its card."""
+    curves = held_out(some, lambda case: case.free.card, _fit_curve)
+
+    def excess(spread: float) -> float:
+        ranges = (_estimate(case, curve._replace(spread=spread)) for case, curve in zip(some, curves))
+        return sum(each.low <= case.speedup <= each.high for each, case in zip(ranges, some)) / len(some) - 0.8
+
+    return _fit_curve(some)._replace(spread=brentq(excess, 1, 20, xtol=0.001))
+
+
+def fit_and_score(folder: Path, fit: Fit) -> Fit:
+    binding = []
+    for runs in series(read(folder / "power_cap.csv"), "power_limit_w", "gpu batch"):
+        free = max(runs, key=lambda run: float(run.row["power_limit_w"]))
+        capped = (Capped(free, float(run.row["power_limit_w"]), run.throughput / free.throughput) for run in runs)
+        binding += [case for case in capped if case.limit_w < (free.work.power_w or 0)]
+    heading("A power limit")
+    measured = [case.speedup for case in binding]
+    baselines = {
+        "no change": [1.0] * len(binding),
+        "in proportion": [case.limit_w / (case.free.work.power_w or 0) for case in binding],
+    }
+    for by, curves in (
+        ("model", held_out(binding, lambda case: case.free.model, _fit)),
+        ("GPU", held_out(binding, lambda case: case.free.card, _fit)),
+    ):
+        print_row("Below the job's draw", by, list(map(_estimate, binding, curves)), measured, baselines)
+    return fit._replace(power=_fit(binding))

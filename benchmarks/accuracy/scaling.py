@@ -1,0 +1,50 @@
+"""Fit and score the throughput on another number of GPUs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from math import log
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.accuracy.runs import pairs, read
+from benchmarks.accuracy.scores import heading, held_out, percentile, print_row
+from gputop.advisor.advice import Estimate
+from gputop.advisor.predict import Workload, scaling_speedup
+from gputop.advisor.predict.parameters import Fit
+from gputop.advisor.predict.scaling import scaling_class
+from gputop.catalog import Card
+
+
+class Scaled(NamedTuple):
+    model: str
+    card: Card
+    gpus: int
+    to_gpus: int
+    work: Workload
+    speedup: float
+
+
+def _fit(some: Sequence[Scaled]) -> dict[str, Estimate]:
+    found = defaultdict(list)
+    for case in some:
+        found[scaling_class(case.card, case.work)].append(log(case.speedup) / log(case.to_gpus / case.gpus))
+    return {name: Estimate(*(percentile(found[name], which) for which in (50, 10, 90))) for name in sorted(found)}
+
+
+def fit_and_score(folder: Path, fit: Fit) -> Fit:
+    every = [
+        Scaled(old.model, old.card, int(old.row["gpus"]), int(new.row["gpus"]), old.work, new.throughput / old.throughput)
+        for old, new in pairs(read(folder / "multi_gpu.csv"), "gpus", "gpu precision")
+        if old.card
+    ]
+    heading("More or fewer GPUs")
+    training, generating = ([case for case in every if case.work.generates == which] for which in (False, True))
+    for name, by, some, fits in (
+        ("Training", "model", training, held_out(training, lambda case: case.model, _fit)),
+        ("Training", "GPU", training, held_out(training, lambda case: case.card, _fit)),
+        ("An LLM split by layers", "GPU", generating, held_out(generating, lambda case: case.card, _fit)),
+    ):
+        estimates = [scaling_speedup(c.card, c.gpus, c.to_gpus, c.work, exponents) for c, exponents in zip(some, fits)]
+        linear = [case.to_gpus / case.gpus for case in some]
+        print_row(name, by, estimates, [case.speedup for case in some], {"in proportion": linear})
+    return fit._replace(scaling=_fit(every))

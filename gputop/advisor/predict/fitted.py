@@ -1,0 +1,77 @@
+"""Written by `python -m benchmarks.accuracy FOLDER --write`. parameters.py and roofline.py explain each value."""
+
+from gputop.advisor.advice import Estimate
+from gputop.advisor.predict.parameters import Fit, MemoryCurve, PowerCurve, Spread
+from gputop.advisor.predict.roofline import Constants, Profile
+
+FITTED = Fit(
+    constants=Constants(
+        power_exponent=0.279,
+        bandwidth_exponent=1.31,
+        large_cache=1.58,
+        inline_ecc=0.854,
+        shared_lanes=1.97,
+        no_tensor_cores=0.696,
+        halved_weights=0.638,
+        fp8_traffic=0.757,
+        default_tf32=0.37,
+        host_generation=1.53,
+        casts=1.2,
+        overlap=1.67,
+        sm_overlap=0.941,
+        loader_size=6.76,
+        usual_size=8.35,
+        usual_inference=0.511,
+        inference_sample=0.132,
+        inference_fixed=0.0418,
+        fixed_exponent=0.513,
+        memory_size=2.8,
+        memory_exponent=4.06,
+        memory_weight=1.12,
+        load_exponent=2.1,
+        util_size=0.435,
+        util_weight=1.44,
+        sm_size=5.88,
+        sm_weight=2.61,
+    ),
+    profiles={
+        "unknown": Profile(matrix=0.244, traffic=0.678, wide_traffic=2.04, filling=0.372, sample=3.79, fixed=3.48),
+        "cnn": Profile(matrix=0.116, traffic=0.506, wide_traffic=1.88, filling=0.286, sample=2.79, fixed=0.192),
+        "transformer": Profile(matrix=0.419, traffic=0.668, wide_traffic=2.24, filling=0.4, sample=17.2, fixed=6.34),
+        "speech": Profile(matrix=0.276, traffic=1.25, wide_traffic=0.784, filling=0.3, sample=14.3, fixed=8.17),
+        "other": Profile(matrix=0.556, traffic=0.598, wide_traffic=2.82, filling=0.435, sample=0.358, fixed=4.82),
+        "recommender": Profile(
+            matrix=0.087,
+            traffic=0.281,
+            wide_traffic=2.77,
+            filling=0.21,
+            sample=0.00341,
+            fixed=0.838,
+        ),
+        "llm-prefill": Profile(matrix=0.42, traffic=0.429, wide_traffic=2, filling=0.331, sample=299, fixed=1),
+        "llm-decode": Profile(matrix=0.0721, traffic=0.196, wide_traffic=2, filling=0.208, sample=278, fixed=1.05),
+    },
+    spreads={
+        "batch": Spread(floor=0.0876, slope=0.00375, reach=0.961, blind=3.6),
+        "gpu": Spread(floor=0.0867, slope=0.0929, reach=0.82, blind=1.61),
+        "llm-gpu": Spread(floor=0.0719, slope=0.0428, reach=1, blind=1.3),
+        "observed-batch": Spread(floor=0.0415, slope=0.0665, reach=1, blind=1),
+        "precision": Spread(floor=0.338, slope=0.18, reach=1, blind=1.14),
+        "slice": Spread(floor=0.58, slope=0.0127, reach=1, blind=1),
+    },
+    power=PowerCurve(floor=0.293, loss=0.215, exponent=0.991, spread=1.93),
+    scaling={
+        "desktop": Estimate(value=0.904, low=0.161, high=1),
+        "llm-decode": Estimate(value=-0.0254, low=-0.0911, high=0.0174),
+        "llm-prefill": Estimate(value=0.278, low=-0.0579, high=0.749),
+        "server": Estimate(value=0.977, low=0.852, high=1),
+    },
+    memory={
+        "infer": MemoryCurve(odds=0.0187, memory_exponent=-1.16, batch_exponent=0.79, doubt=5.19),
+        "infer-any-batch": MemoryCurve(odds=0.186, memory_exponent=3.87, batch_exponent=0, doubt=21.4),
+        "train": MemoryCurve(odds=0.716, memory_exponent=1.77, batch_exponent=0.0904, doubt=7.93),
+        "train-any-batch": MemoryCurve(odds=0.737, memory_exponent=1.77, batch_exponent=0, doubt=7.84),
+    },
+    line_margin=1.1,
+    narrow_memory=Estimate(value=0.75, low=0.576, high=1.37),
+)

@@ -1,0 +1,52 @@
+"""The question put to the predictor: a job, and what is to change."""
+
+from typing import NamedTuple
+
+from gputop.catalog import Card
+
+KINDS = ("train", "infer", "llm-decode", "llm-prefill")
+FAMILIES = ("cnn", "transformer", "recommender", "speech", "llm", "other")
+
+
+class Workload(NamedTuple):
+    """What is known of a job. None is unknown, and widens the range."""
+
+    kind: str | None = None  # one of KINDS; taken to be training if unknown
+    family: str | None = None  # one of FAMILIES
+    precision: str | None = None
+    batch: int | None = None
+    util_pct: float | None = None
+    sm_active_pct: float | None = None
+    tensor_pct: float | None = None
+    dram_pct: float | None = None
+    memory_bus_pct: float | None = None
+    power_w: float | None = None
+    memory_bytes: float | None = None
+
+    @property
+    def trains(self) -> bool:
+        return self.kind in (None, "train")
+
+    @property
+    def generates(self) -> bool:
+        return self.kind in ("llm-decode", "llm-prefill")
+
+    @property
+    def load_pct(self) -> float | None:
+        """The better of the two readings of how busy the GPU is."""
+        return self.util_pct if self.sm_active_pct is None else self.sm_active_pct
+
+    @property
+    def profile(self) -> str:
+        if self.kind and self.generates:
+            return self.kind
+        return "transformer" if self.family == "llm" else self.family or "unknown"
+
+
+class Change(NamedTuple):
+    """None stays as it is."""
+
+    card: Card | None = None
+    precision: str | None = None
+    batch_factor: float | None = None
+    sevenths: int | None = None  # a MIG slice
