@@ -17,7 +17,7 @@ from gputop.advisor.predict.parameters import Fit
 
 TOLERANCE = 0.02  # for rounding, and for other builds of the solvers
 LINE_LENGTH = 120
-HEADER = '''"""Written by `python -m benchmarks.accuracy FOLDER --write`. parameters.py and roofline.py explain each value."""
+HEADER = '''"""Written by `python -m benchmarks.accuracy FOLDER --write`. The classes explain each value."""
 
 from gputop.advisor.advice import Estimate
 from gputop.advisor.predict.parameters import Fit, MemoryCurve, PowerCurve, Spread

@@ -22,7 +22,7 @@ VIEWS = {
     "no readings": ("memory_bytes", "util_pct", "sm_active_pct"),
 }
 # By task and view: the weight of a pair in the fit. Pairs of cards are many, as they grow with the square of a suite.
-WEIGHTS = {
+WEIGHTS: dict[str, dict[str, float]] = {
     "gpu": {"all": 0.5, "old batch": 0, "no batch": 0.5, "no family": 0.03, "cards only": 0},
     "batch": {"all": 1, "batch only": 0.2},
     "precision": {"all": 1, "old batch": 0.5, "no batch": 0.5, "no family": 0.3},
@@ -31,6 +31,7 @@ WEIGHTS = {
     "observed precision": {"all": 1, "load only": 1},
     "slice": {"all": 0.1, "load only": 0.1, "no readings": 0.1},
 }
+SM_WEIGHT = 2  # one small suite has SM activity
 FULL_WEIGHT_PAIRS = 8  # a model with more observed pairs than this in a suite counts as their square root
 
 
@@ -108,4 +109,5 @@ def cases(folder: Path) -> Iterator[Case]:
                 many = counts[old.suite, old.model] / FULL_WEIGHT_PAIRS if task.startswith("observed") else 1
                 # The published inference runs sweep the batch from 1 up, so without it nothing tells them apart.
                 unanswerable = task == "precision" and old.work.kind == "infer" and "batch" in VIEWS[view]
-                yield _case(task, view, old, new)._replace(weight=0 if unanswerable else weight / max(many, 1) ** 0.5)
+                own = weight / max(many, 1) ** 0.5 * (SM_WEIGHT if old.work.sm_active_pct else 1)
+                yield _case(task, view, old, new)._replace(weight=0 if unanswerable else own)

@@ -13,7 +13,7 @@ from benchmarks.accuracy.runs import Run, pairs, read, series
 from benchmarks.accuracy.scores import heading, held_out, percentile, print_row
 from gputop.advisor.advice import Estimate
 from gputop.advisor.predict import Workload, memory_at_batch, memory_in_precision
-from gputop.advisor.predict.memory import BITS, CONTEXT_BYTES, growing_odds, memory_class
+from gputop.advisor.predict.memory import BITS, CONTEXT_BYTES, growing_odds, memory_class, memory_on_another_card
 from gputop.advisor.predict.parameters import Fit, MemoryCurve
 
 LINE_BOUND_PERCENTILE = 99.5  # the bound is to hold for 98% of jobs that the fit has not seen
@@ -78,10 +78,16 @@ def _fit_narrow(fit: Fit, some: Sequence[tuple[Run, Run]]) -> Fit:
     return fit._replace(narrow_memory=Estimate(*(percentile(ratios, which) for which in (50, 10, 90))))
 
 
-def _print(name: str, found: Sequence[Estimate | None], measured: list[float], simple: dict[str, list[float]]) -> None:
+def _print(
+    name: str,
+    found: Sequence[Estimate | None],
+    measured: list[float],
+    simple: dict[str, list[float]],
+    by: str = "model",
+) -> None:
     estimates = [estimate for estimate in found if estimate]
     under = sum(estimate.high < truth for estimate, truth in zip(estimates, measured, strict=True))
-    print_row(f"{name} (bound too low in {under / len(measured):.1%})", "model", estimates, measured, simple)
+    print_row(f"{name} (bound too low in {under / len(measured):.1%})", by, estimates, measured, simple)
 
 
 def fit_and_score(folder: Path, fit: Fit) -> Fit:
@@ -108,6 +114,10 @@ def fit_and_score(folder: Path, fit: Fit) -> Fit:
         found = [memory_at_batch(c.work, c.factor, c.earlier, fits[index]) for c, index in zip(some, indices)]
         simple = {"in proportion": [case.before_bytes * case.factor for case in some]}
         _print(name, found, [case.memory_bytes for case in some], simple)
+
+    moved = pairs(rows, "gpu", "precision batch workers")
+    before, after = ([pair[side].work.memory_bytes or 0 for pair in moved] for side in (0, 1))
+    _print("Another GPU", [memory_on_another_card(old.work) for old, _ in moved], after, {}, "not fitted")
 
     narrowed = [
         (old, new)

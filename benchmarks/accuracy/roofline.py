@@ -101,7 +101,10 @@ class Fitter:
         timed: dict[tuple[Any, ...], int] = {}
         self.sides = np.array(
             [
-                [timed.setdefault((on, profile, job.decodes, job.convolves, job.maybe_tf32), len(timed)) for on in machines]
+                [
+                    timed.setdefault((on, profile, job.decodes, job.convolves, job.maybe_tf32), len(timed))
+                    for on in machines
+                ]
                 for profile, job, *machines in distinct
             ]
         ).T

@@ -33,7 +33,9 @@ def _fit(some: Sequence[Scaled]) -> dict[str, Estimate]:
 
 def fit_and_score(folder: Path, fit: Fit) -> Fit:
     every = [
-        Scaled(old.model, old.card, int(old.row["gpus"]), int(new.row["gpus"]), old.work, new.throughput / old.throughput)
+        Scaled(
+            old.model, old.card, int(old.row["gpus"]), int(new.row["gpus"]), old.work, new.throughput / old.throughput
+        )
         for old, new in pairs(read(folder / "multi_gpu.csv"), "gpus", "gpu precision")
         if old.card
     ]

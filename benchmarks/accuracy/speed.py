@@ -37,7 +37,7 @@ def _card_baselines(some: Sequence[Case]) -> dict[str, Sequence[float]]:
     """The blend has an exponent for each of the two ratios and each kind of work, fitted without the new card."""
     ratios = np.array([np.divide(_peaks(case.new), _peaks(case.old)) for case in some])
     measured, kinds = np.array([log(case.speedup) for case in some]), np.array([case.old.work.kind for case in some])
-    olds, news = (np.array([case[side].row["gpu"] for case in some]) for side in (2, 3))
+    olds, news = np.array([(case.old.row["gpu"], case.new.row["gpu"]) for case in some]).T
     blend = np.zeros(len(some))
     for kind, card in set(zip(kinds, news)):
         others, own = (kinds == kind) & (olds != card) & (news != card), (kinds == kind) & (news == card)

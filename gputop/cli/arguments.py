@@ -16,6 +16,7 @@ COMMANDS = {
     "attach": "the monitor on one job; the same as -p PID",
     "replay": "the monitor on a snapshot or an nvidia-smi CSV log",
     "advise": "advice on a file; or live, until the job is stable",
+    "whatif": "predict speed, memory and cost on another GPU, batch, precision or power limit",
     "catalog": "GPU specifications and prices: list, show or compare",
     "doctor": "what is readable here, and why not",
 }
@@ -24,6 +25,7 @@ _OPERANDS = {
     "attach": "PID ",
     "replay": "FILE ",
     "advise": "[FILE] ",
+    "whatif": "[FILE] ",
     "catalog": "[NAME...] ",
     "doctor": "",
 }
@@ -37,6 +39,12 @@ names (~/.config/gputop):
     fp32_tflops: 12
 
   h100-sxm5-80gb: 2.49              # prices.yaml, in dollars an hour
+"""
+_WHATIF_HELP = """A FILE supplies what it shows of its longest stable job, and the flags override it. Examples:
+
+  gputop whatif --gpu a100-sxm4-80gb --to h100-sxm5-80gb --workload train --family transformer --precision bf16
+  gputop whatif --gpu rtx-4090 --batch 32 --to-batch 64 --util 45 --memory-mib 9000
+  gputop whatif run.jsonl.gz --to l40s
 """
 
 
@@ -64,21 +72,44 @@ def _listed(item: Callable[[str], Any]) -> dict[str, Any]:
     return {"action": "extend", "default": [], "type": lambda text: [item(part.strip()) for part in text.split(",")]}
 
 
+def _add_changes(add: Callable[..., None]) -> None:
+    add("--to", metavar="ID", help="another GPU; `gputop catalog` lists them")
+    add("--to-batch", metavar="N", type=_number(int, 1, 10**9), help="another batch size for each GPU")
+    add("--to-precision", metavar="P", choices=PRECISIONS, help="another precision: %(choices)s")
+    add("--to-gpus", metavar="N", type=_number(int, 1, 64), help="another number of GPUs")
+    add("--to-slice", metavar="SIZE", choices=("1g", "2g", "3g", "4g"), help="a MIG slice: %(choices)s")
+    add("--to-power-limit", metavar="W", type=_number(float, 1, 10**4), help="a power limit for each GPU, in watts")
+    add("--to-price", metavar="USD", type=_number(float, 0.001, 10**4), help="what one --to GPU costs you an hour")
+
+
+def _add_job(add: Callable[..., None]) -> None:
+    from gputop.advisor.predict import FAMILIES, KINDS  # with the catalog, which --help has no need of
+
+    add("--gpu", metavar="ID", help="the GPU that the job runs on now")
+    add("--gpus", metavar="N", type=_number(int, 1, 64), help="how many of them (default: 1)")
+    add("--workload", metavar="KIND", choices=KINDS, help="%(choices)s")
+    add("--family", metavar="NAME", choices=FAMILIES, help="of the model: %(choices)s")
+    add("--util", metavar="PCT", type=_number(float, 0, 100), help="the mean utilization")
+    add("--sm-active", metavar="PCT", type=_number(float, 0, 100), help="the mean SM activity, from GPM or DCGM")
+    add("--memory-mib", metavar="N", type=_number(float, 1, 10**7), help="the peak memory of one GPU")
+    add("--power-w", metavar="W", type=_number(float, 1, 10**4), help="the mean draw of one GPU")
+
+
 def _parser(command: str | None) -> Parser:
     listing = "commands:\n" + "\n".join(f"  {name:<9}{about}" for name, about in COMMANDS.items())
     parser = Parser(
         prog=f"gputop {command}" if command else "gputop",
         usage=f"%(prog)s {_OPERANDS[command]}[options]",
         description=COMMANDS.get(command or "") or f"top for GPUs that also tells you what to do\n\n{listing}",
-        epilog=_CATALOG_HELP if command == "catalog" else None,
+        epilog={"catalog": _CATALOG_HELP, "whatif": _WHATIF_HELP}.get(command or ""),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     pid = _number(int, 1, 2**31 - 1)
     if command == "attach":
         parser.add_argument("attach_pid", metavar="PID", type=pid, help="a launcher, a rank or a worker")
-    elif command in ("replay", "advise"):
-        nargs = "?" if command == "advise" else None
+    elif command in ("replay", "advise", "whatif"):
+        nargs = None if command == "replay" else "?"
         parser.add_argument("file", metavar="FILE", type=Path, nargs=nargs, help="a snapshot, or an nvidia-smi CSV log")
     elif command == "catalog":
         parser.add_argument("names", metavar="NAME", nargs="*", help="an id, a name, or a word such as h100")
@@ -95,7 +126,9 @@ def _parser(command: str | None) -> Parser:
 
         return add
 
-    watches = command not in ("catalog", "doctor")
+    predicts, watches = command == "whatif", command not in ("catalog", "doctor", "whatif")
+    if predicts:
+        _add_changes(group("what to change"))
     add = group("what to watch", watches)
     add("-p", "--pid", type=pid, help="only this process's job: give a launcher, a rank or a worker")
     add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **_listed(_number(int, 0)))
@@ -114,7 +147,9 @@ def _parser(command: str | None) -> Parser:
     add("--demo", metavar="NAME", nargs="?", const="", help="play a simulated session: node, starved, fp32 or leak")
     add("--or-demo", action="store_true", help="where there is no driver, say so and play the demo")
 
-    add = group("what you know", watches)
+    add = group("what you know", watches or predicts)
+    if predicts:
+        _add_job(add)
     add("--price", metavar="USD", type=_number(float, 0.001, 10**4), help="what one GPU costs you an hour")
     add("--batch", metavar="N", type=_number(int, 1, 10**9), help="the job's batch size, if its command does not say")
     add(
@@ -125,7 +160,8 @@ def _parser(command: str | None) -> Parser:
     )
 
     add = group("logs", command in ("replay", "advise"))
-    add("--gpu", metavar="ID", help="the GPU, for a log that does not name it")
+    if not predicts:
+        add("--gpu", metavar="ID", help="the GPU, for a log that does not name it")
     add("--columns", metavar="NAME,...", help="nvidia-smi's names for a CSV's columns; _ skips one", **_listed(str))
     add("--speed", metavar="X", type=_number(float, 0.01, 10**4), help="start a replay at this speed")
 
@@ -174,12 +210,13 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
 def _check_combination(args: argparse.Namespace) -> None:
     recorded = args.file is not None or args.demo is not None
+    describes_log = args.columns or (args.gpu and args.command != "whatif")
     conflicts = {
         "--follow needs --json.": args.follow and not args.json,
         "--follow and --once exclude each other.": args.follow and args.once,
         "--export - takes standard output for itself, so it cannot go with --json.": args.export == "-" and args.json,
         "Give a file or --demo, not both.": args.file is not None and args.demo is not None,
-        "--gpu and --columns describe a log: give its file.": not recorded and bool(args.gpu or args.columns),
+        "--gpu and --columns describe a log: give its file.": not recorded and bool(describes_log),
     }
     for problem, applies in conflicts.items():
         if applies:

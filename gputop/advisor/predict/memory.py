@@ -7,6 +7,8 @@ from gputop.advisor.predict.workload import Workload
 from gputop.units import GIB, MIB
 
 CONTEXT_BYTES = 200 * MIB  # the least that a CUDA context takes, whatever the batch
+CONTEXT_SPREAD_BYTES = 512 * MIB  # between the contexts of small and large cards
+WORKSPACE_SHARE = 0.1  # cuDNN picks other algorithms on another card
 BITS = {"fp32": 32, "tf32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "int8": 8, "int4": 4}
 WITH_CAST_COPIES = 1.5  # mixed precision can take more: it keeps a 16-bit copy of each 32-bit weight
 WEIGHTS_SHARE = 0.8  # assumed of a generating LLM's memory; its cache keeps its own precision
@@ -17,9 +19,9 @@ def memory_class(work: Workload) -> str:
 
 
 def growing_odds(memory_bytes: float, batch: float, curve: MemoryCurve) -> float:
-    odds: float = curve.odds * (memory_bytes / (4 * GIB)) ** curve.memory_exponent
-    odds *= (batch / 16) ** curve.batch_exponent
-    return odds
+    by_memory: float = (memory_bytes / (4 * GIB)) ** curve.memory_exponent
+    by_batch: float = (batch / 16) ** curve.batch_exponent
+    return curve.odds * by_memory * by_batch
 
 
 def memory_at_batch(
@@ -41,6 +43,14 @@ def memory_at_batch(
     if factor < 1:
         return Estimate(now - (1 - factor) * likely, now - (1 - factor) * most, now)
     return Estimate(*(now + (factor - 1) * growing for growing in (likely, least, most)))
+
+
+def memory_on_another_card(work: Workload) -> Estimate | None:
+    """In bytes. The tensors are the same, but the context and the kernels' workspaces are not."""
+    if not (now := work.memory_bytes):
+        return None
+    differing = WORKSPACE_SHARE * now + CONTEXT_SPREAD_BYTES
+    return Estimate(now, max(now - differing, now / 2), now + differing)
 
 
 def memory_in_precision(work: Workload, to_precision: str, fit: Fit = FITTED) -> Estimate | None:

@@ -20,6 +20,8 @@ RESIDENT_GB = 3  # context, weights and optimizer of a mid-sized model: the rest
 # No published run in the fit varies a decoding batch. Its sequences share the reading of the weights until their own
 # cache and arithmetic cost as much, which is assumed to be at this batch.
 DECODE_KNEE = Estimate(32, 6, 200)
+# Those of llama.cpp, the one engine measured, which leaves half of an HBM card's bandwidth unused. Another may not.
+MEASURED_DECODING = ("fp16", "int4")
 
 
 class Problem(NamedTuple):
@@ -134,6 +136,9 @@ def speedup(card: Card | None, work: Workload, change: Change, fit: Fit = FITTED
         # Utilization cannot tell launches, which a larger batch spreads thinner, from a loader, which it does not.
         loader_bound = exp(outlook(posed._replace(job=posed.job._replace(factor=1)), fit).value)
         low, high = min(low, loader_bound), max(high, loader_bound)
+    if work.kind == "llm-decode" and made == ["llm-gpu"] and work.precision not in MEASURED_DECODING:
+        by_bandwidth = posed.new.bandwidth / posed.old.bandwidth
+        low, high = min(low, by_bandwidth), max(high, by_bandwidth)
     least, most = _limits(made, posed.new, factor)
     return Estimate(*(min(max(each, least), most) for each in (value, low, high)))
 

@@ -6,6 +6,7 @@ from gputop.catalog import Card
 
 KINDS = ("train", "infer", "llm-decode", "llm-prefill")
 FAMILIES = ("cnn", "transformer", "recommender", "speech", "llm", "other")
+FULL_SM_SHARE = 0.88  # SM activity of a published job that saturates an H100: kernels have tails
 
 
 class Workload(NamedTuple):
@@ -33,8 +34,10 @@ class Workload(NamedTuple):
 
     @property
     def load_pct(self) -> float | None:
-        """The better of the two readings of how busy the GPU is."""
-        return self.util_pct if self.sm_active_pct is None else self.sm_active_pct
+        """How busy the GPU is. Tiny kernels count in full as utilization, but not as SM activity."""
+        if self.sm_active_pct is None:
+            return self.util_pct
+        return min(self.sm_active_pct / FULL_SM_SHARE, self.util_pct or 100)
 
     @property
     def profile(self) -> str:
