@@ -66,3 +66,32 @@ def without_processes(samples):
     for sample in samples:
         gpus = tuple(gpu._replace(reading=gpu.reading._replace(util_samples_pct=())) for gpu in sample.gpus)
         yield sample._replace(gpus=gpus, processes=(), usage=(), placements=())
+
+
+def edited(samples, edit, gpus=None):
+    """`edit(t)` gives the fields to change at that second: a reading's, its health's, or its process's usage's."""
+    began_s = None
+    for sample in samples:
+        began_s = began_s or sample.time_s
+        fields = edit(sample.time_s - began_s) or {}
+        if "util_pct" in fields:
+            fields["util_samples_pct"] = (fields["util_pct"],) * 5
+        pids = {placed.pid for placed in sample.placements if gpus is None or placed.gpu in gpus}
+        yield sample._replace(
+            gpus=tuple(
+                gpu._replace(**{part: _with(getattr(gpu, part), fields) for part in ("device", "reading", "health")})
+                if gpus is None or gpu.device.index in gpus
+                else gpu
+                for gpu in sample.gpus
+            ),
+            usage=tuple(_with(usage, fields) if usage.pid in pids else usage for usage in sample.usage),
+        )
+
+
+def _with(record, fields):
+    return record._replace(**{name: value for name, value in fields.items() if name in record._fields})
+
+
+def finding(session, rule):
+    (found,) = (f for f in session.findings.all if f.advice.rule == rule and f.advice.actionable)
+    return found

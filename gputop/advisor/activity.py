@@ -89,7 +89,7 @@ class Activity:
             self._low_readings[state] += 1
 
     def _classify(self, util_pct: float, reading: Reading, limit_w: float | None) -> State:
-        if util_pct >= SPINNING_PCT and self._only_spins(reading, limit_w):
+        if util_pct >= SPINNING_PCT and self._only_spins(reading, limit_w) and not self._stirred(reading):
             return "waiting"
         if util_pct <= max(IDLE_PCT, RESTING_SHARE * self.level_pct):
             return "resting"

@@ -220,3 +220,41 @@ def test_a_neighbours_memory_is_not_blamed_on_the_job():
 def test_counters_overrule_the_command_line_and_other_programs_get_no_pytorch_advice():
     assert "asks for bf16" in acted_on(watch(H100, FP32._replace(command="python x.py --bf16")))["precision"].title
     assert {"precision", "batch-size"}.isdisjoint(acted_on(watch(H100, FP32._replace(command="./gmx mdrun"))))
+
+
+def test_gradient_accumulation_keeps_the_global_batch():
+    work = SMALL._replace(command="python train.py --per_device_train_batch_size 4 --gradient_accumulation_steps 6")
+    advice = acted_on(watch(A100, work))["batch-size"]
+    assert advice.paste == "--per_device_train_batch_size 12 --gradient_accumulation_steps 2"
+
+
+def test_a_second_batch_size_tightens_the_bound():
+    first = SMALL._replace(command="python train.py --batch-size 16", memory_mib=level(50_000), end_s=60)
+    second = SMALL._replace(memory_mib=level(52_000), start_s=70)
+    assert "No room" in remarks(watch(A100, second, seconds=130))["batch-size"].title
+    suggest = acted_on(watch(A100, first, second, seconds=130))["batch-size"].suggest
+    assert 64 <= suggest["batch_size"] <= suggest["largest_batch_size"] < (81_440 - 48_000) / 125
+    other_script = first._replace(command="python other.py --batch-size 16", memory_mib=level(50_000))
+    assert "No room" in remarks(watch(A100, other_script, second, seconds=130))["batch-size"].title
+
+
+def test_tf32_and_fp8_are_offered_only_where_the_card_has_them():
+    stated = Origin(precision="fp32")
+    assert "set_float32_matmul_precision" in acted_on(watch(A100, SATURATED, origin=stated))["precision"].paste
+    assert "matmul_precision" not in acted_on(watch(T4, SATURATED, origin=stated))["precision"].paste
+    in_bf16 = SATURATED._replace(command="python train.py --bf16")
+    assert remarks(watch(H100, in_bf16))["precision"].suggest == {"precision": "fp8"}
+    assert not remarks(watch(A100._replace(counters=True), in_bf16))["precision"].suggest
+
+
+def test_a_slow_leak_is_a_leak_long_before_it_is_pressure():
+    advice = acted_on(watch(A100, SATURATED._replace(memory_mib=lambda t: 20_000 + 20 * (t // 4)), seconds=300))
+    assert "memory-pressure" not in advice
+    assert advice["memory-leak"].effect["time_to_full_s"].value == pytest.approx((81_440 - 21_500) / 5, rel=0.1)
+
+
+def test_a_leak_that_stopped_stays_on_record_but_a_cache_that_is_freed_never_was_one():
+    stopped = SATURATED._replace(memory_mib=lambda t: 20_000 + 20 * min(t, 600))
+    assert "memory-leak" in acted_on(watch(A100, stopped, seconds=900))
+    cache = SATURATED._replace(memory_mib=lambda t: 40_000 + 200 * (t % 100))
+    assert set(acted_on(watch(A100, cache, seconds=590))) <= {"gpu-upgrade"}

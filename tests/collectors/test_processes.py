@@ -2,6 +2,7 @@ import gzip
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -106,8 +107,35 @@ def test_control_groups_give_the_container_the_slurm_job_and_the_tightest_quota(
     (tmp_path / "slurm/job_77").mkdir(parents=True)
     (tmp_path / "slurm/cpu.max").write_text("250000 100000\n")
     (tmp_path / "slurm/job_77/cpu.max").write_text("max 100000\n")
-    assert parse_cgroups("0::/slurm/job_77/step_0", tmp_path) == (None, "77", 2.5)
-    assert parse_cgroups(f"3:cpu,cpuacct:/system.slice/docker-{'ab' * 32}.scope", tmp_path) == ("ab" * 6, None, None)
+    (tmp_path / "slurm/cpu.stat").write_text("usage_usec 9\nnr_periods 40\nnr_throttled 30\nthrottled_usec 7\n")
+    limited = parse_cgroups("0::/slurm/job_77/step_0", tmp_path)
+    assert (limited[:3], limited.periods()) == ((None, "77", 2.5), (40, 30))
+    assert parse_cgroups(f"3:cpu,cpuacct:/system.slice/docker-{'ab' * 32}.scope", tmp_path)[:3] == (
+        "ab" * 6,
+        None,
+        None,
+    )
+
+
+def test_a_process_that_saves_and_compiles_shows_both():
+    script = """
+import subprocess, sys
+compiler = subprocess.Popen(["ptxas", "-c", "import sys; sys.stdin.read()"], executable=sys.executable, stdin=-1)
+print(flush=True)
+for _ in sys.stdin:
+    open("checkpoint", "wb").write(bytes(50 * 2**20))
+    print(flush=True)
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+    ) as job:
+        reader, on_gpu = ProcessReader(own_namespace=False), [Placement(job.pid, 0)]
+        job.stdout.readline()
+        assert reader.read([], on_gpu).usage[0].write_mibs is None
+        job.stdin.write(b"\n")
+        job.stdout.readline()
+        usage = next(usage for usage in reader.read([], on_gpu).usage if usage.pid == job.pid)
+    assert usage.write_mibs > 0.5 and usage.workers == 0 and usage.compiler_cpu_pct is not None
 
 
 @pytest.mark.parametrize(
