@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from gputop.history import History, Mean, known
 from gputop.samples import Reading
+from gputop.units import MIB
 
 State = Literal["working", "light", "resting", "waiting"]
 
@@ -19,6 +20,7 @@ SPINNING_PCT = 95
 # A rank that waits in NCCL reads 100% at about a quarter of its working power, and a small card at about half.
 WAITING_POWER_SHARE, QUIET_BUS_POWER_SHARE, SILENT_BUS_LIMIT_SHARE = 0.45, 0.7, 0.55
 BLIP_SHARE, BLIP_W = 1.2, 10  # a step between two saves lifts one reading of power by half, and noise by a few watts
+ALLOCATION_BYTES = 64 * MIB
 MIN_PAUSE_S, MAX_PAUSE_S = 10, 1800
 # With less work before it, a rest is a gap between steps. A log's readings can beat with the steps, so it needs more.
 MIN_WORK_S, MIN_LOGGED_WORK_S, MIN_WORK_SHARE = 8, 15, 0.7
@@ -71,7 +73,8 @@ class Activity:
             return
         self.state = state = self._classify(util_pct, reading, limit_w)
         self._recent.append((time_s, state == "waiting"))
-        idle = util_pct <= IDLE_PCT
+        allocates = (reading.memory_used_bytes or 0) > (self._last.memory_used_bytes or inf) + ALLOCATION_BYTES
+        idle = util_pct <= IDLE_PCT and not allocates
         quiet = (idle or state == "waiting") and not self._stirred(reading)
         self.idle_since_s = _since(self.idle_since_s, time_s) if idle else None
         self.quiet_since_s = _since(self.quiet_since_s, time_s) if quiet else None

@@ -26,6 +26,13 @@ class Finding:
     until_s: float | None = None
     held_s: float = 0  # less than its span, if it came and went
     doubted_s: float | None = None
+    at_its_worst: Advice | None = None
+
+    def revise(self, advice: Advice) -> None:
+        """Its severity does not fall while it holds, so that a check still fails on a fault that has eased."""
+        worst = self.at_its_worst or self.advice
+        self.at_its_worst = advice if at_least(advice.severity, worst.severity) else worst
+        self.advice = replace(advice, severity=self.at_its_worst.severity)
 
     @property
     def gpus(self) -> list[int]:
@@ -96,9 +103,10 @@ class Findings:
         held.seen_s = time_s
         alike = new is not None and (new.advice.actionable, new.advice.waiting) == (old.actionable, old.waiting)
         if new is not None and alike and (new.advice.rule == old.rule or not old.actionable):
-            calm = new.advice.suggest == old.suggest and at_least(new.advice.severity, old.severity)
+            calm = new.advice.suggest == old.suggest
             if calm or not old.actionable or (held.doubted_s is not None and time_s - held.doubted_s >= HOLD_S):
-                held.advice, held.devices, held.doubted_s = new.advice, new.devices, None
+                held.revise(new.advice)
+                held.devices, held.doubted_s = new.devices, None
                 return True
         if held.doubted_s is None:
             held.doubted_s = time_s
@@ -107,7 +115,8 @@ class Findings:
 
     def _end(self, finding: Finding, time_s: float, with_its_job: bool) -> None:
         """Of one rule's past remarks on one job, only the one that held longest is worth keeping."""
-        advice, finding.until_s, finding.doubted_s = finding.advice, finding.doubted_s or time_s, None
+        finding.advice = advice = finding.at_its_worst or finding.advice
+        finding.until_s, finding.doubted_s = finding.doubted_s or time_s, None
         passing = finding.held_s < PASSING_S and not with_its_job and not at_least(advice.severity, "warning")
         if advice.waiting or passing:
             return
@@ -128,7 +137,8 @@ class Findings:
             alike = kinds[0] == kinds[1]
             if alike and not finding.advice.waiting and finding.from_s - (past.until_s or 0) <= REOPEN_S:
                 self._ended.remove(past)
-                finding.from_s, finding.held_s = past.from_s, past.held_s
+                finding.from_s, finding.held_s, finding.at_its_worst = past.from_s, past.held_s, past.advice
+                finding.revise(finding.advice)
                 break
         return finding
 

@@ -105,3 +105,11 @@ def test_only_an_owner_is_told_of_a_power_cap_and_is_not_then_told_to_lift_it():
     assert "power-cap" not in acted_on(fold(after(0, model=RTX4090, power_w=440), billing="rented"))
     capped = after(0, model=RTX4090, power_w=limit_w, power_limit_w=limit_w, throttle_mask=0x4, sm_clock_mhz=2300)
     assert not acted_on(fold(capped))
+
+
+def test_a_fault_that_eased_before_it_ended_is_remembered_at_its_worst():
+    def heat(t):
+        return {"throttle_mask": 0x20, "sm_clock_mhz": 700 if t < 80 else 1310} if 30 < t < 200 else {}
+
+    found = finding(fold(edited(after(0, seconds=400), heat)), "thermal-throttle")
+    assert found.until_s is not None and found.advice.severity == "warning"

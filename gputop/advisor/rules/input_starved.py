@@ -79,7 +79,7 @@ def _may_be_starting(seen: Observation, waiting: float) -> bool:
         return True
     started_s = seen.job.root.started_s if seen.job else None
     if started_s is None:
-        return waiting >= STARTING_SHARE and seen.time_s - seen.working[0].working_since_s < LOGGED_START_S
+        return waiting >= STARTING_SHARE and seen.time_s - (seen.working[0].activity.began_s or 0) < LOGGED_START_S
     return waiting >= STARTING_SHARE and seen.time_s - started_s < STARTING_S
 
 
