@@ -1,12 +1,15 @@
 """What the two rules on the choice of GPU share: whether a card is underused, and what a job asks of another."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from math import ceil, inf
+from typing import Any
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.predict import Workload
 from gputop.advisor.ranking import Demand, Ranking, rank
+from gputop.history import READINGS_KEPT, mean
 from gputop.units import MIB, gib, percent
 
 UNDERUSED_UTIL_PCT = 70
@@ -15,6 +18,7 @@ WORKING_POWER_SHARE = 0.45  # 100% utilization at less of the power limit is wai
 SMALL_MEMORY_SHARE = 0.25
 NVLINK_IN_USE_MIBS = 100
 TENSOR_IN_USE_PCT = 2  # the counter reads a fraction of a percent in strict fp32
+FIRST_READINGS = 15  # a phase has these by the time that it is first advised on
 STEP_PCT, STEP_W, STEP_BYTES = 5, 10, 64 * MIB  # far finer than the predictor's error, and coarser than the noise
 
 
@@ -75,7 +79,7 @@ def ranking_for(seen: Observation, earlier: Mapping[str, Advice]) -> Ranking | N
     gpus = _gpus(seen)
     memory_bytes = ceil(seen.memory_peak_bytes / STEP_BYTES) * STEP_BYTES
     precision = "fp32" if _runs_in_fp32(seen, earlier) else seen.workload.precision
-    work = _rounded(seen.workload)._replace(precision=precision, memory_bytes=memory_bytes)
+    work = _rounded(seen)._replace(precision=precision, memory_bytes=memory_bytes)
     rented = seen.billing == "rented"
     demand = Demand(
         seen.card,
@@ -99,14 +103,24 @@ def _gpus(seen: Observation) -> int:
     return max(len(seen.ranks), 0 if seen.job else sum(name != "idle" for name in seen.phases_on_host))
 
 
-def _rounded(work: Workload) -> Workload:
+def _rounded(seen: Observation) -> Workload:
+    """A reading keeps the step that it had when the phase began until it is a whole step away from it.
+
+    A job whose load lies between two steps would otherwise go back and forth between them, and so might its pick.
+    """
+    history = seen.working[0].history
+    first = bisect_left(history.times, seen.working[0].phase_began_s)
+    forgotten = first == 0 and len(history.times) >= READINGS_KEPT
+
     def to_step(name: str, value: float) -> float:
         step = STEP_W if name.endswith("_w") else STEP_PCT if value >= 2 * STEP_PCT else 1
-        return round(value / step) * step
+        began = None if forgotten else mean(history.columns[name][first : first + FIRST_READINGS])
+        kept = round((value if began is None else began) / step) * step
+        return kept if abs(value - kept) <= step else round(value / step) * step
 
-    return Workload._make(
-        to_step(name, value) if isinstance(value, float) else value for name, value in zip(work._fields, work)
-    )
+    readings = {name: value for name, value in seen.workload._asdict().items() if name in history.columns}
+    steps: dict[str, Any] = {name: to_step(name, value) for name, value in readings.items() if value is not None}
+    return seen.workload._replace(**steps)
 
 
 def _may_use(seen: Observation, work: Workload) -> frozenset[str]:

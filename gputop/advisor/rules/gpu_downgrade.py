@@ -1,12 +1,13 @@
 """A job that leaves its card underused can finish for less on a smaller one."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.choice import choice_obstacle, is_saturated, is_underused, ranking_for
 from gputop.advisor.observation import Observation
 from gputop.advisor.pick import candidates, is_well_quoted, nothing_on_offer, recommendation, stay, thriftiest
-from gputop.advisor.ranking import Option
+from gputop.advisor.ranking import RANKINGS_KEPT, Option, Ranking
 from gputop.advisor.rules.sizing import held_back
 from gputop.catalog import Card
 
@@ -29,21 +30,26 @@ def gpu_downgrade(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
         return choice_obstacle(RULE, seen)
     if abstention := nothing_on_offer(RULE, seen, ranking):
         return abstention
-    demand = ranking.demand
-    if demand.rented and not ranking.is_priced:
+    if ranking.demand.rented and not ranking.is_priced:
         return stay(RULE, seen, ranking, "The card is underused, but has no price on file", "Give it with --price USD.")
 
-    if demand.rented:  # a saving that rests on one provider's price is advised only to a user who lists that card
-        picks = [o for o in candidates(ranking) if _saves_money(o) and (is_well_quoted(o) or demand.available)]
-    else:
-        picks = [o for o in candidates(ranking) if _frees_the_card(o, demand.card)]
-    if not picks:
+    best = _pick(ranking)
+    if best is None:
         return stay(RULE, seen, ranking, "Stay: no smaller card that holds the job is clearly better")
-    best = thriftiest(picks, ranking)
     saving = f", at ~{best.cost.value:.2f}× the cost to finish" if best.cost else ", and this card would be free"
     title = f"{best.label} would do: ~{best.speedup.value:.1f}× the speed{saving}"
     action = f"Time a short run on {best.card.label} before you move: the host's CPU matters too."
     return recommendation(RULE, seen, ranking, best, title, action, informed=seen.has_counters)
+
+
+@lru_cache(maxsize=RANKINGS_KEPT)
+def _pick(ranking: Ranking) -> Option | None:
+    demand = ranking.demand
+    if demand.rented:  # a saving that rests on one provider's price is advised only to a user who lists that card
+        picks = [o for o in candidates(ranking) if _saves_money(o) and (is_well_quoted(o) or demand.available)]
+    else:
+        picks = [o for o in candidates(ranking) if _frees_the_card(o, demand.card)]
+    return thriftiest(picks, ranking) if picks else None
 
 
 def _saves_money(option: Option) -> bool:
