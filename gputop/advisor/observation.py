@@ -274,8 +274,6 @@ class Observation:
         if self.is_shared:
             tenants = max(len(track.tenants) for track in self.tracks)
             return reason("The GPU is shared, so its load is no single job's", (f"{tenants} jobs are on it",))
-        if self.may_be_desktop:
-            return reason("So little load and memory may be no more than a desktop")
         if not any(track.util_pct.count for track in self.tracks):
             return reason("There is no utilization to judge by")
         if not self.settled:
@@ -287,6 +285,8 @@ class Observation:
             return reason("There is no utilization to judge by")
         if any(track.phase.name == "stalled" for track in self.ranks):
             return reason("Other GPUs are stalled, and may be waiting for this one", waiting=True)
+        if self.may_be_desktop:
+            return reason("So little load and memory may be no more than a desktop")
         if self.server:
             return reason(f"{self.server} is a server: its load follows its requests, not these settings")
         return None

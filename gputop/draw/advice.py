@@ -127,7 +127,7 @@ def without_repeats(findings: Iterable[Finding]) -> list[Finding]:
     """One reason often holds back several rules."""
     kept: dict[object, Finding] = {}
     for finding in findings:
-        kept.setdefault(id(finding) if finding.advice.actionable else finding.advice.title, finding)
+        kept.setdefault(id(finding) if finding.advice.actionable else (finding.advice.title, *finding.gpus), finding)
     return list(kept.values())
 
 

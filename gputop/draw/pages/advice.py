@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gputop.advisor.findings import Finding
 from gputop.advisor.session import Session
-from gputop.draw.advice import full_card, merged
+from gputop.draw.advice import full_card, merged, without_repeats
 from gputop.draw.lines import Block, Line, rule, stack
 from gputop.draw.pages.page import Page, host_page
 from gputop.draw.view import View
@@ -35,12 +35,12 @@ def all_advice(session: Session, width: int) -> Block:
         for f in findings
         if f.until_s is not None and not f.advice.actionable and (f.advice.rule, f.gpus[0]) not in spoken
     ]
-    waiting = {(f.advice.title, *f.gpus): f for f in current if f.advice.waiting}
+    checked = [f for f in current if not f.advice.actionable and not f.advice.waiting] + past
     sections = {
         "To act on": [finding for finding in current if finding.advice.actionable],
         "Earlier": [finding for finding in findings if finding.advice.actionable and finding.until_s is not None],
-        "Also checked": [f for f in current if not f.advice.actionable and not f.advice.waiting] + past,
-        "Not judged yet": list(waiting.values()),
+        "Also checked": without_repeats(checked),
+        "Not judged yet": without_repeats(f for f in current if f.advice.waiting),
     }
     nothing: list[Line] = [[("No GPU has worked steadily for long enough to be advised on.", "dim")]]
     return stack(*(_section(title, found, session, width) for title, found in sections.items())) or Block(nothing)
