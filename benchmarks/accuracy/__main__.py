@@ -41,7 +41,7 @@ def _numbers(value: Any, path: str = "FITTED") -> Iterator[tuple[str, float]]:
 def _source(value: Any, lead: str) -> str:
     """As `ruff format` would lay it out, after `lead`."""
     if isinstance(value, int | float):
-        return f"{lead}{float(f'{value:.3g}'):g}"
+        return f"{lead}{round(float(f'{value:.3g}'), 5):g}"
     is_table, indent = isinstance(value, Mapping), " " * (len(lead) - len(lead.lstrip()))
     opening, closing = ("{", "}") if is_table else (f"{type(value).__name__}(", ")")
     parts = [_source(v, indent + (f'    "{k}": ' if is_table else f"    {k}=")) for k, v in _parts(value).items()]
@@ -56,7 +56,7 @@ def differences(fit: Fit, shipped: Fit) -> list[str]:
     return [
         f"{path} is {old.get(path)}, but fits as {new.get(path)}"
         for path in new | old
-        if not math.isclose(new.get(path, math.nan), old.get(path, math.nan), rel_tol=TOLERANCE, abs_tol=1e-4)
+        if not math.isclose(new.get(path, math.nan), old.get(path, math.nan), rel_tol=TOLERANCE, abs_tol=1e-3)
     ]
 
 

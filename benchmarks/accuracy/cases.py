@@ -23,7 +23,7 @@ VIEWS = {
 }
 # By task and view: the weight of a pair in the fit. Pairs of cards are many, as they grow with the square of a suite.
 WEIGHTS: dict[str, dict[str, float]] = {
-    "gpu": {"all": 0.5, "old batch": 0, "no batch": 0.5, "no family": 0.03, "cards only": 0},
+    "gpu": {"all": 0.7, "old batch": 0, "no batch": 0.7, "no family": 0.04, "cards only": 0},
     "batch": {"all": 1, "batch only": 0.2},
     "precision": {"all": 1, "old batch": 0.5, "no batch": 0.5, "no family": 0.3},
     "observed gpu": {"all": 1.5, "no memory": 1.5, "load only": 1.5},

@@ -32,6 +32,7 @@ START = Constants(
     loader_size=3,
     usual_size=10,
     usual_inference=3,
+    batch_exponent=1,
     inference_sample=0.2,
     inference_fixed=0.2,
     fixed_exponent=0.5,
@@ -51,7 +52,7 @@ START_PROFILES = dict.fromkeys(("unknown", "cnn", "transformer", "speech", "othe
     "llm-decode": _ANY._replace(matrix=0.05, traffic=2, sample=300),
 }
 PULL = 0.1  # toward the start, for each squared logarithm: about as much as a few pairs
-KINSHIP = 1.0  # likewise, of a family's profile toward that of all families together
+KINSHIP = 0.3  # likewise, of a family's profile toward that of all families together
 # Errors beyond this count linearly. Cards are judged on their worst tenth too, and the rest on their median.
 ROBUST_BEYOND, CARDS_ROBUST_BEYOND = 0.1, 0.4
 SETTLED = 1e-3  # of the loss: less than one pair of cards adds that is 10% off

@@ -16,11 +16,12 @@ from gputop.advisor.predict.memory import BITS
 from gputop.advisor.predict.parameters import Fit
 
 Results = list[tuple[Case, Estimate]]
-Baselines = Callable[[Sequence[Case]], dict[str, Sequence[float]]]
+Baselines = Callable[[Sequence[Case], Sequence[str]], dict[str, Sequence[float]]]
 GROUPS: dict[str, Groups] = {
     "GPU": lambda case: case.cards,
     "architecture": lambda case: {run.card.architecture or "" for run in (case.old, case.new) if run.card},
     "suite": lambda case: (case.old.suite,),
+    "workload": lambda case: (case.old.workload,),
     "model": lambda case: (case.old.model,),
 }
 OTHER_TASKS = ("batch", "precision", "observed gpu", "observed batch", "observed precision", "slice")
@@ -33,7 +34,7 @@ def _peaks(run: Run) -> tuple[float, float]:
     return tflops or card.fp32_tflops, card.bandwidth_gbs
 
 
-def _card_baselines(some: Sequence[Case]) -> dict[str, Sequence[float]]:
+def _card_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
     """The blend has an exponent for each of the two ratios and each kind of work, fitted without the new card."""
     ratios = np.array([np.divide(_peaks(case.new), _peaks(case.old)) for case in some])
     measured, kinds = np.array([log(case.speedup) for case in some]), np.array([case.old.work.kind for case in some])
@@ -47,19 +48,19 @@ def _card_baselines(some: Sequence[Case]) -> dict[str, Sequence[float]]:
     return {name: values.tolist() for name, values in found.items() if name != "blend" or len(set(news)) > 4}
 
 
-def _constant(some: Sequence[Case]) -> dict[str, Sequence[float]]:
-    return {"constant": lookup([case.old.model for case in some], [0] * len(some), [case.speedup for case in some])}
+def _constant(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
+    return {"constant": lookup(groups, [0] * len(some), [case.speedup for case in some])}
 
 
-def _batch_baselines(some: Sequence[Case]) -> dict[str, Sequence[float]]:
+def _batch_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
     if all(case.work.load_pct for case in some):
         ideal = [min(case.change.batch_factor or 1, 100 / (case.work.load_pct or 100)) for case in some]
-        return _constant(some) | {"full GPU": ideal}
-    keys = [(case.old.work.kind, case.old.work.batch) for case in some]
-    return {"lookup": lookup([case.old.model for case in some], keys, [case.speedup for case in some])}
+        return _constant(some, groups) | {"full GPU": ideal}
+    keys = [(case.work.kind, case.work.family, case.work.batch) for case in some]
+    return {"lookup": lookup(groups, keys, [case.speedup for case in some])}
 
 
-def _slice_baselines(some: Sequence[Case]) -> dict[str, Sequence[float]]:
+def _slice_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
     return {"its share": [(case.change.sevenths or 7) / 7 for case in some]}
 
 
@@ -69,7 +70,8 @@ def _print_tables(results: dict[str, Results]) -> None:
             found = [each for each in results[by] if each[0][:2] == (task, view) and keep(each[0])]
             some = [case for case, _ in found]
             measured, pairs = [case.speedup for case in some], len(set(map(id, some)))
-            print_row(name, by, [estimate for _, estimate in found], measured, baselines(some), pairs)
+            groups = [min(GROUPS[by](case)) for case in some]
+            print_row(name, by, [estimate for _, estimate in found], measured, baselines(some, groups), pairs)
 
         return row
 
@@ -94,6 +96,7 @@ def _print_tables(results: dict[str, Results]) -> None:
     row("A MIG slice, nothing seen", "no readings")
 
     heading("A larger batch")
+    rows("batch", _batch_baselines, "workload")("Doubled, nothing seen", keep=lambda c: c.change.batch_factor == 2)
     for task, name, view, factor, keep in (
         ("batch", "Doubled, nothing seen", "all", 2, lambda work: True),
         ("batch", "Without family and precision", "batch only", 2, lambda work: True),
@@ -119,15 +122,18 @@ def _print_tables(results: dict[str, Results]) -> None:
             and start in (None, case.work.precision)
         )
 
+    rows("precision", _constant, "workload")("fp32 or TF32 to mixed", keep=mixed())
+    rows("precision", _constant, "workload")("Of these, training", keep=mixed("train"))
+    rows("precision", _constant, "GPU")("fp32 or TF32 to mixed", keep=lambda case: case.cards and mixed()(case))
     row("fp32 or TF32 to mixed", keep=mixed())
     row("Of these, training", keep=mixed("train"))
     row("Training, without the batch", "no batch", mixed("train"))
     row("Training, nor the family", "no family", mixed("train"))
     row("Training, from plain fp32", keep=mixed("train", "fp32"))
     row("Inference", keep=mixed("infer"))
-    rows("observed precision", _constant)("Utilization seen", keep=lambda case: case.work.util_pct)
-    rows("observed precision", _constant)("Memory seen, but no load", keep=lambda case: not case.work.util_pct)
-    row = rows("precision", lambda some: {"no change": [1] * len(some)}, "GPU")
+    rows("observed precision", _constant)("Any narrowing, utilization seen", keep=lambda case: case.work.util_pct)
+    rows("observed precision", _constant)("Any narrowing, memory seen", keep=lambda case: not case.work.util_pct)
+    row = rows("precision", lambda some, _: {"no change": [1] * len(some)}, "GPU")
     row("An LLM from fp16 to int4", keep=lambda case: case.change.precision == "int4")
     row("Training from bf16 to fp8", keep=lambda case: case.change.precision == "fp8")
 
@@ -137,6 +143,7 @@ def fit_and_score(folder: Path, fit: Fit) -> Fit:
     fitter = Fitter(every)
     logs = fitter.fit()
     tasks = {"GPU": ("gpu", "precision"), "architecture": ("gpu",), "suite": ("gpu",), "model": OTHER_TASKS}
+    tasks["workload"] = ("batch", "precision")
     folded = {by: folds(every, fitter, logs, groups, tasks[by]) for by, groups in GROUPS.items()}
     # A new card's range comes from cards left out, and every other range from models left out.
     errors = misses(folded["model"]) | {name: found for name, found in misses(folded["GPU"]).items() if "gpu" in name}

@@ -46,6 +46,7 @@ class Constants(NamedTuple):
     # Guesses of the size, and their weights against the one from the batch
     usual_size: float  # where the batch is unknown
     usual_inference: float
+    batch_exponent: float  # under 1, as people give large batches to small samples
     inference_sample: float  # over a training step's
     inference_fixed: float
     fixed_exponent: float  # fixed GPU time follows the card's speed to this power
@@ -113,9 +114,9 @@ def times(on: Machine, job: Evidence, profile: Profile, c: Constants) -> Times:
 
 def step(old: Times, new: Times, job: Evidence, profile: Profile, c: Constants) -> Step:
     """The size is a weighted geometric mean of what the batch, the memory and the load each suggest."""
-    sample = profile.sample * _if(job.infers, c.inference_sample, 1)
-    by_batch = job.batch * _if(job.has_batch, sample, _if(job.infers, c.usual_inference, c.usual_size))
-    by_batch *= old.gpu / old.host
+    stated = profile.sample * job.batch**c.batch_exponent * _if(job.infers, c.inference_sample, 1)
+    usual = job.batch * _if(job.infers, c.usual_inference, c.usual_size)
+    by_batch = _if(job.has_batch, stated, usual) * old.gpu / old.host
     by_memory = c.memory_size * job.memory**c.memory_exponent
     by_load = _if(job.has_sm, c.sm_size, c.util_size) * (job.busy / (1.03 - job.busy)) ** c.load_exponent
     memory_weight = c.memory_weight * job.has_memory
