@@ -177,7 +177,7 @@ class Usage(NamedTuple):
     rss_bytes: int | None = None
     workers: int | None = None  # loader workers where they can be told from its other children
     workers_cpu_pct: float | None = None
-    busy_workers: int | None = None
+    busy_workers: int | None = None  # those that take most of a core, or would if they were given it
     cores: float | None = None  # what its affinity and CPU quota allow
     quota_cores: float | None = None  # the quota alone, where there is one
     throttled_pct: float | None = None  # of the quota's periods, those in which it ran out

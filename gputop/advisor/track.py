@@ -15,7 +15,7 @@ from gputop.units import GIB
 WARM_UP_S = 120  # how long after a load begins its unrest is still called warming
 ALLOCATING_SHARE = 0.05  # memory that grew by this much in the last seconds is still being allocated
 ALLOCATING_S = 10
-HICCUP_S = 7
+HICCUP_S, STUB_S = 7, 120
 DESKTOP_IDLE_PCT = 15  # a GPU that only draws a desktop
 BREAK_INTERVALS, BREAK_MIN_S = 10, 60  # a longer hole in the readings separates two runs
 FREED_SHARE, FALLS_KEPT = 0.15, 8
@@ -155,8 +155,13 @@ class Track:
             changes.clear()
         while changes and phase.name in STABLE and changes[-1][0] >= began_s:
             changes.pop()
-        if changes and phase.name in STABLE and changes[-1][1] in STABLE and changes[-1][0] >= self.since_s:
-            began_s = changes.pop()[0] if self.phase.name in STABLE else began_s  # the same phase, seen for longer
+        renamed = changes and phase.name in STABLE and self.phase.name in STABLE and changes[-1][1] in STABLE
+        if (
+            renamed
+            and changes[-1][0] >= self.since_s
+            and (changes[-1][1] == phase.name or changes[-1][0] > began_s - STUB_S)
+        ):
+            began_s = changes.pop()[0]  # the same phase, seen for longer
         changes.append((began_s, phase.name))
 
     def _too_soon_to_leave(self, phase: Phase, time_s: float) -> bool:

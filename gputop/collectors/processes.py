@@ -143,14 +143,14 @@ class ProcessReader:
         others = [child for child in children if child.name != "pt_data_worker"]
         compilers = [child for child in others if any(map(COMPILER.search, child.argv[:3]))]
         workers = loaders or [child for child in others if child not in compilers]
-        loads = [load for worker in workers if (load := worker.cpu_pct()) is not None]
+        loads = {worker: load for worker in workers if (load := worker.cpu_pct()) is not None}
         return Usage(
             pid,
             process.cpu_pct(),
             process.rss_bytes(),
             len(workers),
-            sum(loads) if loads else None,
-            sum(load >= BUSY_WORKER_PCT for load in loads) if loads else None,
+            sum(loads.values()) if loads else None,
+            sum(load >= BUSY_WORKER_PCT or worker.hungry for worker, load in loads.items()) if loads else None,
             process.cores,
             process.cgroups.quota_cores,
             process.throttled_pct(),

@@ -1,7 +1,7 @@
 """The local process tree. A process's fixed facts are read once, and only when something asks for them."""
 
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TypeVar
@@ -12,6 +12,7 @@ from gputop.collectors.cgroups import Cgroups, read_cgroups
 from gputop.units import MIB
 
 T = TypeVar("T")
+HUNGRY_READINGS = 2
 PID_REUSE_S = 10  # between scans closer than this, a pid that is in both is the same process
 
 
@@ -29,7 +30,9 @@ class LocalProcess:
         self._process = psutil.Process(pid)
         self.parent_pid = self._process.ppid()
         self._before: dict[str, tuple[float, float]] = {}
-        self.blocked = False  # in uninterruptible sleep, when its CPU time was last read
+        self._states: deque[str | None] = deque(
+            [None] * HUNGRY_READINGS, HUNGRY_READINGS
+        )  # at each reading of its CPU time
 
     @cached_property
     def name(self) -> str:
@@ -69,9 +72,18 @@ class LocalProcess:
     def cpu_pct(self) -> int | None:
         with self._process.oneshot():  # one file holds both
             times = _readable(self._process.cpu_times)
-            self.blocked = _readable(self._process.status) == psutil.STATUS_DISK_SLEEP
+            self._states.append(_readable(self._process.status))
         share = self._rate("cpu", times.user + times.system, time.monotonic()) if times else None
         return None if share is None else round(100 * share)
+
+    @property
+    def blocked(self) -> bool:
+        return self._states[-1] == psutil.STATUS_DISK_SLEEP
+
+    @property
+    def hungry(self) -> bool:
+        """Always ready to run, however little of a core it is given."""
+        return all(state == psutil.STATUS_RUNNING for state in self._states)
 
     def write_mibs(self) -> float | None:
         """To any file: the count of bytes sent to a disk misses some network file systems."""

@@ -61,7 +61,7 @@ def _when(finding: Finding, session: Session) -> str:
     span_s = (finding.until_s or session.time_s) - finding.from_s
     partly = f", in force for {units.duration(finding.held_s)} of that" if finding.held_s < 0.8 * span_s - 15 else ""
     if finding.until_s is None:
-        return f"for the last {units.duration(span_s)}{partly}"
+        return f"for the last {units.duration(span_s)}{partly}" if span_s >= 1 else "just found"
     began, ended = (units.elapsed(time_s - session.began_s) for time_s in (finding.from_s, finding.until_s))
     return f"from {began} to {ended} into the session{partly}"
 
@@ -138,7 +138,14 @@ def in_focus(session: Session, gpus: Sequence[int]) -> list[Finding]:
         return set(gpus).isdisjoint(finding.gpus)
 
     findings = [f for f in merged(session.findings.current) if f.advice.actionable or not elsewhere(f)]
-    return sorted(findings, key=lambda f: (SEVERITIES.index(f.advice.severity), not is_news(f), elsewhere(f)))
+    return sorted(
+        findings,
+        key=lambda f: (
+            SEVERITIES.index(f.advice.severity),
+            not is_news(f),
+            elsewhere(f) and f.advice.severity != "critical",
+        ),
+    )
 
 
 def advice_pane(session: Session, gpus: Sequence[int], width: int, height: int) -> Block:

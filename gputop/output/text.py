@@ -14,7 +14,7 @@ from gputop.draw.choice_table import short_table
 from gputop.draw.details import cost_so_far, energy_so_far
 from gputop.draw.gpu_table import gpu_table
 from gputop.draw.job_table import job_table, table_entries
-from gputop.draw.lines import Block, Line, cells, fit, labelled, rule, stack
+from gputop.draw.lines import Block, Line, cells, fit, labelled, rule, stack, width_of
 from gputop.draw.pages.advice import MAX_WIDTH, all_advice
 from gputop.draw.pages.page import host_page
 from gputop.draw.palette import Look
@@ -101,7 +101,10 @@ def summary(session: Session, notes: Sequence[str], width: int, heading: str | N
         if job.id in advised and job.root.command
     ]
     headings = ("GPU", "Name", "Mostly", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
-    figures = table(headings, [_summary_row(track) for track in tracks], left=3) if tracks else []
+    rows = [_summary_row(track) for track in tracks]
+    figures = table(headings, rows, left=3) if tracks else []
+    if figures and width_of(figures[0]) > width:  # the phase is the least missed
+        figures = table([*headings[:2], *headings[3:]], [[*row[:2], *row[3:]] for row in rows], left=2)
     ranked = choices(merged(finding for finding, _ in choices(session.findings.all)))
     tables = [short_table(session, finding, choice, min(width, MAX_WIDTH)) for finding, choice in ranked]
     return stack([*top, *figures], commands, all_advice(session, width), *tables, _notes(notes, width)).lines

@@ -38,8 +38,8 @@ def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | Non
         if util_pct < ROOM_PCT and len(evidence) == 2:
             title = "No room for a much larger batch, unless the memory is only reserved"
             action = "TensorFlow and JAX take most of it at the start. To see what they need, run them with:"
-            paste = "TF_FORCE_GPU_ALLOW_GROWTH=true XLA_PYTHON_CLIENT_PREALLOCATE=false"
-            return Advice(RULE, "info", title, tuple(evidence), action, paste)
+            settings = "TF_FORCE_GPU_ALLOW_GROWTH=true XLA_PYTHON_CLIENT_PREALLOCATE=false"
+            return Advice(RULE, "info", title, tuple(evidence), action, settings)
         return Advice(RULE, "info", "No room for a much larger batch", tuple(evidence))
 
     largest = _rounded(batch * room) if batch else None

@@ -106,6 +106,10 @@ def _evidence(seen: Observation, waiting: Sequence[Track], resting: Sequence[Tra
 
 
 def _action(seen: Observation, awaited: Sequence[Track]) -> str:
+    if lost := [track.index for track in seen.ranks if track.gpu.status == "lost"]:
+        return (
+            f"{gpus_are(lost)} lost, so it cannot go on. End it, and restart from the last checkpoint on another node."
+        )
     first = f", first the one on GPU {awaited[0].index}, which the others wait for" if awaited else ""
     tool = "" if stack_dumps(seen) else " (`py-spy dump --pid PID` for Python)"
     return f"See where each rank is stuck{tool}{first}. Then restart from the last checkpoint."

@@ -12,7 +12,7 @@ from gputop.units import count, percent, rate
 PEGGED_SHARE = 0.6  # of the workers
 EVERY_CORE_SHARE = 0.85  # more workers than cores each look half idle, yet together take all there is
 THROTTLED_PCT = 25
-HOST_FULL_PCT = 95
+HOST_FULL_PCT, HELD_DOWN_PCT = 95, 65
 BLOCKED_SHARE = 0.3
 IOWAIT_CORES = 0.4  # of the host's, for each GPU of the job
 BUSY_IN_GAPS = 0.6  # a main thread spins while the GPU works, so only what it takes beyond that tells anything
@@ -57,7 +57,7 @@ def _are_pegged(host: HostUse) -> bool:
 
 
 def _more_workers(seen: Observation, host: HostUse, gain: float) -> tuple[int, str]:
-    workers = max(2 * ceil(host.workers * gain / 2), round(host.workers) + 1)
+    workers = max(2 * ceil(host.workers_cpu_pct / 100 * gain / 2), round(host.workers) + 1)
     option = seen.from_commands(workers_option)
     return workers, f"{option[0]}{workers}" if option else f"DataLoader(..., num_workers={workers}, pin_memory=True)"
 
@@ -69,25 +69,29 @@ def _short_of_cpu(seen: Observation, job: Job, host: HostUse, gain: float) -> Ca
     host_cpus = seen.tracks[0].host.cpus
     confined = bool(usage.cores and host_cpus and usage.cores < host_cpus)
     takes_all = host.cores is not None and used_cores >= EVERY_CORE_SHARE * host.cores
+    each_pct = host.workers_cpu_pct / host.workers if host.workers else 0
+    loader_takes_all = takes_all and host.workers_cpu_pct >= host.main_cpu_pct
+    held_down = _are_pegged(host) and each_pct < HELD_DOWN_PCT
     if host.throttled_pct >= THROTTLED_PCT or (takes_all and quota and quota == usage.cores):
         limit = f"its CPU quota of {quota:g} cores" if quota else "its CPU quota"
         limit += f" ran out in {percent(host.throttled_pct)} of its periods" if host.throttled_pct else " is used up"
-        where = "Raise the container's CPU limit"
-    elif takes_all and host.workers and (confined or not _are_pegged(host)):
+        remedy, confined = "Raise the container's CPU limit to", True
+    elif loader_takes_all and confined:
         limit = f"it takes all of the {usage.cores:g} cores that it may run on"
-        where = "Raise --cpus-per-task" if job.slurm_job else "Widen its CPU affinity" if confined else "Move to a host"
-    elif host.workers and not _are_pegged(host) and (seen.around.load("cpu_pct") or 0) >= HOST_FULL_PCT:
-        limit, where = "every core of the host is busy", "Stop the host's other work, or move to a host"
+        remedy = "Raise --cpus-per-task to" if job.slurm_job else "Widen its CPU affinity to"
+    elif loader_takes_all and each_pct < HELD_DOWN_PCT:
+        limit, remedy = "it takes every core of the host", "Move to a host with"
+    elif held_down and (seen.around.load("cpu_pct") or 0) >= HOST_FULL_PCT:
+        limit, remedy = "other work takes the rest of the host's cores", "Stop that work, so that it has"
     else:
         return None
     cores = max(ceil(used_cores * gain), ceil(host.cores or 0) + 1 if takes_all else 0)
-    action = f"{where} {'with' if where.endswith('host') else 'to'} {cores} CPU cores per GPU"
+    action = f"{remedy} {cores} CPU cores per GPU"
     cause = Cause("cpu-quota", ", short of CPU cores", f"{_cpu_seen(host)}; {limit}", "", cores=cores)
-    if (
-        host.workers_cpu_pct >= 100 * EVERY_CORE_SHARE * host.workers > 0 and not seen.is_other_program
-    ):  # they could not use the new cores
+    too_few = each_pct >= 100 * EVERY_CORE_SHARE or (not confined and host.workers_cpu_pct * gain > 100 * host.workers)
+    if too_few and not seen.is_other_program:  # they could not use the new cores
         workers, paste = _more_workers(seen, host, gain)
-        action += f", and only then the loader workers to {workers}."
+        action += f", and only then raise the loader workers to {workers}."
         return cause._replace(action=action, paste=paste, workers=workers)
     return cause._replace(action=f"{action}, or make each sample cheaper to load. More workers will not help.")
 

@@ -21,10 +21,10 @@ LOADER_CAUSES = ("workers", "cpu-quota", "storage")
 
 
 def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if obstacle := seen.obstacle(RULE):
-        return obstacle
     if acts(earlier, "hang", "straggler"):
         return None
+    if obstacle := seen.obstacle(RULE):
+        return obstacle
     gaps, start_s = seen.gaps, seen.time_s - seen.window_s
     util_pct = max(mean([v for t in seen.working for v in t.history.since("util_pct", start_s)]) or 0, 0.1)
     if gaps and gaps.runs >= MIN_GAPS and MIN_GAP_SHARE <= gaps.share <= gaps.runs * MAX_GAP_S / seen.window_s:

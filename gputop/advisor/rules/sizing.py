@@ -12,6 +12,7 @@ _COME_FIRST = {  # these distort the load that the sizing rules judge by
     "power-throttle": "the card runs at its own speed",
     "link-degraded": "the link is repaired",
     "hang": "the job runs again",
+    "idle-holder": "there is work on the GPU",
     "straggler": "the ranks keep pace",
     "input-starved": "the GPU stops waiting for the host",
     "pause-overhead": "the pauses are shorter",
@@ -19,11 +20,11 @@ _COME_FIRST = {  # these distort the load that the sizing rules judge by
 
 
 def held_back(rule: str, seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if obstacle := seen.obstacle(rule):
-        return obstacle
     for first, reason in _COME_FIRST.items():
         if (found := acts(earlier, first)) and (first == "input-starved" or at_least(found.severity, "warning")):
             return Advice(rule, "info", f"Held back until {reason}")
+    if obstacle := seen.obstacle(rule):
+        return obstacle
     if any(track.activity.waiting_share(seen.time_s - seen.window_s, 1) > WAITING_SHARE for track in seen.tracks):
         return Advice(rule, "info", "Much of the utilization is waiting for a rank, which is no load", waiting=True)
     if (seen.util_pct or 0) < BARELY_USED_PCT:
