@@ -55,14 +55,12 @@ def on(gpus: Collection[int], *rules: str, at_s: float = 0, cause: str | None = 
 
 TRAINING = ("batch-size", "precision")
 RESIZING = ("batch-size", "gpu-downgrade", "gpu-upgrade")
-# The rig's processes have this machine's cores. Where two workers fill them, more workers would cure nothing.
-TWO_PEGGED_WORKERS = "workers" if len(os.sched_getaffinity(0)) > 2 else "cpu-quota"
 ROWS = {
     "a100-mig": Row(contradictory=CHOICES),
     "a100-no-workers": Row(on([0], "input-starved", cause="main-thread"), RESIZING, burns_cpu=True),
     "a100-power-limit": Row(on([0], "power-throttle", at_s=20), ("power-cap", "batch-size")),
     "a100-small-batch": Row(on([0], "batch-size"), ("gpu-upgrade", "power-cap"), burns_cpu=True),
-    "a100-starved": Row(on([0], "input-starved", cause=TWO_PEGGED_WORKERS), RESIZING, burns_cpu=True),
+    "a100-starved": Row(on([0], "input-starved", cause="workers"), RESIZING, burns_cpu=True),
     "checkpoint-heavy": Row(on(range(4), "pause-overhead", at_s=50), ("batch-size",), counted_from_s=130),
     "crowded": Row(contradictory=CHOICES),  # on a shared GPU the figures are no one job's
     "driver-hang": Row(excused=("gpu-fault",), watch_s=30, stale=(1,)),
