@@ -182,10 +182,9 @@ def _slices(demand: Demand) -> Iterator[Option]:
 
 def _fewer(demand: Demand) -> Iterator[Option]:
     card, gpus = demand.card, demand.gpus
+    work = demand.work._replace(kind=None)  # decoders may be replicas, which unlike the layers of one model all count
     while gpus := gpus // 2:
-        option = _option(
-            "fewer", card, gpus, scaling_speedup(card, demand.gpus, gpus, demand.work), demand.price, demand
-        )
+        option = _option("fewer", card, gpus, scaling_speedup(card, demand.gpus, gpus, work), demand.price, demand)
         most_bytes = demand.memory_bytes * demand.gpus / gpus
         detail = f"if its state is sharded, which the driver cannot see, a GPU needs up to {gib(most_bytes)} GiB"
         may_not_fit = most_bytes * MEMORY_MARGIN > card.usable_bytes
