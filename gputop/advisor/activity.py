@@ -26,7 +26,7 @@ MIN_PAUSE_S, MAX_PAUSE_S = 10, 1800
 MIN_WORK_S, MIN_LOGGED_WORK_S, MIN_WORK_SHARE = 8, 15, 0.7
 RESTFUL_SHARE = 0.85  # counters and power cover more of the interval than utilization does, and must fall with it
 FLICKER_S = 3
-PAUSES_KEPT = 200
+PAUSES_KEPT, WAITS_KEPT = 200, 600
 
 
 class Pause(NamedTuple):
@@ -53,7 +53,7 @@ class Activity:
         self.working_power_w = 0.0
         self.waiting_ceiling_w = 0.0  # what the job's other GPUs show that a waiting one draws at most
         self.level_pct = 0.0
-        self._recent: deque[tuple[float, bool]] = deque(maxlen=100)
+        self._recent_waits: deque[float] = deque(maxlen=WAITS_KEPT)
         self._low_readings: Counter[State] = Counter()
         self._stretch_began_s, self._worked_before_s = inf, 0.0
         self._last = Reading()
@@ -72,7 +72,8 @@ class Activity:
         if util_pct is None:
             return
         self.state = state = self._classify(util_pct, reading, limit_w)
-        self._recent.append((time_s, state == "waiting"))
+        if state == "waiting":
+            self._recent_waits.append(time_s)
         allocates = (reading.memory_used_bytes or 0) > (self._last.memory_used_bytes or inf) + ALLOCATION_BYTES
         idle = util_pct <= IDLE_PCT and not allocates
         quiet = (idle or state == "waiting") and not self._stirred(reading)
@@ -133,10 +134,9 @@ class Activity:
         self._stretch_began_s, self._worked_before_s, self._work_effort = time_s, self.worked_s, Mean()
 
     def waiting_share(self, since_s: float, readings: int) -> float:
-        """Of the readings since then, or of the last few where those are more."""
-        recent = [waits for time_s, waits in self._recent if time_s >= since_s]
-        recent = recent if len(recent) >= readings else [waits for _, waits in self._recent][-readings:]
-        return sum(recent) / len(recent) if recent else 0
+        """Of that many readings, which began then."""
+        waits = [time_s for time_s in self._recent_waits if time_s >= since_s]
+        return len(waits) / readings
 
     def is_pausing(self, time_s: float) -> bool:
         return self.low_since_s is not None and time_s - self.low_since_s >= MIN_PAUSE_S / 2

@@ -31,8 +31,10 @@ class Finding:
     def revise(self, advice: Advice) -> None:
         """Its severity does not fall while it holds, so that a check still fails on a fault that has eased."""
         worst = self.at_its_worst or self.advice
-        self.at_its_worst = advice if at_least(advice.severity, worst.severity) else worst
-        self.advice = replace(advice, severity=self.at_its_worst.severity)
+        if at_least(advice.severity, worst.severity):
+            self.advice = self.at_its_worst = advice
+        else:
+            self.advice, self.at_its_worst = replace(advice, severity=worst.severity), worst
 
     @property
     def gpus(self) -> list[int]:

@@ -103,11 +103,16 @@ class Observation:
         return self.time_s - max(track.phase.window_start_s or self.time_s for track in self.working)
 
     @cached_property
+    def readings(self) -> int:
+        """In that window."""
+        times = self.working[0].history.times
+        return len(times) - bisect_left(times, self.time_s - self.window_s - 0.001)
+
+    @cached_property
     def settled(self) -> bool:
         if self.phase not in STABLE or self.window_s < min(SETTLE_SHARE * self.watched_s, SETTLE_MAX_S):
             return False
-        history = self.working[0].history
-        readings = len(history.times) - bisect_left(history.times, self.time_s - self.window_s - 0.001)
+        history, readings = self.working[0].history, self.readings
         return readings >= SETTLE_SAMPLES or sum(map(len, history.util_samples[-readings:])) >= SETTLE_SAMPLES
 
     def mean(self, metric: str) -> float | None:

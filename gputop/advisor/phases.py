@@ -7,7 +7,7 @@ periods, so a sawtooth is stable; a change of level fails every window that reac
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain, islice, repeat
 from math import ceil, isnan, sqrt
 from operator import mul, sub
 from statistics import median
@@ -59,7 +59,7 @@ def detect_phase(
     recent = reach(times, *RECENT)
     if by_util and max(load[recent:]) <= IDLE_PCT and not _within_usual_gap(load):
         return Phase("idle")
-    if by_util and activity.waiting_share(times[recent], RECENT[1]) >= STALLED_SHARE:
+    if by_util and activity.waiting_share(times[recent], len(times) - recent) >= STALLED_SHARE:
         return Phase("stalled")
     starts = list(_window_starts(times))
     if not starts:
@@ -146,15 +146,19 @@ def _keeps_its_level(load: Sequence[float], sums: list[float], start: int, recen
 
 
 def find_gaps(samples: bytes) -> Gaps | None:
-    if not samples or min(samples) >= GAP_LEVEL * max(samples):
+    levels = [level for level in range(100, -1, -1) if level in samples]  # far quicker than sorting the samples
+    if not levels or levels[-1] >= GAP_LEVEL * levels[0]:
         return None
-    top = sorted(samples)[-max(len(samples) // 30, 3) :]
-    busy_pct = sum(top) / len(top)
+    highest_first = chain.from_iterable(repeat(level, samples.count(level)) for level in levels)
+    busy_pct = _mean(list(islice(highest_first, max(len(samples) // 30, 3))))
     resting = samples.translate((b"\1" * ceil(GAP_LEVEL * busy_pct)).ljust(256, b"\0"))
     if busy_pct < MIN_BUSY_PCT or len(resting) < 3 or not all(0 in third and 1 in third for third in thirds(resting)):
         return None
     cycles = list(map(len, re.findall(b"\0+\1+", resting)))[1:-1]
     regular = len(cycles) >= REGULAR_CYCLES and _spread(cycles) <= REGULAR_SPREAD * _mean(cycles)
-    *stretches, present = map(len, resting.split(b"\1"))
-    runs, outlasted = resting.count(b"\0\1") + resting[0], present > OUTLASTS * max(stretches)
+    present = len(resting) - 1 - resting.rindex(1)
+    runs, outlasted = (
+        resting.count(b"\0\1") + resting[0],
+        bytes(ceil(present / OUTLASTS)) not in resting[: resting.rindex(1)],
+    )
     return Gaps(runs, resting.count(1) / len(resting), busy_pct, regular, outlasted)

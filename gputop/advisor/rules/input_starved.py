@@ -26,7 +26,7 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
     if obstacle := seen.obstacle(RULE):
         return obstacle
     gaps, start_s = seen.gaps, seen.time_s - seen.window_s
-    util_pct = max(mean([v for t in seen.working for v in t.history.since("util_pct", start_s)]) or 0, 0.1)
+    util_pct = max(mean([mean(track.history.since("util_pct", start_s)) or 0 for track in seen.working]) or 0, 0.1)
     if gaps and gaps.runs >= MIN_GAPS and MIN_GAP_SHARE <= gaps.share <= gaps.runs * MAX_GAP_S / seen.window_s:
         waiting, best_gain = gaps.share, max(gaps.busy_pct / util_pct, 1)
         evidence = (

@@ -25,7 +25,10 @@ def held_back(rule: str, seen: Observation, earlier: Mapping[str, Advice]) -> Ad
             return Advice(rule, "info", f"Held back until {reason}")
     if obstacle := seen.obstacle(rule):
         return obstacle
-    if any(track.activity.waiting_share(seen.time_s - seen.window_s, 1) > WAITING_SHARE for track in seen.tracks):
+    if any(
+        track.activity.waiting_share(seen.time_s - seen.window_s, seen.readings) > WAITING_SHARE
+        for track in seen.tracks
+    ):
         return Advice(rule, "info", "Much of the utilization is waiting for a rank, which is no load", waiting=True)
     if (seen.util_pct or 0) < BARELY_USED_PCT:
         return Advice(rule, "info", "The GPU is barely used, which says little about the job", (seen.load_seen,))
