@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: run test lint bench demos picture wheels hardware-check
+.PHONY: run test lint bench scores demos picture wheels hardware-check
 
 # Options go in ARGS, as in: make run ARGS="-p 4242"
 run: $(VENV)/.base
@@ -22,8 +22,13 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.storage
+	$(BIN)/python -m benchmarks.ticks
 	$(if $(LOGS),$(BIN)/python -m benchmarks.logs $(LOGS))
-	$(if $(TRUTH),$(BIN)/python -m benchmarks.accuracy $(TRUTH))
+
+# These go on after a missed target, so that every figure is printed.
+scores: $(VENV)/.bench
+	@status=0; for run in "rules $(ARGS)" scenarios $(if $(LOGS),"known $(LOGS)/known") $(if $(TRUTH),"accuracy $(TRUTH)"); \
+		do $(BIN)/python -m benchmarks.$$run || status=1; done; exit $$status
 
 demos: $(VENV)/.base
 	$(BIN)/python -m scripts.make_demos

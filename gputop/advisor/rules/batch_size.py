@@ -28,7 +28,13 @@ def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | Non
     peak_bytes, capacity_bytes = seen.memory_peak_bytes, seen.available_bytes
     if not peak_bytes or not capacity_bytes:
         missing = "--gpu ID gives its size" if peak_bytes else "Log memory.used and memory.total"
-        return Advice(RULE, "info", "The room in memory is unknown", (seen.load_seen,), f"{missing}.")
+        low = (seen.util_pct or 0) < ROOM_PCT
+        title = (
+            "A larger batch may be faster, but the room in memory is unknown"
+            if low
+            else "The room in memory is unknown"
+        )
+        return Advice(RULE, "info", title, (seen.load_seen,), f"{missing}.")
     util_pct, batch, other = max(seen.util_pct or 0, 1), seen.batch, _other_run(seen)
     if seen.gaps and not seen.working[0].activity.pauses:  # a larger batch shortens no gap: only the work counts
         util_pct = min(util_pct / (1 - seen.gaps.share), 100)

@@ -1,0 +1,60 @@
+"""The advice on real jobs whose set-up is known: python -m benchmarks.known FOLDER
+
+FOLDER has the logs and an index.csv, whose causes are model-labelled from their authors' code and notes.
+"""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROOM = {"gpu-upgrade", "gpu-downgrade", "power-cap"}  # trade-offs, which a healthy job may be offered
+WAITING = {"pause-overhead", "input-starved"}
+
+
+class Verdict(NamedTuple):
+    needed: set[str]  # one of these must be advised
+    allowed: set[str]
+    may_warn: bool = True
+
+
+BY_CAUSE = {
+    "healthy": Verdict(set(), ROOM, may_warn=False),
+    "checkpoint-stall": Verdict(WAITING, WAITING),
+    "host-bound": Verdict(WAITING, WAITING),
+    "idle-holding-memory": Verdict({"idle-holder"}, {"idle-holder"}),
+    "small-batch": Verdict({"batch-size"}, {"batch-size", "gpu-downgrade"}),
+    "underused": Verdict(set(), {*WAITING, "batch-size", "gpu-downgrade"}),
+}
+SHORT_PAUSES = "h100x8-checkpoint-every-1000.csv"  # its saves take under 10% of the time, which is healthy
+
+
+def judge(folder: Path, row: dict[str, str]) -> tuple[bool, str]:
+    options = ["--columns", row["columns"]] if row["columns"] else []
+    if row["gpu_name"].startswith("NVIDIA"):  # as its owner would, since several logs do not name their card
+        options += ["--gpu", row["gpu_name"]]
+    command = [sys.executable, "-m", "gputop", "advise", str(folder / row["file"]), "--json", *options]
+    advice = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["advice"]
+    given = {each["rule"]: each["severity"] for each in reversed(advice) if each["severity"] != "info"}
+    verdict = BY_CAUSE["healthy" if row["file"] == SHORT_PAUSES else row["cause"]]
+    right = (
+        set(given) <= verdict.allowed
+        and (not verdict.needed or not verdict.needed.isdisjoint(given))
+        and (verdict.may_warn or set(given.values()) <= {"suggestion"})
+    )
+    return right, ", ".join(f"`{rule}` ({severity})" for rule, severity in given.items()) or "nothing"
+
+
+def main(folder: Path) -> int:
+    with (folder / "index.csv").open() as file:
+        results = [(row, *judge(folder, row)) for row in csv.DictReader(file)]
+    print("| Log | Cause | Advice above `info` | |\n|---|---|---|---|")
+    for row, right, advice in results:
+        print(f"| {Path(row['file']).stem} | {row['cause']} | {advice} | {'✓' if right else '✗'} |")
+    return int(not all(right for _, right, _ in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])) if len(sys.argv) == 2 else __doc__)
