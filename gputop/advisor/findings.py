@@ -82,7 +82,10 @@ class Findings:
             del latest[subject]
         for subject, held in list(self._open.items()):
             job_ended = held.job is not None and held.job not in jobs
-            if job_ended or not self._stands(held, latest.get(subject), time_s):
+            goes_on = subject in latest and latest[subject].advice.actionable == held.advice.actionable
+            if time_s - held.seen_s > REOPEN_S and not goes_on:  # it ended somewhere in a hole in the readings
+                self._end(self._open.pop(subject), held.seen_s, with_its_job=False)
+            elif job_ended or not self._stands(held, latest.get(subject), time_s):
                 self._end(self._open.pop(subject), time_s, with_its_job=job_ended)
         for subject, finding in latest.items():
             if subject not in self._open:

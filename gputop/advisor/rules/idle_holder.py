@@ -41,7 +41,7 @@ def idle_holder(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | No
         doing = (
             f"{server} waits for requests" if server else "its process uses the CPU" if awake else "too early to judge"
         )
-        title = f"Idle with {size(held_bytes)} held: {doing}"
+        title = f"Idle with memory held: {doing}"
         return Advice(RULE, "info", title, gpus=gpus, waiting=not server, decides_at_s=since_s + limit_s)
 
     asleep = bool(jobs) and not (server or awake or partly)

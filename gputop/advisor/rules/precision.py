@@ -92,7 +92,7 @@ def _with_tf32(seen: Observation, switch: Advice) -> Advice:
     if (seen.compute_capability or 0) < 8:
         return switch
     gain = _switch(seen, "fp32", "tf32", "").effect.get("speedup")
-    note = f"  # or only TF32{f': ~{gain.value:.1f}×' if gain else ''}"
+    note = f"  # or only TF32{f': ~{gain.value:.1f}×' if gain and gain.value >= WORTHWHILE_GAIN else ''}"
     return replace(switch, paste=f"{switch.paste}\n{_ACTIONS['tf32'][1]}{note}")
 
 

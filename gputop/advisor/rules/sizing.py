@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from gputop.advisor.advice import Advice, acts, at_least
 from gputop.advisor.observation import Observation
 
-BARELY_USED_PCT = 5
+BARELY_USED_PCT, BARELY_USED_IN_LOG_PCT = 5, 10
 WAITING_SHARE = 0.5
 _COME_FIRST = {  # these distort the load that the sizing rules judge by
     "thermal-throttle": "the card runs at its own speed",
@@ -30,7 +30,7 @@ def held_back(rule: str, seen: Observation, earlier: Mapping[str, Advice]) -> Ad
         for track in seen.tracks
     ):
         return Advice(rule, "info", "Much of the utilization is waiting for a rank, which is no load", waiting=True)
-    if (seen.util_pct or 0) < BARELY_USED_PCT:
+    if (seen.util_pct or 0) < (BARELY_USED_PCT if seen.job else BARELY_USED_IN_LOG_PCT):
         return Advice(rule, "info", "The GPU is barely used, which says little about the job", (seen.load_seen,))
     if not seen.is_usual_load:
         return Advice(rule, "info", "This is not the job's usual load: it may be evaluating", waiting=True)

@@ -1,21 +1,38 @@
 """All the advice of the session, with its evidence."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from gputop.advisor.findings import Finding
 from gputop.advisor.session import Session
 from gputop.draw.advice import full_card, merged, without_repeats
-from gputop.draw.lines import Block, Line, rule, stack
+from gputop.draw.lines import Block, Line, labelled, rule, stack
 from gputop.draw.pages.page import Page, host_page
 from gputop.draw.view import View
+from gputop.units import count, duration
 
 MAX_WIDTH = 110  # prose is hard to read any wider
+
+
+def _card(spells: Sequence[Finding], session: Session, width: int) -> list[Line]:
+    """Of a finding that came and went, the longest of its worst spells."""
+    worst = max((f for f in spells if f.advice.severity == spells[0].advice.severity), key=lambda f: f.held_s)
+    lines = full_card(worst, session, width)
+    if len(spells) > 1:
+        others_s = sum(finding.held_s for finding in spells) - worst.held_s
+        others = f"and {count(len(spells) - 1, 'other time')}, for {duration(others_s)} in all; --json has each"
+        lines += labelled([(" " * 8, "")], others, width, "dim")
+    return lines
 
 
 def _section(title: str, findings: Sequence[Finding], session: Session, width: int) -> Block:
     if not findings:
         return Block()
-    cards = [full_card(finding, session, width) for finding in findings]
+    spells: dict[object, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        recurs = finding.advice.actionable and finding.until_s is not None
+        spells[(finding.advice.rule, finding.job, *finding.gpus) if recurs else id(finding)].append(finding)
+    cards = [_card(group, session, width) for group in spells.values()]
     body = stack(*cards) if findings[0].advice.actionable else Block([line for card in cards for line in card])
     return Block([rule(title, width)]).add(body)
 
