@@ -21,7 +21,7 @@ from gputop.output.text import print_lines, text_width
 
 CHANGES = ("to", "to_batch", "to_precision", "to_gpus", "to_slice", "to_power_limit")
 MEASURED_BATCH_FACTOR = 4  # the estimates were scored up to here
-WAITING_PCT = 90  # below this utilization, what the GPU waits for decides what a larger batch gains
+WAITING_PCT = 90  # below this utilization, what the GPU waits for decides what a change gains
 _FITS = {"yes": "fits in", "likely": "probably fits in", "no": "does not fit in"}
 
 
@@ -194,6 +194,8 @@ def _assumptions(work: Workload, now: Setting, to: Setting, change: Change) -> I
         yield "TF32 is off. Convolutions use it by default: for them, give --family cnn or --precision tf32."
     if to.precision == "tf32" and to.card and not supports(to.card, "tf32"):
         yield f"The {to.card.label} has no TF32, and runs it as fp32."
+    if change.card and work.load_pct is not None and work.load_pct < WAITING_PCT:
+        yield "The new host is no faster. The job waits for its host, so the CPU matters as much as the card."
     if retunes_batch(work, change) and now.card and to.card and now.card.memory_gb != to.card.memory_gb:
         yield "The batch is retuned to the new card's memory; --to-batch or --memory-mib fixes it."
     if factor != 1 and work.kind == "llm-decode":

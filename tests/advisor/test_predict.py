@@ -70,6 +70,11 @@ def test_a_job_that_leaves_the_gpu_waiting_hardly_cares_which_it_is():
     assert gpu_speedup(A100, older, BERT._replace(util_pct=99)).value < 0.65
 
 
+def test_a_waiting_job_is_not_promised_a_faster_host_with_a_newer_card():
+    gain = gpu_speedup(A100, H100, BERT._replace(util_pct=20))
+    assert gain.low < 1 and gain.value < 1.1 < gain.high
+
+
 def test_a_few_idle_percent_do_not_cap_the_gain_of_a_faster_card():
     full, nearly = (gpu_speedup(A100, CARDS["b200"], BERT._replace(util_pct=pct)).value for pct in (100, 96))
     assert nearly > 0.85 * full

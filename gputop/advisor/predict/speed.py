@@ -35,7 +35,7 @@ class Outlook(NamedTuple):
     """A prediction before its range. All are logarithms."""
 
     value: float
-    below: float  # how far a misjudged size would move it
+    below: float  # how far a misjudged size or host would move it
     above: float
     distance: float
     blind: bool
@@ -54,6 +54,8 @@ def problem(card: Card, work: Workload, change: Change) -> Problem | None:
     if old is None or new is None:
         return None
     load_pct, batch = work.load_pct, None if work.generates else work.batch
+    if load_pct is not None:  # a job that is seen to wait for its host is not promised a faster one with a newer card
+        new = new._replace(generation=min(new.generation, old.generation))
     busy = 0.5 if load_pct is None else min(max(load_pct, BUSY_PCT[0]), BUSY_PCT[1]) / 100
     # Weights and reserved pools also take memory, so it speaks only where the load is unknown.
     memory_bytes = work.memory_bytes if load_pct is None and not work.generates else None
@@ -81,8 +83,12 @@ def outlook(posed: Problem, fit: Fit) -> Outlook:
     profile = fit.profiles[posed.profile]
     now = step(times(old, job, profile, c), times(new, job, profile, c), job, profile, c)
     value, *others = (log(step_speedup(now, job, c, doubt)) for doubt in (1, 1 / SIZE_DOUBT, SIZE_DOUBT))
+    observed = job.has_util or job.has_sm
+    if observed and (new.lanes, new.bandwidth) != (old.lanes, old.bandwidth):  # its host may be a generation off
+        hosts = (now._replace(host_ratio=now.host_ratio * c.host_generation**off) for off in (-1, 1))
+        others += [log(step_speedup(each, job, c)) for each in hosts]
     ratios = (new.narrow_rate / old.narrow_rate, new.lanes / old.lanes, new.bandwidth / old.bandwidth)
-    unlike = log(max(ratios) / min(ratios)) * (job.busy if job.has_util or job.has_sm else 1)
+    unlike = log(max(ratios) / min(ratios)) * (job.busy if observed else 1)
     blind = posed.profile == "unknown" or old.narrow == 0.5
     return Outlook(value, value - min(value, *others), max(value, *others) - value, hypot(value, unlike), blind)
 
