@@ -6,7 +6,7 @@ from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import brentq, minimize
 
 from benchmarks.accuracy.cases import Case
 from benchmarks.accuracy.roofline import Array, Fitter, posed, unpack
@@ -76,7 +76,14 @@ def fit_spread(some: Sequence[Miss], begin: Spread = START_SPREAD) -> Spread:
         return float(np.sum(TAIL * (below + above) + outside) + PULL * np.sum((logs - start) ** 2))
 
     bounds = [(None, None), (None, None), (None, 0), (0, None)]  # reach is at most 1, and blind at least 1
-    return Spread(*np.exp(minimize(loss, np.log(begin), method="L-BFGS-B", bounds=bounds).x).tolist())
+    spread = Spread(*np.exp(minimize(loss, np.log(begin), method="L-BFGS-B", bounds=bounds).x).tolist())
+
+    def shortfall(floor: float) -> float:
+        below, above = half_widths(seen, spread._replace(floor=floor))
+        return 1 - 2 * TAIL - float(np.mean((-below <= errors) & (errors <= above)))
+
+    # That loss hardly minds a near miss, so where those are many the floor is raised until 80% are inside.
+    return spread._replace(floor=brentq(shortfall, spread.floor, 10)) if shortfall(spread.floor) > 0 else spread
 
 
 def estimates(

@@ -2,19 +2,18 @@
 
 import argparse
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from gputop import units
 from gputop.advisor.advice import Estimate
-from gputop.advisor.observation import Observation
 from gputop.advisor.predict import Change, Workload, supports
 from gputop.advisor.predict.forecast import Forecast, Setting, change_between, forecast
 from gputop.advisor.predict.power import BUSY_DRAW_SHARE, LOWEST_LIMIT_SHARE
 from gputop.advisor.predict.speed import precision_is_modelled, retunes_batch
-from gputop.advisor.session import Session
 from gputop.catalog import Card, Price
+from gputop.cli.recorded_job import Described, recorded_job
 from gputop.cli.setup import Setup, print_json
-from gputop.cli.sources import fold_recording, is_recorded, recording_of
+from gputop.cli.sources import is_recorded
 from gputop.draw.lines import Line, labelled, stack
 from gputop.errors import GputopError
 from gputop.output.text import print_lines, text_width
@@ -25,27 +24,13 @@ WAITING_PCT = 90  # below this utilization, what the GPU waits for decides what 
 _FITS = {"yes": "fits in", "likely": "probably fits in", "no": "does not fit in"}
 
 
-class Described(NamedTuple):
-    """A job as a file shows it."""
-
-    work: Workload = Workload()
-    card: Card | None = None
-    gpus: int = 1
-    price: Price | None = None
-    available_bytes: float | None = None
-    stable_s: float = 0
-    about: str = ""
-    simulated: bool = False
-    notes: tuple[str, ...] = ()
-
-
 def run(args: argparse.Namespace) -> int:
     setup = Setup.of(args)
     if not any(getattr(args, name) for name in CHANGES):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in CHANGES)
         raise GputopError("usage", f"Nothing to change. Give one or more of {flags}.")
     target = setup.catalog.one(args.to) if args.to else None
-    job = _read(setup) if is_recorded(setup) else Described()
+    job = recorded_job(setup) if is_recorded(setup) else Described()
     card = setup.catalog.one(args.gpu) if args.gpu else job.card
     job = job if card == job.card else job._replace(card=card, price=None, available_bytes=None)
     work = _workload(args, job.work)
@@ -65,58 +50,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _describe(seen: Observation) -> Described:
-    """A load counts only if it is stable and this job's alone. A server's memory is a pool that it took at start."""
-    work, track = seen.workload, seen.tracks[0]
-    stable = seen.settled and all(len(each.tenants) <= 1 for each in seen.tracks)
-    notes = [f"{seen.server} reserves its memory up front; --memory-mib gives what it needs."] if seen.server else []
-    if not stable:
-        work = Workload(work.kind, work.family, work.precision, work.batch, memory_bytes=work.memory_bytes)
-        notes.append("The job had no stable phase on a GPU of its own, so its load is not used.")
-    where = f"GPU {units.index_ranges([each.index for each in seen.tracks])}"
-    about = where + (f", pid {seen.job.root.pid}" if seen.job else "")
-    return Described(
-        work._replace(memory_bytes=None) if seen.server else work,
-        seen.card,
-        len(seen.working),
-        track.price,
-        seen.available_bytes,
-        seen.window_s if stable else 0,
-        about + (f", {seen.phase} for {units.duration(seen.window_s)}" if stable else ""),
-        seen.origin.simulated,
-        tuple(notes),
-    )
-
-
-def _read(setup: Setup) -> Described:
-    """Each job at the end of its longest stable phase, with the most memory that it ever held; then the longest."""
-    jobs: dict[str | int, Described] = {}
-    observed: list[Observation] = []
-
-    def watch(session: Session) -> None:
-        nonlocal observed
-        if session.observations is observed:
-            return
-        observed = session.observations
-        for seen in (seen for seen in observed if seen.in_use and seen.phase != "idle"):
-            key, new = seen.job.id if seen.job else seen.tracks[0].index, _describe(seen)
-            old = jobs.get(key, new)
-            best = max(new, old, key=lambda job: job.stable_s)
-            peak_bytes = max(new.work.memory_bytes or 0, old.work.memory_bytes or 0) or None
-            jobs[key] = best._replace(work=best.work._replace(memory_bytes=peak_bytes))
-
-    recording = recording_of(setup)
-    fold_recording(setup, recording, watch)
-    if not jobs:
-        raise GputopError("no-job", "No GPU is at work in this recording. Describe the job with flags instead.")
-    job = max(jobs.values(), key=lambda job: job.stable_s * job.gpus)
-    choice = [f"The file has {len(jobs)} jobs or busy GPUs; -p PID or -o INDEX picks another."] * (len(jobs) > 1)
-    return job._replace(notes=(*recording.notes, *job.notes, *choice))
-
-
 def _workload(args: argparse.Namespace, recorded: Workload) -> Workload:
-    if args.util is not None:  # or the file's counters would outrank it
-        recorded = recorded._replace(sm_active_pct=None)
+    if args.util is not None:  # or the file's counters and gaps would outrank it
+        recorded = recorded._replace(sm_active_pct=None, starved=None)
     given = {
         "kind": args.workload,
         "family": args.family,
@@ -200,6 +136,8 @@ def _assumptions(work: Workload, now: Setting, to: Setting, change: Change) -> I
         yield "The batch is retuned to the new card's memory; --to-batch or --memory-mib fixes it."
     if factor != 1 and work.kind == "llm-decode":
         yield "Sequences share the reading of the weights. No measurement backs this gain."
+    elif factor != 1 and work.starved:
+        yield "The gaps in its utilization are waits for input, which take as long for each sample as before."
     elif factor > 1 and work.sm_active_pct is None and work.util_pct is not None and work.util_pct < WAITING_PCT:
         yield "Utilization cannot tell a slow loader, where a larger batch gains nothing, from slow launches."
     if not 1 / MEASURED_BATCH_FACTOR <= factor <= MEASURED_BATCH_FACTOR:

@@ -130,8 +130,12 @@ def test_a_snapshot_supplies_the_job_and_flags_override_it(whatif):
     assert answer["speedup"]["value"] > 1.5
 
 
+def test_a_recorded_job_that_waits_for_its_loader_gains_nothing_from_a_batch(whatif):
+    assert whatif("--demo starved --to-batch 512")["speedup"]["value"] == pytest.approx(1, abs=0.05)
+
+
 def test_a_log_gives_its_longest_stable_load_and_its_highest_memory(whatif):
-    write_log((600, 40, 6000), (200, 95, 9000), (60, 0, 0))
+    write_log((1500, 40, 6000), (900, 95, 9000), (60, 0, 0))
     answer = whatif("log.csv --gpu t4 --to l4")
     assert answer["observed"]["util_pct"] == pytest.approx(40, abs=3)
     assert answer["observed"]["memory_bytes"] == 9000 * 2**20

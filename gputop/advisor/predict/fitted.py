@@ -53,12 +53,12 @@ FITTED = Fit(
         "llm-decode": Profile(matrix=0.0781, traffic=0.179, wide_traffic=2, filling=0.196, sample=272, fixed=1.08),
     },
     spreads={
-        "batch": Spread(floor=0.0942, slope=0.00375, reach=0.885, blind=2.35),
-        "gpu": Spread(floor=0.0826, slope=0.0904, reach=0.84, blind=1.62),
+        "batch": Spread(floor=0.0955, slope=0.00375, reach=0.885, blind=2.35),
+        "gpu": Spread(floor=0.0853, slope=0.0904, reach=0.84, blind=1.62),
         "llm-gpu": Spread(floor=0.0724, slope=0.0431, reach=0.419, blind=1.3),
-        "observed-batch": Spread(floor=0.0209, slope=0.272, reach=1, blind=1.85),
+        "observed-batch": Spread(floor=0.0245, slope=0.272, reach=1, blind=1.85),
         "precision": Spread(floor=0.351, slope=0.163, reach=0.893, blind=1.17),
-        "slice": Spread(floor=0.491, slope=0.0085, reach=1, blind=1),
+        "slice": Spread(floor=0.301, slope=0.0202, reach=1, blind=1),
     },
     power=PowerCurve(floor=0.293, loss=0.215, exponent=0.991, spread=1.93),
     scaling={

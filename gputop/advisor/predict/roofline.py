@@ -73,6 +73,7 @@ class Evidence(NamedTuple):
     memory: float  # over 4 GiB
     has_util: float
     has_sm: float
+    starved: float
     busy: float  # the share of the time, if either was observed
     factor: float  # on the batch
 
@@ -136,7 +137,7 @@ def step_speedup(now: Step, job: Evidence, c: Constants, doubt: float = 1) -> fl
     norm = 1 + _if(observed, _if(job.has_sm, c.sm_overlap, UTIL_OVERLAP) * overlapped, c.overlap)
     # An observed load gives the host's time. What the size does not explain of it is a loader's, and grows too.
     host = _if(observed, (job.busy**-norm - 1) ** (1 / norm), 1 / gpu)
-    per_sample = observed * size / (size + c.loader_size)
+    per_sample = observed * _if(job.starved, 1, size / (size + c.loader_size))
     new_host = host * _if(per_sample, factor, now.host_ratio)
     speedup: float = factor * ((1 + host**norm) / (new_gpu**norm + new_host**norm)) ** (1 / norm)
     return speedup

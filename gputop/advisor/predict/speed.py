@@ -13,6 +13,7 @@ from gputop.catalog import Card
 from gputop.units import GIB
 
 SIZE_DOUBT = 10  # the range tries a job this many times smaller and larger; samples of one family differ so much
+SLICE_LOAD_DOUBT = 3  # published jobs that read 33% on a whole A100 slowed in slices as if they had filled it
 BEYOND_LIMITS = 1.1  # measured speeds pass their ideal limits by this much, through caches and noise
 TENSOR_IDLE_PCT = 1.5  # counters read a little above 0 in plain fp32
 BUSY_PCT = (1, 99.9)  # the model divides by the busy and by the idle share
@@ -35,7 +36,7 @@ class Outlook(NamedTuple):
     """A prediction before its range. All are logarithms."""
 
     value: float
-    below: float  # how far a misjudged size or host would move it
+    below: float  # how far a misjudged size, host or load would move it
     above: float
     distance: float
     blind: bool
@@ -72,6 +73,7 @@ def problem(card: Card, work: Workload, change: Change) -> Problem | None:
         memory=memory_bytes / (4 * GIB) if memory_bytes else 1,
         has_util=load_pct is not None and work.sm_active_pct is None,
         has_sm=work.sm_active_pct is not None,
+        starved=bool(work.starved),
         busy=busy,
         factor=1 if work.kind == "llm-decode" else change.batch_factor or new_room / room,
     )
@@ -87,6 +89,9 @@ def outlook(posed: Problem, fit: Fit) -> Outlook:
     if observed and (new.lanes, new.bandwidth) != (old.lanes, old.bandwidth):  # its host may be a generation off
         hosts = (now._replace(host_ratio=now.host_ratio * c.host_generation**off) for off in (-1, 1))
         others += [log(step_speedup(each, job, c)) for each in hosts]
+    if observed and new.sm_share < 1:
+        busier = job._replace(busy=min(job.busy * SLICE_LOAD_DOUBT, BUSY_PCT[1] / 100))
+        others.append(log(step_speedup(now, busier, c)))
     ratios = (new.narrow_rate / old.narrow_rate, new.lanes / old.lanes, new.bandwidth / old.bandwidth)
     unlike = log(max(ratios) / min(ratios)) * (job.busy if observed else 1)
     blind = posed.profile == "unknown" or old.narrow == 0.5

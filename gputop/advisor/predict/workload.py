@@ -23,6 +23,7 @@ class Workload(NamedTuple):
     memory_bus_pct: float | None = None
     power_w: float | None = None
     memory_bytes: float | None = None
+    starved: bool | None = None  # it rests in gaps, as when it waits for a loader
 
     @property
     def trains(self) -> bool:
