@@ -67,6 +67,10 @@ def says_training(command: str) -> bool:
     )
 
 
+def says_inference(command: str) -> bool:
+    return bool(re.search(r"(?:eval|infer|predict|embed|transcrib)\w*\.py\b", command)) and not says_training(command)
+
+
 def says_serving(command: str) -> bool:
     return bool(re.search(r"serve|uvicorn|gunicorn|--port[ =]", command)) and not says_training(command)
 
@@ -81,4 +85,6 @@ def stated_precision(command: str) -> str | None:
         as_switch = rf" --(?:use[-_])?{precision}(?![ =](?:false|no|0)(?: |$))(?=[ =]|$)"
         if re.search(f"{as_value}|{as_switch}", command, re.IGNORECASE):
             return precision
+    if all(re.search(rf" --{name}[ =](?:false|no|0)(?: |$)", command, re.IGNORECASE) for name in ("bf16", "fp16")):
+        return "fp32"
     return "fp16" if re.search(r" --(?:use[-_])?amp(?![ =](?:[Ff]alse|0))(?=[ =]|$)", command) else None

@@ -57,7 +57,7 @@ class Activity:
         self._low_readings: Counter[State] = Counter()
         self._stretch_began_s, self._worked_before_s = inf, 0.0
         self._last = Reading()
-        self._low_effort, self._work_effort = Mean(), Mean()
+        self._low_effort, self._work_effort, self._quiet_power_w = Mean(), Mean(), Mean()
 
     def calibrate(self, history: History, since_s: float) -> None:
         first = bisect_left(history.times, since_s)
@@ -79,6 +79,10 @@ class Activity:
         quiet = (idle or state == "waiting") and not self._stirred(reading)
         self.idle_since_s = _since(self.idle_since_s, time_s) if idle else None
         self.quiet_since_s = _since(self.quiet_since_s, time_s) if quiet else None
+        if not quiet:
+            self._quiet_power_w = Mean()
+        else:
+            self._quiet_power_w.add(reading.power_w)
         self._last = reading
         if state in ("working", "waiting") and self.began_s is None:
             self.began_s = self._stretch_began_s = time_s
@@ -109,8 +113,8 @@ class Activity:
         return reading.power_w <= max(share * self.working_power_w, self.waiting_ceiling_w, by_limit_w)
 
     def _stirred(self, reading: Reading) -> bool:
-        power_w, before_w = reading.power_w, self._last.power_w
-        return power_w is not None and before_w is not None and power_w > BLIP_SHARE * before_w + BLIP_W
+        before_w = max(self._last.power_w or inf, self._quiet_power_w.value or 0)
+        return (reading.power_w or 0) > BLIP_SHARE * before_w + BLIP_W
 
     def _resume(self, time_s: float) -> None:
         start_s, readings = self.low_since_s, self._low_readings

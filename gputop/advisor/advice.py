@@ -46,7 +46,7 @@ class Advice:
     effect: Mapping[str, Estimate] = field(default_factory=dict)
     gpus: tuple[int, ...] = ()  # if it is about only some of the job's
     title_if_job_ends: str | None = None
-    retracts: bool = False  # what this rule foretold has not come about; this itself is not shown
+    retracts_s: float = 0  # what this rule foretold, for up to this long, has not come about; this itself is not shown
     waiting: bool = False  # it abstains only because there is no stable phase yet
     decides_at_s: float | None = None  # when that wait ends, if the rule knows
 

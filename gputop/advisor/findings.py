@@ -11,7 +11,6 @@ from gputop.samples import Device
 HOLD_S = 9.5  # advice to act on changes or ends only once the rule has disagreed with it for this long
 REOPEN_S = 600  # advice that comes back this soon is the same finding
 PASSING_S = 20  # a suggestion that ended sooner was about a passing state
-RETRACTABLE_S = 120
 ENDED_KEPT = 500
 
 
@@ -77,9 +76,8 @@ class Findings:
             for advice in found.values()
         )
         latest = {finding.subject: finding for finding in fresh}
-        for subject in [subject for subject, finding in latest.items() if finding.advice.retracts]:
-            self._retract(subject, time_s)
-            del latest[subject]
+        for subject in [subject for subject, finding in latest.items() if finding.advice.retracts_s]:
+            self._retract(subject, time_s, latest.pop(subject).advice.retracts_s)
         for subject, held in list(self._open.items()):
             job_ended = held.job is not None and held.job not in jobs
             goes_on = subject in latest and latest[subject].advice.actionable == held.advice.actionable
@@ -91,12 +89,12 @@ class Findings:
             if subject not in self._open:
                 self._open[subject] = self._reopened(finding)
 
-    def _retract(self, subject: Hashable, time_s: float) -> None:
+    def _retract(self, subject: Hashable, time_s: float, within_s: float) -> None:
         """What held for long was no false alarm, and stays on record."""
 
         def is_false(finding: Finding) -> bool:
-            recent = time_s - (finding.until_s or time_s) <= RETRACTABLE_S
-            return finding.subject == subject and recent and finding.held_s <= RETRACTABLE_S
+            recent = time_s - (finding.until_s or time_s) <= within_s
+            return finding.subject == subject and recent and finding.held_s <= within_s
 
         self._open = {key: finding for key, finding in self._open.items() if not is_false(finding)}
         self._ended = [finding for finding in self._ended if not is_false(finding)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gputop.history import History
 from gputop.units import MIB
 
-SPANS_S = (3000, 1200, 600, 290, 200, 120, 60, 40, 20)
+SPANS_S = (14_000, 7000, 4500, 3000, 1200, 600, 290, 200, 120, 60, 40, 20)
 PARTS = 5
 MIN_PART_SHARE = 0.4  # of the mean growth: each part must add this much, which a step or a levelling curve does not
 MIN_GROWTH_BYTES = 64 * MIB

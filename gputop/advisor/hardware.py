@@ -9,6 +9,7 @@ from gputop.samples import FAULT_SLOWDOWN, Health, Reading
 LOADED_PCT = 30  # an idle card lowers its clock and its PCIe link to save power
 HOT_C = 80  # no card slows down for heat below this
 LOWERED_LIMIT_SHARE = 0.9  # of the default: boards of one model differ by a few percent
+STUCK_CLOCK_SHARE, FULL_PCT = 0.5, 90  # only a light load lets a card halve its clock by choice
 CLOCK_SMOOTHING = 0.1
 LINK_HELD_S, DOZES_S = 11, 4  # the link is read every 5 s, and retrains only once the load has begun
 REPLAYS_WINDOW_S = 60
@@ -47,7 +48,10 @@ class HardwareLog:
             self._add_health(time_s, health)
         mask, clock_mhz = reading.throttle_mask, reading.sm_clock_mhz
         hindered = (reading.temperature_c or 0) >= HOT_C if mask is None else mask & FAULT_SLOWDOWN
-        if hindered := hindered or is_limit_lowered(health, default_w):
+        stuck = (clock_mhz or inf) <= STUCK_CLOCK_SHARE * (self.free_clock_mhz or 0) and (
+            reading.util_pct or 0
+        ) >= FULL_PCT
+        if hindered := hindered or stuck or is_limit_lowered(health, default_w):
             self.hindered_at_s = time_s
         if not working or (reading.mean_util_pct or 0) < LOADED_PCT:
             if time_s - self._loaded_at_s > DOZES_S:

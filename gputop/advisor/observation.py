@@ -140,9 +140,9 @@ class Observation:
 
     @cached_property
     def workload(self) -> Workload:
-        trains = self.from_commands(commandline.says_training)
+        trains, infers = map(self.from_commands, (commandline.says_training, commandline.says_inference))
         return Workload(
-            kind="train" if trains else "llm-decode" if self.decodes else None,
+            kind="train" if trains else "llm-decode" if self.decodes else "infer" if infers else None,
             precision=self.stated_precision,
             batch=self.batch,
             util_pct=self.util_pct,

@@ -25,7 +25,7 @@ RECENT = (8, 3)
 LEVEL_TOLERANCE_PCT = (5, 20)  # thirds of a stable window differ by the first at no noise, the second at most
 SWING_PCT = 12  # a larger standard deviation is periodic rather than steady
 GAP_LEVEL = 0.25  # of the busy level: below it, a sample is a gap
-NOTABLE_GAP_SHARE = 0.05
+NOTABLE_GAP_SHARE, RECURRING_GAPS = 0.05, 3
 MIN_BUSY_PCT = 15  # under this, gaps cannot be told from rounding
 REGULAR_CYCLES, REGULAR_SPREAD = 8, 0.4  # of the mean cycle; requests that come at random give about 0.7
 OUTLASTS = 2
@@ -69,10 +69,12 @@ def detect_phase(
         if _keeps_its_level(load, sums, start, len(load) - recent):
             samples = b"".join(history.util_samples[bisect_left(history.times, times[start]) :])
             gaps = find_gaps(samples) if by_util else None
-            if gaps and gaps.share >= NOTABLE_GAP_SHARE:
+            if gaps and gaps.share >= NOTABLE_GAP_SHARE and gaps.runs >= RECURRING_GAPS:
                 return Phase("periodic", times[start], gaps)
             if by_util and _mean(load[start:]) <= IDLE_PCT:
                 return Phase("idle")
+            if by_util and not gaps and median(load[start:]) <= IDLE_PCT:  # a rest that has only just ended
+                continue
             swings = all(_spread(third) > SWING_PCT for third in thirds(load[start:]))
             return Phase("periodic" if swings else "steady", times[start], gaps)
     return Phase("warming" if young else "drifting" if _thirds_climb(load[starts[-1] :]) else "erratic")

@@ -21,6 +21,8 @@ from gputop.output.text import print_lines, text_width
 CHANGES = ("to", "to_batch", "to_precision", "to_gpus", "to_slice", "to_power_limit")
 MEASURED_BATCH_FACTOR = 4  # the estimates were scored up to here
 WAITING_PCT = 90  # below this utilization, what the GPU waits for decides what a change gains
+SM_OVER_UTIL_PCT = 10  # the two are sampled apart, so their means can cross by a little
+HIGHEST_LIMIT_SHARE = 1.5  # of the TDP: an RTX 4090 can be raised from 450 to 600 W
 _FITS = {"yes": "fits in", "likely": "probably fits in", "no": "does not fit in"}
 
 
@@ -86,6 +88,8 @@ def _settings(setup: Setup, job: Described, work: Workload, target: Card | None)
 def _check_cards(args: argparse.Namespace, work: Workload, now: Setting, to: Setting) -> None:
     if args.to_batch and not now.batch:
         raise GputopError("usage", "--to-batch needs the batch size now. Give it with --batch.")
+    if args.util is not None and (args.sm_active or 0) > args.util + SM_OVER_UTIL_PCT:
+        raise GputopError("usage", "--sm-active cannot exceed --util: SMs are active only while a kernel runs.")
     if now.card is None or to.card is None:
         if args.to or args.to_gpus or args.to_slice or args.to_power_limit:
             raise GputopError("usage", "The GPU that the job runs on is unknown. Name it with --gpu ID.")
@@ -97,6 +101,8 @@ def _check_cards(args: argparse.Namespace, work: Workload, now: Setting, to: Set
         raise GputopError("unsupported", f"The {to.card.label} does not divide into seven MIG slices.")
     if to.sevenths and to.gpus > 1:
         raise GputopError("unsupported", "MIG slices cannot work together. Add --to-gpus 1.")
+    if to.power_limit_w and to.card.tdp_w and to.power_limit_w > HIGHEST_LIMIT_SHARE * to.card.tdp_w:
+        raise GputopError("usage", f"--to-power-limit is in watts, and the {to.card.label} has {to.card.tdp_w:g}.")
     if to.power_limit_w and to.power_limit_w < (lowest_w := LOWEST_LIMIT_SHARE * (to.card.tdp_w or 0)):
         raise GputopError("no-estimate", f"No run was measured below a third of the TDP, here {lowest_w:.0f} W.")
 
@@ -134,6 +140,8 @@ def _assumptions(work: Workload, now: Setting, to: Setting, change: Change) -> I
         yield "The new host is no faster. The job waits for its host, so the CPU matters as much as the card."
     if retunes_batch(work, change) and now.card and to.card and now.card.memory_gb != to.card.memory_gb:
         yield "The batch is retuned to the new card's memory; --to-batch or --memory-mib fixes it."
+    if change.card and work.kind == "llm-decode":
+        yield "It decodes one stream as llama.cpp does. A serving engine gains more from bandwidth: see the range."
     if factor != 1 and work.kind == "llm-decode":
         yield "Sequences share the reading of the weights. No measurement backs this gain."
     elif factor != 1 and work.starved:

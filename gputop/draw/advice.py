@@ -61,7 +61,7 @@ def _when(finding: Finding, session: Session) -> str:
     span_s = (finding.until_s or session.time_s) - finding.from_s
     partly = f", in force for {units.duration(finding.held_s)} of that" if finding.held_s < 0.8 * span_s - 15 else ""
     if finding.until_s is None:
-        return f"for the last {units.duration(span_s)}{partly}" if span_s >= 1 else "just found"
+        return f"advised for the last {units.duration(span_s)}{partly}" if span_s >= 1 else "just found"
     began, ended = (units.elapsed(time_s - session.began_s) for time_s in (finding.from_s, finding.until_s))
     return f"from {began} to {ended} into the session{partly}"
 

@@ -113,3 +113,13 @@ def test_a_fault_that_eased_before_it_ended_is_remembered_at_its_worst():
 
     found = finding(fold(edited(after(0, seconds=400), heat)), "thermal-throttle")
     assert found.until_s is not None and found.advice.severity == "warning"
+
+
+def test_a_log_shows_heat_that_was_there_from_its_start_but_does_not_blame_it_for_the_power_limit():
+    assert "thermal-throttle" in faults(after(0, throttle_mask=None, temperature_c=91, sm_clock_mhz=600))
+    at_limit = after(40, sm_clock_mhz=1150, temperature_c=82, power_w=399)
+    assert not faults(edited(at_limit, lambda t: {"throttle_mask": None}))
+
+
+def test_a_clock_that_collapses_for_no_given_reason_is_reported():
+    assert "stuck" in faults(after(30, sm_clock_mhz=210, power_w=100))["power-throttle"].title

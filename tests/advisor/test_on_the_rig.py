@@ -1,8 +1,10 @@
 """The advisor, live, through the stand-in driver."""
 
+import json
+
 import pytest
 
-from tests.support import catalog, report, rig
+from tests.support import catalog, report, rig, run
 
 
 @pytest.mark.parametrize(
@@ -27,3 +29,10 @@ def test_each_job_is_diagnosed_in_30_s_and_its_export_says_the_same(scenario, ru
     else:
         assert {gpu["phase"] for gpu in live["gpus"]} == {"steady"}
     assert report("advise", "run.gz") == live
+
+
+def test_without_a_duration_it_waits_for_a_fault_to_be_judged_and_fails_the_check():
+    done = run("advise", "--json", "--fail-on", "warning", under=rig("h100x8-straggler"))
+    found = json.loads(done.stdout)
+    warned = {advice["rule"]: advice["gpus"] for advice in found["advice"] if advice["severity"] == "warning"}
+    assert (done.returncode, warned["thermal-throttle"]) == (1, [5]) and found["duration_s"] < 120

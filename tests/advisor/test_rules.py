@@ -258,3 +258,14 @@ def test_a_leak_that_stopped_stays_on_record_but_a_cache_that_is_freed_never_was
     assert "memory-leak" in acted_on(watch(A100, stopped, seconds=900))
     cache = SATURATED._replace(memory_mib=lambda t: 40_000 + 200 * (t % 100))
     assert set(acted_on(watch(A100, cache, seconds=590))) <= {"gpu-upgrade"}
+
+
+def test_a_forecast_that_proves_false_is_withdrawn_however_long_it_stood():
+    cache = SATURATED._replace(memory_mib=lambda t: 40_000 + 160 * (t % 200))
+    assert set(acted_on(watch(A100, cache, seconds=590))) <= {"gpu-upgrade"}
+
+
+def test_inference_is_not_told_about_learning_rates_nor_to_autocast_a_tiny_batch():
+    evaluation = SMALL._replace(command="python eval.py --batch-size 1 --precision fp32")
+    assert "learning rate" not in acted_on(watch(A100, evaluation))["batch-size"].action
+    assert "precision" not in acted_on(watch(A100, evaluation._replace(util_pct=level(98))))

@@ -1,5 +1,7 @@
 """Hangs, pauses, idle holders, late ranks and starvation: each is a GPU that waits, and not for the same."""
 
+import random
+
 import pytest
 
 from gputop.samples import Origin
@@ -107,3 +109,19 @@ def test_a_desktop_in_a_log_is_not_starved():
     desktop = Work("", lambda t: 25 * (t % 20 < 4), level(900))
     log = edited(without_processes(simulate(A100, 1, [desktop], 400)), lambda t: {"name": "NVIDIA GeForce RTX 3090"})
     assert not troubles(edited(log, lambda t: {"pci_device_id": None}))
+
+
+def test_in_a_log_one_rank_that_evaluates_while_the_others_wait_is_no_hang():
+    assert not troubles(without_processes(stopping(lambda t: 60 < t < 460, 500, {"util_pct": 85})))
+
+
+def test_noise_in_power_does_not_end_a_hang():
+    noise = random.Random(0)
+    noisy = edited(stopping(lambda t: t > 60, 900), lambda t: t > 60 and {"power_w": noise.gauss(100, 6)}, [0, 1, 3])
+    assert finding(fold(noisy), "hang").until_s is None
+
+
+def test_in_a_log_the_ranks_that_wait_for_a_straggler_get_no_sizing_advice():
+    lighter = edited(simulate(A100, 4, [RANKS], 200), lambda t: t > 60 and {"util_pct": 100, "power_w": 220}, [0, 1, 2])
+    current = fold(without_processes(lighter)).findings.current
+    assert [(f.advice.rule, f.gpus) for f in current if f.advice.actionable] == [("straggler", [3])]

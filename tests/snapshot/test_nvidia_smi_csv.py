@@ -92,3 +92,9 @@ def test_a_headerless_log_needs_its_columns_named():
 def test_what_cannot_be_read_is_refused_with_the_cause(content, cause):
     with pytest.raises(GputopError, match=cause):
         read(content)
+
+
+def test_a_gpu_that_the_log_calls_lost_is_a_fault():
+    found = read(LOG + "2026/03/01 12:00:40.000, 0, Tesla T4, [GPU is lost], [GPU is lost], [GPU is lost]\n")
+    assert found["gpus"][0]["status"] == "lost"
+    assert [(a["rule"], a["gpus"]) for a in found["advice"] if a["severity"] == "critical"] == [("gpu-fault", [0])]

@@ -39,4 +39,9 @@ def advise(seen: Observation) -> dict[str, Advice]:
     for rule in IN_USE if seen.in_use else (*ON_ANY_GPU, pause_overhead):
         if advice := rule(seen, found):
             found[advice.rule] = advice
-    return {rule_id: advice for rule_id, advice in found.items() if rule_id not in seen.config.mute}
+    own = {track.index for track in seen.tracks}  # in a log, a finding on another rank holds this one's advice back too
+    return {
+        rule_id: advice
+        for rule_id, advice in found.items()
+        if rule_id not in seen.config.mute and own.issuperset(advice.gpus)
+    }

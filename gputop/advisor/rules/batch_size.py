@@ -76,7 +76,9 @@ def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | Non
     action = (
         "Retune the learning rate: a larger batch changes convergence, unless you cut gradient accumulation to match."
     )
-    if accumulation and divisors:
+    if seen.workload.kind == "infer":
+        action = "Each batch then takes longer, which matters only if someone waits for single results."
+    elif accumulation and divisors:
         suggest["accumulation_steps"] = fewer = steps // int(factor)
         paste += [f"{accumulation[0]}{fewer}"] * bool(paste)
         action = (

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from math import inf
 
+from gputop.advisor.activity import MAX_PAUSE_S
 from gputop.advisor.advice import Advice
 from gputop.advisor.job import AWAKE_CPU_PCT
 from gputop.advisor.observation import Observation
@@ -22,16 +23,16 @@ HOST_WRITING_MIBS = 20
 
 
 def hang(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    ranks = [track for track in seen.ranks if track.gpu.status == "ok"]
+    ranks = [track for track in seen.ranks if _answers(track, seen.time_s)]
     waiting = [track for track in ranks if track.activity.state == "waiting"]
-    if seen.job is None and waiting:  # a GPU that works on is another job's
-        ranks = [track for track in ranks if track.activity.low_since_s is not None]
+    at_work = [track for track in ranks if track.activity.low_since_s is None] if seen.job is None and waiting else []
+    ranks = [track for track in ranks if track not in at_work]  # several are another job's; one may be evaluating
     quiet = [track.activity.quiet_since_s for track in ranks]
     if None in quiet or not any(track in ranks for track in seen.tracks) or not (waiting or _stopped_training(seen)):
         return None
     since_s = max(time_s or 0 for time_s in (*quiet, *_signs_of_life(seen)))
     quiet_s, resting = seen.time_s - since_s, [track for track in ranks if track not in waiting]
-    limit_s = _limit_s(seen, ranks, resting)
+    limit_s = MAX_PAUSE_S if len(at_work) == 1 else _limit_s(seen, ranks, resting)
     if quiet_s < NOTICED_S:
         return None
     if quiet_s < limit_s:
@@ -49,6 +50,11 @@ def hang(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
         stack_dumps(seen, resting),
         confidence="high" if seen.job and waiting else "medium",
     )
+
+
+def _answers(track: Track, time_s: float) -> bool:
+    """A GPU that falls off the bus may just be missing from a log's later rows."""
+    return track.gpu.status == "ok" and time_s - track.read_at_s <= max(NOTICED_S, 3 * track.history.interval_s)
 
 
 def _stopped_training(seen: Observation) -> bool:
@@ -96,7 +102,7 @@ def _evidence(seen: Observation, waiting: Sequence[Track], resting: Sequence[Tra
         evidence.append(f"{gpus_are([t.index for t in waiting])} at 100% but only {watts(power_w)}{fall}: waiting")
     if resting:
         evidence.append(f"{gpus_are([track.index for track in resting])} idle")
-    if lost := [track.index for track in seen.ranks if track.gpu.status != "ok"]:
+    if lost := [track.index for track in seen.ranks if not _answers(track, seen.time_s)]:
         evidence.append(f"{gpus_are(lost)} not answering")
     if seen.job and (blocked := sum(usage.blocked or 0 for usage in seen.job.usage.values())):
         evidence.append(f"{count(blocked, 'process')} stuck waiting for storage")

@@ -17,12 +17,12 @@ SERVER_IDLE_S = 1800  # waiting for requests is what a server does
 NOTICED_S = 10
 OVER_LONGEST_PAUSE = 1.5
 HELD_BYTES = 250 * MIB  # about a CUDA context
-UNATTRIBUTED_BYTES = GIB  # in a log, less may be a desktop or the driver's reserve
+UNATTRIBUTED_BYTES, DESKTOP_BYTES = GIB, 5 * GIB // 2  # in a log, less may be the driver's reserve, or a desktop
 
 
 def idle_holder(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
     jobs = [seen.job] if seen.job else [job for job in seen.neighbours if job.id in seen.tracks[0].tenants]
-    least_bytes = HELD_BYTES if jobs else UNATTRIBUTED_BYTES
+    least_bytes = HELD_BYTES if jobs else DESKTOP_BYTES if seen.card and seen.card.desktop else UNATTRIBUTED_BYTES
     idle = [track for track in seen.tracks if _holds_idly(track, least_bytes)]
     if not idle or "hang" in earlier or any(track.activity.state == "waiting" for track in seen.ranks):
         return None

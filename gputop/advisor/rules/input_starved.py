@@ -67,6 +67,9 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
 def _gaps_are_pauses(seen: Observation, gap_share: float) -> bool:
     """Long rests between long stretches of work, which pause-overhead judges. One still going on counts too."""
     activity, start_s = seen.working[-1].activity, seen.time_s - seen.window_s
+    lasts = (track.activity.pauses[-1] for track in seen.ranks if track.activity.pauses)
+    if any(pause.kind == "waiting" and pause.end_s > start_s for pause in lasts) and seen.job is None:
+        return True  # this is the rank that saves
     paused_s = sum(max(pause.end_s - max(pause.start_s, start_s), 0) for pause in activity.pauses)
     if paused_s and activity.low_since_s:
         paused_s += seen.time_s - activity.low_since_s

@@ -17,6 +17,7 @@ ALLOCATING_S, ALLOCATING_SHARE = 60, 0.4  # a short climb that accounts for much
 WORKING_PCT = 20  # memory that climbs on a resting GPU is weights being loaded...
 LOADING_S = 240  # ...unless it goes on for this long
 EXHAUSTED_SHARE = 0.98  # growth that stopped only here has run out
+LEAST_DOUBT = 1.15  # however even the growth: an allocator fails a little before the limit, or frees its cache there
 KEPT_SHARE = 0.25  # a cache that is freed leaves the weights behind; a job that dies leaves less
 
 
@@ -60,8 +61,13 @@ def _climb(track: Track) -> Climb | None:
     capacity_bytes = track.capacity_bytes or (track.card and track.card.usable_bytes)
     if not capacity_bytes:
         return Climb(track, growth, None)
-    rates = growth.bytes_per_s, growth.fastest_bytes_per_s, growth.slowest_bytes_per_s
-    return Climb(track, growth, Estimate(*(max(capacity_bytes - used_bytes, 0) / rate for rate in rates)))
+    rate = growth.bytes_per_s
+    rates = (
+        rate,
+        max(growth.fastest_bytes_per_s, rate * LEAST_DOUBT),
+        min(growth.slowest_bytes_per_s, rate / LEAST_DOUBT),
+    )
+    return Climb(track, growth, Estimate(*(max(capacity_bytes - used_bytes, 0) / each for each in rates)))
 
 
 def levelled_off(track: Track) -> bool:

@@ -16,7 +16,7 @@ def memory_leak(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | No
     climbs = [climb for climb in growing(seen) if climb.growth.span_s >= MIN_SPAN_S and not climb.growth.slowing]
     if not climbs:
         ended = any(map(levelled_off, seen.tracks))
-        return Advice(RULE, "info", "Memory has levelled off", retracts=True) if ended else None
+        return Advice(RULE, "info", "Memory has levelled off", retracts_s=MIN_SPAN_S) if ended else None
     climb = climbs[0]
     left, culprits = climb.left, climb.culprits(seen)
     end = f": out of memory in ~{duration(left.value)}" if left else ""

@@ -19,11 +19,14 @@ HIGH_SHARE = 0.92
 
 
 def memory_pressure(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    for climb in growing(seen):
+    climbs = growing(seen)
+    for climb in climbs:
         if climb.left and climb.left.value <= min(_trusted_for(climb.growth) * climb.growth.span_s, SOON_S):
             return _warning(seen, climb, climb.left, "memory-leak" in earlier and earlier["memory-leak"].actionable)
-    if any(map(levelled_off, seen.tracks)):
-        return Advice(RULE, "info", "Memory has levelled off", retracts=True)
+    if any(map(levelled_off, seen.tracks)) or any(
+        c.growth.slowing and c.growth.span_s >= UNEVEN_SPAN_S for c in climbs
+    ):
+        return Advice(RULE, "info", "Memory is levelling off", retracts_s=SOON_S)
     full = max((track.last_reading.memory_used_bytes or 0) / (track.capacity_bytes or inf) for track in seen.tracks)
     if full >= HIGH_SHARE and seen.settled:
         return Advice(

@@ -16,7 +16,8 @@ RULE = "pause-overhead"
 NOTABLE_SHARE, WARNING_SHARE = 0.12, 0.2
 CYCLES = 40
 REGULAR = 2  # a loop's pauses mostly last within this factor of their usual length; a server's lulls do not
-ON_TIME = 0.2
+ON_TIME, MOST_OF_THE_REST = 0.2, 0.4
+MISTAKEN_S = 300
 MAX_GAIN = 10
 _CAUSES = {
     "waiting": (
@@ -43,13 +44,10 @@ class Cycles(NamedTuple):
 
 
 def pause_overhead(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if (
-        seen.server
-        or seen.is_shared
-        or seen.may_be_desktop
-        or acts(earlier, "hang", "straggler", "idle-holder", "input-starved")
-    ):
+    if seen.server or seen.is_shared or seen.may_be_desktop or acts(earlier, "hang", "straggler", "idle-holder"):
         return None
+    if acts(earlier, "input-starved"):
+        return Advice(RULE, "info", "What looked like pauses were its longest gaps", retracts_s=MISTAKEN_S)
     cycles = _job_cycles(seen)
     if cycles is None:
         return None
@@ -103,6 +101,10 @@ def _cycles(track: Track, since_s: float, time_s: float) -> Cycles | None:
     activity = track.activity
     pauses = [pause for pause in activity.pauses if pause.start_s > since_s][-CYCLES:]
     if len(pauses) < 2:
+        return None
+    low_s = (activity.low_since_s or time_s) - (activity.began_s or time_s) - activity.worked_s
+    scattered = sum(pause.length_s for pause in activity.pauses) < MOST_OF_THE_REST * low_s
+    if scattered and not since_s and len(pauses) < CYCLES:  # they are only the longest of a starved job's gaps
         return None
     first, *later = pauses
     cycles_s, paused_s = later[-1].end_s - first.end_s, sum(pause.length_s for pause in later)

@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.hardware import is_limit_lowered
+from gputop.advisor.hardware import STUCK_CLOCK_SHARE, is_limit_lowered
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.throttling import Slowdown, slowdowns, too_early
+from gputop.advisor.rules.throttling import Slowdown, at_power_limit, slowdowns, too_early
 from gputop.advisor.track import Track
-from gputop.samples import POWER_BRAKE, POWER_CAP, THERMAL_SLOWDOWN
+from gputop.samples import FAULT_SLOWDOWN, POWER_BRAKE, POWER_CAP, THERMAL_SLOWDOWN
 from gputop.units import gpus_are, watts
 
 RULE = "power-throttle"
-AT_LIMIT_SHARE = 0.95
 
 
 def power_throttle(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
@@ -21,6 +20,11 @@ def power_throttle(seen: Observation, earlier: Mapping[str, Advice]) -> Advice |
         return _advice(found, "slowed by a hardware brake", action)
     if found := slowdowns(seen, _by_lowered_limit):
         return _lowered_limit(seen, found)
+    if "thermal-throttle" not in earlier and (found := slowdowns(seen, _without_reason)):
+        advice = _advice(
+            found, "stuck at a low clock", "Look for a power brake, or for clocks that someone has locked."
+        )
+        return replace(advice, paste=f"nvidia-smi -i {advice.gpus[0]} -q -d PERFORMANCE,CLOCK", confidence="medium")
     return too_early(RULE, seen, _by_brake, "a brake") or too_early(RULE, seen, _by_lowered_limit, "its power limit")
 
 
@@ -52,14 +56,19 @@ def _lowered_limit(seen: Observation, found: list[Slowdown]) -> Advice:
     )
 
 
-def _by_brake(track: Track, mask: int | None, clock_mhz: float | None) -> bool:
+def _by_brake(track: Track, mask: int | None, clock_share: float | None) -> bool:
     """A hardware slowdown for heat sets the same bit, beside its own."""
     return mask is not None and bool(mask & POWER_BRAKE) and not mask & THERMAL_SLOWDOWN
 
 
-def _by_lowered_limit(track: Track, mask: int | None, clock_mhz: float | None) -> bool:
+def _by_lowered_limit(track: Track, mask: int | None, clock_share: float | None) -> bool:
     if not is_limit_lowered(track.gpu.health, track.default_limit_w):
         return False
     if mask is not None:
         return bool(mask & POWER_CAP)
-    return (track.last_reading.power_w or 0) >= AT_LIMIT_SHARE * (track.gpu.health.power_limit_w or 0)
+    return at_power_limit(track)
+
+
+def _without_reason(track: Track, mask: int | None, clock_share: float | None) -> bool:
+    fell = bool(track.hardware.free_clock_mhz and clock_share and clock_share <= STUCK_CLOCK_SHARE)
+    return fell and not (mask or 0) & (POWER_CAP | FAULT_SLOWDOWN) and not at_power_limit(track)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from math import inf
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
@@ -15,6 +16,7 @@ FP32_BUSY_PCT, SMS_BUSY_PCT = 15, 50
 FP64_IN_USE_PCT = 5
 REDUCED = ("fp16", "bf16", "fp8", "int8", "int4")
 WORTHWHILE_GAIN = 1.15
+TINY_BATCH = 4
 FP8_TENSOR_PCT = 40  # it pays only where large matrix products take most of the time
 _AUTOCAST = "Run the forward pass and the loss under autocast"
 _ACTIONS = {
@@ -56,6 +58,9 @@ def precision(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None
         evidence = (seen.load_seen, f"it slowed most published runs that were under {SATURATED_PCT}%")
         return Advice(RULE, "info", "Mixed precision is unlikely to help until the GPU is saturated", evidence)
 
+    if seen.workload.kind == "infer" and (seen.batch or inf) <= TINY_BATCH:
+        return Advice(RULE, "info", f"Mixed precision often slows inference at batch {seen.batch}: raise that first")
+
     target = "bf16" if seen.compute_capability >= 8 else "fp16"
     if stated == "tf32" or (tensor_pct or 0) >= TENSOR_IDLE_PCT:  # PyTorch runs fp32 convolutions in TF32 by itself
         switch = _switch(seen, "tf32", target, f"Use {target}: the job runs in 32 bits, as stated")
@@ -92,8 +97,8 @@ def _with_tf32(seen: Observation, switch: Advice) -> Advice:
     if (seen.compute_capability or 0) < 8:
         return switch
     gain = _switch(seen, "fp32", "tf32", "").effect.get("speedup")
-    note = f"  # or only TF32{f': ~{gain.value:.1f}×' if gain and gain.value >= WORTHWHILE_GAIN else ''}"
-    return replace(switch, paste=f"{switch.paste}\n{_ACTIONS['tf32'][1]}{note}")
+    worth = f" (~{gain.value:.1f}×)" if gain and gain.value >= WORTHWHILE_GAIN else ""
+    return replace(switch, paste=f"{switch.paste}\n# or TF32{worth}: {_ACTIONS['tf32'][1]}")
 
 
 def _on_tensor_cores(seen: Observation, tensor_pct: float) -> Advice:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
+from gputop.advisor.activity import MIN_PAUSE_S
 from gputop.advisor.advice import Advice, Estimate, up_to
 from gputop.advisor.observation import Observation
 from gputop.advisor.phases import thirds
@@ -88,8 +89,10 @@ def _advice(seen: Observation, earlier: Mapping[str, Advice], window: Window, sl
     now_w = window.others(slow, "power_w")
     fell = now_w is not None and now_w <= FALLEN_SHARE * before_w
     # A log does not say whether its GPUs share a job, unless the others slowed down with this one.
-    if slow not in seen.tracks or (len(seen.tracks) == 1 and not fell and not _others_only_spin(window, slow)):
-        return None
+    shown = (fell and (lag.sure or len(ranks) > 2)) or _others_only_spin(window, slow)
+    if len(seen.tracks) == 1 and not shown:
+        title = f"If these GPUs run one job, GPU {slow.index} holds the others back: {lag.title}"
+        return Advice(RULE, "info", title, (lag.evidence,), gpus=(slow.index,))
     evidence = [f"{lag.evidence}, over {duration(seen.time_s - start_s)}"]
     if fell:
         evidence.append(f"the others fell from {watts(before_w)} to {watts(now_w)}: they wait for it")
@@ -149,6 +152,9 @@ def _late(seen: Observation, window: Window) -> tuple[Track, Lag] | None:
     slow, own, others = found
     if min(others) < SPINNING_PCT or not all(SAVING_PCT < a <= b - BEHIND_PCT for a, b in zip(own, others)):
         return None
+    waits = any(track.activity.waiting_share(window.start_s, 1) for track in window.ranks)
+    if waits and slow.history.interval_s > MIN_PAUSE_S / 2:  # readings this far apart cannot tell it from a save
+        return None
     own_w, others_w = mean(window.of(slow, "power_w")), window.others(slow, "power_w")
     if not own_w or not others_w or others_w > SAME_WORK_POWER * own_w:
         return None
@@ -168,9 +174,6 @@ def _overloaded(window: Window) -> tuple[Track, Lag] | None:
         return None
     slow, own, others = found
     busy = all(min(window.of(track, "util_pct"), default=0) >= SPINNING_PCT for track in window.ranks)
-    clocks = [mean(window.of(track, "sm_clock_mhz")) for track in window.ranks]
-    if not counted and len(clocks) == 2 and None in clocks:  # the other of the two may as well be throttled
-        return None
     if not busy or not min(others) or any(a < MORE_WORK * b for a, b in zip(own, others)):
         return None
     figure = percent if counted else watts

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from gputop.advisor.advice import Advice
 from gputop.advisor.hardware import HOT_C
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.throttling import slowdowns, too_early
+from gputop.advisor.rules.throttling import at_power_limit, slowdowns, too_early
 from gputop.advisor.track import Track
 from gputop.samples import THERMAL_SLOWDOWN
 from gputop.units import gpus_are, number
 
 RULE = "thermal-throttle"
-UNEXPLAINED_CLOCK_SHARE = 0.88  # a log without the driver's reasons must show a hot card this far under its own clock
+OF_OWN_CLOCK, OF_OTHERS_CLOCK = 0.88, 0.8  # in a log without the driver's reasons, a hot card must be this slow
 
 
 def thermal_throttle(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
@@ -39,8 +39,9 @@ def thermal_throttle(seen: Observation, earlier: Mapping[str, Advice]) -> Advice
     )
 
 
-def _by_heat(track: Track, mask: int | None, clock_mhz: float | None) -> bool:
+def _by_heat(track: Track, mask: int | None, clock_share: float | None) -> bool:
     if mask is not None:
         return bool(mask & THERMAL_SLOWDOWN)
-    free_mhz, hot = track.hardware.free_clock_mhz, (track.last_reading.temperature_c or 0) >= HOT_C
-    return bool(hot and clock_mhz and free_mhz and clock_mhz <= UNEXPLAINED_CLOCK_SHARE * free_mhz)
+    if clock_share is None or (track.last_reading.temperature_c or 0) < HOT_C or at_power_limit(track):
+        return False
+    return clock_share <= (OF_OWN_CLOCK if track.hardware.free_clock_mhz else OF_OTHERS_CLOCK)

@@ -1,7 +1,7 @@
 """What the two throttle rules share: whether a clock is held down, for how long, and at what cost."""
 
 from collections.abc import Callable, Sequence
-from math import isnan
+from math import inf, isnan
 from statistics import median
 from typing import NamedTuple
 
@@ -16,9 +16,10 @@ from gputop.units import duration, number, percent
 WINDOWS = ((18, 4, 0.85), (60, 12, 0.35))
 # Speed follows the clock in full when compute-bound, and less when bound by memory. The middle is an assumption.
 CLOCK_EXPONENTS = Estimate(0.8, 0.4, 1)
+AT_LIMIT_SHARE = 0.93
 WARNING_LOSS, NOTABLE_LOSS = 0.1, 0.04
 
-Hindered = Callable[[Track, int | None, float | None], bool]  # by a reading's throttle mask and clock
+Hindered = Callable[[Track, int | None, float | None], bool]  # by a reading's mask, and its share of the free clock
 
 
 class Slowdown(NamedTuple):
@@ -54,6 +55,10 @@ class Slowdown(NamedTuple):
         return f"{clocks}held down in {percent(100 * self.share)} of the last {duration(self.span_s)}"
 
 
+def at_power_limit(track: Track) -> bool:
+    return (track.last_reading.power_w or 0) >= AT_LIMIT_SHARE * (track.power_peak_w or inf)
+
+
 def regain(clock_ratio: float) -> Estimate:
     return Estimate(*(max(clock_ratio, 1) ** exponent for exponent in CLOCK_EXPONENTS))
 
@@ -67,8 +72,11 @@ def slowdowns(seen: Observation, hindered: Hindered) -> list[Slowdown]:
 def too_early(rule: str, seen: Observation, hindered: Hindered, cause: str) -> Advice | None:
     """For a slowdown that has just begun, so that a check does not end before it is judged."""
     for track in seen.tracks:
-        now = track.last_reading
-        if track.activity.state == "working" and hindered(track, now.throttle_mask, now.sm_clock_mhz):
+        if track.hardware.hindered_at_s < track.read_at_s:
+            continue
+        now, free_mhz = track.last_reading, _free_clock(track, seen.ranks)
+        share = now.sm_clock_mhz / free_mhz if now.sm_clock_mhz and free_mhz else None
+        if track.activity.state == "working" and hindered(track, now.throttle_mask, share):
             return Advice(
                 rule, "info", f"GPU {track.index} is slowed by {cause}: seeing whether it lasts", waiting=True
             )
@@ -85,10 +93,14 @@ def _slowdown(track: Track, ranks: Sequence[Track], hindered: Hindered) -> Slowd
             continue
         rows = zip(*(columns[metric][first:] for metric in ("util_pct", "throttle_mask", "sm_clock_mhz")))
         loaded = [(mask, clock) for util_pct, mask, clock in rows if not util_pct < LOADED_PCT]
-        held = sum(hindered(track, None if isnan(m) else int(m), None if isnan(c) else c) for m, c in loaded)
+        free_mhz = _free_clock(track, ranks)
+        held = sum(
+            hindered(track, None if isnan(mask) else int(mask), clock / free_mhz if free_mhz and clock > 0 else None)
+            for mask, clock in loaded
+        )
         if held >= max(least_share * len(loaded), readings * least_share, (len(times) - first) / 5):
             clock_mhz = mean([clock for _, clock in loaded])
-            return Slowdown(track, times[-1] - times[first], held / len(loaded), clock_mhz, _free_clock(track, ranks))
+            return Slowdown(track, times[-1] - times[first], held / len(loaded), clock_mhz, free_mhz)
     return None
 
 

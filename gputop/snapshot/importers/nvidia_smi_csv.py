@@ -26,6 +26,7 @@ ROWS_INSPECTED = 1000
 MAX_GPUS = 16
 SWEEP_CONTRAST = 4  # the pause between sweeps over the GPUs is this many times any pause within one
 _UNIT_AT_END = re.compile(r"(?:%|W|MiB|MHz|\])\W*$")  # a last line that has lost it may have lost digits too
+_LOST = re.compile(r"GPU is lost|GPU requires reset")
 _IDENTITIES = ("index", "uuid", "bus_id")
 _MEASURES = frozenset(Reading._fields)
 
@@ -200,6 +201,8 @@ class CsvLog:
             if row.get(field) is not None and getattr(device, field) is None
         }
         devices[index] = device = device._replace(**known) if known else device
+        if "lost" in row:
+            return Gpu(device, status="lost")
         reading = Reading(**{field: row[field] for field in _MEASURES & row.keys()})
         return Gpu(device, reading, Health._make(map(row.get, Health._fields)))
 
@@ -214,7 +217,7 @@ def _row(line: str, layout: Layout | None) -> Row:
         raise ValueError(f"with fewer than {layout.width} columns")
     if len(cells) > layout.width:
         raise ValueError(f"with more than {layout.width} columns")
-    row = {}
+    row: Row = {"lost": True} if _LOST.search(line) else {}
     for position, column in layout.columns:
         try:
             row[column.field] = column.parse(" ".join(cells[position].split()))
