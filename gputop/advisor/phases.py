@@ -75,7 +75,8 @@ def detect_phase(
                 return Phase("idle")
             if by_util and not gaps and median(load[start:]) <= IDLE_PCT:  # a rest that has only just ended
                 continue
-            swings = all(_spread(third) > SWING_PCT for third in thirds(load[start:]))
+            recurs = not gaps or gaps.runs >= RECURRING_GAPS
+            swings = recurs and all(_spread(third) > SWING_PCT for third in thirds(load[start:]))
             return Phase("periodic" if swings else "steady", times[start], gaps)
     return Phase("warming" if young else "drifting" if _thirds_climb(load[starts[-1] :]) else "erratic")
 

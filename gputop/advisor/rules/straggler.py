@@ -18,7 +18,7 @@ from gputop.units import duration, number, percent, watts
 RULE = "straggler"
 WINDOWS = ((18, 9), (75, 24))  # seconds and readings; each third of one must tell the same story
 SPINNING_PCT = 80
-SLOW_CLOCK_SHARE = 0.88  # healthy cards at their power limit differ by some 5%
+SLOW_CLOCK_SHARE, UNHINDERED_CLOCK_SHARE = 0.88, 0.78  # healthy cards differ, when only some are at their power limit
 BEHIND_PCT = 10
 SAVING_PCT = 18  # a rank that works even less is saving between steps
 SAME_WORK_POWER = 1.25  # ranks that spin draw little more than the one that they wait for; busier stages draw more
@@ -133,9 +133,10 @@ def _slow_clock(window: Window) -> tuple[Track, Lag] | None:
         return None
     slow, own, others = found
     loads = mean(window.of(slow, "util_pct")) or 0, window.others(slow, "util_pct") or 0
-    if not min(own) or loads[0] < loads[1] - BEHIND_PCT or any(a > SLOW_CLOCK_SHARE * b for a, b in zip(own, others)):
+    mask, hindered = slow.last_reading.throttle_mask or 0, slow.hardware.hindered_at_s >= window.start_s
+    share = SLOW_CLOCK_SHARE if hindered else UNHINDERED_CLOCK_SHARE
+    if not min(own) or loads[0] < loads[1] - BEHIND_PCT or any(a > share * b for a, b in zip(own, others)):
         return None
-    mask = slow.last_reading.throttle_mask or 0
     causes = (THERMAL_SLOWDOWN, "it is too hot"), (FAULT_SLOWDOWN, "it is braked"), (POWER_CAP, "it is power-capped")
     return slow, Lag(
         next((cause for bits, cause in causes if mask & bits), "its clock is low"),
