@@ -13,7 +13,7 @@ State = Literal["working", "light", "resting", "waiting"]
 
 IDLE_PCT = 2  # a desktop or a health check keeps a GPU at 1 or 2%
 RESTING_SHARE = 0.12  # of the working level: a rank that saves reads up to 8% while it copies its weights out
-LIGHT_SHARE = 0.6
+LIGHT_SHARE, FULL_SHARE = 0.6, 0.9
 MIN_LEVEL_PCT = 15  # under this, a pause cannot be told from rounding
 LEVEL_QUANTILE, LEVEL_READINGS = 0.85, 200
 SPINNING_PCT = 95
@@ -25,7 +25,7 @@ MIN_PAUSE_S, MAX_PAUSE_S = 10, 1800
 # With less work before it, a rest is a gap between steps. A log's readings can beat with the steps, so it needs more.
 MIN_WORK_S, MIN_LOGGED_WORK_S, MIN_WORK_SHARE = 8, 15, 0.7
 RESTFUL_SHARE = 0.85  # counters and power cover more of the interval than utilization does, and must fall with it
-FLICKER_S = 3
+FLICKER_S, HOLE_STEPS = 3, 3
 PAUSES_KEPT, WAITS_KEPT = 200, 600
 
 
@@ -56,7 +56,7 @@ class Activity:
         self._recent_waits: deque[float] = deque(maxlen=WAITS_KEPT)
         self._low_readings: Counter[State] = Counter()
         self._stretch_began_s, self._worked_before_s = inf, 0.0
-        self._last = Reading()
+        self._last, self._step_s = Reading(), inf
         self._low_effort, self._work_effort, self._quiet_power_w = Mean(), Mean(), Mean()
 
     def calibrate(self, history: History, since_s: float) -> None:
@@ -71,6 +71,9 @@ class Activity:
         util_pct = reading.mean_util_pct
         if util_pct is None:
             return
+        if step_s > HOLE_STEPS * self._step_s and self.low_since_s and not self.is_pausing(time_s - step_s):
+            self.low_since_s = time_s  # a gap between steps, then a hole in the readings, is no pause
+        self._step_s = step_s
         self.state = state = self._classify(util_pct, reading, limit_w)
         if state == "waiting":
             self._recent_waits.append(time_s)
@@ -101,7 +104,11 @@ class Activity:
             return "waiting"
         if util_pct <= max(IDLE_PCT, RESTING_SHARE * self.level_pct):
             return "resting"
-        return "light" if self.level_pct >= MIN_LEVEL_PCT and util_pct < LIGHT_SHARE * self.level_pct else "working"
+        gapped = (
+            max(reading.util_samples_pct, default=0) >= FULL_SHARE * self.level_pct
+        )  # full steps, with gaps between
+        light = self.level_pct >= MIN_LEVEL_PCT and util_pct < LIGHT_SHARE * self.level_pct and not gapped
+        return "light" if light else "working"
 
     def _only_spins(self, reading: Reading, limit_w: float | None) -> bool:
         bus_pct = reading.dram_pct if reading.memory_bus_pct is None else reading.memory_bus_pct
@@ -125,7 +132,9 @@ class Activity:
         kind = max(readings, key=readings.__getitem__)
         last = self.pauses[-1] if self.pauses else None
         stretch_s = start_s - self._stretch_began_s
-        if last and kind == last.kind == "light" and start_s - last.end_s <= FLICKER_S:  # a noisy evaluation
+        if (
+            last and kind == last.kind == "light" and start_s - last.end_s <= min(FLICKER_S, (time_s - start_s) / 2)
+        ):  # a noisy evaluation
             self.pauses[-1] = last._replace(end_s=time_s)
         elif time_s - start_s < MIN_PAUSE_S or readings.total() < 2:
             return

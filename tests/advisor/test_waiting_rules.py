@@ -125,3 +125,14 @@ def test_in_a_log_the_ranks_that_wait_for_a_straggler_get_no_sizing_advice():
     lighter = edited(simulate(A100, 4, [RANKS], 200), lambda t: t > 60 and {"util_pct": 100, "power_w": 220}, [0, 1, 2])
     current = fold(without_processes(lighter)).findings.current
     assert [(f.advice.rule, f.gpus) for f in current if f.advice.actionable] == [("straggler", [3])]
+
+
+def test_starvation_that_begins_later_is_not_taken_for_one_long_evaluation():
+    work = STARVED._replace(util_pct=lambda t: 98 * (t < 200 or t % 3.2 < 1.6), worker_cpu_pct=5)
+    assert list(troubles(simulate(A100, 1, [work], 500, interval_s=3))) == ["input-starved"]
+
+
+def test_a_hole_in_the_readings_is_no_pause():
+    work = RANKS._replace(gpus=(0,), util_pct=lambda t: 98 * (not 98 < t < 102))
+    samples = list(simulate(A100, 1, [work], 200))
+    assert not fold(samples[:101] + samples[125:]).tracks[0].pauses
