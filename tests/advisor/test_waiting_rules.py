@@ -127,8 +127,10 @@ def test_in_a_log_the_ranks_that_wait_for_a_straggler_get_no_sizing_advice():
     assert [(f.advice.rule, f.gpus) for f in current if f.advice.actionable] == [("straggler", [3])]
 
 
-def test_starvation_that_begins_later_is_not_taken_for_one_long_evaluation():
-    work = STARVED._replace(util_pct=lambda t: 98 * (t < 200 or t % 3.2 < 1.6), worker_cpu_pct=5)
+def test_starvation_that_begins_later_is_found_at_an_interval_near_its_period():
+    work = STARVED._replace(
+        util_pct=lambda t: 98 * (t < 200 or t % 3.2 < (2.3 if t % 21 < 3 else 1.4)), worker_cpu_pct=5
+    )
     assert list(troubles(simulate(A100, 1, [work], 500, interval_s=3))) == ["input-starved"]
 
 
