@@ -104,9 +104,7 @@ class Activity:
             return "waiting"
         if util_pct <= max(IDLE_PCT, RESTING_SHARE * self.level_pct):
             return "resting"
-        gapped = (
-            max(reading.util_samples_pct, default=0) >= FULL_SHARE * self.level_pct
-        )  # full steps, with gaps between
+        gapped = max(reading.util_samples_pct, default=0) >= FULL_SHARE * self.level_pct  # full steps and gaps
         light = self.level_pct >= MIN_LEVEL_PCT and util_pct < LIGHT_SHARE * self.level_pct and not gapped
         return "light" if light else "working"
 
@@ -132,9 +130,8 @@ class Activity:
         kind = max(readings, key=readings.__getitem__)
         last = self.pauses[-1] if self.pauses else None
         stretch_s = start_s - self._stretch_began_s
-        if (
-            last and kind == last.kind == "light" and start_s - last.end_s <= min(FLICKER_S, (time_s - start_s) / 2)
-        ):  # a noisy evaluation
+        flicker_s = min(FLICKER_S, (time_s - start_s) / 2)
+        if last and kind == last.kind == "light" and start_s - last.end_s <= flicker_s:  # a noisy evaluation
             self.pauses[-1] = last._replace(end_s=time_s)
         elif time_s - start_s < MIN_PAUSE_S or readings.total() < 2:
             return

@@ -7,11 +7,11 @@ from math import inf
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.predict import precision_speedup
+from gputop.advisor.predict.speed import TENSOR_IDLE_PCT
 from gputop.advisor.rules.sizing import held_back, not_python
 from gputop.units import percent
 
 RULE = "precision"
-TENSOR_IDLE_PCT = 1.5
 FP32_BUSY_PCT, SMS_BUSY_PCT = 15, 50
 FP64_IN_USE_PCT = 5
 REDUCED = ("fp16", "bf16", "fp8", "int8", "int4")
