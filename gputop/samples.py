@@ -39,6 +39,7 @@ class Origin(NamedTuple):
     usd_per_hour: float | None = None
     batch_size: int | None = None
     precision: str | None = None
+    log_format: str | None = None  # of the other tool's log that it was read from
 
 
 class Host(NamedTuple):
@@ -199,7 +200,7 @@ class Placement(NamedTuple):
 
 
 class Event(NamedTuple):
-    kind: str  # so far only "xid"
+    kind: str  # "xid", or "oom-kill": the kernel ended a process for want of host memory
     gpu: int | None = None
     code: int | None = None
 

@@ -26,8 +26,8 @@ class HostUse(NamedTuple):
 
 
 class Job:
-    def __init__(self, job_id: str, host: str | None) -> None:
-        self.id, self.host = job_id, host
+    def __init__(self, job_id: str, host: str | None, began_s: float) -> None:
+        self.id, self.host, self.began_s = job_id, host, began_s
         self.processes: list[Process] = []
         self.usage: dict[int, Usage] = {}
         self.placements: list[Placement] = []

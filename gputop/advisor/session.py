@@ -122,7 +122,7 @@ class Session:
         for job_id, part in parts.items():
             if job_id not in self.jobs:
                 returned = self.ended_jobs.pop(job_id, None)
-                self.jobs[job_id] = returned or Job(job_id, self.host.name)
+                self.jobs[job_id] = returned or Job(job_id, self.host.name, self.time_s)
             self.jobs[job_id].update(self.time_s, *part)
         return self._assign_tenants()
 

@@ -9,8 +9,9 @@ from math import inf
 from gputop import units
 from gputop.advisor.advice import Advice
 from gputop.advisor.session import ADVISE_EVERY_S, Session
+from gputop.cli.recordings import is_recorded, recording_of
 from gputop.cli.setup import Setup, print_json
-from gputop.cli.sources import fold_recording, is_recorded, recording_of, watch_until, watching
+from gputop.cli.sources import fold_recording, watch_until, watching
 from gputop.collectors.watch import Watch
 from gputop.draw.advice import is_news
 from gputop.draw.lines import fit

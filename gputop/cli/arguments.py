@@ -1,34 +1,42 @@
 """The command line. Flags may stand on either side of the command."""
 
 import argparse
+import importlib
 import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from gputop import __version__
 from gputop.advisor.advice import SEVERITIES
 from gputop.commandline import PRECISIONS
 from gputop.errors import GputopError
 
+
+class Command(NamedTuple):
+    operands: str
+    about: str
+    groups: str  # the groups of shared flags that its help shows
+    has_own_flags: bool = False  # its module has `add_arguments(parser)`
+
+
+_LIVE, _FILES = "watch know history results", "know logs history"
+_MONITOR = Command("[COMMAND]", "top for GPUs that also tells you what to do", _LIVE)
 COMMANDS = {
-    "attach": "the monitor on one job; the same as -p PID",
-    "replay": "the monitor on a snapshot or an nvidia-smi CSV log",
-    "advise": "advice on a file; or live, until the job is stable",
-    "whatif": "predict speed, memory and cost on another GPU, batch, precision or power limit",
-    "catalog": "GPU specifications and prices: list, show or compare",
-    "doctor": "what is readable here, and why not",
+    "attach": Command("PID", "the monitor on one job; the same as -p PID", "watch know results"),
+    "advise": Command("[FILE]", "advice on a snapshot or a log; or live, until the job is stable", _LIVE + " logs"),
+    "whatif": Command("[FILE]", "predict speed, memory and cost on another GPU, batch or precision", "know"),
+    "record": Command("", "the flight recorder: keep this machine's history, and raise alerts", "", True),
+    "replay": Command("[FILE]", "the monitor on a snapshot, a log or the recorder's history", _LIVE + " logs replay"),
+    "diff": Command("A B", "did a change help? Compare run B with run A", "know logs", True),
+    "report": Command("[FILE...]", "a page to share: HTML or Markdown", _FILES, True),
+    "export": Command("[FILE]", "write a snapshot or a log as CSV, or without names for a bug report", _FILES, True),
+    "verify": Command("FILE...", "check that snapshots are whole", "", True),
+    "catalog": Command("[NAME...]", "GPU specifications and prices: list, show or compare", ""),
+    "doctor": Command("", "what is readable here, and why not", ""),
 }
-_OPERANDS = {
-    None: "[COMMAND] ",
-    "attach": "PID ",
-    "replay": "FILE ",
-    "advise": "[FILE] ",
-    "whatif": "[FILE] ",
-    "catalog": "[NAME...] ",
-    "doctor": "",
-}
+FILE_HELP = "a snapshot, or a log of nvidia-smi, DCGM or gpustat; - is standard input"
 _CATALOG_HELP = """To add a GPU, or your own prices, write gpus.yaml or prices.yaml in the folder that `gputop doctor`
 names (~/.config/gputop):
 
@@ -54,7 +62,7 @@ class Parser(argparse.ArgumentParser):
         raise GputopError("usage", f"{message[0].upper()}{message[1:]}{hint}. See `{self.prog} --help`.")
 
 
-def _number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
     def parse(text: str) -> Any:
         try:
             if low <= (value := kind(text)) <= high and value != math.inf:
@@ -67,71 +75,75 @@ def _number(kind: type, low: float, high: float = math.inf) -> Callable[[str], A
     return parse
 
 
-def _listed(item: Callable[[str], Any]) -> dict[str, Any]:
+def listed(item: Callable[[str], Any]) -> dict[str, Any]:
     """Comma-separated or repeated, so that a list never swallows a file or a command."""
     return {"action": "extend", "default": [], "type": lambda text: [item(part.strip()) for part in text.split(",")]}
 
 
 def _add_changes(add: Callable[..., None]) -> None:
     add("--to", metavar="ID", help="another GPU; `gputop catalog` lists them")
-    add("--to-batch", metavar="N", type=_number(int, 1, 10**9), help="another batch size for each GPU")
+    add("--to-batch", metavar="N", type=number(int, 1, 10**9), help="another batch size for each GPU")
     add("--to-precision", metavar="P", choices=PRECISIONS, help="another precision: %(choices)s")
-    add("--to-gpus", metavar="N", type=_number(int, 1, 64), help="another number of GPUs")
+    add("--to-gpus", metavar="N", type=number(int, 1, 64), help="another number of GPUs")
     add("--to-slice", metavar="SIZE", choices=("1g", "2g", "3g", "4g"), help="a MIG slice: %(choices)s")
-    add("--to-power-limit", metavar="W", type=_number(float, 1, 10**4), help="a power limit for each GPU, in watts")
-    add("--to-price", metavar="USD", type=_number(float, 0.001, 10**4), help="what one --to GPU costs you an hour")
+    add("--to-power-limit", metavar="W", type=number(float, 1, 10**4), help="a power limit for each GPU, in watts")
+    add("--to-price", metavar="USD", type=number(float, 0.001, 10**4), help="what one --to GPU costs you an hour")
 
 
 def _add_job(add: Callable[..., None]) -> None:
     from gputop.advisor.predict import FAMILIES, KINDS  # with the catalog, which --help has no need of
 
     add("--gpu", metavar="ID", help="the GPU that the job runs on now")
-    add("--gpus", metavar="N", type=_number(int, 1, 64), help="how many of them (default: 1)")
+    add("--gpus", metavar="N", type=number(int, 1, 64), help="how many of them (default: 1)")
     add("--workload", metavar="KIND", choices=KINDS, help="%(choices)s")
     add("--family", metavar="NAME", choices=FAMILIES, help="of the model: %(choices)s")
-    add("--util", metavar="PCT", type=_number(float, 0, 100), help="the mean utilization")
-    add("--sm-active", metavar="PCT", type=_number(float, 0, 100), help="the mean SM activity, from GPM or DCGM")
-    add("--memory-mib", metavar="N", type=_number(float, 1, 10**7), help="the peak memory of one GPU")
-    add("--power-w", metavar="W", type=_number(float, 1, 10**4), help="the mean draw of one GPU")
+    add("--util", metavar="PCT", type=number(float, 0, 100), help="the mean utilization")
+    add("--sm-active", metavar="PCT", type=number(float, 0, 100), help="the mean SM activity, from GPM or DCGM")
+    add("--memory-mib", metavar="N", type=number(float, 1, 10**7), help="the peak memory of one GPU")
+    add("--power-w", metavar="W", type=number(float, 1, 10**4), help="the mean draw of one GPU")
 
 
 def _parser(command: str | None) -> Parser:
-    listing = "commands:\n" + "\n".join(f"  {name:<9}{about}" for name, about in COMMANDS.items())
+    listing = "\n\ncommands:\n" + "\n".join(f"  {name:<9}{each.about}" for name, each in COMMANDS.items())
+    spec = COMMANDS[command] if command else _MONITOR
     parser = Parser(
         prog=f"gputop {command}" if command else "gputop",
-        usage=f"%(prog)s {_OPERANDS[command]}[options]",
-        description=COMMANDS.get(command or "") or f"top for GPUs that also tells you what to do\n\n{listing}",
+        usage=f"%(prog)s {spec.operands} [options]".replace("  ", " "),
+        description=spec.about + listing * (not command),
         epilog={"catalog": _CATALOG_HELP, "whatif": _WHATIF_HELP}.get(command or ""),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    pid = _number(int, 1, 2**31 - 1)
+    pid = number(int, 1, 2**31 - 1)
     if command == "attach":
         parser.add_argument("attach_pid", metavar="PID", type=pid, help="a launcher, a rank or a worker")
     elif command in ("replay", "advise", "whatif"):
-        nargs = None if command == "replay" else "?"
-        parser.add_argument("file", metavar="FILE", type=Path, nargs=nargs, help="a snapshot, or an nvidia-smi CSV log")
+        parser.add_argument("file", metavar="FILE", type=Path, nargs="?", help=FILE_HELP)
     elif command == "catalog":
         parser.add_argument("names", metavar="NAME", nargs="*", help="an id, a name, or a word such as h100")
     elif command == "doctor":
         parser.add_argument("--python", metavar="PATH", help="whose torch to check (default: the python on PATH)")
-    parser.set_defaults(command=command, file=None, attach_pid=None)
+    parser.set_defaults(command=command, file=None, files=[], attach_pid=None)
+    if spec.has_own_flags:  # these take the place of shared flags of the same name
+        importlib.import_module(f"gputop.cli.{command}").add_arguments(parser)
 
-    def group(title: str, shown: bool = True) -> Callable[..., None]:
+    def group(title: str, key: str = "") -> Callable[..., None]:
         """Flags that a command has no use for are accepted, so that an alias with them works everywhere."""
+        shown = not key or key in spec.groups.split()
         flags = parser.add_argument_group(title)
 
         def add(*names: str, help: str, **options: Any) -> None:
-            flags.add_argument(*names, help=help if shown else argparse.SUPPRESS, **options)
+            if names[-1] not in parser._option_string_actions:
+                flags.add_argument(*names, help=help if shown else argparse.SUPPRESS, **options)
 
         return add
 
-    predicts, watches = command == "whatif", command not in ("catalog", "doctor", "whatif")
+    predicts = command == "whatif"
     if predicts:
         _add_changes(group("what to change"))
-    add = group("what to watch", watches)
+    add = group("what to watch", "watch")
     add("-p", "--pid", type=pid, help="only this process's job: give a launcher, a rank or a worker")
-    add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **_listed(_number(int, 0)))
+    add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **listed(number(int, 0)))
     add("-ov", "--only-visible", action="store_true", help="only the GPUs in CUDA_VISIBLE_DEVICES")
     add(
         "-u",
@@ -140,18 +152,18 @@ def _parser(command: str | None) -> Parser:
         nargs="?",
         const=[""],
         help="only this user's jobs (default: yours)",
-        **_listed(str),
+        **listed(str),
     )
-    add("--interval", metavar="S", type=_number(float, 0.1, 3600), help="seconds between readings (default: 1)")
-    add("--duration", metavar="S", type=_number(float, 0), help="watch for this long, then report")
+    add("--interval", metavar="S", type=number(float, 0.1, 3600), help="seconds between readings (default: 1)")
+    add("--duration", metavar="S", type=number(float, 0), help="watch for this long, then report")
     add("--demo", metavar="NAME", nargs="?", const="", help="play a simulated session: node, starved, fp32 or leak")
     add("--or-demo", action="store_true", help="where there is no driver, say so and play the demo")
 
-    add = group("what you know", watches or predicts)
+    add = group("what you know", "know")
     if predicts:
         _add_job(add)
-    add("--price", metavar="USD", type=_number(float, 0.001, 10**4), help="what one GPU costs you an hour")
-    add("--batch", metavar="N", type=_number(int, 1, 10**9), help="the job's batch size, if its command does not say")
+    add("--price", metavar="USD", type=number(float, 0.001, 10**4), help="what one GPU costs you an hour")
+    add("--batch", metavar="N", type=number(int, 1, 10**9), help="the job's batch size, if its command does not say")
     add(
         "--precision",
         metavar="P",
@@ -159,13 +171,21 @@ def _parser(command: str | None) -> Parser:
         help="likewise: %(choices)s",
     )
 
-    add = group("logs", command in ("replay", "advise"))
+    add = group("logs", "logs")
     if not predicts:
         add("--gpu", metavar="ID", help="the GPU, for a log that does not name it")
-    add("--columns", metavar="NAME,...", help="nvidia-smi's names for a CSV's columns; _ skips one", **_listed(str))
-    add("--speed", metavar="X", type=_number(float, 0.01, 10**4), help="start a replay at this speed")
+    add("--columns", metavar="NAME,...", help="nvidia-smi's names for a CSV's columns; _ skips one", **listed(str))
 
-    add = group("results", watches)
+    add = group("part of a recording; with no file, of what `gputop record` has kept", "history")
+    add("--since", metavar="WHEN", help="from then on: 3h, 90m, 03:00 or '2026-01-31 03:00'")
+    add("--until", metavar="WHEN", help="up to then")
+    add("--folder", metavar="DIR", type=Path, help="where the recorder keeps its files, if not in the usual place")
+
+    add = group("replay", "replay")
+    add("--at", metavar="WHEN", help="open at this time, written as for --since")
+    add("--speed", metavar="X", type=number(float, 0.01, 10**4), help="start a replay at this speed")
+
+    add = group("results", "results")
     add("-1", "--once", action="store_true", help="print one frame as text, as happens off a terminal")
     add("--follow", action="store_true", help="with --json: one report a line, each interval")
     add("--export", metavar="FILE", help="record a snapshot meanwhile; - streams it to standard output")
@@ -209,12 +229,14 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def _check_combination(args: argparse.Namespace) -> None:
-    recorded = args.file is not None or args.demo is not None
+    recorded = args.file or args.files or args.demo is not None
     describes_log = args.columns or (args.gpu and args.command != "whatif")
     conflicts = {
         "--follow needs --json.": args.follow and not args.json,
         "--follow and --once exclude each other.": args.follow and args.once,
         "--export - takes standard output for itself, so it cannot go with --json.": args.export == "-" and args.json,
+        "Give a file, or --since 3h for what `gputop record` has kept.": args.command == "replay"
+        and not (recorded or args.since or args.until or args.at),
         "Give a file or --demo, not both.": args.file is not None and args.demo is not None,
         "--gpu and --columns describe a log: give its file.": not recorded and bool(describes_log),
     }

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 
 from gputop.advisor.session import Session
 from gputop.cli.advise import print_summary, watch_until_judged
+from gputop.cli.recordings import is_recorded, recording_of
 from gputop.cli.setup import Setup, print_json
-from gputop.cli.sources import fold_recording, is_recorded, recording_of, watch_until, watching
+from gputop.cli.sources import fold_recording, watch_until, watching
 from gputop.draw.view import View
 from gputop.errors import SourceError
 from gputop.output import text

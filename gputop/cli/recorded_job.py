@@ -7,8 +7,9 @@ from gputop.advisor.observation import Observation
 from gputop.advisor.predict import Workload
 from gputop.advisor.session import Session
 from gputop.catalog import Card, Price
+from gputop.cli.recordings import recording_of
 from gputop.cli.setup import Setup
-from gputop.cli.sources import fold_recording, recording_of
+from gputop.cli.sources import fold_recording
 from gputop.errors import GputopError
 
 SAME_LOAD_PCT = 15  # a job whose utilization has moved further is in another phase, such as an evaluation

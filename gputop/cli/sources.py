@@ -11,29 +11,17 @@ from typing import Any
 from gputop.advisor.session import Session
 from gputop.cli.setup import Setup
 from gputop.collectors.control import is_alive
-from gputop.collectors.files import demo_path, open_recording
 from gputop.collectors.scope import Scope
 from gputop.collectors.watch import Watch
 from gputop.errors import GputopError
 from gputop.snapshot.export import Export, write_error
-from gputop.snapshot.importers.nvidia_smi_csv import LogHints
 from gputop.snapshot.recording import Recording
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def is_recorded(setup: Setup) -> bool:
-    return setup.args.file is not None or setup.args.demo is not None
-
-
 def scope_of(setup: Setup) -> Scope:
     return Scope(setup.args.only, setup.args.only_visible, setup.args.pid)
-
-
-def recording_of(setup: Setup) -> Recording:
-    args = setup.args
-    gpu_name = next(iter(setup.catalog.one(args.gpu).names), None) if args.gpu else None
-    return open_recording(args.file or demo_path(args.demo), LogHints(args.columns, gpu_name, args.interval))
 
 
 def _export_of(setup: Setup, session: Session) -> Export | None:

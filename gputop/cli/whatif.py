@@ -12,8 +12,8 @@ from gputop.advisor.predict.power import BUSY_DRAW_SHARE, LOWEST_LIMIT_SHARE
 from gputop.advisor.predict.speed import precision_is_modelled, retunes_batch
 from gputop.catalog import Card, Price
 from gputop.cli.recorded_job import Described, recorded_job
+from gputop.cli.recordings import is_recorded
 from gputop.cli.setup import Setup, print_json
-from gputop.cli.sources import is_recorded
 from gputop.draw.lines import Line, labelled, stack
 from gputop.errors import GputopError
 from gputop.output.text import print_lines, text_width

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from gputop.bundled import bundled
 from gputop.errors import GputopError
-from gputop.snapshot.importers.nvidia_smi_csv import CsvLog, LogHints
+from gputop.snapshot.importers.nvidia_smi_csv import CsvLog
 from gputop.snapshot.reader import Snapshot, snapshot_header
-from gputop.snapshot.recording import Recording
+from gputop.snapshot.recording import LogHints, Recording
 
 
 def open_recording(path: Path, hints: LogHints | None = None) -> Recording:

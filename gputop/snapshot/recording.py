@@ -1,14 +1,22 @@
 """What every file of samples offers, whatever its format."""
 
 import gzip
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO, Protocol, cast
+from typing import BinaryIO, NamedTuple, Protocol, cast
 
 from gputop.errors import GputopError
 from gputop.samples import Origin, Sample
 
 MAX_LINE_BYTES = 8 * 2**20
+
+
+class LogHints(NamedTuple):
+    """What the user supplies where a log does not."""
+
+    columns: Sequence[str] = ()
+    gpu_name: str | None = None
+    interval_s: float | None = None
 
 
 class Recording(Protocol):

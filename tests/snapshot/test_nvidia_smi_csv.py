@@ -7,7 +7,7 @@ import pytest
 from gputop.collectors.files import open_recording
 from gputop.errors import GputopError
 from gputop.output.report import report
-from gputop.snapshot.importers.nvidia_smi_csv import LogHints
+from gputop.snapshot.recording import LogHints
 from tests.support import MIB, fold
 
 HEADER = "timestamp, index, name, utilization.gpu [%], memory.used [MiB], power.draw [W]\n"

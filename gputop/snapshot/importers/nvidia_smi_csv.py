@@ -15,7 +15,7 @@ from gputop.errors import GputopError
 from gputop.redact import printable
 from gputop.samples import Device, Gpu, Health, Host, Origin, Reading, Sample
 from gputop.snapshot.importers.columns import COLUMNS, Column, column_name
-from gputop.snapshot.recording import MAX_LINE_BYTES, open_bytes
+from gputop.snapshot.recording import MAX_LINE_BYTES, LogHints, open_bytes
 from gputop.units import count
 from gputop.yamlfile import suggestion
 
@@ -29,14 +29,6 @@ _UNIT_AT_END = re.compile(r"(?:%|W|MiB|MHz|\])\W*$")  # a last line that has los
 _LOST = re.compile(r"GPU is lost|GPU requires reset")
 _IDENTITIES = ("index", "uuid", "bus_id")
 _MEASURES = frozenset(Reading._fields)
-
-
-class LogHints(NamedTuple):
-    """What the user supplies where the log does not."""
-
-    columns: Sequence[str] = ()
-    gpu_name: str | None = None
-    interval_s: float | None = None
 
 
 class Layout(NamedTuple):
@@ -92,7 +84,7 @@ class CsvLog:
         rows = list(islice(self._rows(), ROWS_INSPECTED))
         if not rows:
             raise GputopError("bad-file", " ".join([f"{path} has no readings.", *self._skips()]))
-        self.origin = Origin(clock_assumed="time_s" not in rows[0])
+        self.origin = Origin(clock_assumed="time_s" not in rows[0], log_format="nvidia-smi-csv")
         self._identity = next((field for field in _IDENTITIES if rows[0].get(field) is not None), None)
         self._per_sweep = 1 if self._identity else _rows_per_sweep(rows)
         self._assumptions = self._assumed(rows[0])

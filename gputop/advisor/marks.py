@@ -1,0 +1,78 @@
+"""What happened in a session, and when: the marks of a replay's timeline and a report's charts, and the alerts."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from gputop.advisor.advice import Severity
+from gputop.advisor.findings import Finding
+from gputop.advisor.job import Job
+from gputop.advisor.session import Session
+from gputop.advisor.track import Track
+from gputop.samples import Event
+from gputop.units import gpus_are
+
+Kind = Literal["job-start", "job-end", "out-of-memory", "xid", "throttling", "advice"]
+_THROTTLING = ("thermal-throttle", "power-throttle")
+
+
+class Mark(NamedTuple):
+    time_s: float
+    kind: Kind
+    severity: Severity
+    text: str
+    gpus: tuple[int, ...] = ()
+    job: str | None = None
+    rule: str | None = None
+
+
+def marks(session: Session) -> list[Mark]:
+    """Oldest first. A session keeps only its last few hundred jobs, events and findings."""
+    jobs = [*session.ended_jobs.values(), *session.jobs.values()]
+    with_jobs = {gpu for job in jobs for gpu in job.gpus_used}
+    found = [
+        *(mark for job in jobs for mark in _of_job(job, session.began_s)),
+        *_of_loads([track for track in session.tracks if track.index not in with_jobs]),
+        *(_of_event(time_s, event) for time_s, event in session.events),
+        *(mark for finding in session.findings.all if finding.advice.actionable for mark in _of_finding(finding)),
+    ]
+    return sorted(found, key=lambda mark: mark.time_s)
+
+
+def _of_job(job: Job, session_began_s: float) -> Iterator[Mark]:
+    name, gpus = job.root.command or f"pid {job.root.pid}", tuple(sorted(job.gpus_used))
+    if job.began_s > session_began_s:
+        yield Mark(job.began_s, "job-start", "info", f"Started: {name}", gpus, job.id)
+    if job.ended_s is not None:
+        yield Mark(job.ended_s, "job-end", "info", f"Ended: {name}", gpus, job.id)
+
+
+def _of_loads(tracks: list[Track]) -> Iterator[Mark]:
+    """Where no process is listed, a job shows only as load that comes and goes."""
+    changes: dict[tuple[float, bool], list[int]] = {}
+    for track in tracks:
+        named = [(time_s, name == "idle") for time_s, name in track.phase_changes if name != "unknown"]
+        for (_, was_idle), change in pairwise(named):
+            if change[1] != was_idle:
+                changes.setdefault(change, []).append(track.index)
+    for (time_s, idle), gpus in changes.items():
+        text = f"{gpus_are(gpus)} {'idle' if idle else 'in use'}"
+        yield Mark(time_s, "job-end" if idle else "job-start", "info", text, tuple(gpus))
+
+
+def _of_event(time_s: float, event: Event) -> Mark:
+    gpus = () if event.gpu is None else (event.gpu,)
+    if event.kind == "oom-kill":
+        return Mark(time_s, "out-of-memory", "critical", "The kernel killed a process for want of host memory")
+    text = f"Xid {event.code}" if event.kind == "xid" else event.kind
+    return Mark(time_s, "xid", "warning", text + "".join(f" on GPU {gpu}" for gpu in gpus), gpus)
+
+
+def _of_finding(finding: Finding) -> Iterator[Mark]:
+    advice = finding.advice
+    mark = Mark(finding.from_s, "advice", advice.severity, advice.title, tuple(finding.gpus), finding.job, advice.rule)
+    if advice.title == advice.title_if_job_ends and finding.until_s is not None:
+        yield mark._replace(text="Memory is running out")
+        yield mark._replace(time_s=finding.until_s, kind="out-of-memory")
+    else:
+        yield mark._replace(kind="throttling") if advice.rule in _THROTTLING else mark
