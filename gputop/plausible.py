@@ -18,10 +18,10 @@ _BY_UNIT = {"pct": (0, 100), "bytes": (0, 2**43), "c": (1, 150), "mhz": (0, 50_0
 
 
 @cache
-def _range_of(field: str) -> tuple[float, float]:
+def range_of(field: str) -> tuple[float, float]:
     return _BY_NAME.get(field) or _BY_UNIT.get(field.rpartition("_")[2], (0, inf))
 
 
 def plausible(field: str, value: float) -> bool:
-    low, high = _range_of(field)
+    low, high = range_of(field)
     return low <= value <= high and value != inf

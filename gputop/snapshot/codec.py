@@ -1,59 +1,66 @@
-"""Samples to and from JSON lines. docs/snapshots.md describes the format.
+"""Samples as JSON lines. docs/snapshots.md describes the format.
 
 A line holds only the parts that changed since the line before. Each minute opens with a line that holds them all.
 """
 
+import hashlib
 import json
+import zlib
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any
 
 from gputop import __version__
-from gputop.plausible import plausible
-from gputop.redact import printable
-from gputop.samples import (
-    Device,
-    Event,
-    Gpu,
-    Health,
-    Host,
-    HostLoad,
-    MigInstance,
-    Origin,
-    Placement,
-    Process,
-    Reading,
-    Sample,
-    Usage,
-)
+from gputop.samples import Health, HostLoad, Origin, Placement, Process, Reading, Sample, Usage
 
 SCHEMA = "gputop.snapshot/1"
+MINUTE_S = 60
 FULL_LINE = b'{"full":true,"t":'
-TRAILER_LINE = b'{"end":true,'
-_ROWS: dict[str, Any] = {
+ROWS: dict[str, Any] = {
     "readings": Reading,
     "health": Health,
     "usage": Usage,
     "placements": Placement,
     "load": HostLoad,
 }
+_CRC = b',"crc":'
 
 _dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
 def line_of(record: dict[str, Any]) -> bytes:
-    return _dumps(record).encode() + b"\n"
+    """With a CRC of its own, as gzip's tells that a minute is damaged but not where, and a cut minute has none."""
+    text = _dumps(record)[:-1].encode()
+    return b"%s%s%d}\n" % (text, _CRC, zlib.crc32(text))
+
+
+def is_intact(line: bytes) -> bool:
+    text, _, crc = line.rpartition(_CRC)
+    return crc == b"%d}\n" % zlib.crc32(text)
 
 
 def header_line(origin: Origin) -> bytes:
-    columns = {part: kind._fields for part, kind in _ROWS.items()}
+    columns = {part: kind._fields for part, kind in ROWS.items()}
     return line_of(
         {"schema": SCHEMA, "gputop": __version__, "simulated": origin.simulated, **_object(origin), "columns": columns}
     )
 
 
-def trailer_line(samples: int, sha256: str) -> bytes:
-    return line_of({"end": True, "samples": samples, "sha256": sha256})
+class Tally:
+    """What the trailer says of the lines before it."""
+
+    def __init__(self, header: bytes) -> None:
+        self.samples, self._bytes, self._digest = 0, len(header), hashlib.sha256(header)
+
+    def add(self, lines: bytes, samples: int = 1) -> None:
+        self.samples += samples
+        self._bytes += len(lines)
+        self._digest.update(lines)
+
+    def totals(self) -> dict[str, Any]:
+        return {"samples": self.samples, "bytes": self._bytes, "sha256": self._digest.hexdigest()}
+
+    def trailer_line(self) -> bytes:
+        return line_of({"end": True, **self.totals()})
 
 
 def _object(record: Any) -> dict[str, Any]:
@@ -95,14 +102,18 @@ _PARTS: dict[str, tuple[Callable[[Sample], Any], Callable[[Any], Any]]] = {
 
 
 class Encoder:
-    """For one minute's lines: the first is full."""
+    """Cuts the session into minutes: a line that starts with FULL_LINE opens one."""
 
     def __init__(self) -> None:
         self._parts: dict[str, Any] = {}
         self._processes: tuple[Process, ...] = ()
+        self._minute_ends_s = 0.0
 
     def encode(self, sample: Sample) -> bytes:
-        line: dict[str, Any] = {"t": sample.time_s} if self._parts else {"full": True, "t": sample.time_s}
+        line: dict[str, Any] = {"t": sample.time_s}
+        if sample.time_s >= self._minute_ends_s:
+            self._parts, self._processes, self._minute_ends_s = {}, (), sample.time_s + MINUTE_S
+            line = {"full": True, **line}
         for name, (part_of, encoded) in _PARTS.items():
             if (part := part_of(sample)) != self._parts.get(name):
                 self._parts[name], line[name] = part, encoded(part)
@@ -112,80 +123,3 @@ class Encoder:
         if sample.events:
             line["events"] = _objects(sample.events)
         return line_of(line)
-
-
-def _checker(name: str, hint: Any) -> Callable[[Any], Any]:
-    """Files come from other people, so each value is held to its field's type and range, and text is made safe."""
-    options = get_args(hint) or (hint,)
-    if get_origin(hint) is Literal:
-        return lambda value: options[options.index(value)]
-    if get_origin(hint) is tuple:
-        return lambda values: tuple(bytes(values)) if name.endswith("_pct") else tuple(map(int, values))
-    types = {*options, int} if float in options else set(options)
-    ranged = not name.endswith(("_s", "cpu_pct"))
-
-    def check(value: Any) -> Any:
-        kind = type(value)
-        if kind not in types or (ranged and kind in (int, float) and not plausible(name, value)):
-            raise ValueError(f"{name} cannot be {value!r:.40}")
-        return printable(value) if kind is str else value
-
-    return check
-
-
-@cache
-def _checkers(kind: Any) -> dict[str, Callable[[Any], Any]]:
-    return {name: _checker(name, hint) for name, hint in get_type_hints(kind).items()}
-
-
-def _record(kind: Any, items: Iterable[tuple[str, Any]]) -> Any:
-    """Fields that this version does not know are ignored."""
-    checkers = _checkers(kind)
-    return kind(**{name: checkers[name](value) for name, value in items if value is not None and name in checkers})
-
-
-class Decoder:
-    def __init__(self, header: dict[str, Any]) -> None:
-        self.origin: Origin = _record(Origin, header.items())
-        self._columns: dict[str, list[str]] = header["columns"]
-        self._parts: dict[str, Any] = {}
-        self._processes: dict[int, Process] = {}
-
-    def decode(self, text: bytes) -> Sample:
-        line, parts = json.loads(text), self._parts
-        for name, value in line.items():
-            if name in _PARTS:
-                parts[name] = self._part(name, value)
-        if "processes" in line or "usage" in line:
-            known = self._processes | {
-                entry["pid"]: _record(Process, entry.items()) for entry in line.get("processes", ())
-            }
-            self._processes = {usage.pid: known[usage.pid] for usage in parts["usage"]}
-            parts["processes"] = tuple(self._processes.values())
-        gpus = zip(parts["devices"], parts["readings"], parts["health"], parts["status"], parts["mig"], strict=True)
-        if not 0 <= line["t"] < 2**36:
-            raise ValueError(f"{line['t']} is not a time")
-        return Sample(
-            line["t"],
-            parts["host"],
-            tuple(map(Gpu._make, gpus)),
-            parts["processes"],
-            parts["usage"],
-            parts["placements"],
-            parts["load"],
-            tuple(_record(Event, entry.items()) for entry in line.get("events", ())),
-        )
-
-    def _part(self, name: str, value: Any) -> Any:
-        if name == "host":
-            return _record(Host, value.items())
-        if name == "devices":
-            return [_record(Device, entry.items()) for entry in value]
-        if name == "status":
-            return list(map(_checkers(Gpu)["status"], value))
-        if name == "mig":
-            return [tuple(_record(MigInstance, entry.items()) for entry in entries) for entries in value]
-        kind, columns = _ROWS[name], self._columns[name]
-        if name == "load":
-            return _record(kind, zip(columns, value))
-        return tuple(None if row is None and kind is Reading else _record(kind, zip(columns, row)) for row in value)

@@ -1,21 +1,20 @@
 """Write a snapshot as the session goes, so that one that is killed still opens."""
 
-import gzip
-import hashlib
 import os
 import stat
 import sys
 import time
+import zlib
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
 from gputop.errors import GputopError
 from gputop.samples import Origin, Sample
-from gputop.snapshot.codec import Encoder, header_line, trailer_line
+from gputop.snapshot.codec import FULL_LINE, Encoder, Tally, header_line
+from gputop.snapshot.members import GZIP_WBITS
 
-BLOCK_S = 60
-FLUSH_EVERY_S = 4
+FLUSH_WITHIN_S = 3.5  # so that a kill loses under 5 s, even when a wedged GPU makes the next tick a second late
 COMPRESS_LEVEL = 6
 
 
@@ -51,43 +50,52 @@ class Export:
 
     def __init__(self, path: Path | None, origin: Origin, overwrite: bool = False) -> None:
         self.path = path
-        self.samples = 0
         self._file = create_file(path, overwrite) if path else sys.stdout.buffer
-        self._member: gzip.GzipFile | None = None
-        self._digest = hashlib.sha256()
-        self._encoder = Encoder()
-        self._block_ends_s = self._flush_due_s = 0.0
+        self._member: zlib._Compress | None = None
+        self._encoder, self._tally = Encoder(), Tally(header := header_line(origin))
+        self._time_s = self._flushed_s = 0.0
         try:
-            self._write(header_line(origin))
+            self._write(header)
             self._end_member()
         except OSError as error:
             raise (write_error(path, error) if path else error) from None
 
+    @property
+    def samples(self) -> int:
+        return self._tally.samples
+
     def add(self, sample: Sample) -> None:
-        if sample.time_s >= self._block_ends_s:
+        line = self._encoder.encode(sample)
+        if line.startswith(FULL_LINE):
             self._end_member()
-            self._encoder, self._block_ends_s = Encoder(), sample.time_s + BLOCK_S
-        self._write(self._encoder.encode(sample))
-        self.samples += 1
-        if self.path is None or sample.time_s >= self._flush_due_s:
-            self._flush_due_s = sample.time_s + FLUSH_EVERY_S
-            (self._member or self._file).flush()
+        self._write(line)
+        self._tally.add(line)
+        next_due_s, self._time_s = 2 * sample.time_s - self._time_s, sample.time_s
+        if self._member is None or next_due_s - self._flushed_s > FLUSH_WITHIN_S:
+            self._flushed_s = sample.time_s
+            self._flush(zlib.Z_SYNC_FLUSH)
 
     def close(self) -> None:
-        self._end_member()
-        self._write(trailer_line(self.samples, self._digest.hexdigest()))
-        self._end_member()
-        if self.path:
-            self._file.close()
+        try:
+            self._end_member()
+            self._write(self._tally.trailer_line())
+            self._end_member()
+        finally:
+            if self.path:
+                self._file.close()
 
     def _write(self, line: bytes) -> None:
         if self.path and self._member is None:
-            self._member = gzip.GzipFile("", "wb", COMPRESS_LEVEL, self._file, mtime=0)
-        self._digest.update(line)
-        (self._member or self._file).write(line)
+            self._member = zlib.compressobj(COMPRESS_LEVEL, wbits=GZIP_WBITS)
+        self._file.write(self._member.compress(line) if self._member else line)
+
+    def _flush(self, mode: int) -> None:
+        member = self._member
+        if mode == zlib.Z_FINISH:
+            self._member = None
+        if member:
+            self._file.write(member.flush(mode))
+        self._file.flush()
 
     def _end_member(self) -> None:
-        if self._member:
-            self._member.close()
-            self._member = None
-        self._file.flush()
+        self._flush(zlib.Z_FINISH)

@@ -1,98 +1,214 @@
-"""Read a snapshot, up to the damage if there is any."""
+"""Read a snapshot from any minute on, up to the damage if there is any."""
 
-import hashlib
-import json
+import math
 import re
 import zlib
+from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from gputop.errors import GputopError
+from gputop.redact import printable
 from gputop.samples import Sample
-from gputop.snapshot.codec import FULL_LINE, SCHEMA, TRAILER_LINE, Decoder
+from gputop.snapshot.codec import ROWS, SCHEMA, Tally
+from gputop.snapshot.decoder import Decoder, parse
+from gputop.snapshot.members import HELD_BYTES, MINUTE_START, Damage, Members
 from gputop.snapshot.recording import MAX_LINE_BYTES, open_bytes
 
-_MINUTE_START = re.compile(re.escape(FULL_LINE) + rb"(\d{1,11}(?:\.\d+)?),")
-_DAMAGE = (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError, AttributeError, RecursionError)
+MAX_IDLE_LINES = 1000  # in a row without time going on: a real file has two, where it was joined to another
+_DAMAGE = (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError)
+_THIS_MAJOR = re.compile(re.escape(SCHEMA) + r"(\.\d+)*")
+_LINE = re.compile(rb"[^\n]*\n")
+_TOTALS = {"bytes": "size", "samples": "sample count", "sha256": "checksum"}
+
+
+class Flaw(NamedTuple):
+    kind: Literal["unfinished", "damaged", "changed", "joined"]
+    note: str
 
 
 def snapshot_header(path: Path) -> dict[str, Any] | None:
     """None if the file is something else."""
     with open_bytes(path) as file:
         try:
-            header = json.loads(file.readline(MAX_LINE_BYTES))
+            header = parse(file.readline(MAX_LINE_BYTES))
             schema = header["schema"]
         except _DAMAGE:
             return None
-    if schema == SCHEMA:
-        return dict(header)
+    if _THIS_MAJOR.fullmatch(str(schema)):
+        return header
     if str(schema).startswith("gputop.snapshot/"):
         raise GputopError("newer-snapshot", f"{path} is {schema!r:.40}, and this gputop reads {SCHEMA}. Upgrade it.")
     raise GputopError("bad-file", f"{path} is {schema!r:.40}, not a snapshot. `gputop --export FILE` records one.")
 
 
-def _minute_start_s(line: bytes) -> float | None:
-    found = _MINUTE_START.match(line)
-    return float(found[1]) if found else None
+def _reason(error: Exception) -> str:
+    return printable(f"{error} is missing" if isinstance(error, KeyError) else str(error))[:100]
+
+
+def _from_minute(runs: Iterator[bytes], time_s: float) -> Iterator[bytes]:
+    """For where the file cannot be bisected: passes over the minutes that end by then without parsing them."""
+    held: deque[bytes] = deque()
+    held_bytes, last = 0, None
+    try:
+        for run in runs:
+            start, reached = 0, False
+            for found in MINUTE_START.finditer(run):
+                out_of_order = last and (float(found[1]) <= float(last[1]) or found[2] != last[2])
+                if reached := bool(out_of_order or float(found[1]) > time_s):
+                    break
+                held.clear()
+                held_bytes, start, last = 0, found.start(), found
+            held.append(run[start:])
+            if reached or (held_bytes := held_bytes + len(run) + 100) > HELD_BYTES:
+                break
+    except Damage:
+        yield from held
+        raise
+    yield from chain(held, runs)
+
+
+class Pass:
+    """One reading of a file. Its `flaws` are complete once `samples` has run to its end."""
+
+    def __init__(self, path: Path, header: dict[str, Any]) -> None:
+        self._path, self._header = path, header
+        self._members: Members | None = None
+        self._decoder, self._tally = Decoder(header), Tally(b"")
+        self._number = 0
+        self._ended = self._at_joint = False
+        self.flaws: list[Flaw] = []
+        self.last: Sample | None = None
+        self.minute_s: float | None = None  # where seeking took it
+
+    @property
+    def share(self) -> float:
+        return min(self._members.offset / max(self._members.size, 1), 1) if self._members else 0
+
+    def samples(self, after_s: float = -1) -> Iterator[Sample]:
+        whole = after_s < 0
+        try:
+            file = self._path.open("rb", buffering=0)
+        except OSError as error:
+            raise GputopError("cannot-read", f"Cannot read {self._path}: {error.strerror}.") from None
+        with file:
+            members = self._members = Members(file, "crc" in self._header)
+            try:
+                if not whole:
+                    self.minute_s = members.seek(after_s)
+                runs = members.runs() if whole else _from_minute(members.runs(), after_s)
+                yield from (sample for sample in self._decoded(runs, whole) if sample.time_s > after_s)
+            except _DAMAGE as error:
+                where = f" at line {self._number + isinstance(error, Damage):,}" if whole else ""
+                shown = "any value shown may be wrong" if members.is_suspect else "what precedes it is shown"
+                self._flaw("damaged", f"The snapshot is damaged{where} ({_reason(error)}); {shown}.")
+
+    def _flaw(self, kind: Any, note: str) -> None:
+        if (kind, note) not in self.flaws:
+            self.flaws.append(Flaw(kind, note))
+
+    def _decoded(self, runs: Iterator[bytes], whole: bool) -> Iterator[Sample]:
+        idle_lines = 0
+        for found in chain.from_iterable(map(_LINE.finditer, runs)):
+            self._number, idle_lines, text = self._number + 1, idle_lines + 1, found[0]
+            if idle_lines > MAX_IDLE_LINES:
+                raise ValueError(f"time stands still for {MAX_IDLE_LINES:,} lines")
+            line = {} if text.isspace() else parse(text)
+            if "t" not in line:
+                if not self._follow(line, text, whole):
+                    return
+                continue
+            sample, last = self._decoder.decode(line), self.last
+            if last and self._at_joint and (sample.time_s <= last.time_s or sample.host.name != last.host.name):
+                self._refuse_joint("is of another host" if sample.host.name != last.host.name else "begins earlier")
+                return
+            if last and sample.time_s < last.time_s:
+                raise ValueError("time runs backwards")
+            if not last or sample.time_s > last.time_s:
+                idle_lines = 0
+            if whole:
+                self._tally.add(text)
+            self.last, self._ended, self._at_joint = sample, False, False
+            yield sample
+        if not self._ended or (self._members and self._members.is_cut):
+            self._unfinished()
+
+    def _follow(self, line: dict[str, Any], text: bytes, whole: bool) -> bool:
+        """A header, a trailer, or a kind of line from a later version. False if the rest cannot be read."""
+        if "schema" in line:
+            if self._number > 1:
+                if not self._ended:
+                    self._unfinished()
+                if problem := self._cannot_join(line):
+                    self._refuse_joint(problem)
+                    return False
+                self._at_joint = True
+            self._decoder, self._tally, self._ended = Decoder(line), Tally(text), False
+        elif line.get("end") is True:
+            totals, self._ended = self._tally.totals(), True
+            wrong = [name for key, name in _TOTALS.items() if line.get(key, totals[key]) != totals[key]]
+            if whole and (wrong or "sha256" not in line):
+                what = " and ".join(wrong or ["checksum"])
+                self._flaw("changed", f"The snapshot does not match its {what}: it was changed or damaged.")
+        else:
+            self._tally.add(text, samples=0)
+        return True
+
+    def _cannot_join(self, header: dict[str, Any]) -> str | None:
+        """After a seek only the first header is known, so it must do for the whole file."""
+        if not _THIS_MAJOR.fullmatch(str(header["schema"])):
+            return f"is {header['schema']!r:.40}"
+        first, other = Decoder(self._header), Decoder(header)
+        if first.origin._replace(about=None) != other.origin._replace(about=None):
+            return "is of another kind of session"
+        if any(a != b for part in ROWS for a, b in zip(first.columns[part], other.columns[part])):
+            return "has other columns"
+        return None
+
+    def _refuse_joint(self, problem: str) -> None:
+        self._flaw("joined", f"Another snapshot is joined to this one, and is not shown: it {problem}.")
+
+    def _unfinished(self) -> None:
+        problem = "it has no end mark, so it is still being written or was cut short"
+        self._flaw("unfinished", f"The snapshot was read as far as it goes: {problem}.")
 
 
 class Snapshot:
     def __init__(self, path: Path, header: dict[str, Any]) -> None:
         self._path, self._header = path, header
+        self._latest: Pass | None = None
         self.notes: list[str] = []
         try:
             self.origin = Decoder(header).origin
         except _DAMAGE as error:
-            raise GputopError("bad-file", f"{path} has a damaged header: {error!r:.80}.") from None
+            raise GputopError("bad-file", f"{path} has a damaged header: {_reason(error)}.") from None
 
     def samples(self, after_s: float = -1) -> Iterator[Sample]:
-        decoder, time_s = Decoder(self._header), 0.0
-        for number, line in self._lines_from(after_s):
-            try:
-                sample = decoder.decode(line)
-                if sample.time_s < time_s:
-                    raise ValueError("time runs backwards")
-            except _DAMAGE as error:
-                self.notes = [f"The snapshot is damaged at line {number:,} ({error!r:.80}); what precedes it is shown."]
-                return
-            time_s = sample.time_s
-            if time_s > after_s:
-                yield sample
+        reading = self._latest = Pass(self._path, self._header)
+        yield from reading.samples(after_s)
+        self._note(reading, whole=after_s < 0)
 
     def end_s(self) -> float:
-        starts = (_minute_start_s(line) for line in self._checked_lines())
-        last_minute_s = max(filter(None, starts), default=0)
-        return max((sample.time_s for sample in self.samples(last_minute_s)), default=last_minute_s)
+        """Of the file's last sound minute: damage before that is not looked for."""
+        before_s = math.inf
+        for _ in range(3):  # the last minute may be damaged, or have no whole line yet
+            reading = Pass(self._path, self._header)
+            deque(reading.samples(before_s), maxlen=0)
+            self._note(reading, whole=False)
+            if reading.last:
+                return reading.last.time_s
+            if reading.minute_s is None:
+                return 0
+            before_s = reading.minute_s - 0.0001
+        return max((sample.time_s for sample in Pass(self._path, self._header).samples()), default=0)
 
-    def _lines_from(self, after_s: float) -> Iterator[tuple[int, bytes]]:
-        """Minutes that end before `after_s` are passed over without being parsed."""
-        lines = enumerate(self._checked_lines(), start=2)
-        minute: list[tuple[int, bytes]] = []
-        for number, line in lines:
-            start_s = _minute_start_s(line)
-            if start_s is not None and start_s <= after_s:
-                minute = []
-            minute.append((number, line))
-            if after_s < 0 or (start_s is not None and start_s > after_s):
-                break
-        yield from minute
-        yield from lines
+    def read_share(self) -> float | None:
+        """How far the latest `samples` has come, by bytes on disk."""
+        return self._latest.share if self._latest else None
 
-    def _checked_lines(self) -> Iterator[bytes]:
-        problem = "it has no end mark, so it is still being written or was cut short"
-        try:
-            with open_bytes(self._path) as file:
-                digest = hashlib.sha256(file.readline(MAX_LINE_BYTES))
-                while (line := file.readline(MAX_LINE_BYTES)).endswith(b"\n"):
-                    if line.startswith(TRAILER_LINE):
-                        if json.loads(line)["sha256"] != digest.hexdigest():
-                            self.notes = ["The snapshot does not match its checksum: it was changed or damaged."]
-                        return
-                    digest.update(line)
-                    yield line
-        except EOFError:
-            pass
-        except _DAMAGE as error:
-            problem = f"it is damaged ({error})"
-        self.notes = [f"The snapshot was read as far as it goes: {problem}."]
+    def _note(self, reading: Pass, whole: bool) -> None:
+        """A pass over all of the file knows best."""
+        if whole or not self.notes:
+            self.notes = [flaw.note for flaw in reading.flaws]

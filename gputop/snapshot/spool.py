@@ -1,7 +1,6 @@
 """The monitor's whole session, kept compressed in private temporary files so that `s` can save all of it."""
 
 import gzip
-import hashlib
 import os
 import tempfile
 from collections import deque
@@ -10,8 +9,8 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from gputop.samples import Origin, Sample
-from gputop.snapshot.codec import Encoder, header_line, trailer_line
-from gputop.snapshot.export import BLOCK_S, COMPRESS_LEVEL, create_file, write_error
+from gputop.snapshot.codec import FULL_LINE, Encoder, Tally, header_line
+from gputop.snapshot.export import COMPRESS_LEVEL, create_file, write_error
 
 FILES = 8  # the budget is split over this many, since only a whole file can be dropped
 
@@ -39,18 +38,19 @@ class Spool:
         self._block_began_s = self._time_s = 0.0
 
     def add(self, sample: Sample) -> None:
-        if sample.time_s >= self._block_began_s + BLOCK_S and self._lines:
+        line = self._encoder.encode(sample)
+        if line.startswith(FULL_LINE) and self._lines:
             try:
                 self._store(gzip.compress(b"".join(self._lines), COMPRESS_LEVEL, mtime=0))
             except OSError:  # no room: start afresh, which frees some, and let `s` say what is missing
                 self._blocks, self._kept_bytes = deque(), 0
-            self._encoder, self._lines = Encoder(), []
+            self._lines = []
         if not self._lines:
             self._block_began_s = sample.time_s
         if self._began_s is None:
             self._began_s = sample.time_s
         self._time_s = sample.time_s
-        self._lines.append(self._encoder.encode(sample))
+        self._lines.append(line)
 
     def _store(self, member: bytes) -> None:
         last = self._blocks[-1] if self._blocks else None
@@ -72,20 +72,18 @@ class Spool:
         saved = Saved(self._time_s - kept_from_s, 0 if self._began_s is None else kept_from_s - self._began_s)
 
         def save(path: Path) -> Saved:
-            header, samples = header_line(self._origin), present.count(b"\n")
-            digest = hashlib.sha256(header)
+            tally = Tally(header := header_line(self._origin))
             try:
                 with create_file(path) as file:
                     file.write(gzip.compress(header, mtime=0))
                     for block in blocks:
                         member = os.pread(block.file.fileno(), block.size, block.offset)
                         lines = gzip.decompress(member)
-                        digest.update(lines)
-                        samples += lines.count(b"\n")
+                        tally.add(lines, lines.count(b"\n"))
                         file.write(member)
-                    digest.update(present)
+                    tally.add(present, present.count(b"\n"))
                     file.write(gzip.compress(present, COMPRESS_LEVEL, mtime=0))
-                    file.write(gzip.compress(trailer_line(samples, digest.hexdigest()), mtime=0))
+                    file.write(gzip.compress(tally.trailer_line(), mtime=0))
             except OSError as error:
                 raise write_error(path, error) from None
             return saved
