@@ -7,7 +7,18 @@ import platformdirs
 
 from gputop.catalog import Catalog
 from gputop.errors import GputopError
-from gputop.yamlfile import POSITIVE, SWITCH, TEXT, YamlFile, list_of, number_between, one_of, suggestion
+from gputop.yamlfile import (
+    COMMAND,
+    FULL_PATH,
+    POSITIVE,
+    SWITCH,
+    TEXT,
+    YamlFile,
+    list_of,
+    number_between,
+    one_of,
+    suggestion,
+)
 
 RULE_IDS = (  # the most urgent first
     "gpu-fault",
@@ -28,6 +39,7 @@ RULE_IDS = (  # the most urgent first
     "power-cap",
 )
 INTERVAL = number_between(0.1, 3600)  # the driver's counters refresh every 100 ms
+RECORD_MB = (0.05, 10**7)  # the least holds a few samples of a crowded host
 
 
 class Config(NamedTuple):
@@ -41,6 +53,11 @@ class Config(NamedTuple):
     light: bool = False
     readonly: bool = False
     history_mb: float = 256
+    record_folder: str | None = None
+    record_mb: float = 1000
+    alert_command: str | tuple[str, ...] | None = None
+    alert_severity: str = "warning"
+    alert_timeout_s: float = 30
 
 
 _KEYS = {
@@ -54,6 +71,11 @@ _KEYS = {
     "light": SWITCH,
     "readonly": SWITCH,
     "history_mb": POSITIVE,
+    "record_folder": FULL_PATH,
+    "record_mb": number_between(*RECORD_MB),
+    "alert_command": COMMAND,
+    "alert_severity": one_of("critical", "warning", "suggestion", "info"),
+    "alert_timeout_s": number_between(0.1, 3600),
 }
 
 

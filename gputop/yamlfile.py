@@ -33,6 +33,11 @@ def list_of(kind: Kind) -> Kind:
 TEXT = Kind("text", lambda v: type(v) is str and v.isprintable())
 SWITCH = Kind("true or false", lambda v: type(v) is bool)
 POSITIVE = Kind("a number above 0", lambda v: type(v) in (int, float) and 0 < v < math.inf)
+FULL_PATH = Kind("a path that starts with / or ~/", lambda v: TEXT.accepts(v) and v.startswith(("/", "~/")))
+COMMAND = Kind(
+    "a shell command, or a list of a program and its arguments with any numbers in quotes",
+    lambda v: bool(v) and all(type(word) is str and "\0" not in word for word in (v if type(v) is list else [v])),
+)
 
 
 def suggestion(word: object, choices: Collection[str]) -> str:

@@ -1,18 +1,121 @@
-"""Open the recording that the flags name."""
+"""Open the recording that the flags name: a file, a demo or the recorder's history, whole or in part."""
 
+import argparse
+import math
+import shlex
+import time
+from functools import cache
 from pathlib import Path
 
+from gputop.advisor.marks import Mark
 from gputop.cli.setup import Setup
 from gputop.collectors.files import demo_path, open_recording
+from gputop.collectors.period import Period
+from gputop.collectors.recorder.folder import default_folder, recorder_in, segments_in
+from gputop.collectors.recorder.history import RecordedHistory, parts_in
+from gputop.errors import GputopError
 from gputop.snapshot.recording import LogHints, Recording
+from gputop.when import Clock, date_and_time, parse_when
 
 
 def is_recorded(setup: Setup) -> bool:
-    return setup.args.file is not None or setup.args.demo is not None
+    args = setup.args
+    return any(given is not None for given in (args.file, args.demo, args.since, args.until, args.at, args.folder))
 
 
 def recording_of(setup: Setup, path: Path | None = None) -> Recording:
-    """`path` is for the commands that take several files."""
+    """`path` is for the commands that take several files. With no file and no demo, it is the recorder's history."""
     args = setup.args
+    if not (path or args.file) and args.demo is None:
+        history = history_of(setup)
+        _require_samples(history, history_folder(setup))
+        return history
     gpu_name = next(iter(setup.catalog.one(args.gpu).names), None) if args.gpu else None
-    return open_recording(path or args.file or demo_path(args.demo), LogHints(args.columns, gpu_name, args.interval))
+    whole = open_recording(path or args.file or demo_path(args.demo), LogHints(args.columns, gpu_name, args.interval))
+    if args.since is None and args.until is None:
+        return whole
+    period = Period(whole, *_bounds(args, whole))
+    if next(period.samples(), None) is None and (span := _span(whole)):
+        raise GputopError("empty-period", f"{path or args.file or 'The demo'} has nothing in that period: {span}.")
+    return period
+
+
+def history_folder(setup: Setup) -> Path:
+    return Path(setup.args.folder or setup.config.record_folder or default_folder()).expanduser().absolute()
+
+
+def history_of(setup: Setup) -> RecordedHistory:
+    """The period may be empty, but the folder is not."""
+    folder = history_folder(setup)
+    for flag in ("since", "until", "at"):  # a mistyped time is the first thing to be told of
+        if (text := getattr(setup.args, flag)) is not None:
+            parse_when(text, f"--{flag}")
+    if not (parts := parts_in(folder)):
+        start = f"`gputop record{folder_flag(setup)}` starts the recorder; or give a file."
+        others = [] if setup.args.folder else sorted(filter(segments_in, folder.parent.glob("*/")))
+        elsewhere = f" Another host's history opens with --folder {shlex.quote(str(others[0]))}." if others else ""
+        raise GputopError("no-history", f"Nothing has been recorded in {folder}. {start}{elsewhere}")
+    return RecordedHistory(parts, *_bounds(setup.args, RecordedHistory(parts)))
+
+
+def folder_flag(setup: Setup) -> str:
+    """For a command that is suggested."""
+    return f" --folder {shlex.quote(str(history_folder(setup)))}" if setup.args.folder else ""
+
+
+def moment_of(recording: Recording, text: str, flag: str = "--at") -> float:
+    """Written as for --since. It may lie outside the recording."""
+    return _moment_s(recording, _clock_of(recording), text, flag, within=True)
+
+
+def known_marks(recording: Recording) -> list[Mark] | None:
+    """None where they are known only by folding it."""
+    return recording.known_marks() if isinstance(recording, RecordedHistory) else None
+
+
+def _bounds(args: argparse.Namespace, whole: Recording) -> tuple[float, float]:
+    clock, since_s, until_s, after_s = _clock_of(whole), -math.inf, math.inf, None
+    if args.since is not None:
+        since_s = _moment_s(whole, clock, args.since, "--since")
+        after_s = since_s if parse_when(args.since, "--since").ago_s is None else None
+    if args.until is not None:
+        until_s = _moment_s(whole, clock, args.until, "--until", after_s=after_s)
+    if until_s <= since_s:
+        raise GputopError("usage", f"--until {args.until} is not after --since {args.since}.")
+    return since_s, until_s
+
+
+def _moment_s(
+    recording: Recording, clock: Clock, text: str, flag: str, within: bool = False, after_s: float | None = None
+) -> float:
+    when = parse_when(text, flag)
+    if when.ago_s is None and recording.origin.clock_assumed:
+        raise GputopError("usage", f"This log has no clock. Give {flag} a time back from its end, such as 10m.")
+    return when.moment_s(clock._replace(now_s=recording.end_s) if within and when.recurs else clock, after_s)
+
+
+def _clock_of(recording: Recording) -> Clock:
+    """Now is now for the history, and its own end for a file."""
+    end_s = cache(recording.end_s)
+
+    def utc_offset_s(time_s: float) -> int:
+        after_s = -1 if recording.origin.log_format else min(time_s, end_s() - 1)  # a log is slow to seek in
+        return next((sample.host.utc_offset_s for sample in recording.samples(after_s)), 0)
+
+    return Clock(time.time if isinstance(recording, RecordedHistory) else end_s, utc_offset_s)
+
+
+def _span(recording: Recording) -> str | None:
+    if (first := next(recording.samples(), None)) is None:
+        return None
+    clock = _clock_of(recording)
+    ends = (date_and_time(time_s, clock.utc_offset_s(time_s)) for time_s in (first.time_s, recording.end_s()))
+    return "it runs from {} to {}".format(*ends)
+
+
+def _require_samples(history: RecordedHistory, folder: Path) -> None:
+    if next(history.samples(), None) is None:
+        span = _span(RecordedHistory(parts_in(folder)))
+        problem = f"has nothing in that period: {span}" if span else "holds no samples"
+        start = [] if recorder_in(folder) else ["No recorder is running; `gputop record` starts one."]
+        raise GputopError("no-history", " ".join([f"The history in {folder} {problem}.", *history.notes, *start]))

@@ -1,0 +1,27 @@
+"""Part of a recording."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from gputop.collectors.recorder.history import TICK_S, last_time_s
+from gputop.samples import Sample
+from gputop.snapshot.recording import Recording
+
+
+class Period:
+    def __init__(self, whole: Recording, since_s: float, until_s: float) -> None:
+        self._whole, self._since_s, self._until_s = whole, since_s, until_s
+        self.origin = whole.origin
+        self.notes = whole.notes
+
+    def samples(self, after_s: float = -1) -> Iterator[Sample]:
+        samples = self._whole.samples(max(after_s, self._since_s - TICK_S / 2))
+        yield from takewhile(lambda sample: sample.time_s <= self._until_s, samples)
+        self.notes = self._whole.notes
+
+    def end_s(self) -> float:
+        end_s = self._whole.end_s()
+        return end_s if end_s <= self._until_s else last_time_s(self, self._until_s, max(self._since_s, 0))
+
+    def read_share(self) -> float:
+        return float(self._whole.read_share())  # type: ignore[attr-defined]

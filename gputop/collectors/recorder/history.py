@@ -1,0 +1,148 @@
+"""The recorder's segments, read as one recording."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from gputop.advisor.marks import Mark
+from gputop.collectors.files import open_recording
+from gputop.collectors.recorder.folder import SEGMENT_S, Segment, segments_in
+from gputop.collectors.recorder.journal import Entry, entries_in
+from gputop.errors import GputopError
+from gputop.samples import Origin, Sample
+from gputop.snapshot.reader import snapshot_header
+from gputop.snapshot.recording import Recording
+from gputop.units import duration
+
+TICK_S = 0.001  # the precision of a sample's time
+SEAM_S = 60  # a segment that begins this soon after a full one carries it on
+EMPTY_BYTES = 20  # less than a gzip member takes: the recorder was stopped as it made the file
+_UNFINISHED = "no end mark"  # which is how a segment is left by SIGKILL or a full disk, and while it is written
+
+
+class Part(NamedTuple):
+    """A segment's place in the history."""
+
+    segment: Segment
+    shift_s: float  # below 0 if the clock was set back later on
+    before_s: float  # where the next one starts
+
+    @property
+    def start_s(self) -> float:
+        return self.segment.start_s + self.shift_s
+
+
+def parts_in(folder: Path) -> list[Part]:
+    """The later clock is taken to be the right one: what it would overlap is moved back, so that nothing is lost."""
+    parts: list[Part] = []
+    for segment in reversed(segments_in(folder)):
+        before_s, shift_s = parts[-1].start_s if parts else math.inf, 0.0
+        if before_s - segment.start_s < SEGMENT_S:
+            if 0 <= parts[-1].segment.start_s - segment.start_s - SEGMENT_S < SEAM_S:
+                shift_s = parts[-1].shift_s
+            else:
+                shift_s = min(round(before_s - TICK_S - (_end_s(segment) or segment.start_s), 3), 0)
+        parts.append(Part(segment, shift_s, before_s))
+    return parts[::-1]
+
+
+def _open(segment: Segment) -> Recording:
+    if snapshot_header(segment.path) is None:
+        raise GputopError("bad-file", f"{segment.path} is damaged at its start.")
+    return open_recording(segment.path)
+
+
+def _end_s(segment: Segment) -> float | None:
+    try:
+        return _open(segment).end_s() or None
+    except GputopError:
+        return None
+
+
+class RecordedHistory:
+    """What there is as it is opened, so that every pass over it sees the same while the recorder writes on."""
+
+    def __init__(self, parts: Sequence[Part], since_s: float = -math.inf, until_s: float = math.inf) -> None:
+        self.parts = [part for part in parts if part.before_s > since_s and part.start_s <= until_s]
+        self.notes: list[str] = []
+        self._since_s, self._until_s = since_s, until_s
+        ends = ((_end_s(part.segment), part.shift_s) for part in reversed(self.parts))
+        self._end_s = min(next((round(end_s + shift_s, 3) for end_s, shift_s in ends if end_s), 0), until_s)
+        self._read_s = self._start_s = max(since_s, self.parts[0].start_s) if self.parts else 0
+        self.origin = self._origin()
+        if shift_s := min((part.shift_s for part in self.parts), default=0):
+            moved = f"what was recorded before that is shown up to {duration(-shift_s)} earlier than it was dated"
+            self.notes.append(f"The clock was set back: {moved}.")
+
+    def _origin(self) -> Origin:
+        origins = [recording.origin for part in self.parts if (recording := self._opened(part))]
+        return next((origin for origin in origins if origin.simulated), origins[-1] if origins else Origin())
+
+    def _opened(self, part: Part) -> Recording | None:
+        try:
+            return _open(part.segment)
+        except GputopError as error:
+            if not part.segment.path.exists():
+                self._note("Part of the history was deleted, as the oldest is to stay within the disk budget.")
+            elif part.segment.size_bytes() >= EMPTY_BYTES:
+                self._note(f"{error} It is left out.")
+            return None
+
+    def _note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
+    def samples(self, after_s: float = -1) -> Iterator[Sample]:
+        after_s = max(after_s, self._since_s - TICK_S / 2)
+        for part in self.parts:
+            if part.before_s <= after_s or not (recording := self._opened(part)):
+                continue
+            for sample in recording.samples(after_s - part.shift_s if after_s >= part.start_s else -1):
+                if part.shift_s:
+                    sample = sample._replace(time_s=round(sample.time_s + part.shift_s, 3))
+                if sample.time_s > self._end_s:
+                    return
+                if sample.time_s > after_s:
+                    after_s = self._read_s = sample.time_s
+                    yield sample
+            for note in recording.notes:
+                if _UNFINISHED not in note:
+                    self._note(f"{part.segment.path.name}: {note}")
+
+    def end_s(self) -> float:
+        return self._last_s
+
+    @cached_property
+    def _last_s(self) -> float:
+        if self._end_s < self._until_s:
+            return self._end_s
+        return last_time_s(self, self._end_s, self._start_s)
+
+    def read_share(self) -> float:
+        return min((self._read_s - self._start_s) / max(self._end_s - self._start_s, TICK_S), 1)
+
+    def entries(self) -> list[Entry]:
+        """The journal of the period, oldest first."""
+        found = (
+            entry._replace(time_s=round(entry.time_s + part.shift_s, 3))
+            for part in self.parts
+            for entry in entries_in(part.segment.journal)
+        )
+        within = (entry for entry in found if self._since_s <= entry.time_s <= self._until_s)
+        return sorted(within, key=lambda entry: entry.time_s)
+
+    def known_marks(self) -> list[Mark]:
+        """What the recorder saw happen, known without reading a sample."""
+        return [entry.mark for entry in self.entries()]
+
+
+def last_time_s(recording: Recording, until_s: float, start_s: float) -> float:
+    """Of a recording that ends at `until_s` or before, and seeks quickly: looks ever further back for a sample."""
+    span_s = 60.0
+    while not (last_s := max((sample.time_s for sample in recording.samples(until_s - span_s)), default=0)):
+        if until_s - span_s < start_s:
+            break
+        span_s *= 4
+    return last_s
