@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from gputop import units
+from gputop.advisor.goodput import Ledger, Totals, billing_of
 from gputop.advisor.pick import choices
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.draw import chrome
 from gputop.draw.advice import advice_pane, merged
 from gputop.draw.choice_table import short_table
-from gputop.draw.details import cost_so_far, energy_so_far
 from gputop.draw.gpu_table import gpu_table
 from gputop.draw.job_table import job_table, table_entries
 from gputop.draw.lines import Block, Line, cells, fit, labelled, rule, stack, width_of
@@ -20,6 +20,7 @@ from gputop.draw.pages.page import host_page
 from gputop.draw.palette import Look
 from gputop.draw.verdict import verdict
 from gputop.draw.view import View
+from gputop.output import totals
 
 UNLIMITED_ROWS = 10**6
 WIDTH_OFF_TERMINAL = 120
@@ -74,7 +75,7 @@ def frame(session: Session, view: View, notes: Sequence[str], width: int) -> lis
     ).lines
 
 
-def _summary_row(track: Track) -> list[str]:
+def _summary_row(track: Track, sums: Totals) -> list[str]:
     named = {name: seconds for name, seconds in track.seconds_in.items() if name != "unknown"}
     mostly = max(named, key=named.__getitem__, default=None)
     return [
@@ -84,12 +85,25 @@ def _summary_row(track: Track) -> list[str]:
         units.percent(track.util_pct.value),
         units.size(track.memory_used_bytes_max),
         units.watts(track.power_w.value),
-        energy_so_far(track),
-        cost_so_far(track),
+        totals.energy(sums),
+        totals.cost(sums),
     ]
 
 
-def summary(session: Session, notes: Sequence[str], width: int, heading: str | None = None) -> list[Line]:
+def _goodput(session: Session, sums: Totals, width: int) -> list[Line]:
+    if sums.goodput_pct is None:
+        return []
+    paid = totals.cost(sums) if billing_of(session) == "rented" else units.UNKNOWN
+    spent = ", ".join(text for text in (paid, totals.energy(sums)) if text != units.UNKNOWN)
+    rest = ", ".join(f"{totals.NAMES[use]} {totals.share(sums.pct(use))}" for use in totals.losses(sums))
+    text = f"{totals.goodput(sums)} of {totals.gpu_hours(sums)} GPU-hours" + f" ({spent})" * bool(spent)
+    return labelled([("Goodput  ", "dim")], text + f"; {rest}" * bool(rest), width)
+
+
+def summary(
+    session: Session, notes: Sequence[str], width: int, heading: str | None = None, ledger: Ledger | None = None
+) -> list[Line]:
+    """A session that is longer than its history needs a `ledger` that followed it, or it has no goodput."""
     tracks, watched = session.tracks, "~" * session.origin.clock_assumed + units.duration(session.duration_s)
     about = ", ".join(filter(None, (session.host.name, watched, chrome.cost_of(tracks))))
     top = [*chrome.banner(session, View(), width), rule(heading or "Session", min(width, 110), about)]
@@ -101,10 +115,14 @@ def summary(session: Session, notes: Sequence[str], width: int, heading: str | N
         if job.id in advised and job.root.command
     ]
     headings = ("GPU", "Name", "Mostly", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
-    rows = [_summary_row(track) for track in tracks]
+    whole = ledger is not None or all(len(track.history.times) == track.samples for track in tracks)
+    ledger = ledger or Ledger()
+    rows = [_summary_row(track, ledger.totals(session, [track])) for track in tracks]
+    goodput = _goodput(session, ledger.totals(session, tracks), min(width, MAX_WIDTH)) if whole else []
     figures = table(headings, rows, left=3) if tracks else []
     if figures and width_of(figures[0]) > width:  # the phase is the least missed
         figures = table([*headings[:2], *headings[3:]], [[*row[:2], *row[3:]] for row in rows], left=2)
     ranked = choices(merged(finding for finding, _ in choices(session.findings.all)))
     tables = [short_table(session, finding, choice, min(width, MAX_WIDTH)) for finding, choice in ranked]
-    return stack([*top, *figures], commands, all_advice(session, width), *tables, _notes(notes, width)).lines
+    advice = all_advice(session, width)
+    return stack([*top, *figures], goodput, commands, advice, *tables, _notes(notes, width)).lines

@@ -1,0 +1,226 @@
+"""Where the paid GPU time went. Goodput is the share that went to productive phases; docs/report.md defines it."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
+from math import inf, isnan
+from operator import attrgetter
+from statistics import median_low
+from typing import Literal, NamedTuple
+
+from gputop.advisor.activity import IDLE_PCT, MAX_PAUSE_S, MIN_LEVEL_PCT
+from gputop.advisor.observation import SATURATED_PCT, Observation, Surroundings
+from gputop.advisor.phases import WINDOWS, PhaseName
+from gputop.advisor.session import Session
+from gputop.advisor.track import BREAK_INTERVALS, BREAK_MIN_S, STUB_S, Track
+from gputop.history import READINGS_KEPT
+
+Use = Literal["productive", "gaps", "paused", "stalled", "warming", "idle", "lost", "unknown"]
+USES: tuple[Use, ...] = ("productive", "gaps", "paused", "stalled", "warming", "idle", "lost", "unknown")
+Doing = PhaseName | Literal["paused"]
+
+# A pause is known once it has ended, and a stable phase takes over what its window covers, so readings are booked late:
+# after this many seconds and readings, but before the history drops them.
+HINDSIGHT = (MAX_PAUSE_S + STUB_S, 2 * WINDOWS[0][1])
+BOOK_EVERY = 400
+MOST_UNKNOWN = 0.5  # with more of the time than this unjudged, a goodput would say nothing
+
+
+class Step(NamedTuple):
+    """The time from one reading to the next."""
+
+    start_s: float
+    end_s: float
+    doing: Doing
+
+
+class Books:
+    """Of one GPU."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[Use, float] = dict.fromkeys(USES, 0.0)
+        self.kernel_s = 0.0  # of the productive time, that in which a kernel ran
+        self.until_s = -inf
+
+    def book(self, track: Track, stop: int, starved: Sequence[tuple[float, float]]) -> list[Step]:
+        """The readings before `stop` that are not booked yet. Backwards, as an idle phase is recognised late."""
+        times, utils, seconds = track.history.times, track.history.columns["util_pct"], self.seconds
+        first = max(bisect_right(times, self.until_s), 1)
+        if first >= stop:
+            return []
+        doings, hungry, steps = _doings(track, first, stop), _within(times, first, stop, starved), []
+        use: Use = "unknown"
+        for at in reversed(range(first, stop)):
+            step_s, util_pct, doing = times[at] - times[at - 1], utils[at], doings[at - first]
+            if step_s > BREAK_MIN_S and _is_hole(times, at):
+                use = "unknown"
+                continue
+            if doing == "paused" or doing == "stalled":
+                use = doing
+            elif isnan(util_pct):  # power alone does not tell a steady job from a steady rest
+                use = "unknown"
+            elif util_pct <= IDLE_PCT and (use == "idle" or doing == "unknown"):
+                use = doing = "idle"
+            elif doing == "unknown" or (doing == "warming" and util_pct < SATURATED_PCT):
+                use = doing
+            elif doing == "idle" and util_pct < MIN_LEVEL_PCT:
+                use = "idle"
+            else:
+                use, kernel_s = "productive", step_s * util_pct / 100
+                self.kernel_s += kernel_s
+                if util_pct < MIN_LEVEL_PCT or at in hungry:
+                    seconds["gaps"] += step_s - kernel_s
+                    step_s = kernel_s
+            seconds[use] += step_s
+            steps.append(Step(times[at - 1], times[at], doing))
+        self.until_s = times[stop - 1]
+        return steps
+
+
+def _is_hole(times: Sequence[float], at: int) -> bool:
+    before = [b - a for a, b in pairwise(times[max(at - 10, 0) : at])]
+    return bool(before) and times[at] - times[at - 1] > BREAK_INTERVALS * median_low(before)
+
+
+def _within(times: Sequence[float], first: int, stop: int, spans: Sequence[tuple[float, float]]) -> set[int]:
+    ranges = (range(*(bisect_left(times, end_s, first, stop) for end_s in span)) for span in spans)
+    return {at for indices in ranges for at in indices}
+
+
+def _doings(track: Track, first: int, stop: int) -> list[Doing]:
+    times = track.history.times
+    doings: list[Doing] = ["unknown"] * (stop - first)
+    end = stop
+    for from_s, name in reversed(track.phase_changes):
+        start = bisect_left(times, from_s, first, end)
+        doings[start - first : end - first] = [name] * (end - start)
+        if (end := start) == first:
+            break
+    pauses = [(start_s, end_s) for start_s, end_s, _ in track.pauses if end_s >= times[first]]
+    for at in _within(times, first, stop, pauses):
+        doings[at - first] = "paused"
+    return doings
+
+
+def _starved(session: Session, track: Track) -> list[tuple[float, float]]:
+    """Gaps shorter than a reading show only as a lower level, so they count where the advisor found them."""
+    spans, changes = [], [from_s for from_s, _ in track.phase_changes]
+    for finding in session.findings.all:
+        if finding.advice.rule == "input-starved" and finding.advice.actionable and track.index in finding.gpus:
+            phase_began_s = changes[max(bisect_right(changes, finding.from_s) - 1, 0)]
+            spans.append((phase_began_s, finding.until_s or inf))
+    return spans
+
+
+class Share(NamedTuple):
+    gpu_s: float
+    usd: float | None  # of the GPUs that have a price
+
+
+class Totals(NamedTuple):
+    """Of one GPU or of several. `partial` names the sums that lack some of the GPUs."""
+
+    uses: dict[Use, Share]
+    kernel_s: float
+    energy_j: float | None
+    estimated: frozenset[str]  # of "time", "cost" and "energy"
+    partial: frozenset[str]
+
+    @property
+    def gpu_s(self) -> float:
+        return sum(share.gpu_s for share in self.uses.values())
+
+    @property
+    def usd(self) -> float | None:
+        return _sum([share.usd for share in self.uses.values()])
+
+    def pct(self, use: Use) -> float | None:
+        return 100 * self.uses[use].gpu_s / self.gpu_s if self.gpu_s else None
+
+    @property
+    def goodput_pct(self) -> float | None:
+        """The least that it can be: time that was not judged may have been productive too."""
+        return self.pct("productive") if self.uses["unknown"].gpu_s <= MOST_UNKNOWN * self.gpu_s else None
+
+    @property
+    def productive_util_pct(self) -> float | None:
+        productive_s = self.uses["productive"].gpu_s
+        return 100 * self.kernel_s / productive_s if productive_s else None
+
+
+class Ledger:
+    """Give it the session after each sample. Without that, it can judge only what the history still has in full."""
+
+    def __init__(self, on_step: Callable[[int, Step], None] | None = None) -> None:
+        self._books: dict[int, Books] = defaultdict(Books)
+        self._on_step = on_step
+
+    def add(self, session: Session) -> None:
+        if session.samples % BOOK_EVERY == 0:
+            for track in session.tracks:
+                times = track.history.times
+                certain = min(bisect_left(times, session.time_s - HINDSIGHT[0]), len(times) - HINDSIGHT[1])
+                self._book(session, track, max(certain, len(times) - READINGS_KEPT + 2 * BOOK_EVERY))
+
+    def _book(self, session: Session, track: Track, stop: int) -> None:
+        steps = self._books[track.index].book(track, stop, _starved(session, track))
+        for step in _joined(steps) if self._on_step else ():
+            self._on_step(track.index, step)  # type: ignore[misc]
+
+    def totals(self, session: Session, tracks: Sequence[Track]) -> Totals:
+        """For the end of the session: it books what is left."""
+        seconds = {track: self._closed(session, track) for track in tracks}
+        rates = {track: track.price.usd_per_hour / 3600 for track in tracks if track.price}
+        uses = {
+            use: Share(sum(seconds[t][use] for t in tracks), _sum([seconds[t][use] * rates[t] for t in rates]))
+            for use in USES
+        }
+        assumed = session.origin.clock_assumed
+        estimated = {
+            "time": assumed,
+            "cost": assumed or any(track.price.is_list for track in tracks if track.price),
+            "energy": any(track.energy_estimated for track in tracks),
+        }
+        partial = {"cost": len(rates) < len(tracks), "energy": any(track.energy_j is None for track in tracks)}
+        return Totals(
+            uses,
+            sum(self._books[track.index].kernel_s for track in tracks),
+            _sum([track.energy_j for track in tracks]),
+            *(frozenset(name for name, holds in names.items() if holds) for names in (estimated, partial)),
+        )
+
+    def _closed(self, session: Session, track: Track) -> dict[Use, float]:
+        self._book(session, track, len(track.history.times))
+        seconds = dict(self._books[track.index].seconds)
+        seconds["unknown"] += max(round(track.watched_s - sum(seconds.values()), 3), 0)
+        if track.gpu.status != "ok":  # it is still paid for, for as long as the other GPUs show that gputop ran
+            others_s = [other.watched_s - track.watched_s for other in session.tracks if other.gpu.status == "ok"]
+            seconds["lost"] = max(min(session.time_s - track.read_at_s, max(others_s, default=inf)), 0)
+        return seconds
+
+
+def _joined(backwards: Sequence[Step]) -> Iterator[Step]:
+    for _, alike in groupby(reversed(backwards), attrgetter("doing")):
+        (start_s, end_s, doing), *later = alike
+        for step in later:
+            if step.start_s != end_s:
+                yield Step(start_s, end_s, doing)
+                start_s = step.start_s
+            end_s = step.end_s
+        yield Step(start_s, end_s, doing)
+
+
+def _sum(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def billing_of(session: Session) -> str:
+    """As the rules judge it, for all of the session's GPUs at once."""
+    tracks, jobs = session.tracks, [*session.jobs.values(), *session.ended_jobs.values()]
+    if not tracks:
+        return session.config.billing or "rented"
+    job = next((job for job in jobs if job.slurm_job), None)
+    context = Surroundings(tracks, (), ()), session.origin, session.config, session.catalog
+    return Observation(session.time_s, tracks, tracks, True, job, (), *context).billing

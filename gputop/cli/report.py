@@ -1,0 +1,167 @@
+"""gputop report: a page to share, as HTML or Markdown."""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gputop.advisor.goodput import Ledger
+from gputop.advisor.session import Session
+from gputop.cli.arguments import FILE_HELP
+from gputop.cli.recordings import recording_of
+from gputop.cli.setup import Setup, print_json
+from gputop.cli.sources import fold_recording
+from gputop.errors import GputopError
+from gputop.output.page.content import Section, section
+from gputop.output.page.figures import page_figures, run_figures
+from gputop.output.page.series import Series
+from gputop.output.report import Json
+from gputop.redact import printable
+from gputop.snapshot.export import write_error
+
+STANDARD_STREAM = Path("-")
+MARKDOWN_ENDINGS = (".md", ".markdown")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("files", metavar="FILE", type=Path, nargs="*", help=FILE_HELP)
+    parser.set_defaults(files=())  # argparse warns of an empty list here
+    add(
+        "--output",
+        metavar="PAGE",
+        type=Path,
+        help="PAGE.html or PAGE.md; - is standard output (default: the first FILE's name with .html, in this folder)",
+    )
+    add("--markdown", action="store_true", help="write Markdown, to standard output unless there is an --output")
+    add("--force", action="store_true", help="replace PAGE if it exists")
+    add(
+        "--demo", metavar="NAME", nargs="?", const="", help="report on a simulated session: node, starved, fp32 or leak"
+    )
+
+
+class Run(NamedTuple):
+    """All that is kept of a recording, so that memory does not grow with the number of files."""
+
+    section: Section
+    figures: Json | None
+    exit_status: int
+
+
+def run(args: argparse.Namespace) -> int:
+    output = _output_of(args)
+    _check_usage(args, output)
+    if output and output != STANDARD_STREAM:
+        _check_writable(output, args.files, args.force)
+    setup = Setup.of(args)
+    runs = [_read(setup, path, name) for path, name in zip(args.files or [None], _names(args))]
+    if output:
+        from gputop.output.page.render import as_html, as_markdown  # with Jinja, which --help and --json do without
+
+        render = as_markdown if args.markdown or output.suffix.lower() in MARKDOWN_ENDINGS else as_html
+        _write(output, render([each.section for each in runs]).encode(), args.force)
+    if args.json:
+        print_json(page_figures([each.figures or {} for each in runs], str(output) if output else None))
+    elif output != STANDARD_STREAM:
+        print(f"Wrote {printable(str(output))}", file=sys.stderr)
+    return max(each.exit_status for each in runs)
+
+
+def _output_of(args: argparse.Namespace) -> Path | None:
+    if args.output or args.markdown or args.json:
+        return args.output or (STANDARD_STREAM if args.markdown else None)
+    if args.files and args.files[0] != STANDARD_STREAM:
+        return Path(f"{Path(args.files[0].name.removesuffix('.gz')).stem}.html")
+    demo = args.demo is not None
+    return Path(f"gputop-{Path(args.demo).name or 'demo'}.html" if demo else time.strftime("gputop-%Y%m%d-%H%M%S.html"))
+
+
+def _check_usage(args: argparse.Namespace, output: Path | None) -> None:
+    recorded = args.files or args.demo is not None or args.since or args.until
+    conflicts = {
+        "Give a file, --demo, or --since 3h for what `gputop record` has kept.": not recorded,
+        "Give a file or --demo, not both.": args.files and args.demo is not None,
+        "--json takes standard output: give the page a file with --output.": args.json and output == STANDARD_STREAM,
+        "Standard input can be read only once.": args.files.count(STANDARD_STREAM) > 1,
+        "report writes no snapshot. Use `gputop export`.": args.export is not None,
+    }
+    for problem, applies in conflicts.items():
+        if applies:
+            raise GputopError("usage", problem)
+
+
+def _names(args: argparse.Namespace) -> list[str]:
+    """The page is for other people, so it names folders only where they tell the files apart."""
+    if not args.files:
+        return ["Flight recorder" if args.demo is None else f"Demo {args.demo}".strip()]
+    names = ["Standard input" if path == STANDARD_STREAM else path.name for path in args.files]
+    if len(set(names)) == len(names):
+        return names
+    paths = [os.path.abspath(path) for path in args.files]
+    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    return [os.path.relpath(path, shared) for path in paths]
+
+
+def _read(setup: Setup, path: Path | None, name: str) -> Run:
+    recording, series = recording_of(setup, path), Series()
+    ledger = Ledger(series.add_step)
+
+    def gather(session: Session) -> None:
+        series.add(session)
+        ledger.add(session)
+
+    session = fold_recording(setup, recording, gather)
+    figures = run_figures(name, session, ledger, recording.notes) if setup.args.json else None
+    return Run(section(name, session, series, ledger, recording.notes), figures, setup.exit_status(session))
+
+
+def _exists_error(path: Path) -> GputopError:
+    return GputopError("file-exists", f"{path} exists already. Choose another --output, or give --force to replace it.")
+
+
+def _check_writable(path: Path, inputs: Sequence[Path], force: bool) -> None:
+    """Before the reading, which may take minutes."""
+    if os.path.isdir(path):
+        raise GputopError("usage", f"{path} is a folder. Give --output a file, such as {path / 'report.html'}.")
+    if os.path.isfile(path):
+        if any(os.path.exists(each) and path.samefile(each) for each in inputs):
+            raise GputopError(
+                "usage", f"The page would replace {path}, which it is made from. Choose another --output."
+            )
+        if not force:
+            raise _exists_error(path)
+    folder = os.path.dirname(os.path.realpath(path))
+    if not _is_stream(path) and not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        cause = "is not writable" if os.path.isdir(folder) else "does not exist"
+        raise GputopError("cannot-write", f"Cannot write {path}: its folder {cause}.")
+
+
+def _is_stream(path: Path) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+def _write(path: Path, page: bytes, force: bool) -> None:
+    """A file gets all of the page or stays as it was."""
+    if path == STANDARD_STREAM:
+        sys.stdout.buffer.write(page)
+        return
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".gputop-{os.urandom(6).hex()}.part")
+    try:
+        if _is_stream(path):
+            path.write_bytes(page)
+            return
+        try:
+            draft.write_bytes(page)
+            if not force:
+                target.touch(exist_ok=False)  # it may have appeared during the reading
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except FileExistsError:
+        raise _exists_error(path) from None
+    except OSError as error:
+        raise write_error(path, error) from None

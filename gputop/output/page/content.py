@@ -1,0 +1,250 @@
+"""What the page says of one recording, as plain text and numbers. The templates lay it out, and escape all of it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gputop import units
+from gputop.advisor.goodput import USES, Ledger, Totals, Use, billing_of
+from gputop.advisor.job import Job
+from gputop.advisor.session import Session
+from gputop.advisor.track import Track
+from gputop.draw.lines import cut
+from gputop.output import totals
+from gputop.output.page import advice
+from gputop.output.page.charts import Axis, Chart, Spot, charts, phase_band
+from gputop.output.page.series import Series
+
+MOST_JOBS = 50
+HOLES_SHARE = 0.01  # of the session: less without readings is not worth a note
+_MEANINGS: dict[Use, str] = {
+    "productive": "at work, in a steady phase or a changing one",
+    "gaps": "a job ran, but gave the GPU nothing to do",
+    "paused": "as for checkpoints and evaluations",
+    "stalled": "at 100% but low power: waiting for another rank",
+    "warming": "loading, compiling and allocating",
+    "idle": "no work",
+    "lost": "the GPU could not be read",
+    "unknown": "too few readings, or none of utilization",
+}
+
+
+class Table(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    kinds: Sequence[str]  # of each column: text, number, code, link, long (it wraps) or aside (a phone hides it)
+
+
+class Figure(NamedTuple):
+    name: str
+    value: str
+    basis: str
+
+
+class Slice(NamedTuple):
+    use: Use
+    left: float
+    width: float
+
+
+class Section(NamedTuple):
+    name: str
+    simulated: str | None
+    verdict: advice.Verdict
+    figures: list[Figure]
+    facts: dict[str, str]
+    slices: list[Slice]  # one for each row of `uses`
+    uses: Table
+    advice: list[advice.Card]
+    checked: list[advice.Card]
+    ticks: list[tuple[float, str]]
+    bands: dict[int, list[Spot]]
+    charts: list[Chart]
+    events: list[advice.Event]
+    gpus: Table
+    jobs: Table
+    notes: list[str]
+
+
+def _table(columns: dict[str, str], rows: Sequence[Sequence[str]], dropped: Sequence[str] = ()) -> Table:
+    kept = [at for at, heading in enumerate(columns) if heading not in dropped]
+    headings, kinds, *cells = ([row[at] for at in kept] for row in (list(columns), list(columns.values()), *rows))
+    return Table(headings, cells, kinds)
+
+
+def _price_basis(session: Session) -> str:
+    prices = {track.price for track in session.tracks if track.price}
+    if not prices:
+        return "no price is known: give --price"
+    whose = {"list price" if price.is_list else "your price" for price in prices}
+    if len(prices) > 1:
+        return "at " + " and ".join(f"{kind}s" for kind in sorted(whose))
+    return f"at {units.dollars(prices.pop().usd_per_hour)} a GPU-hour, {whose.pop()}"
+
+
+def _figures(session: Session, sums: Totals, billing: str) -> list[Figure]:
+    basis = f"of the {'paid ' * (billing == 'rented')}GPU time"
+    if sums.goodput_pct is None:
+        basis = "too little could be judged"
+    elif sums.productive_util_pct is not None and not sums.uses["gaps"].gpu_s > sums.uses["productive"].gpu_s:
+        basis += f", at {units.percent(sums.productive_util_pct)} utilization"
+    source = "from readings of power" if "energy" in sums.estimated else "from the driver's counter"
+    watched = "~" * session.origin.clock_assumed + units.duration(max((t.watched_s for t in session.tracks), default=0))
+    figures = [
+        Figure("Goodput", totals.goodput(sums), basis),
+        Figure("Cost", totals.cost(sums), _price_basis(session)),
+        Figure("Energy", totals.energy(sums), "not recorded" if sums.energy_j is None else f"GPUs only, {source}"),
+        Figure("GPU-hours", totals.gpu_hours(sums), f"{units.count(len(session.tracks), 'GPU')} for {watched}"),
+    ]
+    return [figure for figure in figures if billing == "rented" or figure.name != "Cost"]
+
+
+def _when(session: Session, axis: Axis) -> str:
+    length = "~" * axis.assumed + units.duration(session.duration_s) if session.samples > 1 else "one reading"
+    if not axis.is_dated:
+        return f"{length}, with no date" + "; the clock is assumed" * axis.assumed
+    began, ended = (axis.dated(time_s, "%F %H:%M") or "" for time_s in (session.began_s, session.time_s))
+    hours, minutes = divmod(abs(session.host.utc_offset_s) // 60, 60)
+    zone = "UTC" + f"{'-' if session.host.utc_offset_s < 0 else '+'}{hours:02}:{minutes:02}" * bool(hours or minutes)
+    until = f" to {ended.removeprefix(began[:11])}" * (ended != began)
+    return f"{began}{until} {'by the clock of the log' if session.origin.log_format else zone} ({length})"
+
+
+def _facts(session: Session, axis: Axis, jobs: Sequence[Job]) -> dict[str, str]:
+    host, origin = session.host, session.origin
+    models = Counter(track.label for track in session.tracks)
+    version = getattr(origin, "gputop", None)
+    commits = dict.fromkeys(filter(None, map(_commit, jobs)))
+    facts = {
+        "When": _when(session, axis),
+        "Host": host.name,
+        "GPUs": ", ".join(f"{count} × {label}" for label, count in models.items()),
+        "Driver": ", ".join(filter(None, (host.driver, host.cuda and f"CUDA {host.cuda}"))),
+        "Command": cut(jobs[0].root.command or "", advice.MOST_CHARACTERS) if len(jobs) == 1 else None,
+        "Commit": next(iter(commits)) if len(commits) == len(jobs) == 1 else None,
+        "Slurm job": host.slurm_job,
+        "Source": f"{origin.log_format} log" if origin.log_format else version and f"recorded by gputop {version}",
+    }
+    return {name: text for name, text in facts.items() if text}
+
+
+def _commit(job: Job) -> str | None:
+    return next(filter(None, (getattr(process, "git_commit", None) for process in job.processes)), None)
+
+
+def _uses(sums: Totals, dropped: Sequence[str]) -> tuple[list[Slice], Table]:
+    slices, rows, left = [], [], 0.0
+    for use in USES:
+        if pct := sums.pct(use):
+            slices.append(Slice(use, round(left, 2), round(pct, 2)))
+            amounts = totals.share(pct), totals.gpu_hours(sums, use), totals.cost(sums, use)
+            rows.append([totals.NAMES[use].capitalize(), *amounts, _MEANINGS[use]])
+            left += pct
+    columns = {"Time": "text", "Share": "number", "GPU-hours": "number", "Cost": "number", "Meaning": "aside"}
+    return slices, _table(columns, rows, dropped)
+
+
+def _gpu_row(track: Track, sums: Totals) -> list[str]:
+    return [
+        str(track.index),
+        track.label + f" ({track.gpu.status})" * (track.gpu.status != "ok"),
+        totals.goodput(sums),
+        units.percent(track.util_pct.value),
+        units.size(track.memory_used_bytes_max),
+        units.watts(track.power_w.value),
+        totals.energy(sums),
+        totals.cost(sums),
+    ]
+
+
+def _jobs(session: Session, jobs: Sequence[Job], axis: Axis) -> Table:
+    longest = sorted(jobs, key=lambda job: job.began_s - (job.ended_s or session.time_s))[:MOST_JOBS]
+    rows = [
+        [
+            units.index_ranges(sorted(job.gpus_used)),
+            str(job.root.pid),
+            job.root.user or units.UNKNOWN,
+            axis.words(job.began_s),
+            "the end" if job.ended_s is None else axis.words(job.ended_s),
+            (_commit(job) or units.UNKNOWN)[:12],
+            cut(job.root.command or units.UNKNOWN, advice.MOST_CHARACTERS),
+        ]
+        for job in sorted(longest, key=lambda job: job.began_s)
+    ]
+    columns = dict.fromkeys(("GPU", "PID", "User", "From", "Until", "Commit"), "text") | {"Command": "code"}
+    return _table(columns, rows, () if any(map(_commit, jobs)) else ("Commit",))
+
+
+def _assumptions(session: Session, sums: Totals, billing: str) -> list[str]:
+    tracks, notes = session.tracks, []
+    whole_s = session.duration_s * len(tracks)
+    if whole_s - sums.gpu_s > HOLES_SHARE * whole_s:
+        missing = units.percent(100 * (1 - sums.gpu_s / whole_s))
+        notes.append(f"{missing} of the period has no readings. Time, cost, energy and goodput leave that part out.")
+    if billing != "rented":
+        notes.append(
+            f"Billing is taken to be '{billing}', so no cost is shown. --price, or billing in the config, changes that."
+        )
+    elif dates := [track.price.date for track in tracks if track.price and track.price.date]:
+        notes.append(f"List prices are on-demand medians from {min(dates)} on. --price gives your own.")
+    if billing == "rented" and sums.usd is not None and "cost" in sums.partial:
+        notes.append(
+            f"{units.gpus_are(t.index for t in tracks if not t.price)} left out of the cost, for want of a price."
+        )
+    if sums.energy_j is not None and "energy" in sums.partial:
+        unread = units.gpus_are(track.index for track in tracks if track.energy_j is None)
+        notes.append(f"{unread} left out of the energy, for want of readings.")
+    return notes
+
+
+def section(name: str, session: Session, series: Series, ledger: Ledger, notes: Sequence[str]) -> Section:
+    tracks, axis, billing = session.tracks, Axis(session), billing_of(session)
+    sums, dropped = ledger.totals(session, tracks), () if billing == "rented" else ("Cost",)
+    series.flush()
+    ended = [
+        job
+        for job in session.ended_jobs.values()
+        if (session.origin.attached_pid is None or job.id in session.attached)
+        and (not session.users or any(process.user in session.users for process in job.processes))
+    ]
+    jobs = [*ended, *session.shown_jobs()]
+    (to_do, checked), (events, event_count) = advice.cards(session, axis), advice.events(session, axis)
+    left_out = [
+        f"Of {count:,} {what}, the {most} {which} are shown."
+        for count, most, what, which in (
+            (len(to_do), advice.MOST_CARDS, "items of advice", "most severe"),
+            (event_count, advice.MOST_EVENTS, "events", "most severe"),
+            (len(jobs), MOST_JOBS, "jobs", "longest"),
+        )
+        if count > most
+    ]
+    figures = ("Goodput", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
+    gpu_columns = {"GPU": "text", "Name": "text"} | dict.fromkeys(figures, "number")
+    return Section(
+        name,
+        (session.origin.about or "Nothing here is a measurement.") if session.origin.simulated else None,
+        advice.verdict(session, sums),
+        _figures(session, sums, billing),
+        _facts(session, axis, jobs),
+        *_uses(sums, dropped),
+        to_do[: advice.MOST_CARDS],
+        checked[: advice.MOST_CARDS],
+        axis.ticks,
+        {track.index: phase_band(series, series.lanes[track.index], axis) for track in tracks},
+        list(charts(session, series, axis)),
+        events,
+        _table(gpu_columns, [_gpu_row(track, ledger.totals(session, [track])) for track in tracks], dropped),
+        _jobs(session, jobs, axis),
+        [*notes, *_assumptions(session, sums, billing), *left_out],
+    )
+
+
+def overview(sections: Sequence[Section]) -> Table:
+    figures = ("Goodput", "GPU-hours", "Energy", "Cost")
+    rows = []
+    for each in sections:
+        values = {figure.name: figure.value for figure in each.figures}
+        name, gpus = each.name + " (simulated)" * bool(each.simulated), each.facts.get("GPUs", units.UNKNOWN)
+        rows.append([name, gpus, *(values.get(figure, units.UNKNOWN) for figure in figures), each.verdict.text])
+    columns = {"Run": "link", "GPUs": "text"} | dict.fromkeys(figures, "number") | {"Verdict": "long"}
+    return _table(columns, rows, ["Cost"] * all(row[-2] == units.UNKNOWN for row in rows))

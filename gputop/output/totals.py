@@ -1,0 +1,54 @@
+"""A session's time, cost, energy and goodput in words. `~` marks an estimate, and `+` a sum that lacks some GPUs."""
+
+from gputop import units
+from gputop.advisor.goodput import USES, Totals, Use
+
+NAMES: dict[Use, str] = {
+    "productive": "productive",
+    "gaps": "gaps in the work",
+    "paused": "pauses",
+    "stalled": "stalled",
+    "warming": "warming up",
+    "idle": "idle",
+    "lost": "not answering",
+    "unknown": "not judged",
+}
+NOTABLE_PCT = 0.5  # what rounds to 1%
+
+
+def _marked(totals: Totals, what: str, text: str) -> str:
+    return text if text == units.UNKNOWN else "~" * (what in totals.estimated) + text + "+" * (what in totals.partial)
+
+
+def cost(totals: Totals, use: Use | None = None) -> str:
+    usd = totals.uses[use].usd if use else totals.usd
+    text = "<$0.01" if usd and usd < 0.005 else units.dollars(usd)
+    return _marked(totals, "cost", text) if totals.gpu_s else units.UNKNOWN
+
+
+def energy(totals: Totals) -> str:
+    return _marked(totals, "energy", units.watt_hours(totals.energy_j))
+
+
+def gpu_hours(totals: Totals, use: Use | None = None) -> str:
+    hours = (totals.uses[use].gpu_s if use else totals.gpu_s) / 3600
+    text = "<0.01" if hours < 0.005 else units.number(hours, digits=2 if hours < 10 else 1)
+    return _marked(totals, "time", text) if hours else units.UNKNOWN
+
+
+def share(pct: float | None) -> str:
+    return "<1%" if pct and pct < NOTABLE_PCT else units.percent(pct)
+
+
+def goodput(totals: Totals) -> str:
+    """A range, where the time that was not judged could change it."""
+    least, unknown = totals.goodput_pct, totals.pct("unknown") or 0
+    if least is None or unknown < 2 * NOTABLE_PCT:
+        return share(least)
+    return f"{least:.0f} to {least + unknown:.0f}%"
+
+
+def losses(totals: Totals) -> list[Use]:
+    """Where the rest went, the most first."""
+    notable = (use for use in USES if use != "productive" and (totals.pct(use) or 0) >= NOTABLE_PCT)
+    return sorted(notable, key=lambda use: -totals.uses[use].gpu_s)
