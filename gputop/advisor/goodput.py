@@ -40,7 +40,6 @@ class Books:
 
     def __init__(self) -> None:
         self.seconds: dict[Use, float] = dict.fromkeys(USES, 0.0)
-        self.kernel_s = 0.0  # of the productive time, that in which a kernel ran
         self.until_s = -inf
 
     def book(self, track: Track, stop: int, starved: Sequence[tuple[float, float]]) -> list[Step]:
@@ -67,11 +66,10 @@ class Books:
             elif doing == "idle" and util_pct < MIN_LEVEL_PCT:
                 use = "idle"
             else:
-                use, kernel_s = "productive", step_s * util_pct / 100
-                self.kernel_s += kernel_s
-                if util_pct < MIN_LEVEL_PCT or at in hungry:
-                    seconds["gaps"] += step_s - kernel_s
-                    step_s = kernel_s
+                use = "productive"
+                if util_pct < MIN_LEVEL_PCT or at in hungry:  # only the time in which kernels ran
+                    seconds["gaps"] += step_s * (1 - util_pct / 100)
+                    step_s *= util_pct / 100
             seconds[use] += step_s
             steps.append(Step(times[at - 1], times[at], doing))
         self.until_s = times[stop - 1]
@@ -122,7 +120,6 @@ class Totals(NamedTuple):
     """Of one GPU or of several. `partial` names the sums that lack some of the GPUs."""
 
     uses: dict[Use, Share]
-    kernel_s: float
     energy_j: float | None
     estimated: frozenset[str]  # of "time", "cost" and "energy"
     partial: frozenset[str]
@@ -143,11 +140,6 @@ class Totals(NamedTuple):
         """The least that it can be: time that was not judged may have been productive too."""
         return self.pct("productive") if self.uses["unknown"].gpu_s <= MOST_UNKNOWN * self.gpu_s else None
 
-    @property
-    def productive_util_pct(self) -> float | None:
-        productive_s = self.uses["productive"].gpu_s
-        return 100 * self.kernel_s / productive_s if productive_s else None
-
 
 class Ledger:
     """Give it the session after each sample. Without that, it can judge only what the history still has in full."""
@@ -165,8 +157,9 @@ class Ledger:
 
     def _book(self, session: Session, track: Track, stop: int) -> None:
         steps = self._books[track.index].book(track, stop, _starved(session, track))
-        for step in _joined(steps) if self._on_step else ():
-            self._on_step(track.index, step)  # type: ignore[misc]
+        if self._on_step:
+            for step in _joined(steps):
+                self._on_step(track.index, step)
 
     def totals(self, session: Session, tracks: Sequence[Track]) -> Totals:
         """For the end of the session: it books what is left."""
@@ -185,7 +178,6 @@ class Ledger:
         partial = {"cost": len(rates) < len(tracks), "energy": any(track.energy_j is None for track in tracks)}
         return Totals(
             uses,
-            sum(self._books[track.index].kernel_s for track in tracks),
             _sum([track.energy_j for track in tracks]),
             *(frozenset(name for name, holds in names.items() if holds) for names in (estimated, partial)),
         )

@@ -22,8 +22,7 @@ def _marked(totals: Totals, what: str, text: str) -> str:
 
 def cost(totals: Totals, use: Use | None = None) -> str:
     usd = totals.uses[use].usd if use else totals.usd
-    text = "<$0.01" if usd and usd < 0.005 else units.dollars(usd)
-    return _marked(totals, "cost", text) if totals.gpu_s else units.UNKNOWN
+    return _marked(totals, "cost", units.dollars(usd)) if totals.gpu_s else units.UNKNOWN
 
 
 def energy(totals: Totals) -> str:
@@ -32,7 +31,7 @@ def energy(totals: Totals) -> str:
 
 def gpu_hours(totals: Totals, use: Use | None = None) -> str:
     hours = (totals.uses[use].gpu_s if use else totals.gpu_s) / 3600
-    text = "<0.01" if hours < 0.005 else units.number(hours, digits=2 if hours < 10 else 1)
+    text = units.number(hours, digits=4 if hours < 0.01 else 3 if hours < 0.1 else 2 if hours < 10 else 1)
     return _marked(totals, "time", text) if hours else units.UNKNOWN
 
 

@@ -64,8 +64,10 @@ def verdict(session: Session, sums: Totals) -> Verdict:
     if news := [finding for finding in findings if is_news(finding)]:
         first = _lasting(news) if news[0].advice.severity == "suggestion" else news[0]
         advice, place = first.advice, where(first, session)
-        partly = len(first.gpus) < len(session.tracks) and not advice.title.startswith("GPU")
-        return Verdict(advice.severity, SYMBOLS[advice.severity], f"{place}: " * partly + advice.title)
+        title = advice.title
+        if len(first.gpus) < len(session.tracks) and not title.startswith("GPU"):
+            title = place + title.removeprefix("The GPU") if title.startswith("The GPU") else f"{place}: {title}"
+        return Verdict(advice.severity, SYMBOLS[advice.severity], title)
     if (sums.pct("idle") or 0) >= MOSTLY_IDLE_PCT:
         return Verdict("info", SYMBOLS["info"], f"Idle for {units.percent(sums.pct('idle'))} of the time")
     if sums.goodput_pct is None or all(finding.advice.waiting for finding in findings):

@@ -10,12 +10,14 @@ from gputop.advisor.job import Job
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.draw.lines import cut
+from gputop.history import Mean
 from gputop.output import totals
 from gputop.output.page import advice
 from gputop.output.page.charts import Axis, Chart, Spot, charts, phase_band
 from gputop.output.page.series import Series
 
 MOST_JOBS = 50
+SLIVER_PCT = 0.1  # a smaller share of the time is not worth a row
 HOLES_SHARE = 0.01  # of the session: less without readings is not worth a note
 _MEANINGS: dict[Use, str] = {
     "productive": "at work, in a steady phase or a changing one",
@@ -84,10 +86,11 @@ def _price_basis(session: Session) -> str:
 
 def _figures(session: Session, sums: Totals, billing: str) -> list[Figure]:
     basis = f"of the {'paid ' * (billing == 'rented')}GPU time"
+    util = Mean(sum(t.util_pct.total for t in session.tracks), sum(t.util_pct.count for t in session.tracks))
     if sums.goodput_pct is None:
-        basis = "too little could be judged"
-    elif sums.productive_util_pct is not None and not sums.uses["gaps"].gpu_s > sums.uses["productive"].gpu_s:
-        basis += f", at {units.percent(sums.productive_util_pct)} utilization"
+        basis = "too little could be judged" if util.count else "utilization was not recorded"
+    elif util.count:
+        basis += f"; utilization was {units.percent(util.value)} on average"
     source = "from readings of power" if "energy" in sums.estimated else "from the driver's counter"
     watched = "~" * session.origin.clock_assumed + units.duration(max((t.watched_s for t in session.tracks), default=0))
     figures = [
@@ -135,7 +138,7 @@ def _commit(job: Job) -> str | None:
 def _uses(sums: Totals, dropped: Sequence[str]) -> tuple[list[Slice], Table]:
     slices, rows, left = [], [], 0.0
     for use in USES:
-        if pct := sums.pct(use):
+        if (pct := sums.pct(use) or 0) >= SLIVER_PCT:
             slices.append(Slice(use, round(left, 2), round(pct, 2)))
             amounts = totals.share(pct), totals.gpu_hours(sums, use), totals.cost(sums, use)
             rows.append([totals.NAMES[use].capitalize(), *amounts, _MEANINGS[use]])

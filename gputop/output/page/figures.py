@@ -17,7 +17,6 @@ def _totals(sums: Totals) -> Json:
 
     return {
         "goodput_pct": rounded(sums.goodput_pct),
-        "productive_util_pct": rounded(sums.productive_util_pct),
         "gpu_s": rounded(sums.gpu_s),
         "cost_usd": rounded(sums.usd, 4),
         "energy_j": rounded(sums.energy_j),
