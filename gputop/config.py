@@ -39,7 +39,7 @@ RULE_IDS = (  # the most urgent first
     "power-cap",
 )
 INTERVAL = number_between(0.1, 3600)  # the driver's counters refresh every 100 ms
-RECORD_MB = (0.05, 10**7)  # the least holds a few samples of a crowded host
+RECORD_MB = (0.1, 10**7)  # the least holds a few samples of a crowded host
 
 
 class Config(NamedTuple):

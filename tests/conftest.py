@@ -7,6 +7,7 @@ def config_dir(tmp_path, monkeypatch):
     folder = tmp_path / "config" / "gputop"
     folder.mkdir(parents=True)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder.parent))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
     monkeypatch.setenv("PYTHONIOENCODING", "utf-8")
     for name in (
         "SLURM_JOB_ID",

@@ -4,16 +4,21 @@ import argparse
 import asyncio
 import shutil
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gputop import __version__, units
 from gputop.catalog import Catalog
-from gputop.cli.setup import print_json
+from gputop.cli.recordings import history_folder
+from gputop.cli.setup import Setup, print_json
 from gputop.collectors.live import LiveCollector
+from gputop.collectors.recorder.folder import recorder_in
+from gputop.collectors.recorder.history import RecordedHistory, parts_in
 from gputop.collectors.torch_build import TorchBuild, find_torch
-from gputop.config import config_folder, load_config
+from gputop.config import Config, config_folder, load_config
 from gputop.draw.lines import labelled
 from gputop.draw.palette import Look
 from gputop.errors import GputopError
@@ -22,6 +27,7 @@ from gputop.redact import printable
 from gputop.samples import Gpu, Sample
 
 SECOND_READING_S = 0.3
+RECORDER_SILENT_S = 60  # it writes every few seconds
 _MARKS = {"ok": ("● ", "good"), "note": ("○ ", "info"), "warning": ("▲ ", "warning"), "error": ("✖ ", "critical")}
 
 
@@ -34,10 +40,10 @@ class Check(NamedTuple):
 def run(args: argparse.Namespace) -> int:
     checks = [Check("gputop", "ok", f"{__version__} on Python {sys.version.split()[0]}")]
     errors: list[GputopError] = []
-    catalog, sample = Catalog(), None
+    catalog, config, sample = Catalog(), Config(), None
     try:
         catalog = Catalog(config_folder())
-        load_config(catalog, args.config)
+        config = load_config(catalog, args.config)
         checks.append(
             Check("config", "ok", f"{args.config or config_folder()}; {len(catalog.cards)} GPUs in the catalog")
         )
@@ -54,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
     except GputopError as error:
         errors.append(error)
         checks.append(Check("driver", "error", str(error)))
+    checks.append(_recorder_check(history_folder(Setup(args, config, catalog)), config))
     checks += _torch_checks(args.python or shutil.which("python") or shutil.which("python3") or sys.executable, sample)
 
     if args.json:
@@ -112,6 +119,23 @@ def _process_check(sample: Sample) -> Check:
         return Check("processes", "ok", f"{len({placed.pid for placed in sample.placements})} on the GPUs, all visible")
     detail = f"the driver's pids are not this container's: {inferred} placed by inference, {unseen} not visible."
     return Check("processes", "note", f"{detail} A container started with --pid=host sees them exactly.")
+
+
+def _recorder_check(folder: Path, config: Config) -> Check:
+    try:
+        parts = parts_in(folder)
+    except GputopError as error:
+        return Check("recorder", "warning", str(error))
+    running, end_s = recorder_in(folder), RecordedHistory(parts).end_s()
+    state = running or "none is running; `gputop record` starts one"
+    if not end_s:
+        return Check("recorder", "ok" if running else "note", f"{state}. No history in {folder}")
+    size_mb, age_s = sum(part.segment.disk_bytes() for part in parts) / 1e6, max(time.time() - end_s, 0)
+    kept = f"{units.duration(end_s - parts[0].start_s)} of history, to {units.duration(age_s)} ago"
+    detail = f"{state}. {kept}: {size_mb:,.2f} MB in {folder}"
+    if running and age_s > RECORDER_SILENT_S + config.interval:
+        return Check("recorder", "warning", f"{detail}. It is not writing: is the disk full?")
+    return Check("recorder", "ok" if running else "note", detail)
 
 
 def _torch_checks(python: str, sample: Sample | None) -> list[Check]:

@@ -28,7 +28,7 @@ def recording_of(setup: Setup, path: Path | None = None) -> Recording:
     args = setup.args
     if not (path or args.file) and args.demo is None:
         history = history_of(setup)
-        _require_samples(history, history_folder(setup))
+        require_samples(history, history_folder(setup))
         return history
     gpu_name = next(iter(setup.catalog.one(args.gpu).names), None) if args.gpu else None
     whole = open_recording(path or args.file or demo_path(args.demo), LogHints(args.columns, gpu_name, args.interval))
@@ -113,7 +113,7 @@ def _span(recording: Recording) -> str | None:
     return "it runs from {} to {}".format(*ends)
 
 
-def _require_samples(history: RecordedHistory, folder: Path) -> None:
+def require_samples(history: RecordedHistory, folder: Path) -> None:
     if next(history.samples(), None) is None:
         span = _span(RecordedHistory(parts_in(folder)))
         problem = f"has nothing in that period: {span}" if span else "holds no samples"

@@ -1,10 +1,11 @@
-"""What a process's control groups say: its container, its Slurm job and its CPU quota."""
+"""What a process's control groups say: its container, its Slurm job, its CPU quota and the OOM killer's toll."""
 
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 MOUNT = Path("/sys/fs/cgroup")
+VMSTAT = Path("/proc/vmstat")
 
 
 class Cgroups(NamedTuple):
@@ -39,6 +40,33 @@ def parse_cgroups(text: str, mount: Path) -> Cgroups:
         (int(q[0]) / int(q[1]), folder) for folder, q in quotas.items() if len(q) == 2 and all(map(str.isdigit, q))
     ]
     return Cgroups(container and container[1][:12], slurm_job and slurm_job[1], *min(cores, default=(None, None)))
+
+
+def oom_counters(text: str, mount: Path) -> list[Path]:
+    """The best first. In a Slurm job or a container its own, as the host's would count the neighbours' kills too."""
+    paths = [mount / job / "memory.events" for job in re.findall(r"^0::/(.*slurm.*/job_\d+)", text, re.MULTILINE)]
+    paths.append(mount / "memory.events")  # the host's root group has none, and a container's has
+    for group in re.findall(r"^\d+:memory:/(.+)$", text, re.MULTILINE):
+        if not (mount / "memory" / group).exists():  # version 1, with the container's group mounted as the root
+            paths.append(mount / "memory/memory.oom_control")
+    return [*paths, VMSTAT]
+
+
+class OomKills:
+    def __init__(self) -> None:
+        counters = oom_counters(_text(Path("/proc/self/cgroup")), MOUNT)
+        self._path = next((path for path in counters if _oom_kills(path) is not None), VMSTAT)
+        self._kills = _oom_kills(self._path)
+
+    def any_new(self) -> bool:
+        """Since the last call."""
+        before, self._kills = self._kills, _oom_kills(self._path)
+        return before is not None and self._kills is not None and self._kills > before
+
+
+def _oom_kills(path: Path) -> int | None:
+    found = re.search(r"^oom_kill (\d+)$", _text(path), re.MULTILINE)
+    return int(found[1]) if found else None
 
 
 def _text(path: Path) -> str:

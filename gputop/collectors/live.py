@@ -8,6 +8,7 @@ from collections.abc import AsyncGenerator
 from concurrent.futures import Future
 from functools import partial
 
+from gputop.collectors.cgroups import OomKills
 from gputop.collectors.holders import in_own_pid_namespace
 from gputop.collectors.host import HostLoadReader, describe_host
 from gputop.collectors.lane import Lane, wait
@@ -15,7 +16,7 @@ from gputop.collectors.nvml.driver import Driver, start_driver
 from gputop.collectors.nvml.gpu import GpuReader, Poll
 from gputop.collectors.processes import Census, ProcessReader
 from gputop.errors import SourceError
-from gputop.samples import Gpu, HostLoad, Placement, Sample
+from gputop.samples import Event, Gpu, HostLoad, Placement, Sample
 
 START_TIMEOUT_S = 30  # without persistence mode, starting NVML on eight GPUs takes several seconds
 FIRST_ANSWER_TIMEOUT_S = 10
@@ -23,10 +24,16 @@ POLL_TIMEOUT_S = 0.9
 PROCESSES_EVERY_S = 1.9
 TURN_S = 0.02  # no GPU waits longer than this for the others
 MIN_SPACING_S = 0.05
+CLOCK_STEP_S = 2  # a smaller step of the wall clock is not worth a break in the session
+
+
+def _uptime_s() -> float:
+    """Unlike the monotonic clock, it counts the time for which the machine was suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class LiveCollector:
-    def __init__(self, driver: Driver, attached_pid: int | None) -> None:
+    def __init__(self, driver: Driver, attached_pid: int | None, follows_clock: bool) -> None:
         self.host = describe_host(driver.version, driver.cuda)
         self.readers = [GpuReader(index) for index in range(driver.gpus)]
         self._lanes = [Lane(f"gpu{index}") for index in range(driver.gpus)]
@@ -40,17 +47,20 @@ class LiveCollector:
         self._host_state = Census(), HostLoad()
         self._began = time.monotonic()
         self._processes_due = 0.0
-        self._wall_offset_s = time.time() - time.monotonic()  # so that a clock that is set does not bend the session
+        self._oom_kills = OomKills()
+        self._follows_clock = follows_clock
+        self._wall_offset_s = time.time() - _uptime_s()
 
     @classmethod
-    async def start(cls, attached_pid: int | None = None) -> "LiveCollector":
+    async def start(cls, attached_pid: int | None = None, follows_clock: bool = False) -> "LiveCollector":
+        """A clock that is set does not bend the session, unless it `follows_clock`: then time may even run back."""
         lane = Lane("nvml")
         starting = lane.run(start_driver)
         lane.close()
         await wait([starting], START_TIMEOUT_S)
         if not starting.done():
             raise SourceError("driver-hang", f"The NVIDIA driver gave no answer in {START_TIMEOUT_S} s. See `dmesg`.")
-        return cls(starting.result(), attached_pid)
+        return cls(starting.result(), attached_pid, follows_clock)
 
     async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
         """After the first `sample`: one each interval, and one as the duration ends."""
@@ -67,7 +77,7 @@ class LiveCollector:
                 lane.close()
 
     async def sample(self, with_processes: bool = False) -> Sample:
-        now = time.monotonic()
+        now, time_s = time.monotonic(), self._time_s()
         first = not self._processes_due
         with_processes |= now >= self._processes_due
         polls = await self._poll_gpus(with_processes, first)
@@ -77,7 +87,17 @@ class LiveCollector:
             await self._poll_host(gpus, FIRST_ANSWER_TIMEOUT_S if first else POLL_TIMEOUT_S)
         census, load = self._host_state
         events = tuple(event for poll in polls for event in poll.events)
-        return Sample(round(now + self._wall_offset_s, 3), self.host, gpus, *census, load, events)
+        if with_processes and self._oom_kills.any_new():
+            events += (Event("oom-kill"),)
+        if (utc_offset_s := time.localtime(time_s).tm_gmtoff) != self.host.utc_offset_s:  # summer time
+            self.host = self.host._replace(utc_offset_s=utc_offset_s)
+        return Sample(time_s, self.host, gpus, *census, load, events)
+
+    def _time_s(self) -> float:
+        uptime_s, wall_s = _uptime_s(), time.time()
+        if self._follows_clock and abs(wall_s - uptime_s - self._wall_offset_s) > CLOCK_STEP_S:
+            self._wall_offset_s = wall_s - uptime_s
+        return round(uptime_s + self._wall_offset_s, 3)
 
     async def _poll_gpus(self, with_processes: bool, first: bool) -> list[Poll]:
         """A poll that is late is not waited for again, and counts at the tick after it has ended."""

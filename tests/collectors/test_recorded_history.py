@@ -17,8 +17,7 @@ NIGHT_S = 1769817600  # 2026-01-31 00:00 UTC
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+def folder():
     default_folder().mkdir(parents=True)
     return default_folder()
 

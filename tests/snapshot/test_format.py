@@ -91,7 +91,7 @@ def test_a_recording_that_was_killed_opens_up_to_its_last_seconds():
     ("old", "new", "note"),
     [
         (b'"ml"', b'"me"', "checksum"),
-        (b'"lost"', b'404', "damaged at line 72"),
+        (b'"lost"', b"404", "damaged at line 72"),
         (b'"profile":"1g.10gb"', b'"profile":7', "profile cannot be 7"),
     ],
 )

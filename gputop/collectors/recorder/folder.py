@@ -6,7 +6,6 @@ import os
 import re
 import socket
 import time
-from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import NamedTuple
@@ -14,9 +13,9 @@ from typing import NamedTuple
 import platformdirs
 
 from gputop.errors import GputopError
-from gputop.snapshot.export import write_error
 
 SEGMENT_S = 3600  # no segment spans more, which lets a reader place most of them by name alone
+BLOCK_BYTES = 4096
 LOCK_NAME = "recorder.lock"
 LOCK_TRIES = 5  # `gputop doctor` holds the lock for an instant, to see whether it is free
 _NAME = re.compile(r"(gputop-(\d{6,12})-(\d{8}T\d{6}\.\d{3}Z))\.(?:jsonl\.gz|events\.jsonl)")
@@ -42,11 +41,12 @@ class Segment(NamedTuple):
     def journal(self) -> Path:
         return Path(f"{self.stem}.events.jsonl")
 
-    def size_bytes(self) -> int:
+    def disk_bytes(self) -> int:
+        """In whole blocks, as `du` and quotas count."""
         total = 0
         for path in (self.path, self.journal):
             with contextlib.suppress(FileNotFoundError):
-                total += path.stat().st_size
+                total += -(-path.stat().st_size // BLOCK_BYTES) * BLOCK_BYTES
         return total
 
 
@@ -86,27 +86,19 @@ def open_private(path: Path, flags: int) -> int:
     return descriptor
 
 
-@contextlib.contextmanager
-def holding(folder: Path) -> Iterator[None]:
-    """For one recorder at a time. The kernel frees the lock however its holder ends."""
-    try:
-        make_private_folder(folder)
-        descriptor = open_private(folder / LOCK_NAME, os.O_RDWR)
-    except OSError as error:
-        raise write_error(folder, error) from None
-    try:
-        for _ in range(LOCK_TRIES):
-            if _take(descriptor, fcntl.LOCK_EX):
-                break
-            time.sleep(0.02)
-        else:
-            problem = f"A recorder is writing to {folder} already{_holder(descriptor)}."
-            raise GputopError("already-recording", f"{problem} Stop it, or give this one another --folder.")
-        with contextlib.suppress(OSError):  # a full disk is reported when the recording begins
-            os.pwrite(descriptor, f"{os.getpid():<9}\n".encode(), 0)
-        yield
-    finally:
-        os.close(descriptor)
+def lock(folder: Path) -> int:
+    """One recorder at a time holds it, until it closes the descriptor or ends in whatever way."""
+    make_private_folder(folder)
+    descriptor = open_private(folder / LOCK_NAME, os.O_RDWR)
+    for _ in range(LOCK_TRIES):
+        if _take(descriptor, fcntl.LOCK_EX):
+            with contextlib.suppress(OSError):  # a full disk is reported as the recording begins
+                os.pwrite(descriptor, f"{os.getpid():<9}\n".encode(), 0)
+            return descriptor
+        time.sleep(0.02)
+    problem = f"A recorder is writing to {folder} already{_holder(descriptor)}."
+    os.close(descriptor)
+    raise GputopError("already-recording", f"{problem} Stop it, or give this one another --folder.")
 
 
 def recorder_in(folder: Path) -> str | None:

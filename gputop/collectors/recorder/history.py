@@ -15,10 +15,14 @@ from gputop.samples import Origin, Sample
 from gputop.snapshot.reader import snapshot_header
 from gputop.snapshot.recording import Recording
 from gputop.units import duration
+from gputop.when import date_and_time
 
 TICK_S = 0.001  # the precision of a sample's time
 SEAM_S = 60  # a segment that begins this soon after a full one carries it on
-EMPTY_BYTES = 20  # less than a gzip member takes: the recorder was stopped as it made the file
+EMPTY_BYTES = 400  # less than a header takes: the recorder was stopped as it made the file
+LATE_S = 900  # an entry may be journalled this long after its time, and so beside a later segment
+GAP_S = 60  # a restart takes less
+GAPS_NAMED = 5
 _UNFINISHED = "no end mark"  # which is how a segment is left by SIGKILL or a full disk, and while it is written
 
 
@@ -66,6 +70,7 @@ class RecordedHistory:
 
     def __init__(self, parts: Sequence[Part], since_s: float = -math.inf, until_s: float = math.inf) -> None:
         self.parts = [part for part in parts if part.before_s > since_s and part.start_s <= until_s]
+        self._journals = [part for part in parts if part.before_s > since_s and part.start_s <= until_s + LATE_S]
         self.notes: list[str] = []
         self._since_s, self._until_s = since_s, until_s
         ends = ((_end_s(part.segment), part.shift_s) for part in reversed(self.parts))
@@ -84,10 +89,11 @@ class RecordedHistory:
         try:
             return _open(part.segment)
         except GputopError as error:
-            if not part.segment.path.exists():
-                self._note("Part of the history was deleted, as the oldest is to stay within the disk budget.")
-            elif part.segment.size_bytes() >= EMPTY_BYTES:
-                self._note(f"{error} It is left out.")
+            try:
+                if part.segment.path.stat().st_size >= EMPTY_BYTES:
+                    self._note(f"{error} It is left out.")
+            except OSError:
+                self._note("Part of the history has been deleted meanwhile, as happens at the disk budget.")
             return None
 
     def _note(self, note: str) -> None:
@@ -127,11 +133,25 @@ class RecordedHistory:
         """The journal of the period, oldest first."""
         found = (
             entry._replace(time_s=round(entry.time_s + part.shift_s, 3))
-            for part in self.parts
+            for part in self._journals
             for entry in entries_in(part.segment.journal)
         )
         within = (entry for entry in found if self._since_s <= entry.time_s <= self._until_s)
         return sorted(within, key=lambda entry: entry.time_s)
+
+    def gaps(self, now_s: float) -> list[str]:
+        """Words for the last few stretches between segments in which no recorder ran, or it could not write."""
+        stretches = [(self._since_s, self._start_s)] if self.parts and self._since_s > 0 else []
+        for part in self.parts:
+            next_s = min(part.before_s, self._until_s, now_s)
+            if not 0 <= part.before_s - part.start_s - SEGMENT_S < SEAM_S:
+                end_s = (_end_s(part.segment) or part.segment.start_s) + part.shift_s
+                stretches.append((max(end_s, self._since_s), next_s))
+        long = [stretch for stretch in stretches if stretch[1] - stretch[0] > GAP_S][-GAPS_NAMED:]
+        return ["from {} to {}".format(*(date_and_time(s, self.utc_offset_s(s)) for s in ends)) for ends in long]
+
+    def utc_offset_s(self, time_s: float) -> int:
+        return next((sample.host.utc_offset_s for sample in self.samples(min(time_s, self._end_s - 1))), 0)
 
     def known_marks(self) -> list[Mark]:
         """What the recorder saw happen, known without reading a sample."""

@@ -1,0 +1,102 @@
+"""What the recorder loses to SIGKILL, and what it costs, on eight simulated GPUs: python -m benchmarks.recorder"""
+
+import argparse
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from gputop.collectors.recorder.history import RecordedHistory, parts_in
+
+RIG = [sys.executable, str(Path(__file__).parent.parent / "tests/rig/rig"), "h100x8-training", "--at", "20", "--"]
+LOSS_AT_MOST_S = 5
+AT_ONCE = 5
+INTERVALS_S = (0.1, 0.25, 0.5, 1, 1, 2, 3)
+SMALL_MB = 0.1  # at the shorter intervals, a new segment every few seconds, and the oldest are deleted
+WARM_UP_S, MEASURED_S = 10, 60
+
+
+class Trial(NamedTuple):
+    interval_s: float
+    disk_mb: float
+    after_s: float
+
+
+class Outcome(NamedTuple):
+    loss_s: float
+    segments: int
+    notes: list[str]
+
+
+def trials(n: int, seed: int) -> list[Trial]:
+    """Every tenth is killed about as its first minute ends, where a snapshot starts a new gzip member."""
+    rng = random.Random(seed)
+    return [
+        Trial(rng.choice(INTERVALS_S), 1000, rng.uniform(57, 66))
+        if i % 10 == 0
+        else Trial(rng.choice(INTERVALS_S), rng.choice((SMALL_MB, SMALL_MB, 1000)), rng.uniform(0.5, 25))
+        for i in range(n)
+    ]
+
+
+def start(folder: str, *flags: str) -> subprocess.Popen[bytes]:
+    """Returns once it has said that it is recording."""
+    argv = [sys.executable, "-m", "gputop", "record", "--folder", folder, "--config", os.devnull, *flags]
+    process = subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    if not process.stderr or b"Recording" not in (said := process.stderr.readline()):
+        raise SystemExit(f"The recorder did not start: {said!r}")
+    return process
+
+
+def kill(trial: Trial) -> Outcome:
+    """The loss runs from the last sample that can be read back to the kill."""
+    with tempfile.TemporaryDirectory() as folder:
+        with start(folder, f"--interval={trial.interval_s}", f"--disk-mb={trial.disk_mb}") as process:
+            began_s = time.time()
+            time.sleep(trial.after_s)
+            process.kill()
+            killed_s = time.time()
+        parts = parts_in(Path(folder))
+        history = RecordedHistory(parts)
+        last_s = max((sample.time_s for sample in history.samples()), default=began_s)
+        return Outcome(killed_s - last_s, parts[-1].segment.number if parts else 0, history.notes)
+
+
+def cost() -> str:
+    with tempfile.TemporaryDirectory() as folder, start(folder) as process:
+        time.sleep(WARM_UP_S)
+        recorder = psutil.Process(process.pid)
+        before_s = sum(recorder.cpu_times()[:2])
+        time.sleep(MEASURED_S)
+        cpu_pct, rss_bytes = 100 * (sum(recorder.cpu_times()[:2]) - before_s) / MEASURED_S, recorder.memory_info().rss
+        process.terminate()
+    return f"At the default interval: {cpu_pct:.1f}% of one core over {MEASURED_S} s, and {rss_bytes / 2**20:.0f} MiB"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if "NVML_RIG_STATE" not in os.environ:
+        return subprocess.call([*RIG, sys.executable, "-m", "benchmarks.recorder", *sys.argv[1:]])
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        outcomes = list(pool.map(kill, trials(args.kills, args.seed)))
+    losses_s = sorted(outcome.loss_s for outcome in outcomes)
+    notes = [note for outcome in outcomes for note in outcome.notes]
+    print(f"{len(outcomes)} kills, {sum(outcome.segments > 1 for outcome in outcomes)} after a change of segment")
+    print(f"Lost: {losses_s[-1]:.2f} s at most, {losses_s[len(losses_s) // 2]:.2f} s in the median")
+    print(f"Notes of damage: {len(notes)}", *notes, sep="\n", flush=True)
+    print(cost())
+    return int(losses_s[-1] > LOSS_AT_MOST_S or bool(notes))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

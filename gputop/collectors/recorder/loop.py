@@ -1,0 +1,39 @@
+"""The recorder: each sample is written and folded, and what is news is noted and told."""
+
+from collections.abc import Callable
+
+from gputop.advisor.session import Session
+from gputop.collectors.recorder.journal import Entry
+from gputop.collectors.recorder.news import News
+from gputop.collectors.recorder.writer import Writer
+from gputop.samples import Sample
+
+NEWS_EVERY_S = 1.9  # as often as the processes are listed
+
+
+class Recorder:
+    def __init__(self, new_session: Callable[[], Session], writer: Writer, tell: Callable[[Entry], None]) -> None:
+        self._new_session, self._writer, self._tell = new_session, writer, tell
+        self._begin()
+
+    def _begin(self) -> None:
+        self.session = self._new_session()
+        self._news, self._news_due_s = News(self.session), 0.0
+
+    def add(self, sample: Sample) -> None:
+        if sample.time_s < self.session.time_s:  # the clock was set back, and a session only goes forwards
+            self._publish(last=True)
+            self._begin()
+        self._writer.add(sample)
+        self.session.add(sample)
+        if sample.events or sample.time_s >= self._news_due_s:
+            self._news_due_s = sample.time_s + NEWS_EVERY_S
+            self._publish()
+
+    def finish(self) -> None:
+        self._publish(last=True)
+
+    def _publish(self, last: bool = False) -> None:
+        for entry in self._news.take(last):
+            self._writer.note(entry)
+            self._tell(entry)

@@ -1,0 +1,112 @@
+"""Which of a session's marks are news, with what is known about each."""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+from gputop.advisor.advice import Severity, at_least
+from gputop.advisor.findings import PASSING_S, Finding
+from gputop.advisor.marks import Mark, marks
+from gputop.advisor.session import Session
+from gputop.collectors.recorder.journal import Entry
+
+QUIET_S = 300  # after an entry, its like are counted for this long, and then make one entry between them
+STALE_S = 3600  # a mark that turns up this late was uncovered as the session forgot an old job
+TEXT_CHARS = 500  # a command line can be a megabyte
+_OF_JOBS = ("job-start", "job-end")
+
+
+class _Told(NamedTuple):
+    severity: Severity
+    gpus: frozenset[int]
+
+
+class _Quiet(NamedTuple):
+    until_s: float
+    severity: Severity
+    held: Entry | None = None  # the latest that was left out
+
+
+class News:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._told: dict[Hashable, _Told] = {}
+        self._quiet: dict[Hashable, _Quiet] = {}
+
+    def take(self, last: bool = False) -> list[Entry]:
+        """What has happened since the last call. The `last` call holds nothing back."""
+        entries = [entry for entry in self._fresh() if not self._held_back(entry)]
+        for like, quiet in list(self._quiet.items()):
+            if last or quiet.until_s <= self._session.time_s:
+                del self._quiet[like]
+                if quiet.held:
+                    entries.append(quiet.held)
+                    self._quiet[like] = _Quiet(self._session.time_s + QUIET_S, quiet.severity)
+        return entries
+
+    def _fresh(self) -> Iterator[Entry]:
+        """A finding is known by its rule, its subject and its start. Its words change as it holds, and are no news."""
+        session, before, self._told = self._session, self._told, {}
+        findings = {(f.advice.rule, f.job, tuple(f.gpus), s): f for f in session.findings.all for s in _times_s(f)}
+        for mark in marks(session):
+            finding = findings.get((mark.rule or "", mark.job, mark.gpus, mark.time_s))
+            words = mark.text if mark.kind == "xid" else None
+            key = mark.kind, mark.rule, mark.job or mark.gpus[:1], mark.time_s, words
+            told = self._told.get(key) or before.get(key)
+            if told is None and finding and _may_pass(finding):
+                continue
+            self._told[key] = told or _Told(mark.severity, frozenset(mark.gpus))
+            if told is None:
+                if finding or session.time_s - mark.time_s < STALE_S:
+                    yield self._entry(mark, finding)
+                continue
+            worse = not at_least(told.severity, mark.severity)
+            if worse or (mark.rule == "gpu-fault" and not told.gpus.issuperset(mark.gpus)):
+                self._told[key] = _Told(mark.severity if worse else told.severity, told.gpus.union(mark.gpus))
+                yield self._entry(mark._replace(time_s=session.time_s), finding)
+
+    def _held_back(self, entry: Entry) -> bool:
+        if entry.kind in _OF_JOBS:
+            return False
+        like = entry.kind, entry.rule, entry.job, entry.gpus, entry.title if entry.kind == "xid" else None
+        quiet = self._quiet.get(like)
+        if quiet and at_least(quiet.severity, entry.severity):
+            repeats = quiet.held.repeats + 1 if quiet.held else 0
+            self._quiet[like] = quiet._replace(held=entry._replace(repeats=repeats))
+            return True
+        self._quiet[like] = _Quiet(self._session.time_s + QUIET_S, entry.severity)
+        return False
+
+    def _entry(self, mark: Mark, finding: Finding | None) -> Entry:
+        session = self._session
+        uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
+        entry = Entry(
+            mark.time_s,
+            mark.kind,
+            mark.severity,
+            mark.text[:TEXT_CHARS],
+            session.host.name,
+            session.host.utc_offset_s,
+            mark.rule,
+            gpus=mark.gpus,
+            gpu_uuids=tuple(map(uuids.get, mark.gpus)),
+            job=mark.job,
+            simulated=session.origin.simulated,
+        )
+        if finding:
+            action = "\n".join(filter(None, (finding.advice.action, finding.advice.paste)))
+            too_late = mark.kind == "out-of-memory"
+            entry = entry._replace(evidence=finding.advice.evidence, action=None if too_late else action or None)
+        if job := session.job(mark.job):
+            command = job.root.command and job.root.command[:TEXT_CHARS]
+            entry = entry._replace(user=job.root.user, command=command, slurm_job=job.slurm_job)
+        return entry
+
+
+def _times_s(finding: Finding) -> set[float]:
+    """At which it may have a mark."""
+    return {finding.from_s, finding.until_s or finding.from_s}
+
+
+def _may_pass(finding: Finding) -> bool:
+    """The session forgets a suggestion that is soon over, and a journal cannot."""
+    return finding.advice.severity == "suggestion" and finding.until_s is None and finding.held_s < PASSING_S
