@@ -4,9 +4,8 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from math import isnan, nan
-from operator import attrgetter
 from statistics import median_low
 
 from gputop.samples import Reading
@@ -29,12 +28,15 @@ READINGS_KEPT = 3600
 READINGS_PER_BUCKET = 120  # the oldest readings leave in buckets of this many
 BUCKETS_KEPT = 5040  # a week, at one reading a second
 
-_metrics_of = attrgetter("mean_util_pct", *METRICS[1:])
+_UNKNOWN = array("f", [nan])
+_ONE_SAMPLE = [bytes([level]) for level in range(256)]
 
 
 def known(values: Sequence[float]) -> Sequence[float]:
     """Columns hold NaN for unknown."""
-    return [value for value in values if not isnan(value)] if isnan(sum(values)) else values
+    if isinstance(values, array) and values.tobytes() == _UNKNOWN.tobytes() * len(values):
+        return ()  # as most of a log's columns are
+    return list(filterfalse(isnan, values)) if isnan(sum(values)) else values
 
 
 def mean(values: Sequence[float]) -> float | None:
@@ -56,6 +58,10 @@ class Mean:
     def value(self) -> float | None:
         return self.total / self.count if self.count else None
 
+    def since(self, earlier: "Mean") -> float | None:
+        """Of the values added after it was `earlier`."""
+        return (self.total - earlier.total) / (self.count - earlier.count) if self.count > earlier.count else None
+
 
 def reach(times: Sequence[float], seconds: float, readings: int) -> int:
     """Where the last window of at least that many seconds and readings begins."""
@@ -63,25 +69,64 @@ def reach(times: Sequence[float], seconds: float, readings: int) -> int:
 
 
 class History:
+    """Readings go into the columns only when those are asked for, since many at once cost far less each."""
+
     def __init__(self) -> None:
-        self.times = array("d")
-        self.interval_s = 1.0  # the typical time between recent readings
-        self.columns = {metric: array("f") for metric in METRICS}
-        self.util_samples: list[bytes] = []  # per reading: the driver's samples, or else the reading itself
+        self._pending: list[tuple[float, Reading]] = []
+        self._times = array("d")
+        self._interval_s = 1.0
+        self._columns = {metric: array("f") for metric in METRICS}
+        self._util_samples: list[bytes] = []
         self._bucket_times = array("d")
         self._buckets = {metric: (array("f"), array("f"), array("f")) for metric in GRAPHED}
 
     def add(self, time_s: float, reading: Reading) -> None:
-        values = _metrics_of(reading)
-        samples = reading.util_samples_pct or (() if reading.util_pct is None else (round(reading.util_pct),))
-        self.times.append(time_s)
-        self.util_samples.append(bytes(samples))
-        for column, value in zip(self.columns.values(), values):
-            column.append(nan if value is None else value)
-        if 1 < len(self.times) < 10 or len(self.times) % 10 == 0:
-            self.interval_s = max(median_low([b - a for a, b in pairwise(self.times[-10:])]), 0.001)
-        if len(self.times) >= READINGS_KEPT + READINGS_PER_BUCKET:
+        self._pending.append((time_s, reading))
+        if len(self._pending) >= READINGS_PER_BUCKET:
+            self._settled()
+
+    @property
+    def times(self) -> "array[float]":
+        return self._settled()._times
+
+    @property
+    def columns(self) -> "dict[str, array[float]]":
+        return self._settled()._columns
+
+    @property
+    def util_samples(self) -> list[bytes]:
+        """For each reading: the driver's samples, or else the reading itself."""
+        return self._settled()._util_samples
+
+    @property
+    def interval_s(self) -> float:
+        """The typical time between recent readings."""
+        return self._settled()._interval_s
+
+    def _settled(self) -> "History":
+        if not self._pending:
+            return self
+        times, readings = zip(*self._pending)
+        self._pending.clear()
+        self._times.extend(times)
+        values = dict(zip(Reading._fields, zip(*readings)))
+        self._util_samples += [
+            bytes(samples) if samples else b"" if util_pct is None else _ONE_SAMPLE[round(util_pct)]
+            for util_pct, samples in zip(values["util_pct"], values["util_samples_pct"])
+        ]
+        if any(values["util_samples_pct"]):
+            values["util_pct"] = tuple(reading.mean_util_pct for reading in readings)
+        unknown = (None,) * len(readings)
+        for metric, column in self._columns.items():
+            if values[metric] == unknown:
+                column += _UNKNOWN * len(readings)
+            else:
+                column.fromlist([nan if value is None else value for value in values[metric]])
+        if len(self._times) > 1:
+            self._interval_s = max(median_low([b - a for a, b in pairwise(self._times[-10:])]), 0.001)
+        if len(self._times) >= READINGS_KEPT + READINGS_PER_BUCKET:
             self._retire_oldest()
+        return self
 
     def _retire_oldest(self) -> None:
         self._bucket_times.append(self.times[READINGS_PER_BUCKET - 1])
@@ -100,9 +145,10 @@ class History:
         return known(self.columns[metric][bisect_left(self.times, start_s) :])
 
     def extremes(self, metric: str, start_s: float) -> tuple[float, float] | None:
+        recent = self.since(metric, start_s)
         first = bisect_left(self._bucket_times, start_s)
         lows, _, highs = self._buckets.get(metric, ((), (), ()))
-        values = known([*self.since(metric, start_s), *lows[first:], *highs[first:]])
+        values = known([*recent, *lows[first:], *highs[first:]])
         return (min(values), max(values)) if values else None
 
     def series(self, metric: str, end_s: float, span_s: float, points: int) -> list[float | None]:
@@ -128,7 +174,7 @@ class History:
         return means
 
     def _curve(self, metric: str, start_s: float, step_s: float) -> tuple[Sequence[float], Sequence[float]]:
-        if metric in self._buckets and self._bucket_times and start_s < self.times[0]:
+        if metric in self._buckets and self.times and start_s < self.times[0] and self._bucket_times:
             return self._with_buckets(metric, start_s)
         if metric == "util_pct" and step_s < 0.9 * self.interval_s:
             return self._sub_second(start_s)

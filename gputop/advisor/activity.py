@@ -1,7 +1,7 @@
 """Whether a GPU works, rests or only waits, reading by reading, and the pauses that this makes."""
 
 from bisect import bisect_left
-from collections import Counter, deque
+from collections import deque
 from math import inf
 from typing import Literal, NamedTuple
 
@@ -54,7 +54,7 @@ class Activity:
         self.waiting_ceiling_w = 0.0  # what the job's other GPUs show that a waiting one draws at most
         self.level_pct = 0.0
         self._recent_waits: deque[float] = deque(maxlen=WAITS_KEPT)
-        self._low_readings: Counter[State] = Counter()
+        self._low_readings: dict[State, int] = {}
         self._stretch_began_s, self._worked_before_s = inf, 0.0
         self._last, self._step_s = Reading(), inf
         self._low_effort, self._work_effort, self._quiet_power_w = Mean(), Mean(), Mean()
@@ -67,73 +67,84 @@ class Activity:
         if powers := sorted(known(history.columns["power_w"][max(first, len(history.times) - 5) :])):
             self.working_power_w = max(self.working_power_w, powers[len(powers) // 2])
 
-    def add(self, time_s: float, step_s: float, reading: Reading, limit_w: float | None) -> None:
-        util_pct = reading.mean_util_pct
-        if util_pct is None:
-            return
+    def add(self, time_s: float, step_s: float, util_pct: float, reading: Reading, limit_w: float | None) -> None:
         if step_s > HOLE_STEPS * self._step_s and self.low_since_s and not self.is_pausing(time_s - step_s):
             self.low_since_s = time_s  # a gap between steps, then a hole in the readings, is no pause
         self._step_s = step_s
         self.state = state = self._classify(util_pct, reading, limit_w)
-        if state == "waiting":
-            self._recent_waits.append(time_s)
-        allocates = (reading.memory_used_bytes or 0) > (self._last.memory_used_bytes or inf) + ALLOCATION_BYTES
-        idle = util_pct <= IDLE_PCT and not allocates
-        quiet = (idle or state == "waiting") and not self._stirred(reading)
-        self.idle_since_s = _since(self.idle_since_s, time_s) if idle else None
-        self.quiet_since_s = _since(self.quiet_since_s, time_s) if quiet else None
-        if not quiet:
-            self._quiet_power_w = Mean()
+        if util_pct <= IDLE_PCT or state == "waiting":
+            self._note_stillness(time_s, util_pct, reading)
         else:
-            self._quiet_power_w.add(reading.power_w)
+            self.idle_since_s = self.quiet_since_s = None
         self._last = reading
-        if state in ("working", "waiting") and self.began_s is None:
+        if self.began_s is None and state in ("working", "waiting"):
             self.began_s = self._stretch_began_s = time_s
         effort = reading.power_w if reading.sm_active_pct is None else reading.sm_active_pct
         if state == "working":
-            self._resume(time_s)
+            if self.low_since_s is not None:
+                self._resume(self.low_since_s, time_s)
             self.worked_s += step_s
             self._work_effort.add(effort)
         else:
+            if self.low_since_s is None:
+                self.low_since_s, self._low_readings, self._low_effort = time_s, {}, Mean()
             self._low_effort.add(effort)
-            self.low_since_s = _since(self.low_since_s, time_s)
-            self._low_readings[state] += 1
+            self._low_readings[state] = self._low_readings.get(state, 0) + 1
+
+    def _note_stillness(self, time_s: float, util_pct: float, reading: Reading) -> None:
+        waits = self.state == "waiting"
+        if waits:
+            self._recent_waits.append(time_s)
+        allocates = (reading.memory_used_bytes or 0) > (self._last.memory_used_bytes or inf) + ALLOCATION_BYTES
+        idle = util_pct <= IDLE_PCT and not allocates
+        if not idle or self.idle_since_s is None:
+            self.idle_since_s = time_s if idle else None
+        if not (idle or waits) or self._stirred(reading):
+            self.quiet_since_s = None
+            return
+        if self.quiet_since_s is None:
+            self.quiet_since_s, self._quiet_power_w = time_s, Mean()
+        self._quiet_power_w.add(reading.power_w)
 
     def _classify(self, util_pct: float, reading: Reading, limit_w: float | None) -> State:
+        level_pct = self.level_pct
         if util_pct >= SPINNING_PCT and self._only_spins(reading, limit_w) and not self._stirred(reading):
             return "waiting"
-        if util_pct <= max(IDLE_PCT, RESTING_SHARE * self.level_pct):
+        if util_pct <= IDLE_PCT or util_pct <= RESTING_SHARE * level_pct:
             return "resting"
-        gapped = max(reading.util_samples_pct, default=0) >= FULL_SHARE * self.level_pct  # full steps and gaps
-        light = self.level_pct >= MIN_LEVEL_PCT and util_pct < LIGHT_SHARE * self.level_pct and not gapped
-        return "light" if light else "working"
+        if util_pct >= LIGHT_SHARE * level_pct or level_pct < MIN_LEVEL_PCT:
+            return "working"
+        gapped = reading.util_samples_pct and max(reading.util_samples_pct) >= FULL_SHARE * level_pct
+        return "working" if gapped else "light"  # gapped: full steps, and gaps between them
 
     def _only_spins(self, reading: Reading, limit_w: float | None) -> bool:
         bus_pct = reading.dram_pct if reading.memory_bus_pct is None else reading.memory_bus_pct
-        arithmetic_pct = max(reading.tensor_pct or 0, reading.fp32_pct or 0, reading.fp64_pct or 0)
-        if reading.power_w is None or max(bus_pct or 0, arithmetic_pct) > IDLE_PCT:
+        if reading.power_w is None or (bus_pct or 0) > IDLE_PCT:
+            return False
+        if max(reading.tensor_pct or 0, reading.fp32_pct or 0, reading.fp64_pct or 0) > IDLE_PCT:
             return False
         share = WAITING_POWER_SHARE if bus_pct is None else QUIET_BUS_POWER_SHARE
         by_limit_w = SILENT_BUS_LIMIT_SHARE * limit_w if limit_w and bus_pct is not None and bus_pct < 0.5 else 0
         return reading.power_w <= max(share * self.working_power_w, self.waiting_ceiling_w, by_limit_w)
 
     def _stirred(self, reading: Reading) -> bool:
-        before_w = max(self._last.power_w or inf, self._quiet_power_w.value or 0)
-        return (reading.power_w or 0) > BLIP_SHARE * before_w + BLIP_W
+        power_w = reading.power_w or 0
+        if power_w <= BLIP_SHARE * (self._last.power_w or inf) + BLIP_W:
+            return False
+        return self.quiet_since_s is None or power_w > BLIP_SHARE * (self._quiet_power_w.value or 0) + BLIP_W
 
-    def _resume(self, time_s: float) -> None:
-        start_s, readings = self.low_since_s, self._low_readings
-        if start_s is None:
+    def _resume(self, start_s: float, time_s: float) -> None:
+        self.low_since_s, readings = None, self._low_readings
+        if time_s - start_s < MIN_PAUSE_S and "light" not in readings:
             return
         low, work = self._low_effort.value, self._work_effort.value
-        self.low_since_s, self._low_readings, self._low_effort = None, Counter(), Mean()
         kind = max(readings, key=readings.__getitem__)
         last = self.pauses[-1] if self.pauses else None
         stretch_s = start_s - self._stretch_began_s
         flicker_s = min(FLICKER_S, (time_s - start_s) / 2)
         if last and kind == last.kind == "light" and start_s - last.end_s <= flicker_s:  # a noisy evaluation
             self.pauses[-1] = last._replace(end_s=time_s)
-        elif time_s - start_s < MIN_PAUSE_S or readings.total() < 2:
+        elif time_s - start_s < MIN_PAUSE_S or sum(readings.values()) < 2:
             return
         elif time_s - start_s <= MAX_PAUSE_S:
             least_s = MIN_WORK_S if self._last.util_samples_pct else MIN_LOGGED_WORK_S
@@ -145,12 +156,7 @@ class Activity:
 
     def waiting_share(self, since_s: float, readings: int) -> float:
         """Of that many readings, which began then."""
-        waits = [time_s for time_s in self._recent_waits if time_s >= since_s]
-        return len(waits) / readings
+        return (len(self._recent_waits) - bisect_left(self._recent_waits, since_s)) / readings
 
     def is_pausing(self, time_s: float) -> bool:
         return self.low_since_s is not None and time_s - self.low_since_s >= MIN_PAUSE_S / 2
-
-
-def _since(earlier_s: float | None, time_s: float) -> float:
-    return time_s if earlier_s is None else earlier_s

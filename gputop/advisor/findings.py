@@ -59,6 +59,11 @@ class Findings:
     def all(self) -> list[Finding]:
         return sorted([*self._open.values(), *self._ended], key=_urgency)
 
+    @property
+    def undecided(self) -> bool:
+        """Whether one is about to end, or a rule will soon be able to tell."""
+        return any(each.doubted_s is not None or each.advice.decides_at_s for each in self._open.values())
+
     def update(
         self, time_s: float, results: list[tuple[Observation, Mapping[str, Advice]]], jobs: Container[str]
     ) -> None:

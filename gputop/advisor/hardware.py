@@ -34,6 +34,7 @@ class HardwareLog:
         self.xids: deque[tuple[float, int | None]] = deque(maxlen=XIDS_KEPT)
         self.first_ecc_uncorrected: int | None = None
         self.free_clock_mhz: float | None = None  # under load, while nothing but the default power limit held it
+        self.limit_lowered = False
         self.hindered_at_s = -inf  # something else last may have
         self.link: Link | None = None  # the last that held under load
         self.best_link: Link | None = None
@@ -43,18 +44,17 @@ class HardwareLog:
         self._trial: tuple[Link, float] | None = None  # a link under load, and since when
         self._loaded_at_s = 0.0
 
-    def add(self, time_s: float, health: Health, reading: Reading, working: bool, default_w: float | None) -> None:
-        if health != self._health:
+    def add(self, time_s: float, health: Health, reading: Reading, working_pct: float | None) -> None:
+        """`working_pct` is the utilization, unless the GPU rests or waits."""
+        if health is not self._health:
             self._add_health(time_s, health)
         mask, clock_mhz = reading.throttle_mask, reading.sm_clock_mhz
         hindered = (reading.temperature_c or 0) >= HOT_C if mask is None else mask & FAULT_SLOWDOWN
-        stuck = (clock_mhz or inf) <= STUCK_CLOCK_SHARE * (self.free_clock_mhz or 0) and (
-            reading.util_pct or 0
-        ) >= FULL_PCT
-        if hindered := hindered or stuck or is_limit_lowered(health, default_w):
+        slow = clock_mhz and clock_mhz <= STUCK_CLOCK_SHARE * (self.free_clock_mhz or 0)
+        if hindered := hindered or self.limit_lowered or (slow and (reading.util_pct or 0) >= FULL_PCT):
             self.hindered_at_s = time_s
-        if not working or (reading.mean_util_pct or 0) < LOADED_PCT:
-            if time_s - self._loaded_at_s > DOZES_S:
+        if working_pct is None or working_pct < LOADED_PCT:
+            if self._trial and time_s - self._loaded_at_s > DOZES_S:
                 self._trial = None
             return
         self._loaded_at_s = time_s
@@ -62,14 +62,15 @@ class HardwareLog:
             free_mhz = self.free_clock_mhz or clock_mhz
             self.free_clock_mhz = free_mhz + CLOCK_SMOOTHING * (clock_mhz - free_mhz)
         if health.pcie_gen and health.pcie_width:
-            self._add_link(time_s, Link(health.pcie_gen, health.pcie_width))
+            self._add_link(time_s, health.pcie_gen, health.pcie_width)
 
-    def _add_link(self, time_s: float, link: Link) -> None:
-        if self._trial is None or self._trial[0] != link:
+    def _add_link(self, time_s: float, gen: int, width: int) -> None:
+        if self._trial is None or self._trial[0] != (gen, width):
+            link = Link(gen, width)
             self._trial = link, time_s
             self.best_link = max(self.best_link or link, link, key=lambda each: each.mibs)
         if time_s - self._trial[1] >= LINK_HELD_S:
-            self.link = link
+            self.link = self._trial[0]
 
     def _add_health(self, time_s: float, health: Health) -> None:
         self._health = health

@@ -9,6 +9,7 @@ from gputop.advisor.observation import Observation, Surroundings, joint_phase
 from gputop.advisor.phases import PhaseName
 from gputop.advisor.ranks import lookalikes, waiting_ceiling_w
 from gputop.advisor.rules import advise
+from gputop.advisor.skim import GLANCE, Skim
 from gputop.advisor.track import Track
 from gputop.catalog import Catalog, Price
 from gputop.config import Config
@@ -38,6 +39,7 @@ class Session:
         self.events: deque[tuple[float, Event]] = deque(maxlen=EVENTS_KEPT)
         self.attached: set[str] = set()  # the jobs of the pid that the user attached to
         self.findings = Findings()
+        self.skim: Skim | None = None
         self.observations: list[Observation] = []
         self._tracks: dict[int, Track] = {}
         self._census: object = None
@@ -73,39 +75,57 @@ class Session:
         if not self.samples:
             self.began_s = sample.time_s
         self.samples += 1
-        self.time_s, self.host, self.load = sample.time_s, sample.host, sample.load
+        self.time_s = time_s = sample.time_s
+        self.host, self.load = sample.host, sample.load
         self._loads.append(sample.load)
-        changed = [self._add_gpu(sample, gpu) for gpu in sample.gpus]
+        changed = False
+        for gpu in sample.gpus:
+            track = self._tracks.get(gpu.device.index)
+            if track is None or (track.gpu.device is not gpu.device and track.gpu.device != gpu.device):
+                track = self._identify(sample, gpu)
+            changed |= gpu.status != track.gpu.status
+            track.add(time_s, gpu)
         for event in sample.events:
-            self.events.append((sample.time_s, event))
+            self.events.append((time_s, event))
             if event.kind == "xid" and event.gpu in self._tracks:
-                self._tracks[event.gpu].hardware.xids.append((sample.time_s, event.code))
-                changed.append(True)
-        census = sample.processes, sample.usage, sample.placements
-        if census != self._census or (self.jobs and self.time_s - self._census_s >= CENSUS_EVERY_S):
-            self._census, self._census_s = census, self.time_s
-            if self.origin.attached_pid is not None:
-                self.attached |= sample.jobs_of(self.origin.attached_pid)
-            changed.append(self._add_jobs(*census))
-        if any(changed) or sample.time_s >= self._advice_due_s:
+                self._tracks[event.gpu].hardware.xids.append((time_s, event.code))
+                changed = True
+        if sample.processes or self.jobs:
+            changed |= self._take_census(sample)
+        if self.skim is None:
+            if changed or time_s >= self._advice_due_s:
+                self._advise()
+        elif changed or (
+            self.samples % GLANCE == 0 and self.skim.wants_look(self.samples, self.tracks, self.findings.undecided)
+        ):
             self._advise()
 
-    def _add_gpu(self, sample: Sample, gpu: Gpu) -> bool:
-        """Whether its status changed."""
-        track = self._tracks.get(gpu.device.index)
-        if track is None or track.gpu.device != gpu.device:
-            track = self._tracks.setdefault(gpu.device.index, Track(sample.host, gpu, sample.time_s))
-            track.card = self.catalog.match(gpu.device)
-            own_price = self.origin.usd_per_hour
-            track.price = Price(own_price) if own_price else track.card and self.catalog.price(track.card)
-        status = track.gpu.status
-        track.add(sample.time_s, gpu)
-        return gpu.status != status
+    def stop_skimming(self) -> None:
+        """Brings the advice up to date."""
+        if self.skim:
+            self.skim = None
+            self._advise()
+
+    def _identify(self, sample: Sample, gpu: Gpu) -> Track:
+        track = self._tracks.setdefault(gpu.device.index, Track(sample.host, gpu, sample.time_s))
+        card, own_price = self.catalog.match(gpu.device), self.origin.usd_per_hour
+        track.identify(card, Price(own_price) if own_price else card and self.catalog.price(card))
+        return track
+
+    def _take_census(self, sample: Sample) -> bool:
+        """Whether a GPU's only job came or went."""
+        census = sample.processes, sample.usage, sample.placements
+        if census == self._census and self.time_s - self._census_s < CENSUS_EVERY_S:
+            return False
+        self._census, self._census_s = census, self.time_s
+        if self.origin.attached_pid is not None:
+            self.attached |= sample.jobs_of(self.origin.attached_pid)
+        self._add_jobs(*census)
+        return self._assign_tenants()
 
     def _add_jobs(
         self, processes: tuple[Process, ...], usage: tuple[Usage, ...], placements: tuple[Placement, ...]
-    ) -> bool:
-        """Whether a GPU's only job came or went."""
+    ) -> None:
         job_of = {process.pid: process.job for process in processes}
         parts: dict[str, tuple[list[Process], list[Usage], list[Placement]]] = defaultdict(lambda: ([], [], []))
         for process, its_usage in zip(processes, usage):
@@ -124,7 +144,6 @@ class Session:
                 returned = self.ended_jobs.pop(job_id, None)
                 self.jobs[job_id] = returned or Job(job_id, self.host.name, self.time_s)
             self.jobs[job_id].update(self.time_s, *part)
-        return self._assign_tenants()
 
     def _assign_tenants(self) -> bool:
         present: dict[int, dict[str, bool]] = defaultdict(dict)  # by GPU and job: whether it may be busy

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from gputop.advisor.activity import Activity, Pause
 from gputop.advisor.growth import MIN_GROWTH_BYTES, Fall, Growth, memory_growth
-from gputop.advisor.hardware import HardwareLog
+from gputop.advisor.hardware import HardwareLog, is_limit_lowered
 from gputop.advisor.phases import STABLE, Phase, PhaseName, detect_phase
 from gputop.catalog import Card, Price
 from gputop.history import History, Mean, mean
@@ -27,6 +27,8 @@ class Track:
         self.host, self.gpu = host, gpu
         self.card: Card | None = None
         self.price: Price | None = None
+        self.power_peak_w: float | None = None  # the driver's limit, which binds, or else the catalog's
+        self.default_limit_w: float | None = None
         self.history, self.activity, self.hardware = History(), Activity(), HardwareLog()
         self._earlier_pauses: deque[Pause] = deque(maxlen=PHASE_CHANGES_KEPT)
         self.last_reading, self.read_at_s = Reading(), time_s
@@ -57,14 +59,15 @@ class Track:
     def label(self) -> str:
         return self.card.label if self.card else (self.gpu.device.name or "unknown GPU").removeprefix("NVIDIA ")
 
-    @property
-    def power_peak_w(self) -> float | None:
-        """The driver's limit, which binds, or else the catalog's."""
-        return self.gpu.health.power_limit_w or (self.card.tdp_w if self.card else None)
+    def identify(self, card: Card | None, price: Price | None) -> None:
+        self.card, self.price = card, price
+        self._note_limits()
 
-    @property
-    def default_limit_w(self) -> float | None:
-        return self.gpu.device.default_power_limit_w or (self.card.tdp_w if self.card else None)
+    def _note_limits(self) -> None:
+        tdp_w = self.card.tdp_w if self.card else None
+        self.power_peak_w = self.gpu.health.power_limit_w or tdp_w
+        self.default_limit_w = self.gpu.device.default_power_limit_w or tdp_w
+        self.hardware.limit_lowered = is_limit_lowered(self.gpu.health, self.default_limit_w)
 
     @property
     def capacity_bytes(self) -> float | None:
@@ -73,31 +76,42 @@ class Track:
         return used + free if used is not None and free is not None else self.gpu.device.memory_total_bytes
 
     def add(self, time_s: float, gpu: Gpu) -> None:
-        self.gpu, reading = gpu, gpu.reading
+        """This runs for each row of a log, so it compares where `max` would read better."""
+        before, self.gpu, reading = self.gpu, gpu, gpu.reading
+        if gpu.health is not before.health or gpu.device is not before.device:
+            self._note_limits()
         if reading is None:
             return
-        step_s = time_s - self.read_at_s
+        step_s, last = time_s - self.read_at_s, self.last_reading
+        power_w, used_bytes = reading.power_w, reading.memory_used_bytes
         if step_s > BREAK_MIN_S and self.samples > 1 and step_s > BREAK_INTERVALS * self.history.interval_s:
             self._start_afresh(time_s, None)
             step_s = 0
         elif self.samples:
             self.watched_s += step_s
             self.seconds_in[self.phase.name] += step_s
-            self._add_energy(reading, step_s)
-        self._note_freed(time_s, self.last_reading.memory_used_bytes, reading.memory_used_bytes)
+            if reading.energy_j is not None:
+                self.energy_j = (self.energy_j or 0) + reading.energy_j
+            elif power_w is not None and last.power_w is not None:
+                self.energy_j = (self.energy_j or 0) + (power_w + last.power_w) / 2 * step_s
+                self.energy_estimated = True
+        if used_bytes is not None and (used_bytes != last.memory_used_bytes or self.memory_peak_bytes is None):
+            self._note_freed(time_s, last.memory_used_bytes, used_bytes)
+            if self.memory_peak_bytes is None or used_bytes > self.memory_peak_bytes:
+                self.memory_peak_bytes = used_bytes
+                self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, used_bytes)
         self.last_reading, self.read_at_s = reading, time_s
-        self.history.add(time_s, reading)
-        self.activity.add(time_s, step_s, reading, self.power_peak_w)
-        self.hardware.add(time_s, gpu.health, reading, self.activity.state == "working", self.default_limit_w)
         self.samples += 1
-        self.util_pct.add(reading.mean_util_pct)
-        self.power_w.add(reading.power_w)
-        if reading.memory_used_bytes is not None:
-            self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, reading.memory_used_bytes)
-            self.memory_peak_bytes = max(self.memory_peak_bytes or 0, reading.memory_used_bytes)
+        util_pct, activity = reading.mean_util_pct, self.activity
+        self.history.add(time_s, reading)
+        self.power_w.add(power_w)
+        if util_pct is not None:
+            self.util_pct.add(util_pct)
+            activity.add(time_s, step_s, util_pct, reading, self.power_peak_w)
+        self.hardware.add(time_s, gpu.health, reading, util_pct if activity.state == "working" else None)
 
-    def _note_freed(self, time_s: float, before_bytes: int | None, used_bytes: int | None) -> None:
-        if before_bytes is None or used_bytes is None or before_bytes - used_bytes < MIN_GROWTH_BYTES:
+    def _note_freed(self, time_s: float, before_bytes: int | None, used_bytes: int) -> None:
+        if before_bytes is None or before_bytes - used_bytes < MIN_GROWTH_BYTES:
             return
         if not self.tenants and used_bytes < min(FREED_SHARE * before_bytes, before_bytes - GIB):
             self._start_afresh(time_s, None)  # where no process is listed, this is all that shows a job's end
@@ -113,13 +127,6 @@ class Track:
     def pauses(self) -> Sequence[Pause]:
         """Those that have ended, of every job in the session, oldest first."""
         return [*self._earlier_pauses, *self.activity.pauses]
-
-    def _add_energy(self, reading: Reading, step_s: float) -> None:
-        if reading.energy_j is not None:
-            self.energy_j = (self.energy_j or 0) + reading.energy_j
-        elif reading.power_w is not None and self.last_reading.power_w is not None:
-            self.energy_j = (self.energy_j or 0) + (reading.power_w + self.last_reading.power_w) / 2 * step_s
-            self.energy_estimated = True
 
     def set_tenants(self, tenants: frozenset[str], time_s: float, started_s: float | None) -> bool:
         """Takes the jobs that the figures belong to, and the newest one's start. Whether a lone job came or went."""
