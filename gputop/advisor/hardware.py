@@ -49,9 +49,9 @@ class HardwareLog:
         if health is not self._health:
             self._add_health(time_s, health)
         mask, clock_mhz = reading.throttle_mask, reading.sm_clock_mhz
-        hindered = (reading.temperature_c or 0) >= HOT_C if mask is None else mask & FAULT_SLOWDOWN
+        braked = (reading.temperature_c or 0) >= HOT_C if mask is None else mask & FAULT_SLOWDOWN
         slow = clock_mhz and clock_mhz <= STUCK_CLOCK_SHARE * (self.free_clock_mhz or 0)
-        if hindered := hindered or self.limit_lowered or (slow and (reading.util_pct or 0) >= FULL_PCT):
+        if hindered := braked or self.limit_lowered or (slow and (reading.util_pct or 0) >= FULL_PCT):
             self.hindered_at_s = time_s
         if working_pct is None or working_pct < LOADED_PCT:
             if self._trial and time_s - self._loaded_at_s > DOZES_S:

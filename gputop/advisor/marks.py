@@ -72,7 +72,7 @@ def _of_finding(finding: Finding) -> Iterator[Mark]:
     advice = finding.advice
     mark = Mark(finding.from_s, "advice", advice.severity, advice.title, tuple(finding.gpus), finding.job, advice.rule)
     if advice.title == advice.title_if_job_ends and finding.until_s is not None:
-        yield mark._replace(text="Memory is running out")
+        yield mark._replace(text="Memory is running out", severity="warning")
         yield mark._replace(time_s=finding.until_s, kind="out-of-memory")
     else:
         yield mark._replace(kind="throttling") if advice.rule in _THROTTLING else mark

@@ -9,7 +9,7 @@ from gputop.advisor.observation import Observation, Surroundings, joint_phase
 from gputop.advisor.phases import PhaseName
 from gputop.advisor.ranks import lookalikes, waiting_ceiling_w
 from gputop.advisor.rules import advise
-from gputop.advisor.skim import GLANCE, Skim
+from gputop.advisor.skim import GLANCE, Skim, gap_for
 from gputop.advisor.track import Track
 from gputop.catalog import Catalog, Price
 from gputop.config import Config
@@ -99,6 +99,13 @@ class Session:
             self.samples % GLANCE == 0 and self.skim.wants_look(self.samples, self.tracks, self.findings.undecided)
         ):
             self._advise()
+
+    def skim_if_long(self, done_share: float) -> None:
+        """Takes how much of a recording this is so far."""
+        looks = min(self.samples, self.duration_s / ADVISE_EVERY_S)
+        if done_share and (gap := gap_for(self.samples / done_share, len(self._tracks), looks / done_share)):
+            self.skim = self.skim or Skim(gap)
+            self.skim.gap = gap
 
     def stop_skimming(self) -> None:
         """Brings the advice up to date."""

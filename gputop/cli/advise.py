@@ -2,20 +2,18 @@
 
 import argparse
 import asyncio
-import sys
 from collections.abc import Sequence
 from math import inf
 
 from gputop import units
 from gputop.advisor.advice import Advice
 from gputop.advisor.session import ADVISE_EVERY_S, Session
+from gputop.cli.progress import Progress
 from gputop.cli.recordings import is_recorded, recording_of
 from gputop.cli.setup import Setup, print_json
 from gputop.cli.sources import fold_recording, watch_until, watching
 from gputop.collectors.watch import Watch
 from gputop.draw.advice import is_news
-from gputop.draw.lines import fit
-from gputop.draw.meters import bar
 from gputop.output import text
 from gputop.output.report import report
 
@@ -73,16 +71,13 @@ async def watch_until_judged(setup: Setup, watch: Watch) -> None:
     """For --duration if it is given, with a line of progress on a terminal."""
     duration_s = setup.args.duration
     limit_s = max(AT_MOST_S, 30 * setup.config.interval) if duration_s is None else duration_s
-    shown = sys.stderr.isatty()
 
     def done(session: Session) -> bool:
         goal_s, awaited = _goal(session, limit_s) if duration_s is None else (duration_s, "Watching")
-        if shown and goal_s:
-            words = f" {units.elapsed(session.duration_s)} of {units.elapsed(goal_s)}  Ctrl-C reports now. {awaited}"
-            line = fit([*bar(session.duration_s, goal_s, 16, ""), (words, "")], text.text_width() - 1)
-            print(setup.look.text("".join(part for part, _ in line)), end="\r", file=sys.stderr, flush=True)
+        if goal_s:
+            times = f"{units.elapsed(session.duration_s)} of {units.elapsed(goal_s)}"
+            progress.show(session.duration_s / goal_s, f"{times}  Ctrl-C reports now. {awaited}")
         return not goal_s
 
-    await watch_until(watch, setup.config.interval, limit_s, done)
-    if shown:
-        print(" " * (text.text_width() - 1), end="\r", file=sys.stderr, flush=True)
+    with Progress(setup.look) as progress:
+        await watch_until(watch, setup.config.interval, limit_s, done)

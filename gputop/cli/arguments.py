@@ -175,6 +175,11 @@ def _parser(command: str | None) -> Parser:
     if not predicts:
         add("--gpu", metavar="ID", help="the GPU, for a log that does not name it")
     add("--columns", metavar="NAME,...", help="nvidia-smi's names for a CSV's columns; _ skips one", **listed(str))
+    add(
+        "--skim",
+        action=argparse.BooleanOptionalAction,
+        help="run the rules less often on a long file (default: on a log)",
+    )
 
     add = group("part of a recording; with no file, of what `gputop record` has kept", "history")
     add("--since", metavar="WHEN", help="from then on: 3h, 90m, 03:00 or '2026-01-31 03:00'")
@@ -236,7 +241,9 @@ def _check_combination(args: argparse.Namespace) -> None:
         "--follow and --once exclude each other.": args.follow and args.once,
         "--export - takes standard output for itself, so it cannot go with --json.": args.export == "-" and args.json,
         "Give a file, or --since 3h for what `gputop record` has kept.": args.command == "replay"
-        and not (recorded or args.since or args.until or args.at),
+        and not (recorded or args.since or args.until or args.at or args.folder),
+        "--at is for `gputop replay`. Here, give --since and --until.": args.at
+        and args.command not in (None, "replay"),
         "Give a file or --demo, not both.": args.file is not None and args.demo is not None,
         "--gpu and --columns describe a log: give its file.": not recorded and bool(describes_log),
     }

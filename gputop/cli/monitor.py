@@ -9,15 +9,19 @@ from collections.abc import Sequence
 
 from gputop.advisor.session import Session
 from gputop.cli.advise import print_summary, watch_until_judged
-from gputop.cli.recordings import is_recorded, recording_of
+from gputop.cli.recordings import is_recorded, moment_of, recording_of
 from gputop.cli.setup import Setup, print_json
 from gputop.cli.sources import fold_recording, watch_until, watching
+from gputop.collectors.period import Period
 from gputop.draw.view import View
-from gputop.errors import SourceError
+from gputop.errors import GputopError, SourceError
 from gputop.output import text
 from gputop.output.report import report
+from gputop.snapshot.recording import Recording
+from gputop.units import duration
 
 ONCE_S = 0.2  # a second reading, so that one frame has CPU shares and counters
+LEAD_S = 300  # of a recording, read for one frame or report of a moment in it
 NO_DRIVER_BANNER = "There is no NVIDIA driver here, so this is the demo."
 
 
@@ -64,8 +68,18 @@ def _recorded(setup: Setup, view: View) -> int:
         args = setup.args
         end_s = fold_recording(setup, recording).time_s if args.export or args.pid or args.duration else None
         return asyncio.run(play(setup, view, recording, end_s))
+    if setup.args.at is not None:
+        recording = _leading_up_to(recording, setup.args.at)
     session = fold_recording(setup, recording, _print_line if setup.args.follow else None)
     return _print_result(setup, view, session, recording.notes)
+
+
+def _leading_up_to(recording: Recording, when: str) -> Recording:
+    at_s = moment_of(recording, when)
+    period = Period(recording, at_s - LEAD_S, at_s)
+    if next(period.samples(), None) is None:
+        raise GputopError("empty-period", f"Nothing was recorded in the {duration(LEAD_S)} before {when}.")
+    return period
 
 
 async def _live(setup: Setup, view: View) -> int:

@@ -6,6 +6,7 @@ import gc
 import signal
 import sys
 
+from gputop.cli.recordings import known_marks, moment_of
 from gputop.cli.setup import Setup
 from gputop.cli.sources import STOP_SIGNALS, scope_of
 from gputop.collectors.player import Player
@@ -39,8 +40,11 @@ async def monitor(setup: Setup, view: View, watch: Watch, duration_s: float) -> 
 
 
 async def play(setup: Setup, view: View, recording: Recording, end_s: float | None) -> int:
-    player = Player(recording, scope_of(setup), setup.session(recording.origin), end_s)
+    player = Player(recording, scope_of(setup), setup.session(recording.origin), end_s, known_marks(recording))
     player.speed = setup.args.speed or 1
-    if setup.args.demo is not None:
+    if setup.args.at is not None:
+        player.toggle_pause()
+        player.seek(moment_of(recording, setup.args.at) - player.began_s)
+    elif setup.args.demo is not None:
         player.seek(DEMO_START_S)
     return await _show(setup, view, player)

@@ -4,20 +4,28 @@ import asyncio
 import contextlib
 import math
 import signal
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
+from gputop import units
 from gputop.advisor.session import Session
+from gputop.cli.progress import Progress
 from gputop.cli.setup import Setup
 from gputop.collectors.control import is_alive
+from gputop.collectors.recorder.history import RecordedHistory
 from gputop.collectors.scope import Scope
 from gputop.collectors.watch import Watch
 from gputop.errors import GputopError
+from gputop.samples import Sample
 from gputop.snapshot.export import Export, write_error
 from gputop.snapshot.recording import Recording
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+PROGRESS_AFTER_S = 1
+SHARE_EVERY = 128  # samples
+UNKNOWN_SHARE = 0.25  # of a pipe, taken to have been read
 
 
 def scope_of(setup: Setup) -> Scope:
@@ -35,22 +43,29 @@ def _export_of(setup: Setup, session: Session) -> Export | None:
 
 
 def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session], None] | None = None) -> Session:
-    session, scope, duration_s = setup.session(recording.origin), scope_of(setup), setup.args.duration
+    args = setup.args
+    session, scope = setup.session(recording.origin), scope_of(setup)
+    samples = _within(args.duration, scope.follow(recording.samples(), args.pid == recording.origin.attached_pid))
+    is_snapshot = not recording.origin.log_format and not isinstance(recording, RecordedHistory)
+    may_skim = not (is_snapshot or args.follow) if args.skim is None else args.skim
     export = _export_of(setup, session)
     try:
-        for sample in map(scope.narrow, recording.samples()):
-            if duration_s is not None and session.samples and sample.time_s - session.began_s > duration_s:
-                break
-            job_ended = scope.was_in_job and not scope.job_running and recording.origin.attached_pid != setup.args.pid
-            if job_ended:
-                sample = sample.without_gpus()
-            session.add(sample)
-            if export:
-                export.add(sample)
-            if each:
-                each(session)
-            if job_ended:
-                break
+        with Progress(setup.look, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
+            for sample in samples:
+                session.add(sample)
+                if export:
+                    export.add(sample)
+                if each:
+                    each(session)
+                if session.samples % SHARE_EVERY == 0:
+                    share = recording.read_share()  # type: ignore[attr-defined]
+                    if may_skim and args.duration is None:
+                        session.skim_if_long(share or UNKNOWN_SHARE)
+                    hint = ". --skim is quicker" * (is_snapshot and not may_skim)
+                    progress.show(share, f"Reading: {units.elapsed(session.duration_s)} so far{hint}")
+        if session.skim:
+            recording.notes = [*recording.notes, _skim_note(session.skim.gap * session.tracks[0].history.interval_s)]
+            session.stop_skimming()
         if export:
             export.close()
     except OSError as error:
@@ -60,6 +75,19 @@ def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session],
     if setup.args.pid and not session.attached:
         raise GputopError("no-such-process", f"No job in this recording has the pid {setup.args.pid}.")
     return session
+
+
+def _within(duration_s: float | None, samples: Iterator[Sample]) -> Iterator[Sample]:
+    if duration_s is None or (first := next(samples, None)) is None:
+        return samples
+    return takewhile(lambda sample: sample.time_s - first.time_s <= duration_s, chain([first], samples))
+
+
+def _skim_note(gap_s: float) -> str:
+    return (
+        f"This is long, so it was skimmed: the rules ran every {units.duration(gap_s)}, and sooner on a change. Means, "
+        "peaks and energy are exact; times are rough, and a brief fault may be missed. --no-skim takes longer."
+    )
 
 
 @contextlib.asynccontextmanager

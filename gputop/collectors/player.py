@@ -1,17 +1,24 @@
-"""Play a recording: pause, seek and speed. A session only folds forwards, so going back starts from a kept copy."""
+"""Play a recording: pause, seek, speed, and jump between its marks.
+
+A far seek folds only the last few minutes, so that it is quick. In the background a longer fold then catches up and
+takes its place, and a survey of the whole recording finds the marks and keeps copies to start from.
+"""
 
 import asyncio
-import copy
+import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from pathlib import Path
 
+from gputop.advisor.advice import SEVERITIES
+from gputop.advisor.marks import Mark, marks
 from gputop.advisor.session import Session
+from gputop.advisor.skim import GAPS, Skim
+from gputop.collectors.cursor import Cursor, Kept
 from gputop.collectors.scope import Scope
 from gputop.errors import GputopError
-from gputop.samples import Sample
 from gputop.snapshot.export import Export, write_error
 from gputop.snapshot.recording import Recording
 from gputop.snapshot.spool import Saved
@@ -19,28 +26,57 @@ from gputop.snapshot.spool import Saved
 SPEEDS = (0.25, 0.5, 1, 2, 5, 10, 30, 60, 300, 1000)
 COPIES_KEPT = 16
 FRAME_S = 0.1
-WORK_SLICE_S = 0.05  # folding pauses this often, so that keys are answered
+WORK_SLICE_S = 0.04  # folding pauses this often, so that keys are answered
+SURVEY_SHOWN_EVERY_S = 0.5
 LONGEST_WAIT_S = 2  # a hole in the recording is not sat through
+QUICK_READINGS, CONTEXT_READINGS = 300, 3600  # what a far seek folds at once, and what catches up with it
+UNSKIMMED_READINGS = 15  # the last before the position
+SLACK_S = 0.002  # of the times' rounding
 
 
 class Player:
-    def __init__(self, recording: Recording, scope: Scope, session: Session, end_s: float | None = None) -> None:
-        self.recording, self._scope, self.session = recording, scope, session
+    def __init__(
+        self,
+        recording: Recording,
+        scope: Scope,
+        session: Session,
+        end_s: float | None = None,
+        known_marks: Sequence[Mark] | None = None,
+    ) -> None:
+        """`session` is empty. With `known_marks` there is no survey."""
+        self.recording, self._empty = recording, Kept(session, scope)
         self.speed: float = 1
         self.paused = self.seeking = False
-        self._samples: Iterator[Sample] = recording.samples()
-        self._next = next(self._samples, None)
-        if self._next is None:
+        self._shown = Cursor(recording, self._empty)
+        if self._shown.next is None:
             raise GputopError("bad-file", " ".join(["The file holds no samples.", *recording.notes]))
-        self._fold_next()
-        self.length_s = (end_s or recording.end_s()) - session.began_s
+        self.began_s = self._shown.next.time_s
+        self._shown.advance(self.began_s, math.inf)
+        self.session = self._shown.session
+        self.length_s = (end_s or recording.end_s()) - self.began_s
         self.position_s = 0.0
-        self._copies = [self._copy(session)]
+        self.marks = self._within(known_marks or ())
+        self._mark: Mark | None = None
+        self._copies = [self._shown.kept()]
+        self._survey = Cursor(recording, self._copies[0]) if known_marks is None else None
+        self._chaser: Cursor | None = None
+        self._aimed_at_s = self._goal_s
+        self._has_context = False
+        self._interval_s = max(min(self._shown.next.time_s - self.began_s, 60), 1) if self._shown.next else 1
         self._wake = asyncio.Event()
 
     @property
     def ended(self) -> bool:
-        return self._next is None or self.session.duration_s >= self.length_s - 0.002
+        return self._shown.next is None or self.session.time_s >= self.began_s + self.length_s - SLACK_S
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the session lacks the start of the recording."""
+        return self.session.began_s > self.began_s
+
+    @property
+    def surveyed_share(self) -> float:
+        return (self._survey.session.time_s - self.began_s) / (self.length_s or 1) if self._survey else 1
 
     @property
     def notes(self) -> list[str]:
@@ -49,6 +85,24 @@ class Player:
     def seek(self, position_s: float) -> None:
         self.position_s = min(max(position_s, 0), self.length_s)
         self._wake.set()
+
+    def mark_after(self, step: int) -> Mark | None:
+        """The next one, or with a step of -1 the one before."""
+        now_s, ordered = self.began_s + self.position_s, self.marks[::step]
+        if self._mark in ordered and abs(self._mark.time_s - now_s) <= SLACK_S:  # others may share its time
+            return next(iter(ordered[ordered.index(self._mark) + 1 :]), None)
+        return next((mark for mark in ordered if (mark.time_s - now_s) * step >= -SLACK_S), None)
+
+    def mark_at(self, share: float, tolerance: float) -> Mark | None:
+        """The most severe of those near that share of the way."""
+        near = (
+            mark for mark in self.marks if abs((mark.time_s - self.began_s) / (self.length_s or 1) - share) <= tolerance
+        )
+        return min(near, key=lambda mark: SEVERITIES.index(mark.severity), default=None)
+
+    def go_to(self, mark: Mark) -> None:
+        self.paused, self._mark = True, mark
+        self.seek(mark.time_s - self.began_s)
 
     def toggle_pause(self) -> None:
         self.paused = not self.paused
@@ -64,57 +118,124 @@ class Player:
             self._wake.clear()
             await self._catch_up(changed)
             changed()
-            gap_s = math.inf if self._next is None else self._next.time_s - self.session.began_s - self.position_s
-            wait_s = None if self.paused or self.ended else min(max(gap_s / self.speed, FRAME_S), LONGEST_WAIT_S)
-            try:
-                await asyncio.wait_for(self._wake.wait(), wait_s)
-            except asyncio.TimeoutError:
+            following = self._shown.next
+            gap_s = math.inf if following is None else following.time_s - self.began_s - self.position_s
+            wait_s = math.inf if self.paused or self.ended else min(max(gap_s / self.speed, FRAME_S), LONGEST_WAIT_S)
+            if not await self._is_woken_within(wait_s, changed):
                 self.position_s = min(self.position_s + max(gap_s, FRAME_S * self.speed), self.length_s)
+
+    @property
+    def _goal_s(self) -> float:
+        return self.began_s + self.position_s + SLACK_S
 
     async def _catch_up(self, changed: Callable[[], None]) -> None:
         while True:
             self._jump()
-            deadline, goal_s = time.monotonic() + WORK_SLICE_S, self.session.began_s + self.position_s + 0.002
-            while self._next and self._next.time_s <= goal_s and time.monotonic() < deadline:
-                self._fold_next()
-                if self.session.time_s - self._copies[-1].time_s >= max(self.length_s / COPIES_KEPT, 60):
-                    self._copies.append(self._copy(self.session))
-            self.seeking = self._next is not None and self._next.time_s <= goal_s
+            self.seeking = not self._bring_up(self._shown)
+            if self._shown.session.samples:
+                self.session = self._shown.session
             if not self.seeking:
                 return
             changed()
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(0.001)
 
     def _jump(self) -> None:
-        """To the kept copy that is nearest before the position, if that is better than where the session is."""
-        goal_s = self.position_s + 0.002
-        kept = [each for each in self._copies if each.duration_s <= goal_s][-1]
-        if self.session.duration_s > goal_s or kept.time_s > self.session.time_s:
-            self.session = self._copy(kept)
-            self._samples = self.recording.samples(after_s=kept.time_s)
-            self._next = next(self._samples, None)
+        """Unless the session that is shown has only a little way to go."""
+        goal_s, reach_s, following = self._goal_s, QUICK_READINGS * self._interval_s, self._shown.next
+        is_near = self._shown.session.time_s <= goal_s <= (following.time_s if following else math.inf) + reach_s
+        if goal_s != self._aimed_at_s and not (is_near and self._shown.session.samples):
+            self._shown, self._chaser, self._has_context = self._start_within(reach_s), None, False
+        self._aimed_at_s = goal_s
 
-    def _fold_next(self) -> None:
-        if self._next:
-            self.session.add(self._scope.narrow(self._next))
-            self._next = next(self._samples, None)
+    def _start_within(self, reach_s: float) -> Cursor:
+        kept = self._copy_within(reach_s)
+        cursor = Cursor(self.recording, kept or self._empty, self._goal_s - reach_s)
+        if kept is None:
+            cursor.session.skim = Skim(GAPS[1])
+        return cursor
 
-    @staticmethod
-    def _copy(session: Session) -> Session:
-        return copy.deepcopy(session, {id(session.catalog): session.catalog})
+    def _copy_within(self, reach_s: float) -> Kept | None:
+        near = [kept for kept in self._copies if 0 <= self._goal_s - kept.session.time_s <= reach_s]
+        return near[-1] if near else None
+
+    def _bring_up(self, cursor: Cursor) -> bool:
+        """One slice of work towards the position. Whether it is there."""
+        deadline, goal_s = time.monotonic() + WORK_SLICE_S, self._goal_s
+        if cursor.session.skim:
+            cursor.advance(skimmed_s := goal_s - UNSKIMMED_READINGS * self._interval_s, deadline)
+            if cursor.has_reached(skimmed_s):
+                cursor.session.stop_skimming()
+        cursor.advance(goal_s, deadline)
+        return cursor.has_reached(goal_s) and not cursor.session.skim
+
+    async def _is_woken_within(self, wait_s: float, changed: Callable[[], None]) -> bool:
+        """The wait is spent on the work in the background, while there is any."""
+        now = time.monotonic()
+        until, show_at = now + wait_s, now + SURVEY_SHOWN_EVERY_S
+        while not self._wake.is_set() and (now := time.monotonic()) < until:
+            if not (self._chase() or self._go_on_surveying()):
+                changed()
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._wake.wait(), None if until == math.inf else until - now)
+                break
+            if now >= show_at:
+                show_at = now + SURVEY_SHOWN_EVERY_S
+                changed()
+            await asyncio.sleep(0.001)
+        return self._wake.is_set()
+
+    def _chase(self) -> bool:
+        """Whether there was a better session to work on than the one that is shown."""
+        if self._chaser is None and self.is_partial:
+            context_s = CONTEXT_READINGS * self._interval_s
+            if self._copy_within(reach_s := max(context_s, 1.1 * self._copy_spacing_s)):
+                self._chaser = self._start_within(reach_s)
+            elif not self._has_context:
+                self._chaser = self._start_within(context_s)
+        if self._chaser is None:
+            return False
+        if self._bring_up(self._chaser):
+            self._shown, self._chaser, self._has_context = self._chaser, None, True
+            self.session = self._shown.session
+        return True
+
+    @property
+    def _copy_spacing_s(self) -> float:
+        return max(self.length_s / COPIES_KEPT, 60)
+
+    def _go_on_surveying(self) -> bool:
+        """Whether there was any left to do."""
+        if self._survey is None:
+            return False
+        session, end_s = self._survey.session, self.began_s + self.length_s + SLACK_S
+        copy_s = self.began_s + len(self._copies) * self._copy_spacing_s
+        self._survey.advance(min(copy_s, end_s), time.monotonic() + WORK_SLICE_S)
+        session.skim_if_long(self.surveyed_share)
+        if self._survey.has_reached(end_s):
+            session.stop_skimming()
+            self._survey = None
+        elif self._survey.has_reached(copy_s):
+            self._copies.append(self._survey.kept())
+        self.marks = self._within(marks(session))
+        return True
+
+    def _within(self, found: Sequence[Mark]) -> list[Mark]:
+        return [
+            mark for mark in dict.fromkeys(found) if -SLACK_S <= mark.time_s - self.began_s <= self.length_s + SLACK_S
+        ]
 
     def saver(self) -> Callable[[Path], Saved]:
         """A function that saves the recording up to the present position. It may run in another thread."""
-        origin, until_s, span_s = self.session.origin, self.session.time_s, self.session.duration_s
+        origin, until_s, scope = self.session.origin, self.session.time_s, self._empty.copy().scope
 
         def save(path: Path) -> Saved:
             try:
                 export = Export(path, origin)
                 for sample in takewhile(lambda sample: sample.time_s <= until_s, self.recording.samples()):
-                    export.add(self._scope.narrow(sample))
+                    export.add(scope.narrow(sample))
                 export.close()
             except OSError as error:
                 raise write_error(path, error) from None
-            return Saved(span_s, 0)
+            return Saved(until_s - self.began_s, 0)
 
         return save

@@ -1,7 +1,7 @@
 """Narrow a stream of samples to the GPUs that the user asked for, by index or by job."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from gputop.collectors.visible import visible_gpus
 from gputop.errors import GputopError
@@ -17,6 +17,16 @@ class Scope:
         self._job_gpus: frozenset[int] = frozenset()
         self.job_running = False
         self.was_in_job = False  # the process itself, rather than being a script above the job
+
+    def follow(self, samples: Iterator[Sample], to_their_end: bool) -> Iterator[Sample]:
+        """Narrowed, and ending with the job unless they were recorded so."""
+        if not (self._only or self._only_visible or self._pid):
+            yield from samples
+        for sample in map(self.narrow, samples):
+            if self.was_in_job and not self.job_running and not to_their_end:
+                yield sample.without_gpus()
+                return
+            yield sample
 
     def narrow(self, sample: Sample) -> Sample:
         if self._only or self._only_visible:

@@ -9,6 +9,7 @@ from gputop.advisor.advice import SEVERITIES, Advice
 from gputop.advisor.findings import Finding
 from gputop.advisor.session import Session
 from gputop.draw.lines import Block, Line, Target, cells, cut, ends, labelled, rule, width_of
+from gputop.when import date_and_time
 
 SYMBOLS = {"critical": "✖", "warning": "▲", "suggestion": "●", "info": "○"}
 TOPICS = {
@@ -62,8 +63,21 @@ def _when(finding: Finding, session: Session) -> str:
     partly = f", in force for {units.duration(finding.held_s)} of that" if finding.held_s < 0.8 * span_s - 15 else ""
     if finding.until_s is None:
         return f"advised for the last {units.duration(span_s)}{partly}" if span_s >= 1 else "just found"
-    began, ended = (units.elapsed(time_s - session.began_s) for time_s in (finding.from_s, finding.until_s))
-    return f"from {began} to {ended} into the session{partly}"
+    return period_of(finding.from_s, finding.until_s, session) + partly
+
+
+def period_of(from_s: float, until_s: float, session: Session) -> str:
+    if session.origin.clock_assumed:
+        began, ended = (units.elapsed(time_s - session.began_s) for time_s in (from_s, until_s))
+        return f"from {began} to {ended} into the log"
+    began, ended = (units.clock(time_s, session.host.utc_offset_s) for time_s in (from_s, until_s))
+    if session.duration_s >= 86400:
+        began = date_and_time(from_s, session.host.utc_offset_s)
+    return (
+        f"from {began} to {ended}"
+        if until_s - from_s < 86400
+        else f"from {began} for {units.duration(until_s - from_s)}"
+    )
 
 
 def _effects(advice: Advice) -> list[tuple[str, str]]:

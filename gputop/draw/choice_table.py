@@ -9,6 +9,7 @@ from gputop.advisor.findings import Finding
 from gputop.advisor.pick import WELL_QUOTED_OFFERS, Choice, is_well_quoted, shortlist
 from gputop.advisor.ranking import Option, Ranking
 from gputop.advisor.session import Session
+from gputop.draw.advice import period_of
 from gputop.draw.lines import Block, Line, Target, cells, fit, labelled, rule, with_style
 
 LOSSES_WIDTH = 10  # the last column may run on to the edge
@@ -177,8 +178,7 @@ def whose(session: Session, finding: Finding) -> str:
     place = f"GPU {units.index_ranges(finding.gpus)}"
     if finding.until_s is None:
         return place
-    began, ended = (units.elapsed(time_s - session.began_s) for time_s in (finding.from_s, finding.until_s))
-    return f"{place}, from {began} to {ended}"
+    return f"{place}, {period_of(finding.from_s, finding.until_s, session)}"
 
 
 def short_table(session: Session, finding: Finding, choice: Choice, width: int) -> list[Line]:

@@ -8,17 +8,18 @@ from gputop import units
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.draw.lines import Block, Line, Target, ends, fit, width_of
-from gputop.draw.meters import bar
-from gputop.draw.view import Playback, View
+from gputop.draw.view import View
 
 # What is shown, the key that a click presses, and the label. The last are dropped first, but help and quit stay.
 _HINTS = {
     "overview": "Enter:enter:open a:a:advice w:w:which_GPU s:s:save /:slash:filter t:t:tree Tab:tab:next"
-    " ,.:full_stop:sort",
+    " E:E:events ,.:full_stop:sort",
     "gpu": "Esc:escape:back a:a:advice g:g:GPU Enter:enter:job w:w:which_GPU +-:plus:span s:s:save Tab:tab:next",
     "job": "Esc:escape:back a:a:evidence c:c:copy e:e:environment w:w:which_GPU s:s:save +-:plus:span",
     "advice": "Esc:escape:back c:c:copy w:w:which_GPU ↑↓:down:scroll s:s:save Tab:tab:next",
     "choice": "Esc:escape:back ↑↓:down:select a:a:advice g:g:next_GPU s:s:save Tab:tab:next",
+    "events": "Esc:escape:back ↑↓:down:select a:a:advice s:s:save",
+    "events in a replay": "Esc:escape:back ↑↓:down:select Enter:enter:go_there a:a:advice s:s:save",
     "environment": "Esc:escape:back ↑↓:down:scroll",
     "help": "Esc:escape:back ↑↓:down:scroll",
 }
@@ -71,30 +72,6 @@ def banner(session: Session, view: View, width: int) -> list[Line]:
     return [fit([(" SIMULATED ", "banner"), (" " + (view.banner or session.origin.about or ""), "dim")], width)]
 
 
-def playback_bar(playback: Playback, width: int) -> Block:
-    state = {"playing": f"▶ {playback.speed:g}×", "paused": "‖ paused", "seeking": "seeking…", "ended": "‖ end"}[
-        playback.state
-    ]
-    times = f" {units.elapsed(playback.position_s):>5} / {units.elapsed(playback.length_s)}"
-    keys: Line = [
-        ("   p", "key"),
-        (" pause  ", "dim"),
-        ("←→", "key"),
-        (" seek  ", "dim"),
-        ("[]", "key"),
-        (" speed", "dim"),
-    ]
-    keys = keys if width >= 70 else []
-    bar_width = max(width - 9 - len(times) - width_of(keys), 1)
-    line = [
-        (state.ljust(9), "bold"),
-        *bar(playback.position_s, playback.length_s or 1, bar_width, "suggestion"),
-        (times, ""),
-        *keys,
-    ]
-    return Block([line], [Target(0, 0, 8, 1, "press", "p"), Target(9, 0, bar_width, 1, "timeline")])
-
-
 def footer(view: View, width: int, more_below: bool) -> Block:
     if view.typing:
         return Block(
@@ -109,7 +86,7 @@ def footer(view: View, width: int, more_below: bool) -> Block:
     if view.message:
         text, role = view.message
         return Block([[(text[start : start + width], role)] for start in range(0, len(text), max(width, 1))])
-    return _hints(view.page, width, more_below)
+    return _hints(view.page + " in a replay" * (view.page == "events" and view.playback is not None), width, more_below)
 
 
 @lru_cache(maxsize=8)

@@ -1,14 +1,16 @@
 """What the user has chosen to look at."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from gputop.advisor.job import Job
+from gputop.advisor.marks import Mark
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.samples import Process
 
-PageName = Literal["overview", "gpu", "job", "advice", "choice", "environment", "help", "confirm"]
+PageName = Literal["overview", "gpu", "job", "advice", "choice", "events", "environment", "help", "confirm"]
 SPANS_S = (30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600, 86400, 7 * 86400)
 LONGEST_AUTOMATIC_SPAN_S = 600
 
@@ -26,6 +28,9 @@ class Playback(NamedTuple):
     length_s: float
     speed: float
     state: Literal["playing", "paused", "seeking", "ended"]
+    began_s: float = 0
+    marks: Sequence[Mark] = ()
+    surveyed_share: float = 1  # of the recording, in which marks have been looked for
 
 
 @dataclass
@@ -36,6 +41,7 @@ class View:
     span_s: float | None = None  # None: grow with the session
     pointer: float | None = None  # where the mouse is on a graph: 0 is the left edge, 1 the right
     option: str | None = None  # the label of the selected choice of GPU; None follows the advice
+    mark: Mark | None = None  # the selected event; None follows the time
     sort: str = "Memory"
     reverse: bool = False
     filter: str = ""

@@ -13,17 +13,19 @@ from textual import events
 from textual.app import App, ComposeResult
 
 from gputop import units
+from gputop.advisor.marks import Mark
 from gputop.collectors import control
 from gputop.collectors.player import Player
 from gputop.draw.advice import in_focus
 from gputop.draw.pages import draw_screen
 from gputop.draw.palette import Look
-from gputop.draw.view import PageName, Playback, Row, View
+from gputop.draw.view import PageName, Row, View
 from gputop.errors import GputopError
 from gputop.redact import printable
 from gputop.screens.canvas import Canvas
 from gputop.screens.feeds import Feed
 from gputop.screens.navigation import Navigation
+from gputop.screens.replay import Replay
 from gputop.snapshot.export import new_snapshot_path
 
 MESSAGE_S = 8
@@ -42,9 +44,9 @@ class Monitor(App[None], inherit_bindings=False):
         self.feed, self.view = feed, view
         self.canvas = Canvas(look)
         self.saved: list[Path] = []
-        self._player = feed if isinstance(feed, Player) else None
         self._navigation = Navigation(view)
-        self._keys = self._common_keys() | (self._replay_keys(self._player) if self._player else {})
+        self._replay = Replay(feed, view, self._navigation, self._say) if isinstance(feed, Player) else None
+        self._keys = self._common_keys() | (self._replay.keys() if self._replay else {})
         self._notes_shown: set[str] = set()
         self._message_until = 0.0
 
@@ -59,7 +61,7 @@ class Monitor(App[None], inherit_bindings=False):
         self.exit()
 
     def redraw(self) -> None:
-        session, view, player = self.feed.session, self.view, self._player
+        session, view = self.feed.session, self.view
         if not session.samples:
             return
         if notes := [note for note in self.feed.notes if note not in self._notes_shown]:
@@ -67,11 +69,8 @@ class Monitor(App[None], inherit_bindings=False):
             self._say(" ".join(notes), "warning")
         if time.monotonic() > self._message_until:
             view.message = None
-        if player:
-            state = (
-                "seeking" if player.seeking else "ended" if player.ended else "paused" if player.paused else "playing"
-            )
-            view.playback = Playback(session.duration_s, player.length_s, player.speed, state)  # type: ignore[arg-type]
+        if self._replay:
+            view.playback = self._replay.playback()
         self._navigation.keep_selection(session)
         self.canvas.show(draw_screen(session, view, *self.size), self.size.width)
 
@@ -85,6 +84,7 @@ class Monitor(App[None], inherit_bindings=False):
             "question_mark h f1": partial(go.show, "help"),
             "a": partial(go.show, "advice"),
             "w": partial(go.show, "choice"),
+            "E": partial(go.show, "events"),
             "tab": partial(go.next_page, 1),
             "shift+tab": partial(go.next_page, -1),
             "enter": go.open,
@@ -116,20 +116,6 @@ class Monitor(App[None], inherit_bindings=False):
             "ctrl+l": self.canvas.refresh,
         }
         return {key: action for names, action in keys.items() for key in names.split()}
-
-    @staticmethod
-    def _replay_keys(player: Player) -> dict[str, Callable[[], object]]:
-        return {
-            "p": player.toggle_pause,
-            "space": player.toggle_pause,
-            "left": lambda: player.seek(player.position_s - max(player.length_s / 20, 1)),
-            "right": lambda: player.seek(player.position_s + max(player.length_s / 20, 1)),
-            "shift+left": lambda: player.seek(player.position_s - 10),
-            "shift+right": lambda: player.seek(player.position_s + 10),
-            "left_square_bracket": partial(player.change_speed, -1),
-            "right_square_bracket": partial(player.change_speed, 1),
-            **{str(tenth): partial(player.seek, player.length_s * tenth / 10) for tenth in range(10)},
-        }
 
     async def on_event(self, event: events.Event) -> None:
         """There is one widget and no focus, so input is taken before Textual routes it."""
@@ -166,13 +152,13 @@ class Monitor(App[None], inherit_bindings=False):
             before, view.pointer = view.pointer, across if target and target.action == "graph" else None
             return view.pointer != before
         if isinstance(event, events.MouseScrollDown | events.MouseScrollUp):
-            lines = 1 if view.page in ("overview", "choice") else WHEEL_LINES
+            lines = 1 if view.page in ("overview", "choice", "events") else WHEEL_LINES
             self._move(lines if isinstance(event, events.MouseScrollDown) else -lines)
         elif isinstance(event, events.MouseDown) and target:
-            self._click(target.action, target.argument, across)
+            self._click(target.action, target.argument, across, target.width)
         return True
 
-    def _click(self, action: str, argument: object, across: float) -> None:
+    def _click(self, action: str, argument: object, across: float, width: int) -> None:
         go = self._navigation
         if action == "select" and argument == self.view.selected:
             go.open()
@@ -188,8 +174,12 @@ class Monitor(App[None], inherit_bindings=False):
             go.show(cast(PageName, argument))
         elif action == "press":
             self._press(str(argument))
-        elif action == "timeline" and self._player:
-            self._player.seek(across * self._player.length_s)
+        elif action == "timeline" and self._replay:
+            self._replay.click(across, width)
+        elif action == "mark" and argument == self.view.mark:
+            self._press("enter")
+        elif action == "mark":
+            self.view.mark = cast(Mark, argument)
 
     def _suspend_job(self) -> None:
         """As the terminal would: the whole process group, or a `make run` above would keep the shell waiting."""
@@ -209,7 +199,7 @@ class Monitor(App[None], inherit_bindings=False):
     def _show_environment(self) -> None:
         process = self.view.process_of(self.feed.session)
         self.view.environment = "Snapshots do not hold the environment."
-        if process and not self._player:
+        if process and not self._replay:
             try:
                 self.view.environment = control.read_environment(process) or "It is empty."
             except GputopError as error:
@@ -218,7 +208,7 @@ class Monitor(App[None], inherit_bindings=False):
 
     def _ask_to_signal(self, name: str) -> None:
         processes = self._navigation.processes_to_signal(self.feed.session)
-        if self._player:
+        if self._replay:
             self._say("This is a recording: there is no process to signal.", "warning")
         elif self.view.readonly:
             self._say("Signals are off in read-only mode.", "warning")

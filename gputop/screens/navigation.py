@@ -3,6 +3,7 @@
 from gputop.advisor.session import Session
 from gputop.draw.job_table import SORT_KEYS, table_entries
 from gputop.draw.pages.choice import choice_in_view, selected_option
+from gputop.draw.pages.events import marks_in_view, selected_mark
 from gputop.draw.view import SPANS_S, PageName, Row, View
 from gputop.samples import Process
 
@@ -55,7 +56,7 @@ class Navigation:
 
     def _turn_to(self, page: PageName) -> None:
         self._view.page, self._view.scroll, self._view.pointer, self._view.signal = page, 0, None, None
-        self._view.option = None
+        self._view.option = self._view.mark = None
 
     def open(self) -> None:
         if self._view.page == "overview":
@@ -69,6 +70,8 @@ class Navigation:
             options = found[1].ranking.options
             position = options.index(selected_option(found[1], view))
             view.option = options[min(max(position + steps, 0), len(options) - 1)].label
+        elif view.page == "events" and (events := marks_in_view(session, view)):
+            view.mark = events[min(max(selected_mark(events, session, view) + steps, 0), len(events) - 1)]
         elif view.page != "overview":
             view.scroll += steps
         elif rows := self.rows(session):

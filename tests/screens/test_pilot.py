@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import os
+from functools import cache
 from pathlib import Path
 
 import pytest
 from rich.cells import cell_len
 
+from gputop.advisor.marks import marks
 from gputop.collectors.files import demo_path, open_recording
 from gputop.collectors.player import Player
 from gputop.collectors.scope import Scope
@@ -23,10 +25,15 @@ EXPECTED = Path(__file__).with_name("expected")
 TO_JOBS = ("down",) * 8
 
 
+@cache
+def marks_of(name):
+    return marks(fold(open_recording(demo_path(name)).samples()))
+
+
 @contextlib.asynccontextmanager
 async def demo(name="node", size=(80, 24), look=None, at_s=130):
     recording = open_recording(demo_path(name))
-    player = Player(recording, Scope(), fold([], recording.origin))
+    player = Player(recording, Scope(), fold([], recording.origin), known_marks=marks_of(name))
     player.toggle_pause()
     player.seek(at_s + 0.5)
     async with Monitor(player, View(), look or Look()).run_test(size=size) as pilot:
@@ -147,6 +154,26 @@ async def test_seeking_back_and_forth_gives_what_playing_there_gave():
             await asyncio.sleep(0.02)
         await pilot.pause()
         assert "‖ end" in screen(pilot)[-2]
+
+
+async def test_keys_and_clicks_go_from_event_to_event():
+    async with demo("leak", at_s=0) as pilot:
+        player, said = pilot.app.feed, []
+        for _ in range(len(player.marks) + 1):
+            await pilot.press("n")
+            said.append(pilot.app.view.message[0])
+        assert "Memory is running out" in said[0] and said[-1] == "There is no later event."
+        assert sum("ran out of memory" in text for text in said) == 1 and len(set(said)) == len(said)
+        await caught_up(pilot)
+        assert player.paused and not player.session.jobs
+        await pilot.press("N")
+        assert pilot.app.view.message[0] == said[-3]
+        await pilot.press("E", "home", "enter")
+        await caught_up(pilot)
+        assert pilot.app.view.page == "overview" and player.session.time_s == player.marks[0].time_s
+        await pilot.press("escape")
+        await pilot.click(offset=(screen(pilot)[-2].rindex("✖"), 22))
+        assert "ran out of memory" in pilot.app.view.message[0]
 
 
 async def test_a_recording_has_no_process_to_signal():

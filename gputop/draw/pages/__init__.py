@@ -5,10 +5,12 @@ from gputop.draw import chrome
 from gputop.draw.lines import Block
 from gputop.draw.pages.advice import advice_page
 from gputop.draw.pages.choice import choice_page
+from gputop.draw.pages.events import events_page
 from gputop.draw.pages.gpu import gpu_page
 from gputop.draw.pages.help import help_page
 from gputop.draw.pages.job import confirm_page, environment_page, job_page
 from gputop.draw.pages.overview import overview_page
+from gputop.draw.playback import playback_bar
 from gputop.draw.verdict import verdict
 from gputop.draw.view import View
 
@@ -18,6 +20,7 @@ PAGES = {
     "job": job_page,
     "advice": advice_page,
     "choice": choice_page,
+    "events": events_page,
     "environment": environment_page,
     "help": help_page,
     "confirm": confirm_page,
@@ -30,7 +33,7 @@ def draw_screen(session: Session, view: View, width: int, height: int) -> Block:
     """Keeps the view's scroll position within the page."""
     width = max(width - 2 * MARGIN, 1)
     top = Block(chrome.banner(session, view, width))
-    bottom = chrome.playback_bar(view.playback, width) if view.playback else Block()
+    bottom = playback_bar(session, view.playback, width) if view.playback else Block()
     gap = height >= ROOMY_FROM_ROWS + 10 * bool(top.lines)
     room = max(height - len(top) - 2 - gap - len(bottom) - len(chrome.footer(view, width, False)), 0)
     page = PAGES[view.page](session, view, width, room)

@@ -14,6 +14,7 @@ KEYS = {
         "Esc": "back; on the overview, clear the filter and the tags",
         "a": "all the advice, with its evidence",
         "w": "which GPU: every card that holds the job, by speed and cost",
+        "E": "events: jobs that began or ended, faults and advice, in order of time",
         "+ -": "a longer or shorter time span",
         "? h": "this help",
         "q Ctrl-C": "quit",
@@ -33,6 +34,7 @@ KEYS = {
     "Replay": {
         "p Space": "pause",
         "← →": "seek by a twentieth; Shift for 10 s; 0 to 9 for a tenth",
+        "n N": "go to the next or previous event, and pause",
         "[ ]": "slower, faster",
     },
 }
@@ -45,6 +47,7 @@ NOTES = {
         "~": "an estimate, a list price or an inference; ranges aim to cover 80% of outcomes",
         "–": "unknown, which is never shown as zero",
         "✖ ▲ ● ○": "critical, warning, suggestion, remark",
+        "▸ ▪": "on a replay's bar, a job's start and its end",
     },
     "Figures": {
         "Utilization": "the share of time in which any kernel ran, not how much of the chip it used",
