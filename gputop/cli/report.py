@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gputop.advisor.goodput import Ledger
 from gputop.advisor.session import Session
 from gputop.cli.arguments import FILE_HELP
-from gputop.cli.recordings import recording_of
+from gputop.cli.recordings import is_recorded, recording_of
 from gputop.cli.setup import Setup, print_json
 from gputop.cli.sources import fold_recording
 from gputop.errors import GputopError
@@ -52,11 +52,10 @@ class Run(NamedTuple):
 
 
 def run(args: argparse.Namespace) -> int:
-    output = _output_of(args)
-    _check_usage(args, output)
+    setup, output = Setup.of(args), _output_of(args)
+    _check_usage(setup, output)
     if output and output != STANDARD_STREAM:
         _check_writable(output, args.files, args.force)
-    setup = Setup.of(args)
     runs = [_read(setup, path, name) for path, name in zip(args.files or [None], _names(args))]
     if output:
         from gputop.output.page.render import as_html, as_markdown  # with Jinja, which --help and --json do without
@@ -79,10 +78,10 @@ def _output_of(args: argparse.Namespace) -> Path | None:
     return Path(f"gputop-{Path(args.demo).name or 'demo'}.html" if demo else time.strftime("gputop-%Y%m%d-%H%M%S.html"))
 
 
-def _check_usage(args: argparse.Namespace, output: Path | None) -> None:
-    recorded = args.files or args.demo is not None or args.since or args.until
+def _check_usage(setup: Setup, output: Path | None) -> None:
+    args = setup.args
     conflicts = {
-        "Give a file, --demo, or --since 3h for what `gputop record` has kept.": not recorded,
+        "Give a file, --demo, or --since 3h for what `gputop record` has kept.": not (args.files or is_recorded(setup)),
         "Give a file or --demo, not both.": args.files and args.demo is not None,
         "--json takes standard output: give the page a file with --output.": args.json and output == STANDARD_STREAM,
         "Standard input can be read only once.": args.files.count(STANDARD_STREAM) > 1,

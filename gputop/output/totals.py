@@ -1,5 +1,7 @@
 """A session's time, cost, energy and goodput in words. `~` marks an estimate, and `+` a sum that lacks some GPUs."""
 
+from math import floor, log10
+
 from gputop import units
 from gputop.advisor.goodput import USES, Totals, Use
 
@@ -31,7 +33,7 @@ def energy(totals: Totals) -> str:
 
 def gpu_hours(totals: Totals, use: Use | None = None) -> str:
     hours = (totals.uses[use].gpu_s if use else totals.gpu_s) / 3600
-    text = units.number(hours, digits=4 if hours < 0.01 else 3 if hours < 0.1 else 2 if hours < 10 else 1)
+    text = units.number(hours, digits=max(2 - floor(log10(totals.gpu_s / 3600 or 1)), 1))  # three digits of the whole
     return _marked(totals, "time", text) if hours else units.UNKNOWN
 
 

@@ -12,11 +12,12 @@ from gputop.advisor.marks import Mark, marks
 from gputop.advisor.session import Session
 from gputop.draw.advice import _GRADES, SYMBOLS, TOPICS, _effects, is_news, merged, where, without_repeats
 from gputop.draw.lines import cut
+from gputop.output import totals
 from gputop.output.page.charts import Axis
 
 MOST_CARDS, MOST_EVENTS = 30, 100
 MOST_CHARACTERS = 600  # of a command
-MOSTLY_IDLE_PCT = 90
+MOSTLY_IDLE_PCT, LOW_GOODPUT_PCT = 90, 60  # a run that is this idle, or under this goodput, gets no green verdict
 _EVENT_SYMBOLS = {"job-start": "▸", "job-end": "▪"}
 
 
@@ -72,6 +73,10 @@ def verdict(session: Session, sums: Totals) -> Verdict:
         return Verdict("info", SYMBOLS["info"], f"Idle for {units.percent(sums.pct('idle'))} of the time")
     if sums.goodput_pct is None or all(finding.advice.waiting for finding in findings):
         return Verdict("info", SYMBOLS["info"], "Too little steady work was seen to advise on")
+    if sums.goodput_pct < LOW_GOODPUT_PCT:
+        most = totals.losses(sums)[0]
+        lost = f"{totals.NAMES[most]}: {totals.share(sums.pct(most))} of the GPU time"
+        return Verdict("info", SYMBOLS["info"], f"No fault was found, but goodput is low ({lost})")
     return Verdict("good", "●", "No fault was found")
 
 

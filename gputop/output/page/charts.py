@@ -18,6 +18,7 @@ LANE_PX = {1: 96, 2: 60, 4: 40, 8: 27}  # by the most GPUs
 LEAST_LANE_PX = 20
 MOST_TICKS = 7
 HOVER_SPOTS = 160  # in one chart, shared among its lanes
+HEADROOM = 1.25  # above the peak, where the limit is unknown: a lane filled to its top would look like a full card
 HOT_C = 80  # below this, a temperature chart tells nothing
 REAL_TIMES_S = (1e8, 1e11)  # a log's clock may count from its start, or from boot
 
@@ -95,7 +96,7 @@ class Plot(NamedTuple):
     gpu: int
     figure: str
     area: str = ""  # these four are SVG paths
-    band: str = ""
+    spread: str = ""
     line: str = ""
     dots: str = ""
     spots: Sequence[Spot] = ()
@@ -168,10 +169,11 @@ def charts(session: Session, series: Series, axis: Axis) -> Iterator[Chart]:
             metric.hue == "plain" and not throttled and (metric.field != "temperature_c" or peak < HOT_C)
         ):
             continue
-        top = max(peak, *(metric.scale(lane.track) or 0 for lane in lanes)) or 1
+        limit = max(metric.scale(lane.track) or 0 for lane in lanes)
+        top = max(limit or HEADROOM * peak, peak) or 1
         spots = max(HOVER_SPOTS // max(len(lanes), 2), 20)
         plots = [_plot(lane.track.index, each, metric, top, axis, spots) for lane, each in zip(lanes, stretches)]
-        scale = f"0 to {metric.words(top)}"
+        scale = f"0 to {metric.words(top)}" + "; the limit is not known" * (not limit)
         yield Chart(metric.title, metric.hue, scale, "peak" if metric.by_peak else "mean", lane_px, plots)
 
 

@@ -77,7 +77,7 @@ def _table(columns: dict[str, str], rows: Sequence[Sequence[str]], dropped: Sequ
 def _price_basis(session: Session) -> str:
     prices = {track.price for track in session.tracks if track.price}
     if not prices:
-        return "no price is known: give --price"
+        return "no price is known: give --price" + " or --gpu" * any(not t.gpu.device.name for t in session.tracks)
     whose = {"list price" if price.is_list else "your price" for price in prices}
     if len(prices) > 1:
         return "at " + " and ".join(f"{kind}s" for kind in sorted(whose))
@@ -90,13 +90,15 @@ def _figures(session: Session, sums: Totals, billing: str) -> list[Figure]:
     if sums.goodput_pct is None:
         basis = "too little could be judged" if util.count else "utilization was not recorded"
     elif util.count:
-        basis += f"; utilization was {units.percent(util.value)} on average"
-    source = "from readings of power" if "energy" in sums.estimated else "from the driver's counter"
+        basis += f"; mean utilization {units.percent(util.value)}"
+    source = "GPUs only, from " + ("readings of power" if "energy" in sums.estimated else "the driver's counter")
     watched = "~" * session.origin.clock_assumed + units.duration(max((t.watched_s for t in session.tracks), default=0))
+    if sums.energy_j is None:
+        source = "power was not recorded" if session.samples > 1 else "one reading spans no time"
     figures = [
         Figure("Goodput", totals.goodput(sums), basis),
         Figure("Cost", totals.cost(sums), _price_basis(session)),
-        Figure("Energy", totals.energy(sums), "not recorded" if sums.energy_j is None else f"GPUs only, {source}"),
+        Figure("Energy", totals.energy(sums), source),
         Figure("GPU-hours", totals.gpu_hours(sums), f"{units.count(len(session.tracks), 'GPU')} for {watched}"),
     ]
     return [figure for figure in figures if billing == "rented" or figure.name != "Cost"]
@@ -202,7 +204,8 @@ def _assumptions(session: Session, sums: Totals, billing: str) -> list[str]:
 
 def section(name: str, session: Session, series: Series, ledger: Ledger, notes: Sequence[str]) -> Section:
     tracks, axis, billing = session.tracks, Axis(session), billing_of(session)
-    sums, dropped = ledger.totals(session, tracks), () if billing == "rented" else ("Cost",)
+    sums = ledger.totals(session, tracks)
+    dropped = () if billing == "rented" and sums.usd is not None else ("Cost",)
     series.flush()
     ended = [
         job
@@ -248,6 +251,6 @@ def overview(sections: Sequence[Section]) -> Table:
     for each in sections:
         values = {figure.name: figure.value for figure in each.figures}
         name, gpus = each.name + " (simulated)" * bool(each.simulated), each.facts.get("GPUs", units.UNKNOWN)
-        rows.append([name, gpus, *(values.get(figure, units.UNKNOWN) for figure in figures), each.verdict.text])
-    columns = {"Run": "link", "GPUs": "text"} | dict.fromkeys(figures, "number") | {"Verdict": "long"}
-    return _table(columns, rows, ["Cost"] * all(row[-2] == units.UNKNOWN for row in rows))
+        rows.append([name, *(values.get(figure, units.UNKNOWN) for figure in figures), gpus, each.verdict.text])
+    columns = {"Run": "link"} | dict.fromkeys(figures, "number") | {"GPUs": "text", "Verdict": "long"}
+    return _table(columns, rows, ["Cost"] * all(row[len(figures)] == units.UNKNOWN for row in rows))

@@ -5,9 +5,10 @@ import hashlib
 import html
 import re
 from collections.abc import Sequence
+from functools import cache
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from gputop import __version__
@@ -45,8 +46,9 @@ def _fenced(lines: Sequence[str]) -> Verbatim:
     return Verbatim(f"{fence}\n{code}\n{fence}")
 
 
-def _rendered(template: str, sections: Sequence[Section], **context: object) -> str:
-    is_html = template.endswith(".html")
+@cache
+def _template(name: str) -> Template:
+    is_html = name.endswith(".html")
     environment = Environment(
         loader=PackageLoader(__package__, "templates"),
         autoescape=is_html,
@@ -57,8 +59,12 @@ def _rendered(template: str, sections: Sequence[Section], **context: object) -> 
         keep_trailing_newline=True,
     )
     environment.filters |= {"fenced": _fenced, "verbatim": Verbatim}
+    return environment.get_template(name)
+
+
+def _rendered(template: str, sections: Sequence[Section], **context: object) -> str:
     runs = overview(sections) if len(sections) > 1 else None
-    return environment.get_template(template).render(sections=sections, overview=runs, version=__version__, **context)
+    return _template(template).render(sections=sections, overview=runs, version=__version__, **context)
 
 
 def as_html(sections: Sequence[Section]) -> str:
