@@ -67,13 +67,20 @@ class Books:
                 use = "idle"
             else:
                 use = "productive"
-                if util_pct < MIN_LEVEL_PCT or at in hungry:  # only the time in which kernels ran
-                    seconds["gaps"] += step_s * (1 - util_pct / 100)
-                    step_s *= util_pct / 100
+                gaps_s = step_s * (1 - util_pct / 100 if at in hungry else _gap_share(track.history.util_samples[at]))
+                seconds["gaps"] += gaps_s
+                step_s -= gaps_s
             seconds[use] += step_s
             steps.append(Step(times[at - 1], times[at], doing))
         self.until_s = times[stop - 1]
         return steps
+
+
+def _gap_share(samples_pct: bytes) -> float:
+    """A sample that is a mere trickle counts only for the time in which its kernels ran."""
+    if min(samples_pct, default=100) >= MIN_LEVEL_PCT:
+        return 0
+    return sum(1 - pct / 100 for pct in samples_pct if pct < MIN_LEVEL_PCT) / len(samples_pct)
 
 
 def _is_hole(times: Sequence[float], at: int) -> bool:

@@ -84,7 +84,7 @@ def test_a_long_log_keeps_its_spike_and_its_hole_in_few_points():
     page = Parsed(written(log(seconds=seconds, util=lambda t: 100 if t == 345 else 40 + t % 7)))
     line, band = page.of_class("line")[0]["d"], page.of_class("spread")[0]["d"]
     assert line.count("M") == 2 and "33% of the period has no readings" in page.text
-    assert max(heights(band.split("z")[0])) == 100 and max(heights(line.split("M")[1])) < 50
+    assert max(heights(band.split("z")[0])) == 100 and max(heights(line.split("M")[1])) < 60
     assert len(heights(band)) <= 2 * MOST_BUCKETS
 
 

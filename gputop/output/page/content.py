@@ -118,7 +118,7 @@ def _when(session: Session, axis: Axis) -> str:
 def _facts(session: Session, axis: Axis, jobs: Sequence[Job]) -> dict[str, str]:
     host, origin = session.host, session.origin
     models = Counter(track.label for track in session.tracks)
-    version = getattr(origin, "gputop", None)
+    version = getattr(origin, "recorded_by", None)
     commits = dict.fromkeys(filter(None, map(_commit, jobs)))
     facts = {
         "When": _when(session, axis),
