@@ -40,6 +40,7 @@ class Origin(NamedTuple):
     batch_size: int | None = None
     precision: str | None = None
     log_format: str | None = None  # of the other tool's log that it was read from
+    recorded_by: str | None = None  # the version of gputop that recorded it, if not this one
 
 
 class Host(NamedTuple):
@@ -168,6 +169,7 @@ class Process(NamedTuple):
     rank: int | None = None
     container: str | None = None
     slurm_job: str | None = None
+    git_commit: str | None = None  # of its job's working folder, when the job was first seen
 
 
 class Usage(NamedTuple):

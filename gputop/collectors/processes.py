@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gputop.collectors.git import commit_of
 from gputop.collectors.holders import Holders
 from gputop.collectors.jobs import group_into_jobs, rank_of
 from gputop.collectors.proctree import LocalProcess, ProcessTree
@@ -113,6 +114,7 @@ class ProcessReader:
             # A job keeps its id when its first rank ends before the others.
             known = [earlier[p.pid] for p in job if p.pid in earlier and earlier[p.pid].started_s == p.started_s]
             job_id = known[0].job if known else f"{job[0].pid}@{job[0].started_s:.0f}"
+            commit = known[0].git_commit if known else commit_of(job[0].pid)
             for process in job:
                 takes_workers = process.pid in computing or process.pid not in on_gpu
                 workers = list(self._tree.descendants(process, members.__contains__)) if takes_workers else []
@@ -120,7 +122,7 @@ class ProcessReader:
                 same = earlier.get(process.pid)
                 facts = same if same and same.started_s == process.started_s else self._facts(process)
                 self._processes[process.pid] = facts._replace(
-                    job=job_id, worker_pids=tuple(sorted(w.pid for w in workers))
+                    job=job_id, git_commit=commit, worker_pids=tuple(sorted(w.pid for w in workers))
                 )
 
     def _facts(self, process: LocalProcess) -> Process:

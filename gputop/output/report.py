@@ -1,21 +1,23 @@
 """The JSON report. docs/json.md describes it; its fields are a public interface."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gputop import __version__
 from gputop.advisor.advice import Estimate
 from gputop.advisor.findings import Finding
 from gputop.advisor.job import Job
+from gputop.advisor.marks import marks
 from gputop.advisor.pick import Choice, choices, shortlist
 from gputop.advisor.ranking import Option
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
-from gputop.samples import Health, Reading, Usage, throttle_names
+from gputop.samples import Health, Host, Origin, Reading, Usage, throttle_names
 
 SCHEMA = "gputop.report/1"
+BRIEF_MARKS = 10
 Json = dict[str, Any]
-_PEAKS = (
+PEAKS = (
     "fp32_tflops",
     "tf32_tflops",
     "fp16_tflops",
@@ -28,7 +30,7 @@ _PEAKS = (
 
 
 def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> Json:
-    """`brief` keeps only the best few of each ranking, which would otherwise be most of a line of --follow."""
+    """`brief` keeps the best few of each ranking and the latest marks, which would fill a line of --follow."""
     jobs = session.shown_jobs()
     ended = [job for job in session.ended_jobs.values() if job.id in session.attached]
     uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
@@ -37,6 +39,8 @@ def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> 
         "gputop": __version__,
         "simulated": session.origin.simulated,
         "clock_assumed": session.origin.clock_assumed,
+        "log_format": session.origin.log_format,
+        "provenance": provenance(session.origin, session.host, _commits(session)),
         "time_s": session.time_s,
         "duration_s": session.duration_s,
         "hosts": [session.host._asdict() | {"now": session.load._asdict()}],
@@ -46,8 +50,42 @@ def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> 
         "advice": [_advice(finding, session) for finding in session.findings.all],
         "choices": [_choice(finding, choice, session, brief) for finding, choice in choices(session.findings.all)],
         "events": [{"at_s": _since_start(time_s, session), **event._asdict()} for time_s, event in session.events],
+        "marks": _marks(session, brief),
         "notes": list(notes),
     }
+
+
+def provenance(origin: Origin, host: Host, commits: Mapping[str, str]) -> Json:
+    """`gputop` is the version that took the readings, which for another tool's log is none."""
+    return {
+        "gputop": None if origin.log_format else origin.recorded_by or __version__,
+        "host": host.name,
+        "driver": host.driver,
+        "cuda": host.cuda,
+        "git_commits": [{"job": job, "commit": commit} for job, commit in commits.items()],
+    }
+
+
+def _commits(session: Session) -> dict[str, str]:
+    jobs = (*session.ended_jobs.values(), *session.jobs.values())
+    return {job.id: job.root.git_commit for job in jobs if job.root.git_commit and _is_shown(job.id, session)}
+
+
+def _is_shown(job_id: str | None, session: Session) -> bool:
+    """As -p and -u narrow the jobs, whether they still run or not."""
+    job = session.job(job_id)
+    if job is None:
+        return True
+    is_attached = session.origin.attached_pid is None or job.id in session.attached
+    return is_attached and (not session.users or any(process.user in session.users for process in job.processes))
+
+
+def _marks(session: Session, brief: bool) -> list[Json]:
+    shown = [mark for mark in marks(session) if _is_shown(mark.job, session)]
+    return [
+        {"at_s": _since_start(mark.time_s, session), **mark._asdict()}
+        for mark in (shown[-BRIEF_MARKS:] if brief else shown)
+    ]
 
 
 def _rounded(value: float | None, digits: int = 2) -> float | None:
@@ -74,7 +112,7 @@ def _gpu(track: Track, session: Session) -> Json:
         "catalog_id": card and card.id,
         "status": gpu.status,
         "phase": track.phase.name,
-        "peaks": card and {peak: getattr(card, peak) for peak in _PEAKS},
+        "peaks": card and {peak: getattr(card, peak) for peak in PEAKS},
         "usd_per_hour": price and price.usd_per_hour,
         "price_source": price and price.source,
         "mig": [instance._asdict() for instance in gpu.mig],
@@ -133,6 +171,7 @@ def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
         "gpus": job.gpus,
         "gpu_uuids": [uuids.get(index) for index in job.gpus],
         "slurm_job": job.slurm_job,
+        "git_commit": job.root.git_commit,
         "phase": session.phase_of(job),
         "ended_s": _since_start(job.ended_s, session),
         "probe": None,

@@ -104,7 +104,8 @@ _PARTS: dict[str, tuple[Callable[[Sample], Any], Callable[[Any], Any]]] = {
 class Encoder:
     """Cuts the session into minutes: a line that starts with FULL_LINE opens one."""
 
-    def __init__(self) -> None:
+    def __init__(self, header: bytes) -> None:
+        self._header_crc = zlib.crc32(header)  # tells a reader that seeks in joined files whose minute this is
         self._parts: dict[str, Any] = {}
         self._processes: tuple[Process, ...] = ()
         self._minute_ends_s = 0.0
@@ -113,7 +114,7 @@ class Encoder:
         line: dict[str, Any] = {"t": sample.time_s}
         if sample.time_s >= self._minute_ends_s:
             self._parts, self._processes, self._minute_ends_s = {}, (), sample.time_s + MINUTE_S
-            line = {"full": True, **line}
+            line = {"full": True, **line, "header": self._header_crc}
         for name, (part_of, encoded) in _PARTS.items():
             if (part := part_of(sample)) != self._parts.get(name):
                 self._parts[name], line[name] = part, encoded(part)

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import repeat
 from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
+from gputop import __version__
 from gputop.commandline import PRECISIONS
 from gputop.plausible import range_of
 from gputop.redact import printable
@@ -127,10 +128,12 @@ def _same(records: Iterable[Any], before: Sequence[Any]) -> list[Any]:
 
 class Decoder:
     def __init__(self, header: dict[str, Any]) -> None:
-        origin: Origin = _record(Origin, header)
+        origin: Origin = _record(Origin, {"recorded_by": header.get("gputop"), **header})
+        if origin.recorded_by == __version__:
+            origin = origin._replace(recorded_by=None)
         self.origin = origin if origin.precision in PRECISIONS else origin._replace(precision=None)
-        self.columns = {part: _listed("columns", header["columns"][part]) for part in ROWS}
-        self._rows = {part: _reader(kind, self.columns[part]) for part, kind in ROWS.items()}
+        columns = {part: _listed("columns", header["columns"][part]) for part in ROWS}
+        self._rows = {part: _reader(kind, columns[part]) for part, kind in ROWS.items()}
         self._parts: dict[str, Any] = {}
         self._processes: dict[int, Process] = {}
 

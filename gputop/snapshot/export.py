@@ -1,10 +1,13 @@
 """Write a snapshot as the session goes, so that one that is killed still opens."""
 
+import contextlib
 import os
 import stat
 import sys
+import tempfile
 import time
 import zlib
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
@@ -27,8 +30,38 @@ def create_file(path: Path, overwrite: bool = False) -> BinaryIO:
     status = os.fstat(descriptor)
     if stat.S_ISREG(status.st_mode) and status.st_size:
         os.close(descriptor)
-        raise GputopError("file-exists", f"{path} exists already. Choose another name, or give --force to replace it.")
+        raise _exists_error(path)
     return os.fdopen(descriptor, "wb")
+
+
+def _exists_error(path: Path) -> GputopError:
+    return GputopError("file-exists", f"{path} exists already. Choose another name, or give --force to replace it.")
+
+
+@contextlib.contextmanager
+def whole_or_not_at_all(path: Path, overwrite: bool = False) -> Iterator[Path]:
+    """An empty private file, which takes the place of `path` if all goes well. A device is written directly."""
+
+    def check() -> None:
+        if not overwrite and path.exists() and path.stat().st_size:
+            raise _exists_error(path)
+
+    try:
+        if path.exists() and not path.is_file():
+            yield path
+            return
+        check()
+        target = Path(os.path.realpath(path))
+        with tempfile.TemporaryDirectory(prefix=".gputop-", dir=target.parent) as folder:
+            draft = Path(folder, target.name)
+            draft.touch(0o600)
+            yield draft
+            check()
+            draft.replace(target)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise write_error(path, error) from None
 
 
 def new_snapshot_path() -> Path:
@@ -52,7 +85,8 @@ class Export:
         self.path = path
         self._file = create_file(path, overwrite) if path else sys.stdout.buffer
         self._member: zlib._Compress | None = None
-        self._encoder, self._tally = Encoder(), Tally(header := header_line(origin))
+        header = header_line(origin)
+        self._encoder, self._tally = Encoder(header), Tally(header)
         self._time_s = self._flushed_s = 0.0
         try:
             self._write(header)

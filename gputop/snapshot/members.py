@@ -13,7 +13,9 @@ from gputop.snapshot.recording import MAX_LINE_BYTES
 GZIP_WBITS = 31
 MAX_EXPANSION = 200  # a recording shrinks 4 to 30 times, and a bomb up to 1,000 times
 HELD_BYTES = 16 * 2**20  # of a member, until its CRC is seen. No minute is larger, but a file gzipped anew may be
-MINUTE_START = re.compile(re.escape(FULL_LINE) + rb'(\d{1,11}(?:\.\d{1,20})?),(?:"host":\{"name":("[^"]{0,255}))?')
+MINUTE_START = re.compile(
+    re.escape(FULL_LINE) + rb'(\d{1,11}(?:\.\d{1,20})?),((?:"header":\d{1,10},)?(?:"host":\{"name":"[^"]{0,255})?)'
+)
 _MEMBER_START = b"\x1f\x8b\x08\0\0\0\0\0"  # deflate, with no file name and no time
 _READ_BYTES = 2**15
 _PIECE_BYTES = 2**18
@@ -28,7 +30,7 @@ class Damage(ValueError):
 class Minute(NamedTuple):
     offset: int
     time_s: float
-    host: bytes | None
+    source: bytes  # its header's CRC and its host
 
 
 class Members:
@@ -51,7 +53,7 @@ class Members:
         while start < end:
             middle = (start + end) // 2
             found = self._minute_from(middle, end)
-            if found and found.host == best.host and best.time_s < found.time_s <= time_s:
+            if found and found.source == best.source and best.time_s < found.time_s <= time_s:
                 best, start = found, found.offset + 1
             else:
                 end = middle
@@ -60,20 +62,24 @@ class Members:
 
     def runs(self) -> Iterator[bytes]:
         self._allowed_bytes = MAX_LINE_BYTES
-        rest = b""
+        rest = bytearray()
         for piece, is_sound in self._members() if self.gzipped else self._plain():
-            run, newline, rest = (rest + piece).rpartition(b"\n")
+            ended, newline, begun = piece.rpartition(b"\n")
+            run = b""
+            if newline:
+                run, rest = b"".join((rest, ended, newline)), bytearray()
+            rest += begun
             if len(rest) > MAX_LINE_BYTES or (len(run) > MAX_LINE_BYTES and b"\n" not in run[:MAX_LINE_BYTES]):
                 raise Damage(f"a line is longer than {MAX_LINE_BYTES >> 20} MiB")
             if is_sound:
-                yield run + newline
+                yield run
                 continue
-            for line in (run + newline).splitlines(keepends=True):
+            for line in run.splitlines(keepends=True):
                 if not is_intact(line):
                     raise Damage("a line fails its CRC")
                 yield line
         if rest.endswith(b"}") and not self.gzipped and b'"sha256"' in rest:  # an editor took the last newline
-            yield rest + b"\n"
+            yield bytes(rest + b"\n")
         elif rest.strip():
             self.is_cut = True
 

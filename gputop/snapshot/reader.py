@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from gputop.errors import GputopError
 from gputop.redact import printable
 from gputop.samples import Sample
-from gputop.snapshot.codec import ROWS, SCHEMA, Tally
+from gputop.snapshot.codec import SCHEMA, Tally
 from gputop.snapshot.decoder import Decoder, parse
 from gputop.snapshot.members import HELD_BYTES, MINUTE_START, Damage, Members
 from gputop.snapshot.recording import MAX_LINE_BYTES, open_bytes
@@ -97,6 +97,7 @@ class Pass:
             members = self._members = Members(file, "crc" in self._header)
             try:
                 if not whole:
+                    next(Members(file, "crc" in self._header).runs(), None)  # the header must be sound
                     self.minute_s = members.seek(after_s)
                 runs = members.runs() if whole else _from_minute(members.runs(), after_s)
                 yield from (sample for sample in self._decoded(runs, whole) if sample.time_s > after_s)
@@ -141,11 +142,11 @@ class Pass:
             if self._number > 1:
                 if not self._ended:
                     self._unfinished()
-                if problem := self._cannot_join(line):
-                    self._refuse_joint(problem)
+                if line != self._header:  # after a seek only the first is known, so it must do for the whole file
+                    self._refuse_joint("is of another version or kind of session")
                     return False
                 self._at_joint = True
-            self._decoder, self._tally, self._ended = Decoder(line), Tally(text), False
+            self._decoder, self._tally, self._ended = Decoder(self._header), Tally(text), False
         elif line.get("end") is True:
             totals, self._ended = self._tally.totals(), True
             wrong = [name for key, name in _TOTALS.items() if line.get(key, totals[key]) != totals[key]]
@@ -155,17 +156,6 @@ class Pass:
         else:
             self._tally.add(text, samples=0)
         return True
-
-    def _cannot_join(self, header: dict[str, Any]) -> str | None:
-        """After a seek only the first header is known, so it must do for the whole file."""
-        if not _THIS_MAJOR.fullmatch(str(header["schema"])):
-            return f"is {header['schema']!r:.40}"
-        first, other = Decoder(self._header), Decoder(header)
-        if first.origin._replace(about=None) != other.origin._replace(about=None):
-            return "is of another kind of session"
-        if any(a != b for part in ROWS for a, b in zip(first.columns[part], other.columns[part])):
-            return "has other columns"
-        return None
 
     def _refuse_joint(self, problem: str) -> None:
         self._flaw("joined", f"Another snapshot is joined to this one, and is not shown: it {problem}.")

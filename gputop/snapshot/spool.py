@@ -29,10 +29,10 @@ class Saved(NamedTuple):
 
 class Spool:
     def __init__(self, origin: Origin, budget_bytes: float) -> None:
-        self._origin, self._budget_bytes = origin, budget_bytes
+        self._header, self._budget_bytes = header_line(origin), budget_bytes
         self._blocks: deque[Block] = deque()
         self._kept_bytes = 0
-        self._encoder = Encoder()
+        self._encoder = Encoder(self._header)
         self._lines: list[bytes] = []
         self._began_s: float | None = None
         self._block_began_s = self._time_s = 0.0
@@ -72,10 +72,10 @@ class Spool:
         saved = Saved(self._time_s - kept_from_s, 0 if self._began_s is None else kept_from_s - self._began_s)
 
         def save(path: Path) -> Saved:
-            tally = Tally(header := header_line(self._origin))
+            tally = Tally(self._header)
             try:
                 with create_file(path) as file:
-                    file.write(gzip.compress(header, mtime=0))
+                    file.write(gzip.compress(self._header, mtime=0))
                     for block in blocks:
                         member = os.pread(block.file.fileno(), block.size, block.offset)
                         lines = gzip.decompress(member)

@@ -1,0 +1,91 @@
+"""gputop export: a snapshot or a log as CSV or as a snapshot, with or without names."""
+
+import argparse
+import contextlib
+import gzip
+import sys
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from gputop import units
+from gputop.cli.arguments import FILE_HELP
+from gputop.cli.recordings import is_recorded, recording_of
+from gputop.cli.setup import Setup, print_json
+from gputop.cli.sources import scope_of
+from gputop.errors import GputopError
+from gputop.output.table import Table
+from gputop.redact import printable
+from gputop.samples import Origin
+from gputop.snapshot.anonymize import Anonymizer, anonymous_origin
+from gputop.snapshot.export import Export, whole_or_not_at_all
+
+SCHEMA = "gputop.export/1"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", type=Path, nargs="?", help=FILE_HELP)
+    add("--output", metavar="OUT", type=Path, help="a .csv file, or a snapshot: .jsonl.gz (default: CSV on stdout)")
+    add("--anonymize", action="store_true", help="drop users, hosts, commands and ids, for a bug report")
+    add("--force", action="store_true", help="let --output replace a file")
+
+
+def run(args: argparse.Namespace) -> int:
+    setup, path = Setup.of(args), None if args.output == Path("-") else args.output
+    _check(setup, path)
+    recording = recording_of(setup)
+    samples = map(scope_of(setup).narrow, recording.samples())
+    if args.anonymize:
+        samples = map(Anonymizer().anonymous, samples)
+    if (first := next(samples, None)) is None:
+        raise GputopError("bad-file", " ".join([f"{args.file} holds no samples.", *recording.notes]))
+    origin, count = setup.session(recording.origin).origin, 0
+    with _writer(path, anonymous_origin(origin) if args.anonymize else origin, args) as writer:
+        for sample in chain([first], samples):
+            writer.add(sample)
+            count += 1
+    if args.json:
+        done = {"output": str(path), "format": "snapshot" if _is_snapshot(path) else "csv", "samples": count}
+        flags = {"anonymized": args.anonymize, "simulated": origin.simulated}
+        print_json({"schema": SCHEMA, **done, **flags, "notes": recording.notes})
+        return 0
+    what = units.count(count, "simulated sample" if origin.simulated else "sample")
+    wrote = [f"Wrote {what} to {path}{', anonymized' * args.anonymize}."] if path else []
+    sys.stderr.writelines(f"{printable(line)}\n" for line in (*recording.notes, *wrote))
+    return 0
+
+
+def _check(setup: Setup, path: Path | None) -> None:
+    args = setup.args
+    is_source = path and args.file and path.exists() and args.file.exists() and path.samefile(args.file)
+    problems = {
+        "Give a file, or --since 3h for what `gputop record` has kept.": not is_recorded(setup),
+        "The CSV takes standard output for itself, so --json needs --output FILE.": args.json and not path,
+        "`gputop export` writes to --output FILE, not to --export.": args.export,
+        "`gputop export` does not filter by user. -p PID keeps one job, and -o INDEX some GPUs.": args.user,
+        f"--output would replace {path}, which is being read. Choose another name.": is_source,
+    }
+    for problem, applies in problems.items():
+        if applies:
+            raise GputopError("usage", problem)
+
+
+def _is_snapshot(path: Path | None) -> bool:
+    name = path.name.lower() if path else ""
+    return name.endswith((".gz", ".jsonl")) and not name.endswith(".csv.gz")
+
+
+@contextlib.contextmanager
+def _writer(path: Path | None, origin: Origin, args: argparse.Namespace) -> Iterator[Table | Export]:
+    if path is None:
+        yield Table(sys.stdout, origin, args.anonymize)
+        return
+    with whole_or_not_at_all(path, args.force) as draft:
+        if _is_snapshot(path):
+            with contextlib.closing(Export(draft, origin)) as export:
+                yield export
+        else:
+            opener = gzip.open if path.suffix.lower() == ".gz" else open
+            with opener(draft, "wt", encoding="utf-8", newline="") as file:
+                yield Table(file, origin, args.anonymize)

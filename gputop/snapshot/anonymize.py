@@ -1,0 +1,125 @@
+"""A recording without what tells whose it is. Only the fields that are listed here are kept."""
+
+from collections import defaultdict
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from gputop import commandline
+from gputop.samples import (
+    Device,
+    Event,
+    Gpu,
+    Health,
+    Host,
+    HostLoad,
+    MigInstance,
+    Origin,
+    Placement,
+    Process,
+    Reading,
+    Sample,
+    Usage,
+)
+
+R = TypeVar("R")
+HIDDEN = "anonymous"
+_KEPT_NAMES: dict[Any, str] = {
+    Origin: "simulated clock_assumed attached_pid usd_per_hour batch_size precision log_format recorded_by",
+    Sample: "time_s",
+    Host: "driver cuda cpus memory_total_bytes",
+    HostLoad: "cpu_pct iowait_pct memory_used_bytes disk_read_mibs disk_write_mibs net_rx_mibs net_tx_mibs",
+    Gpu: "status",
+    Device: """index name pci_device_id memory_total_bytes compute_capability max_sm_clock_mhz max_memory_clock_mhz
+        max_pcie_gen max_pcie_width slowdown_temperature_c virtual default_power_limit_w""",
+    Reading: """util_pct util_samples_pct memory_bus_pct memory_used_bytes memory_free_bytes power_w energy_j
+        temperature_c sm_clock_mhz throttle_mask pcie_rx_mibs pcie_tx_mibs nvlink_rx_mibs nvlink_tx_mibs sm_active_pct
+        occupancy_pct tensor_pct dram_pct fp64_pct fp32_pct fp16_pct""",
+    Health: """power_limit_w pstate memory_clock_mhz memory_temperature_c fan_pct encoder_pct decoder_pct pcie_gen
+        pcie_width pcie_replays nvlinks ecc_corrected ecc_uncorrected remap_pending remap_failed mig_mode""",
+    MigInstance: "gpu_instance compute_instance profile sms memory_used_bytes memory_total_bytes",
+    Process: "pid started_s ancestors worker_pids rank",
+    Usage: """pid cpu_pct rss_bytes workers workers_cpu_pct busy_workers cores quota_cores throttled_pct blocked
+        write_mibs compiler_cpu_pct""",
+    Placement: "pid gpu memory_bytes util_pct kind attribution gpu_instance",
+    Event: "kind gpu code",
+}
+KEPT = {kind: frozenset(names.split()) for kind, names in _KEPT_NAMES.items()}
+# For each thing that the rules read from a command line, a word that they read the same way.
+_WORDS = {
+    commandline.says_training: "training",
+    commandline.says_inference: "inferring.py",
+    commandline.says_serving: "serves",
+    commandline.is_interactive: "ipython",
+}
+_SERVER_WORDS = {
+    "vLLM": "vllm.entrypoints",
+    "SGLang": "sglang.launch_server",
+    "TGI": "text-generation-router",
+    "Triton": "tritonserver",
+    "Ollama": "/ollama",
+    "llama.cpp": "/llama-server",
+}
+_OPTIONS = (commandline.workers_option, commandline.batch_option, commandline.accumulation_option)
+
+
+def _kept(record: R, **stand_ins: Any) -> R:
+    kind: Any = type(record)
+    if len(KEPT[kind]) == len(kind._fields):
+        return record
+    return kind(**{name: getattr(record, name) for name in KEPT[kind]}, **stand_ins)  # type: ignore[no-any-return]
+
+
+def anonymous_origin(origin: Origin) -> Origin:
+    return _kept(origin)
+
+
+class Anonymizer:
+    """Jobs and programs are numbered as they come, so that the rules can still tell them apart."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, int] = defaultdict(lambda: len(self._jobs) + 1)
+        self._programs: dict[str, int] = defaultdict(lambda: len(self._programs) + 1)
+        self._process = lru_cache(4096)(self._anonymous_process)
+
+    def anonymous(self, sample: Sample) -> Sample:
+        return _kept(
+            sample,
+            host=_kept(sample.host, slurm_job=sample.host.slurm_job and HIDDEN),
+            gpus=tuple(map(self._gpu, sample.gpus)),
+            processes=tuple(map(self._process, sample.processes)),
+            usage=tuple(map(_kept, sample.usage)),
+            placements=tuple(map(_kept, sample.placements)),
+            load=_kept(sample.load),
+            events=tuple(map(_kept, sample.events)),
+        )
+
+    def command(self, command: str) -> str:
+        """Made of fixed words and of numbers alone."""
+        program = self._programs[commandline.without_batch(command)]
+        words = [f"{HIDDEN}{'::' if commandline.is_python(command) else '-'}{program}"]
+        words += [word for says, word in _WORDS.items() if says(command)]
+        if server := commandline.inference_server(command):
+            words.append(_SERVER_WORDS[server])
+        if precision := commandline.stated_precision(command):
+            words.append(f"--precision {precision}")
+        options = filter(None, (option(command) for option in _OPTIONS))
+        words += [f"{name.rpartition('.')[2]}{value}" for name, value in options]  # before a dot is the user's own word
+        return " ".join(words)
+
+    def _anonymous_process(self, process: Process) -> Process:
+        return _kept(
+            process,
+            job=f"job-{self._jobs[process.job]}",
+            command=process.command and self.command(process.command),
+            slurm_job=process.slurm_job and HIDDEN,
+        )
+
+    @staticmethod
+    def _gpu(gpu: Gpu) -> Gpu:
+        return _kept(
+            gpu,
+            device=_kept(gpu.device),
+            reading=gpu.reading and _kept(gpu.reading),
+            health=_kept(gpu.health),
+            mig=tuple(map(_kept, gpu.mig)),
+        )
