@@ -37,9 +37,10 @@ def test_idle_time_is_paid_for_and_not_productive():
     assert not totals.estimated
 
 
+# The driver is sampled five times a second, so 1.5 s of every 4 s is 8 samples in 20.
 @pytest.mark.parametrize(
     ("load", "goodput_pct"),
-    [(square(100, 4, 0.4), 40), (square(100, 20, 0.05), 5), (level(5), 5), (level(45), 100)],
+    [(square(100, 4, 0.375), 40), (square(100, 20, 0.05), 5), (level(5), 5), (level(45), 100)],
     ids=["starved", "nearly always starved", "a trickle", "even and light"],
 )
 def test_a_stable_phase_is_productive_only_while_it_is_fed(load, goodput_pct):

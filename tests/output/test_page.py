@@ -62,6 +62,14 @@ def test_the_figures_are_those_of_the_log(output, capsys):
     assert "~$1.00" not in page and "Simulated" not in page
 
 
+def test_the_page_names_the_commit_of_the_job():
+    samples = (
+        sample._replace(processes=tuple(process._replace(git_commit="c0ffee" * 6) for process in sample.processes))
+        for sample in simulate(A100, 1, [TRAINING], 4)
+    )
+    assert "c0ffee" * 6 in Parsed(written(snapshot("run.jsonl.gz", samples))).texts
+
+
 def test_a_log_without_a_clock_has_no_date_and_only_estimates():
     Path("bare.csv").write_text("utilization.gpu [%], power.draw [W]\n" + "90 %, 60 W\n" * 61)
     page = Parsed(written("bare.csv", "--interval", "2", "--price", "30"))

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gputop import units
+from gputop import __version__, units
 from gputop.advisor.goodput import USES, Ledger, Totals, Use, billing_of
 from gputop.advisor.job import Job
 from gputop.advisor.session import Session
@@ -118,23 +118,21 @@ def _when(session: Session, axis: Axis) -> str:
 def _facts(session: Session, axis: Axis, jobs: Sequence[Job]) -> dict[str, str]:
     host, origin = session.host, session.origin
     models = Counter(track.label for track in session.tracks)
-    version = getattr(origin, "recorded_by", None)
-    commits = dict.fromkeys(filter(None, map(_commit, jobs)))
     facts = {
         "When": _when(session, axis),
         "Host": host.name,
         "GPUs": ", ".join(f"{count} × {label}" for label, count in models.items()),
         "Driver": ", ".join(filter(None, (host.driver, host.cuda and f"CUDA {host.cuda}"))),
         "Command": cut(jobs[0].root.command or "", advice.MOST_CHARACTERS) if len(jobs) == 1 else None,
-        "Commit": next(iter(commits)) if len(commits) == len(jobs) == 1 else None,
+        "Commit": _commit(jobs[0]) if len(jobs) == 1 else None,
         "Slurm job": host.slurm_job,
-        "Source": f"{origin.log_format} log" if origin.log_format else version and f"recorded by gputop {version}",
+        "Source": f"{origin.log_format} log" if origin.log_format else f"gputop {origin.recorded_by or __version__}",
     }
     return {name: text for name, text in facts.items() if text}
 
 
 def _commit(job: Job) -> str | None:
-    return next(filter(None, (getattr(process, "git_commit", None) for process in job.processes)), None)
+    return next(filter(None, (process.git_commit for process in job.processes)), None)
 
 
 def _uses(sums: Totals, dropped: Sequence[str]) -> tuple[list[Slice], Table]:
