@@ -4,7 +4,7 @@ import argparse
 import math
 import shlex
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from gputop.advisor.marks import Mark
@@ -12,9 +12,10 @@ from gputop.cli.setup import Setup
 from gputop.collectors.files import demo_path, open_recording
 from gputop.collectors.period import Period
 from gputop.collectors.recorder.folder import default_folder, recorder_in, segments_in
-from gputop.collectors.recorder.history import RecordedHistory, parts_in
+from gputop.collectors.recorder.history import RecordedHistory, parts_in, utc_offset_s
 from gputop.errors import GputopError
 from gputop.snapshot.recording import LogHints, Recording
+from gputop.units import duration
 from gputop.when import Clock, date_and_time, parse_when
 
 
@@ -34,7 +35,7 @@ def recording_of(setup: Setup, path: Path | None = None) -> Recording:
     whole = open_recording(path or args.file or demo_path(args.demo), LogHints(args.columns, gpu_name, args.interval))
     if args.since is None and args.until is None:
         return whole
-    period = Period(whole, *_bounds(args, whole))
+    period = Period(whole, *_bounds(args, _clock_of(whole)))
     if next(period.samples(), None) is None and (span := _span(whole)):
         raise GputopError("empty-period", f"{path or args.file or 'The demo'} has nothing in that period: {span}.")
     return period
@@ -55,7 +56,7 @@ def history_of(setup: Setup) -> RecordedHistory:
         others = [] if setup.args.folder else sorted(filter(segments_in, folder.parent.glob("*/")))
         elsewhere = f" Another host's history opens with --folder {shlex.quote(str(others[0]))}." if others else ""
         raise GputopError("no-history", f"Nothing has been recorded in {folder}. {start}{elsewhere}")
-    return RecordedHistory(parts, *_bounds(setup.args, RecordedHistory(parts)))
+    return RecordedHistory(parts, *_bounds(setup.args, Clock(time.time, partial(utc_offset_s, parts))))
 
 
 def folder_flag(setup: Setup) -> str:
@@ -65,7 +66,8 @@ def folder_flag(setup: Setup) -> str:
 
 def moment_of(recording: Recording, text: str, flag: str = "--at") -> float:
     """Written as for --since. It may lie outside the recording."""
-    return _moment_s(recording, _clock_of(recording), text, flag, within=True)
+    when, clock = parse_when(text, flag), _clock_of(recording)
+    return when.moment_s(clock._replace(now_s=recording.end_s) if when.recurs else clock)
 
 
 def known_marks(recording: Recording) -> list[Mark] | None:
@@ -73,41 +75,39 @@ def known_marks(recording: Recording) -> list[Mark] | None:
     return recording.known_marks() if isinstance(recording, RecordedHistory) else None
 
 
-def _bounds(args: argparse.Namespace, whole: Recording) -> tuple[float, float]:
-    clock, since_s, until_s, after_s = _clock_of(whole), -math.inf, math.inf, None
+def _bounds(args: argparse.Namespace, clock: Clock) -> tuple[float, float]:
+    since_s, until_s, after_s = -math.inf, math.inf, None
     if args.since is not None:
-        since_s = _moment_s(whole, clock, args.since, "--since")
-        after_s = since_s if parse_when(args.since, "--since").ago_s is None else None
+        since = parse_when(args.since, "--since")
+        since_s = since.moment_s(clock)
+        after_s = since_s if since.ago_s is None else None
     if args.until is not None:
-        until_s = _moment_s(whole, clock, args.until, "--until", after_s=after_s)
+        until_s = parse_when(args.until, "--until").moment_s(clock, after_s)
     if until_s <= since_s:
         raise GputopError("usage", f"--until {args.until} is not after --since {args.since}.")
     return since_s, until_s
 
 
-def _moment_s(
-    recording: Recording, clock: Clock, text: str, flag: str, within: bool = False, after_s: float | None = None
-) -> float:
-    when = parse_when(text, flag)
-    if when.ago_s is None and recording.origin.clock_assumed:
-        raise GputopError("usage", f"This log has no clock. Give {flag} a time back from its end, such as 10m.")
-    return when.moment_s(clock._replace(now_s=recording.end_s) if within and when.recurs else clock, after_s)
-
-
 def _clock_of(recording: Recording) -> Clock:
     """Now is now for the history, and its own end for a file."""
+    if isinstance(recording, RecordedHistory):
+        return Clock(time.time, partial(utc_offset_s, recording.parts))
     end_s = cache(recording.end_s)
 
-    def utc_offset_s(time_s: float) -> int:
+    def offset_s(time_s: float) -> int:
+        if recording.origin.clock_assumed:
+            raise GputopError("usage", "This log has no clock. Give a time back from its end, such as 10m.")
         after_s = -1 if recording.origin.log_format else min(time_s, end_s() - 1)  # a log is slow to seek in
         return next((sample.host.utc_offset_s for sample in recording.samples(after_s)), 0)
 
-    return Clock(time.time if isinstance(recording, RecordedHistory) else end_s, utc_offset_s)
+    return Clock(end_s, offset_s)
 
 
 def _span(recording: Recording) -> str | None:
     if (first := next(recording.samples(), None)) is None:
         return None
+    if recording.origin.clock_assumed:
+        return f"it lasts ~{duration(recording.end_s() - first.time_s)}"
     clock = _clock_of(recording)
     ends = (date_and_time(time_s, clock.utc_offset_s(time_s)) for time_s in (first.time_s, recording.end_s()))
     return "it runs from {} to {}".format(*ends)

@@ -23,5 +23,5 @@ class Period:
         end_s = self._whole.end_s()
         return end_s if end_s <= self._until_s else last_time_s(self, self._until_s, max(self._since_s, 0))
 
-    def read_share(self) -> float:
-        return float(self._whole.read_share())  # type: ignore[attr-defined]
+    def read_share(self) -> float | None:
+        return self._whole.read_share()  # type: ignore[attr-defined, no-any-return]

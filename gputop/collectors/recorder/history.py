@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +23,6 @@ SEAM_S = 60  # a segment that begins this soon after a full one carries it on
 EMPTY_BYTES = 400  # less than a header takes: the recorder was stopped as it made the file
 LATE_S = 900  # an entry may be journalled this long after its time, and so beside a later segment
 GAP_S = 60  # a restart takes less
-GAPS_NAMED = 5
 _UNFINISHED = "no end mark"  # which is how a segment is left by SIGKILL or a full disk, and while it is written
 
 
@@ -63,6 +63,14 @@ def _end_s(segment: Segment) -> float | None:
         return _open(segment).end_s() or None
     except GputopError:
         return None
+
+
+def _written_at(segment: Segment, time_s: float) -> bool:
+    """Last written about then, which spares reading where it ends."""
+    try:
+        return abs(segment.path.stat().st_mtime - time_s) < GAP_S
+    except OSError:
+        return False
 
 
 class RecordedHistory:
@@ -140,22 +148,34 @@ class RecordedHistory:
         return sorted(within, key=lambda entry: entry.time_s)
 
     def gaps(self, now_s: float) -> list[str]:
-        """Words for the last few stretches between segments in which no recorder ran, or it could not write."""
-        stretches = [(self._since_s, self._start_s)] if self.parts and self._since_s > 0 else []
+        """Words for each stretch in which no recorder ran, or it could not write."""
+        late = self.parts and self._since_s > 0 and self._start_s - self._since_s > GAP_S
+        gaps = [(self._since_s, self._start_s)] if late else []
         for part in self.parts:
             next_s = min(part.before_s, self._until_s, now_s)
-            if not 0 <= part.before_s - part.start_s - SEGMENT_S < SEAM_S:
-                end_s = (_end_s(part.segment) or part.segment.start_s) + part.shift_s
-                stretches.append((max(end_s, self._since_s), next_s))
-        long = [stretch for stretch in stretches if stretch[1] - stretch[0] > GAP_S][-GAPS_NAMED:]
-        return ["from {} to {}".format(*(date_and_time(s, self.utc_offset_s(s)) for s in ends)) for ends in long]
+            if not _written_at(part.segment, part.before_s - part.shift_s):
+                end_s = max((_end_s(part.segment) or part.segment.start_s) + part.shift_s, self._since_s)
+                if next_s - end_s > GAP_S + self._interval_s(part):
+                    gaps.append((end_s, next_s))
+        return ["from {} to {}".format(*(date_and_time(s, utc_offset_s(self.parts, s)) for s in ends)) for ends in gaps]
 
-    def utc_offset_s(self, time_s: float) -> int:
-        return next((sample.host.utc_offset_s for sample in self.samples(min(time_s, self._end_s - 1))), 0)
+    def _interval_s(self, part: Part) -> float:
+        recording = self._opened(part)
+        times_s = [sample.time_s for sample in islice(recording.samples(), 2)] if recording else [0]
+        return max(times_s, default=0) - min(times_s, default=0)
 
     def known_marks(self) -> list[Mark]:
         """What the recorder saw happen, known without reading a sample."""
         return [entry.mark for entry in self.entries()]
+
+
+def utc_offset_s(parts: Sequence[Part], time_s: float) -> int:
+    """As it was then, or else as near to then as is known."""
+    for part in sorted(parts, key=lambda part: max(part.start_s - time_s, time_s - part.before_s)):
+        history = RecordedHistory([part])
+        for sample in history.samples(min(time_s, history.end_s() - 1)):
+            return sample.host.utc_offset_s
+    return 0
 
 
 def last_time_s(recording: Recording, until_s: float, start_s: float) -> float:

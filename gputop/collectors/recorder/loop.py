@@ -8,8 +8,6 @@ from gputop.collectors.recorder.news import News
 from gputop.collectors.recorder.writer import Writer
 from gputop.samples import Sample
 
-NEWS_EVERY_S = 1.9  # as often as the processes are listed
-
 
 class Recorder:
     def __init__(self, new_session: Callable[[], Session], writer: Writer, tell: Callable[[Entry], None]) -> None:
@@ -18,16 +16,16 @@ class Recorder:
 
     def _begin(self) -> None:
         self.session = self._new_session()
-        self._news, self._news_due_s = News(self.session), 0.0
+        self._news = News(self.session)
 
     def add(self, sample: Sample) -> None:
         if sample.time_s < self.session.time_s:  # the clock was set back, and a session only goes forwards
             self._publish(last=True)
             self._begin()
         self._writer.add(sample)
+        observed = self.session.observations
         self.session.add(sample)
-        if sample.events or sample.time_s >= self._news_due_s:
-            self._news_due_s = sample.time_s + NEWS_EVERY_S
+        if sample.events or self.session.observations is not observed:  # the rules have run
             self._publish()
 
     def finish(self) -> None:
