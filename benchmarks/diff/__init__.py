@@ -1,0 +1,1 @@
+"""How often `gputop diff` is right."""

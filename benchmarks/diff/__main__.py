@@ -1,0 +1,57 @@
+"""python -m benchmarks.diff [--pairs N] [--seed N] [--logs FOLDER]"""
+
+import argparse
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from benchmarks.diff import real
+from benchmarks.diff.pairs import HARSH, KINDS, Kind, job_of
+from benchmarks.diff.score import score
+
+MAX_FALSE, MIN_FOUND = 0.05, 0.9
+COLUMNS = {
+    "false": "Unchanged, called changed",
+    "same": "Unchanged, called `same`",
+    "found": "5% change found",
+    "judged": "And the verdict follows it",
+    "misjudged": "Verdict `same` or opposite",
+}
+
+
+def _row(name: str, counts: Counter[str]) -> str:
+    cells = " | ".join(str(counts[key]) for key in ("pairs", *COLUMNS))
+    return f"| {name} | {cells} | {counts['covered'] / max(counts['intervals'], 1):.1%} |"
+
+
+def _scores(kinds: dict[str, Kind], seeds: range, folder: Path) -> Counter[str]:
+    by_kind: dict[str, Counter[str]] = defaultdict(Counter)
+    for seed in seeds:
+        name = list(kinds)[seed // 4 % len(kinds)]  # each kind meets all four changes
+        by_kind[name] += score(job_of(seed, kinds[name]), seed, folder)
+    print(*(_row(name, by_kind[name]) for name in kinds if name in by_kind), sep="\n", flush=True)
+    return sum(by_kind.values(), Counter())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pairs", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=100_000, help="the first; those under 10,000 were tuned on")
+    parser.add_argument("--logs", type=Path, help="score the real logs in this folder instead")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if args.logs:
+            print(*real.known_pairs(args.logs / "known"), "", *real.halves(args.logs, Path(scratch)), sep="\n")
+            return 0
+        print(f"| Simulated noise | Pairs | {' | '.join(COLUMNS.values())} | 98.5% intervals that hold |")
+        print("|---" * (len(COLUMNS) + 3) + "|")
+        end = args.seed + args.pairs
+        total = _scores(KINDS, range(args.seed, end), Path(scratch))
+        print(_row("**All of these**", total))
+        _scores(HARSH, range(end, end + args.pairs // 5), Path(scratch))
+    return int(total["false"] > MAX_FALSE * args.pairs or total["found"] < MIN_FOUND * args.pairs)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Compare two runs: `trace` follows each, `run` sums it up, `changes` tests the figures and `verdict` weighs them."""

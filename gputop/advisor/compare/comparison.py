@@ -1,0 +1,57 @@
+"""Two runs side by side: how their set-up, figures and advice differ."""
+
+from dataclasses import dataclass
+
+from gputop.advisor.advice import Advice
+from gputop.advisor.compare.changes import Change, changes_of
+from gputop.advisor.compare.metrics import (
+    MEMORY,
+    METRICS,
+    Metric,
+)
+from gputop.advisor.compare.run import Run
+from gputop.advisor.compare.settings import HARDWARE, WORK, Difference, differences
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Run
+    b: Run
+    setup: list[Difference]
+    changes: dict[Metric, Change]
+    same_work: bool  # the user's word for it
+
+    @classmethod
+    def of(cls, a: Run, b: Run, same_work: bool = False) -> "Comparison":
+        return cls(a, b, differences(a.settings, b.settings), changes_of(a, b), same_work)
+
+    def __getitem__(self, metric: Metric) -> Change:
+        return self.changes.get(metric, Change(metric, None, None))
+
+    @property
+    def gone(self) -> list[Advice]:
+        return [advice for rule, advice in self.a.advice.items() if rule not in self.b.advice]
+
+    @property
+    def new(self) -> list[Advice]:
+        return [advice for rule, advice in self.b.advice.items() if rule not in self.a.advice]
+
+    @property
+    def kept(self) -> list[Advice]:
+        return [advice for rule, advice in self.b.advice.items() if rule in self.a.advice]
+
+    @property
+    def moved(self) -> list[Change]:
+        return [self[metric] for metric in METRICS if self[metric].direction]
+
+    def differing(self, *names: str) -> list[str]:
+        return [in_a_sentence(each.label) for each in self.setup if each.name in names]
+
+    @property
+    def unlike(self) -> list[str]:
+        """The signs that a second of GPU time does not do the same work in both."""
+        return self.differing(*HARDWARE, *WORK) or ["memory in use"] * bool(self[MEMORY].direction)
+
+
+def in_a_sentence(label: str) -> str:
+    return label if label[1].isupper() else label.lower()

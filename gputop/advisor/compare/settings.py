@@ -1,0 +1,102 @@
+"""How a run was set up, and where two differ."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from gputop.advisor.compare.subject import Subject
+from gputop.advisor.compare.trace import Slot
+from gputop.advisor.session import Session
+from gputop.commandline import batch_option, stated_precision, workers_option
+
+Value = str | float | None
+LABELS = {
+    "gpu": "GPU",
+    "gpu_count": "GPU count",
+    "host": "Host",
+    "driver": "Driver",
+    "cuda": "CUDA",
+    "power_limit_w": "Power limit, W",
+    "batch_size": "Batch size",
+    "precision": "Precision",
+    "workers": "Workers",
+    "git_commit": "Git commit",
+    "command": "Command",
+}
+HARDWARE = ("gpu", "gpu_count")
+WORK = ("batch_size", "precision")  # with another of these, a second of GPU time does another amount of work
+_AMOUNT = re.compile(r"epoch|(?:max|num|train|total)\w*?[-_](?:step|iter|sample|token)|--(?:step|iter)")
+
+
+class Difference(NamedTuple):
+    name: str
+    a: Value  # of a command, only the words that the other lacks
+    b: Value
+
+    @property
+    def label(self) -> str:
+        return LABELS[self.name]
+
+
+def settings_of(session: Session, subject: Subject, slot: Slot | None) -> dict[str, Value]:
+    """`slot` is one from the part that is compared, as a power limit can change."""
+    job, origin = subject.job, session.origin
+    tracks = [track for track in session.tracks if track.index in subject.gpus]
+    limits = [slot.gpus[index].power_limit_w for index in subject.gpus if index in slot.gpus] if slot else []
+
+    def stated(option: Callable[[str], tuple[str, int] | None]) -> int | None:
+        found = job.from_commands(option) if job else None
+        return found[1] if found else None
+
+    workers = stated(workers_option)
+    if workers is None and job:
+        workers = max((usage.workers for usage in job.usage.values() if usage.workers is not None), default=None)
+    return {
+        "gpu": ", ".join(sorted({track.label for track in tracks if track.card or track.gpu.device.name})) or None,
+        "gpu_count": len(tracks) or None,
+        "host": session.host.name,
+        "driver": session.host.driver,
+        "cuda": session.host.cuda,
+        "power_limit_w": min((round(limit) for limit in limits if limit), default=None),
+        "batch_size": origin.batch_size or stated(batch_option),
+        "precision": origin.precision or (job.from_commands(stated_precision) if job else None),
+        "workers": workers,
+        "git_commit": next(filter(None, (each.git_commit for each in job.processes)), None) if job else None,
+        "command": next(iter(job.commands), None) if job else None,
+    }
+
+
+def _arguments(command: str) -> list[str]:
+    """Each flag with its values, and each other word, so that their order and `=` make no difference."""
+    found: list[str] = []
+    for word in command.split():
+        if re.match(r"--?[A-Za-z]", word):
+            found.append(word.replace("=", " ", 1))
+        elif found and found[-1].startswith("-") and " " not in found[-1]:
+            found[-1] += f" {word}"
+        else:
+            found.append(word)
+    return found
+
+
+def differences(a: Mapping[str, Value], b: Mapping[str, Value]) -> list[Difference]:
+    """What only one run records is not known to differ. A flag that only one command has is."""
+    found = []
+    for name in LABELS:
+        ours, theirs = a[name], b[name]
+        if name == "command" and ours and theirs:
+            words = _arguments(str(ours)), _arguments(str(theirs))
+            ours, theirs = (" ".join(_lacking(one, other)) for one, other in (words, words[::-1]))
+        by_default = name in WORK and a["command"] and b["command"]
+        if ours != theirs and (by_default or None not in (ours, theirs)):
+            found.append(Difference(name, ours, theirs))
+    return found
+
+
+def _lacking(words: Sequence[str], others: Sequence[str]) -> list[str]:
+    known = set(others)
+    return [word for word in words if word not in known]
+
+
+def amount_of_work_differs(found: Sequence[Difference]) -> bool:
+    return any(each.name == "command" and _AMOUNT.search(f"{each.a} {each.b}") for each in found)

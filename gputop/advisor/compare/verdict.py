@@ -1,0 +1,249 @@
+"""Whether B is better than A. The grounds are tried from the strongest down, and the first that applies decides."""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+from gputop import units
+from gputop.advisor.advice import Advice, at_least
+from gputop.advisor.compare.changes import MARGIN, Change, are_identical
+from gputop.advisor.compare.comparison import Comparison, in_a_sentence
+from gputop.advisor.compare.metrics import (
+    CLOCK,
+    COST_RATE,
+    COUNTERS,
+    JOB_COST,
+    JOB_ENERGY,
+    JOB_TIME,
+    POWER,
+    UTIL,
+)
+from gputop.advisor.compare.run import Run
+from gputop.advisor.compare.settings import HARDWARE, amount_of_work_differs
+from gputop.advisor.compare.stretch import MIN_S, MIN_SLOTS
+
+Word = Literal["better", "worse", "same", "inconclusive"]
+NO_THROUGHPUT = "No throughput was recorded, and higher utilization alone is not speed."
+TIME_IT = "Record both jobs whole and say --same-work, or compare their steps a second."
+FAULTS = ("gpu-fault", "thermal-throttle", "power-throttle", "link-degraded", "hang", "memory-leak")
+# Advice near its threshold comes and goes by chance, so these count only where the load moved with them.
+WAITS = ("straggler", "input-starved", "pause-overhead", "batch-size")
+EXPLAINS = 2  # a load that rose by 10% accounts for a job that takes up to 20% less time
+MAX_SAVING = 0.25  # at the same utilization, a larger change in power says that the GPU does other work, or waits
+
+
+class Verdict(NamedTuple):
+    word: Word
+    basis: str
+    grounds: str
+    assumes: str | None = None
+    next_step: str | None = None
+
+
+def _and(words: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+
+
+def _went(change: Change) -> str:
+    before, after = ("~" * rough + change.metric.show(v) for rough, v in zip(change.estimated, (change.a, change.b)))
+    verb = "rose" if (change.b or 0) > (change.a or 0) else "fell"
+    return f"{in_a_sentence(change.metric.label.removeprefix('Whole job: '))} {verb} from {before} to {after}"
+
+
+def _size(change: Change) -> str:
+    return f"{abs(change.share or 0):.0%}"
+
+
+def _word(gain: int) -> Word:
+    return "better" if gain > 0 else "worse"
+
+
+def _rules(advice: list[Advice], among: tuple[str, ...], warnings_only: bool = False) -> list[str]:
+    return [a.rule for a in advice if a.rule in among and (not warnings_only or at_least(a.severity, "warning"))]
+
+
+def _identical(seen: Comparison) -> Verdict | None:
+    same = are_identical(seen.a, seen.b) and not (seen.unlike or seen.gone or seen.new or seen[COST_RATE].direction)
+    return Verdict("same", "identical", "Both have the very same readings.") if same else None
+
+
+def _fault(seen: Comparison) -> Verdict | None:
+    gone, new = _rules(seen.gone, FAULTS, True), _rules(seen.new, FAULTS, True)
+    if gone and new:
+        grounds = f"B is rid of one fault ({_and(gone)}) and has another ({_and(new)})."
+        return Verdict("inconclusive", "fault", grounds, next_step="Run `gputop advise` on B.")
+    if new:
+        return Verdict(
+            "worse", "fault", f"B has a fault that A did not: {_and(new)}.", None, "Run `gputop advise` on B."
+        )
+    if gone and seen.b.levels:
+        assumes = "B ran for long enough to show it."
+        return Verdict("better", "fault", f"A had a fault that B does not show: {_and(gone)}.", assumes)
+    return None
+
+
+def _too_short(seen: Comparison) -> Verdict | None:
+    def lack(name: str, run: Run) -> str:
+        if not run.worked_s:
+            return f"{name} shows no GPU at work"
+        return f"{name} has no stable phase in its {units.duration(run.worked_s)} of work"
+
+    lacks = [lack(name, run) for name, run in (("A", seen.a), ("B", seen.b)) if not run.levels]
+    step = (
+        f"Record utilization and power for 5 minutes or more after the warm-up; {MIN_S} s and {MIN_SLOTS} readings "
+        "are the least."
+    )
+    return Verdict("inconclusive", "no-stable-phase", f"{_and(lacks)}.", next_step=step) if lacks else None
+
+
+def _took(time: Change) -> str:
+    return f"B took {_size(time)} {'more' if time.direction > 0 else 'less'} time from start to end"
+
+
+def _same_work(seen: Comparison) -> Verdict | None:
+    time = seen[JOB_TIME]
+    if not seen.same_work or time.share is None:
+        return None
+    if time.direction:
+        return _by_time(seen)
+    if time.call == "unknown":
+        grounds = f"{_took(time)}, which two runs of one job can differ by."
+        return Verdict("inconclusive", "whole-job", grounds, next_step="Run each again, and see whether it repeats.")
+    grounds = f"Both took the same time, within {MARGIN:.0%}"
+    if spent := _spent(seen):
+        grounds += f", and B's {_and([*map(_went, spent)])}."
+        agree = len({change.direction for change in spent}) == 1
+        return Verdict(_word(-spent[0].direction) if agree else "inconclusive", "whole-job", grounds)
+    return Verdict("same", "whole-job", f"{grounds}.")
+
+
+def _spent(seen: Comparison) -> list[Change]:
+    return [seen[metric] for metric in (JOB_ENERGY, JOB_COST) if seen[metric].direction]
+
+
+def _by_time(seen: Comparison) -> Verdict:
+    time, spent = seen[JOB_TIME], _spent(seen)
+    grounds = _took(time) + (f"; its {_and([*map(_went, spent)])}." if spent else ".")
+    return Verdict(_word(-time.direction), "whole-job", grounds, "Both did the same work, and finished it.")
+
+
+def _whole_job(seen: Comparison) -> Verdict | None:
+    time = seen[JOB_TIME]
+    if not time.direction or any(time.estimated) or amount_of_work_differs(seen.setup):
+        return None
+    explained = any(
+        change.direction == -time.direction and EXPLAINS * abs(change.share or 1) >= abs(time.share or 0)
+        for change in seen.moved
+    )
+    if not (seen.unlike or explained):
+        if seen.moved:
+            return None
+        grounds = f"{_took(time)}, with no change found in its load. It may have done another amount of work."
+        return Verdict("inconclusive", "whole-job", grounds, next_step="If the work was the same, say --same-work.")
+    return _by_time(seen)
+
+
+def _shared(seen: Comparison) -> Verdict | None:
+    names = [name for name, run in (("A", seen.a), ("B", seen.b)) if run.shared]
+    if not names:
+        return None
+    grounds = f"The GPU was shared in {_and(names)}, so its figures are not the job's own."
+    return Verdict("inconclusive", "shared-gpu", grounds, next_step="Record the job on a GPU of its own.")
+
+
+def _waiting(seen: Comparison) -> Verdict | None:
+    gone, new = _rules(seen.gone, WAITS), _rules(seen.new, WAITS)
+    if bool(gone) == bool(new) or seen.differing(*HARDWARE):
+        return None
+    gain = 1 if gone else -1
+    load = [seen[metric] for metric in (UTIL, POWER) if seen[metric].direction == gain]
+    if not load or seen[POWER].direction == -gain:  # a rank that waits reads 100%, so power has the last word
+        return None
+    advice = f"{_and(gone)} went away" if gone else f"{_and(new)} appeared"
+    grounds = f"B waits {'less' if gone else 'more'}: {_and([advice, *map(_went, load)])}."
+    return Verdict(
+        _word(gain), "waiting", grounds, "Both are the same job, so that time not spent waiting is progress."
+    )
+
+
+def _unlike(seen: Comparison) -> Verdict | None:
+    if not seen.unlike:
+        return None
+    load = [_went(seen[metric]) for metric in (UTIL, POWER) if seen[metric].direction]
+    grounds = f"The runs differ in {_and(seen.unlike)}, so their load does not tell which is faster"
+    return Verdict("inconclusive", "unlike-work", grounds + (f": {_and(load)}." if load else "."), next_step=TIME_IT)
+
+
+def _busier(seen: Comparison) -> Verdict | None:
+    """With the same work in each step, a GPU that is busy for more of the time gets through more steps."""
+    gain = seen[UTIL].direction
+    if not gain or any(seen[metric].direction == -gain for metric in (POWER, CLOCK, *COUNTERS)):
+        return None
+    load = [_went(seen[metric]) for metric in (UTIL, POWER) if seen[metric].direction]
+    grounds = f"B leaves the GPU idle for {'less' if gain > 0 else 'more'} of the time: {_and(load)}."
+    assumes = "A step takes the same GPU time in both. Slower kernels raise utilization too, and faster ones lower it."
+    return Verdict(_word(gain), "utilization", grounds, assumes)
+
+
+def _power(seen: Comparison) -> Verdict | None:
+    power, util = seen[POWER], seen[UTIL]
+    if not power.direction or util.direction or util.share is None or abs(power.share or 0) > MAX_SAVING:
+        return None
+    with_the_load = util.call == "unknown" and power.direction * util.share > abs(power.share or 0) / 2
+    if with_the_load or any(seen[metric].direction == power.direction for metric in (CLOCK, *COUNTERS)):
+        return None
+    load = "at the same utilization" if util.call == "unchanged" else "with no change found in utilization"
+    grounds = f"B draws {_size(power)} {'more' if power.direction > 0 else 'less'} power {load}."
+    return Verdict(_word(-power.direction), "power", grounds, "Both run at the same speed.")
+
+
+def _equivalent(seen: Comparison) -> Verdict | None:
+    main = [seen[metric] for metric in (UTIL, POWER) if seen[metric].difference]
+    if seen.moved or not main or any(change.call != "unchanged" for change in main):
+        return None
+    names = _and([change.metric.label.lower() for change in main])
+    if (cost := seen[COST_RATE]).direction:
+        grounds = f"The load is the same, and the {_went(cost)}."
+        return Verdict(_word(-cost.direction), "price", grounds, "Both run at the same speed.")
+    return Verdict(
+        "same",
+        "equivalent",
+        f"Any difference in {names} is under {MARGIN:.0%} or mere rounding, and no other figure moved.",
+    )
+
+
+def _undecided(seen: Comparison) -> Verdict:
+    if seen.moved:
+        moved = _and([*map(_went, seen.moved)])
+        grounds = f"The load changed in a way that a faster job and a slower one could both show: {moved}."
+        return Verdict("inconclusive", "mixed", grounds, next_step=TIME_IT)
+    unsure = [seen[metric] for metric in (UTIL, POWER) if seen[metric].difference and seen[metric].call == "unknown"]
+    if not unsure:
+        step = "Record both with `gputop --export FILE`."
+        return Verdict("inconclusive", "no-common-figure", "Neither utilization nor power is in both.", None, step)
+    names = _and([change.metric.label.lower() for change in unsure])
+    grounds = f"No change was found, but the load varies too much to rule out {MARGIN:.0%} in {names}."
+    longer = units.duration(max(4 * min(seen.a.stable_s, seen.b.stable_s), 300))  # which halves the interval
+    return Verdict("inconclusive", "noise", grounds, next_step=f"Record {longer} or more of steady work in each.")
+
+
+_GROUNDS: tuple[Callable[[Comparison], Verdict | None], ...] = (
+    _identical,
+    _fault,
+    _same_work,
+    _too_short,
+    _whole_job,
+    _shared,
+    _waiting,
+    _unlike,
+    _busier,
+    _power,
+    _equivalent,
+)
+
+
+def verdict_of(seen: Comparison) -> Verdict:
+    verdict = next(filter(None, (ground(seen) for ground in _GROUNDS)), None) or _undecided(seen)
+    if verdict.basis in ("utilization", "power") and seen[JOB_TIME].direction:
+        aside = f"{_took(seen[JOB_TIME])}, which is put down to another amount of work; if not, say --same-work."
+        return verdict._replace(assumes=f"{verdict.assumes} {aside}")
+    return verdict

@@ -1,0 +1,82 @@
+"""gputop diff: did a change help? Compare run B with run A."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from gputop.advisor.compare.comparison import Comparison
+from gputop.advisor.compare.run import Run, run_of
+from gputop.advisor.compare.trace import Trace
+from gputop.cli.arguments import FILE_HELP, listed, number
+from gputop.cli.recordings import recording_of
+from gputop.cli.setup import Setup, print_json
+from gputop.cli.sources import fold_recording
+from gputop.commandline import PRECISIONS
+from gputop.errors import GputopError
+from gputop.output.diff_json import diff_json
+from gputop.output.diff_text import diff_text
+from gputop.output.text import print_lines, text_width
+
+_FOR_ONE_RUN: dict[str, dict[str, Any]] = {
+    "gpu": {},
+    "price": {"type": number(float, 0.001, 10**4)},
+    "columns": listed(str),
+    "interval": {"type": number(float, 0.1, 3600)},
+    "pid": {"type": number(int, 1, 2**31 - 1)},
+    "only": listed(number(int, 0)),
+    "since": {},
+    "until": {},
+    "batch": {"type": number(int, 1, 10**9)},
+    "precision": {"choices": PRECISIONS},
+}
+_EPILOG = """A flag holds for both runs. With -a or -b after its name, it holds for one:
+  --gpu, --price, --columns, --interval, --batch, --precision
+  --pid, --only INDEX,...   which job or GPUs (default: the busiest job)
+  --since, --until          which part of the file
+
+  gputop diff before.jsonl.gz after.jsonl.gz
+  gputop diff old.csv new.csv --gpu-a a100-sxm4-80gb --gpu-b h100-sxm5-80gb
+  gputop diff node.jsonl.gz node.jsonl.gz --pid-a 4242 --pid-b 5101
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _EPILOG
+    for name, about in (("A", f"the run before: {FILE_HELP}"), ("B", "the run after")):
+        parser.add_argument("files", metavar=name, type=Path, action="append", help=about)
+    parser.set_defaults(files=None)  # argparse warns of an operand that starts as an empty list
+    about = "each file is one whole job, and both did the same work: go by their time"
+    parser.add_argument("--same-work", action="store_true", help=about)
+    for flag, options in _FOR_ONE_RUN.items():
+        for side in "ab":
+            parser.add_argument(f"--{flag}-{side}", help=argparse.SUPPRESS, **options)
+
+
+def _read(args: argparse.Namespace, side: str, path: Path) -> tuple[Run, int]:
+    """And the exit status that --fail-on gives it."""
+    own = {flag: value for flag in _FOR_ONE_RUN if (value := getattr(args, f"{flag}_{side}"))}
+    setup = Setup.of(argparse.Namespace(**vars(args) | own | {"file": path}))
+    trace = Trace()
+    try:
+        recording = recording_of(setup, path)
+        session = fold_recording(setup, recording, trace.add)
+    except GputopError as error:
+        error.args = (f"Run {side.upper()}: {error}",)
+        raise
+    found = run_of(session, trace.slots, args.same_work)
+    return found._replace(notes=(*recording.notes, *found.notes)), setup.exit_status(session) if side == "b" else 0
+
+
+def run(args: argparse.Namespace) -> int:
+    files = [str(path) for path in args.files]
+    if files == ["-", "-"]:
+        raise GputopError("usage", "Only one of the runs can come from standard input.")
+    if args.export:
+        raise GputopError("usage", "--export records one run. Use `gputop export FILE` on each.")
+    (a, _), (b, status) = (_read(args, side, path) for side, path in zip("ab", args.files))
+    seen = Comparison.of(a, b, args.same_work)
+    if args.json:
+        print_json(diff_json(seen, files))
+    else:
+        print_lines(diff_text(seen, files, text_width()), Setup.of(args).look)
+    return status
