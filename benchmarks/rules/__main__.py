@@ -25,7 +25,7 @@ class Scored(NamedTuple):
     result: Result
 
 
-def examine(seed: int, folder: Path | None, number: int) -> Scored:
+def examine(seed: int, folder: Path | None, skimmed: bool, number: int) -> Scored:
     session = generate(seed, number)
     stage, samples = session.stage, list(session.samples())
     about = f"{session.kind}: {session.truth.about}; {stage}"
@@ -37,7 +37,7 @@ def examine(seed: int, folder: Path | None, number: int) -> Scored:
         export.close()
     about += f"; billing: {stage.config.billing}" if stage.config.billing else ""
     settling_s = max(SETTLING_S, SETTLING_SAMPLES * stage.interval_s)
-    return Scored(number, about, stage.counters, score(session.truth, *fold(stage, samples), settling_s))
+    return Scored(number, about, stage.counters, score(session.truth, *fold(stage, samples, skimmed), settling_s))
 
 
 def _share(count: int, total: int) -> str:
@@ -104,6 +104,7 @@ def main() -> int:
     parser.add_argument("--kind", action="append", choices=KIND_NAMES, metavar="NAME", help=", ".join(KIND_NAMES))
     parser.add_argument("--case", action="append", type=int, metavar="N", help="only the session with this number")
     parser.add_argument("--export", type=Path, metavar="DIR", help="write each session there, for `gputop replay`")
+    parser.add_argument("--skim", action="store_true", help="as each would be within a log of a million rows")
     args = parser.parse_args()
     numbers = [n for n in args.case or range(args.sessions) if not args.kind or name_of(plan(n)[0]) in args.kind]
     if not numbers:
@@ -111,7 +112,7 @@ def main() -> int:
     if args.export:
         args.export.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor() as pool:
-        scored = list(pool.map(partial(examine, args.seed, args.export), numbers))
+        scored = list(pool.map(partial(examine, args.seed, args.export, args.skim), numbers))
     print(f"{len(scored)} simulated sessions, seed {args.seed}. None of this was measured on a GPU.\n")
     met = _print_recall(scored) & _print_errors(scored)
     print(f"\nTargets: {LEAST_RECALL:.0%} found by each rule; a warning on at most {MOST_WARNED:.0%} of the healthy.")

@@ -7,6 +7,7 @@ from benchmarks.rules.machines import catalog
 from benchmarks.rules.stage import FAULTS, Expected, Stage, Truth
 from gputop.advisor.advice import Advice, at_least
 from gputop.advisor.session import Session
+from gputop.advisor.skim import GAPS, Skim
 from gputop.samples import Sample
 
 
@@ -37,13 +38,15 @@ class Result(NamedTuple):
     retracted: list[str]  # those that were on the screen as one, and that the report leaves out
 
 
-def fold(stage: Stage, samples: Iterable[Sample]) -> tuple[list[Given], set[str]]:
+def fold(stage: Stage, samples: Iterable[Sample], skimmed: bool = False) -> tuple[list[Given], set[str]]:
     """The report's advice, and every rule that was ever shown as a warning or worse."""
     session = Session(stage.origin, stage.config, catalog())
+    session.skim = Skim(GAPS[-1]) if skimmed else None
     warned: set[str] = set()
     for sample in samples:
         session.add(sample)
         warned.update(f.advice.rule for f in session.findings.current if at_least(f.advice.severity, "warning"))
+    session.stop_skimming()
     given = [
         Given(f.advice, f.gpus, f.from_s - session.began_s, (f.until_s or session.time_s) - session.began_s)
         for f in session.findings.all

@@ -61,8 +61,8 @@ class Findings:
 
     @property
     def undecided(self) -> bool:
-        """Whether one is about to end, or a rule will soon be able to tell."""
-        return any(each.doubted_s is not None or each.advice.decides_at_s for each in self._open.values())
+        """Whether one is about to end, or a rule cannot tell yet."""
+        return any(each.doubted_s is not None or each.advice.waiting for each in self._open.values())
 
     def update(
         self, time_s: float, results: list[tuple[Observation, Mapping[str, Advice]]], jobs: Container[str]

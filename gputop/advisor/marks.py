@@ -1,6 +1,6 @@
 """What happened in a session, and when: the marks of a replay's timeline and a report's charts, and the alerts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -37,6 +37,15 @@ def marks(session: Session) -> list[Mark]:
         *(mark for finding in session.findings.all if finding.advice.actionable for mark in _of_finding(finding)),
     ]
     return sorted(found, key=lambda mark: mark.time_s)
+
+
+def joined(found: Iterable[Mark]) -> list[Mark]:
+    """For showing. A log's GPUs are advised on one by one, and often alike."""
+    alike: dict[Mark, Mark] = {}
+    for mark in found:
+        first = alike.setdefault(key := mark._replace(text="", gpus=()) if mark.rule else mark, mark)
+        alike[key] = first._replace(gpus=tuple(sorted({*first.gpus, *mark.gpus})))
+    return list(alike.values())
 
 
 def _of_job(job: Job, session_began_s: float) -> Iterator[Mark]:

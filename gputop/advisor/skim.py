@@ -79,4 +79,6 @@ class Skim:
         seen = self._seen.get(track.index)
         if seen is None or track.since_s > seen.time_s or track.phase.name not in (*STABLE, "idle"):
             return True
+        if track.activity.pauses and track.activity.pauses[-1].end_s > seen.time_s:
+            return True
         return now_pct is not None and seen.level_pct is not None and abs(now_pct - seen.level_pct) > LEVEL_CHANGE_PCT

@@ -13,7 +13,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from gputop.advisor.advice import SEVERITIES
-from gputop.advisor.marks import Mark, marks
+from gputop.advisor.marks import Mark, joined, marks
 from gputop.advisor.session import Session
 from gputop.advisor.skim import GAPS, Skim
 from gputop.collectors.cursor import Cursor, Kept
@@ -220,9 +220,7 @@ class Player:
         return True
 
     def _within(self, found: Sequence[Mark]) -> list[Mark]:
-        return [
-            mark for mark in dict.fromkeys(found) if -SLACK_S <= mark.time_s - self.began_s <= self.length_s + SLACK_S
-        ]
+        return [mark for mark in joined(found) if -SLACK_S <= mark.time_s - self.began_s <= self.length_s + SLACK_S]
 
     def saver(self) -> Callable[[Path], Saved]:
         """A function that saves the recording up to the present position. It may run in another thread."""

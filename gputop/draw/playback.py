@@ -27,6 +27,13 @@ def time_of(time_s: float, session: Session, playback: Playback | None = None) -
     return f"{local_time(time_s, session.host.utc_offset_s):{'%a %d %b ' * (length_s >= DATED_FROM_S)}%H:%M:%S}"
 
 
+def partial_note(session: Session, playback: Playback | None) -> Line:
+    """After a far seek, durations and totals may reach back only so far."""
+    if playback is None or session.began_s <= playback.began_s:
+        return []
+    return [(f"last {units.duration(session.duration_s)} read", "dim")]
+
+
 def _marked_bar(playback: Playback, width: int) -> Line:
     """Of the marks that fall on one cell, the most severe is shown."""
     length_s = playback.length_s or 1

@@ -2,7 +2,7 @@
 
 from gputop.advisor.session import Session
 from gputop.draw import chrome
-from gputop.draw.lines import Block
+from gputop.draw.lines import Block, ends
 from gputop.draw.pages.advice import advice_page
 from gputop.draw.pages.choice import choice_page
 from gputop.draw.pages.events import events_page
@@ -10,7 +10,7 @@ from gputop.draw.pages.gpu import gpu_page
 from gputop.draw.pages.help import help_page
 from gputop.draw.pages.job import confirm_page, environment_page, job_page
 from gputop.draw.pages.overview import overview_page
-from gputop.draw.playback import playback_bar
+from gputop.draw.playback import partial_note, playback_bar
 from gputop.draw.verdict import verdict
 from gputop.draw.view import View
 
@@ -37,7 +37,8 @@ def draw_screen(session: Session, view: View, width: int, height: int) -> Block:
     gap = height >= ROOMY_FROM_ROWS + 10 * bool(top.lines)
     room = max(height - len(top) - 2 - gap - len(bottom) - len(chrome.footer(view, width, False)), 0)
     page = PAGES[view.page](session, view, width, room)
-    top.add([chrome.title(session, page.tracks, page.subject, width), verdict(session, page.tracks), *[[]] * gap])
+    summary = ends(verdict(session, page.tracks), partial_note(session, view.playback), width)
+    top.add([chrome.title(session, page.tracks, page.subject, width), summary, *[[]] * gap])
     scroll = 0
     if view.page != "overview":
         scroll = view.scroll = max(min(view.scroll, len(page.body) - room), 0)

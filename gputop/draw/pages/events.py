@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gputop import units
-from gputop.advisor.marks import Mark, marks
+from gputop.advisor.marks import Mark, joined, marks
 from gputop.advisor.session import Session
 from gputop.draw.lines import Block, Line, Target, fit, rule, with_style
 from gputop.draw.pages.page import Page, host_page
@@ -13,7 +13,7 @@ from gputop.draw.view import View
 
 def marks_in_view(session: Session, view: View) -> Sequence[Mark]:
     """A replay knows those that are still to come."""
-    return view.playback.marks if view.playback else marks(session)
+    return view.playback.marks if view.playback else joined(marks(session))
 
 
 def selected_mark(found: Sequence[Mark], session: Session, view: View) -> int:
@@ -43,5 +43,5 @@ def events_page(session: Session, view: View, width: int, height: int) -> Page:
             (mark.text, mark.severity if mark.severity in ("critical", "warning") else ""),
         ]
         body.targets.append(Target(0, len(body), width, 1, "mark", mark))
-        body.add([with_style(fit(line, width), "selected") if place == position else line])
+        body.add([with_style(fit(line, width), "selected") if place == position else fit(line, width)])
     return host_page(session, body)
