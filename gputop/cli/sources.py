@@ -58,7 +58,7 @@ def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session],
                 if each:
                     each(session)
                 if session.samples % SHARE_EVERY == 0:
-                    share = recording.read_share()  # type: ignore[attr-defined]
+                    share = getattr(recording, "read_share", lambda: None)()
                     if may_skim and args.duration is None:
                         session.skim_if_long(share or UNKNOWN_SHARE)
                     hint = ". --skim is quicker" * (is_snapshot and not may_skim)
