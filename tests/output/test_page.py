@@ -14,8 +14,9 @@ from gputop.cli.main import main
 from gputop.output.page.render import _as_markdown, _fenced
 from gputop.output.page.series import MOST_BUCKETS
 from gputop.redact import printable
-from scripts.simulate import A100, RTX4090, Work, level, simulate
+from scripts.simulate import A100, RTX4090, Work, level, simulate, square
 from tests.output.pages import HOSTILE, Parsed, hostile_snapshot, snapshot, written
+from tests.support import without_processes
 
 MARKDOWN = MarkdownIt("gfm-like")  # with raw HTML, tables and bare links
 TRAINING = Work("python train.py", level(95), level(20000))
@@ -102,6 +103,13 @@ def test_several_files_have_an_overview_and_are_told_apart():
     page = Parsed(written(log("a/run.csv"), log("b/run.csv", util=lambda _: 0)))
     assert [a["href"] for tag, a in page.tags if tag == "a"] == [f"#{a['id']}" for _, a in page.tags if "id" in a]
     assert [page.texts[page.texts.index(name) + 1] for name in ("a/run.csv", "b/run.csv")] == ["100%", "0%"]
+
+
+def test_what_a_log_shows_on_each_of_its_gpus_is_said_once():
+    works = [TRAINING._replace(util_pct=square(100, 6, 0.3), gpus=(gpu,), start_s=20 + 3 * gpu) for gpu in range(3)]
+    page = written(snapshot("log.gz", without_processes(simulate(A100, 3, works, 150))), output="page.md")
+    assert len(re.findall(r"^#### . The GPU waits .*GPU 0-2\)$", page, re.M)) == page.count("The GPU waits") - 2 == 1
+    assert re.findall(r"\| (\S+) \| . Work began", page) == ["0-2"]
 
 
 def test_only_the_asked_gpus_and_their_jobs_are_shown():

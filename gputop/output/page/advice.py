@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
+from math import inf
 from typing import NamedTuple
 
 from gputop import units
 from gputop.advisor.advice import SEVERITIES
-from gputop.advisor.findings import Finding
+from gputop.advisor.findings import HOLD_S, Finding
 from gputop.advisor.goodput import Totals
 from gputop.advisor.marks import Mark, marks
 from gputop.advisor.session import Session
@@ -18,6 +20,9 @@ from gputop.output.page.charts import Axis
 MOST_CARDS, MOST_EVENTS = 30, 100
 MOST_CHARACTERS = 600  # of a command
 MOSTLY_IDLE_PCT, LOW_GOODPUT_PCT = 90, 60  # a run that is this idle, or under this goodput, gets no green verdict
+MOSTLY_HELD = 0.8  # of its span: advice that held for less came and went
+TOGETHER_S, TOGETHER_SHARE = 15, 0.005  # of the session: marks this close would be drawn on top of each other
+_LOAD_WORDS = {"job-start": "Work began", "job-end": "Work ended"}
 _EVENT_SYMBOLS = {"job-start": "▸", "job-end": "▪"}
 
 
@@ -60,9 +65,24 @@ def _lasting(findings: Sequence[Finding]) -> Finding:
     return max((f for f in findings if f.advice.severity == findings[0].advice.severity), key=lambda f: f.held_s)
 
 
+def _spells(session: Session) -> list[list[Finding]]:
+    """What to act on, the most urgent first. Advice that came and went, or is the same for a log's GPUs, is one."""
+    spells: dict[object, list[Finding]] = defaultdict(list)
+    for finding in session.findings.all:
+        advice = finding.advice
+        if advice.actionable:
+            own_gpus = advice.title.startswith("GPU") and tuple(finding.gpus)
+            spells[advice.rule, own_gpus, finding.job or tuple(advice.suggest.items())].append(finding)
+    return list(spells.values())
+
+
+def _on_all_gpus(spells: Sequence[Finding]) -> Finding:
+    devices = {device.index: device for finding in spells for device in finding.devices}
+    return replace(_lasting(spells), devices=tuple(devices.values()))
+
+
 def verdict(session: Session, sums: Totals) -> Verdict:
-    findings = merged(session.findings.all)
-    if news := [finding for finding in findings if is_news(finding)]:
+    if news := [_on_all_gpus(spells) for spells in _spells(session) if is_news(spells[0])]:
         first = _lasting(news) if news[0].advice.severity == "suggestion" else news[0]
         advice, place = first.advice, where(first, session)
         title = advice.title
@@ -71,7 +91,7 @@ def verdict(session: Session, sums: Totals) -> Verdict:
         return Verdict(advice.severity, SYMBOLS[advice.severity], title)
     if (sums.pct("idle") or 0) >= MOSTLY_IDLE_PCT:
         return Verdict("info", SYMBOLS["info"], f"Idle for {units.percent(sums.pct('idle'))} of the time")
-    if sums.goodput_pct is None or all(finding.advice.waiting for finding in findings):
+    if sums.goodput_pct is None or all(finding.advice.waiting for finding in session.findings.all):
         return Verdict("info", SYMBOLS["info"], "Too little steady work was seen to advise on")
     if sums.goodput_pct < LOW_GOODPUT_PCT:
         most = totals.losses(sums)[0]
@@ -80,16 +100,24 @@ def verdict(session: Session, sums: Totals) -> Verdict:
     return Verdict("good", "●", "No fault was found")
 
 
+def _when(spells: Sequence[Finding], session: Session, axis: Axis) -> str:
+    held_s: dict[int, float] = defaultdict(float)
+    for finding in spells:
+        held_s[finding.gpus[0]] += finding.held_s
+    from_s, until_s = min(f.from_s for f in spells), max(f.until_s or inf for f in spells)
+    most_s = max(held_s.values())
+    partly = most_s < MOSTLY_HELD * (min(until_s, session.time_s) - from_s) - HOLD_S
+    until = "the end" if until_s == inf else axis.words(until_s)
+    return f"from {axis.words(from_s)} to {until}" + f", in force for {units.duration(most_s)} of that" * partly
+
+
 def _card(spells: Sequence[Finding], session: Session, axis: Axis) -> Card:
-    finding = _lasting(spells)
+    finding = _on_all_gpus(spells)
     advice, parts = finding.advice, _effects(finding.advice)
     if advice.confidence:
         parts.append(("Sure", f"{advice.confidence} confidence, {_GRADES[advice.grade]}"))
     if advice.actionable:
-        until = "the end" if finding.until_s is None else axis.words(finding.until_s)
-        others_s = sum(spell.held_s for spell in spells) - finding.held_s
-        others = f", and {units.count(len(spells) - 1, 'other time')} for {units.duration(others_s)} in all"
-        parts.append(("When", f"from {axis.words(finding.from_s)} to {until}" + others * (len(spells) > 1)))
+        parts.append(("When", _when(spells, session, axis)))
     return Card(
         advice.severity,
         SYMBOLS[advice.severity],
@@ -103,12 +131,8 @@ def _card(spells: Sequence[Finding], session: Session, axis: Axis) -> Card:
 
 
 def cards(session: Session, axis: Axis) -> tuple[list[Card], list[Card]]:
-    """What to act on, with one card for advice that came and went; and what else was checked."""
+    """What to act on, and what else was checked."""
     findings = merged(session.findings.all)
-    spells: dict[object, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        if finding.advice.actionable:
-            spells[finding.advice.rule, finding.job, tuple(finding.gpus)].append(finding)
     spoken = {(f.advice.rule, gpu) for f in findings if f.advice.actionable for gpu in f.gpus}
     remarks = []
     for finding in findings:  # the current ones come first, and a rule gets one word on each GPU
@@ -117,22 +141,30 @@ def cards(session: Session, axis: Axis) -> tuple[list[Card], list[Card]]:
             remarks.append(finding)
             spoken |= about
     checked = [_card([finding], session, axis) for finding in without_repeats(remarks)]
-    return [_card(group, session, axis) for group in spells.values()], checked
+    return [_card(group, session, axis) for group in _spells(session)], checked
+
+
+def _together(found: Sequence[Mark], within_s: float) -> list[Mark]:
+    """A log's GPUs are judged one by one, so what happens to all of them is marked for each, moments apart."""
+    joined: list[Mark] = []
+    latest: dict[object, int] = {}
+    for mark in found:
+        if mark.job is None and mark.kind in _LOAD_WORDS:
+            mark = mark._replace(text=_LOAD_WORDS[mark.kind])
+        key = mark.kind, mark.job, mark.severity, mark.rule if mark.rule and mark.text[:3] != "GPU" else mark.text
+        first = joined[latest[key]] if key in latest else None
+        if first and mark.time_s - first.time_s <= within_s and set(mark.gpus).isdisjoint(first.gpus):
+            joined[latest[key]] = first._replace(gpus=first.gpus + mark.gpus)
+        else:
+            latest[key] = len(joined)
+            joined.append(mark)
+    return joined
 
 
 def events(session: Session, axis: Axis) -> tuple[list[Event], int]:
     """The most severe, in the order of time, and how many there were in all."""
-    alike: dict[object, Mark] = {}
-    for mark in marks(session):  # a log's GPUs are advised on one by one
-        key = (
-            mark.time_s,
-            mark.kind,
-            mark.job,
-            mark.rule if mark.rule and not mark.text.startswith("GPU") else mark.text,
-        )
-        first = alike.setdefault(key, mark)
-        alike[key] = first._replace(gpus=tuple({*first.gpus, *mark.gpus}))
-    kept = sorted(alike.values(), key=lambda mark: SEVERITIES.index(mark.severity))[:MOST_EVENTS]
+    found = _together(marks(session), max(TOGETHER_S, TOGETHER_SHARE * session.duration_s))
+    kept = sorted(found, key=lambda mark: SEVERITIES.index(mark.severity))[:MOST_EVENTS]
     return [
         Event(
             axis.pct(mark.time_s),
@@ -143,4 +175,4 @@ def events(session: Session, axis: Axis) -> tuple[list[Event], int]:
             cut(mark.text, MOST_CHARACTERS),
         )
         for mark in sorted(kept, key=lambda mark: mark.time_s)
-    ], len(alike)
+    ], len(found)
