@@ -33,6 +33,13 @@ def main() -> int:
         sizes_mb = [path.stat().st_size / 1e6 for path in (exported, saved)]
         print(f"--export: {sizes_mb[0]:.1f} MB; saved with s: {sizes_mb[1]:.1f} MB", flush=True)
 
+        recording, slowest_s = open_recording(exported), 0.0
+        for minute in range(0, DAY_S // 60, 7):
+            began = time.process_time()
+            next(recording.samples(live.began_s + 60 * minute + 59))
+            slowest_s = max(slowest_s, time.process_time() - began)
+        print(f"the slowest seek: {1000 * slowest_s:.0f} ms of CPU", flush=True)
+
         began, replayed = time.monotonic(), Session(origin, Config(), catalog)
         for sample in open_recording(saved).samples():
             replayed.add(sample)

@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import gzip
+import math
+import os
 import sys
 from collections.abc import Iterator
 from itertools import chain
@@ -10,15 +12,17 @@ from pathlib import Path
 
 from gputop import units
 from gputop.cli.arguments import FILE_HELP
+from gputop.cli.progress import Progress
 from gputop.cli.recordings import is_recorded, recording_of
 from gputop.cli.setup import Setup, print_json
-from gputop.cli.sources import scope_of
+from gputop.cli.sources import PROGRESS_AFTER_S, SHARE_EVERY, scope_of
 from gputop.errors import GputopError
 from gputop.output.table import Table
 from gputop.redact import printable
-from gputop.samples import Origin
+from gputop.samples import Origin, Sample
 from gputop.snapshot.anonymize import Anonymizer, anonymous_origin
 from gputop.snapshot.export import Export, whole_or_not_at_all
+from gputop.snapshot.recording import Recording
 
 SCHEMA = "gputop.export/1"
 
@@ -35,16 +39,20 @@ def run(args: argparse.Namespace) -> int:
     setup, path = Setup.of(args), None if args.output == Path("-") else args.output
     _check(setup, path)
     recording = recording_of(setup)
-    samples = map(scope_of(setup).narrow, recording.samples())
+    samples, origin, count = _samples(setup, recording), setup.session(recording.origin).origin, 0
     if args.anonymize:
-        samples = map(Anonymizer().anonymous, samples)
+        samples, origin = map(Anonymizer().anonymous, samples), anonymous_origin(origin)
     if (first := next(samples, None)) is None:
         raise GputopError("bad-file", " ".join([f"{args.file} holds no samples.", *recording.notes]))
-    origin, count = setup.session(recording.origin).origin, 0
-    with _writer(path, anonymous_origin(origin) if args.anonymize else origin, args) as writer:
+    progress = Progress(setup.look, math.inf if not path and sys.stdout.isatty() else PROGRESS_AFTER_S)
+    with progress, _writer(path, origin, args) as writer:
         for sample in chain([first], samples):
+            if args.duration is not None and sample.time_s - first.time_s > args.duration:
+                break
             writer.add(sample)
-            count += 1
+            if (count := count + 1) % SHARE_EVERY == 0:
+                share = recording.read_share()  # type: ignore[attr-defined]
+                progress.show(share, f"Writing: {units.elapsed(sample.time_s - first.time_s)} so far")
     if args.json:
         done = {"output": str(path), "format": "snapshot" if _is_snapshot(path) else "csv", "samples": count}
         flags = {"anonymized": args.anonymize, "simulated": origin.simulated}
@@ -54,6 +62,17 @@ def run(args: argparse.Namespace) -> int:
     wrote = [f"Wrote {what} to {path}{', anonymized' * args.anonymize}."] if path else []
     sys.stderr.writelines(f"{printable(line)}\n" for line in (*recording.notes, *wrote))
     return 0
+
+
+def _samples(setup: Setup, recording: Recording) -> Iterator[Sample]:
+    """With -p, from when that job is first seen."""
+    scope, pid = scope_of(setup), setup.args.pid
+    samples = scope.follow(recording.samples(), pid == recording.origin.attached_pid)
+    if pid:
+        if (first := next((sample for sample in samples if scope.job_running), None)) is None:
+            raise GputopError("no-such-process", f"No job in this recording has the pid {pid}.")
+        yield first
+    yield from samples
 
 
 def _check(setup: Setup, path: Path | None) -> None:
@@ -79,7 +98,14 @@ def _is_snapshot(path: Path | None) -> bool:
 @contextlib.contextmanager
 def _writer(path: Path | None, origin: Origin, args: argparse.Namespace) -> Iterator[Table | Export]:
     if path is None:
-        yield Table(sys.stdout, origin, args.anonymize)
+        try:
+            yield Table(sys.stdout, origin, args.anonymize)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or what is buffered fails again at exit
+            raise GputopError("cannot-write", f"Cannot write to standard output: {error.strerror}.") from None
         return
     with whole_or_not_at_all(path, args.force) as draft:
         if _is_snapshot(path):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gputop import units
+from gputop.cli.progress import Progress
 from gputop.cli.setup import print_json
 from gputop.draw.lines import Line, labelled
 from gputop.draw.palette import Look
@@ -23,24 +24,31 @@ _MARKS = {"ok": ("● ", "good"), "unfinished": ("▲ ", "warning"), "joined": (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", metavar="FILE", type=Path, nargs="+", help="a snapshot")
     parser.set_defaults(files=None)  # argparse warns of an operand whose default is an empty list
-    parser.epilog = "Exits with 0 if all are whole, 1 if one is not, and 2 if one cannot be read as a snapshot."
+    parser.epilog = "Exits with 0 if all are whole, 1 if one is not, and 2 if one is unreadable."
 
 
 def run(args: argparse.Namespace) -> int:
     results: list[Verdict | GputopError] = []
+    look = Look.of_terminal(args.ascii, args.light)
     for path in args.files:
         try:
-            results.append(verify(path))
+            results.append(_verified(path, look))
         except GputopError as error:
             if len(args.files) == 1:
                 raise
             results.append(error)
         if not args.json:
-            print_lines(_lines(path, results[-1]), Look.of_terminal(args.ascii, args.light))
+            print_lines(_lines(path, results[-1]), look)
     is_ok = all(isinstance(result, Verdict) and not result.flaws for result in results)
     if args.json:
         print_json({"schema": SCHEMA, "ok": is_ok, "files": list(map(_entry, args.files, results))})
     return max(result.exit_status if isinstance(result, GputopError) else int(not is_ok) for result in results)
+
+
+def _verified(path: Path, look: Look) -> Verdict:
+    with Progress(look, after_s=1) as progress:
+        words = f"Checking {printable(path.name)}"
+        return verify(path, lambda share: progress.show(share, words))
 
 
 def _entry(path: Path, result: Verdict | GputopError) -> Json:
@@ -80,7 +88,8 @@ def _facts(verdict: Verdict) -> Iterator[tuple[str, str]]:
     if verdict.began_s is not None and verdict.ended_s is not None:
         holds += f" over {'~' * origin.clock_assumed}{units.duration(verdict.ended_s - verdict.began_s)}"
         holds += "" if origin.clock_assumed else f" from {date_and_time(verdict.began_s, host.utc_offset_s)}"
-    yield "Holds", f"{holds}; {units.count(verdict.size_bytes, 'byte')}"
+    yield "Holds", holds
+    yield "Size", units.count(verdict.size_bytes, "byte")
     source = provenance(origin, host, verdict.commits)
     named = {"host": "host", "driver": "driver", "CUDA": "cuda", "gputop": "gputop"}
     facts = [f"{name} {source[key] or units.UNKNOWN}" for name, key in named.items()]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,7 +31,7 @@ class Verdict(NamedTuple):
         return min((flaw.kind for flaw in self.flaws), key=_WORST_FIRST.index, default="ok")
 
 
-def verify(path: Path) -> Verdict:
+def verify(path: Path, show_share: Callable[[float], None]) -> Verdict:
     header = snapshot_header(path)
     if header is None:
         raise GputopError("bad-file", f"{path} is not a snapshot, or its first line is damaged. A log has no checksum.")
@@ -40,6 +41,7 @@ def verify(path: Path) -> Verdict:
     commits, samples = {}, 0
     for sample in reading.samples():
         first, samples = first or sample, samples + 1
+        show_share(reading.share)
         if sample.processes != processes:
             processes = sample.processes
             commits.update({process.job: process.git_commit for process in processes if process.git_commit})

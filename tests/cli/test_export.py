@@ -52,6 +52,8 @@ def test_each_gpu_has_a_row_in_each_sample_and_unknown_is_empty(capsys):
     assert (second["index"], second["status"], second["events"], first["events"]) == ("1", "lost", "xid 79", "")
     assert {second[name] for name in ("utilization.gpu [%]", "power.limit [W]", "commands")} == {""}
     assert {row["index"] for row in rows(capsys, FILE, "-o", "1")} == {"1"}
+    assert {row["pids"] for row in rows(capsys, FILE, "-p", first["pids"], "--duration", "5")} == {first["pids"]}
+    assert main(["export", FILE, "-p", "99"]) == 2
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.csv.gz"])
