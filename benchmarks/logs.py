@@ -1,4 +1,4 @@
-"""Replay real nvidia-smi CSV logs, and compare with the figures in their index: python -m benchmarks.logs FOLDER"""
+"""Replay real logs, and compare with the figures in their index: python -m benchmarks.logs FOLDER"""
 
 import csv
 import json
@@ -22,7 +22,7 @@ def compare(folder: Path, row: dict[str, str]) -> tuple[bool, str]:
     command = [sys.executable, "-m", "gputop", "replay", str(folder / row["file"]), "--json", *options]
     report = json.loads(subprocess.run(command, capture_output=True).stdout)
     if "error" in report:
-        return False, "does not open"
+        return False, f"does not open: {report['error']['message']}"
     first = report["gpus"][0]
     found = {
         column: (value := first["summary"][field]) and value / factor for column, (field, factor) in FIGURES.items()
@@ -44,16 +44,14 @@ def compare(folder: Path, row: dict[str, str]) -> tuple[bool, str]:
 
 def main(folder: Path) -> int:
     with (folder / "index.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["format"] == "nvidia-smi-csv"]
-    results: dict[bool, list[bool]] = {True: [], False: []}
+        rows = list(csv.DictReader(file))
+    matched = 0
     for row in rows:
-        ordinary = not any(quirk in row["quirks"] for quirk in ("UTF-16", "noheader", "no timestamps"))
         matches, verdict = compare(folder, row)
-        results[ordinary].append(matches)
+        matched += matches
         print(f"{row['file']:<45}{verdict}")
-    print(f"UTF-8, with a header and timestamps: {sum(results[True])} of {len(results[True])}")
-    print(f"The others: {sum(results[False])} of {len(results[False])}")
-    return int(not all(results[True]))
+    print(f"{matched} of {len(rows)} give their figures")
+    return int(matched < len(rows))
 
 
 if __name__ == "__main__":

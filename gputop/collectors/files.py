@@ -5,14 +5,23 @@ from pathlib import Path
 
 from gputop.bundled import bundled
 from gputop.errors import GputopError
-from gputop.snapshot.importers.nvidia_smi_csv import CsvLog
 from gputop.snapshot.reader import Snapshot, snapshot_header
 from gputop.snapshot.recording import LogHints, Recording
+from gputop.snapshot.source import Source
 
 
 def open_recording(path: Path, hints: LogHints | None = None) -> Recording:
-    header = snapshot_header(path)
-    return CsvLog(path, hints or LogHints()) if header is None else Snapshot(path, header)
+    """`-` is standard input."""
+    source = Source(path)
+    if b'"schema"' in source.first_bytes():
+        try:
+            if (header := snapshot_header(source.whole_file())) is not None:
+                return Snapshot(source.whole_file(), header)
+        except GputopError as error:  # which may name the copy of a pipe
+            raise GputopError(error.code, str(error).replace(str(source.whole_file()), source.name)) from None
+    from gputop.snapshot.importers.detect import open_log
+
+    return open_log(source, hints or LogHints())
 
 
 def demo_path(name: str) -> Path:

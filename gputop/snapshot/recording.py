@@ -9,6 +9,7 @@ from gputop.errors import GputopError
 from gputop.samples import Origin, Sample
 
 MAX_LINE_BYTES = 8 * 2**20
+GZIP_MAGIC = b"\x1f\x8b"
 
 
 class LogHints(NamedTuple):
@@ -28,13 +29,16 @@ class Recording(Protocol):
     def end_s(self) -> float:
         """The time of the last sample."""
 
+    def read_share(self) -> float | None:
+        """How far the latest `samples` has come, from 0 to 1 by bytes on disk. None where the size is unknown."""
+
 
 def open_bytes(path: Path) -> BinaryIO:
     try:
         if path.exists() and not path.is_file():
             raise GputopError("bad-file", f"{path} is a folder or a pipe. Give a file.")
         with path.open("rb") as file:
-            gzipped = file.read(2) == b"\x1f\x8b"
+            gzipped = file.read(2) == GZIP_MAGIC
         return cast(BinaryIO, gzip.open(path) if gzipped else path.open("rb"))
     except OSError as error:
         raise GputopError("cannot-read", f"Cannot read {path}: {error.strerror}.") from None

@@ -87,7 +87,7 @@ def test_a_headerless_log_needs_its_columns_named():
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(HEADER, "no readings"), (LOG.replace("2026/03/01", "01/03/2026"), "not a time"), (b"\x89PNG\0\xff", "neither")],
+    [(HEADER, "no readings"), (LOG.replace("2026/03/01", "Tag 3"), "not a time"), (b"\x89PNG\0\xff", "neither")],
 )
 def test_what_cannot_be_read_is_refused_with_the_cause(content, cause):
     with pytest.raises(GputopError, match=cause):

@@ -1,1 +1,1 @@
-"""One file for each kind of log."""
+"""Other tools' logs: one file for each format, beside what they share. `detect` opens one."""

@@ -1,115 +1,116 @@
-"""nvidia-smi's query fields, and the cells that it prints for them."""
+"""nvidia-smi's query fields. The other formats say what their own names mean in these terms."""
 
 import re
-from collections.abc import Callable
-from datetime import datetime, timezone
-from typing import Any, NamedTuple
 
-from gputop.plausible import plausible
-from gputop.redact import printable
-from gputop.units import GIB, MIB
+from gputop.snapshot.importers.cells import (
+    CELSIUS,
+    FRACTION,
+    MEMORY,
+    MHZ,
+    PERCENT,
+    RATE,
+    WATTS,
+    Column,
+    whole,
+    word,
+)
 
-
-class Column(NamedTuple):
-    """`parse` gives None for an unknown value, and raises ValueError for a cell that belongs elsewhere."""
-
-    field: str
-    parse: Callable[[str], Any]
-
-
-_UNKNOWN = re.compile(r"\[.*\]|N/A|NaN|-|Not Supported|Unknown Error|ERR!|", re.IGNORECASE)
-_QUANTITY = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?) ?(\S*)")
-_DATE = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)[ T](\d\d?):(\d\d):(\d\d)(\.\d+)?(Z|[-+]\d\d:?\d\d)?")
-
-
-def _quantity(field: str, units: dict[str, float], whole: bool = False) -> Column:
-    """The first unit is the one meant when a cell has none."""
-    scales = {"": next(iter(units.values()))} | units
-
-    def parse(cell: str) -> float | None:
-        found = _QUANTITY.fullmatch(cell.replace(",", "."))
-        if not found or found[2] not in scales:
-            if _UNKNOWN.fullmatch(cell):
-                return None
-            raise ValueError(cell)
-        value = float(found[1]) * scales[found[2]]
-        return (round(value) if whole else round(value, 2)) if plausible(field, value) else None
-
-    return Column(field, parse)
+SLOWDOWN = "slowdown "  # with a bit's value, the field of a column that gives one bit of `throttle_mask`
+_SLOWDOWN_BITS = {
+    "gpu_idle": 0x1,
+    "applications_clocks_setting": 0x2,
+    "sw_power_cap": 0x4,
+    "hw_slowdown": 0x8,
+    "sync_boost": 0x10,
+    "sw_thermal_slowdown": 0x20,
+    "hw_thermal_slowdown": 0x40,
+    "hw_power_brake_slowdown": 0x80,
+}
 
 
-def _percent(field: str) -> Column:
-    return _quantity(field, {"%": 1})
+def _is_on(cell: str) -> bool:
+    if cell.lower() in ("active", "enabled", "yes", "true"):
+        return True
+    return cell.lower() not in ("not active", "disabled", "no", "false") and float(cell) > 0
 
 
-def _fraction(field: str) -> Column:
-    return _quantity(field, {"": 100, "%": 1})
+def _mask(cell: str) -> int:
+    return int(cell, 16 if cell.lower().startswith("0x") else 10) % 2**32
 
 
-def _memory(field: str) -> Column:
-    return _quantity(field, {"MiB": MIB, "GiB": GIB}, whole=True)
-
-
-def _count(field: str, unit: str = "") -> Column:
-    return _quantity(field, {unit: 1}, whole=True)
-
-
-def _text(field: str, parse: Callable[[str], Any] = printable) -> Column:
-    return Column(field, lambda cell: None if _UNKNOWN.fullmatch(cell) else parse(cell))
-
-
-def parse_time(cell: str) -> float:
-    """Seconds. A date is taken as UTC, so that the screens show the log's own clock wherever it is replayed."""
-    found = _DATE.fullmatch(cell)
-    if not found:
-        if not 0 <= (seconds := float(cell)) < 2**36:
-            raise ValueError(cell)
-        return seconds
-    year, month, day, hour, minute, second = map(int, found.groups()[:6])
-    return datetime(year, month, day, hour, minute, second, tzinfo=timezone.utc).timestamp() + float(found[7] or 0)
+def _pstate(cell: str) -> int | None:
+    return state if 0 <= (state := int(cell.upper().removeprefix("P"))) < 16 else None
 
 
 _SPELLINGS = {
-    "timestamp": Column("time_s", parse_time),
-    "index": _count("index"),
-    "uuid gpu_uuid": _text("uuid"),
-    "name gpu_name": _text("name"),
-    "pci.bus_id gpu_bus_id": _text("bus_id"),
-    "pci.device_id": _text("pci_device_id", lambda cell: f"{int(cell[:6], 16):04x}"),
-    "driver_version": _text("driver"),
-    "compute_cap": _quantity("compute_capability", {"": 1}),
-    "utilization.gpu": _percent("util_pct"),
-    "utilization.memory": _percent("memory_bus_pct"),
-    "memory.used": _memory("memory_used_bytes"),
-    "memory.free": _memory("memory_free_bytes"),
-    "memory.total": _memory("memory_total_bytes"),
-    "power.draw power.draw.average power.draw.instant": _quantity("power_w", {"W": 1}),
-    "enforced.power.limit power.limit power.max_limit": _quantity("power_limit_w", {"W": 1}),
-    "power.default_limit": _quantity("default_power_limit_w", {"W": 1}),
-    "temperature.gpu": _quantity("temperature_c", {"C": 1, "°C": 1}),
-    "temperature.memory": _quantity("memory_temperature_c", {"C": 1, "°C": 1}),
-    "fan.speed": _percent("fan_pct"),
-    "pstate": _text("pstate", lambda cell: int(cell.removeprefix("P")) % 16),
-    "clocks.current.sm clocks.sm clocks.current.graphics clocks.gr": _count("sm_clock_mhz", "MHz"),
-    "clocks.current.memory clocks.mem": _count("memory_clock_mhz", "MHz"),
-    "clocks.max.sm": _count("max_sm_clock_mhz", "MHz"),
-    "clocks_event_reasons.active clocks_throttle_reasons.active": _text(
-        "throttle_mask", lambda cell: abs(int(cell, 0))
-    ),
-    "pcie.link.gen.current pcie.link.gen.gpucurrent": _count("pcie_gen"),
-    "pcie.link.gen.max": _count("max_pcie_gen"),
-    "pcie.link.width.current": _count("pcie_width"),
-    "pcie.link.width.max": _count("max_pcie_width"),
-    "ecc.errors.corrected.volatile.total": _count("ecc_corrected"),
-    "ecc.errors.uncorrected.volatile.total": _count("ecc_uncorrected"),
-    "mig.mode.current": _text("mig_mode", lambda cell: cell == "Enabled"),
-    "sm_active": _fraction("sm_active_pct"),
-    "tensor_active": _fraction("tensor_pct"),
-    "dram_active": _fraction("dram_pct"),
+    "timestamp time": word("time_s"),
+    "date": word("date"),
+    "hostname host": word("host"),
+    "index": whole("index"),
+    "count": whole("count"),
+    "uuid gpu_uuid": word("uuid"),
+    "name gpu_name": word("name"),
+    "pci.bus_id gpu_bus_id": word("bus_id"),
+    "pci.device_id": word("pci_device_id", lambda cell: f"{int(cell.lower().removeprefix('0x')[:4], 16):04x}"),
+    "driver_version": word("driver"),
+    "compute_cap": Column("compute_capability", {"": 1}),
+    "utilization.gpu": Column("util_pct", PERCENT),
+    "utilization.memory": Column("memory_bus_pct", PERCENT),
+    "utilization.encoder": Column("encoder_pct", PERCENT),
+    "utilization.decoder": Column("decoder_pct", PERCENT),
+    "memory.used": whole("memory_used_bytes", MEMORY),
+    "memory.free": whole("memory_free_bytes", MEMORY),
+    "memory.total": whole("memory_total_bytes", MEMORY),
+    "power.draw power.draw.average power.draw.instant": Column("power_w", WATTS),
+    "enforced.power.limit power.limit power.max_limit": Column("power_limit_w", WATTS),
+    "power.default_limit": Column("default_power_limit_w", WATTS),
+    "temperature.gpu": Column("temperature_c", CELSIUS),
+    "temperature.memory": Column("memory_temperature_c", CELSIUS),
+    "fan.speed": Column("fan_pct", PERCENT),
+    "pstate": word("pstate", _pstate),
+    "clocks.current.sm clocks.sm clocks.current.graphics clocks.gr": whole("sm_clock_mhz", MHZ),
+    "clocks.current.memory clocks.mem": whole("memory_clock_mhz", MHZ),
+    "clocks.max.sm clocks.max.graphics clocks.max.gr": whole("max_sm_clock_mhz", MHZ),
+    "clocks.max.memory clocks.max.mem": whole("max_memory_clock_mhz", MHZ),
+    "clocks_event_reasons.active clocks_throttle_reasons.active": word("throttle_mask", _mask),
+    **{
+        f"clocks_event_reasons.{name} clocks_throttle_reasons.{name}": word(f"{SLOWDOWN}{bit}", _is_on)
+        for name, bit in _SLOWDOWN_BITS.items()
+    },
+    "pcie.link.gen.current pcie.link.gen.gpucurrent": whole("pcie_gen"),
+    "pcie.link.gen.max": whole("max_pcie_gen"),
+    "pcie.link.width.current": whole("pcie_width"),
+    "pcie.link.width.max": whole("max_pcie_width"),
+    "ecc.errors.corrected.volatile.total": whole("ecc_corrected"),
+    "ecc.errors.uncorrected.volatile.total": whole("ecc_uncorrected"),
+    "remapped_rows.pending": word("remap_pending", _is_on),
+    "remapped_rows.failure": word("remap_failed", _is_on),
+    "mig.mode.current": word("mig_mode", _is_on),
+    # What nvidia-smi's queries lack: DCGM's fractions, and traffic.
+    **{f"{unit}_active": Column(f"{unit}_pct", FRACTION) for unit in ("tensor", "dram", "fp64", "fp32", "fp16")},
+    "sm_active": Column("sm_active_pct", FRACTION),
+    "sm_occupancy": Column("occupancy_pct", FRACTION),
+    **{f"{link}.{way}": Column(f"{link}_{way}_mibs", RATE) for link in ("pcie", "nvlink") for way in ("rx", "tx")},
+    "pcie.replays": whole("pcie_replays"),
 }
 # Where a log has several columns for one field, the spelling that comes first above wins.
 COLUMNS = {name: column for names, column in _SPELLINGS.items() for name in names.split()}
+_BY_WORDS = {re.sub(r"[._]", " ", name): name for name in COLUMNS}
+_UNIT_AT_END = re.compile(r"[\[(]([^\[\]()]*)[\])]$")
 
 
-def column_name(heading: str) -> str:
-    return re.sub(r"\s*\[.*\]$", "", heading.strip()).lower()
+def name_and_unit(heading: str) -> tuple[str, str]:
+    """`Memory Used (GiB)` is memory.used in gib. A name that is not nvidia-smi's stays as it is, in lower case."""
+    name = heading[:100].strip().lstrip("# ").lower()
+    unit = _UNIT_AT_END.search(name)
+    name = name[: unit.start()].strip() if unit else name
+    return _BY_WORDS.get(" ".join(re.split(r"[ ._-]+", name)), name), unit[1].strip() if unit else ""
+
+
+def column_of(heading: str) -> Column | None:
+    """None for a name or a unit that is not known."""
+    name, unit = name_and_unit(heading)
+    column = COLUMNS.get(name)
+    if column and column.units and unit and unit not in column.units:
+        return None
+    return column and column.meaning(unit)

@@ -1,0 +1,62 @@
+"""DCGM's fields, by the name that dcgm-exporter gives each and by `dcgmi dmon`'s short one."""
+
+from gputop.snapshot.importers.cells import CELSIUS, MEMORY, Column, whole
+from gputop.snapshot.importers.columns import column_of
+
+# Where a log has several for one field, the first here wins.
+_FIELDS = (
+    ("DEV_NAME", "DVNAM", "name"),
+    ("DEV_UUID", "UUID#", "uuid"),
+    ("DEV_PCI_BUSID", "PCBID", "pci.bus_id"),
+    ("DRIVER_VERSION", "DRVER", "driver_version"),
+    ("DEV_GPU_UTIL", "GPUTL", "utilization.gpu"),
+    ("DEV_MEM_COPY_UTIL", "MCUTL", "utilization.memory"),
+    ("DEV_ENC_UTIL", "ECUTL", "utilization.encoder"),
+    ("DEV_DEC_UTIL", "DCUTL", "utilization.decoder"),
+    ("DEV_FB_USED", "FBUSD", "memory.used"),
+    ("DEV_FB_FREE", "FBFRE", "memory.free"),
+    ("DEV_FB_TOTAL", "FBTTL", "memory.total"),
+    ("DEV_FB_RESERVED", "FBRSV", whole("memory_reserved_bytes", MEMORY)),
+    ("DEV_POWER_USAGE", "POWER", "power.draw"),
+    ("DEV_POWER_USAGE_INSTANT", "POWINST", "power.draw"),
+    ("DEV_ENFORCED_POWER_LIMIT", "EPLMT", "power.limit"),
+    ("DEV_POWER_MGMT_LIMIT", "PMLMT", "power.limit"),
+    ("DEV_POWER_MGMT_LIMIT_DEF", "PMDEF", "power.default_limit"),
+    ("DEV_TOTAL_ENERGY_CONSUMPTION", "TOTEC", Column("energy_total_j", {"mj": 0.001})),
+    ("DEV_GPU_TEMP", "TMPTR", "temperature.gpu"),
+    ("DEV_MEMORY_TEMP", "MMTMP", "temperature.memory"),
+    ("DEV_SLOWDOWN_TEMP", "SDTMP", whole("slowdown_temperature_c", CELSIUS)),
+    ("DEV_FAN_SPEED", "FANSP", "fan.speed"),
+    ("DEV_PSTATE", "PSTAT", "pstate"),
+    ("DEV_SM_CLOCK", "SMCLK", "clocks.sm"),
+    ("DEV_MEM_CLOCK", "MMCLK", "clocks.mem"),
+    ("DEV_MAX_SM_CLOCK", "SMMAX", "clocks.max.sm"),
+    ("DEV_MAX_MEM_CLOCK", "MMMAX", "clocks.max.mem"),
+    ("DEV_CLOCKS_EVENT_REASONS", "DVCCTR", "clocks_event_reasons.active"),
+    ("DEV_CLOCK_THROTTLE_REASONS", "DVCCTR", "clocks_event_reasons.active"),
+    ("DEV_ECC_SBE_VOL_TOTAL", "ESVTL", "ecc.errors.corrected.volatile.total"),
+    ("DEV_ECC_DBE_VOL_TOTAL", "EDVTL", "ecc.errors.uncorrected.volatile.total"),
+    ("DEV_ROW_REMAP_FAILURE", None, "remapped_rows.failure"),
+    ("DEV_ROW_REMAP_PENDING", None, "remapped_rows.pending"),
+    ("DEV_PCIE_REPLAY_COUNTER", "RPCTR", "pcie.replays"),
+    ("DEV_PCIE_LINK_GEN", None, "pcie.link.gen.current"),
+    ("DEV_PCIE_LINK_WIDTH", None, "pcie.link.width.current"),
+    ("DEV_XID_ERRORS", None, whole("last_xid")),
+    ("PROF_SM_ACTIVE", "SMACT", "sm_active"),
+    ("PROF_SM_OCCUPANCY", "SMOCC", "sm_occupancy"),
+    ("PROF_PIPE_TENSOR_ACTIVE", "TENSO", "tensor_active"),
+    ("PROF_DRAM_ACTIVE", "DRAMA", "dram_active"),
+    ("PROF_PIPE_FP64_ACTIVE", "FP64A", "fp64_active"),
+    ("PROF_PIPE_FP32_ACTIVE", "FP32A", "fp32_active"),
+    ("PROF_PIPE_FP16_ACTIVE", "FP16A", "fp16_active"),
+    ("PROF_PCIE_RX_BYTES", "PCIRX", "pcie.rx [B/s]"),
+    ("PROF_PCIE_TX_BYTES", "PCITX", "pcie.tx [B/s]"),
+    ("PROF_NVLINK_RX_BYTES", "NVLRX", "nvlink.rx [B/s]"),
+    ("PROF_NVLINK_TX_BYTES", "NVLTX", "nvlink.tx [B/s]"),
+)
+BY_METRIC = {
+    f"DCGM_FI_{metric}": column
+    for metric, _, meaning in _FIELDS
+    if (column := column_of(meaning) if isinstance(meaning, str) else meaning)
+}
+BY_SHORT_NAME = {short: BY_METRIC[f"DCGM_FI_{metric}"] for metric, short, _ in _FIELDS if short}

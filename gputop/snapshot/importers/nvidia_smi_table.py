@@ -1,0 +1,130 @@
+"""The table that plain `nvidia-smi` prints, once or with -l."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from gputop.snapshot.importers.cells import Memo, Row, row_of, whole
+from gputop.snapshot.importers.columns import COLUMNS
+from gputop.snapshot.importers.lines import Batch, Ledger, is_blank
+from gputop.snapshot.importers.sweeps import (
+    GPU_INSTANCE,
+    MAX_GPUS,
+    MAX_PROCESSES,
+    PID,
+    PROCESS_MEMORY,
+    Builder,
+    Format,
+    Sweep,
+)
+
+MAX_WIDTH = 200  # the widest table has 91 characters
+_BANNER = re.compile(r"NVIDIA-SMI .*Driver Version: (\S+)(?: CUDA Version: ([\d.]+))?")
+# Each is matched against a line in which every run of spaces is one space.
+_IDENTITY = re.compile(r"\| ?(\d+) (.+?)(?: (?:On|Off|N/A|ERR!|WDDM|TCC|MCDM))? ?\| ?(\S+) \S+ ?\| ?(\S*) ?\|")
+_LOAD = re.compile(r"\| ?(\S+) (\S+) (\S+) (\S+) ?/ (\S+) ?\| ?(?:(\S+) ?/ (\S+)|[^|]*?) ?\| ?(\S+) [^|]*\|")
+_MIG_MODE = re.compile(r"\| \| \| (Enabled|Disabled)\*? \|")
+_INSTANCE = re.compile(r"\| ?(\d+) (\d+) (\d+) \d+ \| ?(\S+) ?/ (\S+) \| ?(\d+) .*")
+_PROCESS = re.compile(r"\| ?(\d+) (?:(\d+|N/A) (?:\d+|N/A) )?(\d+) (?:([CGM](?:\+[CG])?) )?(.+) (\d+MiB|N/A) ?\|")
+_LOAD_COLUMNS = [
+    COLUMNS[name]
+    for name in (
+        *("fan.speed", "temperature.gpu", "pstate", "power.draw", "power.limit"),
+        *("memory.used", "memory.total", "utilization.gpu"),
+    )
+]
+_IDENTITY_COLUMNS = [COLUMNS[name] for name in ("index", "name", "pci.bus_id", "ecc.errors.uncorrected.volatile.total")]
+_INSTANCE_COLUMNS = [
+    whole("gpu"),
+    GPU_INSTANCE,
+    whole("compute_instance"),
+    COLUMNS["memory.used"],
+    COLUMNS["memory.total"],
+    whole("sms"),
+]
+
+
+def _meaning(line: str) -> tuple[str, Row]:
+    """What kind of line of the table it is, and what it holds."""
+    line = " ".join(line.split())
+    if found := _BANNER.search(line):
+        return "banner", row_of([(COLUMNS["driver_version"], found[1])]) | {"cuda": found[2]}
+    if found := _LOAD.fullmatch(line):
+        return "load", row_of(zip(_LOAD_COLUMNS, found.groups()))
+    if found := _IDENTITY.fullmatch(line):
+        return "identity", row_of(zip(_IDENTITY_COLUMNS, found.groups()))
+    if found := _MIG_MODE.fullmatch(line):
+        return "mode", row_of([(COLUMNS["mig.mode.current"], found[1])])
+    if found := _INSTANCE.fullmatch(line):
+        return "instance", row_of(zip(_INSTANCE_COLUMNS, found.groups()))
+    if found := _PROCESS.fullmatch(line):
+        row = row_of([(GPU_INSTANCE, found[2]), (PID, found[3]), (PROCESS_MEMORY, found[6])])
+        return "process", row | {"gpu": int(found[1]), "type": found[4], "argv": (found[5],)}
+    return "heading" if "rocesses:" in line else "border" if line.startswith("+-") else "frame", {}
+
+
+class Frame:
+    """One table."""
+
+    def __init__(self, number: int, stamp_s: float | None, banner: Row) -> None:
+        self.number, self.stamp_s, self.banner = number, stamp_s, banner
+        self.gpus: dict[int, Row] = {}
+        self.processes: list[Row] = []
+        self.has_heading = self.is_closed = False  # its list of processes
+        self._identity: Row = {}
+        self._last: Row = {}
+
+    def add(self, kind: str, row: Row) -> None:
+        if kind == "identity":
+            self._identity = row
+        elif kind == "load" and self._identity.get("index") in range(MAX_GPUS):
+            self._last = self.gpus[self._identity["index"]] = self._identity | row
+            self._identity = {}
+        elif kind == "mode":
+            self._last |= row
+        elif kind == "instance" and row["gpu"] in self.gpus:
+            instances = self.gpus[row["gpu"]].setdefault("mig", [])
+            instances[MAX_GPUS:] = [{field: value for field, value in row.items() if field != "gpu"}]
+        elif kind == "process":
+            self.processes[MAX_PROCESSES:] = [row]
+        self.has_heading |= kind == "heading"
+        self.is_closed |= self.has_heading and kind == "border"
+
+
+class NvidiaSmiTable(Format):
+    name = "nvidia-smi-table"
+    mark = re.compile(r"\| ?NVIDIA-SMI |Pwr:Usage/Cap|MiB / {1,6}\d{1,6}MiB {1,6}\|")
+
+    def sweeps(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[Sweep]:
+        builder = Builder(self, ledger)
+        for frame in self._frames(batches, ledger):
+            host = builder.host(None, frame.banner.get("driver"), frame.banner.get("cuda"))
+            yield builder.sweep(frame.stamp_s, host, frame.gpus, frame.processes)
+
+    def _frames(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[Frame]:
+        meanings = Memo(_meaning)
+        frame, before = Frame(1, None, {}), Frame(1, None, {})
+        date_s, number = None, 0
+        for batch in batches:
+            for number, line in enumerate(batch.lines, batch.first):
+                text = line.strip()
+                if not text.startswith(("|", "+-")) or len(text) > MAX_WIDTH:
+                    if (found_s := self.times.read_line(text)) is not None:
+                        date_s = found_s
+                    elif not is_blank(text):
+                        ledger.skip("outside the tables", number, example=text)
+                    continue
+                kind, row = meanings[text]
+                if kind == "banner" or (kind == "identity" and row["index"] in frame.gpus):
+                    if frame.gpus:
+                        yield (before := frame)
+                    frame, date_s = Frame(number, date_s, row if kind == "banner" else frame.banner), None
+                elif kind == "identity" and not frame.gpus and frame.stamp_s is None:
+                    frame.stamp_s, date_s = date_s, None
+                frame.add(kind, row)
+        is_cut = not frame.is_closed and (before.is_closed or len(frame.gpus) < len(before.gpus))
+        if is_cut or (frame.banner and not frame.gpus):
+            ledger.skip(
+                "of a last table that is cut short", frame.number, min(number - frame.number + 1, MAX_PROCESSES)
+            )
+        elif frame.gpus:
+            yield frame

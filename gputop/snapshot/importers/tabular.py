@@ -1,0 +1,136 @@
+"""Logs with a row for each GPU under a header. Rows are parsed a batch at a time, column by column, for speed."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, compress, pairwise, repeat
+
+from gputop.errors import GputopError
+from gputop.samples import Gpu
+from gputop.snapshot.importers.cells import LOST, PERCENT, is_unknown
+from gputop.snapshot.importers.lines import Batch, Ledger, batches
+from gputop.snapshot.importers.notation import BAD, Numbers, Readers
+from gputop.snapshot.importers.numbering import IDENTITIES, Numbering, Rhythm, rhythm_of
+from gputop.snapshot.importers.rows import MAX_ROW_CHARS, Cells, Layout, Scanner, Table
+from gputop.snapshot.importers.sweeps import NO_CENSUS, Block, Builder, Format, Sweep
+from gputop.snapshot.recording import LogHints
+from gputop.snapshot.source import Source
+
+ROWS_SURVEYED = 1000
+
+
+class Tabular(Format):
+    is_given = False
+
+    def __init__(self, source: Source, hints: LogHints, head: Sequence[Batch]) -> None:
+        super().__init__(source, hints, head)
+        self.layout = self.first_layout([line for batch in head for line in batch.lines if len(line) <= MAX_ROW_CHARS])
+        self._numbers, self._rhythm = Numbers({}, {}), Rhythm()
+        self._empty: set[str] = set()  # fields that would be needed in every row, if the log had them in any
+        self._leader = 0  # the GPU that a sweep begins with
+        if table := _first_rows(Scanner(self, Ledger(source.name)).tables(head)):
+            self.check(table)
+            self._survey(table)
+
+    @abstractmethod
+    def header(self, line: str) -> Layout | None: ...
+
+    def first_layout(self, lines: Sequence[str]) -> Layout:
+        layout = next(filter(None, map(self.header, filter(self.mark.search, lines))), None)
+        if layout is None:
+            raise GputopError("bad-file", f"{self.source.name} has no column that gputop reads, such as utilization.")
+        return layout
+
+    def check(self, table: Table) -> None:
+        """Sees the first rows before they are read."""
+
+    def is_furniture(self, line: str) -> bool:
+        """A line that the format has beside its headers and rows."""
+        return False
+
+    def mended(self, line: str, layout: Layout) -> Cells | None:
+        """The cells of a line that seems to have too many or too few."""
+        return None
+
+    def _survey(self, table: Table) -> None:
+        cells = table.cells()
+        columns = {field: table.layout.columns[field][1] for field in cells}
+        self._empty = {field for field in (*IDENTITIES, "time_s") if all(map(is_unknown, cells.get(field, "?")))}
+        self.times.survey(cells.get("time_s", ()))
+        self._numbers = Numbers(cells, columns)
+        if percents := [field for field, column in columns.items() if column.units in (PERCENT, {**PERCENT, "": 1})]:
+            self._numbers.look_for_fractions(percents, chain(map(cells.__getitem__, percents), self._all(percents)))
+        ledger = Ledger(self.source.name)
+        block = self._block(table, Readers(self._numbers, ledger), Builder(self, ledger), ledger)
+        self._rhythm = rhythm_of(block, sorted(table.starts))
+        self.notes += [*self._numbers.notes, *self._rhythm.notes]
+        if indices := Numbering(self._rhythm).indices(block):
+            rising = sum(later > earlier for earlier, later in pairwise(indices)) >= len(indices) / 2 - 1
+            self._leader = min(indices) if rising and len(set(indices)) > 2 else indices[0]
+
+    def _all(self, fields: Sequence[str]) -> Iterator[set[str]]:
+        """The distinct cells of these columns, all through the file."""
+        ledger = Ledger(self.source.name)
+        for layout, rows, _, _ in Scanner(self, ledger).tables(batches(self.source, ledger, wait=False)):
+            ledger.barren_lines = 0
+            yield {row[at] for field, (at, _) in layout.columns.items() if field in fields for row in rows}
+
+    def sweeps(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[Sweep]:
+        """A sweep ends when a GPU comes round again."""
+        builder, readers, numbering = Builder(self, ledger), Readers(self._numbers, ledger), Numbering(self._rhythm)
+        sweep: dict[int, Gpu] = {}
+        stamp_s, host, leader = None, builder.host(), self._leader
+        for table in Scanner(self, ledger).tables(batches):
+            block = self._block(table, readers, builder, ledger)
+            if not block["line"]:
+                continue
+            ledger.barren_lines = 0
+            indices = block["index"] = numbering.indices(block)
+            stamps = block.get("time_s") or block.get("date_s") or repeat(None)
+            its_host = builder.host(driver=next(filter(None, block.get("driver", ())), None))
+            for index, gpu, its_stamp_s in zip(indices, builder.gpus(block), stamps):
+                if not sweep:
+                    stamp_s, host = its_stamp_s, its_host
+                elif index == leader or index in sweep:
+                    yield stamp_s, host, tuple(map(sweep.__getitem__, sorted(sweep))), NO_CENSUS
+                    sweep, stamp_s, host = {}, its_stamp_s, its_host
+                sweep[index] = gpu
+        if sweep:
+            yield stamp_s, host, tuple(map(sweep.__getitem__, sorted(sweep))), NO_CENSUS
+
+    def _block(self, table: Table, readers: Readers, builder: Builder, ledger: Ledger) -> Block:
+        cells, columns = table.cells(), table.layout.columns
+        block: Block = {"line": table.numbers}
+        unfit: dict[int, str] = {}  # by row: its first field that is wrong
+        for field in sorted(cells.keys() - self._empty, key=lambda field: -columns[field][0]):
+            at, column = columns[field]
+            if field == "time_s":
+                values, bad = self.times.read_all(cells[field]), None
+            else:
+                values, bad = readers.read(column, table.layout.headings[at], cells[field]), BAD
+            if (bad is None or field in readers.failed) and bad in values:
+                unfit |= {row: field for row, value in enumerate(values) if value is bad}
+            block[field] = values
+        if table.starts:
+            block["date_s"] = list(map(table.starts.get, range(len(table.rows))))
+        if readers.saw_lost:
+            block["absence"] = ["lost" if LOST.search("".join(row)) else None for row in table.rows]
+        for row, field in sorted(unfit.items()):
+            expected = "a time like 2026/01/31 23:59:59" if field == "time_s" else "a value of its kind"
+            reason = f"where column {columns[field][0] + 1} is not {expected}"
+            ledger.skip(reason, table.numbers[row], example=cells[field][row].strip())
+        for row, name in enumerate(block.get("host", ())):
+            if row not in unfit and builder.is_other_host(name, table.numbers[row]):
+                unfit[row] = "host"
+        if not unfit:
+            return block
+        kept = [row not in unfit for row in range(len(table.rows))]
+        return {field: list(compress(values, kept)) for field, values in block.items()}
+
+
+def _first_rows(tables: Iterator[Table]) -> Table | None:
+    first = next(tables, None)
+    while first and len(first.rows) < ROWS_SURVEYED and (table := next(tables, None)) and table.layout is first.layout:
+        first.starts.update({len(first.rows) + row: date_s for row, date_s in table.starts.items()})
+        first.rows.extend(table.rows)
+        first.numbers.extend(table.numbers)
+    return first
