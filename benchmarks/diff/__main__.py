@@ -1,10 +1,11 @@
-"""python -m benchmarks.diff [--pairs N] [--seed N] [--logs FOLDER]"""
+"""python -m benchmarks.diff [--pairs N] [--seed N] [--no-rules] [--logs FOLDER]"""
 
 import argparse
 import sys
 import tempfile
 from collections import Counter, defaultdict
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.diff import real
 from benchmarks.diff.pairs import HARSH, KINDS, Kind, job_of
@@ -39,7 +40,10 @@ def main() -> int:
     parser.add_argument("--pairs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=100_000, help="the first; those under 10,000 were tuned on")
     parser.add_argument("--logs", type=Path, help="score the real logs in this folder instead")
+    parser.add_argument("--no-rules", action="store_true", help="give no advice, which takes most of the time")
     args = parser.parse_args()
+    if args.no_rules:
+        mock.patch("gputop.advisor.session.Session._advise", lambda _: None).start()
     with tempfile.TemporaryDirectory() as scratch:
         if args.logs:
             print(*real.known_pairs(args.logs / "known"), "", *real.halves(args.logs, Path(scratch)), sep="\n")

@@ -1,14 +1,20 @@
-"""`gputop diff` on files of simulated runs, through the command itself."""
+"""`gputop diff` on files of simulated runs, by the steps of the command, with each file read once."""
 
 import contextlib
 import io
 import json
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from benchmarks.diff.pairs import Job, samples, write
+from gputop.advisor.compare.comparison import Comparison
+from gputop.cli.arguments import parse_arguments
+from gputop.cli.diff import read_run
 from gputop.cli.main import main
+from gputop.cli.setup import Setup
+from gputop.output.diff_json import diff_json
 
 CHANGE = 0.05
 MAIN = ("util_pct", "power_w")
@@ -19,6 +25,11 @@ def diff(*arguments: object) -> dict[str, Any]:
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         main(["diff", *map(str, arguments), "--json"])
     return dict(json.loads(printed.getvalue()))
+
+
+@cache
+def _setup() -> Setup:
+    return Setup.of(parse_arguments(["diff", "A", "B"]))
 
 
 def called_changed(result: dict[str, Any]) -> bool:
@@ -41,10 +52,10 @@ def score(job: Job, seed: int, folder: Path) -> Counter[str]:
     name, change = MAIN[seed % 2], CHANGE * (1, -1)[seed // 2 % 2]
     factors = (1 + change, 1) if name == "util_pct" else (1, 1 + change)
     a, b, c = (
-        write(folder, run, job, samples(job, f"{seed} {run}", *scale))
+        read_run(_setup(), "a", write(folder, run, job, samples(job, f"{seed} {run}", *scale)))[0]
         for run, scale in (("a", (1, 1)), ("b", (1, 1)), ("c", factors))
     )
-    unchanged, changed = diff(a, b), diff(a, c)
+    unchanged, changed = (diff_json(Comparison.of(a, other), "AB") for other in (b, c))
     figure = changed["metrics"].get(name, {})
     right, wrong = ("better", "worse") if (change > 0) == (name == "util_pct") else ("worse", "better")
     counts = Counter(

@@ -52,10 +52,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             parser.add_argument(f"--{flag}-{side}", help=argparse.SUPPRESS, **options)
 
 
-def _read(args: argparse.Namespace, side: str, path: Path) -> tuple[Run, int]:
+def read_run(shared: Setup, side: str, path: Path) -> tuple[Run, int]:
     """And the exit status that --fail-on gives it."""
+    args = shared.args
     own = {flag: value for flag in _FOR_ONE_RUN if (value := getattr(args, f"{flag}_{side}"))}
-    setup = Setup.of(argparse.Namespace(**vars(args) | own | {"file": path}))
+    setup = shared._replace(args=argparse.Namespace(**vars(args) | own | {"file": path}))
     trace = Trace()
     try:
         recording = recording_of(setup, path)
@@ -73,10 +74,11 @@ def run(args: argparse.Namespace) -> int:
         raise GputopError("usage", "Only one of the runs can come from standard input.")
     if args.export:
         raise GputopError("usage", "--export records one run. Use `gputop export FILE` on each.")
-    (a, _), (b, status) = (_read(args, side, path) for side, path in zip("ab", args.files))
+    setup = Setup.of(args)
+    (a, _), (b, status) = (read_run(setup, side, path) for side, path in zip("ab", args.files))
     seen = Comparison.of(a, b, args.same_work)
     if args.json:
         print_json(diff_json(seen, files))
     else:
-        print_lines(diff_text(seen, files, text_width()), Setup.of(args).look)
+        print_lines(diff_text(seen, files, text_width()), setup.look)
     return status

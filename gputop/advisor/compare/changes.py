@@ -4,14 +4,13 @@ from typing import Literal, NamedTuple
 
 from gputop.advisor.compare import metrics
 from gputop.advisor.compare.metrics import METRICS, POWER, Metric
-from gputop.advisor.compare.run import Run
+from gputop.advisor.compare.run import REPRESENTATIVE_SHARE, Run
 from gputop.advisor.compare.uncertainty import Interval, Level, intervals
 
 Call = Literal["changed", "unchanged", "unknown"]
 MIN_CHANGE = 0.02  # two runs of one job differ by this much through the card's temperature alone
 MARGIN = 0.05  # a figure is unchanged once a difference this large is ruled out
 MIN_SINGLE_CHANGE = 0.1  # for a figure seen once a run, whose spread is not known
-REPRESENTATIVE_SHARE = 2 / 3  # of a job's work: a shorter stable phase may not be the one that the other run shows
 
 
 class Change(NamedTuple):

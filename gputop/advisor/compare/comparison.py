@@ -45,7 +45,7 @@ class Comparison:
         return [self[metric] for metric in METRICS if self[metric].direction]
 
     def differing(self, *names: str) -> list[str]:
-        return [in_a_sentence(each.label) for each in self.setup if each.name in names]
+        return [in_a_sentence(each.label.partition(",")[0]) for each in self.setup if each.name in names]
 
     @property
     def unlike(self) -> list[str]:

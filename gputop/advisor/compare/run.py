@@ -18,6 +18,7 @@ from gputop.samples import Origin
 
 LATE_FINDING_S = 10  # a fault that ends a job is seen just after it
 HOLE_SHARE = 0.05  # a job with more of its time in holes in the readings may have begun or ended in one
+REPRESENTATIVE_SHARE = 2 / 3  # of a job's work: a shorter stable phase may not be the one that the other run shows
 SHARED_SHARE = 0.1  # of the stretch
 
 
@@ -129,6 +130,13 @@ def run_of(session: Session, slots: Sequence[Slot], is_whole: bool = False) -> R
         cycles = []
     peaks = (slots[at].gpus[index].peak_bytes for at in span for index in gpus if index in slots[at].gpus)
     shared = bool(job) and sum(len(tenants[at]) > 1 for at in kept) > SHARED_SHARE * len(kept)
+    share = len(kept) / max(len(span), 1)
+    notes = {
+        "Another job used the same GPU, and the figures are those of both.": shared,
+        f"The stable phase is only {share:.0%} of the job. --since and --until pick another part.": (
+            0 < share < REPRESENTATIVE_SHARE
+        ),
+    }
     return Run(
         origin=session.origin,
         duration_s=session.duration_s,
@@ -147,5 +155,5 @@ def run_of(session: Session, slots: Sequence[Slot], is_whole: bool = False) -> R
         whole=_whole(slots, held, values[POWER], len(gpus), slot_s) if held else None,
         advice=_advice(session, subject, slots[span[0]].from_s, slots[span[-1]].until_s) if span else {},
         fingerprint=hash((slot_s, *map(tuple, values.values()))) if gpus and len(slots) * slot_s >= MIN_S else None,
-        notes=(*subject.notes, *["Another job used the same GPU, and the figures are those of both."] * shared),
+        notes=(*subject.notes, *(note for note, applies in notes.items() if applies)),
     )

@@ -8,10 +8,12 @@ from gputop.advisor.compare.subject import Subject
 from gputop.advisor.compare.trace import Slot
 from gputop.advisor.session import Session
 from gputop.commandline import batch_option, stated_precision, workers_option
+from gputop.units import GIB
 
 Value = str | float | None
 LABELS = {
     "gpu": "GPU",
+    "gpu_memory_gib": "GPU memory, GiB",
     "gpu_count": "GPU count",
     "host": "Host",
     "driver": "Driver",
@@ -23,7 +25,7 @@ LABELS = {
     "git_commit": "Git commit",
     "command": "Command",
 }
-HARDWARE = ("gpu", "gpu_count")
+HARDWARE = ("gpu", "gpu_memory_gib", "gpu_count")
 WORK = ("batch_size", "precision")  # with another of these, a second of GPU time does another amount of work
 _AMOUNT = re.compile(r"epoch|(?:max|num|train|total)\w*?[-_](?:step|iter|sample|token)|--(?:step|iter)")
 
@@ -42,6 +44,7 @@ def settings_of(session: Session, subject: Subject, slot: Slot | None) -> dict[s
     """`slot` is one from the part that is compared, as a power limit can change."""
     job, origin = subject.job, session.origin
     tracks = [track for track in session.tracks if track.index in subject.gpus]
+    sizes = [track.gpu.device.memory_total_bytes for track in tracks]
     limits = [slot.gpus[index].power_limit_w for index in subject.gpus if index in slot.gpus] if slot else []
 
     def stated(option: Callable[[str], tuple[str, int] | None]) -> int | None:
@@ -53,6 +56,7 @@ def settings_of(session: Session, subject: Subject, slot: Slot | None) -> dict[s
         workers = max((usage.workers for usage in job.usage.values() if usage.workers is not None), default=None)
     return {
         "gpu": ", ".join(sorted({track.label for track in tracks if track.card or track.gpu.device.name})) or None,
+        "gpu_memory_gib": min((round(size / GIB) for size in sizes if size), default=None),
         "gpu_count": len(tracks) or None,
         "host": session.host.name,
         "driver": session.host.driver,
@@ -87,6 +91,8 @@ def differences(a: Mapping[str, Value], b: Mapping[str, Value]) -> list[Differen
         if name == "command" and ours and theirs:
             words = _arguments(str(ours)), _arguments(str(theirs))
             ours, theirs = (" ".join(_lacking(one, other)) for one, other in (words, words[::-1]))
+        if name == "gpu_memory_gib" and a["gpu"] and b["gpu"]:  # it only tells cards apart that have no name
+            continue
         by_default = name in WORK and a["command"] and b["command"]
         if ours != theirs and (by_default or None not in (ours, theirs)):
             found.append(Difference(name, ours, theirs))

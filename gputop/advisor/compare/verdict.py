@@ -186,7 +186,8 @@ def _busier(seen: Comparison) -> Verdict | None:
 
 def _power(seen: Comparison) -> Verdict | None:
     power, util = seen[POWER], seen[UTIL]
-    if not power.direction or util.direction or util.share is None or abs(power.share or 0) > MAX_SAVING:
+    low_w, high_w = sorted((power.a or 0, power.b or 0))
+    if not power.direction or util.direction or util.share is None or low_w < (1 - MAX_SAVING) * high_w:
         return None
     with_the_load = util.call == "unknown" and power.direction * util.share > abs(power.share or 0) / 2
     if with_the_load or any(seen[metric].direction == power.direction for metric in (CLOCK, *COUNTERS)):
