@@ -115,7 +115,7 @@ def _setup(seen: Comparison, width: int) -> list[Line]:
             for label, (side, words) in zip((each.label, ""), sides):
                 lines += labelled([(label.ljust(indent), ""), (side, "dim")], words, width, "code")
         else:
-            lines += labelled([(each.label.ljust(indent), "")], f"{a} → {b}", width)
+            lines += labelled([(each.label.ljust(indent), "")], f"{a} in A, {b} in B", width)
     return lines
 
 

@@ -58,7 +58,7 @@ def test_the_text_fits_80_columns_and_commands_stay_text(diff, monkeypatch):
     printed = diff(snapshot("a.gz", JOB, commit="a" * 40), snapshot("bb.gz", hostile, commit="b" * 40))
     lines = printed.splitlines()
     assert "SIMULATED" in lines[0] and "B is better than A" in lines[1]
-    assert "higher utilization alone is not speed" in printed and f"{'a' * 12} → {'b' * 12}" in printed
+    assert "higher utilization alone is not speed" in printed and f"{'a' * 12} in A, {'b' * 12}" in printed
     assert max(map(len, lines)) <= 80 and "\x1b" not in printed and "[red]" in printed
 
 

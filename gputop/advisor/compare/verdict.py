@@ -24,7 +24,7 @@ from gputop.advisor.compare.stretch import MIN_S, MIN_SLOTS
 Word = Literal["better", "worse", "same", "inconclusive"]
 NO_THROUGHPUT = "No throughput was recorded, and higher utilization alone is not speed."
 TIME_IT = "Record both jobs whole and say --same-work, or compare their steps a second."
-FAULTS = ("gpu-fault", "thermal-throttle", "power-throttle", "link-degraded", "hang", "memory-leak")
+FAULTS = ("gpu-fault", "thermal-throttle", "power-throttle", "link-degraded", "hang", "memory-leak", "memory-pressure")
 # Advice near its threshold comes and goes by chance, so these count only where the load moved with them.
 WAITS = ("straggler", "input-starved", "pause-overhead", "batch-size")
 EXPLAINS = 2  # a load that rose by 10% accounts for a job that takes up to 20% less time
