@@ -62,8 +62,8 @@ def read_run(shared: Setup, side: str, path: Path) -> tuple[Run, int]:
         recording = recording_of(setup, path)
         session = fold_recording(setup, recording, trace.add)
     except GputopError as error:
-        hint = f"\n--columns-{side} names them for this run alone." * ("--columns" in str(error))
-        error.args = (f"Run {side.upper()}: {error}{hint}",)
+        hint = f" (write --columns-{side} for this run alone)" * ("--columns" in str(error))
+        error.args = (f"Run {side.upper()}{hint}: {error}",)
         raise
     found = run_of(session, trace.slots, args.same_work)
     return found._replace(notes=(*recording.notes, *found.notes)), setup.exit_status(session) if side == "b" else 0

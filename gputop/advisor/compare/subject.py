@@ -31,7 +31,7 @@ class Subject(NamedTuple):
 def series(slots: Sequence[Slot], gpus: Sequence[int], metric: Metric) -> Series:
     """The mean of those GPUs in each slot."""
     at = METRICS.index(metric)
-    return [mean(slot.gpus[index].means[at] for index in gpus if index in slot.gpus) for slot in slots]
+    return [mean([slot.gpus[index].means[at] for index in gpus if index in slot.gpus]) for slot in slots]
 
 
 def _high(values: Iterable[float | None]) -> float:

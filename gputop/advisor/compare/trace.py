@@ -1,7 +1,7 @@
 """A whole run at the finest resolution that fits a fixed size. A longer run has more samples in each slot."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop.advisor.compare.metrics import MEMORY, METRICS
@@ -29,9 +29,9 @@ class Slot(NamedTuple):
     gpus: dict[int, Load]
 
 
-def mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else None
+def mean(values: Sequence[float | None]) -> float | None:
+    known = len(values) - values.count(None)
+    return sum(filter(None, values)) / known if known else None
 
 
 def _joined(slots: Sequence[Slot]) -> Slot:
@@ -59,10 +59,12 @@ class Trace:
 
     def add(self, session: Session) -> None:
         """Takes the sample that the session has just been given."""
+        time_s, pending = session.time_s, self._pending
         for track in session.tracks:
-            if track.read_at_s == session.time_s and track.gpu.reading:
-                self._pending[track.index].append(track.gpu.reading)
-        if not self._pending:
+            gpu = track.gpu
+            if track.read_at_s == time_s and gpu.reading:
+                pending[gpu.device.index].append(gpu.reading)
+        if not pending:
             return
         if not self._count:
             self._from_s = session.duration_s
@@ -78,7 +80,7 @@ class Trace:
                     means = tuple([read(readings[0]) for read in _READERS])
                     peak_bytes = means[_MEMORY]
                 else:
-                    means = tuple(mean(map(read, readings)) for read in _READERS)
+                    means = tuple(mean([*map(read, readings)]) for read in _READERS)
                     peak_bytes = max(filter(None, map(MEMORY.read, readings)), default=None)
                 gpus[track.index] = Load(means, peak_bytes, track.tenants, track.gpu.health.power_limit_w)
         self._parts.append(Slot(self._from_s, session.duration_s, gpus))
