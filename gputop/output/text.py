@@ -95,7 +95,7 @@ def _goodput(session: Session, sums: Totals, width: int) -> list[Line]:
         return []
     paid = totals.cost(sums) if billing_of(session) == "rented" else units.UNKNOWN
     spent = ", ".join(text for text in (paid, totals.energy(sums)) if text != units.UNKNOWN)
-    rest = ", ".join(f"{totals.NAMES[use]} {totals.share(sums.pct(use))}" for use in totals.losses(sums))
+    rest = ", ".join(f"{totals.NAMES[use]} {units.percent(sums.pct(use))}" for use in totals.losses(sums))
     text = f"{totals.goodput(sums)} of {totals.gpu_hours(sums)} GPU-hours" + f" ({spent})" * bool(spent)
     return labelled([("Goodput  ", "dim")], text + f"; {rest}" * bool(rest), width)
 

@@ -37,15 +37,11 @@ def gpu_hours(totals: Totals, use: Use | None = None) -> str:
     return _marked(totals, "time", text) if hours else units.UNKNOWN
 
 
-def share(pct: float | None) -> str:
-    return "<1%" if pct and pct < NOTABLE_PCT else units.percent(pct)
-
-
 def goodput(totals: Totals) -> str:
     """A range, where the time that was not judged could change it."""
     least, unknown = totals.goodput_pct, totals.pct("unknown") or 0
     if least is None or unknown < 2 * NOTABLE_PCT:
-        return share(least)
+        return units.percent(least)
     return f"{least:.0f} to {least + unknown:.0f}%"
 
 

@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from gputop import units
-from gputop.advisor.advice import SEVERITIES
+from gputop.advisor.advice import SEVERITIES, Severity
 from gputop.advisor.findings import HOLD_S, Finding
 from gputop.advisor.goodput import Totals
 from gputop.advisor.marks import Mark, marks
@@ -46,7 +46,7 @@ class Card(NamedTuple):
 class Event(NamedTuple):
     left: float
     when: str
-    severity: str
+    severity: Severity
     symbol: str
     gpus: Sequence[int]
     text: str
@@ -54,6 +54,11 @@ class Event(NamedTuple):
     @property
     def place(self) -> str:
         return units.index_ranges(list(self.gpus))
+
+    @property
+    def rank(self) -> int:
+        """The most severe, 0, is drawn on top."""
+        return SEVERITIES.index(self.severity)
 
     def is_urgent_on(self, gpu: int) -> bool:
         """Those get a line through the charts."""
@@ -95,7 +100,7 @@ def verdict(session: Session, sums: Totals) -> Verdict:
         return Verdict("info", SYMBOLS["info"], "Too little steady work was seen to advise on")
     if sums.goodput_pct < LOW_GOODPUT_PCT:
         most = totals.losses(sums)[0]
-        lost = f"{totals.NAMES[most]}: {totals.share(sums.pct(most))} of the GPU time"
+        lost = f"{totals.NAMES[most]}: {units.percent(sums.pct(most))} of the GPU time"
         return Verdict("info", SYMBOLS["info"], f"No fault was found, but goodput is low ({lost})")
     return Verdict("good", "●", "No fault was found")
 

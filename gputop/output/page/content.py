@@ -17,7 +17,6 @@ from gputop.output.page.charts import Axis, Chart, Spot, charts, phase_band
 from gputop.output.page.series import Series
 
 MOST_JOBS = 50
-SLIVER_PCT = 0.1  # a smaller share of the time is not worth a row
 HOLES_SHARE = 0.01  # of the session: less without readings is not worth a note
 _MEANINGS: dict[Use, str] = {
     "productive": "at work, in a steady phase or a changing one",
@@ -138,9 +137,9 @@ def _commit(job: Job) -> str | None:
 def _uses(sums: Totals, dropped: Sequence[str]) -> tuple[list[Slice], Table]:
     slices, rows, left = [], [], 0.0
     for use in USES:
-        if (pct := sums.pct(use) or 0) >= SLIVER_PCT:
+        if (pct := sums.pct(use) or 0) >= totals.NOTABLE_PCT:
             slices.append(Slice(use, round(left, 2), round(pct, 2)))
-            amounts = totals.share(pct), totals.gpu_hours(sums, use), totals.cost(sums, use)
+            amounts = units.percent(pct), totals.gpu_hours(sums, use), totals.cost(sums, use)
             rows.append([totals.NAMES[use].capitalize(), *amounts, _MEANINGS[use]])
             left += pct
     columns = {"Time": "text", "Share": "number", "GPU-hours": "number", "Cost": "number", "Meaning": "aside"}
