@@ -22,7 +22,7 @@ _MARKS = {"ok": ("● ", "good"), "unfinished": ("▲ ", "warning"), "joined": (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", metavar="FILE", type=Path, nargs="+", help="a snapshot")
+    parser.add_argument("files", metavar="FILE", type=Path, nargs="+", help="a snapshot; - is standard input")
     parser.set_defaults(files=None)  # argparse warns of an operand whose default is an empty list
     parser.epilog = "Exits with 0 if all are whole, 1 if one is not, and 2 if one is unreadable."
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from gputop.errors import GputopError
 from gputop.samples import Host, Origin, Process, Sample
 from gputop.snapshot.reader import Flaw, Pass, Snapshot, snapshot_header
+from gputop.snapshot.source import Source
 
 MAX_MANIFEST_BYTES = 2**20
 _WORST_FIRST = ("damaged", "changed", "joined", "unfinished")
@@ -32,10 +33,12 @@ class Verdict(NamedTuple):
 
 
 def verify(path: Path, show_share: Callable[[float], None]) -> Verdict:
-    header = snapshot_header(path)
+    source = Source(path)
+    header = snapshot_header(file := source.whole_file())
     if header is None:
-        raise GputopError("bad-file", f"{path} is not a snapshot, or its first line is damaged. A log has no checksum.")
-    origin, reading = Snapshot(path, header).origin, Pass(path, header)
+        problem = "is not a snapshot, or its first line is damaged. A log has no checksum."
+        raise GputopError("bad-file", f"{source.name} {problem}")
+    origin, reading = Snapshot(file, header).origin, Pass(file, header)
     first: Sample | None = None
     processes: tuple[Process, ...] = ()
     commits, samples = {}, 0
@@ -45,7 +48,7 @@ def verify(path: Path, show_share: Callable[[float], None]) -> Verdict:
         if sample.processes != processes:
             processes = sample.processes
             commits.update({process.job: process.git_commit for process in processes if process.git_commit})
-    size_bytes, sha256 = _size_and_digest(path)
+    size_bytes, sha256 = _size_and_digest(file)
     listed, flaws, last = _manifest_entry(path), reading.flaws, reading.last
     found = {"size": ("bytes", size_bytes), "checksum": ("sha256", sha256)}
     if wrong := [name for name, (key, value) in found.items() if listed and listed.get(key, value) != value]:

@@ -65,9 +65,9 @@ def test_the_csv_reads_back_with_the_same_readings(name):
         assert new.time_s == pytest.approx(old.time_s, abs=1e-3)
         for was, now in zip(old.gpus, new.gpus, strict=True):
             assert (now.device.uuid, now.health.power_limit_w) == (was.device.uuid, was.health.power_limit_w)
-            for field in ("util_pct", "memory_used_bytes", "power_w", "throttle_mask", "tensor_pct"):
+            for field in ("mean_util_pct", "memory_used_bytes", "power_w", "throttle_mask", "tensor_pct"):
                 assert getattr(now.reading, field) == pytest.approx(getattr(was.reading, field))
-    assert stat.S_IMODE(os.stat(name).st_mode) == 0o600
+    assert again.origin.simulated and stat.S_IMODE(os.stat(name).st_mode) == 0o600
 
 
 def test_an_assumed_clock_is_not_written_as_a_real_one(capsys):
