@@ -19,7 +19,7 @@ RIG = [sys.executable, str(Path(__file__).parent.parent / "tests/rig/rig"), "h10
 LOSS_AT_MOST_S = 5
 AT_ONCE = 5
 INTERVALS_S = (0.1, 0.25, 0.5, 1, 1, 2, 3)
-SMALL_MB = 0.1  # at the shorter intervals, a new segment every few seconds, and the oldest are deleted
+SMALL_MB = 0.1
 WARM_UP_S, MEASURED_S = 10, 60
 
 
@@ -36,14 +36,16 @@ class Outcome(NamedTuple):
 
 
 def trials(n: int, seed: int) -> list[Trial]:
-    """Every tenth is killed about as its first minute ends, where a snapshot starts a new gzip member."""
     rng = random.Random(seed)
-    return [
-        Trial(rng.choice(INTERVALS_S), 1000, rng.uniform(57, 66))
-        if i % 10 == 0
-        else Trial(rng.choice(INTERVALS_S), rng.choice((SMALL_MB, SMALL_MB, 1000)), rng.uniform(0.5, 25))
-        for i in range(n)
-    ]
+
+    def trial(i: int) -> Trial:
+        if i % 10 == 0:  # about as its first minute ends, where a snapshot starts a new gzip member
+            return Trial(rng.choice(INTERVALS_S), 1000, rng.uniform(57, 66))
+        if i % 2:  # a new segment every few seconds
+            return Trial(rng.choice(INTERVALS_S[:2]), SMALL_MB, rng.uniform(4, 25))
+        return Trial(rng.choice(INTERVALS_S), 1000, rng.uniform(0.5, 20))
+
+    return list(map(trial, range(n)))
 
 
 def start(folder: str, *flags: str) -> subprocess.Popen[bytes]:
