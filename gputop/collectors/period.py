@@ -15,13 +15,15 @@ class Period:
         self.notes = whole.notes
 
     def samples(self, after_s: float = -1) -> Iterator[Sample]:
-        samples = self._whole.samples(max(after_s, self._since_s - TICK_S / 2))
-        yield from takewhile(lambda sample: sample.time_s <= self._until_s, samples)
-        self.notes = self._whole.notes
+        after_s = max(after_s, self._since_s - TICK_S / 2)
+        try:
+            yield from takewhile(lambda sample: sample.time_s <= self._until_s, self._whole.samples(after_s))
+        finally:  # a log gives its notes as the pass over it is let go
+            self.notes = self._whole.notes
 
     def end_s(self) -> float:
         end_s = self._whole.end_s()
         return end_s if end_s <= self._until_s else last_time_s(self, self._until_s, max(self._since_s, 0))
 
     def read_share(self) -> float | None:
-        return self._whole.read_share()  # type: ignore[attr-defined, no-any-return]
+        return self._whole.read_share()

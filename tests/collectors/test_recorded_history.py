@@ -111,6 +111,8 @@ def test_a_log_is_cut_by_its_own_timestamps(capsys):
     rows = (f"2026/01/31 03:{minute:02}:00.000, 50 %\n" for minute in range(30))
     Path("log.csv").write_text("timestamp, utilization.gpu [%]\n" + "".join(rows))
     assert ask(capsys, "advise", "log.csv", "--since", "03:10", "--until", "5m")["duration_s"] == 14 * 60
+    Path("log.csv").write_text(Path("log.csv").read_text().replace("2026/01/31 03:05:00.000, 50 %", "noise"))
+    assert "Skipped 1 line" in ask(capsys, "advise", "log.csv", "--until", "2026-01-31T03:20Z")["notes"][-1]
 
 
 def test_with_no_history_or_none_in_the_period_it_says_what_to_do(folder, capsys):
