@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
                 break
             writer.add(sample)
             if (count := count + 1) % SHARE_EVERY == 0:
-                share = recording.read_share()  # type: ignore[attr-defined]
+                share = recording.read_share()
                 progress.show(share, f"Writing: {units.elapsed(sample.time_s - first.time_s)} so far")
     if args.json:
         done = {"output": str(path), "format": "snapshot" if _is_snapshot(path) else "csv", "samples": count}
