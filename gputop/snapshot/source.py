@@ -7,9 +7,11 @@ import tempfile
 import time
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BufferedIOBase
 from pathlib import Path
-from typing import BinaryIO, cast
+from types import SimpleNamespace
+from typing import Any, BinaryIO, cast
 
 from gputop.errors import GputopError
 from gputop.snapshot.recording import GZIP_MAGIC
@@ -22,7 +24,7 @@ LIVE_HEAD_LINES = 4  # enough for two header lines and a reading
 BOMB_RATIO = 100
 BOMB_BYTES = 256 * 2**20
 BOMB_LINES = 2_000_000
-_RATIO_WINDOW_BYTES = 2**20
+_STRETCH_BYTES = 2**12
 
 
 class Damaged(Exception):
@@ -120,36 +122,38 @@ class Source:
                 yield chunk
 
     def _unpacked(self, file: BinaryIO, start: int) -> Iterator[bytes]:
-        for chunk, is_dense in _inflated(file):
-            if is_dense and not self._is_no_bomb:
+        for stretch in _stretches(file):
+            if len(stretch) > BOMB_RATIO * _STRETCH_BYTES and not self._is_no_bomb:
                 self._refuse_bomb()
-            if start < len(chunk):
-                yield chunk[max(start, 0) :]
-            start -= len(chunk)
+            yield from (stretch[at : at + CHUNK_BYTES] for at in range(max(start, 0), len(stretch), CHUNK_BYTES))
+            start -= len(stretch)
 
     def _refuse_bomb(self) -> None:
         """Looks ahead, since unpacking is a hundred times as fast as parsing."""
         size = lines = 0
-        with self._path.open("rb") as file:
-            try:
-                for chunk in (chunk for chunk, is_dense in _inflated(file) if is_dense):
-                    size, lines = size + len(chunk), lines + max(chunk.count(b"\n"), chunk.count(b"\r"))
-                    if size > BOMB_BYTES or lines > BOMB_LINES:
-                        raise GputopError(
-                            "too-large",
-                            f"{self.name} looks like a gzip bomb: over {BOMB_BYTES >> 20} MiB or {BOMB_LINES:,} lines "
-                            f"of it are packed more than {BOMB_RATIO} to 1. If it is a real log, unpack it first.",
-                        )
-            except (EOFError, gzip.BadGzipFile, zlib.error):
-                pass  # which the reader comes to in its turn
+        with self._path.open("rb") as file, suppress(EOFError, gzip.BadGzipFile, zlib.error):
+            for stretch in (each for each in _stretches(file) if len(each) > BOMB_RATIO * _STRETCH_BYTES):
+                size, lines = size + len(stretch), lines + (b"\n" in stretch and stretch.count(b"\n"))
+                if size > BOMB_BYTES or lines > BOMB_LINES:
+                    raise GputopError(
+                        "too-large",
+                        f"{self.name} looks like a gzip bomb: over {BOMB_BYTES >> 20} MiB or {BOMB_LINES:,} lines of "
+                        f"it are packed more than {BOMB_RATIO} to 1. If it is a real log, unpack it first.",
+                    )
         self._is_no_bomb = True
 
 
-def _inflated(file: BinaryIO) -> Iterator[tuple[bytes, bool]]:
-    """Each chunk, and whether the stretch before it was packed as a bomb is."""
-    unpacker, size, packed_at, is_dense = gzip.GzipFile(fileobj=file), 0, 0, False
-    while chunk := unpacker.read1(CHUNK_BYTES):
-        size += len(chunk)
-        if size >= _RATIO_WINDOW_BYTES and file.tell() > packed_at:
-            is_dense, size, packed_at = size > BOMB_RATIO * (file.tell() - packed_at), 0, file.tell()
-        yield chunk, is_dense or size > 2 * _RATIO_WINDOW_BYTES
+def _stretches(file: BinaryIO) -> Iterator[bytes]:
+    """What each few KiB of a gzip file unpack to, up to any damage."""
+    sips: Any = SimpleNamespace(read=lambda size: file.read(min(size, _STRETCH_BYTES // 2)))
+    unpacker, held, end = gzip.GzipFile(fileobj=sips, mode="rb"), bytearray(), _STRETCH_BYTES
+    try:
+        while chunk := unpacker.read1(CHUNK_BYTES):
+            if file.tell() > end:
+                yield bytes(held)
+                held, end = bytearray(), file.tell() + _STRETCH_BYTES - 1
+            held += chunk
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        yield bytes(held)
+        raise
+    yield bytes(held)

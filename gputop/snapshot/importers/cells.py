@@ -1,8 +1,11 @@
 """What one cell of a log means: a number with its unit, a word, or unknown."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from gputop.plausible import plausible
 from gputop.redact import printable
@@ -24,7 +27,7 @@ PERCENT = {"%": 1.0}
 FRACTION = {"": 100.0, "%": 1.0}
 MEMORY = {"mib": MIB, "mb": MIB, "gib": GIB, "gb": GIB, "kib": 1024, "kb": 1024, "b": 1, "bytes": 1}  # dmon's MB is MiB
 WATTS = {"w": 1.0, "mw": 0.001, "kw": 1000.0}
-CELSIUS = {"c": 1.0, "°c": 1.0, "℃": 1.0}
+CELSIUS = {"c": 1.0, "°c": 1.0}
 MHZ = {"mhz": 1.0}
 RATE = {"mib/s": 1.0, "mb/s": 1.0, "kb/s": 1 / 1024, "kib/s": 1 / 1024, "b/s": 1 / MIB}
 COUNT = {"": 1.0, "x": 1.0}
@@ -34,8 +37,12 @@ def is_unknown(cell: str) -> bool:
     return len(cell) <= MAX_CELL_CHARS and bool(_UNKNOWN.fullmatch(cell.strip()))
 
 
+def _plain(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", cell).split())
+
+
 def number_and_unit(cell: str) -> tuple[str, str] | None:
-    found = _QUANTITY.fullmatch(_SPACE_IN_NUMBER.sub("", " ".join(cell[:MAX_CELL_CHARS].split())))
+    found = _QUANTITY.fullmatch(_SPACE_IN_NUMBER.sub("", _plain(cell[:MAX_CELL_CHARS])))
     return (found[1], found[2].lower()) if found else None
 
 
@@ -50,7 +57,8 @@ def decimal_mark(digits: str) -> str | None:
     return None if grouping_mark(digits) else next((char for char in reversed(digits) if char in ".,"), None)
 
 
-class Column(NamedTuple):
+@dataclass(frozen=True, eq=False)  # so that a column is quick to look up
+class Column:
     """A number has `units`, of which the first is meant where none is given. Anything else has `convert`."""
 
     field: str
@@ -62,7 +70,7 @@ class Column(NamedTuple):
         """With another unit for cells that give none."""
         if not self.units or unit not in self.units:
             return self
-        return self._replace(units={**self.units, "": self.units[unit]})
+        return replace(self, units={**self.units, "": self.units[unit]})
 
     def read(self, cell: str, thousands: str = "") -> Any:
         """None for an unknown value or one out of range. ValueError for a cell that belongs elsewhere."""
@@ -71,7 +79,7 @@ class Column(NamedTuple):
         if is_unknown(cell):
             return None
         if self.units is None:
-            return self.convert(" ".join(cell.split()))
+            return self.convert(_plain(cell))
         digits, unit = number_and_unit(cell) or ("", "")
         if unit and unit not in self.units:
             raise ValueError(cell)
@@ -99,11 +107,16 @@ def row_of(cells: Iterable[tuple[Column, object]]) -> Row:
     row: Row = {}
     for column, cell in cells:
         if cell is not None and row.get(column.field) is None:
-            try:
-                row[column.field] = column.read(str(cell))
-            except ValueError:
-                row[column.field] = None
+            row[column.field] = _value_or_none(column, str(cell)[: MAX_CELL_CHARS + 1])
     return row
+
+
+@lru_cache(2**14)
+def _value_or_none(column: Column, cell: str) -> Any:
+    try:
+        return column.read(cell)
+    except ValueError:
+        return None
 
 
 def looks_cut(cell: str, earlier: Iterable[str]) -> bool:

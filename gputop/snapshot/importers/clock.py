@@ -44,7 +44,7 @@ class Clock:
         elif is_coarse:
             self.is_assumed, self._tick_s = True, math.inf
         if self.is_assumed and not (interval_s or self.notes) and len(stamps) > 1:
-            lack = "too few timestamps" if starts else "no timestamps"
+            lack = "too few timestamps" if len(starts) > 1 else "no timestamps"
             self.notes = [f"The log has {lack}, so one reading a second is assumed. --interval S gives the real one."]
 
     def _require_order(self, gaps_s: Sequence[float]) -> None:
@@ -77,9 +77,11 @@ class Clock:
         step_s, tick_s, wrap_s, load = self._step_s, self._tick_s, self._log.times.wrap_s, HostLoad()
         time_s, last_stamp_s, shift_s = max(self._first_s, 0) - step_s + self._lead_s, -math.inf, 0.0
         jumps = repeats = 0
+        is_plain = self.is_plain
         for stamp_s, host, gpus, (processes, usage, placements, events) in sweeps:
-            ledger.barren_lines = 0
-            if stamp_s is None or not self._has_stamps:
+            if is_plain and stamp_s is not None and stamp_s > last_stamp_s and stamp_s > time_s and not shift_s:
+                time_s, last_stamp_s, repeats = stamp_s, stamp_s, 0
+            elif stamp_s is None or not self._has_stamps:
                 time_s += step_s
             else:
                 repeats = repeats + 1 if stamp_s == last_stamp_s else 0

@@ -1,6 +1,7 @@
 """nvidia-smi's query fields. The other formats say what their own names mean in these terms."""
 
 import re
+from functools import lru_cache
 
 from gputop.snapshot.importers.cells import (
     CELSIUS,
@@ -95,16 +96,25 @@ _SPELLINGS = {
 }
 # Where a log has several columns for one field, the spelling that comes first above wins.
 COLUMNS = {name: column for names, column in _SPELLINGS.items() for name in names.split()}
-_BY_WORDS = {re.sub(r"[._]", " ", name): name for name in COLUMNS}
 _UNIT_AT_END = re.compile(r"[\[(]([^\[\]()]*)[\])]$")
+_UNIT_WORDS = {"": "", "pct": "%", "percent": "%"} | {unit: unit for unit in (*MEMORY, *PERCENT, *WATTS, *MHZ, "c")}
+_BETWEEN_WORDS = re.compile(r"[ ._-]")
+_BY_LETTERS = {
+    _BETWEEN_WORDS.sub("", name) + ending: (name, unit)
+    for name, column in COLUMNS.items()
+    for ending, unit in _UNIT_WORDS.items()
+    if not unit or unit in (column.units or ())
+}
 
 
+@lru_cache(1024)
 def name_and_unit(heading: str) -> tuple[str, str]:
-    """`Memory Used (GiB)` is memory.used in gib. A name that is not nvidia-smi's stays as it is, in lower case."""
+    """`Memory Used (GiB)` and `memory_used_gib` are memory.used in gib. Other names only lose their case."""
     name = heading[:100].strip().lstrip("# ").lower()
-    unit = _UNIT_AT_END.search(name)
-    name = name[: unit.start()].strip() if unit else name
-    return _BY_WORDS.get(" ".join(re.split(r"[ ._-]+", name)), name), unit[1].strip() if unit else ""
+    bracket = _UNIT_AT_END.search(name)
+    name = name[: bracket.start()].strip() if bracket else name
+    name, unit = _BY_LETTERS.get(_BETWEEN_WORDS.sub("", name), (name, ""))
+    return name, bracket[1].replace(" ", "") if bracket else unit
 
 
 def column_of(heading: str) -> Column | None:

@@ -57,7 +57,7 @@ def open_log(source: Source, hints: LogHints) -> Log:
     errors: list[GputopError] = []
     kinds: list[type[Format]] = [*(each for each in _FORMATS if each.mark.search(text)), NvidiaSmiCsv]
     for kind in kinds:
-        if kind is NvidiaSmiCsv and not hints.columns and any(log.is_alone for log in logs):
+        if kind is NvidiaSmiCsv and not hints.columns and any(log.is_alone and log.sweeps_surveyed > 1 for log in logs):
             continue
         try:
             logs.append(Log(kind(source, hints, head), head))
@@ -65,10 +65,12 @@ def open_log(source: Source, hints: LogHints) -> Log:
             if error.code == "too-large":
                 raise
             errors.append(error)
-    best = max(logs, key=lambda log: log.sweeps_surveyed, default=None)
-    if best and (best.sweeps_surveyed > 1 or not any(error.code.endswith("-columns") for error in errors)):
-        return best
-    raise _explanation(source.name, text, errors if not best else errors[-1:])
+    best = max(reversed(logs), key=lambda log: log.sweeps_surveyed, default=None)
+    if best is None:
+        raise _explanation(source.name, text, errors)
+    if best.sweeps_surveyed == 1 and not best.is_alone and errors and errors[-1].code.endswith("-columns"):
+        raise errors[-1]
+    return best
 
 
 def _head(source: Source, ledger: Ledger) -> Iterator[Batch]:

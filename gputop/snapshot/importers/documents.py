@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gputop.snapshot.importers.lines import MAX_DEPTH, MAX_RECORD_CHARS, Batch, Ledger, is_blank, too_large
+from gputop.snapshot.importers.lines import MAX_DEPTH, MAX_PARTS, MAX_RECORD_CHARS, Batch, Ledger, is_blank, too_large
 from gputop.snapshot.importers.sweeps import Builder, Format, Sweep
 
 
@@ -21,7 +21,7 @@ class Cutter:
     def __init__(self, log: "Documents", ledger: Ledger) -> None:
         self._log, self._ledger = log, ledger
         self._pieces: list[str] = []
-        self._chars = 0
+        self._chars = self._parts = 0
         self._date_s: float | None = None
         self.number = 0  # of the line at hand
         self.begun_at: int | None = None
@@ -34,19 +34,23 @@ class Cutter:
     def abandon(self) -> None:
         if self.begun_at is not None:
             self._ledger.skip("of documents that are cut short", self.begun_at, len(self._pieces))
-        self.begun_at, self._pieces, self._chars, self.depth = None, [], 0, 0
+        self.begun_at, self._pieces, self._chars, self._parts, self.depth = None, [], 0, 0, 0
 
     def add(self, text: str) -> None:
         """Inside a document or between two."""
         if self.begun_at is not None:
             self._pieces.append(text)
-            self._chars += len(text) + 1
-            if self._chars > MAX_RECORD_CHARS:
-                raise too_large(self._ledger.name, self.begun_at, f"a document of over {MAX_RECORD_CHARS >> 20} MiB")
+            self.grow(len(text) + 1)
         elif (date_s := self._log.times.read_line(text)) is not None:
             self._date_s = date_s
         elif not is_blank(text) and not self._log.is_furniture(text):
             self._ledger.skip("outside the documents", self.number, example=text.strip())
+
+    def grow(self, chars: int = 0) -> None:
+        self._chars, self._parts = self._chars + chars, self._parts + 1
+        if self._chars > MAX_RECORD_CHARS or self._parts > MAX_PARTS:
+            size = f"{MAX_RECORD_CHARS >> 20} MiB or {MAX_PARTS:,} lines and brackets"
+            raise too_large(self._ledger.name, self.begun_at or 0, f"a document of over {size}")
 
     def end(self) -> Document:
         document = Document(self.begun_at or 0, len(self._pieces), "\n".join(self._pieces), self._date_s)

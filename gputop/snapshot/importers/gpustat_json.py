@@ -25,7 +25,8 @@ _PROCESS = {
     "cpu_memory_usage": whole("rss_bytes", MEMORY).meaning("bytes"),
 }
 _HOST = {"hostname": word("name"), "driver_version": COLUMNS["driver_version"]}
-_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?|([\[\]{}])')
+# Up to the next bracket that is not in a string.
+_TOKEN = re.compile(r'(?:[^"\[\]{}]+|"[^"\\]*(?:\\.[^"\\]*)*"?){0,100}([\[\]{}])?')
 _BRACKET = re.compile(r"[\[\]{}]")
 _NEW_DOCUMENT = re.compile(r'\{ ?"(?:hostname|driver_version|query_time|gpus)"|\{$')
 
@@ -55,10 +56,11 @@ class GpustatJson(Documents):
         done = 0
         for token in _TOKEN.finditer(line) if _BRACKET.search(line) else ():
             if token[1] == "{" and not cutter.depth:
-                cutter.add(line[done : token.start()])
+                cutter.add(line[done : token.start(1)])
                 cutter.begin()
-                done = token.start()
+                done = token.start(1)
             if token[1] and cutter.begun_at is not None:
+                cutter.grow()
                 cutter.depth += 1 if token[1] in "[{" else -1
                 if cutter.depth > MAX_DEPTH:
                     raise self.too_deep(cutter.number)

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from gputop.errors import GputopError
 from gputop.snapshot.importers.cells import MEMORY, is_unknown, number_and_unit
-from gputop.snapshot.importers.columns import COLUMNS, name_and_unit
+from gputop.snapshot.importers.columns import COLUMNS, column_of, name_and_unit
 from gputop.snapshot.importers.rows import MAX_ROW_CHARS, splitter
+from gputop.snapshot.importers.sweeps import MEASURES
 from gputop.snapshot.importers.times import Times
 
 DELIMITERS = ",;\t|"
 LINES_TRIED = 2000
-MAX_COLUMNS = 200
+MAX_COLUMNS = 400  # nvidia-smi has about 200 fields
 MOST_MIB = 2**20  # no GPU has a TiB, so more than this counts bytes
 _MEMORY = r"(?=.*(?:mem|vram|\bfb\b))"
 # A heading's words, and what they mean. The first that matches stands.
@@ -97,7 +98,7 @@ def refusal(name: str, lines: Sequence[str], times: Times) -> GputopError | None
 def name_for(heading: str) -> str | None:
     name, _ = name_and_unit(heading)
     if name in COLUMNS:
-        return name
+        return next(first for first, column in COLUMNS.items() if column is COLUMNS[name])
     words = " ".join(re.findall(r"[a-z0-9]+|%", re.sub("(?<=[a-z])(?=[A-Z][a-z])", " ", heading[:100]).lower()))
     return next((meant for pattern, meant in _HEADINGS.items() if words and re.search(pattern, words)), None)
 
@@ -114,7 +115,8 @@ def proposal(lines: Sequence[str], times: Times) -> Proposal | None:
     if "timestamp" not in names:
         names = ["timestamp" if name == "date" else name for name in names]
     names = [name if name.partition("[")[0] not in names[:at] else "_" for at, name in enumerate(names)]
-    return Proposal(names, bool(headings), data[0]) if any(column.numbers for column in columns) else None
+    has_measure = any(column.field in MEASURES for column in map(column_of, names) if column)
+    return Proposal(names, bool(headings), data[0]) if has_measure else None
 
 
 def _commonest_rows(lines: Sequence[str]) -> list[list[str]]:
@@ -162,6 +164,7 @@ def _unit_of(name: str, heading: str, values: Values) -> str:
     """In brackets, where it is not nvidia-smi's."""
     units = COLUMNS[name].units or {}
     unit = next((word for word in reversed(re.findall("[a-z]+", heading.lower())) if word in units), "")
+    unit = name_and_unit(heading)[1] if name_and_unit(heading)[1] in units else unit
     if not unit and units is MEMORY:
         most = max(values.numbers)
         unit = "bytes" if most > MOST_MIB else "gib" if most < 200 and any(n % 1 for n in values.numbers) else ""

@@ -13,6 +13,7 @@ from gputop.snapshot.source import Damaged, Source
 from gputop.units import count
 
 MAX_RECORD_CHARS = 2 * 2**20  # of a line, or of one XML or JSON document: 16 GPUs take up to 1.6 MB of XML
+MAX_PARTS = 50_000  # lines and brackets of a document: a GPU takes up to 2,500
 MAX_DEPTH = 32  # of an XML or JSON document; real ones have 7 levels
 MAX_BARREN_LINES = 100_000  # skipped in a row
 MAX_REASONS = 12
@@ -76,9 +77,10 @@ def batches(source: Source, ledger: Ledger, start: int = 0, wait: bool = True) -
         if len(rest) > MAX_RECORD_CHARS or text.find("\n", 0, MAX_RECORD_CHARS + 1) < 0 < len(text) - MAX_RECORD_CHARS:
             raise too_large(source.name, number, f"a line of over {MAX_RECORD_CHARS >> 20} MiB")
         if line_end:
-            lines = _cleaned(text).split("\n")
-            yield Batch(number, lines)
-            number += len(lines)
+            text = _cleaned(text)
+            if not is_blank(text):  # a spreadsheet may pad a file to a million rows
+                yield Batch(number, text.split("\n"))
+            number += text.count("\n") + 1
     if rest := _cleaned(rest):
         yield Batch(number, [rest], is_open=not newlines.decode("", final=True))
 
@@ -98,4 +100,4 @@ def _cleaned(text: str) -> str:
 
 def is_blank(line: str) -> bool:
     """As a spreadsheet saves an empty row, too."""
-    return not line.strip(' \t,;"')
+    return not line.strip(' \t\n,;"')

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gputop.snapshot.importers.cells import (
+    FRACTION,
     LOST,
     MEMORY,
     MHZ,
@@ -78,7 +79,7 @@ class Readers:
     def read(self, column: Column, heading: str, cells: Iterable[str]) -> list[Any]:
         known = self._memos.get(column.field)
         if known is None or known[0] != column:
-            meant = column._replace(units={"": 100, "%": 1}) if column.field in self._numbers.fractions else column
+            meant = Column(column.field, FRACTION) if column.field in self._numbers.fractions else column
             known = self._memos[column.field] = column, Memo(lambda cell: self._value(meant, heading, cell))
         return list(map(known[1].__getitem__, cells))
 

@@ -9,6 +9,7 @@ from gputop.snapshot.importers.sweeps import Block
 
 MAX_UNNAMED_GPUS = 16
 SWEEP_CONTRAST = 4  # the pause between sweeps over the GPUs is this many times any pause within one
+REGULAR_SHARE = 0.9
 IDENTITIES = ("index", "uuid", "bus_id")
 
 
@@ -39,14 +40,17 @@ def rhythm_of(block: Block, starts: Sequence[int]) -> Rhythm:
 def _by_pauses(block: Block) -> Rhythm:
     """nvidia-smi reads its GPUs within milliseconds of each other, and then rests."""
     pauses = [later - earlier for earlier, later in pairwise(block["time_s"])]
+    ordered = sorted(pauses)
     for size in range(2, min(MAX_UNNAMED_GPUS, len(pauses) // 2) + 1):
-        *within, between = sorted(statistics.median(pauses[offset::size]) for offset in range(size))
-        rests = [at for at, pause in enumerate(pauses) if pause > max(SWEEP_CONTRAST * within[-1], 0)]
+        cut = len(pauses) - len(pauses) // size
+        within, between = statistics.median(ordered[:cut]), statistics.median(ordered[cut:])
+        rest_s = max(between / SWEEP_CONTRAST, 2 * within)
+        rests = [at for at, pause in enumerate(pauses) if pause > rest_s]
         regular = sum(later - earlier == size for earlier, later in pairwise(rests))
-        if len(rests) >= 2 and regular >= 0.9 * (len(rests) - 1) and between > SWEEP_CONTRAST * within[-1] >= 0:
-            if within[-1] == 0 and between in (1, 60):  # one GPU that is read faster than this clock ticks looks alike
+        if len(rests) >= 2 and regular >= REGULAR_SHARE * (len(rests) - 1) and between > SWEEP_CONTRAST * within >= 0:
+            if within == 0 and between in (1, 60):  # one GPU that is read faster than this clock ticks looks alike
                 return Rhythm(size=size, evidence="timestamps") if _differ_in_memory(block, size) else Rhythm()
-            return Rhythm(size=size, rest_s=between / 2, evidence="timestamps")
+            return Rhythm(size=size, rest_s=rest_s, evidence="timestamps")
     return Rhythm()
 
 
@@ -58,13 +62,11 @@ def _differ_in_memory(block: Block, size: int) -> bool:
 
 def _by_values(block: Block) -> Rhythm:
     """Names and memory hardly change on one GPU, so values that take turns are of several."""
-    if "time_s" in block and len(set(block["time_s"])) > len(block["time_s"]) / 1.5:
-        fields = ("name", "memory_total_bytes")  # a clock that tells the rows apart would have shown the rhythm
-    else:
-        fields = ("name", "memory_total_bytes", "memory_used_bytes")  # type: ignore[assignment]
+    has_fine_clock = len(set(block.get("time_s", ()))) > len(block["line"]) / 1.5  # and it showed no rhythm
+    fields = ["name", "memory_total_bytes", *([] if has_fine_clock else ["memory_used_bytes"])]
     rows = list(zip(*(block[field] for field in fields if field in block)))
     for size in range(2, min(MAX_UNNAMED_GPUS, len(rows) // 4) + 1):
-        if _share_alike(rows, size) >= 0.9 and 1 - _share_alike(rows, 1) >= 1.5 / size:
+        if _share_alike(rows, size) >= REGULAR_SHARE and 1 - _share_alike(rows, 1) >= 1.5 / size:
             return Rhythm(size=size, evidence="names and memory")
     return Rhythm()
 

@@ -8,7 +8,7 @@ from gputop.errors import GputopError
 from gputop.redact import printable
 from gputop.snapshot.importers.cells import MEMORY, Column, Row, number_and_unit, word
 from gputop.snapshot.importers.columns import COLUMNS, column_of, name_and_unit
-from gputop.snapshot.importers.guess import DELIMITERS, LINES_TRIED, name_for, proposal, refusal
+from gputop.snapshot.importers.guess import DELIMITERS, LINES_TRIED, MAX_COLUMNS, name_for, proposal, refusal
 from gputop.snapshot.importers.rows import Cells, Layout, Split, Table, layout_of, splitter
 from gputop.snapshot.importers.tabular import Tabular
 from gputop.yamlfile import suggestion
@@ -46,7 +46,7 @@ def _in_one_cell(line: str) -> Cells:
 class NvidiaSmiCsv(Tabular):
     name = "nvidia-smi-csv"
     mark = re.compile(
-        r"(?i)utilization.(?:gpu|memory)|memory.(?:used|free)|power.draw|temperature.gpu|clocks.\w|_active|pcie\.[rt]x"
+        r"(?i)utilization.?(?:gpu|mem)|memory.?(?:used|free)|power.?draw|temperature.?gpu|clocks.\w|_active"
     )
 
     def header(self, line: str) -> Layout | None:
@@ -57,13 +57,13 @@ class NvidiaSmiCsv(Tabular):
             headings = split(line)
             while headings and not headings[-1].strip() and split is not _SPLITS["|"]:
                 headings.pop()
-            layouts.append(_layout(headings, split))
+            layouts.append(_layout(headings, split) if len(headings) <= MAX_COLUMNS else None)
         return max(filter(None, layouts), key=lambda layout: len(layout.columns), default=None)
 
     def first_layout(self, lines: Sequence[str]) -> Layout:
         names = self.hints.columns
         if not names:
-            if not any(map(self.header, filter(self.mark.search, lines[:LINES_TRIED]))):
+            if not any(map(self.header, filter(self.mark.search, lines))):
                 raise refusal(self.source.name, lines, self.times) or GputopError("unknown-format", "")
             return super().first_layout(lines)
         for heading in names:

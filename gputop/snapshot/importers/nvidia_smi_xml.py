@@ -8,7 +8,7 @@ from gputop.errors import GputopError
 from gputop.snapshot.importers.cells import CELSIUS, LOST, Column, Row, row_of, whole, word
 from gputop.snapshot.importers.columns import COLUMNS, SLOWDOWN
 from gputop.snapshot.importers.documents import Cutter, Document, Documents
-from gputop.snapshot.importers.lines import MAX_DEPTH
+from gputop.snapshot.importers.lines import MAX_DEPTH, MAX_PARTS, too_large
 from gputop.snapshot.importers.sweeps import GPU_INSTANCE, MAX_GPUS, PID, PROCESS_MEMORY, Builder, Sweep
 
 _POWER = ("gpu_power_readings", "power_readings")  # since driver 535, and before
@@ -71,6 +71,7 @@ _ECC = {  # the counts that add up to each, in new drivers and in old
         *("dram_uncorrectable", "double_bit/total"),
     ),
 }
+_ECC_COLUMNS = {field: {f"ecc_errors/volatile/{path}": whole(path) for path in paths} for field, paths in _ECC.items()}
 _INSTANCE = {
     "gpu_instance_id": GPU_INSTANCE,
     "compute_instance_id": whole("compute_instance"),
@@ -85,16 +86,25 @@ _BARE_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x\w+);)")  # nvi
 
 
 def _row(element: Element, columns: Mapping[str, Column]) -> Row:
-    return row_of((column, element.findtext(path)) for path, column in columns.items())
+    return row_of((column, _text(element, path)) for path, column in columns.items())
+
+
+def _text(element: Element, path: str) -> str | None:
+    """As `findtext`, which is far slower with a path than with a tag."""
+    for tag in path.split("/"):
+        if (child := element.find(tag)) is None:
+            return None
+        element = child
+    return element.text
 
 
 def _gpu(element: Element) -> Row:
     row = _row(element, _GPU)
-    for field, paths in _ECC.items():
-        counts = _row(element, {f"ecc_errors/volatile/{path}": whole(path) for path in paths}).values()
+    for field, columns in _ECC_COLUMNS.items():
+        counts = _row(element, columns).values()
         row[field] = sum(filter(None, counts)) if any(each is not None for each in counts) else None
     row["mig"] = [_row(each, _INSTANCE) for each in element.findall("mig_devices/mig_device")[:MAX_GPUS]]
-    row["absence"] = "lost" if LOST.search(element.findtext("utilization/gpu_util") or "") else None
+    row["absence"] = "lost" if LOST.search(_text(element, "utilization/gpu_util") or "") else None
     return row
 
 
@@ -119,6 +129,8 @@ class NvidiaSmiXml(Documents):
         return text.lstrip().startswith(("<?xml", "<!"))
 
     def sweep(self, document: Document, builder: Builder) -> Sweep:
+        if document.text.count("<") > 2 * MAX_PARTS:
+            raise too_large(self.source.name, document.number, f"a document of over {MAX_PARTS:,} elements")
         try:
             root = fromstring(_BARE_AMPERSAND.sub("&amp;", document.text))
         except ParseError as error:

@@ -2,7 +2,8 @@
 
 import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import methodcaller
+from itertools import repeat
+from operator import itemgetter
 from typing import NamedTuple, Protocol
 
 from gputop.snapshot.importers.cells import Column, Memo, is_unknown, looks_cut, number_and_unit
@@ -16,17 +17,20 @@ Cells = list[str]
 Split = Callable[[str], Cells]
 
 
+class Delimited(NamedTuple):
+    delimiter: str
+
+    def __call__(self, line: str) -> Cells:
+        if '"' not in line or len(line) > MAX_ROW_CHARS:
+            return line.split(self.delimiter)
+        return next(csv.reader([line], delimiter=self.delimiter, skipinitialspace=True))
+
+
 def splitter(delimiter: str) -> Split:
     """A space stands for any run of them."""
-    if delimiter == " ":
-        return str.split
-
-    def split(line: str) -> Cells:
-        if '"' not in line or len(line) > MAX_ROW_CHARS:
-            return line.split(delimiter)
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-
-    return split if len(delimiter) == 1 else methodcaller("split", delimiter)
+    if len(delimiter) > 1:
+        return lambda line: line.split(delimiter)
+    return str.split if delimiter == " " else Delimited(delimiter)
 
 
 class Layout(NamedTuple):
@@ -94,13 +98,20 @@ class Scanner:
         is_value = self._is_value
         for batch in batches:
             split, width, probe, rows, numbers = self._at_hand(batch)
+            if isinstance(split, Delimited) and '"' not in "".join(batch.lines):  # most batches are nothing but rows
+                rows += map(str.split, batch.lines, repeat(split.delimiter))
+                if set(map(len, rows)) == {width} and all(map(is_value.__getitem__, map(itemgetter(probe), rows))):
+                    numbers += range(batch.first, batch.first + len(rows))
+                    yield from self._finished(self._table.layout)
+                    continue
+                rows.clear()
             for number, line in enumerate(batch.lines, batch.first):
                 cells = split(line)
                 if len(cells) == width and is_value[cells[probe]]:
                     rows.append(cells)
                     numbers.append(number)
                 elif layout := self._take_odd(number, line, cells, batch.is_open):
-                    if layout[1:] != self._table.layout[1:] or not self._has_begun:
+                    if layout.headings != self._table.layout.headings or not self._has_begun:
                         yield from self._finished(layout)
                         self._has_begun = True
                         split, width, probe, rows, numbers = self._at_hand(batch)

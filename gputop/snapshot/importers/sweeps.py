@@ -103,7 +103,7 @@ class Builder:
 
     def sweep(self, stamp_s: float | None, host: Host, rows: Mapping[int, Row], processes: Sequence[Row] = ()) -> Sweep:
         """For the formats that give all GPUs at once."""
-        indices = sorted(rows)
+        indices, self._ledger.barren_lines = sorted(rows), 0
         fields = {field for row in rows.values() for field in row}
         block: Block = {field: [rows[index].get(field) for index in indices] for field in fields}
         block |= {"index": indices, "mig": [_instances(rows[index].get("mig", ())) for index in indices]}

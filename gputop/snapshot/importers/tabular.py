@@ -3,6 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, compress, pairwise, repeat
+from operator import attrgetter
+from typing import NamedTuple
 
 from gputop.errors import GputopError
 from gputop.samples import Gpu
@@ -18,6 +20,35 @@ from gputop.snapshot.source import Source
 ROWS_SURVEYED = 1000
 
 
+class Rows(NamedTuple):
+    """Those that are not yet part of a sweep."""
+
+    indices: list[int]
+    stamps: list[float | None]
+    gpus: list[Gpu]
+
+    def take_sweeps(self, usual: list[int]) -> tuple[list[float | None], Iterable[tuple[Gpu, ...]]]:
+        """A sweep ends when the first GPU, or any other, comes round again. The last may have more to come."""
+        size = len(usual)
+        end = (len(self.indices) - 1) // size * size
+        if self.indices[: end + 1] == sorted(usual) * (end // size) + usual[:1]:
+            stamps = self.stamps[:end:size]
+            sweeps: Iterable[tuple[Gpu, ...]] = zip(*(self.gpus[at:end:size] for at in range(size)))
+        else:
+            starts = [0]
+            for at, index in enumerate(self.indices):
+                if at and (index == usual[0] or index in self.indices[starts[-1] : at]):
+                    starts.append(at)
+            end, stamps = starts[-1], [self.stamps[at] for at in starts[:-1]]
+            sweeps = [_by_index(self.gpus[start:stop]) for start, stop in pairwise(starts)]
+        del self.indices[:end], self.stamps[:end], self.gpus[:end]
+        return stamps, sweeps
+
+
+def _by_index(gpus: Iterable[Gpu]) -> tuple[Gpu, ...]:
+    return tuple(sorted(gpus, key=attrgetter("device.index")))
+
+
 class Tabular(Format):
     is_given = False
 
@@ -26,7 +57,7 @@ class Tabular(Format):
         self.layout = self.first_layout([line for batch in head for line in batch.lines if len(line) <= MAX_ROW_CHARS])
         self._numbers, self._rhythm = Numbers({}, {}), Rhythm()
         self._empty: set[str] = set()  # fields that would be needed in every row, if the log had them in any
-        self._leader = 0  # the GPU that a sweep begins with
+        self._round = [0]  # the GPUs of a sweep, in the log's order
         if table := _first_rows(Scanner(self, Ledger(source.name)).tables(head)):
             self.check(table)
             self._survey(table)
@@ -65,7 +96,7 @@ class Tabular(Format):
         self.notes += [*self._numbers.notes, *self._rhythm.notes]
         if indices := Numbering(self._rhythm).indices(block):
             rising = sum(later > earlier for earlier, later in pairwise(indices)) >= len(indices) / 2 - 1
-            self._leader = min(indices) if rising and len(set(indices)) > 2 else indices[0]
+            self._round = sorted(set(indices)) if rising and len(set(indices)) > 2 else list(dict.fromkeys(indices))
 
     def _all(self, fields: Sequence[str]) -> Iterator[set[str]]:
         """The distinct cells of these columns, all through the file."""
@@ -75,27 +106,20 @@ class Tabular(Format):
             yield {row[at] for field, (at, _) in layout.columns.items() if field in fields for row in rows}
 
     def sweeps(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[Sweep]:
-        """A sweep ends when a GPU comes round again."""
         builder, readers, numbering = Builder(self, ledger), Readers(self._numbers, ledger), Numbering(self._rhythm)
-        sweep: dict[int, Gpu] = {}
-        stamp_s, host, leader = None, builder.host(), self._leader
+        held, host = Rows([], [], []), builder.host()
         for table in Scanner(self, ledger).tables(batches):
             block = self._block(table, readers, builder, ledger)
-            if not block["line"]:
-                continue
-            ledger.barren_lines = 0
-            indices = block["index"] = numbering.indices(block)
-            stamps = block.get("time_s") or block.get("date_s") or repeat(None)
-            its_host = builder.host(driver=next(filter(None, block.get("driver", ())), None))
-            for index, gpu, its_stamp_s in zip(indices, builder.gpus(block), stamps):
-                if not sweep:
-                    stamp_s, host = its_stamp_s, its_host
-                elif index == leader or index in sweep:
-                    yield stamp_s, host, tuple(map(sweep.__getitem__, sorted(sweep))), NO_CENSUS
-                    sweep, stamp_s, host = {}, its_stamp_s, its_host
-                sweep[index] = gpu
-        if sweep:
-            yield stamp_s, host, tuple(map(sweep.__getitem__, sorted(sweep))), NO_CENSUS
+            if rows := len(block["line"]):
+                ledger.barren_lines, block["index"] = 0, numbering.indices(block)
+                host = builder.host(driver=next(filter(None, block.get("driver", ())), None))
+                held.indices.extend(block["index"])
+                held.stamps.extend(block.get("time_s") or block.get("date_s") or repeat(None, rows))
+                held.gpus.extend(builder.gpus(block))
+                stamps, gpus = held.take_sweeps(self._round)
+                yield from zip(stamps, repeat(host), gpus, repeat(NO_CENSUS))
+        if held.gpus:
+            yield held.stamps[0], host, _by_index(held.gpus), NO_CENSUS
 
     def _block(self, table: Table, readers: Readers, builder: Builder, ledger: Ledger) -> Block:
         cells, columns = table.cells(), table.layout.columns
