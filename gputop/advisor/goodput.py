@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 from math import inf, isnan
-from operator import attrgetter
 from statistics import median_low
 from typing import Literal, NamedTuple
 
@@ -28,7 +27,7 @@ MOST_UNKNOWN = 0.5  # with more of the time than this unjudged, a goodput would 
 
 
 class Step(NamedTuple):
-    """The time from one reading to the next."""
+    """A stretch of readings in one phase or pause."""
 
     start_s: float
     end_s: float
@@ -48,38 +47,39 @@ class Books:
         first = max(bisect_right(times, self.until_s), 1)
         if first >= stop:
             return []
-        doings, hungry, steps = _doings(track, first, stop), _within(times, first, stop, starved), []
+        doings, hungry = _doings(track, first, stop), _within(times, first, stop, starved)
+        samples = track.history.util_samples
         use: Use = "unknown"
         for at in reversed(range(first, stop)):
             step_s, util_pct, doing = times[at] - times[at - 1], utils[at], doings[at - first]
             if step_s > BREAK_MIN_S and _is_hole(times, at):
-                use = "unknown"
+                use, doings[at - first] = "unknown", None
                 continue
             if doing == "paused" or doing == "stalled":
                 use = doing
             elif isnan(util_pct):  # power alone does not tell a steady job from a steady rest
                 use = "unknown"
             elif util_pct <= IDLE_PCT and (use == "idle" or doing == "unknown"):
-                use = doing = "idle"
-            elif doing == "unknown" or (doing == "warming" and util_pct < SATURATED_PCT):
-                use = doing
+                use = doings[at - first] = "idle"
+            elif doing == "unknown":
+                use = "unknown"
+            elif doing == "warming" and util_pct < SATURATED_PCT:
+                use = "warming"
             elif doing == "idle" and util_pct < MIN_LEVEL_PCT:
                 use = "idle"
             else:
                 use = "productive"
-                gaps_s = step_s * (1 - util_pct / 100 if at in hungry else _gap_share(track.history.util_samples[at]))
-                seconds["gaps"] += gaps_s
-                step_s -= gaps_s
+                if at in hungry or min(samples[at]) < MIN_LEVEL_PCT:
+                    gaps_s = step_s * (1 - util_pct / 100 if at in hungry else _gap_share(samples[at]))
+                    seconds["gaps"] += gaps_s
+                    step_s -= gaps_s
             seconds[use] += step_s
-            steps.append(Step(times[at - 1], times[at], doing))
         self.until_s = times[stop - 1]
-        return steps
+        return list(_steps(times[first - 1 : stop], doings))
 
 
 def _gap_share(samples_pct: bytes) -> float:
     """A sample that is a mere trickle counts only for the time in which its kernels ran."""
-    if min(samples_pct, default=100) >= MIN_LEVEL_PCT:
-        return 0
     return sum(1 - pct / 100 for pct in samples_pct if pct < MIN_LEVEL_PCT) / len(samples_pct)
 
 
@@ -93,9 +93,9 @@ def _within(times: Sequence[float], first: int, stop: int, spans: Sequence[tuple
     return {at for indices in ranges for at in indices}
 
 
-def _doings(track: Track, first: int, stop: int) -> list[Doing]:
+def _doings(track: Track, first: int, stop: int) -> list[Doing | None]:
     times = track.history.times
-    doings: list[Doing] = ["unknown"] * (stop - first)
+    doings: list[Doing | None] = ["unknown"] * (stop - first)
     end = stop
     for from_s, name in reversed(track.phase_changes):
         start = bisect_left(times, from_s, first, end)
@@ -165,7 +165,7 @@ class Ledger:
     def _book(self, session: Session, track: Track, stop: int) -> None:
         steps = self._books[track.index].book(track, stop, _starved(session, track))
         if self._on_step:
-            for step in _joined(steps):
+            for step in steps:
                 self._on_step(track.index, step)
 
     def totals(self, session: Session, tracks: Sequence[Track]) -> Totals:
@@ -199,15 +199,13 @@ class Ledger:
         return seconds
 
 
-def _joined(backwards: Sequence[Step]) -> Iterator[Step]:
-    for _, alike in groupby(reversed(backwards), attrgetter("doing")):
-        (start_s, end_s, doing), *later = alike
-        for step in later:
-            if step.start_s != end_s:
-                yield Step(start_s, end_s, doing)
-                start_s = step.start_s
-            end_s = step.end_s
-        yield Step(start_s, end_s, doing)
+def _steps(times: Sequence[float], doings: Sequence[Doing | None]) -> Iterator[Step]:
+    """`times` begins with the reading before the first."""
+    at = 0
+    for doing, alike in groupby(doings):
+        start, at = at, at + len(list(alike))
+        if doing:
+            yield Step(times[start], times[at], doing)
 
 
 def _sum(values: Sequence[float | None]) -> float | None:

@@ -98,7 +98,7 @@ def verdict(session: Session, sums: Totals) -> Verdict:
         return Verdict("info", SYMBOLS["info"], f"Idle for {units.percent(sums.pct('idle'))} of the time")
     if sums.goodput_pct is None or all(finding.advice.waiting for finding in session.findings.all):
         return Verdict("info", SYMBOLS["info"], "Too little steady work was seen to advise on")
-    if sums.goodput_pct < LOW_GOODPUT_PCT:
+    if sums.goodput_pct + (sums.pct("unknown") or 0) < LOW_GOODPUT_PCT:
         most = totals.losses(sums)[0]
         lost = f"{totals.NAMES[most]}: {units.percent(sums.pct(most))} of the GPU time"
         return Verdict("info", SYMBOLS["info"], f"No fault was found, but goodput is low ({lost})")

@@ -37,7 +37,7 @@ def _capacity_bytes(track: Track) -> float | None:
 
 
 _METRICS = (
-    Metric("mean_util_pct", "Utilization", "util", units.percent),
+    Metric("util_pct", "Utilization", "util", units.percent),
     Metric("memory_used_bytes", "Memory", "memory", units.size, _capacity_bytes, by_peak=True),
     Metric("power_w", "Power", "power", units.watts, lambda track: track.power_peak_w),
     Metric("sm_active_pct", "SM activity", "counter", units.percent),

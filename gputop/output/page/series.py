@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
-from operator import attrgetter
 from typing import NamedTuple
 
 from gputop.advisor.goodput import Doing, Step
@@ -12,7 +11,7 @@ from gputop.advisor.track import Track
 from gputop.samples import Reading
 
 METRICS = (
-    "mean_util_pct",
+    "util_pct",
     "memory_used_bytes",
     "power_w",
     "sm_active_pct",
@@ -24,8 +23,6 @@ MOST_BUCKETS = 480  # a long session ends with between half of this and all
 FIRST_WIDTH_S = 2**-4
 MOST_PENDING = 256  # readings are summed in batches, which is several times quicker than one by one
 HOLE_INTERVALS = 5  # a few missed readings are not worth a gap in the line
-
-_metrics_of = attrgetter(*METRICS)
 
 
 class Spread(NamedTuple):
@@ -70,9 +67,12 @@ class Lane:
     def flush(self, place: int) -> None:
         if not self.pending:
             return
-        spreads = {}
-        for name, column in zip(METRICS, zip(*map(_metrics_of, self.pending))):
-            if values := [value for value in column if value is not None]:
+        spreads, columns = {}, dict(zip(Reading._fields, zip(*self.pending)))
+        if any(columns["util_samples_pct"]):
+            columns["util_pct"] = tuple(reading.mean_util_pct for reading in self.pending)
+        for name in METRICS:
+            if (unknown := columns[name].count(None)) < len(self.pending):
+                values = [value for value in columns[name] if value is not None] if unknown else columns[name]
                 spreads[name] = Spread(min(values), max(values), sum(values), len(values))
         self._put(place, Bucket(self.first_s, self.last_s, self.track.history.interval_s, spreads))
         self.pending.clear()
