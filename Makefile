@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: run test lint bench scores demos picture wheels hardware-check
+.PHONY: run test lint bench scores fuzz schemas demos picture wheels hardware-check
 
 # Options go in ARGS, as in: make run ARGS="-p 4242"
 run: $(VENV)/.base
@@ -21,14 +21,27 @@ lint: $(VENV)/.dev
 # LOGS and TRUTH are folders of other people's data; those benchmarks run when they are given.
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.overhead
-	$(BIN)/python -m benchmarks.storage
+	PYTHONPATH=tests/rig $(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.ticks
+	$(BIN)/python -m benchmarks.long_log 1000000 10000000
+	$(BIN)/python -m benchmarks.importing
+	$(BIN)/python -m benchmarks.refusal
+	$(BIN)/python -m benchmarks.recorder
 	$(if $(LOGS),$(BIN)/python -m benchmarks.logs $(LOGS))
 
 # These go on after a missed target, so that every figure is printed.
 scores: $(VENV)/.bench
-	@status=0; for run in "rules $(ARGS)" scenarios $(if $(LOGS),"known $(LOGS)/known") $(if $(TRUTH),"accuracy $(TRUTH)"); \
+	@status=0; for run in "rules $(ARGS)" "rules --skim $(ARGS)" scenarios diff \
+		$(if $(LOGS),"known $(LOGS)/known") $(if $(TRUTH),"accuracy $(TRUTH)"); \
 		do $(BIN)/python -m benchmarks.$$run || status=1; done; exit $$status
+
+FUZZ_S ?= 3600
+fuzz: $(VENV)/.base
+	$(PIP) install atheris
+	$(BIN)/python -m benchmarks.fuzz --seconds $(FUZZ_S)
+
+schemas: $(VENV)/.base
+	$(BIN)/python -m scripts.make_schemas
 
 demos: $(VENV)/.base
 	$(BIN)/python -m scripts.make_demos

@@ -1,10 +1,14 @@
-"""The size of a simulated day of eight busy H100s at 1 s, and whether it reads back: python -m benchmarks.storage"""
+"""A simulated day of eight busy H100s at 1 s: its size, how soon a minute opens, and whether it reads back.
+
+PYTHONPATH=tests/rig python -m benchmarks.storage
+"""
 
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from benchmarks import seeking
 from gputop.advisor.session import Session
 from gputop.catalog import Catalog
 from gputop.collectors.files import open_recording
@@ -33,19 +37,14 @@ def main() -> int:
         sizes_mb = [path.stat().st_size / 1e6 for path in (exported, saved)]
         print(f"--export: {sizes_mb[0]:.1f} MB; saved with s: {sizes_mb[1]:.1f} MB", flush=True)
 
-        recording, slowest_s = open_recording(exported), 0.0
-        for minute in range(0, DAY_S // 60, 7):
-            began = time.process_time()
-            next(recording.samples(live.began_s + 60 * minute + 59))
-            slowest_s = max(slowest_s, time.process_time() - began)
-        print(f"the slowest seek: {1000 * slowest_s:.0f} ms of CPU", flush=True)
+        opens_in_time = seeking.measure(exported)
 
         began, replayed = time.monotonic(), Session(origin, Config(), catalog)
         for sample in open_recording(saved).samples():
             replayed.add(sample)
         same = report(replayed) == report(live)
         print(f"read back and advised on in {time.monotonic() - began:.0f} s; same report as live: {same}")
-    return int(max(sizes_mb) >= BUDGET_MB or not same)
+    return int(max(sizes_mb) >= BUDGET_MB or not same or not opens_in_time)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,10 @@ class GputopError(Exception):
         self.code = code
 
 
+class DiskFullError(GputopError):
+    """A monitor goes on without its recording."""
+
+
 class SourceError(GputopError):
     """No driver, or a source that cannot be reached."""
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from gputop.advisor.advice import Severity
 from gputop.advisor.findings import Finding
 from gputop.advisor.job import Job
+from gputop.advisor.rules.gpu_fault import about_xid
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.samples import Event
@@ -33,7 +34,7 @@ def marks(session: Session) -> list[Mark]:
     found = [
         *(mark for job in jobs for mark in _of_job(job, session.began_s)),
         *_of_loads([track for track in session.tracks if track.index not in with_jobs]),
-        *(_of_event(time_s, event) for time_s, event in session.events),
+        *(_of_event(time_s, event) for time_s, event in session.events if event.kind in ("xid", "oom-kill")),
         *(mark for finding in session.findings.all if finding.advice.actionable for mark in _of_finding(finding)),
     ]
     return sorted(found, key=lambda mark: mark.time_s)
@@ -73,8 +74,10 @@ def _of_event(time_s: float, event: Event) -> Mark:
     gpus = () if event.gpu is None else (event.gpu,)
     if event.kind == "oom-kill":
         return Mark(time_s, "out-of-memory", "critical", "The kernel killed a process for want of host memory")
-    text = f"Xid {event.code}" if event.kind == "xid" else event.kind
-    return Mark(time_s, "xid", "warning", text + "".join(f" on GPU {gpu}" for gpu in gpus), gpus)
+    severity, meaning, _ = about_xid(event.code)
+    return Mark(
+        time_s, "xid", severity, f"Xid {event.code}{''.join(f' on GPU {gpu}' for gpu in gpus)}: {meaning}", gpus
+    )
 
 
 def _of_finding(finding: Finding) -> Iterator[Mark]:

@@ -182,6 +182,7 @@ class Session:
             self.began_s + ((self.duration_s + 0.25) // every_s + 1) * every_s - 0.25
         )  # allow for jitter
         for track in self._tracks.values():
+            track.host = self.host  # whose offset from UTC may have changed
             track.update_phase(self.time_s)
         observations = self._observe()
         for seen in observations:

@@ -44,7 +44,9 @@ def _wants_screen(args: argparse.Namespace) -> bool:
     return on_terminal and not (args.once or args.json or args.fail_on or args.export == "-")
 
 
-def _print_line(session: Session) -> None:
+def _print_line(session: Session, notes: list[str] | None = None) -> None:
+    while notes:  # they are told at once, as the stream may never end
+        print(f"gputop: {notes.pop(0)}", file=sys.stderr)
     print_json(report(session, brief=True), one_line=True)
 
 
@@ -92,7 +94,7 @@ async def _live(setup: Setup, view: View) -> int:
 
             status = await monitor(setup, view, watch, until_stopped)
         elif args.follow:
-            await watch_until(watch, interval_s, until_stopped, _print_line)
+            await watch_until(watch, interval_s, until_stopped, lambda session: _print_line(session, watch.notes))
         elif args.fail_on:
             await watch_until_judged(setup, watch)
         elif args.duration is not None or (args.export == "-" and not args.once):

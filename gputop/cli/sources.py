@@ -17,7 +17,7 @@ from gputop.collectors.control import is_alive
 from gputop.collectors.recorder.history import RecordedHistory
 from gputop.collectors.scope import Scope
 from gputop.collectors.watch import Watch
-from gputop.errors import GputopError
+from gputop.errors import DiskFullError, GputopError
 from gputop.samples import Sample
 from gputop.snapshot.export import Export, write_error
 from gputop.snapshot.recording import Recording
@@ -58,7 +58,7 @@ def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session],
                 if each:
                     each(session)
                 if session.samples % SHARE_EVERY == 0:
-                    share = getattr(recording, "read_share", lambda: None)()
+                    share = recording.read_share()
                     if may_skim and args.duration is None:
                         session.skim_if_long(share or UNKNOWN_SHARE)
                     hint = ". --skim is quicker" * (is_snapshot and not may_skim)
@@ -97,7 +97,10 @@ async def watching(setup: Setup) -> AsyncIterator[Watch]:
     if pid and not is_alive(pid):
         raise GputopError("no-such-process", f"There is no process {pid}. `gputop --once` lists those on the GPUs.")
     watch = await Watch.start(scope_of(setup), setup.session())
-    watch.export = _export_of(setup, watch.session)
+    try:
+        watch.export = _export_of(setup, watch.session)
+    except DiskFullError as error:
+        watch.notes.append(f"{error} Nothing is recorded.")
     try:
         yield watch
     finally:

@@ -1,6 +1,7 @@
 """Write a snapshot as the session goes, so that one that is killed still opens."""
 
 import contextlib
+import errno
 import os
 import stat
 import sys
@@ -12,7 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from gputop.errors import GputopError
+from gputop.errors import DiskFullError, GputopError
 from gputop.samples import Origin, Sample
 from gputop.snapshot.codec import FULL_LINE, Encoder, Tally, header_line
 from gputop.snapshot.members import GZIP_WBITS
@@ -75,7 +76,8 @@ def new_snapshot_path() -> Path:
 
 
 def write_error(path: Path, error: OSError) -> GputopError:
-    return GputopError("cannot-write", f"Cannot write {path}: {error.strerror}.")
+    kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else GputopError
+    return kind("cannot-write", f"Cannot write {path}: {error.strerror}.")
 
 
 class Export:

@@ -30,7 +30,6 @@ process = [{ name = "job", command = "python brief.py", gpu = 1, memory_mib = 90
         ("h100x8-idle", ["-p", "4199999"], 2, "no-such-process", "4199999"),
         ("h100x8-idle", ["--config", "broken.yaml"], 2, "bad-config", "broken.yaml: line 1"),
         ("h100x8-idle", ["--export", "missing/x.gz"], 2, "cannot-write", "No such file"),
-        ("h100x8-idle", ["--export", "/dev/full"], 2, "cannot-write", "No space"),
         ("h100x8-idle", ["--export", "broken.yaml"], 2, "file-exists", "--force"),
         ("h100x8-idle", ["-o", "9"], 2, "no-such-gpu", "0-7"),
         ("h100x8-idle", ["--interval", "nan"], 2, "usage", "--interval"),
@@ -168,3 +167,11 @@ def test_attaching_to_a_recording_stops_with_that_job():
     found = report("advise", "two.gz", "-p", 4200)
     assert found["gpus"][0]["summary"]["memory_used_bytes_max"] == 27400 * 2**20
     assert (found["advice"][0]["rule"], found["jobs"][0]["ended_s"]) == ("input-starved", 100)
+
+
+def test_a_disk_that_is_full_from_the_start_gives_one_warning_and_the_monitoring_goes_on():
+    done = run(
+        "--json", "--follow", "--duration", 0.6, "--interval", 0.2, "--export", "/dev/full", under=rig("a100-mig")
+    )
+    assert (done.returncode, done.stderr.count("\n")) == (0, 1) and "No space" in done.stderr
+    assert len(done.stdout.splitlines()) >= 2

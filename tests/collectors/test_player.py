@@ -64,7 +64,7 @@ async def test_a_far_seek_shows_the_last_minutes_first_and_then_the_whole_past(o
         fold([s for s in recording.samples() if s.time_s <= BEGAN_S + 1200], origin)
     )
     assert [(mark.time_s - BEGAN_S, mark.text) for mark in player.marks if mark.kind == "xid"] == [
-        (700, "Xid 79 on GPU 0")
+        (700, "Xid 79 on GPU 0: it fell off the bus")
     ]
 
 

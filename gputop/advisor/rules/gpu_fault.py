@@ -65,6 +65,11 @@ def gpu_fault(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None
     )
 
 
+def about_xid(code: int | None) -> tuple[Severity, str, str]:
+    """With its meaning, and what to do."""
+    return _XIDS.get(code, ("warning", "an error in the driver", LOOK))
+
+
 def _faults(track: Track, time_s: float) -> Iterator[Fault]:
     status, health, silent_s = track.gpu.status, track.gpu.health, time_s - track.read_at_s
     if status == "lost":
@@ -72,7 +77,7 @@ def _faults(track: Track, time_s: float) -> Iterator[Fault]:
     if status == "stale" and silent_s >= SILENT_S:
         yield Fault("warning", "not answering", f"a call to the driver has hung for {duration(silent_s)}", LOOK)
     for code, at_s in {code: at_s for at_s, code in track.hardware.xids if time_s - at_s < XID_NEWS_S}.items():
-        severity, meaning, action = _XIDS.get(code, ("warning", "an error in the driver", LOOK))
+        severity, meaning, action = about_xid(code)
         evidence = f"Xid {code} at {clock(at_s, track.host.utc_offset_s)}: {meaning}"
         yield Fault(severity, f"reporting Xid {code}", evidence, action)
     if errors := health.ecc_uncorrected:
