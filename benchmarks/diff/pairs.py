@@ -34,7 +34,7 @@ KINDS = {
     "loader gaps": Kind((0, 0.8), shape="gaps", period_s=(4, 15)),
     "checkpoints": Kind((0, 0.8), shape="checkpoints", period_s=(45, 150)),
 }
-# Too noisy for any method to find 5% reliably. They test that `diff` then keeps quiet.
+# Noise as large as the change and about as slow as the run. These show where `diff` stops being reliable.
 HARSH = {
     "AR(1) 0.95 to 0.99, 5 to 10% noise": Kind((0.95, 0.99), (0.05, 0.10)),
     "wander of 2 to 5%": Kind((0, 0.7), wander=(0.02, 0.05)),
