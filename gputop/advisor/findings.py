@@ -11,7 +11,9 @@ from gputop.samples import Device
 HOLD_S = 9.5  # advice to act on changes or ends only once the rule has disagreed with it for this long
 REOPEN_S = 600  # advice that comes back this soon is the same finding
 PASSING_S = 20  # a suggestion that ended sooner was about a passing state
+DYING_S = 1.5  # and one that a job outlived by less was about its last gasp
 ENDED_KEPT = 500
+AFTER_THE_END = "See its log, and mend the cause before you restart it from its last checkpoint."
 
 
 @dataclass
@@ -125,11 +127,11 @@ class Findings:
         """Of one rule's past remarks on one job, only the one that held longest is worth keeping."""
         finding.advice = advice = finding.at_its_worst or finding.advice
         finding.until_s, finding.doubted_s = finding.doubted_s or time_s, None
-        passing = finding.held_s < PASSING_S and not with_its_job and not at_least(advice.severity, "warning")
+        passing = finding.held_s < (DYING_S if with_its_job else PASSING_S) and not at_least(advice.severity, "warning")
         if advice.waiting or passing:
             return
         if with_its_job and advice.title_if_job_ends:
-            finding.advice = replace(advice, title=advice.title_if_job_ends)
+            finding.advice = replace(advice, title=advice.title_if_job_ends, action=AFTER_THE_END)
         if not finding.advice.actionable:
             remarks = [f for f in self._ended if f.subject == finding.subject and not f.advice.actionable]
             if any(remark.held_s > finding.held_s for remark in remarks):

@@ -30,7 +30,7 @@ TOPICS = {
     "gpu-upgrade": "GPU",
     "power-cap": "Energy",
 }
-_GRADES = {"nvml": "from basic readings", "counters": "from counters"}
+GRADES = {"nvml": "from basic readings", "counters": "from counters"}
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
@@ -80,7 +80,7 @@ def period_of(from_s: float, until_s: float, session: Session) -> str:
     )
 
 
-def _effects(advice: Advice) -> list[tuple[str, str]]:
+def effects(advice: Advice) -> list[tuple[str, str]]:
     if left := advice.effect.get("time_to_full_s"):
         value, low, high = map(units.duration, left)
         return [("Left", f"~{value}" + f" ({low} to {high})" * (low != high))]
@@ -111,9 +111,9 @@ def card(finding: Finding, session: Session, width: int, brief: bool = False) ->
         lines += part("Do", advice.action)
     for code in (advice.paste or "").splitlines()[: 1 if brief else None]:
         lines += part("", code, "code")
-    for label, text in _effects(advice):
+    for label, text in effects(advice):
         lines += part(label, text, "bold")
-    sure = advice.confidence and f"{advice.confidence} confidence, {_GRADES[advice.grade]}"
+    sure = advice.confidence and f"{advice.confidence} confidence, {GRADES[advice.grade]}"
     if sure and advice.effect and width_of(lines[-1]) + len(sure) + 2 <= width:
         lines[-1] = ends(lines[-1], [(sure, "dim")], width)
     elif sure and not brief:

@@ -11,9 +11,12 @@ def energy_so_far(track: Track) -> str:
     return "~" * track.energy_estimated + units.watt_hours(track.energy_j)
 
 
-def cost_so_far(track: Track) -> str:
-    price = track.price
-    return "~" * price.is_list + units.dollars(price.usd_per_hour * track.watched_s / 3600) if price else units.UNKNOWN
+def _cost_so_far(track: Track, clock_assumed: bool) -> str:
+    if track.price is None:
+        return units.UNKNOWN
+    return "~" * (track.price.is_list or clock_assumed) + units.dollars(
+        track.price.usd_per_hour * track.watched_s / 3600
+    )
 
 
 def _known(*parts: tuple[object, str]) -> str:
@@ -79,7 +82,7 @@ def _facts(session: Session, track: Track) -> dict[str, str]:
                 f"{units.percent(track.util_pct.value)} utilization over {units.duration(track.watched_s)}",
             ),
             (track.energy_j, energy_so_far(track)),
-            (price, cost_so_far(track)),
+            (price, _cost_so_far(track, session.origin.clock_assumed)),
         ),
         "Price": _known(
             (price, f"{price}" + (f", the on-demand median of {price.date}" if price and price.is_list else ""))

@@ -12,7 +12,7 @@ from gputop.advisor.findings import HOLD_S, Finding
 from gputop.advisor.goodput import Totals
 from gputop.advisor.marks import Mark, marks
 from gputop.advisor.session import Session
-from gputop.draw.advice import _GRADES, SYMBOLS, TOPICS, _effects, is_news, merged, where, without_repeats
+from gputop.draw.advice import GRADES, SYMBOLS, TOPICS, effects, is_news, merged, where, without_repeats
 from gputop.draw.lines import cut
 from gputop.output import totals
 from gputop.output.page.charts import Axis
@@ -118,9 +118,9 @@ def _when(spells: Sequence[Finding], session: Session, axis: Axis) -> str:
 
 def _card(spells: Sequence[Finding], session: Session, axis: Axis) -> Card:
     finding = _on_all_gpus(spells)
-    advice, parts = finding.advice, _effects(finding.advice)
+    advice, parts = finding.advice, effects(finding.advice)
     if advice.confidence:
-        parts.append(("Sure", f"{advice.confidence} confidence, {_GRADES[advice.grade]}"))
+        parts.append(("Sure", f"{advice.confidence} confidence, {GRADES[advice.grade]}"))
     if advice.actionable:
         parts.append(("When", _when(spells, session, axis)))
     return Card(
