@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 from pathlib import Path
 
@@ -30,21 +30,20 @@ def bomb(head: bytes, unit: bytes) -> Iterator[bytes]:
     return chain([gzip.compress(head)], repeat(gzip.compress(unit * (16 * MIB // len(unit))), BOMB_MIB // 16))
 
 
-def hostile() -> dict[str, Iterable[bytes]]:
-    entities = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">\n' for n in range(1, 10)).encode()
-    return {
-        "a line of 256 MiB": chain([_HEADER, _ROW], repeat(b"x" * MIB, 256)),
-        "JSON 20,000 deep": [_JSON, b"[" * 20_000, b"]" * 20_000, b"}\n"],
-        "JSON of 64 MiB": chain([_JSON, b"[\n"], repeat(b"[],\n" * (MIB // 4), 64)),
-        "XML 20,000 deep": [_XML, b"<a>" * 20_000, b"</a>" * 20_000, b"</gpu></nvidia_smi_log>\n"],
-        "XML of 64 MiB": chain([_XML], repeat(b"<a>\n" * (MIB // 4), 64)),
-        "XML entities": [b"<!DOCTYPE nvidia_smi_log [\n", entities, b"]>\n", _XML, b"&e9;</gpu></nvidia_smi_log>"],
-        "gzip of zeros": bomb(b"", b"\0"),
-        "gzip of newlines": bomb(_HEADER + _ROW, b"\n"),
-        "gzip of junk lines": bomb(_HEADER + _ROW, b"Epoch 1: loss 2.31, 14 it/s\n"),
-        "gzip of one row": bomb(_HEADER, _ROW),
-        "gzip of one row, no clock": bomb(b"utilization.gpu [%]\n", b"0 %\n"),
-    }
+_ENTITIES = "".join(f'<!ENTITY e{n} "{f"&e{n - 1};" * 10}">\n' for n in range(1, 10)).encode()
+HOSTILE: dict[str, Callable[[], Iterable[bytes]]] = {
+    "a line of 256 MiB": lambda: chain([_HEADER, _ROW], repeat(b"x" * MIB, 256)),
+    "JSON 20,000 deep": lambda: [_JSON, b"[" * 20_000, b"]" * 20_000, b"}\n"],
+    "JSON of 64 MiB": lambda: chain([_JSON, b"[\n"], repeat(b"[],\n" * (MIB // 4), 64)),
+    "XML 20,000 deep": lambda: [_XML, b"<a>" * 20_000, b"</a>" * 20_000, b"</gpu></nvidia_smi_log>\n"],
+    "XML of 64 MiB": lambda: chain([_XML], repeat(b"<a>\n" * (MIB // 4), 64)),
+    "XML entities": lambda: [b"<!DOCTYPE nvidia_smi_log [\n", _ENTITIES, b"]>\n", _XML, b"&e9;</gpu></nvidia_smi_log>"],
+    "gzip of zeros": lambda: bomb(b"", b"\0"),
+    "gzip of newlines": lambda: bomb(_HEADER + _ROW, b"\n"),
+    "gzip of junk lines": lambda: bomb(_HEADER + _ROW, b"Epoch 1: loss 2.31, 14 it/s\n"),
+    "gzip of one row": lambda: bomb(_HEADER, _ROW),
+    "gzip of one row, no clock": lambda: bomb(b"utilization.gpu [%]\n", b"0 %\n"),
+}
 
 
 def measure(label: str, *arguments: str) -> None:
@@ -64,15 +63,18 @@ def main(rows: int) -> None:
                 file.writelines(line + "\n" for line in lines)
             return str(path)
 
-        for label, pieces in hostile().items():
+        for label, pieces in HOSTILE.items():
             with path.open("wb") as file:
-                file.writelines(pieces)
+                file.writelines(pieces())
             measure(label, "-m", "gputop", "advise", str(path))
         if not rows:
             return
         for gpus in (1, 8):
             measure(
-                f"CSV, {rows:,} rows, {gpus} GPUs", "-c", _READ, write(logs.query_csv(logs.noisy(rows // gpus, gpus)))
+                f"CSV, {rows:,} rows, {gpus} GPUs",
+                "-c",
+                _READ,
+                write(logs.query_csv(logs.noisy(rows // gpus, gpus, steps_a_watt=100))),
             )
         for name, writer in logs.WRITERS.items():
             measure(f"{name}, an hour of 8 GPUs", "-c", _READ, write(writer(logs.noisy(3600, 8))))

@@ -14,17 +14,25 @@ COMMAND = ["python", "train.py", "--token", "hunter2", "--batch-size", "64"]
 class Load(NamedTuple):
     util_pct: int
     memory_mib: int
-    power_w: int
+    power_w: float
     temperature_c: int
 
 
 Sweeps = Iterable[Sequence[Load]]  # one a second
 
 
-def noisy(seconds: int, gpus: int, seed: int = 0) -> Iterator[list[Load]]:
-    between = random.Random(seed).randint
+def noisy(seconds: int, gpus: int, steps_a_watt: int = 1) -> Iterator[list[Load]]:
+    between = random.Random(0).randint
     for _ in range(seconds):
-        yield [Load(between(85, 100), 30_000 + gpu, between(280, 390), between(60, 63)) for gpu in range(gpus)]
+        yield [
+            Load(
+                between(85, 100),
+                30_000 + gpu,
+                between(280 * steps_a_watt, 390 * steps_a_watt) / steps_a_watt,
+                between(60, 63),
+            )
+            for gpu in range(gpus)
+        ]
 
 
 def _timed(sweeps: Sweeps) -> Iterator[tuple[datetime, Sequence[Load]]]:
@@ -51,7 +59,7 @@ def dmon(sweeps: Sweeps) -> Iterator[str]:
             yield "#Date       Time        gpu    pwr  gtemp  mtemp     sm    mem  pviol  tviol     fb    smutil "
             yield "#YYYYMMDD   HH:MM:SS    Idx      W      C      C      %      %      %   bool     MB     GPM:% "
         for gpu, (util, memory, power, temperature) in enumerate(loads):
-            cells = (gpu, power, temperature, "-", util, util // 2, 0, 0, memory, util // 3)
+            cells = (gpu, round(power), temperature, "-", util, util // 2, 0, 0, memory, util // 3)
             yield f" {when:%Y%m%d   %H:%M:%S}" + "".join(f"{cell:>7}" for cell in cells) + " "
 
 
@@ -83,7 +91,7 @@ def table(sweeps: Sweeps) -> Iterator[str]:
         for gpu, (util, memory, power, temperature) in enumerate(loads):
             yield f"|{gpu:>4}  {NAME:<31}On  |   00000000:{gpu + 1:02X}:00.0 Off |                    0 |"
             yield (
-                f"| N/A {temperature:>4}C    P0 {power:>14}W /  {LIMIT_W}W |{memory:>8}MiB /  {TOTAL_MIB}MiB |"
+                f"| N/A {temperature:>4}C    P0 {power:>14.0f}W /  {LIMIT_W}W |{memory:>8}MiB /  {TOTAL_MIB}MiB |"
                 f"{util:>7}%      Default |"
             )
             yield from (f"|{'':41}|{'':24}|{'Disabled':>21} |", border)
@@ -114,7 +122,12 @@ def gpustat(sweeps: Sweeps, indent: int | None = None) -> Iterator[str]:
         gpus = [
             {
                 **{"index": gpu, "uuid": f"GPU-{gpu:08x}", "name": NAME, "temperature.gpu": temperature},
-                **{"fan.speed": None, "utilization.gpu": util, "power.draw": power, "enforced.power.limit": LIMIT_W},
+                **{
+                    "fan.speed": None,
+                    "utilization.gpu": util,
+                    "power.draw": round(power),
+                    "enforced.power.limit": LIMIT_W,
+                },
                 **{"memory.used": memory, "memory.total": TOTAL_MIB},
                 "processes": [
                     {"username": "user1", "full_command": COMMAND, "gpu_memory_usage": memory, "pid": 4000 + gpu}

@@ -15,9 +15,10 @@ Row = dict[str, Any]  # values by the names of the fields in samples.py
 MAX_CELL_CHARS = 256
 LOST = re.compile("GPU is lost|GPU requires reset")
 _UNKNOWN = re.compile(
-    r"\[.*\]|#?N/A|NA|NaN|null|None|[-–—]*|Not Supported|Unknown Error|ERR!|.*deprecated|" + LOST.pattern,
+    r"\[.*\]|#?N/A|NA|NaN|null|None|[-–—]?|Not Supported|Unknown Error|ERR!|.*deprecated|" + LOST.pattern,
     re.IGNORECASE,
 )
+_AS_TOOLS_WRITE = re.compile(r" ?([0-9]+(?:\.[0-9]+)?) ?(%|MiB|W|MHz|)")
 _QUANTITY = re.compile(r"([-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d{1,3})?) ?(\D*)")
 _SPACE_IN_NUMBER = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
@@ -41,6 +42,11 @@ def _plain(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", cell).split())
 
 
+def is_value(cell: str) -> bool:
+    """Whether it is a number or says that there is none, as a heading never does."""
+    return bool(_AS_TOOLS_WRITE.fullmatch(cell) or (cell.strip() and (number_and_unit(cell) or is_unknown(cell))))
+
+
 def number_and_unit(cell: str) -> tuple[str, str] | None:
     found = _QUANTITY.fullmatch(_SPACE_IN_NUMBER.sub("", _plain(cell[:MAX_CELL_CHARS])))
     return (found[1], found[2].lower()) if found else None
@@ -55,6 +61,14 @@ def grouping_mark(digits: str) -> str | None:
 def decimal_mark(digits: str) -> str | None:
     """The mark that can only set off decimals."""
     return None if grouping_mark(digits) else next((char for char in reversed(digits) if char in ".,"), None)
+
+
+def _number(digits: str, thousands: str) -> float:
+    if "." in digits and "," in digits:
+        digits = digits.replace("." if decimal_mark(digits) == "," else ",", "")
+    elif thousands and grouping_mark(digits) == thousands:
+        digits = digits.replace(thousands, "")
+    return float(digits.replace(",", "."))
 
 
 @dataclass(frozen=True, eq=False)  # so that a column is quick to look up
@@ -76,18 +90,17 @@ class Column:
         """None for an unknown value or one out of range. ValueError for a cell that belongs elsewhere."""
         if len(cell) > MAX_CELL_CHARS:
             raise ValueError(cell)
-        if is_unknown(cell):
+        if self.units and thousands != "." and (usual := _AS_TOOLS_WRITE.fullmatch(cell)):
+            number, unit = float(usual[1]), usual[2].lower()
+        elif is_unknown(cell):
             return None
-        if self.units is None:
+        elif self.units is None:
             return self.convert(_plain(cell))
-        digits, unit = number_and_unit(cell) or ("", "")
+        else:
+            digits, unit = number_and_unit(cell) or ("", "")
+            number = _number(digits, thousands)
         if unit and unit not in self.units:
             raise ValueError(cell)
-        if "." in digits and "," in digits:
-            digits = digits.replace("." if decimal_mark(digits) == "," else ",", "")
-        elif thousands and grouping_mark(digits) == thousands:
-            digits = digits.replace(thousands, "")
-        number = float(digits.replace(",", "."))
         value = number * self.units.get(unit, next(iter(self.units.values())))
         if not plausible(self.field, value) or _DCGM_BLANK <= number < 2**31 or number >= 2**62:
             return None
@@ -140,7 +153,7 @@ Key = TypeVar("Key")
 class Memo(dict[Key, Any]):
     """A function's results, in bounded memory. Logs repeat themselves, and a look-up is far quicker than a parse."""
 
-    KEPT = 30_000
+    KEPT = 70_000  # the hundredths of a watt that one GPU can draw
 
     def __init__(self, function: Callable[[Key], Any]) -> None:
         self._function = function

@@ -27,6 +27,10 @@ class Cutter:
         self.begun_at: int | None = None
         self.depth = 0
 
+    @property
+    def is_indented(self) -> bool:
+        return any(piece.startswith((" ", "\t")) for piece in self._pieces[1:4])
+
     def begin(self) -> None:
         self.abandon()
         self.begun_at = self.number

@@ -28,7 +28,7 @@ _HOST = {"hostname": word("name"), "driver_version": COLUMNS["driver_version"]}
 # Up to the next bracket that is not in a string.
 _TOKEN = re.compile(r'(?:[^"\[\]{}]+|"[^"\\]*(?:\\.[^"\\]*)*"?){0,100}([\[\]{}])?')
 _BRACKET = re.compile(r"[\[\]{}]")
-_NEW_DOCUMENT = re.compile(r'\{ ?"(?:hostname|driver_version|query_time|gpus)"|\{$')
+_NEW_DOCUMENT = re.compile(r'\{ ?"(?:hostname|driver_version|query_time|gpus)"')
 
 
 def _row(entry: Mapping[str, Any], columns: Mapping[str, Column]) -> Row:
@@ -51,7 +51,7 @@ class GpustatJson(Documents):
     mark = re.compile(r'"query_time"|"utilization\.gpu" ?:')
 
     def cut(self, line: str, cutter: Cutter) -> Iterator[Document]:
-        if cutter.depth and _NEW_DOCUMENT.match(line) and (line != "{" or cutter.depth != 2):
+        if cutter.depth and (_NEW_DOCUMENT.match(line) or (line == "{" and cutter.is_indented)):
             cutter.abandon()
         done = 0
         for token in _TOKEN.finditer(line) if _BRACKET.search(line) else ():

@@ -3,7 +3,7 @@
 import re
 
 from gputop.snapshot.importers.columns import column_of
-from gputop.snapshot.importers.rows import Layout, layout_of, splitter
+from gputop.snapshot.importers.rows import Layout, layout_of, words_splitter
 from gputop.snapshot.importers.tabular import Tabular
 
 _MEANINGS = {
@@ -53,9 +53,8 @@ class NvidiaSmiDmon(Tabular):
         if not found:
             return None
         text = line[found.start() + 1 :].lower()
-        delimiter = next((each for each in ",;" if each in text), " ")
         names = re.findall(r"\w+", text)
-        return layout_of(splitter(delimiter), names, enumerate(map(_COLUMNS.get, names)))
+        return layout_of(words_splitter(text), names, enumerate(map(_COLUMNS.get, names)))
 
     def is_furniture(self, line: str) -> bool:
         return bool(_UNITS_LINE.search(line))

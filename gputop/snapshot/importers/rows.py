@@ -6,7 +6,7 @@ from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple, Protocol
 
-from gputop.snapshot.importers.cells import Column, Memo, is_unknown, looks_cut, number_and_unit
+from gputop.snapshot.importers.cells import Column, Memo, is_value, looks_cut
 from gputop.snapshot.importers.lines import Batch, Ledger, is_blank
 from gputop.snapshot.importers.sweeps import MEASURES
 from gputop.snapshot.importers.times import Times
@@ -31,6 +31,12 @@ def splitter(delimiter: str) -> Split:
     if len(delimiter) > 1:
         return lambda line: line.split(delimiter)
     return str.split if delimiter == " " else Delimited(delimiter)
+
+
+def words_splitter(header: str) -> Split:
+    """For columns of single words, which a spreadsheet may have given the delimiter that the header has."""
+    delimiter = next((each for each in ";," if each in header), None)
+    return (lambda line: line.replace(delimiter, " ").replace('"', " ").split()) if delimiter else str.split
 
 
 class Layout(NamedTuple):
@@ -89,25 +95,25 @@ class Scanner:
         self._dialect, self._ledger = dialect, ledger
         self._table = Table(dialect.layout, [], [], {})
         self._headers = Memo(dialect.header)
-        self._is_value = Memo[str](lambda cell: bool(cell.strip() and (number_and_unit(cell) or is_unknown(cell))))
+        self._is_value = Memo(is_value)
         self._has_begun = dialect.is_given
         self._header_line: str | None = None
         self._recent: list[Cells] = []
 
     def tables(self, batches: Iterable[Batch]) -> Iterator[Table]:
-        is_value = self._is_value
+        known = self._is_value
         for batch in batches:
             split, width, probe, rows, numbers = self._at_hand(batch)
             if isinstance(split, Delimited) and '"' not in "".join(batch.lines):  # most batches are nothing but rows
                 rows += map(str.split, batch.lines, repeat(split.delimiter))
-                if set(map(len, rows)) == {width} and all(map(is_value.__getitem__, map(itemgetter(probe), rows))):
+                if set(map(len, rows)) == {width} and all(map(known.__getitem__, map(itemgetter(probe), rows))):
                     numbers += range(batch.first, batch.first + len(rows))
                     yield from self._finished(self._table.layout)
                     continue
                 rows.clear()
             for number, line in enumerate(batch.lines, batch.first):
                 cells = split(line)
-                if len(cells) == width and is_value[cells[probe]]:
+                if len(cells) == width and known[cells[probe]]:
                     rows.append(cells)
                     numbers.append(number)
                 elif layout := self._take_odd(number, line, cells, batch.is_open):
@@ -168,7 +174,7 @@ class Scanner:
         """The one that --columns replaces."""
         layout = self._table.layout
         is_first = self._dialect.is_given and not (self._recent or self._table.rows)
-        is_words = is_first and len(cells) >= len(layout.headings) and not any(map(self._is_value.__getitem__, cells))
+        is_words = is_first and len(cells) >= len(layout.headings) and not any(map(is_value, cells))
         return layout if is_words else None
 
     def _fitted(self, line: str, cells: Cells) -> Cells | None:

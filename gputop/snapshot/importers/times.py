@@ -24,7 +24,7 @@ _TIME = re.compile(r"(.*?)(?<!\d)(\d\d?):(\d\d)(?::(\d\d))?([.,]\d+)?(?![\d:])(.
 _COMPACT = re.compile(r"((?:19|20)\d{6})[-_T ]?(\d\d)(\d\d)(\d\d(?:\.\d+)?Z?)")
 _AFTER_TIME = re.compile(r" ?(?:([ap])\.?m\b\.?)? ?(?:z\b|(?:utc|gmt)?([-+])(\d\d?):?(\d\d)?\b)?(.*)", re.IGNORECASE)
 _NO_DATE_IN = re.compile(r"(?i:\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|\bat\b|(?<=\d)(?:t|st|nd|rd|th)\b)|\bUTC\b")
-_ZONE_NAME = re.compile(r"\b[A-Z]{2,4}[TK]\b")
+_ZONE_NAME = re.compile(r"\b(?!OCT|SEPT)[A-Z]{2,4}[TK]\b")
 _YEAR_LAST = re.compile(r"(?<![\d./-])(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?![\d./-])")
 _EPOCH = re.compile(r"1\d{9}(?:\.\d+|\d{3}|\d{9})?")
 _SECONDS = re.compile(r"(?::[0-5]\d(?:\.\d+)?)+")
