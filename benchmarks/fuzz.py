@@ -15,18 +15,19 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["gputop.snapshot", "gputop.collectors.files", "gputop.redact"]):
-    import gputop.snapshot.importers.detect  # noqa: F401  (which is otherwise imported at the first log)
-    from benchmarks import simulated_logs as logs
-    from gputop.advisor.session import Session
-    from gputop.catalog import Catalog
+with atheris.instrument_imports(include=["gputop"]):  # what parses; the rest would only slow the search down
+    import gputop.snapshot.importers.detect  # noqa: F401
     from gputop.collectors.files import demo_path, open_recording
-    from gputop.config import Config
-    from gputop.errors import GputopError
-    from gputop.output import text
-    from gputop.output.report import report
-    from gputop.snapshot.export import Export
-    from gputop.snapshot.recording import LogHints
+
+from benchmarks import simulated_logs as logs
+from gputop.advisor.session import Session
+from gputop.catalog import Catalog
+from gputop.config import Config
+from gputop.errors import GputopError
+from gputop.output import text
+from gputop.output.report import report
+from gputop.snapshot.export import Export
+from gputop.snapshot.recording import LogHints
 
 HANG_S = 10
 MAX_INPUT_BYTES = 16_384
@@ -38,6 +39,12 @@ HINTS = (
     LogHints(),
 )
 GZIP_FLAG = 4
+# What coverage cannot lead to, since regular expressions and `float` give it no sight inside.
+WORDS = (
+    *("N/A", "[N/A]", "[GPU is lost]", "nan", "inf", "1e308", "-1", "99999999999999999999", "0.000", "1,234", "null"),
+    *("[]", "{}", "true", "01/02/26 ", "+14:00", " PM", "0001-01-01", "9999-12-31", "23:59:60", "index", "timestamp"),
+    *("date", "uuid", "host", "clock_assumed", "status", "pstate", "memory.total", "power.limit", " [GiB]", "GPU-I "),
+)
 CSV_FORMS = (
     "sep=;\nTitle\nDate;Time;Memory Used (GiB);utilization.gpu\n" + "01.02.2026;1:00 PM;1,5;0,45\n" * 3,
     "ts,gpu,gpu_util_pct,mem_mb,power_w\n1775008423.2,0,5,1,234,70.5\n1775008424.2,1,6,1234,70.5\n",
@@ -92,8 +99,14 @@ def main() -> None:
             json.dumps(report(session, recording.notes), allow_nan=False)
             list(text.summary(session, recording.notes, 80, None))
 
-    options = {"max_total_time": args.seconds, "timeout": HANG_S, "max_len": MAX_INPUT_BYTES, "rss_limit_mb": 1024}
-    options |= {"artifact_prefix": f"{folder}/", "print_final_stats": 1}
+    options: dict[str, object] = {
+        "max_total_time": args.seconds,
+        "timeout": HANG_S,
+        "max_len": MAX_INPUT_BYTES,
+        "rss_limit_mb": 1024,
+    }
+    (folder / "words").write_text("".join(f'"{word}"\n' for word in WORDS))
+    options |= {"dict": folder / "words", "artifact_prefix": f"{folder}/", "print_final_stats": 1}
     print(f"The corpus, and any input that fails, are kept in {folder}", file=sys.stderr)
     atheris.Setup(
         [sys.argv[0], *(f"-{name}={value}" for name, value in options.items()), str(args.replay or corpus)], read

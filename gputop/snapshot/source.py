@@ -20,11 +20,13 @@ CHUNK_BYTES = 2**16
 HEAD_BYTES = 2**20  # a log shows its format and its habits within this much
 LIVE_AFTER_S = 3  # a pipe that takes longer to fill the head comes from a tool that is still watching
 LIVE_HEAD_LINES = 4  # enough for two header lines and a reading
-# Real logs shrink 5 to 40 times. One with no clock, of a GPU at rest, shrinks like a bomb, but is not as large.
-BOMB_RATIO = 100
+# A GPU at rest shrinks a log up to 215 times. With no clock the log repeats itself as a bomb does, but is smaller.
+BOMB_RATIO = 250
+REPEATING_BOMB_RATIO = 100  # what the quickest gzip makes of one row
 BOMB_BYTES = 256 * 2**20
 BOMB_LINES = 2_000_000
 _STRETCH_BYTES = 2**12
+_WINDOW_BYTES = 2**15  # gzip looks back this far, so a log that packs so well has a timestamp in any such piece
 
 
 class Damaged(Exception):
@@ -123,7 +125,8 @@ class Source:
 
     def _unpacked(self, file: BinaryIO, start: int) -> Iterator[bytes]:
         for stretch in _stretches(file):
-            if len(stretch) > BOMB_RATIO * _STRETCH_BYTES and not self._is_no_bomb:
+            ends_a_line = b"\n" in stretch or b"\r" in stretch  # one that does not meets the limit on lines sooner
+            if not self._is_no_bomb and ends_a_line and _is_dense(stretch):
                 self._refuse_bomb()
             yield from (stretch[at : at + CHUNK_BYTES] for at in range(max(start, 0), len(stretch), CHUNK_BYTES))
             start -= len(stretch)
@@ -132,28 +135,34 @@ class Source:
         """Looks ahead, since unpacking is a hundred times as fast as parsing."""
         size = lines = 0
         with self._path.open("rb") as file, suppress(EOFError, gzip.BadGzipFile, zlib.error):
-            for stretch in (each for each in _stretches(file) if len(each) > BOMB_RATIO * _STRETCH_BYTES):
+            for stretch in filter(_is_dense, _stretches(file)):
                 size, lines = size + len(stretch), lines + (b"\n" in stretch and stretch.count(b"\n"))
                 if size > BOMB_BYTES or lines > BOMB_LINES:
                     raise GputopError(
                         "too-large",
                         f"{self.name} looks like a gzip bomb: over {BOMB_BYTES >> 20} MiB or {BOMB_LINES:,} lines of "
-                        f"it are packed more than {BOMB_RATIO} to 1. If it is a real log, unpack it first.",
+                        f"it are packed over {REPEATING_BOMB_RATIO} to 1. If it is a real log, unpack it first.",
                     )
         self._is_no_bomb = True
+
+
+def _is_dense(stretch: bytes) -> bool:
+    ratio = len(stretch) / _STRETCH_BYTES
+    return ratio > BOMB_RATIO or (ratio > REPEATING_BOMB_RATIO and stretch[-_WINDOW_BYTES:] in stretch[:-1])
 
 
 def _stretches(file: BinaryIO) -> Iterator[bytes]:
     """What each few KiB of a gzip file unpack to, up to any damage."""
     sips: Any = SimpleNamespace(read=lambda size: file.read(min(size, _STRETCH_BYTES // 2)))
-    unpacker, held, end = gzip.GzipFile(fileobj=sips, mode="rb"), bytearray(), _STRETCH_BYTES
+    unpacker, end = gzip.GzipFile(fileobj=sips, mode="rb"), _STRETCH_BYTES
+    held: list[bytes] = []
     try:
-        while chunk := unpacker.read1(CHUNK_BYTES):
+        while chunk := unpacker.read1(HEAD_BYTES):
             if file.tell() > end:
-                yield bytes(held)
-                held, end = bytearray(), file.tell() + _STRETCH_BYTES - 1
-            held += chunk
+                yield b"".join(held)
+                held, end = [], file.tell() + _STRETCH_BYTES - 1
+            held.append(chunk)
     except (EOFError, gzip.BadGzipFile, zlib.error):
-        yield bytes(held)
+        yield b"".join(held)
         raise
-    yield bytes(held)
+    yield b"".join(held)

@@ -122,6 +122,14 @@ def test_a_lost_row_does_not_mix_up_gpus_that_have_no_index():
     assert {(gpu.device.index, gpu.reading.util_pct) for s in samples for gpu in s.gpus} == {(0, 0), (1, 10), (2, 20)}
 
 
+@pytest.mark.parametrize(("memory", "gpus"), [(lambda n: 1000 + n, 1), (lambda n: 1000 * (1 + n % 3) + n, 3)])
+def test_with_only_minutes_left_gpus_are_told_apart_by_memory_that_takes_turns(memory, gpus):
+    samples, _ = read(
+        "timestamp,memory.used\n" + "".join(f"3/14/2026 10:{n // 12:02},{memory(n)}\n" for n in range(60))
+    )
+    assert {len(sample.gpus) for sample in samples} == {gpus}
+
+
 def test_hosts_and_cards_are_not_merged_in_silence():
     samples, notes = read("hostname,index,utilization.gpu\na,0,90\nb,0,10\na,0,90\n")
     assert [sample.gpus[0].reading.util_pct for sample in samples] == [90, 90] and "only a is read" in notes[-1]

@@ -100,7 +100,7 @@ def test_a_hostile_file_is_refused_at_its_limit(label, limit):
 @pytest.mark.parametrize(
     ("content", "limit"),
     [
-        (CSV + b"x\n" * 140_000, "100,000 lines in a row"),
+        (CSV + b"x\n" * 90_000, "50,000 lines in a row"),
         (CSV + CSV.splitlines(keepends=True)[-1] * 10_002, "stands still"),
         (b"uuid,power.draw\n" + b"".join(b"GPU-%d,70\n" % n for n in range(65)), "at most 64 GPUs"),
     ],
@@ -113,8 +113,18 @@ def test_a_plain_file_has_limits_too(content, limit):
 
 def test_a_gpu_at_rest_packs_like_a_bomb_and_still_opens():
     text = logs.text_of(logs.dcgmi([[logs.Load(0, 0, 60, 30)]] * 30_000)).encode()
-    assert len(text) > 2 * source.BOMB_RATIO * len(packed := gzip.compress(text))
+    assert len(text) > source.REPEATING_BOMB_RATIO * len(packed := gzip.compress(text))
     assert len(read(packed)[0]) == 30_000
+
+
+def test_a_clock_tells_a_long_rest_from_a_bomb(monkeypatch):
+    monkeypatch.setattr(source, "BOMB_LINES", 1000)
+    at_rest = [[logs.Load(0, 0, 60, 30)]]
+    text = logs.text_of(logs.table(at_rest * 1500)).encode()
+    assert len(text) > source.REPEATING_BOMB_RATIO * len(packed := gzip.compress(text))
+    assert len(read(packed)[0]) == 1500
+    with pytest.raises(GputopError, match="gzip bomb"):
+        read(gzip.compress(logs.text_of(logs.table(at_rest)).encode() * 1500))
 
 
 def test_the_reasons_for_skipping_are_bounded():

@@ -13,6 +13,7 @@ from gputop.units import GIB, MIB
 
 Row = dict[str, Any]  # values by the names of the fields in samples.py
 MAX_CELL_CHARS = 256
+CELLS_KEPT = 70_000  # of a column: the hundredths of a watt that one GPU can draw
 LOST = re.compile("GPU is lost|GPU requires reset")
 _UNKNOWN = re.compile(
     r"\[.*\]|#?N/A|NA|NaN|null|None|[-–—]?|Not Supported|Unknown Error|ERR!|.*deprecated|" + LOST.pattern,
@@ -153,15 +154,13 @@ Key = TypeVar("Key")
 class Memo(dict[Key, Any]):
     """A function's results, in bounded memory. Logs repeat themselves, and a look-up is far quicker than a parse."""
 
-    KEPT = 70_000  # the hundredths of a watt that one GPU can draw
-
-    def __init__(self, function: Callable[[Key], Any]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[[Key], Any], kept: int = 2000, key_chars: int = MAX_CELL_CHARS) -> None:
+        self._function, self._kept, self._key_chars = function, kept, key_chars
 
     def __missing__(self, key: Key) -> Any:
         value = self._function(key)
-        if len(self) >= self.KEPT:
+        if len(self) >= self._kept:
             self.clear()
-        if not isinstance(key, str) or len(key) <= MAX_CELL_CHARS:
+        if not isinstance(key, str) or len(key) <= self._key_chars:
             self[key] = value
         return value

@@ -50,7 +50,7 @@ class DcgmExporter(Format):
     mark = re.compile(r"DCGM_FI_\w{1,80}\{")
 
     def sweeps(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[Sweep]:
-        builder, labelled = Builder(self, ledger), Memo(_labelled)
+        builder, labelled = Builder(self, ledger), Memo(_labelled, key_chars=MAX_LABELS_CHARS)
         xids: dict[int, int] = {}
         for scrape in self._scrapes(batches, ledger, builder, labelled):
             rows = _rows(scrape, labelled)

@@ -15,7 +15,7 @@ from gputop.units import count
 MAX_RECORD_CHARS = 2 * 2**20  # of a line, or of one XML or JSON document: 16 GPUs take up to 1.6 MB of XML
 MAX_PARTS = 50_000  # lines and brackets of a document: a GPU takes up to 2,500
 MAX_DEPTH = 32  # of an XML or JSON document; real ones have 7 levels
-MAX_BARREN_LINES = 100_000  # skipped in a row
+MAX_BARREN_LINES = 50_000  # skipped in a row
 MAX_REASONS = 12
 # Colours, the zeros that a crash leaves, and the marks at the start and end of files that were joined.
 _INVISIBLE = re.compile("\x1b\\[[0-9;?]{0,20}[A-Za-z]|[\0\x1a\u200b\ufeff]+")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from gputop.snapshot.importers.cells import (
+    CELLS_KEPT,
     FRACTION,
     LOST,
     MEMORY,
@@ -80,7 +81,7 @@ class Readers:
         known = self._memos.get(column.field)
         if known is None or known[0] != column:
             meant = Column(column.field, FRACTION) if column.field in self._numbers.fractions else column
-            known = self._memos[column.field] = column, Memo(lambda cell: self._value(meant, heading, cell))
+            known = self._memos[column.field] = column, Memo(lambda cell: self._value(meant, heading, cell), CELLS_KEPT)
         return list(map(known[1].__getitem__, cells))
 
     def _value(self, column: Column, heading: str, cell: str) -> Any:

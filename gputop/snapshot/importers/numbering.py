@@ -3,12 +3,13 @@
 import statistics
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gputop.snapshot.importers.sweeps import Block
 
 MAX_UNNAMED_GPUS = 16
 SWEEP_CONTRAST = 4  # the pause between sweeps over the GPUs is this many times any pause within one
+TURN_CONTRAST = 4
 REGULAR_SHARE = 0.9
 IDENTITIES = ("index", "uuid", "bus_id")
 
@@ -49,30 +50,34 @@ def _by_pauses(block: Block) -> Rhythm:
         regular = sum(later - earlier == size for earlier, later in pairwise(rests))
         if len(rests) >= 2 and regular >= REGULAR_SHARE * (len(rests) - 1) and between > SWEEP_CONTRAST * within >= 0:
             if within == 0 and between in (1, 60):  # one GPU that is read faster than this clock ticks looks alike
-                return Rhythm(size=size, evidence="timestamps") if _differ_in_memory(block, size) else Rhythm()
-            return Rhythm(size=size, rest_s=rest_s, evidence="timestamps")
+                break
+            is_fine = any(time_s % 1 for time_s in block["time_s"])  # or a new second within a sweep would be a rest
+            return Rhythm(size=size, rest_s=rest_s if is_fine else None, evidence="timestamps")
     return Rhythm()
-
-
-def _differ_in_memory(block: Block, size: int) -> bool:
-    used = block.get("memory_used_bytes", ())
-    sweeps = [set(used[start : start + size]) for start in range(0, len(used), size)]
-    return bool(sweeps) and statistics.mean(len(sweep) > 1 for sweep in sweeps) > 0.5
 
 
 def _by_values(block: Block) -> Rhythm:
     """Names and memory hardly change on one GPU, so values that take turns are of several."""
     has_fine_clock = len(set(block.get("time_s", ()))) > len(block["line"]) / 1.5  # and it showed no rhythm
-    fields = ["name", "memory_total_bytes", *([] if has_fine_clock else ["memory_used_bytes"])]
-    rows = list(zip(*(block[field] for field in fields if field in block)))
-    for size in range(2, min(MAX_UNNAMED_GPUS, len(rows) // 4) + 1):
-        if _share_alike(rows, size) >= REGULAR_SHARE and 1 - _share_alike(rows, 1) >= 1.5 / size:
-            return Rhythm(size=size, evidence="names and memory")
+    cards = list(zip(*(block[field] for field in ("name", "memory_total_bytes") if field in block)))
+    used = [] if has_fine_clock else block.get("memory_used_bytes", ())
+    for size in range(2, min(MAX_UNNAMED_GPUS, len(block["line"]) // 3) + 1):
+        if len(set(cards[:size])) > 1 and cards[size:] == cards[:-size]:
+            return Rhythm(size=size, evidence="names and sizes")
+        if _take_turns(used, size):
+            return Rhythm(size=size, evidence="memory")
     return Rhythm()
 
 
-def _share_alike(rows: Sequence[Any], apart: int) -> float:
-    return sum(a == b for a, b in zip(rows, rows[apart:])) / (len(rows) - apart)
+def _take_turns(values: Sequence[float | None], size: int) -> bool:
+    """Whether, in most sweeps, each value is far closer to that of the sweep before than to its neighbours."""
+    known = [value or 0 for value in values]
+    sweeps = [known[start : start + size] for start in range(0, len(known) - size + 1, size)]
+    turns = [
+        TURN_CONTRAST * max(abs(a - b) for a, b in zip(earlier, later)) < max(later) - min(later)
+        for earlier, later in pairwise(sweeps)
+    ]
+    return sum(turns) > len(turns) / 2
 
 
 class Numbering:

@@ -6,7 +6,7 @@ from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple, Protocol
 
-from gputop.snapshot.importers.cells import Column, Memo, is_value, looks_cut
+from gputop.snapshot.importers.cells import CELLS_KEPT, Column, Memo, is_value, looks_cut
 from gputop.snapshot.importers.lines import Batch, Ledger, is_blank
 from gputop.snapshot.importers.sweeps import MEASURES
 from gputop.snapshot.importers.times import Times
@@ -17,8 +17,9 @@ Cells = list[str]
 Split = Callable[[str], Cells]
 
 
-class Delimited(NamedTuple):
-    delimiter: str
+class Delimited:
+    def __init__(self, delimiter: str) -> None:
+        self.delimiter = delimiter
 
     def __call__(self, line: str) -> Cells:
         if '"' not in line or len(line) > MAX_ROW_CHARS:
@@ -30,7 +31,9 @@ def splitter(delimiter: str) -> Split:
     """A space stands for any run of them."""
     if len(delimiter) > 1:
         return lambda line: line.split(delimiter)
-    return str.split if delimiter == " " else Delimited(delimiter)
+    if delimiter == " ":
+        return str.split
+    return Delimited(delimiter)
 
 
 def words_splitter(header: str) -> Split:
@@ -95,7 +98,7 @@ class Scanner:
         self._dialect, self._ledger = dialect, ledger
         self._table = Table(dialect.layout, [], [], {})
         self._headers = Memo(dialect.header)
-        self._is_value = Memo(is_value)
+        self._is_value = Memo(is_value, CELLS_KEPT)
         self._has_begun = dialect.is_given
         self._header_line: str | None = None
         self._recent: list[Cells] = []

@@ -27,6 +27,7 @@ _NO_DATE_IN = re.compile(r"(?i:\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|\bat\b|(?
 _ZONE_NAME = re.compile(r"\b(?!OCT|SEPT)[A-Z]{2,4}[TK]\b")
 _YEAR_LAST = re.compile(r"(?<![\d./-])(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?![\d./-])")
 _EPOCH = re.compile(r"1\d{9}(?:\.\d+|\d{3}|\d{9})?")
+_UP_TO_SECONDS = re.compile(r"[^:]*:\d\d:")
 _SECONDS = re.compile(r"(?::[0-5]\d(?:\.\d+)?)+")
 _ORDERS = {"month/day/year": (2, 0, 1), "day/month/year": (2, 1, 0), "year/month/day": (0, 1, 2)}
 
@@ -80,7 +81,7 @@ class Times:
             self.notes["serial"] = f"Times such as {numbers[0]} are read as a spreadsheet's count of days."
 
     def _minute_s(self, start: str) -> float | None:
-        return self.read(start + "00") if start.count(":") == 2 and start.endswith(":") else None
+        return self.read(start + "00") if _UP_TO_SECONDS.fullmatch(start) else None
 
     def _read(self, cell: str) -> float:
         if ":" not in cell:
