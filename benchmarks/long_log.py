@@ -49,7 +49,7 @@ def write_log(path: Path, kind: str, gpus: int, rows: int) -> None:
 
 def main() -> int:
     missed = False
-    print("| Rows | GPUs | Load | Wall, s | Peak RSS, MB | Leak found |\n|--:|--:|---|--:|--:|---|")
+    print("| Rows | GPUs | Load | Wall, s | CPU, s | Peak RSS, MB | Leak found |\n|--:|--:|---|--:|--:|--:|---|")
     for rows in map(int, sys.argv[1:] or ["1000000"]):
         for gpus, kind in [(1, "steady"), (8, "changing")] if rows > 10**6 else [(n, k) for n in (1, 8) for k in LOADS]:
             with tempfile.TemporaryDirectory() as folder:
@@ -60,9 +60,10 @@ def main() -> int:
                 )
                 assert child.stdout
                 advice = json.load(child.stdout)["advice"]
-                peak_mb, wall_s = os.wait4(child.pid, 0)[2].ru_maxrss * 1024 / 1e6, time.monotonic() - began
+                usage, wall_s = os.wait4(child.pid, 0)[2], time.monotonic() - began
+            peak_mb, cpu_s = usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime
             found = any(item["rule"] == "memory-leak" and item["severity"] == "warning" for item in advice)
-            print(f"| {rows:,} | {gpus} | {kind} | {wall_s:.1f} | {peak_mb:.0f} | {found} |", flush=True)
+            print(f"| {rows:,} | {gpus} | {kind} | {wall_s:.1f} | {cpu_s:.1f} | {peak_mb:.0f} | {found} |", flush=True)
             missed |= not found or wall_s > LIMIT_S * max(rows / 1e6, 1) or peak_mb > LIMIT_MB
     return int(missed)
 

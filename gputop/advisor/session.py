@@ -203,11 +203,8 @@ class Session:
         for job in self.jobs.values():
             for placed in job.placements:
                 on_gpu[placed.gpu][job.id] = job
-        unnamed = [
-            track
-            for track in on_host
-            if len(track.tenants) <= 1 and not any(self.jobs[job_id].root.command for job_id in track.tenants)
-        ]
+        named = {job.id for job in self.jobs.values() if job.root.command and not self.origin.log_format}
+        unnamed = [track for track in on_host if len(track.tenants) <= 1 and named.isdisjoint(track.tenants)]
         around = Surroundings(on_host, list(self._loads), list(self.ended_jobs.values()))
         wanted = {job.id for job in self.shown_jobs()} if self.users or self.origin.attached_pid else None
         observations = []

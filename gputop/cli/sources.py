@@ -25,7 +25,7 @@ from gputop.snapshot.recording import Recording
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PROGRESS_AFTER_S = 1
 SHARE_EVERY = 128  # samples
-UNKNOWN_SHARE = 0.25  # of a pipe, taken to have been read
+UNKNOWN_SHARE = 0.5  # of a pipe, taken to have been read
 
 
 def scope_of(setup: Setup) -> Scope:

@@ -54,6 +54,7 @@ class Player:
         self._shown.advance(self.began_s, math.inf)
         self.session = self._shown.session
         self.length_s = (end_s or recording.end_s()) - self.began_s
+        self._end_may_move = not end_s and bool(recording.origin.log_format)  # its tail does not show a clock set back
         self.position_s = 0.0
         self.marks = self._within(known_marks or ())
         self._mark: Mark | None = None
@@ -76,7 +77,7 @@ class Player:
 
     @property
     def surveyed_share(self) -> float:
-        return (self._survey.session.time_s - self.began_s) / (self.length_s or 1) if self._survey else 1
+        return min((self._survey.session.time_s - self.began_s) / (self.length_s or 1), 0.99) if self._survey else 1
 
     @property
     def notes(self) -> list[str]:
@@ -207,9 +208,13 @@ class Player:
         """Whether there was any left to do."""
         if self._survey is None:
             return False
-        session, end_s = self._survey.session, self.began_s + self.length_s + SLACK_S
+        session, end_s = (
+            self._survey.session,
+            math.inf if self._end_may_move else self.began_s + self.length_s + SLACK_S,
+        )
         copy_s = self.began_s + len(self._copies) * self._copy_spacing_s
         self._survey.advance(min(copy_s, end_s), time.monotonic() + WORK_SLICE_S)
+        self.length_s = max(self.length_s, session.time_s - self.began_s)
         session.skim_if_long(self.surveyed_share)
         if self._survey.has_reached(end_s):
             session.stop_skimming()

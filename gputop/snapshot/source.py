@@ -61,9 +61,9 @@ class Source:
         return GputopError("cannot-read", f"Cannot read {self.name}: {error.strerror}.")
 
     def _copy_head(self, pipe: BufferedIOBase) -> None:
-        self._pipe, self._copy = pipe, tempfile.NamedTemporaryFile(prefix="gputop-pipe-")  # noqa: SIM115
+        self._pipe, self._copy = pipe, tempfile.TemporaryFile()  # noqa: SIM115
         atexit.register(self._copy.close)
-        self._path = Path(self._copy.name)
+        self._path = Path(f"/proc/self/fd/{self._copy.fileno()}")  # it has no name, so no kill can leave it behind
         lines, deadline = self._pull().count(b"\n"), time.monotonic() + LIVE_AFTER_S
         while self._pipe and self._copy.tell() < HEAD_BYTES and not self.is_live:
             lines += self._pull().count(b"\n")
@@ -82,7 +82,7 @@ class Source:
             self._copy.write(chunk)
             self._copy.flush()
         except OSError as error:
-            problem = f"A pipe is copied to {self._path.parent}: {error.strerror}. Set TMPDIR, or give a file."
+            problem = f"A pipe is copied to {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR, or give a file."
             raise GputopError("cannot-read", problem) from None
         return chunk
 

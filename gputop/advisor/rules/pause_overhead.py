@@ -13,6 +13,7 @@ from gputop.advisor.track import Track
 from gputop.units import count, duration, percent
 
 RULE = "pause-overhead"
+FEW_READINGS = 4  # in a slow log, fewer in a row may each have hit a gap by chance
 NOTABLE_SHARE, WARNING_SHARE = 0.12, 0.2
 CYCLES = 40
 REGULAR = 2  # a loop's pauses mostly last within this factor of their usual length; a server's lulls do not
@@ -62,7 +63,8 @@ def pause_overhead(seen: Observation, earlier: Mapping[str, Advice]) -> Advice |
     if kind != "waiting" and seen.may_serve and not (usual and len(pauses) > 2 and _keeps_time(pauses)):
         title = f"It pauses for {percent(100 * share)} of the time: to save, or as a server that lacks requests"
         return Advice(RULE, "info", title, tuple(evidence))
-    evident = kind == "waiting" or (kind == "resting" and usual and not seen.may_serve)
+    seen_well = len(pauses) > 2 or length_s >= FEW_READINGS * seen.tracks[0].history.interval_s
+    evident = kind == "waiting" or (kind == "resting" and usual and seen_well and not seen.may_serve)
     if kind == "waiting":
         evidence.append("in them the other GPUs read 100% at low power, which is waiting and not work")
     if seen.job and (seen.job.wrote_at_s or 0) >= pauses[-1].start_s:
