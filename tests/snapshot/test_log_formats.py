@@ -251,3 +251,10 @@ def test_an_exported_table_reads_back_with_its_figures_and_its_label(capsys):
 def test_a_near_miss_is_told_what_to_do(content, advice):
     with pytest.raises(GputopError, match=advice):
         opened(content)
+
+
+def test_a_table_with_the_banner_of_driver_610_or_from_a_spreadsheet():
+    table = simulated("nvidia-smi-table")
+    renamed = table.replace("Driver Version", "KMD Version").replace("CUDA Version", "CUDA UMD Version")
+    quoted = "".join(f'"{line}",,\n' for line in table.splitlines())
+    assert renamed != table and read(renamed)[0] == read(quoted)[0] == read(table)[0]

@@ -36,6 +36,8 @@ def times(*stamps, **hints):
         "March 14th, 2026 at 3:04:05 p.m.",
         "14-Mar-26 15:04:05",
         "20260314_150405",
+        "2026-03-14_15-04-05",
+        "2026年03月14日 15:04:05",
         "1773500645",
         "1773500645000",
     ],
@@ -175,3 +177,60 @@ def test_labels_that_later_rows_gain_are_left_out():
     text = "2026/03/14 10:00:00, 90\nrun2,bert,2026/03/14 10:00:01, 80\n"
     samples, notes = read(text, columns=["timestamp", "utilization.gpu"])
     assert [sample.gpus[0].reading.util_pct for sample in samples] == [90, 80] and "more words" in notes[-1]
+
+
+HEADER = "timestamp, index, name, utilization.gpu [%], memory.used [MiB]\n"
+
+
+def row(second, index=0, util=50):
+    return f"2026/03/14 15:04:{second:02}.000, {index}, Tesla T4, {util} %, 900 MiB\n"
+
+
+def utils(samples):
+    return [gpu.reading.util_pct for sample in samples for gpu in sample.gpus]
+
+
+@pytest.mark.parametrize("more", ["", ", fan.speed [%]"])
+def test_a_log_that_was_killed_in_a_row_and_appended_to_goes_on(more):
+    again = HEADER.replace("\n", more + "\n") + row(9, util=70).replace("\n", ", 30 %\n" if more else "\n")
+    for kept in range(27 if more else 1, len(row(2))):
+        samples, _ = read(HEADER + row(1) + row(2)[:kept] + again)
+        assert (utils(samples), samples[-1].time_s) == ([50, 70], utc_s(2026, 3, 14, 15, 4, 9))
+
+
+def test_a_csv_that_went_through_ts_has_its_clock():
+    lines = ["index, utilization.gpu [%]", "0, 10 %", "0, 20 %"]
+    samples, notes = read("".join(f"Mar 14 15:04:{5 * n:02} {line}\n" for n, line in enumerate(lines)), **NAMED)
+    assert (utils(samples), samples[1].time_s - samples[0].time_s) == ([10, 20], 5)
+    assert "no year" in notes[0]
+
+
+@pytest.mark.parametrize("label", ["node{}: ", "{}: ", "gpu-{}  | "])
+def test_a_label_before_each_line_is_its_host(label):
+    lines = [(1, HEADER), (2, HEADER), (1, row(1)), (2, row(1, util=0)), (1, row(2))]
+    samples, notes = read("".join(label.format(node) + line for node, line in lines))
+    assert utils(samples) == [50, 50] and "several hosts" in notes[-1]
+
+
+def test_rows_sorted_by_gpu_are_refused():
+    with pytest.raises(GputopError, match="in order of GPU"):
+        read(HEADER + "".join(row(second, index) for index in (0, 1) for second in range(30)))
+
+
+def test_row_numbers_are_not_gpus():
+    samples, notes = read(HEADER + "".join(row(second, second) for second in range(30)))
+    assert [len(sample.gpus) for sample in samples] == [1] * 30 and "count rows" in notes[0]
+
+
+def test_rows_that_may_be_of_several_gpus_get_a_note():
+    assert "2 rows a second" in times(*(100 + n // 2 for n in range(20)))[1]
+
+
+def test_the_errors_of_a_spreadsheet_cost_only_their_cells():
+    samples, _ = read("utilization.gpu;power.draw\n10;#VALUE!\n20;#NV\n30;#DIV/0!\n40;90\n")
+    assert utils(samples) == [10, 20, 30, 40]
+
+
+def test_the_index_of_a_single_gpu_is_not_guessed_to_be_its_load():
+    with pytest.raises(GputopError, match=r"--columns timestamp,index,name,utilization\.gpu,memory\.used$"):
+        read(row(1) + row(2, util=70))

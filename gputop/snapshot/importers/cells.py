@@ -16,7 +16,8 @@ MAX_CELL_CHARS = 256
 CELLS_KEPT = 70_000  # of a column: the hundredths of a watt that one GPU can draw
 LOST = re.compile("GPU is lost|GPU requires reset")
 _UNKNOWN = re.compile(
-    r"\[.*\]|#?N/A|NA|NaN|null|None|[-–—]?|Not Supported|Unknown Error|ERR!|.*deprecated|" + LOST.pattern,
+    r"\[.*\]|#?N/A|NA|NaN|null|None|[-–—]?|Not Supported|Unknown Error|ERR!|.*deprecated|"
+    r"#[\w/]+[!?]|#NV|#N/[BD]|##+|" + LOST.pattern,  # a spreadsheet's errors
     re.IGNORECASE,
 )
 _AS_TOOLS_WRITE = re.compile(r" ?([0-9]+(?:\.[0-9]+)?) ?(%|MiB|W|MHz|)")

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import pairwise
 
 from gputop.errors import GputopError
-from gputop.samples import HostLoad, Sample
+from gputop.samples import Gpu, HostLoad, Sample
 from gputop.snapshot.importers.lines import Ledger
 from gputop.snapshot.importers.sweeps import Format, Sweep
 from gputop.units import count
@@ -17,6 +17,15 @@ COARSE_SWEEPS_A_STAMP = 1.5  # fewer are a timer's jitter
 LONGEST_TICK_S = 60  # stamps further apart mark the starts of runs, and say nothing of the interval
 DISORDERED_SHARE = 0.2  # of the steps from stamp to stamp, this many backwards are not summer time or a restart
 _new_sample = partial(tuple.__new__, Sample)
+
+
+def _require_common_gpu(first: Sequence[Gpu], later: Sequence[Gpu], name: str) -> None:
+    """Other GPUs at an earlier time ran beside the first ones, not after them."""
+    if {gpu.device.index for gpu in first}.isdisjoint(gpu.device.index for gpu in later):
+        raise GputopError(
+            "bad-file",
+            f"{name} is in order of GPU, not of time. Sort it by time, oldest first, or give each GPU its own file.",
+        )
 
 
 class Clock:
@@ -78,7 +87,9 @@ class Clock:
         time_s, last_stamp_s, shift_s = max(self._first_s, 0) - step_s + self._lead_s, -math.inf, 0.0
         jumps = repeats = 0
         is_plain = self.is_plain
+        first_gpus: tuple[Gpu, ...] = ()
         for stamp_s, host, gpus, (processes, usage, placements, events) in sweeps:
+            first_gpus = first_gpus or gpus
             if is_plain and stamp_s is not None and stamp_s > last_stamp_s and stamp_s > time_s and not shift_s:
                 time_s, last_stamp_s, repeats = stamp_s, stamp_s, 0
             elif stamp_s is None or not self._has_stamps:
@@ -91,6 +102,7 @@ class Clock:
                 if wrap_s and last_stamp_s - stamp_s > wrap_s / 2:
                     shift_s += wrap_s
                 elif stamp_s < last_stamp_s:  # summer time ended, or another run was appended
+                    _require_common_gpu(first_gpus, gpus, ledger.name)
                     shift_s, jumps = time_s + 1 - stamp_s, jumps + 1
                     note = f"The clock ran backwards {count(jumps, 'time')}; later readings were moved forward."
                     ledger.restate(note, "backwards")

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gputop.errors import GputopError
 from gputop.snapshot.importers.cells import MEMORY, is_unknown, number_and_unit
 from gputop.snapshot.importers.columns import COLUMNS, column_of, name_and_unit
+from gputop.snapshot.importers.numbering import MAX_UNNAMED_GPUS
 from gputop.snapshot.importers.rows import MAX_ROW_CHARS, splitter
 from gputop.snapshot.importers.sweeps import MEASURES
 from gputop.snapshot.importers.times import Times
@@ -178,6 +179,8 @@ def _by_text(values: Values) -> str | None:
 
 def _by_values(columns: Sequence[Values], times: Times) -> list[str]:
     kinds = [_kind(values, times) for values in columns]
+    if "index" not in kinds and (lone := _lone_index(columns, kinds)) is not None:
+        kinds[lone] = "index"
     for at in range(1, len(kinds)):  # nothing tells a bare temperature from a bare percentage, but its narrow range
         if kinds[at] == "c" and not columns[at].unit and "%" not in kinds:
             kinds[at] = "%"
@@ -196,6 +199,16 @@ def _by_values(columns: Sequence[Values], times: Times) -> list[str]:
     for at, name in zip(memory, ("memory.used", "memory.free")):
         names[at] = name
     return names
+
+
+def _lone_index(columns: Sequence[Values], kinds: Sequence[str]) -> int | None:
+    """Of one GPU: the first number, if it is small and constant, and what follows shows that it is no idle load."""
+    at = next((at for at, values in enumerate(columns) if values.numbers and kinds[at] != "timestamp"), None)
+    if at is None or kinds[at] != "%" or columns[at].unit or not columns[at].is_constant:
+        return None
+    later = zip(columns[at + 1 :], kinds[at + 1 :])
+    is_shown = any(kind == "name" or values.unit or (kind == "%" and max(values.numbers) > 0) for values, kind in later)
+    return at if is_shown and columns[at].numbers[0] < MAX_UNNAMED_GPUS else None
 
 
 def _kind(values: Values, times: Times) -> str:

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from itertools import pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from gputop.snapshot.importers.sweeps import Block
@@ -19,9 +20,15 @@ class Rhythm(NamedTuple):
     size: int = 1  # or else the rows in a sweep
     rest_s: float | None = None  # and a pause that only comes between sweeps
     evidence: str = ""
+    rows_a_second: int = 1  # under one timestamp, where nothing shows that they are of several GPUs
 
     @property
     def notes(self) -> list[str]:
+        if self.rows_a_second > 1:
+            return [
+                f"The log has no index column and {self.rows_a_second} rows a second. They are read as one GPU; if "
+                "they are several, the figures mix them. Add index to the query."
+            ]
         note = f"The log has no index column. By their {self.evidence}, each {self.size} rows are as many GPUs."
         return [note] if self.size > 1 else []
 
@@ -30,12 +37,13 @@ def rhythm_of(block: Block, starts: Sequence[int]) -> Rhythm:
     """`starts` are the rows that follow a header or a date."""
     if identity := next((field for field in IDENTITIES if field in block), None):
         return Rhythm(identity)
-    if "time_s" in block and (rhythm := _by_pauses(block)).size > 1:
+    rhythm = _by_pauses(block) if "time_s" in block else Rhythm()
+    if rhythm.size > 1:
         return rhythm
     sizes = {later - earlier for earlier, later in pairwise(starts)}
     if len(sizes) == 1 and len(starts) > 2 and "time_s" not in block and max(sizes) <= MAX_UNNAMED_GPUS:
         return Rhythm(size=max(sizes), evidence="headers")
-    return _by_values(block)
+    return max(rhythm, _by_values(block), key=attrgetter("size"))
 
 
 def _by_pauses(block: Block) -> Rhythm:
@@ -50,7 +58,7 @@ def _by_pauses(block: Block) -> Rhythm:
         regular = sum(later - earlier == size for earlier, later in pairwise(rests))
         if len(rests) >= 2 and regular >= REGULAR_SHARE * (len(rests) - 1) and between > SWEEP_CONTRAST * within >= 0:
             if within == 0 and between in (1, 60):  # one GPU that is read faster than this clock ticks looks alike
-                break
+                return Rhythm(rows_a_second=size if between == 1 else 1)
             is_fine = any(time_s % 1 for time_s in block["time_s"])  # or a new second within a sweep would be a rest
             return Rhythm(size=size, rest_s=rest_s if is_fine else None, evidence="timestamps")
     return Rhythm()
@@ -89,7 +97,7 @@ class Numbering:
         self._index, self._time_s = -1, 0.0
 
     def indices(self, block: Block) -> Sequence[int]:
-        identity, size, rest_s, _ = self._rhythm
+        identity, size, rest_s, *_ = self._rhythm
         if identity in block:
             names = block[identity]
             return names if identity == "index" else [self._seen.setdefault(name, len(self._seen)) for name in names]

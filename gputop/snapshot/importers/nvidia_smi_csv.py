@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from gputop.errors import GputopError
 from gputop.redact import printable
-from gputop.snapshot.importers.cells import MEMORY, Column, Row, number_and_unit, word
+from gputop.snapshot.importers.cells import MEMORY, Column, Row, is_value, number_and_unit, word
 from gputop.snapshot.importers.columns import COLUMNS, column_of, name_and_unit
 from gputop.snapshot.importers.guess import DELIMITERS, LINES_TRIED, MAX_COLUMNS, name_for, proposal, refusal
 from gputop.snapshot.importers.rows import Cells, Layout, Split, Table, layout_of, splitter
@@ -16,6 +17,8 @@ from gputop.yamlfile import suggestion
 _SPLITS = {delimiter: splitter(delimiter) for delimiter in DELIMITERS}
 _RANKS = {name: rank for rank, name in enumerate(COLUMNS)}
 _FURNITURE = re.compile(r'"?sep=.?"?[,;\t]*|[-|: ]+|```\w*')  # for Excel, and of Markdown
+_QUERY_FIELD = re.compile(f"(?:{'|'.join(map(re.escape, COLUMNS))})" + r"(?: \[\w*%?\])?(?:, |$)")
+_LABEL = re.compile(r" *[\w.-]+(?::| +\|) +")  # as pdsh, srun --label and docker compose begin each line
 # What a column that is not read must not be, since the report would lack it or mix GPUs up.
 _VITAL = ("index", "timestamp", "utilization.gpu", "memory.used", "power.draw")
 # What `gputop export` adds to nvidia-smi's columns. The time that has elapsed counts only where there is no other.
@@ -43,6 +46,12 @@ def _in_one_cell(line: str) -> Cells:
     return line.rstrip(";\t").strip('"').split(",")
 
 
+def _after_words(words: int, line: str) -> Cells:
+    """The first words of the line are a cell of their own."""
+    *first, rest = line.split(None, words) or [""]
+    return [" ".join(first).strip("[]:| "), *rest.split(",")]
+
+
 class NvidiaSmiCsv(Tabular):
     name = "nvidia-smi-csv"
     mark = re.compile(
@@ -52,6 +61,10 @@ class NvidiaSmiCsv(Tabular):
     def header(self, line: str) -> Layout | None:
         if not self.mark.search(line):
             return None
+        if (field := _QUERY_FIELD.search(line)) and (
+            layout := self._behind(line[: field.start()], line[field.start() :])
+        ):
+            return layout
         layouts = []
         for split in (*_SPLITS.values(), _in_one_cell):
             headings = split(line)
@@ -59,6 +72,17 @@ class NvidiaSmiCsv(Tabular):
                 headings.pop()
             layouts.append(_layout(headings, split) if len(headings) <= MAX_COLUMNS else None)
         return max(filter(None, layouts), key=lambda layout: len(layout.columns), default=None)
+
+    def _behind(self, start: str, header: str) -> Layout | None:
+        """For nvidia-smi's header after a row that was cut short, or after what another tool adds to every line."""
+        headings, cells = header.split(","), start.split(", ")
+        is_stamp = start.endswith(" ") and self.times.read_line(start) is not None
+        if not is_stamp and (start[-1:].isdigit() or (len(cells) > 1 and any(map(is_value, cells)))):
+            return _layout(headings, _SPLITS[","])
+        if len(cells) > 1 or not (is_stamp or _LABEL.fullmatch(start)):
+            return None
+        added = "_" if is_stamp and "timestamp" in header else "timestamp" if is_stamp else "hostname"
+        return _layout([added, *headings], partial(_after_words, len(start.split())))
 
     def first_layout(self, lines: Sequence[str]) -> Layout:
         names = self.hints.columns

@@ -18,7 +18,7 @@ from gputop.snapshot.importers.sweeps import (
 )
 
 MAX_WIDTH = 200  # the widest table has 91 characters
-_BANNER = re.compile(r"NVIDIA-SMI .*Driver Version: (\S+)(?: CUDA Version: ([\d.]+))?")
+_BANNER = re.compile(r"NVIDIA-SMI .*(?:Driver|KMD) Version: (\S+)(?: CUDA (?:UMD )?Version: ([\d.]+))?")
 # Each is matched against a line in which every run of spaces is one space.
 _IDENTITY = re.compile(r"\| ?(\d+) (.+?)(?: (?:On|Off|N/A|ERR!|WDDM|TCC|MCDM))? ?\| ?(\S+) \S+ ?\| ?(\S*) ?\|")
 _LOAD = re.compile(r"\| ?(\S+) (\S+) (\S+) (\S+) ?/ (\S+) ?\| ?(?:(\S+) ?/ (\S+)|[^|]*?) ?\| ?(\S+) [^|]*\|")
@@ -106,7 +106,7 @@ class NvidiaSmiTable(Format):
         date_s, number = None, 0
         for batch in batches:
             for number, line in enumerate(batch.lines, batch.first):
-                text = line.strip()
+                text = line.strip(' \t",;')  # a spreadsheet quotes and pads lines
                 if not text.startswith(("|", "+-")) or len(text) > MAX_WIDTH:
                     if (found_s := self.times.read_line(text)) is not None:
                         date_s = found_s

@@ -150,6 +150,9 @@ class Scanner:
         dialect, (layout, rows, numbers, starts) = self._dialect, self._table
         if line == self._header_line:
             return layout
+        if self._header_line and line.endswith(self._header_line):  # a log that was killed, and then appended to
+            self._ledger.skip("cut short", number)
+            return layout
         if is_blank(line) or dialect.is_furniture(line):
             return None
         if len(line) > MAX_ROW_CHARS:

@@ -11,7 +11,7 @@ from gputop.samples import Gpu
 from gputop.snapshot.importers.cells import LOST, PERCENT, is_unknown
 from gputop.snapshot.importers.lines import Batch, Ledger, batches
 from gputop.snapshot.importers.notation import BAD, Numbers, Readers
-from gputop.snapshot.importers.numbering import IDENTITIES, Numbering, Rhythm, rhythm_of
+from gputop.snapshot.importers.numbering import IDENTITIES, MAX_UNNAMED_GPUS, Numbering, Rhythm, rhythm_of
 from gputop.snapshot.importers.rows import MAX_ROW_CHARS, Cells, Layout, Scanner, Table
 from gputop.snapshot.importers.sweeps import NO_CENSUS, Block, Builder, Format, Sweep
 from gputop.snapshot.recording import LogHints
@@ -86,6 +86,9 @@ class Tabular(Format):
         cells = table.cells()
         columns = {field: table.layout.columns[field][1] for field in cells}
         self._empty = {field for field in (*IDENTITIES, "time_s") if all(map(is_unknown, cells.get(field, "?")))}
+        if len(set(cells.get("index", ()))) == len(table.rows) > MAX_UNNAMED_GPUS:  # as pandas numbers rows
+            self._empty.add("index")
+            self.notes.append("No index in the log comes twice, so that column is taken to count rows and not GPUs.")
         self.times.survey(cells.get("time_s", ()))
         self._numbers = Numbers(cells, columns)
         if percents := [field for field, column in columns.items() if column.units in (PERCENT, {**PERCENT, "": 1})]:

@@ -4,7 +4,7 @@ import re
 import statistics
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
 from itertools import pairwise
 from operator import add, itemgetter
@@ -22,8 +22,11 @@ _MAX_DATES = 2000
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _TIME = re.compile(r"(.*?)(?<!\d)(\d\d?):(\d\d)(?::(\d\d))?([.,]\d+)?(?![\d:])(.*)")
 _COMPACT = re.compile(r"((?:19|20)\d{6})[-_T ]?(\d\d)(\d\d)(\d\d(?:\.\d+)?Z?)")
+_NO_COLONS = re.compile(r"(\d{4}[-./]\d+[-./]\d+)[-_T ](\d\d?)[-._](\d\d)[-._](\d\d(?:[.,]\d+)?)")
 _AFTER_TIME = re.compile(r" ?(?:([ap])\.?m\b\.?)? ?(?:z\b|(?:utc|gmt)?([-+])(\d\d?):?(\d\d)?\b)?(.*)", re.IGNORECASE)
-_NO_DATE_IN = re.compile(r"(?i:\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|\bat\b|(?<=\d)(?:t|st|nd|rd|th)\b)|\bUTC\b")
+_NO_DATE_IN = re.compile(
+    r"(?i:\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|\bat\b|(?<=\d)(?:t|st|nd|rd|th)\b)|\bUTC\b|[年月日년월일]"
+)
 _ZONE_NAME = re.compile(r"\b(?!OCT|SEPT)[A-Z]{2,4}[TK]\b")
 _YEAR_LAST = re.compile(r"(?<![\d./-])(\d\d?)([./-])(\d\d?)\2(\d{4}|\d\d)(?![\d./-])")
 _EPOCH = re.compile(r"1\d{9}(?:\.\d+|\d{3}|\d{9})?")
@@ -85,7 +88,7 @@ class Times:
 
     def _read(self, cell: str) -> float:
         if ":" not in cell:
-            compact = _COMPACT.fullmatch(cell)
+            compact = _COMPACT.fullmatch(cell) or _NO_COLONS.fullmatch(cell)
             if not compact:
                 return self._number_s(float(cell.replace(",", ".")))
             cell = compact.expand(r"\1 \2:\3:\4")
@@ -136,6 +139,11 @@ class Times:
                 return _day_s(year, month, day)
             case [], [_, _, _]:
                 return _day_s(*(numbers[position] for position in self._order))
+            case [name], [day]:  # as `ts` and syslog write it
+                month, soon = _MONTHS.index(name[:3]) + 1, date.today() + timedelta(days=1)  # in any zone
+                day_s = _day_s(soon.year - ((month, day) > (soon.month, soon.day)), month, day)
+                self.notes["year"] = "The log's dates have no year, so each is taken to be the most recent one."
+                return day_s
             case [name], [day, year]:
                 day, year = (year, day) if day > 31 else (day, year)
                 return _day_s(year, _MONTHS.index(name[:3]) + 1, day)
