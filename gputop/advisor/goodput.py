@@ -152,7 +152,7 @@ class Ledger:
     """Give it the session after each sample. Without that, it can judge only what the history still has in full."""
 
     def __init__(self, on_step: Callable[[int, Step], None] | None = None) -> None:
-        self._books: dict[int, Books] = defaultdict(Books)
+        self._books: dict[Track, Books] = defaultdict(Books)
         self._on_step = on_step
 
     def add(self, session: Session) -> None:
@@ -163,7 +163,7 @@ class Ledger:
                 self._book(session, track, max(certain, len(times) - READINGS_KEPT + 2 * BOOK_EVERY))
 
     def _book(self, session: Session, track: Track, stop: int) -> None:
-        steps = self._books[track.index].book(track, stop, _starved(session, track))
+        steps = self._books[track].book(track, stop, _starved(session, track))
         if self._on_step:
             for step in steps:
                 self._on_step(track.index, step)
@@ -191,7 +191,7 @@ class Ledger:
 
     def _closed(self, session: Session, track: Track) -> dict[Use, float]:
         self._book(session, track, len(track.history.times))
-        seconds = dict(self._books[track.index].seconds)
+        seconds = dict(self._books[track].seconds)
         seconds["unknown"] += max(round(track.watched_s - sum(seconds.values()), 3), 0)
         if track.gpu.status != "ok":  # it is still paid for, for as long as the other GPUs show that gputop ran
             others_s = [other.watched_s - track.watched_s for other in session.tracks if other.gpu.status == "ok"]

@@ -27,6 +27,10 @@ ENDED_JOBS_KEPT = 200
 EVENTS_KEPT = 200
 
 
+def _identity(gpu: Gpu) -> tuple[str | None, str | None]:
+    return gpu.device.uuid, gpu.device.name
+
+
 class Session:
     def __init__(self, origin: Origin, config: Config, catalog: Catalog, users: Collection[str] = ()) -> None:
         self.origin, self.config, self.catalog = origin, config, catalog
@@ -38,6 +42,7 @@ class Session:
         self.ended_jobs: dict[str, Job] = {}
         self.events: deque[tuple[float, Event]] = deque(maxlen=EVENTS_KEPT)
         self.attached: set[str] = set()  # the jobs of the pid that the user attached to
+        self.replaced_at_s: dict[int, float] = {}  # by index: when another card took it
         self.findings = Findings()
         self.skim: Skim | None = None
         self.observations: list[Observation] = []
@@ -114,7 +119,11 @@ class Session:
             self._advise()
 
     def _identify(self, sample: Sample, gpu: Gpu) -> Track:
-        track = self._tracks.setdefault(gpu.device.index, Track(sample.host, gpu, sample.time_s))
+        """Another card may take an index, as after a restart without a GPU that was lost. It starts afresh."""
+        index, track = gpu.device.index, self._tracks.get(gpu.device.index)
+        if track and any(a and b and a != b for a, b in zip(_identity(track.gpu), _identity(gpu))):
+            self.replaced_at_s[index], self._census, track = sample.time_s, None, None
+        track = self._tracks[index] = track or Track(sample.host, gpu, sample.time_s)
         card, own_price = self.catalog.match(gpu.device), self.origin.usd_per_hour
         track.identify(card, Price(own_price) if own_price else card and self.catalog.price(card))
         return track

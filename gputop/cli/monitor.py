@@ -22,6 +22,7 @@ from gputop.units import duration
 
 ONCE_S = 0.2  # a second reading, so that one frame has CPU shares and counters
 LEAD_S = 300  # of a recording, read for one frame or report of a moment in it
+PIPED = "The keys need standard input, so this is only the last frame. `gputop replay <(COMMAND)` plays it."
 NO_DRIVER_BANNER = "There is no NVIDIA driver here, so this is the demo."
 
 
@@ -73,7 +74,8 @@ def _recorded(setup: Setup, view: View) -> int:
     if setup.args.at is not None:
         recording = _leading_up_to(recording, setup.args.at)
     session = fold_recording(setup, recording, _print_line if setup.args.follow else None)
-    return _print_result(setup, view, session, recording.notes)
+    piped = sys.stdout.isatty() and str(setup.args.file) == "-" and not (setup.args.once or setup.args.json)
+    return _print_result(setup, view, session, [*recording.notes, *[PIPED] * piped])
 
 
 def _leading_up_to(recording: Recording, when: str) -> Recording:

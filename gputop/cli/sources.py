@@ -21,6 +21,7 @@ from gputop.errors import DiskFullError, GputopError
 from gputop.samples import Sample
 from gputop.snapshot.export import Export, write_error
 from gputop.snapshot.recording import Recording
+from gputop.when import date_and_time
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PROGRESS_AFTER_S = 1
@@ -63,6 +64,8 @@ def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session],
                         session.skim_if_long(share or UNKNOWN_SHARE)
                     hint = ". --skim is quicker" * (is_snapshot and not may_skim)
                     progress.show(share, f"Reading: {units.elapsed(session.duration_s)} so far{hint}")
+        if session.replaced_at_s:
+            recording.notes = [*recording.notes, _replaced_note(session)]
         if session.skim:
             recording.notes = [*recording.notes, _skim_note(session.skim.gap * session.tracks[0].history.interval_s)]
             session.stop_skimming()
@@ -81,6 +84,12 @@ def _within(duration_s: float | None, samples: Iterator[Sample]) -> Iterator[Sam
     if duration_s is None or (first := next(samples, None)) is None:
         return samples
     return takewhile(lambda sample: sample.time_s - first.time_s <= duration_s, chain([first], samples))
+
+
+def _replaced_note(session: Session) -> str:
+    when = date_and_time(max(session.replaced_at_s.values()), session.host.utc_offset_s)
+    who = units.gpus_are(session.replaced_at_s, "was another card", "were other cards")
+    return f"{who} before {when}, and the totals begin there. --until gives those of the time before."
 
 
 def _skim_note(gap_s: float) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
 from gputop.samples import Event
-from scripts.simulate import A100, H100, RTX4090, Work, level, simulate
+from scripts.simulate import A100, H100, RTX4090, T4, Work, level, simulate
 from tests.support import acted_on, edited, finding, fold, remarks, without_processes
 
 BUSY = Work("python train.py --bf16", level(98), level(20_000))
@@ -123,3 +123,12 @@ def test_a_log_shows_heat_that_was_there_from_its_start_but_does_not_blame_it_fo
 
 def test_a_clock_that_collapses_for_no_given_reason_is_reported():
     assert "stuck" in faults(after(30, sm_clock_mhz=210, power_w=100))["power-throttle"].title
+
+
+def test_another_card_at_the_same_index_inherits_nothing():
+    big = simulate(H100, 1, [Work("python a.py", level(98), level(70_000))], 30)
+    small = simulate(T4, 1, [Work("python b.py", level(98), level(9000))], 30)
+    session = fold([*big, *(sample._replace(time_s=sample.time_s + 31) for sample in small)])
+    (track,) = session.tracks
+    assert (track.label, track.samples, track.memory_used_bytes_max) == ("T4", 31, 9000 * 2**20)
+    assert session.replaced_at_s == {0: session.began_s + 31} and track.tenants
