@@ -201,6 +201,70 @@ class Placement(NamedTuple):
     gpu_instance: int | None = None
 
 
+class ProbeFacts(NamedTuple):
+    """What the probe inside a process sees of its set-up."""
+
+    pid: int
+    torch: str | None = None
+    device: str | None = None  # its kind: cuda, cpu
+    gpu_uuid: str | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    workload: str | None = None  # train or infer
+    batch_size: int | None = None  # what one forward pass takes
+    batch_shape: tuple[int, ...] = ()
+    accumulation_steps: int | None = None
+    workers: int | None = None  # of the DataLoader that feeds the steps; unknown if none does
+    pin_memory: bool | None = None
+    persistent_workers: bool | None = None
+    precision: str | None = None  # of the matrix products: fp64, fp32, tf32, fp16, bf16...
+    parameter_dtype: str | None = None
+    autocast: bool | None = None
+    tf32: bool | None = None  # allowed in matrix products
+    cudnn_benchmark: bool | None = None
+    compiled: bool | None = None
+    optimizer: str | None = None
+    parameters: int | None = None
+    trainable_parameters: int | None = None
+    parameter_bytes: int | None = None
+    gradient_bytes: int | None = None
+    optimizer_bytes: int | None = None
+    flops_per_step: float | None = None  # in this process
+    threads: int | None = None  # that torch computes on
+    fault: str | None = None  # why the probe switched itself off
+
+
+class ProbeCounts(NamedTuple):
+    """Running totals. A step is an optimizer step, or one pass of an inference loop.
+
+    The first steps are warm-up and are not timed. From `timed_s` to `tokens`, each figure is a sum over the timed ones.
+    """
+
+    steps: int = 0
+    timed_steps: int = 0
+    timed_s: float | None = None
+    data_wait_s: float | None = None
+    forward_s: float | None = None
+    backward_s: float | None = None
+    optimizer_s: float | None = None
+    cpu_s: float | None = None  # of all the process's threads, without its workers
+    data_cpu_s: float | None = None  # of the thread that waits for data, while it does
+    samples: int | None = None
+    tokens: int | None = None
+    paused_s: float | None = None  # between timed steps and in none of them: evaluation, saving
+    allocated_peak_bytes: int | None = None
+    reserved_peak_bytes: int | None = None
+    rss_peak_bytes: int | None = None
+    allocator_retries: int | None = None
+    out_of_memory_errors: int | None = None
+    ended: bool = False  # this is its last report
+
+
+class Probe(NamedTuple):
+    facts: ProbeFacts
+    counts: ProbeCounts = ProbeCounts()
+
+
 class Event(NamedTuple):
     kind: str  # "xid", or "oom-kill": the kernel ended a process for want of host memory
     gpu: int | None = None
@@ -216,6 +280,7 @@ class Sample(NamedTuple):
     placements: tuple[Placement, ...] = ()
     load: HostLoad = HostLoad()
     events: tuple[Event, ...] = ()
+    probes: tuple[Probe, ...] = ()  # each is of one of the processes
 
     def on_gpus(self, indices: frozenset[int]) -> "Sample":
         """Only those GPUs, and the jobs that are on them."""
@@ -228,6 +293,7 @@ class Sample(NamedTuple):
             processes=tuple(process for process in self.processes if process.pid in pids),
             usage=tuple(usage for usage in self.usage if usage.pid in pids),
             placements=placements,
+            probes=tuple(probe for probe in self.probes if probe.facts.pid in pids),
             events=tuple(event for event in self.events if event.gpu is None or event.gpu in indices),
         )
 

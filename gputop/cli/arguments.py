@@ -27,6 +27,8 @@ COMMANDS = {
     "attach": Command("PID", "the monitor on one job; the same as -p PID", "watch know results"),
     "advise": Command("[FILE]", "advice on a snapshot or a log; or live, until the job is stable", _LIVE + " logs"),
     "whatif": Command("[FILE]", "predict speed, memory and cost on another GPU, batch or precision", "know"),
+    "run": Command("-- COMMAND...", "run a job with a probe inside it, and end with a summary", "know", True),
+    "tune": Command("-- COMMAND...", "measure which batch size, and what else, is fastest", "", True),
     "record": Command("", "the flight recorder: keep this machine's history, and raise alerts", "", True),
     "replay": Command("[FILE]", "the monitor on a snapshot, a log or the recorder's history", _LIVE + " logs replay"),
     "diff": Command("A B", "did a change help? Compare run B with run A", "know logs", True),
@@ -215,6 +217,9 @@ def _parser(command: str | None) -> Parser:
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     plain = _parser(None)
+    words: Sequence[str] = ()
+    if "--" in argv and {"run", "tune"} & set(argv[: argv.index("--")]):
+        argv, words = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
     valued = {name for action in plain._actions if action.nargs is None for name in action.option_strings}
     at = next((i for i, word in enumerate(argv) if word in COMMANDS and (i == 0 or argv[i - 1] not in valued)), None)
     if at is None:
@@ -228,6 +233,7 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
         args = plain.parse_args(argv)
     else:  # the words before the command go last, where a bare -u cannot swallow the command's file
         args = _parser(argv[at]).parse_intermixed_args([*argv[at + 1 :], *argv[:at]])
+    args.words = list(words)  # the command that is to be run
     args.pid = args.attach_pid or args.pid
     _check_combination(args)
     return args

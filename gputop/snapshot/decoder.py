@@ -114,7 +114,7 @@ def _reader(kind: Any, names: Iterable[str]) -> Callable[[Iterable[Any]], Any]:
     return read
 
 
-def _record(kind: Any, entry: Any) -> Any:
+def record_of(kind: Any, entry: Any) -> Any:
     if type(entry) is not dict:
         raise ValueError(f"{entry!r:.40} is not an object")
     return _reader(kind, entry)(entry.values())
@@ -128,7 +128,7 @@ def _same(records: Iterable[Any], before: Sequence[Any]) -> list[Any]:
 
 class Decoder:
     def __init__(self, header: dict[str, Any]) -> None:
-        origin: Origin = _record(Origin, {"recorded_by": header.get("gputop"), **header})
+        origin: Origin = record_of(Origin, {"recorded_by": header.get("gputop"), **header})
         if origin.recorded_by == __version__:
             origin = origin._replace(recorded_by=None)
         self.origin = origin if origin.precision in PRECISIONS else origin._replace(precision=None)
@@ -162,13 +162,13 @@ class Decoder:
             parts["usage"],
             parts["placements"],
             parts["load"],
-            tuple(_record(Event, entry) for entry in _listed("events", line["events"])) if "events" in line else (),
+            tuple(record_of(Event, entry) for entry in _listed("events", line["events"])) if "events" in line else (),
         )
 
     def _follow_processes(self, entries: Any) -> None:
         parts, known = self._parts, self._processes
         if entries:
-            given = (_record(Process, entry) for entry in _listed("processes", entries))
+            given = (record_of(Process, entry) for entry in _listed("processes", entries))
             known = known | {process.pid: process for process in _same(given, parts.get("processes", ()))}
         self._processes = {usage.pid: known[usage.pid] for usage in parts["usage"]}
         parts["processes"] = tuple(self._processes.values())
@@ -176,12 +176,12 @@ class Decoder:
     def _part(self, name: str, value: Any) -> Any:
         before = self._parts.get(name, ())
         if name == "host":
-            return _same([_record(Host, value)], [before])[0]
+            return _same([record_of(Host, value)], [before])[0]
         if name == "load":
             return self._rows[name](_listed(name, value))
         entries = _listed(name, value, MAX_GPUS if name in _PER_GPU else MAX_ITEMS)
         if name == "devices":
-            devices = _same((_record(Device, entry) for entry in entries), before)
+            devices = _same((record_of(Device, entry) for entry in entries), before)
             if len({device.index for device in devices}) < len(devices):
                 raise ValueError("two GPUs have the same index")
             return devices
@@ -190,7 +190,7 @@ class Decoder:
                 raise ValueError(f"status cannot be {entries!r:.40}")
             return entries
         if name == "mig":
-            return [tuple(_record(MigInstance, entry) for entry in _listed(name, each, MAX_GPUS)) for each in entries]
+            return [tuple(record_of(MigInstance, entry) for entry in _listed(name, each, MAX_GPUS)) for each in entries]
         read = self._rows[name]
         rows = [
             read(row) if type(row) is list else None if row is None and name == "readings" else _listed(name, row)

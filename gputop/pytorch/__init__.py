@@ -1,0 +1,1 @@
+"""What runs inside a PyTorch job, and how it gets there. Nothing else imports torch."""

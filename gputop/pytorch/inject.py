@@ -1,0 +1,12 @@
+"""The environment under which a command's Python processes load the probe."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+SITE = Path(__file__).with_name("site")  # holds sitecustomize.py and the probe, and nothing else that could be imported
+
+
+def with_probe(environment: Mapping[str, str], feed: Path) -> dict[str, str]:
+    paths = [str(SITE), *filter(None, [environment.get("PYTHONPATH")])]
+    return {**environment, "PYTHONPATH": os.pathsep.join(paths), "GPUTOP_FEED": str(feed)}
