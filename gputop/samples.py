@@ -244,6 +244,7 @@ class ProbeCounts(NamedTuple):
     timed_steps: int = 0
     timed_s: float | None = None
     data_wait_s: float | None = None
+    epoch_wait_s: float | None = None  # of that, for a loader to start and give its first batch
     forward_s: float | None = None
     backward_s: float | None = None
     optimizer_s: float | None = None

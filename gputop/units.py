@@ -59,6 +59,26 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
 
 
+def short_time(seconds: float | None) -> str:
+    """For steps: 0.42 ms, 21.3 ms, 1.25 s."""
+    if seconds is None or seconds >= 90:
+        return duration(seconds)
+    return f"{three_digits(1000 * seconds)} ms" if seconds < 0.9995 else f"{three_digits(seconds)} s"
+
+
+def three_digits(value: float) -> str:
+    return f"{value:,.{2 if value < 9.995 else 1 if value < 99.95 else 0}f}"
+
+
+def large(value: float | None, unit: str = "") -> str:
+    """151, 77.3k, 124M."""
+    if value is None:
+        return UNKNOWN
+    power = next((power for power in range(6, 0, -1) if value >= 0.9995 * 1000**power), 0)
+    digits = f"{value:.0f}" if power == 0 and value == int(value) else three_digits(value / 1000**power)
+    return digits + " kMGTPE"[power].strip() + unit
+
+
 def elapsed(seconds: float | None) -> str:
     """For columns: 45s, 6m02, 3h12, 4d01."""
     if seconds is None:

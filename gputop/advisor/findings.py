@@ -73,7 +73,7 @@ class Findings:
         fresh = (
             Finding(
                 advice,
-                seen.tracks[0].host.name,
+                seen.around.host.name,
                 seen.job.id if seen.job else None,
                 tuple(track.gpu.device for track in seen.tracks if not advice.gpus or track.index in advice.gpus),
                 time_s,
@@ -153,7 +153,7 @@ class Findings:
         return finding
 
 
-def _urgency(finding: Finding) -> tuple[int, bool, int, int, float]:
+def _urgency(finding: Finding) -> tuple[int, bool, int, list[int], float]:
     advice = finding.advice
     rank = SEVERITIES.index(advice.severity)
-    return rank, finding.until_s is not None, RULE_IDS.index(advice.rule), finding.gpus[0], finding.from_s
+    return rank, finding.until_s is not None, RULE_IDS.index(advice.rule), finding.gpus[:1], finding.from_s

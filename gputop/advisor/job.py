@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar, cast
 
-from gputop.samples import Placement, Process, Usage
+from gputop.advisor.steps import StepLog
+from gputop.samples import Placement, Probe, Process, Usage
 
 T = TypeVar("T")
 CPU_READINGS_KEPT = 8  # about the last 15 s
@@ -40,6 +41,7 @@ class Job:
         self.wrote_at_s: float | None = None
         self.compiled_at_s: float | None = None
         self.memory_peak_bytes = 0  # of one process on one GPU
+        self.steps: StepLog | None = None  # from its probes
         self._read: dict[object, object] = {}
         self._memory_bytes: int | None = None
         self._host_use: deque[HostUse] = deque(maxlen=CPU_READINGS_KEPT)
@@ -55,6 +57,10 @@ class Job:
     @property
     def pids(self) -> list[int]:
         return [pid for process in self.processes for pid in (process.pid, *process.worker_pids)]
+
+    @property
+    def probes(self) -> list[Probe]:
+        return self.steps.probes if self.steps else []
 
     @property
     def commands(self) -> list[str]:
@@ -89,7 +95,7 @@ class Job:
             self.wrote_at_s = time_s
         if any((u.compiler_cpu_pct or 0) >= AWAKE_CPU_PCT for u in usage):
             self.compiled_at_s = self.awake_at_s = time_s
-        on_gpu = {placed.pid for placed in placements}
+        on_gpu = {placed.pid for placed in placements} or {each.facts.pid for each in self.probes}
         if measured := [entry for entry in usage if entry.pid in on_gpu and entry.cpu_pct is not None]:
             self._host_use.append(_host_use(measured))
 

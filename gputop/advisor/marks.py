@@ -83,7 +83,9 @@ def _of_event(time_s: float, event: Event) -> Mark:
 def _of_finding(finding: Finding) -> Iterator[Mark]:
     advice = finding.advice
     mark = Mark(finding.from_s, "advice", advice.severity, advice.title, tuple(finding.gpus), finding.job, advice.rule)
-    if advice.title == advice.title_if_job_ends and finding.until_s is not None:
+    if "out_of_memory_errors" in advice.suggest:
+        yield mark._replace(kind="out-of-memory")
+    elif advice.title == advice.title_if_job_ends and finding.until_s is not None:
         yield mark._replace(text="Memory is running out", severity="warning")
         yield mark._replace(time_s=finding.until_s, kind="out-of-memory")
     else:

@@ -1,4 +1,4 @@
-"""What the rules read: one job on its GPUs, or one GPU where no single job is known."""
+"""What the rules read: one job on its GPUs, or one GPU where no single job is known, or a probed job alone."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -12,11 +12,12 @@ from gputop.advisor.advice import Advice
 from gputop.advisor.job import Job
 from gputop.advisor.phases import STABLE, Gaps, PhaseName
 from gputop.advisor.predict import Workload
+from gputop.advisor.steps import Rank, Step, pace_of
 from gputop.advisor.track import Track
 from gputop.catalog import Card, Catalog
 from gputop.config import Config
 from gputop.history import mean
-from gputop.samples import FAULT_SLOWDOWN, HostLoad, Origin
+from gputop.samples import FAULT_SLOWDOWN, Host, HostLoad, Origin, ProbeFacts
 from gputop.units import GIB, duration, percent
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ SATURATED_PCT = 90  # from here on, doubling the batch gained 11% at most in pub
 # The longer a job has run, the longer a new level must hold before it counts: evaluation is not the job's real load.
 SETTLE_SHARE, SETTLE_MAX_S = 0.25, 120
 SETTLE_SAMPLES = 24  # 5 s of the driver's own samples, but two minutes of a log at 5 s
+LEAST_STEPS = 8  # timed by the probe
 SAME_LEVEL_PCT = 15
 PREALLOCATED_SHARE = 0.85
 DESKTOP_BYTES, DESKTOP_PCT = 1.5 * GIB, 50
@@ -62,6 +64,7 @@ def _between_pauses(track: Track, metric: str, start_s: float) -> float | None:
 class Surroundings(NamedTuple):
     """The rest of the host."""
 
+    host: Host
     tracks: Sequence[Track]
     recent_loads: Sequence[HostLoad]
     ended_jobs: Sequence[Job]
@@ -134,13 +137,44 @@ class Observation:
         return dram_pct >= share * sm_pct and arithmetic_pct <= DECODING_ARITHMETIC_SHARE * dram_pct
 
     @cached_property
+    def probed_ranks(self) -> Sequence[Rank]:
+        return self.job.steps.recent() if self.job and self.job.steps else ()
+
+    @property
+    def probe(self) -> ProbeFacts | None:
+        return self.probed_ranks[0].facts if self.probed_ranks else None
+
+    @cached_property
+    def step(self) -> Step | None:
+        """The recent mean, once there are enough steps to judge by."""
+        pace = pace_of(self.probed_ranks)
+        return pace.step if pace and pace.step.steps >= LEAST_STEPS else None
+
+    @cached_property
+    def recent_util_pct(self) -> float | None:
+        """While those steps were taken."""
+        start_s = self.time_s - (self.step.steps * self.step.step_s if self.step else 0)
+        means = (_between_pauses(track, "util_pct", start_s) for track in self.working)
+        return mean([value for value in means if value is not None])
+
+    @property
+    def cores_per_rank(self) -> float:
+        host = self.job.host_use if self.job else None
+        if host and host.cores:
+            return host.cores
+        allowed = [usage.cores for usage in self.job.usage.values() if usage.cores] if self.job else []
+        return min(allowed, default=self.around.host.cpus or 1) / max(len(self.probed_ranks), 1)
+
+    @cached_property
     def batch(self) -> int | None:
         option = self.from_commands(commandline.batch_option)
-        return self.origin.batch_size or (option[1] if option else None)
+        return (self.probe and self.probe.batch_size) or self.origin.batch_size or (option[1] if option else None)
 
     @cached_property
     def workload(self) -> Workload:
         trains, infers = map(self.from_commands, (commandline.says_training, commandline.says_inference))
+        if self.probe and self.probe.workload:
+            trains, infers = self.probe.workload == "train", self.probe.workload == "infer"
         return Workload(
             kind="train" if trains else "llm-decode" if self.decodes else "infer" if infers else None,
             precision=self.stated_precision,
@@ -221,7 +255,11 @@ class Observation:
 
     @cached_property
     def stated_precision(self) -> str | None:
-        return self.origin.precision or self.from_commands(commandline.stated_precision)
+        return self.measured_precision or self.origin.precision or self.from_commands(commandline.stated_precision)
+
+    @property
+    def measured_precision(self) -> str | None:
+        return self.probe.precision if self.probe and self.probe.precision in commandline.PRECISIONS else None
 
     @cached_property
     def server(self) -> str | None:
@@ -234,6 +272,8 @@ class Observation:
     @property
     def may_serve(self) -> bool:
         """Whether it could be a server that was not recognised: those take most of the memory at their start."""
+        if self.probe and self.probe.workload == "train":
+            return False
         if self.job and self.job.commands:
             return bool(self.from_commands(commandline.says_serving))
         return (self.memory_peak_bytes or 0) >= PREALLOCATED_SHARE * (self.available_bytes or inf)
@@ -249,7 +289,8 @@ class Observation:
     @property
     def is_other_program(self) -> bool:
         """Known not to be Python, as a simulation or a renderer is: it has no batch, loader or autocast."""
-        return bool(self.job and self.job.commands) and not self.from_commands(commandline.is_python)
+        named = bool(self.job and self.job.commands)
+        return named and not self.probe and not self.from_commands(commandline.is_python)
 
     @property
     def billing(self) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Collection
 
 from gputop.advisor.findings import Findings
 from gputop.advisor.job import Job
-from gputop.advisor.observation import Observation, Surroundings, joint_phase
+from gputop.advisor.observation import LEAST_STEPS, Observation, Surroundings, joint_phase
 from gputop.advisor.phases import PhaseName
 from gputop.advisor.ranks import lookalikes, waiting_ceiling_w
 from gputop.advisor.rules import advise
 from gputop.advisor.skim import GLANCE, Skim, gap_for
+from gputop.advisor.steps import StepLog
 from gputop.advisor.track import Track
 from gputop.catalog import Catalog, Price
 from gputop.config import Config
@@ -73,6 +74,8 @@ class Session:
 
     def phase_of(self, job: Job) -> PhaseName:
         tracks = self.tracks_of(job)
+        if not tracks and job.steps:
+            return "steady" if (job.steps.most("timed_steps") or 0) >= LEAST_STEPS else "warming"
         bystander = bool(tracks) and all(track.tenants and job.id not in track.tenants for track in tracks)
         return "idle" if bystander and job.busy_at_s is None else joint_phase(tracks)
 
@@ -97,6 +100,8 @@ class Session:
                 changed = True
         if sample.processes or self.jobs:
             changed |= self._take_census(sample)
+        if sample.probes:
+            changed |= self._add_probes(sample)
         if self.skim is None:
             if changed or time_s >= self._advice_due_s:
                 self._advise()
@@ -136,8 +141,18 @@ class Session:
         self._census, self._census_s = census, self.time_s
         if self.origin.attached_pid is not None:
             self.attached |= sample.jobs_of(self.origin.attached_pid)
+        probed = {job.id for job in self.jobs.values() if job.steps}
         self._add_jobs(*census)
-        return self._assign_tenants()
+        return self._assign_tenants() or not probed.issubset(self.jobs)
+
+    def _add_probes(self, sample: Sample) -> bool:
+        """Whether one has news that cannot wait."""
+        job_of, urgent = {process.pid: process.job for process in sample.processes}, False
+        for probe in sample.probes:
+            if job := self.jobs.get(job_of.get(probe.facts.pid, "")):
+                job.steps = job.steps or StepLog()
+                urgent |= job.steps.add(self.time_s, probe)
+        return urgent
 
     def _add_jobs(
         self, processes: tuple[Process, ...], usage: tuple[Usage, ...], placements: tuple[Placement, ...]
@@ -195,15 +210,15 @@ class Session:
             track.update_phase(self.time_s)
         observations = self._observe()
         for seen in observations:
-            if seen.job and seen.settled:
+            if seen.job and seen.tracks and seen.settled:
                 seen.job.settled = True
             for track in seen.tracks:
                 track.activity.waiting_ceiling_w = waiting_ceiling_w(track, seen.ranks)
-        self.observations = [seen for seen in observations if seen.in_use]
+        self.observations = [seen for seen in observations if seen.in_use and seen.tracks]
         self.findings.update(self.time_s, [(seen, advise(seen)) for seen in observations], self.jobs)
 
     def _observe(self) -> list[Observation]:
-        """One for each job that has GPUs to itself, and one for each other GPU."""
+        """One for each job that has GPUs to itself, one for each other GPU, and one for each other probed job."""
         on_host = self.tracks
         groups: dict[str | int, list[Track]] = defaultdict(list)
         for track in on_host:
@@ -214,20 +229,20 @@ class Session:
                 on_gpu[placed.gpu][job.id] = job
         named = {job.id for job in self.jobs.values() if job.root.command and not self.origin.log_format}
         unnamed = [track for track in on_host if len(track.tenants) <= 1 and named.isdisjoint(track.tenants)]
-        around = Surroundings(on_host, list(self._loads), list(self.ended_jobs.values()))
+        around = Surroundings(self.host, on_host, list(self._loads), list(self.ended_jobs.values()))
         wanted = {job.id for job in self.shown_jobs()} if self.users or self.origin.attached_pid else None
-        observations = []
+        observations, context = [], (around, self.origin, self.config, self.catalog)
         for key, tracks in groups.items():
             others = {job_id: job for track in tracks for job_id, job in on_gpu[track.index].items()}
             if wanted is None or (key in wanted if isinstance(key, str) else not wanted.isdisjoint(others)):
                 owner, first = others.pop(str(key), None), tracks[0]
                 ranks = lookalikes(first, unnamed) if len(tracks) == 1 and first in unnamed else tracks
                 in_use = bool(first.tenants) or first.gpu.status == "lost" or self._has_unseen_job(first)
-                context = around, self.origin, self.config, self.catalog
                 observations.append(
                     Observation(self.time_s, tracks, ranks, in_use, owner, [*others.values()], *context)
                 )
-        return observations
+        by_probe_alone = (job for job in self.shown_jobs() if job.steps and job.id not in groups)
+        return observations + [Observation(self.time_s, [], [], True, job, [], *context) for job in by_probe_alone]
 
     def _has_unseen_job(self, track: Track) -> bool:
         """Logs list no processes, and neither do some drivers in a container."""

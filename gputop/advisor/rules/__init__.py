@@ -31,12 +31,13 @@ ON_ANY_GPU = (
     memory_pressure,
 )
 IN_USE = (*ON_ANY_GPU, input_starved, pause_overhead, precision, batch_size, gpu_downgrade, gpu_upgrade, power_cap)
+BY_PROBE_ALONE = (straggler, memory_pressure, input_starved, precision, batch_size)  # on the CPU, or a shared GPU
 
 
 def advise(seen: Observation) -> dict[str, Advice]:
     """By rule id. A muted finding is not reported, but still holds back what it explains."""
     found: dict[str, Advice] = {}
-    for rule in IN_USE if seen.in_use else (*ON_ANY_GPU, pause_overhead):
+    for rule in BY_PROBE_ALONE if not seen.tracks else IN_USE if seen.in_use else (*ON_ANY_GPU, pause_overhead):
         if advice := rule(seen, found):
             found[advice.rule] = advice
     own = {track.index for track in seen.tracks}  # in a log, a finding on another rank holds this one's advice back too

@@ -28,10 +28,16 @@ class Cause(NamedTuple):
     cores: int | None = None
 
 
-def find_cause(seen: Observation, waiting: float, gain: float) -> Cause:
+def find_cause(seen: Observation, waiting: float, gain: float, loader_cleared: bool = False) -> Cause:
     """`waiting` is the GPU's idle share of the time, and `gain` how much faster the host would have to be."""
     job, host = seen.job, seen.job.host_use if seen.job else None
     profile = profiler(seen, job.root if job else None)
+    if loader_cleared and seen.step:
+        step = seen.step
+        shares = f"{percent(step.pct(step.data_wait_s))} for data, and {percent(step.pct(step.other_s))}"
+        action = "Profile it, and move what it does between steps elsewhere. More workers will not help."
+        evidence = f"its steps wait {shares} of their time is outside the passes and the optimizer"
+        return Cause("main-thread", " for its main thread", evidence, action, profile)
     if job and host:
         found = _short_of_cpu(seen, job, host, gain) or _workers(seen, host, gain) or _storage(seen, host)
         if found := found or _main_thread(seen, host, waiting, profile):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from gputop.advisor.advice import Advice, Estimate, acts, up_to
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.host import find_cause
+from gputop.advisor.rules.loader import starved_loader
 from gputop.history import mean
 from gputop.units import duration, percent
 
@@ -23,8 +24,11 @@ LOADER_CAUSES = ("workers", "cpu-quota", "storage")
 def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
     if acts(earlier, "hang", "straggler"):
         return None
+    measured = starved_loader(seen)
+    if (measured and measured.actionable) or not seen.tracks:
+        return measured or _unmeasured(seen)
     if obstacle := seen.obstacle(RULE):
-        return obstacle
+        return measured or obstacle
     gaps, start_s = seen.gaps, seen.time_s - seen.window_s
     util_pct = max(mean([mean(track.history.since("util_pct", start_s)) or 0 for track in seen.working]) or 0, 0.1)
     if gaps and gaps.runs >= MIN_GAPS and MIN_GAP_SHARE <= gaps.share <= gaps.runs * MAX_GAP_S / seen.window_s:
@@ -38,10 +42,10 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
         util_pct = max(seen.util_pct or 0, 0.1)
         waiting, best_gain, evidence, evident = 1 - util_pct / 100, 100 / util_pct, seen.load_seen, False
 
-    cause = find_cause(seen, waiting, min(best_gain, MAX_HOST_GAIN))
+    cause = find_cause(seen, waiting, min(best_gain, MAX_HOST_GAIN), loader_cleared=measured is not None)
     if not evident and not (cause.name in LOADER_CAUSES and util_pct < HIDDEN_GAPS_UTIL_PCT and _loads(seen)):
         verdict = "no gaps in utilization" if not gaps else "no gaps between steps"
-        return Advice(RULE, "info", f"Not the limit: {verdict}", (seen.load_seen,))
+        return measured or Advice(RULE, "info", f"Not the limit: {verdict}", (seen.load_seen,))
     known = cause.name != "unknown"
     starting = cause.name not in LOADER_CAUSES and _may_be_starting(seen, waiting)
     if starting and seen.job:
@@ -62,6 +66,12 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
         suggest={"cause": cause.name} | {name: value for name, value in numbers.items() if value},
         effect={"speedup": up_to(min(best_gain, MAX_HOST_GAIN)) if known else Estimate(best_gain**0.5, 1, best_gain)},
     )
+
+
+def _unmeasured(seen: Observation) -> Advice:
+    if seen.step is None:
+        return Advice(RULE, "info", "Waiting for the probe to time enough steps", waiting=True)
+    return Advice(RULE, "info", "No DataLoader feeds the steps, so any loading counts as other time", grade="probe")
 
 
 def _gaps_are_pauses(seen: Observation, gap_share: float) -> bool:

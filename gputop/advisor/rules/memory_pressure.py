@@ -6,6 +6,7 @@ from math import inf
 from gputop.advisor.advice import Advice, Estimate
 from gputop.advisor.growth import Growth
 from gputop.advisor.observation import Observation
+from gputop.advisor.rules.allocator import allocator_trouble
 from gputop.advisor.rules.memory import Climb, growing, levelled_off
 from gputop.units import duration, percent
 
@@ -19,6 +20,8 @@ HIGH_SHARE = 0.92
 
 
 def memory_pressure(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    if (measured := allocator_trouble(seen)) or not seen.tracks:
+        return measured
     climbs = growing(seen)
     for climb in climbs:
         if climb.left and climb.left.value <= min(_trusted_for(climb.growth) * climb.growth.span_s, SOON_S):

@@ -43,13 +43,22 @@ _ACTIONS = {
 
 
 def precision(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    measured = seen.probe and seen.probe.precision
+    if not seen.tracks or measured == "fp64":
+        return Advice(RULE, "info", f"It computes in {measured}", grade="probe") if measured else None
     if abstention := held_back(RULE, seen, earlier) or not_python(RULE, seen):
         return abstention
+    advice = _judged(seen)
+    return replace(advice, grade="probe") if seen.measured_precision else advice
+
+
+def _judged(seen: Observation) -> Advice:
     stated, tensor_pct = seen.stated_precision, seen.mean("tensor_pct")
+    known = "as the probe sees" if seen.measured_precision else "as stated"
     if tensor_pct is not None and tensor_pct >= TENSOR_IDLE_PCT and stated not in ("fp32", "tf32"):
         return _on_tensor_cores(seen, tensor_pct)
-    if stated in REDUCED and (seen.mean("fp32_pct") or 0) < FP32_BUSY_PCT:
-        return Advice(RULE, "info", f"Already in {stated}, as stated")
+    if stated in REDUCED and (seen.measured_precision or (seen.mean("fp32_pct") or 0) < FP32_BUSY_PCT):
+        return Advice(RULE, "info", f"Already in {stated}, {known}")
     if seen.compute_capability is None:
         return Advice(RULE, "info", "The GPU is unknown, and so are its precisions", action="Name it with --gpu ID.")
     if not _has_tensor_cores(seen):
@@ -63,16 +72,16 @@ def precision(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None
 
     target = "bf16" if seen.compute_capability >= 8 else "fp16"
     if stated == "tf32" or (tensor_pct or 0) >= TENSOR_IDLE_PCT:  # PyTorch runs fp32 convolutions in TF32 by itself
-        switch = _switch(seen, "tf32", target, f"Use {target}: the job runs in 32 bits, as stated")
+        switch = _switch(seen, "tf32", target, f"Use {target}: the job runs in 32 bits, {known}")
         if switch.effect and switch.effect["speedup"].value >= WORTHWHILE_GAIN:
             return switch
         return Advice(RULE, "info", f"Already on the tensor cores in TF32; {target} may add a little")
-    switch = _with_tf32(seen, _switch(seen, "fp32", target, f"Use {target}: the job runs in fp32, as stated"))
+    switch = _with_tf32(seen, _switch(seen, "fp32", target, f"Use {target}: the job runs in fp32, {known}"))
     if tensor_pct is not None:
         return _by_counters(seen, switch, tensor_pct)
     if stated == "fp32":
         return switch
-    unknown = "this GPU's readings cannot tell fp32 from 16-bit; `gputop advise --precision P` tells gputop which it is"
+    unknown = "this GPU's readings cannot tell fp32 from 16-bit; `gputop run` can, or give --precision P"
     title = f"If the job runs in fp32, {target} should be faster"
     return replace(switch, severity="info", title=title, evidence=(seen.load_seen, unknown), confidence="low")
 
@@ -86,7 +95,7 @@ def _switch(seen: Observation, present: str, target: str, title: str) -> Advice:
         title,
         (seen.load_seen,),
         *_ACTIONS[target],
-        confidence="medium",
+        confidence="high" if seen.measured_precision else "medium",
         suggest={"precision": target},
         effect={"speedup": gain} if gain else {},
     )

@@ -8,6 +8,7 @@ from gputop.advisor.activity import MIN_PAUSE_S
 from gputop.advisor.advice import Advice, Estimate, up_to
 from gputop.advisor.observation import Observation
 from gputop.advisor.phases import thirds
+from gputop.advisor.rules.slow_rank import slow_rank
 from gputop.advisor.rules.throttling import regain
 from gputop.advisor.rules.waste import profiler
 from gputop.advisor.track import Track
@@ -65,6 +66,8 @@ class Window:
 
 
 def straggler(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    if measured := slow_rank(seen):
+        return measured
     ranks = [track for track in seen.ranks if track.gpu.status == "ok" and track.activity.worked_s]
     if len(ranks) < 2 or len({track.gpu.device.name for track in ranks}) > 1:
         return None
