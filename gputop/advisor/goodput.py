@@ -219,5 +219,5 @@ def billing_of(session: Session) -> str:
     if not tracks:
         return session.config.billing or "rented"
     job = next((job for job in jobs if job.slurm_job), None)
-    context = Surroundings(tracks, (), ()), session.origin, session.config, session.catalog
+    context = Surroundings(session.host, tracks, (), ()), session.origin, session.config, session.catalog
     return Observation(session.time_s, tracks, tracks, True, job, (), *context).billing

@@ -123,7 +123,9 @@ class StepLog:
         return sum(values) if values else None
 
     def most(self, count: str) -> int | None:
-        return max((value for probe in self.probes if (value := getattr(probe.counts, count)) is not None), default=None)
+        return max(
+            (value for probe in self.probes if (value := getattr(probe.counts, count)) is not None), default=None
+        )
 
     def overall(self) -> list[Rank]:
         return [Rank(*probe, step_between(ProbeCounts(), probe.counts)) for probe in self._peers]

@@ -30,7 +30,7 @@ TOPICS = {
     "gpu-upgrade": "GPU",
     "power-cap": "Energy",
 }
-GRADES = {"nvml": "from basic readings", "counters": "from counters"}
+GRADES = {"nvml": "from basic readings", "counters": "from counters", "probe": "from the probe"}
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
@@ -55,6 +55,8 @@ def is_news(finding: Finding) -> bool:
 
 
 def where(finding: Finding, session: Session) -> str:
+    if not finding.gpus and (job := session.job(finding.job)):
+        return f"pid {job.root.pid}" if len(session.jobs) > 1 else ""
     return f"GPU {units.index_ranges(finding.gpus)}" if len(session.tracks) > 1 else ""
 
 
@@ -149,7 +151,7 @@ def in_focus(session: Session, gpus: Sequence[int]) -> list[Finding]:
     """What to act on, the selection's first within a severity; then the remarks on the selection."""
 
     def elsewhere(finding: Finding) -> bool:
-        return set(gpus).isdisjoint(finding.gpus)
+        return bool(gpus or finding.gpus) and set(gpus).isdisjoint(finding.gpus)
 
     findings = [f for f in merged(session.findings.current) if f.advice.actionable or not elsewhere(f)]
     return sorted(

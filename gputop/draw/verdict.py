@@ -41,6 +41,8 @@ def _trouble(session: Session, tracks: Sequence[Track]) -> tuple[str, str] | Non
 def _advice(session: Session, tracks: Sequence[Track]) -> tuple[str, str] | None:
     indices = {track.index for track in tracks}
     for finding in merged(filter(is_news, session.findings.current)):
+        if not indices and not finding.gpus:
+            return finding.advice.severity, finding.advice.title
         if not indices.isdisjoint(finding.gpus):
             title, place = finding.advice.title, f"GPU {units.index_ranges(finding.gpus)}"
             if indices != set(finding.gpus) and not title.startswith("GPU"):
@@ -50,6 +52,9 @@ def _advice(session: Session, tracks: Sequence[Track]) -> tuple[str, str] | None
 
 
 def _phase(session: Session, tracks: Sequence[Track]) -> tuple[str, str]:
+    if not tracks and (probed := [job for job in session.shown_jobs() if job.steps]):
+        steady = all(session.phase_of(job) in STABLE for job in probed)
+        return ("good", "Stepping, on no GPU") if steady else ("info", "Waiting for the job's first steps")
     if not tracks:
         pid = session.origin.attached_pid
         return "info", "No GPU to show" if pid is None else f"Process {pid} is not on a GPU yet: waiting for it"

@@ -74,6 +74,8 @@ class View:
             for placed in job.placements
             if track and placed.gpu == track.index
         ]
+        if track is None:
+            return next((job for job in session.shown_jobs() if job.steps), None)
         return session.job(max(held)[2]) if held else None
 
     def process_of(self, session: Session) -> Process | None:

@@ -12,6 +12,7 @@ from gputop.advisor.pick import Choice, choices, shortlist
 from gputop.advisor.ranking import Option
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
+from gputop.output.probe import probe_of
 from gputop.samples import Health, Host, Origin, Reading, Usage, throttle_names
 
 SCHEMA = "gputop.report/1"
@@ -32,7 +33,7 @@ PEAKS = (
 def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> Json:
     """`brief` keeps the best few of each ranking and the latest marks, which would fill a line of --follow."""
     jobs = session.shown_jobs()
-    ended = [job for job in session.ended_jobs.values() if job.id in session.attached]
+    ended = [job for job in session.ended_jobs.values() if job.id in session.attached or job.steps]
     uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
     return {
         "schema": SCHEMA,
@@ -174,7 +175,7 @@ def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
         "git_commit": job.root.git_commit,
         "phase": session.phase_of(job),
         "ended_s": _since_start(job.ended_s, session),
-        "probe": None,
+        "probe": probe_of(job, session),
     }
 
 

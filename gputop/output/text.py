@@ -18,12 +18,15 @@ from gputop.draw.lines import Block, Line, cells, fit, labelled, rule, stack, wi
 from gputop.draw.pages.advice import MAX_WIDTH, all_advice
 from gputop.draw.pages.page import host_page
 from gputop.draw.palette import Look
+from gputop.advisor.job import Job
+from gputop.draw.steps import steps_pane
 from gputop.draw.verdict import verdict
 from gputop.draw.view import View
 from gputop.output import totals
 
 UNLIMITED_ROWS = 10**6
 WIDTH_OFF_TERMINAL = 120
+PROBED_JOBS_SHOWN = 8
 
 
 def text_width() -> int:
@@ -68,8 +71,9 @@ def frame(session: Session, view: View, notes: Sequence[str], width: int) -> lis
     actionable = any(finding.advice.actionable for finding in session.findings.current)
     return stack(
         [*top, fit(verdict(session, tracks), width)],
-        gpu_table(session, view, tracks, width, UNLIMITED_ROWS, None),
+        gpu_table(session, view, tracks, width, UNLIMITED_ROWS, None) if tracks else [],
         jobs,
+        *(steps_pane(session, job, min(width, MAX_WIDTH), brief=True) for job in session.shown_jobs()),
         advice_pane(session, [], width, UNLIMITED_ROWS) if actionable else [],
         _notes(notes, width),
     ).lines
@@ -100,6 +104,11 @@ def _goodput(session: Session, sums: Totals, width: int) -> list[Line]:
     return labelled([("Goodput  ", "dim")], text + f"; {rest}" * bool(rest), width)
 
 
+def _job_line(job: Job, width: int) -> Line:
+    where = f"GPU {units.index_ranges(job.gpus)}, " if job.gpus else ""
+    return fit([(f"{where}pid {job.root.pid}  ", "dim"), (job.root.command or "", "")], width)
+
+
 def summary(
     session: Session, notes: Sequence[str], width: int, heading: str | None = None, ledger: Ledger | None = None
 ) -> list[Line]:
@@ -110,9 +119,12 @@ def summary(
     jobs = {job.id: job for job in (*session.ended_jobs.values(), *session.jobs.values())}
     advised = {finding.job for finding in session.findings.all} | session.attached
     commands = [
-        fit([(f"GPU {units.index_ranges(job.gpus)}, pid {job.root.pid}  ", "dim"), (job.root.command, "")], width)
+        _job_line(job, width) for job in jobs.values() if job.id in advised and job.root.command and not job.steps
+    ]
+    probed = [
+        [_job_line(job, width), *steps_pane(session, job, min(width, MAX_WIDTH), live=False)]
         for job in jobs.values()
-        if job.id in advised and job.root.command
+        if job.steps
     ]
     headings = ("GPU", "Name", "Mostly", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
     whole = ledger is not None or all(len(track.history.times) == track.samples for track in tracks)
@@ -125,4 +137,4 @@ def summary(
     ranked = choices(merged(finding for finding, _ in choices(session.findings.all)))
     tables = [short_table(session, finding, choice, min(width, MAX_WIDTH)) for finding, choice in ranked]
     advice = all_advice(session, width)
-    return stack([*top, *figures], goodput, commands, advice, *tables, _notes(notes, width)).lines
+    return stack([*top, *figures], goodput, commands, *probed[-PROBED_JOBS_SHOWN:], advice, *tables, _notes(notes, width)).lines

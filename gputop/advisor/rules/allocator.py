@@ -1,4 +1,4 @@
-"""What the probe knows of a job's memory: its errors, and the split between what is fixed and what each sample takes."""
+"""What the probe knows of a job's memory: its errors, what is fixed, and what each sample takes."""
 
 from typing import NamedTuple
 
@@ -67,8 +67,8 @@ def allocator_trouble(seen: Observation) -> Advice | None:
             RULE,
             "critical" if ended else "warning",
             "The job ran out of memory" + f" {errors} times" * (errors > 1),
-            (f"torch raised {count(errors, 'out-of-memory error')}, after {count(log.most('steps') or 0, 'step')}", *evidence),
-            "Halve the batch and accumulate twice as many steps, or checkpoint activations. `gputop tune` finds what fits.",
+            (f"torch raised {count(errors, 'such error')}, after {count(log.most('steps') or 0, 'step')}", *evidence),
+            "Halve the batch and accumulate twice as many steps. `gputop tune` finds the largest that fits.",
             f"{option[0]}{batch}" if option and batch else None,
             confidence="high",
             grade="probe",

@@ -71,7 +71,7 @@ def _signs_of_life(seen: Observation) -> Sequence[float | None]:
         return ()
     unreadable = all(usage.write_mibs is None for usage in seen.job.usage.values())  # another user's, or not visible
     host_writes = unreadable and (seen.around.load("disk_write_mibs") or 0) >= HOST_WRITING_MIBS
-    stepped_at_s = seen.job.steps and seen.job.steps.stepped_at_s
+    stepped_at_s = seen.job.steps.stepped_at_s if seen.job.steps else None
     return stepped_at_s, seen.job.wrote_at_s, seen.job.compiled_at_s, seen.time_s if host_writes else None
 
 

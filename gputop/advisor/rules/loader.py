@@ -127,7 +127,9 @@ def _more_workers(seen: Observation, step: Step, workers: int, waiting: float) -
     action = f"Raise the loader workers from {workers} to {wanted}."
     cores = ceil(HEADROOM * (load.work_cpu_s + load.load_cpu_s) / load.work_s)
     if gain.value < WORTHWHILE_GAIN and load.floor_s > load.work_s:
-        load = load._replace(cores=cores, load_s=min(load.load_s, HEADROOM * load.load_cpu_s) if workers else load.load_s)
+        load = load._replace(
+            cores=cores, load_s=min(load.load_s, HEADROOM * load.load_cpu_s) if workers else load.load_s
+        )
         wanted = max(min(ceil(HEADROOM * load.load_s / load.work_s), MAX_WORKERS), workers)
         evidence += f"; the job has {seen.cores_per_rank:g} cores for each process, and they are in use"
         action = (

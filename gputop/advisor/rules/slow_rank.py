@@ -23,7 +23,10 @@ def slow_rank(seen: Observation) -> Advice | None:
     others_s = median(step.data_wait_s or 0 for rank, step in ranks if rank is not slow)
     lag_s = (own.data_wait_s or 0) - others_s
     evidence = f"it waits {short_time(own.data_wait_s)} a step for data, and the others {short_time(others_s)}"
-    cause, action = "its data comes late", "Find why its loader is slower: its shard, its disk, or cores that it shares."
+    cause, action = (
+        "its data comes late",
+        "Find why its loader is slower: its shard, its disk, or cores that it shares.",
+    )
     # On CUDA the host only queues a backward pass, so its time there says nothing.
     if lag_s < LEAST_LAG_SHARE * step_s and seen.probe and seen.probe.device == "cpu":
         slow, own = min(ranks, key=lambda each: each[1].backward_s or 0)
@@ -55,5 +58,7 @@ def _other_cause(own: Step, others: list[Step], lag_s: float) -> tuple[str, str]
 
 def _gpus_of(seen: Observation, rank: Rank) -> tuple[int, ...]:
     job = seen.job
-    on = (track.index for track in seen.tracks if job and rank.facts.pid in (p.pid for p in job.processes_on(track.index)))
+    on = (
+        track.index for track in seen.tracks if job and rank.facts.pid in (p.pid for p in job.processes_on(track.index))
+    )
     return tuple(on)

@@ -37,6 +37,10 @@ def _section(title: str, findings: Sequence[Finding], session: Session, width: i
     return Block([rule(title, width)]).add(body)
 
 
+def _subjects(finding: Finding) -> Sequence[object]:
+    return finding.gpus or [finding.job]
+
+
 def all_advice(session: Session, width: int) -> Block:
     """Past remarks are shown only where a rule has nothing to say now, as at the idle end of a log."""
     width, findings = min(width, MAX_WIDTH), merged(session.findings.all)
@@ -45,12 +49,12 @@ def all_advice(session: Session, width: int) -> Block:
         (f.advice.rule, gpu)
         for f in findings
         if f.advice.actionable or (f in current and not f.advice.waiting)
-        for gpu in f.gpus
+        for gpu in _subjects(f)
     }
     past = [
         f
         for f in findings
-        if f.until_s is not None and not f.advice.actionable and (f.advice.rule, f.gpus[0]) not in spoken
+        if f.until_s is not None and not f.advice.actionable and (f.advice.rule, _subjects(f)[0]) not in spoken
     ]
     checked = [f for f in current if not f.advice.actionable and not f.advice.waiting] + past
     sections = {

@@ -10,9 +10,12 @@ from gputop.draw.job_table import NOT_VISIBLE, process_entries, process_rows
 from gputop.draw.lines import Block, Line, beside, labelled, rule, stack
 from gputop.draw.pages.page import SIDE_PANE_FROM, Page, host_page, split
 from gputop.draw.peaks import peaks
+from gputop.draw.steps import steps_pane
+from gputop.draw.pages.advice import MAX_WIDTH
 from gputop.draw.view import View
 
 MIN_GRAPH_ROWS = 5
+BRIEF_UNDER_ROWS = 30
 
 
 def _page(session: Session, job: Job, body: Block) -> Page:
@@ -49,7 +52,7 @@ def _advice(session: Session, job: Job, width: int, in_full: bool) -> list[Line]
             lines += labelled(indent, advice.action, width, "dim") if advice.rule != "precision" else []
             for code in (advice.paste or "").splitlines():
                 lines += labelled(indent, code, width, "code")
-    return lines if findings else [*lines, [("  None: the job has ended, or is resting beside a busy one.", "dim")]]
+    return (lines if lines[-1] else lines[:-1]) if findings else [*lines, [("  None: the job has ended, or is resting beside a busy one.", "dim")]]
 
 
 def _command(job: Job, width: int) -> list[Line]:
@@ -62,17 +65,25 @@ def _command(job: Job, width: int) -> list[Line]:
 def job_page(session: Session, view: View, width: int, height: int) -> Page:
     job = view.job_of(session)
     tracks = session.tracks_of(job) if job else []
-    if job is None or not tracks:
+    if job is None or not (tracks or job.steps):
         return _no_job(session)
     rows = process_rows(session, view, process_entries(job), width).lines
     table = gpu_table(session, view, tracks, width, len(tracks) + 1, None).lines if len(tracks) > 1 else []
     below = stack(_command(job, width), [rule("Processes", width), *rows], table)
+    if not tracks:
+        width = min(width, MAX_WIDTH)
+        return _page(session, job, stack(steps_pane(session, job, width), _advice(session, job, width, True), below))
     if width >= SIDE_PANE_FROM:
         main_width, side_width = split(width)
         side = stack(_advice(session, job, side_width, in_full=height >= 36), peaks(tracks, side_width))
-        charts = graphs(session, view, tracks, main_width, max(height - len(below) - 2, len(side), 13))
-        return _page(session, job, stack(beside(charts, main_width, side), below))
+        steps = steps_pane(session, job, main_width)
+        rows = max(max(height - len(below) - 2, len(side)) - len(steps) - bool(steps), 13)
+        return _page(session, job, stack(beside(stack(graphs(session, view, tracks, main_width, rows), steps), main_width, side), below))
     advice, bars = _advice(session, job, width, in_full=False), peaks(tracks, width)
+    if job.steps:  # what the probe measures comes before what the driver shows
+        steps = steps_pane(session, job, width, brief=height < BRIEF_UNDER_ROWS)
+        charts = graphs(session, view, tracks, width, max(height - 19 - len(steps) - len(below), MIN_GRAPH_ROWS))
+        return _page(session, job, stack(charts.add(steps), advice, bars, below))
     charts = graphs(session, view, tracks, width, max(height - 18 - len(below), MIN_GRAPH_ROWS))
     return _page(session, job, stack(charts.add(bars), advice, below))
 

@@ -9,13 +9,25 @@ from gputop.draw.job_table import job_table, table_entries
 from gputop.draw.lines import Block, beside, stack
 from gputop.draw.pages.page import SIDE_PANE_FROM, Page, host_page, split
 from gputop.draw.peaks import peaks
+from gputop.advisor.job import Job
+from gputop.draw.steps import steps_pane
+from gputop.draw.pages.advice import MAX_WIDTH
 from gputop.draw.view import View
 
 MIN_JOBS_ROWS, MIN_ADVICE_ROWS, MIN_GRAPH_ROWS = 3, 6, 5
 DETAILS_ROWS = 14
 
 
+def _without_gpus(session: Session, view: View, job: Job, width: int, height: int) -> Page:
+    entries = table_entries(session, view)
+    jobs = job_table(session, view, entries, width, min(len(entries) + 2, max(height // 3, MIN_JOBS_ROWS)))
+    top = stack(jobs, steps_pane(session, job, min(width, MAX_WIDTH), brief=height < 30))
+    return host_page(session, stack(top, advice_pane(session, [], min(width, MAX_WIDTH), max(height - len(top) - 1, 2))))
+
+
 def overview_page(session: Session, view: View, width: int, height: int) -> Page:
+    if not session.tracks and (job := view.job_of(session)):
+        return _without_gpus(session, view, job, width, height)
     track = view.track_of(session)
     selected = track.index if track and not view.selected.job else None
     table = gpu_table(session, view, session.tracks, width, max(height - 7, min(height, 9)), selected)

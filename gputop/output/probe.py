@@ -1,0 +1,44 @@
+"""A job's `probe` in the JSON report: the whole run, after its warm-up."""
+
+from typing import Any
+
+from gputop.advisor.job import Job
+from gputop.advisor.session import Session
+from gputop.advisor.steps import Step, pace_of
+from gputop.advisor.throughput import throughput
+
+SHARES = ("data_wait", "forward", "backward", "optimizer", "other")
+PEAKS = ("allocated_peak_bytes", "reserved_peak_bytes", "rss_peak_bytes")
+TOTALS = ("allocator_retries", "out_of_memory_errors")
+OF_ONE_RANK = ("pid", "rank", "gpu_uuid")
+
+
+def _significant(value: Any) -> Any:
+    return float(f"{value:.5g}") if isinstance(value, float) else value
+
+
+def _timing(step: Step | None) -> dict[str, Any]:
+    shares = {f"{name}_pct": step and step.pct(getattr(step, f"{name}_s")) for name in SHARES}
+    paused_s = None if step is None or step.paused_s is None else step.paused_s * step.steps
+    timing = {"timed_steps": step.steps if step else 0, "step_s": step and step.step_s, **shares, "paused_s": paused_s}
+    return {name: _significant(value) for name, value in timing.items()}
+
+
+def probe_of(job: Job, session: Session) -> dict[str, Any] | None:
+    if (log := job.steps) is None:
+        return None
+    ranks = log.overall()
+    pace, facts = pace_of(ranks), ranks[0].facts._asdict()
+    return {
+        "steps": ranks[0].counts.steps,
+        **_timing(pace and pace.step),
+        **{name: value for name, value in facts.items() if name not in OF_ONE_RANK},
+        "batch_shape": facts["batch_shape"] or None,
+        **{name: _significant(value) for name, value in throughput(session, job, ranks)._asdict().items()},
+        **{name: log.most(name) for name in PEAKS},
+        **{name: log.total(name) for name in TOTALS},
+        "ranks": [
+            {**{name: getattr(rank.facts, name) for name in OF_ONE_RANK}, "steps": rank.counts.steps, **_timing(rank.step)}
+            for rank in ranks
+        ],
+    }
