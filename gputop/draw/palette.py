@@ -35,7 +35,9 @@ _ROLES = {
 }
 BACKGROUND_ROLES = frozenset({"banner", "selected"})
 _BRAILLE_ROWS = (0x09, 0x12, 0x24, 0xC0)
-_TO_ASCII = str.maketrans("▁▂▃▄▅▆▇━╸·─–…▲●○✖▸▾×°┤└├│↑↓←→▶‖▏▽△◆★•┊╍▪═┅", "__..-=##=.-->!*ox>vx |`||^v<>>|_-+@#+:~]%*") | {
+_TO_ASCII = str.maketrans(
+    "▁▂▃▄▅▆▇━╸·─–…▲●○✖▸▾×°┤└├│↑↓←→▶‖▏▽△◆★•┊╍▪═┅", "__..-=##=.-->!*ox>vx |`||^v<>>|_-+@#+:~]%*"
+) | {
     0x2800 + dots: ord(next((char for char, row in zip("#+-_", _BRAILLE_ROWS) if dots & row), " "))
     for dots in range(256)
 }

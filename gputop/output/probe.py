@@ -38,7 +38,11 @@ def probe_of(job: Job, session: Session) -> dict[str, Any] | None:
         **{name: log.most(name) for name in PEAKS},
         **{name: log.total(name) for name in TOTALS},
         "ranks": [
-            {**{name: getattr(rank.facts, name) for name in OF_ONE_RANK}, "steps": rank.counts.steps, **_timing(rank.step)}
+            {
+                **{name: getattr(rank.facts, name) for name in OF_ONE_RANK},
+                "steps": rank.counts.steps,
+                **_timing(rank.step),
+            }
             for rank in ranks
         ],
     }

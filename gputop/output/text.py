@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from gputop import units
 from gputop.advisor.goodput import Ledger, Totals, billing_of
+from gputop.advisor.job import Job
 from gputop.advisor.pick import choices
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
@@ -18,7 +19,6 @@ from gputop.draw.lines import Block, Line, cells, fit, labelled, rule, stack, wi
 from gputop.draw.pages.advice import MAX_WIDTH, all_advice
 from gputop.draw.pages.page import host_page
 from gputop.draw.palette import Look
-from gputop.advisor.job import Job
 from gputop.draw.steps import steps_pane
 from gputop.draw.verdict import verdict
 from gputop.draw.view import View
@@ -137,4 +137,6 @@ def summary(
     ranked = choices(merged(finding for finding, _ in choices(session.findings.all)))
     tables = [short_table(session, finding, choice, min(width, MAX_WIDTH)) for finding, choice in ranked]
     advice = all_advice(session, width)
-    return stack([*top, *figures], goodput, commands, *probed[-PROBED_JOBS_SHOWN:], advice, *tables, _notes(notes, width)).lines
+    return stack(
+        [*top, *figures], goodput, commands, *probed[-PROBED_JOBS_SHOWN:], advice, *tables, _notes(notes, width)
+    ).lines

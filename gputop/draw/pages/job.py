@@ -8,10 +8,10 @@ from gputop.draw.gpu_table import gpu_table
 from gputop.draw.graphs import graphs
 from gputop.draw.job_table import NOT_VISIBLE, process_entries, process_rows
 from gputop.draw.lines import Block, Line, beside, labelled, rule, stack
+from gputop.draw.pages.advice import MAX_WIDTH
 from gputop.draw.pages.page import SIDE_PANE_FROM, Page, host_page, split
 from gputop.draw.peaks import peaks
 from gputop.draw.steps import steps_pane
-from gputop.draw.pages.advice import MAX_WIDTH
 from gputop.draw.view import View
 
 MIN_GRAPH_ROWS = 5
@@ -52,7 +52,11 @@ def _advice(session: Session, job: Job, width: int, in_full: bool) -> list[Line]
             lines += labelled(indent, advice.action, width, "dim") if advice.rule != "precision" else []
             for code in (advice.paste or "").splitlines():
                 lines += labelled(indent, code, width, "code")
-    return (lines if lines[-1] else lines[:-1]) if findings else [*lines, [("  None: the job has ended, or is resting beside a busy one.", "dim")]]
+    return (
+        (lines if lines[-1] else lines[:-1])
+        if findings
+        else [*lines, [("  None: the job has ended, or is resting beside a busy one.", "dim")]]
+    )
 
 
 def _command(job: Job, width: int) -> list[Line]:
@@ -78,7 +82,11 @@ def job_page(session: Session, view: View, width: int, height: int) -> Page:
         side = stack(_advice(session, job, side_width, in_full=height >= 36), peaks(tracks, side_width))
         steps = steps_pane(session, job, main_width)
         rows = max(max(height - len(below) - 2, len(side)) - len(steps) - bool(steps), 13)
-        return _page(session, job, stack(beside(stack(graphs(session, view, tracks, main_width, rows), steps), main_width, side), below))
+        return _page(
+            session,
+            job,
+            stack(beside(stack(graphs(session, view, tracks, main_width, rows), steps), main_width, side), below),
+        )
     advice, bars = _advice(session, job, width, in_full=False), peaks(tracks, width)
     if job.steps:  # what the probe measures comes before what the driver shows
         steps = steps_pane(session, job, width, brief=height < BRIEF_UNDER_ROWS)

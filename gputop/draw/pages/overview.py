@@ -1,5 +1,6 @@
 """Every GPU, the selected one's graphs, the jobs and the advice."""
 
+from gputop.advisor.job import Job
 from gputop.advisor.session import Session
 from gputop.draw.advice import advice_pane, is_news
 from gputop.draw.details import details
@@ -7,11 +8,10 @@ from gputop.draw.gpu_table import gpu_table
 from gputop.draw.graphs import MAX_ROWS, graphs
 from gputop.draw.job_table import job_table, table_entries
 from gputop.draw.lines import Block, beside, stack
+from gputop.draw.pages.advice import MAX_WIDTH
 from gputop.draw.pages.page import SIDE_PANE_FROM, Page, host_page, split
 from gputop.draw.peaks import peaks
-from gputop.advisor.job import Job
 from gputop.draw.steps import steps_pane
-from gputop.draw.pages.advice import MAX_WIDTH
 from gputop.draw.view import View
 
 MIN_JOBS_ROWS, MIN_ADVICE_ROWS, MIN_GRAPH_ROWS = 3, 6, 5
@@ -22,7 +22,9 @@ def _without_gpus(session: Session, view: View, job: Job, width: int, height: in
     entries = table_entries(session, view)
     jobs = job_table(session, view, entries, width, min(len(entries) + 2, max(height // 3, MIN_JOBS_ROWS)))
     top = stack(jobs, steps_pane(session, job, min(width, MAX_WIDTH), brief=height < 30))
-    return host_page(session, stack(top, advice_pane(session, [], min(width, MAX_WIDTH), max(height - len(top) - 1, 2))))
+    return host_page(
+        session, stack(top, advice_pane(session, [], min(width, MAX_WIDTH), max(height - len(top) - 1, 2)))
+    )
 
 
 def overview_page(session: Session, view: View, width: int, height: int) -> Page:
