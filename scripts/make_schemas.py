@@ -9,7 +9,8 @@ from gputop.advisor.advice import Advice, Severity
 from gputop.advisor.marks import Mark
 from gputop.advisor.phases import PhaseName
 from gputop.advisor.ranking import Option
-from gputop.output import report
+from gputop.advisor.throughput import Throughput
+from gputop.output import probe, report
 from gputop.snapshot import codec
 from gputop.snapshot.decoder import MAX_GPUS, MAX_ITEMS, MAX_TIME_S, limits
 
@@ -90,6 +91,7 @@ def snapshot_schema() -> Schema:
         **parts,
         "processes": _array(_record(samples.Process), MAX_ITEMS),
         "events": _array(_record(samples.Event), MAX_ITEMS),
+        **{name: _array(_record(kind), MAX_ITEMS) for name, kind in codec.PROBE_PARTS.items()},
     }
     sha256 = {"type": "string", "pattern": "^[0-9a-f]{64}$"}
     trailer = {"end": {"const": True}, "samples": count, "bytes": count, "sha256": sha256}
@@ -144,6 +146,16 @@ def _process() -> Schema:
     )
 
 
+def _probe() -> Schema:
+    facts, counts = _fields(samples.ProbeFacts), _fields(samples.ProbeCounts)
+    timing = _all(int, "steps timed_steps") | _all(float | None, "step_s paused_s")
+    timing |= {f"{name}_pct": _of(float | None, "share_pct") for name in probe.SHARES}
+    rank = {name: facts.pop(name) for name in probe.OF_ONE_RANK} | timing
+    facts["batch_shape"] = _or_null(facts["batch_shape"])
+    memory = {name: counts[name] for name in (*probe.PEAKS, *probe.TOTALS)}
+    return _object(timing | facts | _fields(Throughput) | memory | {"ranks": _array(_object(rank))})
+
+
 def report_schema() -> Schema:
     estimate, advice_hints = _object(_all(float, "value low high")), get_type_hints(Advice)
     on_gpus = {"host": _of(str | None), "gpus": _array(_of(int)), "gpu_uuids": _array(_of(str | None))}
@@ -154,7 +166,7 @@ def report_schema() -> Schema:
         "pids": _array(_of(int)),
         "phase": _of(PhaseName),
         "ended_s": _of(float | None),
-        "probe": {"type": ["object", "null"]},
+        "probe": _or_null(_probe()),
     }
     advice = for_whom | {
         **{name: _of(advice_hints[name]) for name in ("rule", "title", "evidence", "action", "confidence", "grade")},

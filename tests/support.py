@@ -9,7 +9,7 @@ from pathlib import Path
 from gputop.advisor.session import Session
 from gputop.catalog import Catalog
 from gputop.config import Config
-from gputop.samples import Origin
+from gputop.samples import Origin, Probe, ProbeCounts, ProbeFacts
 
 ROOT = Path(__file__).parent.parent
 SCENARIOS = sorted(path.stem for path in (ROOT / "tests/rig/scenarios").glob("*.toml"))
@@ -95,3 +95,21 @@ def _with(record, fields):
 def finding(session, rule):
     (found,) = (f for f in session.findings.all if f.advice.rule == rule and f.advice.actionable)
     return found
+
+
+def probed(samples, step_s=0.1, each_rank=None, on_cpu=False, totals=None, **facts):
+    """With a simulated probe in each GPU process. `each_rank(n)` gives that rank's figures for one step."""
+    began_s = None
+    for sample in samples:
+        began_s = began_s or sample.time_s
+        steps = int((sample.time_s - began_s) / step_s)
+        probes = []
+        for rank, pid in enumerate(pids := sorted({placed.pid for placed in sample.placements})):
+            known = {"device": "cpu" if on_cpu else "cuda", "workload": "train", "batch_size": 32, "workers": 0}
+            known |= {"rank": rank, "world_size": len(pids)} if len(pids) > 1 else {}
+            step = {"timed_s": step_s, "data_wait_s": 0, "samples": 32} | (each_rank(rank) if each_rank else {})
+            sums = {name: round(steps * value, 6) for name, value in step.items()}
+            counts = ProbeCounts(steps + 2, steps, **sums, **(totals(steps) if totals else {}))
+            probes.append(Probe(ProbeFacts(pid, **known | facts), counts))
+        sample = sample._replace(probes=tuple(probes))
+        yield sample._replace(gpus=(), placements=()) if on_cpu else sample

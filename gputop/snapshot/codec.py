@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from gputop import __version__
-from gputop.samples import Health, HostLoad, Origin, Placement, Process, Reading, Sample, Usage
+from gputop.samples import Health, HostLoad, Origin, Placement, ProbeCounts, ProbeFacts, Process, Reading, Sample, Usage
 
 SCHEMA = "gputop.snapshot/1"
 MINUTE_S = 60
@@ -98,7 +98,10 @@ _PARTS: dict[str, tuple[Callable[[Sample], Any], Callable[[Any], Any]]] = {
     "usage": (lambda sample: sample.usage, _rows),
     "placements": (lambda sample: sample.placements, _rows),
     "load": (lambda sample: sample.load, _row),
+    "probe_facts": (lambda sample: [probe.facts for probe in sample.probes], _objects),
+    "probe_counts": (lambda sample: [probe.counts for probe in sample.probes], _objects),
 }
+PROBE_PARTS = {"probe_facts": ProbeFacts, "probe_counts": ProbeCounts}  # a full line without them has no probes
 
 
 class Encoder:
@@ -114,6 +117,7 @@ class Encoder:
         line: dict[str, Any] = {"t": sample.time_s}
         if sample.time_s >= self._minute_ends_s:
             self._parts, self._processes, self._minute_ends_s = {}, (), sample.time_s + MINUTE_S
+            self._parts |= {name: [] for name in PROBE_PARTS}
             line = {"full": True, **line, "header": self._header_crc}
         for name, (part_of, encoded) in _PARTS.items():
             if (part := part_of(sample)) != self._parts.get(name):
