@@ -45,8 +45,8 @@ _KEPT_NAMES: dict[Any, str] = {
         write_mibs compiler_cpu_pct""",
     Placement: "pid gpu memory_bytes util_pct kind attribution gpu_instance",
     Event: "kind gpu code",
-    ProbeFacts: """pid torch device rank world_size workload batch_size batch_shape accumulation_steps workers pin_memory
-        persistent_workers precision parameter_dtype autocast tf32 cudnn_benchmark compiled parameters
+    ProbeFacts: """pid torch device rank world_size workload batch_size batch_shape accumulation_steps workers
+        pin_memory persistent_workers precision parameter_dtype autocast tf32 cudnn_benchmark compiled parameters
         trainable_parameters parameter_bytes gradient_bytes optimizer_bytes flops_per_step threads""",
     ProbeCounts: """steps timed_steps timed_s data_wait_s epoch_wait_s forward_s backward_s optimizer_s cpu_s data_cpu_s
         samples tokens paused_s allocated_peak_bytes reserved_peak_bytes rss_peak_bytes allocator_retries

@@ -81,11 +81,12 @@ def job_page(session: Session, view: View, width: int, height: int) -> Page:
         main_width, side_width = split(width)
         side = stack(_advice(session, job, side_width, in_full=height >= 36), peaks(tracks, side_width))
         steps = steps_pane(session, job, main_width)
-        rows = max(max(height - len(below) - 2, len(side)) - len(steps) - bool(steps), 13)
+        room = max(max(height - len(below) - 2, len(side)) - len(steps) - bool(steps), 13)
+        charts = graphs(session, view, tracks, main_width, room)
         return _page(
             session,
             job,
-            stack(beside(stack(graphs(session, view, tracks, main_width, rows), steps), main_width, side), below),
+            stack(beside(stack(charts, steps), main_width, side), below),
         )
     advice, bars = _advice(session, job, width, in_full=False), peaks(tracks, width)
     if job.steps:  # what the probe measures comes before what the driver shows
