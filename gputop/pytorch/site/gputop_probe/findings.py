@@ -1,0 +1,149 @@
+"""What has been found out about the process, and the report that is made of it."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from time import monotonic
+from typing import Any
+
+from . import runtime
+from .flops import Flops
+from .models import Look, weigh
+from .steps import PAUSE_ON_GPU_S, WARM_UP_STEPS, Call, Steps
+
+SURVEY_GROWTH = 4  # going over every layer and weight is slow, so it is done ever more seldom:
+SURVEY_EVERY = 1024  # until it is this many steps apart
+VALIDATION_S = 20  # where there is an optimizer, passes without it are taken for a first validation for this long
+
+
+class Findings:
+    def __init__(self) -> None:
+        self.steps = Steps()
+        self.flops = Flops()
+        self.optimizers: dict[int, Any] = {}
+        self.out_of_memory_errors = 0
+        self.told_samples: int | None = None
+        self.fault: str | None = None
+        self._facts: dict[str, Any] = {}
+        self._memory: dict[str, int] = {}
+        self._device: Any = None
+        self._calls: dict[Call, None] = {}  # of the steps since the last survey
+        self._seen = (0, False)  # the count of steps, and whether they train
+        self._surveyed = 0
+        self._first_s: float | None = None
+        self._last: dict[str, Any] = {"facts": {"pid": os.getpid()}, "counts": {}}
+
+    def is_due(self) -> bool:
+        """Whether a step has just ended after which to survey."""
+        steps, before = self.steps, self._seen
+        self._seen = (steps.count, steps.training)
+        if self._seen == before:
+            return False
+        if steps.count < before[0] or steps.training != before[1]:
+            self._calls, self._surveyed = {}, 0
+        known = len(self._calls)
+        self._calls.update(dict.fromkeys(steps.last.elements))
+        gap = min(self._surveyed * (SURVEY_GROWTH - 1), SURVEY_EVERY)
+        due = steps.count <= WARM_UP_STEPS or steps.count >= self._surveyed + gap
+        if due:
+            self._surveyed = steps.count
+        return steps.count > 0 and (due or known < len(self._calls) < 64)
+
+    def wants_look(self, call: Call) -> bool:
+        """At each model, once between surveys."""
+        return bool(call.model.looked_at.get(call.gradients) != (self._surveyed, self.steps.training))
+
+    def looked(self, call: Call, look: Look, module: Any) -> None:
+        call.model.looked_at[call.gradients] = (self._surveyed, self.steps.training)
+        call.model.products[call.gradients] = look.products or look.from_outside(module)
+
+    def survey(self, torch: Any) -> None:
+        """In the job's own thread, while its gradients exist."""
+        if torch is None:
+            return
+        self._first_s = self._first_s or monotonic()
+        self._calls = {call: None for call in self._calls if call.model.owner() is not None}
+        calls = list(self._calls or self.steps.current.elements)
+        optimizers = [optimizer for optimizer in (ref() for ref in list(self.optimizers.values())) if optimizer]
+        modules = [
+            module for module in (model.owner() for model in {call.model for call in calls}) if module is not None
+        ]
+        facts, device = weigh(torch, modules, optimizers)
+        if not modules and "parameters" in self._facts:  # the job is over, and has let go of its model
+            return
+        self._device = device or self._device
+        facts.update(runtime.settings(torch, self._device), **runtime.rank(torch))
+        if self._device is not None:
+            facts.update(self._precision(torch, calls, facts), compiled=runtime.has_compiled())
+            if self._device.type != "cpu":
+                self.steps.pause_s = PAUSE_ON_GPU_S
+        self._facts = {**self._facts, **facts}
+
+    def _precision(self, torch: Any, calls: list[Call], facts: dict[str, Any]) -> dict[str, Any]:
+        products: Counter[tuple[str, bool]] = Counter()
+        for call in [call for call in calls if call.gradients] or calls:
+            products.update(call.model.products.get(call.gradients, {}))
+        if not products:
+            return {}
+        precision, autocast = products.most_common(1)[0][0]
+        if precision == "fp32" and "tf32" in facts:
+            convolves = self.flops.mostly_convolves(calls)
+            precision = (
+                "tf32"
+                if (runtime.convolves_in_tf32(torch, self._device) if convolves else facts["tf32"])
+                else precision
+            )
+        return {"precision": precision, "autocast": autocast}
+
+    def read_memory(self, torch: Any) -> None:
+        """The job may reset torch's peaks, so the highest that was ever read is kept."""
+        for name, value in runtime.memory(torch, self._device).items():
+            self._memory[name] = max(value, self._memory.get(name, 0))
+
+    def report(self, ended: bool) -> dict[str, Any]:
+        steps = self.steps
+        facts = {"pid": os.getpid(), **self._facts}
+        errors = max(self.out_of_memory_errors, self._memory.get("out_of_memory_errors", 0))
+        counts: dict[str, Any] = {**self._memory, "out_of_memory_errors": errors, "ended": ended}
+        validating = steps.has_optimizer and not ended and monotonic() - (self._first_s or monotonic()) < VALIDATION_S
+        if steps.training or steps.manual or not validating:
+            facts.update(self._step_facts())
+            counts.update(self._step_counts())
+        self._last = {"facts": _known(facts), "counts": _known(counts)}
+        return self._last
+
+    def report_fault(self, ended: bool) -> dict[str, Any]:
+        facts, counts = self._last["facts"], self._last["counts"]
+        return {"facts": {**facts, "fault": self.fault}, "counts": {**counts, "ended": ended}}
+
+    def _step_facts(self) -> dict[str, Any]:
+        steps = self.steps
+        facts: dict[str, Any] = {"workload": "train" if steps.training else "infer" if steps.last.forwards else None}
+        batches = list(steps.batches) or list(filter(None, [steps.current.head]))
+        facts["batch_size"] = size = _usual([batch.size for batch in batches]) or self.told_samples
+        facts["batch_shape"] = next((batch.shape for batch in reversed(batches) if batch.size == size), None)
+        facts["accumulation_steps"] = _usual(list(steps.accumulations))
+        if steps.loader:
+            facts.update(
+                {name: getattr(steps.loader, name) for name in ("workers", "pin_memory", "persistent_workers")}
+            )
+        flops = self.flops.total(steps.elements if steps.timed else steps.last.elements, steps.training)
+        facts["flops_per_step"] = flops and flops / (steps.timed or 1)
+        return facts
+
+    def _step_counts(self) -> dict[str, Any]:
+        steps = self.steps
+        # What was never seen to happen is unknown.
+        sums = {name: round(value, 6) for name, value in steps.sums.items() if value or name in ("paused_s", "timed_s")}
+        return {"steps": steps.count, "timed_steps": steps.timed, **sums}
+
+
+def _usual(values: list[int]) -> int | None:
+    """The largest of the common ones: an epoch's last batch is short, and can be every second one."""
+    tally = Counter(values)
+    return max((value for value, times in tally.items() if 2 * times >= max(tally.values())), default=None)
+
+
+def _known(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,80 @@
+"""What torch and the system say about this process. Nothing here starts CUDA or waits for a device."""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+from typing import Any
+
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "_ALLOC_FAILED")
+ALLOCATOR = {
+    "allocated_peak_bytes": "allocated_bytes.all.peak",
+    "reserved_peak_bytes": "reserved_bytes.all.peak",
+    "allocator_retries": "num_alloc_retries",
+    "out_of_memory_errors": "num_ooms",
+}
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, RuntimeError) and error.args and isinstance(error.args[0], str):
+        return any(words in error.args[0] for words in OUT_OF_MEMORY)
+    return isinstance(error, MemoryError)
+
+
+def _allows_tf32(backend: Any, older: Any) -> bool:
+    """Once a job has used the newer setting, reading the older one raises."""
+    setting = getattr(backend, "fp32_precision", None)
+    return bool(older.allow_tf32) if setting is None else bool(setting == "tf32")
+
+
+def settings(torch: Any, device: Any) -> dict[str, Any]:
+    facts = {"torch": str(torch.__version__), "threads": torch.get_num_threads(), "device": device and device.type}
+    if device is not None and device.type == "cuda" and torch.cuda.is_initialized():
+        matmul, properties = torch.backends.cuda.matmul, torch.cuda.get_device_properties(device)
+        allowed = _allows_tf32(matmul, matmul) or os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1"
+        facts["tf32"] = allowed and has_tf32(torch, device)
+        facts["cudnn_benchmark"] = bool(torch.backends.cudnn.benchmark)
+        if hasattr(properties, "uuid"):
+            uuid = str(properties.uuid)
+            facts["gpu_uuid"] = uuid if uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}"
+    return facts
+
+
+def has_tf32(torch: Any, device: Any) -> bool:
+    return torch.cuda.get_device_properties(device).major >= 8 and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+
+
+def convolves_in_tf32(torch: Any, device: Any) -> bool:
+    """cuDNN has its own setting, which is on by default."""
+    cudnn = torch.backends.cudnn
+    return bool(cudnn.enabled) and _allows_tf32(getattr(cudnn, "conv", None), cudnn) and has_tf32(torch, device)
+
+
+def has_compiled() -> bool:
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return bool(counters.get("stats", {}).get("unique_graphs"))
+
+
+def rank(torch: Any) -> dict[str, int]:
+    distributed = getattr(torch, "distributed", None)
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return {"rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
+    given = {name: os.environ.get(name.upper(), "") for name in ("rank", "world_size")}
+    return {name: int(text) for name, text in given.items()} if all(map(str.isdecimal, given.values())) else {}
+
+
+def memory(torch: Any, device: Any) -> dict[str, int]:
+    counts = {"rss_peak_bytes": _rss_peak_bytes()}
+    if torch is not None and torch.cuda.is_initialized() and (device is None or device.type == "cuda"):
+        # Before a model has run, its device is unknown, and asking for the current one could make a context.
+        devices = range(torch.cuda.device_count()) if device is None else [device]
+        for stats in map(torch.cuda.memory_stats, devices):
+            counts.update(
+                {ours: max(stats[key], counts.get(ours, 0)) for ours, key in ALLOCATOR.items() if key in stats}
+            )
+    return counts
+
+
+def _rss_peak_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,317 @@
+"""Hears from the hooks, and keeps what a report needs. A fault in here never reaches the job."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from . import complain, hooks, runtime
+from .batches import Batch, batch_of
+from .feed import Feed
+from .findings import Findings
+from .hooks import PLACE, QUIET
+from .models import Look, Model, has_weights, owner_of
+from .steps import Call, Loader
+
+
+class Entered(NamedTuple):
+    call: Call
+    batch: Batch | None
+    look: Look | None
+    inputs: Any  # as they were before the call, if its FLOPs are to be counted
+
+
+def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def guarded(self: Watcher, *args: Any) -> Any:
+        if self.on:
+            try:
+                with self._lock:
+                    return method(self, *args)
+            except Exception as error:
+                # A handler of the job's may raise anywhere, as on a time limit. That is the job's own error.
+                if _is_from_signal_handler(error):
+                    raise
+                self._fail(error)
+        return None
+
+    return guarded
+
+
+def _is_from_signal_handler(error: BaseException) -> bool:
+    import signal
+    import traceback
+
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self.on = False
+        self.torch: Any = None
+        self._folder: str | None = None
+        self._forget()
+
+    def _forget(self) -> None:
+        """A forked child starts afresh too: it may be a rank."""
+        self._lock = threading.RLock()
+        self.found = Findings()
+        self._feed: Feed | None = None
+        self._models: dict[int, Model] = {}
+        self._thread: int | None = None  # that runs the steps
+        self._stepped_in_backward: Any = None
+
+    def start(self, folder: str) -> None:
+        if self._folder is None:
+            atexit.register(self.stop)
+            os.register_at_fork(after_in_child=self._forget)
+            leave = os._exit
+
+            @functools.wraps(leave)
+            def report_and_leave(status: int) -> None:
+                try:
+                    self.stop()
+                finally:
+                    leave(status)
+
+            os._exit = report_and_leave  # type: ignore[assignment]
+        self._folder = os.path.abspath(folder)
+        self._forget()
+        self.on = True
+        self.attach()
+
+    @_guarded
+    def attach(self) -> None:
+        if self.torch is None and "torch" in sys.modules:
+            self.torch = sys.modules["torch"]
+            hooks.install(self.torch, self)
+
+    def stop(self) -> None:
+        self._finish()
+        feed, self._feed, self.on = self._feed, None, False
+        if feed:
+            feed.end()
+
+    @_guarded
+    def _finish(self) -> None:
+        error = getattr(sys, "last_value", None)  # that ended the process
+        if error is not None:
+            self.raised(error)
+        self.found.steps.finish()
+        if self._feed or runtime.memory(self.torch, None).get("out_of_memory_errors"):
+            self._survey()
+            self._open()
+
+    def _fail(self, error: Exception) -> None:
+        if self.on:
+            self.on = False
+            self.found.fault = complain(error)
+            self._open()
+
+    def _open(self) -> None:
+        """There is something to tell."""
+        if self._feed is None and self._folder:
+            if self.torch is not None and self.torch.utils.data.get_worker_info() is not None:
+                self.on = False
+            else:
+                self._feed = Feed(self._folder, functools.partial(self._report, self.found, self._lock))
+
+    def _report(self, found: Findings, lock: Any, ended: bool) -> dict[str, Any] | None:
+        if not found.fault:
+            try:
+                found.read_memory(self.torch)
+                # At the very end, the lock may be with a thread that will never run again.
+                locked = lock.acquire(timeout=0.5 if ended else -1)
+                try:
+                    return found.report(ended)
+                finally:
+                    if locked:
+                        lock.release()
+            except MemoryError:
+                return None
+            except Exception as error:
+                self.on, found.fault = False, complain(error)
+        return found.report_fault(ended)
+
+    def _survey(self) -> None:
+        self.found.survey(self.torch)
+
+    def _progressed(self) -> None:
+        if self.found.is_due():
+            self._survey()
+            self._open()
+            if self._feed and self.found.steps.count == 1:
+                self._feed.hurry()
+
+    def _is_stepping_thread(self) -> bool:
+        """Nobody waits for a loader that is read ahead in another."""
+        return threading.get_ident() == (self._thread or threading.main_thread().ident)
+
+    def calling(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entered | None:
+        if not self.on:
+            PLACE.inside = QUIET
+            return None
+        entered: Entered | None = self._calling(module, args, kwargs)
+        return entered
+
+    @_guarded
+    def _calling(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entered | None:
+        torch, found, steps = self.torch, self.found, self.found.steps
+        model = self._models.get(id(module))
+        if model is None and ("_modules" not in vars(module) or not has_weights(module)):
+            return None  # a loss or a transform
+        PLACE.inside = QUIET
+        # Copies on other GPUs, layers that are computed again for a backward pass, and traces.
+        if "_is_replica" in vars(module) or (steps.training and not self._is_stepping_thread()) or _is_tracing(torch):
+            return None
+        if model is None:
+            model = self._meet(module)
+        inputs, loader = (*args, kwargs), steps.current.loader
+        batch = batch_of(inputs, torch.Tensor, loader and loader.batch_size, model.sequence_first)
+        call = Call(
+            model, torch.is_grad_enabled(), getattr(module, "training", False), bool(batch and batch.needs_gradient)
+        )
+        look = None
+        if found.wants_look(call):
+            look = Look(torch, module, inputs)
+            PLACE.inside = functools.partial(self._layer, look)
+        return Entered(call, batch, look, found.flops.keep(torch, call, args, kwargs))
+
+    def _meet(self, module: Any) -> Model:
+        frame: Any = sys._getframe()
+        while frame and frame.f_globals.get("__package__") == __package__:
+            frame = frame.f_back
+        models, key = self._models, id(module)
+        models[key] = Model(module, owner_of(module, frame, self.torch.nn.Module), lambda _: models.pop(key, None))
+        return models[key]
+
+    @_guarded
+    def _layer(self, look: Look, module: Any, inputs: Any) -> None:
+        look.layer(module, inputs)
+
+    @_guarded
+    def called(self, entered: Entered, module: Any, began_s: float, ended_s: float) -> None:
+        call, batch, look, inputs = entered
+        found, model = self.found, call.model
+        PLACE.inside = QUIET
+        if look:
+            found.looked(call, look, module)
+            if look.sequence_first and batch and not model.sequence_first:
+                model.sequence_first, batch = True, batch._replace(size=batch.shape[1])
+        self._thread = threading.get_ident()
+        in_step = found.steps.forward(began_s, ended_s, call, batch)
+        if self._feed is None:
+            self._survey()
+            self._open()
+        if inputs and in_step and self.on:
+            found.flops.count(self.torch, call, module, inputs, batch.elements if batch else 1)
+            found.steps.leave_out(perf_counter() - ended_s)
+        self._progressed()
+
+    @_guarded
+    def loader_started(self, loader: Any, iterator: Any, began_s: float, ended_s: float, cpu_s: float) -> None:
+        if self._is_stepping_thread():
+            self.found.steps.fetched(began_s, ended_s, cpu_s, None, None)
+
+    @_guarded
+    def fetched(self, iterator: Any, data: Any, began_s: float, ended_s: float, cpu_s: float) -> None:
+        if self._is_stepping_thread():
+            state = vars(iterator)
+            sampler = state.get("_index_sampler")
+            size = getattr(getattr(sampler, "batch_sampler", sampler), "batch_size", None)
+            size = size if isinstance(size, int) else None
+            workers, pinned, kept = map(state.get, ("_num_workers", "_pin_memory", "_persistent_workers"))
+            loader = Loader(id(iterator), size, workers or 0, bool(pinned), bool(kept))
+            steps = self.found.steps
+            # The batch is looked into only where no model will be seen to take it.
+            batch = None if steps.last.forwards else batch_of(data, self.torch.Tensor, size)
+            steps.fetched(began_s, ended_s, cpu_s, loader, batch)
+            self._progressed()
+
+    @_guarded
+    def exhausted(self, began_s: float, ended_s: float, cpu_s: float) -> None:
+        if self._is_stepping_thread():
+            self.found.steps.exhausted(began_s, ended_s, cpu_s)
+
+    @_guarded
+    def went_backward(self, tensors: Any, result: None, began_s: float, ended_s: float, cpu_s: float) -> None:
+        if self._stepped_in_backward is None and self.found.steps.training and not self._is_stepping_thread():
+            return  # the engine's own thread, inside another backward pass
+        self._thread = threading.get_ident()
+        PLACE.backwards += 1
+        self.found.steps.backward(began_s, ended_s, PLACE.optimizing and PLACE.backwards > 1)
+        if self._stepped_in_backward:
+            self.found.steps.optimized(ended_s, ended_s, 0)
+            self._stepped_in_backward = None
+        self._progressed()
+
+    @_guarded
+    def saved(self, *_: Any) -> None:
+        if self._is_stepping_thread():
+            self.found.steps.saved = True
+
+    @_guarded
+    def optimizer_made(self) -> None:
+        self.found.steps.has_optimizer = True
+
+    @_guarded
+    def stepped(self, optimizer: Any, outermost: bool, began_s: float, ended_s: float) -> None:
+        optimizers = self.found.optimizers
+        if id(optimizer) not in optimizers and hasattr(optimizer, "param_groups") and hasattr(optimizer, "state"):
+            key = id(optimizer)
+            optimizers[key] = weakref.ref(optimizer, lambda _: optimizers.pop(key, None))
+        if PLACE.inside is not None or _in_backward(self.torch):
+            self._stepped_in_backward = True
+        elif outermost:
+            self._thread = threading.get_ident()
+            self.found.steps.optimized(began_s or self.found.steps.mark_s or ended_s, ended_s, id(optimizer))
+            self._progressed()
+
+    @_guarded
+    def told(self, samples: int | None, tokens: int | None) -> None:
+        now_s, steps = perf_counter(), self.found.steps
+        self.attach()
+        if not steps.manual:
+            steps.manual = True
+            steps.restart()
+        self._thread = threading.get_ident()
+        self.found.told_samples = samples or self.found.told_samples
+        steps.told(now_s, samples, tokens)
+        self._progressed()
+
+    @_guarded
+    def raised(self, error: BaseException) -> None:
+        chain: list[BaseException] = []
+        cause: BaseException | None = error
+        while cause is not None and not any(cause is seen for seen in chain):
+            chain.append(cause)
+            cause = cause.__cause__ or cause.__context__
+        found = next(filter(runtime.is_out_of_memory, chain), None)
+        if found is not None and not hasattr(found, "_gputop_counted"):
+            found._gputop_counted = True  # type: ignore[attr-defined]
+            self.found.out_of_memory_errors += 1
+            self._survey()
+            self._open()
+            if self._feed:
+                self._feed.hurry()
+
+
+def _is_tracing(torch: Any) -> bool:
+    """For TorchScript or an export, or on fake tensors: no real pass."""
+    compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+    return bool(torch._C._get_tracing_state() or compiling())
+
+
+def _in_backward(torch: Any) -> bool:
+    return bool(getattr(torch._C, "_current_graph_task_id", lambda: -1)() != -1)
+
+
+WATCHER = Watcher()

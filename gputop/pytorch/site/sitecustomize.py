@@ -1,0 +1,13 @@
+"""Arms gputop's probe and steps aside. Any Python may run this, however old."""
+
+import os
+import sys
+
+if sys.version_info >= (3, 8):  # noqa: UP036
+    __import__("gputop_probe").arm()
+
+_here = os.path.dirname(os.path.abspath(__file__))
+sys.path[:] = [_path for _path in sys.path if os.path.abspath(_path) != _here]
+# The one that this hid takes its place. If there is none, `site` expects the error and says nothing.
+_this = sys.modules.pop("sitecustomize")
+__import__("sitecustomize")
