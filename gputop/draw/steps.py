@@ -35,13 +35,18 @@ def _bar(step: Step, width: int) -> Line:
 
 
 def _legend(step: Step, width: int) -> list[Line]:
-    lines = [_label("")]
-    for name, field, char, role in PARTS:
-        if (pct := step.pct(getattr(step, field))) is not None:
-            entry: Line = [(char, role), (f" {name} ", "dim"), (f"{units.percent(pct)}  ", "bold")]
-            if width_of(lines[-1] + entry) > width + 2:
-                lines.append(_label(""))
-            lines[-1] += entry
+    """Under the bar if it fits there, and else from the margin."""
+    entries: list[Line] = [
+        [(char, role), (f" {name} ", "dim"), (f"{units.percent(pct)}  ", "bold")]
+        for name, field, char, role in PARTS
+        if (pct := step.pct(getattr(step, field))) is not None
+    ]
+    indent = _label("") if LABEL_WIDTH + sum(map(width_of, entries)) <= width + 2 else [(" ", "")]
+    lines = [[*indent]]
+    for entry in entries:
+        if width_of(lines[-1] + entry) > width + 2:
+            lines.append([*indent])
+        lines[-1] += entry
     return lines
 
 
