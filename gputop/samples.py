@@ -4,6 +4,7 @@ Unknown is None. Values are rounded where they are collected, so a snapshot give
 Field names are the snapshot's too: add fields with a default, and never rename one.
 """
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 Status = Literal["ok", "stale", "lost"]
@@ -190,14 +191,14 @@ class Usage(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """A process on a GPU. `attribution` says who put it there: the driver, inference, or a guess among several."""
+    """A process on a GPU. `attribution` says who put it there; a `candidate` is a guess among several."""
 
     pid: int
     gpu: int
     memory_bytes: int | None = None
     util_pct: float | None = None
     kind: Literal["compute", "graphics", "compute+graphics", "mps"] = "compute"
-    attribution: Literal["driver", "inferred", "candidate"] = "driver"
+    attribution: Literal["driver", "inferred", "candidate", "probe"] = "driver"
     gpu_instance: int | None = None
 
 
@@ -283,11 +284,14 @@ class Sample(NamedTuple):
     events: tuple[Event, ...] = ()
     probes: tuple[Probe, ...] = ()  # each is of one of the processes
 
-    def on_gpus(self, indices: frozenset[int]) -> "Sample":
-        """Only those GPUs, and the jobs that are on them."""
+    def on_gpus(self, indices: frozenset[int], with_jobs: Iterable[str] = ()) -> "Sample":
+        """Only those GPUs, and the jobs that are on them. `with_jobs` stay too, if they are on no GPU at all."""
         placements = tuple(placed for placed in self.placements if placed.gpu in indices)
         placed_pids = {placed.pid for placed in placements}
         jobs = {process.job for process in self.processes if process.pid in placed_pids}
+        if with_jobs:
+            anywhere = {placed.pid for placed in self.placements}
+            jobs |= set(with_jobs) - {process.job for process in self.processes if process.pid in anywhere}
         pids = {process.pid for process in self.processes if process.job in jobs}
         return self._replace(
             gpus=tuple(gpu for gpu in self.gpus if gpu.device.index in indices),

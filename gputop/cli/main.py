@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from gputop.cli.arguments import parse_arguments
+from gputop.cli.separator import run_at, with_separator
 from gputop.errors import GputopError
 from gputop.redact import printable
 
@@ -17,13 +18,16 @@ _MONITORS = (None, "attach", "replay")
 
 
 def main(argv: Sequence[str]) -> int:
+    argv = with_separator(argv)
+    own = argv[: argv.index("--")] if "--" in argv and {"run", "tune"} & set(argv) else argv
     try:
         args = parse_arguments(argv)
         command = importlib.import_module(f"gputop.cli.{'monitor' if args.command in _MONITORS else args.command}")
         return int(command.run(args))
     except GputopError as error:
-        if "--json" in argv:
-            print(json.dumps({"error": {"code": error.code, "message": str(error)}}))
+        if "--json" in own:
+            stream = sys.stderr if run_at(own) is not None else sys.stdout  # which is the command's
+            print(json.dumps({"error": {"code": error.code, "message": str(error)}}), file=stream)
         else:
             print(f"gputop: {printable(str(error))}", file=sys.stderr)
         return error.exit_status
@@ -37,7 +41,8 @@ def run() -> None:
         sys.stdout.reconfigure(errors="replace")
     try:
         status = main(sys.argv[1:])
-        sys.stdout.flush()
+        if sys.stdout:
+            sys.stdout.flush()
     except BrokenPipeError:  # the reader has what it wanted, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0

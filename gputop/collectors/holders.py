@@ -9,21 +9,18 @@ import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+from gputop.collectors.feed import HOST_PID_NAMESPACE, pid_namespace
 from gputop.collectors.jobs import SHELLS, is_launcher, local_rank_of
 from gputop.collectors.proctree import LocalProcess, ProcessTree
 from gputop.collectors.visible import visible_gpus
 from gputop.samples import Gpu
 
-HOST_PID_NAMESPACE = "pid:[4026531836]"  # the kernel gives the first namespace this fixed number
 _MONITOR = re.compile(r"(?:^|[ /])(?:gputop|nvitop|nvtop|gpustat|nvidia-smi|nv-hostengine|dcgm-exporter)(?: |$)")
 _CPU_TOOL = re.compile(r"(?:^|[ /])(?:tensorboard|jupyter|wandb|pip|http\.server)")
 
 
 def in_own_pid_namespace() -> bool:
-    try:
-        return os.readlink("/proc/self/ns/pid") != HOST_PID_NAMESPACE
-    except OSError:
-        return False
+    return pid_namespace() != HOST_PID_NAMESPACE
 
 
 class Holders:

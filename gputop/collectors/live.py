@@ -1,6 +1,7 @@
 """Samples of this machine. Each GPU has a thread with one poll in flight, so one that hangs holds up no other."""
 
 import asyncio
+import contextlib
 import math
 import threading
 import time
@@ -25,6 +26,7 @@ PROCESSES_EVERY_S = 1.9
 TURN_S = 0.02  # no GPU waits longer than this for the others
 MIN_SPACING_S = 0.05
 CLOCK_STEP_S = 2  # a smaller step of the wall clock is not worth a break in the session
+NO_DRIVER = Driver(None, None, 0)  # probes need none
 
 
 def _uptime_s() -> float:
@@ -32,20 +34,33 @@ def _uptime_s() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
+async def find_driver() -> Driver:
+    lane = Lane("nvml")
+    starting = lane.run(start_driver)
+    lane.close()
+    await wait([starting], START_TIMEOUT_S)
+    if not starting.done():
+        raise SourceError("driver-hang", f"The NVIDIA driver gave no answer in {START_TIMEOUT_S} s. See `dmesg`.")
+    return starting.result()
+
+
 class LiveCollector:
-    def __init__(self, driver: Driver, attached_pid: int | None, follows_clock: bool) -> None:
+    def __init__(
+        self, driver: Driver, attached_pid: int | None, follows_clock: bool = False, since_s: float | None = None
+    ) -> None:
         self.host = describe_host(driver.version, driver.cuda)
         self.readers = [GpuReader(index) for index in range(driver.gpus)]
         self._lanes = [Lane(f"gpu{index}") for index in range(driver.gpus)]
         self._turn = threading.Lock()
         self._polls: dict[int, Future[Poll]] = {}
         self._listed: dict[int, list[Placement]] = {}
-        self._processes = ProcessReader(in_own_pid_namespace(), attached_pid)
+        self._processes = ProcessReader(in_own_pid_namespace(), attached_pid, since_s)
         self._load = HostLoadReader()
         self._host_lane = Lane("host")  # reading /proc can block too, on a process that is stuck in the driver
         self._host_poll: Future[tuple[Census, HostLoad]] | None = None
         self._host_state = Census(), HostLoad()
-        self._began = time.monotonic()
+        self._began = self._sampled = time.monotonic()
+        self._stopping = asyncio.Event()
         self._processes_due = 0.0
         self._oom_kills = OomKills()
         self._follows_clock = follows_clock
@@ -54,13 +69,11 @@ class LiveCollector:
     @classmethod
     async def start(cls, attached_pid: int | None = None, follows_clock: bool = False) -> "LiveCollector":
         """A clock that is set does not bend the session, unless it `follows_clock`: then time may even run back."""
-        lane = Lane("nvml")
-        starting = lane.run(start_driver)
-        lane.close()
-        await wait([starting], START_TIMEOUT_S)
-        if not starting.done():
-            raise SourceError("driver-hang", f"The NVIDIA driver gave no answer in {START_TIMEOUT_S} s. See `dmesg`.")
-        return cls(starting.result(), attached_pid, follows_clock)
+        return cls(await find_driver(), attached_pid, follows_clock)
+
+    def stop(self) -> None:
+        """The next of the `samples` is taken at once, and is the last."""
+        self._stopping.set()
 
     async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
         """After the first `sample`: one each interval, and one as the duration ends."""
@@ -70,7 +83,13 @@ class LiveCollector:
                 missed = max((time.monotonic() - due) // interval_s, 0)
                 due += (missed + 1) * interval_s
                 due = end if due > end - MIN_SPACING_S else due
-                await asyncio.sleep(due - time.monotonic())
+                with contextlib.suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._stopping.wait(), due - time.monotonic())
+                if self._stopping.is_set():
+                    await asyncio.sleep(self._sampled + MIN_SPACING_S - time.monotonic())
+                    if self._host_poll:  # it is late, and from before the stop
+                        yield await self.sample(with_processes=True)
+                    due = end
                 yield await self.sample(with_processes=due == end)
         finally:
             for lane in (*self._lanes, self._host_lane):
@@ -78,20 +97,23 @@ class LiveCollector:
 
     async def sample(self, with_processes: bool = False) -> Sample:
         now, time_s = time.monotonic(), self._time_s()
-        first = not self._processes_due
+        first, self._sampled = not self._processes_due, now
         with_processes |= now >= self._processes_due
         polls = await self._poll_gpus(with_processes, first)
         gpus = tuple(poll.gpu for poll in polls)
         if with_processes:
             self._processes_due = now + PROCESSES_EVERY_S
-            await self._poll_host(gpus, FIRST_ANSWER_TIMEOUT_S if first else POLL_TIMEOUT_S)
+            await self._poll_host(gpus, FIRST_ANSWER_TIMEOUT_S if first or self._stopping.is_set() else POLL_TIMEOUT_S)
         census, load = self._host_state
+        if any(probe.counts.ended for probe in census.probes):  # a last report is given once, and then its job ends
+            running = tuple(probe for probe in census.probes if not probe.counts.ended)
+            self._host_state, self._processes_due = (census._replace(probes=running), load), now
         events = tuple(event for poll in polls for event in poll.events)
         if with_processes and self._oom_kills.any_new():
             events += (Event("oom-kill"),)
         if (utc_offset_s := time.localtime(time_s).tm_gmtoff) != self.host.utc_offset_s:  # summer time
             self.host = self.host._replace(utc_offset_s=utc_offset_s)
-        return Sample(time_s, self.host, gpus, *census, load, events)
+        return Sample(time_s, self.host, gpus, *census[:3], load, events, census.probes)
 
     def _time_s(self) -> float:
         uptime_s, wall_s = _uptime_s(), time.time()

@@ -1,4 +1,4 @@
-"""Turn the pids that the driver lists into processes, jobs and their use of the host."""
+"""Turn the pids that the driver lists, and those with a probe, into processes, jobs and their use of the host."""
 
 import re
 import time
@@ -9,9 +9,10 @@ from typing import NamedTuple
 from gputop.collectors.git import commit_of
 from gputop.collectors.holders import Holders
 from gputop.collectors.jobs import group_into_jobs, rank_of
+from gputop.collectors.probes import Heard, ProbeReader
 from gputop.collectors.proctree import LocalProcess, ProcessTree
 from gputop.redact import mask_command, printable
-from gputop.samples import Gpu, Placement, Process, Usage
+from gputop.samples import Gpu, Placement, Probe, Process, Usage
 from gputop.units import MIB
 
 BUSY_WORKER_PCT = 60
@@ -24,6 +25,7 @@ class Census(NamedTuple):
     processes: tuple[Process, ...] = ()
     usage: tuple[Usage, ...] = ()
     placements: tuple[Placement, ...] = ()
+    probes: tuple[Probe, ...] = ()
 
 
 def _paired(choices: dict[int, list[int]], foreign: list[Placement]) -> tuple[list[Placement], list[Placement]]:
@@ -48,11 +50,37 @@ def _paired(choices: dict[int, list[int]], foreign: list[Placement]) -> tuple[li
     return inferred, foreign
 
 
+def _index_of(uuid: str | None, gpus: Sequence[Gpu]) -> int | None:
+    """torch leaves out the GPU- or MIG- at the start."""
+    known = ((each.uuid, gpu.device.index) for gpu in gpus for each in (gpu.device, *gpu.mig))
+    return next((index for name, index in known if uuid and name and uuid in (name, name[4:])), None)
+
+
+def _with_ended(census: Census, before: Census, ended: Sequence[Heard]) -> Census:
+    """A last report comes with its process, and with what else has gone of its job since the census `before`."""
+    now, then = ({process.pid: process for process in each.processes} for each in (census, before))
+    ended = [heard for heard in ended if heard.pid not in now]  # or its pid is another's already
+    jobs = {then[heard.pid].job for heard in ended if heard.pid in then}
+    old = {pid: now.get(pid, process) for pid, process in then.items() if process.job in jobs}
+    unseen = {heard.pid: heard.stand_in for heard in ended if heard.pid not in then}
+    processes, usage = old | now | unseen, {entry.pid: entry for entry in census.usage}
+    left = (placed for placed in before.placements if placed.pid in old and placed.pid not in now)
+    return Census(
+        tuple(processes.values()),
+        tuple(usage.get(pid, Usage(pid)) for pid in processes),
+        (*census.placements, *(placed._replace(memory_bytes=None, util_pct=None) for placed in left)),
+        (*census.probes, *(heard.probe for heard in ended)),
+    )
+
+
 class ProcessReader:
-    def __init__(self, own_namespace: bool, attached_pid: int | None = None) -> None:
+    def __init__(self, own_namespace: bool, attached_pid: int | None = None, since_s: float | None = None) -> None:
+        """Probes that had ended by `since_s`, or else by now, are of no interest."""
         self._own_namespace = own_namespace
         self._tree = ProcessTree()
         self._holders = Holders(self._tree, attached_pid)
+        self._probes = ProbeReader(self._tree, time.time() if since_s is None else since_s)
+        self._before = Census()
         self._local: dict[tuple[int, int], bool] = {}
         self._inferred: dict[int, list[int]] = {}
         self._inferred_for: object = None
@@ -61,16 +89,25 @@ class ProcessReader:
         self._workers: dict[int, list[LocalProcess]] = {}
 
     def read(self, gpus: Sequence[Gpu], listed: Sequence[Placement]) -> Census:
+        self._probes.look()  # first, so that the scan has each writer that is still there
         tree_changed = self._tree.scan()
+        heard = self._probes.hear()
+        probed = {each.pid: each.probe for each in heard if each.is_alive}
+        census = self._count(gpus, listed, set(probed), tree_changed)._replace(probes=tuple(probed.values()))
+        before, self._before = self._before, census
+        ended = [each for each in heard if not each.is_alive]
+        return _with_ended(census, before, ended) if ended else census
+
+    def _count(self, gpus: Sequence[Gpu], listed: Sequence[Placement], probed: set[int], tree_changed: bool) -> Census:
         self._local = {(placed.pid, placed.gpu): self._is_local(placed, gpus) for placed in listed}
         local = [p for p in listed if self._local[p.pid, p.gpu] and p.pid in self._tree.by_pid]
         foreign = [p for p in listed if not self._local[p.pid, p.gpu]]
         inferred, foreign = self._infer(gpus, local, foreign)
         local += inferred
-        on_gpu = {placed.pid for placed in local}
-        if tree_changed or on_gpu != self._described_for:
-            self._described_for = on_gpu
-            self._describe(on_gpu, {placed.pid for placed in local if placed.kind != "graphics"})
+        working = {placed.pid for placed in local} | probed
+        if tree_changed or working != self._described_for:
+            self._described_for = working
+            self._describe(working, {placed.pid for placed in local if placed.kind != "graphics"} | probed)
         foreign = [placed for placed in foreign if placed.pid not in self._processes]
         unseen = dict.fromkeys(placed.pid for placed in foreign)
         return Census(
@@ -91,7 +128,21 @@ class ProcessReader:
     def _infer(
         self, gpus: Sequence[Gpu], local: list[Placement], foreign: list[Placement]
     ) -> tuple[list[Placement], list[Placement]]:
-        """Local processes placed by inference, and the driver's entries that stay unexplained."""
+        """Local processes placed by their probe or by inference, and the driver's entries that stay unexplained."""
+        unlisted = self._probes.devices.keys() - {placed.pid for placed in local}
+        indices = {pid: _index_of(self._probes.devices[pid], gpus) for pid in unlisted}
+        told = {pid: index for pid, index in indices.items() if index is not None}
+        guessed = self._guess(gpus, local, foreign)
+        if guessed is None and not told:
+            return [], []
+        guessed = {pid: choices for pid, choices in (guessed or {}).items() if pid not in indices}
+        found, foreign = _paired(guessed | {pid: [index] for pid, index in told.items()}, foreign)
+        return [placed._replace(attribution="probe") if placed.pid in told else placed for placed in found], foreign
+
+    def _guess(
+        self, gpus: Sequence[Gpu], local: list[Placement], foreign: list[Placement]
+    ) -> dict[int, list[int]] | None:
+        """The GPUs that each process may be on. None if there is nothing to explain."""
         unexplained = {placed.gpu for placed in foreign}
         if self._own_namespace:
             in_use = {
@@ -99,16 +150,16 @@ class ProcessReader:
             }
             unexplained |= in_use - {placed.gpu for placed in local}
         if not unexplained:
-            return [], []
+            return None
         question = unexplained, {placed.pid for placed in foreign}, time.monotonic() // REINFER_EVERY_S
         if question != self._inferred_for:
             self._inferred_for = question
             self._inferred = self._holders.infer(gpus, unexplained, {placed.pid for placed in local})
-        return _paired({pid: indices for pid, indices in self._inferred.items() if pid in self._tree.by_pid}, foreign)
+        return {pid: indices for pid, indices in self._inferred.items() if pid in self._tree.by_pid}
 
     def _describe(self, on_gpu: set[int], computing: set[int]) -> None:
         jobs = group_into_jobs(self._tree, on_gpu, computing)
-        members = {process.pid for job in jobs for process in job}
+        members = {process.pid for job in jobs for process in job} | self._probes.commands
         earlier, self._processes, self._workers = self._processes, {}, {}
         for job in jobs:
             # A job keeps its id when its first rank ends before the others.
@@ -121,7 +172,9 @@ class ProcessReader:
                 self._workers[process.pid] = workers
                 same = earlier.get(process.pid)
                 facts = same if same and same.started_s == process.started_s else self._facts(process)
+                adopters = [pid for pid in self._probes.starters(process.pid) if pid not in facts.ancestors]
                 self._processes[process.pid] = facts._replace(
+                    ancestors=(*facts.ancestors, *adopters),
                     job=job_id, git_commit=commit, worker_pids=tuple(sorted(w.pid for w in workers))
                 )
 

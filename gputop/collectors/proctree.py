@@ -1,9 +1,11 @@
 """The local process tree. A process's fixed facts are read once, and only when something asks for them."""
 
+import re
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
@@ -56,6 +58,13 @@ class LocalProcess:
         return round(self._process.create_time(), 2)
 
     @cached_property
+    def own_pid(self) -> int:
+        """What it takes its pid to be: another number, if it is in a container below this one."""
+        status = _readable(Path(f"/proc/{self.pid}/status").read_bytes) or b""
+        found = re.search(rb"^NSpid:.*\b(\d+)$", status, re.MULTILINE)
+        return int(found[1]) if found else self.pid
+
+    @cached_property
     def cgroups(self) -> Cgroups:
         return read_cgroups(self.pid)
 
@@ -102,6 +111,12 @@ class LocalProcess:
 
     def is_running(self) -> bool:
         return self._process.is_running()
+
+    def has_ended(self) -> bool:
+        return _readable(self._process.status) in (None, psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+
+    def has_torch(self) -> bool:
+        return b"/libtorch" in (_readable(Path(f"/proc/{self.pid}/maps").read_bytes) or b"")
 
 
 class ProcessTree:

@@ -32,7 +32,7 @@ class Scope:
         if self._only or self._only_visible:
             if self._chosen is None:
                 self._chosen = self._choose(sample)
-            sample = sample.on_gpus(self._chosen)
+            sample = sample.on_gpus(self._chosen, (self._jobs | sample.jobs_of(self._pid)) if self._pid else ())
         if self._pid is None:
             return sample
         self._jobs |= sample.jobs_of(self._pid)  # remembered, because a worker may end long before its job
@@ -40,15 +40,13 @@ class Scope:
         self.job_running = bool(pids)
         self.was_in_job |= any(self._pid in (process.pid, *process.worker_pids) for process in sample.processes)
         self._job_gpus |= {placed.gpu for placed in sample.placements if placed.pid in pids}
-        return sample.on_gpus(self._job_gpus)
+        return sample.on_gpus(self._job_gpus, self._jobs)
 
     def _choose(self, sample: Sample) -> frozenset[int]:
         present = frozenset(gpu.device.index for gpu in sample.gpus)
         if missing := self._only - present:
-            problem = (
-                f"There is no GPU {index_ranges(list(missing))}. The indices here are {index_ranges(list(present))}."
-            )
-            raise GputopError("no-such-gpu", problem)
+            here = f"The indices here are {index_ranges(list(present))}" if present else "There are none here"
+            raise GputopError("no-such-gpu", f"There is no GPU {index_ranges(list(missing))}. {here}.")
         if not self._only_visible:
             return self._only
         value = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -6,10 +6,19 @@ from contextlib import aclosing
 
 from gputop.advisor.session import Session
 from gputop.collectors.control import is_alive
-from gputop.collectors.live import LiveCollector
+from gputop.collectors.feed import feed_folder, is_private
+from gputop.collectors.live import NO_DRIVER, LiveCollector
 from gputop.collectors.scope import Scope
+from gputop.errors import SourceError
 from gputop.samples import Sample
 from gputop.snapshot.export import Export, write_error
+
+TICK_S = 0.001  # of the samples' clock
+
+
+def without_driver(error: SourceError) -> str:
+    cause = "There is no NVIDIA driver." if error.code == "no-driver" else f"{str(error).partition('. ')[0]}."
+    return f"{cause} Only jobs with a probe are seen, and no GPU."
 
 
 class Watch:
@@ -23,21 +32,40 @@ class Watch:
     @classmethod
     async def start(cls, scope: Scope, session: Session) -> "Watch":
         """Takes the first sample, so that a missing driver or GPU is reported before anything else begins."""
-        collector = await LiveCollector.start(session.origin.attached_pid)
+        try:
+            collector = await LiveCollector.start(session.origin.attached_pid)
+        except SourceError as error:
+            if not is_private(feed_folder()):
+                raise
+            collector = LiveCollector(NO_DRIVER, session.origin.attached_pid)
+            first = await collector.sample()
+            if not Scope(pid=session.origin.attached_pid).narrow(first).probes:
+                raise
+            watch = cls(collector, scope, session, first)
+            watch.notes.append(without_driver(error))
+            return watch
         return cls(collector, scope, session, await collector.sample())
 
     async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
         """Each after it has been folded. They end with the duration, or with the job that was attached to."""
-        yield self._fold(self._first)
+        yield self._fold(sample := self._first)
         pid = self.session.origin.attached_pid
         async with aclosing(self._collector.samples(interval_s, duration_s)) as samples:
             async for sample in samples:
                 sample = self._scope.narrow(sample)
-                self.job_ended = pid is not None and not self._scope.job_running and not is_alive(pid)
-                if self.job_ended:
-                    yield self._fold(sample.without_gpus())
-                    return
-                yield self._fold(sample)
+                if pid is not None and not self._scope.job_running and not is_alive(pid):
+                    self.end_job()  # after one more look, for a probe's last report
+                else:
+                    yield self._fold(sample)
+        if self.job_ended:
+            yield self._fold(sample.without_gpus()._replace(time_s=round(sample.time_s + TICK_S, 3)))
+
+    def end_job(self) -> None:
+        self.job_ended = True
+        self.stop()
+
+    def stop(self) -> None:
+        self._collector.stop()
 
     def _fold(self, sample: Sample) -> Sample:
         if self.export:

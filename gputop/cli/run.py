@@ -1,0 +1,185 @@
+"""gputop run: start a command with the probe, and end with a summary.
+
+The command starts first, and a forked watcher does the rest, so that nothing in the monitoring can hold it up, end it
+or change its status. This file is on the way to the command's start, and imports little.
+"""
+
+import argparse
+import contextlib
+import errno
+import os
+import select
+import shutil
+import stat
+import sys
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from gputop.advisor.advice import SEVERITIES
+from gputop.cli.arguments import number
+from gputop.cli.run_outcome import FAIL_ON_MATCHED, FINISH_S, Launch, is_python, why_no_probe
+from gputop.cli.supervisor import Supervisor, callers_environment, end_like, release_descriptors
+from gputop.collectors.feed import Run, make_run_folder, pid_space, write_run
+from gputop.errors import GputopError
+from gputop.pytorch.inject import with_probe
+from gputop.redact import mask_command, printable
+from gputop.snapshot.export import create_file, write_error
+
+BRIEF_S = 1  # a command that ends sooner, without a probe, leaves nothing to sum up
+_OF_OTHER_COMMANDS = ("pid", "demo", "duration", "follow")
+_EPILOG = """Standard input and output, signals and the exit status are the command's own. The summary goes to standard
+error. Meanwhile, `gputop` in another terminal shows the job's steps.
+
+  gputop run -- python train.py --batch-size 32
+  gputop run --export run.jsonl.gz --output run.json -- torchrun --nproc-per-node 8 train.py
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage, parser.epilog = "%(prog)s [options] -- COMMAND...", _EPILOG
+    add = parser.add_argument_group("results").add_argument
+    add("--output", metavar="FILE", help="write the JSON report there at the end")
+    add("--export", metavar="FILE", help="record a snapshot meanwhile, for diff, report and replay")
+    add("--force", action="store_true", help="let --output and --export replace a file")
+    add("--json", action="store_true", help="no summary; without --output, the report goes to standard error")
+    add("--interval", metavar="S", type=number(float, 0.1, 3600), help="seconds between readings (default: 1)")
+    about = "if the command succeeds, exit with 1 on advice this severe: %(choices)s"
+    add("--fail-on", metavar="SEVERITY", choices=SEVERITIES, help=about)
+
+
+def run(args: argparse.Namespace) -> int:
+    _check(args)
+    kept = _descriptors_of([path for path in (args.output, args.export) if path])
+    environment, folder, problem = callers_environment(), None, None
+    try:
+        folder = make_run_folder()
+        environment = with_probe(environment, folder)
+    except GputopError as error:
+        problem = f"{error} The command runs without the probe."
+    began_s, began = time.time(), time.monotonic()
+    try:
+        job = Supervisor(args.words, environment)
+    except OSError as error:
+        _tidy(folder)
+        _say(_cannot_run(args.words[0], error))
+        return 127 if error.errno == errno.ENOENT else 126
+    launch, watcher = Launch(args, job.pid, began_s, problem), None
+    with contextlib.suppress(OSError):
+        release_descriptors(kept)
+        if folder:
+            ancestors = os.getpid(), os.getppid()
+            write_run(folder, Run(job.pid, time.time(), mask_command(args.words), ancestors, pid_space()))
+        watcher = _start_watcher(launch)
+    for descriptor in kept:
+        os.close(descriptor)
+    status = job.wait()
+    took_s, probed = time.monotonic() - began, _tidy(folder)
+    wanted = probed or problem or took_s >= BRIEF_S or args.output or args.export or args.json or args.fail_on
+    if watcher is None:
+        _say("The command was not watched: no process could be started for that.")
+    elif not wanted:
+        job.wait_for_helper(watcher[0], 0)
+        if is_python(args.words) and not status:
+            _say(why_no_probe(args.words))
+    else:
+        with contextlib.suppress(OSError):
+            os.write(watcher[1], f"{status} {took_s}".encode())
+        verdict = job.wait_for_helper(watcher[0], FINISH_S)
+        if verdict is None or verdict < 0:
+            _say(f"No summary: the monitoring {'crashed' if verdict else 'did not finish in time'}.")
+        status = status or int(verdict == FAIL_ON_MATCHED)
+    return end_like(status)
+
+
+def _check(args: argparse.Namespace) -> None:
+    """What is wrong with the flags is said before the command starts."""
+    if not args.words:
+        raise GputopError("usage", "Give the command to run, as in `gputop run -- python train.py`.")
+    for name in _OF_OTHER_COMMANDS:
+        if getattr(args, name) not in (None, False):
+            raise GputopError("usage", f"`gputop run` watches its own command to the end, and takes no --{name}.")
+    paths = [name for name in (args.output, args.export) if name is not None]
+    if len(paths) == 2 and len({os.path.realpath(name) for name in paths} - {os.devnull}) == 1:
+        raise GputopError("usage", "--output and --export need a file each.")
+    for name in paths:
+        if name == "-" or (1 in _descriptors_of([name], 1) and not stat.S_ISCHR(os.stat(name).st_mode)):
+            raise GputopError("usage", f"Standard output is the command's. Give a file instead of {name}.")
+        _check_writable(Path(name), args.force)
+    if args.config:
+        from gputop.cli.setup import Setup
+
+        Setup.of(args)
+
+
+def _check_writable(path: Path, overwrite: bool) -> None:
+    """Without opening a pipe, which would wait for its reader."""
+    target, is_new = Path(os.path.realpath(path)), not os.path.exists(path)
+    if is_new or path.is_dir() or (path.is_file() and not overwrite):
+        create_file(path).close()
+    if is_new:
+        target.unlink()
+    elif not os.access(path, os.W_OK) or (path.is_file() and not os.access(target.parent, os.W_OK)):
+        raise write_error(path, OSError(errno.EACCES, os.strerror(errno.EACCES)))
+
+
+def _descriptors_of(paths: list[str], lowest: int = 3) -> list[int]:
+    """Those that the paths stand for, as in `--export >(ssh ...)`."""
+    found = set()
+    for path in paths:
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with contextlib.suppress(OSError):
+                if descriptor >= lowest and os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                    found.add(descriptor)
+    return sorted(found)
+
+
+def _cannot_run(program: str, error: OSError) -> str:
+    hints = {
+        "A variable goes before `gputop run`.": "=" in program,
+        "Give its words one by one, or use `sh -c`.": " " in program,
+        f"Try `python {program}`.": program.endswith(".py") and os.path.isfile(program),
+        "Check the interpreter on its #! line.": error.errno == errno.ENOENT and bool(shutil.which(program)),
+        f"Try ./{program}.": "/" not in program and os.path.isfile(program),
+    }
+    cause = "command not found" if error.errno == errno.ENOENT else error.strerror
+    return f"Cannot run {program}: {cause}. {next((hint for hint, applies in hints.items() if applies), '')}".strip()
+
+
+def _tidy(folder: Path | None) -> bool:
+    """Whether a probe has reported. Reports stay for a while, since another gputop may not have read them yet."""
+    with contextlib.suppress(OSError):
+        if folder and any(folder.glob("*.json")):
+            return True
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
+    return False
+
+
+def _say(text: str) -> None:
+    """Dropped if it cannot go: standard error may be a pipe that no one reads."""
+    with contextlib.suppress(OSError):
+        if sys.stderr and select.select([], [2], [], BRIEF_S)[1]:
+            os.write(2, f"gputop: {printable(text)}\n".encode(sys.stderr.encoding, "replace"))
+
+
+def _start_watcher(launch: Launch) -> tuple[int, int]:
+    """Its pid, and the pipe that tells it how the command ended."""
+    read, write = os.pipe()
+    if pid := os.fork():
+        os.close(read)
+        return pid, write
+    os.close(write)
+    _be_watcher(launch, read)
+
+
+def _be_watcher(launch: Launch, outcome: int) -> NoReturn:
+    verdict = 0
+    try:
+        from gputop.cli.run_watcher import watch
+
+        verdict = watch(launch, outcome)
+    except Exception as error:
+        _say(f"The monitoring failed, which does not affect the command ({type(error).__name__}: {error}).")
+    finally:
+        os._exit(verdict)

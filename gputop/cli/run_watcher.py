@@ -1,0 +1,168 @@
+"""The process that watches for `gputop run`. Its standard output is standard error, and its signals are blocked."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+from collections import deque
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import Any
+
+from gputop.catalog import Catalog
+from gputop.cli.run_outcome import FAIL_ON_MATCHED, FINISH_S, Launch, Outcome, why_no_probe
+from gputop.cli.setup import Setup, print_json
+from gputop.collectors.lane import Lane
+from gputop.collectors.live import NO_DRIVER, LiveCollector, find_driver
+from gputop.collectors.scope import Scope
+from gputop.collectors.watch import Watch, without_driver
+from gputop.config import Config
+from gputop.errors import GputopError, SourceError
+from gputop.output import text
+from gputop.output.report import report
+from gputop.output.run_summary import run_summary
+from gputop.redact import mask_command, printable
+from gputop.samples import Origin, Sample
+from gputop.snapshot.export import Export, whole_or_not_at_all, write_error
+
+DRIVER_GRACE_S = 3  # a driver that is still starting when the command ends gets this long
+BACKLOG = 600  # samples that may wait for a slow disk or pipe
+FLUSH_S = 3
+
+
+def _say(words: str) -> None:
+    with contextlib.suppress(OSError):
+        print(f"gputop: {printable(words)}", file=sys.stderr, flush=True)
+
+
+class _Recording:
+    """An export on a thread of its own: a pipe that no one reads costs the recording, and not the summary."""
+
+    def __init__(self, path: Path, origin: Origin, overwrite: bool) -> None:
+        self.problem: str | None = None
+        self._path, self._lane = path, Lane("export")
+        self._export = self._lane.run(lambda: Export(path, origin, overwrite))
+        self._writes: deque[Future[Any]] = deque([self._export])
+
+    def add(self, sample: Sample) -> None:
+        self._check(BACKLOG)
+        if not self.problem:
+            self._writes.append(self._lane.run(lambda: self._export.result().add(sample)))
+
+    def close(self) -> None:
+        if not self.problem:
+            self._writes.append(self._lane.run(lambda: self._export.result().close()))
+            wait(self._writes, FLUSH_S)
+            self._check(0)
+
+    def _check(self, backlog: int) -> None:
+        while self._writes and self._writes[0].done():
+            if error := self._writes.popleft().exception():
+                cause = write_error(self._path, error) if isinstance(error, OSError) else error
+                self.problem = self.problem or f"{cause} The recording is not whole."
+        if len(self._writes) > backlog:
+            self.problem = self.problem or f"{self._path} takes no more data. The recording is not whole."
+
+
+def watch(launch: Launch, pipe: int) -> int:
+    sys.stderr = sys.stdout = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+    args = launch.args
+    args.pid, args.user = launch.pid, []
+    if launch.feed_problem:
+        _say(launch.feed_problem)
+    try:
+        setup = Setup.of(args)
+    except GputopError as error:
+        _say(f"{error} The command is watched with the default settings.")
+        setup = Setup(args, Config(interval=args.interval or Config().interval, ascii=args.ascii), Catalog())
+    return asyncio.run(_watch(setup, launch, pipe))
+
+
+def _outcome_from(pipe: int) -> "asyncio.Future[Outcome | None]":
+    """None if gputop was killed, and the command goes on."""
+    loop = asyncio.get_running_loop()
+    outcome: asyncio.Future[Outcome | None] = loop.create_future()
+
+    def read() -> None:
+        loop.remove_reader(pipe)
+        status, _, took_s = os.read(pipe, 100).partition(b" ")
+        outcome.set_result(Outcome(int(status), float(took_s)) if status else None)
+        if not status:  # no one else is left to end this process if it sticks
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGALRM})
+            signal.alarm(FINISH_S)
+
+    loop.add_reader(pipe, read)
+    return outcome
+
+
+async def _start(setup: Setup, launch: Launch, ended: "asyncio.Future[Any]") -> Watch:
+    """With the driver if it answers in time, and else without."""
+
+    async def begin(with_driver: bool) -> Watch:
+        collector = LiveCollector(await find_driver() if with_driver else NO_DRIVER, launch.pid, since_s=launch.began_s)
+        return Watch(collector, Scope(pid=launch.pid), setup.session(), await collector.sample())
+
+    starting = asyncio.ensure_future(begin(with_driver=True))
+    await asyncio.wait([starting, ended], return_when=asyncio.FIRST_COMPLETED)
+    try:
+        return await asyncio.wait_for(starting, DRIVER_GRACE_S)
+    except asyncio.TimeoutError:
+        problem = SourceError("driver-hang", "The NVIDIA driver gave no answer in time")
+    except SourceError as error:
+        problem = error
+    watching = await begin(with_driver=False)
+    watching.notes.append(without_driver(problem))
+    return watching
+
+
+async def _watch(setup: Setup, launch: Launch, pipe: int) -> int:
+    args, ended = setup.args, _outcome_from(pipe)
+    recording = _Recording(Path(args.export), setup.session().origin, args.force) if args.export else None
+    watching = await _start(setup, launch, ended)
+    ended.add_done_callback(lambda _: watching.end_job() if ended.result() else watching.stop())
+    try:
+        async for sample in watching.samples(setup.config.interval):
+            if recording:
+                recording.add(sample)
+    except Exception as error:
+        watching.notes.append(f"The monitoring stopped early, on a fault of its own ({type(error).__name__}: {error}).")
+    outcome = await ended
+    if recording:
+        recording.close()
+        watching.notes += filter(None, [recording.problem])
+    return _finish(setup, launch, watching, outcome)
+
+
+def _finish(setup: Setup, launch: Launch, watching: Watch, outcome: Outcome | None) -> int:
+    args, session, notes = setup.args, watching.session, watching.notes
+    jobs = [job for job in (*session.ended_jobs.values(), *session.jobs.values()) if job.id in session.attached]
+    if outcome is None:
+        notes.append("gputop was killed while the command ran.")
+    elif not launch.feed_problem and not any(job.steps for job in jobs):
+        notes.append(why_no_probe(args.words))
+    command = {
+        "command": mask_command(args.words),
+        "pid": launch.pid,
+        "exit_status": outcome and outcome.exit_status,
+        "signal": outcome and outcome.signal_name,
+        "duration_s": outcome and round(outcome.took_s, 3),
+    }
+    result = report(session, notes) | {"run": command}
+    if args.output:
+        try:
+            with whole_or_not_at_all(Path(args.output), args.force) as draft:
+                draft.write_text(json.dumps(result, indent=2, allow_nan=False, default=str) + "\n")
+        except (GputopError, BrokenPipeError) as error:
+            _say(str(error if isinstance(error, GputopError) else write_error(Path(args.output), error)))
+    if outcome is None:
+        return 0
+    with contextlib.suppress(OSError):  # after a hang-up there is no terminal to tell
+        if not args.json:
+            text.print_lines(run_summary(session, jobs, str(outcome), notes, text.text_width()), setup.look)
+        elif not args.output:
+            print_json(result)
+        sys.stdout.flush()
+    return FAIL_ON_MATCHED if not outcome.status and setup.exit_status(session) else 0
