@@ -211,8 +211,10 @@ def report_schema() -> Schema:
         "marks": _array(_object({"at_s": _of(float)} | _fields(Mark))),
         "notes": _array(_of(str)),
     }
+    run = {"command": _of(str), "pid": _of(int), "exit_status": _of(int | None), "signal": _of(str | None)}
+    of_run = {"run": _object(run | {"duration_s": _of(float | None)})}
     about = "What `gputop --json` and `gputop advise --json` print. Unknown is null."
-    return {"$schema": DIALECT, "title": report.SCHEMA, "description": about, **_object(whole)}
+    return {"$schema": DIALECT, "title": report.SCHEMA, "description": about, **_object(whole | of_run, list(whole))}
 
 
 def _text(value: Any, indent: str = "") -> str:

@@ -8,6 +8,7 @@ def config_dir(tmp_path, monkeypatch):
     folder.mkdir(parents=True)
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder.parent))
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "xdg-state"))
+    monkeypatch.setenv("GPUTOP_FEED", str(tmp_path / "gputop-feed"))
     monkeypatch.setenv("PYTHONIOENCODING", "utf-8")
     for name in (
         "SLURM_JOB_ID",

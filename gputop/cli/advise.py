@@ -18,6 +18,7 @@ from gputop.output import text
 from gputop.output.report import report
 
 AT_LEAST_S = 24  # long enough to see memory grow
+BY_PROBE_S = 6  # a job on no GPU brings its steps along, and this shows its use of the host
 AT_MOST_S = 300
 
 
@@ -58,9 +59,15 @@ def _undecided(session: Session) -> list[Advice]:
 
 def _goal(session: Session, limit_s: float) -> tuple[float, str]:
     """The seconds into the session at which it is expected to be judged, and what that waits for."""
-    settling_s = max((track.since_s for track in session.tracks), default=session.time_s) - session.began_s + AT_LEAST_S
+    by_probe = [job for job in session.shown_jobs() if job.steps and not job.gpus]
+    settled = [track.since_s + AT_LEAST_S for track in session.tracks] + [job.began_s + BY_PROBE_S for job in by_probe]
+    if not settled and any(job.steps for job in session.ended_jobs.values()) and not session.origin.attached_pid:
+        return 0, ""
+    settling_s = max(settled, default=session.time_s + AT_LEAST_S) - session.began_s
     if session.duration_s < settling_s:
         return settling_s, "Watching"
+    if any(session.phase_of(job) == "warming" and job.steps and not job.steps.facts.fault for job in by_probe):
+        return limit_s, "Waiting for the job's first steps"
     ends = [((advice.decides_at_s or inf) - session.began_s, advice) for advice in _undecided(session)]
     known = [(end_s + ADVISE_EVERY_S, advice.title) for end_s, advice in ends if end_s <= limit_s]
     unknown = [(limit_s, advice.title) for _, advice in ends if advice.decides_at_s is None]

@@ -166,11 +166,11 @@ def _say(text: str) -> None:
 def _start_watcher(launch: Launch) -> tuple[int, int]:
     """Its pid, and the pipe that tells it how the command ended."""
     read, write = os.pipe()
-    if pid := os.fork():
-        os.close(read)
-        return pid, write
-    os.close(write)
-    _be_watcher(launch, read)
+    if not (pid := os.fork()):
+        os.close(write)
+        _be_watcher(launch, read)
+    os.close(read)
+    return pid, write
 
 
 def _be_watcher(launch: Launch, outcome: int) -> NoReturn:

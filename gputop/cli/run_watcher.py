@@ -11,6 +11,7 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
+from gputop.advisor.goodput import Ledger
 from gputop.catalog import Catalog
 from gputop.cli.run_outcome import FAIL_ON_MATCHED, FINISH_S, Launch, Outcome, why_no_probe
 from gputop.cli.setup import Setup, print_json
@@ -121,10 +122,11 @@ async def _start(setup: Setup, launch: Launch, ended: "asyncio.Future[Any]") -> 
 async def _watch(setup: Setup, launch: Launch, pipe: int) -> int:
     args, ended = setup.args, _outcome_from(pipe)
     recording = _Recording(Path(args.export), setup.session().origin, args.force) if args.export else None
-    watching = await _start(setup, launch, ended)
+    watching, ledger = await _start(setup, launch, ended), Ledger()
     ended.add_done_callback(lambda _: watching.end_job() if ended.result() else watching.stop())
     try:
         async for sample in watching.samples(setup.config.interval):
+            ledger.add(watching.session)
             if recording:
                 recording.add(sample)
     except Exception as error:
@@ -133,10 +135,10 @@ async def _watch(setup: Setup, launch: Launch, pipe: int) -> int:
     if recording:
         recording.close()
         watching.notes += filter(None, [recording.problem])
-    return _finish(setup, launch, watching, outcome)
+    return _finish(setup, launch, watching, ledger, outcome)
 
 
-def _finish(setup: Setup, launch: Launch, watching: Watch, outcome: Outcome | None) -> int:
+def _finish(setup: Setup, launch: Launch, watching: Watch, ledger: Ledger, outcome: Outcome | None) -> int:
     args, session, notes = setup.args, watching.session, watching.notes
     jobs = [job for job in (*session.ended_jobs.values(), *session.jobs.values()) if job.id in session.attached]
     if outcome is None:
@@ -161,7 +163,7 @@ def _finish(setup: Setup, launch: Launch, watching: Watch, outcome: Outcome | No
         return 0
     with contextlib.suppress(OSError):  # after a hang-up there is no terminal to tell
         if not args.json:
-            text.print_lines(run_summary(session, jobs, str(outcome), notes, text.text_width()), setup.look)
+            text.print_lines(run_summary(session, ledger, jobs, str(outcome), notes, text.text_width()), setup.look)
         elif not args.output:
             print_json(result)
         sys.stdout.flush()

@@ -56,7 +56,11 @@ class _Witness:
         with contextlib.suppress(OSError):
             read, self._input = os.pipe()  # it ends with this process, however that ends
             try:
-                actions = [(os.POSIX_SPAWN_DUP2, read, 0), (os.POSIX_SPAWN_DUP2, read, 1), (os.POSIX_SPAWN_DUP2, read, 2)]
+                actions = [
+                    (os.POSIX_SPAWN_DUP2, read, 0),
+                    (os.POSIX_SPAWN_DUP2, read, 1),
+                    (os.POSIX_SPAWN_DUP2, read, 2),
+                ]
                 self._pid = os.posix_spawn("/bin/cat", ["cat"], {}, file_actions=actions)
             finally:
                 os.close(read)

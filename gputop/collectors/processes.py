@@ -52,7 +52,7 @@ def _paired(choices: dict[int, list[int]], foreign: list[Placement]) -> tuple[li
 
 def _index_of(uuid: str | None, gpus: Sequence[Gpu]) -> int | None:
     """torch leaves out the GPU- or MIG- at the start."""
-    known = ((each.uuid, gpu.device.index) for gpu in gpus for each in (gpu.device, *gpu.mig))
+    known = ((name, gpu.device.index) for gpu in gpus for name in (gpu.device.uuid, *(mig.uuid for mig in gpu.mig)))
     return next((index for name, index in known if uuid and name and uuid in (name, name[4:])), None)
 
 
@@ -175,7 +175,9 @@ class ProcessReader:
                 adopters = [pid for pid in self._probes.starters(process.pid) if pid not in facts.ancestors]
                 self._processes[process.pid] = facts._replace(
                     ancestors=(*facts.ancestors, *adopters),
-                    job=job_id, git_commit=commit, worker_pids=tuple(sorted(w.pid for w in workers))
+                    job=job_id,
+                    git_commit=commit,
+                    worker_pids=tuple(sorted(w.pid for w in workers)),
                 )
 
     def _facts(self, process: LocalProcess) -> Process:

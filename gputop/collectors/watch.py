@@ -17,8 +17,8 @@ TICK_S = 0.001  # of the samples' clock
 
 
 def without_driver(error: SourceError) -> str:
-    cause = "There is no NVIDIA driver." if error.code == "no-driver" else f"{str(error).partition('. ')[0]}."
-    return f"{cause} Only jobs with a probe are seen, and no GPU."
+    cause = "There is no NVIDIA driver" if error.code == "no-driver" else str(error).partition(". ")[0]
+    return f"{cause}, so no GPU is watched."
 
 
 class Watch:

@@ -56,7 +56,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1)
     return [[(joined(headings), "dim")], *([(joined(row), "")] for row in rows)]
 
 
-def _notes(notes: Sequence[str], width: int) -> list[Line]:
+def note_lines(notes: Sequence[str], width: int) -> list[Line]:
     return [line for note in notes for line in labelled([("Note: ", "warning")], note, width)]
 
 
@@ -75,7 +75,7 @@ def frame(session: Session, view: View, notes: Sequence[str], width: int) -> lis
         jobs,
         *(steps_pane(session, job, min(width, MAX_WIDTH), brief=True) for job in session.shown_jobs()),
         advice_pane(session, [], width, UNLIMITED_ROWS) if actionable else [],
-        _notes(notes, width),
+        note_lines(notes, width),
     ).lines
 
 
@@ -104,9 +104,23 @@ def _goodput(session: Session, sums: Totals, width: int) -> list[Line]:
     return labelled([("Goodput  ", "dim")], text + f"; {rest}" * bool(rest), width)
 
 
-def _job_line(job: Job, width: int) -> Line:
+def job_line(job: Job, width: int) -> Line:
     where = f"GPU {units.index_ranges(job.gpus)}, " if job.gpus else ""
     return fit([(f"{where}pid {job.root.pid}  ", "dim"), (job.root.command or "", "")], width)
+
+
+def gpu_figures(session: Session, width: int, ledger: Ledger | None) -> tuple[list[Line], list[Line]]:
+    """The table of GPUs, and the goodput."""
+    tracks = session.tracks
+    headings = ("GPU", "Name", "Mostly", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
+    whole = ledger is not None or all(len(track.history.times) == track.samples for track in tracks)
+    ledger = ledger or Ledger()
+    rows = [_summary_row(track, ledger.totals(session, [track])) for track in tracks]
+    goodput = _goodput(session, ledger.totals(session, tracks), min(width, MAX_WIDTH)) if whole else []
+    figures = table(headings, rows, left=3) if tracks else []
+    if figures and width_of(figures[0]) > width:  # the phase is the least missed
+        figures = table([*headings[:2], *headings[3:]], [[*row[:2], *row[3:]] for row in rows], left=2)
+    return figures, goodput
 
 
 def summary(
@@ -119,24 +133,17 @@ def summary(
     jobs = {job.id: job for job in (*session.ended_jobs.values(), *session.jobs.values())}
     advised = {finding.job for finding in session.findings.all} | session.attached
     commands = [
-        _job_line(job, width) for job in jobs.values() if job.id in advised and job.root.command and not job.steps
+        job_line(job, width) for job in jobs.values() if job.id in advised and job.root.command and not job.steps
     ]
     probed = [
-        [_job_line(job, width), *steps_pane(session, job, min(width, MAX_WIDTH), live=False)]
+        [job_line(job, width), *steps_pane(session, job, min(width, MAX_WIDTH), live=False)]
         for job in jobs.values()
         if job.steps
     ]
-    headings = ("GPU", "Name", "Mostly", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
-    whole = ledger is not None or all(len(track.history.times) == track.samples for track in tracks)
-    ledger = ledger or Ledger()
-    rows = [_summary_row(track, ledger.totals(session, [track])) for track in tracks]
-    goodput = _goodput(session, ledger.totals(session, tracks), min(width, MAX_WIDTH)) if whole else []
-    figures = table(headings, rows, left=3) if tracks else []
-    if figures and width_of(figures[0]) > width:  # the phase is the least missed
-        figures = table([*headings[:2], *headings[3:]], [[*row[:2], *row[3:]] for row in rows], left=2)
+    figures, goodput = gpu_figures(session, width, ledger)
     ranked = choices(merged(finding for finding, _ in choices(session.findings.all)))
     tables = [short_table(session, finding, choice, min(width, MAX_WIDTH)) for finding, choice in ranked]
     advice = all_advice(session, width)
     return stack(
-        [*top, *figures], goodput, commands, *probed[-PROBED_JOBS_SHOWN:], advice, *tables, _notes(notes, width)
+        [*top, *figures], goodput, commands, *probed[-PROBED_JOBS_SHOWN:], advice, *tables, note_lines(notes, width)
     ).lines
