@@ -1,21 +1,24 @@
-"""python -m benchmarks.diff [--pairs N] [--seed N] [--no-rules] [--logs FOLDER]"""
+"""python -m benchmarks.diff [--pairs N] [--seed N] [--no-rules] [--probed] [--logs FOLDER]"""
 
 import argparse
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 from unittest import mock
 
-from benchmarks.diff import real
-from benchmarks.diff.pairs import HARSH, KINDS, Kind, job_of
+from benchmarks.diff import probed, real
+from benchmarks.diff.pairs import HARSH, KINDS, job_of
 from benchmarks.diff.score import score
 
+K = TypeVar("K")
 MAX_FALSE, MIN_FOUND = 0.05, 0.9
 COLUMNS = {
     "false": "Unchanged, called changed",
     "same": "Unchanged, called `same`",
-    "found": "5% change found",
+    "found": "Change found",
     "judged": "And the verdict follows it",
     "misjudged": "Verdict `same` or opposite",
 }
@@ -26,13 +29,22 @@ def _row(name: str, counts: Counter[str]) -> str:
     return f"| {name} | {cells} | {counts['covered'] / max(counts['intervals'], 1):.1%} |"
 
 
-def _scores(kinds: dict[str, Kind], seeds: range, folder: Path) -> Counter[str]:
+def _scores(kinds: Mapping[str, K], seeds: range, scored: Callable[[K, int], Counter[str]]) -> Counter[str]:
     by_kind: dict[str, Counter[str]] = defaultdict(Counter)
     for seed in seeds:
         name = list(kinds)[seed // 4 % len(kinds)]  # each kind meets all four changes
-        by_kind[name] += score(job_of(seed, kinds[name]), seed, folder)
+        by_kind[name] += scored(kinds[name], seed)
     print(*(_row(name, by_kind[name]) for name in kinds if name in by_kind), sep="\n", flush=True)
     return sum(by_kind.values(), Counter())
+
+
+def _table(
+    kinds: Mapping[str, K], harsh: Mapping[str, K], seeds: range, scored: Callable[[K, int], Counter[str]]
+) -> Counter[str]:
+    total = _scores(kinds, seeds, scored)
+    print(_row("**All of these**", total))
+    _scores(harsh, range(seeds.stop, seeds.stop + len(seeds) * len(harsh) // 10), scored)
+    return total
 
 
 def main() -> int:
@@ -41,6 +53,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=100_000, help="the first; those under 10,000 were tuned on")
     parser.add_argument("--logs", type=Path, help="score the real logs in this folder instead")
     parser.add_argument("--no-rules", action="store_true", help="give no advice, which takes most of the time")
+    parser.add_argument("--probed", action="store_true", help="runs with a probe, and changes in throughput")
     args = parser.parse_args()
     if args.no_rules:
         mock.patch("gputop.advisor.session.Session._advise", lambda _: None).start()
@@ -50,10 +63,12 @@ def main() -> int:
             return 0
         print(f"| Simulated noise | Pairs | {' | '.join(COLUMNS.values())} | 98.5% intervals that hold |")
         print("|---" * (len(COLUMNS) + 3) + "|")
-        end = args.seed + args.pairs
-        total = _scores(KINDS, range(args.seed, end), Path(scratch))
-        print(_row("**All of these**", total))
-        _scores(HARSH, range(end, end + args.pairs // 5), Path(scratch))
+        seeds = range(args.seed, args.seed + args.pairs)
+        folder = Path(scratch)
+        if args.probed:
+            total = _table(probed.KINDS, probed.HARSH, seeds, lambda kind, seed: probed.score(kind, seed, folder))
+        else:
+            total = _table(KINDS, HARSH, seeds, lambda kind, seed: score(job_of(seed, kind), seed, folder))
     return int(total["false"] > MAX_FALSE * args.pairs or total["found"] < MIN_FOUND * args.pairs)
 
 

@@ -88,7 +88,7 @@ def job_of(seed: int, kind: Kind) -> Job:
     )
 
 
-def _noise(rng: random.Random, phi: float) -> Iterator[float]:
+def ar1(rng: random.Random, phi: float) -> Iterator[float]:
     value = rng.gauss(0, 1)
     while True:
         yield value
@@ -100,8 +100,8 @@ def samples(job: Job, seed: str, util: float = 1, power: float = 1) -> Iterator[
     rng = random.Random(seed)
     lead_s, warm_s, tail_s = (rng.uniform(5, most) * job.ends for most in (40, 45, 60))
     end_s = lead_s + warm_s + job.seconds * rng.uniform(0.9, 1.1)
-    shared, shared_w, *own = (_noise(rng, job.phi**job.interval_s) for _ in range(2 + 2 * job.gpus))
-    wander = _noise(rng, math.exp(-job.interval_s / job.memory_s))
+    shared, shared_w, *own = (ar1(rng, job.phi**job.interval_s) for _ in range(2 + 2 * job.gpus))
+    wander = ar1(rng, math.exp(-job.interval_s / job.memory_s))
     devices = [
         Device(i, f"GPU-{i}", NAME, memory_total_bytes=TOTAL_MIB * MIB) for i in range(job.gpus + job.bystanders)
     ]

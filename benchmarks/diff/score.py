@@ -10,6 +10,7 @@ from typing import Any
 
 from benchmarks.diff.pairs import Job, samples, write
 from gputop.advisor.compare.comparison import Comparison
+from gputop.advisor.compare.run import Run
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.diff import read_run
 from gputop.cli.main import main
@@ -32,6 +33,10 @@ def _setup() -> Setup:
     return Setup.of(parse_arguments(["diff", "A", "B"]))
 
 
+def summed(path: Path) -> Run:
+    return read_run(_setup(), "a", path)[0]
+
+
 def called_changed(result: dict[str, Any]) -> bool:
     """By the verdict, or by any figure."""
     calls = [figure["call"] for name, figure in result["metrics"].items() if name not in ONE_RUN_TOTALS]
@@ -52,7 +57,7 @@ def score(job: Job, seed: int, folder: Path) -> Counter[str]:
     name, change = MAIN[seed % 2], CHANGE * (1, -1)[seed // 2 % 2]
     factors = (1 + change, 1) if name == "util_pct" else (1, 1 + change)
     a, b, c = (
-        read_run(_setup(), "a", write(folder, run, job, samples(job, f"{seed} {run}", *scale)))[0]
+        summed(write(folder, run, job, samples(job, f"{seed} {run}", *scale)))
         for run, scale in (("a", (1, 1)), ("b", (1, 1)), ("c", factors))
     )
     unchanged, changed = (diff_json(Comparison.of(a, other), "AB") for other in (b, c))
