@@ -1,4 +1,4 @@
-"""Simulated runs with a probe, whose true throughput is known. Each run is also a little faster or slower throughout."""
+"""Simulated runs with a probe, whose true throughput is known. Each is a little faster or slower throughout."""
 
 import math
 import random

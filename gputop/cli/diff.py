@@ -65,7 +65,7 @@ def read_run(shared: Setup, side: str, path: Path) -> tuple[Run, int]:
         hint = f" (write --columns-{side} for this run alone)" * ("--columns" in str(error))
         error.args = (f"Run {side.upper()}{hint}: {error}",)
         raise
-    found = run_of(session, trace.slots, args.same_work)
+    found = run_of(session, trace, args.same_work)
     return found._replace(notes=(*recording.notes, *found.notes)), setup.exit_status(session) if side == "b" else 0
 
 

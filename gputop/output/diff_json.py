@@ -8,8 +8,9 @@ from gputop.advisor.compare.changes import Change
 from gputop.advisor.compare.comparison import Comparison
 from gputop.advisor.compare.metrics import JOINT_LEVEL
 from gputop.advisor.compare.run import Run
+from gputop.advisor.compare.speed import Speed
 from gputop.advisor.compare.uncertainty import Interval
-from gputop.advisor.compare.verdict import NO_THROUGHPUT, verdict_of
+from gputop.advisor.compare.verdict import caveat_of, verdict_of
 from gputop.output.report import Json
 
 SCHEMA = "gputop.diff/1"
@@ -26,9 +27,9 @@ def diff_json(seen: Comparison, files: Sequence[str]) -> Json:
         "grounds": verdict.grounds,
         "assumes": verdict.assumes,
         "next_step": verdict.next_step,
-        "caveat": NO_THROUGHPUT,
+        "caveat": caveat_of(seen),
         "joint_level": JOINT_LEVEL,
-        "metrics": {metric.name: _change(change) for metric, change in seen.changes.items()},
+        "metrics": {name: _change(change) for name, change in seen.changes.items()},
         "setup": {each.name: {"a": each.a, "b": each.b} for each in seen.setup},
         "advice": {"gone": _advice(seen.gone), "new": _advice(seen.new), "kept": _advice(seen.kept)},
         "a": _run(seen.a, files[0]),
@@ -37,7 +38,8 @@ def diff_json(seen: Comparison, files: Sequence[str]) -> Json:
 
 
 def _rounded(value: float | None) -> float | None:
-    return None if value is None else round(value, 3)
+    """To three decimals, or for a small figure to five digits."""
+    return None if value is None else round(value, 3) if abs(value) >= 1 else float(f"{value:.5g}")
 
 
 def _ranged(value: float | None, interval: Interval | None, scale: float = 1) -> Json | None:
@@ -56,11 +58,16 @@ def _change(change: Change) -> Json:
         "change_pct": _ranged(change.share, change.relative, 100),
         "level": change.difference and 1 - change.metric.risk,
         "estimated": any(change.estimated),
+        "between_pauses": change.at_work and _change(change.at_work),
     }
 
 
 def _advice(advice: Sequence[Advice]) -> list[Json]:
     return [{"rule": each.rule, "severity": each.severity, "title": each.title} for each in advice]
+
+
+def _probe(speed: Speed) -> Json:
+    return {"steps": speed.steps, **{name: _rounded(getattr(speed, name)) for name in ("from_s", "until_s", "timed_s")}}
 
 
 def _run(run: Run, file: str) -> Json:
@@ -76,5 +83,6 @@ def _run(run: Run, file: str) -> Json:
         "stable_s": round(run.stable_s, 1),
         "cycles": run.cycles or None,
         "whole_job": run.whole is not None,
+        "probe": run.speed and _probe(run.speed),
         "notes": list(run.notes),
     }

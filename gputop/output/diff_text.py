@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from gputop import units
 from gputop.advisor.compare.changes import MARGIN, Change
 from gputop.advisor.compare.comparison import Comparison
-from gputop.advisor.compare.metrics import JOINT_LEVEL, MAIN_RISK
+from gputop.advisor.compare.metrics import DATA_WAIT, JOINT_LEVEL, MAIN_RISK, PAUSED
 from gputop.advisor.compare.run import Run
 from gputop.advisor.compare.settings import Value
-from gputop.advisor.compare.verdict import NO_THROUGHPUT, verdict_of
+from gputop.advisor.compare.verdict import caveat_of, verdict_of
 from gputop.draw.advice import SYMBOLS
 from gputop.draw.lines import Line, labelled, rule, stack, width_of
 from gputop.output.text import table
@@ -54,7 +54,7 @@ def _section(title: str, lines: list[Line], width: int) -> list[Line]:
 def _verdict(seen: Comparison, width: int) -> list[Line]:
     verdict = verdict_of(seen)
     headline, style = _HEADLINES[verdict.word]
-    parts = {"Seen": verdict.grounds, "If": verdict.assumes, "Mind": NO_THROUGHPUT, "Do": verdict.next_step}
+    parts = {"Seen": verdict.grounds, "If": verdict.assumes, "Mind": caveat_of(seen), "Do": verdict.next_step}
     lines = (labelled([(f"  {label:<6}", "dim")], text, width) for label, text in parts.items() if text)
     return [[(headline, f"bold {style}")], *(line for part in lines for line in part)]
 
@@ -71,7 +71,9 @@ def _row(change: Change) -> list[str]:
         for rough, value in zip(change.estimated, (change.a, change.b))
     ]
     moved = span = ""
-    if share is not None and (change.a or 0) > SMALL * metric.resolution:
+    if metric in (DATA_WAIT, PAUSED) and change.a is not None and change.b is not None:
+        moved = f"{_signed((change.b - change.a) / 100)} pt"
+    elif share is not None and (change.a or 0) > SMALL * metric.resolution:
         moved = f"{_signed(share)}%"
         span = "{} to {}%".format(*map(_signed, change.relative)) if change.relative else ""
         span = "" if span.startswith(f"{moved[:-1]} to {moved}") else span  # a constant
@@ -79,8 +81,14 @@ def _row(change: Change) -> list[str]:
     return [metric.label, *values, moved, span, "" if change.a is None or change.b is None else call]
 
 
+def _with_its_part(change: Change) -> list[Change]:
+    if not (part := change.at_work):
+        return [change]
+    return [change, part._replace(metric=part.metric._replace(label="  between pauses"))]
+
+
 def _figures(seen: Comparison, width: int) -> list[Line]:
-    changes = list(seen.changes.values())
+    changes = [row for change in seen.changes.values() for row in _with_its_part(change)]
     if not changes:
         return []
     rows = [_row(change) for change in changes]
@@ -92,7 +100,8 @@ def _figures(seen: Comparison, width: int) -> list[Line]:
     styles = ["bold" if change.direction else "" if change.call == "unknown" else "dim" for change in changes]
     body = [[*line, (f"  {row[-1]}", style)] for line, row, style in zip(lines, rows, styles)]
     legend = (
-        f"Intervals are {1 - MAIN_RISK:.1%} or more each, {JOINT_LEVEL:.0%} together, and allow for autocorrelation. "
+        f"Intervals are {1 - MAIN_RISK:.1%} or more each, {JOINT_LEVEL:.0%} together, and allow for autocorrelation"
+        f"{' and for what differs from run to run' * bool(seen.pace.relative)}. "
         f'"Same" is within {MARGIN:.0%}.' + " Energy and cost are of all the GPUs." * bool(headings[0])
     )
     tested = any(change.difference for change in changes)
@@ -100,6 +109,10 @@ def _figures(seen: Comparison, width: int) -> list[Line]:
 
 
 def _setting(name: str, value: Value) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int) and name.endswith("parameters"):
+        return f"{value:,}"
     return (
         printable(str(value)[: COMMIT_DIGITS if name == "git_commit" else None]) if value is not None else "not given"
     )
@@ -137,12 +150,16 @@ def _run(name: str, run: Run, file: str, width: int) -> list[Line]:
     spans = [f"{rough}{units.elapsed(start)} to {rough}{units.elapsed(end)}" for start, end in run.stretches]
     if len(spans) > STRETCHES_SHOWN:
         spans[STRETCHES_SHOWN - 1 :] = [f"and {len(spans) - STRETCHES_SHOWN + 1} more"]
+    timed = run.speed and run.speed.steps and (run.speed.from_s, run.speed.until_s)
+    if timed:
+        spans = ["{} to {}".format(*map(units.elapsed, timed))]
     parts = (
         run.gpus and f"GPU {units.index_ranges(run.gpus)}",
         run.settings["gpu"],
         run.pid and f"pid {run.pid}",
         f"{', '.join(spans) or 'nothing'} of {rough}{units.elapsed(run.duration_s)}",
-        run.cycles and f"{run.cycles} whole cycles",
+        run.speed and units.count(run.speed.steps, "step"),
+        not timed and run.cycles and f"{run.cycles} whole cycles",
     )
     about = printable(", ".join(str(part) for part in parts if part))
     return [*labelled([(f"{name}  ", "bold")], printable(file), width), *labelled([("   ", "")], about, width, "dim")]

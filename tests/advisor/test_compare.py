@@ -23,7 +23,7 @@ def summed(samples, origin=None, whole=False):
     for sample in samples:
         session.add(sample)
         trace.add(session)
-    return run_of(session, trace.slots, whole)
+    return run_of(session, trace, whole)
 
 
 def ran(seed=0, seconds=150, gpus=1, model=A100, log=False, edit=None, beside=(), whole=False, **work):
@@ -93,7 +93,7 @@ def test_a_long_run_is_held_in_a_fixed_size_with_the_same_means(monkeypatch):
     for sample in edited(simulate(A100, 1, [JOB], 900), lambda t: {"memory_used_bytes": 2**34 + (round(t) == 411)}):
         session.add(sample)
         trace.add(session)
-    run = run_of(session, trace.slots)
+    run = run_of(session, trace)
     assert len(trace.slots) < 64 and run.stable_s > 800 and run.peak_bytes == 2**34 + 1
     assert run.levels[POWER].mean == pytest.approx(session.tracks[0].power_w.value, rel=0.002)
 

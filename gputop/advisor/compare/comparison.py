@@ -7,6 +7,8 @@ from gputop.advisor.compare.changes import Change, changes_of
 from gputop.advisor.compare.metrics import (
     MEMORY,
     METRICS,
+    STEP_RATE,
+    UNITS,
     Metric,
 )
 from gputop.advisor.compare.run import Run
@@ -18,15 +20,28 @@ class Comparison:
     a: Run
     b: Run
     setup: list[Difference]
-    changes: dict[Metric, Change]
+    changes: dict[str, Change]
     same_work: bool  # the user's word for it
 
     @classmethod
     def of(cls, a: Run, b: Run, same_work: bool = False) -> "Comparison":
-        return cls(a, b, differences(a.settings, b.settings), changes_of(a, b), same_work)
+        """What a probe measured is not set against what a command line says."""
+        setup = (
+            differences(a.settings, b.settings, measured=True)
+            if a.speed and b.speed
+            else differences(a.stated, b.stated)
+        )
+        return cls(a, b, setup, changes_of(a, b), same_work)
 
     def __getitem__(self, metric: Metric) -> Change:
-        return self.changes.get(metric, Change(metric, None, None))
+        return self.changes.get(metric.name, Change(metric, None, None))
+
+    @property
+    def pace(self) -> Change:
+        """The figure that says which is faster. It has no interval if there is none."""
+        alike = self.same_work or not self.differing("batch_size", "accumulation_steps", "ranks")
+        rates = [*(unit.rate for unit in UNITS), *[STEP_RATE] * alike]
+        return next((self[rate] for rate in rates if self[rate].relative), Change(STEP_RATE, None, None))
 
     @property
     def gone(self) -> list[Advice]:
@@ -54,4 +69,4 @@ class Comparison:
 
 
 def in_a_sentence(label: str) -> str:
-    return label if label[1].isupper() else label.lower()
+    return label if label[1].isupper() or label.startswith("PyTorch") else label.lower()

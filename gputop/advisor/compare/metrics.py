@@ -1,6 +1,7 @@
 """The figures that are followed through a run and tested for a change. One row a figure."""
 
 from collections.abc import Callable
+from math import floor, log10
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ class Metric(NamedTuple):
     resolution: float = 0  # a smaller difference is rounding, however large a share of the value it is
     risk: float = LESSER_RISK
     field: str = ""  # of a Reading, if that is not its name
+    phrase: str = ""  # its name in a sentence, if that is not its label
 
     @property
     def read(self) -> Callable[[Reading], float | None]:
@@ -28,6 +30,15 @@ class Metric(NamedTuple):
 
 def _percent(value: float | None) -> str:
     return units.number(value, "%", 1)
+
+
+def _energy(energy_j: float | None) -> str:
+    return f"{units.three_digits(energy_j)} J" if energy_j and energy_j < 3600 else units.watt_hours(energy_j)
+
+
+def small_dollars(usd: float | None) -> str:
+    """With three digits, however little it is."""
+    return f"${usd:.{2 - floor(log10(usd))}f}" if usd and usd < 1 else units.dollars(usd)
 
 
 UTIL = Metric("util_pct", "Utilization", _percent, 0.5, MAIN_RISK, "mean_util_pct")
@@ -49,3 +60,32 @@ COST_RATE = Metric("usd_per_hour", "Cost an hour", units.dollars)
 JOB_TIME = Metric("job_s", "Whole job: time", units.elapsed, 5)
 JOB_ENERGY = Metric("job_energy_j", "Whole job: energy", units.watt_hours)
 JOB_COST = Metric("job_usd", "Whole job: cost", units.dollars)
+
+
+class Unit(NamedTuple):
+    """What a job's work is counted in."""
+
+    name: str
+    rate: Metric
+    cost: Metric
+    energy: Metric
+
+
+def _unit(name: str) -> Unit:
+    million = f"a million {name}"
+    return Unit(
+        name,
+        Metric(f"{name}_per_s", f"{name.title()} a second", units.large, 0, MAIN_RISK, phrase=f"{name} a second"),
+        Metric(f"usd_per_million_{name}", f"Cost, 1M {name}", small_dollars, phrase=f"the cost of {million}"),
+        Metric(f"energy_j_per_million_{name}", f"Energy, 1M {name}", _energy, phrase=f"the energy for {million}"),
+    )
+
+
+# These come from the probe.
+UNITS = (_unit("tokens"), _unit("samples"))  # the better measure of work first
+STEP_RATE = Metric("steps_per_s", "Steps a second", units.large, 0, MAIN_RISK, phrase="steps a second")
+STEP_TIME = Metric("step_s", "Step time", units.short_time, 0, MAIN_RISK)
+MFU = Metric("mfu_pct", "MFU", _percent, 0, MAIN_RISK)
+DATA_WAIT = Metric("data_wait_pct", "Data wait", _percent, 5)
+PAUSED = Metric("paused_pct", "Pauses", _percent, 5, phrase="the time in pauses")
+PEAK_ALLOCATED = Metric("allocated_peak_bytes", "Peak allocated", units.size, 32 * MIB, phrase="peak allocated memory")

@@ -1,16 +1,17 @@
 """One run, summed up for comparing. It is small, so the session and its trace can go before the other run is read."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.compare import stretch
 from gputop.advisor.compare.metrics import MEMORY, METRICS, POWER, UTIL, Metric
-from gputop.advisor.compare.settings import Value, settings_of
+from gputop.advisor.compare.settings import Value, measured_settings, settings_of
+from gputop.advisor.compare.speed import Speed, speed_of
 from gputop.advisor.compare.stretch import MIN_S, MIN_SLOTS, known_in
 from gputop.advisor.compare.subject import Series, Subject, holding, series, subject_of, work
-from gputop.advisor.compare.trace import Slot
+from gputop.advisor.compare.trace import Slot, Trace
 from gputop.advisor.compare.uncertainty import Level, intervals, level_of
 from gputop.advisor.session import Session
 from gputop.catalog import Price
@@ -20,6 +21,7 @@ LATE_FINDING_S = 10  # a fault that ends a job is seen just after it
 HOLE_SHARE = 0.05  # a job with more of its time in holes in the readings may have begun or ended in one
 REPRESENTATIVE_SHARE = 2 / 3  # of a job's work: a shorter stable phase may not be the one that the other run shows
 SHARED_SHARE = 0.1  # of the stretch
+AT_WORK_SHARE = 0.5  # of the usual load while there is any
 
 
 class Whole(NamedTuple):
@@ -34,7 +36,8 @@ class Run(NamedTuple):
     duration_s: float
     gpus: list[int]
     pid: int | None
-    settings: dict[str, Value]
+    stated: dict[str, Value]  # its set-up as seen from outside
+    speed: Speed | None  # if it has a probe
     price: Price | None  # of all its GPUs
     worked_s: float  # from its first work to its last
     stretches: list[tuple[float, float]]  # what is compared, in seconds since the file's start
@@ -42,12 +45,17 @@ class Run(NamedTuple):
     cycles: int
     shared: bool
     levels: dict[Metric, Level]  # of one GPU on average; empty without a stable phase
-    overall: dict[Metric, float]  # the means over all of its work
+    at_work: dict[str, Level]  # by name, between pauses; empty if there are none
+    overall: dict[str, float]  # the means over all of its work
     peak_bytes: float | None
     whole: Whole | None
     advice: dict[str, Advice]  # by rule
     fingerprint: int | None  # of the readings, where there are enough to tell one run from another
     notes: tuple[str, ...]
+
+    @property
+    def settings(self) -> dict[str, Value]:
+        return self.stated | (measured_settings(self.speed.facts) if self.speed else {})
 
 
 def _width(level: Level) -> float:
@@ -64,6 +72,13 @@ def _level(values: Series, kept: list[int], cycles: list[list[int]]) -> Level:
     mean = fmean(map(sum, parts)) / length
     cyclic = level_of([mean + (sum(part) - mean * len(part)) / length for part in parts])
     return min(plain, cyclic, key=_width)
+
+
+def _at_work(values: dict[Metric, Series], load: Series, kept: list[int]) -> dict[str, Level]:
+    floor = AT_WORK_SHARE * median(filter(None, known_in(load, kept))) if any(known_in(load, kept)) else 0
+    busy = [at for at in kept if (load[at] or 0) > floor]
+    known = {metric.name: known_in(values[metric], busy) for metric in (UTIL, POWER) if len(busy) < len(kept)}
+    return {name: level_of(each) for name, each in known.items() if len(each) >= MIN_SLOTS}
 
 
 def _stretches(slots: Sequence[Slot], kept: list[int], slot_s: float) -> list[tuple[float, float]]:
@@ -105,12 +120,15 @@ def _advice(session: Session, subject: Subject, from_s: float, until_s: float) -
 
 def _price(session: Session, gpus: list[int]) -> Price | None:
     prices = [track.price for track in session.tracks if track.index in gpus and track.price]
+    if not gpus and session.origin.usd_per_hour:  # a job on no GPU pays for its host
+        return Price(session.origin.usd_per_hour)
     if not prices or len(prices) < len(gpus):
         return None
     return Price(sum(price.usd_per_hour for price in prices), any(price.is_list for price in prices))
 
 
-def run_of(session: Session, slots: Sequence[Slot], is_whole: bool = False) -> Run:
+def run_of(session: Session, trace: Trace, is_whole: bool = False) -> Run:
+    slots = trace.slots
     subject = subject_of(session, slots)
     gpus, job, slot_s = subject.gpus, subject.job, stretch.slot_length_s(slots)
     values = {metric: series(slots, gpus, metric) for metric in METRICS}
@@ -131,29 +149,38 @@ def run_of(session: Session, slots: Sequence[Slot], is_whole: bool = False) -> R
     peaks = (slots[at].gpus[index].peak_bytes for at in span for index in gpus if index in slots[at].gpus)
     shared = bool(job) and sum(len(tenants[at]) > 1 for at in kept) > SHARED_SHARE * len(kept)
     share = len(kept) / max(len(span), 1)
+    fault = job and job.steps and job.steps.facts.fault
     notes = {
+        f"The probe switched itself off: {fault}": bool(fault),
         "Another job used the same GPU, and the figures are those of both.": shared,
         f"The stable phase is only {share:.0%} of the job. --since and --until pick another part.": (
             0 < share < REPRESENTATIVE_SHARE
         ),
     }
+    price, strides = _price(session, gpus), list(trace.progress.strides(job)) if job else []
+    watts = [(slot.until_s, each * len(gpus)) for slot, each in zip(slots, values[POWER]) if each is not None]
+    speed = speed_of(session, job, strides, price and price.usd_per_hour, watts) if job else None
+    worked = (slots[span[0]].from_s, slots[span[-1]].until_s) if span else (0, session.duration_s) if speed else None
+    long_enough = strides or (gpus and len(slots) * slot_s >= MIN_S)
     return Run(
         origin=session.origin,
         duration_s=session.duration_s,
         gpus=gpus,
         pid=job.root.pid if job else None,
-        settings=settings_of(session, subject, slots[kept[len(kept) // 2] if kept else -1] if slots else None),
-        price=_price(session, gpus),
+        speed=speed,
+        stated=settings_of(session, subject, slots[kept[len(kept) // 2] if kept else -1] if slots else None),
+        price=price,
         worked_s=len(span) * slot_s,
         stretches=_stretches(slots, kept, slot_s),
         stable_s=len(kept) * slot_s,
         cycles=len(cycles),
         shared=shared,
         levels={m: _level(each, kept, cycles) for m, each in values.items() if len(known_in(each, kept)) >= MIN_SLOTS},
-        overall={metric: fmean(known) for metric, each in values.items() if (known := known_in(each, span))},
+        at_work=_at_work(values, load, kept),
+        overall={metric.name: fmean(known) for metric, each in values.items() if (known := known_in(each, span))},
         peak_bytes=max(filter(None, peaks), default=None),
         whole=_whole(slots, held, values[POWER], len(gpus), slot_s) if held else None,
-        advice=_advice(session, subject, slots[span[0]].from_s, slots[span[-1]].until_s) if span else {},
-        fingerprint=hash((slot_s, *map(tuple, values.values()))) if gpus and len(slots) * slot_s >= MIN_S else None,
+        advice=_advice(session, subject, *worked) if worked else {},
+        fingerprint=hash((slot_s, *map(tuple, values.values()), *strides)) if long_enough else None,
         notes=(*subject.notes, *(note for note, applies in notes.items() if applies)),
     )

@@ -8,6 +8,7 @@ from gputop.advisor.compare.subject import Subject
 from gputop.advisor.compare.trace import Slot
 from gputop.advisor.session import Session
 from gputop.commandline import batch_option, stated_precision, workers_option
+from gputop.samples import ProbeFacts
 from gputop.units import GIB
 
 Value = str | float | None
@@ -19,14 +20,29 @@ LABELS = {
     "driver": "Driver",
     "cuda": "CUDA",
     "power_limit_w": "Power limit, W",
+    "device": "Device",
+    "torch": "PyTorch",
+    "workload": "Workload",
+    "parameters": "Parameters",
+    "trainable_parameters": "Parameters trained",
+    "sample_shape": "Sample shape",
+    "optimizer": "Optimizer",
+    "ranks": "Ranks",
     "batch_size": "Batch size",
+    "accumulation_steps": "Accumulation",
     "precision": "Precision",
     "workers": "Workers",
+    "pin_memory": "Pinned memory",
+    "persistent_workers": "Persistent workers",
+    "threads": "Threads",
+    "compiled": "Compiled",
+    "cudnn_benchmark": "cudnn.benchmark",
     "git_commit": "Git commit",
     "command": "Command",
 }
 HARDWARE = ("gpu", "gpu_memory_gib", "gpu_count")
 WORK = ("batch_size", "precision")  # with another of these, a second of GPU time does another amount of work
+MODEL = ("workload", "parameters", "trainable_parameters", "sample_shape")  # and with these, a sample does
 _AMOUNT = re.compile(r"epoch|(?:max|num|train|total)\w*?[-_](?:step|iter|sample|token)|--(?:step|iter)")
 
 
@@ -70,6 +86,13 @@ def settings_of(session: Session, subject: Subject, slot: Slot | None) -> dict[s
     }
 
 
+def measured_settings(facts: ProbeFacts) -> dict[str, Value]:
+    """Those that the probe knows."""
+    found = {name: value for name, value in facts._asdict().items() if name in LABELS}
+    found |= {"ranks": facts.world_size or 1, "sample_shape": " × ".join(map(str, facts.batch_shape[1:])) or None}
+    return {name: value for name, value in found.items() if value is not None}
+
+
 def _arguments(command: str) -> list[str]:
     """Each flag with its values, and each other word, so that their order and `=` make no difference."""
     found: list[str] = []
@@ -83,17 +106,19 @@ def _arguments(command: str) -> list[str]:
     return found
 
 
-def differences(a: Mapping[str, Value], b: Mapping[str, Value]) -> list[Difference]:
+def differences(a: Mapping[str, Value], b: Mapping[str, Value], measured: bool = False) -> list[Difference]:
     """What only one run records is not known to differ. A flag that only one command has is."""
     found = []
     for name in LABELS:
-        ours, theirs = a[name], b[name]
+        ours, theirs = a.get(name), b.get(name)
         if name == "command" and ours and theirs:
             words = _arguments(str(ours)), _arguments(str(theirs))
             ours, theirs = (" ".join(_lacking(one, other)) for one, other in (words, words[::-1]))
         if name == "gpu_memory_gib" and a["gpu"] and b["gpu"]:  # it only tells cards apart that have no name
             continue
-        by_default = name in WORK and a["command"] and b["command"]
+        if name == "trainable_parameters" and (ours, theirs) == (a.get("parameters"), b.get("parameters")):
+            continue
+        by_default = name in WORK and not measured and a["command"] and b["command"]
         if ours != theirs and (by_default or None not in (ours, theirs)):
             found.append(Difference(name, ours, theirs))
     return found

@@ -105,6 +105,10 @@ def _by_likeness(slots: Sequence[Slot], indices: list[int]) -> Subject:
     return Subject(sorted(use.index for use in chosen), None, tuple(notes))
 
 
+def _choice(jobs: int, job: Job) -> tuple[str, ...]:
+    return (f"Of {jobs} jobs, the busiest is taken (pid {job.root.pid}); --pid picks.",) * (jobs > 1)
+
+
 def subject_of(session: Session, slots: Sequence[Slot]) -> Subject:
     """Where no process is listed or none can be read, as in a log or a container, the GPUs that behave alike."""
     jobs = {job.id: job for job in (*session.ended_jobs.values(), *session.jobs.values())}
@@ -113,7 +117,7 @@ def subject_of(session: Session, slots: Sequence[Slot]) -> Subject:
     elif session.users:
         jobs = {job_id: job for job_id, job in jobs.items() if job.root.user in session.users}
     else:
-        jobs = {job_id: job for job_id, job in jobs.items() if job.commands}
+        jobs = {job_id: job for job_id, job in jobs.items() if job.commands or job.steps}
     indices = [track.index for track in session.tracks]
     done: Counter[tuple[str, int]] = Counter()
     for index in indices if jobs else ():
@@ -124,10 +128,12 @@ def subject_of(session: Session, slots: Sequence[Slot]) -> Subject:
     for (job_id, _), amount in done.items():
         totals[job_id] += amount
     totals = +totals
+    if not totals and (probed := [job for job in jobs.values() if job.steps]):
+        job = max(probed, key=lambda job: (job.steps and job.steps.most("timed_s")) or 0)
+        return Subject(job.gpus, job, _choice(len(probed), job))
     if not totals:
         picked = session.attached or session.users
         return Subject([]) if picked else _by_likeness(slots, indices)
     job = jobs[totals.most_common(1)[0][0]]
     gpus = [index for index in indices if (job.id, index) in done]
-    notes = [f"Of {len(totals)} jobs, the busiest is taken (pid {job.root.pid}); --pid picks."] * (len(totals) > 1)
-    return Subject(gpus, job, tuple(notes))
+    return Subject(gpus, job, _choice(len(totals), job))

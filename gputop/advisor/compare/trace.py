@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop.advisor.compare.metrics import MEMORY, METRICS
+from gputop.advisor.progress import Progress
 from gputop.advisor.session import Session
 from gputop.samples import Reading
 
@@ -52,6 +53,7 @@ def _joined(slots: Sequence[Slot]) -> Slot:
 class Trace:
     def __init__(self) -> None:
         self.slots: list[Slot] = []
+        self.progress = Progress()
         self._stride = 1
         self._parts: list[Slot] = []  # of a slot that takes more than PENDING samples
         self._pending: dict[int, list[Reading]] = defaultdict(list)
@@ -59,6 +61,7 @@ class Trace:
 
     def add(self, session: Session) -> None:
         """Takes the sample that the session has just been given."""
+        self.progress.add(session)
         time_s, pending = session.time_s, self._pending
         for track in session.tracks:
             gpu = track.gpu

@@ -1,12 +1,11 @@
 """Whether B is better than A. The grounds are tried from the strongest down, and the first that applies decides."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
 
 from gputop import units
-from gputop.advisor.advice import Advice, at_least
+from gputop.advisor.compare import speed_verdict
 from gputop.advisor.compare.changes import MARGIN, Change, are_identical
-from gputop.advisor.compare.comparison import Comparison, in_a_sentence
+from gputop.advisor.compare.comparison import Comparison
 from gputop.advisor.compare.metrics import (
     CLOCK,
     COST_RATE,
@@ -20,45 +19,16 @@ from gputop.advisor.compare.metrics import (
 from gputop.advisor.compare.run import Run
 from gputop.advisor.compare.settings import HARDWARE, amount_of_work_differs
 from gputop.advisor.compare.stretch import MIN_S, MIN_SLOTS
+from gputop.advisor.compare.wording import Verdict, listed, rules_in, size_of, went, word_for
 
-Word = Literal["better", "worse", "same", "inconclusive"]
 NO_THROUGHPUT = "No throughput was recorded, and higher utilization alone is not speed."
-TIME_IT = "Record both jobs whole and say --same-work, or compare their steps a second."
+TIME_IT = "Record both with `gputop run`, or record both jobs whole and say --same-work."
 FAULTS = ("gpu-fault", "thermal-throttle", "power-throttle", "link-degraded", "hang", "memory-leak", "memory-pressure")
+FATAL = ("gpu-fault", "hang", "memory-leak")  # no speed makes up for these
 # Advice near its threshold comes and goes by chance, so these count only where the load moved with them.
 WAITS = ("straggler", "input-starved", "pause-overhead", "batch-size")
 EXPLAINS = 2  # a load that rose by 10% accounts for a job that takes up to 20% less time
 MAX_SAVING = 0.25  # at the same utilization, a larger change in power says that the GPU does other work, or waits
-
-
-class Verdict(NamedTuple):
-    word: Word
-    basis: str
-    grounds: str
-    assumes: str | None = None
-    next_step: str | None = None
-
-
-def _and(words: list[str]) -> str:
-    return " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
-
-
-def _went(change: Change) -> str:
-    before, after = ("~" * rough + change.metric.show(v) for rough, v in zip(change.estimated, (change.a, change.b)))
-    verb = "rose" if (change.b or 0) > (change.a or 0) else "fell"
-    return f"{in_a_sentence(change.metric.label.removeprefix('Whole job: '))} {verb} from {before} to {after}"
-
-
-def _size(change: Change) -> str:
-    return f"{abs(change.share or 0):.0%}"
-
-
-def _word(gain: int) -> Word:
-    return "better" if gain > 0 else "worse"
-
-
-def _rules(advice: list[Advice], among: tuple[str, ...], warnings_only: bool = False) -> list[str]:
-    return [a.rule for a in advice if a.rule in among and (not warnings_only or at_least(a.severity, "warning"))]
 
 
 def _identical(seen: Comparison) -> Verdict | None:
@@ -67,18 +37,38 @@ def _identical(seen: Comparison) -> Verdict | None:
 
 
 def _fault(seen: Comparison) -> Verdict | None:
-    gone, new = _rules(seen.gone, FAULTS, True), _rules(seen.new, FAULTS, True)
+    gone, new = rules_in(seen.gone, FAULTS, True), rules_in(seen.new, FAULTS, True)
     if gone and new:
-        grounds = f"B is rid of one fault ({_and(gone)}) and has another ({_and(new)})."
+        grounds = f"B is rid of one fault ({listed(gone)}) and has another ({listed(new)})."
         return Verdict("inconclusive", "fault", grounds, next_step="Run `gputop advise` on B.")
     if new:
         return Verdict(
-            "worse", "fault", f"B has a fault that A did not: {_and(new)}.", None, "Run `gputop advise` on B."
+            "worse", "fault", f"B has a fault that A did not: {listed(new)}.", None, "Run `gputop advise` on B."
         )
-    if gone and seen.b.levels:
+    if gone and (seen.b.levels or seen.pace.relative):
         assumes = "B ran for long enough to show it."
-        return Verdict("better", "fault", f"A had a fault that B does not show: {_and(gone)}.", assumes)
+        return Verdict("better", "fault", f"A had a fault that B does not show: {listed(gone)}.", assumes)
     return None
+
+
+def _fatal(seen: Comparison) -> Verdict | None:
+    ours, theirs = (bool(run.speed and run.speed.out_of_memory_errors) for run in (seen.a, seen.b))
+    if theirs and not ours:
+        grounds = "B ran out of memory, and A did not."
+        return Verdict("worse", "fault", grounds, "B does not provoke that on purpose.", "Run `gputop advise` on B.")
+    return _fault(seen) if rules_in(seen.gone + seen.new, FATAL, True) else None
+
+
+def _sooner(seen: Comparison) -> Verdict | None:
+    return _by_time(seen) if seen.same_work and seen[JOB_TIME].direction else None
+
+
+def _untimed(seen: Comparison) -> Verdict | None:
+    """A probe gave no speed to compare, and there is no load to fall back on."""
+    lack = speed_verdict.lack_of_speed(seen)
+    if not lack or (seen.a.levels and seen.b.levels):
+        return None
+    return Verdict("inconclusive", "no-common-figure", lack[0], next_step=lack[1])
 
 
 def _too_short(seen: Comparison) -> Verdict | None:
@@ -92,11 +82,11 @@ def _too_short(seen: Comparison) -> Verdict | None:
         f"Record utilization and power for 5 minutes or more after the warm-up; {MIN_S} s and {MIN_SLOTS} readings "
         "are the least."
     )
-    return Verdict("inconclusive", "no-stable-phase", f"{_and(lacks)}.", next_step=step) if lacks else None
+    return Verdict("inconclusive", "no-stable-phase", f"{listed(lacks)}.", next_step=step) if lacks else None
 
 
 def _took(time: Change) -> str:
-    return f"B took {_size(time)} {'more' if time.direction > 0 else 'less'} time from start to end"
+    return f"B took {size_of(time)} {'more' if time.direction > 0 else 'less'} time from start to end"
 
 
 def _same_work(seen: Comparison) -> Verdict | None:
@@ -110,9 +100,9 @@ def _same_work(seen: Comparison) -> Verdict | None:
         return Verdict("inconclusive", "whole-job", grounds, next_step="Run each again, and see whether it repeats.")
     grounds = f"Both took the same time, within {MARGIN:.0%}"
     if spent := _spent(seen):
-        grounds += f", and B's {_and([*map(_went, spent)])}."
+        grounds += f", and B's {listed([*map(went, spent)])}."
         agree = len({change.direction for change in spent}) == 1
-        return Verdict(_word(-spent[0].direction) if agree else "inconclusive", "whole-job", grounds)
+        return Verdict(word_for(-spent[0].direction) if agree else "inconclusive", "whole-job", grounds)
     return Verdict("same", "whole-job", f"{grounds}.")
 
 
@@ -122,8 +112,8 @@ def _spent(seen: Comparison) -> list[Change]:
 
 def _by_time(seen: Comparison) -> Verdict:
     time, spent = seen[JOB_TIME], _spent(seen)
-    grounds = _took(time) + (f"; its {_and([*map(_went, spent)])}." if spent else ".")
-    return Verdict(_word(-time.direction), "whole-job", grounds, "Both did the same work, and finished it.")
+    grounds = _took(time) + (f"; its {listed([*map(went, spent)])}." if spent else ".")
+    return Verdict(word_for(-time.direction), "whole-job", grounds, "Both did the same work, and finished it.")
 
 
 def _whole_job(seen: Comparison) -> Verdict | None:
@@ -146,31 +136,31 @@ def _shared(seen: Comparison) -> Verdict | None:
     names = [name for name, run in (("A", seen.a), ("B", seen.b)) if run.shared]
     if not names:
         return None
-    grounds = f"The GPU was shared in {_and(names)}, so its figures are not the job's own."
+    grounds = f"The GPU was shared in {listed(names)}, so its figures are not the job's own."
     return Verdict("inconclusive", "shared-gpu", grounds, next_step="Record the job on a GPU of its own.")
 
 
 def _waiting(seen: Comparison) -> Verdict | None:
-    gone, new = _rules(seen.gone, WAITS), _rules(seen.new, WAITS)
+    gone, new = rules_in(seen.gone, WAITS), rules_in(seen.new, WAITS)
     if bool(gone) == bool(new) or seen.differing(*HARDWARE):
         return None
     gain = 1 if gone else -1
     load = [seen[metric] for metric in (UTIL, POWER) if seen[metric].direction == gain]
     if not load or seen[POWER].direction == -gain:  # a rank that waits reads 100%, so power has the last word
         return None
-    advice = f"{_and(gone)} went away" if gone else f"{_and(new)} appeared"
-    grounds = f"B waits {'less' if gone else 'more'}: {_and([advice, *map(_went, load)])}."
+    advice = f"{listed(gone)} went away" if gone else f"{listed(new)} appeared"
+    grounds = f"B waits {'less' if gone else 'more'}: {listed([advice, *map(went, load)])}."
     return Verdict(
-        _word(gain), "waiting", grounds, "Both are the same job, so that time not spent waiting is progress."
+        word_for(gain), "waiting", grounds, "Both are the same job, so that time not spent waiting is progress."
     )
 
 
 def _unlike(seen: Comparison) -> Verdict | None:
     if not seen.unlike:
         return None
-    load = [_went(seen[metric]) for metric in (UTIL, POWER) if seen[metric].direction]
-    grounds = f"The runs differ in {_and(seen.unlike)}, so their load does not tell which is faster"
-    return Verdict("inconclusive", "unlike-work", grounds + (f": {_and(load)}." if load else "."), next_step=TIME_IT)
+    load = [went(seen[metric]) for metric in (UTIL, POWER) if seen[metric].direction]
+    grounds = f"The runs differ in {listed(seen.unlike)}, so their load does not tell which is faster"
+    return Verdict("inconclusive", "unlike-work", grounds + (f": {listed(load)}." if load else "."), next_step=TIME_IT)
 
 
 def _busier(seen: Comparison) -> Verdict | None:
@@ -178,10 +168,10 @@ def _busier(seen: Comparison) -> Verdict | None:
     gain = seen[UTIL].direction
     if not gain or any(seen[metric].direction == -gain for metric in (POWER, CLOCK, *COUNTERS)):
         return None
-    load = [_went(seen[metric]) for metric in (UTIL, POWER) if seen[metric].direction]
-    grounds = f"B leaves the GPU idle for {'less' if gain > 0 else 'more'} of the time: {_and(load)}."
+    load = [went(seen[metric]) for metric in (UTIL, POWER) if seen[metric].direction]
+    grounds = f"B leaves the GPU idle for {'less' if gain > 0 else 'more'} of the time: {listed(load)}."
     assumes = "A step takes the same GPU time in both. Slower kernels raise utilization too, and faster ones lower it."
-    return Verdict(_word(gain), "utilization", grounds, assumes)
+    return Verdict(word_for(gain), "utilization", grounds, assumes)
 
 
 def _power(seen: Comparison) -> Verdict | None:
@@ -193,18 +183,18 @@ def _power(seen: Comparison) -> Verdict | None:
     if with_the_load or any(seen[metric].direction == power.direction for metric in (CLOCK, *COUNTERS)):
         return None
     load = "at the same utilization" if util.call == "unchanged" else "with no change found in utilization"
-    grounds = f"B draws {_size(power)} {'more' if power.direction > 0 else 'less'} power {load}."
-    return Verdict(_word(-power.direction), "power", grounds, "Both run at the same speed.")
+    grounds = f"B draws {size_of(power)} {'more' if power.direction > 0 else 'less'} power {load}."
+    return Verdict(word_for(-power.direction), "power", grounds, "Both run at the same speed.")
 
 
 def _equivalent(seen: Comparison) -> Verdict | None:
     main = [seen[metric] for metric in (UTIL, POWER) if seen[metric].difference]
     if seen.moved or not main or any(change.call != "unchanged" for change in main):
         return None
-    names = _and([change.metric.label.lower() for change in main])
+    names = listed([change.metric.label.lower() for change in main])
     if (cost := seen[COST_RATE]).direction:
-        grounds = f"The load is the same, and the {_went(cost)}."
-        return Verdict(_word(-cost.direction), "price", grounds, "Both run at the same speed.")
+        grounds = f"The load is the same, and the {went(cost)}."
+        return Verdict(word_for(-cost.direction), "price", grounds, "Both run at the same speed.")
     return Verdict(
         "same",
         "equivalent",
@@ -214,14 +204,14 @@ def _equivalent(seen: Comparison) -> Verdict | None:
 
 def _undecided(seen: Comparison) -> Verdict:
     if seen.moved:
-        moved = _and([*map(_went, seen.moved)])
+        moved = listed([*map(went, seen.moved)])
         grounds = f"The load changed in a way that a faster job and a slower one could both show: {moved}."
         return Verdict("inconclusive", "mixed", grounds, next_step=TIME_IT)
     unsure = [seen[metric] for metric in (UTIL, POWER) if seen[metric].difference and seen[metric].call == "unknown"]
     if not unsure:
         step = "Record both with `gputop --export FILE`."
         return Verdict("inconclusive", "no-common-figure", "Neither utilization nor power is in both.", None, step)
-    names = _and([change.metric.label.lower() for change in unsure])
+    names = listed([change.metric.label.lower() for change in unsure])
     grounds = f"No change was found, but the load varies too much to rule out {MARGIN:.0%} in {names}."
     longer = units.duration(max(4 * min(seen.a.stable_s, seen.b.stable_s), 300))  # which halves the interval
     return Verdict("inconclusive", "noise", grounds, next_step=f"Record {longer} or more of steady work in each.")
@@ -231,6 +221,7 @@ _GROUNDS: tuple[Callable[[Comparison], Verdict | None], ...] = (
     _identical,
     _fault,
     _same_work,
+    _untimed,
     _too_short,
     _whole_job,
     _shared,
@@ -240,9 +231,29 @@ _GROUNDS: tuple[Callable[[Comparison], Verdict | None], ...] = (
     _power,
     _equivalent,
 )
+_TIMED_GROUNDS: tuple[Callable[[Comparison], Verdict | None], ...] = (
+    _identical,
+    _fatal,
+    _sooner,
+    _shared,
+    speed_verdict.other_work,
+    speed_verdict.pauses,
+    speed_verdict.faster,
+    _fault,
+    speed_verdict.as_fast,
+)
+
+
+def caveat_of(seen: Comparison) -> str | None:
+    if seen.pace.relative or _untimed(seen):
+        return None
+    lack = speed_verdict.lack_of_speed(seen)
+    return f"{lack[0]} Higher utilization alone is not speed." if lack else NO_THROUGHPUT
 
 
 def verdict_of(seen: Comparison) -> Verdict:
+    if seen.pace.relative:
+        return next(filter(None, (ground(seen) for ground in _TIMED_GROUNDS)), None) or speed_verdict.unsure(seen)
     verdict = next(filter(None, (ground(seen) for ground in _GROUNDS)), None) or _undecided(seen)
     if verdict.basis in ("utilization", "power") and seen[JOB_TIME].direction:
         aside = f"{_took(seen[JOB_TIME])}, which is put down to another amount of work; if not, say --same-work."
