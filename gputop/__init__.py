@@ -1,7 +1,40 @@
 """top for GPUs that also tells you what to do.
 
-The commands, flags, JSON, config and snapshots are the stable interface. Modules are internal.
+The commands, flags, JSON, config, snapshots and the names below are the stable interface. Modules are internal.
 """
 
+TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
+if TYPE_CHECKING:
+    from typing import Any
+
+    from gputop.pytorch.api import Probing
+
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = ["__version__", "lightning_callback", "probe", "trainer_callback"]
+
+
+def probe() -> "Probing":
+    """Reports on the code in a `with` block, as `gputop run` does on a whole command.
+
+    with gputop.probe() as probe:
+        for batch in batches:
+            ...
+            probe.step(samples=len(batch))  # optional where a PyTorch model or optimizer marks the steps
+    """
+    from gputop.pytorch.api import Probing
+
+    return Probing()
+
+
+def trainer_callback() -> "Any":
+    """For Hugging Face: `Trainer(..., callbacks=[gputop.trainer_callback()])`."""
+    from gputop.pytorch.trainer import GputopCallback
+
+    return GputopCallback()
+
+
+def lightning_callback() -> "Any":
+    """For Lightning: `Trainer(callbacks=[gputop.lightning_callback()])`."""
+    from gputop.pytorch.lightning import GputopCallback
+
+    return GputopCallback()

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections import Counter
+from collections.abc import Iterable
 from time import monotonic
 from typing import Any
 
 from . import runtime
 from .flops import Flops
 from .models import Look, weigh
-from .steps import PAUSE_ON_GPU_S, WARM_UP_STEPS, Call, Steps
+from .steps import PAUSE_ON_GPU_S, RECENT, WARM_UP_STEPS, Call, Steps
 
 SURVEY_GROWTH = 4  # going over every layer and weight is slow, so it is done ever more seldom:
 SURVEY_EVERY = 1024  # until it is this many steps apart
+MAX_NEWCOMERS = 32  # a new model brings a survey forward, unless the job keeps making them
 VALIDATION_S = 20  # where there is an optimizer, passes without it are taken for a first validation for this long
 
 
@@ -21,18 +24,19 @@ class Findings:
     def __init__(self) -> None:
         self.steps = Steps()
         self.flops = Flops()
-        self.optimizers: dict[int, Any] = {}
+        self._optimizers: dict[
+            int, tuple[Any, int]
+        ] = {}  # by id: a weak reference, and the step at which it last stepped
         self.out_of_memory_errors = 0
         self.told_samples: int | None = None
         self.fault: str | None = None
         self._facts: dict[str, Any] = {}
         self._memory: dict[str, int] = {}
         self._device: Any = None
-        self._calls: dict[Call, None] = {}  # of the steps since the last survey
+        self._calls: dict[Call, int] = {}  # and the last step with each
         self._seen = (0, False)  # the count of steps, and whether they train
-        self._surveyed = 0
+        self._surveyed = self._newcomers = 0
         self._first_s: float | None = None
-        self._last: dict[str, Any] = {"facts": {"pid": os.getpid()}, "counts": {}}
 
     def is_due(self) -> bool:
         """Whether a step has just ended after which to survey."""
@@ -42,13 +46,21 @@ class Findings:
             return False
         if steps.count < before[0] or steps.training != before[1]:
             self._calls, self._surveyed = {}, 0
+        if steps.count == WARM_UP_STEPS:  # the first step also has whatever ran before it
+            self._calls = {}
         known = len(self._calls)
-        self._calls.update(dict.fromkeys(steps.last.elements))
+        for call in steps.last.elements:
+            self._calls[call] = steps.count
         gap = min(self._surveyed * (SURVEY_GROWTH - 1), SURVEY_EVERY)
-        due = steps.count <= WARM_UP_STEPS or steps.count >= self._surveyed + gap
-        if due:
+        if steps.count <= WARM_UP_STEPS or steps.count >= self._surveyed + gap:
             self._surveyed = steps.count
-        return steps.count > 0 and (due or known < len(self._calls) < 64)
+            return steps.count > 0
+        self._newcomers += known < len(self._calls)
+        return known < len(self._calls) and self._newcomers <= MAX_NEWCOMERS
+
+    def stepped(self, optimizer: Any) -> None:
+        if hasattr(optimizer, "param_groups") and hasattr(optimizer, "state"):
+            self._optimizers[id(optimizer)] = weakref.ref(optimizer), self.steps.count
 
     def wants_look(self, call: Call) -> bool:
         """At each model, once between surveys."""
@@ -57,25 +69,27 @@ class Findings:
     def looked(self, call: Call, look: Look, module: Any) -> None:
         call.model.looked_at[call.gradients] = (self._surveyed, self.steps.training)
         call.model.products[call.gradients] = look.products or look.from_outside(module)
+        call.model.opaque = not look.products
 
     def survey(self, torch: Any) -> None:
         """In the job's own thread, while its gradients exist."""
         if torch is None:
             return
         self._first_s = self._first_s or monotonic()
-        self._calls = {call: None for call in self._calls if call.model.owner() is not None}
+        since = self.steps.count - RECENT
+        self._calls = {call: step for call, step in self._calls.items() if step >= since}
+        self._optimizers = {key: kept for key, kept in self._optimizers.items() if kept[1] >= since}
         calls = list(self._calls or self.steps.current.elements)
-        optimizers = [optimizer for optimizer in (ref() for ref in list(self.optimizers.values())) if optimizer]
-        modules = [
-            module for module in (model.owner() for model in {call.model for call in calls}) if module is not None
-        ]
+        optimizers = _alive(reference for reference, _ in self._optimizers.values())
+        modules = _alive(model.owner for model in {call.model for call in calls})
         facts, device = weigh(torch, modules, optimizers)
-        if not modules and "parameters" in self._facts:  # the job is over, and has let go of its model
+        if "parameters" in self._facts and not modules and (calls or not optimizers):  # the job has let go of them
             return
         self._device = device or self._device
         facts.update(runtime.settings(torch, self._device), **runtime.rank(torch))
         if self._device is not None:
-            facts.update(self._precision(torch, calls, facts), compiled=runtime.has_compiled())
+            facts["compiled"] = runtime.has_compiled()
+            facts.update({"precision": None, "autocast": None, **self._precision(torch, calls, facts)})
             if self._device.type != "cpu":
                 self.steps.pause_s = PAUSE_ON_GPU_S
         self._facts = {**self._facts, **facts}
@@ -83,17 +97,22 @@ class Findings:
     def _precision(self, torch: Any, calls: list[Call], facts: dict[str, Any]) -> dict[str, Any]:
         products: Counter[tuple[str, bool]] = Counter()
         for call in [call for call in calls if call.gradients] or calls:
-            products.update(call.model.products.get(call.gradients, {}))
+            seen, count = call.model.products.get(call.gradients, Counter()), self.flops.counts.get(call)
+            if call.model.opaque and ("fp32", False) in seen:  # autocast may be turned on inside it
+                if count and count.precisions:
+                    seen = Counter({count.precisions.most_common(1)[0][0]: sum(seen.values())})
+                elif facts["compiled"]:
+                    return {}
+            products.update(seen)
         if not products:
             return {}
         precision, autocast = products.most_common(1)[0][0]
         if precision == "fp32" and "tf32" in facts:
             convolves = self.flops.mostly_convolves(calls)
-            precision = (
-                "tf32"
-                if (runtime.convolves_in_tf32(torch, self._device) if convolves else facts["tf32"])
-                else precision
-            )
+            if convolves is None:
+                convolves = any(call.model.convolves for call in calls)
+            if runtime.convolves_in_tf32(torch, self._device) if convolves else facts["tf32"]:
+                precision = "tf32"
         return {"precision": precision, "autocast": autocast}
 
     def read_memory(self, torch: Any) -> None:
@@ -103,19 +122,14 @@ class Findings:
 
     def report(self, ended: bool) -> dict[str, Any]:
         steps = self.steps
-        facts = {"pid": os.getpid(), **self._facts}
+        facts = {"pid": os.getpid(), "fault": self.fault, **self._facts}
         errors = max(self.out_of_memory_errors, self._memory.get("out_of_memory_errors", 0))
         counts: dict[str, Any] = {**self._memory, "out_of_memory_errors": errors, "ended": ended}
         validating = steps.has_optimizer and not ended and monotonic() - (self._first_s or monotonic()) < VALIDATION_S
         if steps.training or steps.manual or not validating:
             facts.update(self._step_facts())
             counts.update(self._step_counts())
-        self._last = {"facts": _known(facts), "counts": _known(counts)}
-        return self._last
-
-    def report_fault(self, ended: bool) -> dict[str, Any]:
-        facts, counts = self._last["facts"], self._last["counts"]
-        return {"facts": {**facts, "fault": self.fault}, "counts": {**counts, "ended": ended}}
+        return {"facts": _known(facts), "counts": _known(counts)}
 
     def _step_facts(self) -> dict[str, Any]:
         steps = self.steps
@@ -137,6 +151,10 @@ class Findings:
         # What was never seen to happen is unknown.
         sums = {name: round(value, 6) for name, value in steps.sums.items() if value or name in ("paused_s", "timed_s")}
         return {"steps": steps.count, "timed_steps": steps.timed, **sums}
+
+
+def _alive(references: Iterable[Any]) -> list[Any]:
+    return [held for held in (reference() for reference in references) if held is not None]
 
 
 def _usual(values: list[int]) -> int | None:

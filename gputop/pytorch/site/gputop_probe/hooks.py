@@ -12,10 +12,12 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from time import perf_counter, thread_time
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
+
+from .models import subclasses
 
 if TYPE_CHECKING:
     from .watcher import Watcher
@@ -147,12 +149,6 @@ def _tracing_test(torch: Any) -> Callable[[], bool]:
     return test or getattr(torch._utils, "is_compiling", bool)
 
 
-def _subclasses(kind: Any) -> Iterator[Any]:
-    for subclass in kind.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
-
-
 def install(torch: Any, watcher: Watcher) -> None:
     tracing, loading, base = _tracing_test(torch), torch.utils.data.dataloader, torch.optim.Optimizer
     _keep_from_compiler(torch)
@@ -179,7 +175,7 @@ def install(torch: Any, watcher: Watcher) -> None:
     _replace(
         base, "_patch_step_function" if hasattr(base, "_patch_step_function") else "_hook_for_profile", also_wrap_step
     )
-    earlier = [kind for kind in _subclasses(base) if hasattr(vars(kind).get("step"), "hooked")]
+    earlier = [kind for kind in subclasses(base) if hasattr(vars(kind).get("step"), "hooked")]
     for kind in earlier:
         watcher.optimizer_made()
         _replace(kind, "step", _step, watcher, tracing, 0)
@@ -200,15 +196,15 @@ def _keep_from_compiler(torch: Any) -> None:
     if frames is None:
         return
 
-    def skip(code: CodeType) -> None:
+    def skip(code: CodeType, calls_the_job: bool) -> None:
         if hasattr(frames, "set_code_exec_strategy"):
-            action = frames._FrameAction
-            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT))
+            within = frames._FrameAction.DEFAULT if calls_the_job else frames._FrameAction.SKIP
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(frames._FrameAction.SKIP, within))
         else:
             frames.skip_code(code)
         for constant in code.co_consts:
             if isinstance(constant, CodeType):
-                skip(constant)
+                skip(constant, calls_the_job)
 
     for name, module in list(sys.modules.items()):
         if name.startswith(f"{__package__}."):
@@ -217,4 +213,4 @@ def _keep_from_compiler(torch: Any) -> None:
             for value in own + members:
                 for function in (value, getattr(value, "fget", None), getattr(value, "__wrapped__", None)):
                     if isinstance(function, FunctionType):
-                        skip(function.__code__)
+                        skip(function.__code__, name == __name__)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import weakref
 from collections import Counter
-from collections.abc import Iterable
-from types import FrameType
+from collections.abc import Iterable, Iterator
+from types import CodeType, FrameType
 from typing import Any
 
 from .batches import main_tensor
@@ -22,25 +24,49 @@ class Model:
         self.module = weakref.ref(module, forget)
         self.owner = weakref.ref(owner)
         self.sequence_first = False
+        weights = [weight for weight in module.parameters() if not _is_lazy(weight)]
+        self.convolves = sum(weight.numel() * (1 if weight.ndim > 2 else -1) for weight in weights) > 0
+        self.opaque = False  # its layers are not called one by one
         self.looked_at: dict[bool, Any] = {}  # when, for calls with gradients and without
         # For calls with gradients and without: weights in products, by their precision and whether autocast chose it.
         self.products: dict[bool, Counter[tuple[str, bool]]] = {}
 
 
 def has_weights(module: Any) -> bool:
-    return any(len(part._parameters) or "_packed_params" in part._modules for part in module.modules())
+    if "_modules" not in vars(module) or not (len(module._parameters) or len(module._modules)):
+        return False
+    parts = list(module.modules())
+    if any("compile_subgraph_reason" in vars(part) for part in parts):  # a piece that torch.compile has cut out
+        return False
+    return any(len(part._parameters) or "_packed_params" in part._modules for part in parts)
 
 
-def owner_of(module: Any, frame: FrameType | None, base: type) -> Any:
+def is_redirected(module: Any) -> bool:
+    """Under DDP, Lightning sends `training_step` through `forward`. The model is what that step calls."""
+    inner = module._modules["module"] if type(module).__name__ == "DistributedDataParallel" else module
+    return getattr(vars(inner).get("forward"), "__name__", None) == "wrapped_forward"
+
+
+def subclasses(kind: Any) -> Iterator[Any]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from subclasses(subclass)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_method(code: CodeType, base: type) -> bool:
+    methods = (vars(kind).get(code.co_name) for kind in subclasses(base))
+    return any(
+        getattr(inspect.unwrap(found), "__code__", None) is code for found in methods if inspect.isfunction(found)
+    )
+
+
+def owner_of(module: Any, frame: FrameType | None, base: Any) -> Any:
     """The module whose method made the call, such as `training_step` or a `forward` that was called by name."""
-    while frame is not None:
-        code = frame.f_code
-        # Reading a frame's variables keeps them alive until it returns, so only those of a module's methods are read.
-        kinds = [kind for kind in list(frame.f_globals.values()) if issubclass(type(kind), type)]
-        if code.co_varnames[:1] != ("self",) or not any(base in k.__mro__ and code.co_name in vars(k) for k in kinds):
-            break
-        caller: Any = frame.f_locals.get("self")
-        if isinstance(caller, base) and any(part is module for part in caller.modules()):  # type: ignore[attr-defined]
+    # Reading a frame's variables keeps them alive until it returns, so only those of a module's methods are read.
+    while frame is not None and _is_method(frame.f_code, base):
+        caller = frame.f_locals.get("self")
+        if isinstance(caller, base) and any(part is module for part in caller.modules()):
             module = caller
         frame = frame.f_back
     return module

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import resource
+import signal
 import sys
+import traceback
 from typing import Any
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "_ALLOC_FAILED")
@@ -20,6 +22,28 @@ def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, RuntimeError) and error.args and isinstance(error.args[0], str):
         return any(words in error.args[0] for words in OUT_OF_MEMORY)
     return isinstance(error, MemoryError)
+
+
+def is_from_signal_handler(error: BaseException) -> bool:
+    """A handler of the job's may raise anywhere, as at a time limit. That is no fault of the probe's."""
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def is_tracing(torch: Any) -> bool:
+    """For TorchScript or an export: no real pass."""
+    compiler = getattr(torch, "compiler", None)
+    return bool(torch._C._get_tracing_state() or getattr(compiler, "_is_compiling_flag", False))
+
+
+def in_backward(torch: Any) -> bool:
+    return hasattr(torch._C, "_current_graph_task_id") and torch._C._current_graph_task_id() != -1
+
+
+def in_autograd_function(torch: Any) -> bool:
+    """As under reentrant checkpointing: gradients are off, and yet will be computed."""
+    forward_mode = getattr(torch._C, "_is_fwd_grad_enabled", None)
+    return bool(forward_mode and not forward_mode() and not torch.is_inference_mode_enabled())
 
 
 def _allows_tf32(backend: Any, older: Any) -> bool:

@@ -36,6 +36,7 @@ class Call(NamedTuple):
     gradients: bool
     training: bool
     needs_input_gradient: bool
+    decodes: bool  # one token for each sample
 
 
 class Span:

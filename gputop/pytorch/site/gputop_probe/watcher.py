@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import os
 import sys
 import threading
-import weakref
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from .batches import Batch, batch_of
 from .feed import Feed
 from .findings import Findings
 from .hooks import PLACE, QUIET
-from .models import Look, Model, has_weights, owner_of
+from .models import Look, Model, has_weights, is_redirected, owner_of
 from .steps import Call, Loader
 
 
@@ -36,21 +36,12 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
                 with self._lock:
                     return method(self, *args)
             except Exception as error:
-                # A handler of the job's may raise anywhere, as on a time limit. That is the job's own error.
-                if _is_from_signal_handler(error):
+                if runtime.is_from_signal_handler(error):
                     raise
                 self._fail(error)
         return None
 
     return guarded
-
-
-def _is_from_signal_handler(error: BaseException) -> bool:
-    import signal
-    import traceback
-
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
-    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 class Watcher:
@@ -114,7 +105,8 @@ class Watcher:
         if self.on:
             self.on = False
             self.found.fault = complain(error)
-            self._open()
+            with contextlib.suppress(Exception):
+                self._open()
 
     def _open(self) -> None:
         """There is something to tell."""
@@ -125,21 +117,20 @@ class Watcher:
                 self._feed = Feed(self._folder, functools.partial(self._report, self.found, self._lock))
 
     def _report(self, found: Findings, lock: Any, ended: bool) -> dict[str, Any] | None:
-        if not found.fault:
+        try:
+            found.read_memory(self.torch)
+            # At the very end, the lock may be with a thread that will never run again.
+            locked = lock.acquire(timeout=0.5 if ended else -1)
             try:
-                found.read_memory(self.torch)
-                # At the very end, the lock may be with a thread that will never run again.
-                locked = lock.acquire(timeout=0.5 if ended else -1)
-                try:
-                    return found.report(ended)
-                finally:
-                    if locked:
-                        lock.release()
-            except MemoryError:
-                return None
-            except Exception as error:
-                self.on, found.fault = False, complain(error)
-        return found.report_fault(ended)
+                return found.report(ended)
+            finally:
+                if locked:
+                    lock.release()
+        except MemoryError:
+            return None
+        except Exception as error:
+            self.on, found.fault = False, found.fault or complain(error)
+            return {"facts": {"pid": os.getpid(), "fault": found.fault}, "counts": {"ended": ended}}
 
     def _survey(self) -> None:
         self.found.survey(self.torch)
@@ -166,19 +157,25 @@ class Watcher:
     def _calling(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entered | None:
         torch, found, steps = self.torch, self.found, self.found.steps
         model = self._models.get(id(module))
-        if model is None and ("_modules" not in vars(module) or not has_weights(module)):
+        if model is None and not has_weights(module):
             return None  # a loss or a transform
+        if is_redirected(module):
+            return None
         PLACE.inside = QUIET
         # Copies on other GPUs, layers that are computed again for a backward pass, and traces.
-        if "_is_replica" in vars(module) or (steps.training and not self._is_stepping_thread()) or _is_tracing(torch):
+        if (
+            "_is_replica" in vars(module)
+            or (steps.training and not self._is_stepping_thread())
+            or runtime.is_tracing(torch)
+        ):
             return None
         if model is None:
             model = self._meet(module)
         inputs, loader = (*args, kwargs), steps.current.loader
         batch = batch_of(inputs, torch.Tensor, loader and loader.batch_size, model.sequence_first)
-        call = Call(
-            model, torch.is_grad_enabled(), getattr(module, "training", False), bool(batch and batch.needs_gradient)
-        )
+        gradients = torch.is_grad_enabled() or runtime.in_autograd_function(torch)
+        kind = (batch.needs_gradient, batch.ids and batch.elements == batch.size) if batch else (False, False)
+        call = Call(model, gradients, getattr(module, "training", False), *kind)
         look = None
         if found.wants_look(call):
             look = Look(torch, module, inputs)
@@ -212,7 +209,7 @@ class Watcher:
             self._survey()
             self._open()
         if inputs and in_step and self.on:
-            found.flops.count(self.torch, call, module, inputs, batch.elements if batch else 1)
+            found.flops.count(call, module, inputs, (batch and batch.elements) or 1)
             found.steps.leave_out(perf_counter() - ended_s)
         self._progressed()
 
@@ -264,11 +261,8 @@ class Watcher:
 
     @_guarded
     def stepped(self, optimizer: Any, outermost: bool, began_s: float, ended_s: float) -> None:
-        optimizers = self.found.optimizers
-        if id(optimizer) not in optimizers and hasattr(optimizer, "param_groups") and hasattr(optimizer, "state"):
-            key = id(optimizer)
-            optimizers[key] = weakref.ref(optimizer, lambda _: optimizers.pop(key, None))
-        if PLACE.inside is not None or _in_backward(self.torch):
+        self.found.stepped(optimizer)
+        if PLACE.inside is not None or runtime.in_backward(self.torch):
             self._stepped_in_backward = True
         elif outermost:
             self._thread = threading.get_ident()
@@ -302,16 +296,6 @@ class Watcher:
             self._open()
             if self._feed:
                 self._feed.hurry()
-
-
-def _is_tracing(torch: Any) -> bool:
-    """For TorchScript or an export, or on fake tensors: no real pass."""
-    compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-    return bool(torch._C._get_tracing_state() or compiling())
-
-
-def _in_backward(torch: Any) -> bool:
-    return bool(getattr(torch._C, "_current_graph_task_id", lambda: -1)() != -1)
 
 
 WATCHER = Watcher()

@@ -1,0 +1,183 @@
+"""The probe inside real PyTorch jobs. The expected figures are worked out from the models' shapes."""
+
+import fcntl
+import json
+import os
+import stat
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from gputop.collectors.feed import read_feed
+from gputop.pytorch.inject import with_probe
+
+pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
+
+SCENARIOS = Path(__file__).with_name("scenarios.py")
+UNCHANGED = [
+    *("epochs", "transformer_dropout", "cnn", "infer", "side_effects", "leaves_no_trace", "inside_a_checkpoint"),
+    *("scripted", "compiled", "compiled_step", "compiled_optimizer"),
+]
+MLP_FORWARD = 2 * 5 * (8 * 16 + 16 * 4)
+MLP = 3 * MLP_FORWARD - 2 * 5 * 8 * 16  # the input needs no gradient
+TRANSFORMER_FORWARD = 2 * 36 * (12 * 16 * 16 + 16 * 50) + 4 * 3 * 12 * 12 * 16
+CNN = 2 * 5 * (2 * 64 * 8 * 27 + 3 * (16 * 8 * 36 + 16 * 8 * 16 + 2560))
+TRAINING = {"workload": "train", "steps": 6, "timed_steps": 4, "batch_size": 5, "accumulation_steps": 1}
+PLAIN = TRAINING | {"samples": 20, "tokens": None, "parameters": 212, "precision": "fp32", "flops_per_step": MLP}
+LANGUAGE = {"batch_size": 3, "batch_shape": (3, 12), "samples": 12, "tokens": 144, "parameters": 4080}
+TRANSFORMER = TRAINING | LANGUAGE | {"flops_per_step": 3 * TRANSFORMER_FORWARD}
+INFERENCE = {"workload": "infer", "steps": 6, "accumulation_steps": None, "optimizer": None, "backward_s": None}
+EXPECTED = {
+    "epochs": TRAINING
+    | {"steps": 9, "timed_steps": 7, "samples": 29, "workers": 0, "optimizer": "AdamW", "device": "cpu"}
+    | {"parameter_bytes": 848, "gradient_bytes": 848, "optimizer_bytes": 2 * 848 + 4 * 4, "compiled": False}
+    | {"tf32": None, "allocated_peak_bytes": None, "rank": None, "out_of_memory_errors": 0},
+    "workers": {"workers": 2, "persistent_workers": True, "batch_size": 5, "steps": 9},
+    "accumulation": TRAINING
+    | {"accumulation_steps": 3, "samples": 60, "flops_per_step": 3 * MLP}
+    | {"precision": "bf16", "autocast": True, "parameter_dtype": "fp32"},
+    "gan": TRAINING | {"samples": 20, "parameters": 212 + 32, "optimizer": "Adam+SGD"},
+    "skipped_by_scaler": PLAIN | {"precision": "fp16"},
+    "wrapped_optimizer": PLAIN | {"workers": None, "data_wait_s": None},
+    "closure": TRAINING | {"samples": 20},
+    "optimizers_in_backward": PLAIN,
+    "no_optimizer": PLAIN | {"optimizer": None},
+    "teacher": TRAINING | {"paused_s": 0, "trainable_parameters": 212, "flops_per_step": MLP + MLP_FORWARD},
+    "step_method": PLAIN | {"parameters": 218, "trainable_parameters": 212},
+    "nested_inputs": PLAIN | {"parameters": 214, "precision": "bf16"},
+    "sequence_first": TRAINING | {"batch_shape": (7, 5, 8), "flops_per_step": 2 * 35 * (2 * 64 * 8 + 3 * 64 * 16)},
+    "half": PLAIN | {"precision": "bf16", "autocast": False, "parameter_bytes": 424},
+    "transformer": TRANSFORMER,
+    "transformer_dropout": TRANSFORMER,
+    "checkpointed": TRANSFORMER,
+    "checkpointed_reentrant": TRANSFORMER,
+    "inside_a_checkpoint": PLAIN,
+    "cnn": TRAINING | {"flops_per_step": CNN},
+    "infer": INFERENCE | LANGUAGE | {"flops_per_step": TRANSFORMER_FORWARD},
+    "infer_in_parts": INFERENCE | {"batch_size": 5, "samples": 18, "parameters": 212 + 40, "workers": 0},
+    "generate": INFERENCE | LANGUAGE | {"tokens": 4 * 3 * (12 + 4)},
+    "needs_values": TRAINING | {"flops_per_step": None},
+    "side_effects": PLAIN,
+    "leaves_no_trace": PLAIN,
+    "scripted": PLAIN | {"flops_per_step": None},
+    "compiled": TRAINING | LANGUAGE | {"compiled": True, "precision": "bf16", "autocast": True},
+    "compiled_step": PLAIN | {"compiled": True},
+    "compiled_optimizer": PLAIN | {"compiled": True},
+    "told": TRAINING | {"tokens": 280, "flops_per_step": 2 * MLP, "accumulation_steps": 1},
+    "uncaught_interrupt": PLAIN,
+    "uncaught_out_of_memory": {"steps": 0, "workload": None, "out_of_memory_errors": 1},
+}
+
+
+class Jobs:
+    def __init__(self, folder):
+        self.folder = folder
+        self.probes = {probe.facts.pid: probe for probe in read_feed(folder / "feed")}
+
+    def probe(self, name):
+        return self.probes.get(int((self.folder / f"{name}.pid").read_text()))
+
+    def result(self, name):
+        assert (self.folder / f"{name}.json").exists(), self.output(name)
+        return json.loads((self.folder / f"{name}.json").read_text())
+
+    def output(self, name):
+        return (self.folder / f"{name}.txt").read_text()
+
+
+def run_once(factory, label, names, inject):
+    """For all of pytest's workers, since each run imports torch."""
+    base = factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / label
+    (folder / "feed").mkdir(0o700, parents=True, exist_ok=True)
+    with (folder / "done").open("a+") as done:
+        fcntl.flock(done, fcntl.LOCK_EX)
+        if not os.fstat(done.fileno()).st_size:
+            plain = os.environ | {"GPUTOP_FEED": str(folder / "feed"), "PYTHONPATH": str(SCENARIOS.parents[2])}
+            environment = with_probe(plain, folder / "feed") if inject else plain
+            subprocess.run([sys.executable, SCENARIOS, folder, *names], env=environment, cwd=folder, check=True)
+            done.write("yes")
+    return Jobs(folder)
+
+
+@pytest.fixture(scope="session")
+def probed(tmp_path_factory):
+    return run_once(tmp_path_factory, "probed", [], inject=True)
+
+
+@pytest.fixture(scope="session")
+def bare(tmp_path_factory):
+    return run_once(tmp_path_factory, "bare", [*UNCHANGED, "started_late"], inject=False)
+
+
+def picked(probe, names):
+    fields = probe.facts._asdict() | probe.counts._asdict()
+    return {name: pytest.approx(fields[name]) if type(fields[name]) is float else fields[name] for name in names}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_job_is_reported_as_it_is(probed, name):
+    expected = EXPECTED[name] | {"ended": True, "fault": None}
+    assert picked(probed.probe(name), expected) == expected, probed.output(name)
+    assert not probed.output(name) or name.startswith(("uncaught", "side_effects"))
+
+
+@pytest.mark.parametrize("name", UNCHANGED)
+def test_results_output_and_graphs_are_the_same_as_without_the_probe(probed, bare, name):
+    assert probed.probe(name) and not bare.probe(name)
+    assert (probed.result(name), probed.output(name)) == (bare.result(name), bare.output(name))
+
+
+def test_the_parts_of_a_step_fit_into_it_and_evaluation_is_apart(probed):
+    counts = probed.probe("epochs").counts
+    parts = counts.data_wait_s, counts.forward_s, counts.backward_s, counts.optimizer_s
+    assert min(parts) > 0 and sum(parts) <= counts.timed_s and counts.paused_s > 0
+
+
+def test_no_tensor_or_model_is_kept_alive(probed):
+    assert probed.result("leaves_no_trace")[2] == [True] * 4
+
+
+def test_forked_ranks_report_and_launchers_and_workers_do_not(probed):
+    ranks = [probed.probes[pid] for pid in probed.result("ranks")]
+    for rank, probe in enumerate(ranks):
+        expected = PLAIN | {"rank": rank, "world_size": 2, "ended": True}
+        assert picked(probe, expected) == expected
+    assert not probed.probe("ranks") and not probed.probe("launcher")
+    jobs = {int(path.read_text()) for path in probed.folder.glob("*.pid")}
+    assert set(probed.probes) - jobs == {probe.facts.pid for probe in ranks}
+
+
+def test_reports_are_private_and_no_drafts_are_left(probed):
+    files = list((probed.folder / "feed").iterdir())
+    assert {(path.suffix, stat.S_IMODE(path.stat().st_mode)) for path in files} == {(".json", 0o600)}
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a frame cannot be left out")
+def test_a_jobs_traceback_has_no_frame_of_the_probe(probed):
+    assert probed.result("wrong_shape") == []
+
+
+def test_running_out_of_memory_is_reported_at_once_and_each_error_once(probed):
+    early = probed.result("out_of_memory")
+    assert early["out_of_memory_errors"] > 0 and not early["ended"]
+    assert probed.probe("out_of_memory").counts.out_of_memory_errors == 2
+
+
+def test_a_fault_of_the_probes_costs_one_line_and_the_job_goes_on(probed):
+    [line] = probed.output("fault").splitlines()
+    assert probed.result("fault") == 6 and line.startswith("gputop: the probe is off")
+    assert probed.probe("fault").facts.fault == "ZeroDivisionError: division by zero"
+
+
+def test_a_missing_feed_folder_is_not_the_jobs_problem(probed):
+    assert (probed.result("folder_gone"), probed.output("folder_gone")) == ([6, False], "")
+
+
+def test_the_probe_can_be_started_from_code_after_the_optimizer_and_its_scheduler_are_made(bare):
+    expected = PLAIN | {"optimizer": "Adam", "ended": True}
+    assert picked(bare.probe("started_late"), expected) == expected
+    assert bare.output("started_late") == ""
