@@ -70,5 +70,5 @@ $(VENV)/.base: pyproject.toml
 	@touch $@
 
 $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
-	$(PIP) install --editable ".[$*]"
+	$(PIP) install --editable ".[$*]" torch==2.13.0
 	@touch $@

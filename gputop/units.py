@@ -27,6 +27,8 @@ def gib(value_bytes: float | None) -> str:
 def size(value_bytes: float | None) -> str:
     if value_bytes is None:
         return UNKNOWN
+    if 0 < value_bytes < 999.5 * 1024:
+        return f"{max(value_bytes / 1024, 1):.0f} KiB"
     return f"{value_bytes / MIB:.0f} MiB" if value_bytes < 999.5 * MIB else f"{gib(value_bytes)} GiB"
 
 

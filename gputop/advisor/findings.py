@@ -127,7 +127,8 @@ class Findings:
         """Of one rule's past remarks on one job, only the one that held longest is worth keeping."""
         finding.advice = advice = finding.at_its_worst or finding.advice
         finding.until_s, finding.doubted_s = finding.doubted_s or time_s, None
-        passing = finding.held_s < (DYING_S if with_its_job else PASSING_S) and not at_least(advice.severity, "warning")
+        least_s = PASSING_S if not with_its_job else 0 if advice.grade == "probe" else DYING_S
+        passing = finding.held_s < least_s and not at_least(advice.severity, "warning")
         if advice.waiting or passing:
             return
         if with_its_job and advice.title_if_job_ends:
