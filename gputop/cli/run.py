@@ -27,7 +27,7 @@ from gputop.redact import mask_command, printable
 from gputop.snapshot.export import create_file, write_error
 
 BRIEF_S = 1  # a command that ends sooner, without a probe, leaves nothing to sum up
-_OF_OTHER_COMMANDS = ("pid", "demo", "duration", "follow")
+_OF_OTHER_COMMANDS = ("pid", "demo", "duration")
 _EPILOG = """Standard input and output, signals and the exit status are the command's own. The summary goes to standard
 error. Meanwhile, `gputop` in another terminal shows the job's steps.
 
@@ -97,7 +97,7 @@ def _check(args: argparse.Namespace) -> None:
     if not args.words:
         raise GputopError("usage", "Give the command to run, as in `gputop run -- python train.py`.")
     for name in _OF_OTHER_COMMANDS:
-        if getattr(args, name) not in (None, False):
+        if getattr(args, name) is not None:
             raise GputopError("usage", f"`gputop run` watches its own command to the end, and takes no --{name}.")
     paths = [name for name in (args.output, args.export) if name is not None]
     if len(paths) == 2 and len({os.path.realpath(name) for name in paths} - {os.devnull}) == 1:

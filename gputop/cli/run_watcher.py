@@ -145,6 +145,8 @@ def _finish(setup: Setup, launch: Launch, watching: Watch, ledger: Ledger, outco
         notes.append("gputop was killed while the command ran.")
     elif not launch.feed_problem and not any(job.steps for job in jobs):
         notes.append(why_no_probe(args.words))
+    elif left := [probe.facts.pid for job in jobs for probe in job.probes if not probe.counts.ended]:
+        notes.append(f"Process {left[0]} still runs, and is no longer watched: `gputop -p {left[0]}` shows it.")
     command = {
         "command": mask_command(args.words),
         "pid": launch.pid,

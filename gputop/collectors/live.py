@@ -9,13 +9,14 @@ from collections.abc import AsyncGenerator
 from concurrent.futures import Future
 from functools import partial
 
+from gputop.collectors.census import Census
 from gputop.collectors.cgroups import OomKills
 from gputop.collectors.holders import in_own_pid_namespace
 from gputop.collectors.host import HostLoadReader, describe_host
 from gputop.collectors.lane import Lane, wait
 from gputop.collectors.nvml.driver import Driver, start_driver
 from gputop.collectors.nvml.gpu import GpuReader, Poll
-from gputop.collectors.processes import Census, ProcessReader
+from gputop.collectors.processes import ProcessReader
 from gputop.errors import SourceError
 from gputop.samples import Event, Gpu, HostLoad, Placement, Sample
 

@@ -26,10 +26,17 @@ class Heard(NamedTuple):
     probe: Probe
     is_alive: bool
     stand_in: Process  # what is known of its process without having seen it
+    written_s: float
 
     @property
     def pid(self) -> int:
         return self.probe.facts.pid
+
+    def could_be(self, process: Process) -> bool:
+        """Not one that took the pid afterwards, nor an earlier one from outside the `gputop run`."""
+        line = {process.pid, *process.ancestors}
+        same_run = not self.stand_in.ancestors or self.stand_in.ancestors[0] in line
+        return same_run and process.started_s is not None and process.started_s <= self.written_s + CLOCK_SLACK_S
 
 
 @dataclass
@@ -89,7 +96,7 @@ class ProbeReader:
         now_s = time.time()
         for folder in self._runs.values():
             changed_s = _written_s(folder.path)
-            if changed_s != folder.changed_s or now_s - changed_s < SILENT_S:
+            if changed_s != folder.changed_s or now_s - changed_s < SILENT_S or folder.run is None:
                 folder.changed_s, folder.run = changed_s, folder.run or read_run(folder.path)
                 if folder.run and folder.run.pid_space == self._pid_space:
                     self._read(folder, _entries(folder.path))
@@ -140,7 +147,7 @@ class ProbeReader:
                     stand_in = stand_in._replace(job=(ranks_job := ranks_job or stand_in.job))
                 if owner or folder.run or pid not in self._tree.by_pid:
                     probe = Probe(facts._replace(pid=pid), counts._replace(ended=is_last))
-                    heard.append(Heard(probe, is_alive, stand_in))
+                    heard.append(Heard(probe, is_alive, stand_in, report.written_s))
             report.is_news = report.is_news and not is_last
         return heard
 

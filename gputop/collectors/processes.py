@@ -4,28 +4,23 @@ import re
 import time
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
+from gputop.collectors.census import Census, index_of, with_ended
 from gputop.collectors.git import commit_of
 from gputop.collectors.holders import Holders
 from gputop.collectors.jobs import group_into_jobs, rank_of
-from gputop.collectors.probes import Heard, ProbeReader
+from gputop.collectors.probes import ProbeReader
 from gputop.collectors.proctree import LocalProcess, ProcessTree
 from gputop.redact import mask_command, printable
-from gputop.samples import Gpu, Placement, Probe, Process, Usage
+from gputop.samples import Gpu, Placement, Process, Usage
 from gputop.units import MIB
 
 BUSY_WORKER_PCT = 60
 COMPILER = re.compile(r"(?:^|/)(?:ptxas|nvcc|cicc|cc1plus|cc1|ninja|gcc|g\+\+|c\+\+)$|_inductor[/.]compile_worker")
 UNLISTED_MEMORY_BYTES = 300 * MIB  # about one CUDA context: some drivers list nothing in a container
 REINFER_EVERY_S = 20  # inference opens every process's descriptors, which is slow
-
-
-class Census(NamedTuple):
-    processes: tuple[Process, ...] = ()
-    usage: tuple[Usage, ...] = ()
-    placements: tuple[Placement, ...] = ()
-    probes: tuple[Probe, ...] = ()
+GLIMPSES_KEPT = 256
 
 
 def _paired(choices: dict[int, list[int]], foreign: list[Placement]) -> tuple[list[Placement], list[Placement]]:
@@ -50,27 +45,8 @@ def _paired(choices: dict[int, list[int]], foreign: list[Placement]) -> tuple[li
     return inferred, foreign
 
 
-def _index_of(uuid: str | None, gpus: Sequence[Gpu]) -> int | None:
-    """torch leaves out the GPU- or MIG- at the start."""
-    known = ((name, gpu.device.index) for gpu in gpus for name in (gpu.device.uuid, *(mig.uuid for mig in gpu.mig)))
-    return next((index for name, index in known if uuid and name and uuid in (name, name[4:])), None)
-
-
-def _with_ended(census: Census, before: Census, ended: Sequence[Heard]) -> Census:
-    """A last report comes with its process, and with what else has gone of its job since the census `before`."""
-    now, then = ({process.pid: process for process in each.processes} for each in (census, before))
-    ended = [heard for heard in ended if heard.pid not in now]  # or its pid is another's already
-    jobs = {then[heard.pid].job for heard in ended if heard.pid in then}
-    old = {pid: now.get(pid, process) for pid, process in then.items() if process.job in jobs}
-    unseen = {heard.pid: heard.stand_in for heard in ended if heard.pid not in then}
-    processes, usage = old | now | unseen, {entry.pid: entry for entry in census.usage}
-    left = (placed for placed in before.placements if placed.pid in old and placed.pid not in now)
-    return Census(
-        tuple(processes.values()),
-        tuple(usage.get(pid, Usage(pid)) for pid in processes),
-        (*census.placements, *(placed._replace(memory_bytes=None, util_pct=None) for placed in left)),
-        (*census.probes, *(heard.probe for heard in ended)),
-    )
+def _job_id(root: LocalProcess) -> str:
+    return f"{root.pid}@{root.started_s:.0f}"
 
 
 class ProcessReader:
@@ -81,6 +57,7 @@ class ProcessReader:
         self._holders = Holders(self._tree, attached_pid)
         self._probes = ProbeReader(self._tree, time.time() if since_s is None else since_s)
         self._before = Census()
+        self._glimpsed: dict[int, list[Process]] = {}
         self._local: dict[tuple[int, int], bool] = {}
         self._inferred: dict[int, list[int]] = {}
         self._inferred_for: object = None
@@ -96,7 +73,23 @@ class ProcessReader:
         census = self._count(gpus, listed, set(probed), tree_changed)._replace(probes=tuple(probed.values()))
         before, self._before = self._before, census
         ended = [each for each in heard if not each.is_alive]
-        return _with_ended(census, before, ended) if ended else census
+        census = with_ended(census, before, self._glimpsed, ended, gpus) if ended else census
+        self._glimpse()
+        return census
+
+    def _glimpse(self) -> None:
+        """Each Python process of a `gputop run`, after its launcher: it may step and end before the next census."""
+        known = {pid for process in self._processes.values() for pid in (process.pid, *process.worker_pids)}
+        for command in (self._tree.by_pid[pid] for pid in self._probes.commands):
+            for process in (command, *self._tree.descendants(command, self._probes.commands.__contains__)):
+                earlier = self._glimpsed.get(process.pid)
+                is_new = process.pid not in known and not (earlier and earlier[-1].started_s == process.started_s)
+                if is_new and process.is_python():
+                    process.forget()
+                    (job,) = group_into_jobs(self._tree, [process.pid], [process.pid])
+                    shared: dict[str, Any] = {"job": _job_id(job[0]), "git_commit": commit_of(job[0].pid)}
+                    self._glimpsed[process.pid] = [self._facts(each)._replace(**shared) for each in job]
+        self._glimpsed = dict(list(self._glimpsed.items())[-GLIMPSES_KEPT:])
 
     def _count(self, gpus: Sequence[Gpu], listed: Sequence[Placement], probed: set[int], tree_changed: bool) -> Census:
         self._local = {(placed.pid, placed.gpu): self._is_local(placed, gpus) for placed in listed}
@@ -130,7 +123,7 @@ class ProcessReader:
     ) -> tuple[list[Placement], list[Placement]]:
         """Local processes placed by their probe or by inference, and the driver's entries that stay unexplained."""
         unlisted = self._probes.devices.keys() - {placed.pid for placed in local}
-        indices = {pid: _index_of(self._probes.devices[pid], gpus) for pid in unlisted}
+        indices = {pid: index_of(self._probes.devices[pid], gpus) for pid in unlisted}
         told = {pid: index for pid, index in indices.items() if index is not None}
         guessed = self._guess(gpus, local, foreign)
         if guessed is None and not told:
@@ -158,13 +151,15 @@ class ProcessReader:
         return {pid: indices for pid, indices in self._inferred.items() if pid in self._tree.by_pid}
 
     def _describe(self, on_gpu: set[int], computing: set[int]) -> None:
+        for pid in on_gpu - self._processes.keys():
+            self._tree.by_pid[pid].forget()
         jobs = group_into_jobs(self._tree, on_gpu, computing)
         members = {process.pid for job in jobs for process in job} | self._probes.commands
         earlier, self._processes, self._workers = self._processes, {}, {}
         for job in jobs:
             # A job keeps its id when its first rank ends before the others.
             known = [earlier[p.pid] for p in job if p.pid in earlier and earlier[p.pid].started_s == p.started_s]
-            job_id = known[0].job if known else f"{job[0].pid}@{job[0].started_s:.0f}"
+            job_id = known[0].job if known else _job_id(job[0])
             commit = known[0].git_commit if known else commit_of(job[0].pid)
             for process in job:
                 takes_workers = process.pid in computing or process.pid not in on_gpu

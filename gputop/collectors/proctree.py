@@ -115,6 +115,14 @@ class LocalProcess:
     def has_ended(self) -> bool:
         return _readable(self._process.status) in (None, psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
 
+    def is_python(self) -> bool:
+        return (_readable(Path(f"/proc/{self.pid}/exe").readlink) or Path()).name.startswith(("python", "pypy"))
+
+    def forget(self) -> None:
+        """What was read of it before it replaced its program, as a shell does with its last command."""
+        for fact in ("name", "argv", "environment"):
+            vars(self).pop(fact, None)
+
     def has_torch(self) -> bool:
         return b"/libtorch" in (_readable(Path(f"/proc/{self.pid}/maps").read_bytes) or b"")
 

@@ -14,6 +14,7 @@ from gputop.draw.steps import steps_pane
 from gputop.output.text import gpu_figures, job_line, note_lines
 
 JOBS_SHOWN, CARDS_SHOWN, TITLES_SHOWN = 4, 2, 4
+LEAST_READINGS = 3  # the last is from after the job's end
 
 
 def _to_act_on(session: Session) -> list[Finding]:
@@ -59,6 +60,7 @@ def run_summary(
         [job_line(job, width), *steps_pane(session, job, width, live=False, brief=len(probed) > 1)]
         for job in probed[-JOBS_SHOWN:]
     ]
-    figures, goodput = gpu_figures(session, width, ledger)
+    watched = any(track.samples >= LEAST_READINGS for track in session.tracks)
+    figures, goodput = gpu_figures(session, width, ledger) if watched else ([], [])
     body = stack(*steps, [*figures, *goodput], _advice(session, jobs, width), note_lines(notes, width))
     return [[], top, *body.lines]

@@ -1,0 +1,123 @@
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from gputop.cli import advise
+from gputop.cli.main import main
+from gputop.cli.run_outcome import why_no_probe
+from gputop.cli.separator import with_separator
+from gputop.collectors import live
+from gputop.errors import SourceError
+from tests.support import GPUTOP, ROOT, rig, run
+
+STEPPER = [sys.executable, "-S", str(ROOT / "tests/stepper.py")]
+QUIET = {"stdin": subprocess.DEVNULL}
+
+
+def test_the_summary_the_report_and_the_snapshot_have_each_job_of_a_script(capsys):
+    script = f"{shlex.join(STEPPER)}; {shlex.join(STEPPER)} batch_size=64; exit 7"
+    files = "--output", "o.json", "--export", "e.jsonl.gz"
+    done = run("run", *files, "--fail-on", "warning", "sh", "-c", script, **QUIET)
+    pids = [int(line) for line in done.stdout.splitlines()]
+    assert (done.returncode, len(pids)) == (7, 2)
+    assert "Exit status 7" in done.stderr and "batch 64" in done.stderr and "num_workers=" in done.stderr
+    found = json.loads(Path("o.json").read_text())
+    jsonschema.validate(found, json.loads((ROOT / "gputop/schemas/report.schema.json").read_text()))
+    assert [(job["pids"], job["probe"]["steps"]) for job in found["jobs"]] == [([pid], 60) for pid in pids]
+    assert all(job["ended_s"] is not None for job in found["jobs"]) and found["run"]["exit_status"] == 7
+    assert main(["replay", "e.jsonl.gz", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["jobs"] == found["jobs"]
+    assert main(["replay", "e.jsonl.gz", "--json", "-p", str(pids[1])]) == 0
+    assert [job["probe"]["batch_size"] for job in json.loads(capsys.readouterr().out)["jobs"]] == [64]
+
+
+def test_on_a_shared_machine_only_the_jobs_own_gpu_is_reported_and_advice_can_fail_it():
+    scenario = 'gpus = { t4 = 2 }\nprocess = [{ command = "python theirs.py", gpu = 0, memory_mib = 900 }]'
+    uuid = "import pynvml as n; n.nvmlInit(); print(n.nvmlDeviceGetUUID(n.nvmlDeviceGetHandleByIndex(1)))"
+    job = f"""{shlex.join(STEPPER)} 'device="cuda"' gpu_uuid=\\"$({sys.executable} -c '{uuid}')\\" """
+    done = run("run", "--json", "--price", 2, "--fail-on", "info", "--", "sh", "-c", job, under=rig(scenario), **QUIET)
+    found = json.loads(done.stderr)
+    assert [(gpu["index"], gpu["usd_per_hour"]) for gpu in found["gpus"]] == [(1, 2)]
+    assert [(job["gpus"], job["probe"]["steps"]) for job in found["jobs"]] == [([1], 60)]
+    assert (done.returncode, found["run"]["exit_status"]) == (1, 0)
+
+
+def test_without_a_driver_other_terminals_work_for_as_long_as_a_probed_job_runs(capsys, monkeypatch):
+    def no_driver():
+        raise SourceError("no-driver", "No NVIDIA driver.")
+
+    def ask(*words):
+        return main([*words, "--json"]), json.loads(capsys.readouterr().out)
+
+    monkeypatch.setattr(live, "start_driver", no_driver)
+    monkeypatch.setattr(advise, "BY_PROBE_S", 0.2)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*GPUTOP, "run", "--", *STEPPER], **pipes) as gputop:
+        pid = int(gputop.stdout.readline())
+        while ask()[0]:  # the job may be quicker than gputop's note of it
+            assert gputop.poll() is None
+        for words in ([], ["-p", str(pid)], ["-p", str(gputop.pid)], ["-u"], ["advise", "--interval", "0.1"]):
+            status, found = ask(*words)
+            assert (status, [job["pids"] for job in found["jobs"]]) == (0, [[pid]])
+            assert "no NVIDIA driver" in found["notes"][0]
+        assert found["duration_s"] < 20 and found["advice"][0]["rule"] == "input-starved"
+        os.kill(pid, signal.SIGKILL)
+        assert "Ended by SIGKILL" in gputop.communicate()[1].decode()
+    assert ask()[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        (["--output", "taken"], "exists already"),
+        (["--export", "taken"], "exists already"),
+        (["--output", "missing/o.json"], "No such file"),
+        (["--export", ".", "--force"], "Is a directory"),
+        (["--output", "new", "--export", "./new"], "a file each"),
+        (["--export", "-"], "Standard output is the command's"),
+        (["--config", "missing.yaml"], "no such file"),
+        (["--duration", "0"], "takes no --duration"),
+        (["--json", "--output", "taken"], '{"error": {"code": "file-exists"'),
+    ],
+)
+def test_bad_flags_are_refused_before_the_command_starts(capsys, flags, problem):
+    Path("taken").write_text("mine")
+    assert main(["run", *flags, "--", "touch", "started", "--json"]) == 2
+    said = capsys.readouterr()
+    assert not said.out and problem in said.err and said.err.startswith("{") == ("--json" in flags)
+    assert sorted(os.listdir()) == ["config", "taken"] and Path("taken").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("run python t.py --json", "run -- python t.py --json"),
+        ("--price 2 run --output run --force make run -- x", "--price 2 run --output run --force -- make run -- x"),
+        ("run --export e -- python t.py", None),
+        ("replay run", None),
+        ("tune -- make run x", None),
+    ],
+)
+def test_the_command_starts_at_its_first_word_if_the_dashes_are_left_out(typed, meant):
+    assert " ".join(with_separator(typed.split())) == (meant or typed)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("/usr/bin/python3 -uE t.py", "python -E skips it"),
+        ("python t.py -I", "no Python process ran a PyTorch model"),
+        ("env PYTHONPATH=src python t.py", "replaces PYTHONPATH"),
+        ("env -i python t.py", "replaces PYTHONPATH"),
+        ("docker run image", "does not pass through docker"),
+    ],
+)
+def test_a_missing_probe_is_explained(command, cause):
+    assert cause in why_no_probe(command.split())
