@@ -61,8 +61,6 @@ def _goal(session: Session, limit_s: float) -> tuple[float, str]:
     """The seconds into the session at which it is expected to be judged, and what that waits for."""
     by_probe = [job for job in session.shown_jobs() if job.steps and not job.gpus]
     settled = [track.since_s + AT_LEAST_S for track in session.tracks] + [job.began_s + BY_PROBE_S for job in by_probe]
-    if not settled and any(job.steps for job in session.ended_jobs.values()) and not session.origin.attached_pid:
-        return 0, ""
     settling_s = max(settled, default=session.time_s + AT_LEAST_S) - session.began_s
     if session.duration_s < settling_s:
         return settling_s, "Watching"
@@ -84,7 +82,7 @@ async def watch_until_judged(setup: Setup, watch: Watch) -> None:
         if goal_s:
             times = f"{units.elapsed(session.duration_s)} of {units.elapsed(goal_s)}"
             progress.show(session.duration_s / goal_s, f"{times}  Ctrl-C reports now. {awaited}")
-        return not goal_s
+        return not goal_s or (duration_s is None and watch.is_spent)
 
     with Progress(setup.look) as progress:
         await watch_until(watch, setup.config.interval, limit_s, done)

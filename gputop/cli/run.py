@@ -105,6 +105,8 @@ def _check(args: argparse.Namespace) -> None:
     for name in paths:
         if name == "-" or (1 in _descriptors_of([name], 1) and not stat.S_ISCHR(os.stat(name).st_mode)):
             raise GputopError("usage", f"Standard output is the command's. Give a file instead of {name}.")
+        if 2 in _descriptors_of([name], 2) and os.path.isfile(name):
+            raise GputopError("usage", f"{name} takes the command's standard error. Give another file.")
         _check_writable(Path(name), args.force)
     if args.config:
         from gputop.cli.setup import Setup

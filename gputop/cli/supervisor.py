@@ -119,8 +119,8 @@ class Supervisor:
             first = signal.sigwaitinfo({*RELAYED, signal.SIGCHLD})
             if first.si_signo != signal.SIGCHLD:
                 time.sleep(FAN_OUT_S)
-                former, witness = witness, _Witness()
-                asked_to_stop = self._relay(first, former) or (asked_to_stop and first.si_signo != signal.SIGCONT)
+                asked_to_stop = self._relay(first, witness) or (asked_to_stop and first.si_signo != signal.SIGCONT)
+                witness = _Witness()  # only now: with a signal that has been dealt with, it would swallow the next
             stopped_by = self._reap()
             if stopped_by in JOB_CONTROL or (stopped_by and asked_to_stop):  # the shell is waiting for this process
                 _take(stopped_by if stopped_by in JOB_CONTROL else signal.SIGTSTP)

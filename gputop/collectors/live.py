@@ -72,6 +72,9 @@ class LiveCollector:
         """A clock that is set does not bend the session, unless it `follows_clock`: then time may even run back."""
         return cls(await find_driver(), attached_pid, follows_clock)
 
+    def expects_probe(self, pid: int | None) -> bool:
+        return self._processes.expects_probe(pid)
+
     def stop(self) -> None:
         """The next of the `samples` is taken at once, and is the last."""
         self._stopping.set()

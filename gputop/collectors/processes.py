@@ -77,6 +77,11 @@ class ProcessReader:
         self._glimpse()
         return census
 
+    def expects_probe(self, pid: int | None) -> bool:
+        """Whether a `gputop run` has a Python process, at `pid` or below it if that is given."""
+        alive = (job[-1] for job in list(self._glimpsed.values()) if job[-1].pid in self._tree.by_pid)
+        return any(pid in (None, process.pid, *process.ancestors) for process in alive)
+
     def _glimpse(self) -> None:
         """Each Python process of a `gputop run`, after its launcher: it may step and end before the next census."""
         known = {pid for process in self._processes.values() for pid in (process.pid, *process.worker_pids)}

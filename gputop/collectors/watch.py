@@ -37,9 +37,9 @@ class Watch:
         except SourceError as error:
             if not is_private(feed_folder()):
                 raise
-            collector = LiveCollector(NO_DRIVER, session.origin.attached_pid)
+            collector = LiveCollector(NO_DRIVER, pid := session.origin.attached_pid)
             first = await collector.sample()
-            if not Scope(pid=session.origin.attached_pid).narrow(first).probes:
+            if not (Scope(pid=pid).narrow(first).probes or collector.expects_probe(pid)):
                 raise
             watch = cls(collector, scope, session, first)
             watch.notes.append(without_driver(error))
@@ -59,6 +59,11 @@ class Watch:
                     yield self._fold(sample)
         if self.job_ended:
             yield self._fold(sample.without_gpus()._replace(time_s=round(sample.time_s + TICK_S, 3)))
+
+    @property
+    def is_spent(self) -> bool:
+        """There is no GPU, and the jobs with a probe have ended."""
+        return not (self._collector.readers or self.session.jobs or self._collector.expects_probe(None))
 
     def end_job(self) -> None:
         self.job_ended = True

@@ -19,6 +19,11 @@ from tests.support import GPUTOP, ROOT, rig, run
 
 STEPPER = [sys.executable, "-S", str(ROOT / "tests/stepper.py")]
 QUIET = {"stdin": subprocess.DEVNULL}
+PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+
+
+def no_driver():
+    raise SourceError("no-driver", "No NVIDIA driver.")
 
 
 def test_the_summary_the_report_and_the_snapshot_have_each_job_of_a_script(capsys):
@@ -50,16 +55,12 @@ def test_on_a_shared_machine_only_the_jobs_own_gpu_is_reported_and_advice_can_fa
 
 
 def test_without_a_driver_other_terminals_work_for_as_long_as_a_probed_job_runs(capsys, monkeypatch):
-    def no_driver():
-        raise SourceError("no-driver", "No NVIDIA driver.")
-
     def ask(*words):
         return main([*words, "--json"]), json.loads(capsys.readouterr().out)
 
     monkeypatch.setattr(live, "start_driver", no_driver)
     monkeypatch.setattr(advise, "BY_PROBE_S", 0.2)
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([*GPUTOP, "run", "--", *STEPPER], **pipes) as gputop:
+    with subprocess.Popen([*GPUTOP, "run", "--", *STEPPER], **PIPES) as gputop:
         pid = int(gputop.stdout.readline())
         while ask()[0]:  # the job may be quicker than gputop's note of it
             assert gputop.poll() is None
@@ -71,6 +72,19 @@ def test_without_a_driver_other_terminals_work_for_as_long_as_a_probed_job_runs(
         os.kill(pid, signal.SIGKILL)
         assert "Ended by SIGKILL" in gputop.communicate()[1].decode()
     assert ask()[0] == 3
+
+
+def test_without_a_driver_advise_waits_for_a_job_that_is_still_starting_and_ends_with_it(capsys, monkeypatch):
+    monkeypatch.setattr(live, "start_driver", no_driver)
+    monkeypatch.setattr(live, "PROCESSES_EVERY_S", 0.1)
+    with subprocess.Popen([*GPUTOP, "run", "--", *STEPPER, "late=true"], **PIPES) as gputop:
+        while main(["--once"]):
+            assert gputop.poll() is None
+        capsys.readouterr()
+        monkeypatch.setattr(advise.Progress, "show", lambda *_: gputop.stdin.close())
+        assert main(["advise", "--interval", "0.1", "--json"]) == 0
+        found = json.loads(capsys.readouterr().out)
+        assert [job["probe"]["steps"] for job in found["jobs"]] == [60] and found["duration_s"] < 20
 
 
 @pytest.mark.parametrize(
