@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 import shutil
 import sys
 import time
@@ -14,6 +15,7 @@ from gputop import __version__, units
 from gputop.catalog import Catalog
 from gputop.cli.recordings import history_folder
 from gputop.cli.setup import Setup, print_json
+from gputop.collectors.feed import feed_folder, is_private
 from gputop.collectors.live import LiveCollector
 from gputop.collectors.recorder.folder import recorder_in
 from gputop.collectors.recorder.history import RecordedHistory, parts_in
@@ -61,6 +63,7 @@ def run(args: argparse.Namespace) -> int:
         errors.append(error)
         checks.append(Check("driver", "error", str(error)))
     checks.append(_recorder_check(history_folder(Setup(args, config, catalog)), config))
+    checks.append(_feed_check())
     checks += _torch_checks(args.python or shutil.which("python") or shutil.which("python3") or sys.executable, sample)
 
     if args.json:
@@ -114,7 +117,7 @@ def _checks_of(gpu: Gpu, problems: dict[str, str], catalog: Catalog) -> Iterator
 
 def _process_check(sample: Sample) -> Check:
     unseen = sum(process.command is None for process in sample.processes)
-    inferred = len({placed.pid for placed in sample.placements if placed.attribution != "driver"})
+    inferred = len({placed.pid for placed in sample.placements if placed.attribution in ("inferred", "candidate")})
     if not unseen and not inferred:
         return Check("processes", "ok", f"{len({placed.pid for placed in sample.placements})} on the GPUs, all visible")
     detail = f"the driver's pids are not this container's: {inferred} placed by inference, {unseen} not visible."
@@ -136,6 +139,13 @@ def _recorder_check(folder: Path, config: Config) -> Check:
     if running and age_s > RECORDER_SILENT_S + config.interval:
         return Check("recorder", "warning", f"{detail}. It is not writing: is the disk full?")
     return Check("recorder", "ok" if running else "note", detail)
+
+
+def _feed_check() -> Check:
+    folder = feed_folder()
+    if is_private(folder) or (not os.path.lexists(folder) and os.access(folder.parent, os.W_OK)):
+        return Check("probe", "ok", f"jobs under `gputop run` report to {folder}")
+    return Check("probe", "warning", f"{folder} cannot be a folder that is yours alone. GPUTOP_FEED names another.")
 
 
 def _torch_checks(python: str, sample: Sample | None) -> list[Check]:

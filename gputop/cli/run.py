@@ -28,11 +28,12 @@ from gputop.snapshot.export import create_file, write_error
 
 BRIEF_S = 1  # a command that ends sooner, without a probe, leaves nothing to sum up
 _OF_OTHER_COMMANDS = ("pid", "demo", "duration")
-_EPILOG = """Standard input and output, signals and the exit status are the command's own. The summary goes to standard
-error. Meanwhile, `gputop` in another terminal shows the job's steps.
+_EPILOG = """Standard input and output, signals and the exit status are the command's own.
+The summary goes to standard error. Meanwhile, `gputop` in another terminal
+shows the job's steps.
 
   gputop run -- python train.py --batch-size 32
-  gputop run --export run.jsonl.gz --output run.json -- torchrun --nproc-per-node 8 train.py
+  gputop run --export run.jsonl.gz -- torchrun --nproc-per-node 8 train.py
 """
 
 

@@ -14,7 +14,7 @@ FINISH_S = 15  # for the summary and the files, once the command has ended
 FAIL_ON_MATCHED = 10  # the watcher's exit status
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*t?|torchrun|accelerate|deepspeed|.*\.py")
 _SKIPS_THE_PROBE = re.compile(r"-[bBdiOPqRsuvx]*([IES])\w*")
-_CONTAINERS = ("docker", "podman", "ssh", "sudo", "sbatch", "kubectl")
+_RUN_ELSEWHERE = ("docker", "podman", "ssh", "sudo", "sbatch", "srun", "kubectl")
 
 
 class Launch(NamedTuple):
@@ -40,7 +40,8 @@ class Outcome(NamedTuple):
 
     def __str__(self) -> str:
         how = f"Ended by {self.signal_name}" if self.signal_name else f"Exit status {self.status}"
-        return f"{how if self.status else 'Done'} after {units.duration(self.took_s)}"
+        took = units.duration(self.took_s) if self.took_s >= 10 else f"{self.took_s:.1f} s"
+        return f"{how if self.status else 'Done'} after {took}"
 
 
 def is_python(words: Sequence[str]) -> bool:
@@ -49,7 +50,7 @@ def is_python(words: Sequence[str]) -> bool:
 
 def why_no_probe(words: Sequence[str]) -> str:
     cause = "no Python process ran a PyTorch model"
-    if (program := os.path.basename(words[0])) in _CONTAINERS:
+    if (program := os.path.basename(words[0])) in _RUN_ELSEWHERE:
         cause = f"it does not pass through {program}. Put `gputop run` on the other side"
     for at, word in enumerate(map(os.path.basename, words)):
         flags = list(takewhile(lambda flag: flag.startswith("-"), words[at + 1 :]))

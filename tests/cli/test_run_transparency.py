@@ -211,6 +211,13 @@ def test_a_stalled_reader_a_full_disk_and_a_hung_driver_cost_neither_the_job_nor
     assert done.returncode == 0 and said in done.stderr and "60 steps" in done.stderr
 
 
+def test_an_exception_in_the_monitoring_is_one_line_and_leaves_the_status():
+    faulty = "import gputop.advisor.session as s, gputop.cli.main as m; s.Session.add = None; m.run()"
+    done = subprocess.run([sys.executable, "-c", faulty, "run", "--json", "sh", "-c", "exit 6"], capture_output=True)
+    (note,) = (note for note in json.loads(done.stderr)["notes"] if "TypeError" in note)
+    assert (done.returncode, done.stdout) == (6, b"") and note.startswith("The monitoring stopped early")
+
+
 def test_the_command_runs_even_if_there_can_be_no_feed():
     done = run("run", "sh", "-c", "echo ran; exit 4", env=os.environ | {"GPUTOP_FEED": "/nonexistent/feed"})
     assert (done.returncode, done.stdout) == (4, "ran\n") and "without the probe" in done.stderr
