@@ -43,10 +43,14 @@ def pid_space() -> str:
     return f"{os.uname().nodename}/{pid_namespace()}"
 
 
-def feed_folder() -> Path:
+def usual_folder() -> Path:
     """The same in every terminal and Slurm step of the user's, as TMPDIR and XDG_RUNTIME_DIR are not."""
     container = "" if pid_namespace() == HOST_PID_NAMESPACE else f"-{pid_namespace()}"
-    folder = Path(os.environ.get("GPUTOP_FEED") or f"/tmp/gputop-{os.getuid()}{container}")
+    return Path(f"/tmp/gputop-{os.getuid()}{container}")
+
+
+def feed_folder() -> Path:
+    folder = Path(os.environ.get("GPUTOP_FEED") or usual_folder())
     return folder.parent if folder.name.startswith(RUN_PREFIX) else folder
 
 

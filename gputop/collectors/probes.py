@@ -10,7 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from gputop.collectors.feed import RUN_PREFIX, Run, feed_folder, is_private, pid_space, read_report, read_run
+from gputop.collectors.feed import (
+    RUN_PREFIX,
+    Run,
+    feed_folder,
+    is_private,
+    pid_space,
+    read_report,
+    read_run,
+    usual_folder,
+)
 from gputop.collectors.proctree import LocalProcess, ProcessTree
 from gputop.samples import Probe, Process
 
@@ -176,8 +185,8 @@ class ProbeReader:
         pid, command = report.probe.facts.pid, self._command(folder)
         suspects = [command, *self._tree.descendants(command, self.commands.__contains__)] if command else []
         if same := self._tree.by_pid.get(pid):
-            named = Path(same.environment.get("GPUTOP_FEED", ""))
-            if named.name == folder.path.name or (folder.run is None and same.has_torch()):
+            named = Path(self._tree.setting(same, "GPUTOP_FEED") or "")
+            if named.name == folder.path.name or (folder.path == usual_folder() and same.is_python()):
                 suspects.append(same)
         latest_s = report.written_s + CLOCK_SLACK_S
         return next((each for each in suspects if each.own_pid == pid and each.started_s <= latest_s), None)

@@ -123,9 +123,6 @@ class LocalProcess:
         for fact in ("name", "argv", "environment"):
             vars(self).pop(fact, None)
 
-    def has_torch(self) -> bool:
-        return b"/libtorch" in (_readable(Path(f"/proc/{self.pid}/maps").read_bytes) or b"")
-
 
 class ProcessTree:
     def __init__(self) -> None:

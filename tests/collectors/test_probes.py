@@ -80,6 +80,14 @@ def test_a_probed_process_on_no_gpu_is_a_job_and_gives_its_last_report_once_to_e
         assert not any(each.read([], []))
 
 
+def test_a_probe_in_the_jobs_own_code_is_found_with_no_variable_set(start, monkeypatch):
+    usual = feed.feed_folder()
+    monkeypatch.setattr("gputop.collectors.probes.usual_folder", lambda: usual)
+    job = start("env", "-u", "GPUTOP_FEED", *STEPPER, "late=true", in_code=True)
+    plant(usual, job.pid)
+    assert heard(reader().read([], [])) == [(job.pid, 0, False)]
+
+
 def test_a_process_that_is_killed_ends_on_the_report_that_it_had_written(start):
     job, watching = start(*STEPPER), reader()
     watching.read([], [Placement(job.pid, 0, 2**30)])
