@@ -189,6 +189,7 @@ def advice_pane(session: Session, gpus: Sequence[int], width: int, height: int) 
     if unshown:
         lines[0] = rule("Advice", width, f"{actionable - unshown} of {actionable}")
     if not findings:
-        lines.append([("  Nothing to advise on: the GPU is not at work.", "dim")])
+        why = "the GPU is not at work" if session.tracks else "no job is stepping"
+        lines.append([(f"  Nothing to advise on: {why}.", "dim")])
     lines = (lines if lines[-1] else lines[:-1])[:height]
     return Block(lines, [Target(0, 0, width, len(lines), "show", "advice")])

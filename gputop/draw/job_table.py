@@ -224,5 +224,7 @@ def _why_empty(session: Session, view: View) -> str:
         return "No job matches."
     if session.host.name is None:
         return "This log holds no processes."
+    if not session.tracks:
+        return "No job is running."
     in_use = any(track.phase.name not in ("idle", "unknown") for track in session.tracks)
     return "The driver lists no process, though a GPU is at work." if in_use else "No process is listed on these GPUs."

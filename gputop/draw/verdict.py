@@ -55,6 +55,8 @@ def _phase(session: Session, tracks: Sequence[Track]) -> tuple[str, str]:
     if not tracks and (probed := [job for job in session.shown_jobs() if job.steps]):
         steady = all(session.phase_of(job) in STABLE for job in probed)
         return ("good", "Stepping, on no GPU") if steady else ("info", "Waiting for the job's first steps")
+    if not tracks and any(job.steps for job in session.ended_jobs.values()):
+        return "info", "The job has ended"
     if not tracks:
         pid = session.origin.attached_pid
         return "info", "No GPU to show" if pid is None else f"Process {pid} is not on a GPU yet: waiting for it"

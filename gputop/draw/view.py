@@ -75,7 +75,8 @@ class View:
             if track and placed.gpu == track.index
         ]
         if track is None:
-            return next((job for job in session.shown_jobs() if job.steps), None)
+            jobs = *session.shown_jobs(), *reversed(session.ended_jobs.values())
+            return next((job for job in jobs if job.steps), None)
         return session.job(max(held)[2]) if held else None
 
     def process_of(self, session: Session) -> Process | None:

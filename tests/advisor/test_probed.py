@@ -42,6 +42,13 @@ def test_a_loader_that_computes_on_the_only_core_needs_cores_and_not_workers():
     assert advice.suggest["cause"] == "cpu-quota" and advice.suggest["cores"] >= 4 and advice.paste is None
 
 
+@pytest.mark.parametrize("cpu_pct", [0, None])
+def test_workers_that_sleep_or_are_unmeasured_are_not_said_to_lack_cores(cpu_pct):
+    samples = edited(simulate(A100, 1, [JOB], 20), lambda _: {"cores": 2, "workers": 2, "workers_cpu_pct": cpu_pct})
+    advice = acted_on(fold(probed(samples, each_rank=lambda _: WAITS, workers=2, on_cpu=True)))["input-starved"]
+    assert advice.suggest["cause"] == "workers" and (advice.effect["speedup"].low > 2) == (cpu_pct == 0)
+
+
 def test_workers_that_start_again_each_epoch_are_to_be_kept_and_not_multiplied():
     advice = acted_on(watch(step=WAITS | {"epoch_wait_s": 0.07}, workers=4, on_cpu=True))["input-starved"]
     assert "persistent_workers=True" in advice.paste and "workers" not in advice.suggest

@@ -103,24 +103,28 @@ def _longer_epochs(step: Step, persistent: bool) -> Remedy:
     return Remedy(evidence, action, paste, {"cause": "worker-start"}, gain)
 
 
-def _load(seen: Observation, step: Step, workers: int, waiting: float) -> Load:
-    host = seen.job.host_use if seen.job else None
+def _loading_cpu_s(seen: Observation, step: Step, workers: int) -> float | None:
+    if not workers or seen.job is None:
+        return step.data_cpu_s
+    host = seen.job.host_use
+    measured = any(usage.workers_cpu_pct is not None for usage in seen.job.usage.values())
+    return host.workers_cpu_pct / 100 * step.step_s if host and (measured or host.workers_cpu_pct) else None
+
+
+def _load(seen: Observation, step: Step, workers: int, waiting: float, cpu_s: float) -> Load:
     work_s = step.step_s * max(1 - waiting, 0.01)
-    # Workers that are waited for never rest. Loading whose CPU time is unknown is taken to be all computing.
-    load_s = workers * (step.step_s - (step.epoch_wait_s or 0)) or step.data_wait_s or 0
-    load_cpu_s = load_s if workers or step.data_cpu_s is None else step.data_cpu_s
-    if workers and host and host.workers_cpu_pct:
-        load_cpu_s = min(host.workers_cpu_pct / 100 * step.step_s, load_s)
+    load_s = workers * (step.step_s - (step.epoch_wait_s or 0)) or step.data_wait_s or 0  # awaited workers never rest
     work_cpu_s = work_s if step.cpu_s is None else max(step.cpu_s - (step.data_cpu_s or 0), 0)
     if not seen.tracks:  # torch's threads spin for a while after each operator, which is no work
         work_cpu_s = min(work_cpu_s, work_s * ((seen.probe and seen.probe.threads) or 1))
-    return Load(step.step_s, work_s, load_s, work_cpu_s, load_cpu_s, seen.cores_per_rank)
+    return Load(step.step_s, work_s, load_s, work_cpu_s, min(cpu_s, load_s), seen.cores_per_rank)
 
 
 def _more_workers(seen: Observation, step: Step, workers: int, waiting: float) -> Remedy:
-    load = _load(seen, step, workers, waiting)
-    computing_pct = 100 * load.load_cpu_s / load.load_s
-    evidence = f"a step's data takes one worker {short_time(load.load_s)}, {percent(computing_pct)} of it on a CPU"
+    cpu_s = _loading_cpu_s(seen, step, workers)
+    load = _load(seen, step, workers, waiting, cpu_s or 0)
+    evidence = f"a step's data takes one worker {short_time(load.load_s)}"
+    evidence += f", {percent(100 * load.load_cpu_s / load.load_s)} of it on a CPU" * (cpu_s is not None)
     start_s = (step.epoch_wait_s or 0) if workers else 0
     wanted = max(min(ceil(HEADROOM * load.load_s / load.floor_s), MAX_WORKERS), workers + 1)
     gain, suggest = load.speedup(wanted, start_s), {"cause": "workers"}
@@ -140,6 +144,8 @@ def _more_workers(seen: Observation, step: Step, workers: int, waiting: float) -
         return Remedy(evidence, action, None, numbers, load.speedup(wanted, start_s))
     if load.floor_s > HEADROOM * load.work_s:
         action += f" With {cores} CPU cores for each process it would gain more."
+    if cpu_s is None:  # it may all be computing
+        gain = gain._replace(low=min(load._replace(load_cpu_s=load.load_s).speedup(wanted, start_s).low, gain.low))
     host = seen.job.host_use if seen.job else None
     if host and host.blocked >= BLOCKED_SHARE * max(workers, 1):
         action += " It waits for storage: if that is at its limit, only a local disk or larger files will help."
