@@ -1,0 +1,1 @@
+"""Running a command for `gputop tune`, watching it, and leaving nothing of it behind."""

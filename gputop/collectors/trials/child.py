@@ -1,0 +1,125 @@
+"""One run of a command under its warden, with a private folder for its output and its probes' reports."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import psutil
+
+from gputop.collectors.feed import read_feed
+from gputop.collectors.trials import warden
+from gputop.errors import GputopError
+from gputop.pytorch.inject import with_probe
+from gputop.samples import Probe
+
+LOG_TAIL_BYTES = 2**18  # holds the tracebacks of eight ranks, and their launcher's
+KILLED_WITHIN_S = 20  # a process that is stuck in the driver cannot be killed; its warden goes on waiting for it
+SHARING_EVERY_S = 1  # finding what processes share walks their page tables
+POLL_S = 0.02
+
+
+class Child:
+    def __init__(self, command: Sequence[str], folder: Path) -> None:
+        self._folder = folder
+        with (folder / "log").open("wb") as log:
+            self._warden = subprocess.Popen(
+                [sys.executable, "-I", "-S", warden.__file__, folder, *command],
+                env={"PYTHONUNBUFFERED": "1"} | with_probe(os.environ, folder),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                start_new_session=True,  # so the terminal's Ctrl-C reaches gputop alone
+            )
+        self._root = psutil.Process(self._warden.pid)
+        self._seen: set[int] = set()
+        self._shared: tuple[set[int], float, int] = (set(), 0, 0)  # among which processes, until when, and the bytes
+        self.status: int | None = None
+
+    @property
+    def has_ended(self) -> bool:
+        return self._warden.poll() is not None
+
+    def probes(self) -> list[Probe]:
+        return read_feed(self._folder)
+
+    def log(self) -> str:
+        with contextlib.suppress(OSError), (self._folder / "log").open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - LOG_TAIL_BYTES, 0))
+            return file.read().decode(errors="replace")
+        return ""
+
+    def _processes(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            return self._root.children(recursive=True)
+        return []
+
+    def has_loaded_torch(self) -> bool:
+        for process in self._processes():
+            with contextlib.suppress(OSError):
+                if b"libtorch" in Path(f"/proc/{process.pid}/maps").read_bytes():
+                    return True
+        return False
+
+    def host_peak_bytes(self) -> int:
+        """The peaks of its processes, with the pages that they share counted once."""
+        processes = self._processes()
+        # Until it has run its own program, a new process shows all its parent's memory.
+        lasting, self._seen = [each for each in processes if each.pid in self._seen], {each.pid for each in processes}
+        peaks = {process: peak for process in lasting if (peak := _peak_bytes(process.pid))}
+        pids, now = {process.pid for process in peaks}, time.monotonic()
+        if pids != self._shared[0] or now > self._shared[1]:
+            try:
+                self._shared = pids, now + SHARING_EVERY_S, _counted_twice(list(peaks))
+            except psutil.Error:
+                return max(peaks.values())
+        return sum(peaks.values()) - self._shared[2]
+
+    def end(self, grace_s: float, hurried: Callable[[], bool] = lambda: False) -> None:
+        """First as Ctrl-C would, so that the script removes its temporary files and closes its trackers."""
+        assert self._warden.stdin and self._warden.stdout
+        if self._warden.stdin.closed:
+            return
+        for order, wait_s in ((warden.INTERRUPT, grace_s), (warden.KILL, KILLED_WITHIN_S)):
+            with contextlib.suppress(OSError):
+                self._warden.stdin.write(order)
+            until = time.monotonic() + wait_s
+            while not self.has_ended and time.monotonic() < until and not (order == warden.INTERRUPT and hurried()):
+                time.sleep(POLL_S)
+        with self._warden.stdin, self._warden.stdout as said:
+            if self.has_ended:
+                self.status = int(said.read() or self._warden.returncode)
+
+
+def _peak_bytes(pid: int) -> int:
+    with contextlib.suppress(OSError):
+        sizes = re.findall(rb"Vm(?:HWM|RSS):\s*(\d+) kB", Path(f"/proc/{pid}/status").read_bytes())
+        return 1024 * max(map(int, sizes), default=0)
+    return 0
+
+
+def _counted_twice(processes: Sequence[psutil.Process]) -> int:
+    """Proportional sizes would give part of the libraries to other jobs, so the largest process counts in full."""
+    if len(processes) < 2:
+        return 0
+    largest, *others = sizes = sorted((each.memory_full_info() for each in processes), key=lambda size: -size.rss)
+    once = max(sum(size.pss for size in sizes), largest.rss + sum(size.uss for size in others))
+    return int(sum(size.rss for size in sizes) - once)
+
+
+@contextlib.contextmanager
+def started(command: Sequence[str]) -> Iterator[Child]:
+    with contextlib.ExitStack() as stack:
+        try:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="gputop-tune-", ignore_cleanup_errors=True))
+            child = Child(command, Path(folder).absolute())
+        except OSError as error:
+            raise GputopError("cannot-run", f"Cannot start a trial: {error}.") from None
+        stack.callback(child.end, 0)
+        yield child

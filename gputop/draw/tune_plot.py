@@ -1,0 +1,95 @@
+"""The trials' throughput against their memory. Both axes start at zero, so that a plateau looks like one."""
+
+from itertools import pairwise
+
+from gputop import units
+from gputop.advisor.tuning.trial import Trial
+from gputop.advisor.tuning.tuning import Tuning
+from gputop.draw.choice_plot import Grid
+from gputop.draw.lines import Line, ends, rule, width_of
+from gputop.redact import printable
+
+AXIS_WIDTH = 8
+PADDING = 1.06
+LIMIT_WITHIN = 2.5  # times the largest peak: a limit further off would squeeze the trials together
+TICK_CELLS = 12
+_MARKS = {
+    "recommended": ("★", "good"),
+    "measured": ("●", "suggestion"),
+    "out of memory": ("✖", "critical"),
+    "limit": ("┊", "warning"),
+}
+
+
+def mark_of(tuning: Tuning, trial: Trial) -> tuple[str, str]:
+    verdict = tuning.verdict
+    if verdict and trial is verdict.knee:
+        return _MARKS["recommended"]
+    return _MARKS["measured"] if trial.rate else _MARKS["out of memory"] if _ran_out(trial) else ("○", "dim")
+
+
+def _ran_out(trial: Trial) -> bool:
+    return trial.outcome == "out-of-memory"
+
+
+def _ticks(top: float, most: int, base: int = 1) -> list[float]:
+    steps = (base * each * 10.0**power for power in range(-4, 13) for each in (1, 2, 5))
+    step = next((step for step in steps if top / step <= most), top)
+    return [n * step for n in range(int(top / step) + 1)]
+
+
+def _label(tuning: Tuning, trial: Trial) -> str:
+    text = printable("/".join(tuning.space.values(trial.setting).values()))
+    return text.encode("ascii", "replace").decode()  # a cell a character
+
+
+def tune_plot(tuning: Tuning, width: int, height: int) -> list[Line]:
+    """Nothing unless two trials have both figures. Those that ran out stand at the limit, or at the right edge."""
+    peaks = {trial: trial.memory_bytes for trial in tuning.measured if trial.memory_bytes}
+    if len(peaks) < 2 or width < 4 * AXIS_WIDTH:
+        return []
+    grid, limit = Grid(width - AXIS_WIDTH, height - 3), tuning.room.limit_bytes
+    limit = limit if limit and limit <= LIMIT_WITHIN * max(peaks.values()) else None
+    right, top = PADDING * max(limit or 0, *peaks.values()), PADDING * max(trial.rate for trial in peaks)
+
+    def across(value: float) -> int:
+        return round(value / right * (grid.width - 1))
+
+    def up(value: float) -> int:
+        return round(value / top * (grid.height - 1))
+
+    at = {trial: (across(peak), up(trial.rate)) for trial, peak in peaks.items()}
+    in_order = sorted(at, key=lambda trial: (trial.setting.variant, trial.setting.batch))
+    for a, b in pairwise(in_order):
+        for x in range(at[a][0] + 1, at[b][0]) if a.setting.variant == b.setting.variant else ():
+            share = (x - at[a][0]) / (at[b][0] - at[a][0])
+            grid.write(x, up(a.rate + share * (b.rate - a.rate)), "·", "faint", guide=True)
+    for y in range(grid.height * bool(limit)):
+        grid.write(across(limit or 0), y, *_MARKS["limit"], guide=True)
+    failed = sorted(filter(_ran_out, tuning.trials), key=lambda trial: trial.setting)[: grid.height // 3]
+    at |= {trial: (across(limit or right), y) for y, trial in enumerate(failed)}
+    shown = sorted(at, key=lambda trial: (mark_of(tuning, trial) != _MARKS["recommended"], -trial.rate))
+    for trial in shown:
+        grid.write(*at[trial], *mark_of(tuning, trial))
+    for place in dict.fromkeys(at[trial] for trial in shown):
+        trial = next(trial for trial in shown if at[trial] == place)
+        grid.label(*place, _label(tuning, trial), "bold" if trial is shown[0] else "dim", insist=True)
+
+    ticks = {up(value): units.large(value) for value in _ticks(top, grid.height // 2)}
+    lines = [rule(f"{tuning.unit.capitalize()} a second against memory", width, "/".join(tuning.space.names))]
+    for y in reversed(range(grid.height)):
+        axis = [(ticks.get(y, "").rjust(AXIS_WIDTH - 2) + " ", "dim"), ("┤" if y in ticks else "│", "faint")]
+        lines.append([*axis, *grid.rows[y]])
+    foot = Grid(grid.width, 1)
+    foot.write(0, 0, "─" * grid.width, "faint", guide=True)
+    unit, name = (units.GIB, "GiB") if right > 2 * units.GIB else (units.MIB, "MiB")
+    for value in _ticks(right, max(grid.width // TICK_CELLS, 1), unit)[1:]:
+        text = f" {value / unit:,g} "
+        foot.write(min(max(across(value) - len(text) // 2, 0), grid.width - len(text)), 0, text, "dim")
+    used = {mark_of(tuning, trial) for trial in at} | ({_MARKS["limit"]} if limit else set())
+    legend: Line = [("  ", "")]
+    for meaning, mark in _MARKS.items():
+        legend += [mark, (f" {meaning}  ", "dim")] * (mark in used)
+    title: Line = [(f"{'host' if tuning.on_host else 'GPU'} peak, {name} →", "dim")]
+    key = ends(legend, title if width_of([*legend, *title]) < width else [], width)
+    return [*lines, [("└".rjust(AXIS_WIDTH), "faint"), *foot.rows[0]], key]
