@@ -33,7 +33,8 @@ from gputop.snapshot.export import whole_or_not_at_all
 __all__ = ["add_arguments", "run"]
 
 PAUSE_S = 4  # in a terminal, to read the warning and press Ctrl-C
-PATIENCE = 5  # times the longest trial so far, and half the budget that is left: with no step by then, one is stuck
+# A trial is stuck once it has made no step for both this many times the longest trial, and this share of the time left.
+PATIENCE, PATIENT_SHARE = 5, 0.5
 WARNING = (
     "Each trial runs your real script and then interrupts it, side effects included: it may write or overwrite "
     "checkpoints and logs, and start runs in experiment trackers."
@@ -147,7 +148,9 @@ def _try(setting: Setting, tuning: Tuning, runner: Runner, look: Look) -> None:
     if not sys.stderr.isatty():
         _say(look, f"{name}: starting")
     command = filled(tuning.words, tuning.space.values(setting))
-    tuning.add(runner.run(setting, command, best, max(PATIENCE * longest_s, (runner.until_s - began_s) / 2)))
+    tuning.add(
+        runner.run(setting, command, best, max(PATIENCE * longest_s, PATIENT_SHARE * (runner.until_s - began_s)))
+    )
     with contextlib.suppress(OSError), progress:  # wipes its line
         trial = tuning.trials[-1]
     if trial.rate:

@@ -1,6 +1,7 @@
-"""The trials' throughput against their memory. Both axes start at zero, so that a plateau looks like one."""
+"""The trials' throughput against their memory. Throughput starts at zero, so that a plateau looks like one."""
 
 from itertools import pairwise
+from math import ceil
 
 from gputop import units
 from gputop.advisor.tuning.trial import Trial
@@ -10,9 +11,9 @@ from gputop.draw.lines import Line, ends, rule, width_of
 from gputop.redact import printable
 
 AXIS_WIDTH = 8
-PADDING = 1.06
+SPARE, LEAST_SPAN = 0.1, 0.1  # beside the points, as a share of their span; and that span, of the largest peak
 LIMIT_WITHIN = 2.5  # times the largest peak: a limit further off would squeeze the trials together
-TICK_CELLS = 12
+TICK_CELLS = 9
 _MARKS = {
     "recommended": ("★", "good"),
     "measured": ("●", "suggestion"),
@@ -32,10 +33,10 @@ def _ran_out(trial: Trial) -> bool:
     return trial.outcome == "out-of-memory"
 
 
-def _ticks(top: float, most: int, base: int = 1) -> list[float]:
+def _ticks(low: float, high: float, most: int, base: int = 1) -> list[float]:
     steps = (base * each * 10.0**power for power in range(-4, 13) for each in (1, 2, 5))
-    step = next((step for step in steps if top / step <= most), top)
-    return [n * step for n in range(int(top / step) + 1)]
+    step = next((step for step in steps if (high - low) / step <= most), high)
+    return [n * step for n in range(ceil(low / step), int(high / step) + 1)]
 
 
 def _label(tuning: Tuning, trial: Trial) -> str:
@@ -50,10 +51,12 @@ def tune_plot(tuning: Tuning, width: int, height: int) -> list[Line]:
         return []
     grid, limit = Grid(width - AXIS_WIDTH, height - 3), tuning.room.limit_bytes
     limit = limit if limit and limit <= LIMIT_WITHIN * max(peaks.values()) else None
-    right, top = PADDING * max(limit or 0, *peaks.values()), PADDING * max(trial.rate for trial in peaks)
+    least, most = min(peaks.values()), max(limit or 0, *peaks.values())
+    spare = SPARE * max(most - least, LEAST_SPAN * most)
+    left, right, top = max(least - spare, 0), most + spare, max(trial.rate for trial in peaks)
 
     def across(value: float) -> int:
-        return round(value / right * (grid.width - 1))
+        return round((value - left) / (right - left) * (grid.width - 1))
 
     def up(value: float) -> int:
         return round(value / top * (grid.height - 1))
@@ -75,7 +78,10 @@ def tune_plot(tuning: Tuning, width: int, height: int) -> list[Line]:
         trial = next(trial for trial in shown if at[trial] == place)
         grid.label(*place, _label(tuning, trial), "bold" if trial is shown[0] else "dim", insist=True)
 
-    ticks = {up(value): units.large(value) for value in _ticks(top, grid.height // 2)}
+    ticks = {
+        up(value): f"{value:,.0f}" if 1000 <= value < 10**5 else units.large(value)
+        for value in _ticks(0, top, grid.height // 2)
+    }
     lines = [rule(f"{tuning.unit.capitalize()} a second against memory", width, "/".join(tuning.space.names))]
     for y in reversed(range(grid.height)):
         axis = [(ticks.get(y, "").rjust(AXIS_WIDTH - 2) + " ", "dim"), ("┤" if y in ticks else "│", "faint")]
@@ -83,7 +89,7 @@ def tune_plot(tuning: Tuning, width: int, height: int) -> list[Line]:
     foot = Grid(grid.width, 1)
     foot.write(0, 0, "─" * grid.width, "faint", guide=True)
     unit, name = (units.GIB, "GiB") if right > 2 * units.GIB else (units.MIB, "MiB")
-    for value in _ticks(right, max(grid.width // TICK_CELLS, 1), unit)[1:]:
+    for value in _ticks(left, right, max(grid.width // TICK_CELLS, 1), unit):
         text = f" {value / unit:,g} "
         foot.write(min(max(across(value) - len(text) // 2, 0), grid.width - len(text)), 0, text, "dim")
     used = {mark_of(tuning, trial) for trial in at} | ({_MARKS["limit"]} if limit else set())

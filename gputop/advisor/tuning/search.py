@@ -14,6 +14,7 @@ KNEE = 0.02  # so that with noise, and with what the search has missed, the shor
 MARGIN_COST = 0.03  # of the best throughput: the most that is given up for a margin under the user's own limit
 DOUBLING_COST = 0.007  # a batch that is twice as large has to be this much faster, which aims the search at the knee
 WORTH_A_TRIAL = 0.009  # the expected gain
+FREE_TRIALS, DEARER = 3, 1.4  # for each placeholder; each further one has to promise more, or noise would never end it
 NEARLY_AS_GOOD = 0.85  # of the greatest expected gain: among these the roundest batch is tried
 REACH = 8  # times the largest batch that has run: a memory line is not trusted beyond it
 RETREAT = 4
@@ -59,11 +60,14 @@ def next_setting(space: Space, trials: Sequence[Trial], room: Room) -> Setting |
     batches = batches[: max(bisect(batches, REACH * largest), bisect(batches, largest) + 1)]
     tried, gains = {trial.setting for trial in trials}, {}
     known = {setting.variant for setting in tried}  # a new one is tried at the lead's batch, which keeps effects apart
-    for setting in (Setting(b, v) for v in space.around(lead.variant) for b in (batches if v in known else [lead.batch])):
+    for setting in (
+        Setting(b, v) for v in space.around(lead.variant) for b in (batches if v in known else [lead.batch])
+    ):
         if setting not in tried and (chance := wall.chance(setting)):
             cases = list(map(_expected_gain, worth(setting), belief.doubts(setting, lead), to_beat))
             gains[setting] = chance * sum(cases) / len(cases)
-    if (most := max(gains.values(), default=0)) < WORTH_A_TRIAL:
+    free = FREE_TRIALS + sum(max(len(choices.values), FREE_TRIALS) for choices in space.others)
+    if (most := max(gains.values(), default=0)) < WORTH_A_TRIAL * DEARER ** max(len(trials) - free, 0):
         return None
     good = (setting for setting, gain in gains.items() if gain >= NEARLY_AS_GOOD * most)
     return max(good, key=lambda s: (s.batch == lead.batch, -s.batch // (s.batch & -s.batch), gains[s]))

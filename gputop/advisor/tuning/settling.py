@@ -17,7 +17,7 @@ MIN_S, MIN_SLOTS = 3.0, 6
 FEWEST_SLOTS = 3  # that give a range. Slow steps get no more than these, once the time for a trial is up
 WARM_SHARE = 0.8  # an early slot with less than this share of the later rate is warm-up, or compilation
 EPOCH_SHARE = 0.03  # of a slot: a loader's restart that takes less is lost in the noise
-RISK = 0.2
+RISK = 0.1  # for a range that holds 80% of the time: a short series hides some of its memory, and ends when it is calm
 
 
 class Slot(NamedTuple):

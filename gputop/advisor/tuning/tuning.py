@@ -58,7 +58,8 @@ class Tuning:
             self.fail(
                 "placeholder-ignored",
                 f"The script ignores {{batch}}: given {alike.setting.batch} and {trial.setting.batch}, it ran batches "
-                f"of {alike.facts.batch_size} both times. Check the flag's name, and that no config overrides it.",
+                f"of {alike.facts.batch_size} both times. Check the flag's name, that no config overrides it, and "
+                "that the data set is larger than that.",
             )
         elif alike and alike.facts and alike.setting.batch < trial.setting.batch:
             trial = trial._replace(outcome="capped", cause=f"it ran batches of {alike.facts.batch_size}")

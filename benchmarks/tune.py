@@ -1,0 +1,101 @@
+"""`gputop tune` against an exhaustive sweep: python -m benchmarks.tune [--only real|simulated]
+
+The sweep of a real job runs each setting without gputop, and goes by the script's own timer and peak memory.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from itertools import product
+from pathlib import Path
+from statistics import mean, median
+from typing import NamedTuple
+
+from benchmarks.tune_curves import CASES, job_of, searched
+from gputop.advisor.tuning.space import filled
+from gputop.units import MIB
+
+SHORTFALL_AT_MOST, TRIALS_AT_MOST = 0.05, 0.5
+SWEEP_S, TRIAL_S = 3, 6
+NOISE = 0.02  # the standard deviation of a simulated trial
+FIRST_SEED = 1000  # the search's constants were chosen on lower ones
+
+
+class Case(NamedTuple):
+    arguments: str
+    values: dict[str, list[object]]
+    limit_mib: int
+
+
+REAL = {
+    "mlp": Case("mlp --batch-size {batch}", {"batch": [2**n for n in range(2, 13)]}, 520),
+    "cnn": Case(
+        "cnn --batch-size {batch} --layout {layout}",
+        {"batch": [2**n for n in range(1, 9)], "layout": ["contiguous_format", "channels_last"]},
+        500,
+    ),
+}
+
+
+def _output(command: list[str]) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def real(name: str, case: Case) -> bool:
+    words = [sys.executable, str(Path(__file__).with_name("tune_job.py")), *case.arguments.split()]
+    flags = [f"--try={key}={','.join(map(str, values))}" for key, values in case.values.items()]
+    flags += [f"--memory-limit={case.limit_mib}M", f"--trial-time={TRIAL_S}", "--json"]
+    result = json.loads(_output([sys.executable, "-m", "gputop", "tune", *flags, "--", *words]))
+    tried = {tuple(trial["values"].values()): trial for trial in result["trials"]}
+    settings, fitting, loads, began_s = list(product(*case.values.values())), {}, [], time.monotonic()
+    for setting in settings:
+        command = filled(words, dict(zip(case.values, map(str, setting))))
+        rate, peak = map(float, _output([*command, f"--seconds={SWEEP_S}"]).split())
+        if peak <= case.limit_mib * MIB:
+            fitting[setting] = rate
+        trial = tried.get(setting)
+        seen = f"  tune: {trial['outcome']} {trial['throughput'] or ''}" if trial else ""
+        print(f"  {setting}: {rate:,.0f} samples/s, {peak / MIB:.0f} MiB{seen}", flush=True)
+        loads.append(os.getloadavg()[0])
+    chosen, best = tuple(result["recommendation"]["values"].values()), max(fitting, key=fitting.__getitem__)
+    share, broke = fitting.get(chosen, 0) / fitting[best], len(settings) - len(fitting)
+    print(
+        f"{name}: {chosen} has {share:.1%} of the throughput of {best}. {len(tried)} trials in "
+        f"{result['duration_s']:.0f} s, against {len(settings)} in {time.monotonic() - began_s:.0f} s, of which "
+        f"{broke} break the limit. Load {mean(loads):.1f} on {os.cpu_count()} cores."
+    )
+    return share >= 1 - SHORTFALL_AT_MOST and len(tried) <= TRIALS_AT_MOST * len(settings) and broke > 0
+
+
+def simulated(name: str, curves: int) -> None:
+    others, batches, swept = CASES[name]
+    shares, counts, settings = [], [], 0
+    for seed in range(FIRST_SEED, FIRST_SEED + curves // (1 + len(others) ** 2)):
+        job = job_of(seed, others)
+        (knee, trials), (best, settings) = searched(job, batches, NOISE, seed), job.best(swept)
+        shares.append(job.rate(knee) / best)
+        counts.append(len(trials))
+    print(
+        f"simulated, {name}: of {len(shares)} curves, {mean(s >= 1 - SHORTFALL_AT_MOST for s in shares):.1%} within "
+        f"{SHORTFALL_AT_MOST:.0%} (median {median(shares):.1%} of the best, worst {min(shares):.0%}); "
+        f"{mean(counts):.1f} trials, at most {max(counts)}, against {settings}",
+        flush=True,
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=("real", "simulated", *REAL))
+    parser.add_argument("--curves", type=int, default=200, help="for each case; fewer with other placeholders")
+    args = parser.parse_args()
+    for name in CASES if args.only in (None, "simulated") else ():
+        simulated(name, args.curves)
+    met = [real(name, case) for name, case in REAL.items() if args.only in (None, "real", name)]
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
