@@ -10,6 +10,7 @@ from gputop.catalog import Card, Price
 from gputop.cli.recordings import recording_of
 from gputop.cli.setup import Setup
 from gputop.cli.sources import fold_recording
+from gputop.commandline import PRECISIONS
 from gputop.errors import GputopError
 
 SAME_LOAD_PCT = 15  # a job whose utilization has moved further is in another phase, such as an evaluation
@@ -80,7 +81,13 @@ def recorded_job(setup: Setup) -> Described:
                 jobs.setdefault(seen.job.id if seen.job else seen.tracks[0].index, _Followed()).add(seen)
 
     recording = recording_of(setup)
-    fold_recording(setup, recording, watch)
+    session = fold_recording(setup, recording, watch)
+    probed = [job.steps.facts for job in (*session.jobs.values(), *session.ended_jobs.values()) if job.steps]
+    if not jobs and probed:
+        facts, what = probed[0], "The probed job in this recording ran on no GPU, so its speed says nothing of a card."
+        flags = {"--batch": facts.batch_size, "--precision": facts.precision in PRECISIONS and facts.precision}
+        known = " ".join(f"{flag} {value}" for flag, value in flags.items() if value)
+        raise GputopError("no-job", f"{what} Describe it with flags instead{f', such as {known}' * bool(known)}.")
     if not jobs:
         raise GputopError("no-job", "No GPU is at work in this recording. Describe the job with flags instead.")
     job = max((each.described for each in jobs.values()), key=lambda job: job.stable_s * job.gpus)

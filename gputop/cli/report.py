@@ -113,7 +113,7 @@ def _read(setup: Setup, path: Path | None, name: str) -> Run:
         ledger.add(session)
 
     session = fold_recording(setup, recording, gather)
-    figures = run_figures(name, session, ledger, recording.notes) if setup.args.json else None
+    figures = run_figures(name, session, ledger, series.progress, recording.notes) if setup.args.json else None
     return Run(section(name, session, series, ledger, recording.notes), figures, setup.exit_status(session))
 
 

@@ -7,7 +7,7 @@ from gputop.advisor.compare.changes import MARGIN, Change
 from gputop.advisor.compare.comparison import Comparison
 from gputop.advisor.compare.metrics import DATA_WAIT, JOINT_LEVEL, MAIN_RISK, PAUSED
 from gputop.advisor.compare.run import Run
-from gputop.advisor.compare.settings import Value
+from gputop.advisor.compare.settings import in_words
 from gputop.advisor.compare.verdict import caveat_of, verdict_of
 from gputop.draw.advice import SYMBOLS
 from gputop.draw.lines import Line, labelled, rule, stack, width_of
@@ -15,7 +15,7 @@ from gputop.output.text import table
 from gputop.redact import printable
 
 MAX_WIDTH = 100
-STRETCHES_SHOWN, COMMIT_DIGITS = 3, 12
+STRETCHES_SHOWN = 3
 SMALL = 4  # times a figure's resolution: a share of less than this means nothing
 _HEADLINES = {
     "better": ("● B is better than A", "good"),
@@ -108,21 +108,11 @@ def _figures(seen: Comparison, width: int) -> list[Line]:
     return [heading, *body, *(labelled([], legend, width, "dim") if tested else [])]
 
 
-def _setting(name: str, value: Value) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, int) and name.endswith("parameters"):
-        return f"{value:,}"
-    return (
-        printable(str(value)[: COMMIT_DIGITS if name == "git_commit" else None]) if value is not None else "not given"
-    )
-
-
 def _setup(seen: Comparison, width: int) -> list[Line]:
     lines = []
     indent = max((len(each.label) for each in seen.setup), default=0) + 2
     for each in seen.setup:
-        a, b = _setting(each.name, each.a), _setting(each.name, each.b)
+        a, b = in_words(each.name, each.a), in_words(each.name, each.b)
         if each.name == "command":
             sides = [(f"only in {side}: ", words) for side, words in (("A", a), ("B", b)) if words]
             for label, (side, words) in zip((each.label, ""), sides):

@@ -1,14 +1,16 @@
-"""Samples as CSV: a row for each GPU in each sample, under nvidia-smi's names where it has one."""
+"""Samples as CSV: a row for each GPU in each sample, and for each probed job on none. nvidia-smi's names are used."""
 
 import csv
 import re
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
+from itertools import starmap
 from typing import Any, TextIO
 
+from gputop.advisor.steps import Pace, step_between
 from gputop.redact import printable
-from gputop.samples import Gpu, Health, Origin, Process, Reading, Sample
+from gputop.samples import Gpu, Health, Origin, Probe, ProbeCounts, Process, Reading, Sample
 from gputop.units import MIB
 
 # Where a spreadsheet could begin a cell with a formula: at the start, or after what another locale splits on.
@@ -79,6 +81,7 @@ _HEALTH: Columns = {
 }
 _HOST: Columns = {"driver_version": ("driver", text_cell), "host": ("name", text_cell)}
 _OF_JOBS = {"jobs": "job", "pids": "pid", "users": "user", "commands": "command"}
+_OF_STEPS = ("steps", "step_time [ms]", "data_wait [%]", "samples [1/s]", "tokens [1/s]")
 _HEADINGS = (
     "timestamp",
     "elapsed [s]",
@@ -91,7 +94,9 @@ _HEADINGS = (
     "clock_assumed",
     *_HOST,
     *_OF_JOBS,
+    *_OF_STEPS,
 )
+_GPU_CELLS = _HEADINGS.index("events") - _HEADINGS.index("index")
 _IDENTIFYING = ("uuid", "pci.bus_id", "host", "users", "commands")
 
 
@@ -108,6 +113,21 @@ def _job_cells(processes: tuple[Process, ...]) -> list[str]:
     return [_joined(getattr(process, field) for process in processes) for field in _OF_JOBS.values()]
 
 
+def _events(sample: Sample, index: int | None) -> str:
+    events = (event for event in sample.events if event.gpu in (None, index))
+    return _joined(event.kind if event.code is None else f"{event.kind} {event.code}" for event in events)
+
+
+def _probed_off_gpu(sample: Sample) -> list[set[int]]:
+    """The pids of each such job."""
+    if not sample.probes:
+        return []
+    job_of = {process.pid: process.job for process in sample.processes}
+    placed = {job_of.get(placed.pid) for placed in sample.placements}
+    jobs = dict.fromkeys(job_of.get(probe.facts.pid) for probe in sample.probes)
+    return [{pid for pid in job_of if job_of[pid] == job} for job in jobs if job is not None and job not in placed]
+
+
 class Table:
     def __init__(self, file: TextIO, origin: Origin, anonymous: bool = False) -> None:
         """A clock that was assumed gives no `timestamp`, which would read back as a real one."""
@@ -116,6 +136,7 @@ class Table:
         self._shown = [at for at, heading in enumerate(_HEADINGS) if heading not in left_out]
         self._flags = [str(flag).lower() for flag in (origin.simulated, origin.clock_assumed)]
         self._began_s: float | None = None
+        self._counts: dict[int, ProbeCounts] = {}
         self._write(_HEADINGS)
 
     def add(self, sample: Sample) -> None:
@@ -123,7 +144,12 @@ class Table:
             self._began_s = sample.time_s
         times = self._timestamp(sample), _number(round(sample.time_s - self._began_s, 3))
         for gpu in sample.gpus:
-            self._write([*times, *self._gpu_cells(gpu, sample)])
+            pids = {placed.pid for placed in sample.placements if placed.gpu == gpu.device.index}
+            self._write([*times, *self._gpu_cells(gpu, sample), *self._work_cells(pids, sample)])
+        for pids in _probed_off_gpu(sample):
+            events = _events(sample, None)
+            self._write([*times, *[None] * _GPU_CELLS, events, *self._work_cells(pids, sample)])
+        self._counts = {probe.facts.pid: probe.counts for probe in sample.probes}
 
     def _write(self, cells: Any) -> None:
         self._writer.writerow([cells[at] for at in self._shown])
@@ -136,16 +162,28 @@ class Table:
         return (moment if has_zone else moment.replace(tzinfo=None)).isoformat(timespec="milliseconds")
 
     def _gpu_cells(self, gpu: Gpu, sample: Sample) -> list[Any]:
-        index = gpu.device.index
-        pids = {placed.pid for placed in sample.placements if placed.gpu == index}
-        events = (event for event in sample.events if event.gpu in (None, index))
         return [
             *_cells(gpu.device, _DEVICE),
             *_cells(gpu.reading or _NO_READING, _READING),
             *_cells(gpu.health if gpu.reading else _NO_HEALTH, _HEALTH),
             gpu.status,
-            _joined(event.kind if event.code is None else f"{event.kind} {event.code}" for event in events),
+            _events(sample, gpu.device.index),
+        ]
+
+    def _work_cells(self, pids: set[int], sample: Sample) -> list[Any]:
+        return [
             *self._flags,
             *_cells(sample.host, _HOST),
             *_job_cells(tuple(process for process in sample.processes if process.pid in pids)),
+            *self._step_cells([probe for probe in sample.probes if probe.facts.pid in pids]),
         ]
+
+    def _step_cells(self, probes: list[Probe]) -> list[Any]:
+        """Of the steps that have ended since the sample before."""
+        known = ((self._counts[facts.pid], counts) for facts, counts in probes if facts.pid in self._counts)
+        steps, done = [*filter(None, starmap(step_between, known))], max((p.counts.steps for p in probes), default=None)
+        if not steps:
+            return [done, *[None] * (len(_OF_STEPS) - 1)]
+        step = (pace := Pace(steps)).step
+        figures = 1000 * step.step_s, step.pct(step.data_wait_s), pace.per_s("samples"), pace.per_s("tokens")
+        return [done, *(figure and _number(figure) for figure in figures)]

@@ -8,6 +8,7 @@ from gputop.advisor.compare.subject import Subject
 from gputop.advisor.compare.trace import Slot
 from gputop.advisor.session import Session
 from gputop.commandline import batch_option, stated_precision, workers_option
+from gputop.redact import printable
 from gputop.samples import ProbeFacts
 from gputop.units import GIB
 
@@ -43,6 +44,7 @@ LABELS = {
 HARDWARE = ("gpu", "gpu_memory_gib", "gpu_count")
 WORK = ("batch_size", "precision")  # with another of these, a second of GPU time does another amount of work
 MODEL = ("workload", "parameters", "trainable_parameters", "sample_shape")  # and with these, a sample does
+COMMIT_DIGITS = 12
 _AMOUNT = re.compile(r"epoch|(?:max|num|train|total)\w*?[-_](?:step|iter|sample|token)|--(?:step|iter)")
 
 
@@ -91,6 +93,14 @@ def measured_settings(facts: ProbeFacts) -> dict[str, Value]:
     found = {name: value for name, value in facts._asdict().items() if name in LABELS}
     found |= {"ranks": facts.world_size or 1, "sample_shape": " × ".join(map(str, facts.batch_shape[1:])) or None}
     return {name: value for name, value in found.items() if value is not None}
+
+
+def in_words(name: str, value: Value) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int) and name.endswith("parameters"):
+        return f"{value:,}"
+    return "not given" if value is None else printable(str(value)[: COMMIT_DIGITS if name == "git_commit" else None])
 
 
 def _arguments(command: str) -> list[str]:

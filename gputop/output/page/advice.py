@@ -60,7 +60,7 @@ class Event(NamedTuple):
         """The most severe, 0, is drawn on top."""
         return SEVERITIES.index(self.severity)
 
-    def is_urgent_on(self, gpu: int) -> bool:
+    def is_urgent_on(self, gpu: int | None) -> bool:
         """Those get a line through the charts."""
         return self.severity in ("critical", "warning") and (gpu in self.gpus or not self.gpus)
 
@@ -91,9 +91,13 @@ def verdict(session: Session, sums: Totals) -> Verdict:
         first = _lasting(news) if news[0].advice.severity == "suggestion" else news[0]
         advice, place = first.advice, where(first, session)
         title = advice.title
-        if len(first.gpus) < len(session.tracks) and not title.startswith("GPU"):
+        if place and len(first.gpus) < len(session.tracks) and not title.startswith("GPU"):
             title = place + title.removeprefix("The GPU") if title.startswith("The GPU") else f"{place}: {title}"
         return Verdict(advice.severity, SYMBOLS[advice.severity], title)
+    if not session.tracks:
+        jobs = (*session.jobs.values(), *session.ended_jobs.values())
+        if any(job.steps and session.phase_of(job) == "steady" for job in jobs):
+            return Verdict("good", "●", "No fault was found")
     if (sums.pct("idle") or 0) >= MOSTLY_IDLE_PCT:
         return Verdict("info", SYMBOLS["info"], f"Idle for {units.percent(sums.pct('idle'))} of the time")
     if sums.goodput_pct is None or all(finding.advice.waiting for finding in session.findings.all):
@@ -106,9 +110,9 @@ def verdict(session: Session, sums: Totals) -> Verdict:
 
 
 def _when(spells: Sequence[Finding], session: Session, axis: Axis) -> str:
-    held_s: dict[int, float] = defaultdict(float)
+    held_s: dict[int | None, float] = defaultdict(float)
     for finding in spells:
-        held_s[finding.gpus[0]] += finding.held_s
+        held_s[next(iter(finding.gpus), None)] += finding.held_s
     from_s, until_s = min(f.from_s for f in spells), max(f.until_s or inf for f in spells)
     most_s = max(held_s.values())
     partly = most_s < MOSTLY_HELD * (min(until_s, session.time_s) - from_s) - HOLD_S
@@ -135,13 +139,17 @@ def _card(spells: Sequence[Finding], session: Session, axis: Axis) -> Card:
     )
 
 
+def _places(finding: Finding) -> Sequence[object]:
+    return finding.gpus or [finding.job]
+
+
 def cards(session: Session, axis: Axis) -> tuple[list[Card], list[Card]]:
     """What to act on, and what else was checked."""
     findings = merged(session.findings.all)
-    spoken = {(f.advice.rule, gpu) for f in findings if f.advice.actionable for gpu in f.gpus}
+    spoken = {(f.advice.rule, gpu) for f in findings if f.advice.actionable for gpu in _places(f)}
     remarks = []
     for finding in findings:  # the current ones come first, and a rule gets one word on each GPU
-        about = {(finding.advice.rule, gpu) for gpu in finding.gpus}
+        about = {(finding.advice.rule, gpu) for gpu in _places(finding)}
         if not finding.advice.waiting and not about <= spoken:
             remarks.append(finding)
             spoken |= about

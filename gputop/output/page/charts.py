@@ -93,7 +93,7 @@ class Spot(NamedTuple):
 
 
 class Plot(NamedTuple):
-    gpu: int
+    gpu: int | None  # none for a job's
     figure: str
     area: str = ""  # these four are SVG paths
     spread: str = ""
@@ -133,7 +133,7 @@ def _spots(buckets: Sequence[Bucket], metric: Metric, axis: Axis, count: int) ->
         yield Spot(round(100 * place / count, 2), round(100 / count, 2), text)
 
 
-def _plot(gpu: int, stretches: list[list[Bucket]], metric: Metric, top: float, axis: Axis, spots: int) -> Plot:
+def plot_of(gpu: int | None, stretches: list[list[Bucket]], metric: Metric, top: float, axis: Axis, spots: int) -> Plot:
     if not stretches:
         return Plot(gpu, units.UNKNOWN)
     area = band = line = dots = ""
@@ -172,7 +172,7 @@ def charts(session: Session, series: Series, axis: Axis) -> Iterator[Chart]:
         limit = max(metric.scale(lane.track) or 0 for lane in lanes)
         top = max(limit or HEADROOM * peak, peak) or 1
         spots = max(HOVER_SPOTS // max(len(lanes), 2), 20)
-        plots = [_plot(lane.track.index, each, metric, top, axis, spots) for lane, each in zip(lanes, stretches)]
+        plots = [plot_of(lane.track.index, each, metric, top, axis, spots) for lane, each in zip(lanes, stretches)]
         scale = f"0 to {metric.words(top)}" + "; the limit is not known" * (not limit)
         yield Chart(metric.title, metric.hue, scale, "peak" if metric.by_peak else "mean", lane_px, plots)
 

@@ -15,6 +15,8 @@ from gputop.output import totals
 from gputop.output.page import advice
 from gputop.output.page.charts import Axis, Chart, Spot, charts, phase_band
 from gputop.output.page.series import Series
+from gputop.output.page.steps import MOST_PROBED, Probed, probed, step_charts
+from gputop.output.page.tables import Figure, Slice, Table, table_of
 
 MOST_JOBS = 50
 HOLES_SHARE = 0.01  # of the session: less without readings is not worth a note
@@ -30,24 +32,6 @@ _MEANINGS: dict[Use, str] = {
 }
 
 
-class Table(NamedTuple):
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    kinds: Sequence[str]  # of each column: text, number, code, link, long (it wraps) or aside (a phone hides it)
-
-
-class Figure(NamedTuple):
-    name: str
-    value: str
-    basis: str
-
-
-class Slice(NamedTuple):
-    use: Use
-    left: float
-    width: float
-
-
 class Section(NamedTuple):
     name: str
     simulated: str | None
@@ -56,6 +40,7 @@ class Section(NamedTuple):
     facts: dict[str, str]
     slices: list[Slice]  # one for each row of `uses`
     uses: Table
+    probed: list[Probed]
     advice: list[advice.Card]
     checked: list[advice.Card]
     ticks: list[tuple[float, str]]
@@ -65,12 +50,6 @@ class Section(NamedTuple):
     gpus: Table
     jobs: Table
     notes: list[str]
-
-
-def _table(columns: dict[str, str], rows: Sequence[Sequence[str]], dropped: Sequence[str] = ()) -> Table:
-    kept = [at for at, heading in enumerate(columns) if heading not in dropped]
-    headings, kinds, *cells = ([row[at] for at in kept] for row in (list(columns), list(columns.values()), *rows))
-    return Table(headings, cells, kinds)
 
 
 def _price_basis(session: Session) -> str:
@@ -84,6 +63,8 @@ def _price_basis(session: Session) -> str:
 
 
 def _figures(session: Session, sums: Totals, billing: str) -> list[Figure]:
+    if not session.tracks:
+        return []
     basis = f"of the {'paid ' * (billing == 'rented')}GPU time"
     util = Mean(sum(t.util_pct.total for t in session.tracks), sum(t.util_pct.count for t in session.tracks))
     if sums.goodput_pct is None:
@@ -143,7 +124,7 @@ def _uses(sums: Totals, dropped: Sequence[str]) -> tuple[list[Slice], Table]:
             rows.append([totals.NAMES[use].capitalize(), *amounts, _MEANINGS[use]])
             left += pct
     columns = {"Time": "text", "Share": "number", "GPU-hours": "number", "Cost": "number", "Meaning": "aside"}
-    return slices, _table(columns, rows, dropped)
+    return slices, table_of(columns, rows, dropped)
 
 
 def _gpu_row(track: Track, sums: Totals) -> list[str]:
@@ -174,7 +155,8 @@ def _jobs(session: Session, jobs: Sequence[Job], axis: Axis) -> Table:
         for job in sorted(longest, key=lambda job: job.began_s)
     ]
     columns = dict.fromkeys(("GPU", "PID", "User", "From", "Until", "Commit"), "text") | {"Command": "code"}
-    return _table(columns, rows, () if any(map(_commit, jobs)) else ("Commit",))
+    shown = {"Commit": any(map(_commit, jobs)), "GPU": session.tracks}
+    return table_of(columns, rows, [heading for heading, known in shown.items() if not known])
 
 
 def _assumptions(session: Session, sums: Totals, billing: str) -> list[str]:
@@ -199,18 +181,26 @@ def _assumptions(session: Session, sums: Totals, billing: str) -> list[str]:
     return notes
 
 
-def section(name: str, session: Session, series: Series, ledger: Ledger, notes: Sequence[str]) -> Section:
-    tracks, axis, billing = session.tracks, Axis(session), billing_of(session)
-    sums = ledger.totals(session, tracks)
-    dropped = () if billing == "rented" and sums.usd is not None else ("Cost",)
-    series.flush()
+def shown_jobs(session: Session) -> list[Job]:
+    """With those that have ended."""
     ended = [
         job
         for job in session.ended_jobs.values()
         if (session.origin.attached_pid is None or job.id in session.attached)
         and (not session.users or any(process.user in session.users for process in job.processes))
     ]
-    jobs = [*ended, *session.shown_jobs()]
+    return [*ended, *session.shown_jobs()]
+
+
+def section(name: str, session: Session, series: Series, ledger: Ledger, notes: Sequence[str]) -> Section:
+    tracks, axis, billing = session.tracks, Axis(session), billing_of(session)
+    sums = ledger.totals(session, tracks)
+    dropped = () if billing == "rented" and sums.usd is not None else ("Cost",)
+    series.flush()
+    jobs = shown_jobs(session)
+    with_steps = [(job, job.steps) for job in jobs if job.steps]
+    longest = sorted(with_steps, key=lambda pair: -(pair[1].most("timed_s") or 0))[:MOST_PROBED]
+    stepping, alone = [pair for pair in with_steps if pair in longest], len(jobs) == 1
     (to_do, checked), (events, event_count) = advice.cards(session, axis), advice.events(session, axis)
     left_out = [
         f"Of {count:,} {what}, the {most} {which} are shown."
@@ -218,6 +208,7 @@ def section(name: str, session: Session, series: Series, ledger: Ledger, notes: 
             (len(to_do), advice.MOST_CARDS, "items of advice", "most severe"),
             (event_count, advice.MOST_EVENTS, "events", "most severe"),
             (len(jobs), MOST_JOBS, "jobs", "longest"),
+            (len(with_steps), MOST_PROBED, "probed jobs", "longest"),
         )
         if count > most
     ]
@@ -230,24 +221,32 @@ def section(name: str, session: Session, series: Series, ledger: Ledger, notes: 
         _figures(session, sums, billing),
         _facts(session, axis, jobs),
         *_uses(sums, dropped),
+        [probed(session, job, log, alone) for job, log in stepping],
         to_do[: advice.MOST_CARDS],
         checked[: advice.MOST_CARDS],
         axis.ticks,
         {track.index: phase_band(series, series.lanes[track.index], axis) for track in tracks},
-        list(charts(session, series, axis)),
+        [
+            *(chart for job, _ in stepping for chart in step_charts(series.progress, job, axis, alone)),
+            *charts(session, series, axis),
+        ],
         events,
-        _table(gpu_columns, [_gpu_row(track, ledger.totals(session, [track])) for track in tracks], dropped),
+        table_of(gpu_columns, [_gpu_row(track, ledger.totals(session, [track])) for track in tracks], dropped),
         _jobs(session, jobs, axis),
         [*notes, *_assumptions(session, sums, billing), *left_out],
     )
 
 
 def overview(sections: Sequence[Section]) -> Table:
-    figures = ("Goodput", "GPU-hours", "Energy", "Cost")
+    figures = ("Throughput", "Goodput", "GPU-hours", "Energy", "Cost")
     rows = []
     for each in sections:
         values = {figure.name: figure.value for figure in each.figures}
+        if len(each.probed) == 1 and each.probed[0].figures:
+            rate = each.probed[0].figures[0]
+            values[rate.name] = f"{rate.value} {rate.basis.split()[0]}/s"
         name, gpus = each.name + " (simulated)" * bool(each.simulated), each.facts.get("GPUs", units.UNKNOWN)
         rows.append([name, *(values.get(figure, units.UNKNOWN) for figure in figures), gpus, each.verdict.text])
     columns = {"Run": "link"} | dict.fromkeys(figures, "number") | {"GPUs": "text", "Verdict": "long"}
-    return _table(columns, rows, ["Cost"] * all(row[len(figures)] == units.UNKNOWN for row in rows))
+    unknown = [heading for heading, *cells in zip(columns, *rows) if set(cells) == {units.UNKNOWN}]
+    return table_of(columns, rows, unknown)

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 from gputop import __version__
 from gputop.advisor.goodput import Ledger, Totals, billing_of
+from gputop.advisor.job import Job
 from gputop.advisor.marks import marks
+from gputop.advisor.progress import Progress, all_ranks_factor
 from gputop.advisor.session import Session
+from gputop.output.page.content import shown_jobs
 from gputop.output.report import Json, report
 
 SCHEMA = "gputop.page/1"
@@ -28,13 +31,33 @@ def _totals(sums: Totals) -> Json:
     }
 
 
-def run_figures(name: str, session: Session, ledger: Ledger, notes: Sequence[str]) -> Json:
+def _throughput(job: Job, progress: Progress) -> Json:
+    factors = {unit: all_ranks_factor(job, unit) for unit in ("samples", "tokens")}
+    strides = [
+        {
+            "from_s": round(from_s, 3),
+            "until_s": until_s,
+            "step_s": float(f"{step.step_s:.5g}"),
+            "data_wait_pct": None if (pct := step.pct(step.data_wait_s)) is None else round(pct, 2),
+            **{
+                f"{unit}_per_s": (count := getattr(step, unit)) and round(factor * count / step.step_s, 3)
+                for unit, factor in factors.items()
+            },
+        }
+        for from_s, until_s, step in progress.strides(job)
+    ]
+    return {"job": job.id, "pid": job.root.pid, "strides": strides}
+
+
+def run_figures(name: str, session: Session, ledger: Ledger, progress: Progress, notes: Sequence[str]) -> Json:
+    jobs = shown_jobs(session)
     return {
         "name": name,
         "simulated": session.origin.simulated,
         "billing": billing_of(session),
         **_totals(ledger.totals(session, session.tracks)),
         "gpus": [{"index": track.index, **_totals(ledger.totals(session, [track]))} for track in session.tracks],
+        "throughput": [_throughput(job, progress) for job in jobs if job.steps],
         "marks": [mark._asdict() for mark in marks(session)],
         "report": report(session, notes),
     }

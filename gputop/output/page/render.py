@@ -64,7 +64,13 @@ def _template(name: str) -> Template:
 
 def _rendered(template: str, sections: Sequence[Section], **context: object) -> str:
     runs = overview(sections) if len(sections) > 1 else None
-    return _template(template).render(sections=sections, overview=runs, version=__version__, **context)
+    return _template(template).render(
+        sections=sections,
+        overview=runs,
+        version=__version__,
+        has_gpus=any(each.gpus.rows for each in sections),
+        **context,
+    )
 
 
 def as_html(sections: Sequence[Section]) -> str:

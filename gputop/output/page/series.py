@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from gputop.advisor.goodput import Doing, Step
+from gputop.advisor.progress import Progress
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
 from gputop.samples import Reading
@@ -92,9 +93,11 @@ class Series:
     def __init__(self) -> None:
         self.lanes: dict[int, Lane] = {}
         self.began_s, self.width_s = 0.0, FIRST_WIDTH_S
+        self.progress = Progress()
         self._place = 0
 
     def add(self, session: Session) -> None:
+        self.progress.add(session)
         time_s, self.began_s = session.time_s, session.began_s
         if time_s - self.began_s >= (self._place + 1) * self.width_s:
             self.flush()
