@@ -13,6 +13,7 @@ T = TypeVar("T")
 Call = Literal["changed", "unchanged", "unknown"]
 MIN_CHANGE = 0.02  # two runs of one job differ by this much through the card's temperature alone
 MARGIN = 0.05  # a figure is unchanged once a difference this large is ruled out
+MIN_WAIT_PCT = 10  # a busy host moves the share of data wait by up to this many points
 MIN_SINGLE_CHANGE = 0.1  # for a figure seen once a run, whose spread is not known
 
 
@@ -132,7 +133,9 @@ def _share_of_time(change: Change) -> Change:
     if change.a is None or change.b is None:
         return change
     apart, most = abs(change.b - change.a), max(map(abs, change.difference or [change.b - change.a]))
-    sure = change.call == "changed" and apart >= change.metric.resolution
+    sure = change.call == "changed" and apart >= (
+        MIN_WAIT_PCT if change.metric == metrics.DATA_WAIT else change.metric.resolution
+    )
     call: Call = "changed" if sure else "unchanged" if most < change.metric.resolution else "unknown"
     return change._replace(call=call, relative=None)
 

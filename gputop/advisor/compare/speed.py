@@ -23,10 +23,11 @@ LEAST_STEPS, LEAST_S = 5, 0.5  # fewer may all be warm-up
 SETTLED_SHARE, MAX_SETTLING_SHARE = 0.97, 1 / 3  # of the usual speed, and of the reports
 # From one run to the next, as standard deviations. A GPU has its clocks to itself; cores share caches and neighbours.
 GPU_WANDER, CPU_WANDER = 0.005, 0.04
+CROWDED_WANDER = 0.17  # of a step's CPU time, as measured where a job had half of a core or less
 SHORT_S = 20  # a run this short has twice the variance, and its own unsteadiness counts in full
 FEW_REPORTS, USUAL_NOISE, USUAL_DEGREES = 8, 0.05, 2  # with fewer, their scatter is weighed against this guess
 ALLOWANCE_DEGREES = 50
-MAX_CROWDING = 5  # arithmetic that takes more times its CPU time than this is asleep, not queueing for a core
+MAX_CROWDING = 16  # arithmetic that takes more times its CPU time than this is asleep, not queueing for a core
 
 
 class Estimate(NamedTuple):
@@ -53,7 +54,9 @@ class Speed(NamedTuple):
     data_wait: Level | None
     paused_pct: float | None
     pauses: int
-    arithmetic: tuple[float, float] | None  # on a CPU: its share of a step, and its time over its CPU time
+    arithmetic: (
+        tuple[float, float] | None
+    )  # on a CPU: the share of a step that needs a core, and how many times its CPU time that takes
     allocated_peak_bytes: int | None
     out_of_memory_errors: int
     scaled: bool  # some ranks are on other hosts, and are taken to be as fast
@@ -90,13 +93,14 @@ def _error(shares: Sequence[float]) -> Error:
     return Error((sum(share**2 for share in shares) + USUAL_DEGREES * USUAL_NOISE**2) / degrees / len(shares), degrees)
 
 
-def _rate(strides: Sequence[Stride], unit: str, wander: float) -> Estimate | None:
+def _rate(strides: Sequence[Stride], unit: str, wander: tuple[float, float]) -> Estimate | None:
+    """`wander` is the usual one, and that of a crowded host."""
     rate, deviations = _ratio(strides, unit)
     if not rate:
         return None
     shares, brevity = [each / rate for each in deviations], SHORT_S / sum(stride.seconds for stride in strides)
     lasting = max(sum(a * b for a, b in pairwise(shares)), 0) / len(shares)  # the variance that carries over
-    allowance = wander**2 * (1 + min(brevity, 4)) + lasting * min(brevity, 1) ** 2
+    allowance = wander[0] ** 2 * (1 + min(brevity, 4)) + wander[1] ** 2 + lasting * min(brevity, 1) ** 2
     return Estimate(rate, (_error(shares), Error(allowance, ALLOWANCE_DEGREES)))
 
 
@@ -109,12 +113,14 @@ def _pauses(strides: Sequence[Stride]) -> tuple[Estimate, int]:
 
 
 def _arithmetic(strides: Sequence[Stride], facts: ProbeFacts) -> tuple[float, float] | None:
-    """Ranks also wait for each other there, which is no sign of a crowded host."""
+    """Arithmetic never sleeps, so it shows the queue for a core. Ranks are left out, as they wait for each other."""
     share = sum(_ratio(strides, part)[0] for part in ("forward_s", "backward_s", "optimizer_s"))
-    on_cpu = _ratio(strides, "cpu_s")[0] - _ratio(strides, "data_cpu_s")[0]
+    cpu_share = _ratio(strides, "cpu_s")[0]
+    on_cpu = cpu_share - _ratio(strides, "data_cpu_s")[0]
     if facts.device != "cpu" or (facts.world_size or 1) > 1 or not 0 < share <= MAX_CROWDING * on_cpu:
         return None
-    return min(share, 1), max(share / on_cpu, 1)
+    stretch = max(share / on_cpu, 1)
+    return min(stretch * cpu_share, 1), stretch
 
 
 def crowding(a: Speed, b: Speed) -> float:
@@ -131,7 +137,9 @@ def _figures(
 ) -> dict[Metric, Estimate]:
     assert job.steps
     (usd_per_hour, watts), ranks = spent, job.steps.overall()
-    wander = CPU_WANDER if ranks[0].facts.device == "cpu" else GPU_WANDER
+    usual = CPU_WANDER if ranks[0].facts.device == "cpu" else GPU_WANDER
+    share, stretch = _arithmetic(strides, ranks[0].facts) or (0, 1)
+    wander = usual, CROWDED_WANDER * share * min(stretch - 1, 1)
     mean_w = fmean(watts) if watts else 0
     power = Estimate(mean_w, (_error([each / mean_w - 1 for each in watts]),)) if mean_w else None
     figures: dict[Metric, Estimate] = {}

@@ -90,6 +90,7 @@ def unsure(seen: Comparison) -> Verdict:
     grounds = f"No change in speed was found: B is {span}, as far as two runs can tell."
     if abs((factor := crowding(a, b)) - 1) >= MARGIN:
         grounds += f" {'A' if factor > 1 else 'B'} queued longer for a core, as it would beside other programs."
+    if any(each.arithmetic and each.arithmetic[1] >= MANY_TIMES for each in (a, b)) or abs(factor - 1) >= MARGIN:
         return Verdict("inconclusive", "busy-host", grounds, next_step="Run both again while the host is quiet.")
     longer = units.duration(max(4 * min(a.timed_s, b.timed_s), 60))  # which halves the measured part of the interval
     step = f"Record {longer} or more of steps in each."
