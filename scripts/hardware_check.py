@@ -1,7 +1,8 @@
 """Check gputop on a real GPU: python -m scripts.hardware_check FOLDER
 
 It compares each field with nvidia-smi, at rest and under load, and runs four small PyTorch jobs on GPU 0 whose
-diagnosis is known. FOLDER gets report.md, reports.json and a snapshot of each job.
+diagnosis is known. Then it compares the probe, `run` and `tune` with what a job says of itself.
+FOLDER gets report.md, reports.json and a snapshot of each job.
 """
 
 import contextlib
@@ -15,7 +16,9 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+
+from scripts.probe_check import Result, check_probe
 
 WATCH_S = 70  # a leak that starts from almost nothing takes a minute to tell from a start-up
 MIB = 2**20
@@ -54,12 +57,6 @@ FIELDS: dict[str, tuple[str, float, float]] = {
     "throttle": ("clocks_throttle_reasons.sw_power_cap", 1, 0),
 }
 _WORDS = {"Enabled": 1, "Yes": 1, "Active": 1, "Disabled": 0, "No": 0, "Not Active": 0}
-
-
-class Result(NamedTuple):
-    check: str
-    passed: bool | None  # None: recorded, with nothing to compare it with
-    detail: str
 
 
 def gputop(*arguments: object) -> Any:
@@ -177,6 +174,7 @@ def main(folder: Path) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     reports = {"doctor": gputop("doctor", "--python", sys.executable)}
     results = [*compare_fields("at rest"), *run_jobs(folder, first["gpus"][0]["uuid"], reports)]
+    results += check_probe(folder, first["gpus"][0], reports)
     (folder / "reports.json").write_text(json.dumps(reports, indent=2) + "\n")
     failed = [result for result in results if result.passed is False]
     tally = f"{sum(result.passed is True for result in results)} checks agree and {len(failed)} do not."

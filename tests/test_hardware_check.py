@@ -2,7 +2,9 @@
 
 import pytest
 
+from gputop.samples import Probe, ProbeCounts, ProbeFacts
 from scripts.hardware_check import FIELDS, agrees, diagnosed
+from scripts.probe_check import compare_probe
 from tests.support import report
 
 
@@ -29,3 +31,24 @@ def test_each_known_job_passes_only_under_its_own_diagnosis():
         assert [name for name, found in reports.items() if diagnosed(kind, found)] == [kind] * (kind != "healthy")
     gpu = reports["fp32"]["gpus"][0]
     assert set(FIELDS) <= {*gpu, *gpu["now"]}
+
+
+@pytest.mark.parametrize(
+    ("facts", "counts", "failed"),
+    [
+        ({}, {}, []),
+        ({"gpu_uuid": None}, {}, ["gpu_uuid"]),
+        ({"precision": "fp32"}, {}, ["precision"]),
+        ({}, {"allocated_peak_bytes": 511}, ["allocated_peak_bytes"]),
+        ({}, {"timed_s": 2.1}, ["step time"]),
+        ({}, {"timed_s": None, "timed_steps": 0}, ["step time"]),
+    ],
+)
+def test_the_probe_passes_only_where_it_says_what_the_job_does(facts, counts, failed):
+    truth = {"facts": {"precision": "tf32", "allocated_peak_bytes": 512}, "step_s": 0.2, "started_cuda": False}
+    probe = Probe(
+        ProbeFacts(1, precision="tf32", gpu_uuid="GPU-1")._replace(**facts),
+        ProbeCounts(12, 10, 2.05, allocated_peak_bytes=512)._replace(**counts),
+    )
+    results = compare_probe("job", truth, probe, "GPU-1")
+    assert [result.check for result in results if not result.passed] == [f"job: {name}" for name in failed]

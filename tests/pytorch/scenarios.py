@@ -516,6 +516,26 @@ def uncaught_out_of_memory():
 
 
 @job
+def first_step_too_large():
+    model = mlp()
+    torch.optim.SGD(model.parameters(), 0.1)
+    with torch.no_grad():
+        [model(x) for x, _ in loader()]
+    with contextlib.suppress(RuntimeError):
+        model(torch.zeros(1, 8).expand(2**50, 8))
+
+
+@job
+def watches_a_held_out_loss():
+    model, held_out = mlp(), torch.randn(100, 8)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for x, _ in loader(30):
+        train(model, lambda: model(x), 1, optimizer)  # noqa: B023
+        with torch.no_grad():
+            model(held_out)
+
+
+@job
 def uncaught_interrupt():
     simply(mlp(), 5, 8)
     raise KeyboardInterrupt

@@ -67,6 +67,8 @@ EXPECTED = {
     "compiled_step": PLAIN | {"compiled": True},
     "compiled_optimizer": PLAIN | {"compiled": True},
     "told": TRAINING | {"tokens": 280, "flops_per_step": 2 * MLP, "accumulation_steps": 1},
+    "watches_a_held_out_loss": TRAINING | {"samples": 20},
+    "first_step_too_large": {"workload": "train", "steps": 0, "batch_size": 2**50, "out_of_memory_errors": 1},
     "uncaught_interrupt": PLAIN,
     "uncaught_out_of_memory": {"steps": 0, "workload": None, "out_of_memory_errors": 1},
 }

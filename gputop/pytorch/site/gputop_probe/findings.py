@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any
 
 from . import runtime
+from .batches import Batch
 from .flops import Flops
 from .models import Look, weigh
 from .steps import PAUSE_ON_GPU_S, RECENT, WARM_UP_STEPS, Call, Steps
@@ -29,6 +30,7 @@ class Findings:
         ] = {}  # by id: a weak reference, and the step at which it last stepped
         self.out_of_memory_errors = 0
         self.told_samples: int | None = None
+        self.attempt: tuple[Call, Batch | None] | None = None  # the latest call, which may never return
         self.fault: str | None = None
         self._facts: dict[str, Any] = {}
         self._memory: dict[str, int] = {}
@@ -79,7 +81,7 @@ class Findings:
         since = self.steps.count - RECENT
         self._calls = {call: step for call, step in self._calls.items() if step >= since}
         self._optimizers = {key: kept for key, kept in self._optimizers.items() if kept[1] >= since}
-        calls = list(self._calls or self.steps.current.elements)
+        calls: list[Any] = list(self._calls or self.steps.current.elements or (self.attempt or ())[:1])
         optimizers = _alive(reference for reference, _ in self._optimizers.values())
         modules = _alive(model.owner for model in {call.model for call in calls})
         facts, device = weigh(torch, modules, optimizers)
@@ -126,19 +128,30 @@ class Findings:
         errors = max(self.out_of_memory_errors, self._memory.get("out_of_memory_errors", 0))
         counts: dict[str, Any] = {**self._memory, "out_of_memory_errors": errors, "ended": ended}
         validating = steps.has_optimizer and not ended and monotonic() - (self._first_s or monotonic()) < VALIDATION_S
-        if steps.training or steps.manual or not validating:
+        first = self._first_training_call()
+        if first:
+            facts.update(workload="train", batch_size=first.size, batch_shape=first.shape)
+        elif steps.training or steps.manual or not validating:
             facts.update(self._step_facts())
             counts.update(self._step_counts())
         return {"facts": _known(facts), "counts": _known(counts)}
 
+    def _first_training_call(self) -> Batch | None:
+        """Its batch, if the job has got that far and no further, as when it runs out of memory."""
+        steps = self.steps
+        if self.attempt is None or steps.training or steps.manual or steps.last.learns or not steps.has_optimizer:
+            return None
+        call, batch = self.attempt
+        return batch if call.gradients and call.training else None
+
     def _step_facts(self) -> dict[str, Any]:
         steps = self.steps
         facts: dict[str, Any] = {"workload": "train" if steps.training else "infer" if steps.last.forwards else None}
-        batches = list(steps.batches) or list(filter(None, [steps.current.head]))
+        batches = list(steps.batches) or list(filter(None, (self.attempt or (None, None))[1:]))
         facts["batch_size"] = size = _usual([batch.size for batch in batches]) or self.told_samples
         facts["batch_shape"] = next((batch.shape for batch in reversed(batches) if batch.size == size), None)
         facts["accumulation_steps"] = _usual(list(steps.accumulations))
-        if steps.loader:
+        if steps.loader and (steps.sums.get("data_wait_s") or not steps.timed):
             facts.update(
                 {name: getattr(steps.loader, name) for name in ("workers", "pin_memory", "persistent_workers")}
             )

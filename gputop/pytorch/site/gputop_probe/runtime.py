@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import resource
 import signal
@@ -101,4 +102,7 @@ def memory(torch: Any, device: Any) -> dict[str, int]:
 
 
 def _rss_peak_bytes() -> int:
+    """getrusage's figure starts from the parent's, so it is the second choice."""
+    with contextlib.suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
+        return 1024 * int(status.read().split(b"VmHWM:")[1].split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

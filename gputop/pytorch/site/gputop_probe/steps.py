@@ -254,7 +254,7 @@ class Steps:
     def _commit(self) -> None:
         span, step, self.current = self.current, self._step, Span()
         head = span.head or (None if span.forwards else span.loaded)
-        if head:
+        if head and (not self.training or span.learns or span.backward_s or span.optimizer_s):
             self.batches.append(head)
             span.heads, span.samples = 1, head.size
             span.tokens = span.tokens or head.ids * head.elements

@@ -176,7 +176,7 @@ class Watcher:
         gradients = torch.is_grad_enabled() or runtime.in_autograd_function(torch)
         kind = (batch.needs_gradient, batch.ids and batch.elements == batch.size) if batch else (False, False)
         call = Call(model, gradients, getattr(module, "training", False), *kind)
-        look = None
+        found.attempt, look = (call, batch), None
         if found.wants_look(call):
             look = Look(torch, module, inputs)
             PLACE.inside = functools.partial(self._layer, look)

@@ -1,0 +1,1 @@
+"""The probe against the timers of ordinary scripts, and what it costs."""

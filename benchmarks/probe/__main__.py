@@ -1,0 +1,95 @@
+"""The probe against each script's own timers: python -m benchmarks.probe [--python PATH] [NAME...]"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gputop.collectors.feed import read_feed
+from gputop.pytorch.inject import with_probe
+from gputop.samples import Probe
+
+MAX_STEP_PCT, MAX_WAIT_POINTS, MAX_FLOPS_PCT = 3, 3, 5
+TORCHRUN = "-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port 29617"
+JOBS = {
+    "cnn": "loop.py",
+    "transformer": "loop.py --transformer",
+    "accumulation": "loop.py --accumulate 4",
+    "bf16": "loop.py --transformer --bf16",
+    "compiled": "loop.py --compile",
+    "fork": "loop.py --workers 2 --start fork",
+    "spawn": "loop.py --workers 2 --start spawn",
+    "torchrun": f"{TORCHRUN} loop.py",
+    "inference": "infer.py",
+    "inference-loader": "infer.py loader",
+    "generate": "generate.py",
+    "trainer": "hugging_face.py",
+    "trainer-bf16": "hugging_face.py bf16",
+    "lightning": "lit.py",
+    "lightning-ddp": "lit.py 2",
+}
+
+
+def compare(truth: dict[str, Any], probe: Probe) -> tuple[list[str], bool]:
+    """The cells of a row, and whether it meets the targets."""
+    facts, counts = probe
+    found, timed_s = facts._asdict() | {"steps": counts.steps}, counts.timed_s or 0
+    wrong = [
+        f"{name} {found[name]}, not {truth[name]}" for name in found if truth.get(name, found[name]) != found[name]
+    ]
+    step_pct = 100 * (timed_s / max(counts.timed_steps, 1) / truth["step_s"] - 1)
+    cells, met = [f"{1000 * truth['step_s']:.1f}", f"{step_pct:+.1f}%"], abs(step_pct) <= MAX_STEP_PCT and not wrong
+    if truth["data_wait_pct"] is None:
+        cells += ["–", "–"]
+        met &= counts.data_wait_s is None
+    else:
+        points = 100 * (counts.data_wait_s or 0) / (timed_s or 1) - truth["data_wait_pct"]
+        cells += [f"{truth['data_wait_pct']:.1f}%", f"{points:+.1f}"]
+        met &= abs(points) <= MAX_WAIT_POINTS
+    flops_pct = 100 * ((facts.flops_per_step or 0) / truth["flops"] - 1) if "flops" in truth else None
+    met &= abs(flops_pct or 0) <= MAX_FLOPS_PCT
+    return [*cells, "–" if flops_pct is None else f"{flops_pct:+.1f}%", "; ".join(wrong) or "exact"], met
+
+
+def run(python: str, command: str, steps: int) -> Iterator[tuple[list[str], bool]]:
+    with tempfile.TemporaryDirectory() as feed:
+        plain = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        plain |= {"STEPS": str(steps), "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        environment, folder = with_probe(plain, Path(feed)), Path(__file__).with_name("jobs")
+        done = subprocess.run([python, *command.split()], cwd=folder, env=environment, capture_output=True, text=True)
+        probes = {probe.facts.pid: probe for probe in read_feed(Path(feed))}
+    truths = [json.loads(line[6:]) for line in done.stdout.splitlines() if line.startswith("TRUTH ")]
+    if done.returncode or not truths or "gputop:" in done.stderr or set(probes) != {truth["pid"] for truth in truths}:
+        print(done.stderr[-2000:], file=sys.stderr)
+        yield [f"exit status {done.returncode}; {len(probes)} reports for {len(truths)} ranks"], False
+    else:
+        yield from (compare(truth, probes[truth["pid"]]) for truth in truths)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(JOBS))
+    parser.add_argument("--python", default=sys.executable, help="with torch, transformers, accelerate and lightning")
+    parser.add_argument("--steps", type=int, default=40)
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(JOBS):
+        parser.error(f"no such job: {', '.join(sorted(unknown))}")
+    print("| Job | Its step, ms | Probe's error | Its data wait | Error, points | FLOPs error | Other facts | Target |")
+    print("|---" * 8 + "|")
+    missed = False
+    for name in args.names or JOBS:
+        for cells, met in run(
+            os.path.abspath(args.python) if os.sep in args.python else args.python, JOBS[name], args.steps
+        ):
+            print(f"| {name} | {' | '.join(cells)} | {'met' if met else '**missed**'} |", flush=True)
+            missed |= not met
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,28 @@
+"""Trains for some steps at each line of input, and prints their times and losses: python turns.py LAYERS WIDTH"""
+
+import json
+import sys
+import time
+
+import torch
+from torch import nn
+
+BATCH, STEPS_A_TURN = 32, 5
+layers, width = map(int, sys.argv[1:])
+torch.manual_seed(0)
+blocks = [nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Dropout(0.1)) for _ in range(layers)]
+model = nn.Sequential(*blocks, nn.Linear(width, 10))
+data = torch.utils.data.TensorDataset(torch.randn(BATCH * STEPS_A_TURN, width), torch.arange(BATCH * STEPS_A_TURN) % 10)
+loader = torch.utils.data.DataLoader(data, BATCH, shuffle=True)
+optimizer, loss_of = torch.optim.SGD(model.parameters(), 0.01), nn.CrossEntropyLoss()
+for _ in sys.stdin:
+    losses, began, began_cpu = [], time.perf_counter(), time.thread_time()
+    for inputs, labels in loader:
+        optimizer.zero_grad()
+        loss = loss_of(model(inputs), labels)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item().hex())
+    wall, cpu = (time.perf_counter() - began) / STEPS_A_TURN, (time.thread_time() - began_cpu) / STEPS_A_TURN
+    others = time.process_time() - time.thread_time()
+    print(json.dumps({"wall": wall, "cpu": cpu, "others": others, "at": began, "losses": losses}), flush=True)
