@@ -1,7 +1,7 @@
 """What the probe adds to a step: python -m benchmarks.probe.overhead [--python PATH]
 
 Two processes run the same job, one with the probe, and take turns of five steps. A process has a speed of its own,
-which can differ by more than the probe costs, so several pairs are run, and a job with tiny layers shows the cost alone.
+which can differ by more than the probe costs, so several pairs are run. With tiny layers, the cost stands out more.
 """
 
 import argparse
@@ -83,11 +83,9 @@ def main() -> int:
         step_s, added_s, cpu_s, reporting, first_s, _ = map(mean, zip(*pairs))
         low, high = (1e6 * pick(pair.added_s for pair in pairs) for pick in (min, max))
         share, same = added_s / STEP_S + reporting, all(pair.same_losses for pair in pairs)
-        print(
-            f"| {4 * LAYERS + 2} modules, width {width} | {1e3 * step_s:.1f} | {1e6 * added_s:.0f} ({low:.0f} to {high:.0f})",
-            f"| {1e6 * cpu_s:.0f} | {reporting:.2%} | {share:.2%} | {first_s:.2f} s | {'identical' if same else 'DIFFER'} |",
-            flush=True,
-        )
+        added = f"{1e6 * added_s:.0f} ({low:.0f} to {high:.0f}) | {1e6 * cpu_s:.0f} | {reporting:.2%} | {share:.2%}"
+        job, losses = f"{4 * LAYERS + 2} modules, width {width}", "identical" if same else "**differ**"
+        print(f"| {job} | {1e3 * step_s:.1f} | {added} | {first_s:.2f} s | {losses} |", flush=True)
         missed |= share > MAX_SHARE or not same
     return int(missed)
 

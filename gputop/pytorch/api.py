@@ -18,7 +18,7 @@ def load_watcher() -> Any:
         spec: Any = importlib.util.spec_from_file_location(PACKAGE, SITE / PACKAGE / "__init__.py")
         sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[PACKAGE])
-    return importlib.import_module(f"{PACKAGE}.watcher").WATCHER
+    return importlib.import_module(f"{PACKAGE}.routine").WATCHER
 
 
 def _whole_number(name: str, value: Any) -> int | None:

@@ -480,7 +480,7 @@ def fault():
 
 @job
 def folder_gone():
-    watcher = sys.modules["gputop_probe.watcher"].WATCHER
+    watcher = sys.modules["gputop_probe.routine"].WATCHER
     watcher.start("gone")
     return [len(simply(mlp(), 5, 8)), os.path.exists("gone")]
 

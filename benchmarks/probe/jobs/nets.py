@@ -1,6 +1,7 @@
 """Models and data for the jobs, with the FLOPs of a forward pass for one sample by the textbook formulas."""
 
 import time
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -15,14 +16,14 @@ def transformer_flops(width: int, layers: int, length: int, words: int) -> int:
 
 
 TRANSFORMER_FLOPS = transformer_flops(WIDTH, LAYERS, LENGTH, WORDS)
-_CONVOLUTIONS = [2 * 9 * a * b * (SIDE >> i) ** 2 for i, (a, b) in enumerate(zip(CHANNELS, CHANNELS[1:]))]
+_CONVOLUTIONS = [2 * 9 * a * b * (SIDE >> i) ** 2 for i, (a, b) in enumerate(pairwise(CHANNELS))]
 CNN_FLOPS = sum(_CONVOLUTIONS) + 2 * CHANNELS[-1] * 10
 CNN_TRAINING_FLOPS = 3 * CNN_FLOPS - _CONVOLUTIONS[0]  # the image needs no gradient
 
 
 def cnn() -> Any:
     layers = []
-    for inputs, outputs in zip(CHANNELS, CHANNELS[1:]):
+    for inputs, outputs in pairwise(CHANNELS):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2)]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(0.1), nn.Linear(CHANNELS[-1], 10))
 

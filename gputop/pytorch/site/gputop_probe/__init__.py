@@ -23,7 +23,7 @@ def complain(error: BaseException) -> str:
 
 def _start() -> None:
     try:
-        from .watcher import WATCHER
+        from .routine import WATCHER
 
         WATCHER.start(os.environ["GPUTOP_FEED"])
     except Exception as error:

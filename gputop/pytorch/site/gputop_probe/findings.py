@@ -25,7 +25,7 @@ class Findings:
     def __init__(self) -> None:
         self.steps = Steps()
         self.flops = Flops()
-        self._optimizers: dict[
+        self.optimizers: dict[
             int, tuple[Any, int]
         ] = {}  # by id: a weak reference, and the step at which it last stepped
         self.out_of_memory_errors = 0
@@ -62,7 +62,7 @@ class Findings:
 
     def stepped(self, optimizer: Any) -> None:
         if hasattr(optimizer, "param_groups") and hasattr(optimizer, "state"):
-            self._optimizers[id(optimizer)] = weakref.ref(optimizer), self.steps.count
+            self.optimizers[id(optimizer)] = weakref.ref(optimizer), self.steps.count
 
     def wants_look(self, call: Call) -> bool:
         """At each model, once between surveys."""
@@ -80,9 +80,9 @@ class Findings:
         self._first_s = self._first_s or monotonic()
         since = self.steps.count - RECENT
         self._calls = {call: step for call, step in self._calls.items() if step >= since}
-        self._optimizers = {key: kept for key, kept in self._optimizers.items() if kept[1] >= since}
+        self.optimizers = {key: kept for key, kept in self.optimizers.items() if kept[1] >= since}
         calls: list[Any] = list(self._calls or self.steps.current.elements or (self.attempt or ())[:1])
-        optimizers = _alive(reference for reference, _ in self._optimizers.values())
+        optimizers = _alive(reference for reference, _ in self.optimizers.values())
         modules = _alive(model.owner for model in {call.model for call in calls})
         facts, device = weigh(torch, modules, optimizers)
         if "parameters" in self._facts and not modules and (calls or not optimizers):  # the job has let go of them

@@ -84,25 +84,27 @@ def _module_call(original: Function, watcher: Watcher, tracing: Callable[[], boo
     return call
 
 
-def _timed(original: Function, watcher: Watcher, tracing: Callable[[], bool], tell: Function) -> Function:
-    """`tell` gets the first argument, the result or error, the two times, and the thread's CPU time."""
+def _timed(
+    original: Function, watcher: Watcher, tracing: Callable[[], bool], tell: Function, cpu: Function
+) -> Function:
+    """`tell` gets the first argument, the result or error, the two times, and what the clock `cpu` has gained."""
 
     def timed(*args: Any, **kwargs: Any) -> Any:
         if tracing():
             return original(*args, **kwargs)
         outermost = PLACE.inside is None
-        began_s, cpu_s = perf_counter(), thread_time()
+        began_s, cpu_s = perf_counter(), cpu()
         try:
             if not outermost:
                 return original(*args, **kwargs)
             PLACE.inside = QUIET
             result = original(*args, **kwargs)
-            tell(args and args[0], result, began_s, perf_counter(), thread_time() - cpu_s)
+            tell(args and args[0], result, began_s, perf_counter(), cpu() - cpu_s)
             return result
         except BaseException as error:
             _hide(error)
             if outermost and isinstance(error, StopIteration):
-                watcher.exhausted(began_s, perf_counter(), thread_time() - cpu_s)
+                watcher.exhausted(began_s, perf_counter(), cpu() - cpu_s)
             elif outermost:
                 watcher.raised(error)
             raise
@@ -153,10 +155,10 @@ def install(torch: Any, watcher: Watcher) -> None:
     tracing, loading, base = _tracing_test(torch), torch.utils.data.dataloader, torch.optim.Optimizer
     _keep_from_compiler(torch)
     _replace(torch.nn.Module, "__call__", _module_call, watcher, tracing)
-    _replace(loading.DataLoader, "__iter__", _timed, watcher, tracing, watcher.loader_started)
-    _replace(loading._BaseDataLoaderIter, "__next__", _timed, watcher, tracing, watcher.fetched)
-    _replace(torch.autograd, "backward", _timed, watcher, tracing, watcher.went_backward)
-    _replace(torch.serialization, "save", _timed, watcher, tracing, watcher.saved)
+    _replace(loading.DataLoader, "__iter__", _timed, watcher, tracing, watcher.loader_started, thread_time)
+    _replace(loading._BaseDataLoaderIter, "__next__", _timed, watcher, tracing, watcher.fetched, thread_time)
+    _replace(torch.autograd, "backward", _timed, watcher, tracing, watcher.went_backward, float)
+    _replace(torch.serialization, "save", _timed, watcher, tracing, watcher.saved, float)
     torch.save = torch.serialization.save
     # A step that the scaler skips is still a step.
     _replace(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, "step", _step, watcher, tracing, 1)

@@ -26,6 +26,7 @@ class Model:
         self.sequence_first = False
         weights = [weight for weight in module.parameters() if not _is_lazy(weight)]
         self.convolves = sum(weight.numel() * (1 if weight.ndim > 2 else -1) for weight in weights) > 0
+        self.routine: dict[Any, Any] = {}  # its calls since the last survey, by their input
         self.opaque = False  # its layers are not called one by one
         self.looked_at: dict[bool, Any] = {}  # when, for calls with gradients and without
         # For calls with gradients and without: weights in products, by their precision and whether autocast chose it.

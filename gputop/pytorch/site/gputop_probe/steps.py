@@ -8,7 +8,6 @@ never trains, and is otherwise evaluation.
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from time import process_time
 from typing import Any, NamedTuple
 
 from .batches import Batch
@@ -64,6 +63,7 @@ class Steps:
         self.current = Span()
         self.mark_s: float | None = None  # when the last activity ended
         self.saved = False  # since then
+        self.cpu_s = 0.0  # of the process, by then
         self._by_loader = self._exhausted = self._evaluating = False
         self._longest_pass = 0
         self._lead: int | None = None  # the optimizer whose steps are counted
@@ -270,7 +270,7 @@ class Steps:
             step.elements[call] = step.elements.get(call, 0) + elements
 
     def _close(self, ended_s: float, samples: int | None = None, tokens: int | None = None) -> None:
-        step, sums, cpu_s = self._step, self.sums, process_time()
+        step, sums, cpu_s = self._step, self.sums, self.cpu_s
         accumulation = self._fewest_backwards or self._backwards
         if step.fetches and self.loader and self.batches and self.batches[-1].size == self.loader.batch_size:
             accumulation = min(accumulation, step.fetches)  # several losses on one batch

@@ -8,8 +8,9 @@ import functools
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
 from . import complain, hooks, runtime
@@ -18,7 +19,7 @@ from .feed import Feed
 from .findings import Findings
 from .hooks import PLACE, QUIET
 from .models import Look, Model, has_weights, is_redirected, owner_of
-from .steps import Call, Loader
+from .steps import WARM_UP_STEPS, Call, Loader
 
 
 class Entered(NamedTuple):
@@ -34,6 +35,8 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
         if self.on:
             try:
                 with self._lock:
+                    self._work_off()
+                    self.found.steps.cpu_s = process_time()
                     return method(self, *args)
             except Exception as error:
                 if runtime.is_from_signal_handler(error):
@@ -58,7 +61,10 @@ class Watcher:
         self._feed: Feed | None = None
         self._models: dict[int, Model] = {}
         self._thread: int | None = None  # that runs the steps
-        self._stepped_in_backward: Any = None
+        self._stepped_in_backward = False
+        self._queue: deque[tuple[Any, ...]] = deque()  # the CPU time if it matters, a method of Steps, its arguments
+        self._loader: Loader | None = None  # the last, if its batches need not be looked into
+        self._settled = self._survey_due = False
 
     def start(self, folder: str) -> None:
         if self._folder is None:
@@ -122,6 +128,8 @@ class Watcher:
             # At the very end, the lock may be with a thread that will never run again.
             locked = lock.acquire(timeout=0.5 if ended else -1)
             try:
+                if found is self.found and not found.fault:
+                    self._work_off()
                 return found.report(ended)
             finally:
                 if locked:
@@ -132,15 +140,30 @@ class Watcher:
             self.on, found.fault = False, found.fault or complain(error)
             return {"facts": {"pid": os.getpid(), "fault": found.fault}, "counts": {"ended": ended}}
 
+    def _work_off(self) -> None:
+        queue, found = self._queue, self.found
+        for _ in range(len(queue)):
+            if not queue:  # a signal's handler has done the rest
+                break
+            cpu_s, method, *arguments = queue.popleft()
+            found.steps.cpu_s = cpu_s or found.steps.cpu_s
+            method(*arguments)
+            if found.is_due():  # which only the job's thread can do
+                self._settled, self._survey_due = False, True
+
     def _survey(self) -> None:
+        self._survey_due = False
         self.found.survey(self.torch)
+        for model in list(self._models.values()):
+            model.routine.clear()
 
     def _progressed(self) -> None:
-        if self.found.is_due():
+        if self.found.is_due() or self._survey_due:
             self._survey()
             self._open()
             if self._feed and self.found.steps.count == 1:
                 self._feed.hurry()
+        self._settled = self.found.steps.count >= WARM_UP_STEPS
 
     def _is_stepping_thread(self) -> bool:
         """Nobody waits for a loader that is read ahead in another."""
@@ -216,6 +239,7 @@ class Watcher:
     @_guarded
     def loader_started(self, loader: Any, iterator: Any, began_s: float, ended_s: float, cpu_s: float) -> None:
         if self._is_stepping_thread():
+            self._loader = None
             self.found.steps.fetched(began_s, ended_s, cpu_s, None, None)
 
     @_guarded
@@ -230,6 +254,7 @@ class Watcher:
             steps = self.found.steps
             # The batch is looked into only where no model will be seen to take it.
             batch = None if steps.last.forwards else batch_of(data, self.torch.Tensor, size)
+            self._loader = loader if steps.last.forwards else None
             steps.fetched(began_s, ended_s, cpu_s, loader, batch)
             self._progressed()
 
@@ -240,14 +265,14 @@ class Watcher:
 
     @_guarded
     def went_backward(self, tensors: Any, result: None, began_s: float, ended_s: float, cpu_s: float) -> None:
-        if self._stepped_in_backward is None and self.found.steps.training and not self._is_stepping_thread():
+        if not self._stepped_in_backward and self.found.steps.training and not self._is_stepping_thread():
             return  # the engine's own thread, inside another backward pass
         self._thread = threading.get_ident()
         PLACE.backwards += 1
         self.found.steps.backward(began_s, ended_s, PLACE.optimizing and PLACE.backwards > 1)
         if self._stepped_in_backward:
             self.found.steps.optimized(ended_s, ended_s, 0)
-            self._stepped_in_backward = None
+            self._stepped_in_backward = False
         self._progressed()
 
     @_guarded
@@ -296,6 +321,3 @@ class Watcher:
             self._open()
             if self._feed:
                 self._feed.hurry()
-
-
-WATCHER = Watcher()
