@@ -1,4 +1,5 @@
 """Generation with a pretrained GPT-2, for prompts from a loader."""
+# mypy: disable-error-code="import-not-found, misc"
 
 import torch
 from stopwatch import STEPS, Stopwatch

@@ -1,4 +1,5 @@
 """Hugging Face's Trainer on a pretrained encoder, with evaluation: python hugging_face.py [bf16]"""
+# mypy: disable-error-code="import-not-found, misc"
 
 import sys
 import tempfile
@@ -14,7 +15,7 @@ BATCH, LENGTH, ACCUMULATE = 4, 32, 2
 watch, bf16 = Stopwatch(), "bf16" in sys.argv
 
 
-class Timers(transformers.TrainerCallback):  # type: ignore[misc]
+class Timers(transformers.TrainerCallback):
     def on_step_end(self, *_: Any, **__: Any) -> None:
         watch.stepped()
 

@@ -1,4 +1,5 @@
 """An inference loop: python infer.py [loader]"""
+# mypy: disable-error-code="import-not-found, misc"
 
 import sys
 

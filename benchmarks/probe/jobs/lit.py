@@ -1,4 +1,5 @@
 """Lightning, with its validation before and during training: python lit.py [DEVICES]"""
+# mypy: disable-error-code="import-not-found, misc"
 
 import sys
 from typing import Any
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader
 watch, devices = Stopwatch(), int(sys.argv[1]) if sys.argv[1:] else 1
 
 
-class Task(lightning.LightningModule):  # type: ignore[misc]
+class Task(lightning.LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.net = nets.cnn()

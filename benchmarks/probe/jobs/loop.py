@@ -1,4 +1,5 @@
 """A plain training loop: two epochs, each followed by evaluation and a checkpoint. It also runs under torchrun."""
+# mypy: disable-error-code="import-not-found, misc"
 
 import argparse
 import io

@@ -47,7 +47,7 @@ class RoutineWatcher(Watcher):
         torch = self.torch
         if torch._C._get_tracing_state() or ("forward" in module.__dict__ and is_redirected(module)):
             return None
-        found = args[0] if args else kwargs.get("input_ids")
+        found: Any = args[0] if args else kwargs.get("input_ids")
         if type(found) is not torch.Tensor:
             found = main_tensor((*args, kwargs), torch.Tensor)
         if type(found) is not torch.Tensor:
