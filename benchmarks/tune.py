@@ -8,7 +8,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from itertools import product
 from pathlib import Path
 from statistics import mean, median
@@ -19,7 +18,7 @@ from gputop.advisor.tuning.space import filled
 from gputop.units import MIB
 
 SHORTFALL_AT_MOST, TRIALS_AT_MOST = 0.05, 0.5
-SWEEP_S, TRIAL_S = 3, 6
+SWEEP_S, TRIAL_S = 2, 8
 NOISE = 0.02  # the standard deviation of a simulated trial
 FIRST_SEED = 1000  # the search's constants were chosen on lower ones
 
@@ -46,26 +45,24 @@ def _output(command: list[str]) -> str:
 
 def real(name: str, case: Case) -> bool:
     words = [sys.executable, str(Path(__file__).with_name("tune_job.py")), *case.arguments.split()]
-    flags = [f"--try={key}={','.join(map(str, values))}" for key, values in case.values.items()]
-    flags += [f"--memory-limit={case.limit_mib}M", f"--trial-time={TRIAL_S}", "--json"]
-    result = json.loads(_output([sys.executable, "-m", "gputop", "tune", *flags, "--", *words]))
-    tried = {tuple(trial["values"].values()): trial for trial in result["trials"]}
-    settings, fitting, loads, began_s = list(product(*case.values.values())), {}, [], time.monotonic()
+    settings, fitting = list(product(*case.values.values())), {}
     for setting in settings:
         command = filled(words, dict(zip(case.values, map(str, setting))))
         rate, peak = map(float, _output([*command, f"--seconds={SWEEP_S}"]).split())
         if peak <= case.limit_mib * MIB:
             fitting[setting] = rate
-        trial = tried.get(setting)
-        seen = f"  tune: {trial['outcome']} {trial['throughput'] or ''}" if trial else ""
-        print(f"  {setting}: {rate:,.0f} samples/s, {peak / MIB:.0f} MiB{seen}", flush=True)
-        loads.append(os.getloadavg()[0])
+        print(f"  sweep {setting}: {rate:,.0f} samples/s, {peak / MIB:.0f} MiB", flush=True)
+    flags = [f"--try={key}={','.join(map(str, values))}" for key, values in case.values.items()]
+    flags += [f"--memory-limit={case.limit_mib}M", f"--trial-time={TRIAL_S}", "--json"]
+    result = json.loads(_output([sys.executable, "-m", "gputop", "tune", *flags, "--", *words]))
+    for trial in (tried := result["trials"]):
+        print(f"  tune {tuple(trial['values'].values())}: {trial['throughput'] or trial['outcome']}")
     chosen, best = tuple(result["recommendation"]["values"].values()), max(fitting, key=fitting.__getitem__)
     share, broke = fitting.get(chosen, 0) / fitting[best], len(settings) - len(fitting)
     print(
-        f"{name}: {chosen} has {share:.1%} of the throughput of {best}. {len(tried)} trials in "
-        f"{result['duration_s']:.0f} s, against {len(settings)} in {time.monotonic() - began_s:.0f} s, of which "
-        f"{broke} break the limit. Load {mean(loads):.1f} on {os.cpu_count()} cores."
+        f"{name}: {chosen} has {share:.1%} of the throughput of {best}. {len(tried)} trials against {len(settings)}, "
+        f"of which {broke} break the limit. Load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores.",
+        flush=True,
     )
     return share >= 1 - SHORTFALL_AT_MOST and len(tried) <= TRIALS_AT_MOST * len(settings) and broke > 0
 

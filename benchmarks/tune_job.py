@@ -1,6 +1,7 @@
 """An ordinary training script on one CPU thread, which knows nothing of gputop. benchmarks/tune.py runs it.
 
-With --seconds it stops after that long and prints its own measure of its throughput and peak memory.
+With --seconds it stops after that much CPU time, and prints its own measure of its throughput and peak memory. On one
+thread, that is the throughput of a quiet machine whatever else runs.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-WARM_UP_S = 1
+WARM_UP_S = 0.5
 
 
 def mlp(batch: int) -> tuple[Any, Any]:
@@ -41,8 +42,8 @@ def main() -> None:
     labels, optimizer = torch.randint(10, (args.batch_size,)), torch.optim.AdamW(model.parameters(), 1e-5)
 
     def train(seconds: float) -> float:
-        began_s, steps = time.perf_counter(), 0
-        while (taken_s := time.perf_counter() - began_s) < seconds or steps < 2:
+        began_s, steps = time.process_time(), 0
+        while (taken_s := time.process_time() - began_s) < seconds or steps < 2:
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(inputs), labels.random_(10)).backward()
             optimizer.step()

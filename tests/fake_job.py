@@ -21,6 +21,9 @@ if "stubborn" in given:  # it ignores Ctrl-C, and so does an orphan of its own i
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     subprocess.run(["sh", "-c", "sleep 600 & echo $! >> started"], start_new_session=True)
 held = b"x" * (int(given.get("host_mib", 0)) * batch * MIB)
+for _ in range(int(given.get("forks", 0))):
+    if not os.fork():
+        time.sleep(600)
 for report in range(1, int(given.get("reports", 10**4)) + 1):
     for rank in range(int(given.get("ranks", 1))):
         facts = {"pid": 10 + rank, "rank": rank, "batch_size": batch, "device": given.get("device", "cuda")}

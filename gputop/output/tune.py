@@ -45,8 +45,8 @@ def speed(trial: Trial) -> tuple[str, str]:
 
 
 def memory(trial: Trial) -> str:
-    """One that ran out needed more than it reached."""
-    return ">" * bool(trial.outcome == "out-of-memory" and trial.memory_bytes) + units.size(trial.memory_bytes)
+    """One that was cut short needed more than it reached."""
+    return ">" * bool(not trial.throughput and trial.memory_bytes) + units.size(trial.memory_bytes)
 
 
 def outcome(trial: Trial) -> str:

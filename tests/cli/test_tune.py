@@ -97,8 +97,8 @@ def test_a_later_failure_is_a_result(tune, words, outcome):
     assert outcomes(result) == {16: "ok", 64: outcome} and result["recommendation"]["batch_size"] == 16
 
 
-def test_a_cpu_job_is_held_to_the_limit_by_its_processes_memory(tune):
-    shell = ["sh", "-c", f"{shlex.join(JOB)} device=cpu host_mib=10 batch={{batch}}; true"]
+def test_a_cpu_job_is_held_to_the_limit_by_its_processes_memory_with_shared_pages_once(tune):
+    shell = ["sh", "-c", f"{shlex.join(JOB)} device=cpu host_mib=10 forks=3 batch={{batch}}; true"]
     result = tune("--try batch=2,12 --memory-limit 100M", job=shell)
     assert outcomes(result) == {2: "ok", 12: "out-of-memory"} and result["memory_of"] == "host"
     assert 20 * MIB < result["recommendation"]["memory_bytes"] < 60 * MIB

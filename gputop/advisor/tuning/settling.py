@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import pairwise
 from math import sqrt
-from statistics import median
 from typing import NamedTuple
 
 from gputop.advisor.advice import Estimate
@@ -15,7 +14,7 @@ PRECISION = 0.015  # half of the 80% range: small beside the 5% that the whole s
 ROUGH_PRECISION, FAR_BEHIND = 0.05, 0.85  # enough for a trial whose range ends under this share of the best
 MIN_S, MIN_SLOTS = 3.0, 6
 FEWEST_SLOTS = 3  # that give a range. Slow steps get no more than these, once the time for a trial is up
-WARM_SHARE = 0.8  # an early slot with less than this share of the later rate is warm-up, or compilation
+WARM_SHARE = 0.8  # an early slot with less than this share of the lowest later rate is warm-up, or compilation
 EPOCH_SHARE = 0.03  # of a slot: a loader's restart that takes less is lost in the noise
 RISK = 0.1  # for a range that holds 80% of the time: a short series hides some of its memory, and ends when it is calm
 
@@ -51,7 +50,7 @@ def _warm(slots: Sequence[Slot]) -> Sequence[Slot]:
     if len(slots) <= FEWEST_SLOTS:
         return slots
     half = len(slots) // 2
-    usual = median(_rate([slot]) for slot in slots[half:])
+    usual = min((_rate([slot]) for slot in slots[half:] if not slot.starts_epoch), default=0)
     slow = [at for at, slot in enumerate(slots[:half]) if _rate([slot]) < WARM_SHARE * usual and not slot.starts_epoch]
     return slots[max(slow, default=0) + 1 :]
 

@@ -20,7 +20,7 @@ from gputop.samples import Probe
 
 LOG_TAIL_BYTES = 2**18  # holds the tracebacks of eight ranks, and their launcher's
 KILLED_WITHIN_S = 20  # a process that is stuck in the driver cannot be killed; its warden goes on waiting for it
-SHARING_EVERY_S = 1  # finding what processes share walks their page tables
+NEW_PEAK = 1.002  # finding what processes share walks their page tables, so it is done only for this much more
 POLL_S = 0.02
 
 
@@ -39,7 +39,8 @@ class Child:
             )
         self._root = psutil.Process(self._warden.pid)
         self._seen: set[int] = set()
-        self._shared: tuple[set[int], float, int] = (set(), 0, 0)  # among which processes, until when, and the bytes
+        self._sharers: set[psutil.Process] = set()
+        self._shared_bytes = self._peak_bytes = 0
         self.status: int | None = None
 
     @property
@@ -68,18 +69,20 @@ class Child:
         return False
 
     def host_peak_bytes(self) -> int:
-        """The peaks of its processes, with the pages that they share counted once."""
+        """The most so far: the peaks of its processes, with the pages that they share counted once."""
         processes = self._processes()
         # Until it has run its own program, a new process shows all its parent's memory.
         lasting, self._seen = [each for each in processes if each.pid in self._seen], {each.pid for each in processes}
-        peaks = {process: peak for process in lasting if (peak := _peak_bytes(process.pid))}
-        pids, now = {process.pid for process in peaks}, time.monotonic()
-        if pids != self._shared[0] or now > self._shared[1]:
-            try:
-                self._shared = pids, now + SHARING_EVERY_S, _counted_twice(list(peaks))
-            except psutil.Error:
-                return max(peaks.values())
-        return sum(peaks.values()) - self._shared[2]
+        peaks = _peaks(lasting)
+        if peaks.keys() != self._sharers:
+            self._sharers, self._shared_bytes = set(peaks), 0
+        if sum(peaks.values()) - self._shared_bytes > NEW_PEAK * self._peak_bytes:
+            with contextlib.suppress(psutil.Error):
+                shared_bytes = _counted_twice(list(peaks))
+                if _peaks(list(peaks)).keys() == peaks.keys():  # one that ended meanwhile seemed to share nothing
+                    self._shared_bytes = shared_bytes
+                    self._peak_bytes = max(self._peak_bytes, sum(peaks.values()) - shared_bytes)
+        return self._peak_bytes
 
     def end(self, grace_s: float, hurried: Callable[[], bool] = lambda: False) -> None:
         """First as Ctrl-C would, so that the script removes its temporary files and closes its trackers."""
@@ -97,11 +100,14 @@ class Child:
                 self.status = int(said.read() or self._warden.returncode)
 
 
-def _peak_bytes(pid: int) -> int:
-    with contextlib.suppress(OSError):
-        sizes = re.findall(rb"Vm(?:HWM|RSS):\s*(\d+) kB", Path(f"/proc/{pid}/status").read_bytes())
-        return 1024 * max(map(int, sizes), default=0)
-    return 0
+def _peaks(processes: Sequence[psutil.Process]) -> dict[psutil.Process, int]:
+    """In bytes, of those that still have memory."""
+    peaks = {}
+    for process in processes:
+        with contextlib.suppress(OSError):
+            if sizes := re.findall(rb"Vm(?:HWM|RSS):\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_bytes()):
+                peaks[process] = 1024 * max(map(int, sizes))
+    return peaks
 
 
 def _counted_twice(processes: Sequence[psutil.Process]) -> int:

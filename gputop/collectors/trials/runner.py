@@ -74,7 +74,7 @@ class _Watch:
         if log.probes and log.facts.device:
             runner.facts = log.facts
         if runner.machine.is_on_host(runner.facts) or not runner.facts:
-            self._host_bytes = max(self._host_bytes, child.host_peak_bytes())
+            self._host_bytes = child.host_peak_bytes()
         runner.show(together(self._ranks) if self._ranks else None, self._memory_bytes)
 
         room = runner.room
