@@ -136,7 +136,7 @@ def _try(setting: Setting, tuning: Tuning, runner: Runner, look: Look) -> None:
     progress = Progress(look)
 
     def show(measure: Measure | None, memory_bytes: int | None) -> None:
-        state = "starting"
+        state = "waiting for its first steps"
         if measure:
             value, _, high = measure.throughput
             state = f"{units.three_digits(value)}/s" + f" ±{high / value - 1:.1%}" * (high > value and not look.ascii)

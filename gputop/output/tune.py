@@ -89,10 +89,12 @@ def _recommendation(tuning: Tuning, verdict: Verdict, width: int) -> list[Line]:
         f"{speed(knee)[0]} {tuning.unit}/s{f' over {knee.ranks} ranks' * (knee.ranks > 1)}"
         f"{taken * bool(knee.memory_bytes)}: {'the fastest setting measured' if knee is best else standing}."
     )
+    masked = MASK in for_the_shell(tuning.words)
+    notes = [*tuning.notes(), *[f"Secrets in the command are shown as {MASK}."] * masked]
     return [
         *labelled([("★ ", "good")], printable(f"Use {tuning.space.label(knee.setting)}"), width, "bold"),
         *labelled([("  ", "")], text, width),
-        *(line for note in tuning.notes() for line in labelled([("  Note: ", "warning")], note, width)),
+        *(line for note in notes for line in labelled([("  Note: ", "warning")], note, width)),
     ]
 
 

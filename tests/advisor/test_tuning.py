@@ -74,6 +74,14 @@ def test_the_batch_given_stands_in_where_the_probe_sees_none_or_a_sequence_first
         assert meter.measures()[0].throughput.value == 100
 
 
+def test_a_process_that_has_stopped_stepping_is_left_out_of_the_sum():
+    meter = Meter(batch=1)
+    meter.add(0, Probe(ProbeFacts(1), ProbeCounts(12, 10, 0.5, samples=900)))
+    for n in range(1, 20):
+        meter.add(n / 2, Probe(ProbeFacts(2), ProbeCounts(10 * n, 10 * n, n / 2, samples=100 * n)))
+    assert [measure.throughput.value for measure in meter.measures()] == [200]
+
+
 def test_the_knee_is_the_smallest_setting_near_the_best_with_a_margin():
     trials = [ran(16, 90, 50), ran(64, 98.5, 70), ran(256, 100, 85), ran(512, 120, 95)]
     assert verdict_of(trials, Room(100, "gpu")).knee == trials[1]

@@ -165,6 +165,18 @@ def test_the_text_warns_first_fits_80_columns_and_ends_with_the_command(capsys, 
     assert command.endswith(" batch=64 '--token=***' $'note=a b\\x1b[2J'")
 
 
+def test_torch_without_the_probe_is_noticed_and_a_slow_start_is_waited_for(tune, monkeypatch):
+    monkeypatch.setattr(runner, "LOOK_FOR_PROBE_S", 0.02)
+    Path("libtorch.so").write_text("stands in for it")
+    script = "import mmap, time; f = open('libtorch.so', 'r+'); m = mmap.mmap(f.fileno(), 0); time.sleep(600)"
+    for start, budget, code in (
+        ([sys.executable, "-I"], 60, "trial-no-steps"),
+        (["env", "PYTHONPATH=src", sys.executable], 1, "budget-spent"),
+    ):
+        result = tune(f"--budget {budget}", "-c", script, "{batch}", job=start, status=2)
+        assert result["error"]["code"] == code
+
+
 def test_a_stuck_trial_is_ended_and_the_search_goes_on(tune, monkeypatch):
     monkeypatch.setattr("gputop.cli.tune.PATIENCE", 1)
     monkeypatch.setattr("gputop.cli.tune.PATIENT_SHARE", 0.0005)

@@ -84,6 +84,7 @@ class Meter:
     def __init__(self, batch: int) -> None:
         self.log, self._batch = StepLog(), batch
         self._counted: dict[int, ProbeCounts] = {}
+        self._stepped_s: dict[int, float] = {}
         self._slots: dict[int, list[Slot]] = {}
 
     def add(self, time_s: float, probe: Probe) -> bool:
@@ -101,7 +102,7 @@ class Meter:
             samples *= self._batch / facts.batch_size
         starts_epoch = (step.epoch_wait_s or 0) > EPOCH_SHARE * step.step_s
         slots.append(Slot(step.steps, step.steps * step.step_s, step.steps * samples, starts_epoch))
-        self._counted[facts.pid] = counts
+        self._counted[facts.pid], self._stepped_s[facts.pid] = counts, time_s
         return True
 
     def _is_sequence_first(self, probe: Probe) -> bool:
@@ -111,9 +112,15 @@ class Meter:
         return self._batch > 1 and facts.workers is None and self._batch not in (facts.batch_size, whole)
 
     def measures(self) -> list[Measure]:
-        """One for each rank that has timed a step."""
+        """One for each rank that has timed a step, without processes that have long been at rest."""
         ranks = self.log.overall() if self.log.probes else []
-        return [measure_of(slots) for rank in ranks if (slots := self._slots[rank.facts.pid])]
+        timed = {rank.facts.pid: slots for rank in ranks if (slots := self._slots[rank.facts.pid])}
+        latest_s = max((self._stepped_s[pid] for pid in timed), default=0)
+        return [
+            measure_of(slots)
+            for pid, slots in timed.items()
+            if latest_s - self._stepped_s[pid] <= MIN_S + FEWEST_SLOTS * slots[-1].seconds
+        ]
 
 
 def together(ranks: Sequence[Measure]) -> Measure:

@@ -76,7 +76,8 @@ class Tuning:
         if self.error or self.measured or self.ended == "signal":
             return
         if self.ended == "budget":
-            self.fail("budget-spent", "The budget ran out before any trial was measured. Give a larger --budget.")
+            doubt = ", and check that it is a PyTorch job: no step was seen" * (not any(t.facts for t in self.trials))
+            self.fail("budget-spent", f"The budget ran out before a trial was measured. Give a larger --budget{doubt}.")
         else:
             smallest = self.space.label(min(trial.setting for trial in self.trials))
             cure = "Raise --memory-limit" if self.room.source == "flag" else "Try a smaller model or input"

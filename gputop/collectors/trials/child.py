@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -15,7 +16,7 @@ import psutil
 from gputop.collectors.feed import read_feed
 from gputop.collectors.trials import warden
 from gputop.errors import GputopError
-from gputop.pytorch.inject import with_probe
+from gputop.pytorch.inject import SITE, with_probe
 from gputop.samples import Probe
 
 LOG_TAIL_BYTES = 2**18  # holds the tracebacks of eight ranks, and their launcher's
@@ -29,7 +30,7 @@ class Child:
         self._folder = folder
         with (folder / "log").open("wb") as log:
             self._warden = subprocess.Popen(
-                [sys.executable, "-I", "-S", warden.__file__, folder, *command],
+                [sys.executable, "-I", "-S", warden.__file__, folder, *_keeping_probe(command)],
                 env={"PYTHONUNBUFFERED": "1"} | with_probe(os.environ, folder),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -61,12 +62,14 @@ class Child:
             return self._root.children(recursive=True)
         return []
 
-    def has_loaded_torch(self) -> bool:
+    def runs_torch_unprobed(self) -> bool:
+        """A probe says nothing before the first step, so its silence alone could be a slow start."""
+        verdicts = []
         for process in self._processes():
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, psutil.Error):
                 if b"libtorch" in Path(f"/proc/{process.pid}/maps").read_bytes():
-                    return True
-        return False
+                    verdicts.append(_drops_probe(process.cmdline(), process.environ()))
+        return bool(verdicts) and all(verdicts)
 
     def host_peak_bytes(self) -> int:
         """The most so far: the peaks of its processes, with the pages that they share counted once."""
@@ -98,6 +101,21 @@ class Child:
         with self._warden.stdin, self._warden.stdout as said:
             if self.has_ended:
                 self.status = int(said.read() or self._warden.returncode)
+
+
+def _drops_probe(argv: Sequence[str], environment: dict[str, str]) -> bool:
+    """An environment with no PATH may only have been overwritten by setproctitle."""
+    flags = takewhile(lambda word: re.fullmatch("-[a-zA-Z]+", word), argv[1:])
+    kept = str(SITE) in environment.get("PYTHONPATH", "") and "GPUTOP_FEED" in environment
+    return any(set(flag) & set("IES") for flag in flags) or ("PATH" in environment and not kept)
+
+
+def _keeping_probe(command: Sequence[str]) -> list[str]:
+    """`env PYTHONPATH=src python ...` would drop it."""
+    return [
+        word.replace("=", f"={SITE}{os.pathsep}", 1) if command[0] == "env" and word.startswith("PYTHONPATH=") else word
+        for word in command
+    ]
 
 
 def _peaks(processes: Sequence[psutil.Process]) -> dict[psutil.Process, int]:

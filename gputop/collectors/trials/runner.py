@@ -16,11 +16,10 @@ from gputop.samples import ProbeFacts
 
 POLL_S = 0.1
 GRACE_S, SHORT_GRACE_S = 4.0, 0.5  # for a script to end by itself; less when it is taking too much memory
-PROBE_WITHIN_S = 60  # of loading torch's library, even from a slow network file system
-LOOK_FOR_TORCH_S = 5
+LOOK_FOR_PROBE_S, UNPROBED_LOOKS = 3.0, 4  # a wrapper's brief look at torch's version is not the job
 NO_PROBE = (
-    "no probe reported from it. The probe needs a Python process on this machine that imports torch and keeps "
-    "PYTHONPATH and GPUTOP_FEED: `python -I`, `-E` and `-S`, `env -i`, sudo and containers drop them"
+    "no probe reported from it. The probe needs a Python process on this machine that runs a PyTorch model, "
+    "and keeps PYTHONPATH and GPUTOP_FEED: `python -I`, `-E` and `-S`, `env -i`, sudo and containers drop them"
 )
 Ending = tuple[Outcome, str | None]
 
@@ -37,7 +36,8 @@ class Runner:
 
     @property
     def room(self) -> Room:
-        return Room(self.limit_bytes) if self.limit_bytes else self.machine.room(self.facts)
+        there = self.machine.room(self.facts)
+        return Room(self.limit_bytes) if 0 < (self.limit_bytes or 0) < (there.limit_bytes or math.inf) else there
 
     def run(self, setting: Setting, command: Sequence[str], best: float = 0, patience_s: float = math.inf) -> Trial:
         """A trial that is far behind the `best` throughput ends sooner. One with no step for `patience_s` is stuck."""
@@ -57,7 +57,7 @@ class _Watch:
         self._ranks: list[Measure] = []
         self._host_bytes = 0
         self.began_s = self._looked_s = time.monotonic()
-        self._torch_s = math.inf
+        self._unprobed = 0
 
     @property
     def _memory_bytes(self) -> int | None:
@@ -97,7 +97,7 @@ class _Watch:
         return ("no-steps", f"the probe switched itself off: {fault}") if fault else None
 
     def _is_done(self, best: float) -> bool:
-        if not self._ranks or len(self._ranks) < sum(bool(rank.counts.steps) for rank in self._meter.log.overall()):
+        if not self._ranks:
             return False
         all_ranks = together(self._ranks)
         return all_ranks.is_settled(best) or (
@@ -105,9 +105,10 @@ class _Watch:
         )
 
     def _lacks_probe(self, now: float) -> bool:
-        if self._torch_s == math.inf and now - self._looked_s > LOOK_FOR_TORCH_S:
-            self._looked_s, self._torch_s = now, now if self._child.has_loaded_torch() else math.inf
-        return now - self._torch_s > PROBE_WITHIN_S
+        if now - self._looked_s > LOOK_FOR_PROBE_S:
+            self._looked_s = now
+            self._unprobed = self._unprobed + 1 if self._child.runs_torch_unprobed() else 0
+        return self._unprobed >= UNPROBED_LOOKS
 
     def _own_ending(self) -> Ending:
         self._child.end(0)
