@@ -9,6 +9,7 @@ from gputop.advisor.compare.speed import crowding
 from gputop.advisor.compare.wording import Verdict, listed, size_of, went, word_for
 
 LEAST_PAUSES = 3  # fewer do not show how often they come
+CROWDED = 1.5  # times its CPU time that the arithmetic takes
 MANY_TIMES = 1.5  # from here on, a speed-up reads better as a factor
 LEARNING = ("batch_size", "accumulation_steps", "precision", "ranks")  # these change what a sample teaches
 PROBE_IT = "Record both with `gputop run --export FILE -- CMD`."
@@ -90,7 +91,7 @@ def unsure(seen: Comparison) -> Verdict:
     grounds = f"No change in speed was found: B is {span}, as far as two runs can tell."
     if abs((factor := crowding(a, b)) - 1) >= MARGIN:
         grounds += f" {'A' if factor > 1 else 'B'} queued longer for a core, as it would beside other programs."
-    if any(each.arithmetic and each.arithmetic[1] >= MANY_TIMES for each in (a, b)) or abs(factor - 1) >= MARGIN:
+    if any(each.arithmetic and each.arithmetic[1] >= CROWDED for each in (a, b)) or abs(factor - 1) >= MARGIN:
         return Verdict("inconclusive", "busy-host", grounds, next_step="Run both again while the host is quiet.")
     longer = units.duration(max(4 * min(a.timed_s, b.timed_s), 60))  # which halves the measured part of the interval
     step = f"Record {longer} or more of steps in each."
