@@ -27,6 +27,7 @@ FAULTS = ("gpu-fault", "thermal-throttle", "power-throttle", "link-degraded", "h
 FATAL = ("gpu-fault", "hang", "memory-leak")  # no speed makes up for these
 # Advice near its threshold comes and goes by chance, so these count only where the load moved with them.
 WAITS = ("straggler", "input-starved", "pause-overhead", "batch-size")
+SPINNING = frozenset({"straggler", "pause-overhead"})  # these can come and go in power alone; the others cannot
 EXPLAINS = 2  # a load that rose by 10% accounts for a job that takes up to 20% less time
 MAX_SAVING = 0.25  # at the same utilization, a larger change in power says that the GPU does other work, or waits
 
@@ -147,6 +148,8 @@ def _waiting(seen: Comparison) -> Verdict | None:
     gain = 1 if gone else -1
     load = [seen[metric] for metric in (UTIL, POWER) if seen[metric].direction == gain]
     if not load or seen[POWER].direction == -gain:  # a rank that waits reads 100%, so power has the last word
+        return None
+    if seen[UTIL].direction != gain and SPINNING.isdisjoint(gone or new):
         return None
     advice = f"{listed(gone)} went away" if gone else f"{listed(new)} appeared"
     grounds = f"B waits {'less' if gone else 'more'}: {listed([advice, *map(went, load)])}."
