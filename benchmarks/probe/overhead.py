@@ -24,7 +24,7 @@ JOB = Path(__file__).with_name("jobs") / "turns.py"
 
 
 class Pair(NamedTuple):
-    step_s: float
+    step_cpu_s: float
     added_s: float
     added_cpu_s: float  # of the job's thread
     reporting: float  # the share of a core that other threads add
@@ -57,7 +57,7 @@ def run_pair(python: str, layers: int, width: int, turns: int) -> Pair:
     pairs = list(zip(bare, probed))[WARM_UP_TURNS:]
     first, last = ([other["others"] - one["others"], other["at"]] for one, other in (pairs[0], pairs[-1]))
     return Pair(
-        median(one["wall"] for one, _ in pairs),
+        median(one["cpu"] for one, _ in pairs),
         median(other["wall"] - one["wall"] for one, other in pairs),
         median(other["cpu"] - one["cpu"] for one, other in pairs),
         (last[0] - first[0]) / (last[1] - first[1]),
@@ -71,19 +71,19 @@ def main() -> int:
     parser.add_argument("--python", default=sys.executable, help="with torch")
     parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--turns", type=int, default=100)
-    parser.add_argument("--widths", type=int, nargs="+", default=[384, 8], help="the first for a step of about 20 ms")
+    parser.add_argument("--widths", type=int, nargs="+", default=[288, 8], help="the first for a step of about 20 ms")
     args = parser.parse_args()
     print(
-        "| Job | Step, ms | Added, µs (range) | CPU added, µs | Reporting thread | In all, of 20 ms | Once | Losses |"
+        "| Job | Step, ms | CPU added, µs (range) | Wall, µs | Reporting | CPU in all, of 20 ms | Once | Losses |"
     )
     print("|---" * 8 + "|")
     missed = False
     for width in args.widths:
         pairs = [run_pair(args.python, LAYERS, width, args.turns) for _ in range(args.pairs)]
         step_s, added_s, cpu_s, reporting, first_s, _ = map(mean, zip(*pairs))
-        low, high = (1e6 * pick(pair.added_s for pair in pairs) for pick in (min, max))
-        share, same = added_s / STEP_S + reporting, all(pair.same_losses for pair in pairs)
-        added = f"{1e6 * added_s:.0f} ({low:.0f} to {high:.0f}) | {1e6 * cpu_s:.0f} | {reporting:.2%} | {share:.2%}"
+        low, high = (1e6 * pick(pair.added_cpu_s for pair in pairs) for pick in (min, max))
+        share, same = cpu_s / STEP_S + reporting, all(pair.same_losses for pair in pairs)
+        added = f"{1e6 * cpu_s:.0f} ({low:.0f} to {high:.0f}) | {1e6 * added_s:.0f} | {reporting:.2%} | {share:.2%}"
         job, losses = f"{4 * LAYERS + 2} modules, width {width}", "identical" if same else "**differ**"
         print(f"| {job} | {1e3 * step_s:.1f} | {added} | {first_s:.2f} s | {losses} |", flush=True)
         missed |= share > MAX_SHARE or not same

@@ -164,7 +164,7 @@ class Steps:
         """The job says that a step has ended."""
         if self._evaluating:
             self.current = Span()
-        if self.current.began_s is not None or self._step.began_s is not None or self._evaluating:
+        if not self.between_steps or self._evaluating:
             self._join(now_s, now_s)
             self._resume()
             self._commit()
@@ -179,6 +179,10 @@ class Steps:
         """The probe's own work, just after an activity."""
         self._own_s += seconds
         self.mark_s = (self.mark_s or 0) + seconds
+
+    @property
+    def between_steps(self) -> bool:
+        return self.current.began_s is None and self._step.began_s is None
 
     @property
     def _inferring(self) -> bool:
@@ -210,7 +214,7 @@ class Steps:
         """Puts an activity in the current pass, and judges the gap before it."""
         span = self.current
         if self.count and self.mark_s is not None and not self._evaluating:
-            gap_s, first = began_s - self.mark_s, span.began_s is None and self._step.began_s is None
+            gap_s, first = began_s - self.mark_s, self.between_steps
             long = gap_s > self.pause_s and self.timed and gap_s > PAUSE_STEPS * self.sums["timed_s"] / self.timed
             if self.saved or long:
                 span.paused_s += max(0, gap_s - first * self._usual_gap_s)

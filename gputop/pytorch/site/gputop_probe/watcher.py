@@ -104,8 +104,7 @@ class Watcher:
             self.raised(error)
         self.found.steps.finish()
         if self._feed or runtime.memory(self.torch, None).get("out_of_memory_errors"):
-            self._survey()
-            self._open()
+            self._tell_now()
 
     def _fail(self, error: Exception) -> None:
         if self.on:
@@ -158,12 +157,21 @@ class Watcher:
             model.routine.clear()
 
     def _progressed(self) -> None:
-        if self.found.is_due() or self._survey_due:
+        steps = self.found.steps
+        # Within a training step there may be no gradients yet, and sharded weights are gathered.
+        if self.found.is_due() or (self._survey_due and (steps.between_steps or not steps.training)):
             self._survey()
             self._open()
-            if self._feed and self.found.steps.count == 1:
+            if self._feed and steps.count == 1:
                 self._feed.hurry()
-        self._settled = self.found.steps.count >= WARM_UP_STEPS
+        self._settled = steps.count >= WARM_UP_STEPS and not self._survey_due
+
+    def _tell_now(self) -> None:
+        if not self.found.steps.count or not self.found.steps.training:
+            self._survey()
+        self._open()
+        if self._feed:
+            self._feed.hurry()
 
     def _is_stepping_thread(self) -> bool:
         """Nobody waits for a loader that is read ahead in another."""
@@ -317,7 +325,4 @@ class Watcher:
         if found is not None and not hasattr(found, "_gputop_counted"):
             found._gputop_counted = True  # type: ignore[attr-defined]
             self.found.out_of_memory_errors += 1
-            self._survey()
-            self._open()
-            if self._feed:
-                self._feed.hurry()
+            self._tell_now()
