@@ -40,7 +40,7 @@ def _step_time(name: str, step_s: float | None, truth: Any) -> Result:
 def _run(command: list[str], environment: dict[str, str]) -> tuple[Any, str]:
     """The JSON that it printed, or None; and its last words."""
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    last = done.stderr.strip().rpartition("\n")[2] or done.stdout.strip()[-200:]
+    last = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
     return None if done.returncode else json.loads(done.stdout), last
 
 

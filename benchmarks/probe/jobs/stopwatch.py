@@ -5,7 +5,7 @@ import os
 import time
 from typing import Any
 
-WARM_UP = 3
+WARM_UP = int(os.environ.get("WARM_UP", "3"))
 STEPS = int(os.environ.get("STEPS", "40"))
 
 
