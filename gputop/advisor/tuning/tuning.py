@@ -113,7 +113,7 @@ class Tuning:
                 BATCH in values and not (knee.facts and knee.facts.workload == "infer")
             ),
             "Lower precision changes the numbers: check the model's quality.": (
-                "precision" in values and knee.facts and knee.facts.precision not in ("fp32", "fp64")
+                "precision" in values and knee.facts and knee.facts.precision not in (None, "fp32", "fp64")
             ),
         }
         return [note for note, applies in said.items() if applies]
