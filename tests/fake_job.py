@@ -34,6 +34,6 @@ for report in range(1, int(given.get("reports", 10**4)) + 1):
         with open(path, "w") as file:
             json.dump({"schema": "gputop.feed/1", "facts": facts | {"workers": 2}, "counts": counts}, file)
         os.replace(path, f"{path}.json")
-    time.sleep(0.005)
+    time.sleep(0.02)
 if "stubborn" in given:
     time.sleep(600)

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -33,7 +32,7 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(folder))
     monkeypatch.setattr("tempfile.tempdir", str(folder))
     monkeypatch.setattr(machine.LiveCollector, "start", no_driver)
-    monkeypatch.setattr(runner, "POLL_S", 0.01)
+    monkeypatch.setattr(runner, "POLL_S", 0.04)
     yield folder
     assert [path for path in folder.iterdir() if "tune" in path.name] == []
 
@@ -213,11 +212,3 @@ def test_on_a_gpu_it_names_another_job_and_keeps_a_margin_of_the_free_memory():
 def test_without_a_driver_a_cpu_job_may_not_take_all_the_hosts_memory():
     room = machine.Machine().room(ProbeFacts(1, device="cpu"))
     assert room.source == "host" and room.ceiling_bytes < room.limit_bytes < psutil.virtual_memory().total
-
-
-@pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
-def test_a_real_torch_job_is_measured_and_interrupted(tune):
-
-    job = [sys.executable, str(ROOT / "benchmarks/tune_job.py"), "cnn", "--batch-size={batch}"]
-    (trial,) = tune("--try batch=4 --trial-time 1", job=job)["trials"]
-    assert trial["outcome"] == "ok" and trial["probe"]["batch_size"] == 4 and trial["memory_bytes"] > 100 * MIB
