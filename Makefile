@@ -27,6 +27,8 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.importing
 	$(BIN)/python -m benchmarks.refusal
 	$(BIN)/python -m benchmarks.recorder
+	$(BIN)/python -m benchmarks.closed_loop
+	$(BIN)/python -m benchmarks.tune
 	$(if $(LOGS),$(BIN)/python -m benchmarks.logs $(LOGS))
 
 # These go on after a missed target, so that every figure is printed.

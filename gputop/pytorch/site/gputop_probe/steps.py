@@ -17,7 +17,7 @@ RECENT = 32  # steps or batches from which the usual one is taken
 PAUSE_STEPS = 10  # a gap with no known cause is a pause if it lasts this many steps, and also:
 PAUSE_S = 0.5
 PAUSE_ON_GPU_S = 60  # there a gap can be the host waiting for all the steps that it has queued
-TIMES = ("data_wait_s", "data_cpu_s", "forward_s", "backward_s", "optimizer_s", "paused_s")
+TIMES = ("data_wait_s", "epoch_wait_s", "data_cpu_s", "forward_s", "backward_s", "optimizer_s", "paused_s")
 
 
 class Loader(NamedTuple):
@@ -42,7 +42,7 @@ class Span:
     """What happened in a pass, or in a step."""
 
     began_s: float | None = None
-    data_wait_s = data_cpu_s = forward_s = backward_s = optimizer_s = paused_s = 0.0
+    data_wait_s = epoch_wait_s = data_cpu_s = forward_s = backward_s = optimizer_s = paused_s = 0.0
     fetches = forwards = tokens = samples = heads = 0
     loader: Loader | None = None
     loaded: Batch | None = None
@@ -97,6 +97,8 @@ class Steps:
         span = self._join(began_s, ended_s)
         span.data_wait_s += ended_s - began_s
         span.data_cpu_s += cpu_s
+        if loader is None or (span.restarted and not span.fetches):
+            span.epoch_wait_s += ended_s - began_s
         self._exhausted = False
         if loader:
             span.fetches += 1
