@@ -71,11 +71,9 @@ def main() -> int:
     parser.add_argument("--python", default=sys.executable, help="with torch")
     parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--turns", type=int, default=100)
-    parser.add_argument("--widths", type=int, nargs="+", default=[288, 8], help="the first for a step of about 20 ms")
+    parser.add_argument("--widths", type=int, nargs="+", default=[320, 8], help="the first for a step of about 20 ms")
     args = parser.parse_args()
-    print(
-        "| Job | Step, ms | CPU added, µs (range) | Wall, µs | Reporting | CPU in all, of 20 ms | Once | Losses |"
-    )
+    print("| Job | Step, ms | CPU added, µs (range) | Wall, µs | Reporting | CPU in all, of 20 ms | Once | Losses |")
     print("|---" * 8 + "|")
     missed = False
     for width in args.widths:

@@ -15,7 +15,7 @@ import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from time import monotonic
+from time import thread_time
 from typing import Any
 
 import torch
@@ -51,7 +51,7 @@ class _Tally(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = operator.overloadpacket.__name__, kwargs or {}
-        if monotonic() > self._deadline_s or operator.namespace not in NAMESPACES:
+        if thread_time() > self._deadline_s or operator.namespace not in NAMESPACES:
             raise Uncountable
         given = [item for arg in (*args, *kwargs.values()) for item in (arg if isinstance(arg, list) else [arg])]
         real = [item for item in given if isinstance(item, torch.Tensor) and not isinstance(item, FakeTensor)]
@@ -167,7 +167,7 @@ def _faker(frozen: set[int], device: Any) -> Callable[[Any], Any]:
 @torch._dynamo.disable  # type: ignore[untyped-decorator]
 def count(module: Any, inputs: Any, gradients: bool, elements: int, limit_s: float) -> Count:
     frozen: set[int] = set()
-    mode, tally = FakeTensorMode(allow_non_fake_inputs=True), _Tally(monotonic() + limit_s, frozen)
+    mode, tally = FakeTensorMode(allow_non_fake_inputs=True), _Tally(thread_time() + limit_s, frozen)
     if not hasattr(mode, "_allow_unsafe_data_ptr_access"):  # a kernel of the job's own would get a null pointer
         raise Uncountable
     mode._allow_unsafe_data_ptr_access = False

@@ -6,14 +6,14 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from time import monotonic
+from time import thread_time
 from typing import Any, NamedTuple
 
 from . import runtime
 from .standins import Copier
 from .steps import Call
 
-LIMIT_S = 5  # for one count; a model of 7 billion weights takes about that long
+LIMIT_S = 5  # of CPU time for one count, so that a busy host gets the same answer
 BUDGET_S = 10  # for all of a process's
 MAX_COUNTS = 256  # a job may make new modules at each step
 OLDEST_TORCH = "2.3"  # before it, a fake tensor hands out a null pointer instead of raising
@@ -46,7 +46,7 @@ class Flops:
             return None
 
     def count(self, call: Call, module: Any, inputs: Any, elements: int) -> None:
-        began_s, self.counts[call] = monotonic(), None
+        began_s, self.counts[call] = thread_time(), None
         try:
             from . import fakepass
 
@@ -57,7 +57,7 @@ class Flops:
         except Exception as error:  # many models need their tensors' values, and that is no fault
             if runtime.is_from_signal_handler(error):
                 raise
-        self._left_s -= monotonic() - began_s
+        self._left_s -= thread_time() - began_s
 
     def total(self, elements: Mapping[Call, int], training: bool) -> float | None:
         total = 0.0
