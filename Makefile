@@ -27,6 +27,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.importing
 	$(BIN)/python -m benchmarks.refusal
 	$(BIN)/python -m benchmarks.recorder
+	$(BIN)/python -m benchmarks.probe.overhead
 	$(BIN)/python -m benchmarks.closed_loop
 	$(BIN)/python -m benchmarks.tune
 	$(if $(LOGS),$(BIN)/python -m benchmarks.logs $(LOGS))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.diff.pairs import EPOCH_S, IDLE_W, NAME, TOTAL_MIB, ar1
-from benchmarks.diff.score import called_changed, summed
+from benchmarks.diff.score import summed, tally
 from gputop.advisor.compare.comparison import Comparison
 from gputop.output.diff_json import diff_json
 from gputop.samples import (
@@ -120,16 +120,7 @@ def score(kind: Kind, seed: int, folder: Path) -> Counter[str]:
         runs.append(summed(path))
     unchanged, changed = (diff_json(Comparison.of(runs[0], other), "AB") for other in runs[1:])
     name = "tokens_per_s" if kind.lengths else "samples_per_s"
-    figure = changed["metrics"].get(name, {})
-    right, wrong = ("better", "worse") if change > 0 else ("worse", "better")
-    counts = Counter(
-        pairs=1,
-        false=int(called_changed(unchanged)),
-        same=int(unchanged["verdict"] == "same"),
-        found=int(figure.get("call") == "changed" and (figure["b"] - figure["a"]) * change > 0),
-        judged=int(changed["verdict"] == right),
-        misjudged=int(changed["verdict"] in (wrong, "same")),
-    )
+    counts = tally(unchanged, changed, name, change, is_gain=change > 0)
     for result, truth in ((unchanged, 0), (changed, change)):
         if (interval := result["metrics"].get(name, {}).get("change_pct")) and interval["low"] is not None:
             counts.update(intervals=1, covered=interval["low"] <= 100 * truth <= interval["high"])

@@ -43,6 +43,19 @@ def called_changed(result: dict[str, Any]) -> bool:
     return "changed" in calls or result["verdict"] in ("better", "worse")
 
 
+def tally(unchanged: dict[str, Any], changed: dict[str, Any], name: str, change: float, is_gain: bool) -> Counter[str]:
+    figure = changed["metrics"].get(name, {})
+    right, wrong = ("better", "worse") if is_gain else ("worse", "better")
+    return Counter(
+        pairs=1,
+        false=int(called_changed(unchanged)),
+        same=int(unchanged["verdict"] == "same"),
+        found=int(figure.get("call") == "changed" and (figure["b"] - figure["a"]) * change > 0),
+        judged=int(changed["verdict"] == right),
+        misjudged=int(changed["verdict"] in (wrong, "same")),
+    )
+
+
 def _coverage(result: dict[str, Any], truth: dict[str, float]) -> Counter[str]:
     counts: Counter[str] = Counter()
     for name in MAIN:
@@ -61,14 +74,5 @@ def score(job: Job, seed: int, folder: Path) -> Counter[str]:
         for run, scale in (("a", (1, 1)), ("b", (1, 1)), ("c", factors))
     )
     unchanged, changed = (diff_json(Comparison.of(a, other), "AB") for other in (b, c))
-    figure = changed["metrics"].get(name, {})
-    right, wrong = ("better", "worse") if (change > 0) == (name == "util_pct") else ("worse", "better")
-    counts = Counter(
-        pairs=1,
-        false=int(called_changed(unchanged)),
-        same=int(unchanged["verdict"] == "same"),
-        found=int(figure.get("call") == "changed" and (figure["b"] - figure["a"]) * change > 0),
-        judged=int(changed["verdict"] == right),
-        misjudged=int(changed["verdict"] in (wrong, "same")),
-    )
+    counts = tally(unchanged, changed, name, change, is_gain=(change > 0) == (name == "util_pct"))
     return counts + _coverage(unchanged, {}) + _coverage(changed, {name: change})

@@ -80,6 +80,8 @@ def pace_of(ranks: Sequence[Rank]) -> Pace | None:
 class StepLog:
     def __init__(self) -> None:
         self.stepped_at_s: float | None = None
+        self.died_of_memory = False  # a process took no step after such an error, and ended
+        self._failed_at_step: tuple[int, int] | None = None
         self._latest: dict[int, Probe] = {}
         self._reports: dict[int, deque[ProbeCounts]] = {}
 
@@ -90,6 +92,9 @@ class StepLog:
         self._latest[pid], reports = probe, self._reports.setdefault(pid, deque(maxlen=REPORTS_KEPT))
         if counts.steps != before.steps:
             self.stepped_at_s = time_s
+        if has_failed := (counts.out_of_memory_errors or 0) > (before.out_of_memory_errors or 0):
+            self._failed_at_step = pid, counts.steps
+        self.died_of_memory |= counts.ended and self._failed_at_step == (pid, counts.steps)
         if counts.timed_steps < before.timed_steps:  # it has begun to count afresh
             reports.clear()
         if counts.timed_steps != before.timed_steps:
@@ -97,7 +102,7 @@ class StepLog:
         if len(self._latest) > PROCESSES_KEPT:
             oldest = next((pid for pid, each in self._latest.items() if each.counts.ended), next(iter(self._latest)))
             del self._latest[oldest], self._reports[oldest]
-        return counts.ended > before.ended or (counts.out_of_memory_errors or 0) > (before.out_of_memory_errors or 0)
+        return counts.ended > before.ended or has_failed
 
     @property
     def probes(self) -> list[Probe]:
@@ -131,15 +136,17 @@ class StepLog:
         return [Rank(*probe, step_between(ProbeCounts(), probe.counts)) for probe in self._peers]
 
     def recent(self) -> list[Rank]:
-        return [Rank(*probe, step_between(self._recently(probe), probe.counts)) for probe in self._peers]
+        return [Rank(*p, step_between(self._recently(p) or ProbeCounts(), p.counts)) for p in self._peers]
 
     def recent_rise(self, count: str) -> int:
-        return sum((getattr(p.counts, count) or 0) - (getattr(self._recently(p), count) or 0) for p in self._peers)
+        """Not before the first timed steps: cuDNN tries algorithms there that may not fit, and recovers."""
+        since = ((self._recently(p) or next(iter(self._reports[p.facts.pid]), p.counts), p.counts) for p in self._peers)
+        return sum((getattr(now, count) or 0) - (getattr(then, count) or 0) for then, now in since)
 
-    def _recently(self, probe: Probe) -> ProbeCounts:
+    def _recently(self, probe: Probe) -> ProbeCounts | None:
         steps, until_s = probe.counts.timed_steps - RECENT_STEPS, (probe.counts.timed_s or 0) - RECENT_S
         earlier = reversed(self._reports[probe.facts.pid])
-        return next((c for c in earlier if c.timed_steps <= steps and (c.timed_s or 0) <= until_s), ProbeCounts())
+        return next((c for c in earlier if c.timed_steps <= steps and (c.timed_s or 0) <= until_s), None)
 
     def step_times_s(self, most: int) -> list[float]:
         """Of the first rank, from each report to the next."""

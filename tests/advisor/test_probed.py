@@ -97,6 +97,15 @@ def test_allocator_retries_are_pressure_and_an_error_is_an_event():
     assert [round(m.time_s - session.began_s) for m in marks(session) if m.kind == "out-of-memory"] == [21]
 
 
+def test_an_error_in_the_first_steps_counts_only_if_the_job_dies_of_it():
+    def ending_after(seconds):
+        *samples, last = probed(simulate(A100, 1, [JOB], seconds), totals=lambda _: {"out_of_memory_errors": 1})
+        ended = tuple(probe._replace(counts=probe.counts._replace(ended=True)) for probe in last.probes)
+        return acted_on(fold([*samples, last._replace(probes=ended)])).get("memory-pressure")
+
+    assert ending_after(10) is None and ending_after(0).severity == "critical"
+
+
 def test_the_report_has_throughput_mfu_and_cost_for_all_ranks():
     step = {"tokens": 32 * 512, "data_wait_s": 0.003, "paused_s": 0.025}
     options = {"precision": "bf16", "flops_per_step": 39.56e12, "origin": Origin(usd_per_hour=3.6)}

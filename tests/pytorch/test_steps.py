@@ -136,3 +136,12 @@ def test_inference_goes_on_being_counted_after_its_loader_has_run_out():
         job.forward(gradients=False)
     job.steps.finish()
     assert job.steps.count == 23  # two calls were taken for one pass
+
+
+def test_a_loaders_start_and_first_batch_are_the_epochs_share_of_the_wait():
+    job = Job()
+    job.train(4)
+    job.exhaust()
+    job.fetch(None, seconds=0.5)
+    job.train(4)
+    assert (job.steps.sums["epoch_wait_s"], job.steps.sums["data_wait_s"]) == pytest.approx((0.53, 0.5 + 6 * 0.03))

@@ -59,13 +59,12 @@ def allocator_trouble(seen: Observation) -> Advice | None:
         if (peak := log.most(f"{name}_peak_bytes"))
     ]
     evidence = (f"memory {', '.join(peaks)}",) * bool(peaks)
-    if errors and (log.recent_rise("out_of_memory_errors") or not seen.step):
-        ended = any(probe.counts.ended and probe.counts.out_of_memory_errors for probe in log.probes)
+    if log.died_of_memory or log.recent_rise("out_of_memory_errors"):
         option = seen.from_commands(batch_option)
         batch = (facts.batch_size or (option[1] if option else 0)) // 2
         return Advice(
             RULE,
-            "critical" if ended else "warning",
+            "critical" if log.died_of_memory else "warning",
             "The job ran out of memory" + f" {errors} times" * (errors > 1),
             (f"torch raised {count(errors, 'such error')}, after {count(log.most('steps') or 0, 'step')}", *evidence),
             "Halve the batch and accumulate twice as many steps. `gputop tune` finds the largest that fits.",
