@@ -79,7 +79,11 @@ def test_the_precision_in_use_overrules_the_command_line():
 
 @pytest.mark.parametrize(
     ("on_cpu", "slow", "others"),
-    [(False, {"data_wait_s": 0.04}, {}), (True, {"forward_s": 0.06, "backward_s": 0.03}, {"backward_s": 0.07})],
+    [
+        (False, {"data_wait_s": 0.04}, {}),
+        (True, {"forward_s": 0.06, "backward_s": 0.03}, {"backward_s": 0.07}),
+        (True, {"forward_s": 0.02}, {"forward_s": 0.06}),
+    ],
 )
 def test_the_slow_rank_is_the_one_that_does_not_wait(on_cpu, slow, others):
     work = PRETRAIN._replace(start_s=0)
@@ -87,6 +91,12 @@ def test_the_slow_rank_is_the_one_that_does_not_wait(on_cpu, slow, others):
     assert (found.advice.suggest, found.gpus) == ({"rank": 2}, [] if on_cpu else [2])
     assert found.advice.effect["speedup"].high == pytest.approx(1 / 0.6)
     assert "straggler" not in acted_on(watch(work, step=others, on_cpu=on_cpu))
+
+
+def test_a_rank_with_less_to_do_in_both_passes_is_not_the_slow_one():
+    light, heavy = {"forward_s": 0.01, "backward_s": 0.02}, {"forward_s": 0.03, "backward_s": 0.06}
+    work = PRETRAIN._replace(start_s=0, gpus=(0, 1))
+    assert "straggler" not in acted_on(watch(work, each_rank=lambda rank: heavy if rank else light, on_cpu=True))
 
 
 def test_allocator_retries_are_pressure_and_an_error_is_an_event():

@@ -175,7 +175,9 @@ def test_where_the_drivers_pids_are_the_hosts_the_probe_says_which_gpu(start):
     job = start(*STEPPER, 'device="cuda"', 'gpu_uuid="1abc"')
     listed = [Placement(NO_SUCH_PID + index, index, 2**30 * (index + 1)) for index in range(2)]
     census = ProcessReader(own_namespace=True).read(gpus, listed)
-    assert set(census.placements) == {Placement(job.pid, 1, 2**31, attribution="probe"), listed[0]}
+    others = [placed for placed in census.placements if placed.gpu == 0]  # another test's process may be inferred there
+    assert set(census.placements) - set(others) == {Placement(job.pid, 1, 2**31, attribution="probe")}
+    assert others and job.pid not in {placed.pid for placed in others}
 
 
 @pytest.mark.parametrize(

@@ -145,3 +145,20 @@ def test_a_loaders_start_and_first_batch_are_the_epochs_share_of_the_wait():
     job.fetch(None, seconds=0.5)
     job.train(4)
     assert (job.steps.sums["epoch_wait_s"], job.steps.sums["data_wait_s"]) == pytest.approx((0.53, 0.5 + 6 * 0.03))
+
+
+def test_validation_with_gradients_in_training_mode_is_a_pause_all_the_same():
+    job = Job()
+    for _ in range(2):
+        job.train(5)
+        job.exhaust()
+        job.fetch(None, seconds=0)
+        for _ in range(40):
+            job.fetch(HELD_OUT)
+            job.forward(size=64)
+        job.exhaust()
+        job.fetch(None, seconds=0)
+    job.train(1)
+    assert (job.mean(), job.mean("samples"), job.steps.loader) == (0.07, 8, TRAINING)
+    assert {batch.size for batch in job.steps.batches} == {8}
+    assert job.steps.sums["paused_s"] == pytest.approx(2 * 40 * 0.04)

@@ -80,6 +80,7 @@ class Steps:
         self.elements: Counter[Call] = Counter()
         self.last = self._step = Span()
         self.loader: Loader | None = None
+        self._trained_on: tuple[Loader | None, Batch | None] = None, None  # in the last step
         self.batches: deque[Batch] = deque(maxlen=RECENT)
         self.accumulations: deque[int] = deque(maxlen=RECENT)
         self._gaps: deque[float] = deque([0.0], maxlen=RECENT)  # from a step's start to its first activity
@@ -109,8 +110,21 @@ class Steps:
     def exhausted(self, began_s: float, ended_s: float, cpu_s: float) -> None:
         self.fetched(began_s, ended_s, cpu_s, None, None)
         self._exhausted = True
+        if self._was_validation():
+            for _ in range(min(self._step.heads, len(self.batches))):
+                self.batches.pop()
+            self.batches.extend([self._trained_on[1]] * (not self.batches) if self._trained_on[1] else ())
+            self.loader, self._settled_s = self._trained_on[0], self._began_s
+            self._step, self._evaluating = Span(), True
         if self._evaluating or (self._inferring and self.has_optimizer):
             self.current = Span()
+
+    def _was_validation(self) -> bool:
+        """With neither `eval()` nor `no_grad`, it shows only in that another loader ran out with no backward pass."""
+        step, trained = self._step, self._trained_on[0]
+        if not self.training or step.backward_s or not step.forwards or not (trained and self.loader):
+            return False
+        return step.restarted and self.loader != trained and step.fetches > self.last.fetches
 
     def forward(self, began_s: float, ended_s: float, call: Call, batch: Batch | None) -> bool:
         """Whether it may be part of a step."""
@@ -297,9 +311,10 @@ class Steps:
             for call, elements in step.elements.items():
                 self.elements[call] += elements
         self.last, self._step = step, Span()
+        self._trained_on = self.loader, self.batches[-1] if self.batches else None
         self._habits, self._without_gradients = self._without_gradients, set()
         self._began_s = self._settled_s = ended_s
         self._cpu_s, self._own_s, self._backwards, self._fewest_backwards = cpu_s, 0.0, 0, 0
 
 
-_ADDED = {*TIMES, "fetches", "forwards", "tokens", "samples", "heads"}
+_ADDED = {*TIMES, "restarted", "fetches", "forwards", "tokens", "samples", "heads"}
