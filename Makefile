@@ -28,13 +28,14 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.refusal
 	$(BIN)/python -m benchmarks.recorder
 	$(BIN)/python -m benchmarks.probe.overhead
+	$(BIN)/python -m benchmarks.probe
 	$(BIN)/python -m benchmarks.closed_loop
 	$(BIN)/python -m benchmarks.tune
 	$(if $(LOGS),$(BIN)/python -m benchmarks.logs $(LOGS))
 
 # These go on after a missed target, so that every figure is printed.
 scores: $(VENV)/.bench
-	@status=0; for run in "rules $(ARGS)" "rules --skim $(ARGS)" scenarios diff \
+	@status=0; for run in "rules $(ARGS)" "rules --skim $(ARGS)" scenarios diff "diff --probed" \
 		$(if $(LOGS),"known $(LOGS)/known") $(if $(TRUTH),"accuracy $(TRUTH)"); \
 		do $(BIN)/python -m benchmarks.$$run || status=1; done; exit $$status
 

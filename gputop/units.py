@@ -72,6 +72,10 @@ def three_digits(value: float) -> str:
     return f"{value:,.{2 if value < 9.995 else 1 if value < 99.95 else 0}f}"
 
 
+def flops(tflops: float) -> str:
+    return f"{three_digits(tflops)} TFLOPS" if tflops >= 1 else f"{three_digits(1000 * tflops)} GFLOPS"
+
+
 def large(value: float | None, unit: str = "") -> str:
     """151, 77.3k, 124M."""
     if value is None:

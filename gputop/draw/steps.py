@@ -58,8 +58,7 @@ def _rates(found: Throughput) -> str:
 def _arithmetic(found: Throughput, facts: ProbeFacts) -> str:
     if not found.tflops:
         return ""
-    scale, unit = (1, "TFLOPS") if found.tflops >= 1 else (1000, "GFLOPS")
-    rate = f"~{units.three_digits(scale * found.tflops)} {unit}" + " a process" * ((facts.world_size or 1) > 1)
+    rate = f"~{units.flops(found.tflops)}" + " a process" * ((facts.world_size or 1) > 1)
     if found.mfu_pct is None:
         return rate
     return f"~{units.percent(found.mfu_pct)} MFU: {rate}, of {found.peak_tflops:,g} in {facts.precision}"

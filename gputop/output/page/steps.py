@@ -59,7 +59,7 @@ def _figures(session: Session, ranks: Sequence[Rank], step: Step, found: Through
     timed = units.count(step.steps, "timed pass" if facts.workload == "infer" else "timed step")
     yield Figure("Step time", units.short_time(step.step_s), f"the mean of {timed}")
     if found.tflops:
-        done = f"~{units.large(found.tflops * 1e12)} FLOPS"
+        done = f"~{units.flops(found.tflops)}"
         each = " a process" * (len(ranks) > 1)
         if found.mfu_pct:
             peak = f"{done}{each}; the peak is {found.peak_tflops:,g} TFLOPS in {facts.precision}"
