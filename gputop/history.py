@@ -54,6 +54,10 @@ class Mean:
             self.total += value
             self.count += 1
 
+    def extend(self, values: Sequence[float]) -> None:
+        self.total += sum(values)
+        self.count += len(values)
+
     @property
     def value(self) -> float | None:
         return self.total / self.count if self.count else None
@@ -82,6 +86,11 @@ class History:
 
     def add(self, time_s: float, reading: Reading) -> None:
         self._pending.append((time_s, reading))
+        if len(self._pending) >= READINGS_PER_BUCKET:
+            self._settled()
+
+    def extend(self, times: Sequence[float], readings: Sequence[Reading]) -> None:
+        self._pending += zip(times, readings)
         if len(self._pending) >= READINGS_PER_BUCKET:
             self._settled()
 
@@ -124,7 +133,7 @@ class History:
                 column.fromlist([nan if value is None else value for value in values[metric]])
         if len(self._times) > 1:
             self._interval_s = max(median_low([b - a for a, b in pairwise(self._times[-10:])]), 0.001)
-        if len(self._times) >= READINGS_KEPT + READINGS_PER_BUCKET:
+        while len(self._times) >= READINGS_KEPT + READINGS_PER_BUCKET:
             self._retire_oldest()
         return self
 

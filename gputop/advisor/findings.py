@@ -16,7 +16,7 @@ ENDED_KEPT = 500
 AFTER_THE_END = "See its log, and mend the cause before you restart it from its last checkpoint."
 
 
-@dataclass
+@dataclass(eq=False)
 class Finding:
     advice: Advice
     host: str | None
@@ -101,7 +101,7 @@ class Findings:
 
         def is_false(finding: Finding) -> bool:
             recent = time_s - (finding.until_s or time_s) <= within_s
-            return finding.subject == subject and recent and finding.held_s <= within_s
+            return recent and finding.held_s <= within_s and finding.subject == subject
 
         self._open = {key: finding for key, finding in self._open.items() if not is_false(finding)}
         self._ended = [finding for finding in self._ended if not is_false(finding)]
@@ -134,7 +134,7 @@ class Findings:
         if with_its_job and advice.title_if_job_ends:
             finding.advice = replace(advice, title=advice.title_if_job_ends, action=AFTER_THE_END)
         if not finding.advice.actionable:
-            remarks = [f for f in self._ended if f.subject == finding.subject and not f.advice.actionable]
+            remarks = [f for f in self._ended if not f.advice.actionable and f.subject == finding.subject]
             if any(remark.held_s > finding.held_s for remark in remarks):
                 return
             self._ended = [f for f in self._ended if f not in remarks]
@@ -143,10 +143,10 @@ class Findings:
             self._ended.remove(max(self._ended, key=lambda f: (SEVERITIES.index(f.advice.severity), -f.from_s)))
 
     def _reopened(self, finding: Finding) -> Finding:
-        for past in reversed(self._ended):
-            kinds = [(each.subject, each.advice.rule, each.advice.actionable) for each in (past, finding)]
-            alike = kinds[0] == kinds[1]
-            if alike and not finding.advice.waiting and finding.from_s - (past.until_s or 0) <= REOPEN_S:
+        advice = finding.advice
+        for past in () if advice.waiting else reversed(self._ended):
+            alike = past.advice.rule == advice.rule and past.advice.actionable == advice.actionable
+            if alike and finding.from_s - (past.until_s or 0) <= REOPEN_S and past.subject == finding.subject:
                 self._ended.remove(past)
                 finding.from_s, finding.held_s, finding.at_its_worst = past.from_s, past.held_s, past.advice
                 finding.revise(finding.advice)

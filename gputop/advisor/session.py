@@ -1,7 +1,7 @@
 """A running fold over every sample. Screens and reports read it, and nothing else."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from gputop.advisor.findings import Findings
 from gputop.advisor.job import Job
@@ -30,6 +30,12 @@ EVENTS_KEPT = 200
 
 def _identity(gpu: Gpu) -> tuple[str | None, str | None]:
     return gpu.device.uuid, gpu.device.name
+
+
+def _is_of(gpus: Sequence[Gpu], track: Track) -> bool:
+    """Whether all are that GPU, as it was."""
+    devices, _, _, statuses, _ = zip(*gpus)
+    return devices.count(track.gpu.device) == statuses.count(track.gpu.status) == len(gpus)
 
 
 class Session:
@@ -109,6 +115,19 @@ class Session:
             self.samples % GLANCE == 0 and self.skim.wants_look(self.samples, self.tracks, self.findings.undecided)
         ):
             self._advise()
+
+    def add_all(self, samples: Sequence[Sample]) -> None:
+        """For skimming. The rules see only the last, unless a process, an event or another GPU comes before it."""
+        parts = dict(zip(Sample._fields, (part[:-1] for part in zip(*samples))))
+        times, gpus, by_gpu = parts["time_s"], parts["gpus"], list(zip(*parts["gpus"]))
+        plain = not (self.jobs or any(parts["processes"]) or any(parts["events"]))
+        if plain and set(map(len, gpus)) == {len(self._tracks)} and all(map(_is_of, by_gpu, self.tracks)):
+            for track, each in zip(self.tracks, by_gpu):
+                track.add_all(times, each)
+            self.samples += len(times)
+            samples = samples[-1:]
+        for sample in samples:
+            self.add(sample)
 
     def skim_if_long(self, done_share: float) -> None:
         """Takes how much of a recording this is so far."""

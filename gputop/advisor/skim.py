@@ -13,8 +13,9 @@ from gputop.advisor.track import Track
 from gputop.history import Mean
 
 GAPS = (30, 60, 120, 240, 480)  # in samples. The longest is within the ten minutes that phases look back
-LOOKS = 4000  # at one GPU, in about six seconds. Up to half go to routine
-GLANCE = 15  # samples: a new phase cannot be named on fewer
+LOOKS = 4000  # at one GPU, in about six seconds. Half go to routine
+GLANCE = 30  # samples: about what a log needs for a new phase to count
+EXTRA_LOOKS = 0.5  # saved up for each routine one
 SAVED_AT_MOST, KEPT_FOR_TROUBLE = 120, 60
 LEVEL_CHANGE_PCT = 15
 
@@ -45,7 +46,7 @@ class Skim:
 
     def wants_look(self, samples: int, tracks: Sequence[Track], undecided: bool) -> bool:
         """To be asked every `GLANCE` samples. `undecided` says that a finding is about to begin or end."""
-        self._saved = min(self._saved + GLANCE / self.gap, SAVED_AT_MOST)
+        self._saved = min(self._saved + EXTRA_LOOKS * GLANCE / self.gap, SAVED_AT_MOST)
         changed = [self._has_changed(track) for track in tracks]
         if samples - self._looked_at < self.gap:
             reserve = (

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from operator import add, mul, sub
 
 from gputop.advisor.activity import Activity, Pause
 from gputop.advisor.growth import MIN_GROWTH_BYTES, Fall, Growth, memory_growth
@@ -97,9 +98,7 @@ class Track:
                 self.energy_estimated = True
         if used_bytes is not None and (used_bytes != last.memory_used_bytes or self.memory_peak_bytes is None):
             self._note_freed(time_s, last.memory_used_bytes, used_bytes)
-            if self.memory_peak_bytes is None or used_bytes > self.memory_peak_bytes:
-                self.memory_peak_bytes = used_bytes
-                self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, used_bytes)
+            self._note_peak(used_bytes)
         self.last_reading, self.read_at_s = reading, time_s
         self.samples += 1
         util_pct, activity = reading.mean_util_pct, self.activity
@@ -109,6 +108,54 @@ class Track:
             self.util_pct.add(util_pct)
             activity.add(time_s, step_s, util_pct, reading, self.power_peak_w)
         self.hardware.add(time_s, gpu.health, reading, util_pct if activity.state == "working" else None)
+
+    def add_all(self, times: Sequence[float], gpus: Sequence[Gpu]) -> None:
+        """As `add` does for each, in half the time where they are a log's ordinary rows."""
+        _, readings, healths, _, _ = zip(*gpus)
+        steps_s = list(map(sub, times, (self.read_at_s, *times)))
+        alike = healths.count(self.gpu.health) == len(times) and all(readings)
+        if not (
+            alike and self.gpu.reading and max(steps_s) <= BREAK_MIN_S and self._add_plain(times, steps_s, readings)
+        ):
+            for time_s, gpu in zip(times, gpus):
+                self.add(time_s, gpu)
+        self.gpu = gpus[-1]
+
+    def _add_plain(self, times: Sequence[float], steps_s: Sequence[float], readings: Sequence[Reading]) -> bool:
+        """False, with nothing done, if a value comes and goes or a job may have ended."""
+        columns = dict(zip(Reading._fields, zip(self.last_reading, *readings)))
+        (_, *utils), powers, used = columns["util_pct"], columns["power_w"], columns["memory_used_bytes"]
+        if None in utils or any(0 < column.count(None) < len(column) for column in (powers, used)):
+            return False
+        if any(columns["util_samples_pct"]) or columns["energy_j"].count(None) < len(powers):
+            return False
+        if used[0] is not None and used.count(used[0]) < len(used):
+            if min(used) < FREED_SHARE * max(used):
+                return False
+            for time_s, before_bytes, used_bytes in zip(times, used, used[1:]):
+                self._note_freed(time_s, before_bytes, used_bytes)
+            self._note_peak(max(used))
+        if powers[0] is not None:
+            self.power_w.extend(powers[1:])
+            self.energy_j = (self.energy_j or 0) + sum(map(mul, map(add, powers, powers[1:]), steps_s)) / 2
+            self.energy_estimated = True
+        self.util_pct.extend(utils)
+        self.history.extend(times, readings)
+        self.samples += len(times)
+        self.watched_s += times[-1] - self.read_at_s
+        self.seconds_in[self.phase.name] += times[-1] - self.read_at_s
+        self.last_reading, self.read_at_s = readings[-1], times[-1]
+        activity, health, limit_w = self.activity, self.gpu.health, self.power_peak_w
+        has_clocks = any(columns["sm_clock_mhz"]) or any(columns["throttle_mask"])
+        for time_s, step_s, util_pct, reading in zip(times, steps_s, utils, readings):
+            activity.add(time_s, step_s, util_pct, reading, limit_w)
+            if has_clocks:  # without them, the next single reading tells it all that it needs
+                self.hardware.add(time_s, health, reading, util_pct if activity.state == "working" else None)
+        return True
+
+    def _note_peak(self, used_bytes: int) -> None:
+        self.memory_peak_bytes = max(self.memory_peak_bytes or 0, used_bytes)
+        self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, used_bytes)
 
     def _note_freed(self, time_s: float, before_bytes: int | None, used_bytes: int) -> None:
         if before_bytes is None or before_bytes - used_bytes < MIN_GROWTH_BYTES:

@@ -5,12 +5,13 @@ import contextlib
 import math
 import signal
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
 from gputop import units
 from gputop.advisor.session import Session
+from gputop.advisor.skim import GLANCE
 from gputop.cli.progress import Progress
 from gputop.cli.setup import Setup
 from gputop.collectors.control import is_alive
@@ -25,7 +26,7 @@ from gputop.when import date_and_time
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 PROGRESS_AFTER_S = 1
-SHARE_EVERY = 128  # samples
+SHARE_EVERY = 4 * GLANCE  # samples
 UNKNOWN_SHARE = 0.5  # of a pipe, taken to have been read
 
 
@@ -53,7 +54,10 @@ def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session],
     try:
         with Progress(setup.look, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
             for sample in samples:
-                session.add(sample)
+                if session.skim and not (export or each):
+                    session.add_all([sample, *islice(samples, GLANCE - 1 - session.samples % GLANCE)])
+                else:
+                    session.add(sample)
                 if export:
                     export.add(sample)
                 if each:
