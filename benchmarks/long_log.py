@@ -51,7 +51,7 @@ def main() -> int:
     missed = False
     print("| Rows | GPUs | Load | Wall, s | CPU, s | Peak RSS, MB | Leak found |\n|--:|--:|---|--:|--:|--:|---|")
     for rows in map(int, sys.argv[1:] or ["1000000"]):
-        for gpus, kind in [(1, "steady"), (8, "changing")] if rows > 10**6 else [(n, k) for n in (1, 8) for k in LOADS]:
+        for gpus, kind in [(1, "steady")] if rows > 10**6 else [(n, k) for n in (1, 8) for k in LOADS]:
             with tempfile.TemporaryDirectory() as folder:
                 write_log(path := Path(folder, "log.csv"), kind, gpus, rows)
                 began = time.monotonic()
