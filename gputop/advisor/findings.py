@@ -28,6 +28,7 @@ class Finding:
     held_s: float = 0  # less than its span, if it came and went
     doubted_s: float | None = None
     at_its_worst: Advice | None = None
+    is_last_word: bool = False  # its probe has ended, so there is no flicker left to fear
 
     def revise(self, advice: Advice) -> None:
         """Its severity does not fall while it holds, so that a check still fails on a fault that has eased."""
@@ -78,6 +79,7 @@ class Findings:
                 tuple(track.gpu.device for track in seen.tracks if not advice.gpus or track.index in advice.gpus),
                 time_s,
                 time_s,
+                is_last_word=any(rank.counts.ended for rank in seen.probed_ranks),
             )
             for seen, found in results
             for advice in found.values()
@@ -113,14 +115,18 @@ class Findings:
         held.seen_s = time_s
         alike = new is not None and (new.advice.actionable, new.advice.waiting) == (old.actionable, old.waiting)
         if new is not None and alike and (new.advice.rule == old.rule or not old.actionable):
-            calm = new.advice.suggest == old.suggest
+            calm = new.advice.suggest == old.suggest or new.is_last_word
             if calm or not old.actionable or (held.doubted_s is not None and time_s - held.doubted_s >= HOLD_S):
                 held.revise(new.advice)
                 held.devices, held.doubted_s = new.devices, None
                 return True
         if held.doubted_s is None:
             held.doubted_s = time_s
-        gives_way = old.waiting or (not old.actionable and (new is None or new.advice.actionable))
+        gives_way = (
+            old.waiting
+            or (new is not None and new.is_last_word)
+            or (not old.actionable and (new is None or new.advice.actionable))
+        )
         return not gives_way and time_s - held.doubted_s < HOLD_S
 
     def _end(self, finding: Finding, time_s: float, with_its_job: bool) -> None:

@@ -49,6 +49,11 @@ def test_workers_that_sleep_or_are_unmeasured_are_not_said_to_lack_cores(cpu_pct
     assert advice.suggest["cause"] == "workers" and (advice.effect["speedup"].low > 2) == (cpu_pct == 0)
 
 
+def test_a_small_wait_that_more_workers_would_hardly_shorten_is_only_a_remark():
+    session = watch(step={"data_wait_s": 0.016, "cpu_s": 0.084, "epoch_wait_s": 0.007}, workers=6, on_cpu=True)
+    assert not acted_on(session) and "little to gain" in remarks(session)["input-starved"].title
+
+
 def test_workers_that_start_again_each_epoch_are_to_be_kept_and_not_multiplied():
     advice = acted_on(watch(step=WAITS | {"epoch_wait_s": 0.07}, workers=4, on_cpu=True))["input-starved"]
     assert "persistent_workers=True" in advice.paste and "workers" not in advice.suggest

@@ -17,7 +17,8 @@ MAX_WORKERS = 32  # each holds a copy of the data set's index, and two batches
 STARTS_SHARE = 0.5  # of the waiting
 BLOCKED_SHARE = 0.3
 # What the step that is foretold is multiplied by, and what handing a batch over adds: likely, at worst and at best.
-SLOWER, HANDOVER_S = (1.05, 1.35, 0.85), (0.001, 0.003, 0)
+# At best the work itself gets quicker, as cores that no longer sleep between steps keep their caches and clocks.
+SLOWER, HANDOVER_S = (1.05, 1.35, 0.6), (0.001, 0.003, 0)
 CROWDING = (0.15, 0.7, 0)  # more of the same, as the workers and the job's own threads come to want every core
 
 
@@ -39,7 +40,10 @@ class Load(NamedTuple):
     def speedup(self, workers: int, start_s: float) -> Estimate:
         step_s = max(self.floor_s, self.load_s / workers)
         crowded = min(self.load_cpu_s / step_s, 1) * min((self.work_cpu_s + self.load_cpu_s) / self.cores / step_s, 1)
-        times_s = (step_s * (by + more * crowded) + added_s for by, more, added_s in zip(SLOWER, CROWDING, HANDOVER_S))
+        times_s = (
+            max(step_s * (by + more * crowded), self.load_s / workers) + added_s
+            for by, more, added_s in zip(SLOWER, CROWDING, HANDOVER_S)
+        )
         return Estimate(*(self.step_s / (time_s + start_s) for time_s in times_s))
 
 
@@ -69,6 +73,9 @@ def starved_loader(seen: Observation) -> Advice | None:
         remedy = _longer_epochs(step, bool(facts.persistent_workers))
     else:
         remedy = _more_workers(seen, step, facts.workers, waiting)
+    if remedy.gain.value < WORTHWHILE_GAIN and waiting < WARNING_WAIT_SHARE:
+        title = f"Steps wait {percent(100 * waiting)} of their time for data, but there is little to gain"
+        return Advice(RULE, "info", title, tuple(evidence), grade="probe")
     return Advice(
         RULE,
         "warning" if waiting >= WARNING_WAIT_SHARE else "suggestion",
@@ -144,8 +151,9 @@ def _more_workers(seen: Observation, step: Step, workers: int, waiting: float) -
         return Remedy(evidence, action, None, numbers, load.speedup(wanted, start_s))
     if load.floor_s > HEADROOM * load.work_s:
         action += f" With {cores} CPU cores for each process it would gain more."
-    if cpu_s is None:  # it may all be computing
-        gain = gain._replace(low=min(load._replace(load_cpu_s=load.load_s).speedup(wanted, start_s).low, gain.low))
+    if cpu_s is None:  # it may be taking all the CPU time that there is
+        most_s = min(load.load_s, max(load.cores * load.step_s - load.work_cpu_s, 0))
+        gain = gain._replace(low=min(load._replace(load_cpu_s=most_s).speedup(wanted, start_s).low, gain.low))
     host = seen.job.host_use if seen.job else None
     if host and host.blocked >= BLOCKED_SHARE * max(workers, 1):
         action += " It waits for storage: if that is at its limit, only a local disk or larger files will help."
