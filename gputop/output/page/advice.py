@@ -14,6 +14,7 @@ from gputop.advisor.marks import Mark, marks
 from gputop.advisor.session import Session
 from gputop.draw.advice import GRADES, SYMBOLS, TOPICS, effects, is_news, merged, where, without_repeats
 from gputop.draw.lines import cut
+from gputop.draw.playback import symbol
 from gputop.output import totals
 from gputop.output.page.charts import Axis
 
@@ -23,7 +24,6 @@ MOSTLY_IDLE_PCT, LOW_GOODPUT_PCT = 90, 60  # a run that is this idle, or under t
 MOSTLY_HELD = 0.8  # of its span: advice that held for less came and went
 TOGETHER_S, TOGETHER_SHARE = 15, 0.005  # of the session: marks this close would be drawn on top of each other
 _LOAD_WORDS = {"job-start": "Work began", "job-end": "Work ended"}
-_EVENT_SYMBOLS = {"job-start": "▸", "job-end": "▪"}
 
 
 class Verdict(NamedTuple):
@@ -183,7 +183,7 @@ def events(session: Session, axis: Axis) -> tuple[list[Event], int]:
             axis.pct(mark.time_s),
             axis.words(mark.time_s),
             mark.severity,
-            _EVENT_SYMBOLS.get(mark.kind, SYMBOLS[mark.severity]),
+            symbol(mark)[0],
             mark.gpus,
             cut(mark.text, MOST_CHARACTERS),
         )
