@@ -1,5 +1,7 @@
 """Problems that the user can fix: each is shown as a message and an exit status, never as a traceback."""
 
+import errno
+
 
 class GputopError(Exception):
     """Bad usage or input. `code` is the stable name that `--json` prints."""
@@ -19,3 +21,8 @@ class SourceError(GputopError):
     """No driver, or a source that cannot be reached."""
 
     exit_status = 3
+
+
+def write_error(path: object, error: OSError) -> GputopError:
+    kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else GputopError
+    return kind("cannot-write", f"Cannot write {path}: {error.strerror}.")

@@ -1,6 +1,5 @@
 """Times as people type them: 3h, 03:00, yesterday 03:00, 2026-01-31 03:00."""
 
-import calendar
 import re
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
@@ -12,9 +11,9 @@ DAY_S = 86400
 EXAMPLES = "3h, 90m, 1h30m, 2d, 03:00, 'yesterday 03:00', 2026-01-31 or '2026-01-31 03:00'"
 _UNITS_S = {"w(?:eeks?)?": 7 * DAY_S, "d(?:ays?)?": DAY_S, "h(?:ours?|rs?)?": 3600, "m(?:in(?:ute)?s?)?": 60}
 _UNITS_S["s(?:ec(?:ond)?s?)?"] = 1
-_DURATION = re.compile("-?" + "".join(rf"(?:(\d{{1,9}}(?:\.\d+)?) ?{unit} ?)?" for unit in _UNITS_S) + "(?:ago)?")
+_DURATION = "-?" + "".join(rf"(?:(\d{{1,9}}(?:\.\d+)?) ?{unit} ?)?" for unit in _UNITS_S) + "(?:ago)?"
 _DAYS_BACK = {"today": 0, "yesterday": 1}
-_MOMENT = re.compile(
+_MOMENT = (
     r"(?:(?P<word>today|yesterday)|(?P<date>\d{4}[-/]\d\d?[-/]\d\d?))?(?:(?:^|[ t])(?P<hour>\d\d?)"
     r"(?=:| ?[ap]\.?m)(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))?)?(?: ?(?P<half>[ap])\.?m\.?)?"
     r"(?: ?(?P<zone>z|utc|[+-](?:[01]\d|2[0-3]):?[0-5]\d))?)?"
@@ -43,7 +42,7 @@ class When(NamedTuple):
         if self.ago_s is not None:
             return clock.now_s() - self.ago_s
         if isinstance(self.day, date):
-            return self._on(calendar.timegm(self.day.timetuple()), clock)
+            return self._on((self.day - date(1970, 1, 1)).days * DAY_S, clock)
         from_s = after_s if self.recurs and after_s is not None else clock.now_s()
         today_s = (from_s + self._offset_s(from_s, clock)) // DAY_S * DAY_S
         moment_s = self._on(today_s - (self.day or 0) * DAY_S, clock)
@@ -66,9 +65,9 @@ def parse_when(text: str, flag: str) -> When:
     words = " ".join(text.lower().split())
     if words == "now":
         return When(ago_s=0)
-    if (found := _DURATION.fullmatch(words)) and any(found.groups()):
+    if (found := re.fullmatch(_DURATION, words)) and any(found.groups()):
         return When(ago_s=sum(float(n) * unit_s for n, unit_s in zip(found.groups(), _UNITS_S.values()) if n))
-    if not words or not (found := _MOMENT.fullmatch(words)):
+    if not words or not (found := re.fullmatch(_MOMENT, words)):
         hint = f"It needs a unit, as in {words}h, or minutes, as in 03:00" if words.isdigit() else f"Write {EXAMPLES}"
         raise GputopError("usage", f"{flag} {text!r:.60} is not a time. {hint}.")
     try:

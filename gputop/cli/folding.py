@@ -11,9 +11,8 @@ from gputop.cli.progress import Progress
 from gputop.cli.setup import Setup
 from gputop.cli.sources import export_of, scope_of
 from gputop.collectors.recorder.history import RecordedHistory
-from gputop.errors import GputopError
+from gputop.errors import GputopError, write_error
 from gputop.samples import Sample
-from gputop.snapshot.export import write_error
 from gputop.snapshot.recording import Recording
 from gputop.when import date_and_time
 

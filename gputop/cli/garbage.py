@@ -1,6 +1,8 @@
 """When the garbage collector runs."""
 
+import contextlib
 import gc
+from collections.abc import Iterator
 
 
 def before_imports() -> None:
@@ -13,6 +15,15 @@ def after_imports() -> None:
     if not gc.isenabled():
         gc.freeze()
         gc.enable()
+
+
+@contextlib.contextmanager
+def late_imports() -> Iterator[None]:
+    gc.disable()
+    try:
+        yield
+    finally:
+        after_imports()
 
 
 def before_exit() -> None:

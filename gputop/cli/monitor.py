@@ -6,6 +6,7 @@ import math
 import sys
 from importlib import import_module
 
+from gputop.cli import garbage
 from gputop.cli.remotes import remote_modules
 from gputop.cli.setup import Setup
 from gputop.cli.sources import watching
@@ -35,11 +36,16 @@ def run(args: argparse.Namespace) -> int:
     return replay(setup, view)
 
 
+def _import_ahead(name: str) -> None:
+    with garbage.late_imports():
+        import_module(f"gputop.cli.{name}")
+
+
 async def _live(setup: Setup, view: View) -> int:
     """What only the screen or only printing needs is imported while the driver starts."""
     args, on_screen, status = setup.args, setup.wants_screen, 0
     until_stopped = math.inf if args.duration is None else args.duration
-    async with watching(setup, lambda: import_module(f"gputop.cli.{'screen' if on_screen else 'printing'}")) as watch:
+    async with watching(setup, lambda: _import_ahead("screen" if on_screen else "printing")) as watch:
         if on_screen:
             from gputop.cli.screen import monitor
 

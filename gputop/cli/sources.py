@@ -16,10 +16,10 @@ from gputop.collectors.scope import Scope
 from gputop.collectors.watch import Watch
 from gputop.errors import GputopError
 from gputop.samples import Origin
-from gputop.snapshot.export import Export
 
 if TYPE_CHECKING:
     from gputop.collectors.servers.scraping import Servers
+    from gputop.snapshot.export import Export
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -28,10 +28,12 @@ def scope_of(setup: Setup) -> Scope:
     return Scope(setup.args.only, setup.args.only_visible, setup.args.pid)
 
 
-def export_of(setup: Setup, origin: Origin) -> Export | None:
+def export_of(setup: Setup, origin: Origin) -> "Export | None":
     args = setup.args
     if args.export is None:
         return None
+    from gputop.snapshot.export import Export
+
     path = None if args.export == "-" else Path(args.export)
     if path and args.file and path.exists() and path.samefile(args.file):
         raise GputopError("usage", f"--export would replace {path} while it is being read. Choose another name.")

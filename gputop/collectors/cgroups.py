@@ -1,10 +1,13 @@
 """What a process's control groups say: its container, its Slurm job, its CPU quota and the OOM killer's toll."""
 
+import os
 import re
 import time
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+
+from gputop.collectors.procfs import read_whole
 
 MOUNT = Path("/sys/fs/cgroup")
 VMSTAT = Path("/proc/vmstat")
@@ -24,13 +27,13 @@ class Cgroups(NamedTuple):
 
 
 def read_cgroups(pid: int) -> Cgroups:
-    return _shared_cgroups(_text(Path(f"/proc/{pid}/cgroup")), int(time.monotonic()))
+    return _shared_cgroups(read_whole(f"/proc/{pid}/cgroup"), int(time.monotonic()))
 
 
 @lru_cache(maxsize=32)
-def _shared_cgroups(text: str, _second: int) -> Cgroups:
+def _shared_cgroups(listing: bytes, _second: int) -> Cgroups:
     """Processes that are found together are mostly in the same groups. A later one may meet another quota."""
-    return parse_cgroups(text, MOUNT)
+    return parse_cgroups(os.fsdecode(listing), MOUNT)
 
 
 def parse_cgroups(text: str, mount: Path) -> Cgroups:

@@ -1,10 +1,11 @@
 """What the user can ask of one running process: its environment, or a signal."""
 
+import os
 import signal
 
 import psutil
 
-from gputop.collectors.procstat import read_stat
+from gputop.collectors.procfs import read_stat, user_name
 from gputop.errors import GputopError
 from gputop.redact import mask_environment
 from gputop.samples import Process
@@ -17,7 +18,7 @@ def is_alive(pid: int) -> bool:
 
 def own_user() -> str:
     """As the processes' users are named: by the uid, where that has no name."""
-    return psutil.Process().username()
+    return user_name(os.geteuid())
 
 
 def _same_process(process: Process) -> psutil.Process:

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Collection
+from functools import lru_cache
 
 from gputop.collectors.proctree import LocalProcess, ProcessTree
 from gputop.commandline import inference_server
@@ -14,6 +15,7 @@ _LAUNCHER = re.compile(
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK", "SLURM_PROCID")
 _LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
 _GROUP_VARIABLES = ("WORLD_SIZE", "MASTER_PORT", "SLURM_NTASKS", "SLURM_JOB_ID", "SLURM_STEP_ID", "TORCHELASTIC_RUN_ID")
+_NUMBER = re.compile("[0-9]{1,9}")
 _LOOPBACK = re.compile(r"|localhost(?:\..*)?|127\..*|\[?::1?\]?|0\.0\.0\.0")
 _WORLDS = (  # its size, this host's part of it, the variable that names it, and others that tell worlds apart
     ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", ("MASTER_PORT", "TORCHELASTIC_RUN_ID")),
@@ -24,8 +26,10 @@ SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh"})
 
 
 def _first_number(process: LocalProcess, variables: tuple[str, ...]) -> int | None:
-    values = (process.environment.get(name, "") for name in variables)
-    return next((int(value) for value in values if re.fullmatch("[0-9]{1,9}", value)), None)
+    for name in variables:
+        if _NUMBER.fullmatch(value := process.environment.get(name, "")):
+            return int(value)
+    return None
 
 
 def rank_of(process: LocalProcess) -> int | None:
@@ -58,8 +62,12 @@ def is_launcher(process: LocalProcess) -> bool:
     end = next((i for i, word in enumerate(words) if i and not word.startswith("-")), 0)
     if words[end].endswith("accelerate"):
         end += 1
-    program = " ".join(process.argv[: end + 1])
-    return process.name == "pt_elastic" or bool(_LAUNCHER.search(program) or inference_server(program))
+    return process.name == "pt_elastic" or _launches(" ".join(process.argv[: end + 1]))
+
+
+@lru_cache(maxsize=64)
+def _launches(program: str) -> bool:
+    return bool(_LAUNCHER.search(program) or inference_server(program))
 
 
 def _belongs_to(child: LocalProcess, parent: LocalProcess, computing: Collection[int]) -> bool:

@@ -14,7 +14,7 @@ from gputop.collectors.lane import Lane, aside, wait
 from gputop.collectors.nvml.driver import Driver, start_driver
 from gputop.collectors.nvml.pool import POLL_TIMEOUT_S, GpuPool
 from gputop.collectors.processes import ProcessReader
-from gputop.collectors.procstat import boot_s, uptime_s
+from gputop.collectors.procfs import boot_s, uptime_s
 from gputop.errors import SourceError
 from gputop.samples import Event, Gpu, HostLoad, Sample
 

@@ -18,8 +18,8 @@ from gputop.advisor.marks import Mark, joined, marks
 from gputop.advisor.skim import GAPS, Skim
 from gputop.collectors.cursor import Cursor, F, Kept
 from gputop.collectors.scope import Scope
-from gputop.errors import GputopError
-from gputop.snapshot.export import Export, write_error
+from gputop.errors import GputopError, write_error
+from gputop.snapshot.export import Export
 from gputop.snapshot.recording import Recording
 from gputop.snapshot.spool import Saved
 

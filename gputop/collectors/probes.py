@@ -19,7 +19,7 @@ from gputop.collectors.feed import (
     read_run,
     usual_folder,
 )
-from gputop.collectors.procstat import clock_step_s
+from gputop.collectors.procfs import clock_step_s
 from gputop.collectors.proctree import LocalProcess, ProcessTree
 from gputop.samples import Probe, Process
 

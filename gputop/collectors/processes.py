@@ -192,12 +192,12 @@ class ProcessReader:
                 )
 
     def _facts(self, process: LocalProcess) -> Process:
-        slurm_job = process.cgroups.slurm_job or process.environment.get("SLURM_JOB_ID")
+        user, slurm_job = process.user, process.cgroups.slurm_job or process.environment.get("SLURM_JOB_ID")
         return Process(
             process.pid,
             job="",
             command=mask_command(process.argv),
-            user=process.user and printable(process.user),
+            user=user and printable(user),
             started_s=process.started_s,
             ancestors=tuple(parent.pid for parent in self._tree.ancestors(process)),
             rank=rank_of(process),

@@ -1,5 +1,6 @@
 """The local process tree. A process's fixed facts are read once, and only when something asks for them."""
 
+import contextlib
 import os
 import re
 import time
@@ -7,21 +8,20 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
-
-import psutil
 
 from gputop.collectors.cgroups import Cgroups, read_cgroups
-from gputop.collectors.procstat import Stat, read_short, read_stat
+from gputop.collectors.procfs import Stat, read_argv, read_environment, read_stat, read_uid, read_whole, user_name
 from gputop.units import MIB
 
-T = TypeVar("T")
 HUNGRY_READINGS = 2
+FRESH_S = 0.1  # what was read this lately is of the same scan
 PID_REUSE_S = 10  # between scans closer than this, a pid that is in both and is not watched is the same process
 _WRITTEN = re.compile(rb"wchar: (\d+)")
 
 
 class LocalProcess:
+    """A fact is None or empty for a process that has just ended, is a zombie, or is another user's."""
+
     def __init__(self, pid: int, stat: Stat) -> None:
         self.pid, self.stat, self.read_at_s = pid, stat, time.monotonic()
         self.name, self.parent_pid, self.started_s = stat.name, stat.parent_pid, stat.started_s
@@ -36,37 +36,24 @@ class LocalProcess:
         self.stat, self.read_at_s = stat, time.monotonic()
         return True
 
-    def _fact(self, read: Callable[[psutil.Process], T]) -> T | None:
-        """None for a process that has just ended, is a zombie, or is another user's."""
-        try:
-            return read(self._process)
-        except (psutil.Error, OSError):
-            return None
-
-    @cached_property
-    def _process(self) -> psutil.Process:
-        return psutil.Process(self.pid)
-
     @cached_property
     def argv(self) -> list[str]:
-        argv = self._fact(psutil.Process.cmdline) or []
-        if any(map(str.strip, argv)):
-            return [word for word in argv if word]
-        return [f"[{self.name}]", *["<defunct>"] * self.stat.has_ended]
+        argv = read_argv(self.pid)
+        return argv if any(map(str.strip, argv)) else [f"[{self.name}]", *["<defunct>"] * self.stat.has_ended]
 
     @cached_property
     def environment(self) -> dict[str, str]:
-        return self._fact(psutil.Process.environ) or {}
+        return read_environment(self.pid)
 
-    @cached_property
+    @property
     def user(self) -> str | None:
-        return self._fact(psutil.Process.username)
+        uid = read_uid(self.pid)
+        return None if uid is None else user_name(uid)
 
     @cached_property
     def own_pid(self) -> int:
         """What it takes its pid to be: another number, if it is in a container below this one."""
-        status = self._fact(lambda _: Path(f"/proc/{self.pid}/status").read_bytes()) or b""
-        found = re.search(rb"^NSpid:.*\b(\d+)$", status, re.MULTILINE)
+        found = re.search(rb"^NSpid:.*\b(\d+)$", read_whole(f"/proc/{self.pid}/status"), re.MULTILINE)
         return int(found[1]) if found else self.pid
 
     @cached_property
@@ -75,8 +62,10 @@ class LocalProcess:
 
     @cached_property
     def cores(self) -> float | None:
-        affinity = len(self._fact(psutil.Process.cpu_affinity) or ())
-        return min((limit for limit in (affinity, self.cgroups.quota_cores) if limit), default=None)
+        with contextlib.suppress(OSError):
+            affinity = len(os.sched_getaffinity(self.pid))
+            return min(affinity, self.cgroups.quota_cores or affinity)
+        return self.cgroups.quota_cores
 
     def _rate(self, name: str, total: float, per: float) -> float | None:
         """How much `total` grew for each unit that `per` did, since the last call."""
@@ -100,7 +89,7 @@ class LocalProcess:
 
     def write_mibs(self) -> float | None:
         """To any file: the count of bytes sent to a disk misses some network file systems."""
-        written = _WRITTEN.search(read_short(f"/proc/{self.pid}/io"))
+        written = _WRITTEN.search(read_whole(f"/proc/{self.pid}/io"))
         rate = self._rate("write", int(written[1]) / MIB, time.monotonic()) if written else None
         return None if rate is None else round(rate, 1)
 
@@ -116,12 +105,14 @@ class LocalProcess:
         return not self.refresh() or self.stat.has_ended
 
     def is_python(self) -> bool:
-        program = self._fact(lambda _: Path(f"/proc/{self.pid}/exe").readlink()) or Path()
-        return program.name.startswith(("python", "pypy"))
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/{self.pid}/exe").readlink().name.startswith(("python", "pypy"))
+        return False
 
     def forget(self) -> None:
         """What was read of it before it replaced its program, as a shell does with its last command."""
-        self.refresh()
+        if time.monotonic() - self.read_at_s > FRESH_S:
+            self.refresh()
         self.name = self.stat.name
         for fact in ("argv", "environment"):
             vars(self).pop(fact, None)

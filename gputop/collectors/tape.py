@@ -1,10 +1,13 @@
 """The export of a live session. A full disk ends the recording, not the monitoring."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from gputop.errors import DiskFullError
+from gputop.errors import DiskFullError, write_error
 from gputop.samples import Sample
-from gputop.snapshot.export import Export, write_error
+
+if TYPE_CHECKING:
+    from gputop.snapshot.export import Export
 
 
 class Tape:
@@ -12,7 +15,7 @@ class Tape:
         self.export: Export | None = None
         self._notes = notes
 
-    def start(self, export_of: Callable[[], Export | None]) -> None:
+    def start(self, export_of: "Callable[[], Export | None]") -> None:
         try:
             self.export = export_of()
         except DiskFullError as error:
@@ -22,9 +25,9 @@ class Tape:
         self._write(lambda export: export.add(sample))
 
     def close(self) -> None:
-        self._write(Export.close)
+        self._write(lambda export: export.close())
 
-    def _write(self, write: Callable[[Export], None]) -> None:
+    def _write(self, write: "Callable[[Export], None]") -> None:
         if (export := self.export) is None:
             return
         try:

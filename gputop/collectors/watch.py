@@ -22,9 +22,15 @@ class Watch:
         self.job_ended = False
         self._collector, self._scope, self._first = opening.collector, scope, scope.narrow(opening.first)
 
+    def begin(self) -> None:
+        """Folds the first of the `samples` ahead, for a first frame."""
+        if not self.session.samples:
+            self._fold(self._first)
+
     async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
         """Each after it has been folded. They end with the duration, or with the job that was attached to."""
-        yield self._fold(sample := self._first)
+        self.begin()
+        yield (sample := self._first)
         pid = self.session.origin.attached_pid
         async with aclosing(self._collector.samples(interval_s, duration_s)) as samples:
             async for sample in samples:

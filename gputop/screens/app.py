@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from textual import events
 from textual.app import App, ComposeResult
@@ -17,7 +17,6 @@ from gputop.advisor.advice import Advice
 from gputop.advisor.marks import Mark
 from gputop.advisor.session import Session
 from gputop.collectors import control
-from gputop.collectors.player import Player
 from gputop.draw.advice import in_focus
 from gputop.draw.lines import Block
 from gputop.draw.pages import draw_screen
@@ -28,9 +27,10 @@ from gputop.redact import printable
 from gputop.screens.canvas import Canvas
 from gputop.screens.feeds import Feed
 from gputop.screens.navigation import Navigation
-from gputop.screens.replay import Replay
 from gputop.screens.terminal import resume_only_with_a_terminal
-from gputop.snapshot.export import new_snapshot_path
+
+if TYPE_CHECKING:
+    from gputop.collectors.player import Player
 
 MESSAGE_S = 8
 FAR = 10**6
@@ -50,9 +50,11 @@ class Monitor(App[None], inherit_bindings=False):
         self.canvas = Canvas(look, self.console.color_system)
         self.saved: list[Path] = []
         self._navigation = Navigation(view)
-        self._replay: Replay | None = None
-        if isinstance(feed, Player):
-            self._replay = Replay(feed, view, self._navigation, self._say, lambda: self.session)
+        self._replay = None
+        if hasattr(feed, "seek"):
+            from gputop.screens.replay import Replay
+
+            self._replay = Replay(cast("Player[Any]", feed), view, self._navigation, self._say, lambda: self.session)
         self._keys = self._common_keys() | (self._replay.keys() if self._replay else {})
         self._notes_shown: set[str] = set()
         self._message_until = 0.0
@@ -145,6 +147,10 @@ class Monitor(App[None], inherit_bindings=False):
         elif isinstance(event, events.MouseEvent):
             if not self._mouse(event):
                 return
+        elif isinstance(event, events.Compose):
+            self.redraw()  # keys are being read by now, and the frame need not wait for Textual's layout
+            await super().on_event(event)
+            return
         else:
             await super().on_event(event)
             if not isinstance(event, events.Resize):
@@ -270,6 +276,8 @@ class Monitor(App[None], inherit_bindings=False):
             self._say("There is no action to copy.")
 
     async def _save(self) -> None:
+        from gputop.snapshot.export import new_snapshot_path
+
         self._say("Saving…")
         try:
             path = new_snapshot_path()

@@ -5,14 +5,17 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import aclosing
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from gputop.advisor.session import Session
 from gputop.collectors.watch import Watch
-from gputop.snapshot.spool import Saved, Spool
 
 if TYPE_CHECKING:
+    from gputop.advisor.fleet.fleet import Fleet
     from gputop.collectors.remote.watch import FleetWatch
+    from gputop.snapshot.spool import Saved, Spool
 
 SETTLED_SAMPLES = 1500
 F_co = TypeVar("F_co", covariant=True)
@@ -28,14 +31,31 @@ class Feed(Protocol[F_co]):
     async def play(self, changed: Callable[[], None]) -> None:
         """Returns when there is no more to show."""
 
-    def saver(self) -> Callable[[Path], Saved]: ...
+    def saver(self) -> "Callable[[Path], Saved]": ...
 
 
-class LiveFeed:
+class _Spooled:
+    """Keeps what it shows, so that `s` can save it. The first frame does not wait for that code."""
+
+    session: "Session | Fleet"
+
+    @cached_property
+    def _spool(self) -> "Spool":
+        from gputop.snapshot.spool import Spool
+
+        return Spool(self.session.origin, self.session.config.history_mb * 1e6)
+
+    def saver(self) -> "Callable[[Path], Saved]":
+        return self._spool.saver()
+
+
+class LiveFeed(_Spooled):
+    session: Session
+
     def __init__(self, watch: Watch, duration_s: float = math.inf) -> None:
         self.session, self.notes = watch.session, watch.notes
         self._watch, self._duration_s = watch, duration_s
-        self._spool = Spool(self.session.origin, self.session.config.history_mb * 1e6)
+        watch.begin()
 
     async def play(self, changed: Callable[[], None]) -> None:
         async with aclosing(self._watch.samples(self.session.config.interval, self._duration_s)) as samples:
@@ -43,15 +63,13 @@ class LiveFeed:
                 self._spool.add(sample)
                 changed()
 
-    def saver(self) -> Callable[[Path], Saved]:
-        return self._spool.saver()
 
+class FleetFeed(_Spooled):
+    session: "Fleet"
 
-class FleetFeed:
     def __init__(self, watch: "FleetWatch", duration_s: float = math.inf) -> None:
         self.session, self.notes = watch.fleet, watch.notes
         self._watch, self._duration_s = watch, duration_s
-        self._spool = Spool(self.session.origin, self.session.config.history_mb * 1e6)
 
     async def play(self, changed: Callable[[], None]) -> None:
         until_s = time.monotonic() + self._duration_s  # a source may begin with its last minutes
@@ -64,6 +82,3 @@ class FleetFeed:
                 changed()
                 if time.monotonic() >= until_s:
                     return
-
-    def saver(self) -> Callable[[Path], Saved]:
-        return self._spool.saver()

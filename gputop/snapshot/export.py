@@ -1,7 +1,6 @@
 """Write a snapshot as the session goes, so that one that is killed still opens."""
 
 import contextlib
-import errno
 import os
 import stat
 import sys
@@ -13,7 +12,7 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
-from gputop.errors import DiskFullError, GputopError
+from gputop.errors import GputopError, write_error
 from gputop.samples import Origin, Sample
 from gputop.snapshot.codec import FULL_LINE, Tally, header_line
 from gputop.snapshot.fleet import encoder_for
@@ -74,11 +73,6 @@ def new_snapshot_path() -> Path:
     path = next(path for path in paths if not path.exists())
     create_file(path).close()
     return path
-
-
-def write_error(path: Path, error: OSError) -> GputopError:
-    kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else GputopError
-    return kind("cannot-write", f"Cannot write {path}: {error.strerror}.")
 
 
 class Export:

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from gputop.errors import write_error
 from gputop.samples import Origin, Sample
 from gputop.snapshot.codec import FULL_LINE, Tally, header_line
-from gputop.snapshot.export import COMPRESS_LEVEL, create_file, write_error
+from gputop.snapshot.export import COMPRESS_LEVEL, create_file
 from gputop.snapshot.fleet import encoder_for
 
 GZIP_BITS = 31

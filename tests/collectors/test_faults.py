@@ -117,12 +117,12 @@ def test_with_no_visible_gpu_it_says_why(monkeypatch):
 def test_a_clock_that_is_set_back_changes_no_age_and_stops_no_reading():
     script = """
 import subprocess, time, gputop
-from gputop.collectors import control, procstat
+from gputop.collectors import control, procfs
 real, first = time.time, gputop.read()
 time.time = lambda: real() - 3600
 second = gputop.read()
 with subprocess.Popen(["sleep", "60"]) as child:
-    age_s = second.time_s - procstat.read_stat(child.pid).started_s
+    age_s = second.time_s - procfs.read_stat(child.pid).started_s
     child.kill()
 control.read_environment(second.processes[0])
 print(0 <= second.time_s - first.time_s < 60, abs(age_s) < 60, first.processes == second.processes)

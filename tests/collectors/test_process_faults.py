@@ -8,7 +8,7 @@ from itertools import count
 import psutil
 import pytest
 
-from gputop.collectors import procstat, proctree
+from gputop.collectors import procfs, proctree
 from gputop.collectors.control import own_user
 from gputop.collectors.processes import ProcessReader
 from gputop.samples import Device, Gpu, Placement
@@ -68,7 +68,17 @@ def test_a_zombie_is_shown_as_one_with_no_memory(sleeper):
 
 def test_a_uid_with_no_name_is_its_number(sleeper, monkeypatch):
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
-    assert seen(ProcessReader(False), sleeper.pid)[sleeper.pid].user == own_user() == str(os.getuid())
+    procfs.user_name.cache_clear()
+    names = seen(ProcessReader(False), sleeper.pid)[sleeper.pid].user, own_user()
+    procfs.user_name.cache_clear()
+    assert names == (str(os.geteuid()),) * 2
+
+
+def test_a_long_command_and_a_large_environment_are_read_whole():
+    words, large = ["sh", "-c", "echo; read line", "a b", "x" * 70_000], {"FIRST": "=" * 65_529, "RANK": "3"}
+    with subprocess.Popen(words, env=large, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        assert (procfs.read_argv(child.pid), procfs.read_environment(child.pid)) == (words, large)
 
 
 def test_another_users_process_is_believed_in_a_container_only_if_the_drivers_pids_are_local(sleeper, monkeypatch):
@@ -77,7 +87,7 @@ def test_another_users_process_is_believed_in_a_container_only_if_the_drivers_pi
 
     listdir = os.listdir
     monkeypatch.setattr(os, "listdir", lambda path: denied() if str(path).endswith("/fd") else listdir(path))
-    monkeypatch.setattr(psutil.Process, "environ", denied)
+    monkeypatch.setattr(proctree, "read_environment", lambda _: {})
     assert seen(ProcessReader(True), sleeper.pid)[sleeper.pid].command == "sleep 60"
     assert seen(ProcessReader(True), sleeper.pid, GHOST)[sleeper.pid].command is None
 
@@ -88,7 +98,7 @@ def test_a_pid_that_is_reused_between_two_readings_is_another_process(sleeper, m
     before = seen(reader, sleeper.pid)[sleeper.pid]
 
     def reborn(pid):
-        stat = procstat.read_stat(pid)
+        stat = procfs.read_stat(pid)
         return stat._replace(start_ticks=stat.start_ticks + 1000) if pid == sleeper.pid else stat
 
     monkeypatch.setattr(proctree, "read_stat", reborn)
@@ -101,7 +111,7 @@ def test_a_pid_that_is_reused_between_two_readings_is_another_process(sleeper, m
 def test_a_name_with_brackets_and_spaces_does_not_shift_the_figures(tmp_path):
     (program := tmp_path / "a) R 1 (b").symlink_to("/bin/sleep")
     with subprocess.Popen(["sleep", "60"], executable=program) as process:
-        stat = procstat.read_stat(process.pid)
+        stat = procfs.read_stat(process.pid)
         started_s = psutil.Process(process.pid).create_time()
         process.kill()
     assert (stat.name, stat.parent_pid, stat.started_s) == (

@@ -11,9 +11,9 @@ import platformdirs
 
 from gputop import units
 from gputop.advisor.bench.results import Run
-from gputop.errors import GputopError
+from gputop.errors import GputopError, write_error
 from gputop.output.bench_json import SCHEMA, run_from
-from gputop.snapshot.export import whole_or_not_at_all, write_error
+from gputop.snapshot.export import whole_or_not_at_all
 
 
 class Saved(NamedTuple):

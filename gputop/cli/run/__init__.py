@@ -21,10 +21,10 @@ from gputop.cli.arguments import number
 from gputop.cli.run.outcome import FAIL_ON_MATCHED, FINISH_S, Launch, is_python, why_no_probe
 from gputop.cli.run.supervisor import Supervisor, callers_environment, end_like, release_descriptors
 from gputop.collectors.feed import Run, make_run_folder, pid_space, write_run
-from gputop.errors import GputopError
+from gputop.errors import GputopError, write_error
 from gputop.pytorch.inject import with_probe
 from gputop.redact import mask_command, printable
-from gputop.snapshot.export import create_file, write_error
+from gputop.snapshot.export import create_file
 
 BRIEF_S = 1  # a command that ends sooner, without a probe, leaves nothing to sum up
 _OF_OTHER_COMMANDS = ("pid", "demo", "duration")

@@ -21,13 +21,13 @@ from gputop.collectors.opening import Opening, without_driver
 from gputop.collectors.scope import Scope
 from gputop.collectors.watch import Watch
 from gputop.config import Config
-from gputop.errors import GputopError, SourceError
+from gputop.errors import GputopError, SourceError, write_error
 from gputop.output import text
 from gputop.output.report import report
 from gputop.output.run_summary import run_summary
 from gputop.redact import mask_command, printable
 from gputop.samples import Origin, Sample
-from gputop.snapshot.export import Export, whole_or_not_at_all, write_error
+from gputop.snapshot.export import Export, whole_or_not_at_all
 
 DRIVER_GRACE_S = 3  # a driver that is still starting when the command ends gets this long
 BACKLOG = 600  # samples that may wait for a slow disk or pipe

@@ -73,12 +73,14 @@ class Rates:
             since_us = None
         self._newest_sample_us = since_us or 0
         _, entries = nv.nvmlDeviceGetSamples(handle, nv.NVML_GPU_UTILIZATION_SAMPLES, since_us or 0)
+        if since_us is None:  # the first call brings the whole buffer, from before this session
+            stamps = (member(entry, "timeStamp") for entry in entries)
+            self._newest_sample_us = max((stamp for stamp in stamps if stamp < latest_us), default=0)
+            return ()
         samples = sorted((member(entry, "timeStamp"), member(entry, "sampleValue").uiVal) for entry in entries)
-        samples = [(stamp, value) for stamp, value in samples if (since_us or 0) < stamp < latest_us and value <= 100]
+        samples = [(stamp, value) for stamp, value in samples if since_us < stamp < latest_us and value <= 100]
         if samples:
             self._newest_sample_us = samples[-1][0]
-        if since_us is None:  # the first call brings the whole buffer, from before this session
-            return ()
         return tuple(value for _, value in samples[-MAX_SAMPLES_PER_READING:])
 
     def _gpm(self, handle: Any) -> dict[str, float]:

@@ -18,9 +18,9 @@ from gputop.collectors.recorder.folder import (
     segments_in,
 )
 from gputop.collectors.recorder.journal import Entry
-from gputop.errors import GputopError
+from gputop.errors import GputopError, write_error
 from gputop.samples import Origin, Sample
-from gputop.snapshot.export import Export, write_error
+from gputop.snapshot.export import Export
 from gputop.units import duration
 
 SEGMENTS_AT_LEAST = 8  # in the budget, so that deleting one costs little of the history
