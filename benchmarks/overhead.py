@@ -25,7 +25,7 @@ STEADY_AT_S = 20
 WEDGES = (("faults/wedged", STEADY_AT_S), ("driver-hang", 14))  # from the start, and amid the keys
 WARM_UP_S = 30  # so that the graphs are full and the advisor has spoken
 MEASURED_S = 30
-STARTS = 15
+STARTS = 31
 HUNG_AFTER_S = 5
 MIB = 2**20
 
@@ -109,10 +109,13 @@ def one_shots() -> Iterator[Target]:
 
 
 def recorder() -> Iterator[Target]:
-    with tempfile.TemporaryDirectory() as folder:
-        command = f"gputop record --interval 1 --folder {shlex.quote(folder)}"
-        (run,) = measure("h100x8-training", command, text="Recording", warmup=10, seconds=60, repeats=1)
-    yield Target("`record --interval 1`, % of a core", run["cpu_percent"], 0.5)
+    heading("`record`, on", "CPU, % of a core", "RSS, MB")
+    for scenario, _, _ in SCENARIOS:
+        with tempfile.TemporaryDirectory() as folder:
+            command = f"gputop record --interval 1 --folder {shlex.quote(folder)}"
+            (run,) = measure(scenario, command, text="Recording", warmup=10, seconds=60, repeats=3)
+        row(f"`{scenario}`", f"{run['cpu_percent']:.2f}", f"{run['rss_mib'] * MIB / 1e6:.0f}")
+        yield Target(f"`record` in % of a core, `{scenario}`", run["cpu_percent"], 0.5)
 
 
 def wedges() -> Iterator[Target]:

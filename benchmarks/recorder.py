@@ -1,4 +1,4 @@
-"""What the recorder loses to SIGKILL, and what it costs, on eight simulated GPUs: python -m benchmarks.recorder"""
+"""What the recorder loses to SIGKILL on eight simulated GPUs: python -m benchmarks.recorder"""
 
 import argparse
 import os
@@ -11,8 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from gputop.collectors.recorder.history import RecordedHistory, parts_in
 
 RIG = [sys.executable, str(Path(__file__).parent.parent / "tests/rig/rig"), "h100x8-training", "--at", "20", "--"]
@@ -20,7 +18,6 @@ LOSS_AT_MOST_S = 5
 AT_ONCE = 5
 INTERVALS_S = (0.1, 0.25, 0.5, 1, 1, 2, 3)
 SMALL_MB = 0.1
-WARM_UP_S, MEASURED_S = 30, 60  # the rules run more often at first
 
 
 class Trial(NamedTuple):
@@ -71,34 +68,13 @@ def kill(trial: Trial) -> Outcome:
         return Outcome(killed_s - last_s, parts[-1].segment.number if parts else 0, history.notes)
 
 
-def cpu_s(recorder: psutil.Process) -> tuple[float, float]:
-    """In all, and on the main thread, which advises and writes. The others read the driver and /proc."""
-    main = next(thread for thread in recorder.threads() if thread.id == recorder.pid)
-    return sum(recorder.cpu_times()[:2]), main.user_time + main.system_time
-
-
-def cost() -> str:
-    with tempfile.TemporaryDirectory() as folder, start(folder) as process:
-        time.sleep(WARM_UP_S)
-        before = cpu_s(recorder := psutil.Process(process.pid))
-        time.sleep(MEASURED_S)
-        all_pct, main_pct = (100 * (now_s - then_s) / MEASURED_S for now_s, then_s in zip(cpu_s(recorder), before))
-        rss_mib = recorder.memory_info().rss / 2**20
-        process.terminate()
-    reading = f"{all_pct - main_pct:.2f}% in reading the driver and /proc"
-    return f"At the default interval: {all_pct:.2f}% of one core over {MEASURED_S} s, {reading}, and {rss_mib:.0f} MiB"
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50, help="with 0, only the cost")
+    parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if "NVML_RIG_STATE" not in os.environ:
         return subprocess.call([*RIG, sys.executable, "-m", "benchmarks.recorder", *sys.argv[1:]])
-    if not args.kills:
-        print(cost())
-        return 0
     with ThreadPoolExecutor(AT_ONCE) as pool:
         outcomes = list(pool.map(kill, trials(args.kills, args.seed)))
     losses_s = sorted(outcome.loss_s for outcome in outcomes)
@@ -106,7 +82,6 @@ def main() -> int:
     print(f"{len(outcomes)} kills, {sum(outcome.segments > 1 for outcome in outcomes)} after a change of segment")
     print(f"Lost: {losses_s[-1]:.2f} s at most, {losses_s[len(losses_s) // 2]:.2f} s in the median")
     print(f"Notes of damage: {len(notes)}", *notes, sep="\n", flush=True)
-    print(cost())
     return int(losses_s[-1] > LOSS_AT_MOST_S or bool(notes))
 
 

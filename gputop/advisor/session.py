@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 ADVISE_EVERY_S = 5
 ADVISE_AT_FIRST = (30, 2)  # for the first seconds, this often: the user is waiting
+AT_EASE_LATER_S = 10
 BYSTANDER_S = 60  # a job that has not used the GPU for this long, beside one that has, does not share its figures
 EMPTY_BYTES = 100 * MIB  # less than any CUDA context takes
 CENSUS_EVERY_S = 2.5  # figures that have not changed are still news about how long they have held
@@ -58,6 +59,7 @@ class Session:
         self.replaced_at_s: dict[int, float] = {}  # by index: when another card took it
         self.findings = Findings()
         self.skim: Skim | None = None
+        self.at_ease = False
         self.observations: list[Observation] = []
         self._tracks: dict[int, Track] = {}
         self._census: object = None
@@ -266,7 +268,7 @@ class Session:
         return changed
 
     def _is_advice_due(self) -> bool:
-        return self.time_s >= self._advice_due_s
+        return self.time_s >= self._advice_due_s + AT_EASE_LATER_S * self.at_ease
 
     def _next_advice_s(self) -> float:
         early_s, often_s = ADVISE_AT_FIRST

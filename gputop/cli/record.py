@@ -1,11 +1,11 @@
 """gputop record: the flight recorder, and what it has seen."""
 
 import argparse
-import asyncio
 import contextlib
 import math
 import os
 import select
+import signal
 import socket
 import sys
 import time
@@ -17,7 +17,8 @@ from gputop.cli import garbage
 from gputop.cli.arguments import listed, number, refuse_flags
 from gputop.cli.recordings import folder_flag, history_folder, history_of, require_samples
 from gputop.cli.setup import Setup, print_json
-from gputop.cli.sources import scope_of, scraping, until_signalled
+from gputop.cli.sources import scope_of, scraping, stop_signals
+from gputop.collectors.lane import without_loop
 from gputop.collectors.live import LiveCollector
 from gputop.collectors.recorder.alerts import AlertCommand, Alerts
 from gputop.collectors.recorder.journal import Entry
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
         return _test_alert(setup)
     if args.events or args.since is not None or args.until is not None:
         return _list_events(setup)
-    asyncio.run(until_signalled(_record(setup)))
+    without_loop(_record(setup))  # whose turns would be a twentieth of all that a recorder costs
     return 0
 
 
@@ -71,6 +72,8 @@ async def _record(setup: Setup) -> None:
     async with scraping(setup) as servers:
         collector = await LiveCollector.start(follows_clock=True)
         collector.servers = servers
+        for each in stop_signals():
+            signal.signal(each, lambda *_: collector.stop())
         await _keep(setup, collector)
 
 
@@ -100,6 +103,7 @@ async def _keep(setup: Setup, collector: LiveCollector) -> None:
         async with contextlib.aclosing(collector.samples(config.interval, duration_s)) as samples:
             async for sample in samples:
                 recorder.add(scope.narrow(sample))
+                collector.at_ease = recorder.session.at_ease
 
 
 def _say(text: str) -> None:

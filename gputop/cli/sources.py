@@ -69,10 +69,14 @@ async def watching(setup: Setup, meanwhile: Callable[[], object] = lambda: None)
             watch.tape.close()
 
 
+def stop_signals() -> list[signal.Signals]:
+    """Without those that are ignored, as under nohup."""
+    return [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+
+
 async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
     """Ctrl-C, a hang-up or SIGTERM ends the watching early. What was seen is still reported."""
-    task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
-    numbers = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+    task, loop, numbers = asyncio.ensure_future(work), asyncio.get_running_loop(), stop_signals()
     for number in numbers:
         loop.add_signal_handler(number, task.cancel)
     try:

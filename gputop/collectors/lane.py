@@ -7,6 +7,7 @@ import concurrent.futures
 import contextlib
 import queue
 import threading
+import time
 from collections.abc import Callable, Collection, Coroutine
 from concurrent.futures import Future
 from contextvars import ContextVar, copy_context
@@ -56,9 +57,12 @@ def aside(name: str, work: Callable[[], T]) -> Future[T]:
 async def wait(futures: Collection[Future[Any]], timeout_s: float) -> None:
     """Until all of them are done. The event loop is woken once, not once for each."""
     if _blocks.get() or not futures:
-        concurrent.futures.wait(futures, timeout_s)
+        end = time.monotonic() + timeout_s
+        with contextlib.suppress(concurrent.futures.TimeoutError):
+            for future in futures:
+                future.exception(max(end - time.monotonic(), 0))
         return
-    import asyncio
+    import asyncio  # which takes longer than a poll
 
     loop, over, pending = asyncio.get_running_loop(), asyncio.Event(), set(futures)
 
@@ -79,7 +83,7 @@ async def wait(futures: Collection[Future[Any]], timeout_s: float) -> None:
 
 
 def without_loop(work: Coroutine[Any, Any, T]) -> T:
-    """Runs what awaits nothing but `wait`, which then blocks. To import asyncio takes longer than a poll."""
+    """Runs what awaits nothing but `wait`, which then blocks."""
     context = copy_context()
     context.run(_blocks.set, True)
     try:

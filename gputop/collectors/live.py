@@ -12,6 +12,7 @@ from gputop.collectors.holders import in_own_pid_namespace
 from gputop.collectors.host import HostLoadReader, describe_host
 from gputop.collectors.lane import Lane, aside, wait
 from gputop.collectors.nvml.driver import Driver, start_driver
+from gputop.collectors.nvml.gpu import Wanted
 from gputop.collectors.nvml.pool import POLL_TIMEOUT_S, GpuPool
 from gputop.collectors.processes import ProcessReader
 from gputop.collectors.procfs import boot_s, uptime_s
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 START_TIMEOUT_S = 30  # without persistence mode, starting NVML on eight GPUs takes several seconds
 FIRST_ANSWER_TIMEOUT_S = 10
-PROCESSES_EVERY_S = 1.9
+PROCESSES_EVERY_S, HEALTH_EVERY_S = 1.9, 4.9
+AT_EASE_TIMES = 3  # as long between them
 MIN_SPACING_S = 0.05
 CLOCK_STEP_S = 2  # a smaller step of the wall clock is not worth a break in the session
 NO_DRIVER = Driver(None, None, 0)  # probes need none
@@ -44,6 +46,7 @@ class LiveCollector:
         self.host = describe_host(driver.version, driver.cuda)
         self.gpus = GpuPool(driver)
         self.servers: Servers | None = None
+        self.at_ease = False
         self._processes = ProcessReader(in_own_pid_namespace(), attached_pid, since_s)
         self._load = HostLoadReader()
         self._host_lane = Lane("host")  # reading /proc can block too, on a process that is stuck in the driver
@@ -52,7 +55,7 @@ class LiveCollector:
         self._began = self._sampled = time.monotonic()
         self._stopping = False
         self._alarm: Future[None] = Future()
-        self._processes_due = 0.0
+        self._processes_at: float | None = None
         self._oom_kills = OomKills()
         self._follows_clock = follows_clock
         self._wall_offset_s = time.time() - uptime_s()
@@ -83,10 +86,11 @@ class LiveCollector:
                 missed = max((time.monotonic() - due) // interval_s, 0)
                 due += (missed + 1) * interval_s
                 due = end if due > end - MIN_SPACING_S else due
+                self._alarm = Future()  # before the look at `_stopping`, which a signal may set at any moment
                 if not self._stopping:
-                    await self._sleep_until(due)
+                    await wait([self._alarm], due - time.monotonic())
                 if self._stopping:
-                    await self._sleep_until(self._sampled + MIN_SPACING_S)
+                    await wait([Future()], self._sampled + MIN_SPACING_S - time.monotonic())
                     if self._host_poll:  # it is late, and from before the stop
                         yield await self.sample(with_processes=True)
                     due = end
@@ -94,23 +98,19 @@ class LiveCollector:
         finally:
             self.close()
 
-    async def _sleep_until(self, moment: float) -> None:
-        self._alarm = Future()
-        await wait([self._alarm], moment - time.monotonic())
-
     async def sample(self, with_processes: bool = False) -> Sample:
         now, time_s = time.monotonic(), self._time_s()
-        first, self._sampled = not self._processes_due, now
-        with_processes |= now >= self._processes_due
-        polls = await self.gpus.poll(with_processes, first)
+        first, self._sampled, slack = self._processes_at is None, now, AT_EASE_TIMES if self.at_ease else 1
+        with_processes |= self._processes_at is None or now - self._processes_at >= slack * PROCESSES_EVERY_S
+        polls = await self.gpus.poll(Wanted(with_processes, slack * HEALTH_EVERY_S), first)
         gpus = tuple(poll.gpu for poll in polls)
         if with_processes:
-            self._processes_due = now + PROCESSES_EVERY_S
+            self._processes_at = now
             await self._poll_host(gpus, FIRST_ANSWER_TIMEOUT_S if first or self._stopping else POLL_TIMEOUT_S)
         census, load = self._host_state
         if any(probe.counts.ended for probe in census.probes):  # a last report is given once, and then its job ends
             running = tuple(probe for probe in census.probes if not probe.counts.ended)
-            self._host_state, self._processes_due = (census._replace(probes=running), load), now
+            self._host_state, self._processes_at = (census._replace(probes=running), load), -math.inf
         events = tuple(event for poll in polls for event in poll.events)
         if with_processes and self._oom_kills.any_new():
             events += (Event("oom-kill"),)

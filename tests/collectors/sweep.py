@@ -14,7 +14,7 @@ from gputop.advisor.session import Session
 from gputop.catalog import Catalog
 from gputop.collectors.nvml import rates
 from gputop.collectors.nvml.driver import start_driver
-from gputop.collectors.nvml.gpu import GpuReader
+from gputop.collectors.nvml.gpu import GpuReader, Wanted
 from gputop.config import Config
 from gputop.draw.pages import draw_screen
 from gputop.draw.view import View
@@ -54,7 +54,7 @@ def outcome(judged):
     except SourceError as error:
         return {"refused": error.code}
     reader = GpuReader(0)
-    polls = [reader.poll(list_processes=True) for _ in range(2)]
+    polls = [reader.poll(Wanted(processes=True, health_every_s=5)) for _ in range(2)]
     gpu, listed = polls[-1].gpu, polls[-1].listed or []
     values = driver._asdict() | gpu.device._asdict() | gpu.health._asdict() | {"status": gpu.status}
     values |= gpu.reading._asdict() if gpu.reading else {}

@@ -6,6 +6,7 @@ import shutil
 import time
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -22,7 +23,7 @@ from gputop.config import Config
 from gputop.errors import GputopError
 from gputop.samples import Event, Origin
 from scripts.simulate import RTX4090, START_S, Work, level, simulate
-from tests.support import fold
+from tests.support import MIB, edited, fold
 
 FOLDER = Path("state/history")
 ALERT = Entry(START_S, "xid", "warning", "$(touch hit); `touch hit`")
@@ -58,6 +59,42 @@ def history():
 
 def times():
     return [sample.time_s for sample in history().samples()]
+
+
+def eases(samples):
+    """For each sample: whether the recorder is then at ease, and whether its rules ran."""
+    with writing() as (writer, _):
+        recorder, seen = Recorder(lambda: fold([]), writer, lambda _: None), []
+        for sample in samples:
+            before = recorder.session.observations
+            recorder.add(sample)
+            seen.append((recorder.session.at_ease, recorder.session.observations is not before))
+    return list(zip(*seen))
+
+
+def test_a_steady_job_puts_the_recorder_at_ease_and_its_rules_then_run_every_15_s():
+    at_ease, ran = eases(busy(240))
+    assert not any(at_ease[:10]) and all(at_ease[120:])
+    assert sum(ran[120:240]) == 8
+
+
+@pytest.mark.parametrize(
+    "change", [{"memory_used_bytes": 9300 * MIB}, {"util_pct": 0}, {"throttle_mask": 0x40}, {"memory_used_bytes": None}]
+)
+def test_a_change_ends_the_recorders_ease_within_two_readings(change):
+    at_ease, _ = eases(edited(busy(240), lambda t: change if t >= 200 else None))
+    assert at_ease[199] and not any(at_ease[201:209])
+
+
+async def test_a_collector_at_ease_reads_processes_a_third_as_often(monkeypatch):
+    collector, reads = live.LiveCollector(Driver(None, None, 0), None), []
+    monkeypatch.setattr(live, "PROCESSES_EVERY_S", 1900)
+    monkeypatch.setattr(live, "time", clock := SimpleNamespace(time=time.time, localtime=time.localtime))
+    monkeypatch.setattr(live.OomKills, "any_new", lambda _: reads.append(second))
+    for second in range(16):
+        clock.monotonic, collector.at_ease = lambda at=second: 1000 * at, 4 < second < 13
+        await collector.sample()
+    assert reads == [0, 2, 4, 10, 13, 15]
 
 
 def test_a_small_budget_holds_after_every_write_and_only_its_own_oldest_files_go():

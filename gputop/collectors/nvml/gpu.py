@@ -1,5 +1,6 @@
 """One GPU, poll by poll."""
 
+import math
 import time
 from collections import defaultdict
 from functools import partial
@@ -15,8 +16,14 @@ from gputop.collectors.nvml.rates import Rates
 from gputop.redact import printable
 from gputop.samples import Device, Event, Gpu, Health, MigInstance, Placement, Reading
 
-HEALTH_EVERY_S = 4.9
 MAX_EVENTS_PER_POLL = 16
+
+
+class Wanted(NamedTuple):
+    """Beyond the load."""
+
+    processes: bool
+    health_every_s: float
 
 
 class Poll(NamedTuple):
@@ -35,18 +42,18 @@ class GpuReader:
         self._event_set: Any = None
         self._rates = Rates(self.calls)
         self._listing = Listing(index, self.calls)
-        self._health_due = 0.0
+        self._health_at = -math.inf
         self._pcie_traffic: dict[str, Any] = {}
         self._instance_calls: dict[int, Calls] = defaultdict(Calls)
         self._instances: list[tuple[Any, Calls]] = []
 
-    def poll(self, list_processes: bool) -> Poll:
+    def poll(self, wanted: Wanted) -> Poll:
         calls = self.calls
         if self._handle is None:
             self._handle = calls.ask("handle", self._index, nv.nvmlDeviceGetHandleByIndex)
         if self._handle is None:  # calling NVML without a handle crashes the process
             return Poll(self.last_known._replace(status="lost"))
-        if is_first := not self._health_due:  # this only waits, which costs nothing while gputop is still starting
+        if is_first := self._health_at < 0:  # this only waits, which costs nothing while gputop is still starting
             self._pcie_traffic = read_fields(calls, self._handle, fields.PCIE_TRAFFIC)
         if not self._is_identified:
             self._identify()
@@ -61,15 +68,15 @@ class GpuReader:
         if (total := values.pop("memory_total_bytes", None)) and total != device.memory_total_bytes:
             device = device._replace(memory_total_bytes=total)
         values |= self._rates.read(self._handle)
-        if time.monotonic() >= self._health_due:
-            self._health_due = time.monotonic() + HEALTH_EVERY_S
+        if events or time.monotonic() - self._health_at >= wanted.health_every_s:
+            self._health_at = time.monotonic()
             health = Health(**read_fields(calls, self._handle, fields.HEALTH))
             if "pcie_rx_mibs" in values:
                 self._pcie_traffic = {}
             elif not is_first:
                 self._pcie_traffic = read_fields(calls, self._handle, fields.PCIE_TRAFFIC)
         listed = None
-        if list_processes:
+        if wanted.processes:
             self._instances = []
             mig = self._mig_instances() if health.mig_mode else ()
             listed = self._listing.read(self._handle, self._instances, idle=values.get("util_pct") == 0)

@@ -11,7 +11,7 @@ from functools import partial
 
 from gputop.collectors.lane import Lane, wait
 from gputop.collectors.nvml.driver import Driver, restart_driver
-from gputop.collectors.nvml.gpu import GpuReader, Poll
+from gputop.collectors.nvml.gpu import GpuReader, Poll, Wanted
 from gputop.samples import Placement
 
 POLL_TIMEOUT_S = 0.9
@@ -37,13 +37,13 @@ class GpuPool:
     def close(self) -> None:
         self._lane.close()
 
-    async def poll(self, with_processes: bool, first: bool) -> list[Poll]:
+    async def poll(self, wanted: Wanted, first: bool) -> list[Poll]:
         """A poll that is late is not waited for again, and counts at the tick after it has ended."""
         if self._restart and not self._has_restarted(self._restart):
             return [Poll(reader.last_known._replace(status="lost")) for reader in self.readers]
         due = deque(index for index in range(len(self.readers)) if index not in self._polls)
         self._polls |= dict.fromkeys(due)
-        poll_due = partial(self._poll_in_turn, due, with_processes)
+        poll_due = partial(self._poll_in_turn, due, wanted)
         rounds = [self._lane.run(poll_due) for _ in range(len(due) if first else bool(due))]  # first polls are slow
         await wait(rounds, TURN_S)
         if not all(each.done() for each in rounds):
@@ -56,12 +56,12 @@ class GpuPool:
             self._restart = self._lane.run(restart_driver)
         return polls
 
-    def _poll_in_turn(self, due: deque[int], with_processes: bool) -> None:
+    def _poll_in_turn(self, due: deque[int], wanted: Wanted) -> None:
         with contextlib.suppress(IndexError):  # other threads may take the rest
             while True:
                 index = due.popleft()
                 try:
-                    self._polls[index] = self.readers[index].poll(with_processes)
+                    self._polls[index] = self.readers[index].poll(wanted)
                 except Exception as error:
                     self._polls[index] = error
 

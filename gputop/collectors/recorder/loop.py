@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gputop.advisor.session import Session
+from gputop.collectors.recorder.calm import Calm
 from gputop.collectors.recorder.journal import Entry
 from gputop.collectors.recorder.news import News
 from gputop.collectors.recorder.writer import Writer
@@ -16,7 +17,7 @@ class Recorder:
 
     def _begin(self) -> None:
         self.session = self._new_session()
-        self._news = News(self.session)
+        self._news, self._calm = News(self.session), Calm()
 
     def add(self, sample: Sample) -> None:
         if sample.time_s < self.session.time_s:  # the clock was set back, and a session only goes forwards
@@ -25,6 +26,7 @@ class Recorder:
         self._writer.add(sample)
         observed = self.session.observations
         self.session.add(sample)
+        self.session.at_ease = self._calm.holds(self.session)
         if sample.events or self.session.observations is not observed:  # the rules have run
             self._publish()
 

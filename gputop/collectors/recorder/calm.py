@@ -1,0 +1,28 @@
+"""Whether nothing is happening. Most of a recorder's weeks are so, and then it can look less often."""
+
+from gputop.advisor.phases import STABLE
+from gputop.advisor.session import Session
+from gputop.samples import FAULT_SLOWDOWN
+
+CALM_AFTER_S = 10
+
+
+class Calm:
+    def __init__(self) -> None:
+        self._signs: object = None
+        self._since_s = 0.0
+
+    def holds(self, session: Session) -> bool:
+        """To be asked at each sample. A process cannot come to a GPU, or leave it, without a change in its memory."""
+        tracks = session.tracks
+        signs = [
+            (track.gpu.status, track.activity.state, now.memory_used_bytes, (now.throttle_mask or 0) & FAULT_SLOWDOWN)
+            for track in tracks
+            for now in [track.last_reading]
+        ]
+        if signs != self._signs or session.findings.undecided:
+            self._signs, self._since_s = signs, session.time_s
+        return session.time_s - self._since_s >= CALM_AFTER_S and all(
+            track.phase.name in (*STABLE, "idle") and track.last_reading.memory_used_bytes is not None
+            for track in tracks
+        )
