@@ -8,6 +8,7 @@ from typing import Any
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.predict import Workload
+from gputop.advisor.predict.speed import TENSOR_IDLE_PCT
 from gputop.advisor.ranking import Demand, Ranking, rank
 from gputop.history import READINGS_KEPT, mean
 from gputop.units import MIB, gib, percent
@@ -17,7 +18,6 @@ UNDERUSED_SM_PCT = 50
 WORKING_POWER_SHARE = 0.45  # 100% utilization at less of the power limit is waiting, or tiny kernels
 SMALL_MEMORY_SHARE = 0.25
 NVLINK_IN_USE_MIBS = 100
-TENSOR_IN_USE_PCT = 2  # the counter reads a fraction of a percent in strict fp32
 FIRST_READINGS = 15  # a phase has these by the time that it is first advised on
 STEP_PCT, STEP_W, STEP_BYTES = 5, 10, 64 * MIB  # far finer than the predictor's error, and coarser than the noise
 
@@ -38,7 +38,7 @@ def _runs_in_fp32(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
 
 
 def _tensor_cores_idle(seen: Observation) -> bool:
-    return (tensor_pct := seen.mean("tensor_pct")) is not None and tensor_pct < TENSOR_IN_USE_PCT
+    return (tensor_pct := seen.mean("tensor_pct")) is not None and tensor_pct < TENSOR_IDLE_PCT
 
 
 def _draws_little(seen: Observation) -> bool:

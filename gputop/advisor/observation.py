@@ -2,12 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from math import inf
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gputop import commandline
-from gputop.advisor.advice import Advice
 from gputop.advisor.job import Job
 from gputop.advisor.phases import STABLE, Gaps, PhaseName
 from gputop.advisor.steps import Rank, Step, pace_of
@@ -320,37 +319,3 @@ class Observation:
     @property
     def load_seen(self) -> str:
         return f"utilization {percent(self.util_pct)}, {self.phase} over {duration(self.window_s)}"
-
-    def obstacle(self, rule: str) -> Advice | None:
-        """Why a rule that reads utilization cannot speak, if so."""
-        return self._obstacle and self._obstacle._replace(rule=rule)
-
-    @cached_property
-    def _obstacle(self) -> Advice | None:
-        reason = partial(Advice, "", "info")
-        if any(track.gpu.status != "ok" for track in self.tracks):
-            return reason("A GPU cannot be read", waiting=True)
-        if any(track.gpu.health.mig_mode for track in self.tracks):
-            return reason("MIG reports no utilization to judge by")
-        if self.is_shared:
-            tenants = max(len(track.tenants) for track in self.tracks)
-            return reason("The GPU is shared, so its load is no single job's", (f"{tenants} jobs are on it",))
-        if not any(track.util_pct.count for track in self.tracks):
-            return reason("There is no utilization to judge by")
-        if not self.settled:
-            now = {"unknown": "too little seen so far"}.get(
-                self.phase, "settling" if self.phase in STABLE else self.phase
-            )
-            return reason(f"Waiting for a stable phase: {now}", waiting=True)
-        if self.util_pct is None:
-            return reason("There is no utilization to judge by")
-        if any(track.phase.name == "stalled" for track in self.ranks):
-            return reason("Other GPUs are stalled, and may be waiting for this one", waiting=True)
-        if self.may_be_desktop:
-            return reason("So little load and memory may be no more than a desktop")
-        if self.server:
-            can_tell = self.server in ("vLLM", "SGLang") and not self.around.unplaced_server
-            action = "For advice on its own settings, give --server-metrics URL." if can_tell else None
-            title = f"{self.server} is a server: its load follows its requests, not these settings"
-            return reason(title, action=action)
-        return None

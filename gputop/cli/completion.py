@@ -7,7 +7,7 @@ from pathlib import Path
 import shtab
 
 from gputop.catalog import Catalog
-from gputop.cli.arguments import COMMANDS, parser_for
+from gputop.cli.parser import COMMANDS, parser_for
 from gputop.config import config_folder
 
 SHELLS = ("bash", "zsh", "fish", "tcsh")

@@ -7,10 +7,11 @@ from typing import Any
 from gputop.advisor.compare.comparison import Comparison
 from gputop.advisor.compare.run import Run, run_of
 from gputop.advisor.compare.trace import Trace
-from gputop.cli.arguments import FILE_HELP, listed, number
 from gputop.cli.folding import fold_recording
+from gputop.cli.parser import FILE_HELP
 from gputop.cli.recordings import recording_of
 from gputop.cli.setup import Setup, print_json
+from gputop.cli.values import listed, number
 from gputop.commandline import PRECISIONS
 from gputop.errors import GputopError
 from gputop.output.diff_json import diff_json

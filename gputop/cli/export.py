@@ -11,8 +11,8 @@ from itertools import chain
 from pathlib import Path
 
 from gputop import units
-from gputop.cli.arguments import FILE_HELP
 from gputop.cli.folding import PROGRESS_AFTER_S, SHARE_EVERY
+from gputop.cli.parser import FILE_HELP
 from gputop.cli.progress import Progress
 from gputop.cli.recordings import recording_of
 from gputop.cli.setup import Setup, print_json

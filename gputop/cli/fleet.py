@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from gputop import units
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.cli.advise import goal_of, limit_of
-from gputop.cli.folding import PROGRESS_AFTER_S, SHARE_EVERY, UNKNOWN_SHARE, skim_note, within
+from gputop.cli.folding import PROGRESS_AFTER_S, pacing, skim_note, within
 from gputop.cli.progress import Progress
 from gputop.cli.remotes import remote_of
 from gputop.cli.setup import Setup, print_json
@@ -45,19 +45,13 @@ def _fold(setup: Setup, recording: Recording) -> Fleet:
     args, notes = setup.args, list[str]()
     fleet, tape, follow = setup.fleet(recording.origin), Tape(notes), _follower(setup, [])
     tape.start(lambda: export_of(setup, fleet.origin))
-    is_snapshot = not (recording.origin.log_format or args.prometheus)
-    may_skim = not (is_snapshot or args.follow) if args.skim is None else args.skim
-    with Progress(setup.look, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
+    with pacing(setup, recording, is_snapshot=not (recording.origin.log_format or args.prometheus)) as keep_pace:
         for sample in within(args.duration, recording.samples()):
             if args.follow and fleet.samples:
                 follow(fleet, sample.time_s)
             tape.add(sample)
             fleet.add(sample)
-            if fleet.samples % SHARE_EVERY == 0:
-                share, hint = recording.read_share(), ". --skim is quicker" * (is_snapshot and not may_skim)
-                if may_skim and args.duration is None:
-                    fleet.skim_if_long(share or UNKNOWN_SHARE)
-                progress.show(share, f"Reading: {units.elapsed(fleet.duration_s)} so far{hint}")
+            keep_pace(fleet)
     if fleet.skim and fleet.first.tracks:
         notes.append(skim_note(fleet.skim.gap * fleet.first.tracks[0].history.interval_s))
     fleet.stop_skimming()

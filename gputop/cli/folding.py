@@ -1,8 +1,10 @@
 """Read a recording to its end without a screen, skimming it if it is long."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from itertools import chain, islice, takewhile
+from typing import TYPE_CHECKING
 
 from gputop import units
 from gputop.advisor.session import Session
@@ -16,6 +18,9 @@ from gputop.samples import Sample
 from gputop.snapshot.recording import Recording
 from gputop.when import date_and_time
 
+if TYPE_CHECKING:
+    from gputop.advisor.fleet.fleet import Fleet
+
 PROGRESS_AFTER_S = 1
 SHARE_EVERY = 4 * GLANCE  # samples
 UNKNOWN_SHARE = 0.5  # of a pipe, taken to have been read
@@ -26,10 +31,9 @@ def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session],
     session, scope = setup.session(recording.origin), scope_of(setup)
     samples = within(args.duration, scope.follow(recording.samples(), args.pid == recording.origin.attached_pid))
     is_snapshot = not recording.origin.log_format and not isinstance(recording, RecordedHistory)
-    may_skim = not (is_snapshot or args.follow) if args.skim is None else args.skim
     export = export_of(setup, session.origin)
     try:
-        with Progress(setup.look, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
+        with pacing(setup, recording, is_snapshot) as keep_pace:
             for sample in samples:
                 if session.skim and not (export or each):
                     session.add_all([sample, *islice(samples, GLANCE - 1 - session.samples % GLANCE)])
@@ -39,12 +43,7 @@ def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session],
                     export.add(sample)
                 if each:
                     each(session)
-                if session.samples % SHARE_EVERY == 0:
-                    share = recording.read_share()
-                    if may_skim and args.duration is None:
-                        session.skim_if_long(share or UNKNOWN_SHARE)
-                    hint = ". --skim is quicker" * (is_snapshot and not may_skim)
-                    progress.show(share, f"Reading: {units.elapsed(session.duration_s)} so far{hint}")
+                keep_pace(session)
         if session.replaced_at_s:
             recording.notes = [*recording.notes, _replaced_note(session)]
         if session.skim:
@@ -59,6 +58,24 @@ def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session],
     if setup.args.pid and not session.attached:
         raise GputopError("no-such-process", f"No job in this recording has the pid {setup.args.pid}.")
     return session
+
+
+@contextlib.contextmanager
+def pacing(setup: Setup, recording: Recording, is_snapshot: bool) -> "Iterator[Callable[[Session | Fleet], None]]":
+    """A function to call after each sample. It shows the progress, and begins to skim what turns out to be long."""
+    args = setup.args
+    may_skim = not (is_snapshot or args.follow) if args.skim is None else args.skim
+    hint = ". --skim is quicker" * (is_snapshot and not may_skim)
+
+    def keep_pace(fold: "Session | Fleet") -> None:
+        if fold.samples % SHARE_EVERY == 0:
+            share = recording.read_share()
+            if may_skim and args.duration is None:
+                fold.skim_if_long(share or UNKNOWN_SHARE)
+            progress.show(share, f"Reading: {units.elapsed(fold.duration_s)} so far{hint}")
+
+    with Progress(setup.look, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
+        yield keep_pace
 
 
 def within(duration_s: float | None, samples: Iterator[Sample]) -> Iterator[Sample]:

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from gputop import units
 from gputop.advisor.free import Slot, slots
-from gputop.cli.arguments import number
 from gputop.cli.progress import Progress
 from gputop.cli.quantities import size_bytes
 from gputop.cli.setup import print_json
+from gputop.cli.values import number
 from gputop.collectors.live import LiveCollector
 from gputop.collectors.scope import Scope
 from gputop.collectors.visible import counts_as_nvml

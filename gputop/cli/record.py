@@ -14,10 +14,11 @@ from typing import TextIO
 
 from gputop import units
 from gputop.cli import garbage
-from gputop.cli.arguments import listed, number, refuse_flags
+from gputop.cli.arguments import refuse_flags
 from gputop.cli.recordings import folder_flag, history_folder, history_of, require_samples
 from gputop.cli.setup import Setup, print_json
 from gputop.cli.sources import scope_of, scraping, stop_signals
+from gputop.cli.values import listed, number
 from gputop.collectors.lane import without_loop
 from gputop.collectors.live import LiveCollector
 from gputop.collectors.recorder.alerts import AlertCommand, Alerts

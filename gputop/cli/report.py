@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from gputop.advisor.goodput import Ledger
 from gputop.advisor.session import Session
-from gputop.cli.arguments import FILE_HELP
 from gputop.cli.folding import fold_recording
+from gputop.cli.parser import FILE_HELP
 from gputop.cli.recordings import recording_of
 from gputop.cli.setup import Setup, print_json
 from gputop.errors import GputopError

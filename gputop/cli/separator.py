@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gputop.cli.arguments import COMMANDS, parser_for
+from gputop.cli.parser import COMMANDS, parser_for
 
 
 def _operands(argv: Sequence[str]) -> list[int]:

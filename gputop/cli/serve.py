@@ -12,9 +12,10 @@ from collections.abc import AsyncGenerator
 
 from gputop import units
 from gputop.cli import garbage
-from gputop.cli.arguments import listed, number, refuse_flags
+from gputop.cli.arguments import refuse_flags
 from gputop.cli.setup import Setup, print_json
 from gputop.cli.sources import scope_of, until_signalled
+from gputop.cli.values import listed, number
 from gputop.collectors.files import demo_path, open_recording
 from gputop.collectors.live import LiveCollector
 from gputop.output.metrics import Metrics

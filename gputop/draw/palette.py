@@ -68,8 +68,9 @@ class Look(NamedTuple):
 
     @classmethod
     def of_terminal(cls, ascii: bool, light: bool) -> "Look":
+        is_c = (os.environ.get("LC_ALL") or os.environ.get("LANG")) in ("C", "POSIX")  # Python writes UTF-8 even so
         return cls(
-            ascii or not (sys.stdout.encoding or "").lower().startswith("utf"),
+            ascii or is_c or not (sys.stdout.encoding or "").lower().startswith("utf"),
             light or os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15"),
             not os.environ.get("NO_COLOR"),
         )

@@ -13,8 +13,8 @@ from gputop.samples import Origin, Sample
 from gputop.snapshot.codec import FULL_LINE, Tally, header_line
 from gputop.snapshot.export import COMPRESS_LEVEL, create_file
 from gputop.snapshot.fleet import encoder_for
+from gputop.snapshot.members import GZIP_WBITS
 
-GZIP_BITS = 31
 CHUNK_BYTES = 2**16
 FILES = 8  # the budget is split over this many, since only a whole file can be dropped
 
@@ -37,13 +37,13 @@ class Saved(NamedTuple):
 
 
 def _unpacked(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    member = zlib.decompressobj(GZIP_BITS)
+    member = zlib.decompressobj(GZIP_WBITS)
     for chunk in chunks:
         while chunk:
             yield member.decompress(chunk)
             chunk = member.unused_data
             if member.eof:
-                member = zlib.decompressobj(GZIP_BITS)
+                member = zlib.decompressobj(GZIP_WBITS)
 
 
 class Spool:
@@ -67,7 +67,7 @@ class Spool:
             self._lines = []
         if not self._lines:
             self._block_began_s, self._packed = sample.time_s, []
-            self._packer = zlib.compressobj(COMPRESS_LEVEL, wbits=GZIP_BITS)
+            self._packer = zlib.compressobj(COMPRESS_LEVEL, wbits=GZIP_WBITS)
         if self._began_s is None:
             self._began_s = sample.time_s
         self._time_s = sample.time_s

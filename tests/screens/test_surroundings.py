@@ -49,6 +49,13 @@ def test_a_dumb_terminal_gets_one_frame_with_no_escape_sequence():
     assert b"Utilization" in user.raw and b"\x1b" not in user.raw
 
 
+@pytest.mark.parametrize("locale, is_ascii", [("C", True), ("C.UTF-8", False)])
+def test_the_c_locale_gets_ascii(monkeypatch, locale, is_ascii):
+    monkeypatch.delenv("LC_ALL", raising=False)
+    monkeypatch.setenv("LANG", locale)
+    assert run("--demo", "leak", "--duration", 3).stdout.isascii() == is_ascii
+
+
 def test_an_account_with_no_name_and_no_home_can_watch(monkeypatch):
     for name in "XDG_CONFIG_HOME", "XDG_STATE_HOME":
         monkeypatch.delenv(name)
@@ -66,7 +73,7 @@ def test_a_closed_or_full_stream_gives_no_traceback(redirection, status):
 def test_the_first_frame_waits_for_neither_the_predictor_nor_the_readers_of_files_nor_the_printers():
     listing = "import sys, gputop.cli.main, gputop.cli.monitor, gputop.cli.screen; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
-    unwanted = ("gputop.advisor.predict", "gputop.snapshot.reader", "gputop.output", "gputop.draw.fleet", "yaml")
+    unwanted = ("gputop.advisor.predict", "gputop.snapshot", "gputop.output", "gputop.draw.fleet", "yaml")
     assert "textual.app" in loaded and not [name for name in loaded if name.startswith(unwanted)]
 
 

@@ -7,6 +7,7 @@ from gputop.advisor.advice import Advice, Estimate, acts, up_to
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.host import find_cause
 from gputop.advisor.rules.loader import starved_loader
+from gputop.advisor.rules.obstacle import load_obstacle
 from gputop.history import mean
 from gputop.units import duration, percent
 
@@ -36,7 +37,7 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
     measured = starved_loader(seen)
     if (measured and measured.actionable) or not seen.tracks:
         return measured or _unmeasured(seen)
-    if obstacle := seen.obstacle(RULE):
+    if obstacle := load_obstacle(RULE, seen):
         return measured or obstacle
     gaps, start_s = seen.gaps, seen.time_s - seen.window_s
     util_pct = max(mean([mean(track.history.since("util_pct", start_s)) or 0 for track in seen.working]) or 0, 0.1)

@@ -5,6 +5,7 @@ from functools import partial
 
 from gputop.advisor.advice import Advice, acts, at_least
 from gputop.advisor.observation import Observation
+from gputop.advisor.rules.obstacle import load_obstacle
 
 BARELY_USED_PCT, BARELY_USED_IN_LOG_PCT = 5, 10
 WAITING_SHARE, RESTING_SHARE = 0.5, 0.3
@@ -48,7 +49,7 @@ def _held_back(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | Non
     for first, reason in _COME_FIRST.items():
         if (found := acts(earlier, first)) and (first not in _ONLY_AS_WARNINGS or at_least(found.severity, "warning")):
             return abstain(f"Held back until {reason}")
-    if obstacle := seen.obstacle(""):
+    if obstacle := load_obstacle("", seen):
         return obstacle
     if any(
         track.activity.waiting_share(seen.time_s - seen.window_s, seen.readings) > WAITING_SHARE

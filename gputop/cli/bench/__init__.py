@@ -17,13 +17,13 @@ from gputop.advisor.bench.load import load_of
 from gputop.advisor.bench.results import TESTS, WHOLE_WEIGHT, Run, share_out
 from gputop.advisor.bench.verdict import Subject, judge
 from gputop.advisor.session import Session
-from gputop.cli.arguments import listed, number
 from gputop.cli.bench import runs
 from gputop.cli.bench.card import Target, choose
 from gputop.cli.bench.child import Measuring
 from gputop.cli.progress import Progress
 from gputop.cli.setup import Setup, print_json
 from gputop.cli.sources import until_signalled
+from gputop.cli.values import listed, number
 from gputop.collectors.live import LiveCollector
 from gputop.errors import GputopError, SourceError
 from gputop.output.bench import bench_text, history_text

@@ -8,7 +8,7 @@ from typing import Any
 from gputop.advisor.fit.recipe import ATTENTIONS, MODES, OPTIMIZERS, SHARDINGS, Recipe
 from gputop.advisor.fit.shape import Shape
 from gputop.advisor.fit.states import LORA_TARGETS, QUANTIZED_BYTES
-from gputop.cli.arguments import listed, number
+from gputop.cli.values import listed, number
 from gputop.errors import GputopError
 from gputop.models.model import Model
 

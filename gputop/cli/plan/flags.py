@@ -7,9 +7,9 @@ from pathlib import Path
 from gputop.advisor.fit.recipe import SHARDINGS, Recipe
 from gputop.advisor.plan.nodes import LINKS
 from gputop.advisor.plan.space import PIPELINE_SHARDINGS, Pins
-from gputop.cli.arguments import listed, number
 from gputop.cli.fit import flags as fit_flags
 from gputop.cli.quantities import length_s
+from gputop.cli.values import listed, number
 from gputop.errors import GputopError
 from gputop.models.model import Model
 

@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from gputop.advisor.advice import SEVERITIES
-from gputop.cli.arguments import number
 from gputop.cli.run.outcome import FAIL_ON_MATCHED, FINISH_S, Launch, is_python, why_no_probe
 from gputop.cli.run.supervisor import Supervisor, callers_environment, end_like, release_descriptors
+from gputop.cli.values import number
 from gputop.collectors.feed import Run, make_run_folder, pid_space, write_run
 from gputop.errors import GputopError, write_error
 from gputop.pytorch.inject import with_probe

@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from gputop.advisor.tuning import space
-from gputop.cli.arguments import number
 from gputop.cli.quantities import length_s, size_bytes
+from gputop.cli.values import number
 from gputop.errors import GputopError
 
 MAX_BATCH = 8192

@@ -1,0 +1,247 @@
+"""The commands, and the flags that they share."""
+
+import argparse
+import importlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from gputop import __version__
+from gputop.advisor.advice import SEVERITIES
+from gputop.cli.values import listed, number
+from gputop.commandline import PRECISIONS
+from gputop.errors import GputopError
+
+
+class Command(NamedTuple):
+    operands: str
+    about: str
+    groups: str  # the groups of shared flags that its help shows
+    has_own_flags: bool = False  # its module has `add_arguments(parser)`
+
+
+_LIVE, _FILES = "watch fleet know history results", "know logs history"
+_MONITOR = Command("[COMMAND]", "top for GPUs that also tells you what to do", _LIVE)
+COMMANDS = {
+    "attach": Command("PID", "the monitor on one job; the same as -p PID", "watch know results"),
+    "advise": Command("[FILE]", "advice on a snapshot or a log; or live, until the job is stable", _LIVE + " logs"),
+    "whatif": Command("[FILE]", "predict speed, memory and cost on another GPU, batch or precision", "know"),
+    "run": Command("-- COMMAND...", "run a job with a probe inside it, and end with a summary", "know", True),
+    "tune": Command("-- COMMAND...", "measure which batch size, and what else, is fastest", "", True),
+    "fit": Command("MODEL", "will it fit? Peak memory and the largest batch, with no GPU", "", True),
+    "plan": Command("MODEL", "which GPUs finish a training run soonest, or cheapest", "", True),
+    "bench": Command("", "is this card as fast as it should be?", "", True),
+    "record": Command("", "the flight recorder: keep this machine's history, and raise alerts", "", True),
+    "replay": Command("[FILE]", "the monitor on a snapshot, a log or the recorder's history", _LIVE + " logs replay"),
+    "diff": Command("A B", "did a change help? Compare run B with run A", "know logs", True),
+    "report": Command("[FILE...]", "a page to share: HTML or Markdown", _FILES, True),
+    "export": Command("[FILE]", "write a snapshot or a log as CSV, or without names for a bug report", _FILES, True),
+    "verify": Command("FILE...", "check that snapshots are whole", "", True),
+    "serve": Command("", "expose readings, phases, advice and cost to Prometheus", "know", True),
+    "pick": Command("[N]", "print free GPUs for CUDA_VISIBLE_DEVICES, or wait for them", "", True),
+    "catalog": Command("[NAME...]", "GPU specifications and prices: list, show or compare", ""),
+    "doctor": Command("", "what is readable here, and why not", ""),
+    "completion": Command("SHELL", "a script that completes commands and flags in your shell", "", True),
+}
+FILE_HELP = "a snapshot, or a log of nvidia-smi, DCGM or gpustat; - is standard input"
+_CATALOG_HELP = """To add a GPU, or your own prices, write gpus.yaml or prices.yaml in the folder that `gputop doctor`
+names (~/.config/gputop):
+
+  my-card:                          # gpus.yaml
+    names: [NVIDIA RTX 2000 Ada Generation]
+    memory_gb: 16
+    bandwidth_gbs: 224
+    fp32_tflops: 12
+
+  h100-sxm5-80gb: 2.49              # prices.yaml, in dollars an hour
+"""
+_WHATIF_HELP = """A FILE supplies what it shows of its longest stable job, and the flags override it. Examples:
+
+  gputop whatif --gpu a100-sxm4-80gb --to h100-sxm5-80gb --workload train --family transformer --precision bf16
+  gputop whatif --gpu rtx-4090 --batch 32 --to-batch 64 --util 45 --memory-mib 9000
+  gputop whatif run.jsonl.gz --to l40s
+"""
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        hint = ". Lists take commas, as in -o 0,1" * bool(re.fullmatch(r"unrecognized arguments: [\d ]+", message))
+        raise GputopError("usage", f"{message[0].upper()}{message[1:]}{hint}. See `{self.prog} --help`.")
+
+
+def _add_changes(add: Callable[..., None]) -> None:
+    add("--to", metavar="ID", help="another GPU; `gputop catalog` lists them")
+    add("--to-batch", metavar="N", type=number(int, 1, 10**9), help="another batch size for each GPU")
+    add("--to-precision", metavar="P", choices=PRECISIONS, help="another precision: %(choices)s")
+    add("--to-gpus", metavar="N", type=number(int, 1, 64), help="another number of GPUs")
+    add("--to-slice", metavar="SIZE", choices=("1g", "2g", "3g", "4g"), help="a MIG slice: %(choices)s")
+    add("--to-power-limit", metavar="W", type=number(float, 1, 10**4), help="a power limit for each GPU, in watts")
+    add("--to-price", metavar="USD", type=number(float, 0.001, 10**4), help="what one --to GPU costs you an hour")
+
+
+def _add_job(add: Callable[..., None]) -> None:
+    from gputop.advisor.predict import FAMILIES, KINDS  # with the catalog, which --help has no need of
+
+    add("--gpu", metavar="ID", help="the GPU that the job runs on now")
+    add("--gpus", metavar="N", type=number(int, 1, 64), help="how many of them (default: 1)")
+    add("--workload", metavar="KIND", choices=KINDS, help="%(choices)s")
+    add("--family", metavar="NAME", choices=FAMILIES, help="of the model: %(choices)s")
+    add("--util", metavar="PCT", type=number(float, 0, 100), help="the mean utilization")
+    add("--sm-active", metavar="PCT", type=number(float, 0, 100), help="the mean SM activity, from GPM or DCGM")
+    add("--memory-mib", metavar="N", type=number(float, 1, 10**7), help="the peak memory of one GPU")
+    add("--power-w", metavar="W", type=number(float, 1, 10**4), help="the mean draw of one GPU")
+
+
+def _add_queries(add: Callable[..., None]) -> None:
+    add("--query-gpu", metavar="FIELD,...", help="nvidia-smi's fields, as CSV", **listed(str))
+    add("--query-compute-apps", metavar="FIELD,...", help="the same, for each process", **listed(str))
+    add("--format", metavar="csv,...", help="with noheader or nounits", **listed(str))
+    add("--id", metavar="GPU,...", help="only these indices, UUIDs or bus ids", **listed(str))
+    add("-l", "--loop", metavar="S", type=number(float, 0.1, 86400), nargs="?", const=5, help="again every S seconds")
+    add("--gpustat-json", action="store_true", help="what `gpustat --json` prints")
+
+
+def parser_for(command: str | None) -> Parser:
+    listing = "\n\ncommands:\n" + "\n".join(f"  {name:<12}{each.about}" for name, each in COMMANDS.items())
+    spec = COMMANDS[command] if command else _MONITOR
+    parser = Parser(
+        prog=f"gputop {command}" if command else "gputop",
+        usage=f"%(prog)s {spec.operands} [options]".replace("  ", " "),
+        description=spec.about + listing * (not command),
+        epilog={"catalog": _CATALOG_HELP, "whatif": _WHATIF_HELP}.get(command or ""),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    pid = number(int, 1, 2**31 - 1)
+    if command == "attach":
+        parser.add_argument("attach_pid", metavar="PID", type=pid, help="a launcher, a rank or a worker")
+    elif command in ("replay", "advise", "whatif"):
+        parser.add_argument("file", metavar="FILE", type=Path, nargs="?", help=FILE_HELP)
+    elif command == "catalog":
+        parser.add_argument("names", metavar="NAME", nargs="*", help="an id, a name, or a word such as h100")
+    elif command == "doctor":
+        parser.add_argument("--python", metavar="PATH", help="whose torch to check (default: the python on PATH)")
+    parser.set_defaults(command=command, file=None, files=[], attach_pid=None)
+    if spec.has_own_flags:  # these take the place of shared flags of the same name
+        importlib.import_module(f"gputop.cli.{command}").add_arguments(parser)
+
+    def group(title: str, key: str = "") -> Callable[..., None]:
+        """Flags that a command has no use for are accepted, so that an alias with them works everywhere."""
+        shown = not key or key in spec.groups.split()
+        flags = parser.add_argument_group(title)
+
+        def add(*names: str, help: str, **options: Any) -> None:
+            if names[-1] not in parser._option_string_actions:
+                flags.add_argument(*names, help=help if shown else argparse.SUPPRESS, **options)
+
+        return add
+
+    predicts = command == "whatif"
+    if predicts:
+        _add_changes(group("what to change"))
+    add = group("what to watch", "watch")
+    add("-p", "--pid", type=pid, help="only this process's job: give a launcher, a rank or a worker")
+    add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **listed(number(int, 0)))
+    add("-ov", "--only-visible", action="store_true", help="only the GPUs in CUDA_VISIBLE_DEVICES")
+    add(
+        "-u",
+        "--user",
+        metavar="NAME",
+        nargs="?",
+        const=[""],
+        help="only this user's jobs (default: yours)",
+        **listed(str),
+    )
+    add(
+        "--server-metrics",
+        metavar="URL,...",
+        help="also read a vLLM or SGLang server's KV cache, queue, latencies and token rates",
+        **listed(str),
+    )
+    add("--interval", metavar="S", type=number(float, 0.1, 3600), help="seconds between readings (default: 1)")
+    add("--duration", metavar="S", type=number(float, 0), help="watch for this long, then report")
+    add("--demo", metavar="NAME", nargs="?", const="", help="play a simulated session: node, starved, fp32 or leak")
+    add("--or-demo", action="store_true", help="where there is no driver, say so and play the demo")
+
+    add = group("other machines", "fleet")
+    add("--ssh", metavar="HOST,...", action="append", help="these hosts, through ssh; gpu[01-16] is a range")
+    add("--hosts", metavar="FILE", type=Path, help="the same, from a file with a host on each line")
+    add("--ssh-config", metavar="FILE", type=Path, help="instead of ~/.ssh/config")
+    add("--remote-command", metavar="CMD", help="how to start gputop there, such as '~/venv/bin/gputop'")
+    add("--slurm-job", metavar="ID", help="this Slurm job's GPUs, on all its nodes")
+    add("--slurm-via", choices=("ssh", "srun"), help="only this way to its nodes (default: ssh, then srun)")
+    add("--prometheus", metavar="URL", help="dcgm-exporter's metrics in this Prometheus; with --since, a past range")
+
+    add = group("with --prometheus", "fleet")
+    add(
+        "--selector",
+        metavar="MATCHERS",
+        action="append",
+        default=[],
+        help="only the series with these labels, as in namespace=ml",
+    )
+    add("--step", metavar="S", type=number(float, 1, 86400), help="seconds between readings of a past range")
+    add("--token-file", metavar="FILE", help="a bearer token; or set GPUTOP_PROMETHEUS_TOKEN")
+    add("--basic-auth-file", metavar="FILE", help="USER:PASSWORD; or set GPUTOP_PROMETHEUS_BASIC_AUTH")
+    add("--ca-file", metavar="FILE", help="the authority that signed the server's certificate")
+    add("--cert-file", metavar="FILE", help="a client certificate")
+    add("--key-file", metavar="FILE", help="its key, if that is not in the same file")
+    add("--tenant", metavar="ID", help="for Mimir, Cortex or Thanos")
+
+    add = group("what you know", "know")
+    if predicts:
+        _add_job(add)
+    add("--price", metavar="USD", type=number(float, 0.001, 10**4), help="what one GPU costs you an hour")
+    add("--batch", metavar="N", type=number(int, 1, 10**9), help="the job's batch size, if its command does not say")
+    add(
+        "--precision",
+        metavar="P",
+        choices=PRECISIONS,
+        help="likewise: %(choices)s",
+    )
+
+    add = group("logs", "logs")
+    if not predicts:
+        add("--gpu", metavar="ID", help="the GPU, for a log that does not name it")
+    add("--host", metavar="NAME", help="only this host, of a recording that has several")
+    add("--columns", metavar="NAME,...", help="nvidia-smi's names for a CSV's columns; _ skips one", **listed(str))
+    add(
+        "--skim",
+        action=argparse.BooleanOptionalAction,
+        help="run the rules less often on a long file (default: on a log)",
+    )
+
+    add = group("part of a recording; with no file, of what `gputop record` has kept", "history")
+    add("--since", metavar="WHEN", help="from then on: 3h, 90m, 03:00 or '2026-01-31 03:00'")
+    add("--until", metavar="WHEN", help="up to then")
+    add("--folder", metavar="DIR", type=Path, help="where the recorder keeps its files, if not in the usual place")
+
+    add = group("replay", "replay")
+    add("--at", metavar="WHEN", help="open at this time, written as for --since")
+    add("--speed", metavar="X", type=number(float, 0.01, 10**4), help="start a replay at this speed")
+
+    add = group("results", "results")
+    add("-1", "--once", action="store_true", help="print one frame as text, as happens off a terminal")
+    add("--follow", action="store_true", help="with --json: one report a line, each interval")
+    add("--export", metavar="FILE", help="record a snapshot meanwhile; - streams it to standard output")
+    add("--force", action="store_true", help="let --export replace a file")
+    add(
+        "--fail-on",
+        metavar="SEVERITY",
+        choices=SEVERITIES,
+        help="exit with 1 on advice this severe: %(choices)s",
+    )
+    add("--readonly", action="store_true", help="never signal a process")
+    add("-m", "--monitor", nargs="?", choices=("auto", "full", "compact"), help=argparse.SUPPRESS)  # nvitop's habit
+
+    if command is None:
+        _add_queries(group("for scripts that were written for nvidia-smi or gpustat"))
+
+    add = group("general")
+    add("--json", action="store_true", help="print JSON")
+    add("-U", "--ascii", action="store_true", help="draw with ASCII only")
+    add("--light", action="store_true", help="colours for a light terminal")
+    add("--config", metavar="FILE", type=Path, help="instead of ~/.config/gputop/config.yaml")
+    add("-V", "--version", action="version", version=f"gputop {__version__}", help="show the version and exit")
+    return parser
