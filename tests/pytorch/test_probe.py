@@ -54,6 +54,7 @@ EXPECTED = {
     "transformer_dropout": TRANSFORMER,
     "checkpointed": TRANSFORMER,
     "checkpointed_reentrant": TRANSFORMER,
+    "backward_on_its_own_thread": TRANSFORMER,
     "inside_a_checkpoint": PLAIN,
     "cnn": TRAINING | {"flops_per_step": CNN},
     "infer": INFERENCE | LANGUAGE | {"flops_per_step": TRANSFORMER_FORWARD},
@@ -125,6 +126,10 @@ def test_a_job_is_reported_as_it_is(probed, name):
     expected = EXPECTED[name] | {"ended": True, "fault": None}
     assert picked(probed.probe(name), expected) == expected, probed.output(name)
     assert not probed.output(name) or name.startswith(("uncaught", "side_effects"))
+
+
+def test_counting_flops_does_not_start_the_cuda_driver(probed):
+    assert probed.probe("never_asks_for_cuda").facts.parameters == 212 and probed.result("never_asks_for_cuda") == []
 
 
 @pytest.mark.parametrize("name", UNCHANGED)

@@ -1,1 +1,1 @@
-"""The process in which `gputop bench` measures. It needs only torch, so that any Python with torch can run it."""
+"""The process in which `gputop bench` measures. It needs only torch, and any Python from 3.9 on."""

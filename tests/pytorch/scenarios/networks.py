@@ -1,5 +1,9 @@
 """Jobs that differ in their model and its inputs."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
 import torch
 from parts import STEPS, Transformer, ids, job, loader, mlp, simply, train
 from torch import nn
@@ -50,6 +54,33 @@ def checkpointed():
 @job
 def checkpointed_reentrant():
     return transformer(reentrant=True)
+
+
+@job
+def backward_on_its_own_thread():
+    """As on a GPU, where the checkpointed layers are computed again on the engine's thread."""
+    engine, main = torch.autograd.Variable._execution_engine, threading.get_ident()
+
+    def run_backward(*args, **kwargs):
+        if threading.get_ident() != main:
+            return engine.run_backward(*args, **kwargs)
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(engine.run_backward, *args, **kwargs).result()
+
+    stand_in = SimpleNamespace(run_backward=run_backward, is_checkpoint_valid=engine.is_checkpoint_valid)
+    torch.autograd.Variable._execution_engine = stand_in
+    model = Transformer(reentrant=True)
+    for _ in range(STEPS):
+        model(ids(3, 12)).square().mean().backward()
+
+
+@job
+def never_asks_for_cuda():
+    """To ask starts the driver, after which workers cannot be forked."""
+    asked, model = [], mlp()
+    torch.cuda.is_available = lambda: asked.append(True)
+    model(torch.randn(5, 8))
+    return asked
 
 
 @job

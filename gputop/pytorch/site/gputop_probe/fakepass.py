@@ -164,10 +164,14 @@ def _faker(frozen: set[int], device: Any) -> Callable[[Any], Any]:
     return fake
 
 
+class _Mode(FakeTensorMode):  # type: ignore[misc]
+    avoid_device_init = False  # torch's own answer starts the CUDA driver, after which a job cannot fork its workers
+
+
 @torch._dynamo.disable  # type: ignore[untyped-decorator]
 def count(module: Any, inputs: Any, gradients: bool, elements: int, limit_s: float) -> Count:
     frozen: set[int] = set()
-    mode, tally = FakeTensorMode(allow_non_fake_inputs=True), _Tally(thread_time() + limit_s, frozen)
+    mode, tally = _Mode(allow_non_fake_inputs=True), _Tally(thread_time() + limit_s, frozen)
     if not hasattr(mode, "_allow_unsafe_data_ptr_access"):  # a kernel of the job's own would get a null pointer
         raise Uncountable
     mode._allow_unsafe_data_ptr_access = False

@@ -125,7 +125,9 @@ class Findings:
     def report(self, ended: bool) -> dict[str, Any]:
         steps = self.steps
         facts = {"pid": os.getpid(), "fault": self.fault, **self._facts}
-        errors = max(self.out_of_memory_errors, self._memory.get("out_of_memory_errors", 0))
+        # The allocator also counts what cuDNN's benchmark tries, and recovers from.
+        failed = 0 if facts.get("cudnn_benchmark") else self._memory.get("out_of_memory_errors", 0)
+        errors = max(self.out_of_memory_errors, failed)
         counts: dict[str, Any] = {**self._memory, "out_of_memory_errors": errors, "ended": ended}
         validating = steps.has_optimizer and not ended and monotonic() - (self._first_s or monotonic()) < VALIDATION_S
         first = self._first_training_call()

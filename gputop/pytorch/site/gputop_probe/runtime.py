@@ -12,8 +12,8 @@ from typing import Any
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "_ALLOC_FAILED")
 ALLOCATOR = {
-    "allocated_peak_bytes": "allocated_bytes.all.peak",
-    "reserved_peak_bytes": "reserved_bytes.all.peak",
+    "allocated_peak_bytes": "allocated_bytes",
+    "reserved_peak_bytes": "reserved_bytes",
     "allocator_retries": "num_alloc_retries",
     "out_of_memory_errors": "num_ooms",
 }
@@ -57,8 +57,7 @@ def settings(torch: Any, device: Any) -> dict[str, Any]:
     facts = {"torch": str(torch.__version__), "threads": torch.get_num_threads(), "device": device and device.type}
     if device is not None and device.type == "cuda" and torch.cuda.is_initialized():
         matmul, properties = torch.backends.cuda.matmul, torch.cuda.get_device_properties(device)
-        allowed = _allows_tf32(matmul, matmul) or os.environ.get("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE") == "1"
-        facts["tf32"] = allowed and has_tf32(torch, device)
+        facts["tf32"] = _allows_tf32(matmul, matmul) and has_tf32(torch, device)
         facts["cudnn_benchmark"] = bool(torch.backends.cudnn.benchmark)
         if hasattr(properties, "uuid"):
             uuid = str(properties.uuid)
@@ -90,14 +89,15 @@ def rank(torch: Any) -> dict[str, int]:
 
 
 def memory(torch: Any, device: Any) -> dict[str, int]:
+    """Of the fullest GPU, since a model may be spread over several."""
     counts = {"rss_peak_bytes": _rss_peak_bytes()}
     if torch is not None and torch.cuda.is_initialized() and (device is None or device.type == "cuda"):
-        # Before a model has run, its device is unknown, and asking for the current one could make a context.
-        devices = range(torch.cuda.device_count()) if device is None else [device]
-        for stats in map(torch.cuda.memory_stats, devices):
-            counts.update(
-                {ours: max(stats[key], counts.get(ours, 0)) for ours, key in ALLOCATOR.items() if key in stats}
-            )
+        with contextlib.suppress(RuntimeError):  # an allocator that the job has plugged in may keep no figures
+            for stats in map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count())):
+                for ours, key in ALLOCATOR.items():
+                    if key in stats:
+                        figure = stats[key]["all"]["peak"] if key.endswith("_bytes") else stats[key]
+                        counts[ours] = max(figure, counts.get(ours, 0))
     return counts
 
 

@@ -187,18 +187,18 @@ class Watcher:
     @_guarded
     def _calling(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entered | None:
         torch, found, steps = self.torch, self.found, self.found.steps
+        if "_is_replica" in vars(module):  # a copy on another GPU
+            PLACE.inside = QUIET
+            return None
         model = self._models.get(id(module))
         if model is None and not has_weights(module):
             return None  # a loss or a transform
         if is_redirected(module):
             return None
         PLACE.inside = QUIET
-        # Copies on other GPUs, layers that are computed again for a backward pass, and traces.
-        if (
-            "_is_replica" in vars(module)
-            or (steps.training and not self._is_stepping_thread())
-            or runtime.is_tracing(torch)
-        ):
+        # Layers that are computed again for a backward pass, which on a GPU has a thread of its own; and traces.
+        is_aside = runtime.in_backward(torch) or (steps.training and not self._is_stepping_thread())
+        if is_aside or runtime.is_tracing(torch):
             return None
         if model is None:
             model = self._meet(module)
@@ -273,7 +273,8 @@ class Watcher:
 
     @_guarded
     def went_backward(self, tensors: Any, result: None, began_s: float, ended_s: float, cpu_s: float) -> None:
-        if not self._stepped_in_backward and self.found.steps.training and not self._is_stepping_thread():
+        is_aside = not self._stepped_in_backward and self.found.steps.training and not self._is_stepping_thread()
+        if is_aside or runtime.in_backward(self.torch):
             return  # the engine's own thread, inside another backward pass
         self._thread = threading.get_ident()
         PLACE.backwards += 1
