@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.cli.main import main
-from gputop.collectors.remote.prometheus.api import Series, in_parts
+from gputop.collectors.remote.prometheus.api import Series, base_url, in_parts
 from gputop.collectors.remote.prometheus.hosts import Hosts
 from gputop.collectors.remote.prometheus.labels import host_of, workload_of
 from gputop.collectors.remote.prometheus.scrapes import as_scraped
@@ -262,3 +262,51 @@ def test_a_job_that_ended_while_its_host_was_silent_was_last_seen_before_that():
     series = [*gpu(range(15, 90, 15), BUSY, pod="a"), *gpu(range(300, 360, 15), BUSY, pod="b")]
     accounts = selected("pod=~.*", series).fleet.accounts.jobs.values()
     assert [(account.name, account.seen_s) for account in accounts] == [("a", 75), ("b", 345)]
+
+
+OLD_AND_NEW = {  # dcgm-exporter's names up to 4.8, and from 4.9
+    ("DEV_GPU_UTIL", 90): ("DEV_GPU_UTIL_RATIO", 0.9),
+    ("DEV_MEM_COPY_UTIL", 1): ("DEV_MEMORY_UTIL_RATIO", 0.01),
+    ("DEV_FB_USED", 9000): ("DEV_FB_USED_BYTES", "9.437184e+09"),
+    ("DEV_FB_TOTAL", 81920): ("DEV_FB_CAPACITY_BYTES", 81920 * MIB),
+    ("DEV_POWER_USAGE", 301.5): ("DEV_BOARD_POWER_WATTS", 301.5),
+    ("DEV_TOTAL_ENERGY_CONSUMPTION", lambda t: 1000 + 300_000 * t): (
+        "DEV_GPU_ENERGY_JOULES_TOTAL",
+        lambda t: 1 + 300 * t,
+    ),
+    ("DEV_SM_CLOCK", 1980): ("DEV_SM_CLOCK_HERTZ", 1_980_000_000),
+    ("DEV_GPU_TEMP", 61): ("DEV_GPU_TEMP_CELSIUS", 61),
+    ("DEV_XID_ERRORS", lambda t: 79 * bool(t)): ("DEV_XID_ERROR", lambda t: 79 * bool(t)),
+    ("PROF_PIPE_TENSOR_ACTIVE", 0.4): ("PROF_TENSOR_UTIL_RATIO", 0.4),
+}
+
+
+def test_the_exporters_new_names_and_units_give_the_same_samples():
+    old = read(gpu([0, 15], dict(OLD_AND_NEW.keys()), DCGM_FI_DRIVER_VERSION="580.1"))
+    new = read(gpu([0, 15], dict(OLD_AND_NEW.values()), DCGM_FI_SYSTEM_DRIVER_VERSION="580.1"))
+    reading = new[1].gpus[0].reading
+    assert new == old and (reading.util_pct, reading.energy_j, reading.sm_clock_mhz) == (90, 4500, 1980)
+    assert (new[1].host.driver, new[1].events[0].code) == ("580.1", 79)
+
+
+def test_a_time_sliced_gpu_has_its_own_figures_and_not_a_pods():
+    pods = [gpu([0], {"DEV_GPU_UTIL": pct, "DEV_FB_USED": 300}, pod=f"p{pct}", namespace="ml") for pct in (0, 95)]
+    (sample,) = read([*pods[0], *pods[1], *gpu([0], {"DEV_GPU_UTIL_RATIO": 0.95, "DEV_FB_USED": 600})])
+    reading = sample.gpus[0].reading
+    assert (reading.util_pct, reading.memory_used_bytes, len(sample.processes)) == (95, 600 * MIB, 2)
+
+
+def test_a_container_id_is_no_host_name():
+    assert host_of({"Hostname": "8e21d3ebf589", "instance": "n1:9400"}) == "n1"
+
+
+@pytest.mark.parametrize(
+    ("given", "base"),
+    [
+        ("http://query", "http://query"),
+        ("http://h/p/api/v1?t=a", "http://h/p?t=a"),
+        ("http://h/graph?g0=up", "http://h"),
+    ],
+)
+def test_an_address_is_cut_back_to_the_servers(given, base):
+    assert base_url(given) == base

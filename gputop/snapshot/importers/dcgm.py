@@ -1,5 +1,7 @@
 """DCGM's fields, by the name that dcgm-exporter gives each and by `dcgmi dmon`'s short one."""
 
+from dataclasses import replace
+
 from gputop.snapshot.importers.cells import CELSIUS, FRACTION, MEMORY, Column, whole
 from gputop.snapshot.importers.columns import column_of
 
@@ -57,10 +59,49 @@ _FIELDS = (
     ("PROF_NVLINK_RX_BYTES", "NVLRX", "nvlink.rx [B/s]"),
     ("PROF_NVLINK_TX_BYTES", "NVLTX", "nvlink.tx [B/s]"),
 )
+# dcgm-exporter 4.9 renamed these, and gives each in the unit that its name ends with.
+_RENAMED = {
+    "DEV_GPU_UTIL": "DEV_GPU_UTIL_RATIO",
+    "DEV_MEM_COPY_UTIL": "DEV_MEMORY_UTIL_RATIO",
+    "DEV_ENC_UTIL": "DEV_ENC_UTIL_RATIO",
+    "DEV_DEC_UTIL": "DEV_DEC_UTIL_RATIO",
+    "DEV_FB_USED": "DEV_FB_USED_BYTES",
+    "DEV_FB_FREE": "DEV_FB_FREE_BYTES",
+    "DEV_FB_TOTAL": "DEV_FB_CAPACITY_BYTES",
+    "DEV_FB_RESERVED": "DEV_FB_RESERVED_BYTES",
+    "DEV_POWER_USAGE": "DEV_BOARD_POWER_WATTS",
+    "DEV_ENFORCED_POWER_LIMIT": "DEV_BOARD_POWER_LIMIT_ENFORCED_WATTS",
+    "DEV_TOTAL_ENERGY_CONSUMPTION": "DEV_GPU_ENERGY_JOULES_TOTAL",
+    "DEV_GPU_TEMP": "DEV_GPU_TEMP_CELSIUS",
+    "DEV_MEMORY_TEMP": "DEV_MEMORY_TEMP_CELSIUS",
+    "DEV_SM_CLOCK": "DEV_SM_CLOCK_HERTZ",
+    "DEV_MEM_CLOCK": "DEV_MEMORY_CLOCK_HERTZ",
+    "DEV_ROW_REMAP_FAILURE": "DEV_ROW_REMAP_FAILED",
+    "DEV_PCIE_REPLAY_COUNTER": "DEV_PCIE_REPLAY_TOTAL",
+    "DEV_XID_ERRORS": "DEV_XID_ERROR",
+    "PROF_SM_ACTIVE": "PROF_SM_UTIL_RATIO",
+    "PROF_SM_OCCUPANCY": "PROF_SM_OCCUPANCY_RATIO",
+    "PROF_PIPE_TENSOR_ACTIVE": "PROF_TENSOR_UTIL_RATIO",
+    "PROF_DRAM_ACTIVE": "PROF_DRAM_UTIL_RATIO",
+    **{f"PROF_PIPE_FP{bits}_ACTIVE": f"PROF_FP{bits}_UTIL_RATIO" for bits in (64, 32, 16)},
+}
+_SCALES = {"_RATIO": 100, "_BYTES": 1, "_HERTZ": 1e-6, "_JOULES_TOTAL": 1}
+
+
+def _renamed(column: Column, name: str) -> Column:
+    scale = next((scale for ending, scale in _SCALES.items() if name.endswith(ending)), None)
+    return replace(column, units={"": scale}) if scale else column
+
+
 ENGINE_ACTIVE = Column("util_pct", FRACTION)  # GRACT, which can stand in for the utilization
 BY_METRIC = {
     f"DCGM_FI_{metric}": column
     for metric, _, meaning in _FIELDS
     if (column := column_of(meaning) if isinstance(meaning, str) else meaning)
 }
+BY_METRIC |= {f"DCGM_FI_{new}": _renamed(BY_METRIC[f"DCGM_FI_{old}"], new) for old, new in _RENAMED.items()}
 BY_SHORT_NAME = {short: BY_METRIC[f"DCGM_FI_{metric}"] for metric, short, _ in _FIELDS if short}
+
+
+def metrics_of(*fields: str) -> list[str]:
+    return [metric for metric, column in BY_METRIC.items() if column.field in fields]

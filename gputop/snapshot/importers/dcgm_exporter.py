@@ -13,6 +13,7 @@ from gputop.snapshot.importers.sweeps import MAX_GPUS, Builder, Census, Format, 
 MAX_LABELS_CHARS = 10_000
 MAX_SERIES = 50_000  # of one scrape: 56 MIG instances with 100 metrics have a tenth of it
 _SERIES = re.compile(r"\s*([A-Za-z_:][\w:]*)(?:\{(.*)\})?[ \t]+([-+.\w]+)(?:[ \t]+(\d[\d.]*))?\s*")
+_OF_A_POD = re.compile(r'\bpod(?:_name)?="[^"]')
 _LABEL = re.compile(r'\b(\w+)="((?:[^"\\]|\\.)*)"?')
 
 
@@ -84,7 +85,9 @@ class DcgmExporter(Format):
                     scrape = Scrape(number, None)
                 if stamp and not scrape.series:
                     scrape.stamp_s = self.times.read(stamp)
-                scrape.series[key], last_metric = Series(labels, value), metric
+                if key not in scrape.series or _OF_A_POD.search(scrape.series[key].labels):  # or it is the whole GPU's
+                    scrape.series[key] = Series(labels, value)
+                last_metric = metric
         if scrape.series.keys() < before.series.keys() and scrape.series:
             ledger.skip("of a last scrape that is cut short", scrape.number, len(scrape.series))
         elif scrape.series:

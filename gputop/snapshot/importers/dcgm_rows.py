@@ -15,6 +15,7 @@ _LABELS = {
     "pci_bus_id": COLUMNS["pci.bus_id"],
     "hostname": COLUMNS["hostname"],
     "dcgm_fi_driver_version": COLUMNS["driver_version"],
+    "dcgm_fi_system_driver_version": COLUMNS["driver_version"],
     "gpu_i_id": GPU_INSTANCE,
     "gpu_i_profile": word("profile"),
     "err_code": whole("last_xid"),

@@ -13,7 +13,7 @@ from gputop.errors import SourceError
 T = TypeVar("T")
 MOST_POINTS = 11_000  # of one series in one reply, in Prometheus
 MOST_NOTES = 20
-_API = re.compile(r"/(?:api/v1(?:/query(?:_range)?)?|graph|query|vmui)$")  # as copied from a browser or a config
+_API = re.compile(r"(?<!/)/(?:(api/v1)|api/v1/query(?:_range)?|graph|query|vmui)$")  # from a config or a browser
 _TOO_MUCH = re.compile(r"too many|exceed|more than|limit|too large|timed out|deadline", re.IGNORECASE)
 _OVERLOADED = ("too-large", "timeout")
 
@@ -25,8 +25,9 @@ class Series(NamedTuple):
 
 def base_url(url: str) -> str:
     address, mark, query = url.strip().partition("?")
-    address, cut = _API.subn("", address.rstrip("/"))
-    return address if cut else address + mark + query
+    found = _API.search(address := address.rstrip("/"))
+    is_page = found and not found[1]  # whose query is the page's own
+    return _API.sub("", address) + ("" if is_page else mark + query)
 
 
 def _series(part: dict[str, Any]) -> Any:

@@ -16,6 +16,7 @@ HOST_LABELS = ("Hostname", "hostname", "node", "kubernetes_node", "nodename")
 WORKLOAD_LABELS = ("pod", "namespace", "container")
 _EXPORTER = re.compile(r"dcgm.?exporter|gpu-metrics-exporter|^gputop")
 _OF_TARGET = re.compile(r"job|instance|cluster|prometheus|.*replica")
+_NO_NAME = re.compile("|localhost|[0-9a-f]{12}")  # the last is a container's id, which a restart may change
 _PORT = re.compile(r":\d+$")
 # Pods with one value of such a label are one job: Kubeflow, JobSet, LeaderWorkerSet, Volcano and Ray.
 _OF_GROUP = re.compile(
@@ -54,7 +55,7 @@ def target_of(labels: Labels) -> Target:
 
 def host_of(labels: Labels) -> str:
     """In Kubernetes the exporter may know only its own pod's name, which any other label betters."""
-    names = [labels[label] for label in HOST_LABELS if labels.get(label, "localhost") not in ("", "localhost")]
+    names = [labels[label] for label in HOST_LABELS if not _NO_NAME.fullmatch(labels.get(label, ""))]
     nodes = [name for name in names if not _EXPORTER.search(name)]
     return text_of(next(iter(nodes or names), None) or _PORT.sub("", labels.get("instance", "")) or "unnamed")
 

@@ -75,7 +75,7 @@ class Live:
         else:
             streams = list(self._hosts.streams.values())
             oldest_s = min((each.heard_s for each in streams if each.last.host.status == "ok"), default=self._read_s)
-            is_missed = any(each.last.host.status != "ok" for each in streams)
+            is_missed = self._failures or any(each.last.host.status == "stale" for each in streams)
             after_s = min(oldest_s, self._read_s - (2 * self._patience_s if is_missed else 0) - self._lag_s)
         scrapes = self._between(max(after_s, now_s - LOOKS_BACK_S), now_s)
         if not scrapes and self._read_s is None:  # they have stopped, and show as they last were

@@ -12,23 +12,23 @@ from gputop.collectors.remote.prometheus.api import Api, Series, window
 from gputop.collectors.remote.prometheus.labels import Labels, Target, Workload, target_of, workload_of
 from gputop.collectors.remote.prometheus.selector import Matcher, select
 from gputop.snapshot import exposition
-from gputop.snapshot.importers.cells import FRACTION, Column, Row, value_or_none
-from gputop.snapshot.importers.dcgm import BY_METRIC
+from gputop.snapshot.importers.cells import Row, value_or_none
+from gputop.snapshot.importers.dcgm import BY_METRIC, ENGINE_ACTIVE, metrics_of
 from gputop.snapshot.importers.dcgm_rows import Cell, facts_of
 from gputop.snapshot.importers.sweeps import MAX_GPUS
 
-UTIL = "DCGM_FI_DEV_GPU_UTIL"
-COLUMNS = BY_METRIC | {"DCGM_FI_PROF_GR_ENGINE_ACTIVE": Column("util_pct", FRACTION)}  # for want of the first
+UTILS = metrics_of("util_pct")
+COLUMNS = BY_METRIC | {f"DCGM_FI_PROF_GR_ENGINE_{name}": ENGINE_ACTIVE for name in ("ACTIVE", "UTIL_RATIO")}
 METRICS = (*COLUMNS, *exposition.READ_BACK)
 SAMPLES_PER_STEP = 10  # of utilization, which take the place of the driver's own and show its gaps
 EDGE_S = 0.001  # before Prometheus 3, a window includes both its ends
 _RANKS = {metric: rank for rank, metric in enumerate(METRICS)}
 # What stands for a whole step. Anything else is a state or a counter, of which the last value does.
 _OVER_STEP = {
-    **{metric: "avg" for metric in COLUMNS if "_PROF_" in metric or "POWER_USAGE" in metric},
-    "DCGM_FI_DEV_MEM_COPY_UTIL": "avg",
-    "DCGM_FI_DEV_FB_USED": "max",  # whether a job fits a smaller GPU turns on its peak
-    "DCGM_FI_DEV_FB_FREE": "min",
+    **{metric: "avg" for metric in COLUMNS if "_PROF_" in metric},
+    **dict.fromkeys(metrics_of("power_w", "memory_bus_pct"), "avg"),
+    **dict.fromkeys(metrics_of("memory_used_bytes"), "max"),  # whether a job fits a smaller GPU turns on its peak
+    **dict.fromkeys(metrics_of("memory_free_bytes"), "min"),
 }
 
 Place = tuple[int, int | None]  # a GPU, and a MIG instance of it
@@ -63,11 +63,11 @@ def in_steps(api: Api, matchers: Sequence[Matcher], after_s: float, until_s: flo
         found += (Series(labels | {"__name__": metric}, points) for labels, points in over(function, [metric]))
     # For each GPU and step, the utilization under each label set, and when that was last seen.
     loads: dict[tuple[Target, int, float], dict[Workload | None, tuple[float, list[int]]]] = defaultdict(dict)
-    for labels, points in over("last", [UTIL], step_s / SAMPLES_PER_STEP):
+    for labels, points in over("last", UTILS, step_s / SAMPLES_PER_STEP):
         target, index, workload = target_of(labels), _facts(labels).get("index"), workload_of(labels)
         steps: dict[float, tuple[float, list[int]]] = {}
         for time_s, text in points if index is not None else ():
-            if (util_pct := value_or_none(COLUMNS[UTIL], text)) is not None:
+            if (util_pct := value_or_none(COLUMNS[labels["__name__"]], text)) is not None:
                 end_s = math.ceil(round(time_s / step_s, 6)) * step_s
                 steps[end_s] = time_s, [*steps.get(end_s, (0, []))[1], round(util_pct)]
         for end_s, load in steps.items():
@@ -75,10 +75,9 @@ def in_steps(api: Api, matchers: Sequence[Matcher], after_s: float, until_s: flo
     present = {key: _at_the_end(each) for key, each in loads.items()}
     scrapes = _scrapes(found, present)
     for scrape in scrapes:
-        for index in {facts["index"] for metric, _, facts, _ in scrape.cells if metric == UTIL}:
-            scrape.util_samples[index] = tuple(
-                next(iter(present.get((scrape.target, index, scrape.time_s), {}).values()), ())
-            )
+        for index in {facts["index"] for metric, _, facts, _ in scrape.cells if metric in UTILS}:
+            by_workload = present.get((scrape.target, index, scrape.time_s), {})
+            scrape.util_samples[index] = tuple(by_workload.get(None) or next(iter(by_workload.values()), ()))
     return scrapes
 
 
@@ -99,12 +98,16 @@ def _scrapes(
 ) -> list[Scrape]:
     by_target: dict[Target, dict[float, Scrape]] = defaultdict(dict)
     meanings: dict[object, tuple[Target, Row, Workload | None]] = {}  # a GPU's metrics all have the same labels
-    known = (series for series in found if series.labels.get("__name__") in _RANKS)
-    for labels, points in sorted(known, key=lambda series: _RANKS[series.labels["__name__"]]):
+    known = []
+    for labels, points in (series for series in found if series.labels.get("__name__") in _RANKS):
         metric = labels.pop("__name__")
         if (key := tuple(labels.items())) not in meanings:
             meanings[key] = target_of(labels), _facts(labels), workload_of(labels)
-        (target, facts, workload), column = meanings[key], COLUMNS.get(metric)
+        known.append((metric, labels, points, meanings[key]))
+    # The first value stands. Where pods share a GPU and each has a series, the one with no pod is of the whole GPU.
+    known.sort(key=lambda each: (each[3][2] is not None, _RANKS[each[0]]))
+    for metric, labels, points, (target, facts, workload) in known:
+        column = COLUMNS.get(metric)
         scrapes, held = by_target[target], workload and (workload, (facts.get("index", 0), facts.get("gpu_instance")))
         for time_s, text in points if facts or not column else ():
             scrape = scrapes.get(time_s) or scrapes.setdefault(time_s, Scrape(target, time_s))

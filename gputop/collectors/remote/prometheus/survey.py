@@ -11,6 +11,7 @@ from gputop.collectors.remote.prometheus.selector import Matcher, select
 from gputop.errors import SourceError
 from gputop.samples import HAS_LEFT, Origin
 from gputop.snapshot import exposition
+from gputop.snapshot.importers.dcgm import metrics_of
 from gputop.units import duration
 
 BUCKETS = 200
@@ -18,8 +19,8 @@ LEAST_BUCKET_S = 120  # longer than any usual scrape interval
 READINGS_AT_ONCE = 6000
 LEAST_STEPS_AT_ONCE = 8  # each reply repeats every series' labels, which outweigh fewer points
 _OF_WORK = (*WORKLOAD_LABELS, "pod_name", "pod_namespace", "container_name", "hpc_job")
-# Every GPU has one of these. MIG lacks the first, and a lost GPU has only the last.
-_SIGNS = ("DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_POWER_USAGE", exposition.GPU_INFO)
+# Every GPU has one of these. MIG lacks the utilization, and a lost GPU has only the last.
+_SIGNS = (*metrics_of("util_pct", "memory_used_bytes", "power_w"), exposition.GPU_INFO)
 
 
 class Survey(NamedTuple):
