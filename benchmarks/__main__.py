@@ -56,7 +56,7 @@ GROUPS = {
         Benchmark("fleet.rules", "fleet"),
         Benchmark("diff --no-rules", "diff"),
         Benchmark("diff --no-rules --probed", "diff"),
-        Benchmark("diff --logs {logs}/known", "diff"),
+        Benchmark("diff --logs {logs}", "diff"),
         Benchmark("logs {logs}", "logs"),
         Benchmark("known {logs}/known", "accuracy"),
         Benchmark("accuracy {truth}", "accuracy"),

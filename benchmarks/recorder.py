@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from gputop.cli.values import number
 from gputop.collectors.recorder.history import RecordedHistory, parts_in
 
 RIG = [sys.executable, str(Path(__file__).parent.parent / "tests/rig/rig"), "h100x8-training", "--at", "20", "--"]
@@ -70,7 +71,7 @@ def kill(trial: Trial) -> Outcome:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--kills", type=number(int, 1), default=50)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if "NVML_RIG_STATE" not in os.environ:

@@ -26,3 +26,10 @@ class SourceError(GputopError):
 def write_error(path: object, error: OSError) -> GputopError:
     kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else GputopError
     return kind("cannot-write", f"Cannot write {path}: {error.strerror}.")
+
+
+def refuse(problems: dict[str, object]) -> None:
+    """The first whose condition holds is a usage error."""
+    for problem, applies in problems.items():
+        if applies:
+            raise GputopError("usage", problem)

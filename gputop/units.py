@@ -86,6 +86,11 @@ def large(value: float | None, unit: str = "") -> str:
     return digits + " kMGTPE"[power].strip() + unit
 
 
+def amount(value: float | None) -> str:
+    """Of parameters or tokens: 124M, 7.00B."""
+    return large(value).replace("G", "B")
+
+
 def elapsed(seconds: float | None) -> str:
     """For columns: 45s, 6m02, 3h12, 4d01."""
     if seconds is None:

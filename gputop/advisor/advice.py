@@ -57,6 +57,10 @@ class Advice(NamedTuple):
     def actionable(self) -> bool:
         return self.severity != "info"
 
+    @property
+    def whole_action(self) -> str | None:
+        return "\n".join(filter(None, (self.action, self.paste))) or None
+
 
 def acts(found: Mapping[str, Advice], *rules: str) -> Advice | None:
     """The first of those rules' findings that is to be acted on."""

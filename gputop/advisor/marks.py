@@ -28,8 +28,14 @@ class Mark(NamedTuple):
 
 
 def marks(session: Session) -> list[Mark]:
+    """Without those of jobs that the user did not ask to see."""
+    hidden = {job.id for job in session.all_jobs if not session.shows(job)}
+    return [mark for mark in all_marks(session) if mark.job not in hidden]
+
+
+def all_marks(session: Session) -> list[Mark]:
     """Oldest first. A session keeps only its last few hundred jobs, events and findings."""
-    jobs = [*session.ended_jobs.values(), *session.jobs.values()]
+    jobs = session.all_jobs
     with_jobs = {gpu for job in jobs for gpu in job.gpus_used}
     found = [
         *(mark for job in jobs for mark in _of_job(job, session.began_s)),

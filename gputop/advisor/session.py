@@ -78,10 +78,19 @@ class Session:
     def job(self, job_id: str | None) -> Job | None:
         return self.jobs.get(job_id or "") or self.ended_jobs.get(job_id or "")
 
+    @property
+    def all_jobs(self) -> list[Job]:
+        """Those that have ended, and then those that run."""
+        return [*self.ended_jobs.values(), *self.jobs.values()]
+
+    def shows(self, job: Job) -> bool:
+        """Whether the user asked to see it. Others on the same GPUs still count for the advice."""
+        is_attached = self.origin.attached_pid is None or job.id in self.attached
+        return is_attached and (not self.users or any(process.user in self.users for process in job.processes))
+
     def shown_jobs(self) -> list[Job]:
-        """The running jobs that the user asked to see. Others on the same GPUs still count for the advice."""
-        jobs = (job for job in self.jobs.values() if self.origin.attached_pid is None or job.id in self.attached)
-        return [job for job in jobs if not self.users or any(process.user in self.users for process in job.processes)]
+        """Of those that run."""
+        return list(filter(self.shows, self.jobs.values()))
 
     def tracks_of(self, job: Job) -> list[Track]:
         return [self._tracks[index] for index in job.gpus if index in self._tracks]

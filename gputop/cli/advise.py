@@ -18,6 +18,7 @@ from gputop.collectors.watch import Watch
 from gputop.draw.advice import is_news
 from gputop.output import text
 from gputop.output.report import report
+from gputop.output.terminal import print_lines, text_width
 
 AT_LEAST_S = 24  # long enough to see memory grow
 BY_PROBE_S = 6  # a job on no GPU brings its steps along, and this shows its use of the host
@@ -46,7 +47,7 @@ def print_summary(setup: Setup, session: Session, notes: Sequence[str], heading:
     if setup.args.json:
         print_json(report(session, notes))
     elif setup.args.export != "-":
-        text.print_lines(text.summary(session, notes, text.text_width(), heading), setup.look)
+        print_lines(text.summary(session, notes, text_width(), heading), setup.look)
     return setup.exit_status(session)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gputop.cli.parser import COMMANDS, parser_for
 from gputop.cli.remotes import check_source_flags, remote_modules
-from gputop.errors import GputopError
+from gputop.errors import GputopError, refuse
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
@@ -75,9 +75,7 @@ def _check_combination(args: argparse.Namespace) -> None:
         "Give a file or --demo, not both.": args.file is not None and args.demo is not None,
         "--gpu and --columns describe a log: give its file.": not recorded and bool(describes_log),
     }
-    for problem, applies in conflicts.items():
-        if applies:
-            raise GputopError("usage", problem)
+    refuse(conflicts)
     check_source_flags(args)
 
 

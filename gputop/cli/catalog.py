@@ -8,7 +8,7 @@ from gputop import units
 from gputop.catalog import Card, Catalog
 from gputop.cli.setup import Setup, print_json
 from gputop.draw.lines import Line, labelled, stack
-from gputop.output.text import print_lines, table, text_width
+from gputop.output.terminal import fact_lines, print_lines, table, text_width
 
 MAX_COMPARED = 6
 _SPECIFICATIONS = {
@@ -103,10 +103,5 @@ def _details(card: Card, catalog: Catalog, width: int) -> list[list[Line]]:
     facts = {"Driver's name": card.names, "PCI id": card.pci_ids, "Sources": (*card.sources, *price_sources)}
     return [
         table(["Provider", "Tier", "Date", "$/h"], offers, left=3) if offers else [],
-        [
-            line
-            for title, values in facts.items()
-            if values
-            for line in labelled([(f"{title:<15}", "dim")], ", ".join(values), width)
-        ],
+        fact_lines(((title, ", ".join(values)) for title, values in facts.items()), 15, width),
     ]

@@ -12,7 +12,7 @@ from gputop.config import config_folder
 
 SHELLS = ("bash", "zsh", "fish", "tcsh")
 _FILES = {"FILE", "MODEL", "PATH", "OUT", "SNAPSHOT"}
-_CARDS = {"gpu", "to", "names"}
+_CARDS = {"gpu", "to", "names", "cards"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

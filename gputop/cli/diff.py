@@ -16,7 +16,7 @@ from gputop.commandline import PRECISIONS
 from gputop.errors import GputopError
 from gputop.output.diff_json import diff_json
 from gputop.output.diff_text import diff_text
-from gputop.output.text import print_lines, text_width
+from gputop.output.terminal import print_lines, text_width
 
 _FOR_ONE_RUN: dict[str, dict[str, Any]] = {
     "gpu": {},

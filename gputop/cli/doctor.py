@@ -24,7 +24,7 @@ from gputop.config import Config, config_folder, load_config
 from gputop.draw.lines import labelled
 from gputop.draw.palette import Look
 from gputop.errors import GputopError
-from gputop.output.text import print_lines, text_width
+from gputop.output.terminal import print_lines, text_width
 from gputop.redact import printable
 from gputop.samples import Gpu, Sample
 

@@ -17,8 +17,8 @@ from gputop.cli.progress import Progress
 from gputop.cli.recordings import recording_of
 from gputop.cli.setup import Setup, print_json
 from gputop.cli.sources import scope_of
-from gputop.errors import GputopError
-from gputop.output.table import Table
+from gputop.errors import GputopError, refuse
+from gputop.output.csv_table import Table
 from gputop.redact import printable
 from gputop.samples import Origin, Sample
 from gputop.snapshot.anonymize import Anonymizer, anonymous_origin
@@ -86,9 +86,7 @@ def _check(setup: Setup, path: Path | None) -> None:
         "`gputop export` does not filter by user. -p PID keeps one job, and -o INDEX some GPUs.": args.user,
         f"--output would replace {path}, which is being read. Choose another name.": is_source,
     }
-    for problem, applies in problems.items():
-        if applies:
-            raise GputopError("usage", problem)
+    refuse(problems)
 
 
 def _is_snapshot(path: Path | None) -> bool:

@@ -19,8 +19,9 @@ from gputop.collectors.tape import Tape
 from gputop.draw.fleet.notices import silences
 from gputop.draw.view import View
 from gputop.errors import GputopError, SourceError
-from gputop.output import fleet_text, text
+from gputop.output import fleet_text
 from gputop.output.fleet_report import fleet_report
+from gputop.output.terminal import print_lines, text_width
 from gputop.redact import printable
 from gputop.snapshot.recording import Recording
 
@@ -131,7 +132,7 @@ def _print_result(setup: Setup, fleet: Fleet, notes: Sequence[str]) -> int:
         print_json(fleet_report(fleet, notes))
     else:
         draw = fleet_text.summary if args.command == "advise" or args.fail_on else fleet_text.frame
-        text.print_lines(draw(fleet, notes, text.text_width()), setup.look)
+        print_lines(draw(fleet, notes, text_width()), setup.look)
     return _exit_status(setup, fleet)
 
 

@@ -11,6 +11,7 @@ from gputop.collectors.watch import Watch
 from gputop.draw.view import View
 from gputop.output import text
 from gputop.output.report import report
+from gputop.output.terminal import print_lines, text_width
 
 ONCE_S = 0.2  # a second reading, so that one frame has CPU shares and counters
 
@@ -28,7 +29,7 @@ def print_result(setup: Setup, view: View, session: Session, notes: Sequence[str
     elif args.json or args.fail_on:
         return print_summary(setup, session, notes)
     else:
-        text.print_lines(text.frame(session, view, notes, text.text_width()), setup.look)
+        print_lines(text.frame(session, view, notes, text_width()), setup.look)
     return setup.exit_status(session)
 
 

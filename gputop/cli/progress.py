@@ -7,7 +7,7 @@ from types import TracebackType
 from gputop.draw.lines import fit
 from gputop.draw.meters import bar
 from gputop.draw.palette import Look
-from gputop.output.text import text_width
+from gputop.output.terminal import text_width
 
 BAR_WIDTH = 16
 REDRAW_S = 0.2

@@ -30,7 +30,7 @@ from gputop.config import RECORD_MB, config_folder
 from gputop.draw.advice import SYMBOLS
 from gputop.draw.lines import Line, labelled
 from gputop.errors import GputopError
-from gputop.output.text import print_lines, text_width
+from gputop.output.terminal import note_lines, print_lines, text_width
 from gputop.redact import printable
 from gputop.when import date_and_time
 
@@ -146,7 +146,7 @@ def _list_events(setup: Setup) -> int:
     width = text_width() if sys.stdout.isatty() else 10**4
     lines = [line for entry in entries for line in labelled(_label(entry), _words(entry), width)]
     print_lines(lines or [[(f"No events in the {'simulated ' * simulated}history of that period.", "")]], setup.look)
-    print_lines((line for note in notes for line in labelled([("Note: ", "warning")], note, width)), setup.look)
+    print_lines(note_lines(notes, width), setup.look)
     return 0
 
 

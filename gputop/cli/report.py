@@ -14,11 +14,11 @@ from gputop.cli.folding import fold_recording
 from gputop.cli.parser import FILE_HELP
 from gputop.cli.recordings import recording_of
 from gputop.cli.setup import Setup, print_json
-from gputop.errors import GputopError
+from gputop.errors import GputopError, refuse
+from gputop.output.json_values import Json
 from gputop.output.page.content import Section, section
 from gputop.output.page.figures import page_figures, run_figures
 from gputop.output.page.series import Series
-from gputop.output.report import Json
 from gputop.redact import printable
 from gputop.snapshot.export import whole_or_not_at_all
 
@@ -87,9 +87,7 @@ def _check_usage(setup: Setup, output: Path | None) -> None:
         "Standard input can be read only once.": args.files.count(STANDARD_STREAM) > 1,
         "report writes no snapshot. Use `gputop export`.": args.export is not None,
     }
-    for problem, applies in conflicts.items():
-        if applies:
-            raise GputopError("usage", problem)
+    refuse(conflicts)
 
 
 def _names(args: argparse.Namespace) -> list[str]:

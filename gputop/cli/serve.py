@@ -65,7 +65,8 @@ async def _serve(setup: Setup, server: MetricsServer) -> None:
         with lock:
             return metrics.as_text(time.monotonic() < sampled + setup.config.interval + LATE_S)
 
-    async with contextlib.aclosing(_played(demo) if demo else _live(setup.config.interval)) as samples:
+    duration_s = math.inf if args.duration is None else args.duration
+    async with contextlib.aclosing(_played(demo) if demo else _live(setup.config.interval, duration_s)) as samples:
         metrics.add(scope.narrow(await anext(samples)))
         began = sampled = time.monotonic()
         server.start(page)
@@ -76,7 +77,7 @@ async def _serve(setup: Setup, server: MetricsServer) -> None:
                 with lock:
                     metrics.add(scope.narrow(sample))
                     sampled = time.monotonic()
-                if sampled - began >= (math.inf if args.duration is None else args.duration):
+                if sampled - began >= duration_s:
                     return
         finally:
             server.shutdown()
@@ -93,10 +94,10 @@ def _announce(setup: Setup, server: MetricsServer, metrics: Metrics) -> None:
         print(f"gputop: This is open to other machines: {risk}.", file=sys.stderr)
 
 
-async def _live(interval_s: float) -> AsyncGenerator[Sample, None]:
+async def _live(interval_s: float, duration_s: float) -> AsyncGenerator[Sample, None]:
     collector = await LiveCollector.start()
     yield await collector.sample()
-    async with contextlib.aclosing(collector.samples(interval_s)) as samples:
+    async with contextlib.aclosing(collector.samples(interval_s, duration_s)) as samples:
         async for sample in samples:
             yield sample
 

@@ -10,8 +10,9 @@ from gputop.cli.setup import print_json
 from gputop.draw.lines import Line, labelled
 from gputop.draw.palette import Look
 from gputop.errors import GputopError
-from gputop.output.report import Json, provenance
-from gputop.output.text import print_lines, text_width
+from gputop.output.json_values import Json
+from gputop.output.report import provenance
+from gputop.output.terminal import print_lines, text_width
 from gputop.redact import printable
 from gputop.snapshot.verify import Verdict, verify
 from gputop.when import date_and_time

@@ -55,7 +55,8 @@ def parse_cgroups(text: str, mount: Path) -> Cgroups:
 
 def oom_counters(text: str, mount: Path) -> list[Path]:
     """The best first. In a Slurm job or a container its own, as the host's would count the neighbours' kills too."""
-    paths = [mount / job / "memory.events" for job in re.findall(r"^0::/(.*slurm.*/job_\d+)", text, re.MULTILINE)]
+    jobs = re.findall(r"^0::/(.*slurm.*/(?:job_\d+|s[0-9A-Z]{13}))", text, re.MULTILINE)  # the second from Slurm 26.05
+    paths = [mount / job / "memory.events" for job in jobs]
     paths.append(mount / "memory.events")  # the host's root group has none, and a container's has
     for group in re.findall(r"^\d+:memory:/(.+)$", text, re.MULTILINE):
         if not (mount / "memory" / group).exists():  # version 1, with the container's group mounted as the root

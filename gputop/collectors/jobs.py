@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from gputop.collectors.proctree import LocalProcess, ProcessTree
@@ -52,6 +52,13 @@ def group_of(process: LocalProcess) -> str | None:
             told = [process.environment.get(each) for each in (size, name, *others)]
             return f"{zlib.crc32(ascii(told).encode()):08x}"
     return None
+
+
+def slurm_job_of(process: LocalProcess, ancestors: Iterable[LocalProcess]) -> str | None:
+    """From Slurm 26.05 on a cgroup lacks the id, and another user's environment is closed. Its step's title has it."""
+    titles = (" ".join(each.argv) for each in ancestors if each.name == "slurmstepd")
+    steps = (found[1] for title in titles if (found := re.search(r"\[(\d+)\.", title)))
+    return process.cgroups.slurm_job or process.environment.get("SLURM_JOB_ID") or next(steps, None)
 
 
 def is_launcher(process: LocalProcess) -> bool:

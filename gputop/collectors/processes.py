@@ -9,7 +9,7 @@ from typing import Any
 from gputop.collectors.census import Census, index_of, with_ended
 from gputop.collectors.git import Commits, commit_of
 from gputop.collectors.holders import Holders
-from gputop.collectors.jobs import group_into_jobs, group_of, rank_of
+from gputop.collectors.jobs import group_into_jobs, group_of, rank_of, slurm_job_of
 from gputop.collectors.probes import ProbeReader
 from gputop.collectors.proctree import LocalProcess, ProcessTree
 from gputop.redact import mask_command, printable
@@ -192,14 +192,15 @@ class ProcessReader:
                 )
 
     def _facts(self, process: LocalProcess) -> Process:
-        user, slurm_job = process.user, process.cgroups.slurm_job or process.environment.get("SLURM_JOB_ID")
+        user, ancestors = process.user, self._tree.ancestors(process)
+        slurm_job = slurm_job_of(process, ancestors)
         return Process(
             process.pid,
             job="",
             command=mask_command(process.argv),
             user=user and printable(user),
             started_s=process.started_s,
-            ancestors=tuple(parent.pid for parent in self._tree.ancestors(process)),
+            ancestors=tuple(parent.pid for parent in ancestors),
             rank=rank_of(process),
             container=process.cgroups.container,
             slurm_job=slurm_job and printable(slurm_job),

@@ -13,11 +13,11 @@ from gputop.draw.advice import SYMBOLS
 from gputop.draw.lines import Line, cut, labelled, rule, stack
 from gputop.draw.meters import bar
 from gputop.output.bench_json import CREDIT, Result
-from gputop.output.text import note_lines, table
+from gputop.output.terminal import PROSE_WIDTH, fact_lines, note_lines, table
 from gputop.redact import printable
 from gputop.when import date_and_time
 
-MAX_WIDTH, BAR_WIDTH, BAR_FROM_WIDTH = 100, 10, 80
+LABEL_CELLS, BAR_WIDTH, BAR_FROM_WIDTH = 7, 10, 80
 LABEL_CELLS = 17
 _VERDICTS = {
     "healthy": ("● Healthy", "good"),
@@ -85,7 +85,7 @@ def _tests(result: Result, width: int) -> list[Line]:
 
 
 def _part(label: str, text: str, width: int, style: str = "") -> list[Line]:
-    return labelled([(f"{label:<7}", "dim")], text, width, style) if text else []
+    return fact_lines([(label, text)], LABEL_CELLS, width, style)
 
 
 def _headroom(load: Load) -> dict[str, str]:
@@ -113,7 +113,7 @@ def _load(result: Result, width: int) -> list[Line]:
         parts = {
             "Load": f"{units.duration(sustained.seconds)} of {sustained.precision}: {first} at first, {last} at last"
         } | parts
-    return [line for label, text in parts.items() for line in _part(label, text, width)]
+    return fact_lines(parts.items(), LABEL_CELLS, width)
 
 
 def _advice(advice: Advice, width: int) -> list[Line]:
@@ -143,7 +143,7 @@ def _since(comparison: Comparison) -> str:
 def bench_text(result: Result, width: int) -> list[Line]:
     """The verdict also ends it, since on a small terminal the top may have scrolled away."""
     run, subject, judgement, comparison, notes, path = result
-    width, (word, style) = min(width, MAX_WIDTH), _VERDICTS[judgement.verdict]
+    width, (word, style) = min(width, PROSE_WIDTH), _VERDICTS[judgement.verdict]
     title = run.name if subject.gpu is None else f"GPU {subject.gpu.device.index}: {run.name}"
     shown = ("driver", "cuda", "torch", "threads", "link")
     versions = ", ".join(_SETUP[name].format(value) for name in shown if (value := run.setup.get(name)))
@@ -175,7 +175,7 @@ def _history_row(run: Run, verdict: str) -> list[str]:
 
 
 def history_text(saved: Sequence[tuple[Run, str, Path]], notes: list[str], folder: Path, width: int) -> list[Line]:
-    width, cards = min(width, MAX_WIDTH), {run.key: run.name for run, _, _ in saved}
+    width, cards = min(width, PROSE_WIDTH), {run.key: run.name for run, _, _ in saved}
     headings = ("When", "Verdict", "Driver", "torch", "Sustained", "Memory")
     tables = [
         [

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gputop import __version__
 from gputop.advisor.bench.change import Comparison
@@ -11,12 +11,12 @@ from gputop.advisor.bench.load import Load
 from gputop.advisor.bench.reference import Reference
 from gputop.advisor.bench.results import TESTS, Measurement, Run
 from gputop.advisor.bench.verdict import Judgement, Subject
+from gputop.output.json_values import Json, significant
 from gputop.redact import printable
 from gputop.when import local_time
 
 SCHEMA = "gputop.bench/1"
 CREDIT = "Published figures: Stas Bekman's ml-engineering (CC BY-SA 4.0)."
-Json = dict[str, Any]
 
 
 class Result(NamedTuple):
@@ -26,10 +26,6 @@ class Result(NamedTuple):
     comparison: Comparison | None
     notes: list[str]
     path: Path | None = None
-
-
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else float(f"{value:.5g}")
 
 
 def _when(run: Run) -> Json:
@@ -43,15 +39,15 @@ def _test(each: Measurement, result: Result) -> Json:
     return {
         "outcome": each.outcome,
         "detail": each.detail,
-        "value": _rounded(each.value) if each.values else None,
+        "value": significant(each.value) if each.values else None,
         "unit": TESTS[each.test].unit,
         "noise_pct": round(100 * each.noise, 2) if each.values else None,
-        **({"first": _rounded(first), "last": _rounded(last)} if each.test == "sustained" else {}),
-        **{name: _rounded(value) for name, value in reference._asdict().items()},
+        **({"first": significant(first), "last": significant(last)} if each.test == "sustained" else {}),
+        **{name: significant(value) for name, value in reference._asdict().items()},
         "slow": each.test in result.judgement.slow_tests if reference.floor and not result.run.shared else None,
         "change": change
         and {
-            "before": _rounded(change.before),
+            "before": significant(change.before),
             "speed_pct": round(100 * change.gain, 1),
             "margin_pct": round(100 * change.margin, 1),
             "real": change.is_real,
@@ -63,7 +59,7 @@ def _test(each: Measurement, result: Result) -> Json:
 
 
 def _load(load: Load) -> Json:
-    headroom = {name: _rounded(getattr(load, name)) for name in ("power_headroom_w", "thermal_headroom_c")}
+    headroom = {name: significant(getattr(load, name)) for name in ("power_headroom_w", "thermal_headroom_c")}
     return load._asdict() | headroom | {"link": load.link and load.link._asdict()}
 
 
@@ -90,7 +86,7 @@ def bench_json(result: Result) -> Json:
         "advice": [
             {
                 **{name: getattr(each, name) for name in ("rule", "severity", "title", "evidence")},
-                "action": "\n".join(filter(None, (each.action, each.paste))) or None,
+                "action": each.whole_action,
             }
             for each in judgement.advice
         ],
@@ -129,7 +125,8 @@ def history_json(saved: Sequence[tuple[Run, str, Path]], notes: list[str]) -> Js
             "device": {"id": run.key, "name": run.name, "shared": run.shared},
             "setup": dict(run.setup),
             "tests": {
-                test: {"value": _rounded(each.value), "unit": TESTS[test].unit} for test, each in run.measured.items()
+                test: {"value": significant(each.value), "unit": TESTS[test].unit}
+                for test, each in run.measured.items()
             },
             "saved_to": str(path),
         }

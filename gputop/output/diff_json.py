@@ -11,7 +11,7 @@ from gputop.advisor.compare.run import Run
 from gputop.advisor.compare.speed import Speed
 from gputop.advisor.compare.uncertainty import Interval
 from gputop.advisor.compare.verdict import caveat_of, verdict_of
-from gputop.output.report import Json
+from gputop.output.json_values import Json, significant
 
 SCHEMA = "gputop.diff/1"
 
@@ -39,7 +39,7 @@ def diff_json(seen: Comparison, files: Sequence[str]) -> Json:
 
 def _rounded(value: float | None) -> float | None:
     """To three decimals, or for a small figure to five digits."""
-    return None if value is None else round(value, 3) if abs(value) >= 1 else float(f"{value:.5g}")
+    return round(value, 3) if value and abs(value) >= 1 else significant(value)
 
 
 def _ranged(value: float | None, interval: Interval | None, scale: float = 1) -> Json | None:

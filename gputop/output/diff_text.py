@@ -11,10 +11,9 @@ from gputop.advisor.compare.settings import in_words
 from gputop.advisor.compare.verdict import caveat_of, verdict_of
 from gputop.draw.advice import SYMBOLS
 from gputop.draw.lines import Line, labelled, rule, stack, width_of
-from gputop.output.text import table
+from gputop.output.terminal import PROSE_WIDTH, fact_lines, table
 from gputop.redact import printable
 
-MAX_WIDTH = 100
 STRETCHES_SHOWN = 3
 SMALL = 4  # times a figure's resolution: a share of less than this means nothing
 _HEADLINES = {
@@ -26,7 +25,7 @@ _HEADLINES = {
 
 
 def diff_text(seen: Comparison, files: Sequence[str], width: int) -> list[Line]:
-    width = min(width, MAX_WIDTH)
+    width = min(width, PROSE_WIDTH)
     runs = list(zip("AB", (seen.a, seen.b), files))
     simulated = " and ".join(name for name, run, _ in runs if run.origin.simulated)
     banner: list[Line] = [[(" SIMULATED ", "banner"), (f" {simulated}: not measured", "dim")]] if simulated else []
@@ -55,8 +54,8 @@ def _verdict(seen: Comparison, width: int) -> list[Line]:
     verdict = verdict_of(seen)
     headline, style = _HEADLINES[verdict.word]
     parts = {"Seen": verdict.grounds, "If": verdict.assumes, "Mind": caveat_of(seen), "Do": verdict.next_step}
-    lines = (labelled([(f"  {label:<6}", "dim")], text, width) for label, text in parts.items() if text)
-    return [[(headline, f"bold {style}")], *(line for part in lines for line in part)]
+    facts = fact_lines(((f"  {label}", text) for label, text in parts.items()), 8, width)
+    return [[(headline, f"bold {style}")], *facts]
 
 
 def _signed(share: float) -> str:

@@ -9,11 +9,9 @@ from gputop.advisor.fit.predictors import MAX_BATCH
 from gputop.advisor.fit.recipe import Recipe
 from gputop.draw.lines import Line, labelled, rule, stack
 from gputop.output.fit_json import Subject
-from gputop.output.tall import verdict_in_view
-from gputop.output.text import table
+from gputop.output.terminal import PROSE_WIDTH, fact_lines, table, verdict_in_view
 from gputop.redact import printable
 
-MAX_WIDTH = 100
 CARDS_SHOWN = 5
 FREED_SHARE = 0.01  # of the peak: fewer activations than this call for a word on where they went
 _MODES = {"train": "full training", "lora": "LoRA", "qlora": "QLoRA", "infer": "inference"}
@@ -25,10 +23,6 @@ class Part(NamedTuple):
     style: str
     size_bytes: float
     about: str
-
-
-def _count(parameters: int) -> str:
-    return units.large(parameters).replace("G", "B")
 
 
 def _weights_in_words(recipe: Recipe) -> str:
@@ -44,8 +38,9 @@ def _weights_in_words(recipe: Recipe) -> str:
 
 def _parts(subject: Subject, answer: Answer) -> list[Part]:
     memory, recipe = answer.memory, answer.recipe
-    trained = f"of {_count(subject.trainable_parameters)} parameters" + ", with the buckets that exchange them" * (
-        recipe.data > 1
+    trained = (
+        f"of {units.amount(subject.trainable_parameters)} parameters"
+        + ", with the buckets that exchange them" * (recipe.data > 1)
     )
     early = memory.gradients_bytes < subject.trainable_parameters / recipe.gpus and not recipe.optimizer_in_backward
     tokens = units.count(recipe.batch * (recipe.seq_len + recipe.new_tokens), "token")
@@ -129,8 +124,8 @@ def _verdict(answer: Answer, width: int) -> list[Line]:
 
 def _model_in_words(subject: Subject) -> str:
     shape = subject.shape
-    words = f"{printable(subject.name)}, {_count(subject.parameters)} parameters"
-    return words + (f", {_count(shape.active_parameters)} active" if shape and shape.experts > 1 else "")
+    words = f"{printable(subject.name)}, {units.amount(subject.parameters)} parameters"
+    return words + (f", {units.amount(shape.active_parameters)} active" if shape and shape.experts > 1 else "")
 
 
 def _job_in_words(subject: Subject, recipe: Recipe) -> str:
@@ -160,7 +155,7 @@ def _facts(subject: Subject, answer: Answer, width: int) -> list[Line]:
     }
     if subject.traced:
         rows["Traced"] = printable(subject.traced)
-    return [line for title, text in rows.items() for line in labelled([(f"{title:<7}", "dim")], text, width)]
+    return fact_lines(rows.items(), 7, width)
 
 
 def _worth_showing(cards: list[OnCard]) -> list[OnCard]:
@@ -207,12 +202,12 @@ def _changes(answer: Answer, width: int) -> list[Line]:
 
 def fit_lines(subject: Subject, answer: Answer, width: int, every_card: bool, solid: bool) -> list[Line]:
     """With `solid`, colour alone tells the parts of the bar apart."""
-    width, parts = min(width, MAX_WIDTH), _parts(subject, answer)
+    width, parts = min(width, PROSE_WIDTH), _parts(subject, answer)
     lines = stack(
         [*_verdict(answer, width), *_facts(subject, answer, width)],
         [*_bar(parts, answer.cards[0], width, solid), *_legend(parts, width, solid)],
         _cards(answer, width, every_card) if len(answer.cards) > 1 else [],
         _changes(answer, width),
-        [line for note in subject.notes for line in labelled([("Note   ", "dim")], printable(note), width)],
+        fact_lines((("Note", printable(note)) for note in subject.notes), 7, width),
     ).lines
     return verdict_in_view(lines, _verdict(answer, width))

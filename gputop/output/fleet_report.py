@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from gputop.advisor.advice import SEVERITIES
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.output.fleet_waste import waste_of
-from gputop.output.report import Json, provenance, report
+from gputop.output.json_values import Json
+from gputop.output.report import provenance, report
 from gputop.samples import Host
 
 JOINED = ("hosts", "gpus", "processes", "jobs", "servers", "advice", "choices", "events", "marks")

@@ -20,6 +20,7 @@ from gputop.draw.lines import Block, Line, cut, fit, labelled, rule, stack, widt
 from gputop.draw.pages.advice import MAX_WIDTH
 from gputop.draw.view import View
 from gputop.output import text
+from gputop.output.terminal import note_lines, table
 from gputop.output.text import UNLIMITED_ROWS
 
 JOBS_SHOWN, NOTICES_SHOWN, USERS_SHOWN = 20, 12, 20  # --json has them all
@@ -36,7 +37,7 @@ def frame(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:
         job_table(moment, view, width, UNLIMITED_ROWS, ended_too=False),
         user_table(moment, view, width, UNLIMITED_ROWS) if any(moment.standings.users) else [],
         advice_pane(moment, view, min(width, MAX_WIDTH), UNLIMITED_ROWS) if moment.notices else [],
-        text.note_lines(notes, width),
+        note_lines(notes, width),
     ).lines
 
 
@@ -96,7 +97,7 @@ def _jobs(moment: Moment, width: int) -> Block:
         [str(place), *_figures(moment, job.so_far), str(len(each.gpus)), units.elapsed(each.seen_s - each.began_s)]
         for place, (job, each) in enumerate(jobs[:JOBS_SHOWN], 1)
     ]
-    heading, *lines = text.table([f" {headings[0]}", *headings[1:]], rows, left=0)
+    heading, *lines = table([f" {headings[0]}", *headings[1:]], rows, left=0)
     shown = f"{JOBS_SHOWN} of {len(jobs):,}; --json has all" * (len(jobs) > JOBS_SHOWN)
     block = Block([rule("Jobs, by what they waste", width, shown), [*heading, ("  Job", "dim")]])
     for line, (job, account) in zip(lines, jobs):
@@ -139,7 +140,7 @@ def _users(moment: Moment, width: int) -> list[Line]:
     ]
     headings = ["User", *["Wasted"] * moment.standings.is_priced, "GPU-h", "Share", "Of GPU-h"]
     shown = f"{USERS_SHOWN} of {len(users):,}; --json has all" * (len(users) > USERS_SHOWN)
-    return [rule("Users", width, shown), *text.table(headings, rows)]
+    return [rule("Users", width, shown), *table(headings, rows)]
 
 
 def summary(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:
@@ -153,4 +154,4 @@ def summary(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:
     about = f"{units.count(len(fleet.sessions), 'host')}, {units.count(gpus, 'GPU')}, {watched}"
     top = [*chrome.banner(fleet.first, View(), width), rule("Fleet", prose, about), *_totals(moment, prose)]
     parts = _jobs(moment, prose), _findings(moment, prose), _users(moment, prose)
-    return stack(top, *parts, basis, text.note_lines(notes, width)).lines
+    return stack(top, *parts, basis, note_lines(notes, width)).lines

@@ -5,7 +5,7 @@ from gputop.advisor.fleet.accounts import Account
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.advisor.fleet.standings import Standing, standings
 from gputop.advisor.fleet.waste import BASIS, CAUSES, HOUR_S, total
-from gputop.output.report import Json
+from gputop.output.json_values import Json
 from gputop.units import natural_order
 
 
@@ -31,8 +31,7 @@ def _figures(standing: Standing) -> Json:
 
 def _finding(finding: Finding) -> Json:
     advice = finding.advice
-    action = "\n".join(filter(None, (advice.action, advice.paste))) or None
-    told = {"rule": advice.rule, "severity": advice.severity, "title": advice.title, "action": action}
+    told = {"rule": advice.rule, "severity": advice.severity, "title": advice.title, "action": advice.whole_action}
     return told | {"host": finding.host, "gpus": finding.gpus}
 
 

@@ -16,8 +16,7 @@ from gputop.advisor.plan.nodes import Layout
 from gputop.draw.lines import Line, cells, cut, labelled, rule, stack, with_style
 from gputop.draw.pages.advice import MAX_WIDTH
 from gputop.draw.plan_plot import plan_plot
-from gputop.output.tall import verdict_in_view
-from gputop.output.text import note_lines, table
+from gputop.output.terminal import fact_lines, note_lines, table, verdict_in_view
 from gputop.redact import printable
 
 ROWS = 8
@@ -32,10 +31,6 @@ _SHARDINGS = {
     "zero3": "ZeRO 3 (FSDP's FULL_SHARD)",
 }
 _LINKS = {"nvlink": "NVLink", "pcie": "PCIe", "host": "PCIe without peer-to-peer"}
-
-
-def _count(value: float) -> str:
-    return units.large(value).replace("G", "B")
 
 
 def _cards(layout: Layout) -> str:
@@ -78,8 +73,8 @@ def _code(layout: Layout) -> str:
 
 
 def _rows(width: int, *entries: tuple[str, str, str]) -> list[Line]:
-    labels = (([(title.ljust(LABEL_WIDTH), "dim")], printable(text), style) for title, text, style in entries if text)
-    return [line for label, text, style in labels for line in labelled(label, text, width, style)]
+    parts = (fact_lines([(title, printable(text))], LABEL_WIDTH, width, style) for title, text, style in entries)
+    return [line for part in parts for line in part]
 
 
 def _overruns(question: Question, time_s: float, spend: float) -> str:
@@ -164,7 +159,7 @@ def _settings(plan: Plan, width: int) -> list[Line]:
     batch = f"{recipe.batch} a pass, {units.count(recipe.accumulation, 'pass')} a step: {layout.global_batch:,} in all"
     needed, node = max(zip(plan.needed_bytes, layout.nodes), key=lambda pair: pair[0] / capacity_bytes(pair[1].card))
     speed, share = plan.speed.tokens_per_s, plan.speed.exchange_share
-    rate = f"~{_count(speed.value)} tokens/s ({_count(speed.low)}–{_count(speed.high)})"
+    rate = f"~{units.amount(speed.value)} tokens/s ({units.amount(speed.low)}–{units.amount(speed.high)})"
     return _rows(
         width,
         ("Machines", ", ".join(machines), ""),
@@ -193,9 +188,11 @@ def _remarks(plans: Sequence[Plan], labels: dict[Plan, str]) -> Iterator[str]:
 
 def plan_lines(question: Question, answer: Answer, width: int, everything: bool = False) -> list[Line]:
     width, job, shape = min(width, MAX_WIDTH), question.space.job, question.predictor.shape
-    about = f"{job.mode}, {'amp-' * job.mixed}{job.precision}, {_count(question.tokens)} tokens, length {job.seq_len}"
+    about = (
+        f"{job.mode}, {'amp-' * job.mixed}{job.precision}, {units.amount(question.tokens)} tokens, length {job.seq_len}"
+    )
     top = [[(" SIMULATED ", "banner")]] * question.simulated + [rule(cut(printable(shape.name), 40), width, about)]
-    notes = note_lines([printable(note) for note in question.notes], width)
+    notes = note_lines(question.notes, width)
     if (pick := answer.pick) is None:
         large = answer.too_large
         verdict = f"Does not fit: {_cards(large.layout)}, {_code(large.layout)}." if large else "Nothing fits."

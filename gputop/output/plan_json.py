@@ -2,24 +2,20 @@
 
 from typing import Any
 
-from gputop.advisor.advice import Estimate
 from gputop.advisor.fit.margin import capacity_bytes
 from gputop.advisor.plan.answer import Answer, Plan, Question
+from gputop.output.json_values import ranged, significant
 
 DIGITS = 6
-
-
-def _estimate(estimate: Estimate | None) -> dict[str, float] | None:
-    return {name: float(f"{value:.{DIGITS}g}") for name, value in estimate._asdict().items()} if estimate else None
 
 
 def _plan(plan: Plan) -> dict[str, Any]:
     layout, recipe = plan.layout, plan.layout.recipe
     return {
-        "tokens_per_s": _estimate(plan.speed.tokens_per_s),
-        "time_s": _estimate(plan.time_s),
-        "cost_usd": _estimate(plan.cost_usd),
-        "gpu_hours": _estimate(plan.gpu_hours),
+        "tokens_per_s": ranged(plan.speed.tokens_per_s, significant, DIGITS),
+        "time_s": ranged(plan.time_s, significant, DIGITS),
+        "cost_usd": ranged(plan.cost_usd, significant, DIGITS),
+        "gpu_hours": ranged(plan.gpu_hours, significant, DIGITS),
         "usd_per_hour": round(layout.usd_per_hour or 0, 4) if plan.cost_usd else None,
         "fits": plan.fits,
         "gpus": recipe.gpus,

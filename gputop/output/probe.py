@@ -6,6 +6,7 @@ from gputop.advisor.job import Job
 from gputop.advisor.session import Session
 from gputop.advisor.steps import Step, pace_of
 from gputop.advisor.throughput import throughput
+from gputop.output.json_values import significant
 
 SHARES = ("data_wait", "forward", "backward", "optimizer", "other")
 PEAKS = ("allocated_peak_bytes", "reserved_peak_bytes", "rss_peak_bytes")
@@ -13,15 +14,11 @@ TOTALS = ("allocator_retries", "out_of_memory_errors")
 OF_ONE_RANK = ("pid", "rank", "gpu_uuid")
 
 
-def _significant(value: Any) -> Any:
-    return float(f"{value:.5g}") if isinstance(value, float) else value
-
-
 def _timing(step: Step | None) -> dict[str, Any]:
     shares = {f"{name}_pct": step and step.pct(getattr(step, f"{name}_s")) for name in SHARES}
     paused_s = None if step is None or step.paused_s is None else step.paused_s * step.steps
     timing = {"timed_steps": step.steps if step else 0, "step_s": step and step.step_s, **shares, "paused_s": paused_s}
-    return {name: _significant(value) for name, value in timing.items()}
+    return {name: significant(value) for name, value in timing.items()}
 
 
 def probe_of(job: Job, session: Session) -> dict[str, Any] | None:
@@ -34,7 +31,7 @@ def probe_of(job: Job, session: Session) -> dict[str, Any] | None:
         **_timing(pace and pace.step),
         **{name: value for name, value in facts.items() if name not in OF_ONE_RANK},
         "batch_shape": facts["batch_shape"] or None,
-        **{name: _significant(value) for name, value in throughput(session, job, ranks)._asdict().items()},
+        **{name: significant(value) for name, value in throughput(session, job, ranks)._asdict().items()},
         **{name: log.most(name) for name in PEAKS},
         **{name: log.total(name) for name in TOTALS},
         "ranks": [

@@ -1,15 +1,15 @@
 """The JSON report. docs/json.md describes it; its fields are a public interface."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gputop import __version__
-from gputop.advisor.advice import Estimate
 from gputop.advisor.findings import Choice, Finding, choices
 from gputop.advisor.job import Job
 from gputop.advisor.marks import marks
 from gputop.advisor.session import Session
 from gputop.advisor.track import Track
+from gputop.output.json_values import Json, ranged, rounded
 from gputop.output.probe import probe_of
 from gputop.samples import Health, Host, Origin, Reading, Usage, throttle_names
 
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 SCHEMA = "gputop.report/1"
 BRIEF_MARKS = 10
-Json = dict[str, Any]
 PEAKS = (
     "fp32_tflops",
     "tf32_tflops",
@@ -35,7 +34,8 @@ PEAKS = (
 def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> Json:
     """`brief` keeps the best few of each ranking and the latest marks, which would fill a line of --follow."""
     jobs = session.shown_jobs()
-    ended = [job for job in session.ended_jobs.values() if job.id in session.attached or job.steps or job.server]
+    past = filter(session.shows, session.ended_jobs.values())
+    ended = [job for job in past if job.id in session.attached or job.steps or job.server]
     uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
     return {
         "schema": SCHEMA,
@@ -71,29 +71,15 @@ def provenance(origin: Origin, host: Host, commits: Mapping[str, str]) -> Json:
 
 
 def _commits(session: Session) -> dict[str, str]:
-    jobs = (*session.ended_jobs.values(), *session.jobs.values())
-    return {job.id: job.root.git_commit for job in jobs if job.root.git_commit and _is_shown(job.id, session)}
-
-
-def _is_shown(job_id: str | None, session: Session) -> bool:
-    """As -p and -u narrow the jobs, whether they still run or not."""
-    job = session.job(job_id)
-    if job is None:
-        return True
-    is_attached = session.origin.attached_pid is None or job.id in session.attached
-    return is_attached and (not session.users or any(process.user in session.users for process in job.processes))
+    return {job.id: job.root.git_commit for job in session.all_jobs if job.root.git_commit and session.shows(job)}
 
 
 def _marks(session: Session, brief: bool) -> list[Json]:
-    shown = [mark for mark in marks(session) if _is_shown(mark.job, session)]
+    shown = marks(session)
     return [
         {"at_s": _since_start(mark.time_s, session), **mark._asdict()}
         for mark in (shown[-BRIEF_MARKS:] if brief else shown)
     ]
-
-
-def _rounded(value: float | None, digits: int = 2) -> float | None:
-    return None if value is None else round(value, digits)
 
 
 def _since_start(time_s: float | None, session: Session) -> float | None:
@@ -123,10 +109,10 @@ def _gpu(track: Track, session: Session) -> Json:
         "now": now,
         "summary": {
             "samples": track.samples,
-            "util_pct_mean": _rounded(track.util_pct.value),
+            "util_pct_mean": rounded(track.util_pct.value),
             "memory_used_bytes_max": track.memory_used_bytes_max,
-            "power_w_mean": _rounded(track.power_w.value),
-            "energy_j": _rounded(track.energy_j, 1),
+            "power_w_mean": rounded(track.power_w.value),
+            "energy_j": rounded(track.energy_j, 1),
             "energy_estimated": None if track.energy_j is None else track.energy_estimated,
             "phase_s": {name: round(seconds, 1) for name, seconds in track.seconds_in.items()},
         },
@@ -202,18 +188,14 @@ def _advice(finding: Finding, session: Session) -> Json:
         "server": finding.server,
         "title": advice.title,
         "evidence": advice.evidence,
-        "action": "\n".join(filter(None, (advice.action, advice.paste))) or None,
+        "action": advice.whole_action,
         "confidence": advice.confidence,
         "grade": advice.grade,
         "suggest": dict(advice.suggest),
-        "effect": {name: _estimate(estimate) for name, estimate in advice.effect.items()},
+        "effect": {name: ranged(estimate, round, 3) for name, estimate in advice.effect.items()},
         "from_s": _since_start(finding.from_s, session),
         "until_s": _since_start(finding.until_s, session),
     }
-
-
-def _estimate(estimate: Estimate) -> Json:
-    return {end: round(value, 3) for end, value in estimate._asdict().items()}
 
 
 def _choice(finding: Finding, choice: Choice, session: Session, brief: bool) -> Json:
@@ -245,9 +227,9 @@ def _option(option: "Option", picked: bool) -> Json:
         "gpu_count": option.gpus,
         "mig_profile": option.profile,
         "picked": picked,
-        "speedup": _estimate(option.speedup),
-        "cost_factor": option.cost and _estimate(option.cost),
-        "gpu_hours_factor": _estimate(option.gpu_hours),
+        "speedup": ranged(option.speedup, round, 3),
+        "cost_factor": ranged(option.cost, round, 3),
+        "gpu_hours_factor": ranged(option.gpu_hours, round, 3),
         "usd_per_hour": price and price.usd_per_hour,
         "price_source": price and ("share" if option.kind == "slice" else price.source),
         "price_date": price and price.date and price.date.isoformat(),

@@ -11,7 +11,8 @@ from gputop.draw import advice, chrome
 from gputop.draw.lines import Line, rule, stack
 from gputop.draw.pages.advice import MAX_WIDTH
 from gputop.draw.steps import steps_pane
-from gputop.output.text import gpu_figures, job_line, note_lines
+from gputop.output.terminal import note_lines
+from gputop.output.text import gpu_figures, job_line
 
 JOBS_SHOWN, CARDS_SHOWN, TITLES_SHOWN = 4, 2, 4
 LEAST_READINGS = 3  # the last is from after the job's end

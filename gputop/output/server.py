@@ -6,6 +6,7 @@ from gputop.advisor.serving.cost import token_cost
 from gputop.advisor.serving.log import ServerLog
 from gputop.advisor.serving.traffic import COUNTERS, Traffic
 from gputop.advisor.session import Session
+from gputop.output.json_values import significant
 
 GAUGES = ("kv_cache_pct", "running", "waiting")
 RATES = ("requests", "prompt_tokens", "output_tokens")
@@ -14,7 +15,7 @@ EDGES = ("first_token_edges_us", "token_gap_edges_us", "prompt_edges_tokens")
 
 
 def _significant(figures: dict[str, Any], digits: int = 5) -> dict[str, Any]:
-    return {name: float(f"{x:.{digits}g}") if isinstance(x, float) else x for name, x in figures.items()}
+    return {name: significant(x, digits) for name, x in figures.items()}
 
 
 def _traffic(session: Session, log: ServerLog, traffic: Traffic) -> dict[str, Any]:

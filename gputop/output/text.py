@@ -1,8 +1,6 @@
 """Results as text: one frame of the monitor, and the summary of a session with its advice."""
 
-import shutil
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from gputop import units
 from gputop.advisor.findings import choices
@@ -14,49 +12,17 @@ from gputop.draw import chrome
 from gputop.draw.advice import advice_pane, merged
 from gputop.draw.gpu_table import gpu_table
 from gputop.draw.job_table import job_table, table_entries
-from gputop.draw.lines import Block, Line, cells, fit, labelled, rule, stack, width_of
+from gputop.draw.lines import Block, Line, fit, labelled, rule, stack, width_of
 from gputop.draw.pages.advice import MAX_WIDTH, all_advice
 from gputop.draw.pages.page import host_page
-from gputop.draw.palette import Look
 from gputop.draw.steps import steps_pane
 from gputop.draw.verdict import verdict
 from gputop.draw.view import View
 from gputop.output import totals
+from gputop.output.terminal import note_lines, table
 
 UNLIMITED_ROWS = 10**6
-WIDTH_OFF_TERMINAL = 120
 PROBED_JOBS_SHOWN = 8
-
-
-def text_width() -> int:
-    return shutil.get_terminal_size((WIDTH_OFF_TERMINAL, 0)).columns
-
-
-def print_lines(lines: Iterable[Line], look: Look) -> None:
-    if sys.stdout.isatty() and look.colour:
-        from rich.console import Console
-        from rich.text import Text
-
-        console = Console(soft_wrap=True)
-        for line in lines:
-            console.print(Text.assemble(*((look.text(text), look.style(roles)) for text, roles in line)))
-    else:
-        sys.stdout.writelines(look.text("".join(text for text, _ in line)).rstrip() + "\n" for line in lines)
-
-
-def table(headings: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> list[Line]:
-    """The first `left` columns are aligned left, and the others right."""
-    widths = [max(map(cells, column)) for column in zip(headings, *rows)]
-
-    def joined(row: Sequence[str]) -> str:
-        padded = ((text, " " * (width - cells(text))) for text, width in zip(row, widths))
-        return "  ".join(text + pad if i < left else pad + text for i, (text, pad) in enumerate(padded))
-
-    return [[(joined(headings), "dim")], *([(joined(row), "")] for row in rows)]
-
-
-def note_lines(notes: Sequence[str], width: int) -> list[Line]:
-    return [line for note in notes for line in labelled([("Note: ", "warning")], note, width)]
 
 
 def _servers(session: Session, width: int, live: bool) -> list[list[Line]]:
@@ -140,8 +106,8 @@ def summary(
 
     tracks, watched = session.tracks, "~" * session.origin.clock_assumed + units.duration(session.duration_s)
     about = ", ".join(filter(None, (session.host.name, watched, chrome.cost_of(tracks))))
-    top = [*chrome.banner(session, View(), width), rule(heading or "Session", min(width, 110), about)]
-    jobs = {job.id: job for job in (*session.ended_jobs.values(), *session.jobs.values())}
+    top = [*chrome.banner(session, View(), width), rule(heading or "Session", min(width, MAX_WIDTH), about)]
+    jobs = {job.id: job for job in session.all_jobs if session.shows(job)}
     advised = {finding.job for finding in session.findings.all} | session.attached
     commands = [
         job_line(job, width) for job in jobs.values() if job.id in advised and job.root.command and not job.steps

@@ -10,11 +10,12 @@ from gputop.advisor.tuning.trial import Trial
 from gputop.advisor.tuning.tuning import Tuning
 from gputop.draw.lines import Line, cut, labelled, rule, stack, width_of
 from gputop.draw.tune_plot import mark_of, tune_plot
-from gputop.output.text import table
+from gputop.output.json_values import significant
+from gputop.output.terminal import PROSE_WIDTH, table
 from gputop.redact import MASK, mask_command, mask_text, printable
 
 SCHEMA = "gputop.tune/1"
-MAX_WIDTH, PLOT_ROWS = 100, 14
+PLOT_ROWS = 14
 VALUE_CELLS = 24
 FACTS = ("batch_size", "accumulation_steps", "workers", "precision", "device", "workload")
 _OUTCOMES = {"out-of-memory": "out of memory", "no-steps": "no steps", "capped": "same batch"}
@@ -100,7 +101,7 @@ def _recommendation(tuning: Tuning, verdict: Verdict, width: int) -> list[Line]:
 
 def tune_text(tuning: Tuning, width: int) -> list[Line]:
     """The recommended command is to follow it."""
-    width, verdict = min(width, MAX_WIDTH), tuning.verdict
+    width, verdict = min(width, PROSE_WIDTH), tuning.verdict
     about = f"{units.count(len(tuning.trials), 'trial')} in {units.duration(tuning.seconds)}"
     return stack(
         [rule("Trials", width, about), *_trials(tuning, width)],
@@ -111,7 +112,7 @@ def tune_text(tuning: Tuning, width: int) -> list[Line]:
 
 def _trial_json(tuning: Tuning, trial: Trial) -> dict[str, Any]:
     values, rates = tuning.space.values(trial.setting), trial.throughput if trial.rate else None
-    figures = rates and {name: float(f"{rate:.5g}") for name, rate in rates._asdict().items()}
+    figures = rates and {name: significant(rate) for name, rate in rates._asdict().items()}
     return {
         "values": {name: int(value) if _is_whole(value) else value for name, value in values.items()},
         "outcome": trial.outcome,

@@ -1,6 +1,7 @@
 """Write a snapshot as the session goes, so that one that is killed still opens."""
 
 import contextlib
+import errno
 import os
 import stat
 import sys
@@ -15,7 +16,7 @@ from typing import BinaryIO
 from gputop.errors import GputopError, write_error
 from gputop.samples import Origin, Sample
 from gputop.snapshot.codec import FULL_LINE, Tally, header_line
-from gputop.snapshot.fleet import encoder_for
+from gputop.snapshot.fleet import MAX_HOSTS, encoder_for
 from gputop.snapshot.members import GZIP_WBITS
 
 FLUSH_WITHIN_S = 3.5  # so that a kill loses under 5 s, even when a wedged GPU makes the next tick a second late
@@ -97,6 +98,8 @@ class Export:
         return self._tally.samples
 
     def add(self, sample: Sample) -> None:
+        if len(self._times_s) >= MAX_HOSTS and sample.host.name not in self._times_s:  # or it could not be read
+            raise OSError(errno.EFBIG, f"A recording holds at most {MAX_HOSTS:,} hosts")
         line = self._encoder.encode(sample)
         if line.startswith(FULL_LINE):
             self._end_member()

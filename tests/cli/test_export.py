@@ -11,8 +11,8 @@ import pytest
 from gputop import commandline
 from gputop.cli.main import main
 from gputop.collectors.files import open_recording
+from gputop.output.csv_table import Table, text_cell
 from gputop.output.report import report
-from gputop.output.table import Table, text_cell
 from gputop.samples import Event, MigInstance, Origin
 from gputop.snapshot import anonymize
 from gputop.snapshot.export import Export

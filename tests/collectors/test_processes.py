@@ -4,12 +4,14 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from gputop.collectors.cgroups import parse_cgroups
 from gputop.collectors.control import send_signal
+from gputop.collectors.jobs import slurm_job_of
 from gputop.collectors.processes import ProcessReader
 from gputop.collectors.visible import visible_gpus
 from gputop.errors import GputopError
@@ -159,3 +161,12 @@ def test_cuda_visible_devices_is_read_as_cuda_reads_it(value, expected):
 def test_indices_on_mixed_gpus_mean_nothing_unless_the_order_is_set():
     gpus = [Gpu(Device(0, name="slow")), Gpu(Device(1, name="fast"))]
     assert (visible_gpus(gpus, "0", None), visible_gpus(gpus, "0", "PCI_BUS_ID")) == (None, [0])
+
+
+def test_another_users_slurm_job_is_read_from_its_steps_title_where_the_cgroup_has_no_id():
+    process = SimpleNamespace(cgroups=SimpleNamespace(slurm_job=None), environment={})
+    ancestors = [
+        SimpleNamespace(name="bash", argv=["bash", "[7.0]"]),
+        SimpleNamespace(name="slurmstepd", argv=["slurmstepd:", "[4242.batch]"]),
+    ]
+    assert (slurm_job_of(process, ancestors), slurm_job_of(process, ancestors[:1])) == ("4242", None)

@@ -257,6 +257,8 @@ async def test_a_kill_for_want_of_memory_is_one_event(monkeypatch):
 def test_a_slurm_job_or_a_container_counts_only_its_own_kills():
     job = "system.slice/slurmstepd.scope/job_7"
     assert cgroups.oom_counters(f"0::/{job}/step_0/user", Path("m"))[0] == Path("m", job, "memory.events")
+    job = "system.slice/slurmstepd.scope/sEKNKTV3WPV500"
+    assert cgroups.oom_counters(f"0::/{job}/step_0/user", Path("m"))[0] == Path("m", job, "memory.events")
     assert Path("m/memory/memory.oom_control") in cgroups.oom_counters("4:memory:/docker/abc", Path("m"))
     Path("m/memory/user.slice").mkdir(parents=True)
     assert Path("m/memory/memory.oom_control") not in cgroups.oom_counters("4:memory:/user.slice", Path("m"))

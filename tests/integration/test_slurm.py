@@ -93,6 +93,18 @@ def test_a_job_is_found_by_its_id_with_its_own_gpus_and_the_time_left(box, way):
         assert 80 * 60 < host["slurm_ends_s"] - report["time_s"] <= 90 * 60 + 2
 
 
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [(["-N2", "--gpus=4", "--ntasks=2"], 4), (["-w", "node2", "--ntasks=2", "--gpus-per-task=1"], 2)],
+)
+def test_a_step_gets_all_the_gpus_on_its_node_however_the_job_asked_for_them(box, options, count):
+    job, told = submit(box, *options), box.folder / f"told{count}"
+    command = f'echo "$SLURM_STEP_GPUS" >> {told}; exec {box.gputop}'
+    report = box.report("--slurm-job", job, "--slurm-via=srun", "--remote-command", command, under=box.driver)
+    assert {host["status"] for host in report["hosts"]} == {"ok"}
+    assert len(gpus(report)) == len(told.read_text().replace(",", " ").split()) == count
+
+
 def test_this_machines_own_node_needs_no_ssh(box):
     report = box.report("--slurm-job", 1, *box.no_ssh, under=[*on("node1"), *box.driver])
     assert gpus(report) == [("node1", 0), ("node1", 1)]

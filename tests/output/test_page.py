@@ -118,6 +118,12 @@ def test_only_the_asked_gpus_and_their_jobs_are_shown():
     assert "other.py" in page and "train.py" not in page and "GPU 0" not in page
 
 
+def test_another_users_commands_stay_off_the_page():
+    other = TRAINING._replace(command="python other.py", gpus=(1,), user="bob", start_s=20)
+    name = snapshot("two.jsonl.gz", simulate(A100, 2, [TRAINING._replace(user="ada"), other], 60))
+    assert "other.py" in written(name) and "other.py" not in written(name, "-u", "ada")
+
+
 def test_without_output_html_gets_the_name_of_its_file_and_markdown_is_printed(capsys):
     assert main(["report", log(), "--markdown"]) == 0 and capsys.readouterr().out.startswith("# gputop report")
     assert main(["report", "run.csv", "--json"]) == 0 and not Path("run.html").exists()

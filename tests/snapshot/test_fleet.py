@@ -10,7 +10,7 @@ import pytest
 from gputop.cli.main import main
 from gputop.collectors.files import demo_path, open_recording
 from gputop.collectors.remote.source import connecting, unheard
-from gputop.samples import Origin
+from gputop.samples import Host, Origin, Sample
 from gputop.snapshot import fleet
 from gputop.snapshot.export import Export
 from gputop.snapshot.spool import Spool
@@ -137,3 +137,13 @@ def test_what_cannot_be_done_with_a_fleets_recording_is_an_error(samples, capsys
     write(samples[:40])
     status, refusal = printed(capsys, "advise", FILE, *flags)
     assert (status, refusal["error"]["code"]) == (2, code)
+
+
+def test_an_export_stops_before_it_has_more_hosts_than_can_be_read(monkeypatch):
+    monkeypatch.setattr("gputop.snapshot.export.MAX_HOSTS", 2)
+    export = Export(Path("fleet.gz"), Origin(fleet=True))
+    with pytest.raises(OSError, match="at most 2 hosts"):
+        for second, name in enumerate("abac"):
+            export.add(Sample(second, Host(name)))
+    export.close()
+    assert export.samples == 3

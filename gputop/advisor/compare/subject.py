@@ -111,7 +111,7 @@ def _choice(jobs: int, job: Job) -> tuple[str, ...]:
 
 def subject_of(session: Session, slots: Sequence[Slot]) -> Subject:
     """Where no process is listed or none can be read, as in a log or a container, the GPUs that behave alike."""
-    jobs = {job.id: job for job in (*session.ended_jobs.values(), *session.jobs.values())}
+    jobs = {job.id: job for job in session.all_jobs}
     if session.attached:
         jobs = {job_id: job for job_id, job in jobs.items() if job_id in session.attached}
     elif session.users:

@@ -25,10 +25,10 @@ from gputop.cli.setup import Setup, print_json
 from gputop.cli.sources import until_signalled
 from gputop.cli.values import listed, number
 from gputop.collectors.live import LiveCollector
-from gputop.errors import GputopError, SourceError
+from gputop.errors import GputopError, SourceError, refuse
 from gputop.output.bench import bench_text, history_text
 from gputop.output.bench_json import Result, bench_json, history_json
-from gputop.output.text import print_lines, text_width
+from gputop.output.terminal import print_lines, text_width
 from gputop.redact import printable
 from gputop.samples import Gpu, Origin, Sample
 
@@ -94,9 +94,7 @@ def _check(args: argparse.Namespace) -> None:
         "bench measures real hardware, and has no --demo.": args.demo is not None,
         "bench records no snapshot. --json prints all that it found.": args.export,
     }
-    for problem, applies in conflicts.items():
-        if applies:
-            raise GputopError("usage", problem)
+    refuse(conflicts)
 
 
 def _history(setup: Setup) -> int:
@@ -205,7 +203,7 @@ class Bench:
     def _fold(self, target: Target, sample: Sample) -> None:
         sample, measuring = sample.on_gpus(frozenset({target.index})), self.measuring
         self._session.add(sample)
-        self._shared |= len(target.jobs(sample)) > 1
+        self._shared |= target.is_shared(sample)
         if measuring.test == "sustained" and time.monotonic() - measuring.test_began >= RAMP_S:
             self._under_load += sample.gpus
 

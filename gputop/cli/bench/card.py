@@ -30,9 +30,14 @@ class Target(NamedTuple):
             for placed in sample.placements
             if placed.gpu == self.index
             and placed.kind in ("compute", "mps")
-            and placed.attribution in ("driver", "inferred")
+            and placed.attribution != "candidate"
             and (self.instance is None or placed.gpu_instance == self.instance.gpu_instance)
         ]
+
+    def is_shared(self, sample: Sample) -> bool:
+        """In a container one process may be listed twice: under the host's pid, and under its own."""
+        by_driver = [placed.attribution == "driver" for placed in self.jobs(sample)]
+        return max(by_driver.count(True), by_driver.count(False)) > 1
 
     def other_use(self, sample: Sample) -> str | None:
         """Containers may list no processes. A card can also stick at busy with nothing on it, after a job is killed."""

@@ -16,7 +16,7 @@ from gputop.errors import GputopError
 from gputop.models.model import Model, as_classifier, open_model
 from gputop.output.fit_json import Subject, fit_report
 from gputop.output.fit_text import fit_lines
-from gputop.output.text import print_lines, text_width
+from gputop.output.terminal import print_lines, text_width
 from gputop.pytorch.trace.traced import TorchMissingError, Traced, UntraceableError
 
 __all__ = ["add_arguments", "run"]

@@ -21,7 +21,7 @@ from gputop.errors import GputopError
 from gputop.models.model import open_model
 from gputop.output.plan import plan_lines
 from gputop.output.plan_json import plan_report
-from gputop.output.text import print_lines, text_width
+from gputop.output.terminal import print_lines, text_width
 
 __all__ = ["add_arguments", "run"]
 

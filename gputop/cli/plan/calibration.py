@@ -107,7 +107,7 @@ def calibrate(
     shape, seen = predictor.shape, run.facts.parameters
     shares = (1, run.gpus, *(2, 2 * run.gpus) * (job.mode == "qlora"))  # sharded, or packed two to a byte
     if seen and not any(1 / SAME_MODEL < seen * share / shape.parameters < SAME_MODEL for share in shares):
-        sizes = f"{units.large(seen)} parameters, and {shape.name} has {units.large(shape.parameters)}"
+        sizes = f"{units.amount(seen)} parameters, and {shape.name} has {units.amount(shape.parameters)}"
         raise _error(run.path, f"its model has {sizes}.")
     if run.is_partial and job.mode == "train":
         raise _error(run.path, "most of its weights were frozen. Give --mode lora or qlora.")

@@ -22,9 +22,9 @@ from gputop.collectors.scope import Scope
 from gputop.collectors.watch import Watch
 from gputop.config import Config
 from gputop.errors import GputopError, SourceError, write_error
-from gputop.output import text
 from gputop.output.report import report
 from gputop.output.run_summary import run_summary
+from gputop.output.terminal import print_lines, text_width
 from gputop.redact import mask_command, printable
 from gputop.samples import Origin, Sample
 from gputop.snapshot.export import Export, whole_or_not_at_all
@@ -141,7 +141,7 @@ async def _watch(setup: Setup, launch: Launch, pipe: int) -> int:
 
 def _finish(setup: Setup, launch: Launch, watching: Watch, ledger: Ledger, outcome: Outcome | None) -> int:
     args, session, notes = setup.args, watching.session, watching.notes
-    jobs = [job for job in (*session.ended_jobs.values(), *session.jobs.values()) if job.id in session.attached]
+    jobs = [job for job in session.all_jobs if job.id in session.attached]
     if outcome is None:
         notes.append("gputop was killed while the command ran.")
     elif not launch.feed_problem and not any(job.steps for job in jobs):
@@ -166,7 +166,7 @@ def _finish(setup: Setup, launch: Launch, watching: Watch, ledger: Ledger, outco
         return 0
     with contextlib.suppress(OSError):  # after a hang-up there is no terminal to tell
         if not args.json:
-            text.print_lines(run_summary(session, ledger, jobs, str(outcome), notes, text.text_width()), setup.look)
+            print_lines(run_summary(session, ledger, jobs, str(outcome), notes, text_width()), setup.look)
         elif not args.output:
             print_json(result)
         sys.stdout.flush()

@@ -26,7 +26,7 @@ from gputop.draw.lines import wrap
 from gputop.draw.palette import Look
 from gputop.errors import GputopError
 from gputop.output import tune as output
-from gputop.output.text import print_lines, text_width
+from gputop.output.terminal import print_lines, text_width
 from gputop.redact import printable
 from gputop.snapshot.export import whole_or_not_at_all
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from gputop.advisor.tuning import space
 from gputop.cli.quantities import length_s, size_bytes
 from gputop.cli.values import number
-from gputop.errors import GputopError
+from gputop.errors import GputopError, refuse
 
 MAX_BATCH = 8192
 BUDGET_S, TRIAL_S = 900, 20
@@ -81,9 +81,7 @@ def check(args: argparse.Namespace) -> None:
         "`gputop tune` records no snapshot. --output FILE writes its result.": args.export,
         "To choose the GPUs for trials, set CUDA_VISIBLE_DEVICES.": args.only,
     }
-    for problem, applies in problems.items():
-        if applies:
-            raise GputopError("usage", problem)
+    refuse(problems)
     if not shutil.which(program) and (
         re.match(r"\w+=", program) or not space.placeholders([program]) or " " in program
     ):

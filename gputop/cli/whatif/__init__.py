@@ -13,7 +13,7 @@ from gputop.cli.whatif.answer import as_json, as_lines
 from gputop.cli.whatif.assumptions import assumed_for
 from gputop.cli.whatif.recorded import Described, recorded_job
 from gputop.errors import GputopError
-from gputop.output.text import print_lines
+from gputop.output.terminal import print_lines
 
 CHANGES = ("to", "to_batch", "to_precision", "to_gpus", "to_slice", "to_power_limit")
 SM_OVER_UTIL_PCT = 10  # the two are sampled apart, so their means can cross by a little

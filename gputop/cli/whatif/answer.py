@@ -8,13 +8,10 @@ from gputop.advisor.predict import Workload
 from gputop.advisor.predict.forecast import Forecast, Setting
 from gputop.cli.whatif.recorded import Described
 from gputop.draw.lines import Line, labelled, stack
-from gputop.output.text import text_width
+from gputop.output.json_values import ranged
+from gputop.output.terminal import fact_lines, text_width
 
 _FITS = {"yes": "fits in", "likely": "probably fits in", "no": "does not fit in"}
-
-
-def _estimate(estimate: Estimate | None, digits: int | None = 4) -> dict[str, float] | None:
-    return {name: round(value, digits) for name, value in estimate._asdict().items()} if estimate else None
 
 
 def _setting(setting: Setting) -> dict[str, Any]:
@@ -44,12 +41,12 @@ def as_json(
         | {"memory_bytes": work.memory_bytes and round(work.memory_bytes)},
         "from": _setting(now),
         "to": _setting(to),
-        "speedup": _estimate(result.speedup),
-        "memory_bytes": _estimate(result.memory_bytes, None),
+        "speedup": ranged(result.speedup, round, 4),
+        "memory_bytes": ranged(result.memory_bytes, round),
         "usable_bytes": result.usable_bytes and round(result.usable_bytes),
         "fits": result.fits,
-        "cost_factor": _estimate(result.cost_factor),
-        "energy_factor": _estimate(result.energy_factor),
+        "cost_factor": ranged(result.cost_factor, round, 4),
+        "energy_factor": ranged(result.energy_factor, round, 4),
         "assumed": assumed,
         "notes": list(job.notes),
     }
@@ -98,8 +95,7 @@ def as_lines(
     job: Described, work: Workload, now: Setting, to: Setting, result: Forecast, assumed: list[str]
 ) -> list[Line]:
     def rows(*entries: tuple[str, str | None], style: str = "") -> list[Line]:
-        labels = (([(f"{title:<9}", "dim")], text) for title, text in entries if text)
-        return [line for label, text in labels for line in labelled(label, text, text_width(), style)]
+        return fact_lines(entries, 9, text_width(), style)
 
     question = rows(("File", job.about), ("Job", _job_in_words(work)), ("Now", _in_words(now)), ("To", _in_words(to)))
     answer = rows(

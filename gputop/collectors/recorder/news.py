@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gputop.advisor.advice import Severity, at_least
 from gputop.advisor.findings import PASSING_S, Finding
-from gputop.advisor.marks import Mark, marks
+from gputop.advisor.marks import Mark, all_marks
 from gputop.advisor.session import Session
 from gputop.collectors.recorder.journal import Entry
 
@@ -47,7 +47,7 @@ class News:
         """A finding is known by its rule, its subject and its start. Its words change as it holds, and are no news."""
         session, before, self._told = self._session, self._told, {}
         findings = {(f.advice.rule, f.job, tuple(f.gpus), s): f for f in session.findings.all for s in _times_s(f)}
-        for mark in marks(session):
+        for mark in all_marks(session):
             finding = findings.get((mark.rule or "", mark.job, mark.gpus, mark.time_s))
             words = mark.text if mark.kind == "xid" else None
             key = mark.kind, mark.rule, mark.job or mark.gpus[:1], mark.time_s, words

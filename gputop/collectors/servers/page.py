@@ -129,7 +129,8 @@ def _facts(url: str, engine: str, page: dict[str, Series]) -> ServerFacts:
     models = sorted({labels["model_name"] for labels in labelled if labels.get("model_name")})
     config = page["config"][0][0] if page["config"] else {}
     blocks, block_size, tokens, fixed_bytes, share = (_number(config.get(name)) for name in SETTINGS)
-    tokens = tokens or _most(page["kv_cache_tokens"]) or (blocks or 0) * (block_size or 0)
+    engines = len({labels.get("engine") for labels in labelled}) or 1  # vLLM sums its blocks over them
+    tokens = tokens or _most(page["kv_cache_tokens"]) or (blocks or 0) * (block_size or 0) / engines
     return ServerFacts(
         url,
         engine,

@@ -55,7 +55,7 @@ class Machine:
         if self._collector is None or self._first is None:
             return []
         sample = asyncio.run(self._collector.sample(with_processes=True)) if again else self._first
-        busy = {placed.gpu for placed in sample.placements if placed.kind == "compute"}
+        busy = {placed.gpu for placed in sample.placements if placed.kind in ("compute", "mps")}
         for gpu in () if again else sample.gpus:
             if gpu.reading and (
                 (gpu.reading.util_pct or 0) >= BUSY_PCT

@@ -93,10 +93,8 @@ def verdict(session: Session, sums: Totals) -> Verdict:
         if place and len(first.gpus) < len(session.tracks) and not title.startswith("GPU"):
             title = place + title.removeprefix("The GPU") if title.startswith("The GPU") else f"{place}: {title}"
         return Verdict(advice.severity, SYMBOLS[advice.severity], title)
-    if not session.tracks:
-        jobs = (*session.jobs.values(), *session.ended_jobs.values())
-        if any(job.steps and session.phase_of(job) == "steady" for job in jobs):
-            return Verdict("good", "●", "No fault was found")
+    if not session.tracks and any(job.steps and session.phase_of(job) == "steady" for job in session.all_jobs):
+        return Verdict("good", "●", "No fault was found")
     if (sums.pct("idle") or 0) >= MOSTLY_IDLE_PCT:
         return Verdict("info", SYMBOLS["info"], f"Idle for {units.percent(sums.pct('idle'))} of the time")
     if sums.goodput_pct is None or all(finding.advice.waiting for finding in session.findings.all):

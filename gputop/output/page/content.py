@@ -184,13 +184,7 @@ def _assumptions(session: Session, sums: Totals, billing: str) -> list[str]:
 
 def shown_jobs(session: Session) -> list[Job]:
     """With those that have ended."""
-    ended = [
-        job
-        for job in session.ended_jobs.values()
-        if (session.origin.attached_pid is None or job.id in session.attached)
-        and (not session.users or any(process.user in session.users for process in job.processes))
-    ]
-    return [*ended, *session.shown_jobs()]
+    return list(filter(session.shows, session.all_jobs))
 
 
 def section(name: str, session: Session, series: Series, ledger: Ledger, notes: Sequence[str]) -> Section:

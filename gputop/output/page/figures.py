@@ -8,16 +8,14 @@ from gputop.advisor.job import Job
 from gputop.advisor.marks import marks
 from gputop.advisor.progress import Progress, all_ranks_factor
 from gputop.advisor.session import Session
+from gputop.output.json_values import Json, rounded, significant
 from gputop.output.page.content import shown_jobs
-from gputop.output.report import Json, report
+from gputop.output.report import report
 
 SCHEMA = "gputop.page/1"
 
 
 def _totals(sums: Totals) -> Json:
-    def rounded(value: float | None, digits: int = 2) -> float | None:
-        return None if value is None else round(value, digits)
-
     return {
         "goodput_pct": rounded(sums.goodput_pct),
         "gpu_s": rounded(sums.gpu_s),
@@ -37,8 +35,8 @@ def _throughput(job: Job, progress: Progress) -> Json:
         {
             "from_s": round(from_s, 3),
             "until_s": until_s,
-            "step_s": float(f"{step.step_s:.5g}"),
-            "data_wait_pct": None if (pct := step.pct(step.data_wait_s)) is None else round(pct, 2),
+            "step_s": significant(step.step_s),
+            "data_wait_pct": rounded(step.pct(step.data_wait_s)),
             **{
                 f"{unit}_per_s": (count := getattr(step, unit)) and round(factor * count / step.step_s, 3)
                 for unit, factor in factors.items()

@@ -92,7 +92,9 @@ class SmiReader:
         jobs: dict[object, str] = {}
         for row in sorted(rows, key=lambda row: (row["pid"] not in known, row["pid"])):
             pid, argv, user, age_s = row["pid"], row["argv"], row.get("user"), row.get("age_s")
-            before = known.get(pid) or Process(pid, f"{pid}@smi", started_s=age_s and round(time_s - age_s))
+            before = known.get(pid) or Process(
+                pid, f"{pid}@smi", started_s=None if age_s is None else round(time_s - age_s)
+            )
             job = jobs.setdefault((argv, user, row.get("slurm_job")) if len(argv) > 1 else pid, before.job)
             command = printable(mask_command(argv)) or None
             self._processes[pid] = before._replace(job=job, command=command, user=user, slurm_job=row.get("slurm_job"))
