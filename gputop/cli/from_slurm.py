@@ -8,7 +8,7 @@ from functools import partial
 from gputop.cli.from_ssh import only, pool_of, remote_command
 from gputop.cli.setup import Setup
 from gputop.collectors.remote.links.link import Route
-from gputop.collectors.remote.slurm.controller import JOB_ID, Part, environment, srun_route
+from gputop.collectors.remote.slurm.controller import JOB_ID, Gres, Part, environment, srun_route
 from gputop.collectors.remote.slurm.job import SlurmJob
 from gputop.collectors.remote.source import Remote
 from gputop.collectors.remote.ssh import ssh_route
@@ -24,7 +24,7 @@ def open_remote(setup: Setup) -> Remote:
     return SlurmJob(job, pool, partial(_routes, setup), partial(only, pool, frozenset(setup.args.only)))
 
 
-def _routes(setup: Setup, part: Part, node: str, is_here: bool) -> list[Route]:
+def _routes(setup: Setup, part: Part, node: str, gres: Gres, is_here: bool) -> list[Route]:
     """A cluster's nodes share their files as a rule, so this very gputop is tried there too."""
     python = shlex.quote(sys.executable)
     own = f"[ -x {python} ] || exit 0; cd /; exec {python} -m gputop"  # not one that lies in the working folder
@@ -33,5 +33,5 @@ def _routes(setup: Setup, part: Part, node: str, is_here: bool) -> list[Route]:
     if via != "srun":
         routes.append(ssh_route(node, setup.args.ssh_config, command))
     if via == "srun" or (not via and str(os.getuid()) in ("0", part.uid)):  # only its owner may add a step to a job
-        routes.append(srun_route(part, node, command))
+        routes += (srun_route(part, node, gpus, command) for gpus in dict.fromkeys((gres.whole, gres.fewest)))
     return routes

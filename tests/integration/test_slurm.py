@@ -94,15 +94,20 @@ def test_a_job_is_found_by_its_id_with_its_own_gpus_and_the_time_left(box, way):
 
 
 @pytest.mark.parametrize(
-    ("options", "count"),
-    [(["-N2", "--gpus=4", "--ntasks=2"], 4), (["-w", "node2", "--ntasks=2", "--gpus-per-task=1"], 2)],
+    ("options", "count", "in_steps"),
+    [
+        (["-w", "node2", "--ntasks=2", "--gpus-per-task=1"], 2, 2),
+        (["-N2", "--gpus=2"], 2, 2),
+        (["-N2", "--gpus=4", "--ntasks=2"], 4, 2),  # one and three, of which this Slurm gives a step one
+    ],
 )
-def test_a_step_gets_all_the_gpus_on_its_node_however_the_job_asked_for_them(box, options, count):
-    job, told = submit(box, *options), box.folder / f"told{count}"
+def test_a_step_gets_the_gpus_on_its_node_however_the_job_asked_for_them(box, options, count, in_steps):
+    job = submit(box, *options)
+    told = box.folder / f"told{job}"
     command = f'echo "$SLURM_STEP_GPUS" >> {told}; exec {box.gputop}'
     report = box.report("--slurm-job", job, "--slurm-via=srun", "--remote-command", command, under=box.driver)
-    assert {host["status"] for host in report["hosts"]} == {"ok"}
-    assert len(gpus(report)) == len(told.read_text().replace(",", " ").split()) == count
+    assert [host["reason"] for host in report["hosts"] if host["status"] != "ok"] == []
+    assert (len(gpus(report)), len(told.read_text().replace(",", " ").split())) == (count, in_steps)
 
 
 def test_this_machines_own_node_needs_no_ssh(box):

@@ -40,6 +40,14 @@ class Part(NamedTuple):
     reason: str
 
 
+class Gres(NamedTuple):
+    """A part's GPUs on one node."""
+
+    indices: frozenset[int] = frozenset()  # Slurm's
+    whole: int = 0  # of those, how many it has more than a shard of
+    fewest: int = 0  # on any of its nodes. Slurm 22.05 may refuse a step more, even on a node that has them
+
+
 def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not _SETTINGS.match(name)}
 
@@ -83,22 +91,24 @@ def _seconds(text: str) -> int | None:
     return sum(int(n or 0) * unit_s for n, unit_s in zip(found.groups(), (86400, 3600, 60, 1))) if found else None
 
 
-async def gres_of(job: str) -> dict[tuple[str, str], frozenset[int]]:
-    """Slurm's indices of the GPUs, by part and node."""
-    found: dict[tuple[str, str], frozenset[int]] = {}
+async def gres_of(job: str) -> dict[tuple[str, str], Gres]:
+    """By part and node."""
+    found: dict[tuple[str, str], Gres] = {}
     job_id = ""
     for first, nodes, gres in _DETAIL.findall(await _ask("scontrol", "--details", "show", "job", job)):
         job_id = first or job_id
         with contextlib.suppress(GputopError):  # a comment of the job's may look like such a line
-            found = {(job_id, node): _indices(gres) for node in hosts_of([nodes])} | found
-    return found
+            found = {(job_id, node): _read_gres(gres) for node in hosts_of([nodes])} | found
+    fewest = {job_id: gres.whole for (job_id, _), gres in sorted(found.items(), key=lambda each: -each[1].whole)}
+    return {place: gres._replace(fewest=fewest[place[0]]) for place, gres in found.items()}
 
 
-def _indices(gres: str) -> frozenset[int]:
+def _read_gres(gres: str) -> Gres:
     spans = [span.partition("-") for listed in _GPUS.findall(gres) for span in listed.split(",")]
-    whole = (range(int(first), min(int(last or first) + 1, MAX_GPUS)) for first, _, last in spans if first)
+    ranges = (range(int(first), min(int(last or first) + 1, MAX_GPUS)) for first, _, last in spans if first)
     shared = (at for listed in _SHARES.findall(gres) for at, n in enumerate(listed.split(",")) if n[:1] != "0")
-    return frozenset(shared).union(*whole)
+    whole = frozenset[int]().union(*ranges)
+    return Gres(whole.union(shared), len(whole))
 
 
 async def own_nodes() -> set[str]:
@@ -110,10 +120,10 @@ async def own_nodes() -> set[str]:
     return names
 
 
-def srun_route(part: Part, node: str, command: str) -> Route:
-    """A step that takes nothing from the job's own."""
+def srun_route(part: Part, node: str, gpus: int, command: str) -> Route:
+    """A step that takes nothing from the job's own. If it names no GPUs, it inherits --gpus and --gpus-per-task."""
     step = ("--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--job-name=gputop", "--chdir=/")
     leader, _, component = part.label.partition("+")
     job = (f"--jobid={leader}", f"--het-group={component}") if component else (f"--jobid={part.job_id}",)
-    argv = ["srun", *job, f"--nodelist={node}", *step]
+    argv = ["srun", *job, f"--nodelist={node}", *step, *[f"--gres=gpu:{gpus}"] * bool(gpus)]
     return Route("srun", argv, environment=environment(), command=command)

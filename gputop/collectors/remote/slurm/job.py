@@ -12,7 +12,7 @@ from gputop.collectors.remote.links.feed import told
 from gputop.collectors.remote.links.link import Narrow, Route
 from gputop.collectors.remote.links.pool import Pool
 from gputop.collectors.remote.slurm import controller
-from gputop.collectors.remote.slurm.controller import HOLDS_NODES, YET_TO_RUN, Part
+from gputop.collectors.remote.slurm.controller import HOLDS_NODES, YET_TO_RUN, Gres, Part
 from gputop.collectors.remote.slurm.share import Share
 from gputop.errors import GputopError, SourceError
 from gputop.samples import HAS_LEFT, Sample
@@ -23,7 +23,7 @@ ASK_AT_MOST_EVERY_S = 10  # on a sign that the job has ended
 ANSWER_AWAITED_S = 1  # so that the end of a job is not first shown as the loss of its nodes
 ENDS_JITTER_S = 5
 
-Routes = Callable[[Part, str, bool], Sequence[Route]]  # to a part's node, given whether that is this machine
+Routes = Callable[[Part, str, Gres, bool], Sequence[Route]]  # to a part's node, given whether that is this machine
 
 
 class SlurmJob:
@@ -113,9 +113,9 @@ class SlurmJob:
                 self._pool.drop(name, f"Job {self._shares.pop(name).part.label} {HAS_LEFT}")
         if new := [place for place in places if place not in self._parts]:
             gres = await controller.gres_of(self._job)
-            has_gpus = any(gres.get(place) for place in places)
-            for job_id, node in (place for place in new if gres.get(place) or not has_gpus):
-                self._add(running[job_id], node, gres.get((job_id, node), frozenset()))
+            with_gpus = {place for place in places if gres.get(place, Gres()).indices}
+            for job_id, node in (place for place in new if place in with_gpus or not with_gpus):
+                self._add(running[job_id], node, gres.get((job_id, node), Gres()))
         self._parts, time_s = set(places), now_s()
         for share in self._shares.values():
             left_s = running[share.part.job_id].left_s
@@ -124,12 +124,12 @@ class SlurmJob:
         ends_s = min((share.ends_s or math.inf for share in self._shares.values()), default=math.inf)
         self._due_s = min(time_s + ASK_EVERY_S, max(ends_s, time_s + ASK_AT_MOST_EVERY_S))
 
-    def _add(self, part: Part, node: str, gres: frozenset[int]) -> None:
+    def _add(self, part: Part, node: str, gres: Gres) -> None:
         """Tasks that share a node are a host each, as each may see its own GPUs alone."""
         is_shared = node in self._names.values() or ("_" in part.label and "_" not in self._job)
         name = self._names.setdefault((part.job_id, node), f"{node}/{part.label}" if is_shared else node)
-        share = self._shares[name] = Share(part, gres, partial(self._pool.note, name))
-        self._pool.add(name, self._routes(part, node, node in self._own_nodes), self._then(name, share.narrow))
+        share = self._shares[name] = Share(part, gres.indices, partial(self._pool.note, name))
+        self._pool.add(name, self._routes(part, node, gres, node in self._own_nodes), self._then(name, share.narrow))
 
 
 def _fate(job: str, parts: Sequence[Part]) -> str:

@@ -47,6 +47,8 @@ class Share:
         if not self.gres:
             return self._used
         if len(counted := _counted(gpus)) <= len(self.gres):
+            if 0 < len(counted) < len(self.gres):
+                self._note(f"Only {len(counted)} of the job's {len(self.gres)} GPUs there can be seen.")
             return set(counted)
         by_file = _counted(sorted(gpus, key=lambda gpu: gpu.device.minor or 0))
         orders = [counted] if any(gpu.device.minor is None for gpu in gpus) else [counted, by_file]
