@@ -24,7 +24,7 @@ SCENARIOS = (("h100x8-training", "train.py", 0.75), ("crowded", "sweep.py", 0.3)
 STEADY_AT_S = 20
 WEDGES = (("faults/wedged", STEADY_AT_S), ("driver-hang", 14))  # from the start, and amid the keys
 WARM_UP_S = 30  # so that the graphs are full and the advisor has spoken
-MEASURED_S = 30
+MEASURED_S, SETTLING_S = 30, 15
 STARTS = 31
 HUNG_AFTER_S = 5
 MIB = 2**20
@@ -109,12 +109,15 @@ def one_shots() -> Iterator[Target]:
 
 
 def recorder() -> Iterator[Target]:
-    heading("`record`, on", "CPU, % of a core", "RSS, MB")
+    """The target is for the long run on eight GPUs. While a job settles, a recorder looks as often as the monitor."""
+    heading("Scenario", "Settled: CPU, % of a core", "RSS, MB", "Settling: CPU, %")
     for scenario, _, _ in SCENARIOS:
         with tempfile.TemporaryDirectory() as folder:
             command = f"gputop record --interval 1 --folder {shlex.quote(folder)}"
-            (run,) = measure(scenario, command, text="Recording", warmup=10, seconds=60, repeats=3)
-        row(f"`{scenario}`", f"{run['cpu_percent']:.2f}", f"{run['rss_mib'] * MIB / 1e6:.0f}")
+            (early,) = measure(scenario, command, text="Recording", warmup=1, seconds=SETTLING_S, repeats=1)
+            (run,) = measure(scenario, command, text="Recording", warmup=WARM_UP_S, seconds=MEASURED_S, repeats=3)
+        rss_mb = run["rss_mib"] * MIB / 1e6
+        row(f"`{scenario}`", f"{run['cpu_percent']:.2f}", f"{rss_mb:.0f}", f"{early['cpu_percent']:.2f}")
         yield Target(f"`record` in % of a core, `{scenario}`", run["cpu_percent"], 0.5)
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 ADVISE_EVERY_S = 5
 ADVISE_AT_FIRST = (30, 2)  # for the first seconds, this often: the user is waiting
-AT_EASE_LATER_S = 10
+AT_EASE_LATER_S = 10  # for a recorder, while nothing happens
 BYSTANDER_S = 60  # a job that has not used the GPU for this long, beside one that has, does not share its figures
 EMPTY_BYTES = 100 * MIB  # less than any CUDA context takes
 CENSUS_EVERY_S = 2.5  # figures that have not changed are still news about how long they have held
@@ -193,7 +193,7 @@ class Session:
     def _take_census(self, sample: Sample) -> bool:
         """Whether a GPU's only job came or went."""
         census = sample.processes, sample.usage, sample.placements
-        if census == self._census and self.time_s - self._census_s < CENSUS_EVERY_S:
+        if census == self._census and self.time_s - self._census_s < CENSUS_EVERY_S + AT_EASE_LATER_S * self.at_ease:
             return False
         self._census, self._census_s = census, self.time_s
         if self.origin.attached_pid is not None:

@@ -1,14 +1,17 @@
 """gputop --json, of this machine and this instant. Scripts wait for it, so it imports no more than it needs."""
 
 import argparse
+from concurrent.futures import wait
 from contextlib import closing
 
 from gputop.collectors.opening import begin_opening, require_process
 from gputop.collectors.scope import Scope
 
+HEAD_START_S = 0.012  # to reach the calls that block: beside imports, it waits 5 ms for the interpreter at each step
+
 
 def run(args: argparse.Namespace) -> int:
-    opening = begin_opening(args.pid)
+    wait([opening := begin_opening(args.pid)], HEAD_START_S)
     from gputop.cli.setup import Setup, print_json  # with the advisor, while the driver is read
     from gputop.output.report import report
 

@@ -26,10 +26,8 @@ SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh"})
 
 
 def _first_number(process: LocalProcess, variables: tuple[str, ...]) -> int | None:
-    for name in variables:
-        if _NUMBER.fullmatch(value := process.environment.get(name, "")):
-            return int(value)
-    return None
+    values = filter(None, map(process.environment.get, variables))
+    return next(map(int, filter(_NUMBER.fullmatch, values)), None)
 
 
 def rank_of(process: LocalProcess) -> int | None:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 START_TIMEOUT_S = 30  # without persistence mode, starting NVML on eight GPUs takes several seconds
 FIRST_ANSWER_TIMEOUT_S = 10
 PROCESSES_EVERY_S, HEALTH_EVERY_S = 1.9, 4.9
-AT_EASE_TIMES = 3  # as long between them
+AT_EASE_TIMES = 5  # as long between them
 MIN_SPACING_S = 0.05
 CLOCK_STEP_S = 2  # a smaller step of the wall clock is not worth a break in the session
 NO_DRIVER = Driver(None, None, 0)  # probes need none

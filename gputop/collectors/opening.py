@@ -1,6 +1,6 @@
 """The first look at this machine. It is mostly waiting for the driver, so the caller can get on with its imports."""
 
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 
 from gputop.collectors.control import is_alive
@@ -13,8 +13,6 @@ from gputop.samples import Sample
 
 if TYPE_CHECKING:
     from gputop.collectors.servers.scraping import Servers
-
-HEAD_START_S = 0.012  # to reach the calls that block: beside imports, it waits 5 ms for the interpreter at each step
 
 
 class Opening(NamedTuple):
@@ -35,9 +33,7 @@ def require_process(pid: int | None) -> None:
 
 def begin_opening(pid: int | None, servers: "Servers | None" = None) -> Future[Opening]:
     """A missing driver is an error, unless there are servers or probes to watch."""
-    opening = aside("opening", lambda: without_loop(_open(pid, servers)))
-    wait([opening], HEAD_START_S)
-    return opening
+    return aside("opening", lambda: without_loop(_open(pid, servers)))
 
 
 async def _open(pid: int | None, servers: "Servers | None") -> Opening:

@@ -14,7 +14,7 @@ from gputop.collectors.procfs import Stat, read_argv, read_environment, read_sta
 from gputop.units import MIB
 
 HUNGRY_READINGS = 2
-FRESH_S = 0.1  # what was read this lately is of the same scan
+FRESH_S = 0.5  # what was read this lately is of the same scan
 PID_REUSE_S = 10  # between scans closer than this, a pid that is in both and is not watched is the same process
 _WRITTEN = re.compile(rb"wchar: (\d+)")
 

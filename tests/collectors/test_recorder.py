@@ -86,15 +86,15 @@ def test_a_change_ends_the_recorders_ease_within_two_readings(change):
     assert at_ease[199] and not any(at_ease[201:209])
 
 
-async def test_a_collector_at_ease_reads_processes_a_third_as_often(monkeypatch):
+async def test_a_collector_at_ease_reads_processes_a_fifth_as_often(monkeypatch):
     collector, reads = live.LiveCollector(Driver(None, None, 0), None), []
     monkeypatch.setattr(live, "PROCESSES_EVERY_S", 1900)
     monkeypatch.setattr(live, "time", clock := SimpleNamespace(time=time.time, localtime=time.localtime))
     monkeypatch.setattr(live.OomKills, "any_new", lambda _: reads.append(second))
-    for second in range(16):
-        clock.monotonic, collector.at_ease = lambda at=second: 1000 * at, 4 < second < 13
+    for second in range(20):
+        clock.monotonic, collector.at_ease = lambda at=second: 1000 * at, 4 < second < 17
         await collector.sample()
-    assert reads == [0, 2, 4, 10, 13, 15]
+    assert reads == [0, 2, 4, 14, 17, 19]
 
 
 def test_a_small_budget_holds_after_every_write_and_only_its_own_oldest_files_go():

@@ -20,9 +20,8 @@ class Calm:
             for track in tracks
             for now in [track.last_reading]
         ]
-        if signs != self._signs or session.findings.undecided:
+        if signs != self._signs:
             self._signs, self._since_s = signs, session.time_s
-        return session.time_s - self._since_s >= CALM_AFTER_S and all(
-            track.phase.name in (*STABLE, "idle") and track.last_reading.memory_used_bytes is not None
-            for track in tracks
-        )
+        if session.time_s - self._since_s < CALM_AFTER_S or session.findings.undecided:
+            return False
+        return all(t.phase.name in (*STABLE, "idle") and t.last_reading.memory_used_bytes is not None for t in tracks)
