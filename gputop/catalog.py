@@ -47,6 +47,7 @@ class Card(NamedTuple):
 
     @property
     def usable_bytes(self) -> float:
+        """At the least, whatever kind of card it is: unasked advice to move a job must not run it out of memory."""
         return self.memory_gb * GIB * USABLE_MEMORY_SHARE
 
     @property

@@ -156,3 +156,9 @@ def test_predicting_imports_no_screen_and_no_numerical_library():
     code = "from gputop.cli.main import main; import sys; main('whatif --gpu t4 --to l4'.split()); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8", check=True)
     assert not {"textual", "numpy", "scipy", "torch"} & set(done.stdout.split())
+
+
+def test_a_job_of_70_gib_fits_an_h100_whose_driver_offers_79(capsys):
+    assert main(["whatif", "--gpu", "h200-sxm-141gb", "--to", "h100-sxm5-80gb", "--memory-mib", "71680", "--json"]) == 0
+    answer = json.loads(capsys.readouterr().out)
+    assert answer["usable_bytes"] / 2**30 == pytest.approx(79.2, abs=0.3) and answer["fits"] != "no"

@@ -5,6 +5,7 @@ from math import exp, hypot, log, prod
 from typing import Literal, NamedTuple
 
 from gputop.advisor.advice import Estimate
+from gputop.advisor.fit.margin import capacity_bytes
 from gputop.advisor.predict.machine import SLICE_BANDWIDTH_EIGHTHS
 from gputop.advisor.predict.memory import memory_at_batch, memory_in_precision, memory_on_another_card
 from gputop.advisor.predict.power import BUSY_DRAW_SHARE, power_cap_speedup
@@ -104,13 +105,14 @@ def _memory(work: Workload, change: Change) -> Estimate | None:
 
 
 def _usable_bytes(work: Workload, now: Setting, to: Setting, available_bytes: float | None) -> float | None:
-    """The catalog's figure is cautious: a card has at least what the job is seen to use on one of its size."""
+    """A card has at least what the job is seen to use on one of its size. A slice has a reserve of its own."""
     if to.card == now.card and available_bytes:
         return available_bytes * to.eighths / 8
     if to.card is None or now.card is None:
         return None
     seen_bytes = work.memory_bytes if to.card.memory_gb >= now.card.memory_gb else None
-    return max(to.card.usable_bytes, seen_bytes or 0) * to.eighths / 8
+    card_bytes = to.card.usable_bytes if to.sevenths else capacity_bytes(to.card)
+    return max(card_bytes, seen_bytes or 0) * to.eighths / 8
 
 
 def forecast(
