@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import os
+import re
 import shutil
 import sys
 import time
@@ -28,6 +29,7 @@ from gputop.output.terminal import print_lines, text_width
 from gputop.redact import printable
 from gputop.samples import Gpu, Sample
 
+FIRST_PROCESS_ONLY = r"535\.\d\d\."  # their entries are longer than the binding expects
 SECOND_READING_S = 0.3
 RECORDER_SILENT_S = 60  # it writes every few seconds
 _MARKS = {"ok": ("● ", "good"), "note": ("○ ", "info"), "warning": ("▲ ", "warning"), "error": ("✖ ", "critical")}
@@ -57,7 +59,12 @@ def run(args: argparse.Namespace) -> int:
         checks.append(
             Check("driver", "ok", f"{sample.host.driver or 'unknown'}, for CUDA up to {sample.host.cuda or 'unknown'}")
         )
-        checks += _gpu_checks(sample.gpus, [dict(reader.calls.problems) for reader in collector.gpus.readers], catalog)
+        readers = collector.gpus.readers
+        checks += _gpu_checks(sample.gpus, [dict(readers[g.device.index].calls.problems) for g in sample.gpus], catalog)
+        if closed := [index for index, reader in enumerate(readers) if reader.is_forbidden]:
+            checks.append(Check(f"GPU {units.index_ranges(closed)}", "note", "not shown: no permission to open it"))
+        if re.match(FIRST_PROCESS_ONLY, sample.host.driver or ""):
+            checks.append(Check("driver", "note", "This one may list only one process a GPU. 535.104 mends that."))
         checks.append(_process_check(sample))
     except GputopError as error:
         errors.append(error)

@@ -15,7 +15,7 @@ from gputop.units import MIB
 
 HUNGRY_READINGS = 2
 FRESH_S = 0.5  # what was read this lately is of the same scan
-PID_REUSE_S = 10  # between scans closer than this, a pid that is in both and is not watched is the same process
+PID_REUSE_S = 20  # between scans closer than this, a pid that is in both and is not watched is the same process
 _WRITTEN = re.compile(rb"wchar: (\d+)")
 
 

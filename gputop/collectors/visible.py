@@ -6,8 +6,9 @@ from gputop.samples import Gpu
 
 
 def counts_as_nvml(gpus: Sequence[Gpu], order: str | None) -> bool:
-    """CUDA counts the fastest first unless told otherwise, which is NVML's order only when all are alike."""
-    return order == "PCI_BUS_ID" or len({gpu.device.name for gpu in gpus} - {None}) <= 1
+    """CUDA skips what it may not open. It counts the fastest first unless told otherwise, unlike NVML."""
+    has_gaps = any(gpu.device.index >= len(gpus) for gpu in gpus)
+    return not has_gaps and (order == "PCI_BUS_ID" or len({gpu.device.name for gpu in gpus} - {None}) <= 1)
 
 
 def visible_gpus(gpus: Sequence[Gpu], value: str | None, order: str | None) -> list[int] | None:

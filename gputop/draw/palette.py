@@ -68,7 +68,8 @@ class Look(NamedTuple):
 
     @classmethod
     def of_terminal(cls, ascii: bool, light: bool) -> "Look":
-        is_c = (os.environ.get("LC_ALL") or os.environ.get("LANG")) in ("C", "POSIX")  # Python writes UTF-8 even so
+        every, text, language = (os.environ.get(name, "") for name in ("LC_ALL", "LC_CTYPE", "LANG"))
+        is_c = (every or text.replace("C.UTF-8", "") or language) in ("C", "POSIX")  # Python sets that in place of C
         return cls(
             ascii or is_c or not (sys.stdout.encoding or "").lower().startswith("utf"),
             light or os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15"),

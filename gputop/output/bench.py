@@ -17,7 +17,7 @@ from gputop.output.terminal import PROSE_WIDTH, fact_lines, note_lines, table
 from gputop.redact import printable
 from gputop.when import date_and_time
 
-LABEL_CELLS, BAR_WIDTH, BAR_FROM_WIDTH = 7, 10, 80
+FACT_CELLS, BAR_WIDTH, BAR_FROM_WIDTH = 7, 10, 80
 LABEL_CELLS = 17
 _VERDICTS = {
     "healthy": ("● Healthy", "good"),
@@ -85,7 +85,7 @@ def _tests(result: Result, width: int) -> list[Line]:
 
 
 def _part(label: str, text: str, width: int, style: str = "") -> list[Line]:
-    return fact_lines([(label, text)], LABEL_CELLS, width, style)
+    return fact_lines([(label, text)], FACT_CELLS, width, style)
 
 
 def _headroom(load: Load) -> dict[str, str]:
@@ -113,7 +113,7 @@ def _load(result: Result, width: int) -> list[Line]:
         parts = {
             "Load": f"{units.duration(sustained.seconds)} of {sustained.precision}: {first} at first, {last} at last"
         } | parts
-    return fact_lines(parts.items(), LABEL_CELLS, width)
+    return fact_lines(parts.items(), FACT_CELLS, width)
 
 
 def _advice(advice: Advice, width: int) -> list[Line]:

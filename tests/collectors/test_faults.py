@@ -128,3 +128,18 @@ control.read_environment(second.processes[0])
 print(0 <= second.time_s - first.time_s < 60, abs(age_s) < 60, first.processes == second.processes)
 """
     assert python("t4-saturated", script) == ["True"] * 3
+
+
+def forbidding(gpus):
+    fault = f'{{ gpus = {gpus}, calls = ["nvmlDeviceGetHandleByIndex*"], error = "NO_PERMISSION" }}'
+    return rig(f"gpus = {{ h100-sxm = 2 }}\nmetrics = [{{ util = 0 }}]\nfault = [{fault}]\n")
+
+
+def test_a_gpu_that_may_not_be_opened_is_left_out_and_is_no_fault():
+    found = report(under=forbidding([0]))
+    assert [(gpu["index"], gpu["status"]) for gpu in found["gpus"]] == [(1, "ok")]
+    assert "gpu-fault" not in [advice["rule"] for advice in found["advice"]]
+    assert run("pick", under=forbidding([0])).stdout.strip() == found["gpus"][0]["uuid"]
+    assert "no permission to open it" in run("doctor", "--python", "true", under=forbidding([0])).stdout
+    refused = run("--json", under=forbidding([0, 1]))
+    assert (refused.returncode, json.loads(refused.stdout)["error"]["code"]) == (3, "no-permission")

@@ -14,6 +14,7 @@ import pytest
 from gputop.collectors import cgroups, live
 from gputop.collectors.nvml.driver import Driver
 from gputop.collectors.recorder.alerts import AlertCommand, Alerts
+from gputop.collectors.recorder.calm import Calm
 from gputop.collectors.recorder.folder import recorder_in, segments_in
 from gputop.collectors.recorder.history import RecordedHistory, parts_in
 from gputop.collectors.recorder.journal import Entry
@@ -76,6 +77,13 @@ def test_a_steady_job_puts_the_recorder_at_ease_and_its_rules_then_run_every_15_
     at_ease, ran = eases(busy(240))
     assert not any(at_ease[:10]) and all(at_ease[120:])
     assert sum(ran[120:240]) == 8
+
+
+def test_a_recorder_with_a_long_interval_is_never_at_ease():
+    session, calm = fold(samples := busy(240), interval=5), Calm()
+    for sample in busy(270)[len(samples) :]:
+        session.add(sample)
+        assert not calm.holds(session)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ class GpuReader:
     def __init__(self, index: int, last_known: Gpu | None = None) -> None:
         self.calls = Calls()
         self.last_known = last_known or Gpu(Device(index))
+        self.is_forbidden = False  # the driver counts it, but it is not this user's to open
         self._is_identified = False
         self._index = index
         self._handle: Any = None
@@ -50,7 +51,7 @@ class GpuReader:
     def poll(self, wanted: Wanted) -> Poll:
         calls = self.calls
         if self._handle is None:
-            self._handle = calls.ask("handle", self._index, nv.nvmlDeviceGetHandleByIndex)
+            self._handle = calls.ask("handle", self._index, self._open)
         if self._handle is None:  # calling NVML without a handle crashes the process
             return Poll(self.last_known._replace(status="lost"))
         if is_first := self._health_at < 0:  # this only waits, which costs nothing while gputop is still starting
@@ -82,6 +83,14 @@ class GpuReader:
             listed = self._listing.read(self._handle, self._instances, idle=values.get("util_pct") == 0)
         self.last_known = Gpu(device, None, health, "ok", mig)
         return Poll(Gpu(device, Reading(**self._pcie_traffic | values), health, "ok", mig), listed, events)
+
+    def _open(self, index: int) -> Any:
+        self.is_forbidden = False
+        try:
+            return nv.nvmlDeviceGetHandleByIndex(index)
+        except nv.NVMLError as error:
+            self.is_forbidden = error.value == nv.NVML_ERROR_NO_PERMISSION and not self.last_known.device.uuid
+            raise
 
     def _identify(self) -> None:
         values = read_fields(self.calls, self._handle, fields.IDENTITY)

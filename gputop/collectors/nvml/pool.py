@@ -12,6 +12,7 @@ from functools import partial
 from gputop.collectors.lane import Lane, wait
 from gputop.collectors.nvml.driver import Driver, restart_driver
 from gputop.collectors.nvml.gpu import GpuReader, Poll, Wanted
+from gputop.errors import SourceError
 from gputop.samples import Placement
 
 POLL_TIMEOUT_S = 0.9
@@ -40,7 +41,9 @@ class GpuPool:
     async def poll(self, wanted: Wanted, first: bool) -> list[Poll]:
         """A poll that is late is not waited for again, and counts at the tick after it has ended."""
         if self._restart and not self._has_restarted(self._restart):
-            return [Poll(reader.last_known._replace(status="lost")) for reader in self.readers]
+            return [
+                Poll(reader.last_known._replace(status="lost")) for reader in self.readers if not reader.is_forbidden
+            ]
         due = deque(index for index in range(len(self.readers)) if index not in self._polls)
         self._polls |= dict.fromkeys(due)
         poll_due = partial(self._poll_in_turn, due, wanted)
@@ -51,7 +54,10 @@ class GpuPool:
             await wait(rounds, POLL_TIMEOUT_S - TURN_S)
         if first:
             await self._wait_while_they_move(rounds)
-        polls = list(map(self._outcome, range(len(self.readers))))
+        outcomes = zip(map(self._outcome, range(len(self.readers))), self.readers)
+        polls = [poll for poll, reader in outcomes if not reader.is_forbidden]
+        if first and self.readers and not polls:
+            raise SourceError("no-permission", "No permission to open any GPU. Check the mode of /dev/nvidia0.")
         if polls and all(poll.gpu.status == "lost" for poll in polls) and time.monotonic() >= self._restart_due:
             self._restart = self._lane.run(restart_driver)
         return polls

@@ -5,6 +5,7 @@ from gputop.advisor.session import Session
 from gputop.samples import FAULT_SLOWDOWN
 
 CALM_AFTER_S = 10
+MOST_INTERVAL_S = 1.5  # a new job is listed at the reading after its memory shows, which must come soon
 
 
 class Calm:
@@ -14,6 +15,8 @@ class Calm:
 
     def holds(self, session: Session) -> bool:
         """To be asked at each sample. A process cannot come to a GPU, or leave it, without a change in its memory."""
+        if session.config.interval > MOST_INTERVAL_S:
+            return False
         tracks = session.tracks
         signs = [
             (track.gpu.status, track.activity.state, now.memory_used_bytes, (now.throttle_mask or 0) & FAULT_SLOWDOWN)

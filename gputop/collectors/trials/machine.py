@@ -25,9 +25,9 @@ class Machine:
         self._first: Sample | None = None
         try:
             self._collector = asyncio.run(LiveCollector.start())
+            self._first = asyncio.run(self._collector.sample())
         except SourceError:
             return
-        self._first = asyncio.run(self._collector.sample())
 
     def gpus(self, facts: ProbeFacts | None = None) -> list[Gpu]:
         """Those that a job may use, as they were before the first trial. `facts` say which it does use."""
