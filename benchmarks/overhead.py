@@ -43,7 +43,7 @@ class Target(NamedTuple):
 def in_rig(scenario: str, at_s: float, *arguments: object) -> Any:
     """What Python prints, as JSON."""
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = dict(os.environ, PATH=path, PYTHONPATH=str(ROOT))
+    environment = dict(os.environ, PATH=path, PYTHONPATH=str(ROOT), GPUTOP_FEED=os.devnull)  # no real probed job
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # pip compiles the peers, and an editable gputop compiles itself
     command = map(str, [sys.executable, RIG / "rig", scenario, "--at", at_s, "--", sys.executable, *arguments])
     done = subprocess.run([*command], cwd=ROOT, env=environment, stdout=subprocess.PIPE)

@@ -134,9 +134,10 @@ def watch(name: str) -> list[Line]:
     row = ROWS[name]
     advise = [sys.executable, "-m", "gputop", "advise", "--json", "--duration", str(row.duration_s)]
     with tempfile.TemporaryDirectory() as folder:
+        own = {"XDG_CONFIG_HOME": folder, "GPUTOP_FEED": folder}  # or it would advise on real probed jobs too
         done = subprocess.run(
             [sys.executable, str(RIG / "rig"), name, "--", *WITH_START_TIME, *advise],
-            env={k: v for k, v in os.environ.items() if k != "SLURM_JOB_ID"} | {"XDG_CONFIG_HOME": folder},
+            env={k: v for k, v in os.environ.items() if k != "SLURM_JOB_ID"} | own,
             capture_output=True,
             text=True,
         )

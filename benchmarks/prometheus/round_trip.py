@@ -5,6 +5,7 @@ The rig is a simulation. It takes 8 minutes, since 15 s scrapes need six to show
 
 import contextlib
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -70,6 +71,7 @@ def _cost(rig: subprocess.Popen[bytes]) -> tuple[float, int]:
 
 
 def main() -> None:
+    os.environ["GPUTOP_FEED"] = os.devnull  # or real probed jobs would be served too
     ports = {scenario: free_port() for scenario in SCENARIOS}
     config = {"scrape_configs": [scraping(f"every-{each}s", each, ports.values()) for each in INTERVALS_S]}
     with tempfile.TemporaryDirectory() as folder, Prometheus(Path(folder), config) as prometheus:
