@@ -46,9 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--interval", metavar="S", type=number(float, 0.1, 3600), help="seconds between readings (default: 1)")
     add("--duration", metavar="S", type=number(float, 0), help="stop after this long")
     add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **listed(number(int, 0)))
+    add("--server-metrics", metavar="URL,...", help="record a vLLM or SGLang server's metrics too", **listed(str))
     others = parser.add_argument_group("instead of recording")
     add = others.add_mutually_exclusive_group().add_argument
-    add("--server-metrics", metavar="URL,...", help="record a vLLM or SGLang server's metrics too", **listed(str))
     add("--print-unit", action="store_true", help="print a systemd user unit that records with these flags")
     add("--test-alert", action="store_true", help="run the config's alert_command once, on a test alert")
     add("--events", action="store_true", help="list what has happened")

@@ -82,6 +82,8 @@ def test_a_bad_setting_is_refused_by_name(line, config_dir, capsys):
 def test_the_unit_runs_this_gputop_with_its_flags_quoted_for_systemd(capsys):
     text = ask(capsys, "record", "--print-unit", "--folder", '/a b/100%/$x"\n')["unit"]
     assert f'{sys.executable} -m gputop record "--folder=/a b/100%%/$$x\\x22\\x0a"\n' in text
+    scraping = ask(capsys, "record", "--print-unit", "--server-metrics", "127.0.0.1:8000")["unit"]
+    assert ' record "--server-metrics=127.0.0.1:8000"\n' in scraping
     assert 'ExecStart=/usr/bin/env "/o\'b/python" x\n' in unit(["/o'b/python", "x"], {})
     example = UNIT.format(command="%h/.local/bin/gputop record", environment="")
     assert (ROOT / "docs/gputop-record.service").read_text() == example
