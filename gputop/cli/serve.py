@@ -58,15 +58,20 @@ def run(args: argparse.Namespace) -> int:
 async def _serve(setup: Setup, server: MetricsServer) -> None:
     """A scrape waits for no more than the folding of one sample, and never for the driver."""
     args, scope, lock = setup.args, scope_of(setup), threading.Lock()
-    demo = None if args.demo is None else open_recording(demo_path(args.demo))
-    metrics = Metrics(setup.session(demo.origin if demo else None))
+    duration_s = math.inf if args.duration is None else args.duration
+    if args.demo is None:
+        collector = await LiveCollector.start()
+        metrics = Metrics(setup.session(), lambda index: collector.gpus.readers[index].hears_xids)
+        source = _live(collector, setup.config.interval, duration_s)
+    else:
+        demo = open_recording(demo_path(args.demo))
+        metrics, source = Metrics(setup.session(demo.origin)), _played(demo)
 
     def page() -> bytes:
         with lock:
             return metrics.as_text(time.monotonic() < sampled + setup.config.interval + LATE_S)
 
-    duration_s = math.inf if args.duration is None else args.duration
-    async with contextlib.aclosing(_played(demo) if demo else _live(setup.config.interval, duration_s)) as samples:
+    async with contextlib.aclosing(source) as samples:
         metrics.add(scope.narrow(await anext(samples)))
         began = sampled = time.monotonic()
         server.start(page)
@@ -94,8 +99,7 @@ def _announce(setup: Setup, server: MetricsServer, metrics: Metrics) -> None:
         print(f"gputop: This is open to other machines: {risk}.", file=sys.stderr)
 
 
-async def _live(interval_s: float, duration_s: float) -> AsyncGenerator[Sample, None]:
-    collector = await LiveCollector.start()
+async def _live(collector: LiveCollector, interval_s: float, duration_s: float) -> AsyncGenerator[Sample, None]:
     yield await collector.sample()
     async with contextlib.aclosing(collector.samples(interval_s, duration_s)) as samples:
         async for sample in samples:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
@@ -119,8 +119,8 @@ class _Page:
 class Metrics:
     """Counters are kept here, since a session's own totals may be revised downwards."""
 
-    def __init__(self, session: Session) -> None:
-        self.session, self._sample = session, Sample(0, session.host)
+    def __init__(self, session: Session, hears_xids: Callable[[int], bool] = lambda _index: True) -> None:
+        self.session, self._sample, self._hears_xids = session, Sample(0, session.host), hears_xids
         self._energy_j: dict[int, float] = defaultdict(float)
         self._busy_s: dict[int, float] = defaultdict(float)
         self._usd: dict[tuple[int, PhaseName], float] = defaultdict(float)
@@ -177,7 +177,8 @@ class Metrics:
             for phase in get_args(PhaseName):
                 about = "The price of the time that was spent in each phase."
                 page.add("gputop_gpu_cost_dollars_total", about, priced | {"phase": phase}, self._usd[index, phase])
-        page.add("gputop_gpu_xid_errors_total", "Xids that were seen.", labels, self._events["xid", index])
+        if (xids := self._events["xid", index]) or self._hears_xids(index):
+            page.add("gputop_gpu_xid_errors_total", "Xids that were seen.", labels, xids)
         if gpu.reading is None:
             return
         for phase in get_args(PhaseName):

@@ -11,7 +11,7 @@ from gputop.collectors.remote.web import Endpoint
 from gputop.output.metrics import MOST_PROCESSES, Metrics
 from gputop.samples import Gpu, Origin
 from scripts.simulate import A100, H100, Work, level, simulate, square
-from tests.support import GPUTOP, fold
+from tests.support import GPUTOP, fold, rig
 
 TRAINING = Work("python train.py --data /secret/place", level(95), level(50_000))
 
@@ -96,11 +96,26 @@ def test_a_port_in_use_is_a_clear_error(capsys):
     assert "another program has that port" in capsys.readouterr().err
 
 
-def test_the_demo_is_served_as_simulated_until_sigterm():
-    with subprocess.Popen([*GPUTOP, "serve", "--demo", "--json", "--listen", "0"], stdout=subprocess.PIPE) as serve:
+def scraped_once(*flags, under=()):
+    command = [*under, *GPUTOP, "serve", *flags, "--json", "--listen", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as serve:
         try:
-            page = Endpoint(json.loads(serve.stdout.readline())["url"]).get().decode()
+            page = Endpoint(json.loads(serve.stdout.readline())["url"]).get()
         finally:
             serve.terminate()
-    assert serve.returncode == 0 and "DCGM_FI_DEV_GPU_UTIL{" in page
+    assert serve.returncode == 0
+    return page
+
+
+def test_xids_are_not_counted_as_none_where_the_driver_will_not_tell():
+    deaf = """gpus = { h100-sxm = 2 }
+fault = [{ gpus = [1], calls = ["nvmlDeviceRegisterEvents"], error = "NO_PERMISSION" }]
+"""
+    counted = series(scraped_once(under=rig(deaf)), "gputop_gpu_xid_errors_total")
+    assert [(labels["gpu"], count) for labels, count in counted] == [("0", 0)]
+
+
+def test_the_demo_is_served_as_simulated_until_sigterm():
+    page = scraped_once("--demo").decode()
+    assert "DCGM_FI_DEV_GPU_UTIL{" in page
     assert all('simulated="true"' in line for line in page.splitlines() if not line.startswith("#"))

@@ -16,6 +16,7 @@ from gputop.collectors.nvml.rates import Rates
 from gputop.redact import printable
 from gputop.samples import Device, Event, Gpu, Health, MigInstance, Placement, Reading
 
+XID_EVENTS = "Xid events"
 MAX_EVENTS_PER_POLL = 16
 
 
@@ -47,6 +48,10 @@ class GpuReader:
         self._pcie_traffic: dict[str, Any] = {}
         self._instance_calls: dict[int, Calls] = defaultdict(Calls)
         self._instances: list[tuple[Any, Calls]] = []
+
+    @property
+    def hears_xids(self) -> bool:
+        return self._event_set is not None and XID_EVENTS not in self.calls.problems
 
     def poll(self, wanted: Wanted) -> Poll:
         calls = self.calls
@@ -102,9 +107,7 @@ class GpuReader:
 
     def _xids(self) -> tuple[Event, ...]:
         events: list[Event] = []
-        while len(events) < MAX_EVENTS_PER_POLL and (
-            data := self.calls.ask("Xid events", self._handle, self._next_xid)
-        ):
+        while len(events) < MAX_EVENTS_PER_POLL and (data := self.calls.ask(XID_EVENTS, self._handle, self._next_xid)):
             events.append(Event("xid", self._index, data.eventData))
         return tuple(events)
 
