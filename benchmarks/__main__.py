@@ -30,7 +30,7 @@ GROUPS = {
     "costs": (
         Benchmark("overhead", "cost"),
         Benchmark("ticks", "cost"),
-        Benchmark("week", "cost"),
+        Benchmark("week --interval 1", "cost"),
         Benchmark("storage", "cost"),
         Benchmark("long_log 1000000 10000000", "cost"),
         Benchmark("refusal", "cost"),

@@ -88,7 +88,7 @@ def simulated_week(gpus: int, interval_s: float) -> Iterator[Sample]:
 
 
 def week(gpus: int, interval_s: int) -> bool:
-    """A week at 1 s would take an hour. So the history is scaled, to fill its buckets as it would at 1 s."""
+    """A longer interval gives a quicker run: the history is scaled, to fill its buckets as it would at 1 s."""
     history.READINGS_PER_BUCKET //= interval_s
     history.READINGS_KEPT //= interval_s
     import_module("gputop.cli.screen")  # as the monitor has
