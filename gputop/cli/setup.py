@@ -36,7 +36,7 @@ class Setup(NamedTuple):
 
     @property
     def users(self) -> tuple[str, ...]:
-        from gputop.collectors.control import own_user
+        from gputop.collectors.procfs import own_user
 
         return tuple(name or own_user() for name in self.args.user)
 

@@ -1,11 +1,10 @@
 """What the user can ask of one running process: its environment, or a signal."""
 
-import os
 import signal
 
 import psutil
 
-from gputop.collectors.procfs import read_stat, user_name
+from gputop.collectors.procfs import read_stat
 from gputop.errors import GputopError
 from gputop.redact import mask_environment
 from gputop.samples import Process
@@ -14,11 +13,6 @@ from gputop.samples import Process
 def is_alive(pid: int) -> bool:
     stat = read_stat(pid)
     return not stat.has_ended if stat else psutil.pid_exists(pid)  # /proc may hide other users' processes
-
-
-def own_user() -> str:
-    """As the processes' users are named: by the uid, where that has no name."""
-    return user_name(os.geteuid())
 
 
 def _same_process(process: Process) -> psutil.Process:

@@ -11,23 +11,24 @@ from gputop.samples import Host, HostLoad
 from gputop.units import MIB
 
 
-def describe_host(driver: str | None, cuda: str | None) -> Host:
-    return Host(
-        name=printable(socket.gethostname()),
-        driver=driver,
-        cuda=cuda,
-        cpus=psutil.cpu_count(),
-        memory_total_bytes=psutil.virtual_memory().total,
-        utc_offset_s=time.localtime().tm_gmtoff,
-        slurm_job=printable(os.environ.get("SLURM_JOB_ID", "")) or None,
-    )
-
-
-class HostLoadReader:
+class HostReader:
     def __init__(self) -> None:
+        self._host = Host(
+            name=printable(socket.gethostname()),
+            cpus=psutil.cpu_count(),
+            memory_total_bytes=psutil.virtual_memory().total,
+            slurm_job=printable(os.environ.get("SLURM_JOB_ID", "")) or None,
+        )
         self._before: tuple[float, dict[str, float]] | None = None
 
-    def read(self) -> HostLoad:
+    def describe(self, time_s: float, driver: str | None, cuda: str | None) -> Host:
+        """The same object, until summer time begins or ends, or the driver is reloaded."""
+        host, offset_s = self._host, time.localtime(time_s).tm_gmtoff
+        if (offset_s, driver, cuda) != (host.utc_offset_s, host.driver, host.cuda):
+            self._host = host._replace(utc_offset_s=offset_s, driver=driver, cuda=cuda)
+        return self._host
+
+    def read_load(self) -> HostLoad:
         now, totals = time.monotonic(), _totals()
         before, self._before = self._before, (now, totals)
         memory = psutil.virtual_memory()

@@ -4,12 +4,12 @@ import math
 import time
 from collections.abc import AsyncGenerator
 from concurrent.futures import Future
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from gputop.collectors.census import Census
 from gputop.collectors.cgroups import OomKills
 from gputop.collectors.holders import in_own_pid_namespace
-from gputop.collectors.host import HostLoadReader, describe_host
 from gputop.collectors.lane import Lane, aside, wait
 from gputop.collectors.nvml.driver import Driver, start_driver
 from gputop.collectors.nvml.gpu import Wanted
@@ -20,6 +20,7 @@ from gputop.errors import SourceError
 from gputop.samples import Event, Gpu, HostLoad, Sample
 
 if TYPE_CHECKING:
+    from gputop.collectors.host import HostReader
     from gputop.collectors.servers.scraping import Servers
 
 START_TIMEOUT_S = 30  # without persistence mode, starting NVML on eight GPUs takes several seconds
@@ -43,12 +44,10 @@ class LiveCollector:
     def __init__(
         self, driver: Driver, attached_pid: int | None, follows_clock: bool = False, since_s: float | None = None
     ) -> None:
-        self.host = describe_host(driver.version, driver.cuda)
         self.gpus = GpuPool(driver)
         self.servers: Servers | None = None
         self.at_ease = False
         self._processes = ProcessReader(in_own_pid_namespace(), attached_pid, since_s)
-        self._load = HostLoadReader()
         self._host_lane = Lane("host")  # reading /proc can block too, on a process that is stuck in the driver
         self._host_poll: Future[tuple[Census, HostLoad]] | None = None
         self._host_state = Census(), HostLoad()
@@ -64,6 +63,12 @@ class LiveCollector:
     async def start(cls, attached_pid: int | None = None, follows_clock: bool = False) -> "LiveCollector":
         """A clock that is set does not bend the session, unless it `follows_clock`: then time may even run back."""
         return cls(await find_driver(), attached_pid, follows_clock)
+
+    @cached_property
+    def _host(self) -> "HostReader":
+        from gputop.collectors.host import HostReader  # with psutil, which the first poll of the GPUs need not wait for
+
+        return HostReader()
 
     def expects_probe(self, pid: int | None) -> bool:
         return self._processes.expects_probe(pid)
@@ -114,10 +119,8 @@ class LiveCollector:
         events = tuple(event for poll in polls for event in poll.events)
         if with_processes and self._oom_kills.any_new():
             events += (Event("oom-kill"),)
-        offset_s, (driver, cuda, _) = time.localtime(time_s).tm_gmtoff, self.gpus.driver  # summer time; a reload
-        if (offset_s, driver, cuda) != (self.host.utc_offset_s, self.host.driver, self.host.cuda):
-            self.host = self.host._replace(utc_offset_s=offset_s, driver=driver, cuda=cuda)
-        sample = Sample(time_s, self.host, gpus, *census[:3], load, events, census.probes)
+        host = self._host.describe(time_s, self.gpus.driver.version, self.gpus.driver.cuda)
+        sample = Sample(time_s, host, gpus, *census[:3], load, events, census.probes)
         return self.servers.add_to(sample) if self.servers else sample
 
     def _time_s(self) -> float:
@@ -129,8 +132,8 @@ class LiveCollector:
 
     async def _poll_host(self, gpus: tuple[Gpu, ...], timeout_s: float) -> None:
         if self._host_poll is None:
-            listed = self.gpus.listed
-            self._host_poll = self._host_lane.run(lambda: (self._processes.read(gpus, listed), self._load.read()))
+            listed, host = self.gpus.listed, self._host
+            self._host_poll = self._host_lane.run(lambda: (self._processes.read(gpus, listed), host.read_load()))
             await wait([self._host_poll], timeout_s)
         if self._host_poll.done():
             self._host_state, self._host_poll = self._host_poll.result(), None

@@ -3,7 +3,6 @@
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 
-from gputop.collectors.control import is_alive
 from gputop.collectors.feed import feed_folder, is_private
 from gputop.collectors.lane import aside, without_loop
 from gputop.collectors.live import NO_DRIVER, LiveCollector
@@ -27,6 +26,8 @@ def without_driver(error: SourceError) -> str:
 
 
 def require_process(pid: int | None) -> None:
+    from gputop.collectors.control import is_alive  # with psutil, which the driver need not wait for
+
     if pid and not is_alive(pid):
         raise GputopError("no-such-process", f"There is no process {pid}. `gputop --once` lists those on the GPUs.")
 

@@ -8,7 +8,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from gputop.collectors.control import own_user
 from gputop.collectors.feed import (
     RUN_PREFIX,
     Run,
@@ -19,7 +18,7 @@ from gputop.collectors.feed import (
     read_run,
     usual_folder,
 )
-from gputop.collectors.procfs import clock_step_s
+from gputop.collectors.procfs import clock_step_s, own_user
 from gputop.collectors.proctree import LocalProcess, ProcessTree
 from gputop.samples import Probe, Process
 

@@ -82,6 +82,11 @@ def user_name(uid: int) -> str:
         return str(uid)
 
 
+def own_user() -> str:
+    """As the processes' users are named: by the uid, where that has no name."""
+    return user_name(os.geteuid())
+
+
 def uptime_s() -> float:
     """Unlike the monotonic clock, it counts the time for which the machine was suspended."""
     return time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from gputop.collectors import procfs, proctree
-from gputop.collectors.control import own_user
 from gputop.collectors.processes import ProcessReader
+from gputop.collectors.procfs import own_user
 from gputop.samples import Device, Gpu, Placement
 from tests.support import MIB
 
