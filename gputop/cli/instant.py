@@ -3,11 +3,12 @@
 import argparse
 from concurrent.futures import wait
 from contextlib import closing
+from importlib import import_module
 
 from gputop.collectors.opening import begin_opening, require_process
 from gputop.collectors.scope import Scope
 
-HEAD_START_S = 0.012  # to reach the calls that block: beside imports, it waits 5 ms for the interpreter at each step
+HEAD_START_S = 0.005  # to reach the calls that block: beside imports, it waits 5 ms for the interpreter at each step
 
 
 def run(args: argparse.Namespace) -> int:
@@ -15,6 +16,7 @@ def run(args: argparse.Namespace) -> int:
     from gputop.cli.setup import Setup, print_json  # with the advisor, while the driver is read
     from gputop.output.report import report
 
+    import_module("gputop.collectors.host_poller")
     session, scope = Setup.of(args).session(), Scope(args.only, args.only_visible, args.pid)
     require_process(args.pid)
     collector, first, notes = opening.result()

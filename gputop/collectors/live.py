@@ -7,20 +7,16 @@ from concurrent.futures import Future
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gputop.collectors.census import Census
-from gputop.collectors.cgroups import OomKills
-from gputop.collectors.holders import in_own_pid_namespace
-from gputop.collectors.lane import Lane, aside, wait
+from gputop.collectors.lane import aside, wait
 from gputop.collectors.nvml.driver import Driver, start_driver
 from gputop.collectors.nvml.gpu import Wanted
 from gputop.collectors.nvml.pool import POLL_TIMEOUT_S, GpuPool
-from gputop.collectors.processes import ProcessReader
 from gputop.collectors.procfs import boot_s, uptime_s
 from gputop.errors import SourceError
-from gputop.samples import Event, Gpu, HostLoad, Sample
+from gputop.samples import Event, Sample
 
 if TYPE_CHECKING:
-    from gputop.collectors.host import HostReader
+    from gputop.collectors.host_poller import HostPoller
     from gputop.collectors.servers.scraping import Servers
 
 START_TIMEOUT_S = 30  # without persistence mode, starting NVML on eight GPUs takes several seconds
@@ -47,15 +43,11 @@ class LiveCollector:
         self.gpus = GpuPool(driver)
         self.servers: Servers | None = None
         self.at_ease = False
-        self._processes = ProcessReader(in_own_pid_namespace(), attached_pid, since_s)
-        self._host_lane = Lane("host")  # reading /proc can block too, on a process that is stuck in the driver
-        self._host_poll: Future[tuple[Census, HostLoad]] | None = None
-        self._host_state = Census(), HostLoad()
+        self._attached_pid, self._since_s = attached_pid, time.time() if since_s is None else since_s
         self._began = self._sampled = time.monotonic()
         self._stopping = False
         self._alarm: Future[None] = Future()
         self._processes_at: float | None = None
-        self._oom_kills = OomKills()
         self._follows_clock = follows_clock
         self._wall_offset_s = time.time() - uptime_s()
 
@@ -65,13 +57,13 @@ class LiveCollector:
         return cls(await find_driver(), attached_pid, follows_clock)
 
     @cached_property
-    def _host(self) -> "HostReader":
-        from gputop.collectors.host import HostReader  # with psutil, which the first poll of the GPUs need not wait for
+    def _host(self) -> "HostPoller":
+        from gputop.collectors.host_poller import HostPoller  # with psutil: the GPUs' first poll need not wait for it
 
-        return HostReader()
+        return HostPoller(self._attached_pid, self._since_s)
 
     def expects_probe(self, pid: int | None) -> bool:
-        return self._processes.expects_probe(pid)
+        return self._host.processes.expects_probe(pid)
 
     def stop(self) -> None:
         """The next of the `samples` is taken at once, and is the last."""
@@ -81,7 +73,7 @@ class LiveCollector:
 
     def close(self) -> None:
         self.gpus.close()
-        self._host_lane.close()
+        self._host.close()
 
     async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
         """After the first `sample`: one each interval, and one as the duration ends."""
@@ -96,7 +88,7 @@ class LiveCollector:
                     await wait([self._alarm], due - time.monotonic())
                 if self._stopping:
                     await wait([Future()], self._sampled + MIN_SPACING_S - time.monotonic())
-                    if self._host_poll:  # it is late, and from before the stop
+                    if self._host.is_late:  # and so from before the stop
                         yield await self.sample(with_processes=True)
                     due = end
                 yield await self.sample(with_processes=due == end)
@@ -111,15 +103,15 @@ class LiveCollector:
         gpus = tuple(poll.gpu for poll in polls)
         if with_processes:
             self._processes_at = now
-            await self._poll_host(gpus, FIRST_ANSWER_TIMEOUT_S if first or self._stopping else POLL_TIMEOUT_S)
-        census, load = self._host_state
-        if any(probe.counts.ended for probe in census.probes):  # a last report is given once, and then its job ends
-            running = tuple(probe for probe in census.probes if not probe.counts.ended)
-            self._host_state, self._processes_at = (census._replace(probes=running), load), -math.inf
+            timeout_s = FIRST_ANSWER_TIMEOUT_S if first or self._stopping else POLL_TIMEOUT_S
+            await self._host.poll(gpus, self.gpus.listed, timeout_s)
+        census, load = self._host.take()
+        if any(probe.counts.ended for probe in census.probes):  # its job ends with the next look
+            self._processes_at = -math.inf
         events = tuple(event for poll in polls for event in poll.events)
-        if with_processes and self._oom_kills.any_new():
+        if with_processes and self._host.oom_kills.any_new():
             events += (Event("oom-kill"),)
-        host = self._host.describe(time_s, self.gpus.driver.version, self.gpus.driver.cuda)
+        host = self._host.machine.describe(time_s, self.gpus.driver.version, self.gpus.driver.cuda)
         sample = Sample(time_s, host, gpus, *census[:3], load, events, census.probes)
         return self.servers.add_to(sample) if self.servers else sample
 
@@ -129,11 +121,3 @@ class LiveCollector:
             self._wall_offset_s = wall_s - up_s
             boot_s.cache_clear()  # processes are timed by the same clock
         return round(up_s + self._wall_offset_s, 3)
-
-    async def _poll_host(self, gpus: tuple[Gpu, ...], timeout_s: float) -> None:
-        if self._host_poll is None:
-            listed, host = self.gpus.listed, self._host
-            self._host_poll = self._host_lane.run(lambda: (self._processes.read(gpus, listed), host.read_load()))
-            await wait([self._host_poll], timeout_s)
-        if self._host_poll.done():
-            self._host_state, self._host_poll = self._host_poll.result(), None

@@ -17,3 +17,9 @@ def test_a_report_of_this_instant_imports_nothing_heavy():
     gpus = json.loads(done.stdout)["gpus"]
     assert [(gpu["catalog_id"], gpu["now"]["pcie_rx_mibs"] > 0) for gpu in gpus] == [("h100-sxm5-80gb", True)] * 8
     assert "pynvml" in done.stderr.split() and set(HEAVY.split()) & set(done.stderr.split()) == set()
+
+
+def test_the_driver_is_started_before_psutil_and_the_advisors_session_are_imported():
+    script = "import sys, gputop.cli.main, gputop.cli.instant; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert "pynvml" in loaded and not {"psutil", "gputop.advisor.session", "gputop.collectors.processes"} & set(loaded)

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from gputop.collectors import cgroups, live
+from gputop.collectors.cgroups import OomKills
 from gputop.collectors.nvml.driver import Driver
 from gputop.collectors.recorder.alerts import AlertCommand, Alerts
 from gputop.collectors.recorder.calm import Calm
@@ -97,8 +98,8 @@ def test_a_change_ends_the_recorders_ease_within_two_readings(change):
 async def test_a_collector_at_ease_reads_processes_a_fifth_as_often(monkeypatch):
     collector, reads = live.LiveCollector(Driver(None, None, 0), None), []
     monkeypatch.setattr(live, "PROCESSES_EVERY_S", 1900)
-    monkeypatch.setattr(live, "time", clock := SimpleNamespace(time=time.time, localtime=time.localtime))
-    monkeypatch.setattr(live.OomKills, "any_new", lambda _: reads.append(second))
+    monkeypatch.setattr(live, "time", clock := SimpleNamespace(time=time.time))
+    monkeypatch.setattr(OomKills, "any_new", lambda _: reads.append(second))
     for second in range(20):
         clock.monotonic, collector.at_ease = lambda at=second: 1000 * at, 4 < second < 17
         await collector.sample()
