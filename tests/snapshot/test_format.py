@@ -6,6 +6,7 @@ import tracemalloc
 import zlib
 from pathlib import Path
 
+import psutil
 import pytest
 
 from gputop import __version__
@@ -15,7 +16,7 @@ from gputop.output.report import report
 from gputop.samples import Event, MigInstance, Origin
 from gputop.snapshot import reader
 from gputop.snapshot.export import Export
-from gputop.snapshot.spool import Spool
+from gputop.snapshot.spool import FILES, Spool
 from scripts.make_demos import FP32, LEAK, PRETRAIN, STARVED
 from scripts.simulate import H100, simulate
 from tests.support import ROOT, acted_on, fold
@@ -75,6 +76,14 @@ def test_past_its_budget_the_spool_drops_the_oldest_and_says_how_much():
     saved = spool.saver()(FILE)
     assert 0 < saved.dropped_s < 3000 and 25_000 < FILE.stat().st_size < 45_000
     assert list(open_recording(FILE).samples()) == samples[round(saved.dropped_s) :]
+
+
+def test_the_spool_holds_no_more_descriptors_once_it_is_full():
+    spool, before, held = Spool(ORIGIN, 20_000), psutil.Process().num_fds(), []
+    for sample in simulate(H100, 1, [FP32], 6000):
+        spool.add(sample)
+        held.append(psutil.Process().num_fds() - before)
+    assert spool.saver()(FILE).dropped_s > 3000 and 1 < max(held) <= FILES
 
 
 def test_an_hour_of_eight_busy_gpus_takes_a_24th_of_40_mb():
