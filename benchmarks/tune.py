@@ -21,12 +21,16 @@ SHORTFALL_AT_MOST, TRIALS_AT_MOST = 0.05, 0.5
 SWEEP_S, TRIAL_S = 2, 8
 NOISE = 0.02  # the standard deviation of a simulated trial
 FIRST_SEED = 1000  # the search's constants were chosen on lower ones
+# glibc gives freed activations back to the kernel, by a threshold that settles differently in each process. With these
+# it keeps them, as PyTorch's allocator does on a GPU.
+KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(4096 * MIB), "MALLOC_MMAP_THRESHOLD_": str(32 * MIB)}
 
 
 class Case(NamedTuple):
     arguments: str
     values: dict[str, list[object]]
     limit_mib: int
+    keeps_heap: bool = False
 
 
 REAL = {
@@ -37,10 +41,12 @@ REAL = {
         500,
     ),
 }
+REAL["cnn-kept-heap"] = REAL["cnn"]._replace(keeps_heap=True)
 
 
-def _output(command: list[str]) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+def _output(command: list[str], case: Case) -> str:
+    environment = os.environ | (KEEP_HEAP if case.keeps_heap else {})
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
 
 
 def real(name: str, case: Case) -> bool:
@@ -48,13 +54,13 @@ def real(name: str, case: Case) -> bool:
     settings, fitting = list(product(*case.values.values())), {}
     for setting in settings:
         command = filled(words, dict(zip(case.values, map(str, setting))))
-        rate, peak = map(float, _output([*command, f"--seconds={SWEEP_S}"]).split())
+        rate, peak = map(float, _output([*command, f"--seconds={SWEEP_S}"], case).split())
         if peak <= case.limit_mib * MIB:
             fitting[setting] = rate
         print(f"  sweep {setting}: {rate:,.0f} samples/s, {peak / MIB:.0f} MiB", flush=True)
     flags = [f"--try={key}={','.join(map(str, values))}" for key, values in case.values.items()]
     flags += [f"--memory-limit={case.limit_mib}M", f"--trial-time={TRIAL_S}", "--json"]
-    result = json.loads(_output([sys.executable, "-m", "gputop", "tune", *flags, "--", *words]))
+    result = json.loads(_output([sys.executable, "-m", "gputop", "tune", *flags, "--", *words], case))
     for trial in (tried := result["trials"]):
         print(f"  tune {tuple(trial['values'].values())}: {trial['throughput'] or trial['outcome']}")
     chosen, best = tuple(result["recommendation"]["values"].values()), max(fitting, key=fitting.__getitem__)
