@@ -9,11 +9,11 @@ from pathlib import Path
 
 from benchmarks.accuracy.scores import held_out, percentile
 from benchmarks.fit.rows import Row, read
-from gputop.advisor.fit import fitted
-from gputop.advisor.fit.errors import Errors
-from gputop.advisor.fit.formula import formula
-from gputop.advisor.fit.margin import doubtful_bytes
-from gputop.advisor.fit.memory import Memory
+from gputop.estimate.memory import fitted
+from gputop.estimate.memory.errors import Errors
+from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.margin import doubtful_bytes
+from gputop.estimate.memory.peak import Memory
 from gputop.pytorch.trace.client import Tracer
 from gputop.pytorch.trace.traced import Source
 
@@ -53,7 +53,7 @@ def _errors(factors: list[Factor]) -> Errors:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.fit_margins", description=__doc__)
     parser.add_argument("folder", metavar="FOLDER", type=Path)
-    parser.add_argument("--write", action="store_true", help="replace gputop/advisor/fit/fitted.py")
+    parser.add_argument("--write", action="store_true", help="replace gputop/estimate/memory/fitted.py")
     args = parser.parse_args()
     if importlib.util.find_spec("transformers") is None:
         parser.error("it needs transformers")
@@ -69,7 +69,7 @@ def main() -> None:
         lines.append(f'    "{method}": {errors},\n')
     if args.write:
         about = '"""Written by `python -m benchmarks.fit_margins FOLDER --write`, which says how."""'
-        text = f"{about}\n\nfrom gputop.advisor.fit.errors import Errors\n\nERRORS = {{\n{''.join(lines)}}}\n"
+        text = f"{about}\n\nfrom gputop.estimate.memory.errors import Errors\n\nERRORS = {{\n{''.join(lines)}}}\n"
         Path(fitted.__file__).write_text(text, encoding="utf-8")
 
 

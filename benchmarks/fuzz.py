@@ -16,18 +16,18 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["gputop"]):  # what parses; the rest would only slow the search down
-    import gputop.snapshot.importers.detect  # noqa: F401
+    import gputop.collectors.logs.detect  # noqa: F401
     from gputop.collectors.files import demo_path, open_recording
 
 from benchmarks import simulated_logs as logs
-from gputop.advisor.session import Session
+from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
 from gputop.config import Config
 from gputop.errors import GputopError
-from gputop.output import text
-from gputop.output.report import report
-from gputop.snapshot.export import Export
-from gputop.snapshot.recording import LogHints
+from gputop.recording.recording import LogHints
+from gputop.recording.snapshot.export import Export
+from gputop.render.json_report.host import report
+from gputop.render.text_report import host as host_text
 
 HANG_S = 10
 MAX_INPUT_BYTES = 16_384
@@ -97,7 +97,7 @@ def main() -> None:
             return
         if session.samples:
             json.dumps(report(session, recording.notes), allow_nan=False)
-            list(text.summary(session, recording.notes, 80, None))
+            list(host_text.summary(session, recording.notes, 80, None))
 
     options: dict[str, object] = {
         "max_total_time": args.seconds,

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.onlooker import Onlooker
 from gputop.collectors.files import open_recording
-from gputop.collectors.player import SLACK_S
-from gputop.snapshot.recording import Recording
+from gputop.recording.playback.player import SLACK_S
+from gputop.recording.recording import Recording
 from gputop.units import clock
 from gputop.when import date_and_time
 from tests.rig.nvmlrig.terminal import Terminal

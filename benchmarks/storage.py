@@ -9,14 +9,14 @@ import time
 from pathlib import Path
 
 from benchmarks import seeking
-from gputop.advisor.session import Session
+from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
 from gputop.collectors.files import open_recording
 from gputop.config import Config
-from gputop.output.report import report
+from gputop.recording.snapshot.export import Export
+from gputop.recording.spool import Spool
+from gputop.render.json_report.host import report
 from gputop.samples import Origin
-from gputop.snapshot.export import Export
-from gputop.snapshot.spool import Spool
 from scripts.make_demos import PRETRAIN
 from scripts.simulate import H100, simulate
 

@@ -3,10 +3,10 @@
 import sys
 import time
 
-from gputop.advisor.session import Session
+from gputop.advisor.session.history import READINGS_KEPT
+from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
 from gputop.config import Config
-from gputop.history import READINGS_KEPT
 from gputop.samples import Origin
 from scripts.make_demos import PRETRAIN, STARVED
 from scripts.simulate import H100, Work, level, simulate

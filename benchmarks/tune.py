@@ -14,7 +14,7 @@ from statistics import mean, median
 from typing import NamedTuple
 
 from benchmarks.tune_curves import CASES, job_of, searched
-from gputop.advisor.tuning.space import filled
+from gputop.commands.tune.space import filled
 from gputop.units import MIB
 
 SHORTFALL_AT_MOST, TRIALS_AT_MOST = 0.05, 0.5

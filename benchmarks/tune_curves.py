@@ -6,10 +6,10 @@ from itertools import product
 from math import ceil, exp, log2, sin
 from typing import NamedTuple
 
-from gputop.advisor.advice import Estimate
-from gputop.advisor.tuning.search import next_setting, verdict_of
-from gputop.advisor.tuning.space import Choices, Setting, Space, batch_ladder
-from gputop.advisor.tuning.trial import Room, Trial
+from gputop.commands.tune.search import next_setting, verdict_of
+from gputop.commands.tune.space import Choices, Setting, Space, batch_ladder
+from gputop.commands.tune.trial import Room, Trial
+from gputop.estimate.ranges import Estimate
 from gputop.units import GIB
 
 SHAPES = ("saturating", "plateau", "falling", "stepped", "bumpy")

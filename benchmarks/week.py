@@ -21,18 +21,18 @@ from typing import NamedTuple
 
 import psutil
 
-from gputop import history
-from gputop.advisor.session import Session
+from gputop.advisor.session import history
+from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
 from gputop.cli import garbage
+from gputop.collectors.gpus.nvidia import pool
 from gputop.collectors.live import LiveCollector
-from gputop.collectors.nvml import pool
-from gputop.collectors.recorder.news import News
+from gputop.commands.record.news import News
 from gputop.config import Config
-from gputop.draw.pages import draw_screen
-from gputop.draw.view import SPANS_S, PageName, Row, View
+from gputop.recording.spool import FILES, Spool
+from gputop.render.pages import draw_screen
+from gputop.render.view import SPANS_S, PageName, Row, View
 from gputop.samples import Event, Origin, Sample
-from gputop.snapshot.spool import FILES, Spool
 from scripts.simulate import H100, Work, level, simulate, square
 
 RIG = Path(__file__).parent.parent / "tests/rig/rig"

@@ -7,9 +7,9 @@ TYPE_CHECKING = False  # importing `typing` would take longer than all the rest
 if TYPE_CHECKING:
     from typing import Any
 
-    from gputop.advisor.advice import Estimate
     from gputop.api import Advice, Snapshot, open_snapshot, read
     from gputop.errors import GputopError, SourceError
+    from gputop.estimate.ranges import Estimate
     from gputop.pytorch.api import Probing
     from gputop.samples import Sample
 

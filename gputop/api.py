@@ -8,9 +8,10 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from gputop.advisor.advice import Estimate, Severity
-from gputop.collectors.lane import Lane, without_loop
+from gputop.advisor.advice import Severity
+from gputop.collectors.poller_thread import PollerThreads, without_loop
 from gputop.errors import GputopError
+from gputop.estimate.ranges import Estimate
 from gputop.samples import Sample
 
 if TYPE_CHECKING:
@@ -18,9 +19,9 @@ if TYPE_CHECKING:
 
 
 @cache
-def _lane() -> Lane:
+def _lane() -> PollerThreads:
     """Callers on several threads take turns."""
-    return Lane("api")
+    return PollerThreads("api")
 
 
 @cache
@@ -90,11 +91,11 @@ class Snapshot:
     @cached_property
     def _report(self) -> str:
         from gputop.advisor.fleet.fleet import Fleet
-        from gputop.advisor.session import Session
+        from gputop.advisor.session.session import Session
         from gputop.catalog import Catalog
         from gputop.config import config_folder, load_config
-        from gputop.output.fleet_report import fleet_report
-        from gputop.output.report import report
+        from gputop.render.json_report.fleet import fleet_report
+        from gputop.render.json_report.host import report
 
         catalog = Catalog(config_folder())
         fold = (Fleet if self._origin.fleet else Session)(self._origin, load_config(catalog), catalog)

@@ -85,24 +85,24 @@ class Price(NamedTuple):
     """The user's own, or the median on-demand list price with the date of its oldest offer."""
 
     usd_per_hour: float
-    is_list: bool = False
+    is_list_price: bool = False
     date: datetime.date | None = None
     offers: int | None = None  # how many the list price rests on
 
     @property
     def source(self) -> str:
-        return "list" if self.is_list else "user"
+        return "list" if self.is_list_price else "user"
 
     @property
     def in_a_column(self) -> str:
-        return f"{'~' * self.is_list}{self.usd_per_hour:.2f}"
+        return f"{'~' * self.is_list_price}{self.usd_per_hour:.2f}"
 
     @property
     def basis(self) -> str:
         return f"{count(self.offers, 'offer')}, {self.date}" if self.offers else "your price"
 
     def __str__(self) -> str:
-        return f"{dollars(self.usd_per_hour)}/h" + (" ~list" if self.is_list else "")
+        return f"{dollars(self.usd_per_hour)}/h" + (" ~list" if self.is_list_price else "")
 
 
 _PCI_ID = Kind(
@@ -245,4 +245,6 @@ class Catalog:
         if not offers:
             return None
         typical = median(offer.usd_per_hour for offer in offers)
-        return Price(round(typical, 4), is_list=True, date=min(offer.date for offer in offers), offers=len(offers))
+        return Price(
+            round(typical, 4), is_list_price=True, date=min(offer.date for offer in offers), offers=len(offers)
+        )

@@ -1,5 +1,6 @@
 """Numbers as people read them. An unknown one is a dash, never zero."""
 
+import math
 import re
 import time
 from collections.abc import Iterable
@@ -133,3 +134,8 @@ def gpus_are(indices: Iterable[int], verb: str = "is", plural: str = "are") -> s
 def natural_order(name: str) -> str:
     """A key that sorts node2 before node10."""
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)
+
+
+def small_dollars(usd: float | None) -> str:
+    """With three digits, however little it is."""
+    return f"${usd:.{2 - math.floor(math.log10(usd))}f}" if usd and usd < 1 else dollars(usd)

@@ -30,7 +30,7 @@ from scripts.check_report import FINISHED, PartReport, Result, read_reports, tal
 from scripts.check_target import GPUTOP, job_command
 
 # It runs a command, and kills every process below it once its standard input closes, as it does if this script dies.
-REAPER = Path(gputop.__file__).parent / "collectors/trials/warden.py"
+REAPER = Path(gputop.__file__).parent / "children/reaper.py"
 POLL_S = 0.2
 LEAST_PART_S = 15  # a slow installation must not leave the first part without any time
 KILLED_WITHIN_S = 10

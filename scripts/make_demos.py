@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from gputop.recording.snapshot.codec import SCHEMA
+from gputop.recording.snapshot.export import Export
 from gputop.samples import Origin, Sample
-from gputop.snapshot.codec import SCHEMA
-from gputop.snapshot.export import Export
 from scripts.simulate import A100, H100, RTX4090, Work, level, ramp, simulate, square
 from scripts.simulate_fleet import cluster
 

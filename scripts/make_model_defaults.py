@@ -12,8 +12,8 @@ from typing import Any
 
 import transformers
 
-from gputop.models.families import AUDIO_TYPE, FAMILIES, WRAPPERS
-from gputop.models.keys import DEFAULTS_FILE, HARMLESS, SPELLINGS
+from gputop.estimate.models.families import AUDIO_TYPE, FAMILIES, WRAPPERS
+from gputop.estimate.models.keys import DEFAULTS_FILE, HARMLESS, SPELLINGS
 
 # These keys look harmless by their names, and the formula reads them all the same.
 READ_ANYWAY = re.compile(r"^(attention_|mlp_|use_|enable_)?bias$|final_logit|ffn_dim_mult|^no_rope|embedding_type")

@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from gputop import samples
+from gputop.advisor.accounting.waste import CAUSES
 from gputop.advisor.advice import Advice, Severity
-from gputop.advisor.fleet.waste import CAUSES
-from gputop.advisor.marks import Mark
-from gputop.advisor.phases import PhaseName
-from gputop.advisor.ranking import Option, Ranking
+from gputop.advisor.gpu_choice.ranking import Option, Ranking
 from gputop.advisor.serving.cost import TokenCost
 from gputop.advisor.serving.log import QUANTILES
 from gputop.advisor.serving.traffic import COUNTERS
-from gputop.advisor.throughput import Throughput
-from gputop.output import probe, report, server
-from gputop.snapshot import codec
-from gputop.snapshot.decoder import MAX_GPUS, MAX_ITEMS, MAX_NESTED_RECORDS, MAX_TIME_S, limits
+from gputop.advisor.session.marks import Mark
+from gputop.advisor.session.phases import PhaseName
+from gputop.advisor.session.throughput import Throughput
+from gputop.recording.snapshot import codec
+from gputop.recording.snapshot.decoder import MAX_GPUS, MAX_ITEMS, MAX_NESTED_RECORDS, MAX_TIME_S, limits
+from gputop.render.json_report import host as report
+from gputop.render.json_report import probe, server
 
 FOLDER = Path(__file__).parent.parent / "gputop/schemas"
 DIALECT = "https://json-schema.org/draft/2020-12/schema"

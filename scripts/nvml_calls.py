@@ -85,9 +85,9 @@ class Recorder:
 
 
 def _poll_as_gputop_does(polls: int) -> None:
-    from gputop.collectors.nvml.driver import start_driver
-    from gputop.collectors.nvml.gpu import GpuReader
-    from gputop.collectors.nvml.polls import Wanted
+    from gputop.collectors.gpus.nvidia.driver import start_driver
+    from gputop.collectors.gpus.nvidia.gpu import GpuReader
+    from gputop.collectors.gpus.nvidia.polls import Wanted
 
     start_driver()
     reader = GpuReader(0)

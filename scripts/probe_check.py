@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gputop.collectors.feed import read_feed
+from gputop.collectors.jobs.feed import read_feed
 from gputop.pytorch.inject import with_probe
 from gputop.samples import Probe
 from scripts.check_part import run_steps

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
 
-from gputop.collectors.remote.source import unheard
+from gputop.collectors.fleet_source import unheard
 from gputop.samples import Sample
 from scripts.simulate import H100, START_S, Work, level, simulate, square
 

@@ -6,7 +6,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from gputop.advisor.session import Session
+from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
 from gputop.config import Config
 from gputop.samples import Origin, Probe, ProbeCounts, ProbeFacts

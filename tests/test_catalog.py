@@ -84,7 +84,11 @@ def test_users_add_cards_and_prices_even_from_notepad(config_dir):
     (config_dir / "prices.yaml").write_text("mine: 0.1\nt4: 0.2", "utf-8-sig")
     own = Catalog(config_dir)
     assert str(own.price(own.match(Device(0, name="My GPU")))) == "$0.10/h"
-    assert (own.cards["t4"].tdp_w, own.cards["t4"].memory_gb, own.price(own.cards["t4"]).is_list) == (60, 16, False)
+    assert (own.cards["t4"].tdp_w, own.cards["t4"].memory_gb, own.price(own.cards["t4"]).is_list_price) == (
+        60,
+        16,
+        False,
+    )
 
 
 @pytest.mark.parametrize(

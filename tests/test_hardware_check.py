@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gputop.output.report import report as report_of
+from gputop.render.json_report.host import report as report_of
 from gputop.samples import Probe, ProbeCounts, ProbeFacts
 from scripts.check_part import run_steps
 from scripts.check_report import FINISHED, PartReport, Result, read_reports, write_reports

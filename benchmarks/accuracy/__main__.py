@@ -1,7 +1,7 @@
 """Fit the predictor to published measurements, and score it on what each fit left out.
 
 FOLDER holds the runs as CSV; docs/accuracy.md names the files and their sources. The exit status is 1 if the fit
-differs from gputop/advisor/predict/fitted.py.
+differs from gputop/estimate/speed/fitted.py.
 """
 
 import argparse
@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.accuracy import memory, power, scaling, speed
-from gputop.advisor.predict import fitted
+from gputop.estimate.speed import fitted
 
 TOLERANCE = 0.02  # for rounding, and for other builds of the solvers
 LINE_LENGTH = 120
 HEADER = '''"""Written by `python -m benchmarks.accuracy FOLDER --write`. The classes explain each value."""
 
 from gputop.advisor.advice import Estimate
-from gputop.advisor.predict.parameters import Fit, MemoryCurve, PowerCurve, Spread
-from gputop.advisor.predict.roofline import Constants, Profile
+from gputop.estimate.speed.parameters import Fit, MemoryCurve, PowerCurve, Spread
+from gputop.estimate.speed.roofline import Constants, Profile
 
 '''
 

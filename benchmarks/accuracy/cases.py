@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.accuracy.runs import Run, pairs, read
-from gputop.advisor.predict import Change, Workload
-from gputop.advisor.predict.memory import BITS
+from gputop.estimate.speed import Change, Workload
+from gputop.estimate.speed.memory import BITS
 
 # What is hidden from the predictor. "all" is every flag that the first run and the change give a value to.
 VIEWS = {

@@ -10,11 +10,11 @@ from scipy.optimize import brentq, minimize
 
 from benchmarks.accuracy.cases import Case
 from benchmarks.accuracy.roofline import Array, Fitter, posed, unpack
-from gputop.advisor.advice import Estimate
-from gputop.advisor.predict.fitted import FITTED
-from gputop.advisor.predict.machine import REFERENCE
-from gputop.advisor.predict.parameters import Fit, Spread
-from gputop.advisor.predict.speed import Outlook, half_widths, outlook, speedup, spreads_of
+from gputop.estimate.ranges import Estimate
+from gputop.estimate.speed.fitted import FITTED
+from gputop.estimate.speed.machine import REFERENCE
+from gputop.estimate.speed.parameters import Fit, Spread
+from gputop.estimate.speed.speed import Outlook, half_widths, outlook, speedup, spreads_of
 
 Groups = Callable[[Case], Collection[str]]
 START_SPREAD = Spread(floor=0.1, slope=0.1, reach=0.5, blind=1.3)

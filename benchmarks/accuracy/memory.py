@@ -11,10 +11,10 @@ from scipy.optimize import least_squares
 from benchmarks.accuracy.cases import batch_factor
 from benchmarks.accuracy.runs import Run, pairs, read, series
 from benchmarks.accuracy.scores import heading, held_out, percentile, print_row
-from gputop.advisor.advice import Estimate
-from gputop.advisor.predict import Workload, memory_at_batch, memory_in_precision
-from gputop.advisor.predict.memory import BITS, LEAST_CONTEXT_BYTES, growing_odds, memory_class, memory_on_another_card
-from gputop.advisor.predict.parameters import Fit, MemoryCurve
+from gputop.estimate.ranges import Estimate
+from gputop.estimate.speed import Workload, memory_at_batch, memory_in_precision
+from gputop.estimate.speed.memory import BITS, LEAST_CONTEXT_BYTES, growing_odds, memory_class, memory_on_another_card
+from gputop.estimate.speed.parameters import Fit, MemoryCurve
 
 LINE_BOUND_PERCENTILE = 99.5  # the bound is to hold for 98% of jobs that the fit has not seen
 PULL = 0.02  # toward exponents of 0, where the runs do not say

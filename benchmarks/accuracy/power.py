@@ -9,10 +9,10 @@ from scipy.optimize import brentq, least_squares
 
 from benchmarks.accuracy.runs import Run, read, series
 from benchmarks.accuracy.scores import heading, held_out, print_row
-from gputop.advisor.advice import Estimate
-from gputop.advisor.predict import power_cap_speedup
-from gputop.advisor.predict.parameters import Fit, PowerCurve
-from gputop.advisor.predict.power import LOWEST_LIMIT_SHARE, slowdown
+from gputop.estimate.ranges import Estimate
+from gputop.estimate.speed import power_cap_speedup
+from gputop.estimate.speed.parameters import Fit, PowerCurve
+from gputop.estimate.speed.power import LOWEST_LIMIT_SHARE, slowdown
 
 
 class Capped(NamedTuple):

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.accuracy.cases import Case
-from gputop.advisor.predict.machine import REFERENCE, Machine
-from gputop.advisor.predict.roofline import Constants, Evidence, Profile, Times, step, step_speedup, times
-from gputop.advisor.predict.speed import Problem, problem
+from gputop.estimate.speed.machine import REFERENCE, Machine
+from gputop.estimate.speed.roofline import Constants, Evidence, Profile, Times, step, step_speedup, times
+from gputop.estimate.speed.speed import Problem, problem
 
 Array = NDArray[np.float64]
 

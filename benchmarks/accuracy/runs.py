@@ -9,8 +9,8 @@ from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
 
-from gputop.advisor.predict import Workload
 from gputop.catalog import Card, Catalog
+from gputop.estimate.speed import Workload
 from gputop.units import MIB
 
 CARDS = Catalog().cards

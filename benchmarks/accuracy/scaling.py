@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from benchmarks.accuracy.runs import pairs, read
 from benchmarks.accuracy.scores import heading, held_out, percentile, print_row
-from gputop.advisor.advice import Estimate
-from gputop.advisor.predict import Workload, scaling_speedup
-from gputop.advisor.predict.parameters import Fit
-from gputop.advisor.predict.scaling import scaling_class
 from gputop.catalog import Card
+from gputop.estimate.ranges import Estimate
+from gputop.estimate.speed import Workload, scaling_speedup
+from gputop.estimate.speed.parameters import Fit
+from gputop.estimate.speed.scaling import scaling_class
 
 
 class Scaled(NamedTuple):

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from gputop.advisor.advice import Estimate
+from gputop.estimate.ranges import Estimate
 
 T = TypeVar("T")
 F = TypeVar("F")

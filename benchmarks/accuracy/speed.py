@@ -11,9 +11,9 @@ from benchmarks.accuracy.holdout import Groups, estimates, fit_spread, folds, mi
 from benchmarks.accuracy.roofline import Fitter
 from benchmarks.accuracy.runs import Run
 from benchmarks.accuracy.scores import heading, lookup, print_row
-from gputop.advisor.advice import Estimate
-from gputop.advisor.predict.memory import BITS
-from gputop.advisor.predict.parameters import Fit
+from gputop.estimate.ranges import Estimate
+from gputop.estimate.speed.memory import BITS
+from gputop.estimate.speed.parameters import Fit
 
 Results = list[tuple[Case, Estimate]]
 Baselines = Callable[[Sequence[Case], Sequence[str]], dict[str, Sequence[float]]]

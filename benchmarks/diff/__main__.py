@@ -56,7 +56,7 @@ def main() -> int:
     parser.add_argument("--probed", action="store_true", help="runs with a probe, and changes in throughput")
     args = parser.parse_args()
     if args.no_rules:
-        mock.patch("gputop.advisor.session.Session._advise", lambda _: None).start()
+        mock.patch("gputop.advisor.session.session.Session._advise", lambda _: None).start()
     with tempfile.TemporaryDirectory() as scratch:
         if args.logs:
             print(*real.known_pairs(args.logs / "known"), "", *real.halves(args.logs, Path(scratch)), sep="\n")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from gputop.recording.snapshot.export import Export
 from gputop.samples import Device, Gpu, Host, Origin, Placement, Process, Reading, Sample, Usage
-from gputop.snapshot.export import Export
 from gputop.units import MIB
 
 NAME, TOTAL_MIB, IDLE_W = "NVIDIA A100-SXM4-80GB", 81920, 60

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from benchmarks.diff.pairs import EPOCH_S, IDLE_W, NAME, TOTAL_MIB, ar1
 from benchmarks.diff.score import summed, tally
-from gputop.advisor.compare.comparison import Comparison
-from gputop.output.diff_json import diff_json
+from gputop.commands.diff.comparison import Comparison
+from gputop.commands.diff.json_result import diff_json
+from gputop.recording.snapshot.export import Export
 from gputop.samples import (
     Device,
     Gpu,
@@ -25,7 +26,6 @@ from gputop.samples import (
     Sample,
     Usage,
 )
-from gputop.snapshot.export import Export
 from gputop.units import MIB
 
 Span = tuple[float, float]

@@ -7,9 +7,9 @@ from pathlib import Path
 from benchmarks.diff.score import MAIN, called_changed, diff
 from gputop.collectors.files import open_recording
 from gputop.errors import GputopError
+from gputop.recording.recording import LogHints
+from gputop.recording.snapshot.export import Export
 from gputop.samples import Origin
-from gputop.snapshot.export import Export
-from gputop.snapshot.recording import LogHints
 
 
 def _index(folder: Path) -> list[dict[str, str]]:

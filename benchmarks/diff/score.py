@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.diff.pairs import Job, samples, write
-from gputop.advisor.compare.comparison import Comparison
-from gputop.advisor.compare.run import Run
 from gputop.cli.arguments import parse_arguments
-from gputop.cli.diff import read_run
 from gputop.cli.main import main
-from gputop.cli.setup import Setup
-from gputop.output.diff_json import diff_json
+from gputop.cli.setup import CommandContext
+from gputop.commands.diff import read_run
+from gputop.commands.diff.compared_run import ComparedRun
+from gputop.commands.diff.comparison import Comparison
+from gputop.commands.diff.json_result import diff_json
 
 CHANGE = 0.05
 MAIN = ("util_pct", "power_w")
@@ -29,11 +29,11 @@ def diff(*arguments: object) -> dict[str, Any]:
 
 
 @cache
-def _setup() -> Setup:
-    return Setup.of(parse_arguments(["diff", "A", "B"]))
+def _setup() -> CommandContext:
+    return CommandContext.of(parse_arguments(["diff", "A", "B"]))
 
 
-def summed(path: Path) -> Run:
+def summed(path: Path) -> ComparedRun:
     return read_run(_setup(), "a", path)[0]
 
 

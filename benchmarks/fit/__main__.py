@@ -11,8 +11,8 @@ from pathlib import Path
 
 from benchmarks.accuracy.scores import percentile
 from benchmarks.fit.rows import Row, read
-from gputop.advisor.fit.formula import formula
-from gputop.advisor.fit.states import FP32, compute_bytes
+from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.states import FP32, compute_bytes
 from gputop.pytorch.trace.client import Tracer
 from gputop.pytorch.trace.spread import spread
 from gputop.pytorch.trace.traced import Source

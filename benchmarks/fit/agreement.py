@@ -12,13 +12,13 @@ import transformers
 
 from benchmarks.accuracy.scores import percentile
 from benchmarks.fit.library import sized_cases, usual_architecture
-from gputop.advisor.fit.cache import kept_cache_bytes
-from gputop.advisor.fit.formula import formula
-from gputop.advisor.fit.margin import CONTEXT_BYTES, needed_bytes
-from gputop.advisor.fit.recipe import Recipe
-from gputop.advisor.fit.shape import Shape
-from gputop.models.config import shape_of
-from gputop.models.families import FAMILIES, WRAPPERS
+from gputop.estimate.memory.cache import kept_cache_bytes
+from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.margin import CONTEXT_BYTES, needed_bytes
+from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.models.config import shape_of
+from gputop.estimate.models.families import FAMILIES, WRAPPERS
+from gputop.estimate.models.shape import Shape
 from gputop.pytorch.trace.client import Tracer
 from gputop.pytorch.trace.traced import Source
 

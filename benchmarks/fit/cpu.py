@@ -14,8 +14,8 @@ from typing import Any
 import torch
 import transformers
 
-from gputop.advisor.fit.recipe import Recipe
-from gputop.models.model import open_model
+from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.models.model import open_model
 from gputop.pytorch.trace.traced import Source
 from gputop.pytorch.trace.tracing import Tracing
 from gputop.units import MIB

@@ -25,9 +25,9 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from benchmarks.fit.library import Case, one_key_cases, sized_cases, usual_architecture
-from gputop.advisor.fit.margin import DRIVER_BYTES, DRIVER_SHARE
 from gputop.cli.main import main as gputop
-from gputop.models.families import FAMILIES, WRAPPERS
+from gputop.estimate.memory.margin import DRIVER_BYTES, DRIVER_SHARE
+from gputop.estimate.models.families import FAMILIES, WRAPPERS
 from gputop.pytorch.trace.traced import Report, Source
 from gputop.pytorch.trace.tracing import Tracing
 from gputop.units import GIB
@@ -61,7 +61,7 @@ def _report(case: Case, traced: bool) -> dict[str, Any]:
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, XDG_CONFIG_HOME=folder),
         mock.patch("gputop.pytorch.trace.client.Tracer", InProcessTracer),
-        mock.patch("gputop.advisor.fit.predictors.ByTrace.largest_batch", return_value=1),  # it takes more traces
+        mock.patch("gputop.commands.fit.predictors.ByTrace.largest_batch", return_value=1),  # it takes more traces
         contextlib.redirect_stdout(io.StringIO()) as printed,
     ):
         Path(folder, "gputop").mkdir()

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.fit.configs import CONFIGS
-from gputop.advisor.fit.margin import SLACK, doubtful_bytes
-from gputop.advisor.fit.memory import Memory
-from gputop.advisor.fit.recipe import Recipe
-from gputop.models.model import Model, described_by
+from gputop.estimate.memory.margin import SLACK, doubtful_bytes
+from gputop.estimate.memory.peak import Memory
+from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.models.model import Model, described_by
 from gputop.units import GIB, MIB
 
 RENAMED = {"adam8bit": "adamw8bit", "flex": "sdpa"}

@@ -9,7 +9,7 @@ import pickle
 from benchmarks.fleet.scale import INTERVAL_S, peak_mb, streams
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.catalog import Catalog
-from gputop.collectors.remote.source import connecting
+from gputop.collectors.fleet_source import connecting
 from gputop.config import Config
 from gputop.samples import Origin
 from scripts.simulate import START_S

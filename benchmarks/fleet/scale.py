@@ -14,8 +14,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.onlooker import Onlooker, queued_s_of
+from gputop.recording.snapshot.codec import Encoder, header_line
 from gputop.samples import Origin, Sample
-from gputop.snapshot.codec import Encoder, header_line
 from scripts.simulate_fleet import cluster_hosts
 from tests.rig.nvmlrig.terminal import Terminal
 from tests.rig.nvmlrig.usage import cpu_seconds

@@ -1,7 +1,7 @@
 """Fit the planner to published measurements, and score it on what each fit left out.
 
 FOLDER holds llm_training.csv and multi_gpu.csv; docs/plan.md says what each prediction is given. The exit status is 1
-if the fit differs from gputop/advisor/plan/fitted.py.
+if the fit differs from gputop/commands/plan/fitted.py.
 """
 
 import argparse
@@ -18,16 +18,16 @@ from benchmarks.accuracy.__main__ import settle
 from benchmarks.accuracy.scores import HEADINGS, held_out, print_row
 from benchmarks.plan.fitting import error, fit_exchanges, fit_kernels, link_spread, speedup, spread_of
 from benchmarks.plan.runs import Scaled, Trained, bert_runs, llm_runs, scaled_runs
-from gputop.advisor.plan import fitted
-from gputop.advisor.plan.doubt import around, exchange_spread, link_class, speed
-from gputop.advisor.plan.exchange import waiting
-from gputop.advisor.plan.parameters import Exchanges, Fit, Spread
-from gputop.advisor.plan.room import fits
-from gputop.advisor.plan.step import Predictor
+from gputop.commands.plan import fitted
+from gputop.commands.plan.exchange import waiting
+from gputop.commands.plan.memory_fit import fits
+from gputop.commands.plan.parameters import Exchanges, Fit, Spread
+from gputop.commands.plan.step import Predictor
+from gputop.commands.plan.uncertainty import around, exchange_spread, link_class, speed
 
 HEADER = '''"""Written by `python -m benchmarks.plan FOLDER --write`. The classes explain each value."""
 
-from gputop.advisor.plan.parameters import Exchanges, Fit, Kernels, Spread
+from gputop.commands.plan.parameters import Exchanges, Fit, Kernels, Spread
 
 '''
 USUAL_MFU = 0.4

@@ -12,11 +12,11 @@ from scipy.optimize import least_squares, minimize_scalar
 from benchmarks.accuracy.holdout import TAIL
 from benchmarks.accuracy.scores import percentile
 from benchmarks.plan.runs import Scaled, Trained
-from gputop.advisor.plan.compute import Block
-from gputop.advisor.plan.doubt import exchange_spread
-from gputop.advisor.plan.exchange import data_bus, replicated, waiting
-from gputop.advisor.plan.parameters import Exchanges, Fit, Kernels, Spread
-from gputop.advisor.plan.step import Predictor
+from gputop.commands.plan.compute import Block
+from gputop.commands.plan.exchange import data_bus, replicated, waiting
+from gputop.commands.plan.parameters import Exchanges, Fit, Kernels, Spread
+from gputop.commands.plan.step import Predictor
+from gputop.commands.plan.uncertainty import exchange_spread
 
 T = TypeVar("T", Kernels, Exchanges)
 START = Fit(Kernels(0.95, 1, 1, 1.3, 0.75, 1, 20, 15, 0.8), Exchanges(0.7, 0.25, 0.2, 0.2, 0.5, 0.02), {})

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.accuracy.runs import CARDS, Run, read, series
-from gputop.advisor.fit.recipe import Recipe
-from gputop.advisor.fit.shape import Shape
-from gputop.advisor.plan.nodes import Layout, usual_node
+from gputop.commands.plan.nodes import Layout, usual_node
+from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.models.shape import Shape
 
 # Layers, width and heads. The file's parameter counts check the first two.
 MPT = {

@@ -3,13 +3,13 @@
 import sys
 import time
 
-from gputop.advisor.fit.recipe import Recipe
-from gputop.advisor.plan.nodes import Node, usual_link
-from gputop.advisor.plan.search import search
-from gputop.advisor.plan.space import Space
-from gputop.advisor.plan.step import Predictor
 from gputop.catalog import Catalog
-from gputop.models.sizes import sized
+from gputop.commands.plan.nodes import Node, usual_link
+from gputop.commands.plan.search import search
+from gputop.commands.plan.space import Space
+from gputop.commands.plan.step import Predictor
+from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.models.sizes import sized
 
 TARGET_S = 5
 BOARDS = "h100-sxm5-80gb a100-sxm4-80gb a100-sxm4-40gb l40s"

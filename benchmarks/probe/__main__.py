@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gputop.collectors.feed import read_feed
+from gputop.collectors.jobs.feed import read_feed
 from gputop.samples import Probe
 
 MAX_STEP_PCT, MAX_WAIT_POINTS, MAX_FLOPS_PCT = 3, 3, 5

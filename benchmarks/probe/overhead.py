@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
-from gputop.collectors.feed import read_feed
+from gputop.collectors.jobs.feed import read_feed
 from gputop.pytorch.inject import with_probe
 
 STEP_S, MAX_SHARE = 0.02, 0.01

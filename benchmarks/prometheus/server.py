@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gputop.collectors.remote.web import Access, Endpoint
+from gputop.collectors.web import Access, Endpoint
 from gputop.errors import SourceError
 
 BLOCK_S = 6 * 3600  # promtool reads its whole input again for each block

@@ -6,7 +6,7 @@ from typing import Any
 from benchmarks.rules import machines
 from benchmarks.rules.activity import SPIN, Job, blend, spread
 from benchmarks.rules.stage import Case, Draw, Expected, Kind, Quirk, Stage, Truth
-from gputop.advisor.hardware import Link
+from gputop.advisor.session.hardware import Link
 from gputop.samples import Event, Gpu
 
 POWER_CAP, HW_SLOWDOWN, SW_THERMAL, HW_THERMAL, POWER_BRAKE = 0x4, 0x8, 0x20, 0x40, 0x80

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from benchmarks.rules.machines import catalog
 from benchmarks.rules.stage import FAULTS, Expected, Stage, Truth
 from gputop.advisor.advice import Advice, at_least
-from gputop.advisor.session import Session
-from gputop.advisor.skim import GAPS, Skim
+from gputop.advisor.session.session import Session
+from gputop.advisor.session.skim import GAPS, Skim
 from gputop.samples import Sample
 
 

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from gputop.estimate.ranges import Estimate
+
 if TYPE_CHECKING:
-    from gputop.advisor.ranking import Option, Ranking
+    from gputop.advisor.gpu_choice.ranking import Option, Ranking
 
 Severity = Literal["critical", "warning", "suggestion", "info"]
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "suggestion", "info")
@@ -12,24 +14,6 @@ SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "suggestion", "info")
 
 def at_least(severity: Severity, floor: Severity) -> bool:
     return SEVERITIES.index(severity) <= SEVERITIES.index(floor)
-
-
-class Estimate(NamedTuple):
-    """A value with an 80% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    def as_factor(self, what: str = "") -> str:
-        digits = 2 if self.low < 0.3 else 0 if self.low >= 9.95 else 1
-        value, low, high = (f"{x:.{digits}f}" for x in self)
-        return f"~{value}×{what and ' '}{what} ({low} to {high})"
-
-
-def up_to(bound: float) -> Estimate:
-    """A gain of which only the bound is known."""
-    return Estimate(bound**0.75, bound**0.4, bound)
 
 
 class Advice(NamedTuple):

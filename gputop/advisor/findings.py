@@ -10,7 +10,7 @@ from gputop.config import RULE_IDS
 from gputop.samples import Device
 
 if TYPE_CHECKING:
-    from gputop.advisor.ranking import Option, Ranking
+    from gputop.advisor.gpu_choice.ranking import Option, Ranking
 
 HOLD_S = 9.5  # advice to act on changes or ends only once the rule has disagreed with it for this long
 REOPEN_S = 600  # advice that comes back this soon is the same finding

@@ -7,20 +7,20 @@ from math import inf
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gputop import commandline
-from gputop.advisor.billing import billing
-from gputop.advisor.job import Job
-from gputop.advisor.phases import STABLE, Gaps, PhaseName
-from gputop.advisor.steps import Rank, Step, pace_of
-from gputop.advisor.track import Track
+from gputop.advisor.accounting.billing import billing
+from gputop.advisor.session.history import mean
+from gputop.advisor.session.job import Job
+from gputop.advisor.session.phases import STABLE, Gaps, PhaseName
+from gputop.advisor.session.steps import Rank, Step, pace_of
+from gputop.advisor.session.track import GpuTrack
 from gputop.catalog import Card, Catalog
 from gputop.config import Config
-from gputop.history import mean
 from gputop.samples import FAULT_SLOWDOWN, Host, HostLoad, Origin, ProbeFacts
 from gputop.units import GIB, length, percent
 
 if TYPE_CHECKING:
-    from gputop.advisor.predict import Workload
     from gputop.advisor.serving.log import ServerLog
+    from gputop.estimate.speed import Workload
 
 T = TypeVar("T")
 SATURATED_PCT = 90  # from here on, doubling the batch gained 11% at most in published runs
@@ -45,11 +45,11 @@ _LEAST_SETTLED_FIRST: tuple[PhaseName, ...] = (
 )
 
 
-def joint_phase(tracks: Sequence[Track]) -> PhaseName:
+def joint_phase(tracks: Sequence[GpuTrack]) -> PhaseName:
     return min((track.phase.name for track in tracks), key=_LEAST_SETTLED_FIRST.index, default="unknown")
 
 
-def _between_pauses(track: Track, metric: str, start_s: float) -> float | None:
+def _between_pauses(track: GpuTrack, metric: str, start_s: float) -> float | None:
     times = track.history.times
     first = bisect_left(times, start_s)
     values = track.history.columns[metric][first:]
@@ -67,7 +67,7 @@ class Surroundings(NamedTuple):
     """The rest of the host."""
 
     host: Host
-    tracks: Sequence[Track]
+    tracks: Sequence[GpuTrack]
     recent_loads: Sequence[HostLoad]
     ended_jobs: Sequence[Job]
     unplaced_server: str | None = None  # the engine of one that runs here, on GPUs that are not known
@@ -80,8 +80,8 @@ class Observation:
     def __init__(
         self,
         time_s: float,
-        tracks: Sequence[Track],
-        ranks: Sequence[Track],  # the same; or, where no process is known, the GPUs that may share this one's job
+        tracks: Sequence[GpuTrack],
+        ranks: Sequence[GpuTrack],  # the same; or, where no process is known, the GPUs that may share this one's job
         in_use: bool,
         job: Job | None,
         neighbours: Sequence[Job],  # the other jobs on these GPUs
@@ -105,7 +105,7 @@ class Observation:
         return [track.phase.name for track in self.around.tracks]
 
     @cached_property
-    def working(self) -> Sequence[Track]:
+    def working(self) -> Sequence[GpuTrack]:
         """A job may hold a context on GPUs that it never uses."""
         return [track for track in self.tracks if track.phase.name != "idle"] or self.tracks
 
@@ -182,7 +182,7 @@ class Observation:
 
     @cached_property
     def workload(self) -> "Workload":
-        from gputop.advisor.predict import Workload
+        from gputop.estimate.speed import Workload
 
         trains, infers = map(self.from_commands, (commandline.says_training, commandline.says_inference))
         if self.probe and self.probe.workload:
@@ -228,7 +228,7 @@ class Observation:
         levels = [sum(past[end - size : end]) / size for end in range(len(past), size - 1, -size)]
         return 2 * sum(abs(level - levels[0]) <= SAME_LEVEL_PCT for level in levels) >= len(levels)
 
-    def held_by_others_bytes(self, track: Track) -> int:
+    def held_by_others_bytes(self, track: GpuTrack) -> int:
         placements = (placed for job in self.neighbours for placed in job.placements)
         return sum(placed.memory_bytes or 0 for placed in placements if placed.gpu == track.index)
 

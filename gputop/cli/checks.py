@@ -4,12 +4,12 @@ import sys
 from collections.abc import Sequence
 
 from gputop.advisor.advice import Severity, at_least
-from gputop.advisor.session import Session
-from gputop.advisor.unjudged import unjudged
-from gputop.collectors.tape import Tape
+from gputop.advisor.session.session import Session
+from gputop.advisor.session.unjudged import unjudged
 from gputop.errors import CHECK_FAILED, ERROR, NOT_JUDGED
-from gputop.redact import printable
-from gputop.snapshot.recording import PartialNote
+from gputop.privacy.redact import printable
+from gputop.recording.live_export import LiveExport
+from gputop.recording.recording import PartialNote
 
 REASONS_SHOWN = 20
 
@@ -34,6 +34,6 @@ def worst_status(statuses: Sequence[int]) -> int:
     return CHECK_FAILED if CHECK_FAILED in statuses else max(statuses)
 
 
-def with_export(status: int, tape: Tape) -> int:
+def with_export(status: int, live_export: LiveExport) -> int:
     """Return 2 in place of `status` if the export failed on the way. The session's notes have said why."""
-    return ERROR if tape.has_failed else status
+    return ERROR if live_export.has_failed else status

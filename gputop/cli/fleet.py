@@ -8,32 +8,32 @@ from collections.abc import Callable, Sequence
 
 from gputop import units
 from gputop.advisor.fleet.fleet import Fleet
-from gputop.advisor.session import Session
-from gputop.cli.advise import goal_of, limit_of
+from gputop.advisor.session.session import Session
 from gputop.cli.checks import with_export
 from gputop.cli.folding import PROGRESS_AFTER_S, pacing, skim_note, within
+from gputop.cli.judging import goal_of, limit_of
 from gputop.cli.progress import Progress
 from gputop.cli.remotes import remote_of
-from gputop.cli.setup import Setup, print_json
+from gputop.cli.setup import CommandContext, print_json
 from gputop.cli.sources import export_of, until_signalled
-from gputop.collectors.remote.watch import FleetWatch
-from gputop.collectors.tape import Tape
-from gputop.draw.fleet.notices import silences
-from gputop.draw.view import View
 from gputop.errors import GputopError
-from gputop.output import fleet_text
-from gputop.output.fleet_report import fleet_report
-from gputop.output.terminal import print_lines, text_width
-from gputop.snapshot.recording import PartialNote, Recording
+from gputop.recording.live_export import LiveExport
+from gputop.recording.recording import PartialNote, Recording
+from gputop.render.fleet.notices import silences
+from gputop.render.json_report.fleet import fleet_report
+from gputop.render.terminal import print_lines, text_width
+from gputop.render.text_report import fleet as fleet_text
+from gputop.render.view import View
+from gputop.watch.fleet import FleetWatch
 
 JITTER_SHARE = 0.05  # of the interval
 
 
-def run_live(setup: Setup) -> int:
+def run_live(setup: CommandContext) -> int:
     return asyncio.run(_live(setup))
 
 
-def run_recorded(setup: Setup, recording: Recording) -> int:
+def run_recorded(setup: CommandContext, recording: Recording) -> int:
     if not setup.wants_screen:
         return _print_result(setup, fold_fleet(setup, recording), recording.notes)
     from gputop.cli.replay import play
@@ -43,16 +43,16 @@ def run_recorded(setup: Setup, recording: Recording) -> int:
     return asyncio.run(play(setup, View(), recording, end_s))
 
 
-def fold_fleet(setup: Setup, recording: Recording, each: Callable[[Session], None] | None = None) -> Fleet:
+def fold_fleet(setup: CommandContext, recording: Recording, each: Callable[[Session], None] | None = None) -> Fleet:
     """Read a recording to its end. `each` is given a host's session after each of its samples."""
     args, notes = setup.args, list[str]()
-    fleet, tape, follow = setup.fleet(recording.origin), Tape(notes), _follower(setup, [])
-    tape.start(lambda: export_of(setup, fleet.origin))
+    fleet, live_export, follow = setup.fleet(recording.origin), LiveExport(notes), _follower(setup, [])
+    live_export.start(lambda: export_of(setup, fleet.origin))
     with pacing(setup, recording) as keep_pace:
         for sample in within(args.duration, recording.samples()):
             if args.follow and fleet.samples:
                 follow(fleet, sample.time_s)
-            tape.add(sample)
+            live_export.add(sample)
             fleet.add(sample)
             if each:
                 each(fleet.sessions[sample.host.name or ""])
@@ -60,8 +60,8 @@ def fold_fleet(setup: Setup, recording: Recording, each: Callable[[Session], Non
     if fleet.skim and fleet.first.tracks:
         notes.append(skim_note(fleet.skim.gap * fleet.first.tracks[0].history.interval_s))
     fleet.stop_skimming()
-    tape.close()
-    if args.export and not tape.export:  # unlike a live session, a recording can be read again
+    live_export.close()
+    if args.export and not live_export.export:  # unlike a live session, a recording can be read again
         raise GputopError("cannot-write", notes[0])
     recording.notes = [*recording.notes, *notes]
     if not fleet.samples:
@@ -71,7 +71,7 @@ def fold_fleet(setup: Setup, recording: Recording, each: Callable[[Session], Non
     return fleet
 
 
-def _follower(setup: Setup, notes: list[str]) -> Callable[[Fleet, float], None]:
+def _follower(setup: CommandContext, notes: list[str]) -> Callable[[Fleet, float], None]:
     """A function that prints a report if one is due by then: hosts come one by one, and a line has them all."""
     due_s, interval_s = -math.inf, setup.config.interval
 
@@ -86,10 +86,10 @@ def _follower(setup: Setup, notes: list[str]) -> Callable[[Fleet, float], None]:
     return follow
 
 
-async def _live(setup: Setup) -> int:
+async def _live(setup: CommandContext) -> int:
     watch, status = await FleetWatch.start(remote_of(setup), setup.fleet), None
     try:
-        watch.tape.start(lambda: export_of(setup, watch.fleet.origin))
+        watch.live_export.start(lambda: export_of(setup, watch.fleet.origin))
         if setup.wants_screen:
             from gputop.cli.screen import monitor
 
@@ -100,10 +100,10 @@ async def _live(setup: Setup) -> int:
                 await until_signalled(_watch(setup, watch, progress))
     finally:
         await watch.close()
-    return with_export(_print_result(setup, watch.fleet, watch.notes) if status is None else status, watch.tape)
+    return with_export(_print_result(setup, watch.fleet, watch.notes) if status is None else status, watch.live_export)
 
 
-async def _watch(setup: Setup, watch: FleetWatch, progress: Progress) -> None:
+async def _watch(setup: CommandContext, watch: FleetWatch, progress: Progress) -> None:
     args, fleet, follow = setup.args, watch.fleet, _follower(setup, watch.notes)
     endless = args.follow or (args.export == "-" and not args.once)
     judges = (args.command == "advise" or args.fail_on) and not args.follow
@@ -130,7 +130,7 @@ async def _watch(setup: Setup, watch: FleetWatch, progress: Progress) -> None:
                 progress.show(fleet.duration_s / goal_s, f"{times}  Ctrl-C reports now. {awaited}")
 
 
-def _print_result(setup: Setup, fleet: Fleet, notes: Sequence[str]) -> int:
+def _print_result(setup: CommandContext, fleet: Fleet, notes: Sequence[str]) -> int:
     args = setup.args
     if args.follow or args.export == "-":
         sys.stderr.writelines(f"gputop: {note}\n" for note in notes)
@@ -142,7 +142,7 @@ def _print_result(setup: Setup, fleet: Fleet, notes: Sequence[str]) -> int:
     return fleet_status(setup, fleet, notes)
 
 
-def fleet_status(setup: Setup, fleet: Fleet, notes: Sequence[str]) -> int:
+def fleet_status(setup: CommandContext, fleet: Fleet, notes: Sequence[str]) -> int:
     """A check cannot pass a host that it does not see."""
     unseen = [PartialNote(notice.sentence) for notice in silences(fleet)] if setup.args.fail_on else []
     return setup.exit_status(*fleet.sessions.values(), notes=[*notes, *unseen])

@@ -7,14 +7,14 @@ from itertools import chain, islice, takewhile
 from typing import TYPE_CHECKING
 
 from gputop import units
-from gputop.advisor.session import Session
-from gputop.advisor.skim import GLANCE
+from gputop.advisor.session.session import Session
+from gputop.advisor.session.skim import GLANCE
 from gputop.cli.progress import Progress
-from gputop.cli.setup import Setup
+from gputop.cli.setup import CommandContext
 from gputop.cli.sources import export_of, scope_of
 from gputop.errors import GputopError, write_error
+from gputop.recording.recording import PartialNote, Recording
 from gputop.samples import Sample
-from gputop.snapshot.recording import PartialNote, Recording
 from gputop.when import date_and_time
 
 if TYPE_CHECKING:
@@ -25,7 +25,9 @@ SHARE_EVERY = 4 * GLANCE  # samples
 UNKNOWN_SHARE = 0.5  # of a pipe, taken to have been read
 
 
-def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session], None] | None = None) -> Session:
+def fold_recording(
+    setup: CommandContext, recording: Recording, each: Callable[[Session], None] | None = None
+) -> Session:
     args = setup.args
     session, scope = setup.session(recording.origin), scope_of(setup)
     samples = within(args.duration, scope.follow(recording.samples(), args.pid == recording.origin.attached_pid))
@@ -59,7 +61,7 @@ def fold_recording(setup: Setup, recording: Recording, each: Callable[[Session],
 
 
 @contextlib.contextmanager
-def pacing(setup: Setup, recording: Recording) -> "Iterator[Callable[[Session | Fleet], None]]":
+def pacing(setup: CommandContext, recording: Recording) -> "Iterator[Callable[[Session | Fleet], None]]":
     """A function to call after each sample. It shows the progress, and with --skim skims what turns out to be long."""
     args = setup.args
 

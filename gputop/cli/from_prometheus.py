@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from gputop.cli.setup import Setup
-from gputop.collectors.remote.prometheus.api import Api, base_url
-from gputop.collectors.remote.prometheus.live import LOOKS_BACK_S, Live
-from gputop.collectors.remote.prometheus.past import Past, step_for
-from gputop.collectors.remote.prometheus.selector import parse_selector
-from gputop.collectors.remote.prometheus.survey import Survey, survey
-from gputop.collectors.remote.web import Access, Endpoint, read_secret
+from gputop.cli.setup import CommandContext
+from gputop.collectors.prometheus.api import Api, base_url
+from gputop.collectors.prometheus.live import LOOKS_BACK_S, Live
+from gputop.collectors.prometheus.past import Past, step_for
+from gputop.collectors.prometheus.selector import parse_selector
+from gputop.collectors.prometheus.survey import Survey, survey
+from gputop.collectors.web import Access, Endpoint, read_secret
 from gputop.errors import GputopError
 from gputop.when import Clock
 
@@ -22,14 +22,14 @@ LIVE_TIMEOUT_S, PAST_TIMEOUT_S = 20, 60
 DEFAULT_PERIOD_S = 3600  # up to --until, where there is no --since
 
 
-def open_remote(setup: Setup) -> Live:
+def open_remote(setup: CommandContext) -> Live:
     notes: list[str] = []
     api = Api(partial(_endpoint, setup.args, LIVE_TIMEOUT_S), notes)
     found = _survey(setup, api, lambda now_s: (now_s - LOOKS_BACK_S, now_s))
     return Live(api, found, setup.args.host, setup.config.interval, notes)
 
 
-def open_past(setup: Setup, bounds_of: Callable[[Clock], tuple[float, float]]) -> Past:
+def open_past(setup: CommandContext, bounds_of: Callable[[Clock], tuple[float, float]]) -> Past:
     """Times are the server's, in this machine's zone."""
 
     def period(now_s: float) -> tuple[float, float]:
@@ -47,7 +47,7 @@ def open_past(setup: Setup, bounds_of: Callable[[Clock], tuple[float, float]]) -
     return Past(api, found, setup.args.host, step_for(found, setup.args.step, bool(setup.args.skim)), notes)
 
 
-def _survey(setup: Setup, api: Api, period: Callable[[float], tuple[float, float]]) -> Survey:
+def _survey(setup: CommandContext, api: Api, period: Callable[[float], tuple[float, float]]) -> Survey:
     args = setup.args
     matchers = [matcher for text in args.selector for matcher in parse_selector(text)]
     if args.only:

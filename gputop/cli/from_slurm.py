@@ -6,16 +6,16 @@ import sys
 from functools import partial
 
 from gputop.cli.from_ssh import only, pool_of, remote_command
-from gputop.cli.setup import Setup
-from gputop.collectors.remote.links.link import Route
-from gputop.collectors.remote.slurm.controller import JOB_ID, Gres, Part, environment, srun_route
-from gputop.collectors.remote.slurm.job import SlurmJob
-from gputop.collectors.remote.source import Remote
-from gputop.collectors.remote.ssh import ssh_route
+from gputop.cli.setup import CommandContext
+from gputop.collectors.fleet_source import Remote
+from gputop.collectors.slurm.controller import JOB_ID, Gres, Part, environment, srun_route
+from gputop.collectors.slurm.job import SlurmJob
+from gputop.collectors.ssh.link import Route
+from gputop.collectors.ssh.route import ssh_route
 from gputop.errors import GputopError
 
 
-def open_remote(setup: Setup) -> Remote:
+def open_remote(setup: CommandContext) -> Remote:
     job = setup.args.slurm_job.strip()
     if not JOB_ID.fullmatch(job):
         forms = "4242, 4242_7 for a task of an array, or 4242+1 for a component"
@@ -24,7 +24,7 @@ def open_remote(setup: Setup) -> Remote:
     return SlurmJob(job, pool, partial(_routes, setup), partial(only, pool, frozenset(setup.args.only)))
 
 
-def _routes(setup: Setup, part: Part, node: str, gres: Gres, is_here: bool) -> list[Route]:
+def _routes(setup: CommandContext, part: Part, node: str, gres: Gres, is_here: bool) -> list[Route]:
     """A cluster's nodes share their files as a rule, so this very gputop is tried there too."""
     python = shlex.quote(sys.executable)
     own = f"[ -x {python} ] || exit 0; cd /; exec {python} -m gputop"  # not one that lies in the working folder

@@ -15,7 +15,7 @@ from gputop.cli.arguments import parse_arguments
 from gputop.cli.remotes import remote_modules
 from gputop.cli.separator import run_at, with_separator
 from gputop.errors import GputopError
-from gputop.redact import printable
+from gputop.privacy.redact import printable
 
 _CHECKS = ("--fail-on", "--check", "bench", "verify")
 _BEYOND_AN_INSTANT = ("duration", "export", "fail_on", "demo", "since", "until", "at", "folder")
@@ -23,7 +23,7 @@ _BEYOND_AN_INSTANT = ("duration", "export", "fail_on", "demo", "since", "until",
 
 def _module_for(args: argparse.Namespace) -> str:
     if args.command not in (None, "attach"):
-        return "monitor" if args.command == "replay" else str(args.command)
+        return str(args.command)
     given = any(getattr(args, flag) is not None for flag in _BEYOND_AN_INSTANT)
     needs_more = given or args.follow or args.or_demo or args.server_metrics or remote_modules(args)
     return "instant" if args.json and not needs_more else "monitor"
@@ -34,7 +34,7 @@ def main(argv: Sequence[str]) -> int:
     own = argv[: argv.index("--")] if "--" in argv and {"run", "tune"} & set(argv) else argv
     try:
         args = parse_arguments(argv)
-        command = importlib.import_module(f"gputop.cli.{_module_for(args)}")
+        command = importlib.import_module(f"gputop.commands.{_module_for(args)}")
         garbage.after_imports()
         return int(command.run(args))
     except GputopError as error:
@@ -70,7 +70,7 @@ def run() -> None:
         if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT, errno.EIO):
             raise
         status = _output_failed(error)
-    if "gputop.cli.instant" in sys.modules:  # it leaves nothing to clean up, and a script waits for it
+    if "gputop.commands.instant" in sys.modules:  # it leaves nothing to clean up, and a script waits for it
         os._exit(status)
     garbage.before_exit()
     sys.exit(status)

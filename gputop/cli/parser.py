@@ -17,53 +17,34 @@ from gputop.errors import GputopError
 class Command(NamedTuple):
     operands: str
     about: str
-    groups: str  # the groups of shared flags that its help shows
-    has_own_flags: bool = False  # its module has `add_arguments(parser)`
 
 
-_LIVE, _FILES = "watch fleet know history results", "know logs history"
-_MONITOR = Command("[COMMAND]", "top for GPUs that also tells you what to do", _LIVE)
+_MONITOR_FLAGS = ("watch", "fleet", "know", "history", "results")
+_MONITOR = Command("[COMMAND]", "top for GPUs that also tells you what to do")
 COMMANDS = {
-    "attach": Command("PID", "the monitor on one job; the same as -p PID", "watch know results"),
-    "advise": Command("[FILE]", "advice on a snapshot or a log; or live, until the job is stable", _LIVE + " logs"),
-    "whatif": Command("[FILE]", "predict speed, memory and cost on another GPU, batch or precision", "know"),
-    "run": Command("-- COMMAND...", "run a job with a probe inside it, and end with a summary", "know", True),
-    "tune": Command("-- COMMAND...", "measure which batch size, and what else, is fastest", "", True),
-    "fit": Command("MODEL", "will it fit? Peak memory and the largest batch, with no GPU", "", True),
-    "plan": Command("MODEL", "which GPUs finish a training run soonest, or cheapest", "", True),
-    "bench": Command("", "is this card as fast as it should be?", "", True),
-    "record": Command("", "the flight recorder: keep this machine's history, and raise alerts", "", True),
-    "replay": Command("[FILE]", "the monitor on a snapshot, a log or the recorder's history", _LIVE + " logs replay"),
-    "diff": Command("A B", "did a change help? Compare run B with run A", "know logs", True),
-    "report": Command("[FILE...]", "a page to share: HTML or Markdown", _FILES, True),
-    "export": Command("[FILE]", "write a snapshot or a log as CSV, or without names for a bug report", _FILES, True),
-    "verify": Command("FILE...", "check that snapshots are whole", "", True),
-    "serve": Command("", "expose readings, phases, advice and cost to Prometheus", "know", True),
-    "pick": Command("[N]", "print free GPUs for CUDA_VISIBLE_DEVICES, or wait for them", "", True),
-    "catalog": Command("[NAME...]", "GPU specifications and prices: list, show or compare", ""),
-    "doctor": Command("", "what is readable here, and why not", ""),
-    "completion": Command("SHELL", "a script that completes commands and flags in your shell", "", True),
+    "attach": Command("PID", "the monitor on one job; the same as -p PID"),
+    "advise": Command("[FILE]", "advice on a snapshot or a log; or live, until the job is stable"),
+    "whatif": Command("[FILE]", "predict speed, memory and cost on another GPU, batch or precision"),
+    "run": Command("-- COMMAND...", "run a job with a probe inside it, and end with a summary"),
+    "tune": Command("-- COMMAND...", "measure which batch size, and what else, is fastest"),
+    "fit": Command("MODEL", "will it fit? Peak memory and the largest batch, with no GPU"),
+    "plan": Command("MODEL", "which GPUs finish a training run soonest, or cheapest"),
+    "bench": Command("", "is this card as fast as it should be?"),
+    "record": Command("", "the flight recorder: keep this machine's history, and raise alerts"),
+    "replay": Command("[FILE]", "the monitor on a snapshot, a log or the recorder's history"),
+    "diff": Command("A B", "did a change help? Compare run B with run A"),
+    "report": Command("[FILE...]", "a page to share: HTML or Markdown"),
+    "export": Command("[FILE]", "write a snapshot or a log as CSV, or without names for a bug report"),
+    "verify": Command("FILE...", "check that snapshots are whole"),
+    "serve": Command("", "expose readings, phases, advice and cost to Prometheus"),
+    "pick": Command("[N]", "print free GPUs for CUDA_VISIBLE_DEVICES, or wait for them"),
+    "catalog": Command("[NAME...]", "GPU specifications and prices: list, show or compare"),
+    "doctor": Command("", "what is readable here, and why not"),
+    "completion": Command("SHELL", "a script that completes commands and flags in your shell"),
 }
 FILE_HELP = "a snapshot, or a log of nvidia-smi, DCGM or gpustat; - is standard input"
 FULL_COMMANDS_HELP = "show whole command lines. Secrets that gputop recognises are masked, and others are not"
 DATE_ORDERS = ("dmy", "mdy", "ymd")
-_CATALOG_HELP = """To add a GPU, or your own prices, write gpus.yaml or prices.yaml in the folder that `gputop doctor`
-names (~/.config/gputop):
-
-  my-card:                          # gpus.yaml
-    names: [NVIDIA RTX 2000 Ada Generation]
-    memory_gb: 16
-    bandwidth_gbs: 224
-    fp32_tflops: 12
-
-  h100-sxm5-80gb: 2.49              # prices.yaml, in dollars an hour
-"""
-_WHATIF_HELP = """A FILE supplies what it shows of its longest stable job, and the flags override it. Examples:
-
-  gputop whatif --gpu a100-sxm4-80gb --to h100-sxm5-80gb --workload train --family transformer --precision bf16
-  gputop whatif --gpu rtx-4090 --batch 32 --to-batch 64 --util 45 --memory-mib 9000
-  gputop whatif run.jsonl.gz --to l40s
-"""
 
 
 _HINTS = {  # by the start of argparse's message
@@ -78,29 +59,6 @@ class Parser(argparse.ArgumentParser):
         if "--output" in self._option_string_actions and re.match(r"argument -o/--only: '.*[^\d, -].*' is", message):
             hint = ". -o chooses GPUs by index; for a file, give --output"
         raise GputopError("usage", f"{message[0].upper()}{message[1:]}{hint}. See `{self.prog} --help`.")
-
-
-def _add_changes(add: Callable[..., None]) -> None:
-    add("--to", metavar="ID", help="another GPU; `gputop catalog` lists them")
-    add("--to-batch", metavar="N", type=number(int, 1, 10**9), help="another batch size for each GPU")
-    add("--to-precision", metavar="P", choices=PRECISIONS, help="another precision: %(choices)s")
-    add("--to-gpus", metavar="N", type=number(int, 1, 64), help="another number of GPUs")
-    add("--to-slice", metavar="SIZE", choices=("1g", "2g", "3g", "4g"), help="a MIG slice: %(choices)s")
-    add("--to-power-limit", metavar="W", type=number(float, 1, 10**4), help="a power limit for each GPU, in watts")
-    add("--to-price", metavar="USD", type=number(float, 0.001, 10**4), help="what one --to GPU costs you an hour")
-
-
-def _add_job(add: Callable[..., None]) -> None:
-    from gputop.advisor.predict import FAMILIES, KINDS  # with the catalog, which --help has no need of
-
-    add("--gpu", metavar="ID", help="the GPU that the job runs on now")
-    add("--gpus", metavar="N", type=number(int, 1, 64), help="how many of them (default: 1)")
-    add("--workload", metavar="KIND", choices=KINDS, help="%(choices)s")
-    add("--family", metavar="NAME", choices=FAMILIES, help="of the model: %(choices)s")
-    add("--util", metavar="PCT", type=number(float, 0, 100), help="the mean utilization")
-    add("--sm-active", metavar="PCT", type=number(float, 0, 100), help="the mean SM activity, from GPM or DCGM")
-    add("--memory-mib", metavar="N", type=number(float, 1, 10**7), help="the peak memory of one GPU")
-    add("--power-w", metavar="W", type=number(float, 1, 10**4), help="the mean draw of one GPU")
 
 
 def _add_queries(add: Callable[..., None]) -> None:
@@ -119,26 +77,20 @@ def parser_for(command: str | None) -> Parser:
         prog=f"gputop {command}" if command else "gputop",
         usage=f"%(prog)s {spec.operands} [options]".replace("  ", " "),
         description=spec.about + listing * (not command),
-        epilog={"catalog": _CATALOG_HELP, "whatif": _WHATIF_HELP}.get(command or ""),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
     pid = number(int, 1, 2**31 - 1)
-    if command == "attach":
-        parser.add_argument("attach_pid", metavar="PID", type=pid, help="a launcher, a rank or a worker")
-    elif command in ("replay", "advise", "whatif"):
-        parser.add_argument("file", metavar="FILE", type=Path, nargs="?", help=FILE_HELP)
-    elif command == "catalog":
-        parser.add_argument("names", metavar="NAME", nargs="*", help="an id, a name, or a word such as h100")
-    elif command == "doctor":
-        parser.add_argument("--python", metavar="PATH", help="whose torch to check (default: the python on PATH)")
     parser.set_defaults(command=command, file=None, files=[], attach_pid=None)
-    if spec.has_own_flags:  # these take the place of shared flags of the same name
-        importlib.import_module(f"gputop.cli.{command}").add_arguments(parser)
+    shown_groups = _MONITOR_FLAGS
+    if command:  # its own flags take the place of shared flags of the same name
+        module = importlib.import_module(f"gputop.commands.{command}")
+        module.add_arguments(parser)
+        shown_groups = module.SHARED_FLAGS
 
     def group(title: str, key: str = "") -> Callable[..., None]:
         """Flags that a command has no use for are accepted, so that an alias with them works everywhere."""
-        shown = not key or key in spec.groups.split()
+        shown = not key or key in shown_groups
         flags = parser.add_argument_group(title)
 
         def add(*names: str, help: str, **options: Any) -> None:
@@ -147,9 +99,6 @@ def parser_for(command: str | None) -> Parser:
 
         return add
 
-    predicts = command == "whatif"
-    if predicts:
-        _add_changes(group("what to change"))
     add = group("what to watch", "watch")
     add("-p", "--pid", type=pid, help="only this process's job: give a launcher, a rank or a worker")
     add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **listed(number(int, 0)))
@@ -206,8 +155,6 @@ def parser_for(command: str | None) -> Parser:
     add("--tenant", metavar="ID", help="for Mimir, Cortex or Thanos")
 
     add = group("what you know", "know")
-    if predicts:
-        _add_job(add)
     add("--price", metavar="USD", type=number(float, 0.001, 10**4), help="what one GPU costs you an hour")
     add("--batch", metavar="N", type=number(int, 1, 10**9), help="the job's batch size, if its command does not say")
     add(
@@ -218,8 +165,7 @@ def parser_for(command: str | None) -> Parser:
     )
 
     add = group("logs", "logs")
-    if not predicts:
-        add("--gpu", metavar="ID", help="the GPU, for a log that does not name it")
+    add("--gpu", metavar="ID", help="the GPU, for a log that does not name it")
     add("--host", metavar="NAME", help="only this host, of a recording that has several")
     add("--columns", metavar="NAME,...", help="nvidia-smi's names for a CSV's columns; _ skips one", **listed(str))
     add("--date-order", choices=DATE_ORDERS, help="for a log with dates such as 01/02/2026")

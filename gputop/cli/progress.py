@@ -4,10 +4,10 @@ import sys
 import time
 from types import TracebackType
 
-from gputop.draw.lines import fit
-from gputop.draw.meters import bar
-from gputop.draw.palette import Look
-from gputop.output.terminal import text_width
+from gputop.render.lines import fit
+from gputop.render.meters import bar
+from gputop.render.palette import Appearance
+from gputop.render.terminal import text_width
 
 BAR_WIDTH = 16
 REDRAW_S = 0.2
@@ -16,7 +16,7 @@ REDRAW_S = 0.2
 class Progress:
     """It is wiped at the end. Work that takes less than `after_s` shows none."""
 
-    def __init__(self, look: Look, after_s: float = 0) -> None:
+    def __init__(self, look: Appearance, after_s: float = 0) -> None:
         self._look, self._wanted, self._shown = look, sys.stderr.isatty(), False
         self._due = time.monotonic() + after_s
 

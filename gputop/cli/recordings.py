@@ -8,21 +8,21 @@ from datetime import date
 from functools import cache, partial
 from pathlib import Path
 
-from gputop.advisor.marks import Mark
-from gputop.cli.setup import Setup
+from gputop.advisor.session.marks import Mark
+from gputop.cli.setup import CommandContext
 from gputop.collectors.files import demo_path, open_recording
-from gputop.collectors.one_host import OneHost
-from gputop.collectors.period import Period
-from gputop.collectors.recorder.folder import default_folder, recorder_in, segments_in
-from gputop.collectors.recorder.history import RecordedHistory, parts_in, utc_offset_s
 from gputop.errors import GputopError
+from gputop.recording.one_host import OneHost
+from gputop.recording.period import Period
+from gputop.recording.recorder.folder import default_folder, recorder_in, segments_in
+from gputop.recording.recorder.history import RecordedHistory, parts_in, utc_offset_s
+from gputop.recording.recording import LogHints, Recording, unknown_date_order, unknown_interval
 from gputop.samples import Origin
-from gputop.snapshot.recording import LogHints, Recording, unknown_date_order, unknown_interval
 from gputop.units import duration
 from gputop.when import Clock, date_and_time, parse_when
 
 
-def recording_of(setup: Setup, path: Path | None = None, takes_fleet: bool = False) -> Recording:
+def recording_of(setup: CommandContext, path: Path | None = None, takes_fleet: bool = False) -> Recording:
     """`path` is for the commands that take several files. With no file and no demo, it is the recorder's history."""
     recording, host = _opened(setup, path), setup.args.host
     args = setup.args
@@ -32,7 +32,7 @@ def recording_of(setup: Setup, path: Path | None = None, takes_fleet: bool = Fal
     return OneHost.of(recording, host)
 
 
-def _opened(setup: Setup, path: Path | None) -> Recording:
+def _opened(setup: CommandContext, path: Path | None) -> Recording:
     args = setup.args
     if args.prometheus is not None:
         from gputop.cli.from_prometheus import open_past
@@ -64,11 +64,11 @@ def _require_clock(origin: Origin, args: argparse.Namespace) -> None:
             raise unknown_date_order(f"{flag} {text}")
 
 
-def history_folder(setup: Setup) -> Path:
+def history_folder(setup: CommandContext) -> Path:
     return Path(setup.args.folder or setup.config.record_folder or default_folder()).expanduser().absolute()
 
 
-def history_of(setup: Setup) -> RecordedHistory:
+def history_of(setup: CommandContext) -> RecordedHistory:
     """The period may be empty, but the folder is not."""
     folder = history_folder(setup)
     for flag in ("since", "until", "at"):  # a mistyped time is the first thing to be told of
@@ -82,7 +82,7 @@ def history_of(setup: Setup) -> RecordedHistory:
     return RecordedHistory(parts, *_bounds(setup.args, Clock(time.time, partial(utc_offset_s, parts))))
 
 
-def folder_flag(setup: Setup) -> str:
+def folder_flag(setup: CommandContext) -> str:
     """For a command that is suggested."""
     return f" --folder {shlex.quote(str(history_folder(setup)))}" if setup.args.folder else ""
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, cast
 from gputop.errors import GputopError
 
 if TYPE_CHECKING:
-    from gputop.cli.setup import Setup
-    from gputop.collectors.remote.source import Remote
+    from gputop.cli.setup import CommandContext
+    from gputop.collectors.fleet_source import Remote
 
 MODULES = {"ssh": "from_ssh", "hosts": "from_ssh", "slurm_job": "from_slurm", "prometheus": "from_prometheus"}
 _SETTINGS = {
@@ -31,6 +31,6 @@ def remote_modules(args: argparse.Namespace) -> set[str]:
     return {module for flag, module in MODULES.items() if getattr(args, flag) is not None}
 
 
-def remote_of(setup: "Setup") -> "Remote":
+def remote_of(setup: "CommandContext") -> "Remote":
     (module,) = remote_modules(setup.args)
     return cast("Remote", importlib.import_module(f"gputop.cli.{module}").open_remote(setup))

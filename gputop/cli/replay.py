@@ -7,15 +7,15 @@ from typing import Any
 from gputop.cli.folding import fold_recording
 from gputop.cli.printing import print_line, print_result
 from gputop.cli.recordings import known_marks, moment_of, recording_of
-from gputop.cli.setup import Setup
+from gputop.cli.setup import CommandContext
 from gputop.cli.sources import scope_of
-from gputop.collectors.one_host import first_hosts
-from gputop.collectors.period import Period
-from gputop.collectors.player import Player
-from gputop.collectors.scope import Scope
-from gputop.draw.view import View
 from gputop.errors import GputopError
-from gputop.snapshot.recording import Recording, unknown_interval
+from gputop.recording.one_host import first_hosts
+from gputop.recording.period import Period
+from gputop.recording.playback.player import Player
+from gputop.recording.recording import Recording, unknown_interval
+from gputop.render.view import View
+from gputop.scope import Scope
 from gputop.units import duration
 
 LEAD_S = 300  # of a recording, read for one frame or report of a moment in it
@@ -24,7 +24,7 @@ DEMO_START_S = 125  # so that the first frame has graphs and advice
 ROLL_CALL_S = 5  # in which the hosts of a recording are counted
 
 
-def replay(setup: Setup, view: View) -> int:
+def replay(setup: CommandContext, view: View) -> int:
     recording = recording_of(setup, takes_fleet=True)
     if setup.args.at is not None and not setup.wants_screen:
         recording = _leading_up_to(recording, setup.args.at)
@@ -50,7 +50,7 @@ def _leading_up_to(recording: Recording, when: str) -> Recording:
     return period
 
 
-def _player(setup: Setup, recording: Recording, end_s: float | None) -> Player[Any]:
+def _player(setup: CommandContext, recording: Recording, end_s: float | None) -> Player[Any]:
     if not recording.origin.fleet:
         return Player(recording, scope_of(setup), setup.session(recording.origin), end_s, known_marks(recording))
     from gputop.advisor.fleet.fleet import fleet_marks
@@ -59,7 +59,7 @@ def _player(setup: Setup, recording: Recording, end_s: float | None) -> Player[A
     return Player(recording, Scope(), setup.fleet(recording.origin), end_s, marks_of=fleet_marks, hosts=hosts)
 
 
-async def play(setup: Setup, view: View, recording: Recording, end_s: float | None) -> int:
+async def play(setup: CommandContext, view: View, recording: Recording, end_s: float | None) -> int:
     from gputop.cli.screen import show
 
     if recording.origin.interval_unknown:

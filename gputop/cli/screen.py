@@ -7,20 +7,20 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from gputop.cli import garbage
-from gputop.cli.setup import Setup
+from gputop.cli.setup import CommandContext
 from gputop.cli.sources import STOP_SIGNALS
-from gputop.collectors.watch import Watch
-from gputop.draw.view import View
-from gputop.redact import printable
+from gputop.privacy.redact import printable
+from gputop.render.view import View
 from gputop.screens.app import Monitor
 from gputop.screens.feeds import Feed, FleetFeed, LiveFeed
 from gputop.screens.terminal import on_the_terminal
+from gputop.watch.host import HostWatch
 
 if TYPE_CHECKING:
-    from gputop.collectors.remote.watch import FleetWatch
+    from gputop.watch.fleet import FleetWatch
 
 
-async def show(setup: Setup, view: View, feed: Feed[Any]) -> int:
+async def show(setup: CommandContext, view: View, feed: Feed[Any]) -> int:
     kind: type[Monitor] = Monitor
     if feed.session.origin.fleet:
         from gputop.screens.fleet import FleetMonitor
@@ -37,8 +37,8 @@ async def show(setup: Setup, view: View, feed: Feed[Any]) -> int:
     return app.return_code or 0
 
 
-async def monitor(setup: Setup, view: View, watch: "Watch | FleetWatch", duration_s: float) -> int:
-    feed = LiveFeed(watch, duration_s) if isinstance(watch, Watch) else FleetFeed(watch, duration_s)
+async def monitor(setup: CommandContext, view: View, watch: "HostWatch | FleetWatch", duration_s: float) -> int:
+    feed = LiveFeed(watch, duration_s) if isinstance(watch, HostWatch) else FleetFeed(watch, duration_s)
     status = await show(setup, view, feed)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the export is still to be finished
     with contextlib.suppress(OSError):

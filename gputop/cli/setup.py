@@ -7,36 +7,36 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gputop.advisor.session import Session
+from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
 from gputop.config import Config, config_folder, load_config
 from gputop.samples import Origin
 
 if TYPE_CHECKING:
     from gputop.advisor.fleet.fleet import Fleet
-    from gputop.draw.palette import Look
+    from gputop.render.palette import Appearance
 
 
-class Setup(NamedTuple):
+class CommandContext(NamedTuple):
     args: argparse.Namespace
     config: Config
     catalog: Catalog
 
     @classmethod
-    def of(cls, args: argparse.Namespace) -> "Setup":
+    def of(cls, args: argparse.Namespace) -> "CommandContext":
         catalog = Catalog(config_folder())
         given = {key: value for key in ("interval", "ascii", "light", "readonly") if (value := getattr(args, key))}
         return cls(args, load_config(catalog, args.config)._replace(**given), catalog)
 
     @property
-    def look(self) -> "Look":
-        from gputop.draw.palette import Look
+    def look(self) -> "Appearance":
+        from gputop.render.palette import Appearance
 
-        return Look.of_terminal(self.config.ascii, self.config.light)
+        return Appearance.of_terminal(self.config.ascii, self.config.light)
 
     @property
     def users(self) -> tuple[str, ...]:
-        from gputop.collectors.procfs import own_user
+        from gputop.collectors.host.procfs import own_user
 
         return tuple(name or own_user() for name in self.args.user)
 

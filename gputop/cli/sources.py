@@ -8,31 +8,31 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gputop.advisor.session import Session
-from gputop.cli.setup import Setup
-from gputop.collectors.lane import wait
+from gputop.advisor.session.session import Session
+from gputop.cli.setup import CommandContext
 from gputop.collectors.opening import begin_opening, require_process
-from gputop.collectors.scope import Scope
-from gputop.collectors.watch import Watch
+from gputop.collectors.poller_thread import wait
 from gputop.errors import GputopError
 from gputop.samples import Origin
+from gputop.scope import Scope
+from gputop.watch.host import HostWatch
 
 if TYPE_CHECKING:
     from gputop.collectors.servers.scraping import Servers
-    from gputop.snapshot.export import Export
+    from gputop.recording.snapshot.export import Export
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def scope_of(setup: Setup) -> Scope:
+def scope_of(setup: CommandContext) -> Scope:
     return Scope(setup.args.only, setup.args.only_visible, setup.args.pid)
 
 
-def export_of(setup: Setup, origin: Origin) -> "Export | None":
+def export_of(setup: CommandContext, origin: Origin) -> "Export | None":
     args = setup.args
     if args.export is None:
         return None
-    from gputop.snapshot.export import Export
+    from gputop.recording.snapshot.export import Export
 
     path = None if args.export == "-" else Path(args.export)
     if path and args.file and path.exists() and path.samefile(args.file):
@@ -41,7 +41,7 @@ def export_of(setup: Setup, origin: Origin) -> "Export | None":
 
 
 @contextlib.asynccontextmanager
-async def scraping(setup: Setup) -> "AsyncIterator[Servers | None]":
+async def scraping(setup: CommandContext) -> "AsyncIterator[Servers | None]":
     """The inference servers that the flags name, each of which has answered."""
     if not setup.args.server_metrics:
         yield None
@@ -54,19 +54,19 @@ async def scraping(setup: Setup) -> "AsyncIterator[Servers | None]":
 
 
 @contextlib.asynccontextmanager
-async def watching(setup: Setup, meanwhile: Callable[[], object] = lambda: None) -> AsyncIterator[Watch]:
+async def watching(setup: CommandContext, meanwhile: Callable[[], object] = lambda: None) -> AsyncIterator[HostWatch]:
     """This machine, with the export finished however the watch ends. `meanwhile` runs while the driver starts."""
     require_process(setup.args.pid)
     async with scraping(setup) as servers:
         opening = begin_opening(setup.args.pid, servers)
         meanwhile()
         await wait([opening], math.inf)
-        watch = Watch(opening.result(), scope_of(setup), setup.session())
-        watch.tape.start(lambda: export_of(setup, watch.session.origin))
+        watch = HostWatch(opening.result(), scope_of(setup), setup.session())
+        watch.live_export.start(lambda: export_of(setup, watch.session.origin))
         try:
             yield watch
         finally:
-            watch.tape.close()
+            watch.live_export.close()
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -89,7 +89,10 @@ async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
 
 
 async def watch_until(
-    watch: Watch, interval_s: float, duration_s: float = math.inf, done: Callable[[Session], object] = lambda _: False
+    watch: HostWatch,
+    interval_s: float,
+    duration_s: float = math.inf,
+    done: Callable[[Session], object] = lambda _: False,
 ) -> None:
     async def follow() -> None:
         async with contextlib.aclosing(watch.samples(interval_s, duration_s)) as samples:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from gputop.bundled import bundled
 from gputop.errors import GputopError
-from gputop.snapshot.reader import Snapshot, snapshot_header
-from gputop.snapshot.recording import LogHints, Recording
-from gputop.snapshot.source import Source
+from gputop.recording.recording import LogHints, Recording
+from gputop.recording.snapshot.reader import Snapshot, snapshot_header
+from gputop.recording.source import Source
 
 
 def open_recording(path: Path, hints: LogHints | None = None) -> Recording:
@@ -19,7 +19,7 @@ def open_recording(path: Path, hints: LogHints | None = None) -> Recording:
                 return Snapshot(source.whole_file(), header)
         except GputopError as error:  # which may name the copy of a pipe
             raise GputopError(error.code, str(error).replace(str(source.whole_file()), source.name)) from None
-    from gputop.snapshot.importers.detect import open_log
+    from gputop.collectors.logs.detect import open_log
 
     return open_log(source, hints or LogHints())
 

@@ -7,16 +7,16 @@ from concurrent.futures import Future
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gputop.collectors.lane import aside, wait
-from gputop.collectors.nvml.binding import require_binding
-from gputop.collectors.nvml.polls import Driver, Wanted
-from gputop.collectors.nvml.pool import POLL_TIMEOUT_S, GpuPool
-from gputop.collectors.procfs import boot_s, uptime_s
+from gputop.collectors.gpus.nvidia.binding import require_binding
+from gputop.collectors.gpus.nvidia.polls import Driver, Wanted
+from gputop.collectors.gpus.nvidia.pool import POLL_TIMEOUT_S, GpuPool
+from gputop.collectors.host.procfs import boot_s, uptime_s
+from gputop.collectors.poller_thread import aside, wait
 from gputop.errors import SourceError
 from gputop.samples import Event, Sample
 
 if TYPE_CHECKING:
-    from gputop.collectors.host_poller import HostPoller
+    from gputop.collectors.host.poller import HostPoller
     from gputop.collectors.servers.scraping import Servers
 
 START_TIMEOUT_S = 30  # without persistence mode, starting NVML on eight GPUs takes several seconds
@@ -31,7 +31,7 @@ NO_DRIVER = Driver(None, None, 0)  # probes need none
 def start_driver() -> Driver:
     """Start NVML, or raise a SourceError that says why it or its binding cannot be used."""
     require_binding()
-    from gputop.collectors.nvml import driver
+    from gputop.collectors.gpus.nvidia import driver
 
     return driver.start_driver()
 
@@ -66,7 +66,7 @@ class LiveCollector:
 
     @cached_property
     def _host(self) -> "HostPoller":
-        from gputop.collectors.host_poller import HostPoller  # with psutil: the GPUs' first poll need not wait for it
+        from gputop.collectors.host.poller import HostPoller  # with psutil: the GPUs' first poll need not wait for it
 
         return HostPoller(self._attached_pid, self._since_s)
 

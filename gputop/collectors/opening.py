@@ -3,12 +3,12 @@
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 
-from gputop.collectors.feed import feed_folder, is_private
-from gputop.collectors.lane import aside, without_loop
+from gputop.collectors.jobs.feed import feed_folder, is_private
 from gputop.collectors.live import NO_DRIVER, LiveCollector
-from gputop.collectors.scope import Scope
+from gputop.collectors.poller_thread import aside, without_loop
 from gputop.errors import GputopError, SourceError
 from gputop.samples import Sample
+from gputop.scope import Scope
 
 if TYPE_CHECKING:
     from gputop.collectors.servers.scraping import Servers
@@ -29,7 +29,7 @@ def without_driver(error: SourceError) -> str:
 
 
 def require_process(pid: int | None) -> None:
-    from gputop.collectors.control import is_alive  # with psutil, which the driver need not wait for
+    from gputop.collectors.jobs.control import is_alive  # with psutil, which the driver need not wait for
 
     if pid and not is_alive(pid):
         raise GputopError("no-such-process", f"There is no process {pid}. `gputop --once` lists those on the GPUs.")

@@ -6,7 +6,7 @@ import operator
 import sys
 from typing import Any
 
-from gputop.collectors.feed import make_feed_folder
+from gputop.collectors.jobs.feed import make_feed_folder
 from gputop.errors import GputopError
 from gputop.pytorch.inject import SITE
 

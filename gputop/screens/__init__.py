@@ -1,1 +1,1 @@
-"""The Textual app: input and painting. What is painted comes from `gputop.draw`."""
+"""The Textual app: input and painting. What is painted comes from `gputop.render`."""

@@ -14,23 +14,23 @@ from textual.app import App, ComposeResult
 
 from gputop import units
 from gputop.advisor.advice import Advice
-from gputop.advisor.marks import Mark
-from gputop.advisor.session import Session
-from gputop.collectors import control
-from gputop.draw.advice import in_focus
-from gputop.draw.lines import Block
-from gputop.draw.pages import draw_screen
-from gputop.draw.palette import Look
-from gputop.draw.view import PageName, Row, View
+from gputop.advisor.session.marks import Mark
+from gputop.advisor.session.session import Session
+from gputop.collectors.jobs import control
 from gputop.errors import GputopError
-from gputop.redact import printable
+from gputop.privacy.redact import printable
+from gputop.render.advice import in_focus
+from gputop.render.lines import Block
+from gputop.render.pages import draw_screen
+from gputop.render.palette import Appearance
+from gputop.render.view import PageName, Row, View
 from gputop.screens.canvas import Canvas
 from gputop.screens.feeds import Feed
 from gputop.screens.navigation import Navigation
 from gputop.screens.terminal import resume_only_with_a_terminal
 
 if TYPE_CHECKING:
-    from gputop.collectors.player import Player
+    from gputop.recording.playback.player import Player
 
 MESSAGE_S = 8
 FAR = 10**6
@@ -44,7 +44,7 @@ class Monitor(App[None], inherit_bindings=False):
     TITLE = "gputop"
     REMOTE: str | None = None  # why no process may be touched, if they are not this machine's
 
-    def __init__(self, feed: Feed[Any], view: View, look: Look) -> None:
+    def __init__(self, feed: Feed[Any], view: View, look: Appearance) -> None:
         super().__init__(ansi_color=True)
         self.feed, self.view = feed, view
         self.canvas = Canvas(look, self.console.color_system)
@@ -276,7 +276,7 @@ class Monitor(App[None], inherit_bindings=False):
             self._say("There is no action to copy.")
 
     async def _save(self) -> None:
-        from gputop.snapshot.export import new_snapshot_path
+        from gputop.recording.snapshot.export import new_snapshot_path
 
         self._say("Saving…")
         try:

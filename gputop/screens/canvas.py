@@ -6,15 +6,15 @@ from textual.geometry import Region
 from textual.strip import Strip
 from textual.widget import Widget
 
-from gputop.draw.lines import Block, fit
-from gputop.draw.palette import Look
+from gputop.render.lines import Block, fit
+from gputop.render.palette import Appearance
 from gputop.screens.painter import Painter, style_of
 
 
 class Canvas(Widget):
     ALLOW_SELECT = False
 
-    def __init__(self, look: Look, colour_system: str | None) -> None:
+    def __init__(self, look: Appearance, colour_system: str | None) -> None:
         super().__init__()
         self.block = Block()
         self.painter = Painter(look, COLOR_SYSTEMS.get(colour_system or ""))

@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
-from gputop.advisor.session import Session
-from gputop.collectors.watch import Watch
+from gputop.advisor.session.session import Session
+from gputop.watch.host import HostWatch
 
 if TYPE_CHECKING:
     from gputop.advisor.fleet.fleet import Fleet
-    from gputop.collectors.remote.watch import FleetWatch
-    from gputop.snapshot.spool import Saved, Spool
+    from gputop.recording.spool import Saved, Spool
+    from gputop.watch.fleet import FleetWatch
 
 SETTLED_SAMPLES = 1500
 F_co = TypeVar("F_co", covariant=True)
@@ -41,7 +41,7 @@ class _Spooled:
 
     @cached_property
     def _spool(self) -> "Spool":
-        from gputop.snapshot.spool import Spool
+        from gputop.recording.spool import Spool
 
         return Spool(self.session.origin, self.session.config.history_mb * 1e6)
 
@@ -52,7 +52,7 @@ class _Spooled:
 class LiveFeed(_Spooled):
     session: Session
 
-    def __init__(self, watch: Watch, duration_s: float = math.inf) -> None:
+    def __init__(self, watch: HostWatch, duration_s: float = math.inf) -> None:
         self.session, self.notes = watch.session, watch.notes
         self._watch, self._duration_s = watch, duration_s
         watch.begin()

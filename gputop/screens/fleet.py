@@ -6,17 +6,17 @@ from functools import partial
 from typing import cast
 
 from gputop.advisor.fleet.fleet import Fleet
-from gputop.advisor.session import Session
-from gputop.draw.fleet import draw_fleet
-from gputop.draw.fleet.figures import Moment
-from gputop.draw.fleet.heat import METRICS
-from gputop.draw.fleet.notices import Notice
-from gputop.draw.fleet.tables import NO_JOB, NO_USER
-from gputop.draw.fleet.tiles import all_tiles
-from gputop.draw.fleet.view import SORTS, FleetPage, FleetView
-from gputop.draw.lines import Block
-from gputop.draw.palette import Look
-from gputop.draw.view import PageName, Row, View
+from gputop.advisor.session.session import Session
+from gputop.render.fleet import draw_fleet
+from gputop.render.fleet.figures import Moment
+from gputop.render.fleet.heat import METRICS
+from gputop.render.fleet.notices import Notice
+from gputop.render.fleet.tables import NO_JOB, NO_USER
+from gputop.render.fleet.tiles import all_tiles
+from gputop.render.fleet.view import SORTS, FleetPage, FleetView
+from gputop.render.lines import Block
+from gputop.render.palette import Appearance
+from gputop.render.view import PageName, Row, View
 from gputop.screens.app import Monitor
 from gputop.screens.feeds import Feed
 
@@ -33,7 +33,7 @@ class FleetMonitor(Monitor):
     CSS_PATH = "gputop.tcss"
     REMOTE = "Signals and the environment are for this machine only. Log in to that host."
 
-    def __init__(self, feed: Feed[Fleet], view: View, look: Look) -> None:
+    def __init__(self, feed: Feed[Fleet], view: View, look: Appearance) -> None:
         super().__init__(feed, view, look)
         self.fleet_view = FleetView(view)
         self.host: str | None = None  # that is open

@@ -1,9 +1,9 @@
 """What the keys do to the view. Nothing here touches the terminal or another process."""
 
-from gputop.advisor.session import Session
-from gputop.draw.job_table import SORT_KEYS, table_entries
-from gputop.draw.pages.events import marks_in_view, selected_mark
-from gputop.draw.view import SPANS_S, PageName, Row, View
+from gputop.advisor.session.session import Session
+from gputop.render.job_table import SORT_KEYS, table_entries
+from gputop.render.pages.events import marks_in_view, selected_mark
+from gputop.render.view import SPANS_S, PageName, Row, View
 from gputop.samples import Process
 
 TAB_ORDER: tuple[PageName, ...] = ("overview", "gpu", "job", "advice", "choice")
@@ -76,7 +76,7 @@ class Navigation:
             view.selected = rows[min(max(position + steps, 0), len(rows) - 1)]
 
     def _option_after(self, session: Session, steps: int) -> str | None:
-        from gputop.draw.pages.choice import choice_in_view, selected_option
+        from gputop.render.pages.choice import choice_in_view, selected_option
 
         if not (found := choice_in_view(session, self._view)):
             return None

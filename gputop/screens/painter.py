@@ -10,8 +10,8 @@ from typing import NamedTuple
 from rich.color import ColorSystem
 from rich.style import Style
 
-from gputop.draw.lines import Line, fit, is_narrow
-from gputop.draw.palette import Look
+from gputop.render.lines import Line, fit, is_narrow
+from gputop.render.palette import Appearance
 
 RESET = "\x1b[m"
 _STRETCHES = re.compile(b"\1(?:\0{0,3}\1)*")  # of changed cells. To skip fewer than four saves nothing
@@ -26,7 +26,7 @@ _PLAIN = Pen(RESET, False)
 
 
 @cache
-def style_of(look: Look, roles: str) -> Style:
+def style_of(look: Appearance, roles: str) -> Style:
     return Style.parse(look.style(roles))
 
 
@@ -39,7 +39,7 @@ class Row(NamedTuple):
 
 
 class Painter:
-    def __init__(self, look: Look, colours: ColorSystem | None) -> None:
+    def __init__(self, look: Appearance, colours: ColorSystem | None) -> None:
         self._look, self._colours = look, colours
         self._pen_of = cache(self._new_pen)
         self._rows: list[Row] = []

@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any, Literal
 
 from gputop import units
-from gputop.advisor.marks import Mark
-from gputop.advisor.session import Session
-from gputop.collectors.player import Player
-from gputop.draw.lines import cut
-from gputop.draw.pages.events import selected_mark
-from gputop.draw.playback import symbol, time_of
-from gputop.draw.view import Playback, Row, View
+from gputop.advisor.session.marks import Mark
+from gputop.advisor.session.session import Session
+from gputop.recording.playback.player import Player
+from gputop.render.lines import cut
+from gputop.render.pages.events import selected_mark
+from gputop.render.playback import symbol, time_of
+from gputop.render.view import Playback, Row, View
 from gputop.screens.navigation import Navigation
 
 LONGEST_TEXT = 110  # two lines of a small terminal

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from gputop.advisor import skim
+from gputop.advisor.session import skim
 from gputop.cli.main import main
 from gputop.samples import Origin
 from scripts.simulate import H100, Work, level, simulate
-from tests.output.pages import snapshot
+from tests.commands.report.pages import snapshot
 
 HEADER = (
     "index, name, utilization.gpu [%], utilization.memory [%], memory.used [MiB], memory.total [MiB], power.draw [W], "

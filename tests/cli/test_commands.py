@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from gputop.cli.arguments import parse_arguments
-from gputop.cli.doctor import torch_mismatches
-from gputop.collectors.torch_build import TorchBuild
+from gputop.commands.doctor import torch_mismatches
+from gputop.commands.doctor.torch_build import TorchBuild
+from gputop.recording.snapshot.export import Export
 from gputop.samples import Device, Gpu, Origin
-from gputop.snapshot.export import Export
 from scripts.make_demos import PRETRAIN, STARVED
 from scripts.simulate import A100, simulate
 from tests.support import GPUTOP, report, rig, run

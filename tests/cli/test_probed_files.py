@@ -10,10 +10,10 @@ from markdown_it import MarkdownIt
 
 from gputop.cli.main import main
 from gputop.collectors.files import open_recording
+from gputop.recording.anonymize import Anonymizer
 from gputop.samples import EarlierModel, Origin
-from gputop.snapshot.anonymize import Anonymizer
 from scripts.simulate import A100, Work, level, simulate
-from tests.output.pages import HOSTILE, Parsed, snapshot, written
+from tests.commands.report.pages import HOSTILE, Parsed, snapshot, written
 from tests.support import probed
 
 JOB = Work("python train.py --batch-size 8 --precision fp32", level(98), level(13000))

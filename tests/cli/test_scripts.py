@@ -9,7 +9,7 @@ import gputop
 from gputop.cli.main import main
 from gputop.collectors.files import demo_path, open_recording
 from gputop.collectors.live import LiveCollector
-from gputop.redact import mask_command, words_of
+from gputop.privacy.redact import mask_command, words_of
 from gputop.samples import (
     Device,
     Event,

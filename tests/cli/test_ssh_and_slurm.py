@@ -11,10 +11,10 @@ import pytest
 
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.cli.main import main
-from gputop.collectors.remote import watch
-from gputop.collectors.remote.slurm import job
+from gputop.collectors.slurm import job
+from gputop.recording.snapshot.codec import Encoder, header_line
 from gputop.samples import Device, Gpu, Host, MigInstance, Origin, Placement, Process, Reading, Sample, Usage
-from gputop.snapshot.codec import Encoder, header_line
+from gputop.watch import fleet as watch
 from tests.fake_smi import NVIDIA_SMI
 from tests.integration.sandbox import until
 

@@ -10,16 +10,16 @@ import sys
 
 import pynvml as nv
 
-from gputop.advisor.session import Session
+from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
-from gputop.collectors.nvml import rates
-from gputop.collectors.nvml.driver import start_driver
-from gputop.collectors.nvml.gpu import GpuReader, Wanted
+from gputop.collectors.gpus.nvidia import rates
+from gputop.collectors.gpus.nvidia.driver import start_driver
+from gputop.collectors.gpus.nvidia.gpu import GpuReader, Wanted
 from gputop.config import Config
-from gputop.draw.pages import draw_screen
-from gputop.draw.view import View
 from gputop.errors import SourceError
-from gputop.output.report import report
+from gputop.render.json_report.host import report
+from gputop.render.pages import draw_screen
+from gputop.render.view import View
 from gputop.samples import Host, Origin, Process, Sample, Usage
 
 CODES = sorted(value for name, value in vars(nv).items() if name.startswith("NVML_ERROR_"))

@@ -65,7 +65,7 @@ def test_a_slow_driver_is_waited_for_at_first_and_a_wedged_one_is_not():
 def test_after_the_driver_is_reloaded_the_same_gpus_are_read_again():
     script = """
 import contextlib, time, gputop
-from gputop.collectors.nvml import pool
+from gputop.collectors.gpus.nvidia import pool
 pool.RESTART_EVERY_S, seen, first = 0.2, [], None
 while not (first and all(gpu.reading for gpu in first.gpus)):
     with contextlib.suppress(gputop.SourceError):
@@ -120,7 +120,8 @@ def test_with_no_visible_gpu_it_says_why(monkeypatch):
 def test_a_clock_that_is_set_back_changes_no_age_and_stops_no_reading():
     script = """
 import subprocess, time, gputop
-from gputop.collectors import control, procfs
+from gputop.collectors.host import procfs
+from gputop.collectors.jobs import control
 real, first = time.time, gputop.read()
 time.time = lambda: real() - 3600
 second = gputop.read()

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gputop.collectors import processes
-from gputop.collectors.git import Commits, commit_of
+from gputop.collectors.jobs import processes
+from gputop.collectors.jobs.git import Commits, commit_of
 from gputop.samples import Placement
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git makes the repositories")

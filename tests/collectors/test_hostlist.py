@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop.collectors.remote.hostlist import address, hosts_of, lists_in
+from gputop.collectors.ssh.hostlist import address, hosts_of, lists_in
 from gputop.errors import GputopError
 
 

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from gputop.collectors.remote.links.clock import Skew
-from gputop.collectors.remote.links.feed import script, words
-from gputop.collectors.remote.links.link import Link
-from gputop.collectors.remote.links.smi import SmiReader
-from gputop.collectors.remote.ssh import ssh_route
+from gputop.collectors.ssh.clock import Skew
+from gputop.collectors.ssh.feed import script, words
+from gputop.collectors.ssh.link import Link
+from gputop.collectors.ssh.route import ssh_route
+from gputop.collectors.ssh.smi import SmiReader
+from gputop.recording.snapshot.codec import Encoder, header_line, line_of
 from gputop.samples import Device, Event, Gpu, Host, Origin, Process, Reading, Sample, Usage
-from gputop.snapshot.codec import Encoder, header_line, line_of
 from tests.fake_smi import NVIDIA_SMI
 from tests.support import fold
 

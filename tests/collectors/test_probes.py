@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from gputop.collectors import feed
-from gputop.collectors.census import index_of
-from gputop.collectors.processes import ProcessReader
-from gputop.collectors.scope import Scope
+from gputop.collectors.jobs import feed
+from gputop.collectors.jobs.process_list import index_of
+from gputop.collectors.jobs.processes import ProcessReader
 from gputop.samples import Device, Gpu, Host, MigInstance, Placement, Process, Sample, Usage
+from gputop.scope import Scope
 from tests.support import ROOT
 
 STEPPER = [sys.executable, "-S", str(ROOT / "tests/stepper.py")]
@@ -33,7 +33,9 @@ def start():
         job = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         started.append(job)
         if not in_code:
-            feed.write_run(folder, feed.Run(job.pid, time.time(), "the command", (os.getpid(),), feed.pid_space()))
+            feed.write_run(
+                folder, feed.RunFolder(job.pid, time.time(), "the command", (os.getpid(),), feed.pid_space())
+            )
         job.folder, job.pids = folder, sorted(int(job.stdout.readline()) for _ in range(lines))
         return job
 
@@ -83,7 +85,7 @@ def test_a_probed_process_on_no_gpu_is_a_job_and_gives_its_last_report_once_to_e
 
 def test_a_probe_in_the_jobs_own_code_is_found_with_no_variable_set(start, monkeypatch):
     usual = feed.feed_folder()
-    monkeypatch.setattr("gputop.collectors.probes.usual_folder", lambda: usual)
+    monkeypatch.setattr("gputop.collectors.jobs.probes.usual_folder", lambda: usual)
     job = start("env", "-u", "GPUTOP_FEED", *STEPPER, "late=true", in_code=True)
     plant(usual, job.pid)
     assert heard(reader().read([], [])) == [(job.pid, 0, False)]
@@ -135,7 +137,7 @@ def test_a_report_is_never_pinned_on_another_process_with_its_pid(start):
     plant(job.folder, job.pid, age_s=60)  # by one that had the pid before
     plant(feed.feed_folder(), job.pid)  # by one in another container
     foreign = feed.make_run_folder()
-    feed.write_run(foreign, feed.Run(job.pid, time.time(), "theirs", (), "another container"))
+    feed.write_run(foreign, feed.RunFolder(job.pid, time.time(), "theirs", (), "another container"))
     plant(foreign, job.pid, ended=True)
     census = watching.read([], [Placement(job.pid, 0)])
     assert heard(census) == [] and [process.command for process in census.processes] == ["cat"]

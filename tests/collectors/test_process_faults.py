@@ -8,9 +8,10 @@ from itertools import count
 import psutil
 import pytest
 
-from gputop.collectors import procfs, proctree
-from gputop.collectors.processes import ProcessReader
-from gputop.collectors.procfs import own_user
+from gputop.collectors.host import procfs
+from gputop.collectors.host.procfs import own_user
+from gputop.collectors.jobs import proctree
+from gputop.collectors.jobs.processes import ProcessReader
 from gputop.samples import Device, Gpu, Placement
 from tests.support import MIB
 
@@ -102,7 +103,9 @@ def test_a_pid_that_is_reused_between_two_readings_is_another_process(sleeper, m
         return stat._replace(start_ticks=stat.start_ticks + 1000) if pid == sleeper.pid else stat
 
     monkeypatch.setattr(proctree, "read_stat", reborn)
-    monkeypatch.setattr("gputop.collectors.holders.Holders.held_minors", lambda *_: {0} if holds_the_gpu else set())
+    monkeypatch.setattr(
+        "gputop.collectors.jobs.holders.Holders.held_minors", lambda *_: {0} if holds_the_gpu else set()
+    )
     for _ in range(2):  # the driver goes on listing the pid
         after = seen(reader, sleeper.pid)
         assert [each.job != before.job for each in after.values()] == [True] * holds_the_gpu

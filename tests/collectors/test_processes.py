@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from gputop.collectors.cgroups import parse_cgroups
-from gputop.collectors.control import send_signal
-from gputop.collectors.jobs import slurm_job_of
-from gputop.collectors.processes import ProcessReader
-from gputop.collectors.visible import visible_gpus
+from gputop.collectors.host.cgroups import parse_cgroups
+from gputop.collectors.jobs.control import send_signal
+from gputop.collectors.jobs.grouping import slurm_job_of
+from gputop.collectors.jobs.processes import ProcessReader
 from gputop.errors import GputopError
 from gputop.samples import Device, Gpu, MigInstance, Placement, Process
+from gputop.visible_gpus import visible_gpus
 from tests.support import MIB, RIG_SECRETS, report, rig, run
 
 

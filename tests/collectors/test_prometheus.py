@@ -11,20 +11,20 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.cli.main import main
-from gputop.collectors.remote.prometheus.api import Series, base_url, in_parts
-from gputop.collectors.remote.prometheus.hosts import Hosts
-from gputop.collectors.remote.prometheus.labels import host_of, workload_of
-from gputop.collectors.remote.prometheus.scrapes import as_scraped
-from gputop.collectors.remote.prometheus.selector import parse_selector, select
-from gputop.collectors.remote.prometheus.survey import Survey
+from gputop.collectors.prometheus.api import Series, base_url, in_parts
+from gputop.collectors.prometheus.hosts import Hosts
+from gputop.collectors.prometheus.labels import host_of, workload_of
+from gputop.collectors.prometheus.scrapes import as_scraped
+from gputop.collectors.prometheus.selector import parse_selector, select
+from gputop.collectors.prometheus.survey import Survey
 from gputop.commandline import inference_server
+from gputop.commands.serve.metrics import Metrics
 from gputop.config import Config
-from gputop.draw.fleet.figures import Moment
-from gputop.draw.fleet.tiles import all_tiles
 from gputop.errors import GputopError, SourceError
-from gputop.output.metrics import Metrics
+from gputop.recording.snapshot.export import Export
+from gputop.render.fleet.figures import Moment
+from gputop.render.fleet.tiles import all_tiles
 from gputop.samples import Gpu, Origin
-from gputop.snapshot.export import Export
 from scripts.simulate import A100, H100, Work, level, simulate, square
 from tests.support import MIB, ROOT, acted_on, catalog, fold
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gputop.cli.main import main
-from gputop.collectors.remote.web import Access, Endpoint, read_secret
+from gputop.collectors.web import Access, Endpoint, read_secret
 from gputop.errors import GputopError
 
 

@@ -16,8 +16,8 @@ from benchmarks.prometheus.server import Prometheus, backfill, free_port, scrapi
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.from_prometheus import open_remote
 from gputop.cli.main import main
-from gputop.cli.setup import Setup
-from gputop.collectors.remote.web import Access, Endpoint
+from gputop.cli.setup import CommandContext
+from gputop.collectors.web import Access, Endpoint
 from tests.support import MIB, RIG_SECRETS, ROOT
 
 pytestmark = pytest.mark.integration
@@ -239,7 +239,7 @@ async def test_a_host_is_marked_while_its_exporter_or_the_server_is_away_and_com
     with serving("t4-saturated", port):
         with prometheus:
             until(lambda: prometheus.query("count_over_time(DCGM_FI_DEV_GPU_UTIL[1m]) > 3"))
-            samples = open_remote(Setup.of(parse_arguments(["--prometheus", prometheus.url]))).samples()
+            samples = open_remote(CommandContext.of(parse_arguments(["--prometheus", prometheus.url]))).samples()
             await turns("ok")
         away = await turns("stale")
         assert "Connection refused" in away.host.reason and away.gpus[0].reading is None

@@ -23,7 +23,7 @@ def ends(*tests):
 
 
 def test_every_test_runs_on_the_cpu_or_says_that_it_needs_a_gpu(workloads):
-    from gputop.advisor.bench.results import TESTS
+    from gputop.commands.bench.results import TESTS
 
     found = ends(*TESTS)
     skipped = [test for test, end in found.items() if end.get("detail") == "needs a GPU"]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop.collectors.feed import read_feed
+from gputop.collectors.jobs.feed import read_feed
 from gputop.pytorch.inject import with_probe
 
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")

@@ -10,7 +10,7 @@ import time
 import pytest
 
 import gputop
-from gputop.collectors.feed import SCHEMA, read_feed
+from gputop.collectors.jobs.feed import SCHEMA, read_feed
 from gputop.pytorch.inject import SITE, with_probe
 
 LOOK_AROUND = """

@@ -9,9 +9,9 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from gputop.advisor.fit.memory import Memory  # noqa: E402
-from gputop.advisor.fit.recipe import Recipe  # noqa: E402
-from gputop.advisor.fit.shape import Shape  # noqa: E402
+from gputop.estimate.memory.peak import Memory  # noqa: E402
+from gputop.estimate.memory.recipe import Recipe  # noqa: E402
+from gputop.estimate.models.shape import Shape  # noqa: E402
 from gputop.pytorch.trace import client, standin  # noqa: E402
 from gputop.pytorch.trace.cache import cached_tensors, kept_bytes  # noqa: E402
 from gputop.pytorch.trace.spread import spread  # noqa: E402

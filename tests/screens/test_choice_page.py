@@ -1,11 +1,11 @@
 from gputop.advisor.findings import choices
-from gputop.draw.lines import fit
-from gputop.draw.pages import draw_screen
-from gputop.draw.palette import Look
-from gputop.draw.view import Row, View
+from gputop.render.lines import fit
+from gputop.render.pages import draw_screen
+from gputop.render.palette import Appearance
+from gputop.render.view import Row, View
 from scripts.make_demos import STARVED
 from scripts.simulate import A100, H100, RTX4090, simulate
-from tests.advisor.test_choice import FOUR_RANKS, SATURATED, SMALL, watch
+from tests.advisor.rules.test_choice import FOUR_RANKS, SATURATED, SMALL, watch
 from tests.screens.test_pilot import demo, position_of, screen
 from tests.support import fold, without_processes
 
@@ -32,7 +32,7 @@ def test_a_small_terminal_has_the_plot_and_the_table():
 
 
 def test_every_option_can_be_selected_at_any_size_and_in_ascii():
-    look = Look(ascii=True)
+    look = Appearance(ascii=True)
     for session in (watch(H100, FOUR_RANKS), watch(RTX4090, SATURATED, available_gpus=("t4", "b200"))):
         for option in choices(session.findings.all)[0][1].ranking.options:
             for size in [(20, 5), (52, 18), (80, 24), (140, 20), (160, 48)]:

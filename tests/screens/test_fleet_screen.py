@@ -13,24 +13,24 @@ import pytest
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.main import main
-from gputop.collectors import control
-from gputop.collectors.cursor import Cursor, Kept
 from gputop.collectors.files import open_recording
-from gputop.collectors.remote.source import connecting, unheard
-from gputop.collectors.scope import Scope
+from gputop.collectors.fleet_source import connecting, unheard
+from gputop.collectors.jobs import control
 from gputop.config import Config
-from gputop.draw.fleet import PAGES, draw_fleet
-from gputop.draw.fleet.figures import Moment
-from gputop.draw.fleet.names import host_list, short_names
-from gputop.draw.fleet.view import FleetView
-from gputop.draw.lines import width_of
-from gputop.draw.palette import Look
-from gputop.draw.view import View
 from gputop.errors import GputopError
-from gputop.output.fleet_report import fleet_report
+from gputop.recording.playback.cursor import Cursor, Kept
+from gputop.recording.snapshot.export import Export
+from gputop.render.fleet import PAGES, draw_fleet
+from gputop.render.fleet.figures import Moment
+from gputop.render.fleet.names import host_list, short_names
+from gputop.render.fleet.view import FleetView
+from gputop.render.json_report.fleet import fleet_report
+from gputop.render.lines import width_of
+from gputop.render.palette import Appearance
+from gputop.render.view import View
 from gputop.samples import Origin
+from gputop.scope import Scope
 from gputop.screens.fleet import FleetMonitor
-from gputop.snapshot.export import Export
 from scripts.simulate import H100, START_S, simulate
 from scripts.simulate_fleet import NOTEBOOK, TRAINING, on_host, paced_by, silenced, together
 from tests.support import ROOT, catalog
@@ -63,7 +63,7 @@ def file():
     return str(path)
 
 
-def text_of(block, look=Look()):  # noqa: B008
+def text_of(block, look=Appearance()):  # noqa: B008
     return "\n".join(look.text("".join(text for text, _ in line)) for line in block.lines)
 
 
@@ -80,7 +80,7 @@ class StillFeed:
 
 @contextlib.asynccontextmanager
 async def monitor(fleet):
-    async with FleetMonitor(StillFeed(fleet), View(), Look()).run_test(size=(80, 24)) as pilot:
+    async with FleetMonitor(StillFeed(fleet), View(), Appearance()).run_test(size=(80, 24)) as pilot:
         yield pilot
 
 
@@ -126,7 +126,7 @@ def test_every_gpu_of_128_hosts_is_seen_at_once_even_in_ascii():
     (sample,) = simulate(H100, 8, [TRAINING], 0)
     hosts = [next(on_host(f"node{n}", [sample])) for n in range(127)]
     moment = Moment.of(fleet_of([*hosts, connecting("late", START_S, "ssh")]))
-    shown = text_of(draw_fleet(moment, FleetView(), 160, 48), Look(ascii=True))
+    shown = text_of(draw_fleet(moment, FleetView(), 160, 48), Appearance(ascii=True))
     assert all(f"node{n:<3} ########" in shown for n in range(127))
     assert "late    connecting" in shown
 

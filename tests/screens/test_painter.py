@@ -10,10 +10,10 @@ from rich.console import Console
 from rich.text import Text
 
 from gputop.collectors.files import demo_path, open_recording
-from gputop.draw.lines import fit
-from gputop.draw.pages import PAGES, draw_screen
-from gputop.draw.palette import Look
-from gputop.draw.view import Row, View
+from gputop.render.lines import fit
+from gputop.render.pages import PAGES, draw_screen
+from gputop.render.palette import Appearance
+from gputop.render.view import Row, View
 from gputop.screens.painter import Painter
 from tests.support import fold
 
@@ -49,7 +49,7 @@ class Patched:
         return patch
 
 
-@pytest.mark.parametrize("look", [Look(), Look(colour=False), Look(ascii=True, light=True)], ids=str)
+@pytest.mark.parametrize("look", [Appearance(), Appearance(colour=False), Appearance(ascii=True, light=True)], ids=str)
 def test_the_patched_screen_equals_a_whole_one_through_ticks_pages_and_the_pointer(look):
     recording = open_recording(demo_path("node"))
     session, terminal = fold([], recording.origin), Patched(80, 24, look)
@@ -61,7 +61,7 @@ def test_the_patched_screen_equals_a_whole_one_through_ticks_pages_and_the_point
 
 
 def test_wide_and_combining_characters_come_and_go():
-    terminal = Patched(12, 1, Look())
+    terminal = Patched(12, 1, Appearance())
     for text in [
         "train.py 10%",
         "訓練.py 10%",
@@ -76,7 +76,7 @@ def test_wide_and_combining_characters_come_and_go():
 
 def test_a_tick_of_eight_gpus_sends_a_small_part_of_the_screen_and_no_change_sends_nothing():
     samples = open_recording(demo_path("node")).samples()
-    session, painter = fold(islice(samples, 40)), Painter(Look(), ColorSystem.EIGHT_BIT)
+    session, painter = fold(islice(samples, 40)), Painter(Appearance(), ColorSystem.EIGHT_BIT)
     sizes = []
     for sample in islice(samples, 6):
         session.add(sample)
@@ -86,7 +86,7 @@ def test_a_tick_of_eight_gpus_sends_a_small_part_of_the_screen_and_no_change_sen
 
 
 def test_a_screen_that_was_resized_or_written_on_is_sent_whole():
-    terminal, lines = Patched(10, 2, Look()), [[("util", "util"), (" 10%", "")], [("idle", "selected")]]
+    terminal, lines = Patched(10, 2, Appearance()), [[("util", "util"), (" 10%", "")], [("idle", "selected")]]
     terminal.check(lines)
     terminal.feed("\x1b[1;1Hwall: hi")
     terminal.painter.forget()

@@ -9,15 +9,15 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
-from gputop.advisor.marks import marks
+from gputop.advisor.session.marks import marks
 from gputop.collectors.files import demo_path, open_recording
-from gputop.collectors.player import Player
-from gputop.collectors.scope import Scope
-from gputop.draw.lines import fit
-from gputop.draw.pages import PAGES, draw_screen
-from gputop.draw.palette import Look
-from gputop.draw.view import Row, View
-from gputop.output.report import report
+from gputop.recording.playback.player import Player
+from gputop.render.json_report.host import report
+from gputop.render.lines import fit
+from gputop.render.pages import PAGES, draw_screen
+from gputop.render.palette import Appearance
+from gputop.render.view import Row, View
+from gputop.scope import Scope
 from gputop.screens.app import Monitor
 from tests.support import fold
 
@@ -36,7 +36,7 @@ async def demo(name="node", size=(80, 24), look=None, at_s=130):
     player = Player(recording, Scope(), fold([], recording.origin), known_marks=marks_of(name))
     player.toggle_pause()
     player.seek(at_s + 0.5)
-    async with Monitor(player, View(), look or Look()).run_test(size=size) as pilot:
+    async with Monitor(player, View(), look or Appearance()).run_test(size=size) as pilot:
         await caught_up(pilot)
         yield pilot
 
@@ -66,7 +66,7 @@ def users(pilot):
         ("overview-80x24", "node", (80, 24), (), None),
         ("overview-160x48", "node", (160, 48), ("t",), None),
         ("one-gpu-200x60", "fp32", (200, 60), (), None),
-        ("one-gpu-80x24-ascii", "starved", (80, 24), (), Look(ascii=True)),
+        ("one-gpu-80x24-ascii", "starved", (80, 24), (), Appearance(ascii=True)),
         ("gpu-160x48", "leak", (160, 48), ("enter",), None),
         ("job-80x30", "fp32", (80, 30), ("down", "enter"), None),
         ("advice-100x50", "node", (100, 50), ("a",), None),
@@ -84,7 +84,7 @@ async def test_the_screen_is_as_expected(name, session, size, keys, look):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_page_fits_any_terminal_and_has_an_ascii_form(page):
-    session, look = fold(open_recording(demo_path("node")).samples()), Look(ascii=True)
+    session, look = fold(open_recording(demo_path("node")).samples()), Appearance(ascii=True)
     for width, height in [(1, 1), (20, 5), (40, 10), (60, 15), (80, 24), (139, 30), (140, 20), (250, 80)]:
         lines = draw_screen(session, View(page, Row(gpu=4), pointer=0.99), width, height).lines
         assert len(lines) == height

@@ -71,9 +71,15 @@ def test_a_closed_or_full_stream_gives_no_traceback(redirection, status):
 
 
 def test_the_first_frame_waits_for_neither_the_predictor_nor_the_readers_of_files_nor_the_printers():
-    listing = "import sys, gputop.cli.main, gputop.cli.monitor, gputop.cli.screen; print(*sys.modules)"
+    listing = "import sys, gputop.cli.main, gputop.commands.monitor, gputop.cli.screen; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
-    unwanted = ("gputop.advisor.predict", "gputop.snapshot", "gputop.output", "gputop.draw.fleet", "yaml")
+    unwanted = (
+        "gputop.estimate.speed",
+        "gputop.recording.snapshot",
+        "gputop.render.json_report",
+        "gputop.render.fleet",
+        "yaml",
+    )
     assert "textual.app" in loaded and not [name for name in loaded if name.startswith(unwanted)]
 
 

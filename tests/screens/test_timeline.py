@@ -2,9 +2,9 @@ from functools import cache
 
 import pytest
 
-from gputop.draw.graphs import AXIS_WIDTH, graphs
-from gputop.draw.timeline import Window, paused_columns, phase_band
-from gputop.draw.view import View
+from gputop.render.graphs import AXIS_WIDTH, graphs
+from gputop.render.timeline import Window, paused_columns, phase_band
+from gputop.render.view import View
 from scripts.simulate import A100, START_S, Work, level, simulate
 from tests.support import fold
 

@@ -26,8 +26,8 @@ from gputop.advisor.rules.straggler import (
     straggler,
     windows,
 )
-from gputop.advisor.track import Track
-from gputop.history import mean
+from gputop.advisor.session.history import mean
+from gputop.advisor.session.track import GpuTrack
 from gputop.units import count, index_ranges, watts
 
 PEERS = 7  # GPUs of other hosts: enough for a median that a second straggler does not move
@@ -38,17 +38,17 @@ WHOLE_HOST = "Move the job off this host, and have its cooling and its power sup
 class Contrast(Window):
     """Suspects against their peers on other hosts. A host's own GPUs may all be slow alike."""
 
-    def __init__(self, window: Window, suspects: Sequence[Track], peers: Sequence[Track]) -> None:
+    def __init__(self, window: Window, suspects: Sequence[GpuTrack], peers: Sequence[GpuTrack]) -> None:
         super().__init__([*suspects, *peers], window.start_s)
         self._figures, self._suspects, self._peers = window._figures, suspects, peers
 
-    def outlier(self, metric: str, sign: int) -> tuple[Track, Thirds, Thirds] | None:
+    def outlier(self, metric: str, sign: int) -> tuple[GpuTrack, Thirds, Thirds] | None:
         if not all(self.of(track, metric) for track in self.ranks):
             return None
         odd = min(self._suspects, key=lambda track: sign * sum(self.of(track, metric)))
         return odd, self.of(odd, metric), [median(part) for part in zip(*(self.of(t, metric) for t in self._peers))]
 
-    def others(self, odd: Track, metric: str) -> float | None:
+    def others(self, odd: GpuTrack, metric: str) -> float | None:
         means = [value for track in self._peers if (value := mean(self.of(track, metric)))]
         return median(means) if means else None
 
@@ -122,16 +122,16 @@ class Across:
                     return None
         return None
 
-    def _late(self, window: Window) -> tuple[Track, Lag] | None:
+    def _late(self, window: Window) -> tuple[GpuTrack, Lag] | None:
         return late(self._seen, window)
 
-    def _peers(self) -> Iterator[Track]:
+    def _peers(self) -> Iterator[GpuTrack]:
         """From all over the job, as a whole rack may be slow."""
         hosts = [_at_work(other.tracks) for other in self._heard[:: max(len(self._heard) // PEERS, 1)]]
         return (tracks[-1 - turn] for turn in range(PEERS) for tracks in hosts if turn < len(tracks))
 
     def _advice(
-        self, window: Contrast, slow: Sequence[Track], peers: Sequence[Track], worst: Track, lag: Lag
+        self, window: Contrast, slow: Sequence[GpuTrack], peers: Sequence[GpuTrack], worst: GpuTrack, lag: Lag
     ) -> Advice | None:
         host, gpus = self._part.host, tuple(track.index for track in slow)
         is_whole = len(slow) == len(self._part.tracks) > 1
@@ -159,5 +159,5 @@ class Across:
         )
 
 
-def _at_work(tracks: Sequence[Track]) -> list[Track]:
+def _at_work(tracks: Sequence[GpuTrack]) -> list[GpuTrack]:
     return [track for track in tracks if track.gpu.status == "ok" and track.activity.worked_s]

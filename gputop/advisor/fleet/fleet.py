@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
+from gputop.advisor.accounting.accounts import JOBS_KEPT, Accounts
 from gputop.advisor.advice import at_least
-from gputop.advisor.fleet.accounts import JOBS_KEPT, Accounts
-from gputop.advisor.fleet.member import Member
+from gputop.advisor.fleet.member import FleetHost
 from gputop.advisor.fleet.spans import Spans
-from gputop.advisor.marks import Mark, marks
-from gputop.advisor.session import ADVISE_EVERY_S
-from gputop.advisor.skim import Skim
+from gputop.advisor.session.marks import Mark, marks
+from gputop.advisor.session.session import ADVISE_EVERY_S
+from gputop.advisor.session.skim import Skim
 from gputop.catalog import Catalog
 from gputop.config import Config
 from gputop.samples import Origin, Sample
@@ -24,7 +24,7 @@ SHORTEST_GAP, LONGEST_GAP = 10, 30  # in readings, when skimming
 class Fleet:
     def __init__(self, origin: Origin, config: Config, catalog: Catalog, users: Collection[str] = ()) -> None:
         self.origin, self.config, self.catalog, self.users = origin, config, catalog, users
-        self.sessions: dict[str, Member] = {}  # by host, in the order of their names
+        self.sessions: dict[str, FleetHost] = {}  # by host, in the order of their names
         self.began_s = self.time_s = 0.0
         self.samples = 0
         self.spans: Spans = {}
@@ -44,11 +44,11 @@ class Fleet:
         return max(min(LARGE_FROM_HOSTS / len(self.sessions), 1), LEAST_SHARE_KEPT)
 
     @property
-    def silent(self) -> list[Member]:
+    def silent(self) -> list[FleetHost]:
         return [member for member in self.sessions.values() if not (member.is_heard or member.host.has_left)]
 
     @property
-    def first(self) -> Member:
+    def first(self) -> FleetHost:
         """The host whose time zone is shown."""
         return min(self.sessions.values(), key=lambda member: member.heard_s is None)
 
@@ -61,7 +61,7 @@ class Fleet:
             for session in self.sessions.values():
                 session.origin = self.origin
         if (name := sample.host.name or "") not in self.sessions:
-            sessions = self.sessions | {name: Member(self, name)}
+            sessions = self.sessions | {name: FleetHost(self, name)}
             self.sessions = {name: sessions[name] for name in sorted(sessions, key=natural_order)}
         self.sessions[name].add(sample)
         if self.samples % ROOM_EVERY == 0 and len(self.accounts.jobs) > JOBS_KEPT:

@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from gputop.advisor.accounting.waste import WasteMeter
 from gputop.advisor.advice import Advice
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.across import Across, has_stopped
 from gputop.advisor.fleet.spans import GUESSED, Part, job_key, partners, rank_commands, span_key
-from gputop.advisor.fleet.waste import Meter
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules import Rule, advise
 from gputop.advisor.rules.input_starved import rests_like_a_server
-from gputop.advisor.session import ENDED_JOBS_KEPT, Session
-from gputop.history import READINGS_KEPT
+from gputop.advisor.session.history import READINGS_KEPT
+from gputop.advisor.session.session import ENDED_JOBS_KEPT, Session
 from gputop.samples import Sample
 
 if TYPE_CHECKING:
@@ -25,11 +25,11 @@ LARGE_EVERY_S = 10  # the rules' interval in a large fleet, where each host has 
 CALM_SHARE, LEAST_GAP_SHARE = 0.5, 0.2  # in skimming, the rules run less often the longer a host's jobs stay the same
 
 
-class Member(Session):
+class FleetHost(Session):
     def __init__(self, fleet: "Fleet", name: str) -> None:
         super().__init__(fleet.origin, fleet.config, fleet.catalog, fleet.users)
         self.fleet, self.name = fleet, name
-        self.meters: dict[int, Meter] = {}
+        self.meters: dict[int, WasteMeter] = {}
         self.heard_s: float | None = None
         self._parts: dict[str, Part] = {}
         self._serving: set[int] = set()  # the GPUs that looked like a server's at the last run of the rules
@@ -137,7 +137,7 @@ class Member(Session):
         keys = {job.id: job_key(job) for job in self.jobs.values()}
         is_paid = self.billing == "rented"
         for track in self.tracks:
-            meter = self.meters.setdefault(track.index, Meter(track))
+            meter = self.meters.setdefault(track.index, WasteMeter(track))
             if meter.tenants != track.tenants or meter.track is not track or not self._changed_s:
                 self._changed_s, meter.serves = self.time_s, False
                 self._advice_due_s = self._next_advice_s()
@@ -149,14 +149,14 @@ class Member(Session):
                 account = self.fleet.accounts.open(keys[job_id], self.jobs[job_id], self.time_s)
                 account.gpus.add((self.name, track.index))
 
-    def _book(self, meters: Sequence[Meter], leaving: int) -> None:
+    def _book(self, meters: Sequence[WasteMeter], leaving: int) -> None:
         if meters:
             findings, accounts, self._reviewed_s = self._actionable(), self.fleet.accounts, None
             for meter in meters:
                 accounts.book(self.name, meter.jobs, meter.book(leaving, self._findings_on(meter, findings)))
             self._note(meters, findings)
 
-    def _note(self, meters: Sequence[Meter], findings: Sequence[Finding]) -> None:
+    def _note(self, meters: Sequence[WasteMeter], findings: Sequence[Finding]) -> None:
         for key in {key for meter in meters for key in meter.jobs}:
             account = self.fleet.accounts.jobs[key]
             if self.heard_s and self.heard_s > self._back_s:  # a job that ended in a silence was last seen before it
@@ -168,7 +168,7 @@ class Member(Session):
     def _actionable(self) -> list[Finding]:
         return [finding for finding in self.findings.all if finding.advice.actionable]
 
-    def _findings_on(self, meter: Meter, findings: Sequence[Finding]) -> list[Finding]:
+    def _findings_on(self, meter: WasteMeter, findings: Sequence[Finding]) -> list[Finding]:
         """A straggler slows every GPU of its job, on every host."""
         index = meter.track.index
         own = [
@@ -187,7 +187,7 @@ def _serves(seen: Observation) -> bool:
     return bool(seen.server) or (seen.may_serve and (bool(seen.job.commands) or rests_like_a_server(seen)))
 
 
-def _holds(finding: Finding, meters: Sequence[Meter], key: str) -> bool:
+def _holds(finding: Finding, meters: Sequence[WasteMeter], key: str) -> bool:
     """A finding on a shared GPU is no single job's, and is told to each."""
     is_open = finding.job is None and finding.until_s is None
     return is_open and any(key in meter.jobs and meter.track.index in finding.gpus for meter in meters)

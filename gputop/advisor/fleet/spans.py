@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from math import log
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.job import Job
 from gputop.advisor.observation import Observation
-from gputop.advisor.session import Session
-from gputop.advisor.track import Track
+from gputop.advisor.session.job import Job
+from gputop.advisor.session.session import Session
+from gputop.advisor.session.track import GpuTrack
 from gputop.units import GIB
 
 GUESSED = "alike/"  # begins the key of hosts that merely look as if they shared a job
@@ -24,7 +24,7 @@ class Part:
     """What one host has of a job, as of the last run of its rules."""
 
     session: Session
-    tracks: Sequence[Track]
+    tracks: Sequence[GpuTrack]
     commands: frozenset[str]
     has_stopped: bool = False
     waits: bool = False

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from gputop.advisor.advice import Advice, Estimate
+from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
 from gputop.commandline import batch_option
+from gputop.estimate.ranges import Estimate
 from gputop.units import count, size
 
 RULE = "memory-pressure"
@@ -34,7 +35,7 @@ class Split(NamedTuple):
 
 
 def memory_split(seen: Observation) -> Split | None:
-    from gputop.advisor.predict.memory import CONTEXT_SPREAD_BYTES, LEAST_CONTEXT_BYTES
+    from gputop.estimate.speed.memory import CONTEXT_SPREAD_BYTES, LEAST_CONTEXT_BYTES
 
     facts, log = seen.probe, seen.job and seen.job.steps
     if not (seen.job and log and facts and facts.parameter_bytes and facts.batch_size and seen.step):

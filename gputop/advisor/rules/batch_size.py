@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from math import ceil, floor, log2
 
-from gputop.advisor.advice import Advice, Estimate
+from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
-from gputop.advisor.predict import batch_speedup, memory_at_batch
 from gputop.advisor.rules.allocator import Split, memory_split
 from gputop.advisor.rules.sizing import not_python
 from gputop.commandline import accumulation_option, batch_option, without_batch
+from gputop.estimate.ranges import Estimate
+from gputop.estimate.speed import batch_speedup, memory_at_batch
 from gputop.units import GIB, gib, percent, size
 
 RULE = "batch-size"

@@ -4,10 +4,17 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.choice import choice_obstacle, is_saturated, is_underused, ranking_for
+from gputop.advisor.gpu_choice.demand import choice_obstacle, is_saturated, is_underused, ranking_for
+from gputop.advisor.gpu_choice.pick import (
+    candidates,
+    is_well_quoted,
+    nothing_on_offer,
+    recommendation,
+    stay,
+    thriftiest,
+)
+from gputop.advisor.gpu_choice.ranking import RANKINGS_KEPT, Option, Ranking
 from gputop.advisor.observation import Observation
-from gputop.advisor.pick import candidates, is_well_quoted, nothing_on_offer, recommendation, stay, thriftiest
-from gputop.advisor.ranking import RANKINGS_KEPT, Option, Ranking
 from gputop.catalog import Card
 
 RULE = "gpu-downgrade"

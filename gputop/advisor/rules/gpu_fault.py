@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputop import recovery
 from gputop.advisor.advice import SEVERITIES, Advice, Severity
 from gputop.advisor.observation import Observation
-from gputop.advisor.track import Track
+from gputop.advisor.session.track import GpuTrack
 from gputop.advisor.xids import FOLLOW_DRIVER, INVESTIGATE, REBOOT, RESET, RESET_LATER, Response, look_up_xid
 from gputop.samples import Gpu
 from gputop.units import clock, count, duration, gpus_are
@@ -85,7 +85,7 @@ def _memory_errors(total: int, new: int) -> Fault:
     return Fault("making memory errors", evidence, MOVE._replace(severity="warning"))
 
 
-def _faults(track: Track, time_s: float) -> Iterator[Fault]:
+def _faults(track: GpuTrack, time_s: float) -> Iterator[Fault]:
     yield from lasting_faults(track.gpu, track.hardware.first_ecc_uncorrected)
     silent_s = time_s - track.read_at_s
     is_heard = track.host.status == "ok" and not track.host.may_omit_gpus

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from math import inf
 
-from gputop.advisor.activity import MAX_PAUSE_S
 from gputop.advisor.advice import Advice
-from gputop.advisor.job import AWAKE_CPU_PCT
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.waste import burnt, stack_dumps
-from gputop.advisor.track import Track
+from gputop.advisor.session.activity import MAX_PAUSE_S
+from gputop.advisor.session.job import AWAKE_CPU_PCT
+from gputop.advisor.session.track import GpuTrack
 from gputop.commandline import is_interactive
 from gputop.units import count, duration, gpus_are, watts
 
@@ -52,7 +52,7 @@ def hang(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
     )
 
 
-def _answers(track: Track, time_s: float) -> bool:
+def _answers(track: GpuTrack, time_s: float) -> bool:
     """A GPU that falls off the bus may just be missing from a log's later rows."""
     return track.gpu.status == "ok" and time_s - track.read_at_s <= max(NOTICED_S, 3 * track.history.interval_s)
 
@@ -75,7 +75,7 @@ def _signs_of_life(seen: Observation) -> Sequence[float | None]:
     return stepped_at_s, seen.job.wrote_at_s, seen.job.compiled_at_s, seen.time_s if host_writes else None
 
 
-def _limit_s(seen: Observation, ranks: Sequence[Track], resting: Sequence[Track]) -> float:
+def _limit_s(seen: Observation, ranks: Sequence[GpuTrack], resting: Sequence[GpuTrack]) -> float:
     longest_s = max((pause.length_s for track in ranks for pause in track.activity.pauses), default=0)
     age_s = seen.time_s - (seen.job.root.started_s or 0) if seen.job else inf
     starting = age_s < STARTING_S and not any(track.activity.worked_s >= WORKED_S for track in ranks)
@@ -83,19 +83,19 @@ def _limit_s(seen: Observation, ranks: Sequence[Track], resting: Sequence[Track]
     return max(BUSY_LIMIT_S if preparing else LIMIT_S, OVER_LONGEST_PAUSE * longest_s)
 
 
-def _uses_cpu(seen: Observation, resting: Sequence[Track]) -> bool:
+def _uses_cpu(seen: Observation, resting: Sequence[GpuTrack]) -> bool:
     """A rank that waits spins a core whether or not the job lives, so only those with a resting GPU count."""
     job = seen.job
     usage = [job.usage[process.pid] for track in resting for process in job.processes_on(track.index)] if job else []
     return any((each.cpu_pct or 0) + (each.workers_cpu_pct or 0) >= 5 * AWAKE_CPU_PCT for each in usage)
 
 
-def _is_evident(seen: Observation, track: Track) -> bool:
+def _is_evident(seen: Observation, track: GpuTrack) -> bool:
     is_rank = seen.job is not None and any(process.rank is not None for process in seen.job.processes)
     return is_rank or track.activity.worked_s >= WORKED_S or track.last_reading.sm_active_pct is not None
 
 
-def _evidence(seen: Observation, waiting: Sequence[Track], resting: Sequence[Track]) -> list[str]:
+def _evidence(seen: Observation, waiting: Sequence[GpuTrack], resting: Sequence[GpuTrack]) -> list[str]:
     evidence = []
     if waiting:
         power_w, before_w = waiting[0].last_reading.power_w or 0, waiting[0].activity.working_power_w
@@ -112,7 +112,7 @@ def _evidence(seen: Observation, waiting: Sequence[Track], resting: Sequence[Tra
     return evidence
 
 
-def _action(seen: Observation, awaited: Sequence[Track]) -> str:
+def _action(seen: Observation, awaited: Sequence[GpuTrack]) -> str:
     if lost := [track.index for track in seen.ranks if track.gpu.status == "lost"]:
         return (
             f"{gpus_are(lost)} lost, so it cannot go on. End it, and restart from the last checkpoint on another node."

@@ -3,9 +3,9 @@
 from math import ceil
 from typing import NamedTuple
 
-from gputop.advisor.job import HostUse, Job
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.waste import profiler
+from gputop.advisor.session.job import HostUse, Job
 from gputop.commandline import workers_option
 from gputop.units import count, percent, rate
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 from gputop.advisor.advice import Advice, Severity
-from gputop.advisor.job import Job
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.waste import burnt
-from gputop.advisor.track import Track
-from gputop.command_summary import shared_form
+from gputop.advisor.session.job import Job
+from gputop.advisor.session.track import GpuTrack
 from gputop.commandline import inference_server, is_interactive
+from gputop.privacy.command_summary import shared_form
 from gputop.samples import Process
 from gputop.units import GIB, MIB, duration, gpus_are, size
 
@@ -66,7 +66,7 @@ def _holder(root: Process) -> str:
     return f"{who}: {command}" if root.known_pid else f"held by {who}"
 
 
-def _holds_idly(track: Track, least_bytes: int) -> bool:
+def _holds_idly(track: GpuTrack, least_bytes: int) -> bool:
     holds = (track.last_reading.memory_used_bytes or 0) >= least_bytes and not track.only_graphics
     video = track.gpu.health.encoder_pct or track.gpu.health.decoder_pct  # which utilization does not count
     return track.gpu.status == "ok" and holds and not video and track.activity.idle_since_s is not None
@@ -86,6 +86,6 @@ def _action(jobs: Sequence[Job], server: str | None, awake: bool, partly: bool) 
     return "It has finished or is stuck. End it, unless it is a server waiting for requests."
 
 
-def _visible_devices(seen: Observation, idle: Sequence[Track]) -> str:
+def _visible_devices(seen: Observation, idle: Sequence[GpuTrack]) -> str:
     used = ",".join(str(track.index) for track in seen.tracks if track not in idle)
     return f"CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={used}"

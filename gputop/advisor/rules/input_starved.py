@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 
-from gputop.advisor.activity import MIN_PAUSE_S
-from gputop.advisor.advice import Advice, Estimate, acts, up_to
+from gputop.advisor.advice import Advice, acts
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.host import find_cause
 from gputop.advisor.rules.loader import starved_loader
 from gputop.advisor.rules.obstacle import load_obstacle
-from gputop.history import mean
+from gputop.advisor.session.activity import MIN_PAUSE_S
+from gputop.advisor.session.history import mean
+from gputop.estimate.ranges import Estimate, up_to
 from gputop.units import percent
 
 RULE = "input-starved"

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gputop.advisor.advice import SEVERITIES, Advice, Severity
-from gputop.advisor.hardware import Link, uses_pcie
 from gputop.advisor.observation import Observation
-from gputop.advisor.track import Track
-from gputop.history import mean
+from gputop.advisor.session.hardware import Link, uses_pcie
+from gputop.advisor.session.history import mean
+from gputop.advisor.session.track import GpuTrack
 from gputop.units import count, gpus_are, percent, rate
 
 RULE = "link-degraded"
@@ -54,7 +54,7 @@ def link_degraded(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
     )
 
 
-def _troubles(track: Track, seen: Observation) -> Iterator[Trouble]:
+def _troubles(track: GpuTrack, seen: Observation) -> Iterator[Trouble]:
     twins = [other for other in seen.around.tracks if other.gpu.device.name == track.gpu.device.name]
     if uses_pcie(track.gpu.device):
         if slow := _slow_pcie(track, twins, seen.time_s):
@@ -68,7 +68,7 @@ def _troubles(track: Track, seen: Observation) -> Iterator[Trouble]:
         yield Trouble("warning", f"missing {count(full - active, 'NVLink')}", evidence)
 
 
-def _slow_pcie(track: Track, twins: Sequence[Track], time_s: float) -> Trouble | None:
+def _slow_pcie(track: GpuTrack, twins: Sequence[GpuTrack], time_s: float) -> Trouble | None:
     link, device = track.hardware.link, track.gpu.device
     if link is None or link == (device.max_pcie_gen, device.max_pcie_width):
         return None
@@ -88,7 +88,7 @@ def _slow_pcie(track: Track, twins: Sequence[Track], time_s: float) -> Trouble |
     return Trouble(_severity(link.is_far_below(rated), odd, used_share), f"on PCIe {link}", tuple(evidence))
 
 
-def _traffic_mibs(track: Track, time_s: float) -> float | None:
+def _traffic_mibs(track: GpuTrack, time_s: float) -> float | None:
     """Return the traffic over PCIe in its busier direction. Only that toward the GPU has a history to average."""
     inward_mibs = mean(track.history.since("pcie_rx_mibs", time_s - TRAFFIC_S))
     return None if inward_mibs is None else max(inward_mibs, track.last_reading.pcie_tx_mibs or 0)
@@ -104,7 +104,7 @@ def _severity(is_far_below: bool, was_seen_faster: bool, used_share: float | Non
     return "suggestion" if was_seen_faster or is_busy else "info"
 
 
-def _full_nvlinks(track: Track, twins: Sequence[Track]) -> int:
+def _full_nvlinks(track: GpuTrack, twins: Sequence[GpuTrack]) -> int:
     """Bridges join only some PCIe cards, and a virtual machine with one GPU may get no links. A baseboard has all."""
     own, card = track.hardware.most_nvlinks, track.card
     if not card or "sxm" not in card.id or card.architecture not in NVLINKS:

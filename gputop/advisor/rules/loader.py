@@ -3,10 +3,11 @@
 from math import ceil
 from typing import NamedTuple
 
-from gputop.advisor.advice import Advice, Estimate
+from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.steps import Step
+from gputop.advisor.session.steps import Step
 from gputop.commandline import workers_option
+from gputop.estimate.ranges import Estimate
 from gputop.units import count, percent, short_time
 
 RULE = "input-starved"

@@ -3,13 +3,13 @@
 from math import inf
 from typing import NamedTuple
 
-from gputop.advisor.advice import Estimate
-from gputop.advisor.growth import Growth
-from gputop.advisor.job import Job
 from gputop.advisor.observation import Observation
-from gputop.advisor.track import Track
-from gputop.command_summary import shared_form
-from gputop.history import mean
+from gputop.advisor.session.growth import Growth
+from gputop.advisor.session.history import mean
+from gputop.advisor.session.job import Job
+from gputop.advisor.session.track import GpuTrack
+from gputop.estimate.ranges import Estimate
+from gputop.privacy.command_summary import shared_form
 from gputop.samples import Process
 from gputop.units import duration, gib, size
 
@@ -23,7 +23,7 @@ KEPT_SHARE = 0.25  # a cache that is freed leaves the weights behind; a job that
 
 
 class Climb(NamedTuple):
-    track: Track
+    track: GpuTrack
     growth: Growth
     left: Estimate | None  # seconds; unknown where a log gives no total
 
@@ -53,7 +53,7 @@ def growing(seen: Observation) -> list[Climb]:
     return sorted(filter(None, map(_climb, seen.tracks)), key=lambda climb: climb.left.value if climb.left else inf)
 
 
-def _climb(track: Track) -> Climb | None:
+def _climb(track: GpuTrack) -> Climb | None:
     growth, used_bytes = track.growth, track.last_reading.memory_used_bytes
     if growth is None or used_bytes is None:
         return None
@@ -74,7 +74,7 @@ def _climb(track: Track) -> Climb | None:
     return Climb(track, growth, Estimate(*(max(capacity_bytes - used_bytes, 0) / each for each in rates)))
 
 
-def levelled_off(track: Track) -> bool:
+def levelled_off(track: GpuTrack) -> bool:
     """Or was freed while the work went on, rather than fallen as it does when the job dies."""
     if track.growth or track.grew_at_s is None or not 0 < track.read_at_s - track.grew_at_s < LEVELLED_FOR_S:
         return False

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from math import inf
 
-from gputop.advisor.advice import Advice, Estimate
-from gputop.advisor.growth import Growth
+from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.allocator import allocator_trouble
 from gputop.advisor.rules.memory import Climb, growing, levelled_off
+from gputop.advisor.session.growth import Growth
+from gputop.estimate.ranges import Estimate
 from gputop.units import duration, percent
 
 RULE = "memory-pressure"

@@ -4,7 +4,7 @@ from functools import partial
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.phases import STABLE
+from gputop.advisor.session.phases import STABLE
 
 
 def load_obstacle(rule: str, seen: Observation) -> Advice | None:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from gputop.advisor.activity import Pause
-from gputop.advisor.advice import Advice, Estimate, acts
+from gputop.advisor.advice import Advice, acts
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.waste import burnt
-from gputop.advisor.track import Track
+from gputop.advisor.session.activity import Pause
+from gputop.advisor.session.track import GpuTrack
+from gputop.estimate.ranges import Estimate
 from gputop.median import median
 from gputop.units import count, duration, percent
 
@@ -98,7 +99,7 @@ def _job_cycles(seen: Observation) -> Cycles | None:
     return every[len(every) // 2]
 
 
-def _cycles(track: Track, since_s: float, time_s: float) -> Cycles | None:
+def _cycles(track: GpuTrack, since_s: float, time_s: float) -> Cycles | None:
     """Over whole cycles, so that the share does not swing with each pause; and over all the time, if that is less."""
     activity = track.activity
     pauses = [pause for pause in activity.pauses if pause.start_s > since_s][-CYCLES:]

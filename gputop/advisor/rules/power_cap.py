@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from gputop.advisor.advice import Advice, Estimate, acts
-from gputop.advisor.hardware import is_limit_lowered
+from gputop.advisor.advice import Advice, acts
 from gputop.advisor.observation import Observation
-from gputop.advisor.predict import power_cap_speedup
+from gputop.advisor.session.hardware import is_limit_lowered
+from gputop.estimate.ranges import Estimate
+from gputop.estimate.speed import power_cap_speedup
 from gputop.units import percent, watts
 
 RULE = "power-cap"

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.hardware import STUCK_CLOCK_SHARE, is_limit_lowered
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.throttling import Slowdown, at_power_limit, slowdowns, too_early
-from gputop.advisor.track import Track
+from gputop.advisor.session.hardware import STUCK_CLOCK_SHARE, is_limit_lowered
+from gputop.advisor.session.track import GpuTrack
 from gputop.samples import FAULT_SLOWDOWN, POWER_BRAKE, POWER_CAP, THERMAL_SLOWDOWN
 from gputop.units import gpus_are, watts
 
@@ -54,12 +54,12 @@ def _lowered_limit(seen: Observation, found: list[Slowdown]) -> Advice:
     )
 
 
-def _by_brake(track: Track, mask: int | None, clock_share: float | None) -> bool:
+def _by_brake(track: GpuTrack, mask: int | None, clock_share: float | None) -> bool:
     """A hardware slowdown for heat sets the same bit, beside its own."""
     return mask is not None and bool(mask & POWER_BRAKE) and not mask & THERMAL_SLOWDOWN
 
 
-def _by_lowered_limit(track: Track, mask: int | None, clock_share: float | None) -> bool:
+def _by_lowered_limit(track: GpuTrack, mask: int | None, clock_share: float | None) -> bool:
     if not is_limit_lowered(track.gpu.health, track.default_limit_w):
         return False
     if mask is not None:
@@ -67,6 +67,6 @@ def _by_lowered_limit(track: Track, mask: int | None, clock_share: float | None)
     return at_power_limit(track)
 
 
-def _without_reason(track: Track, mask: int | None, clock_share: float | None) -> bool:
+def _without_reason(track: GpuTrack, mask: int | None, clock_share: float | None) -> bool:
     fell = bool(track.hardware.free_clock_mhz and clock_share and clock_share <= STUCK_CLOCK_SHARE)
     return fell and not (mask or 0) & (POWER_CAP | FAULT_SLOWDOWN) and not at_power_limit(track)

@@ -5,9 +5,9 @@ from math import inf
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
-from gputop.advisor.predict import precision_speedup
-from gputop.advisor.predict.speed import TENSOR_IDLE_PCT
 from gputop.advisor.rules.sizing import computes_in, not_python
+from gputop.estimate.speed import precision_speedup
+from gputop.estimate.speed.speed import TENSOR_IDLE_PCT
 from gputop.units import percent
 
 RULE = "precision"

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from gputop.advisor.advice import Advice, up_to
+from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.steps import Rank, Step
+from gputop.advisor.session.steps import Rank, Step
+from gputop.estimate.ranges import up_to
 from gputop.median import median
 from gputop.units import percent, short_time
 

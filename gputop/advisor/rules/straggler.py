@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from gputop.advisor.activity import MIN_PAUSE_S
-from gputop.advisor.advice import Advice, Estimate, up_to
+from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.phases import thirds
 from gputop.advisor.rules.slow_rank import slow_rank
 from gputop.advisor.rules.throttling import regain
 from gputop.advisor.rules.waste import profiler
-from gputop.advisor.track import Track
-from gputop.history import mean, reach
+from gputop.advisor.session.activity import MIN_PAUSE_S
+from gputop.advisor.session.history import mean, reach
+from gputop.advisor.session.phases import thirds
+from gputop.advisor.session.track import GpuTrack
+from gputop.estimate.ranges import Estimate, up_to
 from gputop.median import median
 from gputop.samples import FAULT_SLOWDOWN, POWER_CAP, THERMAL_SLOWDOWN
 from gputop.units import number, percent, watts
@@ -42,17 +43,17 @@ class Lag(NamedTuple):
 class Window:
     """The ranks' recent figures, each as the means of three parts."""
 
-    def __init__(self, ranks: Sequence[Track], start_s: float) -> None:
+    def __init__(self, ranks: Sequence[GpuTrack], start_s: float) -> None:
         self.ranks, self.start_s = ranks, start_s
-        self._figures: dict[tuple[Track, str], Thirds] = {}
+        self._figures: dict[tuple[GpuTrack, str], Thirds] = {}
 
-    def of(self, track: Track, metric: str) -> Thirds:
+    def of(self, track: GpuTrack, metric: str) -> Thirds:
         if (track, metric) not in self._figures:
             values = track.history.since(metric, self.start_s)
             self._figures[track, metric] = [sum(part) / len(part) for part in thirds(values)] if len(values) > 2 else ()
         return self._figures[track, metric]
 
-    def outlier(self, metric: str, sign: int) -> tuple[Track, Thirds, Thirds] | None:
+    def outlier(self, metric: str, sign: int) -> tuple[GpuTrack, Thirds, Thirds] | None:
         """The lowest rank, or with a sign of -1 the highest, with its figures and the others' medians."""
         figures = {track: self.of(track, metric) for track in self.ranks}
         if not all(figures.values()):
@@ -61,7 +62,7 @@ class Window:
         own = figures.pop(odd)
         return odd, own, [median(part) for part in zip(*figures.values())]
 
-    def others(self, odd: Track, metric: str) -> float | None:
+    def others(self, odd: GpuTrack, metric: str) -> float | None:
         means = [value for track in self.ranks if track is not odd and (value := mean(self.of(track, metric)))]
         return median(means) if means else None
 
@@ -78,7 +79,7 @@ def straggler(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None
     return None
 
 
-def windows(ranks: Sequence[Track], time_s: float) -> Iterator[Window]:
+def windows(ranks: Sequence[GpuTrack], time_s: float) -> Iterator[Window]:
     """The short one finds it soon, and the long one holds it through a hiccup."""
     times = ranks[0].history.times
     for seconds, readings in WINDOWS:
@@ -87,7 +88,9 @@ def windows(ranks: Sequence[Track], time_s: float) -> Iterator[Window]:
             yield Window(ranks, start_s)
 
 
-def _advice(seen: Observation, earlier: Mapping[str, Advice], window: Window, slow: Track, lag: Lag) -> Advice | None:
+def _advice(
+    seen: Observation, earlier: Mapping[str, Advice], window: Window, slow: GpuTrack, lag: Lag
+) -> Advice | None:
     ranks, start_s = window.ranks, window.start_s
     before_w = median(track.activity.working_power_w for track in ranks if track is not slow)
     now_w = window.others(slow, "power_w")
@@ -116,7 +119,7 @@ def _advice(seen: Observation, earlier: Mapping[str, Advice], window: Window, sl
     )
 
 
-def _all_at_work(ranks: Sequence[Track], start_s: float, time_s: float) -> bool:
+def _all_at_work(ranks: Sequence[GpuTrack], start_s: float, time_s: float) -> bool:
     """In a checkpoint or at start-up one rank rests and the others wait, too."""
     for activity in (track.activity for track in ranks):
         paused = activity.pauses and activity.pauses[-1].kind != "light" and activity.pauses[-1].end_s > start_s
@@ -126,13 +129,13 @@ def _all_at_work(ranks: Sequence[Track], start_s: float, time_s: float) -> bool:
     return True
 
 
-def _others_only_spin(window: Window, slow: Track) -> bool:
+def _others_only_spin(window: Window, slow: GpuTrack) -> bool:
     """As busy as the slow one by utilization, and clearly less by the counters."""
     own, others = mean(window.of(slow, "sm_active_pct")), window.others(slow, "sm_active_pct")
     return bool(own and others and own >= MORE_WORK * others and (window.others(slow, "util_pct") or 0) >= SPINNING_PCT)
 
 
-def slow_clock(window: Window) -> tuple[Track, Lag] | None:
+def slow_clock(window: Window) -> tuple[GpuTrack, Lag] | None:
     if not (found := window.outlier("sm_clock_mhz", 1)):
         return None
     slow, own, others = found
@@ -151,7 +154,7 @@ def slow_clock(window: Window) -> tuple[Track, Lag] | None:
     )
 
 
-def late(seen: Observation, window: Window) -> tuple[Track, Lag] | None:
+def late(seen: Observation, window: Window) -> tuple[GpuTrack, Lag] | None:
     """Its GPU rests while its host prepares the step, and the others spin meanwhile."""
     if not (found := window.outlier("util_pct", 1)):
         return None
@@ -173,7 +176,7 @@ def late(seen: Observation, window: Window) -> tuple[Track, Lag] | None:
     )
 
 
-def overloaded(window: Window) -> tuple[Track, Lag] | None:
+def overloaded(window: Window) -> tuple[GpuTrack, Lag] | None:
     """All read as busy, but only one of them works all the time."""
     counted = window.outlier("sm_active_pct", -1)
     if not (found := counted or window.outlier("power_w", -1)):

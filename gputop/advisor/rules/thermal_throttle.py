@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.hardware import HOT_C
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.throttling import at_power_limit, slowdowns, too_early
-from gputop.advisor.track import Track
+from gputop.advisor.session.hardware import HOT_C
+from gputop.advisor.session.track import GpuTrack
 from gputop.samples import THERMAL_SLOWDOWN
 from gputop.units import gpus_are, number
 
@@ -39,7 +39,7 @@ def thermal_throttle(seen: Observation, earlier: Mapping[str, Advice]) -> Advice
     )
 
 
-def _by_heat(track: Track, mask: int | None, clock_share: float | None) -> bool:
+def _by_heat(track: GpuTrack, mask: int | None, clock_share: float | None) -> bool:
     if mask is not None:
         return bool(mask & THERMAL_SLOWDOWN)
     if clock_share is None or (track.last_reading.temperature_c or 0) < HOT_C or at_power_limit(track):

@@ -4,11 +4,12 @@ from collections.abc import Callable, Sequence
 from math import inf, isnan
 from typing import NamedTuple
 
-from gputop.advisor.advice import Advice, Estimate, Severity
-from gputop.advisor.hardware import LOADED_PCT
+from gputop.advisor.advice import Advice, Severity
 from gputop.advisor.observation import Observation
-from gputop.advisor.track import Track
-from gputop.history import mean, reach
+from gputop.advisor.session.hardware import LOADED_PCT
+from gputop.advisor.session.history import mean, reach
+from gputop.advisor.session.track import GpuTrack
+from gputop.estimate.ranges import Estimate
 from gputop.median import median
 from gputop.units import length, number, percent
 
@@ -19,11 +20,11 @@ CLOCK_EXPONENTS = Estimate(0.8, 0.4, 1)
 AT_LIMIT_SHARE = 0.93
 WARNING_LOSS, NOTABLE_LOSS = 0.1, 0.04
 
-Hindered = Callable[[Track, int | None, float | None], bool]  # by a reading's mask, and its share of the free clock
+Hindered = Callable[[GpuTrack, int | None, float | None], bool]  # by a reading's mask, and its share of the free clock
 
 
 class Slowdown(NamedTuple):
-    track: Track
+    track: GpuTrack
     span_s: float
     share: float
     clock_mhz: float | None
@@ -56,7 +57,7 @@ class Slowdown(NamedTuple):
         return f"{clocks}held down in {percent(100 * self.share)} of the last {span}"
 
 
-def at_power_limit(track: Track) -> bool:
+def at_power_limit(track: GpuTrack) -> bool:
     return (track.last_reading.power_w or 0) >= AT_LIMIT_SHARE * (track.power_peak_w or inf)
 
 
@@ -84,7 +85,7 @@ def too_early(rule: str, seen: Observation, hindered: Hindered, cause: str) -> A
     return None
 
 
-def _slowdown(track: Track, ranks: Sequence[Track], hindered: Hindered) -> Slowdown | None:
+def _slowdown(track: GpuTrack, ranks: Sequence[GpuTrack], hindered: Hindered) -> Slowdown | None:
     if track.hardware.hindered_at_s == -inf:
         return None
     times, columns = track.history.times, track.history.columns
@@ -107,7 +108,7 @@ def _slowdown(track: Track, ranks: Sequence[Track], hindered: Hindered) -> Slowd
     return None
 
 
-def _free_clock(track: Track, ranks: Sequence[Track]) -> float | None:
+def _free_clock(track: GpuTrack, ranks: Sequence[GpuTrack]) -> float | None:
     """Its own from before, or its peers'. The driver's maximum comes last: few cards hold it under load."""
     if own_mhz := track.hardware.free_clock_mhz:
         return own_mhz

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gputop.advisor.serving.log import ServerLog
 from gputop.advisor.serving.traffic import Traffic
-from gputop.advisor.session import Session
+from gputop.advisor.session.session import Session
 
 
 class TokenCost(NamedTuple):
@@ -29,4 +29,4 @@ def token_cost(session: Session, log: ServerLog, traffic: Traffic) -> TokenCost:
     is_paid = session.billing == "rented" and len(prices) == len(tracks)
     usd = [each * sum(price.usd_per_hour for price in prices) if each and is_paid else None for each in hours]
     gpu_hours = [each and each * len(tracks) for each in hours]
-    return TokenCost._make([*usd, *gpu_hours, is_paid and any(price.is_list for price in prices)])
+    return TokenCost._make([*usd, *gpu_hours, is_paid and any(price.is_list_price for price in prices)])

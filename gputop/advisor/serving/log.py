@@ -4,7 +4,7 @@ from collections import deque
 from typing import NamedTuple
 
 from gputop.advisor.serving.traffic import Traffic, between, quantile
-from gputop.history import History
+from gputop.advisor.session.history import History
 from gputop.samples import Reading, Server, ServerCounts, ServerFacts
 
 WINDOW_S, LEAST_KEPT = 120, 12  # what the rules judge by

@@ -9,7 +9,7 @@ from math import inf
 from prometheus_client.parser import text_string_to_metric_families
 
 from gputop.plausible import plausible
-from gputop.redact import printable
+from gputop.privacy.redact import printable
 from gputop.samples import Server, ServerCounts, ServerFacts
 from gputop.units import GIB
 

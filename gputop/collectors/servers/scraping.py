@@ -9,10 +9,10 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from gputop.collectors.lane import Lane, wait
-from gputop.collectors.remote.web import PORTS, Access, Endpoint
+from gputop.collectors.poller_thread import PollerThreads, wait
 from gputop.collectors.servers.owner import Listener, find_listener, jobs_serving
 from gputop.collectors.servers.page import read_page
+from gputop.collectors.web import PORTS, Access, Endpoint
 from gputop.errors import GputopError, SourceError
 from gputop.samples import Sample, Server, ServerCounts
 
@@ -84,7 +84,7 @@ class Servers:
 
     async def start(self) -> None:
         """Each must answer once."""
-        lanes = [Lane("server") for _ in self._scrapers]
+        lanes = [PollerThreads("server") for _ in self._scrapers]
         try:
             firsts = [lane.run(scraper.read) for lane, scraper in zip(lanes, self._scrapers)]
             await wait(firsts, 2 * TIMEOUT_S)

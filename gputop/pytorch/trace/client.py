@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, cast
 
 import gputop
-from gputop.advisor.fit.recipe import Recipe
-from gputop.advisor.fit.shape import Shape
+from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.models.shape import Shape
 from gputop.pytorch.trace.traced import Built, Report, Source, TorchMissingError, Traced, UntraceableError
 
 # gputop need not be installed, and a file in the current folder must not take the place of a library.

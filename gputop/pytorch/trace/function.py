@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves, tree_map
 
-from gputop.advisor.fit.recipe import Recipe
+from gputop.estimate.memory.recipe import Recipe
 from gputop.pytorch.trace.prepare import autocasts, compute_dtype
 from gputop.pytorch.trace.subject import Outcome, Subject, needs_loss, summed, token_loss
 from gputop.pytorch.trace.traced import Source, UntraceableError

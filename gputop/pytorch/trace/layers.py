@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from gputop.advisor.fit.memory import Memory
+from gputop.estimate.memory.peak import Memory
 from gputop.pytorch.trace.meter import Moment
 
 LONGEST_PERIOD = 8  # of a pattern, such as five layers with a window and one without

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry
 
-from gputop.advisor.fit.memory import Memory
+from gputop.estimate.memory.peak import Memory
 
 BLOCK_BYTES = 512  # CUDA's allocator rounds up to these
 WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, KV_CACHE = range(5)  # Memory's fields

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from gputop.advisor.fit.quantization import Quantization
-from gputop.advisor.fit.recipe import Recipe
+from gputop.estimate.memory.quantization import Quantization
+from gputop.estimate.memory.recipe import Recipe
 from gputop.pytorch.trace.copier import Copier
 from gputop.pytorch.trace.layers import stacks
 from gputop.pytorch.trace.meter import WEIGHTS, Meter

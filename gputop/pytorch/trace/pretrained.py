@@ -10,7 +10,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
-from gputop.advisor.fit.recipe import Recipe
+from gputop.estimate.memory.recipe import Recipe
 from gputop.pytorch.trace.prepare import autocasts, compute_dtype
 from gputop.pytorch.trace.subject import Outcome, Subject, needs_loss, summed, token_loss
 from gputop.pytorch.trace.traced import Built, Source, UntraceableError

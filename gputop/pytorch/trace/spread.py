@@ -1,11 +1,11 @@
 """One GPU's share of a traced step. The arithmetic of sharing is the formula's; the amounts are the trace's."""
 
-from gputop.advisor.fit.formula import end_stages, phases
-from gputop.advisor.fit.groups import tower_bytes
-from gputop.advisor.fit.memory import Memory
-from gputop.advisor.fit.recipe import Recipe, Stage
-from gputop.advisor.fit.shape import Shape
-from gputop.advisor.fit.states import states, stream_bytes
+from gputop.estimate.memory.formula import end_stages, phases
+from gputop.estimate.memory.groups import tower_bytes
+from gputop.estimate.memory.peak import Memory
+from gputop.estimate.memory.recipe import Recipe, Stage
+from gputop.estimate.memory.states import states, stream_bytes
+from gputop.estimate.models.shape import Shape
 from gputop.pytorch.trace.traced import Traced, UntraceableError
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from gputop.advisor.fit.recipe import Recipe
-from gputop.advisor.fit.shape import Shape
+from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.models.shape import Shape
 from gputop.pytorch.trace.subject import Outcome, Subject, summed, token_loss
 from gputop.pytorch.trace.traced import UntraceableError
 

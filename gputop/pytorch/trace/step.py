@@ -9,8 +9,8 @@ import torch
 import torch.utils.checkpoint
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from gputop.advisor.fit.quantization import Quantization
-from gputop.advisor.fit.recipe import Recipe
+from gputop.estimate.memory.quantization import Quantization
+from gputop.estimate.memory.recipe import Recipe
 from gputop.pytorch.trace.cache import cached_tensors, kept_bytes
 from gputop.pytorch.trace.kernels import like_cuda
 from gputop.pytorch.trace.meter import GRADIENTS, KV_CACHE, OPTIMIZER, Meter, Moment

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_leaves
 
-from gputop.advisor.fit.recipe import Recipe
+from gputop.estimate.memory.recipe import Recipe
 
 LOSS_CHUNKS = 8
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from gputop.advisor.fit.memory import Memory
-from gputop.advisor.fit.shape import Shape
 from gputop.errors import GputopError
+from gputop.estimate.memory.peak import Memory
+from gputop.estimate.models.shape import Shape
 
 Report = Callable[[float | None, str], None]  # the share that is done, and what is going on
 

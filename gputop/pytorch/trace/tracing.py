@@ -8,10 +8,10 @@ from pathlib import Path
 
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 
-from gputop.advisor.fit.formula import WORKSPACE_BYTES
-from gputop.advisor.fit.memory import Memory
-from gputop.advisor.fit.recipe import Recipe
-from gputop.advisor.fit.states import quantization
+from gputop.estimate.memory.formula import WORKSPACE_BYTES
+from gputop.estimate.memory.peak import Memory
+from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.memory.states import quantization
 from gputop.pytorch.trace import function, layers, standin
 from gputop.pytorch.trace.step import Step, step
 from gputop.pytorch.trace.subject import Subject, needs_loss

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from math import floor
 
 from gputop import commandline, units
-from gputop.advisor.advice import Advice, Estimate, acts
+from gputop.advisor.advice import Advice, acts
 from gputop.advisor.rules.server.load import Load, round_down, server_advice, typical
 from gputop.advisor.serving.traffic import quantile
+from gputop.estimate.ranges import Estimate
 
 RULE = "memory-pressure"
 LEAST_PREEMPTIONS, PREEMPTED_SHARE = 3, 0.01  # of the requests

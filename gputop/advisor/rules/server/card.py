@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from gputop import commandline, units
 from gputop.advisor.advice import Advice, acts
-from gputop.advisor.choice import choice_obstacle
-from gputop.advisor.pick import candidates, is_well_quoted
-from gputop.advisor.predict import Workload
-from gputop.advisor.ranking import HEADROOM, Demand, Option, rank
+from gputop.advisor.gpu_choice.demand import choice_obstacle
+from gputop.advisor.gpu_choice.pick import candidates, is_well_quoted
+from gputop.advisor.gpu_choice.ranking import HEADROOM, Demand, Option, rank
 from gputop.advisor.rules.gpu_downgrade import MAX_COST
 from gputop.advisor.rules.gpu_upgrade import MIN_SPEEDUP, MIN_SPEEDUP_LOW
 from gputop.advisor.rules.server.load import Load, server_advice
+from gputop.advisor.session.history import mean
 from gputop.catalog import Card
-from gputop.history import mean
+from gputop.estimate.speed import Workload
 from gputop.units import GIB
 
 DOWN, UP = "gpu-downgrade", "gpu-upgrade"

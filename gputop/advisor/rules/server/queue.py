@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from gputop import units
-from gputop.advisor.advice import Advice, acts, up_to
+from gputop.advisor.advice import Advice, acts
 from gputop.advisor.rules.server.load import Load, round_down, server_advice, typical
+from gputop.estimate.ranges import up_to
 
 RULE = "batch-size"
 AT_LIMIT_SHARE, PINNED_SHARE = 0.97, 0.6  # a limit shows as the same count in most readings; slow prefill does not

@@ -1,0 +1,1 @@
+"""Where GPU time and money went."""

@@ -1,1 +1,0 @@
-"""What `gputop bench` makes of its measurements."""

@@ -1,8 +1,0 @@
-"""Written by `python -m benchmarks.fit_margins FOLDER --write`, which says how."""
-
-from gputop.advisor.fit.errors import Errors
-
-ERRORS = {
-    "trace": Errors(low=0.821, high=1.102, safe=1.209),
-    "formula": Errors(low=0.828, high=1.067, safe=1.185),
-}

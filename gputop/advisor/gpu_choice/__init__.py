@@ -1,0 +1,1 @@
+"""Which other GPU would suit a job, and what it would cost to finish there."""

@@ -1,0 +1,1 @@
+"""The running state of one host, built from its samples in order."""

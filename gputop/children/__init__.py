@@ -1,0 +1,1 @@
+"""Child processes that gputop starts, and that must end when it does."""

@@ -1,0 +1,21 @@
+"""Open MODEL, and find the true count of its parameters where the formula does not know it."""
+
+import argparse
+import contextlib
+
+from gputop.estimate.models.model import Model, as_built, as_classifier, open_model, with_headers
+from gputop.pytorch.trace.client import Tracer
+from gputop.pytorch.trace.traced import Source, TorchMissingError, UntraceableError
+
+
+def model_of(args: argparse.Namespace, tracer: Tracer) -> Model:
+    """Count an unknown model by building its class in transformers, or else from its checkpoint's headers."""
+    model = open_model(args.model)
+    model = as_classifier(model, args.labels) if args.labels else model
+    if not (model.unknown and model.config):
+        return model
+    if not args.formula:
+        tracer.source = Source(model.config)
+        with contextlib.suppress(TorchMissingError, UntraceableError):  # a trace fails likewise, and says why
+            return as_built(model, *tracer.build())
+    return with_headers(model)

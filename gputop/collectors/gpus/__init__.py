@@ -1,0 +1,1 @@
+"""Readings of this machine's GPUs, with one backend for each maker."""

@@ -1,0 +1,1 @@
+"""Readings of this machine's CPU, memory, disks and network."""

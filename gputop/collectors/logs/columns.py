@@ -1,0 +1,119 @@
+"""nvidia-smi's query fields. The other formats say what their own names mean in these terms."""
+
+import re
+from functools import lru_cache
+
+from gputop.collectors.logs.cells import (
+    CELSIUS,
+    FRACTION,
+    MEMORY,
+    MHZ,
+    PERCENT,
+    RATE,
+    RECOVERY_ACTION,
+    WATTS,
+    Column,
+    whole,
+    word,
+)
+from gputop.samples import SMI_SLOWDOWNS
+
+SLOWDOWN = "slowdown "  # with a bit's value, the field of a column that gives one bit of `throttle_mask`
+
+
+def _is_on(cell: str) -> bool:
+    if cell.lower() in ("active", "enabled", "yes", "true"):
+        return True
+    return cell.lower() not in ("not active", "disabled", "no", "false") and float(cell) > 0
+
+
+def _mask(cell: str) -> int:
+    return int(cell, 16 if cell.lower().startswith("0x") else 10) % 2**32
+
+
+def _pstate(cell: str) -> int | None:
+    return state if 0 <= (state := int(cell.upper().removeprefix("P"))) < 16 else None
+
+
+_SPELLINGS = {
+    "timestamp time": word("time_s"),
+    "date": word("date"),
+    "hostname host": word("host"),
+    "index": whole("index"),
+    "count": whole("count"),
+    "uuid gpu_uuid": word("uuid"),
+    "name gpu_name": word("name"),
+    "pci.bus_id gpu_bus_id": word("bus_id"),
+    "pci.device_id": word("pci_device_id", lambda cell: f"{int(cell.lower().removeprefix('0x')[:4], 16):04x}"),
+    "driver_version": word("driver"),
+    "compute_cap": Column("compute_capability", {"": 1}),
+    "utilization.gpu": Column("util_pct", PERCENT),
+    "utilization.memory": Column("memory_bus_pct", PERCENT),
+    "utilization.encoder": Column("encoder_pct", PERCENT),
+    "utilization.decoder": Column("decoder_pct", PERCENT),
+    "memory.used": whole("memory_used_bytes", MEMORY),
+    "memory.free": whole("memory_free_bytes", MEMORY),
+    "memory.total": whole("memory_total_bytes", MEMORY),
+    "power.draw power.draw.average power.draw.instant": Column("power_w", WATTS),
+    "enforced.power.limit power.limit power.max_limit": Column("power_limit_w", WATTS),
+    "power.default_limit": Column("default_power_limit_w", WATTS),
+    "temperature.gpu": Column("temperature_c", CELSIUS),
+    "temperature.memory": Column("memory_temperature_c", CELSIUS),
+    "fan.speed": Column("fan_pct", PERCENT),
+    "pstate": word("pstate", _pstate),
+    "clocks.current.sm clocks.sm clocks.current.graphics clocks.gr": whole("sm_clock_mhz", MHZ),
+    "clocks.current.memory clocks.mem": whole("memory_clock_mhz", MHZ),
+    "clocks.max.sm clocks.max.graphics clocks.max.gr": whole("max_sm_clock_mhz", MHZ),
+    "clocks.max.memory clocks.max.mem": whole("max_memory_clock_mhz", MHZ),
+    "clocks_event_reasons.active clocks_throttle_reasons.active": word("throttle_mask", _mask),
+    **{
+        f"clocks_event_reasons.{name} clocks_throttle_reasons.{name}": word(f"{SLOWDOWN}{bit}", _is_on)
+        for name, bit in SMI_SLOWDOWNS.items()
+    },
+    "pcie.link.gen.current pcie.link.gen.gpucurrent": whole("pcie_gen"),
+    "pcie.link.gen.max": whole("max_pcie_gen"),
+    "pcie.link.width.current": whole("pcie_width"),
+    "pcie.link.width.max": whole("max_pcie_width"),
+    "ecc.errors.corrected.volatile.total": whole("ecc_corrected"),
+    "ecc.errors.uncorrected.volatile.total": whole("ecc_uncorrected"),
+    "remapped_rows.pending": word("remap_pending", _is_on),
+    "remapped_rows.failure": word("remap_failed", _is_on),
+    "mig.mode.current": word("mig_mode", _is_on),
+    "gpu_recovery_action": RECOVERY_ACTION,
+    # What nvidia-smi's queries lack: DCGM's fractions, and traffic.
+    **{f"{unit}_active": Column(f"{unit}_pct", FRACTION) for unit in ("tensor", "dram", "fp64", "fp32", "fp16")},
+    "sm_active": Column("sm_active_pct", FRACTION),
+    "sm_occupancy": Column("occupancy_pct", FRACTION),
+    **{f"{link}.{way}": Column(f"{link}_{way}_mibs", RATE) for link in ("pcie", "nvlink") for way in ("rx", "tx")},
+    "pcie.replays": whole("pcie_replays"),
+}
+# Where a log has several columns for one field, the spelling that comes first above wins.
+COLUMNS = {name: column for names, column in _SPELLINGS.items() for name in names.split()}
+_UNIT_AT_END = re.compile(r"[\[(]([^\[\]()]*)[\])]$")
+_UNIT_WORDS = {"": "", "pct": "%", "percent": "%"} | {unit: unit for unit in (*MEMORY, *PERCENT, *WATTS, *MHZ, "c")}
+_BETWEEN_WORDS = re.compile(r"[ ._-]")
+_BY_LETTERS = {
+    _BETWEEN_WORDS.sub("", name) + ending: (name, unit)
+    for name, column in COLUMNS.items()
+    for ending, unit in _UNIT_WORDS.items()
+    if not unit or unit in (column.units or ())
+}
+
+
+@lru_cache(1024)
+def name_and_unit(heading: str) -> tuple[str, str]:
+    """`Memory Used (GiB)` and `memory_used_gib` are memory.used in gib. Other names only lose their case."""
+    name = heading[:100].strip().lstrip("# ").lower()
+    bracket = _UNIT_AT_END.search(name)
+    name = name[: bracket.start()].strip() if bracket else name
+    name, unit = _BY_LETTERS.get(_BETWEEN_WORDS.sub("", name), (name, ""))
+    return name, bracket[1].replace(" ", "") if bracket else unit
+
+
+def column_of(heading: str) -> Column | None:
+    """None for a name or a unit that is not known."""
+    name, unit = name_and_unit(heading)
+    column = COLUMNS.get(name)
+    if column and column.units and unit and unit not in column.units:
+        return None
+    return column and column.meaning(unit)

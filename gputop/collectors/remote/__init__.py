@@ -1,1 +1,0 @@
-"""Samples of other machines, through what their owners already run."""

@@ -1,0 +1,89 @@
+"""The JSON of gputop plan."""
+
+from typing import Any
+
+from gputop.commands.plan.answer import Answer, Plan, Question
+from gputop.estimate.memory.margin import capacity_bytes
+from gputop.render.json_values import ranged, significant
+
+DIGITS = 6
+
+
+def _plan(plan: Plan) -> dict[str, Any]:
+    layout, recipe = plan.layout, plan.layout.recipe
+    return {
+        "tokens_per_s": ranged(plan.speed.tokens_per_s, significant, DIGITS),
+        "time_s": ranged(plan.time_s, significant, DIGITS),
+        "cost_usd": ranged(plan.cost_usd, significant, DIGITS),
+        "gpu_hours": ranged(plan.gpu_hours, significant, DIGITS),
+        "usd_per_hour": round(layout.usd_per_hour or 0, 4) if plan.cost_usd else None,
+        "fits": plan.fits,
+        "gpus": recipe.gpus,
+        "machines": layout.machines,
+        **{name: getattr(recipe, name) for name in ("data", "tensor", "pipeline", "sharding", "checkpointing")},
+        "batch_size": recipe.batch,
+        "accumulation": recipe.accumulation,
+        "global_batch": layout.global_batch,
+        "exchange_pct": round(100 * plan.speed.exchange_share, 1),
+        "unmeasured": list(plan.speed.unmeasured),
+        "stages": [
+            {
+                "catalog_id": node.card.id,
+                "gpus": layout.width,
+                "layers": layers,
+                "link": node.link,
+                "network_gbits": node.network_gbits if layout.machines > 1 else None,
+                "price_source": node.price.source if node.price and plan.cost_usd else None,
+                "price_date": node.price.date if node.price and plan.cost_usd else None,
+                "needed_bytes": round(needed_bytes),
+                "usable_bytes": round(capacity_bytes(node.card)),
+            }
+            for node, layers, needed_bytes in zip(layout.nodes, layout.layers, plan.needed_bytes)
+        ],
+    }
+
+
+def unknown_report(model: str, parameters: int | None, reason: str) -> dict[str, Any]:
+    """Return the report for a model whose memory the formula cannot count, so that no layout was searched for."""
+    estimates = ("tokens_per_s", "time_s", "cost_usd", "pick", "plain", "soonest", "cheapest", "too_large")
+    return {
+        "schema": "gputop.plan/1",
+        "model": model,
+        "parameters": parameters,
+        "fits": None,
+        "verdict": "unknown",
+        "reason": reason,
+        **dict.fromkeys(("within_limits", *estimates)),
+        **{name: [] for name in ("front", "would_fit_with", "notes")},
+    }
+
+
+def plan_report(question: Question, answer: Answer) -> dict[str, Any]:
+    """The estimates at the top are the pick's, or those of a pinned layout that does not fit."""
+    shape, job, front = question.predictor.shape, question.space.job, [_plan(plan) for plan in answer.front]
+    pick, too_large = (_plan(plan) if plan else None for plan in (answer.pick, answer.too_large))
+    return {
+        "schema": "gputop.plan/1",
+        "simulated": question.simulated,
+        "model": shape.name,
+        "parameters": shape.parameters,
+        **{name: getattr(job, name) for name in ("mode", "precision", "mixed", "images", "seq_len")},
+        "tokens": round(question.tokens),
+        "budget_usd": question.budget_usd,
+        "deadline_s": question.deadline_s,
+        "calibrated": question.run is not None,
+        "ranked_by": "cost_usd" if question.space.in_dollars else "gpu_hours",
+        "fits": None if answer.reason else bool(front),
+        "verdict": answer.verdict,
+        "reason": answer.reason,
+        "within_limits": answer.within_limits,
+        **{name: (pick or too_large or {}).get(name) for name in ("tokens_per_s", "time_s", "cost_usd")},
+        "pick": pick,
+        "plain": _plan(answer.plain) if answer.plain else None,
+        "soonest": front[0] if front else None,
+        "cheapest": front[-1] if front else None,
+        "front": front,
+        "too_large": too_large,
+        "would_fit_with": list(answer.remedies),
+        "notes": list(question.notes),
+    }

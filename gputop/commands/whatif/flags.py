@@ -1,0 +1,45 @@
+"""The flags of `gputop whatif`."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from gputop.cli.parser import FILE_HELP
+from gputop.cli.values import number
+from gputop.commandline import PRECISIONS
+from gputop.estimate.speed import FAMILIES, KINDS
+
+_HELP = """A FILE supplies what it shows of its longest stable job, and the flags override it. Examples:
+
+  gputop whatif --gpu a100-sxm4-80gb --to h100-sxm5-80gb --workload train --family transformer --precision bf16
+  gputop whatif --gpu rtx-4090 --batch 32 --to-batch 64 --util 45 --memory-mib 9000
+  gputop whatif run.jsonl.gz --to l40s
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = _HELP
+    parser.add_argument("file", metavar="FILE", type=Path, nargs="?", help=FILE_HELP)
+    _add_changes(parser.add_argument_group("what to change").add_argument)
+    _add_job(parser.add_argument_group("the job as it runs now").add_argument)
+
+
+def _add_changes(add: Callable[..., object]) -> None:
+    add("--to", metavar="ID", help="another GPU; `gputop catalog` lists them")
+    add("--to-batch", metavar="N", type=number(int, 1, 10**9), help="another batch size for each GPU")
+    add("--to-precision", metavar="P", choices=PRECISIONS, help="another precision: %(choices)s")
+    add("--to-gpus", metavar="N", type=number(int, 1, 64), help="another number of GPUs")
+    add("--to-slice", metavar="SIZE", choices=("1g", "2g", "3g", "4g"), help="a MIG slice: %(choices)s")
+    add("--to-power-limit", metavar="W", type=number(float, 1, 10**4), help="a power limit for each GPU, in watts")
+    add("--to-price", metavar="USD", type=number(float, 0.001, 10**4), help="what one --to GPU costs you an hour")
+
+
+def _add_job(add: Callable[..., object]) -> None:
+    add("--gpu", metavar="ID", help="the GPU that the job runs on now")
+    add("--gpus", metavar="N", type=number(int, 1, 64), help="how many of them (default: 1)")
+    add("--workload", metavar="KIND", choices=KINDS, help="%(choices)s")
+    add("--family", metavar="NAME", choices=FAMILIES, help="of the model: %(choices)s")
+    add("--util", metavar="PCT", type=number(float, 0, 100), help="the mean utilization")
+    add("--sm-active", metavar="PCT", type=number(float, 0, 100), help="the mean SM activity, from GPM or DCGM")
+    add("--memory-mib", metavar="N", type=number(float, 1, 10**7), help="the peak memory of one GPU")
+    add("--power-w", metavar="W", type=number(float, 1, 10**4), help="the mean draw of one GPU")

@@ -1,0 +1,151 @@
+"""Work out from a config what each layer of a transformer holds, where the layers are not all alike."""
+
+import math
+from typing import Any, NamedTuple
+
+from gputop.estimate.models.families import Family
+from gputop.estimate.models.keys import Keys, UnknownArchitectureError
+
+MOST_LAYERS = 10_000
+FULL = "full_attention"
+WINDOWED = ("sliding_attention", "chunked_attention")
+RECURRENT = ("linear_attention", "conv")  # these keep a state of a fixed size, and no keys or values
+GEMMA4_GLOBAL_HEAD_SIZE = 512  # the default of global_head_dim
+
+
+class Layer(NamedTuple):
+    kind: str  # as `layer_types` names it
+    head_size: int
+    kv_heads: int
+    reuses_cache: bool  # it attends to the keys and values of an earlier layer, and has none of its own
+    mlp: int  # the width of the MLP that every token meets: beside experts, that of the shared ones
+    has_experts: bool
+
+
+def window_of(keys: Keys) -> int:
+    """Return how many tokens a layer with a window keeps, or 0 if the model has no window."""
+    window = keys.size("attention_chunk_size sliding_window")
+    return window if keys.get("use_sliding_window", True) else 0
+
+
+def _full_attention_indexes(keys: Keys, family: Family, count: int) -> list[int]:
+    """Return the layers with full attention, for a config that has no `layer_types`."""
+    if family.other_layers == "conv":
+        listed = keys.items("full_attn_idxs")
+        return list(range(count)) if listed is None else listed
+    first_windowed = keys.size("max_window_layers")
+    every = keys.size("sliding_window_pattern full_attention_interval no_rope_layer_interval")
+    every = every or family.full_attention_every
+    if family.other_layers in WINDOWED and not window_of(keys):
+        return list(range(count))
+    if keys.type in ("qwen2_moe", "smollm3"):
+        raise UnknownArchitectureError(
+            "The config has a sliding window, and no layer_types to say which layers use it."
+        )
+    if rotating := keys.items("no_rope_layers"):
+        return [index for index, rotates in enumerate(rotating) if not rotates]
+    return list(range(every - 1, count, every) if every else range(min(first_windowed, count)))
+
+
+def _kinds(keys: Keys, family: Family, count: int) -> list[str]:
+    kinds = keys.items("layer_types")
+    if kinds is None:
+        full = _full_attention_indexes(keys, family, count)
+        kinds = [FULL if index in full else family.other_layers for index in range(count)]
+    keys.skip("full_attn_idxs max_window_layers sliding_window_pattern full_attention_interval")
+    if len(kinds) < count:
+        raise keys.error(f"layer_types lists {len(kinds)} of {count} layers")
+    if strange := [kind for kind in kinds if kind not in (FULL, *WINDOWED, family.other_layers)]:
+        raise UnknownArchitectureError(f"The formula does not know layers of the type {strange[0]!s:.40}.")
+    return [*kinds[: count - 1], FULL] if keys.type == "gemma4_text" else kinds[:count]
+
+
+def expert_count(keys: Keys) -> int:
+    """Return how many experts a layer with experts has, or 1 if no layer has any."""
+    count = keys.size("experts", 1)
+    return count if keys.get("enable_moe_block", True) else 1
+
+
+def _expert_indexes(keys: Keys, count: int) -> list[int]:
+    step = keys.size("decoder_sparse_step interleave_moe_layer_step", 1)
+    first = keys.size("first_k_dense_replace num_dense_layers", keys.type == "glm4_moe_lite")
+    dense = keys.items("mlp_only_layers") or []
+    listed, kinds = keys.items("moe_layers"), keys.items("mlp_layer_types")
+    if expert_count(keys) == 1:
+        return []
+    if kinds is not None:
+        return [index for index, kind in enumerate(kinds) if kind == "sparse"]
+    if listed is not None:
+        return listed
+    return [index for index in range(step - 1, count, step) if index >= first and index not in dense]
+
+
+def dense_width(keys: Keys) -> int:
+    """Return the inner width of the MLP in a layer without experts."""
+    usual = int(keys.size("hidden") * keys.factor("mlp_ratio", 4))
+    width = keys.size("intermediate_size_mlp") or keys.size("mlp", usual)
+    multiple, multiplier = keys.size("block_multiple_of", 1), keys.get("block_ffn_dim_multiplier")
+    if keys.get("block_auto_adjust_ff_dim"):  # LFM2 sizes three matrices to hold what two of that width would
+        width = 2 * width // 3
+        if multiplier is not None:
+            width = math.ceil(int(width * keys.factor("block_ffn_dim_multiplier", 1)) / multiple) * multiple
+    return max(width, 1)
+
+
+def expert_width(keys: Keys) -> int:
+    return keys.size("moe_intermediate_size") or keys.size("mlp") or dense_width(keys)
+
+
+def _shared_width(keys: Keys) -> int:
+    """Return the width of the MLP that every token meets in a layer with experts."""
+    if keys.type == "gemma4_text":
+        return dense_width(keys)
+    shared_experts = keys.size("n_shared_experts", keys.type == "llama4_text")
+    return keys.size("shared_expert_intermediate_size", shared_experts * expert_width(keys))
+
+
+def usual_attention(keys: Keys) -> tuple[int, int]:
+    """Return the size of a head and the number of key-value heads, of the layers that override neither."""
+    heads = keys.size("heads")
+    head_size = keys.size("head_size", max(keys.size("hidden") // heads, 1))
+    latent_head_size = keys.size("qk_nope_head_dim") + keys.size("qk_rope_head_dim")
+    kv_heads = keys.size("kv_heads", heads)
+    has_one_key = keys.get("multi_query") and not keys.get("new_decoder_architecture")
+    return latent_head_size or head_size, 1 if has_one_key else kv_heads
+
+
+def _gemma4_overrides(keys: Keys, kinds: list[str]) -> dict[int, Any]:
+    """Return the keys that differ in the layers with full attention. A config spells them in one of two ways."""
+    stated = keys.get("per_layer_config")
+    usual = {"head_dim": keys.size("global_head_dim", GEMMA4_GLOBAL_HEAD_SIZE)}
+    if (kv_heads := keys.size("num_global_key_value_heads")) and keys.get("attention_k_eq_v"):
+        usual["num_key_value_heads"] = kv_heads
+    if stated is None:
+        return {index: usual for index, kind in enumerate(kinds) if kind == FULL}
+    is_readable = isinstance(stated, dict) and all(
+        index.isdecimal() and isinstance(each, dict) and set(each) <= {"head_dim", "num_key_value_heads"}
+        for index, each in stated.items()
+    )
+    if not is_readable:
+        raise UnknownArchitectureError("The config's per_layer_config changes keys that the formula cannot read.")
+    return {int(index): each for index, each in stated.items()}
+
+
+def layers_of(keys: Keys, family: Family, count: int) -> list[Layer]:
+    """Return the layers of a decoder, or of a model that is an encoder alone."""
+    if count > MOST_LAYERS:
+        raise keys.error(f"{count:,} layers are over the limit of {MOST_LAYERS:,}")
+    kinds, with_experts = _kinds(keys, family, count), _expert_indexes(keys, count)
+    overrides = _gemma4_overrides(keys, kinds) if keys.type == "gemma4_text" else {}
+    head_size, kv_heads = usual_attention(keys)
+    dense, shared = dense_width(keys), _shared_width(keys)
+    first_reusing = count - keys.size("num_kv_shared_layers")
+    reusing_mlp_factor = 2 if keys.get("use_double_wide_mlp") else 1
+    layers = []
+    for index, kind in enumerate(kinds):
+        own = Keys(overrides.get(index, {}), "", keys.name)
+        reuses_cache, has_experts = index >= first_reusing, index in with_experts
+        mlp = (shared if has_experts else dense) * (reusing_mlp_factor if reuses_cache else 1)
+        attention = own.size("head_size", head_size), own.size("kv_heads", kv_heads)
+        layers.append(Layer(kind, *attention, reuses_cache, mlp, has_experts))
+    return layers

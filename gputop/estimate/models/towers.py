@@ -1,0 +1,77 @@
+"""The encoders of images and sound that stand beside a language model, which are called its towers."""
+
+from gputop.estimate.models.keys import Keys
+from gputop.estimate.models.shape import Shape
+
+USUAL_IMAGE_SIDE = 1024  # assumed, in pixels, for a tower that takes images at the size that they have
+_GATED = ("pixtral", "qwen2_5_vl_vision", "gemma4_vision")
+_WITHOUT_BIASES = ("pixtral", "gemma4_vision")
+
+
+def tower_shape(keys: Keys) -> Shape | None:
+    """Return the dimensions of a tower, with the parameters of its layers. Return None if its config lacks one."""
+    hidden, layers = keys.size("embed_dim") or keys.size("hidden"), keys.size("layers") or keys.size("encoder_layers")
+    heads = keys.size("heads") or keys.size("encoder_attention_heads")
+    patch, frames = keys.size("patch_size"), keys.size("max_source_positions")
+    if not (hidden and layers and heads and (patch or frames)):
+        return None
+    mlp = keys.size("mlp") or keys.size("encoder_ffn_dim", int(hidden * keys.factor("mlp_ratio", 4)))
+    head_size = keys.size("head_size", max(hidden // heads, 1))
+    gated = keys.type in _GATED
+    shape = Shape(keys.name, 0, layers, hidden, heads, keys.size("kv_heads", heads), head_size, mlp, 0, gated)
+    norms_and_biases = 4 * hidden if keys.type in _WITHOUT_BIASES else 9 * hidden + mlp * (2 if gated else 1)
+    return shape._replace(
+        parameters=layers * (shape.layer_parameters + norms_and_biases),
+        causal=False,
+        labels=0,
+        patch=patch or None,
+        image_size=keys.size("image_size", USUAL_IMAGE_SIDE) if patch else None,
+        encoder_tokens=frames or None,
+        activation=str(keys.get("activation", "gelu")),
+        rms_norm=gated,
+    )
+
+
+def _patch_embedding(keys: Keys, tower: Shape) -> int:
+    """Count the embedding of patches and the table of their positions."""
+    patch = tower.patch or 1
+    pixels = keys.size("num_channels in_channels", 3) * keys.size("temporal_patch_size", 1) * patch**2
+    positions = keys.size("num_position_embeddings") + 2 * keys.size("position_embedding_size")
+    if keys.type in ("clip_vision_model", "siglip_vision_model", "llama4_vision_model"):
+        positions = ((tower.image_size or 0) // patch) ** 2
+    return tower.hidden * (pixels + positions)
+
+
+def _projector(outer: Keys, keys: Keys, tower: Shape, text_hidden: int) -> int:
+    """Count the matrices that turn the tower's result into tokens of the language model."""
+    hidden = tower.hidden
+    if outer.type.startswith("qwen"):
+        merged = hidden * keys.size("spatial_merge_size") ** 2
+        mergers = 1 + len(keys.items("deepstack_visual_indexes") or [])
+        return mergers * merged * (merged + keys.size("out_hidden_size hidden_size"))
+    if outer.type == "llama4":
+        adapter = tower.mlp * keys.size("projector_input_dim") + keys.size("projector_output_dim") ** 2
+        return adapter + keys.size("vision_output_dim") * text_hidden
+    if outer.type in ("llava", "mistral3"):
+        features = outer.get("vision_feature_layer")
+        inputs = hidden * (len(features) if isinstance(features, list) else 1)
+        return (inputs + text_hidden) * text_hidden + (hidden * outer.size("spatial_merge_size")) ** 2
+    return hidden * (outer.size("projection_dim") or text_hidden)
+
+
+def image_tower_parameters(outer: Keys, keys: Keys, tower: Shape, text_hidden: int) -> int:
+    """Count an image tower of a known type whole. `outer` holds the keys of the config around it."""
+    keys.skip(
+        "hidden_size projection_dim tokens_per_second fullatt_block_indexes max_position_embeddings"
+        " pooling_kernel_size standardize vision_feature_select_strategy pixel_shuffle_ratio"
+    )
+    pooling_head = tower.layer_parameters if keys.get("vision_use_head") else 0
+    return tower.parameters + pooling_head + _patch_embedding(keys, tower) + _projector(outer, keys, tower, text_hidden)
+
+
+def audio_tower_parameters(keys: Keys, text_hidden: int) -> int:
+    """Count Gemma 4's conformer. A layer has 24 square matrices: 16 in two MLPs, 5 in attention, 3 in convolution."""
+    keys.skip("num_attention_heads residual_weight attention_chunk_size attention_context_left attention_context_right")
+    hidden, output = keys.size("hidden"), keys.size("output_proj_dims")
+    layer = hidden * (24 * hidden + keys.size("conv_kernel_size"))
+    return keys.size("layers") * layer + hidden * (hidden + output) + output * text_hidden

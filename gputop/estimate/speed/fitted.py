@@ -1,0 +1,78 @@
+"""Written by `python -m benchmarks.accuracy FOLDER --write`. The classes explain each value."""
+
+from gputop.estimate.ranges import Estimate
+from gputop.estimate.speed.parameters import Fit, MemoryCurve, PowerCurve, Spread
+from gputop.estimate.speed.roofline import Constants, Profile
+
+FITTED = Fit(
+    constants=Constants(
+        power_exponent=0.271,
+        bandwidth_exponent=1.35,
+        large_cache=1.6,
+        inline_ecc=0.846,
+        shared_lanes=2.02,
+        no_tensor_cores=0.699,
+        halved_weights=0.638,
+        fp8_traffic=0.739,
+        default_tf32=0.378,
+        host_generation=1.53,
+        casts=1.15,
+        overlap=2.05,
+        sm_overlap=1.32,
+        loader_size=5.49,
+        usual_size=5.7,
+        usual_inference=0.498,
+        batch_exponent=0.77,
+        inference_sample=0.12,
+        inference_fixed=0.0415,
+        fixed_exponent=0.455,
+        memory_size=2.36,
+        memory_exponent=3.8,
+        memory_weight=1.17,
+        load_exponent=2.35,
+        util_size=0.331,
+        util_weight=1.54,
+        sm_size=4.5,
+        sm_weight=3.67,
+    ),
+    profiles={
+        "unknown": Profile(matrix=0.231, traffic=0.588, wide_traffic=2.04, filling=0.332, sample=3.43, fixed=2.1),
+        "cnn": Profile(matrix=0.109, traffic=0.461, wide_traffic=1.78, filling=0.281, sample=3.13, fixed=0.262),
+        "transformer": Profile(matrix=0.405, traffic=0.621, wide_traffic=2.16, filling=0.389, sample=12.1, fixed=4.42),
+        "speech": Profile(matrix=0.26, traffic=1.13, wide_traffic=0.775, filling=0.318, sample=8.05, fixed=5.72),
+        "other": Profile(matrix=0.537, traffic=0.533, wide_traffic=2.82, filling=0.428, sample=0.586, fixed=3.56),
+        "recommender": Profile(
+            matrix=0.0897,
+            traffic=0.263,
+            wide_traffic=2.88,
+            filling=0.211,
+            sample=0.00987,
+            fixed=0.851,
+        ),
+        "llm-prefill": Profile(matrix=0.42, traffic=0.39, wide_traffic=2, filling=0.315, sample=299, fixed=1),
+        "llm-decode": Profile(matrix=0.0781, traffic=0.179, wide_traffic=2, filling=0.196, sample=272, fixed=1.08),
+    },
+    spreads={
+        "batch": Spread(floor=0.0955, slope=0.00375, reach=0.885, blind=2.35),
+        "gpu": Spread(floor=0.0853, slope=0.0904, reach=0.84, blind=1.62),
+        "llm-gpu": Spread(floor=0.0724, slope=0.0431, reach=0.419, blind=1.3),
+        "observed-batch": Spread(floor=0.0245, slope=0.272, reach=1, blind=1.85),
+        "precision": Spread(floor=0.351, slope=0.163, reach=0.893, blind=1.17),
+        "slice": Spread(floor=0.301, slope=0.0202, reach=1, blind=1),
+    },
+    power=PowerCurve(floor=0.293, loss=0.215, exponent=0.991, spread=1.93),
+    scaling={
+        "desktop": Estimate(value=0.904, low=0.161, high=1),
+        "llm-decode": Estimate(value=-0.0254, low=-0.0911, high=0.0174),
+        "llm-prefill": Estimate(value=0.278, low=-0.0579, high=0.749),
+        "server": Estimate(value=0.977, low=0.852, high=1),
+    },
+    memory={
+        "infer": MemoryCurve(odds=0.0325, memory_exponent=0, batch_exponent=0.794, doubt=4.01),
+        "infer-any-batch": MemoryCurve(odds=0.186, memory_exponent=3.87, batch_exponent=0.0008, doubt=21.4),
+        "train": MemoryCurve(odds=0.716, memory_exponent=1.77, batch_exponent=0.0904, doubt=7.93),
+        "train-any-batch": MemoryCurve(odds=0.737, memory_exponent=1.77, batch_exponent=0.00182, doubt=7.84),
+    },
+    line_margin=1.1,
+    narrow_memory=Estimate(value=0.75, low=0.576, high=1),
+)

@@ -1,1 +1,0 @@
-"""Results for standard output: JSON and plain text."""

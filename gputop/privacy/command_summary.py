@@ -1,0 +1,86 @@
+"""What may be shared of a command line: its program, its script and the settings that gputop understood.
+
+Nothing else is copied from the command, so a secret is left out whether or not it could be recognised.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+from gputop import commandline
+from gputop.privacy.redact import mask_command, words_of
+
+LEFT_OUT = "…"
+_FILE_NAME = re.compile(r"\w[\w.+-]{0,79}(?:::[\w.]{1,80})?")  # Ray and vLLM retitle processes as name::role
+_MODULE = re.compile(r"[a-z_][a-z0-9_.]{0,99}")
+_INTERPRETER = re.compile(r"(?:i?python|pypy)[\d.]*t?|(?:ba|da|z)?sh|julia|Rscript")
+_LAUNCHER = re.compile(
+    r"torchrun|torch\.distributed\.(?:run|launch)|accelerate(?:\.commands\.launch|-launch)?|deepspeed(?:\.\w+){0,2}"
+    r"|mpirun|mpiexec|horovodrun|srun|uv|poetry|conda|env|nohup"
+)
+_SCRIPT_ENDINGS = (".py", ".sh", ".ipynb", ".jl", ".R")
+_SUBCOMMANDS = ("serve", "launch", "train", "run", "fit", "lab", "notebook")
+
+
+def shared_form(command: str | None, in_full: bool = False) -> str | None:
+    """Return what a page, a CSV file or an alert shows of a command. `in_full` is the user's --full-commands."""
+    if not command:
+        return None
+    return _masked_again(command) if in_full else _summary(command)
+
+
+@lru_cache(maxsize=1024)
+def _summary(command: str) -> str:
+    """Return, say, `python train.py --batch-size 32 …`. The dots at the end stand for what is left out."""
+    words = _masked_again(command).split()  # a script that is quoted, as after `bash -c`, is split too
+    kept = [*_program_and_script(words), *_settings(words)]
+    return " ".join(kept if len(kept) == len(words) else [*kept, LEFT_OUT])
+
+
+@lru_cache(maxsize=1024)
+def _masked_again(command: str) -> str:
+    """Mask a recorded command, which an earlier gputop may have masked less well."""
+    return mask_command(words_of(command))
+
+
+def _program_and_script(words: Sequence[str]) -> list[str]:
+    program = os.path.basename(words[0]).removesuffix(":") if words else ""
+    if not _FILE_NAME.fullmatch(program) or "=" in words[0] or "://" in words[0]:
+        return []
+    kept = [program]
+    for previous, word in pairwise(words):
+        is_interpreter = bool(_INTERPRETER.fullmatch(kept[-1]))
+        is_launcher = any(map(_LAUNCHER.fullmatch, kept[-2:] if kept[-1] in _SUBCOMMANDS else kept[-1:]))
+        name = os.path.basename(word)
+        if word in _SUBCOMMANDS and os.path.basename(previous) == kept[-1]:
+            kept.append(word)
+        elif word == "-c" or not (is_interpreter or is_launcher):
+            break  # what follows is code, or the script's own arguments
+        elif previous == "-m" and _MODULE.fullmatch(word):
+            kept += [previous, word]
+        elif _is_script(word) and _FILE_NAME.fullmatch(name):
+            kept.append(name)
+    return kept
+
+
+def _is_script(word: str) -> bool:
+    """An installed command, such as .venv/bin/vllm, is a script with no ending."""
+    is_installed = os.path.basename(os.path.dirname(word)) == "bin" and word.startswith(("/", "."))
+    return (
+        not word.startswith("-") and not re.search("[=:?]", word) and (word.endswith(_SCRIPT_ENDINGS) or is_installed)
+    )
+
+
+def _settings(words: Sequence[str]) -> list[str]:
+    """Return the words of the settings that gputop reads, without a prefix such as `data.`, which could be anything."""
+    kept = []
+    for word, next_word in pairwise([*words, ""]):
+        name, equals, value = word.partition("=")
+        option = name.rpartition(".")[2] + equals + value
+        if commandline.is_setting(f"{option} {next_word}"):
+            kept += [option, next_word]
+        elif commandline.is_setting(option):
+            kept.append(option)
+    return kept

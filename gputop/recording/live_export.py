@@ -1,0 +1,41 @@
+"""The export of a live session. A full disk ends the recording, not the monitoring."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from gputop.errors import DiskFullError, write_error
+from gputop.samples import Sample
+
+if TYPE_CHECKING:
+    from gputop.recording.snapshot.export import Export
+
+
+class LiveExport:
+    def __init__(self, notes: list[str]) -> None:
+        self.export: Export | None = None
+        self.has_failed = False  # the snapshot lacks some or all of the session
+        self._notes = notes
+
+    def start(self, export_of: "Callable[[], Export | None]") -> None:
+        try:
+            self.export = export_of()
+        except DiskFullError as error:
+            self.has_failed = True
+            self._notes.append(f"{error} Nothing is recorded.")
+
+    def add(self, sample: Sample) -> None:
+        self._write(lambda export: export.add(sample))
+
+    def close(self) -> None:
+        self._write(lambda export: export.close())
+
+    def _write(self, write: "Callable[[Export], None]") -> None:
+        if (export := self.export) is None:
+            return
+        try:
+            write(export)
+        except OSError as error:
+            self.export, self.has_failed = None, True
+            if export.path is None:
+                raise
+            self._notes.append(f"{write_error(export.path, error)} The recording stops here.")

@@ -1,0 +1,1 @@
+"""Playing a recording, with pausing and seeking."""

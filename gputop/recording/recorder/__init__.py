@@ -1,0 +1,1 @@
+"""The flight recorder's folder: how its segments and journals are named, written and read."""

@@ -1,0 +1,57 @@
+"""Several hosts in one snapshot. Each line says which it is `on`, and leaves out what has not changed on that host."""
+
+from typing import Any
+
+from gputop.recording.snapshot.codec import MINUTE_S, Encoder, line_of
+from gputop.recording.snapshot.decoder import Decoder
+from gputop.samples import Origin, Sample
+
+MAX_HOSTS, MAX_GPUS_IN_ALL = 2048, 16_384  # a fleet keeps a session for each host, and a history for each GPU
+
+
+class FleetEncoder:
+    """Only the first line of a minute starts with FULL_LINE. Each host's first line in it has all that host's parts."""
+
+    def __init__(self, header: bytes) -> None:
+        self._header = header
+        self._hosts: dict[str, Encoder] = {}
+        self._minute_ends_s = 0.0
+
+    def encode(self, sample: Sample) -> bytes:
+        name = sample.host.name or ""
+        if opens := sample.time_s >= self._minute_ends_s:
+            self._hosts, self._minute_ends_s = {}, sample.time_s + MINUTE_S
+        if name not in self._hosts:
+            self._hosts[name] = Encoder(self._header)
+        line = self._hosts[name].changes(sample)
+        first = {key: line[key] for key in ("full", "t", "header")} if opens else {}
+        return line_of(first | {"on": name} | line)
+
+
+class FleetDecoder:
+    def __init__(self, header: dict[str, Any]) -> None:
+        self._header, self.origin = header, Decoder(header).origin
+        self._hosts: dict[str, Decoder] = {}
+        self._gpus: set[tuple[str, int]] = set()
+
+    def decode(self, line: dict[str, Any]) -> Sample:
+        if (name := line["on"]) not in self._hosts:
+            if len(self._hosts) >= MAX_HOSTS:
+                raise ValueError(f"it has over {MAX_HOSTS:,} hosts")
+            self._hosts[name] = Decoder(self._header)
+        if "host" in line and (type(line["host"]) is not dict or line["host"].get("name", "") != name):
+            raise ValueError(f"a line on {name!r:.40} describes another host")
+        sample = self._hosts[name].decode(line)
+        if "devices" in line:
+            self._gpus.update((name, gpu.device.index) for gpu in sample.gpus)
+            if len(self._gpus) > MAX_GPUS_IN_ALL:
+                raise ValueError(f"it has over {MAX_GPUS_IN_ALL:,} GPUs")
+        return sample
+
+
+def encoder_for(origin: Origin, header: bytes) -> Encoder | FleetEncoder:
+    return FleetEncoder(header) if origin.fleet else Encoder(header)
+
+
+def decoder_for(header: dict[str, Any]) -> Decoder | FleetDecoder:
+    return FleetDecoder(header) if header.get("fleet") is True else Decoder(header)

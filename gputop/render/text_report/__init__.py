@@ -1,0 +1,1 @@
+"""One frame of the monitor, and the summary of a session, as plain text."""
