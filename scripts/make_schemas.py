@@ -259,7 +259,9 @@ def report_schema() -> Schema:
         "log_format": _of(str | None),
         "provenance": _object(_all(str | None, "gputop host driver cuda") | commits),
         **_all(float | None, "time_s duration_s"),
-        "hosts": _array(_object(_fields(samples.Host) | {"now": _object(_fields(samples.HostLoad))})),
+        "hosts": _array(
+            _object(_fields(samples.Host, without="work_has_left") | {"now": _object(_fields(samples.HostLoad))})
+        ),
         "gpus": _array(_gpu()),
         "processes": _array(_process()),
         "jobs": _array(_object(job)),

@@ -1,41 +1,54 @@
-"""Speed against the cost to finish, on logarithmic axes that cross at staying. Up and to the left is better."""
+"""A scatter plot of GPUs: speed against the cost to finish. Its axes and grid serve `plan` and `tune` too.
+
+The axes are logarithmic and cross at the current GPU. Up and to the left is better.
+"""
 
 from collections.abc import Iterable, Mapping
 from math import log
 from typing import NamedTuple
 
+from gputop import units
 from gputop.advisor.findings import Choice
 from gputop.advisor.gpu_choice.pick import is_well_quoted, shortlist
 from gputop.advisor.gpu_choice.ranking import Option
 from gputop.estimate.ranges import Estimate
-from gputop.render.choice_table import MARKS, mark_of, spend_name, spend_of
+from gputop.render.choice_table import OPTION_SYMBOLS, spend_name, spend_of, symbol_of
 from gputop.render.lines import Block, Line, Target, ends, rule, width_of
 
 AXIS_WIDTH = 6
+FRAME_ROWS = 3  # the title, the horizontal axis and the legend
 TICKS = (1, 0.1, 10, 0.01, 100, 0.5, 2, 0.2, 5, 0.05, 20, 0.02, 50, 0.3, 3, 0.7, 1.5)  # the first that fit are drawn
-FACTORS = {value: f"{value:g}×" for value in TICKS}
-LEAST_REACH = 1.5  # an axis spans at least this factor either side of staying
-PADDING = 1.12
-ALL_FROM_ROWS = 16  # a lower plot has room for only the shortlist
-SPARSE = 14  # among more points than this, a label that is not beside its own is read as another's
-CELLS_PER_LABEL = 60  # more labels than this allows hide the points
+FACTOR_LABELS = {value: f"{value:g}×" for value in TICKS}
+MIN_AXIS_FACTOR = 1.5  # an axis spans at least this factor on either side of 1
+AXIS_MARGIN_FACTOR = 1.12  # keeps the outermost points off the frame
+ALL_OPTIONS_FROM_ROWS = 16  # a lower plot has room for only the shortlist
+MAX_POINTS_FOR_LOOSE_LABELS = 14  # among more points, a label that is not beside its own is read as another's
+CELLS_PER_LABEL = 60  # more labels than this allows would hide the points
+
+Point = tuple[int, int]  # x and y in a grid
 
 
 class Axis(NamedTuple):
+    """A logarithmic axis that spreads the values from `low` to `high` over a number of terminal cells."""
+
     low: float
     high: float
     cells: int
 
     @classmethod
     def over(cls, values: Iterable[float], cells: int) -> "Axis":
-        reach = [1 / LEAST_REACH, LEAST_REACH, *values]
-        return cls(min(reach) / PADDING, max(reach) * PADDING, cells)
+        """Return an axis that covers the values and the factor 1, with a margin at each end."""
+        covered = [1 / MIN_AXIS_FACTOR, MIN_AXIS_FACTOR, *values]
+        return cls(min(covered) / AXIS_MARGIN_FACTOR, max(covered) * AXIS_MARGIN_FACTOR, cells)
 
     def cell(self, value: float) -> int:
-        share = log(min(max(value, self.low), self.high) / self.low) / log(self.high / self.low)
+        """Return the cell in which a value lies. A value beyond the axis gets the nearest end."""
+        clamped = min(max(value, self.low), self.high)
+        share = log(clamped / self.low) / log(self.high / self.low)
         return round(share * (self.cells - 1))
 
-    def ticks(self, apart: int, names: Mapping[float, str] = FACTORS) -> dict[int, str]:
+    def ticks(self, apart: int, names: Mapping[float, str] = FACTOR_LABELS) -> dict[int, str]:
+        """Return tick labels by cell. `names` are tried in order, skipping any within `apart` cells of another."""
         ticks: dict[int, str] = {}
         for value, name in names.items():
             if self.low <= value <= self.high and all(abs(self.cell(value) - cell) >= apart for cell in ticks):
@@ -43,106 +56,175 @@ class Axis(NamedTuple):
         return ticks
 
 
+class LabelPlace(NamedTuple):
+    """Where a label could be written, and the columns of that row which must be free for it."""
+
+    x: int
+    y: int
+    free_columns: range
+
+
 class Grid:
-    """Cells, with y counted upwards. Guides may be drawn over, and points and labels may not."""
+    """The cells of a plot, with y counted upwards. A guide line may be drawn over, but a point or a label may not."""
 
     def __init__(self, width: int, height: int) -> None:
         self.width, self.height = width, height
         self.rows: list[Line] = [[(" ", "")] * width for _ in range(height)]
-        self.taken: set[tuple[int, int]] = set()
+        self.taken: set[Point] = set()
 
     def write(self, x: int, y: int, text: str, style: str, guide: bool = False) -> None:
+        """Write `text` rightwards from (x, y) into the cells that are free, and take them unless it is a guide."""
         for column, char in enumerate(text, x):
             if (column, y) not in self.taken:
                 self.rows[y][column] = char, style
-                self.taken.update([] if guide else [(column, y)])
+                if not guide:
+                    self.taken.add((column, y))
 
     def label(self, x: int, y: int, text: str, style: str, insist: bool) -> None:
-        """Beside its point, with a cell to spare so that it cannot be read as another's; or if it must, near it."""
-        size = len(text)
-        places = [(x + 2, y, x + 1, size + 3), (x - 1 - size, y, x - 3 - size, size + 3)]
-        if insist:
-            starts = (min(max(x - size // 2, 0), self.width - size), x + 2, x - size - 1)
-            places += [(start, row, start - 1, size + 2) for row in (y + 1, y - 1, y + 2, y - 2) for start in starts]
-        for start, row, clear_from, clear in places:
-            inside = 0 <= start <= self.width - size and 0 <= row < self.height
-            if inside and self.taken.isdisjoint((column, row) for column in range(clear_from, clear_from + clear)):
-                self.write(start, row, text, style)
-                self.taken.update((column, row) for column in range(clear_from, clear_from + clear))
+        """Write a label beside the point at (x, y) if there is room. With `insist`, try the rows near it too."""
+        for place in self._label_places(x, y, len(text), insist):
+            is_inside = 0 <= place.x <= self.width - len(text) and 0 <= place.y < self.height
+            needed = [(column, place.y) for column in place.free_columns]
+            if is_inside and self.taken.isdisjoint(needed):
+                self.write(place.x, place.y, text, style)
+                self.taken.update(needed)
                 return
 
+    def _label_places(self, x: int, y: int, length: int, other_rows_too: bool) -> list[LabelPlace]:
+        """List the places for a label of the point at (x, y), the best first.
 
-def _short(option: Option) -> str:
-    if option.kind == "fewer":
-        return f"{option.gpus} GPU{'s' * (option.gpus > 1)}"
-    return "stay" if option.kind == "stay" else option.profile or option.card.label
-
-
-def choice_plot(choice: Choice, selected: Option, width: int, height: int) -> Block:
-    ranking = choice.ranking
-    shown = ranking.options if height >= ALL_FROM_ROWS else (*shortlist(choice), selected)
-    spends = {option: spend for option in shown if (spend := spend_of(option, ranking))}
-    grid = Grid(width - AXIS_WIDTH, height - 3)
-    across = Axis.over((spend.value for spend in spends.values()), grid.width)
-    up = Axis.over((option.speedup.value for option in spends), grid.height)
-    at = {option: (across.cell(spend.value), up.cell(option.speedup.value)) for option, spend in spends.items()}
-
-    grid.write(0, up.cell(1), "·" * grid.width, "faint", guide=True)
-    for y in range(grid.height):
-        grid.write(across.cell(1), y, "┊", "faint", guide=True)
-    chief = [option for option in dict.fromkeys((selected, ranking.stay, choice.pick)) if option and option in at]
-    rest = sorted(
-        (option for option in at if option not in chief),
-        key=lambda o: (not o.is_safe, o.kind == "card" and not is_well_quoted(o), not o.card.data_centre, _short(o)),
-    )
-    drawn: dict[tuple[int, int], Option] = {}
-    for option in (*chief, *rest):
-        mark = mark_of(option, choice)
-        grid.write(*at[option], mark.symbol, "key" if option == selected else mark.style)
-        drawn.setdefault(at[option], option)
-    if selected in at and selected.kind != "stay":
-        whiskers(grid, at[selected], (across, spends[selected]), (up, selected.speedup))
-    for option in chief:
-        grid.label(*at[option], _short(option), "key" if option == selected else "bold", insist=True)
-    for option in [option for option in drawn.values() if option not in chief][: width * height // CELLS_PER_LABEL]:
-        grid.label(*at[option], _short(option), "dim", insist=len(at) <= SPARSE)
-
-    targets = [Target(AXIS_WIDTH + x, grid.height - y, 1, 1, "option", o.label) for (x, y), o in drawn.items()]
-    part = f"; {len(at)} of {len(ranking.options)}" * (len(at) < len(ranking.options))
-    heading = rule(f"Speed against {spend_name(ranking)} to finish", width, "up and left is better" + part)
-    return Block([heading, *framed(grid, across.ticks(apart=8), up.ticks(apart=2)), _legend(choice, width)], targets)
+        Each keeps blank cells around the label, so that it cannot be read as that of another point.
+        """
+        right_x, left_x = x + 2, x - length - 1
+        places = [
+            LabelPlace(right_x, y, range(x + 1, right_x + length + 2)),
+            LabelPlace(left_x, y, range(left_x - 2, x)),
+        ]
+        if other_rows_too:
+            centred_x = min(max(x - length // 2, 0), self.width - length)
+            for row in (y + 1, y - 1, y + 2, y - 2):
+                for start in (centred_x, right_x, left_x):
+                    places.append(LabelPlace(start, row, range(start - 1, start + length + 1)))
+        return places
 
 
-def whiskers(grid: Grid, at: tuple[int, int], *ranges: tuple[Axis, Estimate]) -> None:
-    """The ranges across and up. An arrow says that one goes on beyond the plot."""
-    for upright, (axis, estimate), (line, caps, arrows) in zip(
-        (False, True), ranges, (("─", "├┤", "←→"), ("│", "││", "↓↑"))
-    ):
-        first, last = axis.cell(estimate.low), axis.cell(estimate.high)
-        chars = dict.fromkeys(range(first, last), line)
-        chars[first] = (arrows if estimate.low < axis.low else caps)[0]
-        chars[last] = (arrows if estimate.high > axis.high else caps)[1]
-        for cell, char in chars.items():
-            grid.write(*((at[0], cell) if upright else (cell, at[1])), char, "suggestion")
+def _range_characters(axis: Axis, estimate: Estimate, line: str, caps: str, arrows: str) -> dict[int, str]:
+    """Return the characters, by cell, that draw an estimate's range. `caps` and `arrows` hold a low and a high end."""
+    first, last = axis.cell(estimate.low), axis.cell(estimate.high)
+    characters = dict.fromkeys(range(first, last), line)
+    characters[first] = arrows[0] if estimate.low < axis.low else caps[0]
+    characters[last] = arrows[-1] if estimate.high > axis.high else caps[-1]
+    return characters
+
+
+def whiskers(grid: Grid, at: Point, *ranges: tuple[Axis, Estimate]) -> None:
+    """Draw error bars through a point: the horizontal range, and the vertical one if a second is given.
+
+    A bar ends in an arrow where the range goes on beyond the plot.
+    """
+    point_x, point_y = at
+    horizontal, *vertical = ranges
+    for x, char in _range_characters(*horizontal, line="─", caps="├┤", arrows="←→").items():
+        grid.write(x, point_y, char, "suggestion")
+    for axis, estimate in vertical:
+        for y, char in _range_characters(axis, estimate, line="│", caps="││", arrows="↓↑").items():
+            grid.write(point_x, y, char, "suggestion")
 
 
 def framed(grid: Grid, across: dict[int, str], up: dict[int, str], margin: int = AXIS_WIDTH) -> list[Line]:
-    """With the ticks of each axis."""
+    """Return the grid's lines with an axis on the left and one below. `across` and `up` are their labels by cell."""
     lines = [
         [(up.get(y, "").rjust(margin - 1), "dim"), ("┤" if y in up else "│", "faint"), *grid.rows[y]]
         for y in reversed(range(grid.height))
     ]
-    foot = Grid(grid.width, 1)
-    foot.write(0, 0, "─" * grid.width, "faint", guide=True)
+    bottom_axis = Grid(grid.width, 1)
+    bottom_axis.write(0, 0, "─" * grid.width, "faint", guide=True)
     for x, text in across.items():
-        foot.write(min(max(x - len(text) // 2 - 1, 0), grid.width - len(text) - 2), 0, f" {text} ", "dim")
-    return [*lines, [("└".rjust(margin), "faint"), *foot.rows[0]]]
+        label = f" {text} "
+        centred_x = x - len(label) // 2
+        bottom_axis.write(min(max(centred_x, 0), grid.width - len(label)), 0, label, "dim")
+    return [*lines, [("└".rjust(margin), "faint"), *bottom_axis.rows[0]]]
+
+
+def _short_label(option: Option) -> str:
+    """Return the label of an option's point: "stay", a number of GPUs, a MIG profile or a card's name."""
+    if option.kind == "stay":
+        return "stay"
+    if option.kind == "fewer":
+        return units.count(option.gpus, "GPU")
+    return option.profile or option.card.label
+
+
+def _drawing_order(option: Option) -> tuple[bool, bool, bool, str]:
+    """Sort first the options that deserve a contested cell: those that suit, have many offers, and are server cards."""
+    has_few_offers = option.kind == "card" and not is_well_quoted(option)
+    return not option.is_safe, has_few_offers, not option.card.data_centre, _short_label(option)
+
+
+def _grid_with_guides(x_axis: Axis, y_axis: Axis) -> Grid:
+    """Return an empty grid with dotted lines that cross at the current GPU, whose factors are both 1."""
+    grid = Grid(x_axis.cells, y_axis.cells)
+    grid.write(0, y_axis.cell(1), "·" * grid.width, "faint", guide=True)
+    for y in range(grid.height):
+        grid.write(x_axis.cell(1), y, "┊", "faint", guide=True)
+    return grid
+
+
+def _draw_points(
+    grid: Grid, choice: Choice, points: Mapping[Option, Point], key_options: list[Option], selected: Option
+) -> dict[Point, Option]:
+    """Draw each option's symbol, and return the option that shows at each point. `key_options` win a shared one."""
+    others = sorted((option for option in points if option not in key_options), key=_drawing_order)
+    visible: dict[Point, Option] = {}
+    for option in (*key_options, *others):
+        mark = symbol_of(option, choice)
+        grid.write(*points[option], mark.symbol, "key" if option == selected else mark.style)
+        visible.setdefault(points[option], option)
+    return visible
+
+
+def choice_plot(choice: Choice, selected: Option, width: int, height: int) -> Block:
+    """Return the plot of a choice's options, with error bars on the selected one."""
+    ranking = choice.ranking
+    options = ranking.options if height >= ALL_OPTIONS_FROM_ROWS else (*shortlist(choice), selected)
+    spends = {option: spend for option in options if (spend := spend_of(option, ranking))}
+    x_axis = Axis.over((spend.value for spend in spends.values()), width - AXIS_WIDTH)
+    y_axis = Axis.over((option.speedup.value for option in spends), height - FRAME_ROWS)
+    points = {option: (x_axis.cell(spend.value), y_axis.cell(option.speedup.value)) for option, spend in spends.items()}
+    key_options = [
+        option for option in dict.fromkeys((selected, ranking.stay, choice.pick)) if option and option in points
+    ]
+
+    grid = _grid_with_guides(x_axis, y_axis)
+    visible = _draw_points(grid, choice, points, key_options, selected)
+    if selected in points and selected.kind != "stay":
+        whiskers(grid, points[selected], (x_axis, spends[selected]), (y_axis, selected.speedup))
+    for option in key_options:
+        grid.label(*points[option], _short_label(option), "key" if option == selected else "bold", insist=True)
+    others = [option for option in visible.values() if option not in key_options]
+    for option in others[: width * height // CELLS_PER_LABEL]:
+        grid.label(*points[option], _short_label(option), "dim", insist=len(points) <= MAX_POINTS_FOR_LOOSE_LABELS)
+
+    plot = framed(grid, x_axis.ticks(apart=8), y_axis.ticks(apart=2))
+    targets = [
+        Target(AXIS_WIDTH + x, grid.height - y, 1, 1, "option", shown.label) for (x, y), shown in visible.items()
+    ]
+    return Block([_title(choice, len(points), width), *plot, _legend(choice, width)], targets)
+
+
+def _title(choice: Choice, options_plotted: int, width: int) -> Line:
+    note = "up and left is better"
+    if options_plotted < len(choice.ranking.options):
+        note += f"; {options_plotted} of {len(choice.ranking.options)}"
+    return rule(f"Speed against {spend_name(choice.ranking)} to finish", width, note)
 
 
 def _legend(choice: Choice, width: int) -> Line:
-    used = {mark_of(option, choice) for option in choice.ranking.options}
+    """Return the meaning of each symbol in use and, if there is room, the name of the horizontal axis."""
+    in_use = {symbol_of(option, choice) for option in choice.ranking.options}
     line: Line = [("  ", "")]
-    for mark in MARKS:
-        line += [(mark.symbol, mark.style), (f" {mark.meaning}  ", "dim")] * (mark in used)
-    across: Line = [(f"{spend_name(choice.ranking)} →", "dim")]
-    return ends(line, across if width_of([*line, *across]) < width else [], width)
+    for mark in OPTION_SYMBOLS:
+        if mark in in_use:
+            line += [(mark.symbol, mark.style), (f" {mark.meaning}  ", "dim")]
+    axis_name: Line = [(f"{spend_name(choice.ranking)} →", "dim")]
+    return ends(line, axis_name if width_of(line + axis_name) < width else [], width)

@@ -1,6 +1,7 @@
-"""A ranking of GPUs as a table, and one of its options in words."""
+"""The GPUs that a job could run on, as a ranked table, and one of those options in words."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gputop import units
@@ -10,187 +11,279 @@ from gputop.advisor.gpu_choice.ranking import Option, Ranking
 from gputop.advisor.session.session import Session
 from gputop.estimate.ranges import Estimate
 from gputop.render.advice import period_of
-from gputop.render.lines import Block, Line, Target, cells, fit, labelled, rule, with_style
+from gputop.render.lines import Block, Line, Target, fit, labelled, rule, with_style
+from gputop.render.table import Column, fit_columns, heading_line, row_line, sized_to_content
 
-LOSSES_WIDTH = 10  # the last column may run on to the edge
-GAP = "  "
+SYMBOL_WIDTH = 2
+LOSSES_WIDTH = 10  # the least room worth giving to the last column, which runs on to the edge
 
 
-class Mark(NamedTuple):
+class OptionSymbol(NamedTuple):
+    """How one kind of option is marked, in the table and in the plot."""
+
     symbol: str
     style: str
-    meaning: str
+    meaning: str  # for the legend
+    row_style: str = ""
 
 
-PICK, STAY = Mark("★", "bold suggestion", "advised"), Mark("◆", "bold", "stay")
-SAFE, THIN = Mark("●", "counter", "fits"), Mark("•", "counter", "few offers")
-LOSSY = Mark("○", "dim", "may not suit")
-MARKS = (STAY, PICK, SAFE, THIN, LOSSY)
+CURRENT = OptionSymbol("◆", "bold", "stay", row_style="bold")
+ADVISED = OptionSymbol("★", "bold suggestion", "advised", row_style="bold")
+FITS = OptionSymbol("●", "counter", "fits")
+FEW_OFFERS = OptionSymbol("•", "counter", "few offers")
+MAY_NOT_SUIT = OptionSymbol("○", "dim", "may not suit", row_style="dim")
+OPTION_SYMBOLS = (CURRENT, ADVISED, FITS, FEW_OFFERS, MAY_NOT_SUIT)
 
 
-def mark_of(option: Option, choice: Choice) -> Mark:
-    if option.kind == "stay" or option == choice.pick:
-        return STAY if option.kind == "stay" else PICK
-    thin = option.kind == "card" and option.price is not None and not is_well_quoted(option)
-    return LOSSY if not option.is_safe else THIN if thin else SAFE
+def symbol_of(option: Option, choice: Choice) -> OptionSymbol:
+    """Return the symbol that marks this option among the others."""
+    if option.kind == "stay":
+        return CURRENT
+    if option == choice.pick:
+        return ADVISED
+    if not option.is_safe:
+        return MAY_NOT_SUIT
+    is_priced_card = option.kind == "card" and option.price is not None
+    return FEW_OFFERS if is_priced_card and not is_well_quoted(option) else FITS
 
 
 def spend_of(option: Option, ranking: Ranking) -> Estimate | None:
-    """What the options are ranked by."""
+    """Return what the option would spend to finish the job, relative to staying: money if priced, else GPU-hours."""
     return option.cost if ranking.is_priced else option.gpu_hours
 
 
 def spend_name(ranking: Ranking) -> str:
+    """Return the name of what the options are ranked by."""
     return "cost" if ranking.is_priced else "GPU-hours"
 
 
-def _factor(value: float) -> str:
-    return f"{value:.{2 if value < 0.995 else 1 if value < 9.95 else 0}f}"
+def _two_digits(factor: float) -> str:
+    """Write a factor as 0.43, 2.1 or 12."""
+    if factor < 0.995:
+        return f"{factor:.2f}"
+    return f"{factor:.1f}" if factor < 9.95 else f"{factor:.0f}"
 
 
-def _value(option: Option, estimate: Estimate | None) -> str:
-    return "1×" if option.kind == "stay" else f"~{_factor(estimate.value)}×" if estimate else units.UNKNOWN
+def _factor_text(option: Option, estimate: Estimate | None) -> str:
+    """Write an estimate as "~2.1×". The current GPU is the baseline, so its factor is exactly 1."""
+    if option.kind == "stay":
+        return "1×"
+    return f"~{_two_digits(estimate.value)}×" if estimate else units.UNKNOWN
 
 
-def _range(option: Option, estimate: Estimate | None) -> str:
-    return f"{_factor(estimate.low)}-{_factor(estimate.high)}" if estimate and option.kind != "stay" else ""
+def _range_text(option: Option, estimate: Estimate | None) -> str:
+    """Write an estimate's range as "1.5-2.6". The current GPU is the baseline, and has none."""
+    if estimate is None or option.kind == "stay":
+        return ""
+    return f"{_two_digits(estimate.low)}-{_two_digits(estimate.high)}"
 
 
-def _in_words(estimate: Estimate, what: str) -> str:
-    return f"~{_factor(estimate.value)}× the {what} ({_factor(estimate.low)} to {_factor(estimate.high)})"
+def _factor_in_words(estimate: Estimate, quantity: str) -> str:
+    """Write an estimate as "~2.1× the speed (1.5 to 2.6)"."""
+    return (
+        f"~{_two_digits(estimate.value)}× the {quantity} ({_two_digits(estimate.low)} to {_two_digits(estimate.high)})"
+    )
 
 
-def _price(option: Option) -> str:
-    price = option.price
-    return f"~{price.usd_per_hour:.2f}" if price and option.profile else price.in_a_column if price else units.UNKNOWN
+def _label_text(option: Option) -> str:
+    return f"{option.label}, stay" if option.kind == "stay" else option.label
 
 
-def _offers(option: Option) -> str:
-    price = option.price
-    return units.UNKNOWN if price is None else "share" if option.profile else str(price.offers or "yours")
+def _price_text(option: Option) -> str:
+    """Write the option's price per hour. That of a MIG slice is an estimate: its share of the card's."""
+    if option.price is None:
+        return units.UNKNOWN
+    return f"~{option.price.usd_per_hour:.2f}" if option.profile else option.price.in_a_column
 
 
-class Column(NamedTuple):
-    heading: str
-    cell: Callable[[Option], str]
-    drop: int = 0  # the highest goes first in a narrow terminal
-    right: bool = True
-    style: str = ""
+def _offers_text(option: Option) -> str:
+    """Write where the price comes from: a number of offers, a MIG slice's "share", or "yours" from the config."""
+    if option.price is None:
+        return units.UNKNOWN
+    return "share" if option.profile else str(option.price.offers or "yours")
 
 
-def _columns(ranking: Ranking) -> list[Column]:
+def _price_date_text(option: Option) -> str:
+    return str(option.price.date) if option.price and option.price.date else units.UNKNOWN
+
+
+def _losses_text(option: Option) -> str:
+    return ", ".join(loss.name for loss in option.losses)
+
+
+def _cell(text_of: Callable[[Option], str], style: str = "") -> Callable[[Option], Line]:
+    """Return a cell function that shows `text_of` an option in one style."""
+    return lambda option: [(text_of(option), style)]
+
+
+def _has_content(column: Column[Option], options: Sequence[Option]) -> bool:
+    return any(text not in ("", units.UNKNOWN) for option in options for text, _ in column.cell(option))
+
+
+def choice_columns(ranking: Ranking) -> list[Column[Option]]:
+    """Return the columns that have something to show, sized for the whole ranking so that scrolling moves none."""
+    speed = _cell(lambda option: _factor_text(option, option.speedup))
+    speed_range = _cell(lambda option: _range_text(option, option.speedup), "dim")
+    spend = _cell(lambda option: _factor_text(option, spend_of(option, ranking)))
+    spend_range = _cell(lambda option: _range_text(option, spend_of(option, ranking)), "dim")
     columns = [
-        Column("GPU", lambda o: o.label + ", stay" * (o.kind == "stay"), right=False),
-        Column("Speed", lambda o: _value(o, o.speedup), 1),
-        Column("range", lambda o: _range(o, o.speedup), 5, right=False, style="dim"),
-        Column("Cost" if ranking.is_priced else "GPU-hours", lambda o: _value(o, spend_of(o, ranking)), 2),
-        Column("range", lambda o: _range(o, spend_of(o, ranking)), 7, right=False, style="dim"),
-        Column("$/h", _price, 4),
-        Column("Offers", _offers, 6, style="dim"),
-        Column("Dated", lambda o: str((o.price and o.price.date) or units.UNKNOWN), 9, style="dim"),
-        Column("GB", lambda o: f"{o.memory_gb:g}", 8),
-        Column("Loses", lambda o: ", ".join(loss.name for loss in o.losses), 3, right=False),
+        Column("GPU", _cell(_label_text), align_left=True, gap=0),
+        Column("Speed", speed, priority=1),
+        Column("Speed range", speed_range, priority=5, heading="range", align_left=True),
+        Column("Cost", spend, priority=2, heading="Cost" if ranking.is_priced else "GPU-hours"),
+        Column("Cost range", spend_range, priority=7, heading="range", align_left=True),
+        Column("Price", _cell(_price_text), priority=4, heading="$/h"),
+        Column("Offers", _cell(_offers_text, "dim"), priority=6),
+        Column("Dated", _cell(_price_date_text, "dim"), priority=9),
+        Column("Memory", _cell(lambda option: f"{option.memory_gb:g}"), priority=8, heading="GB"),
+        Column("Loses", _cell(_losses_text), priority=3, align_left=True, runs_to_edge=True),
     ]
-    return [column for column in columns if any(column.cell(o) not in ("", units.UNKNOWN) for o in ranking.options)]
+    sized = [sized_to_content(column, ranking.options) for column in columns if _has_content(column, ranking.options)]
+    return [
+        replace(column, width=min(column.width, LOSSES_WIDTH)) if column.runs_to_edge else column for column in sized
+    ]
 
 
 def ranked_table(choice: Choice, options: Sequence[Option], width: int, selected: Option | None = None) -> Block:
-    """Columns are as wide as the whole ranking needs, so that they keep their place as it scrolls."""
-    ranking = choice.ranking
-    sized = [(c, max(len(c.heading), *(cells(c.cell(o)) for o in ranking.options))) for c in _columns(ranking)]
-    sized = [(column, min(size, LOSSES_WIDTH) if column.heading == "Loses" else size) for column, size in sized]
-    while len(sized) > 1 and sum(size + len(GAP) for _, size in sized) > width:
-        sized.remove(max(sized, key=lambda entry: entry[0].drop))
-
-    def row(start: Line, texts: Iterable[str], style: str) -> Line:
-        line = list(start)
-        for (column, size), text in zip(sized, texts):
-            padded = text.rjust(size) if column.right else text.ljust(size)
-            line.append((GAP * (len(line) > 1) + padded, style or column.style))
-        return fit(line, width)
-
-    block = Block([row([("  ", "")], (column.heading for column, _ in sized), "dim")])
+    """Return a heading and a row for each of `options`, which are some or all of the choice's ranking."""
+    columns = fit_columns(choice_columns(choice.ranking), width - SYMBOL_WIDTH)
+    block = Block([fit([(" " * SYMBOL_WIDTH, ""), *heading_line(columns)], width)])
     for option in options:
-        mark = mark_of(option, choice)
-        style = {PICK: "bold", STAY: "bold", LOSSY: "dim"}.get(mark, "")
-        line = row([(f"{mark.symbol} ", mark.style)], [column.cell(option) for column, _ in sized], style)
-        line = with_style(line, "selected") if option == selected else line
-        block.add(Block([line], [Target(0, 0, width, 1, "option", option.label)]))
+        mark = symbol_of(option, choice)
+        line = fit([(f"{mark.symbol} ", mark.style), *row_line(columns, option, mark.row_style)], width)
+        block.targets.append(Target(0, len(block), width, 1, "option", option.label))
+        block.add([with_style(line, "selected") if option == selected else line])
     return block
 
 
-def facts_of(option: Option, choice: Choice) -> list[tuple[str, str]]:
-    """Headings and sentences."""
+Fact = tuple[str, str]  # a label and a sentence
+
+
+def facts_of(option: Option, choice: Choice) -> list[Fact]:
+    """Describe one option: what it gains, why it is advised, its price, what it lacks, and whether the job fits."""
     ranking = choice.ranking
-    demand, price, spend = ranking.demand, option.price, spend_of(option, ranking)
-    gains = [_in_words(option.speedup, "speed"), spend and _in_words(spend, spend_name(ranking))]
-    facts = [("Gain", ", ".join(filter(None, gains)))] if option.kind != "stay" else []
-    if option == choice.pick:
-        facts.append(("Why", _why(choice, option)))
-    elif option.kind == "stay" and choice.pick is None:
-        facts += [("Why", choice.advice.title), *([("Do", choice.advice.action)] if choice.advice.action else [])]
-    if option.kind == "slice":
-        share = f"~{units.dollars(price.usd_per_hour)}/h is its share of the card's price" if price else "A MIG slice"
-        facts.append(("Price" if price else "Note", f"{share}: it saves only if the rest is used"))
-    elif price:
-        thin = "" if is_well_quoted(option) else ": too few to rely on"
-        over = "; over the budget" if demand.budget and price.usd_per_hour > demand.budget else ""
-        facts.append(("Price", f"{price}{' for all' * (option.gpus > 1)} ({price.basis}){thin}{over}"))
-    lost = [
-        loss.detail + ", and the job may use it" * (loss.matters and loss.name != "headroom") for loss in option.losses
+    holds = f"the peak so far, {units.gib(ranking.demand.memory_bytes)} GiB, in {option.memory_gb:g} GB"
+    return [
+        *_gain_facts(option, ranking),
+        *_advice_facts(option, choice),
+        *_price_facts(option, ranking),
+        *_caveat_facts(option, ranking),
+        ("Holds", holds),
     ]
-    if lost:
-        facts.append(("Loses", "; ".join(lost)))
-    if option.kind == "fewer" and not lost:
-        facts.append(("Note", "if its state is sharded, which the driver cannot see, each GPU needs more memory"))
-    if option.kind == "card" and option.card.desktop and not demand.card.desktop and not demand.available:
-        facts.append(("Note", "a desktop card, which is advised only if it is in available_gpus"))
-    return [*facts, ("Holds", f"the peak so far, {units.gib(demand.memory_bytes)} GiB, in {option.memory_gb:g} GB")]
 
 
-def _why(choice: Choice, pick: Option) -> str:
+def _gain_facts(option: Option, ranking: Ranking) -> list[Fact]:
+    """Give the option's speed and spend relative to the current GPU."""
+    if option.kind == "stay":
+        return []
+    gain = _factor_in_words(option.speedup, "speed")
+    if spend := spend_of(option, ranking):
+        gain += f", {_factor_in_words(spend, spend_name(ranking))}"
+    return [("Gain", gain)]
+
+
+def _advice_facts(option: Option, choice: Choice) -> list[Fact]:
+    """Say why this option is the advised one. If no move is advised, the current GPU carries the reason."""
+    if option == choice.pick:
+        return [("Why", _why_picked(option, choice))]
+    if option.kind != "stay" or choice.pick is not None:
+        return []
+    facts = [("Why", choice.advice.title)]
+    if choice.advice.action:
+        facts.append(("Do", choice.advice.action))
+    return facts
+
+
+def _why_picked(pick: Option, choice: Choice) -> str:
+    """Return the criterion by which the advised option was picked."""
     if pick.price is None:
         return "about the fastest that will do"
-    among = "clearly faster" if choice.advice.rule == "gpu-upgrade" else "fast enough"
-    quoted = is_well_quoted(pick) and not choice.ranking.demand.available
-    return f"about the cheapest that is {among}" + f" and has {WELL_QUOTED_OFFERS} offers or more" * quoted
+    speed = "clearly faster" if choice.advice.rule == "gpu-upgrade" else "fast enough"
+    reason = f"about the cheapest that is {speed}"
+    if is_well_quoted(pick) and not choice.ranking.demand.available:
+        reason += f" and has {WELL_QUOTED_OFFERS} offers or more"
+    return reason
+
+
+def _price_facts(option: Option, ranking: Ranking) -> list[Fact]:
+    """Give the option's price, where it comes from, and any reason to doubt it."""
+    price = option.price
+    if option.kind == "slice":
+        caveat = "it saves only if the rest is used"
+        if price is None:
+            return [("Note", f"A MIG slice: {caveat}")]
+        return [("Price", f"~{units.dollars(price.usd_per_hour)}/h is its share of the card's price: {caveat}")]
+    if price is None:
+        return []
+    text = f"{price} for all ({price.basis})" if option.gpus > 1 else f"{price} ({price.basis})"
+    if not is_well_quoted(option):
+        text += ": too few to rely on"
+    budget = ranking.demand.budget
+    if budget and price.usd_per_hour > budget:
+        text += "; over the budget"
+    return [("Price", text)]
+
+
+def _caveat_facts(option: Option, ranking: Ranking) -> list[Fact]:
+    """List what the job would lose on this option, and other reasons for care."""
+    facts = []
+    losses = [
+        f"{loss.detail}, and the job may use it" if loss.matters and loss.name != "headroom" else loss.detail
+        for loss in option.losses
+    ]
+    if losses:
+        facts.append(("Loses", "; ".join(losses)))
+    elif option.kind == "fewer":
+        facts.append(("Note", "if its state is sharded, which the driver cannot see, each GPU needs more memory"))
+    demand = ranking.demand
+    moves_to_desktop_card = option.kind == "card" and option.card.desktop and not demand.card.desktop
+    if moves_to_desktop_card and not demand.available:
+        facts.append(("Note", "a desktop card, which is advised only if it is in available_gpus"))
+    return facts
 
 
 def footnote(ranking: Ranking) -> str:
+    """Return the sentences under the table: what the ranking assumes, and which cards it leaves out."""
     demand = ranking.demand
-    reasons = {
-        "too small": ranking.too_small,
-        "without a price": ranking.unpriced,
-        f"over the budget of {units.dollars(demand.budget)}/h": ranking.over_budget,
-    }
-    left_out = ", ".join(f"{count} {reason}" for reason, count in reasons.items() if count)
-    sentences = (
-        demand.one_job_assumed and f"The {demand.gpus} busy GPUs are taken to run one job.",
-        demand.available and "Only available_gpus are compared.",
-        not demand.rented and not demand.available and "List other cards under available_gpus to compare them.",
-        left_out and f"Left out: {left_out}.",
+    sentences = []
+    if demand.one_job_assumed:
+        sentences.append(f"The {demand.gpus} busy GPUs are taken to run one job.")
+    if demand.available:
+        sentences.append("Only available_gpus are compared.")
+    elif not demand.rented:
+        sentences.append("List other cards under available_gpus to compare them.")
+    counts_and_reasons = (
+        (ranking.too_small, "too small"),
+        (ranking.unpriced, "without a price"),
+        (ranking.over_budget, f"over the budget of {units.dollars(demand.budget)}/h"),
     )
-    return " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)
+    if left_out := ", ".join(f"{count} {reason}" for count, reason in counts_and_reasons if count):
+        sentences.append(f"Left out: {left_out}.")
+    return " ".join(sentences)
 
 
 def whose(session: Session, finding: Finding) -> str:
-    """The GPUs, and the time if it has passed."""
-    place = f"GPU {units.index_ranges(finding.gpus)}"
+    """Return which GPUs a finding is about and, if it has ended, when it held."""
+    gpus = f"GPU {units.index_ranges(finding.gpus)}"
     if finding.until_s is None:
-        return place
-    return f"{place}, {period_of(finding.from_s, finding.until_s, session)}"
+        return gpus
+    return f"{gpus}, {period_of(finding.from_s, finding.until_s, session)}"
 
 
 def short_table(session: Session, finding: Finding, choice: Choice, width: int) -> list[Line]:
-    ranking, shown = choice.ranking, shortlist(choice)
-    notes = [
-        f"{len(shown)} of {len(ranking.options)} options; --json has them all." * (len(shown) < len(ranking.options)),
-        "A slice is priced as its share of the card." * any(o.profile and o.price for o in shown),
-        "Sharded state takes more memory on fewer GPUs." * any(o.kind == "fewer" for o in shown),
-        footnote(ranking),
-    ]
-    return [
-        rule(f"Which GPU, by {spend_name(ranking)} to finish", width, whose(session, finding)),
-        *ranked_table(choice, shown, width).lines,
-        *(labelled([("  ", "")], " ".join(filter(None, notes)), width, "dim") if any(notes) else []),
-    ]
+    """Return the best few options with a title and notes, for the summary of a session."""
+    ranking, options = choice.ranking, shortlist(choice)
+    notes = []
+    if len(options) < len(ranking.options):
+        notes.append(f"{len(options)} of {len(ranking.options)} options; --json has them all.")
+    if any(option.profile and option.price for option in options):
+        notes.append("A slice is priced as its share of the card.")
+    if any(option.kind == "fewer" for option in options):
+        notes.append("Sharded state takes more memory on fewer GPUs.")
+    if assumptions := footnote(ranking):
+        notes.append(assumptions)
+    lines = [rule(f"Which GPU, by {spend_name(ranking)} to finish", width, whose(session, finding))]
+    lines += ranked_table(choice, options, width).lines
+    if notes:
+        lines += labelled([("  ", "")], " ".join(notes), width, "dim")
+    return lines

@@ -1,188 +1,264 @@
-"""One row a GPU. A narrow terminal drops columns by priority, and never cuts a number."""
+"""The table of GPUs: one row for each, with meters for utilization, memory and power."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from gputop import recovery, units
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.advice import SYMBOLS, is_worth_showing
-from gputop.render.graphs import KV_CACHE, MEMORY, PHASE_STYLES, UTIL, Metric, has_data, metrics_of
-from gputop.render.lines import Block, Line, Target, fit, with_style
+from gputop.render.lines import Block, Line, Span, Target, fit, with_style
 from gputop.render.meters import bar, sparkline
+from gputop.render.metrics import KV_CACHE, MEMORY, UTIL, Metric, has_data, metrics_of
+from gputop.render.table import Column, fit_columns, heading_line, row_line, table_width
 from gputop.render.view import Row, View
 from gputop.samples import FAULT_SLOWDOWN, THERMAL_SLOWDOWN, MigInstance
 
-GAP = 2
-MIN_METER, BOTH_METERS_FROM = 6, 20
-BAR_SHARE = 0.4
-SPARKLINE_SPAN_SHARE = 0.2
+INDEX_WIDTH = 3  # a severity symbol and the GPU's index
+MAX_NAME_WIDTH = 16
+STATE_WIDTH = len("12m02 old")
+VALUE_WIDTH = len("79.6")
+PEAK_WIDTH = len("/79.6")
+KV_CACHE_WIDTH = len("KV 100%")
+MIN_METER_WIDTH = 6
+BOTH_METERS_FROM_WIDTH = 20  # a meter this wide has room for both a sparkline and a bar
+BAR_SHARE = 0.4  # of the width of such a meter
+SPARKLINE_SPAN_SHARE = 0.2  # of the time that the graphs show
+MINOR_PRIORITY = 8  # the clock and the fan are shown only if they leave `METER_GROWTH_CELLS` for wider meters
+METER_GROWTH_CELLS = 24
+PHASE_STYLES = {"steady": "good", "periodic": "good", "stalled": "warning", "idle": "dim", "unknown": "dim"}
+UNKNOWN_CELL: Line = [(units.UNKNOWN, "dim")]
 
 
-class Column(NamedTuple):
-    title: str
-    width: int
-    priority: int  # the highest is dropped first
-    cell: Callable[[GpuTrack], Line | None]  # None where this GPU has nothing for it
-    metric: Metric | None = None
-
-
-def state_of(track: GpuTrack, time_s: float) -> tuple[str, str]:
-    """A word and its role."""
-    mask = track.last_reading.throttle_mask or 0
+def gpu_state(track: GpuTrack, time_s: float) -> Span:
+    """Return the text and style for the State column: a fault if there is one, or else the GPU's phase."""
+    throttle_mask = track.last_reading.throttle_mask or 0
     if action := track.gpu.health.recovery_action:
         return f"needs {recovery.need_of(action).removeprefix('a ')}", "critical"
     if track.gpu.status == "lost":
         return "lost", "critical"
     if track.gpu.status == "stale":
         return f"{units.elapsed(time_s - track.read_at_s)} old", "warning"
-    if mask & FAULT_SLOWDOWN:
-        return "hot" if mask & THERMAL_SLOWDOWN else "slowed", "warning"
+    if throttle_mask & FAULT_SLOWDOWN:
+        return "hot" if throttle_mask & THERMAL_SLOWDOWN else "slowed", "warning"
     if track.phase.name == "unknown":
         return "watching", "dim"
     return track.phase.name, PHASE_STYLES.get(track.phase.name, "")
 
 
-def _number(title: str, width: int, priority: int, field: str, text: Callable[[float], str], style: str = "") -> Column:
-    def cell(track: GpuTrack) -> Line | None:
+def _dimmed_if_silent(track: GpuTrack, cell: Line) -> Line:
+    """Return the cell, dimmed if the GPU has stopped answering, since its figures are then old."""
+    return cell if track.gpu.status == "ok" else [(text, "dim") for text, _ in cell]
+
+
+def _reading_cell(field: str, format_value: Callable[[float], str], style: str = "") -> Callable[[GpuTrack], Line]:
+    """Return a cell function that shows one field of a GPU's last reading."""
+
+    def cell(track: GpuTrack) -> Line:
         value = getattr(track.last_reading, field)
-        return None if value is None else [(text(value).rjust(width), style)]
+        return UNKNOWN_CELL if value is None else _dimmed_if_silent(track, [(format_value(value), style)])
 
-    return Column(title.rjust(width), width, priority, cell)
-
-
-def _fan(track: GpuTrack) -> Line | None:
-    fan_pct = track.gpu.health.fan_pct
-    return None if fan_pct is None else [(units.percent(fan_pct).rjust(4), "dim")]
+    return cell
 
 
-def _price(track: GpuTrack) -> Line | None:
-    price = track.price
-    return price and [(price.in_a_column.rjust(6), "dim" if price.is_list_price else "")]
+def _name_cell(track: GpuTrack) -> Line:
+    return _dimmed_if_silent(track, [(track.label, "")])
 
 
-def _shown(metric: Metric, track: GpuTrack) -> Metric:
-    return KV_CACHE if metric is MEMORY and has_data(KV_CACHE, track) else metric
+def _fan_cell(track: GpuTrack) -> Line:
+    return [(units.percent(track.gpu.health.fan_pct), "dim")]
 
 
-def _metric_column(metric: Metric, tracks: Sequence[GpuTrack], priority: int) -> Column:
+def _price_cell(track: GpuTrack) -> Line:
+    if track.price is None:
+        return UNKNOWN_CELL
+    return _dimmed_if_silent(track, [(track.price.in_a_column, "dim" if track.price.is_list_price else "")])
+
+
+def _shows_kv_cache_instead(metric: Metric, track: GpuTrack) -> bool:
+    """Return whether the memory column shows this GPU's KV cache, because an inference server reserved its memory."""
+    return metric is MEMORY and has_data(KV_CACHE, track)
+
+
+@dataclass(frozen=True)
+class MeterCell:
+    """Draws the cells of one metric's column: a meter, and then the value."""
+
+    session: Session
+    span_s: float  # of the sparkline
+    metric: Metric
+    peaks: set[float | None]  # the distinct limits of the GPUs. If there are several, each row shows its own.
+    value_width: int
+    meter_width: int = MIN_METER_WIDTH
+
+    def __call__(self, track: GpuTrack) -> Line:
+        if _shows_kv_cache_instead(self.metric, track):
+            metric = KV_CACHE
+            value = [(f"KV {units.percent(KV_CACHE.value(track, None))}".rjust(self.value_width), "")]
+        elif has_data(self.metric, track):
+            metric = self.metric
+            value = self._value(track)
+        else:
+            return UNKNOWN_CELL
+        meter_width = self.meter_width + self.value_width - sum(len(text) for text, _ in value)
+        return _dimmed_if_silent(track, [*self._meter(track, metric, meter_width), (" ", ""), *value])
+
+    def _value(self, track: GpuTrack) -> Line:
+        """Return the GPU's latest value, followed by its own limit where the GPUs' limits differ."""
+        value = self.metric.value(track, track.last_reading)
+        text = self.metric.digits(value).replace(",", "")
+        if self.metric.is_percentage and value is not None:
+            text += "%"
+        if len(self.peaks) <= 1:
+            return [(text.rjust(self.value_width), "")]
+        peak = self.metric.digits(self.metric.peak(track)).replace(",", "")
+        return [(text.rjust(self.value_width - PEAK_WIDTH), ""), (f"/{peak}".ljust(PEAK_WIDTH), "dim")]
+
+    def _meter(self, track: GpuTrack, metric: Metric, width: int) -> Line:
+        """Return a sparkline of the recent past and a bar of the present, or only one of them in a narrow column."""
+        value, peak = metric.value(track, track.last_reading), metric.peak(track)
+        if peak and width >= BOTH_METERS_FROM_WIDTH:
+            points = int(width * (1 - BAR_SHARE))
+            history = self._sparkline(track, metric, points)
+            return [history, (" ", ""), *bar(value, peak, width - points - 1, metric.style)]
+        if peak and metric is not UTIL:
+            return bar(value, peak, width, metric.style)
+        return [self._sparkline(track, metric, width)]
+
+    def _sparkline(self, track: GpuTrack, metric: Metric, points: int) -> Span:
+        """Return the metric's recent history in `points` cells, each of which covers at least one reading."""
+        interval_s = round(track.history.interval_s, 2)  # rounded, or jitter would move the time grid at every tick
+        span_s = max(self.span_s, points * interval_s)
+        values = metric.history(track).series(metric.field, self.session.time_s, span_s, points)
+        return sparkline(values, metric.scale(track)), f"{metric.style}-past"
+
+    def heading(self, width: int) -> str:
+        """Return the longest heading that fits, such as "Memory, of 80 GiB", "Mem /80 GiB" or "Memory"."""
+        metric = self.metric
+        shared_peak = next(iter(self.peaks)) if len(self.peaks) == 1 else None
+        if metric.is_percentage:
+            forms = []
+        elif shared_peak:
+            limit = units.number(shared_peak / units.GIB if metric is MEMORY else shared_peak) + metric.unit
+            forms = [f"{metric.title}, of {limit}", f"{metric.title} /{limit}", f"{metric.short_title} /{limit}"]
+        else:
+            forms = [f"{metric.title},{metric.unit}", f"{metric.short_title},{metric.unit}"]
+        return next((form for form in forms if len(form) <= width), metric.title[:width])
+
+
+def _meter_column(
+    session: Session, span_s: float, tracks: Sequence[GpuTrack], metric: Metric, priority: int
+) -> Column[GpuTrack]:
+    """Return the column of one metric, with its meter at the smallest width."""
     peaks = {metric.peak(track) for track in tracks if has_data(metric, track)}
-    mixed = len(peaks) > 1
-    width = max(4 + 5 * mixed, 7 * any(_shown(metric, track) is not metric for track in tracks))
-    is_share = metric.unit == "%"
-
-    def cell(track: GpuTrack) -> Line | None:
-        if _shown(metric, track) is not metric:
-            return [(f"KV {units.percent(KV_CACHE.of(track, None))}".rjust(width), "")]
-        value = metric.of(track, track.last_reading)
-        digits = (metric.digits(value) + "%" * (is_share and value is not None)).replace(",", "")
-        if not has_data(metric, track):
-            return None
-        return [
-            (digits.rjust(width - 5 * mixed), ""),
-            (f"/{metric.digits(metric.peak(track)).replace(',', '')}".ljust(5) * mixed, "dim"),
-        ]
-
-    peak = None if mixed or is_share else next(iter(peaks), None)
-    whole = peak and units.number(peak / (units.GIB if metric is MEMORY else 1))
-    of_peak = f", of {whole}{metric.unit}" if peak else "" if is_share else f",{metric.unit}"
-    return Column(metric.title + of_peak, MIN_METER + 1 + width, priority, cell, metric)
+    value_width = VALUE_WIDTH + PEAK_WIDTH if len(peaks) > 1 else VALUE_WIDTH
+    if any(_shows_kv_cache_instead(metric, track) for track in tracks):
+        value_width = max(value_width, KV_CACHE_WIDTH)
+    cell = MeterCell(session, span_s, metric, peaks, value_width)
+    return Column(metric.title, cell, MIN_METER_WIDTH + 1 + value_width, priority)
 
 
-def _heading(column: Column) -> str:
-    """The longest form that fits."""
-    title = column.title
-    short = title.replace(", of ", " /")
-    forms = (title, short, short.replace("Memory", "Mem"), title.partition(",")[0])
-    return next((form for form in forms if len(form) <= column.width), title[: column.width]).ljust(column.width)
+def _state_column(session: Session, tracks: Sequence[GpuTrack]) -> Column[GpuTrack]:
+    """Return the State column, which is wider than usual while a GPU needs a reset or the like."""
+    recoveries = [gpu_state(track, session.time_s) for track in tracks if track.gpu.health.recovery_action]
+    width = max((len(text) for text, _ in recoveries), default=STATE_WIDTH)
+    return Column("State", lambda track: [gpu_state(track, session.time_s)], width, priority=2, align_left=True)
 
 
-def _columns(session: Session, tracks: Sequence[GpuTrack], width: int) -> list[Column]:
-    util, memory, power = (
-        _metric_column(metric, tracks, priority) for metric, priority in zip(metrics_of(tracks), (0, 1, 3))
-    )
-    labels = {track.label for track in tracks if track.gpu.device.name}
-    name_width = min(max(map(len, labels), default=0), 16)
-    states = [state_of(track, session.time_s)[0] for track in tracks if track.gpu.health.recovery_action]
-    state_width = max(map(len, states), default=9)
+def _has_content(column: Column[GpuTrack], tracks: Sequence[GpuTrack]) -> bool:
+    """Return whether any GPU has a value for the column. A meter is asked without being drawn, which is slow."""
+    if isinstance(column.cell, MeterCell):
+        metric = column.cell.metric
+        return any(has_data(metric, track) or _shows_kv_cache_instead(metric, track) for track in tracks)
+    return any(column.cell(track) != UNKNOWN_CELL for track in tracks)
+
+
+def gpu_columns(session: Session, span_s: float, tracks: Sequence[GpuTrack]) -> list[Column[GpuTrack]]:
+    """Return every column for which some GPU has a value. Names are shown only if the GPUs are of several models."""
+    util, memory, power = metrics_of(tracks)
     columns = [
-        Column("Name", name_width, 5, lambda t: fit([(t.label, "")], name_width) if len(labels) > 1 else None),
-        util,
-        _number("Tensor", 6, 7, "tensor_pct", units.percent, "counter"),
-        memory,
-        power,
-        _number("°C", 3, 4, "temperature_c", units.number),
-        Column(" Fan", 4, 9, _fan),
-        _number("MHz", 4, 8, "sm_clock_mhz", "{:.0f}".format, "dim"),
-        Column("State", state_width, 2, lambda track: fit([state_of(track, session.time_s)], state_width)),
-        Column("$/h".rjust(6), 6, 6, _price),
+        _meter_column(session, span_s, tracks, util, priority=0),
+        Column("Tensor", _reading_cell("tensor_pct", units.percent, "counter"), width=6, priority=7),
+        _meter_column(session, span_s, tracks, memory, priority=1),
+        _meter_column(session, span_s, tracks, power, priority=3),
+        Column("Temperature", _reading_cell("temperature_c", units.number), width=3, priority=4, heading="°C"),
+        Column("Fan", _fan_cell, width=4, priority=9),
+        Column("Clock", _reading_cell("sm_clock_mhz", "{:.0f}".format, "dim"), width=4, priority=8, heading="MHz"),
+        _state_column(session, tracks),
+        Column("Price", _price_cell, width=6, priority=6, heading="$/h"),
     ]
-    columns = [column for column in columns if any(column.cell(track) for track in tracks)]
-    while True:
-        spare = width - 3 - sum(GAP + column.width for column in columns)
-        # The clock and the fan give way to wider meters.
-        if len(columns) <= 1 or spare >= (24 if any(column.priority >= 8 for column in columns) else 0):
-            break
-        columns.remove(max(columns, key=lambda column: column.priority))
-    meters = sum(column.metric is not None for column in columns)
-    return [c._replace(width=c.width + max(spare, 0) // meters) if c.metric else c for c in columns]
+    models = {track.label for track in tracks if track.gpu.device.name}
+    if len(models) > 1:
+        name_width = min(max(map(len, models)), MAX_NAME_WIDTH)
+        columns.insert(0, Column("Name", _name_cell, name_width, priority=5, align_left=True))
+    return [column for column in columns if _has_content(column, tracks)]
 
 
-def _meter(session: Session, span_s: float, track: GpuTrack, metric: Metric, width: int) -> Line:
-    value, peak = metric.of(track, track.last_reading), metric.peak(track)
-    if width < BOTH_METERS_FROM and metric is not UTIL and peak:
-        return bar(value, peak, width, metric.style)
-    points = int(width * (1 - BAR_SHARE)) if width >= BOTH_METERS_FROM and peak else width
-    span_s = max(span_s, points * round(track.history.interval_s, 2))  # jitter would move the grid at every tick
-    spark = sparkline(metric.history(track).series(metric.field, session.time_s, span_s, points), metric.scale(track))
-    if points == width:
-        return [(spark, f"{metric.style}-past")]
-    return [(spark + " ", f"{metric.style}-past"), *bar(value, peak, width - points - 1, metric.style)]
+def _laid_out(columns: list[Column[GpuTrack]], width: int) -> list[Column[GpuTrack]]:
+    """Return the columns that fit in `width`, with the room that is left shared equally among the meters."""
+    columns = fit_columns(columns, width - METER_GROWTH_CELLS, drop_from_priority=MINOR_PRIORITY)
+    columns = fit_columns(columns, width)
+    spare_cells = max(width - table_width(columns), 0)
+    meter_count = sum(isinstance(column.cell, MeterCell) for column in columns)
+    for position, column in enumerate(columns):
+        if isinstance(column.cell, MeterCell):
+            growth = spare_cells // meter_count
+            grown_width = column.width + growth
+            columns[position] = replace(
+                column,
+                cell=replace(column.cell, meter_width=MIN_METER_WIDTH + growth),
+                width=grown_width,
+                heading=column.cell.heading(grown_width).ljust(grown_width),  # over the start of the meter
+            )
+    return columns
 
 
-def _row(session: Session, span_s: float, track: GpuTrack, columns: list[Column], severity: str | None) -> Line:
-    style = state_of(track, session.time_s)[1]
-    severity = style if style in ("critical", "warning") else severity
-    line: Line = [(SYMBOLS[severity], severity) if severity else (" ", ""), (f"{track.index:>2}", "bold")]
-    for column in columns:
-        cell = column.cell(track) or [(units.UNKNOWN.rjust(column.width), "dim")]
-        meter_width = column.width - 1 - sum(len(text) for text, _ in cell)
-        if column.metric and meter_width > 0:
-            cell = [*_meter(session, span_s, track, _shown(column.metric, track), meter_width), (" ", ""), *cell]
-        if track.gpu.status != "ok" and column.title != "State":
-            cell = [(text, "dim") for text, _ in cell]
-        line += [(" " * GAP, ""), *cell]
-    return line
+def _worst_severities(session: Session) -> dict[int, str]:
+    """Return the severity of each GPU's worst current finding, by the GPU's index."""
+    severities: dict[int, str] = {}
+    for finding in filter(is_worth_showing, session.findings.current):  # they come most severe first
+        for index in finding.gpus:
+            severities.setdefault(index, finding.advice.severity)
+    return severities
+
+
+def _index_cell(track: GpuTrack, time_s: float, finding_severity: str | None) -> Line:
+    """Return the start of a row: a symbol for the GPU's fault or else its worst finding, and its index."""
+    _, state_style = gpu_state(track, time_s)
+    severity = state_style if state_style in ("critical", "warning") else finding_severity
+    symbol = (SYMBOLS[severity], severity) if severity else (" ", "")
+    return [symbol, (f"{track.index:>2}", "bold")]
 
 
 def _mig_row(instance: MigInstance, width: int) -> Line:
-    used, total = instance.memory_used_bytes, instance.memory_total_bytes
+    """Return the line under a GPU for one of its MIG instances, with a bar of the instance's memory."""
+    used_bytes, total_bytes = instance.memory_used_bytes, instance.memory_total_bytes
+    text_cells, max_bar_width = 42, 20
     return [
         (f"   └ MIG {instance.gpu_instance:<2} {instance.profile or '':<9}", "dim"),
-        *bar(used, total, min(max(width - 42, 0), 20), "memory"),
-        (f" {units.gib(used):>4}", ""),
-        (f" of {units.gib(total)} GiB", "dim"),
+        *bar(used_bytes, total_bytes, min(max(width - text_cells, 0), max_bar_width), "memory"),
+        (f" {units.gib(used_bytes):>4}", ""),
+        (f" of {units.gib(total_bytes)} GiB", "dim"),
     ]
 
 
 def gpu_table(
     session: Session, view: View, tracks: Sequence[GpuTrack], width: int, height: int, selected: int | None
 ) -> Block:
-    """With a heading, in at most `height` lines that keep the selected GPU in sight."""
+    """Return the table in at most `height` lines, scrolled so that the GPU with index `selected` is in sight."""
     if not tracks:
         return Block()
-    columns = _columns(session, tracks, width)
-    worst = {
-        gpu: f.advice.severity for f in reversed(session.findings.current) if is_worth_showing(f) for gpu in f.gpus
-    }
     span_s = view.span_s or SPARKLINE_SPAN_SHARE * view.span_of(session)
+    columns = _laid_out(gpu_columns(session, span_s, tracks), width - INDEX_WIDTH)
+    severities = _worst_severities(session)
     body, selected_y = Block(), 0
     for track in tracks:
-        line = _row(session, span_s, track, columns, worst.get(track.index))
+        line = _index_cell(track, session.time_s, severities.get(track.index)) + row_line(columns, track)
         if track.index == selected:
             line, selected_y = with_style(fit(line, width), "selected"), len(body)
         body.targets.append(Target(0, len(body), width, 1, "select", Row(gpu=track.index)))
         body.add([line, *(_mig_row(instance, width) for instance in track.gpu.mig)])
-    rows = max(min(len(body), height - 1), 1)
-    heading = ("GPU" if rows == len(body) else " ↑↓") + "".join(" " * GAP + _heading(column) for column in columns)
-    return Block([[(heading, "dim")]]).add(body.window(max(selected_y - rows + 1, 0), rows))
+    visible_rows = max(min(len(body), height - 1), 1)
+    corner = "GPU" if visible_rows == len(body) else " ↑↓"
+    top = max(selected_y - visible_rows + 1, 0)
+    return Block([[(corner, "dim"), *heading_line(columns)]]).add(body.window(top, visible_rows))

@@ -1,6 +1,6 @@
-"""Utilization, memory and power over time, each against its peak, with the phases beneath."""
+"""Graphs of utilization, memory and power over time, each against its limit, with the phases beneath."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import ceil
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.lines import Block, Line, Target, beside, rule
 from gputop.render.meters import area
+from gputop.render.metrics import Metric, has_data, metrics_of
 from gputop.render.timeline import (
     Window,
     pause_note,
@@ -20,184 +21,178 @@ from gputop.render.timeline import (
     time_axis,
 )
 from gputop.render.view import View
-from gputop.samples import Reading
 
+MIN_ROWS, MIN_WIDTH = 4, 20  # in less room no graph is drawn
+MAX_ROWS = 52
 STACKED_FROM_ROWS = 13
 TIME_AXIS_FROM_ROWS = 16
-MAX_ROWS = 52
+MIDDLE_TICK_FROM_ROWS = 7
 AXIS_WIDTH = 6
-SMALL_WIDTH = 18  # beside the first graph, which is twice as wide since it has the phases
-TITLE_CELLS = 24  # a title with its value, and the rule around a note
+TITLE_CELLS = 24  # a title with its value, and the line around a note
+# Side by side, the first graph is about twice as wide as each of the others, since it has the phases.
+CELLS_PER_GRAPH = 24
+MIN_SMALL_WIDTH = 18
+GAP = 2
+
+Values = list[float | None]  # two for each column of a graph, as a braille character is two dots wide
 
 
-class Metric(NamedTuple):
-    title: str
-    field: str
-    style: str
-    peak: Callable[[GpuTrack], float | None]
-    digits: Callable[[float | None], str]
-    unit: str
+class Caption(NamedTuple):
+    """The words beside the graphs."""
 
-    def history(self, track: GpuTrack) -> History:
-        return track.server.history if self is KV_CACHE and track.server else track.history
+    subject: str  # which GPUs and what time: "GPU 0, last 2 min"
+    detail: str  # the pauses, or the phase under the mouse
 
-    def of(self, track: GpuTrack, reading: Reading | None) -> float | None:
-        if self is KV_CACHE:
-            return track.server.now.kv_cache_pct if track.server else None
-        return getattr(reading, self.field, None)
-
-    def scale(self, track: GpuTrack) -> float:
-        """Where a log gives no peak, the graph ends at the highest value seen."""
-        if peak := self.peak(track):
-            return peak
-        extremes = track.history.extremes(self.field, 0)
-        return (extremes and extremes[1]) or 1
-
-
-def _memory_peak(track: GpuTrack) -> float | None:
-    return track.gpu.device.memory_total_bytes or track.capacity_bytes
-
-
-UTIL = Metric("Utilization", "util_pct", "util", lambda _: 100, units.number, "%")
-MEMORY = Metric("Memory", "memory_used_bytes", "memory", _memory_peak, units.gib, " GiB")
-POWER = Metric("Power", "power_w", "power", lambda track: track.power_peak_w, units.number, " W")
-KV_CACHE = Metric("KV cache", "util_pct", "memory", lambda _: 100, units.number, "%")
-METRICS = (UTIL, MEMORY, POWER)
-PHASE_STYLES = {"steady": "good", "periodic": "good", "stalled": "warning", "idle": "dim", "unknown": "dim"}
-
-
-def metrics_of(tracks: Sequence[GpuTrack]) -> tuple[Metric, ...]:
-    """A server's memory is all taken at its start, so the use of its cache is shown instead."""
-    return (UTIL, KV_CACHE, POWER) if tracks and all(has_data(KV_CACHE, track) for track in tracks) else METRICS
-
-
-def has_data(metric: Metric, track: GpuTrack) -> bool:
-    if metric is KV_CACHE:
-        return track.server is not None and track.server.last.kv_cache_pct is not None
-    if metric is MEMORY:
-        return track.memory_used_bytes_max is not None
-    return (track.util_pct if metric is UTIL else track.power_w).count > 0
+    def within(self, width: int) -> str:
+        """Return both parts if they fit in `width`, and otherwise the subject alone."""
+        both = f"{self.detail}  {self.subject}"
+        return both if self.detail and len(both) <= width else self.subject
 
 
 def graphs(session: Session, view: View, tracks: Sequence[GpuTrack], width: int, height: int) -> Block:
-    """Stacked on one time axis where there is room, and otherwise side by side."""
+    """Return graphs of the GPUs' mean: stacked on one time axis where there is room, and otherwise side by side."""
     metrics = [metric for metric in metrics_of(tracks) if any(has_data(metric, track) for track in tracks)]
     height = min(height, MAX_ROWS)
-    if not metrics or height < 4 or width < 20:
+    if not metrics or height < MIN_ROWS or width < MIN_WIDTH:
         return Block()
-    stacked = height >= STACKED_FROM_ROWS or len(metrics) == 1
-    metrics = metrics if stacked else metrics[: max(width // 24, 1)]
-    small = width if stacked else max(width // (len(metrics) + 1) - 1, SMALL_WIDTH)
-    first_width = width if stacked else width - (len(metrics) - 1) * (small + 2)
+    if height < STACKED_FROM_ROWS:
+        metrics = metrics[: max(width // CELLS_PER_GRAPH, 1)]
+        if len(metrics) > 1:
+            return _side_by_side(session, view, tracks, metrics, width, height)
+    return _stacked(session, view, tracks, metrics, width, height)
+
+
+def _stacked(
+    session: Session, view: View, tracks: Sequence[GpuTrack], metrics: Sequence[Metric], width: int, height: int
+) -> Block:
+    """Return full-width graphs one below the other, then the time axis if there is room, and the phases."""
+    window = Window(session.time_s, view.span_of(session), width - AXIS_WIDTH)
+    series = [_mean_series(tracks, metric, window) for metric in metrics]
+    band, caption = _phase_band_and_caption(session, view, tracks, window, series[0])
+    footer = [band]
+    if height >= TIME_AXIS_FROM_ROWS:
+        footer.insert(0, [("└".rjust(AXIS_WIDTH), "faint"), *time_axis(window)])
+    block, rows_left = Block(), height - len(footer)
+    for position, (metric, values) in enumerate(zip(metrics, series)):
+        rows = ceil(rows_left / (len(metrics) - position))
+        note = caption.within(width - TITLE_CELLS) if position == 0 else ""
+        block.add(_graph(view, tracks, metric, values, rows, note))
+        rows_left -= rows
+    return block.add(footer)
+
+
+def _side_by_side(
+    session: Session, view: View, tracks: Sequence[GpuTrack], metrics: Sequence[Metric], width: int, height: int
+) -> Block:
+    """Return a wide graph of the first metric with the phases beneath, and small graphs of the others beside it."""
+    first, *others = metrics
+    small_width = max(width // (len(metrics) + 1) - 1, MIN_SMALL_WIDTH)
+    first_width = width - len(others) * (small_width + GAP)
     window = Window(session.time_s, view.span_of(session), first_width - AXIS_WIDTH)
-    values = [
-        _series(tracks, m, window._replace(columns=small - AXIS_WIDTH) if i else window) for i, m in enumerate(metrics)
-    ]
-    band, caption = _phases(session, view, tracks, window, values[0])
-    if stacked or len(metrics) == 1:
-        axis: list[Line] = [[("└".rjust(AXIS_WIDTH), "faint"), *time_axis(window)]] * (height >= TIME_AXIS_FROM_ROWS)
-        block, rows = Block(), height - 1 - len(axis)
-        for position, metric in enumerate(metrics):
-            share = -(-rows // (len(metrics) - position))
-            note = "" if position else _fitted(caption, width - TITLE_CELLS)
-            block.add(_graph(view, tracks, metric, values[position], share, note))
-            rows -= share
-        return block.add([*axis, band])
-
-    block = _graph(view, tracks, metrics[0], values[0], height - 1, "")
-    for position, metric in enumerate(metrics[1:]):
-        left_width = first_width + position * (small + 2)
-        block = beside(block, left_width, _graph(view, tracks, metric, values[position + 1], height - 1, ""), gap=2)
-    return block.add([[*band, (_fitted(caption, width - first_width - 1).rjust(width - first_width), "dim")]])
+    first_values = _mean_series(tracks, first, window)
+    block = _graph(view, tracks, first, first_values, height - 1)
+    for position, metric in enumerate(others):
+        values = _mean_series(tracks, metric, window._replace(columns=small_width - AXIS_WIDTH))
+        width_so_far = first_width + position * (small_width + GAP)
+        block = beside(block, width_so_far, _graph(view, tracks, metric, values, height - 1), GAP)
+    band, caption = _phase_band_and_caption(session, view, tracks, window, first_values)
+    caption_width = width - first_width
+    return block.add([[*band, (caption.within(caption_width - 1).rjust(caption_width), "dim")]])
 
 
-def _phases(
-    session: Session, view: View, tracks: Sequence[GpuTrack], window: Window, values: Sequence[float | None]
-) -> tuple[Line, list[str]]:
-    """The band, and the parts of the caption."""
-    read = [left is not None or right is not None for left, right in zip(values[::2], values[1::2])]
-    names, pauses = phases_by_column(tracks, window, read), pauses_in(tracks, window)
-    paused = {column for column in paused_columns(pauses, window) if read[column]}
-    whose = f"GPU {tracks[0].index}" if len(tracks) == 1 else f"mean of {len(tracks)} GPUs"
-    caption = [f"{whose}, last {units.duration(window.span_s)}", pause_note(pauses)]
-    if view.pointer is not None:
-        column = _column_at(view.pointer, window.columns)
-        clock = units.clock(window.now_s - (1 - view.pointer) * window.span_s, session.host.utc_offset_s)
-        caption = [f"{whose}, at {clock}", "pause" if column in paused else names[column].replace("unknown", "")]
-    return [(" " * AXIS_WIDTH, ""), *phase_band(names, paused)], caption
-
-
-def _fitted(caption: list[str], width: int) -> str:
-    whole = "  ".join(filter(None, reversed(caption)))
-    return whole if len(whole) <= width else caption[0]
+def _phase_band_and_caption(
+    session: Session, view: View, tracks: Sequence[GpuTrack], window: Window, values: Values
+) -> tuple[Line, Caption]:
+    """Return the line of phases under the graph of `values`, and a caption for the window or the mouse's column."""
+    has_reading = [left is not None or right is not None for left, right in zip(values[::2], values[1::2])]
+    phases, pauses = phases_by_column(tracks, window, has_reading), pauses_in(tracks, window)
+    paused = {column for column in paused_columns(pauses, window) if has_reading[column]}
+    band = [(" " * AXIS_WIDTH, ""), *phase_band(phases, paused)]
+    gpus = f"GPU {tracks[0].index}" if len(tracks) == 1 else f"mean of {len(tracks)} GPUs"
+    if view.pointer is None:
+        return band, Caption(f"{gpus}, last {units.duration(window.span_s)}", pause_note(pauses))
+    column = _column_at(view.pointer, window.columns)
+    clock = units.clock(window.now_s - (1 - view.pointer) * window.span_s, session.host.utc_offset_s)
+    phase = "" if phases[column] == "unknown" else phases[column]
+    return band, Caption(f"{gpus}, at {clock}", "pause" if column in paused else phase)
 
 
 def _column_at(pointer: float, columns: int) -> int:
+    """Return the column under the mouse, whose position runs from 0 at the left edge to 1 at the right."""
     return min(int(pointer * columns), columns - 1)
 
 
-def _series(tracks: Sequence[GpuTrack], metric: Metric, window: Window) -> list[float | None]:
-    """Two values to a column."""
-    return _mean_of([_own_series(metric.history(track), metric, window) for track in tracks])
+def _mean_series(tracks: Sequence[GpuTrack], metric: Metric, window: Window) -> Values:
+    """Return the metric's values across the window, averaged over the GPUs."""
+    return _pointwise_mean([_series(metric.history(track), metric, window) for track in tracks])
 
 
-def _own_series(history: History, metric: Metric, window: Window) -> list[float | None]:
-    """The older past is kept as one mean for many readings, dated by the last. It is drawn over all their time."""
+def _series(history: History, metric: Metric, window: Window) -> Values:
+    """Return the metric's values across the window, from one history.
+
+    A history keeps its older readings only as one mean for each bucket, dated by the bucket's last reading. Each such
+    mean is copied leftwards over the time that its bucket covers, or the graph would show gaps there.
+    """
     values = history.series(metric.field, window.now_s, window.span_s, 2 * window.columns)
+    if len(history.times) < READINGS_KEPT:
+        return values
     step_s = window.span_s / len(values)
-    old = ceil((history.times[0] - window.start_s) / step_s) if len(history.times) >= READINGS_KEPT else 0
-    reach, mean, at = ceil(READINGS_PER_BUCKET * history.interval_s / step_s), None, 0
-    for point in reversed(range(min(old, len(values)))):
+    bucketed_points = min(ceil((history.times[0] - window.start_s) / step_s), len(values))
+    points_per_bucket = ceil(READINGS_PER_BUCKET * history.interval_s / step_s)
+    bucket_mean, bucket_end = None, 0
+    for point in reversed(range(bucketed_points)):
         if values[point] is not None:
-            mean, at = values[point], point
-        elif at - point < reach:
-            values[point] = mean
+            bucket_mean, bucket_end = values[point], point
+        elif bucket_end - point < points_per_bucket:
+            values[point] = bucket_mean
     return values
 
 
-def _mean_of(columns: list[list[float | None]]) -> list[float | None]:
-    if len(columns) == 1:
-        return columns[0]
-    known = ([value for value in values if value is not None] for values in zip(*columns))
-    return [sum(values) / len(values) if values else None for values in known]
+def _pointwise_mean(series: list[Values]) -> Values:
+    """Return the mean of several series at each point, over those whose value there is known."""
+    if len(series) == 1:
+        return series[0]
+    known_at_each_point = ([value for value in point if value is not None] for point in zip(*series))
+    return [sum(known) / len(known) if known else None for known in known_at_each_point]
 
 
 def _graph(
-    view: View, tracks: Sequence[GpuTrack], metric: Metric, values: Sequence[float | None], height: int, note: str
+    view: View, tracks: Sequence[GpuTrack], metric: Metric, values: Values, height: int, note: str = ""
 ) -> Block:
+    """Return one graph with its axis, under a title that gives the latest value or the one under the mouse."""
     plot_width = len(values) // 2
-    width = plot_width + AXIS_WIDTH
     scale = max(metric.scale(track) for track in tracks)
     rows = area(values, scale, height - 1, metric.style)
     if view.pointer is None:
-        (value,) = _mean_of([[metric.of(track, track.gpu.reading)] for track in tracks])
+        (value,) = _pointwise_mean([[metric.value(track, track.gpu.reading)] for track in tracks])
     else:
         column = _column_at(view.pointer, plot_width)
-        value, rows = values[2 * column + 1], [_with_cursor(row, column) for row in rows]
-    ticks = {0: metric.digits(scale), len(rows) - 1: "0"} | (
-        {len(rows) // 2: metric.digits(scale / 2)} if len(rows) % 2 and len(rows) > 5 else {}
-    )
-    lines = [
-        rule(
-            metric.title,
-            width,
-            note,
-            f"heading {metric.style}",
-            metric.digits(value) + metric.unit * (value is not None),
-        )
-    ]
+        value = values[2 * column + 1]
+        rows = [_with_cursor(row, column) for row in rows]
+    value_text = units.UNKNOWN if value is None else metric.digits(value) + metric.unit
+    lines = [rule(metric.title, plot_width + AXIS_WIDTH, note, f"heading {metric.style}", value_text)]
+    ticks = _ticks_by_row(metric, scale, len(rows))
     for y, row in enumerate(rows):
         lines.append([(ticks.get(y, "").rjust(AXIS_WIDTH - 1), "dim"), ("┤" if y in ticks else "│", "faint"), *row])
     return Block(lines, [Target(AXIS_WIDTH, 1, plot_width, height - 1, "graph")])
 
 
+def _ticks_by_row(metric: Metric, scale: float, row_count: int) -> dict[int, str]:
+    """Return the labels of the vertical axis: the top, the bottom, and the middle if a tall graph has a middle row."""
+    ticks = {0: metric.digits(scale), row_count - 1: "0"}
+    if row_count % 2 == 1 and row_count >= MIDDLE_TICK_FROM_ROWS:
+        ticks[row_count // 2] = metric.digits(scale / 2)
+    return ticks
+
+
 def _with_cursor(row: Line, column: int) -> Line:
+    """Return a row of a graph with the character in `column` replaced by the mouse's vertical line."""
     marked: Line = []
+    offset = column  # from the start of the span at hand
     for text, style in row:
-        marked += (
-            [(text[:column], style), ("│", "bold"), (text[column + 1 :], style)]
-            if 0 <= column < len(text)
-            else [(text, style)]
-        )
-        column -= len(text)
+        if 0 <= offset < len(text):
+            marked += [(text[:offset], style), ("│", "bold"), (text[offset + 1 :], style)]
+        else:
+            marked.append((text, style))
+        offset -= len(text)
     return marked

@@ -1,250 +1,314 @@
-"""One row a job, which unfolds into its launcher, ranks and workers."""
+"""The table of jobs: one row for each, which unfolds into its launcher and its ranks."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from gputop import units
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
-from gputop.render.lines import Block, Line, Target, cells, cut, fit, rule, with_style
+from gputop.render.lines import Block, Line, Span, Target, cells, fit, rule, with_style
+from gputop.render.table import Column, fit_columns, heading_line, row_line, sort_rows, sort_targets
 from gputop.render.view import Row, View
 from gputop.samples import Placement, Process, Usage
 
-MIN_COMMAND_WIDTH = 26
-_PROGRAM_FOLDERS = re.compile(r"(?<!\S)/\S*/s?bin/(?=[^/\s]+(?:\s|$))")  # the job's own page has the command in full
-_WHERE = attrgetter("gpu", "gpu_instance", "attribution")
+MARKER_WIDTH = 1  # for the mark of a tagged, folded or unfolded row
+MIN_COMMAND_WIDTH = 28
+MAX_TEXT_WIDTH = 16
+SORTED_PRIORITY = 1  # the column that the table is sorted by is the last to be dropped
+HIDDEN_WHEN_EMPTY = ("Slurm", "Container")
+SIZED_TO_CONTENT = ("User", "GPU", "Slurm")  # their texts change only when the jobs do, so the table stays still
 NOT_VISIBLE = "(a pid not visible here)"
+_PROGRAM_FOLDERS = re.compile(r"(?<!\S)/\S*/s?bin/(?=[^/\s]+(?:\s|$))")
+_gpu_instance_and_attribution = attrgetter("gpu", "gpu_instance", "attribution")
 
 
 class Entry(NamedTuple):
-    """A whole job, or one of its processes."""
+    """One row of the job table: a whole job, or one of its processes."""
 
     row: Row
+    job: Job
     process: Process
     placements: Sequence[Placement]
     usage: Sequence[Usage]
-    prefix: str = ""
+    prefix: str = ""  # before the command: the tree's branch, the rank and the number of workers
 
 
 def command_of(process: Process) -> str:
-    """Or why there is none to show."""
+    """Return the process's command line or, in brackets, why there is none to show."""
     if process.command is None and (process.traits or process.known_pid is None):
         return f"({process.traits or 'known by its labels alone'})"
     return process.command or NOT_VISIBLE
 
 
 def without_folders(command: str) -> str:
+    """Return the command without the `/…/bin/` before its interpreter and its program, to save room in a table."""
     return _PROGRAM_FOLDERS.sub("", command, count=2)
 
 
-def _total(values: Iterable[float | None]) -> float | None:
+def _sum_of_known(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) if known else None
 
 
 def _gpus(entry: Entry) -> str:
-    return _gpus_text(tuple(map(_WHERE, entry.placements)))
+    """Return the row's text for the GPU column, such as "0-3"."""
+    return _gpus_text(tuple(map(_gpu_instance_and_attribution, entry.placements)))
 
 
-@lru_cache(maxsize=256)
-def _gpus_text(places: tuple[tuple[int, int | None, str], ...]) -> str:
-    """Every job's is needed for the column's width, and most jobs share theirs with others."""
-    marks = {attribution for _, _, attribution in places}
-    indices = units.index_ranges([gpu for gpu, _, _ in places])
-    instance = places[0][1] if len(places) == 1 else None
-    indices += "" if instance is None else f":{instance}"
-    return f"{indices}?" if "candidate" in marks else f"~{indices}" if "inferred" in marks else indices
+@lru_cache(maxsize=256)  # every job's text is needed for the column's width, and most jobs share theirs with others
+def _gpus_text(placements: tuple[tuple[int, int | None, str], ...]) -> str:
+    """Write (GPU, MIG instance, attribution) triples as "0-3", as "0:2" on MIG, "~0" if inferred or "0?" if unsure."""
+    text = units.index_ranges([gpu for gpu, _, _ in placements])
+    if len(placements) == 1:
+        ((_, mig_instance, _),) = placements
+        if mig_instance is not None:
+            text += f":{mig_instance}"
+    attributions = {attribution for _, _, attribution in placements}
+    if "candidate" in attributions:
+        return f"{text}?"
+    return f"~{text}" if "inferred" in attributions else text
 
 
-def _memory(entry: Entry) -> float | None:
-    """A sum with a part missing would pass for the whole."""
-    parts = [placed.memory_bytes for placed in entry.placements]
-    return None if None in parts or not parts else sum(filter(None, parts))
+def _gpu_memory_bytes(entry: Entry) -> float | None:
+    """Return the row's GPU memory, or None if any part is unknown: a partial sum would pass for the whole."""
+    parts = [placement.memory_bytes for placement in entry.placements]
+    return None if None in parts else _sum_of_known(parts)
 
 
-def _share(entry: Entry) -> float | None:
-    total = _total(placed.util_pct for placed in entry.placements)
-    return total and total / len({placed.gpu for placed in entry.placements if placed.util_pct is not None})
+def _mean_util_pct(entry: Entry) -> float | None:
+    """Return the utilization that the row's processes cause, averaged over the GPUs that report it."""
+    total_pct = _sum_of_known(placement.util_pct for placement in entry.placements)
+    if total_pct is None:
+        return None
+    return total_pct / len({placement.gpu for placement in entry.placements if placement.util_pct is not None})
 
 
-class Column(NamedTuple):
-    title: str
-    width: int
-    priority: int  # the highest is dropped first
-    value: Callable[[Entry], Any]
-    text: Callable[[Any], str] = str
-    left: bool = False
-    largest_first: bool = True
+def _cpu_pct(entry: Entry) -> float | None:
+    """Return the CPU use of the row's processes together with their workers."""
+    return _sum_of_known(pct for usage in entry.usage for pct in (usage.cpu_pct, usage.workers_cpu_pct))
 
 
-def _columns(time_s: float) -> list[Column]:
-    return [
-        Column("PID", 7, 0, lambda e: e.process.known_pid, largest_first=False),
-        Column("User", 8, 3, lambda e: e.process.user, left=True, largest_first=False),
-        Column("GPU", 4, 1, _gpus, left=True, largest_first=False),
-        Column("Util", 4, 4, _share, units.percent),
-        Column("Memory", 8, 2, _memory, units.size),
-        Column(
-            "CPU", 6, 5, lambda e: _total(v for u in e.usage for v in (u.cpu_pct, u.workers_cpu_pct)), "{:.0f}%".format
-        ),
-        Column("RAM", 8, 7, lambda e: _total(usage.rss_bytes for usage in e.usage), units.size),
-        Column("Time", 6, 6, lambda e: e.process.started_s and time_s - e.process.started_s, units.elapsed),
-        Column("Slurm", 8, 8, lambda e: e.process.slurm_job, left=True, largest_first=False),
-        Column("Container", 12, 9, lambda e: e.process.container, left=True, largest_first=False),
-        Column("Command", 0, 0, lambda e: e.process.command or e.process.name, left=True, largest_first=False),
+def _ram_bytes(entry: Entry) -> float | None:
+    return _sum_of_known(usage.rss_bytes for usage in entry.usage)
+
+
+def _age_s(time_s: float, entry: Entry) -> float | None:
+    started_s = entry.process.started_s
+    return None if started_s is None else time_s - started_s
+
+
+def _memory_cell(entry: Entry) -> Line:
+    """Show the row's GPU memory. An inference server reserves its memory at start, so its KV cache is shown instead."""
+    server = entry.job.server
+    if server and entry.process is entry.job.root:
+        used_pct = server.now.kv_cache_pct
+        return [(f"KV {units.percent(used_pct)}", "dim" if used_pct is None else "memory")]
+    memory_bytes = _gpu_memory_bytes(entry)
+    return [(units.size(memory_bytes), "dim" if memory_bytes is None else "memory")]
+
+
+def _command_or_name(entry: Entry) -> str | None:
+    return entry.process.command or entry.process.name
+
+
+def _command_cell(entry: Entry) -> Line:
+    command = without_folders(_command_or_name(entry) or "")
+    return [(entry.prefix, "dim"), (command, "") if command else (command_of(entry.process), "dim")]
+
+
+def _number_column(
+    name: str, value_of: Callable[[Entry], Any], write: Callable[[Any], str], width: int, priority: int, style: str = ""
+) -> Column[Entry]:
+    """Return a right-aligned column that shows `value_of` each row, and sorts the largest first."""
+
+    def cell(entry: Entry) -> Line:
+        value = value_of(entry)
+        return [(units.UNKNOWN, "dim") if value is None else (write(value), style)]
+
+    return Column(name, cell, width, priority, sort_value=value_of)
+
+
+def _text_column(
+    name: str, text_of: Callable[[Entry], str | None], width: int, priority: int, style: str = ""
+) -> Column[Entry]:
+    """Return a left-aligned column that shows `text_of` each row, and sorts from A to Z."""
+    return replace(_number_column(name, text_of, str, width, priority, style), align_left=True, largest_first=False)
+
+
+@lru_cache(maxsize=1)  # one frame asks several times
+def job_columns(time_s: float) -> dict[str, Column[Entry]]:
+    """Return every column of the job table by its name, from left to right."""
+    pid = _number_column("PID", attrgetter("process.known_pid"), str, width=7, priority=0)
+    command = _text_column("Command", _command_or_name, MIN_COMMAND_WIDTH, priority=0)
+    columns = [
+        replace(pid, gap=0, largest_first=False),
+        _text_column("User", attrgetter("process.user"), width=8, priority=4),
+        _text_column("GPU", _gpus, width=4, priority=2),
+        _number_column("Util", _mean_util_pct, units.percent, width=4, priority=5),
+        Column("Memory", _memory_cell, width=8, priority=3, sort_value=_gpu_memory_bytes),
+        _number_column("CPU", _cpu_pct, "{:.0f}%".format, width=6, priority=6),
+        _number_column("RAM", _ram_bytes, units.size, width=8, priority=8, style="dim"),
+        _number_column("Time", partial(_age_s, time_s), units.elapsed, width=6, priority=7, style="dim"),
+        _text_column("Slurm", attrgetter("process.slurm_job"), width=8, priority=9, style="dim"),
+        _text_column("Container", attrgetter("process.container"), width=12, priority=10, style="dim"),
+        replace(command, cell=_command_cell, runs_to_edge=True),
     ]
+    return {column.name: column for column in columns}
 
 
-SORT_KEYS = tuple(column.title for column in _columns(0))
+SORT_KEYS = tuple(job_columns(0))
 
 
-def _matches(job: Job, words: list[str]) -> bool:
-    facts = (
-        fact
-        for p in job.processes
-        for fact in (p.known_pid, *p.worker_pids, p.user, p.command, p.name, p.slurm_job, p.container)
-    )
+def _matches_filter(job: Job, words: list[str]) -> bool:
+    """Return whether every word is in a pid, user, command, Slurm job or container of the job's processes."""
+    facts: list[object] = []
+    for process in job.processes:
+        facts += process.known_pid, *process.worker_pids, process.user, process.command, process.name
+        facts += process.slurm_job, process.container
     text = " ".join(str(fact) for fact in facts if fact).casefold()
     return all(word in text for word in words)
 
 
+def _tree_prefix(job: Job, process: Process) -> str:
+    """Return what stands before a process's command in an unfolded job, such as "├ rank 1 +4 workers "."""
+    prefix = ""
+    if process is not job.root:
+        prefix = "└ " if process is job.processes[-1] else "├ "
+    if process.rank is not None:
+        prefix += f"rank {process.rank} "
+    if process.worker_pids:
+        prefix += f"+{units.count(len(process.worker_pids), 'worker')} "
+    return prefix
+
+
 def process_entries(job: Job) -> list[Entry]:
-    entries = []
-    for process in job.processes:
-        branch = "" if process is job.root else "└ " if process is job.processes[-1] else "├ "
-        workers = len(process.worker_pids)
-        tags = [f"rank {process.rank}"] * (process.rank is not None) + [f"+{units.count(workers, 'worker')}"] * bool(
-            workers
+    """Return a row for each of the job's processes."""
+    return [
+        Entry(
+            Row(job=job.id, pid=process.pid),
+            job,
+            process,
+            [placement for placement in job.placements if placement.pid == process.pid],
+            [job.usage[process.pid]] if process.pid in job.usage else [],
+            _tree_prefix(job, process),
         )
-        entries.append(
-            Entry(
-                Row(job=job.id, pid=process.pid),
-                process,
-                [placed for placed in job.placements if placed.pid == process.pid],
-                [job.usage[process.pid]] if process.pid in job.usage else [],
-                branch + "".join(f"{tag} " for tag in tags),
-            )
-        )
-    return entries
+        for process in job.processes
+    ]
 
 
-def _folds(job: Job) -> bool:
+def _can_unfold(job: Job) -> bool:
     return len(job.processes) > 1 or bool(job.root.worker_pids)
 
 
+def _is_unfolded(job: Job, view: View) -> bool:
+    """Return whether the job's processes are listed. `view.tree` sets that for all jobs but those in `view.toggled`."""
+    return _can_unfold(job) and view.tree != (job.id in view.toggled)
+
+
 def table_entries(session: Session, view: View) -> list[Entry]:
-    """Filtered, sorted and unfolded as the view says. Unknown values sort last."""
+    """Return the table's rows: filtered, sorted and unfolded as the view says."""
     words = view.filter.casefold().split()
-    jobs = [job for job in session.shown_jobs() if not words or _matches(job, words)]
-    column = _columns(session.time_s)[SORT_KEYS.index(view.sort)]
-    whole = [Entry(Row(job=job.id), job.root, job.placements, list(job.usage.values())) for job in jobs]
-    keyed = [(column.value(entry), job, entry) for job, entry in zip(jobs, whole)]
-    ordered = sorted(
-        (k for k in keyed if k[0] is not None), key=lambda k: k[0], reverse=column.largest_first != view.reverse
-    )
+    jobs = [job for job in session.shown_jobs() if not words or _matches_filter(job, words)]
+    job_entries = [Entry(Row(job=job.id), job, job.root, job.placements, list(job.usage.values())) for job in jobs]
     entries = []
-    for _, job, entry in ordered + [k for k in keyed if k[0] is None]:
-        if _folds(job) and view.tree != (job.id in view.toggled):
-            first, *rest = process_entries(job)
-            entries += [first._replace(row=entry.row), *rest]
+    for entry in sort_rows(job_entries, job_columns(session.time_s)[view.sort], view.reverse):
+        if _is_unfolded(entry.job, view):
+            root, *others = process_entries(entry.job)
+            entries += [root._replace(row=entry.row), *others]  # selecting the first process selects the whole job
         else:
             entries.append(entry)
     return entries
 
 
-def _fitting(columns: list[Column], entries: Sequence[Entry], view: View, width: int) -> list[Column]:
-    def sized(column: Column) -> Column:
-        """Text columns take what they need. They only change when the jobs do."""
-        if column.title not in ("User", "GPU", "Slurm"):
-            return column
-        needed = max((cells(text) for text in set(map(column.value, entries)) if text), default=0)
-        return column._replace(width=min(max(needed, len(column.title) + 1), 16))
-
-    optional = ("Slurm", "Container")
-    columns = [sized(c) for c in columns if c.title not in optional or any(map(c.value, entries))]
-    while len(columns) > 2 and 1 + sum(column.width + 2 for column in columns) + MIN_COMMAND_WIDTH > width:
-        columns.remove(
-            max(columns, key=lambda column: 0.5 if column.title == view.sort and column.priority else column.priority)
-        )
-    return columns
+def _distinct_texts(column: Column[Entry], entries: Sequence[Entry]) -> set[str]:
+    """Return the different values, other than empty ones, that a text column has in these rows."""
+    return set(filter(None, map(column.sort_value, entries))) if column.sort_value else set()
 
 
-def _line(session: Session, view: View, entry: Entry, columns: list[Column], width: int) -> Line:
-    job = session.job(entry.row.job)
-    folds = entry.row.pid is None and job is not None and _folds(job)
-    marker = (
-        "*"
-        if entry.row in view.tagged
-        else ("▾" if view.tree != (entry.row.job in view.toggled) else "▸")
-        if folds
-        else " "
-    )
-    line: Line = [(marker, "warning" if marker == "*" else "dim")]
-    for column in columns[:-1]:
-        value = column.value(entry)
-        text = units.UNKNOWN if value is None else column.text(value)
-        if column.title == "Memory" and job and job.server and entry.process is job.root:
-            value = job.server.now.kv_cache_pct  # what it holds was all taken at its start
-            text = f"KV {units.percent(value)}"
-        text = cut(text, column.width) + " " * (column.width - cells(text)) if column.left else text.rjust(column.width)
-        line.append(
-            (
-                text + "  ",
-                "dim" if value is None or column.priority > 5 else "memory" if column.title == "Memory" else "",
-            )
-        )
-    command = without_folders(entry.process.command or entry.process.name or "")
-    line = fit([*line, (entry.prefix, "dim"), (command or command_of(entry.process), "" if command else "dim")], width)
-    return with_style(line, "selected") if entry.row == view.selected and view.page == "overview" else line
+def _visible_columns(time_s: float, entries: Sequence[Entry], sorted_by: str, width: int) -> list[Column[Entry]]:
+    """Return the columns that have something to show and fit in `width`."""
+    columns = []
+    for name, column in job_columns(time_s).items():
+        if name in HIDDEN_WHEN_EMPTY and not _distinct_texts(column, entries):
+            continue
+        if name in SIZED_TO_CONTENT:
+            title_and_arrow = len(column.title) + 1
+            needed = max([title_and_arrow, *map(cells, _distinct_texts(column, entries))])
+            column = replace(column, width=min(needed, MAX_TEXT_WIDTH))
+        if name == sorted_by:
+            column = replace(column, priority=min(column.priority, SORTED_PRIORITY))
+        columns.append(column)
+    return fit_columns(columns, width)
+
+
+def _marker(entry: Entry, view: View) -> Span:
+    """Return the first cell of a row: `*` if it is tagged, or else an arrow if it is a job that can be unfolded."""
+    if entry.row in view.tagged:
+        return "*", "warning"
+    if entry.row.pid is None and _can_unfold(entry.job):
+        return "▾" if _is_unfolded(entry.job, view) else "▸", "dim"
+    return " ", "dim"
 
 
 def process_rows(
     session: Session, view: View, entries: Sequence[Entry], width: int, shown: slice = slice(None)
 ) -> Block:
-    columns = _fitting(_columns(session.time_s), entries, view, width)
-    heading: Line = [(" ", "")]
-    block, x = Block([heading]), 1
-    for column in columns:
-        sorts = column.title == view.sort and view.page == "overview"
-        title = column.title if column.left else column.title.rjust(column.width)
-        title += ("▽" if column.largest_first != view.reverse else "△") if sorts else ""
-        heading.append((title.ljust(column.width + 2), "bold" if sorts else "dim"))
-        block.targets.append(Target(x, 0, max(column.width, len(title)), 1, "sort_by", column.title))
-        x += column.width + 2
+    """Return the heading and the `shown` slice of the rows. The columns are sized for all the rows."""
+    columns = _visible_columns(session.time_s, entries, view.sort, width - MARKER_WIDTH)
+    on_overview = view.page == "overview"  # the only page where rows are sorted and selected
+    heading = heading_line(columns, view.sort if on_overview else None, view.reverse)
+    block = Block([fit([(" " * MARKER_WIDTH, ""), *heading], width)], sort_targets(columns, MARKER_WIDTH))
     for entry in entries[shown]:
+        line = fit([_marker(entry, view), *row_line(columns, entry)], width)
         block.targets += [
             Target(0, len(block), width, 1, "select", entry.row),
             Target(0, len(block), 2, 1, "fold_row", entry.row),
         ]
-        block.add([_line(session, view, entry, columns, width)])
+        block.add([with_style(line, "selected") if on_overview and entry.row == view.selected else line])
     return block
 
 
-def job_table(session: Session, view: View, entries: Sequence[Entry], width: int, height: int) -> Block:
-    """Scrolls the view just enough to keep the selection in sight."""
-    rows = max(height - 2, 1)
+def _scroll_to_selection(view: View, entries: Sequence[Entry], visible_rows: int) -> None:
+    """Move `view.scroll` just enough to have the selected row in sight, and no blank rows at the end."""
     position = next((i for i, entry in enumerate(entries) if entry.row == view.selected), None)
     if position is not None:
-        view.scroll = min(max(view.scroll, position - rows + 1), position)
-    view.scroll = max(min(view.scroll, len(entries) - rows), 0)
-    marks = {placed.attribution for entry in entries for placed in entry.placements}
-    notes = [
-        f"user {','.join(session.users)}" * bool(session.users),
-        f"filter: {view.filter}" * bool(view.filter),
-        "~ inferred" * ("inferred" in marks),
-        "? candidate" * ("candidate" in marks),
-        f"{view.scroll + 1}-{view.scroll + rows} of {len(entries)}" * (len(entries) > rows),
-    ]
-    block = Block([rule("Jobs", width, ", ".join(filter(None, notes)))])
+        view.scroll = min(max(view.scroll, position - visible_rows + 1), position)
+    view.scroll = max(min(view.scroll, len(entries) - visible_rows), 0)
+
+
+def _title_note(session: Session, view: View, entries: Sequence[Entry], visible_rows: int) -> str:
+    """Return the note beside the table's title: the filters, a key to the GPU column's marks, and the rows shown."""
+    notes = []
+    if session.users:
+        notes.append(f"user {','.join(session.users)}")
+    if view.filter:
+        notes.append(f"filter: {view.filter}")
+    attributions = {placement.attribution for entry in entries for placement in entry.placements}
+    if "inferred" in attributions:
+        notes.append("~ inferred")
+    if "candidate" in attributions:
+        notes.append("? candidate")
+    if len(entries) > visible_rows:
+        notes.append(f"{view.scroll + 1}-{view.scroll + visible_rows} of {len(entries)}")
+    return ", ".join(notes)
+
+
+def job_table(session: Session, view: View, entries: Sequence[Entry], width: int, height: int) -> Block:
+    """Return the table under its title, in at most `height` lines. This scrolls `view` to its selected row."""
+    visible_rows = max(height - 2, 1)  # the title and the heading take a line each
+    _scroll_to_selection(view, entries, visible_rows)
+    block = Block([rule("Jobs", width, _title_note(session, view, entries, visible_rows))])
     if entries:
-        return block.add(process_rows(session, view, entries, width, slice(view.scroll, view.scroll + rows)))
-    return block.add([[("  " + _why_empty(session, view), "dim")]])
+        return block.add(process_rows(session, view, entries, width, slice(view.scroll, view.scroll + visible_rows)))
+    return block.add([[("  " + _why_empty(session), "dim")]])
 
 
-def _why_empty(session: Session, view: View) -> str:
+def _why_empty(session: Session) -> str:
+    """Return the sentence that stands in place of a job table with no rows."""
     if session.jobs:
         return "No job matches."
     if session.host.name is None:

@@ -1,7 +1,7 @@
-"""Waste by job and by user."""
+"""A fleet's two tables of waste: by job and by user."""
 
 import re
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from gputop import units
@@ -12,131 +12,196 @@ from gputop.render.fleet.figures import Moment, in_a_word, share
 from gputop.render.fleet.names import short_list
 from gputop.render.fleet.view import FleetView
 from gputop.render.job_table import without_folders
-from gputop.render.lines import Block, Line, Span, Target, cells, cut, fit, rule, with_style
+from gputop.render.lines import Block, Line, Target, cells, rule, with_style
+from gputop.render.table import Column, fit_columns, heading_line, row_line, table_width
 
 NO_JOB, NO_USER = "(no job known)", "(user unknown)"
-LEAST_NAME_WIDTH = 20
+NOTABLE_PCT = 10  # waste below this share is dimmed, and its cause is not named unless a finding names it
+MIN_JOB_NAME_WIDTH = 20
+MIN_USER_NAME_WIDTH, USUAL_USER_NAME_WIDTH = 9, 24  # in the table of users
+MAX_OWNER_WIDTH, HOSTS_WIDTH = 12, 16  # in the table of jobs
 _INTERPRETER = re.compile(r"^python[\d.]*(?: -[um])* (?=[^-])")
-NOTABLE_PCT = 10  # of waste, to name its cause where no finding does
 
 
-class Column(NamedTuple):
-    title: str
-    width: int
-    priority: int  # the highest is dropped first
-    text: Callable[[WasteShare], Span]
-    left: bool = False
+class WasteRow(NamedTuple):
+    """One row of a table: a job or a user, and what it wastes."""
+
+    name: str
+    waste: WasteShare
+    is_placeholder: bool = False  # the row of GPUs with no known job, or of jobs with no known user
 
 
 def hosts_of(account: Account) -> list[str]:
+    """Return the names of the hosts that a job has run on, in natural order."""
     return sorted({host for host, _ in account.parts}, key=units.natural_order)
 
 
 def job_name(account: Account) -> str:
-    slurm = f"{account.slurm_job} " if account.slurm_job and account.slurm_job not in account.name else ""
-    return slurm + _INTERPRETER.sub("", without_folders(account.name))
+    """Return a short name for a job: its Slurm id, if any, and its command without the Python interpreter."""
+    name = _INTERPRETER.sub("", without_folders(account.name))
+    if account.slurm_job and account.slurm_job not in account.name:
+        return f"{account.slurm_job} {name}"
+    return name
 
 
-def _why(standing: WasteShare) -> Span:
-    spend = standing.now if standing.gpus else standing.so_far
-    if finding := standing.account and standing.account.main_finding(spend, current=bool(standing.gpus)):
-        advice = finding.advice
-        return f"{SYMBOLS[advice.severity]} {in_a_word(finding)}", advice.severity
-    if (spend.wasted_pct or 0) >= NOTABLE_PCT:
-        return spend.main_cause or "", "dim"
-    return "standby" * (spend.standby_pct >= NOTABLE_PCT), "dim"
+def _name_cell(row: WasteRow) -> Line:
+    return [(row.name, "dim" if row.is_placeholder else "")]
 
 
-def _money(moment: Moment) -> list[Column]:
-    now, so_far = moment.headings
+def _owner_cell(row: WasteRow) -> Line:
+    account = row.waste.account
+    return [(account.user if account and account.user else units.UNKNOWN, "")]
+
+
+def _hosts_cell(row: WasteRow) -> Line:
+    account = row.waste.account
+    return [(short_list(hosts_of(account), HOSTS_WIDTH) if account else "", "dim")]
+
+
+def _gpu_count_cell(row: WasteRow) -> Line:
+    """Show how many GPUs are held now. With none, a job has ended and a user has 0."""
+    if row.waste.gpus:
+        return [(f"{row.waste.gpus:,}", "")]
+    return [("ended" if row.waste.account else "0", "dim")]
+
+
+def _cause_cell(row: WasteRow) -> Line:
+    """Show in a word why a job wastes time: its main finding, or else where most of the wasted time goes."""
+    is_running = bool(row.waste.gpus)
+    gpu_time = row.waste.now if is_running else row.waste.so_far
+    account = row.waste.account
+    if account and (finding := account.main_finding(gpu_time, current=is_running)):
+        severity = finding.advice.severity
+        return [(f"{SYMBOLS[severity]} {in_a_word(finding)}", severity)]
+    if (gpu_time.wasted_pct or 0) >= NOTABLE_PCT:
+        return [(gpu_time.main_cause or "", "dim")]
+    return [("standby" if gpu_time.standby_pct >= NOTABLE_PCT else "", "dim")]
+
+
+def _waste_columns(moment: Moment) -> list[Column[WasteRow]]:
+    """Return the columns that both tables have: the GPUs held, the waste now, and the waste so far."""
+
+    def waste_now(row: WasteRow) -> Line:
+        is_notable = (row.waste.now.wasted_pct or 0) >= NOTABLE_PCT
+        return [(moment.waste(row.waste.now), "" if is_notable else "dim")]
+
+    def waste_so_far(row: WasteRow) -> Line:
+        return [(moment.waste(row.waste.so_far), "")]
+
+    now_heading, so_far_heading = moment.headings
     return [
-        Column("GPUs", 5, 2, lambda s: (f"{s.gpus:,}", "") if s.gpus else ("ended" if s.account else "0", "dim")),
-        Column(now, 8, 0, lambda s: (moment.waste(s.now), "" if (s.now.wasted_pct or 0) >= NOTABLE_PCT else "dim")),
-        Column(so_far, 8, 3, lambda s: (moment.waste(s.so_far), "")),
-        Column("Share", 5, 6, lambda s: (share(s.so_far), "dim")),
+        Column("GPUs", _gpu_count_cell, width=5, priority=2, gap=1),
+        Column("Now", waste_now, width=8, priority=0, heading=now_heading, gap=1),
+        Column("So far", waste_so_far, width=8, priority=3, heading=so_far_heading, gap=1),
+        Column("Share", lambda row: [(share(row.waste.so_far), "dim")], width=5, priority=6, gap=1),
     ]
 
 
-def _table(
-    view: FleetView,
-    page: str,
-    names: dict[str, str],
-    rows: dict[str, WasteShare],
-    columns: list[Column],
-    size: tuple[int, int],
-) -> Block:
-    """The name comes first, and takes the room that is left."""
-    (width, height), order = size, view.orders[page]
-    least = LEAST_NAME_WIDTH if page == "jobs" else min(max(map(cells, names.values()), default=0), 9)
-    while len(columns) > 1 and least + 1 + sum(column.width + 1 + column.left for column in columns) > width:
-        columns.remove(max(columns, key=lambda column: column.priority))
-    name_width, shown = width - 1 - sum(column.width + 1 + column.left for column in columns), max(height - 2, 1)
-    name_width = name_width if page == "jobs" else min(name_width, max(24, *map(cells, names.values()), 0))
-
-    def line(name: Span, spans: Sequence[Span]) -> Line:
-        parts = fit([(" ", ""), (cut(name[0], name_width), name[1])], name_width + 1)
-        for column, (text, style) in zip(columns, spans):
-            text = cut(text, column.width)
-            parts += (
-                fit([("  " + text, style)], column.width + 2)
-                if column.left
-                else [(text.rjust(column.width + 1), style)]
-            )
-        return parts
-
-    position = view.position(page) if view.page == page else 0
-    top = view.scroll_to(page, position, position, shown, len(order))
-    notes = [f"by waste {view.sorts[page]}"] * (view.page == page) + [f"{top + 1}-{top + shown} of {len(order)}"] * (
-        len(order) > shown
-    )
-    block = Block([rule(page.capitalize(), width, ", ".join(notes))], [Target(0, 0, width, 2, "page", page)])
-    block.add([line((page[:-1].capitalize(), "dim"), [(column.title, "dim") for column in columns])])
-    for key in order[top : top + shown]:
-        row = line(
-            (names[key], "dim" if key in (NO_JOB, NO_USER) else ""), [column.text(rows[key]) for column in columns]
-        )
-        block.targets.append(Target(0, len(block), width, 1, page[:-1], key))
-        block.add([with_style(row, "selected") if view.is_marked(page, key) else row])
-    return block if order else block.add([[("  None matches." if view.common.filter else "  None is known.", "dim")]])
+def _with_name_column(
+    title: str, columns: list[Column[WasteRow]], width: int, min_name_width: int, max_name_width: int
+) -> list[Column[WasteRow]]:
+    """Return the columns that fit in `width`, after a column of names that takes the room they leave."""
+    name_column = Column(title, _name_cell, min_name_width, align_left=True, gap=1)
+    _, *fitting = fit_columns([name_column, *columns], width)
+    room = width - name_column.gap - table_width(fitting)
+    return [replace(name_column, width=min(room, max_name_width)), *fitting]
 
 
-def _sort(moment: Moment, view: FleetView, page: str, rows: dict[str, WasteShare]) -> None:
+def _sort_by_waste(moment: Moment, view: FleetView, page: str, rows: dict[str, WasteRow]) -> list[str]:
+    """Return the rows' keys, the most wasteful first, and record that order in the view."""
+    by_waste_now = view.sorts[page] == "now"
+
     def rank(key: str) -> tuple[bool, float]:
-        row, is_now = rows[key], view.sorts[page] == "now"
-        spend = row.now if is_now and row.gpus else row.so_far
-        return is_now and not row.gpus, -float(f"{moment.standings.weight(spend):.2g}")
+        waste = rows[key].waste
+        gpu_time = waste.now if by_waste_now and waste.gpus else waste.so_far
+        weight = float(f"{moment.standings.weight(gpu_time):.2g}")  # rounded, so that near ties do not swap each tick
+        goes_last = by_waste_now and not waste.gpus
+        return goes_last, -weight
 
-    view.ordered(page, sorted(sorted(rows), key=rank))
+    return view.ordered(page, sorted(sorted(rows), key=rank))
+
+
+class TablePage(NamedTuple):
+    """What tells the table of jobs from the table of users."""
+
+    name: str  # of its page in a `FleetView`
+    title: str
+    row_action: str  # of a click on a row
+
+
+JOBS, USERS = TablePage("jobs", "Jobs", "job"), TablePage("users", "Users", "user")
+
+
+def _scrolled_table(
+    moment: Moment,
+    view: FleetView,
+    page: TablePage,
+    rows: dict[str, WasteRow],
+    columns: list[Column[WasteRow]],
+    width: int,
+    height: int,
+) -> Block:
+    """Return a table under its title, sorted by waste and scrolled so that the selected row is in sight."""
+    keys = _sort_by_waste(moment, view, page.name, rows)
+    visible_rows = max(height - 2, 1)  # the title and the heading take a line each
+    has_focus = view.page == page.name
+    position = view.position(page.name) if has_focus else 0
+    top = view.scroll_to(page.name, position, position, visible_rows, len(keys))
+    notes = [f"by waste {view.sorts[page.name]}"] if has_focus else []
+    if len(keys) > visible_rows:
+        notes.append(f"{top + 1}-{top + visible_rows} of {len(keys)}")
+    title = rule(page.title, width, ", ".join(notes))
+    block = Block([title, heading_line(columns)], [Target(0, 0, width, 2, "page", page.name)])
+    for key in keys[top : top + visible_rows]:
+        line = row_line(columns, rows[key])
+        block.targets.append(Target(0, len(block), width, 1, page.row_action, key))
+        block.add([with_style(line, "selected") if view.is_marked(page.name, key) else line])
+    if not keys:
+        block.add([[("  None matches." if view.common.filter else "  None is known.", "dim")]])
+    return block
 
 
 def job_table(moment: Moment, view: FleetView, width: int, height: int, ended_too: bool = True) -> Block:
-    accounts = {
-        key: each.account for key, each in moment.standings.jobs.items() if each.account and (ended_too or each.gpus)
-    }
-    if view.common.filter:
-        accounts = {k: a for k, a in accounts.items() if view.matches(job_name(a), a.user, *hosts_of(a))}
-    rows = {key: moment.standings.jobs[key] for key in accounts}
-    _sort(moment, view, "jobs", rows)
-    user_width = min(max((cells(each.user or "") for each in accounts.values()), default=0), 12)
+    """Return the table of the jobs that match the view's filter."""
+    rows = {}
+    owner_width = 0
+    for key, waste in moment.standings.jobs.items():
+        account = waste.account
+        if account is None or not (ended_too or waste.gpus):
+            continue
+        name = job_name(account)
+        if not view.common.filter or view.matches(name, account.user, *hosts_of(account)):
+            rows[key] = WasteRow(name, waste)
+            owner_width = max(owner_width, cells(account.user or ""))
     columns = [
-        Column("User", max(user_width, 4), 4, lambda s: ((s.account and s.account.user) or units.UNKNOWN, ""), True),
-        Column("Hosts", 16, 5, lambda s: (short_list(hosts_of(s.account), 16) if s.account else "", "dim"), True),
-        *_money(moment),
-        Column("Why", 12, 1, _why, True),
+        Column("Hosts", _hosts_cell, HOSTS_WIDTH, priority=5, align_left=True),
+        *_waste_columns(moment),
+        Column("Why", _cause_cell, width=12, priority=1, align_left=True),
     ]
-    names = {key: job_name(account) for key, account in accounts.items()}
-    return _table(view, "jobs", names, rows, columns[not user_width :], (width, height))
+    if owner_width:
+        owner_width = min(max(owner_width, len("User")), MAX_OWNER_WIDTH)
+        columns.insert(0, Column("User", _owner_cell, owner_width, priority=4, align_left=True))
+    columns = _with_name_column("Job", columns, width, MIN_JOB_NAME_WIDTH, max_name_width=width)
+    return _scrolled_table(moment, view, JOBS, rows, columns, width, height)
 
 
 def user_rows(moment: Moment) -> dict[str, WasteShare]:
-    found = moment.standings
-    unused = {NO_JOB: found.unused} if found.unused.gpus or found.unused.so_far.gpu_s else {}
-    return {user or NO_USER: standing for user, standing in found.users.items()} | unused
+    """Return each user's waste by name, with one more entry for the GPUs that have no known job."""
+    rows = {user or NO_USER: waste for user, waste in moment.standings.users.items()}
+    unused = moment.standings.unused
+    if unused.gpus or unused.so_far.gpu_s:
+        rows[NO_JOB] = unused
+    return rows
 
 
 def user_table(moment: Moment, view: FleetView, width: int, height: int) -> Block:
+    """Return the table of users. The view's filter applies only while that table has the focus."""
     rows = {
-        name: standing for name, standing in user_rows(moment).items() if view.page != "users" or view.matches(name)
+        name: WasteRow(name, waste, is_placeholder=name in (NO_JOB, NO_USER))
+        for name, waste in user_rows(moment).items()
+        if view.page != USERS.name or view.matches(name)
     }
-    _sort(moment, view, "users", rows)
-    return _table(view, "users", {name: name for name in rows}, rows, _money(moment), (width, height))
+    longest_name = max(map(cells, rows), default=0)
+    min_name_width, max_name_width = min(longest_name, MIN_USER_NAME_WIDTH), max(longest_name, USUAL_USER_NAME_WIDTH)
+    columns = _with_name_column("User", _waste_columns(moment), width, min_name_width, max_name_width)
+    return _scrolled_table(moment, view, USERS, rows, columns, width, height)

@@ -46,7 +46,7 @@ def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> 
         "provenance": provenance(session.origin, session.host, _commits(session)),
         "time_s": unix_time(session.time_s, session),
         "duration_s": None if session.origin.interval_unknown else session.duration_s,
-        "hosts": [session.host._asdict() | {"now": session.load._asdict()}],
+        "hosts": [_host(session)],
         "gpus": [_gpu(track, session) for track in session.tracks],
         "processes": [entry for job in jobs for entry in _processes(job, uuids)],
         "jobs": [_job(job, session, uuids) for job in (*jobs, *ended)],
@@ -68,6 +68,13 @@ def provenance(origin: Origin, host: Host, commits: Mapping[str, str]) -> Json:
         "cuda": host.cuda,
         "git_commits": [{"job": job, "commit": commit} for job, commit in commits.items()],
     }
+
+
+def _host(session: Session) -> Json:
+    """Describe the host and its present load."""
+    facts = session.host._asdict()
+    facts.pop("work_has_left", None)  # internal to the accounting
+    return facts | {"now": session.load._asdict()}
 
 
 def _commits(session: Session) -> dict[str, str]:
