@@ -25,7 +25,7 @@ from gputop.advisor.session import history
 from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
 from gputop.cli import garbage
-from gputop.collectors.gpus.nvidia import pool
+from gputop.collectors.gpus import poller
 from gputop.collectors.live import LiveCollector
 from gputop.commands.record.news import News
 from gputop.config import Config
@@ -132,7 +132,7 @@ def live_scenario() -> str:
 
 
 async def live() -> bool:
-    pool.RESTART_EVERY_S = 0.3
+    poller.RESTART_EVERY_S = 0.3
     collector = await LiveCollector.start()
     began_s = (await collector.sample()).time_s
     passers: deque[subprocess.Popen[bytes]] = deque()

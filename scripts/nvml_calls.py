@@ -85,15 +85,14 @@ class Recorder:
 
 
 def _poll_as_gputop_does(polls: int) -> None:
-    from gputop.collectors.gpus.nvidia.driver import start_driver
-    from gputop.collectors.gpus.nvidia.gpu import GpuReader
-    from gputop.collectors.gpus.nvidia.polls import Wanted
+    from gputop.collectors.gpus.backend import PollRequest
+    from gputop.collectors.gpus.nvidia.backend import NvidiaBackend
+    from gputop.samples import Device, Gpu
 
-    start_driver()
-    reader = GpuReader(0)
+    reader = NvidiaBackend().make_reader(0, Gpu(Device(0)))
     for poll in range(polls):
         time.sleep(POLL_EVERY_S if poll else 0)
-        reader.poll(Wanted(processes=True, health_every_s=0))
+        reader.poll(PollRequest(with_processes=True, health_every_s=0))
 
 
 def _ask_for_the_rest() -> None:

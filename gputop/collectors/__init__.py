@@ -1,1 +1,1 @@
-"""Sources of samples: the local driver and processes, files, and the demos."""
+"""Sources of samples: this machine, other hosts over ssh, Slurm, Prometheus, inference servers and log files."""

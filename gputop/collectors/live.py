@@ -1,4 +1,4 @@
-"""Samples of this machine: its GPUs, their processes and the host, tick by tick."""
+"""Take samples of this machine: its GPUs, their processes and the host."""
 
 import math
 import time
@@ -7,129 +7,141 @@ from concurrent.futures import Future
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from gputop.collectors.gpus.nvidia.binding import require_binding
-from gputop.collectors.gpus.nvidia.polls import Driver, Wanted
-from gputop.collectors.gpus.nvidia.pool import POLL_TIMEOUT_S, GpuPool
+from gputop.collectors.gpus.backend import PollRequest
+from gputop.collectors.gpus.makers import Drivers, start_drivers
+from gputop.collectors.gpus.poller import POLL_TIMEOUT_S, GpuPoller
 from gputop.collectors.host.procfs import boot_s, uptime_s
-from gputop.collectors.poller_thread import aside, wait
-from gputop.errors import SourceError
+from gputop.collectors.poller_thread import wait
 from gputop.samples import Event, Sample
 
 if TYPE_CHECKING:
     from gputop.collectors.host.poller import HostPoller
     from gputop.collectors.servers.scraping import Servers
 
-START_TIMEOUT_S = 30  # without persistence mode, starting NVML on eight GPUs takes several seconds
-FIRST_ANSWER_TIMEOUT_S = 10
-PROCESSES_EVERY_S, HEALTH_EVERY_S = 1.9, 4.9
-AT_EASE_TIMES = 5  # as long between them
-MIN_SPACING_S = 0.05
+PATIENT_TIMEOUT_S = 10  # for the processes of the first and the last sample, which no later sample can make up for
+PROCESSES_EVERY_S = 1.9  # just under a round figure, so that jitter does not put it off by a whole interval
+HEALTH_EVERY_S = 4.9
+IDLE_SLOWDOWN = 5  # while `at_ease`, processes and health are read this many times less often
+MIN_SPACING_S = 0.05  # between two samples
 CLOCK_STEP_S = 2  # a smaller step of the wall clock is not worth a break in the session
-NO_DRIVER = Driver(None, None, 0)  # probes need none
-
-
-def start_driver() -> Driver:
-    """Start NVML, or raise a SourceError that says why it or its binding cannot be used."""
-    require_binding()
-    from gputop.collectors.gpus.nvidia import driver
-
-    return driver.start_driver()
-
-
-async def find_driver() -> Driver:
-    starting = aside("nvml", start_driver)
-    await wait([starting], START_TIMEOUT_S)
-    if not starting.done():
-        raise SourceError("driver-hang", f"The NVIDIA driver gave no answer in {START_TIMEOUT_S} s. See `dmesg`.")
-    return starting.result()
+NO_DRIVER = Drivers()  # for watching only probes and inference servers
+find_driver = start_drivers
 
 
 class LiveCollector:
+    """Takes samples of this machine."""
+
     def __init__(
-        self, driver: Driver, attached_pid: int | None, follows_clock: bool = False, since_s: float | None = None
+        self, drivers: Drivers, attached_pid: int | None, follows_clock: bool = False, since_s: float | None = None
     ) -> None:
-        self.gpus = GpuPool(driver)
-        self.servers: Servers | None = None
-        self.at_ease = False
-        self._attached_pid, self._since_s = attached_pid, time.time() if since_s is None else since_s
-        self._began = self._sampled = time.monotonic()
-        self._stopping = False
-        self._alarm: Future[None] = Future()
-        self._processes_at: float | None = None
+        """Prepare to read the GPUs of `drivers`. Probes that had ended by `since_s`, or else by now, are ignored.
+
+        The samples' times ignore changes to the system clock, unless `follows_clock`: then they may even run backwards.
+        """
+        self.gpus = GpuPoller(drivers.backends)
+        self.driver_failures = drivers.failures  # of makers whose GPUs are missing from the samples
+        self.servers: Servers | None = None  # inference servers whose metrics are added to each sample
+        self.at_ease = False  # set by the caller while the machine is idle, to read less
+        self._attached_pid = attached_pid
+        self._since_s = time.time() if since_s is None else since_s
+        self._started_at = self._sampled_at = time.monotonic()
+        self._processes_read_at: float | None = None
+        self._is_stopping = False
+        self._wake_up: Future[None] = Future()  # `stop` completes it, to cut the wait for the next sample short
         self._follows_clock = follows_clock
-        self._wall_offset_s = time.time() - uptime_s()
+        self._boot_time_s = time.time() - uptime_s()
 
     @classmethod
     async def start(cls, attached_pid: int | None = None, follows_clock: bool = False) -> "LiveCollector":
-        """A clock that is set does not bend the session, unless it `follows_clock`: then time may even run back."""
-        return cls(await find_driver(), attached_pid, follows_clock)
+        """Start the GPU drivers and return a collector. Raise a SourceError if no driver starts."""
+        return cls(await start_drivers(), attached_pid, follows_clock)
 
     @cached_property
     def _host(self) -> "HostPoller":
-        from gputop.collectors.host.poller import HostPoller  # with psutil: the GPUs' first poll need not wait for it
+        """The poller of the host and its processes. It is made late, so that the GPUs need not wait for psutil."""
+        from gputop.collectors.host.poller import HostPoller
 
         return HostPoller(self._attached_pid, self._since_s)
 
     @property
     def processes_are_late(self) -> bool:
+        """Whether the last read of the processes timed out, so that the samples show older ones or none."""
         return self._host.is_late
 
     def expects_probe(self, pid: int | None) -> bool:
+        """Return whether a Python process of a `gputop run` is running: at or below `pid`, if that is given."""
         return self._host.processes.expects_probe(pid)
 
     def stop(self) -> None:
-        """The next of the `samples` is taken at once, and is the last."""
-        if not self._stopping:
-            self._stopping = True
-            self._alarm.set_result(None)
+        """Make `samples` take one last sample at once, and end. A signal handler may call this."""
+        if not self._is_stopping:
+            self._is_stopping = True
+            self._wake_up.set_result(None)
 
     def close(self) -> None:
         self.gpus.close()
         self._host.close()
 
     async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
-        """After the first `sample`: one each interval, and one as the duration ends."""
-        due, end = self._began, self._began + duration_s
+        """Yield a sample at each interval and one at the end of the duration, and then close the collector.
+
+        Times count from the collector's creation. The caller takes the sample for that moment itself, with `sample`.
+        """
+        due_at, end_at = self._started_at, self._started_at + duration_s
         try:
-            while due < end:
-                missed = max((time.monotonic() - due) // interval_s, 0)
-                due += (missed + 1) * interval_s
-                due = end if due > end - MIN_SPACING_S else due
-                self._alarm = Future()  # before the look at `_stopping`, which a signal may set at any moment
-                if not self._stopping:
-                    await wait([self._alarm], due - time.monotonic())
-                if self._stopping:
-                    await wait([Future()], self._sampled + MIN_SPACING_S - time.monotonic())
-                    if self._host.is_late:  # and so from before the stop
+            while due_at < end_at:
+                missed_intervals = max((time.monotonic() - due_at) // interval_s, 0)
+                due_at += (missed_intervals + 1) * interval_s
+                if due_at > end_at - MIN_SPACING_S:
+                    due_at = end_at
+                await self._sleep_until(due_at)
+                if self._is_stopping:
+                    if self._host.is_late:  # collect the read from before the stop, so that the last one is fresh
                         yield await self.sample(with_processes=True)
-                    due = end
-                yield await self.sample(with_processes=due == end)
+                    due_at = end_at
+                yield await self.sample(with_processes=due_at == end_at)
         finally:
             self.close()
 
+    async def _sleep_until(self, due_at: float) -> None:
+        """Sleep until that monotonic time. After `stop`, sleep only until MIN_SPACING_S after the last sample."""
+        self._wake_up = Future()  # before `_is_stopping` is checked, since a signal may call `stop` at any moment
+        if not self._is_stopping:
+            await wait([self._wake_up], due_at - time.monotonic())
+        if self._is_stopping:
+            never_done: Future[None] = Future()  # unlike asyncio.sleep, waiting for this needs no event loop
+            await wait([never_done], self._sampled_at + MIN_SPACING_S - time.monotonic())
+
     async def sample(self, with_processes: bool = False) -> Sample:
-        now, time_s = time.monotonic(), self._time_s()
-        first, self._sampled, slack = self._processes_at is None, now, AT_EASE_TIMES if self.at_ease else 1
-        with_processes |= self._processes_at is None or now - self._processes_at >= slack * PROCESSES_EVERY_S
-        polls = await self.gpus.poll(Wanted(with_processes, slack * HEALTH_EVERY_S), first)
-        gpus = tuple(poll.gpu for poll in polls)
+        """Read the machine now. The processes are read again only if they are due, or `with_processes` is set."""
+        now, time_s = time.monotonic(), self._unix_time_s()
+        self._sampled_at = now
+        slowdown = IDLE_SLOWDOWN if self.at_ease else 1
+        is_first = self._processes_read_at is None
+        if self._processes_read_at is None or now - self._processes_read_at >= slowdown * PROCESSES_EVERY_S:
+            with_processes = True
+
+        results = await self.gpus.poll(PollRequest(with_processes, slowdown * HEALTH_EVERY_S), is_first)
+        gpus = tuple(result.gpu for result in results)
+        events = tuple(event for result in results for event in result.events)
         if with_processes:
-            self._processes_at = now
-            timeout_s = FIRST_ANSWER_TIMEOUT_S if first or self._stopping else POLL_TIMEOUT_S
-            await self._host.poll(gpus, self.gpus.listed, timeout_s)
-        census, load = self._host.take()
-        if any(probe.counts.ended for probe in census.probes):  # its job ends with the next look
-            self._processes_at = -math.inf
-        events = tuple(event for poll in polls for event in poll.events)
-        if with_processes and self._host.oom_kills.any_new():
-            events += (Event("oom-kill"),)
-        host = self._host.machine.describe(time_s, self.gpus.driver.version, self.gpus.driver.cuda)
-        sample = Sample(time_s, host, gpus, *census[:3], load, events, census.probes)
+            self._processes_read_at = now
+            timeout_s = PATIENT_TIMEOUT_S if is_first or self._is_stopping else POLL_TIMEOUT_S
+            await self._host.poll(gpus, self.gpus.placements, timeout_s)
+            if self._host.oom_kills.any_new():
+                events += (Event("oom-kill"),)
+
+        (processes, usage, placements, probes), load = self._host.take_latest()
+        if any(probe.counts.ended for probe in probes):  # read again next time, so that its job is seen to end
+            self._processes_read_at = -math.inf
+        host = self._host.machine.describe(time_s, self.gpus.driver_version, self.gpus.cuda_version)
+        sample = Sample(time_s, host, gpus, processes, usage, placements, load, events, probes)
         return self.servers.add_to(sample) if self.servers else sample
 
-    def _time_s(self) -> float:
+    def _unix_time_s(self) -> float:
+        """Return the time as the boot time plus the uptime, which setting the clock affects only if `follows_clock`."""
         up_s, wall_s = uptime_s(), time.time()
-        if self._follows_clock and abs(wall_s - up_s - self._wall_offset_s) > CLOCK_STEP_S:
-            self._wall_offset_s = wall_s - up_s
-            boot_s.cache_clear()  # processes are timed by the same clock
-        return round(up_s + self._wall_offset_s, 3)
+        if self._follows_clock and abs(wall_s - up_s - self._boot_time_s) > CLOCK_STEP_S:
+            self._boot_time_s = wall_s - up_s
+            boot_s.cache_clear()  # so that the start times of processes move with it
+        return round(up_s + self._boot_time_s, 3)

@@ -1,8 +1,9 @@
-"""The first look at this machine. It is mostly waiting for the driver, so the caller can get on with its imports."""
+"""Take the first sample of this machine on a thread, so that the caller can do its imports while the driver starts."""
 
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 
+from gputop.collectors.gpus.makers import maker_names
 from gputop.collectors.jobs.feed import feed_folder, is_private
 from gputop.collectors.live import NO_DRIVER, LiveCollector
 from gputop.collectors.poller_thread import aside, without_loop
@@ -18,40 +19,54 @@ PROCESSES_LATE = "The processes could not be read in time, so the first readings
 
 
 class Opening(NamedTuple):
+    """A started collector, its first sample, and notes for the user on what that sample lacks."""
+
     collector: LiveCollector
     first: Sample
     notes: tuple[str, ...] = ()
 
 
 def without_driver(error: SourceError) -> str:
-    cause = "There is no NVIDIA driver" if error.code == "no-driver" else str(error).partition(". ")[0]
+    """Return a note which says that no GPU is watched, with the first sentence of the driver's error as the cause."""
+    cause = f"There is no {maker_names()} driver" if error.code == "no-driver" else str(error).partition(". ")[0]
     return f"{cause}, so no GPU is watched."
 
 
 def require_process(pid: int | None) -> None:
-    from gputop.collectors.jobs.control import is_alive  # with psutil, which the driver need not wait for
+    """Raise a GputopError if a pid is given and no such process is running."""
+    from gputop.collectors.jobs.control import is_alive  # late, so that the driver need not wait for psutil
 
     if pid and not is_alive(pid):
         raise GputopError("no-such-process", f"There is no process {pid}. `gputop --once` lists those on the GPUs.")
 
 
 def begin_opening(pid: int | None, servers: "Servers | None" = None) -> Future[Opening]:
-    """A missing driver is an error, unless there are servers or probes to watch."""
+    """Start a collector and take its first sample, on a thread. `pid` is the process that the user attached to."""
     return aside("opening", lambda: without_loop(_open(pid, servers)))
 
 
 async def _open(pid: int | None, servers: "Servers | None") -> Opening:
+    """Start a collector and take its first sample."""
     try:
         collector = await LiveCollector.start(pid)
     except SourceError as error:
-        if not (servers or is_private(feed_folder())):
-            raise
-        collector = LiveCollector(NO_DRIVER, pid)
-        collector.servers = servers
-        first = await collector.sample()
-        if not (servers or Scope(pid=pid).narrow(first).probes or collector.expects_probe(pid)):
-            raise
-        return Opening(collector, first, (without_driver(error),))
+        return await _open_without_gpus(error, pid, servers)
     collector.servers = servers
     first = await collector.sample()
-    return Opening(collector, first, (PROCESSES_LATE,) if collector.processes_are_late else ())
+    notes = [str(failure) for failure in collector.driver_failures]
+    if collector.processes_are_late:
+        notes.append(PROCESSES_LATE)
+    return Opening(collector, first, tuple(notes))
+
+
+async def _open_without_gpus(driver_error: SourceError, pid: int | None, servers: "Servers | None") -> Opening:
+    """Watch only inference servers and probes, which need no driver. If there are none, raise `driver_error`."""
+    may_have_probes = is_private(feed_folder())
+    if not (servers or may_have_probes):
+        raise driver_error
+    collector = LiveCollector(NO_DRIVER, pid)
+    collector.servers = servers
+    first = await collector.sample()
+    if not (servers or Scope(pid=pid).narrow(first).probes or collector.expects_probe(pid)):
+        raise driver_error
+    return Opening(collector, first, (without_driver(driver_error),))

@@ -12,15 +12,16 @@ import pynvml as nv
 
 from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
+from gputop.collectors.gpus.backend import PollRequest
 from gputop.collectors.gpus.nvidia import rates
 from gputop.collectors.gpus.nvidia.driver import start_driver
-from gputop.collectors.gpus.nvidia.gpu import GpuReader, Wanted
+from gputop.collectors.gpus.nvidia.reader import NvidiaReader
 from gputop.config import Config
 from gputop.errors import SourceError
 from gputop.render.json_report.host import report
 from gputop.render.pages import draw_screen
 from gputop.render.view import View
-from gputop.samples import Host, Origin, Process, Sample, Usage
+from gputop.samples import Device, Gpu, Host, Origin, Process, Sample, Usage
 
 CODES = sorted(value for name, value in vars(nv).items() if name.startswith("NVML_ERROR_"))
 HANDLES = ("Handle", "Alloc", "Create")  # a false pointer from the driver would crash any client
@@ -53,9 +54,9 @@ def outcome(judged):
         driver = start_driver()
     except SourceError as error:
         return {"refused": error.code}
-    reader = GpuReader(0)
-    polls = [reader.poll(Wanted(processes=True, health_every_s=5)) for _ in range(2)]
-    gpu, listed = polls[-1].gpu, polls[-1].listed or []
+    reader = NvidiaReader(0, Gpu(Device(0)))
+    polls = [reader.poll(PollRequest(with_processes=True, health_every_s=5)) for _ in range(2)]
+    gpu, listed = polls[-1].gpu, polls[-1].placements or []
     values = driver._asdict() | gpu.device._asdict() | gpu.health._asdict() | {"status": gpu.status}
     values |= gpu.reading._asdict() if gpu.reading else {}
     values |= {f"mig {each.gpu_instance} {name}": value for each in gpu.mig for name, value in each._asdict().items()}

@@ -65,8 +65,8 @@ def test_a_slow_driver_is_waited_for_at_first_and_a_wedged_one_is_not():
 def test_after_the_driver_is_reloaded_the_same_gpus_are_read_again():
     script = """
 import contextlib, time, gputop
-from gputop.collectors.gpus.nvidia import pool
-pool.RESTART_EVERY_S, seen, first = 0.2, [], None
+from gputop.collectors.gpus import poller
+poller.RESTART_EVERY_S, seen, first = 0.2, [], None
 while not (first and all(gpu.reading for gpu in first.gpus)):
     with contextlib.suppress(gputop.SourceError):
         first = gputop.read()

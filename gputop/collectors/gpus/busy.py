@@ -1,3 +1,5 @@
 """When a GPU counts as in use by another job, for the commands that need one to themselves."""
 
-BUSY_PCT, BUSY_SHARE = 20, 0.15  # of the time and of the memory: more than a desktop takes
+# Both are more than a desktop takes.
+BUSY_PCT = 20  # utilization
+BUSY_SHARE = 0.15  # the fraction of memory in use

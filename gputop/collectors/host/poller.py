@@ -35,7 +35,7 @@ class HostPoller:
         if self._poll.done():
             (self._census, self._load), self._poll = self._poll.result(), None
 
-    def take(self) -> tuple[ProcessList, HostLoad]:
+    def take_latest(self) -> tuple[ProcessList, HostLoad]:
         """The latest. A probe's last report is given only once."""
         census = self._census
         if any(probe.counts.ended for probe in census.probes):

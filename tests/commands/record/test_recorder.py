@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 from gputop.collectors import live
-from gputop.collectors.gpus.nvidia.driver import Driver
 from gputop.collectors.host import cgroups
 from gputop.collectors.host.cgroups import OomKills
 from gputop.commands.record.alerts import AlertCommand, Alerts
@@ -97,7 +96,7 @@ def test_a_change_ends_the_recorders_ease_within_two_readings(change):
 
 
 async def test_a_collector_at_ease_reads_processes_a_fifth_as_often(monkeypatch):
-    collector, reads = live.LiveCollector(Driver(None, None, 0), None), []
+    collector, reads = live.LiveCollector(live.NO_DRIVER, None), []
     monkeypatch.setattr(live, "PROCESSES_EVERY_S", 1900)
     monkeypatch.setattr(live, "time", clock := SimpleNamespace(time=time.time))
     monkeypatch.setattr(OomKills, "any_new", lambda _: reads.append(second))
@@ -241,7 +240,7 @@ async def test_samples_count_a_suspension_and_summer_time_but_only_the_recorders
     monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
     time.tzset()
     try:
-        collector, seen = live.LiveCollector(Driver(None, None, 0), None, follows), []
+        collector, seen = live.LiveCollector(live.NO_DRIVER, None, follows), []
         for wall_s, up_s in ((0, 0), (7200, 7200), (-600, 1)):
             clocks["wall"], clocks["up"] = clocks["wall"] + wall_s, clocks["up"] + up_s
             sample = await collector.sample()
@@ -257,7 +256,7 @@ async def test_a_kill_for_want_of_memory_is_one_event(monkeypatch):
     monkeypatch.setattr(cgroups, "MOUNT", Path("absent"))
     monkeypatch.setattr(cgroups, "VMSTAT", vmstat := Path("vmstat"))
     vmstat.write_text("pgfault 7\noom_kill 4\n")
-    collector, events = live.LiveCollector(Driver(None, None, 0), None, False), []
+    collector, events = live.LiveCollector(live.NO_DRIVER, None, False), []
     for kills in (4, 5, 5):
         vmstat.write_text(f"pgfault 9\noom_kill {kills}\n")
         events.append((await collector.sample(with_processes=True)).events)

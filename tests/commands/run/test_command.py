@@ -13,6 +13,7 @@ from gputop.cli import judging
 from gputop.cli.main import main
 from gputop.cli.separator import with_separator
 from gputop.collectors import live
+from gputop.collectors.gpus import makers
 from gputop.commands.run.missing_probe import PythonProcess, why_no_probe
 from gputop.errors import SourceError
 from tests.support import GPUTOP, ROOT, rig, run
@@ -58,7 +59,7 @@ def test_without_a_driver_other_terminals_work_for_as_long_as_a_probed_job_runs(
     def ask(*words):
         return main([*words, "--json"]), json.loads(capsys.readouterr().out)
 
-    monkeypatch.setattr(live, "start_driver", no_driver)
+    monkeypatch.setattr(makers, "BACKENDS", [no_driver])
     monkeypatch.setattr(judging, "BY_PROBE_S", 0.2)
     with subprocess.Popen([*GPUTOP, "run", "--", *STEPPER], **PIPES) as gputop:
         pid = int(gputop.stdout.readline())
@@ -75,7 +76,7 @@ def test_without_a_driver_other_terminals_work_for_as_long_as_a_probed_job_runs(
 
 
 def test_without_a_driver_advise_waits_for_a_job_that_is_still_starting_and_ends_with_it(capsys, monkeypatch):
-    monkeypatch.setattr(live, "start_driver", no_driver)
+    monkeypatch.setattr(makers, "BACKENDS", [no_driver])
     monkeypatch.setattr(live, "PROCESSES_EVERY_S", 0.1)
     with subprocess.Popen([*GPUTOP, "run", "--", *STEPPER, "late=true"], **PIPES) as gputop:
         while main(["--once"]):
@@ -176,8 +177,8 @@ FAULTS = {
     "stuck": "import time, gputop.commands.run as r, gputop.commands.run.watcher as w; r.FINISH_S = 0.1; "
     "w.watch = lambda *_: time.sleep(60)",
     "stopped early": "import gputop.advisor.session.session as s; s.Session.add = None",
-    "driver hangs": "import time, gputop.collectors.live as l; l.START_TIMEOUT_S = 0.1; "
-    "l.start_driver = lambda: time.sleep(60)",
+    "driver hangs": "import time, gputop.collectors.gpus.makers as m; m.START_TIMEOUT_S = 0.1; "
+    "m.NvidiaBackend.__init__ = lambda _: time.sleep(60)",
     "none": "pass",
 }
 

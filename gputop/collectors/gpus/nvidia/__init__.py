@@ -1,1 +1,1 @@
-"""NVML, through pynvml. Every call here may block for good, so none runs on the event loop."""
+"""NVIDIA GPUs, read through NVML and its Python binding, pynvml."""

@@ -1,7 +1,7 @@
 """Check that `import pynvml` gives a binding that gputop can use, and say what to remove if it does not.
 
 The right one comes with nvidia-ml-py. The old packages pynvml and nvidia-ml-py3 take the same import name and can hide
-it, whatever version pip was asked for. So code outside this package imports the modules that call NVML only after
+it, whatever version pip was asked for. So the backend imports the modules that call NVML only after
 `require_binding` has passed, and commands that need no driver keep working.
 """
 
@@ -27,7 +27,7 @@ def _import_error() -> Exception | None:
         return error
     try:
         import_module("gputop.collectors.gpus.nvidia.driver")
-        import_module("gputop.collectors.gpus.nvidia.gpu")
+        import_module("gputop.collectors.gpus.nvidia.reader")
     except AttributeError as error:
         return error
     return None
@@ -37,12 +37,13 @@ _IMPORT_ERROR = _import_error()
 
 
 def require_binding() -> None:
-    """Raise a SourceError that names the cure, unless pynvml can be used."""
+    """Raise a SourceError that says how to repair the installation, unless pynvml can be used."""
     if _IMPORT_ERROR is not None:
         raise SourceError("bad-pynvml", _explanation()) from _IMPORT_ERROR
 
 
 def _explanation() -> str:
+    """Return a message that says which pynvml was imported, and which pip commands replace it."""
     pip = f"{sys.executable} -m pip"
     reinstall = f"{pip} install --upgrade --force-reinstall {PACKAGE}"
     spec = find_spec("pynvml")
@@ -66,6 +67,6 @@ def _has_installed(package: str, file: Path) -> bool:
 
     site = file.parent.parent if file.name == "__init__.py" else file.parent
     for installed in distributions(name=package, path=[str(site)]):
-        if installed.files is None or any(site / each == file for each in installed.files):
+        if installed.files is None or any(site / listed_file == file for listed_file in installed.files):
             return True
     return False

@@ -1,4 +1,4 @@
-"""Calls that fail one by one, and when to try each again."""
+"""Make NVML calls so that each can fail without the others, and remember which are not worth repeating."""
 
 import math
 import time
@@ -8,87 +8,103 @@ from typing import Any, TypeVar
 import pynvml as nv
 
 T = TypeVar("T")
-RETRY_UNSUPPORTED_S = 60
+RETRY_REFUSED_S = 60  # a call that the driver refuses is not repeated sooner
+OUT_OF_RANGE = "the driver's value is out of range"
+# Errors which mean that the call is not available here, rather than that something is wrong with the GPU.
 _REFUSALS = (nv.NVML_ERROR_NOT_SUPPORTED, nv.NVML_ERROR_NO_PERMISSION, nv.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
 _NO_DATA_YET = (nv.NVML_SUCCESS, nv.NVML_ERROR_NOT_FOUND, nv.NVML_ERROR_TIMEOUT)
 
+_GetterKey = tuple[str, int]  # a topic, and a getter's position among those for the topic
 
-OUT_OF_RANGE = "the driver's value is out of range"
 
-
-def describe(error: Any) -> str:
-    """The words for some codes come from the driver, which may not be able to give them."""
+def describe_error(error: Any) -> str:
+    """Return the text of an NVMLError, or its number if the text must come from the driver and that call fails too."""
     try:
         return str(error)
     except nv.NVMLError:
         return f"NVML error {error.value}"
 
 
-class Garbage(Exception):
-    """A call succeeded, and its answer cannot be true."""
+class InvalidValue(Exception):
+    """An NVML call succeeded, but returned a value that cannot be true."""
 
 
-class Calls:
-    """One GPU's calls. `problems` says why each unreadable thing is so; the tallies are for one poll."""
+class NvmlCaller:
+    """Makes the NVML calls for one device, and keeps track of their failures.
+
+    A topic is the name of what a call reads, such as "power_w", as `gputop doctor` shows it.
+    """
 
     def __init__(self) -> None:
-        self.problems: dict[str, str] = {}
-        self.answers = self.faults = 0
-        self.reported_lost = False
-        self.reset_required = False  # some call has said so, since the reader last cleared this
-        self.began_at = time.monotonic()  # the latest call, which shows whether a slow poll still moves
-        self._retry_at: dict[tuple[str, int], float] = {}
-        self._worked_last_time: set[tuple[str, int]] = set()
-        self._last_errors: dict[str, int] = {}
+        self.problems: dict[str, str] = {}  # why each unreadable topic is unreadable
+        self.reset_required = False  # a call has said that the GPU needs a reset, since the reader last cleared this
+        self.last_call_at = time.monotonic()
+        # These three describe the calls since `begin_poll`.
+        self.fault_count = 0
+        self._success_count = 0
+        self._reported_lost = False
+        self._retry_at: dict[_GetterKey, float] = {}
+        self._worked_last_time: set[_GetterKey] = set()
+        self._last_error_codes: dict[str, int] = {}  # by topic
 
     def begin_poll(self) -> None:
-        self.answers = self.faults = 0
-        self.reported_lost = False
+        """Reset the counts by which `gpu_is_lost` judges."""
+        self._success_count = self.fault_count = 0
+        self._reported_lost = False
 
     @property
-    def lost(self) -> bool:
-        """A dead GPU may answer Unknown instead of GpuIsLost."""
-        return self.reported_lost or (self.faults > 0 and self.answers == 0)
+    def gpu_is_lost(self) -> bool:
+        """Whether a call in this poll said that the GPU is lost, or all failed: a dead GPU may only say "Unknown"."""
+        return self._reported_lost or (self.fault_count > 0 and self._success_count == 0)
 
     def is_unsupported(self, topic: str) -> bool:
         """Return whether the topic is unreadable because the GPU has no such thing."""
-        return topic in self.problems and self._last_errors.get(topic) == nv.NVML_ERROR_NOT_SUPPORTED
+        return topic in self.problems and self._last_error_codes.get(topic) == nv.NVML_ERROR_NOT_SUPPORTED
 
-    def ask(self, topic: str, handle: Any, *ways: Callable[[Any], T]) -> T | None:
-        """The answer of the first way that works: a newer function, say, and then the one that it replaced."""
-        self.began_at = time.monotonic()
-        for position, way in enumerate(ways):
+    def read(self, topic: str, handle: Any, *getters: Callable[[Any], T]) -> T | None:
+        """Call each getter with `handle` until one works, and return its value.
+
+        The getters are alternatives, such as a new NVML function and the one that it replaced. If none works, return
+        None and note the reason in `problems`.
+        """
+        self.last_call_at = time.monotonic()
+        for position, getter in enumerate(getters):
             key = topic, position
-            if key in self._retry_at and self.began_at < self._retry_at[key]:
+            if key in self._retry_at and self.last_call_at < self._retry_at[key]:
                 continue
             try:
-                answer = way(handle)
+                value = getter(handle)
             except nv.NVMLError as error:
                 if error.value in _NO_DATA_YET:
                     self.problems.pop(topic, None)
                     return None
-                self._refused(key, error)
+                self._record_error(key, error)
             except AttributeError:
-                self._retry_at[key], self.problems[topic] = math.inf, "this nvidia-ml-py is too old for it"
+                self._retry_at[key] = math.inf
+                self.problems[topic] = "this nvidia-ml-py is too old for it"
             except UnicodeDecodeError:
                 self.problems[topic] = "the driver's text is not UTF-8"
-            except (Garbage, IndexError, MemoryError):  # the binding believes a count that the driver gives
+            except (InvalidValue, IndexError, MemoryError):  # pynvml sizes and indexes arrays by the driver's counts
                 self.problems[topic] = OUT_OF_RANGE
             else:
-                self.answers += 1
+                self._success_count += 1
                 self._worked_last_time.add(key)
                 self.problems.pop(topic, None)
-                return answer
+                return value
         return None
 
-    def _refused(self, key: tuple[str, int], error: Any) -> None:
-        self.problems[key[0]], self._last_errors[key[0]] = describe(error), error.value
+    def _record_error(self, key: _GetterKey, error: Any) -> None:
+        """Note why a getter failed, and either count it as a fault of the GPU or put off its next try."""
+        topic, _ = key
+        self.problems[topic] = describe_error(error)
+        self._last_error_codes[topic] = error.value
         if error.value == nv.NVML_ERROR_FUNCTION_NOT_FOUND:
-            self._retry_at[key], self.problems[key[0]] = math.inf, "this driver is too old for it"
+            self._retry_at[key] = math.inf
+            self.problems[topic] = "this driver is too old for it"
         elif error.value not in _REFUSALS:
-            self.faults += 1
-            self.reported_lost |= error.value == nv.NVML_ERROR_GPU_IS_LOST
+            self.fault_count += 1
+            self._reported_lost |= error.value == nv.NVML_ERROR_GPU_IS_LOST
             self.reset_required |= error.value == nv.NVML_ERROR_RESET_REQUIRED
         elif key not in self._worked_last_time:  # one refusal after good readings can be a glitch
-            self._retry_at[key] = time.monotonic() + RETRY_UNSUPPORTED_S
+            self._retry_at[key] = time.monotonic() + RETRY_REFUSED_S
         self._worked_last_time.discard(key)

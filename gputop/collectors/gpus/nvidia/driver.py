@@ -1,18 +1,18 @@
 """Start NVML, or say why it cannot be started."""
 
 import contextlib
+from typing import NamedTuple
 
 import pynvml as nv
 
-from gputop.collectors.gpus.nvidia.calls import Calls, describe
-from gputop.collectors.gpus.nvidia.fields import checked
-from gputop.collectors.gpus.nvidia.polls import Driver
+from gputop.collectors.gpus.nvidia.calls import NvmlCaller, describe_error
+from gputop.collectors.gpus.nvidia.fields import reject_all_ones
 from gputop.errors import SourceError
 
 _DEMO = "`gputop --demo` plays a simulated session."
 _WHERE_TO_LOOK = "See what `nvidia-smi` and `dmesg` say."
-MOST_GPUS = 256
-_START_FAILURES = {
+MAX_GPUS = 256  # a higher count is a fault of the driver
+_START_FAILURES = {  # by NVML's error: the code and the message of the SourceError
     nv.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "no-driver",
         "No NVIDIA driver: libnvidia-ml.so.1 was not found. Install the driver, or start the container with "
@@ -34,26 +34,41 @@ _START_FAILURES = {
 }
 
 
-def start_driver() -> Driver:
-    """NVML is not shut down at the end: that too can hang, and the process's exit releases it."""
+class DriverInfo(NamedTuple):
+    """What NVML says of the driver."""
+
+    version: str | None
+    cuda_version: str | None
+    gpu_count: int
+
+
+def start_driver() -> DriverInfo:
+    """Start NVML, or raise a SourceError that says why it cannot be used.
+
+    NVML is not shut down when gputop ends: that too can hang, and the exit of the process releases it.
+    """
     try:
         nv.nvmlInit()
-        gpus = nv.nvmlDeviceGetCount()
+        gpu_count = nv.nvmlDeviceGetCount()
     except nv.NVMLError as error:
-        other = "driver-error", f"The NVIDIA driver did not start: {describe(error)}. {_WHERE_TO_LOOK}"
-        raise SourceError(*_START_FAILURES.get(error.value, other)) from None
-    if gpus > MOST_GPUS:
-        raise SourceError("driver-error", f"The NVIDIA driver counts {gpus:,} GPUs. {_WHERE_TO_LOOK}")
-    if not gpus:
+        unknown_failure = "driver-error", f"The NVIDIA driver did not start: {describe_error(error)}. {_WHERE_TO_LOOK}"
+        raise SourceError(*_START_FAILURES.get(error.value, unknown_failure)) from None
+    if gpu_count > MAX_GPUS:
+        raise SourceError("driver-error", f"The NVIDIA driver counts {gpu_count:,} GPUs. {_WHERE_TO_LOOK}")
+    if not gpu_count:
         raise SourceError("no-gpu", f"The NVIDIA driver is loaded but shows no GPU. Is one allocated to you? {_DEMO}")
-    calls = Calls()
-    version = calls.ask("driver", None, lambda _: nv.nvmlSystemGetDriverVersion())
-    cuda = calls.ask("cuda", None, lambda _: checked(nv.nvmlSystemGetCudaDriverVersion_v2()))
-    return Driver(version, f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None, gpus)
+    caller = NvmlCaller()
+    version = caller.read("driver", None, lambda _: nv.nvmlSystemGetDriverVersion())
+    cuda = caller.read("cuda", None, lambda _: reject_all_ones(nv.nvmlSystemGetCudaDriverVersion_v2()))
+    cuda_version = f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else None  # NVML writes 12.4 as 12040
+    return DriverInfo(version, cuda_version, gpu_count)
 
 
-def restart_driver() -> Driver | None:
-    """After a reload, what NVML had open is the old driver's. No other call may be under way."""
+def restart_driver() -> DriverInfo | None:
+    """Shut NVML down and start it again, to reach a reloaded driver. Return None if it does not start.
+
+    No other NVML call may be under way.
+    """
     with contextlib.suppress(nv.NVMLError):
         nv.nvmlShutdown()
     try:

@@ -1,15 +1,23 @@
-"""What takes two readings: energy, the driver's sub-second samples, GPM counters and NVLink traffic."""
+"""The figures that take two readings: energy, the driver's sub-second samples, GPM counters and NVLink traffic.
+
+GPM is NVML's GPU Performance Monitoring, which Hopper and later GPUs have.
+"""
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml as nv
 
-from gputop.collectors.gpus.nvidia.calls import Calls
-from gputop.collectors.gpus.nvidia.fields import call, field_value, member
+from gputop.collectors.gpus.nvidia.calls import NvmlCaller
+from gputop.collectors.gpus.nvidia.fields import (
+    device_getter,
+    field_value_getter,
+    latest_valid_timestamp_us,
+    struct_member,
+)
 from gputop.plausible import plausible, range_of
 
-GPM_METRICS = {
+GPM_METRIC_IDS = {  # by the field of Reading that each fills
     "sm_active_pct": 2,
     "occupancy_pct": 3,
     "tensor_pct": 5,
@@ -24,91 +32,114 @@ GPM_METRICS = {
 }
 GPM_MIN_SPACING_S = 0.11  # the driver wants its two samples more than 100 ms apart
 ALL_LINKS = 0xFFFFFFFF
-NVLINK_KIB = {
-    "nvlink_tx_mibs": field_value(nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ALL_LINKS),
-    "nvlink_rx_mibs": field_value(nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, ALL_LINKS),
+NVLINK_KIB_GETTERS = {
+    "nvlink_tx_mibs": field_value_getter(nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, ALL_LINKS),
+    "nvlink_rx_mibs": field_value_getter(nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, ALL_LINKS),
 }
-ENERGY_J = call("TotalEnergyConsumption", then=lambda millijoules: millijoules // 1000)
+ENERGY_J_GETTER = device_getter("TotalEnergyConsumption", convert=lambda millijoules: millijoules // 1000)
 MAX_SAMPLES_PER_READING = 120
 
 
-def _rounded_rate(mibs: float) -> int:
-    """Counters are noisy, and further digits only make snapshots larger."""
-    return round(float(f"{mibs:.3g}"))
+class CounterIncrease(NamedTuple):
+    """How much a counter grew between two polls."""
+
+    amount: int
+    span_s: float
 
 
-class Rates:
-    def __init__(self, calls: Calls) -> None:
-        self._calls = calls
-        self._totals: dict[str, tuple[float, int]] = {}
+class RateReader:
+    """Reads one GPU's counters, and turns them into figures for the time since the previous poll."""
+
+    def __init__(self, caller: NvmlCaller) -> None:
+        self._caller = caller
+        self._previous_totals: dict[str, tuple[float, int]] = {}  # by counter: when it was read, and its value
         self._newest_sample_us: int | None = None
         self._gpm_request: Any = None
-        self._gpm_metrics: list[tuple[str, Any, float]] = []  # each with its place in the request, and its limit
-        self._gpm_samples: list[Any] = []
+        self._gpm_metrics: list[tuple[str, Any, float]] = []  # a field, its entry in the request, and its maximum
+        self._gpm_buffers: list[Any] = []  # the older sample, and the newer
         self._gpm_sampled_at: float | None = None
 
     def read(self, handle: Any) -> dict[str, Any]:
-        values: dict[str, Any] = self._calls.ask("GPM counters", handle, self._gpm) or {}
-        values["util_samples_pct"] = self._calls.ask("util_samples_pct", handle, self._util_samples) or ()
-        energy = self._growth("energy_j", self._calls.ask("energy_j", handle, ENERGY_J))
-        if energy and (not energy[0] or plausible("power_w", energy[0] / energy[1])):
-            values["energy_j"] = energy[0]
-        for name, way in NVLINK_KIB.items():
-            traffic = None if name in values else self._growth(name, self._calls.ask(name, handle, way))
-            if traffic and plausible(name, mibs := traffic[0] / 1024 / traffic[1]):
-                values[name] = _rounded_rate(mibs)
+        """Return the figures that could be read, by their field names in Reading."""
+        values: dict[str, Any] = self._caller.read("GPM counters", handle, self._read_gpm) or {}
+        values["util_samples_pct"] = self._caller.read("util_samples_pct", handle, self._read_util_samples) or ()
+        energy = self._increase("energy_j", self._caller.read("energy_j", handle, ENERGY_J_GETTER))
+        if energy and (energy.amount == 0 or plausible("power_w", energy.amount / energy.span_s)):
+            values["energy_j"] = energy.amount
+        for name, getter in NVLINK_KIB_GETTERS.items():
+            if name in values:  # GPM gave it
+                continue
+            traffic_kib = self._increase(name, self._caller.read(name, handle, getter))
+            if traffic_kib and plausible(name, rate_mibs := traffic_kib.amount / 1024 / traffic_kib.span_s):
+                values[name] = _round_rate(rate_mibs)
         return values
 
-    def _growth(self, name: str, total: int | None) -> tuple[int, float] | None:
-        """How much a counter grew, and in how many seconds. One that fell was reset."""
-        before, now = self._totals.pop(name, None), time.monotonic()
+    def _increase(self, counter: str, total: int | None) -> CounterIncrease | None:
+        """Return how much a counter grew since the last call, or None if either value is unknown or it was reset."""
+        previous, now = self._previous_totals.pop(counter, None), time.monotonic()
         if total is None:
             return None
-        self._totals[name] = now, total
-        return (total - before[1], now - before[0]) if before and total >= before[1] else None
+        self._previous_totals[counter] = now, total
+        if previous is None:
+            return None
+        previous_at, previous_total = previous
+        return CounterIncrease(total - previous_total, now - previous_at) if total >= previous_total else None
 
-    def _util_samples(self, handle: Any) -> tuple[int, ...]:
-        since_us, latest_us = self._newest_sample_us, (time.time() + 1) * 1e6
+    def _read_util_samples(self, handle: Any) -> tuple[int, ...]:
+        """Return the utilization samples, in percent, that the driver took since the last call, oldest first."""
+        since_us, latest_us = self._newest_sample_us, latest_valid_timestamp_us()
         if since_us and since_us > latest_us:  # the clock was set back
             since_us = None
         self._newest_sample_us = since_us or 0
         _, entries = nv.nvmlDeviceGetSamples(handle, nv.NVML_GPU_UTILIZATION_SAMPLES, since_us or 0)
         if since_us is None:  # the first call brings the whole buffer, from before this session
-            stamps = (member(entry, "timeStamp") for entry in entries)
-            self._newest_sample_us = max((stamp for stamp in stamps if stamp < latest_us), default=0)
+            times_us = (struct_member(entry, "timeStamp") for entry in entries)
+            self._newest_sample_us = max((time_us for time_us in times_us if time_us < latest_us), default=0)
             return ()
-        samples = sorted((member(entry, "timeStamp"), member(entry, "sampleValue").uiVal) for entry in entries)
-        samples = [(stamp, value) for stamp, value in samples if since_us < stamp < latest_us and value <= 100]
+        samples = sorted(
+            (struct_member(entry, "timeStamp"), struct_member(entry, "sampleValue").uiVal) for entry in entries
+        )
+        samples = [(time_us, pct) for time_us, pct in samples if since_us < time_us < latest_us and pct <= 100]
         if samples:
-            self._newest_sample_us = samples[-1][0]
-        return tuple(value for _, value in samples[-MAX_SAMPLES_PER_READING:])
+            self._newest_sample_us, _ = samples[-1]
+        return tuple(pct for _, pct in samples[-MAX_SAMPLES_PER_READING:])
 
-    def _gpm(self, handle: Any) -> dict[str, float]:
+    def _read_gpm(self, handle: Any) -> dict[str, float]:
+        """Take a GPM sample, and return the metrics since the previous one, by field. The first call returns none."""
         if self._gpm_request is None:
             self._prepare_gpm(handle)
-        before, now = self._gpm_sampled_at, time.monotonic()
-        if before is not None and now - before < GPM_MIN_SPACING_S:
+        previous_at, now = self._gpm_sampled_at, time.monotonic()
+        if previous_at is not None and now - previous_at < GPM_MIN_SPACING_S:
             return {}
-        self._gpm_sampled_at = None
-        self._gpm_samples.reverse()
-        nv.nvmlGpmSampleGet(handle, self._gpm_samples[1])
+        self._gpm_buffers.reverse()  # the new sample overwrites the older one
+        older, newer = self._gpm_buffers
+        self._gpm_sampled_at = None  # if the next call fails, there is no sample to compare with
+        nv.nvmlGpmSampleGet(handle, newer)
         self._gpm_sampled_at = now
-        if before is None:
+        if previous_at is None:
             return {}
-        self._gpm_request.sample1, self._gpm_request.sample2 = self._gpm_samples
+        self._gpm_request.sample1, self._gpm_request.sample2 = older, newer
         nv.nvmlGpmMetricsGet(self._gpm_request)
-        return {
-            name: round(value, 1) if name.endswith("_pct") else _rounded_rate(value)
-            for name, metric, most in self._gpm_metrics
-            if not member(metric, "nvmlReturn") and 0 <= (value := member(metric, "value")) <= most
-        }
+        values = {}
+        for name, metric, maximum in self._gpm_metrics:
+            value = struct_member(metric, "value")
+            if struct_member(metric, "nvmlReturn") == nv.NVML_SUCCESS and 0 <= value <= maximum:
+                values[name] = round(value, 1) if name.endswith("_pct") else _round_rate(value)
+        return values
 
     def _prepare_gpm(self, handle: Any) -> None:
+        """Allocate the GPM sample buffers and the request for the metrics. Raise NVMLError if the GPU has no GPM."""
         if not nv.nvmlGpmQueryDeviceSupport(handle).isSupportedDevice:
             raise nv.NVMLError(nv.NVML_ERROR_NOT_SUPPORTED)
-        self._gpm_samples = self._gpm_samples or [nv.nvmlGpmSampleAlloc(), nv.nvmlGpmSampleAlloc()]
-        request = nv.c_nvmlGpmMetricsGet_t(version=nv.NVML_GPM_METRICS_GET_VERSION, numMetrics=len(GPM_METRICS))
-        for metric, metric_id in zip(request.metrics, GPM_METRICS.values()):
+        self._gpm_buffers = self._gpm_buffers or [nv.nvmlGpmSampleAlloc(), nv.nvmlGpmSampleAlloc()]
+        request = nv.c_nvmlGpmMetricsGet_t(version=nv.NVML_GPM_METRICS_GET_VERSION, numMetrics=len(GPM_METRIC_IDS))
+        for metric, (name, metric_id) in zip(request.metrics, GPM_METRIC_IDS.items()):
             metric.metricId = metric_id
-        self._gpm_metrics = [(name, metric, range_of(name)[1]) for name, metric in zip(GPM_METRICS, request.metrics)]
+            _, maximum = range_of(name)
+            self._gpm_metrics.append((name, metric, maximum))
         self._gpm_request = request
+
+
+def _round_rate(rate_mibs: float) -> int:
+    """Round a rate to three significant digits. Counters are noisy, and more digits only make snapshots larger."""
+    return round(float(f"{rate_mibs:.3g}"))
