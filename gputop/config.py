@@ -7,6 +7,7 @@ import platformdirs
 
 from gputop.catalog import Catalog
 from gputop.errors import GputopError
+from gputop.rule_list import RULE_IDS
 from gputop.yamlfile import (
     COMMAND,
     FULL_PATH,
@@ -20,24 +21,6 @@ from gputop.yamlfile import (
     suggestion,
 )
 
-RULE_IDS = (  # the most urgent first
-    "gpu-fault",
-    "thermal-throttle",
-    "power-throttle",
-    "link-degraded",
-    "hang",
-    "straggler",
-    "idle-holder",
-    "memory-leak",
-    "memory-pressure",
-    "input-starved",
-    "pause-overhead",
-    "precision",
-    "batch-size",
-    "gpu-downgrade",
-    "gpu-upgrade",
-    "power-cap",
-)
 INTERVAL = number_between(0.1, 3600)  # the driver's counters refresh every 100 ms
 RECORD_MB = (0.1, 10**7)  # the least holds a few samples of a crowded host
 

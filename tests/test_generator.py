@@ -12,8 +12,8 @@ from benchmarks.rules.score import Given, score
 from benchmarks.rules.stage import Expected, Truth
 from benchmarks.scenarios import ROWS, judge, unmatched
 from gputop.advisor.advice import Advice
-from gputop.config import RULE_IDS
 from gputop.plausible import plausible
+from gputop.rule_list import RULE_IDS
 
 ONE_OF_EACH_KIND = {plan(number)[0].__name__: number for number in reversed(range(SESSIONS))}
 

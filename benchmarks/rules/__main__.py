@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from benchmarks.rules.generate import KIND_NAMES, SESSIONS, generate, name_of, plan
 from benchmarks.rules.score import Result, fold, score
-from gputop.config import RULE_IDS
 from gputop.recording.snapshot.export import Export
+from gputop.rule_list import RULE_IDS
 
 LEAST_RECALL, MOST_WARNED, FEWEST_SESSIONS = 0.95, 0.01, 300
 SETTLING_S, SETTLING_SAMPLES = 60, 15

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from benchmarks.rules import machines
 from benchmarks.rules.activity import REST, Job, Load, spread
-from gputop.config import RULE_IDS, Config
+from gputop.config import Config
+from gputop.rule_list import RULE_IDS
 from gputop.samples import Event, Gpu, Origin
 
 CHOICES = frozenset({"precision", "batch-size", "gpu-downgrade", "gpu-upgrade", "power-cap"})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gputop.advisor.advice import SEVERITIES, Advice, Severity, at_least
 from gputop.advisor.observation import Observation
-from gputop.config import RULE_IDS
+from gputop.rule_list import RULE_IDS, RULES
 from gputop.samples import Device
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Finding:
     def subject(self) -> Hashable:
         """Downgrade and upgrade answer one question, so they are never open together."""
         whose = self.job or self.server or self.devices[0].index
-        return self.host, whose, self.advice.rule.replace("upgrade", "downgrade")
+        return self.host, whose, "gpu-choice" if RULES[self.advice.rule].chooses_gpu else self.advice.rule
 
 
 class Findings:
@@ -164,7 +164,9 @@ class Findings:
         finding.was_fatal = False
         if with_its_job and advice.title_if_job_ends:
             finding.was_fatal = True
-            finding.advice = advice._replace(title=advice.title_if_job_ends, action=AFTER_THE_END)
+            finding.advice = advice._replace(
+                title=advice.title_if_job_ends, action=AFTER_THE_END, title_names_gpus=False
+            )
         if not finding.advice.actionable:
             remarks = [f for f in self._ended if not f.advice.actionable and f.subject == finding.subject]
             if any(remark.held_s > finding.held_s for remark in remarks):

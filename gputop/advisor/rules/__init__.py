@@ -1,55 +1,82 @@
-"""The rules, most urgent first. Each sees what those before it found, so that one finding can hold back another."""
+"""Runs the rules that `gputop.rule_list` lists. Each is a function in a file of this folder with the same name."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from importlib import import_module
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.gpu_fault import gpu_fault
-from gputop.advisor.rules.hang import hang
-from gputop.advisor.rules.idle_holder import idle_holder
-from gputop.advisor.rules.input_starved import input_starved
-from gputop.advisor.rules.link_degraded import link_degraded
-from gputop.advisor.rules.memory_leak import memory_leak
-from gputop.advisor.rules.memory_pressure import memory_pressure
-from gputop.advisor.rules.pause_overhead import pause_overhead
-from gputop.advisor.rules.power_throttle import power_throttle
-from gputop.advisor.rules.sizing import advise_sizing
-from gputop.advisor.rules.straggler import straggler
-from gputop.advisor.rules.thermal_throttle import thermal_throttle
+from gputop.advisor.rules.obstacle import sizing_obstacle
+from gputop.rule_list import RULES, Need
 
+# A rule's function takes the observation, and the advice of the earlier rules by id.
 Rule = Callable[[Observation, Mapping[str, Advice]], Advice | None]
-ON_ANY_GPU = (
-    gpu_fault,
-    thermal_throttle,
-    power_throttle,
-    link_degraded,
-    hang,
-    straggler,
-    idle_holder,
-    memory_leak,
-    memory_pressure,
-)
-IN_USE = (*ON_ANY_GPU, input_starved, pause_overhead)
-BY_PROBE_ALONE = (straggler, memory_pressure, input_starved)  # on the CPU, or a shared GPU
-TIMED = ("hang", "idle-holder", "memory-leak", "memory-pressure", "pause-overhead")  # these need the seconds to be real
-BESIDE_SERVER = (gpu_fault, thermal_throttle, power_throttle, link_degraded, memory_leak)
 
 
-def advise(seen: Observation, stand_ins: Mapping[Rule, Rule] | None = None) -> dict[str, Advice]:
-    """By rule id. A muted finding is not reported, but still holds back what it explains."""
-    found: dict[str, Advice] = {}
-    rules = BY_PROBE_ALONE if not seen.tracks else IN_USE if seen.in_use else (*ON_ANY_GPU, pause_overhead)
-    for rule in rules if not seen.served else BESIDE_SERVER if seen.tracks else ():
-        if advice := (stand_ins.get(rule, rule) if stand_ins else rule)(seen, found):
-            found[advice.rule] = advice
-    if seen.served:
+def advise(observation: Observation, replacements: Mapping[Rule, Rule] | None = None) -> dict[str, Advice]:
+    """Run the rules that apply to the observation, and return the advice to show, by rule id.
+
+    A fleet passes `replacements`: versions of some rules' functions that also look at the job's other hosts.
+    Advice that is not shown, because it is muted or about another GPU, still holds back the rules that it explains.
+    """
+    advice_by_rule = _run_rules(observation, replacements or {})
+    if observation.served:
         from gputop.advisor.rules.server import advise_server
 
-        advise_server(seen, seen.served, found)
-    elif seen.in_use:
-        advise_sizing(seen, found)
-    own = {track.index for track in seen.tracks}  # in a log, a finding on another rank holds this one's advice back too
-    withheld = (*seen.config.mute, *(TIMED if seen.origin.interval_unknown else ()))
-    return {
-        rule_id: advice for rule_id, advice in found.items() if rule_id not in withheld and own.issuperset(advice.gpus)
-    }
+        advise_server(observation, observation.served, advice_by_rule)
+    return {rule_id: advice for rule_id, advice in advice_by_rule.items() if _is_shown(advice, observation)}
+
+
+def _run_rules(observation: Observation, replacements: Mapping[Rule, Rule]) -> dict[str, Advice]:
+    """Run the applicable rules in order, and return all of their advice by rule id."""
+    advice_by_rule: dict[str, Advice] = {}
+    silenced: set[str] = set()
+    for rule_id in _applicable_rules(frozenset(_unmet_needs(observation))):
+        if rule_id in silenced:
+            continue
+        rule = RULES[rule_id]
+        if "steady load" in rule.needs and (obstacle := sizing_obstacle(rule_id, observation, advice_by_rule)):
+            if not rule.is_optional:  # nobody needs to be told why a trade-off is not offered
+                advice_by_rule[rule_id] = obstacle
+            continue
+        function = _import_rule(rule_id)
+        if advice := replacements.get(function, function)(observation, advice_by_rule):
+            advice_by_rule[rule_id] = advice
+            if advice.actionable:
+                silenced.update(rule.silences)
+    return advice_by_rule
+
+
+def _unmet_needs(observation: Observation) -> Iterator[Need]:
+    """Yield the needs that the observation does not meet. A rule that has one of them is skipped."""
+    if not observation.tracks:
+        yield "gpu"
+    if not observation.in_use:
+        yield "job"
+    if not observation.probe:
+        yield "probe"
+    yield "no server" if observation.served else "server"
+
+
+@cache
+def _applicable_rules(unmet_needs: frozenset[Need]) -> list[str]:
+    """Return the ids of the rules that have none of these needs, in the order in which they run."""
+    return [rule.id for rule in RULES.values() if unmet_needs.isdisjoint(rule.needs)]
+
+
+@cache
+def _import_rule(rule_id: str) -> Rule:
+    """Import a rule's function. This waits for its first use, as the sizing rules load the slow speed estimator."""
+    name = rule_id.replace("-", "_")
+    function: Rule = getattr(import_module(f"{__name__}.{name}"), name)
+    return function
+
+
+def _is_shown(advice: Advice, observation: Observation) -> bool:
+    """Return False for advice that is muted, rests on times that are unknown, or is about another GPU."""
+    if advice.rule in observation.config.mute:
+        return False
+    if observation.origin.interval_unknown and "timestamps" in RULES[advice.rule].needs:
+        return False
+    # Each GPU of a log is observed alone, but its rules also see the GPUs that may share its job.
+    return not advice.gpus or {track.index for track in observation.tracks}.issuperset(advice.gpus)

@@ -7,7 +7,7 @@ from math import ceil, floor, log2
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.rules.allocator import Split, memory_split
-from gputop.advisor.rules.sizing import not_python
+from gputop.advisor.rules.obstacle import not_python
 from gputop.commandline import accumulation_option, batch_option, without_batch
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed import batch_speedup, memory_at_batch
@@ -29,8 +29,8 @@ def batch_size(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | Non
     if not seen.tracks:
         title = f"The batch is {seen.batch}; `gputop tune` measures whether another is faster"
         return Advice(RULE, "info", title, grade="probe") if seen.batch else None
-    if abstention := not_python(RULE, seen):
-        return abstention
+    if seen.is_other_program:
+        return not_python(RULE)
     peak_bytes, capacity_bytes = seen.memory_peak_bytes, seen.available_bytes
     if not peak_bytes or not capacity_bytes:
         missing = "--gpu ID gives its size" if peak_bytes else "Log memory.used and memory.total"

@@ -53,6 +53,7 @@ def gpu_fault(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None
         worst.response.paste,
         confidence="high",
         gpus=tuple(gpus),
+        title_names_gpus=True,
     )
 
 

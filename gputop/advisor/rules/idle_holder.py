@@ -57,6 +57,7 @@ def idle_holder(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | No
         _visible_devices(seen, idle) if partly else None,
         confidence="high" if asleep else "medium",
         gpus=gpus,
+        title_names_gpus=partly,
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gputop.advisor.advice import Advice, acts
+from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.host import find_cause
 from gputop.advisor.rules.loader import starved_loader
@@ -33,8 +33,6 @@ def rests_like_a_server(seen: Observation) -> bool:
 
 
 def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if acts(earlier, "hang", "straggler"):
-        return None
     measured = starved_loader(seen)
     if (measured and measured.actionable) or not seen.tracks:
         return measured or _unmeasured(seen)
@@ -65,15 +63,17 @@ def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
     if serving and rests_like_a_server(seen):
         title = f"The GPU rests {percent(100 * waiting)} of the time, in uneven spells: a server that lacks requests?"
         return Advice(RULE, "info", title, (evidence,), "If it is no server, find what the host does meanwhile.")
+    waits = f"waits {percent(100 * waiting)} of the time{cause.title}"
     numbers = {"workers": cause.workers, "cores": cause.cores}
     return Advice(
         RULE,
         "warning" if waiting >= WARNING_GAP_SHARE and not (serving or starting) else "suggestion",
-        f"The GPU waits {percent(100 * waiting)} of the time{cause.title}",
+        f"The GPU {waits}",
         (evidence, cause.evidence),
         cause.action,
         cause.paste,
         confidence="high" if known and evident else "medium" if seen.job else "low",
+        title_after_gpus=waits,
         suggest={"cause": cause.name} | {name: value for name, value in numbers.items() if value},
         effect={"speedup": up_to(min(best_gain, MAX_HOST_GAIN)) if known else Estimate(best_gain**0.5, 1, best_gain)},
     )

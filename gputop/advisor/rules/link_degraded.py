@@ -22,6 +22,7 @@ class Trouble(NamedTuple):
     severity: Severity
     state: str  # follows "GPU 2 is"
     evidence: tuple[str, ...]
+    is_nvlink: bool = False
 
 
 def link_degraded(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
@@ -37,7 +38,14 @@ def link_degraded(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
     gpus = sorted({index for trouble, index in found if trouble.severity == worst.severity})
     title = f"{gpus_are([index for trouble, index in found if trouble.state == worst.state])} {worst.state}"
     if worst.severity == "info":
-        return Advice(RULE, "info", f"{title}, which is enough for this job", worst.evidence, gpus=tuple(gpus))
+        return Advice(
+            RULE,
+            "info",
+            f"{title}, which is enough for this job",
+            worst.evidence,
+            gpus=tuple(gpus),
+            title_names_gpus=True,
+        )
     return Advice(
         RULE,
         worst.severity,
@@ -47,10 +55,11 @@ def link_degraded(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | 
         if seen.billing == "owned"
         else "Move the job off this node, or have the card reset and reseated.",
         f"nvidia-smi nvlink -s -i {gpus[0]}"
-        if "NVLink" in title
+        if worst.is_nvlink
         else f"nvidia-smi -q -i {gpus[0]} | grep -A 20 'Link Info'",
         confidence="high",
         gpus=tuple(gpus),
+        title_names_gpus=True,
     )
 
 
@@ -65,7 +74,7 @@ def _troubles(track: GpuTrack, seen: Observation) -> Iterator[Trouble]:
     active, full = track.gpu.health.nvlinks, _full_nvlinks(track, twins)
     if active is not None and active < full:
         evidence = (f"{active} of {full} NVLinks are up",)
-        yield Trouble("warning", f"missing {count(full - active, 'NVLink')}", evidence)
+        yield Trouble("warning", f"missing {count(full - active, 'NVLink')}", evidence, is_nvlink=True)
 
 
 def _slow_pcie(track: GpuTrack, twins: Sequence[GpuTrack], time_s: float) -> Trouble | None:

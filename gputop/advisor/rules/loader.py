@@ -77,15 +77,17 @@ def starved_loader(seen: Observation) -> Advice | None:
     if remedy.gain.value < WORTHWHILE_GAIN and waiting < WARNING_WAIT_SHARE:
         title = f"Steps wait {percent(100 * waiting)} of their time for data, but there is little to gain"
         return Advice(RULE, "info", title, tuple(evidence), grade="probe")
+    waits = f"waits {percent(100 * waiting)} of the time for its data loader"
     return Advice(
         RULE,
         "warning" if waiting >= WARNING_WAIT_SHARE else "suggestion",
-        f"The {'GPU' if seen.tracks else 'job'} waits {percent(100 * waiting)} of the time for its data loader",
+        f"The {'GPU' if seen.tracks else 'job'} {waits}",
         (*evidence, remedy.evidence),
         remedy.action,
         remedy.paste,
         confidence="high" if remedy.gain.low > 1 else "medium",
         grade="probe",
+        title_after_gpus=waits if seen.tracks else None,
         suggest=remedy.suggest,
         effect={"speedup": remedy.gain},
     )

@@ -63,5 +63,6 @@ def _warning(seen: Observation, climb: Climb, left: Estimate, leaks: bool) -> Ad
         action,
         confidence="high" if leaks else "medium",
         effect={"time_to_full_s": left},
+        title_names_gpus=len(seen.tracks) > 1,
         title_if_job_ends="The job probably ran out of memory" if left.value < ENDED_WITHIN_S else None,
     )

@@ -1,37 +1,106 @@
-"""Why a rule that reads utilization cannot speak, if so."""
+"""The reasons why a rule cannot judge a job's load. Each is returned as `info` advice, with the reason as its title."""
 
+from collections.abc import Mapping
 from functools import partial
 
-from gputop.advisor.advice import Advice
+from gputop.advisor.advice import Advice, at_least
 from gputop.advisor.observation import Observation
 from gputop.advisor.session.phases import STABLE
+from gputop.rule_list import RULES
+
+BARELY_USED_PCT = 5
+BARELY_USED_IN_LOG_PCT = 10  # higher, since a log does not show whether the load is a job's at all
+MAX_WAITING_SHARE = 0.5  # of the readings, spent spinning for another rank
+MAX_IDLE_SHARE = 0.3  # of the time, spent in gaps between steps
+SERVERS_WITH_METRICS = ("vLLM", "SGLang")
 
 
-def load_obstacle(rule: str, seen: Observation) -> Advice | None:
-    reason = partial(Advice, rule, "info")
-    if any(track.gpu.health.recovery_action for track in seen.tracks):
-        return reason("Not judged until the GPU has recovered from its fault")
-    if any(track.gpu.status != "ok" for track in seen.tracks):
-        return reason("A GPU cannot be read", waiting=True)
-    if any(track.gpu.health.mig_mode for track in seen.tracks):
-        return reason("MIG reports no utilization to judge by")
-    if seen.is_shared:
-        tenants = max(len(track.tenants) for track in seen.tracks)
-        return reason("The GPU is shared, so its load is no single job's", (f"{tenants} jobs are on it",))
-    if not any(track.util_pct.count for track in seen.tracks):
-        return reason("There is no utilization to judge by")
-    if not seen.settled:
-        now = {"unknown": "too little seen so far"}.get(seen.phase, "settling" if seen.phase in STABLE else seen.phase)
-        return reason(f"Waiting for a stable phase: {now}", waiting=True)
-    if seen.util_pct is None:
-        return reason("There is no utilization to judge by")
-    if any(track.phase.name == "stalled" for track in seen.ranks):
-        return reason("Other GPUs are stalled, and may be waiting for this one", waiting=True)
-    if seen.may_be_desktop:
-        return reason("So little load and memory may be no more than a desktop")
-    if seen.server:
-        can_tell = seen.server in ("vLLM", "SGLang") and not seen.around.unplaced_server
-        action = "For advice on its own settings, give --server-metrics URL." if can_tell else None
-        title = f"{seen.server} is a server: its load follows its requests, not these settings"
-        return reason(title, action=action)
+def load_obstacle(rule: str, observation: Observation) -> Advice | None:
+    """Return why utilization says nothing about the job at present, or None if it can be judged."""
+    return _readings_obstacle(rule, observation) or _phase_obstacle(rule, observation)
+
+
+def _readings_obstacle(rule: str, observation: Observation) -> Advice | None:
+    """Return why there is no utilization that belongs to this job alone, or None if there is."""
+    abstain, tracks = partial(Advice, rule, "info"), observation.tracks
+    if any(track.gpu.health.recovery_action for track in tracks):
+        return abstain("Not judged until the GPU has recovered from its fault")
+    if any(track.gpu.status != "ok" for track in tracks):
+        return abstain("A GPU cannot be read", waiting=True)
+    if any(track.gpu.health.mig_mode for track in tracks):
+        return abstain("MIG reports no utilization to judge by")
+    if observation.is_shared:
+        job_count = max(len(track.tenants) for track in tracks)
+        return abstain("The GPU is shared, so its load cannot be attributed to one job", (f"{job_count} jobs use it",))
+    if not any(track.util_pct.count for track in tracks):
+        return abstain("There is no utilization to judge by")
     return None
+
+
+def _phase_obstacle(rule: str, observation: Observation) -> Advice | None:
+    """Return why the present load is not the stable load of a batch job, or None if it is."""
+    abstain = partial(Advice, rule, "info")
+    if not observation.settled:
+        return abstain(f"Waiting for a stable phase: {_describe_unsettled(observation)}", waiting=True)
+    if observation.util_pct is None:
+        return abstain("There is no utilization to judge by")
+    if any(track.phase.name == "stalled" for track in observation.ranks):
+        return abstain("Other GPUs are stalled, and may be waiting for this one", waiting=True)
+    if observation.may_be_desktop:
+        return abstain("The load and memory use are so low that this may be only a desktop")
+    if server := observation.server:
+        could_read_metrics = server in SERVERS_WITH_METRICS and not observation.around.unplaced_server
+        action = "For advice on its own settings, give --server-metrics URL." if could_read_metrics else None
+        return abstain(f"{server} is a server: its load follows its requests, not these settings", action=action)
+    return None
+
+
+def _describe_unsettled(observation: Observation) -> str:
+    """Return a few words on the phase of a load that has not been stable for long enough."""
+    if observation.phase == "unknown":
+        return "too little seen so far"
+    return "settling" if observation.phase in STABLE else observation.phase
+
+
+def sizing_obstacle(rule: str, observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Return why a rule that needs a steady load cannot run, or None if it can."""
+    if not observation.tracks:  # a probed job without GPU readings has no load that could be distorted
+        return None
+    obstacle = _held_back(rule, earlier) or load_obstacle(rule, observation) or _unusual_load(rule, observation)
+    if obstacle and rule == "precision" and observation.probe and observation.probe.precision == "fp64":
+        return probed_precision("fp64")  # that answer holds whatever the load
+    return obstacle
+
+
+def _held_back(rule: str, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Return a remark if an earlier finding distorts the load, naming the most urgent such finding."""
+    for rule_id, advice in earlier.items():
+        hold = RULES[rule_id].holds_sizing
+        if hold and at_least(advice.severity, hold.least_severity):
+            return Advice(rule, "info", f"Not judged while {hold.reason}")
+    return None
+
+
+def _unusual_load(rule: str, observation: Observation) -> Advice | None:
+    """Return a remark if the load is stable, but does not show what the job needs from its GPU."""
+    abstain = partial(Advice, rule, "info")
+    start_s, readings = observation.time_s - observation.window_s, observation.readings
+    if any(track.activity.waiting_share(start_s, readings) > MAX_WAITING_SHARE for track in observation.tracks):
+        return abstain("Much of the utilization is waiting for another rank, not work", waiting=True)
+    if observation.gaps and observation.gaps.share >= MAX_IDLE_SHARE:
+        return abstain("The GPU is idle for much of the time, which no other batch size or GPU would change")
+    if (observation.util_pct or 0) < (BARELY_USED_PCT if observation.job else BARELY_USED_IN_LOG_PCT):
+        return abstain("The GPU is barely used, which says little about the job", (observation.load_seen,))
+    if not observation.is_usual_load:
+        return abstain("This is not the job's usual load: it may be evaluating", waiting=True)
+    return None
+
+
+def probed_precision(precision: str) -> Advice:
+    """Return a remark that only states the precision that the probe saw."""
+    return Advice("precision", "info", f"It computes in {precision}", grade="probe")
+
+
+def not_python(rule: str) -> Advice:
+    """Return the remark for a program whose batch size and precision gputop cannot advise on."""
+    return Advice(rule, "info", "Not a Python program, so its settings are not judged")

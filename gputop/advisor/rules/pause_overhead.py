@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from gputop.advisor.advice import Advice, acts
+from gputop.advisor.advice import Advice, first_actionable
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.waste import burnt
 from gputop.advisor.session.activity import Pause
@@ -46,9 +46,9 @@ class Cycles(NamedTuple):
 
 
 def pause_overhead(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if seen.server or seen.is_shared or seen.may_be_desktop or acts(earlier, "hang", "straggler", "idle-holder"):
+    if seen.server or seen.is_shared or seen.may_be_desktop:
         return None
-    if acts(earlier, "input-starved"):
+    if first_actionable(earlier, "input-starved"):
         return Advice(RULE, "info", "What looked like pauses were its longest gaps", retracts_s=MISTAKEN_S)
     cycles = _job_cycles(seen)
     if cycles is None:

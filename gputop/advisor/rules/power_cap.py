@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gputop.advisor.advice import Advice, acts
+from gputop.advisor.advice import Advice, first_actionable
 from gputop.advisor.observation import Observation
 from gputop.advisor.session.hardware import is_limit_lowered
 from gputop.estimate.ranges import Estimate
@@ -19,7 +19,7 @@ MIN_SAVING = 0.05
 
 def power_cap(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
     """Only for an owner: others neither pay for the power nor may set the limit."""
-    if seen.billing != "owned" or acts(earlier, "gpu-upgrade"):
+    if seen.billing != "owned" or first_actionable(earlier, "gpu-upgrade"):
         return None
     track, power_w = seen.working[0], seen.mean("power_w")
     limit_w = track.power_peak_w

@@ -38,6 +38,7 @@ def _advice(found: list[Slowdown], state: str, action: str) -> Advice:
         confidence="medium" if worst.track.last_reading.throttle_mask is None else "high",
         effect={"speedup": worst.regain} if worst.regain else {},
         gpus=tuple(gpus),
+        title_names_gpus=True,
     )
 
 
@@ -49,6 +50,7 @@ def _lowered_limit(seen: Observation, found: list[Slowdown]) -> Advice:
     # An owner who capped the card, perhaps on the advice of power-cap, has traded that speed for energy.
     chosen = seen.billing == "owned" and advice.severity == "suggestion"
     return advice._replace(
+        cause="lowered-limit",
         severity="info" if chosen else advice.severity,
         paste=f"sudo nvidia-smi -i {','.join(map(str, advice.gpus))} -pl {default_w:.0f}",
     )

@@ -5,7 +5,7 @@ from math import inf
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import SATURATED_PCT, Observation
-from gputop.advisor.rules.sizing import computes_in, not_python
+from gputop.advisor.rules.obstacle import not_python, probed_precision
 from gputop.estimate.speed import precision_speedup
 from gputop.estimate.speed.speed import TENSOR_IDLE_PCT
 from gputop.units import percent
@@ -44,9 +44,9 @@ _ACTIONS = {
 def precision(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
     measured = seen.probe and seen.probe.precision
     if not seen.tracks or measured == "fp64":
-        return computes_in(measured) if measured else None
-    if abstention := not_python(RULE, seen):
-        return abstention
+        return probed_precision(measured) if measured else None
+    if seen.is_other_program:
+        return not_python(RULE)
     advice = _judged(seen)
     return advice._replace(grade="probe") if seen.measured_precision else advice
 

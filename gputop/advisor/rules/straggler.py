@@ -99,7 +99,7 @@ def _advice(
     shown = (fell and (lag.sure or len(ranks) > 2)) or _others_only_spin(window, slow)
     if len(seen.tracks) == 1 and not shown:
         title = f"If these GPUs run one job, GPU {slow.index} holds the others back: {lag.title}"
-        return Advice(RULE, "info", title, (lag.evidence,), gpus=(slow.index,))
+        return Advice(RULE, "info", title, (lag.evidence,), gpus=(slow.index,), title_names_gpus=True)
     evidence = [f"{lag.evidence}, over {seen.length(seen.time_s - start_s)}"]
     if fell:
         evidence.append(f"the others fell from {watts(before_w)} to {watts(now_w)}: they wait for it")
@@ -116,6 +116,7 @@ def _advice(
         grade="nvml" if slow.last_reading.sm_active_pct is None else "counters",
         effect={"speedup": lag.gain},
         gpus=(slow.index,),
+        title_names_gpus=True,
     )
 
 

@@ -36,6 +36,7 @@ def thermal_throttle(seen: Observation, earlier: Mapping[str, Advice]) -> Advice
         confidence="medium" if reading.throttle_mask is None else "high",
         effect={"speedup": worst.regain} if worst.regain else {},
         gpus=tuple(gpus),
+        title_names_gpus=True,
     )
 
 

@@ -80,7 +80,11 @@ def too_early(rule: str, seen: Observation, hindered: Hindered, cause: str) -> A
         share = now.sm_clock_mhz / free_mhz if now.sm_clock_mhz and free_mhz else None
         if track.activity.state == "working" and hindered(track, now.throttle_mask, share):
             return Advice(
-                rule, "info", f"GPU {track.index} is slowed by {cause}: seeing whether it lasts", waiting=True
+                rule,
+                "info",
+                f"GPU {track.index} is slowed by {cause}: seeing whether it lasts",
+                waiting=True,
+                title_names_gpus=True,
             )
     return None
 

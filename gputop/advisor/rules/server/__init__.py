@@ -1,6 +1,6 @@
 """The rules for a server whose metrics are read. They keep the ids of the training rules that they stand in for."""
 
-from gputop.advisor.advice import Advice, acts
+from gputop.advisor.advice import Advice, first_actionable
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.hang import hang as gpus_hang
 from gputop.advisor.rules.memory_pressure import memory_pressure as gpu_memory
@@ -28,6 +28,6 @@ def advise_server(seen: Observation, log: ServerLog, found: dict[str, Advice]) -
         for rule in ON_TRAFFIC:
             if advice := rule(load, found):
                 found[advice.rule] = advice
-    growth = gpu_memory(seen, found) if seen.tracks and not acts(found, "memory-pressure") else None
+    growth = gpu_memory(seen, found) if seen.tracks and not first_actionable(found, "memory-pressure") else None
     if growth and (growth.actionable or growth.retracts_s):  # memory that is merely full is only preallocated
         found[growth.rule] = growth

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import floor
 
 from gputop import commandline, units
-from gputop.advisor.advice import Advice, acts
+from gputop.advisor.advice import Advice, first_actionable
 from gputop.advisor.rules.server.load import Load, round_down, server_advice, typical
 from gputop.advisor.serving.traffic import quantile
 from gputop.estimate.ranges import Estimate
@@ -107,7 +107,7 @@ def _shorter_context(load: Load) -> tuple[int, float] | None:
 
 
 def cache_precision(load: Load, earlier: Mapping[str, Advice]) -> Advice | None:
-    pressure, dtype, seen = acts(earlier, RULE), load.kv_cache_dtype, load.seen
+    pressure, dtype, seen = first_actionable(earlier, RULE), load.kv_cache_dtype, load.seen
     if pressure is None:
         return None
     if dtype not in (None, "auto", "float16", "bfloat16", "bf16"):

@@ -5,7 +5,7 @@ from math import ceil, inf
 from typing import NamedTuple
 
 from gputop import commandline, units
-from gputop.advisor.advice import Advice, acts
+from gputop.advisor.advice import Advice, first_actionable
 from gputop.advisor.gpu_choice.demand import choice_obstacle
 from gputop.advisor.gpu_choice.pick import candidates, is_well_quoted
 from gputop.advisor.gpu_choice.ranking import HEADROOM, Demand, Option, rank
@@ -104,8 +104,8 @@ def _obstacle(rule: str, load: Load, earlier: Mapping[str, Advice]) -> Advice | 
         return server_advice(rule, "info", "No GPU here is known to be its own, so cards are not compared")
     if not load.has_own_gpus or any(track.gpu.health.mig_mode for track in load.seen.tracks):
         return server_advice(rule, "info", "It has only a part of its GPU, so cards are not compared")
-    if acts(earlier, *_SLOWED_BY):
-        return server_advice(rule, "info", "Held back until the card runs at its own speed")
+    if first_actionable(earlier, *_SLOWED_BY):
+        return server_advice(rule, "info", "Not judged while a hardware problem slows the GPU")
     return choice_obstacle(rule, load.seen)
 
 
@@ -115,7 +115,7 @@ def _stay(title: str, *evidence: str, action: str | None = None) -> Advice:
 
 def downgrade(load: Load, earlier: Mapping[str, Advice]) -> Advice | None:
     seen, peaks = load.seen, load.log.peaks
-    if not load.is_judged or load.mostly(load.queued) or acts(earlier, "memory-pressure"):
+    if not load.is_judged or load.mostly(load.queued) or first_actionable(earlier, "memory-pressure"):
         return None
     if (obstacle := _obstacle(DOWN, load, earlier)) or seen.card is None:
         return obstacle
@@ -189,8 +189,8 @@ def _move_down(load: Load, size: Footprint, best: Option, peak: str) -> Advice:
 
 def upgrade(load: Load, earlier: Mapping[str, Advice]) -> Advice | None:
     """For a standing queue that no setting mends."""
-    seen, pressure = load.seen, acts(earlier, "memory-pressure")
-    mendable = acts(earlier, "batch-size", "precision") or (pressure and "memory_share" in pressure.suggest)
+    seen, pressure = load.seen, first_actionable(earlier, "memory-pressure")
+    mendable = first_actionable(earlier, "batch-size", "precision") or (pressure and "memory_share" in pressure.suggest)
     if not load.mostly(load.queued) or mendable or load.traffic.seconds < OVERLOADED_S:
         return None
     evidence = (load.queue_seen(), *load.latency_seen())

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gputop import units
-from gputop.advisor.advice import Advice, acts
+from gputop.advisor.advice import Advice, first_actionable
 from gputop.advisor.rules.server.load import Load, round_down, server_advice, typical
 from gputop.estimate.ranges import up_to
 
@@ -14,7 +14,7 @@ MOST_SEQUENCES = 512  # by then decoding is bound by arithmetic, and a larger ba
 
 
 def sequences(load: Load, earlier: Mapping[str, Advice]) -> Advice | None:
-    if not load.is_judged or acts(earlier, "memory-pressure"):
+    if not load.is_judged or first_actionable(earlier, "memory-pressure"):
         return None
     if not load.mostly(load.queued):
         title = "Bursts queue, and are worked off" if load.queued else "No request has to wait"

@@ -1,0 +1,162 @@
+"""The list of the advisor's rules, and what the rest of gputop needs to know about each.
+
+To add a rule with the id `fan-stopped`, write the function `fan_stopped(observation, earlier)` in
+`advisor/rules/fan_stopped.py`, and add `Rule("fan-stopped", "Fan")` below. The file is imported when the rule first
+runs. The list lies outside `advisor/` because the config, which the advisor reads, checks `mute` against it.
+"""
+
+from typing import Literal, NamedTuple
+
+Need = Literal[
+    "gpu",  # there are GPU readings; without this need, a rule also runs on a probed job or a server that has none
+    "job",  # the GPU is in use
+    "probe",  # the probe runs inside the job
+    "server",  # the job is an inference server whose metrics are read
+    "no server",  # it is not such a server, for which `advisor/rules/server/` has versions of the built-in rules
+    "timestamps",  # the readings have real times; without them the rule runs, but its advice is not shown
+    "steady load",  # the load is stable, and no earlier finding distorts it; otherwise the user is told why not
+]
+
+
+class Hold(NamedTuple):
+    """How a rule's finding stops the later rules that need a steady load."""
+
+    reason: str  # follows "Not judged while"
+    least_severity: Literal["warning", "suggestion"] = "suggestion"
+
+
+class Rule(NamedTuple):
+    """The description of one rule. Only the id and the topic are required."""
+
+    id: str  # as in the config, the JSON and the metrics
+    topic: str  # the label before its remarks on screen, of at most 11 characters
+    needs: tuple[Need, ...] = ("gpu",)
+    holds_sizing: Hold | None = None
+    silences: tuple[str, ...] = ()  # later rules that do not run while this one has advice to act on
+    status_word: str | None = None  # for a job or host with this finding, in a fleet's tables; by default, the topic
+    severity_if_it_lasts: Literal["critical", "warning"] | None = None  # if it waits to see whether trouble lasts
+
+    # What kind of trouble it finds.
+    is_hardware: bool = False  # it is about a GPU, whichever job runs there
+    is_throttling: bool = False
+    is_fault: bool = False  # something is broken, as against badly tuned
+    is_fatal: bool = False  # the job will not finish, however fast it runs
+    is_optional: bool = False  # it offers a trade-off, which is no reason to flag a healthy job
+    chooses_gpu: bool = False  # these rules answer one question, so a job has a finding from only one at a time
+    leaves_gpu_waiting: bool = False  # so utilization or power should rise once it is fixed
+    waits_at_full_utilization: bool = False  # the waiting GPUs may spin, and then only their power shows it
+
+    # How wasted GPU time is attributed to it.
+    explains_waste: tuple[str, ...] = ()  # of the causes "idle", "stalled", "gaps", "paused" and "lost"
+    slowdown: Literal["measured", "predicted"] | None = None  # its speedup counts as waste; this says how it is known
+
+
+_THROTTLED = Hold("the GPU is throttled")
+_TIMED_JOB: tuple[Need, ...] = ("gpu", "no server", "timestamps")
+_SIZING: tuple[Need, ...] = ("job", "no server", "steady load")
+
+# The most urgent first. They run in this order, and each sees the findings of those before it.
+_RULES = (
+    Rule(
+        "gpu-fault",
+        "Hardware",
+        status_word="faulty",
+        is_hardware=True,
+        is_fault=True,
+        is_fatal=True,
+        explains_waste=("lost",),
+    ),
+    Rule(
+        "thermal-throttle",
+        "Heat",
+        holds_sizing=_THROTTLED,
+        status_word="hot",
+        severity_if_it_lasts="warning",
+        is_hardware=True,
+        is_throttling=True,
+        is_fault=True,
+        slowdown="measured",
+    ),
+    Rule(
+        "power-throttle",
+        "Power",
+        holds_sizing=_THROTTLED,
+        status_word="throttled",
+        severity_if_it_lasts="warning",
+        is_hardware=True,
+        is_throttling=True,
+        is_fault=True,
+        slowdown="measured",
+    ),
+    Rule(
+        "link-degraded",
+        "Link",
+        holds_sizing=Hold("a link is degraded", "warning"),
+        status_word="slow link",
+        is_hardware=True,
+        is_fault=True,
+        slowdown="measured",
+    ),
+    Rule(
+        "hang",
+        "Progress",
+        needs=_TIMED_JOB,
+        holds_sizing=Hold("the job is hung"),
+        silences=("input-starved", "pause-overhead"),
+        status_word="hung",
+        severity_if_it_lasts="critical",
+        is_fault=True,
+        is_fatal=True,
+        explains_waste=("idle", "stalled"),
+    ),
+    Rule(
+        "straggler",
+        "Ranks",
+        needs=("no server",),
+        holds_sizing=Hold("one rank slows the others"),
+        silences=("input-starved", "pause-overhead"),
+        status_word="straggler",
+        leaves_gpu_waiting=True,
+        waits_at_full_utilization=True,
+        explains_waste=("gaps",),
+        slowdown="measured",
+    ),
+    Rule(
+        "idle-holder",
+        "Idle",
+        needs=_TIMED_JOB,
+        holds_sizing=Hold("the GPU is idle", "warning"),
+        silences=("pause-overhead",),
+        severity_if_it_lasts="warning",
+        explains_waste=("idle",),
+    ),
+    Rule("memory-leak", "Leak", needs=("gpu", "timestamps"), status_word="leaking", is_fault=True, is_fatal=True),
+    Rule("memory-pressure", "Memory", needs=("no server", "timestamps"), is_fault=True),
+    Rule(
+        "input-starved",
+        "Input",
+        needs=("job", "no server"),
+        holds_sizing=Hold("the GPU waits for the host"),
+        status_word="starved",
+        leaves_gpu_waiting=True,
+        explains_waste=("gaps",),
+    ),
+    Rule(
+        "pause-overhead",
+        "Pauses",
+        needs=_TIMED_JOB,
+        holds_sizing=Hold("pauses take much of the time", "warning"),
+        leaves_gpu_waiting=True,
+        waits_at_full_utilization=True,
+        explains_waste=("paused",),
+    ),
+    Rule("precision", "Precision", needs=_SIZING, slowdown="predicted"),
+    Rule("batch-size", "Batch size", needs=_SIZING, leaves_gpu_waiting=True, slowdown="predicted"),
+    Rule(
+        "gpu-downgrade", "GPU", needs=("gpu", *_SIZING), status_word="oversized", chooses_gpu=True, slowdown="predicted"
+    ),
+    Rule("gpu-upgrade", "GPU", needs=("gpu", *_SIZING), is_optional=True, chooses_gpu=True),
+    Rule("power-cap", "Energy", needs=("gpu", *_SIZING), is_optional=True),
+)
+RULES = {rule.id: rule for rule in _RULES}
+RULE_IDS = tuple(RULES)
