@@ -1,4 +1,7 @@
-"""A call can succeed and still carry garbage. Out of range is unknown, and is never clamped."""
+"""The plausible range of each field of a sample.
+
+A driver call can succeed and still return garbage. A value out of range counts as unknown, and is never clamped.
+"""
 
 from functools import cache
 from math import inf
@@ -19,9 +22,11 @@ _BY_UNIT = {"pct": (0, 100), "bytes": (0, 2**43), "c": (1, 150), "mhz": (0, 50_0
 
 @cache
 def range_of(field: str) -> tuple[float, float]:
+    """Return the lowest and highest plausible value of a field, by its name or else by the unit that ends its name."""
     return _BY_NAME.get(field) or _BY_UNIT.get(field.rpartition("_")[2], (0, inf))
 
 
 def plausible(field: str, value: float) -> bool:
+    """Return whether `value` is finite and within the range of that field."""
     low, high = range_of(field)
     return low <= value <= high and value != inf

@@ -1,16 +1,16 @@
 """What every source yields: one frozen `Sample` per host per tick.
 
 Unknown is None. Values are rounded where they are collected, so a snapshot gives back exactly what was seen.
-Field names are the snapshot's too: add fields with a default, and never rename one.
+Snapshots store these field names, so add fields with a default, and never rename one.
 """
 
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Container, Iterable
+from typing import Any, Literal, NamedTuple
 
 Status = Literal["ok", "stale", "lost"]
 HostStatus = Literal["ok", "connecting", "stale", "lost"]
 
-THROTTLE_REASONS = {
+THROTTLE_REASONS = {  # by their bit in `Reading.throttle_mask`
     0x2: "application_clocks",
     0x4: "power_cap",
     0x8: "hw_slowdown",
@@ -22,7 +22,7 @@ THROTTLE_REASONS = {
     0x200: "board_limit",
     0x400: "reliability",
 }  # without 0x1, which only says that the GPU is idle
-SMI_SLOWDOWNS = {  # by nvidia-smi's names
+SMI_SLOWDOWNS = {  # the same bits, by the names that nvidia-smi prints
     "gpu_idle": 0x1,
     "applications_clocks_setting": 0x2,
     "sw_power_cap": 0x4,
@@ -39,20 +39,21 @@ DESKTOP_APP_BYTES = 2**30  # browsers and compositors open a small compute conte
 
 
 def throttle_names(mask: int) -> list[str]:
+    """Return the names of the throttle reasons whose bits are set in `mask`."""
     return [name for bit, name in THROTTLE_REASONS.items() if mask & bit]
 
 
 class Origin(NamedTuple):
-    """What holds for a whole session, including what the user stated about the job."""
+    """Where a session's samples come from, and what the user stated about the job. It is fixed for the session."""
 
     simulated: bool = False
-    clock_assumed: bool = False
-    about: str | None = None
+    clock_assumed: bool = False  # the source had no timestamps, so gputop made up the times
+    about: str | None = None  # a description of the session, for the user to read
     attached_pid: int | None = None
     usd_per_hour: float | None = None
     batch_size: int | None = None
     precision: str | None = None
-    log_format: str | None = None  # of the other tool's log that it was read from
+    log_format: str | None = None  # set if the samples were read from another tool's log
     recorded_by: str | None = None  # the version of gputop that recorded it, if not this one
     fleet: bool = False  # the samples of several hosts are interleaved, each host's in order
     interval_unknown: bool = False  # a log with no clock and no --interval: its times count readings, not seconds
@@ -63,6 +64,8 @@ HAS_LEFT = "has left it."  # ends the reason of a host that `has_left`
 
 
 class Host(NamedTuple):
+    """The identity of a machine and, for a remote one, the state of the connection to it."""
+
     name: str | None = None
     driver: str | None = None
     cuda: str | None = None
@@ -70,9 +73,9 @@ class Host(NamedTuple):
     memory_total_bytes: int | None = None
     utc_offset_s: int = 0
     slurm_job: str | None = None  # the allocation that gputop itself ran in, or that --slurm-job named
-    status: HostStatus = "ok"  # of the way to another machine
-    reason: str | None = None  # why it is not ok
-    via: str | None = None  # how it is read, where that is from afar: ssh, ssh+nvidia-smi, srun, prometheus
+    status: HostStatus = "ok"  # of the connection; always ok for the local machine
+    reason: str | None = None  # why the status is not ok, for the user to read
+    via: str | None = None  # how a remote host is read: ssh, ssh+nvidia-smi, srun, prometheus
     slurm_ends_s: float | None = None  # when `slurm_job` reaches its time limit
     simulated: bool = False  # in a fleet, whose origin may be written before this host has answered
 
@@ -83,11 +86,13 @@ class Host(NamedTuple):
 
     @property
     def may_omit_gpus(self) -> bool:
-        """A selector leaves a GPU out once its labels change, so its silence is no fault."""
+        """Whether a healthy GPU can vanish from the samples, as when it stops matching a Prometheus selector."""
         return self.via == "prometheus"
 
 
 class HostLoad(NamedTuple):
+    """A host's CPU, memory, disk and network use at one tick."""
+
     cpu_pct: float | None = None
     iowait_pct: float | None = None
     memory_used_bytes: int | None = None
@@ -146,13 +151,16 @@ class Reading(NamedTuple):
 
     @property
     def mean_util_pct(self) -> float | None:
-        """The driver's samples cover the whole interval. One reading may see a sixth of it, and always the same."""
+        """The mean of the driver's own utilization samples, or `util_pct` if there are none.
+
+        The samples cover the whole interval, while `util_pct` may cover only a sixth of it.
+        """
         samples = self.util_samples_pct
         return sum(samples) / len(samples) if samples else self.util_pct
 
 
 class Health(NamedTuple):
-    """What changes seldom, and is read seldom."""
+    """A GPU's settings, link state and error counts. They change seldom, so they are read less often than its load."""
 
     power_limit_w: float | None = None
     pstate: int | None = None
@@ -174,6 +182,8 @@ class Health(NamedTuple):
 
 
 class MigInstance(NamedTuple):
+    """One slice of a GPU in Multi-Instance GPU mode."""
+
     gpu_instance: int
     compute_instance: int | None = None
     uuid: str | None = None
@@ -194,7 +204,7 @@ class Gpu(NamedTuple):
 
 
 class Process(NamedTuple):
-    """The fixed facts of a process on a GPU, or of its launcher. Loader workers are folded into their parent."""
+    """The fixed facts of a process on a GPU, or of its launcher. Dataloader workers count as part of their parent."""
 
     pid: int
     job: str
@@ -208,21 +218,22 @@ class Process(NamedTuple):
     slurm_job: str | None = None
     git_commit: str | None = None  # of its job's working folder, when the job was first seen
     group: str | None = None  # processes with the same one, on whichever hosts, are one job
-    name: str | None = None  # of a job that only a scheduler's labels show. Its `pid` is negative, and a mere key
-    traits: str | None = None  # where the command is withheld: fixed words that the rules read as they would it
+    name: str | None = None  # for a job known only from a scheduler's labels, whose `pid` is a made-up negative number
+    traits: str | None = None  # if the command is withheld: fixed words that the rules read in its place
 
     @property
     def known_pid(self) -> int | None:
+        """The real pid, or None for a job that is known only from a scheduler's labels."""
         return self.pid if self.pid >= 0 else None
 
     @property
     def label(self) -> str:
-        """For use in a sentence."""
+        """A short name for use in a sentence: "pid 123", or the job's name if there is no real pid."""
         return f"pid {self.pid}" if self.pid >= 0 else self.name or self.job
 
 
 class Usage(NamedTuple):
-    """What a process and its workers take of the host. 100% is one core."""
+    """The CPU, memory and disk use of a process and its workers. 100% is one core."""
 
     pid: int
     cpu_pct: float | None = None
@@ -239,7 +250,7 @@ class Usage(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """A process on a GPU. `attribution` says who put it there; a `candidate` is a guess among several."""
+    """One process's use of one GPU. `attribution` says how that is known; a `candidate` is a guess among several."""
 
     pid: int
     gpu: int
@@ -251,6 +262,7 @@ class Placement(NamedTuple):
 
     @property
     def only_draws(self) -> bool:
+        """Whether the process only renders graphics, as a desktop or a browser does."""
         is_small = (self.memory_bytes or 0) < DESKTOP_APP_BYTES
         return self.kind == "graphics" or (self.kind == "compute+graphics" and is_small)
 
@@ -287,7 +299,7 @@ class EarlierModel(NamedTuple):
 
 
 class ProbeFacts(NamedTuple):
-    """What the probe inside a process sees of its set-up. Where it has had several models, these are the latest's."""
+    """A PyTorch process's set-up, as the probe inside it sees it. Of several models, this describes the latest."""
 
     pid: int
     torch: str | None = None
@@ -323,7 +335,7 @@ class ProbeFacts(NamedTuple):
 
 
 class ProbeCounts(NamedTuple):
-    """Running totals. A step is an optimizer step, or one pass of an inference loop.
+    """A probe's running totals. A step is an optimizer step, or one pass of an inference loop.
 
     The first steps are warm-up and are not timed. From `timed_s` to `tokens`, each figure is a sum over the timed ones.
     """
@@ -350,8 +362,14 @@ class ProbeCounts(NamedTuple):
 
 
 class Probe(NamedTuple):
+    """The latest report of the probe in one process."""
+
     facts: ProbeFacts
     counts: ProbeCounts = ProbeCounts()
+
+    def belongs_to(self, pids: Container[int], jobs: Container[str]) -> bool:
+        """Return whether this stays in a sample that is narrowed to those processes and jobs."""
+        return self.facts.pid in pids
 
 
 class ServerFacts(NamedTuple):
@@ -375,7 +393,7 @@ class ServerFacts(NamedTuple):
 
 
 class ServerCounts(NamedTuple):
-    """One reading of its metrics. From `preemptions` on, each is a running total since the server started."""
+    """One reading of an inference server's metrics. The fields from `preemptions` on are totals since it started."""
 
     read_s: float | None = None
     reason: str | None = None  # why there is no reading
@@ -393,17 +411,27 @@ class ServerCounts(NamedTuple):
 
 
 class Server(NamedTuple):
+    """An inference server's set-up and its latest metrics."""
+
     facts: ServerFacts
     counts: ServerCounts = ServerCounts()
 
+    def belongs_to(self, pids: Container[int], jobs: Container[str]) -> bool:
+        """Return whether this stays in a sample that is narrowed to those jobs. One of no known job always stays."""
+        return self.facts.job is None or self.facts.job in jobs
+
 
 class Event(NamedTuple):
-    kind: str  # "xid", or "oom-kill": the kernel ended a process for want of host memory
+    """An error that the driver or the kernel reported since the last sample."""
+
+    kind: str  # "xid", or "oom-kill": the kernel killed a process because the host ran out of memory
     gpu: int | None = None
     code: int | None = None
 
 
 class Sample(NamedTuple):
+    """Everything that was read from one host at one tick."""
+
     time_s: float
     host: Host
     gpus: tuple[Gpu, ...] = ()
@@ -412,33 +440,44 @@ class Sample(NamedTuple):
     placements: tuple[Placement, ...] = ()
     load: HostLoad = HostLoad()
     events: tuple[Event, ...] = ()
+    # Each field from here on is a kind of evidence, with a file in advisor/evidence/.
     probes: tuple[Probe, ...] = ()  # each is of one of the processes
     servers: tuple[Server, ...] = ()
 
     def on_gpus(self, indices: frozenset[int], with_jobs: Iterable[str] = ()) -> "Sample":
-        """Only those GPUs, and the jobs that are on them. `with_jobs` stay too, if they are on no GPU at all."""
+        """Return a copy with only those GPUs and the jobs on them. `with_jobs` stay too, if they are on no GPU."""
         placements = tuple(placed for placed in self.placements if placed.gpu in indices)
-        placed_pids = {placed.pid for placed in placements}
-        jobs = {process.job for process in self.processes if process.pid in placed_pids}
+        jobs = self._jobs_with(placements)
         if with_jobs:
-            anywhere = {placed.pid for placed in self.placements}
-            jobs |= set(with_jobs) - {process.job for process in self.processes if process.pid in anywhere}
+            jobs |= set(with_jobs) - self._jobs_with(self.placements)
         pids = {process.pid for process in self.processes if process.job in jobs}
+        evidence: dict[str, Any] = {
+            field: tuple(record for record in records if record.belongs_to(pids, jobs))
+            for field in EVIDENCE_FIELDS
+            if (records := getattr(self, field))
+        }
         return self._replace(
             gpus=tuple(gpu for gpu in self.gpus if gpu.device.index in indices),
             processes=tuple(process for process in self.processes if process.pid in pids),
             usage=tuple(usage for usage in self.usage if usage.pid in pids),
             placements=placements,
-            probes=tuple(probe for probe in self.probes if probe.facts.pid in pids),
-            servers=tuple(server for server in self.servers if server.facts.job in (None, *jobs)),
             events=tuple(event for event in self.events if event.gpu is None or event.gpu in indices),
+            **evidence,
         )
 
+    def _jobs_with(self, placements: Iterable[Placement]) -> set[str]:
+        """Return the ids of the jobs that have any of those placements."""
+        pids = {placed.pid for placed in placements}
+        return {process.job for process in self.processes if process.pid in pids}
+
     def without_gpus(self) -> "Sample":
-        """For the tick at which an attached job has ended: what is on its GPUs is no longer the job's."""
+        """Return a copy with only the host's own figures. Once an attached job ends, its GPUs say nothing about it."""
         return Sample(self.time_s, self.host, load=self.load)
 
     def jobs_of(self, pid: int) -> set[str]:
-        """The jobs that a launcher, rank or worker belongs to, or that a wrapper such as a script started."""
+        """Return the ids of the jobs that `pid` is part of or, if it is a wrapper script, that it started."""
         own = {process.job for process in self.processes if pid == process.pid or pid in process.worker_pids}
         return own or {process.job for process in self.processes if pid in process.ancestors}
+
+
+EVIDENCE_FIELDS = Sample._fields[Sample._fields.index("probes") :]

@@ -1,13 +1,13 @@
-"""A recording without what tells whose it is. Only the fields that are listed here are kept."""
+"""Remove from samples whatever tells whose they are. A field is kept only if it is listed as public."""
 
 from collections import defaultdict
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from gputop import commandline
+from gputop.advisor.evidence import EVIDENCE_KINDS
 from gputop.samples import (
     Device,
-    EarlierModel,
     Event,
     Gpu,
     Health,
@@ -16,21 +16,16 @@ from gputop.samples import (
     MigInstance,
     Origin,
     Placement,
-    Probe,
-    ProbeCounts,
-    ProbeFacts,
     Process,
     Reading,
     Sample,
-    Server,
-    ServerCounts,
-    ServerFacts,
     Usage,
 )
 
-R = TypeVar("R")
+Record = TypeVar("Record")
 HIDDEN = "anonymous"
-_KEPT_NAMES: dict[Any, str] = {
+PROCESSES_CACHED = 4096
+_PUBLIC_FIELDS: dict[Any, str] = {
     Origin: """simulated clock_assumed attached_pid usd_per_hour batch_size precision log_format recorded_by fleet
         interval_unknown date_order_unknown""",
     Sample: "time_s",
@@ -51,102 +46,100 @@ _KEPT_NAMES: dict[Any, str] = {
         write_mibs compiler_cpu_pct""",
     Placement: "pid gpu memory_bytes util_pct kind attribution gpu_instance",
     Event: "kind gpu code",
-    ProbeFacts: """pid torch device rank world_size workload batch_size batch_shape accumulation_steps workers
-        pin_memory persistent_workers precision parameter_dtype autocast tf32 cudnn_benchmark compiled parameters
-        trainable_parameters parameter_bytes gradient_bytes optimizer_bytes flops_per_step threads model_number""",
-    EarlierModel: """model_number steps timed_steps timed_s data_wait_s forward_s backward_s optimizer_s paused_s
-        samples tokens workload device batch_size batch_shape accumulation_steps workers precision autocast parameters
-        trainable_parameters flops_per_step""",
-    ProbeCounts: """steps timed_steps timed_s data_wait_s epoch_wait_s forward_s backward_s optimizer_s cpu_s data_cpu_s
-        samples tokens paused_s allocated_peak_bytes reserved_peak_bytes rss_peak_bytes allocator_retries
-        out_of_memory_errors ended""",
-    ServerFacts: """engine is_local replicas kv_cache_tokens kv_cache_dtype kv_cache_bytes weights_bytes
-        memory_share_pct context_tokens first_token_edges_us token_gap_edges_us prompt_edges_tokens""",
-    ServerCounts: """read_s asleep kv_cache_pct running waiting preemptions requests prompt_tokens output_tokens
-        first_tokens token_gaps prompts""",
+    **{record_type: names for kind in EVIDENCE_KINDS for record_type, names in kind.public_fields.items()},
 }
-KEPT = {kind: frozenset(names.split()) for kind, names in _KEPT_NAMES.items()}
-_OPTIONS = (commandline.workers_option, commandline.batch_option, commandline.accumulation_option)
+KEPT = {record_type: frozenset(names.split()) for record_type, names in _PUBLIC_FIELDS.items()}
+_NUMERIC_OPTIONS = (commandline.workers_option, commandline.batch_option, commandline.accumulation_option)
 
 
-def _kept(record: R, **stand_ins: Any) -> R:
-    kind: Any = type(record)
-    if len(KEPT[kind]) == len(kind._fields):
+def _keep_public(record: Record, **replacements: Any) -> Record:
+    """Return a copy with only the record's public fields and `replacements`. The rest get their defaults."""
+    record_type: Any = type(record)
+    if len(KEPT[record_type]) == len(record_type._fields):
         return record
-    return kind(**{name: getattr(record, name) for name in KEPT[kind]}, **stand_ins)  # type: ignore[no-any-return]
+    copy: Record = record_type(**{name: getattr(record, name) for name in KEPT[record_type]}, **replacements)
+    return copy
 
 
 def anonymous_origin(origin: Origin) -> Origin:
-    return _kept(origin)
+    return _keep_public(origin)
 
 
-def _anonymous_probe(probe: Probe) -> Probe:
-    earlier_models = tuple(map(_kept, probe.facts.earlier_models))
-    return Probe(_kept(probe.facts, earlier_models=earlier_models), _kept(probe.counts))
+def _anonymous_gpu(gpu: Gpu) -> Gpu:
+    return _keep_public(
+        gpu,
+        device=_keep_public(gpu.device),
+        reading=_keep_public(gpu.reading) if gpu.reading else None,
+        health=_keep_public(gpu.health),
+        mig=tuple(map(_keep_public, gpu.mig)),
+    )
 
 
 class Anonymizer:
-    """Hosts, jobs and programs are numbered as they come, so that the rules can still tell them apart."""
+    """Anonymizes one recording. Hosts, jobs and programs are numbered, so that the rules can still tell them apart."""
+
+    keep_public = staticmethod(_keep_public)
 
     def __init__(self, fleet: bool = False) -> None:
-        self._fleet = fleet
-        self._hosts: dict[str | None, int] = defaultdict(lambda: len(self._hosts) + 1)
-        self._jobs: dict[str, int] = defaultdict(lambda: len(self._jobs) + 1)
-        self._groups: dict[str, int] = defaultdict(lambda: len(self._groups) + 1)
-        self._programs: dict[str, int] = defaultdict(lambda: len(self._programs) + 1)
-        self._servers: dict[str, int] = defaultdict(lambda: len(self._servers) + 1)
-        self._process = lru_cache(4096)(self._anonymous_process)
+        self._is_fleet = fleet
+        self._numbers: dict[str, dict[str | None, int]] = defaultdict(dict)  # by category, and then by name
+        self._cached_anonymous_process = lru_cache(PROCESSES_CACHED)(self._anonymous_process)
 
     def anonymous(self, sample: Sample) -> Sample:
-        name = f"host-{self._hosts[sample.host.name]}" if self._fleet else None
-        return _kept(
-            sample,
-            host=_kept(sample.host, name=name, slurm_job=sample.host.slurm_job and HIDDEN),
-            gpus=tuple(map(self._gpu, sample.gpus)),
-            processes=tuple(map(self._process, sample.processes)),
-            usage=tuple(map(_kept, sample.usage)),
-            placements=tuple(map(_kept, sample.placements)),
-            load=_kept(sample.load),
-            events=tuple(map(_kept, sample.events)),
-            probes=tuple(map(_anonymous_probe, sample.probes)),
-            servers=tuple(map(self._server, sample.servers)),
+        """Return a copy of the sample with its private fields dropped or replaced by aliases."""
+        host = _keep_public(
+            sample.host,
+            name=self.alias("host", sample.host.name) if self._is_fleet else None,
+            slurm_job=HIDDEN if sample.host.slurm_job else None,
         )
+        return _keep_public(
+            sample,
+            host=host,
+            gpus=tuple(map(_anonymous_gpu, sample.gpus)),
+            processes=tuple(map(self._cached_anonymous_process, sample.processes)),
+            usage=tuple(map(_keep_public, sample.usage)),
+            placements=tuple(map(_keep_public, sample.placements)),
+            load=_keep_public(sample.load),
+            events=tuple(map(_keep_public, sample.events)),
+            **{
+                kind.field: tuple(kind.anonymize(record, self) for record in getattr(sample, kind.field))
+                for kind in EVIDENCE_KINDS
+            },
+        )
+
+    def alias(self, category: str, name: str | None) -> str:
+        """Return a stand-in for a name, such as "job-2", which is the same throughout the recording."""
+        return f"{category}-{self._number(category, name)}"
 
     def command(self, command: str) -> str:
-        """Made of fixed words and of numbers alone."""
-        program = self._programs[commandline.without_batch(command)]
-        words = [f"{HIDDEN}{'::' if commandline.is_python(command) else '-'}{program}"]
-        words += commandline.kind_words(command)
+        """Return a stand-in command line, made only of the fixed words and numbers that the rules read from it."""
+        program_number = self._number("program", commandline.without_batch(command))
+        separator = "::" if commandline.is_python(command) else "-"  # the rules take "::" for a Python process title
+        words = [f"{HIDDEN}{separator}{program_number}", *commandline.kind_words(command)]
         if precision := commandline.stated_precision(command):
             words.append(f"--precision {precision}")
-        options = filter(None, (option(command) for option in _OPTIONS))
+        options = filter(None, (find_option(command) for find_option in _NUMERIC_OPTIONS))
         words += [f"{name.rpartition('.')[2]}{value}" for name, value in options]  # before a dot is the user's own word
-        words += commandline.server_options(command) if commandline.inference_server(command) else ()
+        if commandline.inference_server(command):
+            words += commandline.server_options(command)
         return " ".join(words)
 
+    def _number(self, category: str, name: str | None) -> int:
+        """Return the name's number within its category, counting from 1 in order of first appearance."""
+        numbers = self._numbers[category]
+        return numbers.setdefault(name, len(numbers) + 1)
+
     def _anonymous_process(self, process: Process) -> Process:
-        return _kept(
+        """Return a copy of the process with stand-ins for its job, command, Slurm job and group."""
+        slurm_job = None
+        if process.slurm_job:  # only in a fleet does it matter which Slurm job it is
+            number = self._number("group", process.slurm_job)
+            slurm_job = f"{HIDDEN}-{number}" if self._is_fleet else HIDDEN
+        return _keep_public(
             process,
-            job=f"job-{self._jobs[process.job]}",
-            command=process.command and self.command(process.command),
-            traits=process.traits and commandline.traits(process.traits),
-            slurm_job=process.slurm_job and HIDDEN + f"-{self._groups[process.slurm_job]}" * self._fleet,
-            group=process.group and f"group-{self._groups[process.group]}",
-        )
-
-    def _server(self, server: Server) -> Server:
-        facts, counts = server
-        job = facts.job and f"job-{self._jobs[facts.job]}"
-        billions = commandline.billions_in_name(facts.model or "")
-        model = f"{HIDDEN}-{billions:g}B" if billions else None
-        return Server(_kept(facts, url=f"server-{self._servers[facts.url]}", job=job, model=model), _kept(counts))
-
-    @staticmethod
-    def _gpu(gpu: Gpu) -> Gpu:
-        return _kept(
-            gpu,
-            device=_kept(gpu.device),
-            reading=gpu.reading and _kept(gpu.reading),
-            health=_kept(gpu.health),
-            mig=tuple(map(_kept, gpu.mig)),
+            job=self.alias("job", process.job),
+            command=self.command(process.command) if process.command else process.command,
+            traits=commandline.traits(process.traits) if process.traits else process.traits,
+            slurm_job=slurm_job,
+            group=self.alias("group", process.group) if process.group else None,
         )

@@ -11,7 +11,7 @@ from gputop.advisor.observation import SATURATED_PCT
 from gputop.advisor.session.activity import IDLE_PCT, MAX_PAUSE_S, MIN_LEVEL_PCT
 from gputop.advisor.session.phases import WINDOWS, PhaseName
 from gputop.advisor.session.session import Session
-from gputop.advisor.session.track import BREAK_INTERVALS, BREAK_MIN_S, STUB_S, GpuTrack
+from gputop.advisor.session.track import BREAK_INTERVALS, BREAK_MIN_S, SHORT_PHASE_S, GpuTrack
 
 Use = Literal["productive", "gaps", "paused", "stalled", "warming", "idle", "lost", "unknown"]
 USES: tuple[Use, ...] = ("productive", "gaps", "paused", "stalled", "warming", "idle", "lost", "unknown")
@@ -19,7 +19,7 @@ Doing = PhaseName | Literal["paused"]
 
 # A pause is known once it has ended, and a stable phase takes over what its window covers, so readings are booked late:
 # after this many seconds and readings, but before the history drops them.
-HINDSIGHT = (MAX_PAUSE_S + STUB_S, 2 * WINDOWS[0][1])
+HINDSIGHT = (MAX_PAUSE_S + SHORT_PHASE_S, 2 * WINDOWS[0][1])
 BOOK_EVERY = 400
 MOST_UNKNOWN = 0.5  # with more of the time than this unjudged, a goodput would say nothing
 

@@ -71,9 +71,9 @@ class FleetHost(Session):
             self._advise()
         self._advice_due_s = self._next_advice_s()
 
-    def _is_advice_due(self) -> bool:
+    def _should_run_rules(self) -> bool:
         resumed = (track.phase.name == "stalled" and track.activity.state == "working" for track in self.tracks)
-        return super()._is_advice_due() or (self.fleet.skim is not None and any(resumed))
+        return super()._should_run_rules() or (self.fleet.skim is not None and any(resumed))
 
     def _next_advice_s(self) -> float:
         if self.fleet.skim and self.tracks:

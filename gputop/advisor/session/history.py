@@ -1,4 +1,4 @@
-"""One GPU's recent past, in columns: every reading for an hour, then minimum, mean and maximum for days."""
+"""One GPU's past readings, in columns: every reading for an hour, then minimum, mean and maximum for days."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -26,26 +26,33 @@ READINGS_KEPT = 3600
 READINGS_PER_BUCKET = 120  # the oldest readings leave in buckets of this many
 BUCKETS_KEPT = 5040  # a week, at one reading a second
 SERIES_KEPT = 8  # a screen shows up to six of one GPU
+INTERVAL_READINGS = 10  # the typical interval is the median over this many
+TIME_SLACK_S = 0.05  # readings are not exactly on time, so a window this much too short still counts
+BRIDGED_INTERVALS = 2.5  # a graph repeats the last value across a gap of up to this many intervals
 
 _UNKNOWN = array("f", [nan])
-_ONE_SAMPLE = [bytes([level]) for level in range(256)]
+_ONE_SAMPLE = [bytes([level]) for level in range(256)]  # shared, to save an object for each reading
 
 
 def known(values: Sequence[float]) -> Sequence[float]:
-    """Columns hold NaN for unknown."""
-    if values and isnan(values[0]) and isinstance(values, array) and bytes(values) == bytes(_UNKNOWN) * len(values):
-        return ()  # as most of a log's columns are
+    """Return the values that are not NaN, which stands for unknown in a column."""
+    starts_unknown = bool(values) and isnan(values[0])
+    if starts_unknown and isinstance(values, array) and bytes(values) == bytes(_UNKNOWN) * len(values):
+        return ()  # a shortcut: most of a log's columns are wholly unknown
     return list(filterfalse(isnan, values)) if isnan(sum(values)) else values
 
 
 def mean(values: Sequence[float]) -> float | None:
-    if values and not isnan(values[0]) and not isnan(total := sum(values)):
+    """Return the mean of the values that are not NaN, or None if there are none."""
+    if values and not isnan(values[0]) and not isnan(total := sum(values)):  # the usual case, in one pass
         return total / len(values)
     values = known(values)
     return sum(values) / len(values) if values else None
 
 
 class Mean:
+    """A running mean, which ignores None."""
+
     def __init__(self, total: float = 0, count: int = 0) -> None:
         self.total, self.count = total, count
 
@@ -63,22 +70,25 @@ class Mean:
         return self.total / self.count if self.count else None
 
     def since(self, earlier: "Mean") -> float | None:
-        """Of the values added after it was `earlier`."""
+        """Return the mean of the values added since `earlier`, a copy of this Mean, was made."""
         return (self.total - earlier.total) / (self.count - earlier.count) if self.count > earlier.count else None
 
 
 def reach(times: Sequence[float], seconds: float, readings: int) -> int:
-    """Where the last window of at least that many seconds and readings begins."""
-    return max(min(bisect_left(times, times[-1] - seconds - 0.05), len(times) - readings), 0) if times else 0
+    """Return the index at which the latest window of at least that many seconds and readings begins, or else 0."""
+    if not times:
+        return 0
+    return max(min(bisect_left(times, times[-1] - seconds - TIME_SLACK_S), len(times) - readings), 0)
 
 
-class _Peak:
-    """The highest value since any time. One that a later value has reached can never be that, and is not kept."""
+class _RunningMax:
+    """Finds the highest value since any given time. It keeps only values that no later value has reached."""
 
     def __init__(self) -> None:
         self._times, self._values = array("d"), array("f")
 
     def add(self, time_s: float, value: float) -> None:
+        """Add a value, and drop the earlier ones that are no higher: they can never be the maximum again."""
         while self._values and self._values[-1] <= value:
             del self._times[-1], self._values[-1]
         self._times.append(time_s)
@@ -89,13 +99,23 @@ class _Peak:
         del self._times[:first], self._values[:first]
 
     def since(self, start_s: float) -> Sequence[float]:
-        """One value, or none."""
+        """Return a sequence with the highest value from `start_s` on, or an empty one if there is no value."""
         first = bisect_left(self._times, start_s)
         return self._values[first : first + 1]
 
 
+def _samples_as_bytes(util_pct: float | None, samples_pct: tuple[int, ...]) -> bytes:
+    """Return the driver's utilization samples, one byte each, or else the reading's utilization as one byte."""
+    if samples_pct:
+        return bytes(samples_pct)
+    return b"" if util_pct is None else _ONE_SAMPLE[round(util_pct)]
+
+
 class History:
-    """Readings go into the columns only when those are asked for, since many at once cost far less each."""
+    """One GPU's readings, with a column for each metric. Old readings are summarized in buckets.
+
+    New readings wait in a list until a column is asked for, because adding many at once costs far less for each.
+    """
 
     def __init__(self) -> None:
         self.readings_kept = READINGS_KEPT  # a fleet keeps fewer, and fewer buckets in proportion
@@ -105,142 +125,166 @@ class History:
         self._columns = {metric: array("f") for metric in METRICS}
         self._util_samples: list[bytes] = []
         self._bucket_times = array("d")
-        self._buckets = {metric: array("f") for metric in GRAPHED}  # means
-        self._peaks = {(metric, sign): _Peak() for metric in GRAPHED for sign in (-1, 1)}
-        self._series: dict[object, tuple[int, list[float | None]]] = {}  # the first step, and the means from there
+        self._bucket_means = {metric: array("f") for metric in GRAPHED}
+        self._bucket_maxima = {metric: _RunningMax() for metric in GRAPHED}
+        self._negated_bucket_minima = {metric: _RunningMax() for metric in GRAPHED}
+        self._series_cache: dict[object, tuple[int, list[float | None]]] = {}  # the first step, and the means from it
 
     def add(self, time_s: float, reading: Reading) -> None:
         self._pending.append((time_s, reading))
         if len(self._pending) >= READINGS_PER_BUCKET:
-            self._settled()
+            self._flush()
 
     def extend(self, times: Sequence[float], readings: Sequence[Reading]) -> None:
         self._pending += zip(times, readings)
         if len(self._pending) >= READINGS_PER_BUCKET:
-            self._settled()
+            self._flush()
 
     @property
     def times(self) -> "array[float]":
-        return self._settled()._times if self._pending else self._times
+        """The time of each reading that is still kept in full, oldest first."""
+        if self._pending:
+            self._flush()
+        return self._times
 
     @property
     def columns(self) -> "dict[str, array[float]]":
-        return self._settled()._columns if self._pending else self._columns
+        """For each metric, its value at each of `times`. Unknown is NaN."""
+        if self._pending:
+            self._flush()
+        return self._columns
 
     @property
     def util_samples(self) -> list[bytes]:
-        """For each reading: the driver's samples, or else the reading itself."""
-        return self._settled()._util_samples
+        """For each reading: the driver's utilization samples, one byte each, or else the reading's own utilization."""
+        if self._pending:
+            self._flush()
+        return self._util_samples
 
     @property
     def interval_s(self) -> float:
         """The typical time between recent readings."""
-        return self._settled()._interval_s
+        if self._pending:
+            self._flush()
+        return self._interval_s
 
-    def _settled(self) -> "History":
-        if not self._pending:
-            return self
+    def _flush(self) -> None:
+        """Move the pending readings into the columns, update the interval, and summarize what is too old to keep."""
         times, readings = zip(*self._pending)
         self._pending.clear()
         self._times.extend(times)
+        self._extend_columns(readings)
+        if len(self._times) > 1:
+            intervals_s = sorted(later - earlier for earlier, later in pairwise(self._times[-INTERVAL_READINGS:]))
+            self._interval_s = max(intervals_s[(len(intervals_s) - 1) // 2], 0.001)  # the median, but never zero
+        while len(self._times) >= self.readings_kept + READINGS_PER_BUCKET:
+            self._summarize_oldest()
+
+    def _extend_columns(self, readings: Sequence[Reading]) -> None:
+        """Append each reading's values to the columns, with NaN for unknown."""
         values = dict(zip(Reading._fields, zip(*readings)))
-        self._util_samples += [
-            bytes(samples) if samples else b"" if util_pct is None else _ONE_SAMPLE[round(util_pct)]
-            for util_pct, samples in zip(values["util_pct"], values["util_samples_pct"])
-        ]
+        self._util_samples += map(_samples_as_bytes, values["util_pct"], values["util_samples_pct"])
         if any(values["util_samples_pct"]):
             values["util_pct"] = tuple(reading.mean_util_pct for reading in readings)
-        unknown = (None,) * len(readings)
+        all_unknown = (None,) * len(readings)
         for metric, column in self._columns.items():
-            if values[metric] == unknown:
+            if values[metric] == all_unknown:
                 column += _UNKNOWN * len(readings)
             else:
                 column.fromlist([nan if value is None else value for value in values[metric]])
-        if len(self._times) > 1:
-            steps_s = sorted(b - a for a, b in pairwise(self._times[-10:]))
-            self._interval_s = max(steps_s[(len(steps_s) - 1) // 2], 0.001)
-        while len(self._times) >= self.readings_kept + READINGS_PER_BUCKET:
-            self._retire_oldest()
-        return self
 
-    def _retire_oldest(self) -> None:
-        kept = BUCKETS_KEPT * self.readings_kept // READINGS_KEPT
-        self._bucket_times.append(time_s := self.times[READINGS_PER_BUCKET - 1])
-        del self._bucket_times[:-kept]
-        for metric, means in self._buckets.items():
-            values = known(self.columns[metric][:READINGS_PER_BUCKET])
+    def _summarize_oldest(self) -> None:
+        """Replace the oldest readings by one bucket, which keeps each graphed metric's minimum, mean and maximum."""
+        buckets_kept = BUCKETS_KEPT * self.readings_kept // READINGS_KEPT
+        time_s = self._times[READINGS_PER_BUCKET - 1]
+        self._bucket_times.append(time_s)
+        del self._bucket_times[:-buckets_kept]
+        for metric, means in self._bucket_means.items():
+            values = known(self._columns[metric][:READINGS_PER_BUCKET])
             means.append(sum(values) / len(values) if values else nan)
-            del means[:-kept]
+            del means[:-buckets_kept]
             if values:
-                self._peaks[metric, -1].add(time_s, -min(values))
-                self._peaks[metric, 1].add(time_s, max(values))
-        for peak in self._peaks.values():
-            peak.forget_before(self._bucket_times[0])
-        self._series.clear()
-        del self.util_samples[:READINGS_PER_BUCKET]
-        for column in (self.times, *self.columns.values()):
+                self._negated_bucket_minima[metric].add(time_s, -min(values))
+                self._bucket_maxima[metric].add(time_s, max(values))
+            self._negated_bucket_minima[metric].forget_before(self._bucket_times[0])
+            self._bucket_maxima[metric].forget_before(self._bucket_times[0])
+        self._series_cache.clear()
+        del self._util_samples[:READINGS_PER_BUCKET]
+        for column in (self._times, *self._columns.values()):
             del column[:READINGS_PER_BUCKET]
 
     def since(self, metric: str, start_s: float) -> Sequence[float]:
-        """The known values from `start_s` on."""
+        """Return the metric's known values from `start_s` on."""
         return known(self.columns[metric][bisect_left(self.times, start_s) :])
 
     def extremes(self, metric: str, start_s: float) -> tuple[float, float] | None:
+        """Return the metric's minimum and maximum from `start_s` on, buckets included, or None if it has no value."""
         values = [*self.since(metric, start_s)]
-        for sign in (-1, 1) if metric in GRAPHED else ():
-            values += [sign * peak for peak in self._peaks[metric, sign].since(start_s)]
+        if metric in GRAPHED:
+            values += [-value for value in self._negated_bucket_minima[metric].since(start_s)]
+            values += self._bucket_maxima[metric].since(start_s)
         return (min(values), max(values)) if values else None
 
     def series(self, metric: str, end_s: float, span_s: float, points: int) -> list[float | None]:
-        """Means over equal steps, oldest first, with None where nothing was read. Steps that are over are kept."""
-        step_s, key = span_s / points, (metric, span_s, points, round(self.interval_s, 1))
-        first = int(-(-end_s // step_s)) - points  # on a fixed grid, so that a graph scrolls without shimmering
-        kept_from, kept = self._series.pop(key, (first, []))
-        means = kept[first - kept_from :] if first >= kept_from else []
-        means += self._means(metric, step_s, range(first + len(means), first + points))
-        over = int(-(-self._times[-1] // step_s)) - 1 - first if self._times else 0
-        if len(self._series) >= SERIES_KEPT:
-            del self._series[next(iter(self._series))]
-        self._series[key] = first, means[: max(over, 0)]
+        """Return the points of a graph: the metric's mean in each of `points` equal steps, or None where unread.
+
+        Steps lie on a fixed grid, so that a graph scrolls without flicker and finished steps can be cached.
+        """
+        step_s = span_s / points
+        first_step = _steps_to_cover(end_s, step_s) - points
+        cache_key = metric, span_s, points, round(self.interval_s, 1)
+        first_cached_step, cached_means = self._series_cache.pop(cache_key, (first_step, []))
+        means = cached_means[first_step - first_cached_step :] if first_step >= first_cached_step else []
+        means += self._step_means(metric, step_s, range(first_step + len(means), first_step + points))
+        finished_steps = _steps_to_cover(self._times[-1], step_s) - 1 - first_step if self._times else 0
+        if len(self._series_cache) >= SERIES_KEPT:
+            del self._series_cache[next(iter(self._series_cache))]  # the least recently used
+        self._series_cache[cache_key] = first_step, means[: max(finished_steps, 0)]
         return means
 
-    def _means(self, metric: str, step_s: float, steps: range) -> list[float | None]:
+    def _step_means(self, metric: str, step_s: float, steps: range) -> list[float | None]:
+        """Return the metric's mean in each step. Step `n` runs from `n * step_s` to `(n + 1) * step_s`."""
         start_s = steps.start * step_s
-        times, values = self._curve(metric, start_s, step_s)
-        reach_s = 2.5 * self._interval_s
+        times, values = self._times_and_values(metric, start_s, step_s)
+        longest_gap_s = BRIDGED_INTERVALS * self._interval_s
         means: list[float | None] = []
         first = bisect_right(times, start_s)
         for step in steps:
-            edge_s = (step + 1) * step_s
-            after = bisect_right(times, edge_s, first)
-            if after > first:
-                value = sum(values[first:after]) / (after - first)
-                means.append(mean(values[first:after]) if isnan(value) else value)
-            elif first and (times[first] if first < len(times) else edge_s) - times[first - 1] <= reach_s:
-                means.append(None if isnan(held := values[first - 1]) else held)
-            else:
-                means.append(None)
-            first = after
+            end_s = (step + 1) * step_s
+            stop = bisect_right(times, end_s, first)
+            if stop > first:
+                value = sum(values[first:stop]) / (stop - first)  # quicker than `mean`, unless some are unknown
+                means.append(mean(values[first:stop]) if isnan(value) else value)
+            else:  # no reading falls in this step, so repeat the one before unless that is long ago
+                next_s = times[first] if first < len(times) else end_s
+                is_short_gap = first > 0 and next_s - times[first - 1] <= longest_gap_s
+                means.append(values[first - 1] if is_short_gap and not isnan(values[first - 1]) else None)
+            first = stop
         return means
 
-    def _curve(self, metric: str, start_s: float, step_s: float) -> tuple[Sequence[float], Sequence[float]]:
-        if self._bucket_times and metric in self._buckets and start_s < self._times[0]:
-            return self._with_buckets(metric, start_s)
-        if metric == "util_pct" and step_s < 0.9 * self._interval_s:
-            return self._sub_second(start_s)
+    def _times_and_values(self, metric: str, start_s: float, step_s: float) -> tuple[Sequence[float], Sequence[float]]:
+        """Return the data to graph from `start_s` on: with buckets if that is long ago, or finer if steps are short."""
+        if self._bucket_times and metric in GRAPHED and start_s < self._times[0]:
+            first = bisect_left(self._bucket_times, start_s)
+            return self._bucket_times[first:] + self._times, self._bucket_means[metric][first:] + self._columns[metric]
+        if metric == "util_pct" and step_s < 0.9 * self._interval_s:  # clearly shorter than a reading, jitter aside
+            return self._driver_samples(start_s)
         return self._times, self._columns[metric]
 
-    def _with_buckets(self, metric: str, start_s: float) -> tuple[Sequence[float], Sequence[float]]:
-        first = bisect_left(self._bucket_times, start_s)
-        return self._bucket_times[first:] + self.times, self._buckets[metric][first:] + self.columns[metric]
-
-    def _sub_second(self, start_s: float) -> tuple[Sequence[float], Sequence[float]]:
+    def _driver_samples(self, start_s: float) -> tuple[Sequence[float], Sequence[float]]:
+        """Return the times and values of the driver's utilization samples, spread evenly before their readings."""
         first, interval_s = max(bisect_left(self.times, start_s) - 1, 0), self.interval_s
         times: list[float] = []
         values: list[float] = []
         for time_s, samples in zip(self.times[first:], self.util_samples[first:]):
             count = len(samples) or 1
-            spacing_s = min(interval_s, time_s - times[-1] if times else interval_s) / count
-            times += [time_s - spacing_s * back for back in range(count - 1, -1, -1)]
+            covered_s = min(interval_s, time_s - times[-1]) if times else interval_s
+            spacing_s = covered_s / count
+            times += [time_s - spacing_s * steps_back for steps_back in range(count - 1, -1, -1)]
             values += samples or [nan]
         return times, values
+
+
+def _steps_to_cover(time_s: float, step_s: float) -> int:
+    """Return `time_s / step_s` rounded up. Floor division avoids the rounding error of `ceil(a / b)`."""
+    return int(-(-time_s // step_s))

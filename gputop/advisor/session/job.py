@@ -14,11 +14,11 @@ T = TypeVar("T")
 CPU_READINGS_KEPT = 8  # about the last 15 s
 AWAKE_CPU_PCT = 10  # a notebook kernel or an idle server takes a few percent
 WRITING_MIBS = 0.5  # more than any log
-OWN_CORES_MARGIN = 1.15
+OWN_CORES_MARGIN = 1.15  # ranks that together use this many times one rank's cores cannot be sharing them
 
 
 class HostUse(NamedTuple):
-    """A job's use of the host, for one of its GPU processes on average."""
+    """A job's use of the host's CPUs, averaged over its GPU processes. See `Usage` for what the fields mean."""
 
     main_cpu_pct: float
     workers_cpu_pct: float
@@ -29,7 +29,12 @@ class HostUse(NamedTuple):
     cores: float | None
 
 
+_AVERAGED = ("main_cpu_pct", "workers_cpu_pct", "busy_workers", "blocked", "throttled_pct")
+
+
 class Job:
+    """A job on one host: its processes, the GPUs that they use, and when it last showed each sign of life."""
+
     def __init__(self, job_id: str, host: str | None, began_s: float) -> None:
         self.id, self.host, self.began_s = job_id, host, began_s
         self.processes: list[Process] = []
@@ -46,20 +51,23 @@ class Job:
         self.memory_peak_bytes = 0  # of one process on one GPU
         self.steps: StepLog | None = None  # from its probes
         self.server: ServerLog | None = None
-        self._read: dict[object, object] = {}
+        self._command_cache: dict[object, object] = {}
         self._memory_bytes: int | None = None
         self._host_use: deque[HostUse] = deque(maxlen=CPU_READINGS_KEPT)
 
     @property
     def root(self) -> Process:
+        """The job's first process: its launcher, if it has one."""
         return self.processes[0]
 
     @property
     def gpus(self) -> list[int]:
+        """The indices of the GPUs that the job is on or, if it is on none now, of all that it has used."""
         return sorted({placed.gpu for placed in self.placements} or self.gpus_used)
 
     @property
     def pids(self) -> list[int]:
+        """The real pids of the job's processes and their workers."""
         return [pid for process in self.processes for pid in (process.pid, *process.worker_pids) if pid >= 0]
 
     @property
@@ -68,62 +76,89 @@ class Job:
 
     @property
     def commands(self) -> list[str]:
+        """The distinct command lines of the job's processes. One that is withheld is replaced by its traits."""
         return list(dict.fromkeys(filter(None, (process.command or process.traits for process in self.processes))))
 
     def from_commands(self, read: Callable[[str], T | None]) -> T | None:
-        """The first answer that `read` has for one of them."""
-        if read not in self._read:
-            self._read[read] = next(filter(None, map(read, self.commands)), None)
-        return cast("T | None", self._read[read])
+        """Return the first true result of `read` on the job's command lines. It is cached until they change."""
+        if read not in self._command_cache:
+            self._command_cache[read] = next(filter(None, map(read, self.commands)), None)
+        return cast("T | None", self._command_cache[read])
 
     @property
     def slurm_job(self) -> str | None:
         return next((process.slurm_job for process in self.processes if process.slurm_job), None)
 
     def update(self, time_s: float, processes: list[Process], usage: list[Usage], placements: list[Placement]) -> None:
+        """Take the job's records from a new sample."""
         if processes != self.processes:
-            self._read.clear()
+            self._command_cache.clear()
         self.processes, self.placements, self.ended_s = processes, placements, None
         self.usage = {entry.pid: entry for entry in usage}
+        self._add_gpu_use(time_s, placements)
+        self._add_signs_of_life(time_s, usage)
+        gpu_pids = {placed.pid for placed in placements} or {probe.facts.pid for probe in self.probes}
+        if measured := [entry for entry in usage if entry.pid in gpu_pids and entry.cpu_pct is not None]:
+            self._host_use.append(_mean_host_use(measured))
+
+    def _add_gpu_use(self, time_s: float, placements: list[Placement]) -> None:
+        """Record which GPUs the job uses, whether it is busy on them, and how much of their memory it holds."""
         self.gpus_used.update(placed.gpu for placed in placements)
         if any(placed.util_pct for placed in placements):
             self.busy_at_s = time_s
-        memory_bytes = sum(placed.memory_bytes or 0 for placed in placements)
+        sizes_bytes = [placed.memory_bytes or 0 for placed in placements]
+        memory_bytes = sum(sizes_bytes)
         if self._memory_bytes is not None and memory_bytes > self._memory_bytes:
             self.grew_at_s = time_s
         self._memory_bytes = memory_bytes
-        self.memory_peak_bytes = max([self.memory_peak_bytes, *(placed.memory_bytes or 0 for placed in placements)])
-        if any((u.cpu_pct or 0) + (u.workers_cpu_pct or 0) >= AWAKE_CPU_PCT for u in usage):
-            self.awake_at_s = time_s
-        if any((u.write_mibs or 0) >= WRITING_MIBS for u in usage):
-            self.wrote_at_s = time_s
-        if any((u.compiler_cpu_pct or 0) >= AWAKE_CPU_PCT for u in usage):
-            self.compiled_at_s = self.awake_at_s = time_s
-        on_gpu = {placed.pid for placed in placements} or {each.facts.pid for each in self.probes}
-        if measured := [entry for entry in usage if entry.pid in on_gpu and entry.cpu_pct is not None]:
-            self._host_use.append(_host_use(measured))
+        self.memory_peak_bytes = max([self.memory_peak_bytes, *sizes_bytes])
+
+    def _add_signs_of_life(self, time_s: float, usage: list[Usage]) -> None:
+        """Record the time if any of the job's processes uses the CPU, writes to disk or runs a compiler."""
+        for entry in usage:
+            if (entry.cpu_pct or 0) + (entry.workers_cpu_pct or 0) >= AWAKE_CPU_PCT:
+                self.awake_at_s = time_s
+            if (entry.write_mibs or 0) >= WRITING_MIBS:
+                self.wrote_at_s = time_s
+            if (entry.compiler_cpu_pct or 0) >= AWAKE_CPU_PCT:
+                self.compiled_at_s = self.awake_at_s = time_s
 
     @property
     def host_use(self) -> HostUse | None:
+        """The job's use of the host, averaged over the last few readings. Workers and cores are the latest."""
         if not self._host_use:
             return None
-        *loads, _, _ = zip(*self._host_use)
-        return HostUse._make([*(sum(load) / len(load) for load in loads), *self._host_use[-1][-2:]])
+        means = {field: sum(getattr(use, field) for use in self._host_use) / len(self._host_use) for field in _AVERAGED}
+        return self._host_use[-1]._replace(**means)
 
     def processes_on(self, gpu: int) -> list[Process]:
-        """A rank may open a small context on GPU 0 too, so each counts for the GPU where it holds most."""
-        by_size = sorted(self.placements, key=lambda placed: placed.memory_bytes or 0)
-        home = {placed.pid: placed.gpu for placed in by_size}
-        here = {placed.pid for placed in self.placements if placed.gpu == gpu}
-        pids = {pid for pid in here if home[pid] == gpu} or here
+        """Return the job's processes that hold most of their memory on that GPU, or else any that are on it.
+
+        Every rank may open a small context on GPU 0 too, which does not make it GPU 0's rank.
+        """
+        smallest_first = sorted(self.placements, key=lambda placed: placed.memory_bytes or 0)
+        main_gpu_by_pid = {placed.pid: placed.gpu for placed in smallest_first}
+        pids_on_gpu = {placed.pid for placed in self.placements if placed.gpu == gpu}
+        pids = {pid for pid in pids_on_gpu if main_gpu_by_pid[pid] == gpu} or pids_on_gpu
         return [process for process in self.processes if process.pid in pids]
 
 
-def _host_use(usage: list[Usage]) -> HostUse:
-    rows = [(u.cpu_pct, u.workers_cpu_pct, u.busy_workers, u.blocked, u.throttled_pct, u.workers) for u in usage]
-    means = [sum(filter(None, column)) / len(usage) for column in zip(*rows)]
-    cores = usage[0].cores
+def _mean_host_use(usage: list[Usage]) -> HostUse:
+    """Return the mean use of the host by these processes. An unknown value counts as zero."""
+
+    def mean_of(field: str) -> float:
+        return sum(getattr(entry, field) or 0 for entry in usage) / len(usage)
+
+    main_cpu_pct, workers_cpu_pct, cores = mean_of("cpu_pct"), mean_of("workers_cpu_pct"), usage[0].cores
     # Ranks share their cores unless each is bound to its own, which shows once they take more than one set holds.
-    if cores and (means[0] + means[1]) * len(usage) <= 100 * OWN_CORES_MARGIN * cores:
+    if cores and (main_cpu_pct + workers_cpu_pct) * len(usage) <= 100 * OWN_CORES_MARGIN * cores:
         cores /= len(usage)
-    return HostUse._make([*means, cores])
+    return HostUse(
+        main_cpu_pct=main_cpu_pct,
+        workers_cpu_pct=workers_cpu_pct,
+        busy_workers=mean_of("busy_workers"),
+        blocked=mean_of("blocked"),
+        throttled_pct=mean_of("throttled_pct"),
+        workers=mean_of("workers"),
+        cores=cores,
+    )

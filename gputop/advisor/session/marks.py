@@ -19,6 +19,8 @@ _THROTTLING = ("thermal-throttle", "power-throttle")
 
 
 class Mark(NamedTuple):
+    """One moment on a session's timeline, such as a job's start, an error or a new finding."""
+
     time_s: float
     kind: Kind
     severity: Severity
@@ -29,34 +31,38 @@ class Mark(NamedTuple):
 
 
 def marks(session: Session) -> list[Mark]:
-    """Without those of jobs that the user did not ask to see."""
+    """Return the session's marks, oldest first, without those of jobs that -p or -u hides."""
     hidden = {job.id for job in session.all_jobs if not session.shows(job)}
     return [mark for mark in all_marks(session) if mark.job not in hidden]
 
 
 def all_marks(session: Session) -> list[Mark]:
-    """Oldest first. A session keeps only its last few hundred jobs, events and findings."""
-    jobs = session.all_jobs
-    with_jobs = {gpu for job in jobs for gpu in job.gpus_used}
-    found = [
-        *(mark for job in jobs for mark in _of_job(job, session.began_s)),
-        *_of_loads([track for track in session.tracks if track.index not in with_jobs]),
-        *(_of_event(time_s, event) for time_s, event in session.events if event.kind in ("xid", "oom-kill")),
-        *(mark for finding in session.findings.all if finding.advice.actionable for mark in _of_finding(finding)),
-    ]
-    return sorted(found, key=lambda mark: mark.time_s)
+    """Return the marks of all the jobs, events and findings that the session still remembers, oldest first."""
+    timeline: list[Mark] = []
+    gpus_with_jobs: set[int] = set()
+    for job in session.all_jobs:
+        timeline += _job_marks(job, session.began_s)
+        gpus_with_jobs |= job.gpus_used
+    timeline += _load_marks([track for track in session.tracks if track.index not in gpus_with_jobs])
+    timeline += [_event_mark(time_s, event) for time_s, event in session.events if event.kind in ("xid", "oom-kill")]
+    for finding in session.findings.all:
+        if finding.advice.actionable:
+            timeline += _finding_marks(finding)
+    return sorted(timeline, key=lambda mark: mark.time_s)
 
 
-def joined(found: Iterable[Mark]) -> list[Mark]:
-    """For showing. A log's GPUs are advised on one by one, and often alike."""
-    alike: dict[Mark, Mark] = {}
-    for mark in found:
-        first = alike.setdefault(key := mark._replace(text="", gpus=()) if mark.rule else mark, mark)
-        alike[key] = first._replace(gpus=tuple(sorted({*first.gpus, *mark.gpus})))
-    return list(alike.values())
+def joined(timeline: Iterable[Mark]) -> list[Mark]:
+    """Merge the marks that one rule gave to several GPUs at one moment, as happens when a log lists no jobs."""
+    merged: dict[Mark, Mark] = {}
+    for mark in timeline:
+        key = mark._replace(text="", gpus=()) if mark.rule else mark
+        first = merged.get(key, mark)
+        merged[key] = first._replace(gpus=tuple(sorted({*first.gpus, *mark.gpus})))
+    return list(merged.values())
 
 
-def _of_job(job: Job, session_began_s: float) -> Iterator[Mark]:
+def _job_marks(job: Job, session_began_s: float) -> Iterator[Mark]:
+    """Yield marks for the job's start and end, where those fell within the session."""
     name, gpus = shared_form(job.root.command) or job.root.label, tuple(sorted(job.gpus_used))
     if job.began_s > session_began_s:
         yield Mark(job.began_s, "job-start", "info", f"Started: {name}", gpus, job.id)
@@ -64,34 +70,37 @@ def _of_job(job: Job, session_began_s: float) -> Iterator[Mark]:
         yield Mark(job.ended_s, "job-end", "info", f"Ended: {name}", gpus, job.id)
 
 
-def _of_loads(tracks: list[GpuTrack]) -> Iterator[Mark]:
-    """Where no process is listed, a job shows only as load that comes and goes."""
-    changes: dict[tuple[float, bool], list[int]] = {}
+def _load_marks(tracks: list[GpuTrack]) -> Iterator[Mark]:
+    """Yield a mark whenever GPUs become idle or busy. Where no process is listed, that is all that shows a job."""
+    gpus_by_change: dict[tuple[float, bool], list[int]] = {}
     for track in tracks:
-        named = [(time_s, name == "idle") for time_s, name in track.phase_changes if name != "unknown"]
-        for (_, was_idle), change in pairwise(named):
-            if change[1] != was_idle:
-                changes.setdefault(change, []).append(track.index)
-    for (time_s, idle), gpus in changes.items():
-        text = f"{gpus_are(gpus)} {'idle' if idle else 'in use'}"
-        yield Mark(time_s, "job-end" if idle else "job-start", "info", text, tuple(gpus))
+        idleness = [(time_s, name == "idle") for time_s, name in track.phase_changes if name != "unknown"]
+        for (_, was_idle), (time_s, is_idle) in pairwise(idleness):
+            if is_idle != was_idle:
+                gpus_by_change.setdefault((time_s, is_idle), []).append(track.index)
+    for (time_s, is_idle), gpus in gpus_by_change.items():
+        if is_idle:
+            yield Mark(time_s, "job-end", "info", f"{gpus_are(gpus)} idle", tuple(gpus))
+        else:
+            yield Mark(time_s, "job-start", "info", f"{gpus_are(gpus)} in use", tuple(gpus))
 
 
-def _of_event(time_s: float, event: Event) -> Mark:
-    gpus = () if event.gpu is None else (event.gpu,)
+def _event_mark(time_s: float, event: Event) -> Mark:
+    """Return the mark for an Xid error or for the kernel's killing of a process."""
     if event.kind == "oom-kill":
-        return Mark(time_s, "out-of-memory", "critical", "The kernel killed a process for want of host memory")
+        return Mark(time_s, "out-of-memory", "critical", "The kernel killed a process: the host ran out of memory")
     severity, meaning, _ = about_xid(event.code)
-    return Mark(
-        time_s, "xid", severity, f"Xid {event.code}{''.join(f' on GPU {gpu}' for gpu in gpus)}: {meaning}", gpus
-    )
+    if event.gpu is None:
+        return Mark(time_s, "xid", severity, f"Xid {event.code}: {meaning}")
+    return Mark(time_s, "xid", severity, f"Xid {event.code} on GPU {event.gpu}: {meaning}", (event.gpu,))
 
 
-def _of_finding(finding: Finding) -> Iterator[Mark]:
-    """Yield a mark for its start and for each time that it got worse, each in the words of that time."""
+def _finding_marks(finding: Finding) -> Iterator[Mark]:
+    """Yield a mark for a finding's start, for each time that it got worse, and for its job's death from it."""
     rule = finding.advice.rule
+    usual_kind: Kind = "throttling" if rule in _THROTTLING else "advice"
     for time_s, severity, title, gpus, ran_out_of_memory in finding.onsets:
-        kind: Kind = "out-of-memory" if ran_out_of_memory else "throttling" if rule in _THROTTLING else "advice"
+        kind: Kind = "out-of-memory" if ran_out_of_memory else usual_kind
         yield Mark(time_s, kind, severity, title, gpus, finding.job, rule)
     if finding.was_fatal and finding.until_s is not None:
         advice, gpus = finding.advice, tuple(finding.gpus)

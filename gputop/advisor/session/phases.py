@@ -11,133 +11,201 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, islice, repeat
 from math import ceil, isnan, sqrt
 from operator import mul, sub
+from statistics import median
 from typing import Literal, NamedTuple, get_args
 
 from gputop.advisor.session.activity import IDLE_PCT, Activity
-from gputop.advisor.session.history import History, reach
-from gputop.median import median
+from gputop.advisor.session.history import TIME_SLACK_S, History, reach
 
 PhaseName = Literal["idle", "warming", "steady", "periodic", "drifting", "erratic", "stalled", "unknown"]
 _NAMES: tuple[PhaseName, ...] = get_args(PhaseName)
 CHANGES_KEPT = 2000
 STABLE = ("steady", "periodic")
 
-# (seconds, readings): a window has at least both, so that slow logs get longer ones.
-WINDOWS = ((600, 120), (300, 60), (150, 40), (80, 24), (40, 14), (25, 9), (15, 6))
-RECENT = (8, 3)
-LEVEL_TOLERANCE_PCT = (5, 20)  # thirds of a stable window differ by the first at no noise, the second at most
+
+class WindowSize(NamedTuple):
+    """A window has at least this many seconds and this many readings, so that slow logs get longer windows."""
+
+    seconds: float
+    readings: int
+
+
+WINDOWS = [WindowSize(*size) for size in ((600, 120), (300, 60), (150, 40), (80, 24), (40, 14), (25, 9), (15, 6))]
+RECENT = WindowSize(8, 3)
+# The thirds of a stable window may always differ by the first, and by up to the second if noise explains it.
+MIN_TOLERANCE_PCT, MAX_TOLERANCE_PCT = 5, 20
+NOISE_STANDARD_ERRORS = 2.5
+MIN_ENDS_PER_WINDOW = 2.5  # a window must be this many times as long as its ends for those to be compared with it
 SWING_PCT = 12  # a larger standard deviation is periodic rather than steady
+BUSY_SAMPLES_ONE_IN = 30  # the busy level is the mean of the highest one in this many samples
 GAP_LEVEL = 0.25  # of the busy level: below it, a sample is a gap
 NOTABLE_GAP_SHARE, RECURRING_GAPS = 0.05, 3
 MIN_BUSY_PCT = 15  # under this, gaps cannot be told from rounding
 REGULAR_CYCLES, REGULAR_SPREAD = 8, 0.4  # of the mean cycle; requests that come at random give about 0.7
-OUTLASTS = 2
+OUTLASTS = 2  # work that is this many times as long as any before it suggests that the gaps are over
 STALLED_SHARE = 0.8  # of the recent readings: the steps between saves show as single ones
 
 
 class Gaps(NamedTuple):
-    """Pauses in utilization that recur all through a window."""
+    """Dips in utilization that recur all through a window."""
 
-    runs: int
-    share: float
-    busy_pct: float
+    runs: int  # how many gaps there are
+    share: float  # of the samples
+    busy_pct: float  # the utilization between gaps
     regular: bool  # steps and epochs keep their length, and requests do not
     outlasted: bool  # the present stretch of work is far longer than any before it
 
 
 class Phase(NamedTuple):
+    """What a GPU is doing. Only a stable phase has a window, over which it was detected."""
+
     name: PhaseName
     window_start_s: float | None = None
     gaps: Gaps | None = None
 
 
+class PhaseChange(NamedTuple):
+    """The start of a phase."""
+
+    began_s: float
+    name: PhaseName
+
+
 class PhaseChanges:
-    """When each phase began, oldest first. In columns, since a week of short jobs makes thousands for each GPU."""
+    """When each phase began, oldest first. Stored in arrays, since a week of short jobs makes thousands a GPU."""
 
     def __init__(self) -> None:
-        self._times, self._names = array("d"), bytearray()
+        self._times, self._name_codes = array("d"), bytearray()
 
     def __len__(self) -> int:
         return len(self._times)
 
-    def __getitem__(self, index: int) -> tuple[float, PhaseName]:
-        return self._times[index], _NAMES[self._names[index]]
+    def __getitem__(self, index: int) -> PhaseChange:
+        return PhaseChange(self._times[index], _NAMES[self._name_codes[index]])
 
     def __iter__(self) -> Iterator[tuple[float, PhaseName]]:
-        return zip(self._times, map(_NAMES.__getitem__, self._names))
+        return zip(self._times, map(_NAMES.__getitem__, self._name_codes))
 
     def add(self, began_s: float, name: PhaseName) -> None:
+        """Append a change, and forget the oldest if there are too many."""
         self._times.append(began_s)
-        self._names.append(_NAMES.index(name))
-        del self._times[:-CHANGES_KEPT], self._names[:-CHANGES_KEPT]
+        self._name_codes.append(_NAMES.index(name))
+        del self._times[:-CHANGES_KEPT], self._name_codes[:-CHANGES_KEPT]
 
-    def pop(self) -> tuple[float, PhaseName]:
-        return self._times.pop(), _NAMES[self._names.pop()]
+    def pop(self) -> PhaseChange:
+        return PhaseChange(self._times.pop(), _NAMES[self._name_codes.pop()])
+
+
+class _Load(NamedTuple):
+    """A GPU's recent load in percent: its utilization or, under MIG and in some logs, its power."""
+
+    times: Sequence[float]
+    pct: Sequence[float]
+    is_utilization: bool
 
 
 def detect_phase(
-    history: History, activity: Activity, since_s: float, power_limit_w: float | None, young: bool
+    history: History, activity: Activity, since_s: float, power_limit_w: float | None, is_young: bool
 ) -> Phase:
-    """From the readings since `since_s`. `young` says that the load began lately, so that unrest is warm-up."""
+    """Return the GPU's phase, from its readings since `since_s`. An unstable load that `is_young` is warming up."""
     first = max(bisect_left(history.times, since_s), reach(history.times, *WINDOWS[0]))
-    times, load, by_util = _load(history, first, power_limit_w)
-    if len(load) < RECENT[1] or times[-1] - times[0] < RECENT[0] / 2:
+    load = _load_from(history, first, power_limit_w)
+    if len(load.pct) < RECENT.readings or load.times[-1] - load.times[0] < RECENT.seconds / 2:
         return Phase("unknown")
-    recent = reach(times, *RECENT)
-    if by_util and max(load[recent:]) <= IDLE_PCT and not _within_usual_gap(load):
-        return Phase("idle")
-    if by_util and activity.waiting_share(times[recent], len(times) - recent) >= STALLED_SHARE:
-        return Phase("stalled")
-    starts = list(_window_starts(times))
+    if load.is_utilization and (stopped := _stopped_phase(load, activity)):
+        return stopped
+    starts = _window_starts(load.times)
     if not starts:
-        return Phase("warming" if young and _thirds_climb(load) > 0 else "unknown")
-    sums = [0.0, *accumulate(load)]
+        return Phase("warming" if is_young and _trend(load.pct) == "rising" else "unknown")
+    if stable := _longest_stable_phase(history, load, starts):
+        return stable
+    if is_young:
+        return Phase("warming")
+    return Phase("drifting" if _trend(load.pct[starts[-1] :]) else "erratic")
+
+
+def _stopped_phase(load: _Load, activity: Activity) -> Phase | None:
+    """Return the idle or the stalled phase if the last few seconds show one."""
+    first_recent = reach(load.times, *RECENT)
+    if max(load.pct[first_recent:]) <= IDLE_PCT and not _is_within_usual_gap(load.pct):
+        return Phase("idle")
+    if activity.waiting_share(load.times[first_recent], len(load.times) - first_recent) >= STALLED_SHARE:
+        return Phase("stalled")
+    return None
+
+
+def _longest_stable_phase(history: History, load: _Load, starts: Sequence[int]) -> Phase | None:
+    """Return the phase of the longest window in which the load keeps its level. `starts` has each window's index."""
+    running_sums = [0.0, *accumulate(load.pct)]
+    recent_readings = len(load.pct) - reach(load.times, *RECENT)
     for start in starts:
-        if _keeps_its_level(load, sums, start, len(load) - recent):
-            samples = b"".join(history.util_samples[bisect_left(history.times, times[start]) :])
-            gaps = find_gaps(samples) if by_util else None
-            if gaps and gaps.share >= NOTABLE_GAP_SHARE and gaps.runs >= RECURRING_GAPS:
-                return Phase("periodic", times[start], gaps)
-            if by_util and _mean(load[start:]) <= IDLE_PCT:
-                return Phase("idle")
-            if by_util and not gaps and median(load[start:]) <= IDLE_PCT:  # a rest that has only just ended
-                continue
-            recurs = not gaps or gaps.runs >= RECURRING_GAPS
-            swings = recurs and all(_spread(third) > SWING_PCT for third in thirds(load[start:]))
-            return Phase("periodic" if swings else "steady", times[start], gaps)
-    return Phase("warming" if young else "drifting" if _thirds_climb(load[starts[-1] :]) else "erratic")
+        window_pct, start_s = load.pct[start:], load.times[start]
+        if not (_thirds_agree(window_pct) and _ends_are_typical(running_sums[start:], recent_readings)):
+            continue
+        if not load.is_utilization:
+            return _steady_or_periodic(window_pct, start_s, None)
+        samples_pct = b"".join(history.util_samples[bisect_left(history.times, start_s) :])
+        if phase := _phase_of_utilization(window_pct, start_s, find_gaps(samples_pct)):
+            return phase
+    return None
 
 
-def _window_starts(times: Sequence[float]) -> Iterator[int]:
-    shortest_s, fewest = WINDOWS[-1]
-    if times[-1] - times[0] >= shortest_s - 0.05 and len(times) >= fewest:
-        yield from dict.fromkeys(reach(times, *window) for window in WINDOWS)
+def _phase_of_utilization(window_pct: Sequence[float], start_s: float, gaps: Gaps | None) -> Phase | None:
+    """Name a window of level utilization. Return None if it is mostly a rest that has only just ended."""
+    if gaps and gaps.share >= NOTABLE_GAP_SHARE and gaps.runs >= RECURRING_GAPS:
+        return Phase("periodic", start_s, gaps)
+    if _mean(window_pct) <= IDLE_PCT:
+        return Phase("idle")
+    if not gaps and median(window_pct) <= IDLE_PCT:
+        return None
+    return _steady_or_periodic(window_pct, start_s, gaps)
 
 
-def _load(history: History, first: int, limit_w: float | None) -> tuple[Sequence[float], Sequence[float], bool]:
-    """Times and load in percent, and whether that is utilization. MIG and some logs offer only power."""
-    for metric in ("util_pct", "power_w"):
-        times: Sequence[float] = history.times[first:]
-        values = history.columns[metric][first:].tolist()  # which is summed far faster
-        if isnan(sum(values)):
-            times, values = [t for t, v in zip(times, values) if not isnan(v)], [v for v in values if not isnan(v)]
-        if values and metric == "util_pct":
-            return times, values, True
-        if values:
-            scale = 100 / (limit_w or max(values) or 1)
-            return times, [value * scale for value in values], False
-    return (), (), False
+def _steady_or_periodic(window_pct: Sequence[float], start_s: float, gaps: Gaps | None) -> Phase:
+    """Return periodic if the load swings in every third of the window, unless a gap or two explain that."""
+    has_rare_gaps = gaps is not None and gaps.runs < RECURRING_GAPS
+    swings = not has_rare_gaps and all(_standard_deviation(third) > SWING_PCT for third in thirds(window_pct))
+    return Phase("periodic" if swings else "steady", start_s, gaps)
 
 
-def _within_usual_gap(load: Sequence[float]) -> bool:
-    """Whether the present rest is no longer than those that this load has taken again and again."""
-    if max(load) <= IDLE_PCT:
+def _window_starts(times: Sequence[float]) -> list[int]:
+    """Return the index at which each window begins, longest first. There are none until the shortest is full."""
+    shortest = WINDOWS[-1]
+    if times[-1] - times[0] < shortest.seconds - TIME_SLACK_S or len(times) < shortest.readings:
+        return []
+    return list(dict.fromkeys(reach(times, *window) for window in WINDOWS))
+
+
+def _load_from(history: History, first: int, limit_w: float | None) -> _Load:
+    """Return the load from reading `first` on: utilization if any is known, or else power as a share of its limit."""
+    times, utils_pct = _known_readings(history, "util_pct", first)
+    if utils_pct:
+        return _Load(times, utils_pct, is_utilization=True)
+    times, powers_w = _known_readings(history, "power_w", first)
+    pct_per_w = 100 / (limit_w or max(powers_w, default=0) or 1)
+    return _Load(times, [power_w * pct_per_w for power_w in powers_w], is_utilization=False)
+
+
+def _known_readings(history: History, metric: str, first: int) -> tuple[Sequence[float], list[float]]:
+    """Return the times and the values of a metric from reading `first` on, without those that are unknown."""
+    times, values = history.times[first:], history.columns[metric][first:].tolist()  # a list is summed far faster
+    if not isnan(sum(values)):
+        return times, values
+    known_times = [time_s for time_s, value in zip(times, values) if not isnan(value)]
+    return known_times, [value for value in values if not isnan(value)]
+
+
+def _is_within_usual_gap(load_pct: Sequence[float]) -> bool:
+    """Return whether the present rest is at most twice as long as the second longest of three or more before it."""
+    if max(load_pct) <= IDLE_PCT:
         return False
-    _, *earlier, present = re.split(b"\x01+", bytes(value > IDLE_PCT for value in load))
-    return len(earlier) >= 3 and len(present) <= 2 * sorted(map(len, earlier))[-2]
+    is_busy = bytes(value > IDLE_PCT for value in load_pct)
+    _leading_rest, *earlier_rests, present_rest = map(len, re.split(b"\x01+", is_busy))
+    return len(earlier_rests) >= RECURRING_GAPS and present_rest <= 2 * sorted(earlier_rests)[-2]
 
 
 def thirds(values: Sequence[float]) -> list[Sequence[float]]:
+    """Split the values into three consecutive parts of nearly equal length."""
     return [values[len(values) * part // 3 : len(values) * (part + 1) // 3] for part in range(3)]
 
 
@@ -145,50 +213,73 @@ def _mean(values: Sequence[float]) -> float:
     return sum(values) / len(values)
 
 
-def _spread(values: Sequence[float]) -> float:
+def _standard_deviation(values: Sequence[float]) -> float:
     return sqrt(max(sum(map(mul, values, values)) / len(values) - _mean(values) ** 2, 0))
 
 
-def _thirds_climb(values: Sequence[float]) -> int:
-    """1 if each third is above the one before, -1 if below, else 0."""
-    a, b, c = map(_mean, thirds(values))
-    step = LEVEL_TOLERANCE_PCT[0] / 2
-    return (a + step < b < c - step) - (a - step > b > c + step)
+def _trend(values_pct: Sequence[float]) -> Literal["rising", "falling"] | None:
+    """Return "rising" if each third is clearly above the one before, "falling" if clearly below, or else None."""
+    first, middle, last = map(_mean, thirds(values_pct))
+    margin_pct = MIN_TOLERANCE_PCT / 2
+    if first + margin_pct < middle < last - margin_pct:
+        return "rising"
+    if first - margin_pct > middle > last + margin_pct:
+        return "falling"
+    return None
 
 
-def _keeps_its_level(load: Sequence[float], sums: list[float], start: int, recent: int) -> bool:
-    """Whether the window's thirds agree, and its first and last seconds are each like some others in it."""
-    window, (least, most) = load[start:], LEVEL_TOLERANCE_PCT
-    means = list(map(_mean, thirds(window)))
-    apart = max(means) - min(means)
-    if apart > most:
+def _thirds_agree(window_pct: Sequence[float]) -> bool:
+    """Return whether the three thirds of a window have the same level, allowing for noise and for a pause."""
+    means = list(map(_mean, thirds(window_pct)))
+    difference_pct = max(means) - min(means)
+    if difference_pct > MAX_TOLERANCE_PCT:
         return False
-    if apart > least and apart > 2.5 * _spread(window) / sqrt(len(window) / 3):
-        medians = list(map(median, thirds(window)))  # one pause moves a third's mean, but not its median
-        if max(medians) - min(medians) > least:
-            return False
-    if len(window) < 2.5 * recent:
+    if difference_pct <= MIN_TOLERANCE_PCT:
         return True
-    stretches = list(map(sub, sums[start + recent :], sums[start:]))
-    slack, third = 2 * least * recent, len(stretches) // 3
-    ends = (stretches[-1], stretches[: -max(third, recent)]), (stretches[0], stretches[max(third, recent) :])
-    return all(min(others) - slack <= end <= max(others) + slack for end, others in ends)
+    if difference_pct <= NOISE_STANDARD_ERRORS * _standard_deviation(window_pct) / sqrt(len(window_pct) / 3):
+        return True
+    medians = list(map(median, thirds(window_pct)))  # one pause moves a third's mean, but not its median
+    return max(medians) - min(medians) <= MIN_TOLERANCE_PCT
 
 
-def find_gaps(samples: bytes) -> Gaps | None:
-    levels = [level for level in range(100, -1, -1) if level in samples]  # far quicker than sorting the samples
+def _ends_are_typical(running_sums: Sequence[float], end_readings: int) -> bool:
+    """Return whether the first and the last `end_readings` of a window each resemble some other stretch of it.
+
+    `running_sums` holds the sum of the load before each of the window's readings, and after its last.
+    """
+    if len(running_sums) - 1 < MIN_ENDS_PER_WINDOW * end_readings:
+        return True
+    stretch_sums = list(map(sub, running_sums[end_readings:], running_sums))
+    slack = 2 * MIN_TOLERANCE_PCT * end_readings
+    too_near = max(len(stretch_sums) // 3, end_readings)  # an end is not compared with this many stretches beside it
+    ends_and_others = (stretch_sums[-1], stretch_sums[:-too_near]), (stretch_sums[0], stretch_sums[too_near:])
+    return all(min(others) - slack <= end <= max(others) + slack for end, others in ends_and_others)
+
+
+def find_gaps(samples_pct: bytes) -> Gaps | None:
+    """Describe the gaps in utilization samples, one byte each. Return None unless each third has work and gaps."""
+    levels = [level for level in range(100, -1, -1) if level in samples_pct]  # far quicker than sorting the samples
     if not levels or levels[-1] >= GAP_LEVEL * levels[0]:
         return None
-    highest_first = chain.from_iterable(repeat(level, samples.count(level)) for level in levels)
-    busy_pct = _mean(list(islice(highest_first, max(len(samples) // 30, 3))))
-    resting = samples.translate((b"\1" * ceil(GAP_LEVEL * busy_pct)).ljust(256, b"\0"))
-    if busy_pct < MIN_BUSY_PCT or len(resting) < 3 or not all(0 in third and 1 in third for third in thirds(resting)):
+    highest_first = chain.from_iterable(repeat(level, samples_pct.count(level)) for level in levels)
+    busy_pct = _mean(list(islice(highest_first, max(len(samples_pct) // BUSY_SAMPLES_ONE_IN, 3))))
+    one_below_gap_level = (b"\1" * ceil(GAP_LEVEL * busy_pct)).ljust(256, b"\0")
+    is_gap = samples_pct.translate(one_below_gap_level)
+    if busy_pct < MIN_BUSY_PCT or not all(0 in third and 1 in third for third in thirds(is_gap)):
         return None
-    cycles = list(map(len, re.findall(b"\0+\1+", resting)))[1:-1]
-    regular = len(cycles) >= REGULAR_CYCLES and _spread(cycles) <= REGULAR_SPREAD * _mean(cycles)
-    present = len(resting) - 1 - resting.rindex(1)
-    runs, outlasted = (
-        resting.count(b"\0\1") + resting[0],
-        bytes(ceil(present / OUTLASTS)) not in resting[: resting.rindex(1)],
+    return _describe_gaps(is_gap, busy_pct)
+
+
+def _describe_gaps(is_gap: bytes, busy_pct: float) -> Gaps:
+    """Count and measure the gaps. `is_gap` has a byte for each sample: 1 in a gap, and 0 at work."""
+    cycles = list(map(len, re.findall(b"\0+\1+", is_gap)))[1:-1]  # the first and the last may be cut short
+    last_gap = is_gap.rindex(1)
+    present_work = len(is_gap) - 1 - last_gap
+    comparable_work = b"\0" * ceil(present_work / OUTLASTS)
+    return Gaps(
+        runs=is_gap.count(b"\0\1") + is_gap.count(1, 0, 1),  # those that follow work, and one at the very start
+        share=is_gap.count(1) / len(is_gap),
+        busy_pct=busy_pct,
+        regular=len(cycles) >= REGULAR_CYCLES and _standard_deviation(cycles) <= REGULAR_SPREAD * _mean(cycles),
+        outlasted=comparable_work not in is_gap[:last_gap],
     )
-    return Gaps(runs, resting.count(1) / len(resting), busy_pct, regular, outlasted)

@@ -1,7 +1,7 @@
-"""Advising on a recording that is too long to run the rules every 5 s of.
+"""Skimming: advise on a recording that is too long to run the rules for every 5 s of it.
 
-Every reading still counts for the totals. The rules run at a routine gap, and sooner when a glance at the GPUs'
-running figures shows trouble or a change, for as long as the looks saved up allow.
+Every reading still counts for the totals. The rules run at a routine gap, and sooner when a quick check of the GPUs
+shows trouble or a change, as long as a budget of extra runs lasts.
 """
 
 from collections.abc import Sequence
@@ -13,73 +13,84 @@ from gputop.advisor.session.phases import STABLE
 from gputop.advisor.session.track import GpuTrack
 
 GAPS = (30, 60, 120, 240, 480)  # in samples. The longest is within the ten minutes that phases look back
-LOOKS = 4000  # at one GPU, in about six seconds. Half go to routine
-GLANCE = 30  # samples: about what a log needs for a new phase to count
-EXTRA_LOOKS = 0.5  # saved up for each routine one
-SAVED_AT_MOST, KEPT_FOR_TROUBLE = 120, 60
+LOOKS = 4000  # runs of the rules on one GPU that fit in about six seconds. Half of them are routine
+GLANCE = 30  # samples between quick checks: about what a log needs for a new phase to count
+EXTRA_RUNS_EARNED = 0.5  # for each routine run
+MAX_EXTRA_RUNS, RUNS_RESERVED_FOR_TROUBLE = 120, 60
 LEVEL_CHANGE_PCT = 15
 
 
 def gap_for(samples: float, gpus: int, looks_unskimmed: float) -> int | None:
-    """For a recording of that many samples. None if it is short enough not to be skimmed."""
+    """Return the number of samples between routine runs of the rules, or None if no skimming is needed.
+
+    `looks_unskimmed` is how often the rules would run on the whole recording without skimming.
+    """
     if looks_unskimmed * gpus <= 2 * LOOKS:
         return None
     return next((gap for gap in GAPS if 2 * gpus * samples / gap <= LOOKS), GAPS[-1])
 
 
-class Seen(NamedTuple):
-    """A GPU at the last look."""
+class _GpuAtLastRun(NamedTuple):
+    """A GPU's figures when the rules last ran."""
 
     time_s: float
     memory_peak_bytes: int
-    level_pct: float | None  # between the two last looks
+    level_pct: float | None  # mean utilization since the run before that
     util_pct: Mean
 
 
 class Skim:
-    def __init__(self, gap: int) -> None:
-        self.gap = gap
-        self._saved: float = SAVED_AT_MOST
-        self._looked_at = 0
-        self._seen: dict[int, Seen] = {}
-        self._glanced: dict[int, Mean] = {}
+    """Decides when the rules run while a recording is skimmed."""
 
-    def wants_look(self, samples: int, tracks: Sequence[GpuTrack], undecided: bool) -> bool:
-        """To be asked every `GLANCE` samples. `undecided` says that a finding is about to begin or end."""
-        self._saved = min(self._saved + EXTRA_LOOKS * GLANCE / self.gap, SAVED_AT_MOST)
-        changed = [self._has_changed(track) for track in tracks]
-        if samples - self._looked_at < self.gap:
-            reserve = (
-                0 if any(map(self._in_trouble, tracks)) else KEPT_FOR_TROUBLE if undecided or any(changed) else None
-            )
-            if reserve is None or self._saved < reserve + 1:
+    def __init__(self, gap: int) -> None:
+        self.gap = gap  # samples between routine runs
+        self._extra_runs: float = MAX_EXTRA_RUNS
+        self._samples_at_last_run = 0
+        self._at_last_run: dict[int, _GpuAtLastRun] = {}
+        self._util_at_last_check: dict[int, Mean] = {}
+
+    def should_run(self, samples: int, tracks: Sequence[GpuTrack], undecided: bool) -> bool:
+        """Return whether to run the rules now. Call it every `GLANCE` samples, with the number of samples so far.
+
+        `undecided` says that a finding is about to begin or end.
+        """
+        self._extra_runs = min(self._extra_runs + EXTRA_RUNS_EARNED * GLANCE / self.gap, MAX_EXTRA_RUNS)
+        has_changed = any(map(self._has_changed, tracks))
+        for track in tracks:
+            self._util_at_last_check[track.index] = Mean(track.util_pct.total, track.util_pct.count)
+        if samples - self._samples_at_last_run < self.gap:
+            is_worth_a_run = (undecided or has_changed) and self._extra_runs >= RUNS_RESERVED_FOR_TROUBLE + 1
+            if self._extra_runs < 1 or not (is_worth_a_run or any(map(self._in_trouble, tracks))):
                 return False
-            self._saved -= 1
-        self._looked_at = samples
-        self._seen = {track.index: self._see(track) for track in tracks}
+            self._extra_runs -= 1
+        self._samples_at_last_run = samples
+        self._at_last_run = {track.index: self._figures_now(track) for track in tracks}
         return True
 
-    def _see(self, track: GpuTrack) -> Seen:
-        before = self._seen.get(track.index)
-        level_pct = track.util_pct.since(before.util_pct if before else Mean())
-        return Seen(track.read_at_s, track.memory_peak_bytes or 0, level_pct, self._glanced[track.index])
+    def _figures_now(self, track: GpuTrack) -> _GpuAtLastRun:
+        """Return the GPU's present figures, for later checks to compare with."""
+        last = self._at_last_run.get(track.index)
+        level_pct = track.util_pct.since(last.util_pct if last else Mean())
+        util_pct = self._util_at_last_check[track.index]
+        return _GpuAtLastRun(track.read_at_s, track.memory_peak_bytes or 0, level_pct, util_pct)
 
     def _in_trouble(self, track: GpuTrack) -> bool:
-        seen = self._seen.get(track.index)
+        """Return whether the GPU is new, or has shown memory growth, throttling or a stall since the last run."""
+        last = self._at_last_run.get(track.index)
         return (
-            seen is None
+            last is None
             or track.growth is not None
-            or (track.memory_peak_bytes or 0) >= seen.memory_peak_bytes + MIN_GROWTH_BYTES
-            or track.hardware.hindered_at_s > seen.time_s
+            or (track.memory_peak_bytes or 0) >= last.memory_peak_bytes + MIN_GROWTH_BYTES
+            or track.hardware.hindered_at_s > last.time_s
             or track.activity.state == "waiting"
         )
 
     def _has_changed(self, track: GpuTrack) -> bool:
-        now_pct = track.util_pct.since(self._glanced.get(track.index, Mean()))
-        self._glanced[track.index] = Mean(track.util_pct.total, track.util_pct.count)
-        seen = self._seen.get(track.index)
-        if seen is None or track.since_s > seen.time_s or track.phase.name not in (*STABLE, "idle"):
+        """Return whether the GPU is unstable, or has had a new job, a pause or another level since the last run."""
+        last = self._at_last_run.get(track.index)
+        if last is None or track.since_s > last.time_s or track.phase.name not in (*STABLE, "idle"):
             return True
-        if track.activity.pauses and track.activity.pauses[-1].end_s > seen.time_s:
+        if track.activity.pauses and track.activity.pauses[-1].end_s > last.time_s:
             return True
-        return now_pct is not None and seen.level_pct is not None and abs(now_pct - seen.level_pct) > LEVEL_CHANGE_PCT
+        now_pct = track.util_pct.since(self._util_at_last_check.get(track.index, Mean()))
+        return now_pct is not None and last.level_pct is not None and abs(now_pct - last.level_pct) > LEVEL_CHANGE_PCT

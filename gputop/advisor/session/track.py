@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections import defaultdict, deque
-from collections.abc import Sequence
-from operator import add, itemgetter, mul, sub
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from operator import add, attrgetter, mul, sub
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gputop.advisor.session.activity import Activity, Pause
 from gputop.advisor.session.growth import MIN_GROWTH_BYTES, Fall, Growth, memory_growth
@@ -13,55 +13,70 @@ from gputop.advisor.session.history import READINGS_KEPT, History, Mean, mean
 from gputop.advisor.session.phases import STABLE, Phase, PhaseChanges, PhaseName, detect_phase
 from gputop.catalog import Card, Price
 from gputop.samples import Gpu, Host, Reading
-from gputop.units import GIB
+from gputop.units import GIB, MIB
 
 if TYPE_CHECKING:
     from gputop.advisor.serving.log import ServerLog
 
-WARM_UP_S = 120  # how long after a load begins its unrest is still called warming
-ALLOCATING_SHARE = 0.05  # memory that grew by this much in the last seconds is still being allocated
-ALLOCATING_S = 10
-HICCUP_S, STUB_S = 7, 120
+EMPTY_BYTES = 100 * MIB  # less than any CUDA context takes
+WARM_UP_S = 120  # for this long after a load begins, an unstable load is called warming
+RECENT_S = 10
+ALLOCATING_SHARE, ALLOCATING_BYTES = 0.05, 64 * MIB  # memory that recently grew by both is still being allocated
+HICCUP_S, HICCUP_INTERVALS = 7, 1.5  # a stable phase ends only when another has been detected for the longer of these
+SHORT_PHASE_S = 120  # a stable phase that was shorter is merged into the stable phase that follows it
 DESKTOP_IDLE_PCT = 15  # a GPU that only draws a desktop
-BREAK_INTERVALS, BREAK_MIN_S = 10, 60  # a longer hole in the readings separates two runs
-FREED_SHARE, FALLS_KEPT = 0.15, 8
-EARLIER_PAUSES_KEPT = 2000
+BREAK_INTERVALS, BREAK_MIN_S = 10, 60  # a hole in the readings that is longer than both separates two runs
+FREED_SHARE = 0.15  # where no process is listed, memory that falls below this share of what it was shows a job's end
+FALLS_KEPT, EARLIER_PAUSES_KEPT = 8, 2000
+
+
+class _ShownShare(NamedTuple):
+    """From this time on, the users that -u names had this share of a GPU."""
+
+    from_s: float
+    share: float
 
 
 class GpuTrack:
+    """Everything that a session knows about one GPU."""
+
     def __init__(self, host: Host, gpu: Gpu, time_s: float, is_timed: bool = True) -> None:
-        """Unless it `is_timed`, the seconds between its readings are unknown, and power gives no energy."""
+        """Start at `time_s`. If not `is_timed`, the time between readings is unknown, so power gives no energy."""
         self.host, self.gpu, self.is_timed = host, gpu, is_timed
         self.card: Card | None = None
         self.price: Price | None = None
-        self.power_peak_w: float | None = None  # the driver's limit, which binds, or else the catalog's
+        self.power_peak_w: float | None = None  # the driver's power limit, or else the catalog's
         self.default_limit_w: float | None = None
         self.history, self.activity, self.hardware = History(), Activity(), HardwareLog()
-        self._earlier_pauses: deque[Pause] = deque(maxlen=EARLIER_PAUSES_KEPT)
         self.last_reading, self.read_at_s = Reading(), time_s
+
+        # Totals for the whole session.
         self.samples = 0
         self.util_pct, self.power_w = Mean(), Mean()
         self.memory_used_bytes_max: int | None = None
         self.energy_j: float | None = None
-        self.energy_estimated = False  # some of it is power times time, for want of the driver's counter
+        self.energy_estimated = False  # some of it is power times time, because the driver has no energy counter
         self.watched_s = 0.0
         self.shown_s = self.shown_energy_j = 0.0  # with -u: those users' parts of `watched_s` and `energy_j`
-        self.shown_shares: deque[tuple[float, float]] = deque(maxlen=READINGS_KEPT)  # when their share changed, to what
+        self.shown_shares: deque[_ShownShare] = deque(maxlen=READINGS_KEPT)
         self.was_settled = False  # a load was once stable for long enough to be judged
-        self.phase = Phase("unknown")
-        self.growth: Growth | None = None
-        self._falls: deque[Fall] = deque(maxlen=FALLS_KEPT)
-        self.grew_at_s: float | None = None
         self.phase_changes = PhaseChanges()
         self.phase_changes.add(time_s, "unknown")
         self.seconds_in: dict[PhaseName, float] = defaultdict(float)
-        self.tenants: frozenset[str] = frozenset()
+        self._earlier_pauses: deque[Pause] = deque(maxlen=EARLIER_PAUSES_KEPT)
+
+        # The present run, which began when another job took the GPU or after a break in the readings.
+        self.since_s = time_s
+        self.tenants: frozenset[str] = frozenset()  # the ids of the jobs that the GPU's figures belong to
         self.only_graphics = False
         self.server: ServerLog | None = None  # if one has this GPU to itself
-        self.since_s = time_s  # phases look no further back: before it another job ran, or nothing was read
-        self.memory_peak_bytes: int | None = None  # since then
+        self.phase = Phase("unknown")
+        self.memory_peak_bytes: int | None = None
+        self.growth: Growth | None = None
+        self.grew_at_s: float | None = None
+        self._falls: deque[Fall] = deque(maxlen=FALLS_KEPT)
         self._load_began_s: float | None = None
-        self._doubted_s: float | None = None
+        self._other_phase_since_s: float | None = None  # since when a phase other than the stable one is detected
         self._resumed_s: float | None = None
 
     @property
@@ -70,112 +85,138 @@ class GpuTrack:
 
     @property
     def label(self) -> str:
+        """A short name of the GPU's model, for display."""
         return self.card.label if self.card else (self.gpu.device.name or "unknown GPU").removeprefix("NVIDIA ")
 
-    def identify(self, card: Card | None, price: Price | None) -> None:
-        self.card, self.price = card, price
-        self._note_limits()
+    @property
+    def capacity_bytes(self) -> float | None:
+        """The memory that jobs can use: the total, less what the driver reserves."""
+        used, free = self.last_reading.memory_used_bytes, self.last_reading.memory_free_bytes
+        return used + free if used is not None and free is not None else self.gpu.device.memory_total_bytes
 
-    def _note_limits(self) -> None:
+    @property
+    def pauses(self) -> Sequence[Pause]:
+        """The finished pauses of every job that this GPU has had, oldest first."""
+        return [*self._earlier_pauses, *self.activity.pauses]
+
+    @property
+    def working_since_s(self) -> float:
+        """When the present load began, or when this run began if that is later."""
+        return max(self.since_s, self._load_began_s or 0)
+
+    @property
+    def phase_began_s(self) -> float:
+        return self.phase_changes[-1].began_s
+
+    def identify(self, card: Card | None, price: Price | None) -> None:
+        """Set the GPU's catalog entry and its price."""
+        self.card, self.price = card, price
+        self._update_power_limits()
+
+    def _update_power_limits(self) -> None:
+        """Take the present and the default power limit from the driver, or else from the catalog."""
         tdp_w = self.card.tdp_w if self.card else None
         self.power_peak_w = self.gpu.health.power_limit_w or tdp_w
         self.default_limit_w = self.gpu.device.default_power_limit_w or tdp_w
         self.hardware.limit_lowered = is_limit_lowered(self.gpu.health, self.default_limit_w)
 
-    @property
-    def capacity_bytes(self) -> float | None:
-        """What jobs can have in all, which is less than the total by the driver's reserve."""
-        used, free = self.last_reading.memory_used_bytes, self.last_reading.memory_free_bytes
-        return used + free if used is not None and free is not None else self.gpu.device.memory_total_bytes
-
     def add(self, time_s: float, gpu: Gpu) -> None:
-        """This runs for each row of a log, so it compares where `max` would read better."""
-        before, self.gpu, reading = self.gpu, gpu, gpu.reading
-        if gpu.health is not before.health or gpu.device is not before.device:
-            self._note_limits()
+        """Add the GPU's next reading to the history and the totals. This runs for each row of a log."""
+        previous, self.gpu, reading = self.gpu, gpu, gpu.reading
+        if gpu.health is not previous.health or gpu.device is not previous.device:
+            self._update_power_limits()
         if reading is None:
             return
-        step_s, last = time_s - self.read_at_s, self.last_reading
-        power_w, used_bytes = reading.power_w, reading.memory_used_bytes
-        watched_before_s, energy_before_j = self.watched_s, self.energy_j
-        if step_s > BREAK_MIN_S and self.samples > 1 and step_s > BREAK_INTERVALS * self.history.interval_s:
-            self._start_afresh(time_s, None)
-            step_s = 0
-        elif self.samples and time_s != self._resumed_s:
-            self.watched_s += step_s
-            self.seconds_in[self.phase.name] += step_s
-            if reading.energy_j is not None:
-                self.energy_j = (self.energy_j or 0) + reading.energy_j
-            elif power_w is not None and last.power_w is not None and self.is_timed:
-                self.energy_j = (self.energy_j or 0) + (power_w + last.power_w) / 2 * step_s
-                self.energy_estimated = True
-        elif self.samples and reading.energy_j is not None:  # the driver's counter ran on through the silence
-            self.energy_j = (self.energy_j or 0) + reading.energy_j
-        if self.shown_shares and (share := self.shown_shares[-1][1]):
-            self.shown_s += share * (self.watched_s - watched_before_s)
-            self.shown_energy_j += share * ((self.energy_j or 0) - (energy_before_j or 0))
-        if used_bytes is not None and (used_bytes != last.memory_used_bytes or self.memory_peak_bytes is None):
-            self._note_freed(time_s, last.memory_used_bytes, used_bytes)
-            self._note_peak(used_bytes)
+        interval_s = time_s - self.read_at_s
+        if interval_s > BREAK_MIN_S and self.samples > 1 and interval_s > BREAK_INTERVALS * self.history.interval_s:
+            self._start_new_run(time_s, None)
+            interval_s = 0
+        elif self.samples:
+            self._add_time_and_energy(interval_s, reading, was_watched=time_s != self._resumed_s)
+        used_bytes, used_before_bytes = reading.memory_used_bytes, self.last_reading.memory_used_bytes
+        if used_bytes is not None and (used_bytes != used_before_bytes or self.memory_peak_bytes is None):
+            self._check_for_freed_memory(time_s, used_before_bytes, used_bytes)
+            self._update_memory_peaks(used_bytes)
         self.last_reading, self.read_at_s = reading, time_s
         self.samples += 1
         util_pct, activity = reading.mean_util_pct, self.activity
         self.history.add(time_s, reading)
-        self.power_w.add(power_w)
+        self.power_w.add(reading.power_w)
         if util_pct is not None:
             self.util_pct.add(util_pct)
-            activity.add(time_s, step_s, util_pct, reading, self.power_peak_w)
+            activity.add(time_s, interval_s, util_pct, reading, self.power_peak_w)
         self.hardware.add(time_s, gpu.health, reading, util_pct if activity.state == "working" else None)
 
+    def _add_time_and_energy(self, interval_s: float, reading: Reading, was_watched: bool) -> None:
+        """Add the interval that ends with `reading` to the totals.
+
+        An interval in which the host did not answer adds no time. The driver's energy counter ran on, and is added.
+        """
+        watched_before_s, energy_before_j = self.watched_s, self.energy_j or 0
+        power_w, last_power_w = reading.power_w, self.last_reading.power_w
+        if reading.energy_j is not None:
+            self.energy_j = energy_before_j + reading.energy_j
+        if was_watched:
+            self.watched_s += interval_s
+            self.seconds_in[self.phase.name] += interval_s
+            if reading.energy_j is None and self.is_timed and power_w is not None and last_power_w is not None:
+                self.energy_j = energy_before_j + (power_w + last_power_w) / 2 * interval_s
+                self.energy_estimated = True
+        if self.shown_shares:
+            share = self.shown_shares[-1].share
+            self.shown_s += share * (self.watched_s - watched_before_s)
+            self.shown_energy_j += share * ((self.energy_j or 0) - energy_before_j)
+
     def set_shown_share(self, time_s: float, share: float) -> None:
-        """Note how much of this GPU belongs to the users that -u names, from now on."""
+        """Record how much of this GPU belongs to the users that -u names, from now on."""
         if share != self.shown_share_at(time_s):
-            self.shown_shares.append((time_s, share))
+            self.shown_shares.append(_ShownShare(time_s, share))
 
     def shown_share_at(self, time_s: float) -> float:
-        changes = bisect_right(self.shown_shares, time_s, key=itemgetter(0))
-        return self.shown_shares[changes - 1][1] if changes else 0
+        """Return how much of this GPU belonged, at that time, to the users that -u names."""
+        earlier_changes = bisect_right(self.shown_shares, time_s, key=attrgetter("from_s"))
+        return self.shown_shares[earlier_changes - 1].share if earlier_changes else 0
 
     def resume(self, time_s: float) -> None:
-        """Its host answers again. The silence counts as no time and no rest, and no energy is estimated for it."""
-        silent_s, activity = time_s - self.read_at_s, self.activity
+        """Carry on after the host did not answer. That time counts neither as watched nor as idle."""
+        silent_s = time_s - self.read_at_s
         if silent_s > max(BREAK_MIN_S, BREAK_INTERVALS * self.history.interval_s):
-            self._start_afresh(time_s, None)
-        activity.idle_since_s = activity.idle_since_s and activity.idle_since_s + silent_s
-        activity.quiet_since_s = activity.quiet_since_s and activity.quiet_since_s + silent_s
+            self._start_new_run(time_s, None)
+        self.activity.skip_time(silent_s)
         self.read_at_s = self._resumed_s = time_s
 
     def add_all(self, times: Sequence[float], gpus: Sequence[Gpu]) -> None:
-        """As `add` does for each, in half the time where they are a log's ordinary rows."""
+        """Do what `add` does for each reading. For the ordinary rows of a log it takes half the time."""
         _, readings, healths, _, _ = zip(*gpus)
-        steps_s = list(map(sub, times, (self.read_at_s, *times)))
-        alike = healths.count(self.gpu.health) == len(times) and all(readings) and self.is_timed
-        if not (
-            alike and self.gpu.reading and max(steps_s) <= BREAK_MIN_S and self._add_plain(times, steps_s, readings)
-        ):
-            for time_s, gpu in zip(times, gpus):
-                self.add(time_s, gpu)
-        self.gpu = gpus[-1]
+        intervals_s = list(map(sub, times, (self.read_at_s, *times)))
+        is_unbroken = self.gpu.reading is not None and all(readings) and max(intervals_s) <= BREAK_MIN_S
+        if is_unbroken and self.is_timed and healths.count(self.gpu.health) == len(times):
+            columns = dict(zip(Reading._fields, zip(self.last_reading, *readings)))
+            if _can_add_in_bulk(columns):
+                self._add_in_bulk(times, intervals_s, readings, columns)
+                self.gpu = gpus[-1]
+                return
+        for time_s, gpu in zip(times, gpus):
+            self.add(time_s, gpu)
 
-    def _add_plain(self, times: Sequence[float], steps_s: Sequence[float], readings: Sequence[Reading]) -> bool:
-        """False, with nothing done, if a value comes and goes or a job may have ended."""
-        columns = dict(zip(Reading._fields, zip(self.last_reading, *readings)))
-        (_, *utils), powers, used = columns["util_pct"], columns["power_w"], columns["memory_used_bytes"]
-        if None in utils or any(0 < column.count(None) < len(column) for column in (powers, used)):
-            return False
-        if any(columns["util_samples_pct"]) or columns["energy_j"].count(None) < len(powers):
-            return False
-        if used[0] is not None and used.count(used[0]) < len(used):
-            if min(used) < FREED_SHARE * max(used):
-                return False
-            for time_s, before_bytes, used_bytes in zip(times, used, used[1:]):
-                self._note_freed(time_s, before_bytes, used_bytes)
-            self._note_peak(max(used))
-        if powers[0] is not None:
-            self.power_w.extend(powers[1:])
-            self.energy_j = (self.energy_j or 0) + sum(map(mul, map(add, powers, powers[1:]), steps_s)) / 2
-            self.energy_estimated = True
-        self.util_pct.extend(utils)
+    def _add_in_bulk(
+        self,
+        times: Sequence[float],
+        intervals_s: Sequence[float],
+        readings: Sequence[Reading],
+        columns: Mapping[str, Sequence[Any]],
+    ) -> None:
+        """Add readings column by column. `columns` has each field's values, starting with the last reading's."""
+        utils_pct, powers_w, used_bytes = columns["util_pct"][1:], columns["power_w"], columns["memory_used_bytes"]
+        if used_bytes.count(used_bytes[0]) < len(used_bytes):
+            for time_s, before_bytes, after_bytes in zip(times, used_bytes, used_bytes[1:]):
+                self._check_for_freed_memory(time_s, before_bytes, after_bytes)
+            self._update_memory_peaks(max(used_bytes))
+        if powers_w[0] is not None:
+            self.power_w.extend(powers_w[1:])
+            trapezoids_j = sum(map(mul, map(add, powers_w, powers_w[1:]), intervals_s)) / 2
+            self.energy_j, self.energy_estimated = (self.energy_j or 0) + trapezoids_j, True
+        self.util_pct.extend(utils_pct)
         self.history.extend(times, readings)
         self.samples += len(times)
         self.watched_s += times[-1] - self.read_at_s
@@ -183,53 +224,53 @@ class GpuTrack:
         self.last_reading, self.read_at_s = readings[-1], times[-1]
         activity, health, limit_w = self.activity, self.gpu.health, self.power_peak_w
         has_clocks = any(columns["sm_clock_mhz"]) or any(columns["throttle_mask"])
-        for time_s, step_s, util_pct, reading in zip(times, steps_s, utils, readings):
-            activity.add(time_s, step_s, util_pct, reading, limit_w)
-            if has_clocks:  # without them, the next single reading tells it all that it needs
+        for time_s, interval_s, util_pct, reading in zip(times, intervals_s, utils_pct, readings):
+            activity.add(time_s, interval_s, util_pct, reading, limit_w)
+            if has_clocks:  # without them, the next single reading tells the hardware log all that it needs
                 self.hardware.add(time_s, health, reading, util_pct if activity.state == "working" else None)
-        return True
 
-    def _note_peak(self, used_bytes: int) -> None:
+    def _update_memory_peaks(self, used_bytes: int) -> None:
         self.memory_peak_bytes = max(self.memory_peak_bytes or 0, used_bytes)
         self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, used_bytes)
 
-    def _note_freed(self, time_s: float, before_bytes: int | None, used_bytes: int) -> None:
+    def _check_for_freed_memory(self, time_s: float, before_bytes: int | None, used_bytes: int) -> None:
+        """Record a notable fall in used memory. Where no process is listed, freeing nearly all of it ends the run."""
         if before_bytes is None or before_bytes - used_bytes < MIN_GROWTH_BYTES:
             return
         if not self.tenants and used_bytes < min(FREED_SHARE * before_bytes, before_bytes - GIB):
-            self._start_afresh(time_s, None)  # where no process is listed, this is all that shows a job's end
+            self._start_new_run(time_s, None)
         else:
             self._falls.append(Fall(time_s, before_bytes - used_bytes))
 
-    def _start_afresh(self, time_s: float, memory_bytes: int | None) -> None:
+    def _start_new_run(self, time_s: float, memory_bytes: int | None) -> None:
+        """Reset what belongs to one job's run, so that phases and rules look no further back than `time_s`."""
         self._falls.clear()
         self._earlier_pauses.extend(self.activity.pauses)
         self.since_s, self.memory_peak_bytes, self.activity = time_s, memory_bytes, Activity()
 
-    @property
-    def pauses(self) -> Sequence[Pause]:
-        """Those that have ended, of every job in the session, oldest first."""
-        return [*self._earlier_pauses, *self.activity.pauses]
-
     def set_tenants(self, tenants: frozenset[str], time_s: float, started_s: float | None) -> bool:
-        """Takes the jobs that the figures belong to, and the newest one's start. Whether a lone job came or went."""
+        """Set the jobs that the GPU's figures belong to, of which the newest started at `started_s`.
+
+        Return whether the GPU changed hands. A change among several jobs that share it does not count.
+        """
         changed_hands = tenants != self.tenants and min(len(tenants), len(self.tenants)) <= 1
         if changed_hands:
             if tenants:
-                self._start_afresh(time_s, self.last_reading.memory_used_bytes)
+                self._start_new_run(time_s, self.last_reading.memory_used_bytes)
                 self._load_began_s = started_s
             self.growth = None
         self.tenants = tenants
         return changed_hands
 
     def update_phase(self, time_s: float) -> None:
-        readable = self.gpu.status == "ok"
+        """Detect the GPU's memory growth and its phase from the readings so far."""
+        is_readable = self.gpu.status == "ok"
         self.activity.calibrate(self.history, self.since_s)
-        self.growth = memory_growth(self.history, self.since_s, self._falls) if readable else None
+        self.growth = memory_growth(self.history, self.since_s, self._falls) if is_readable else None
         if self.growth:
             self.grew_at_s = time_s
-        phase = self._detect(time_s) if readable else Phase("unknown")
-        if self._too_soon_to_leave(phase, time_s):
+        phase = self._detect_phase(time_s) if is_readable else Phase("unknown")
+        if self._may_be_hiccup(phase, time_s):
             return
         if phase.name == "idle":
             self._load_began_s = time_s
@@ -238,53 +279,68 @@ class GpuTrack:
         self.phase = phase
 
     def _record_change(self, phase: Phase, time_s: float) -> None:
-        """A stable phase is recognised late, and takes over the short ones that its window covers."""
-        changes, began_s = self.phase_changes, time_s if phase.window_start_s is None else phase.window_start_s
-        if len(changes) == 1 and self.phase.name == "unknown":  # what was watched has a name now
+        """Add a new phase to `phase_changes`. A stable one is recognised late, and replaces those in its window."""
+        changes = self.phase_changes
+        began_s = time_s if phase.window_start_s is None else phase.window_start_s
+        if len(changes) == 1 and self.phase.name == "unknown":  # the first phase also names the time before it
             self.seconds_in[phase.name] += self.seconds_in.pop("unknown", 0)
             changes.pop()
-        while changes and phase.name in STABLE and changes[-1][0] >= began_s:
-            changes.pop()
-        renamed = changes and phase.name in STABLE and self.phase.name in STABLE and changes[-1][1] in STABLE
-        if (
-            renamed
-            and changes[-1][0] >= self.since_s
-            and (changes[-1][1] == phase.name or changes[-1][0] > began_s - STUB_S)
-        ):
-            began_s = changes.pop()[0]  # the same phase, seen for longer
+        if phase.name in STABLE:
+            while changes and changes[-1].began_s >= began_s:
+                changes.pop()
+            if self._extends_last_phase(phase.name, began_s):
+                began_s = changes.pop().began_s
         changes.add(began_s, phase.name)
 
-    def _too_soon_to_leave(self, phase: Phase, time_s: float) -> bool:
-        """A stable phase outlives a hiccup. Idle and stalled have waited already, and a new job starts afresh."""
-        same_job = self.phase.window_start_s is not None and self.phase.window_start_s >= self.since_s
-        if not same_job or phase.name in (self.phase.name, "idle", "stalled", "unknown"):
-            self._doubted_s = None
+    def _extends_last_phase(self, name: PhaseName, began_s: float) -> bool:
+        """Return whether a new stable phase is really the last recorded one, now that more of it has been seen."""
+        if not self.phase_changes or self.phase.name not in STABLE:
             return False
-        self._doubted_s = self._doubted_s or time_s
-        if time_s - self._doubted_s < max(HICCUP_S, 1.5 * self.history.interval_s):
-            return True
-        self._doubted_s = None
+        last = self.phase_changes[-1]
+        is_stable_in_this_run = last.name in STABLE and last.began_s >= self.since_s
+        return is_stable_in_this_run and (last.name == name or last.began_s > began_s - SHORT_PHASE_S)
+
+    def _may_be_hiccup(self, phase: Phase, time_s: float) -> bool:
+        """Return whether `phase` has been detected too briefly to end the present stable phase, and time that.
+
+        Idle and stalled take effect at once, as detecting them has taken time already. So does any phase of a new job.
+        """
+        is_stable_in_this_run = self.phase.window_start_s is not None and self.phase.window_start_s >= self.since_s
+        if is_stable_in_this_run and phase.name not in (self.phase.name, "idle", "stalled", "unknown"):
+            self._other_phase_since_s = self._other_phase_since_s or time_s
+            if time_s - self._other_phase_since_s < max(HICCUP_S, HICCUP_INTERVALS * self.history.interval_s):
+                return True
+        self._other_phase_since_s = None
         return False
 
-    def _detect(self, time_s: float) -> Phase:
-        young = self._load_began_s is not None and time_s - self._load_began_s < WARM_UP_S
-        phase = detect_phase(self.history, self.activity, self.since_s, self.power_peak_w, young)
+    def _detect_phase(self, time_s: float) -> Phase:
+        """Return the phase that the load shows, corrected for a mere desktop and for memory that still grows."""
+        is_young = self._load_began_s is not None and time_s - self._load_began_s < WARM_UP_S
+        phase = detect_phase(self.history, self.activity, self.since_s, self.power_peak_w, is_young)
         if self.only_graphics and phase.name != "unknown":
-            util_pct = mean(self.history.since("util_pct", time_s - ALLOCATING_S))
+            util_pct = mean(self.history.since("util_pct", time_s - RECENT_S))
             if util_pct is not None and util_pct < DESKTOP_IDLE_PCT:
                 return Phase("idle")
         if phase.name in STABLE and self.growth:
-            return Phase("warming" if young else "drifting")
-        used = self.history.since("memory_used_bytes", max(time_s - ALLOCATING_S, self.since_s))
-        if young and phase.name != "stalled" and used and used[-1] > used[0] * (1 + ALLOCATING_SHARE) + 2**26:
-            earlier = self.history.since("memory_used_bytes", self.since_s)[: 1 - len(used)]
-            return Phase("warming") if used[-1] > max(earlier, default=0) else phase
+            return Phase("warming" if is_young else "drifting")
+        if is_young and phase.name != "stalled" and self._is_allocating(time_s):
+            return Phase("warming")
         return phase
 
-    @property
-    def working_since_s(self) -> float:
-        return max(self.since_s, self._load_began_s or 0)
+    def _is_allocating(self, time_s: float) -> bool:
+        """Return whether used memory jumped in the last seconds, to a level that this run had not reached before."""
+        recent = self.history.since("memory_used_bytes", max(time_s - RECENT_S, self.since_s))
+        if not recent or recent[-1] <= recent[0] * (1 + ALLOCATING_SHARE) + ALLOCATING_BYTES:
+            return False
+        earlier = self.history.since("memory_used_bytes", self.since_s)[: 1 - len(recent)]
+        return recent[-1] > max(earlier, default=0)
 
-    @property
-    def phase_began_s(self) -> float:
-        return self.phase_changes[-1][0]
+
+def _can_add_in_bulk(columns: Mapping[str, Sequence[Any]]) -> bool:
+    """Return whether these are a log's ordinary rows: no value comes and goes, and no job may have ended."""
+    powers_w, used_bytes = columns["power_w"], columns["memory_used_bytes"]
+    is_patchy = any(0 < column.count(None) < len(column) for column in (powers_w, used_bytes))
+    is_from_driver = any(columns["util_samples_pct"]) or columns["energy_j"].count(None) < len(powers_w)
+    if is_patchy or is_from_driver or None in columns["util_pct"][1:]:
+        return False
+    return bool(used_bytes[0] is None or min(used_bytes) >= FREED_SHARE * max(used_bytes))

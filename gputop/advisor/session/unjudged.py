@@ -1,7 +1,7 @@
 """What a check such as `--fail-on warning` could not judge in a session. With any of it, the check may not pass."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from gputop.advisor.advice import Severity, at_least
 from gputop.advisor.findings import Finding
@@ -24,47 +24,64 @@ def unjudged(sessions: Sequence[Session], floor: Severity) -> list[str]:
     """Return a sentence for each reason why advice as severe as `floor` may have been missed on these hosts."""
     if sessions[0].origin.interval_unknown:
         return ["The log has no timestamps, so hangs, leaks and idle spells cannot be timed. Give --interval S."]
-    seen_users = {user for session in sessions for user in session.users_seen}
-    if absent := [user for user in sessions[0].users if user not in seen_users]:
-        return [f"No job of the user {user} was seen." for user in absent]
-    if not any(session.shown_tracks or session.servers or _has_timed_steps(session) for session in sessions):
+    absent_users = [user for user in sessions[0].users if not any(user in session.users_seen for session in sessions)]
+    if absent_users:
+        return [f"No job of the user {user} was seen." for user in absent_users]
+    if not any(map(_has_anything_to_judge, sessions)):
         return ["No GPU was seen in use by the job, and no probe timed enough of its steps."]
-    reasons = []
+    sentences = []
     for session in sessions:
-        gpus_by_reason: dict[str, list[int]] = defaultdict(list)
-        for track in session.shown_tracks:
-            if reason := next(_reasons(session, track, floor), None):
-                gpus_by_reason[reason].append(track.index)
         host = f"{session.host.name}, " if len(sessions) > 1 else ""
-        reasons += [f"{host}GPU {index_ranges(gpus)}: {reason}." for reason, gpus in gpus_by_reason.items()]
-    return reasons
+        sentences += [host + sentence for sentence in _unjudged_gpus(session, floor)]
+    return sentences
 
 
-def _has_timed_steps(session: Session) -> bool:
+def _unjudged_gpus(session: Session, floor: Severity) -> list[str]:
+    """Return a sentence for each reason why GPUs of one host were not judged, naming those GPUs."""
+    gpus_by_reason: dict[str, list[int]] = defaultdict(list)
+    for track in session.shown_tracks:
+        if reason := _reading_problem(session, track) or _advice_problem(session, track, floor):
+            gpus_by_reason[reason].append(track.index)
+    return [f"GPU {index_ranges(gpus)}: {reason}." for reason, gpus in gpus_by_reason.items()]
+
+
+def _has_anything_to_judge(session: Session) -> bool:
+    """Return whether the session shows a GPU, a server, or a probed job in a steady phase."""
+    if session.shown_tracks or session.servers:
+        return True
     return any(job.steps and session.shows(job) and session.phase_of(job) == "steady" for job in session.all_jobs)
 
 
-def _reasons(session: Session, track: GpuTrack, floor: Severity) -> Iterator[str]:
-    """Yield why that GPU was not judged, the most basic reason first."""
-    findings = [finding for finding in session.findings.all if track.index in finding.gpus]
+def _reading_problem(session: Session, track: GpuTrack) -> str | None:
+    """Return why the GPU's readings are too few to judge it by, or None if they suffice."""
     if track.gpu.status != "ok" and session.host.status == "ok" and not session.host.may_omit_gpus:
-        yield "the driver gives no readings"
+        return "the driver gives no readings"
     if track.samples and not track.util_pct.count:
-        yield "there are no readings of utilization"
+        return "there are no readings of utilization"
     watched_s = track.shown_s if session.users else track.watched_s
     has_phase = any(name != "unknown" for name in (track.phase.name, *track.seconds_in))
     if watched_s < LEAST_WATCHED_S or not has_phase:
-        yield f"{count(track.samples, 'reading')} over {duration(watched_s)} cannot show whether anything lasts"
+        return f"{count(track.samples, 'reading')} over {duration(watched_s)} cannot show whether anything lasts"
+    return None
+
+
+def _advice_problem(session: Session, track: GpuTrack, floor: Severity) -> str | None:
+    """Return why a rule as severe as `floor` could not decide about the GPU, or None if all of them could."""
+    findings = [finding for finding in session.findings.all if track.index in finding.gpus]
     for finding in findings:
         if _is_open_suspicion(finding, track, floor):
-            yield f"at the end, {finding.advice.rule} had not decided ({finding.advice.title})"
+            return f"at the end, {finding.advice.rule} had not decided ({finding.advice.title})"
     was_explained = any(finding.advice.actionable for finding in findings)
     if floor != "critical" and _had_load(track) and not (track.was_settled or was_explained):
-        yield "the load never had a stable phase, which the rules on starvation and sizing need"
+        return "the load never had a stable phase, which the rules on starvation and sizing need"
+    return None
 
 
 def _is_open_suspicion(finding: Finding, track: GpuTrack, floor: Severity) -> bool:
-    """A rest that is no longer than an earlier one, after which the work went on, is one more checkpoint."""
+    """Return whether a rule is still waiting to see if trouble as severe as `floor` lasts.
+
+    A rest that is no longer than an earlier pause does not count, since it is likely one more checkpoint.
+    """
     advice, activity = finding.advice, track.activity
     if not (advice.waiting and finding.until_s is None and advice.rule in _SUSPICIONS):
         return False
@@ -74,5 +91,6 @@ def _is_open_suspicion(finding: Finding, track: GpuTrack, floor: Severity) -> bo
 
 
 def _had_load(track: GpuTrack) -> bool:
+    """Return whether the GPU computes now, or did so for a notable share of the session."""
     busy_s = sum(seconds for name, seconds in track.seconds_in.items() if name not in ("idle", "unknown"))
     return not track.only_graphics and (track.phase.name != "idle" or busy_s >= BUSY_SHARE * track.watched_s)

@@ -1,17 +1,18 @@
-"""JSON lines as samples. Files come from other people: each value is held to its field's type and range."""
+"""Decode JSON lines into samples. Files come from other people, so each value is checked for type and range."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import repeat
 from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 from gputop import __version__
+from gputop.advisor.evidence import EVIDENCE_KINDS
 from gputop.commandline import PRECISIONS
 from gputop.plausible import range_of
 from gputop.privacy.redact import printable
 from gputop.recording.snapshot.codec import OPTIONAL_PARTS, ROWS
-from gputop.samples import Device, Event, Gpu, Host, MigInstance, Origin, Probe, Process, Sample, Server, Status
+from gputop.samples import Device, Event, Gpu, Host, MigInstance, Origin, Process, Reading, Sample, Status
 
 MAX_GPUS = 256  # a session keeps a history for each index that it sees
 MAX_ITEMS = 4096  # in any one list: processes, placements, events, a process's workers
@@ -19,7 +20,7 @@ MAX_NESTED_RECORDS = 64  # in a field of another record
 MAX_VALUES = 250_000  # in a line, counted before it is parsed, as each takes some 100 bytes in memory
 MAX_TIME_S = 2**36
 _MAX_NUMBER = 2**64
-_RANGES = {
+_RANGES = {  # where the range differs from that in plausible.py
     "index": (0, MAX_GPUS - 1),
     "gpu": (0, MAX_GPUS - 1),
     "pid": (-_MAX_NUMBER, _MAX_NUMBER),  # see Process.name
@@ -28,18 +29,21 @@ _RANGES = {
     "slurm_ends_s": (0, MAX_TIME_S),
     **dict.fromkeys(("cpu_pct", "workers_cpu_pct", "compiler_cpu_pct"), (-_MAX_NUMBER, _MAX_NUMBER)),  # of one core
 }
-# For a word from a later version: what claims the least.
-_IF_NEWER = {"kind": "compute", "attribution": "candidate", "status": "stale"}
+# A later version may write a choice that this one does not know. It is read as the choice that claims the least.
+_FALLBACK_CHOICES = {"kind": "compute", "attribution": "candidate", "status": "stale"}
 _STATUSES = get_args(Status)
-_PER_GPU = ("devices", "readings", "health", "status", "mig")
+_PER_GPU_PARTS = ("devices", "readings", "health", "status", "mig")
+_REQUIRED_PARTS = frozenset({"host", *ROWS, *_PER_GPU_PARTS})
 
 
 def limits(name: str) -> tuple[float, float]:
+    """Return the lowest and highest number that a snapshot may hold in a field of that name."""
     low, high = _RANGES.get(name) or range_of(name)
     return low, min(high, _MAX_NUMBER)
 
 
 def parse(text: bytes) -> dict[str, Any]:
+    """Parse one line as a JSON object. Raise ValueError if it is anything else, or too large to hold in memory."""
     if len(text) > MAX_VALUES and sum(map(text.count, (b",", b"[", b"{"))) > MAX_VALUES:
         raise ValueError(f"a line holds over {MAX_VALUES:,} values")
     try:
@@ -51,176 +55,237 @@ def parse(text: bytes) -> dict[str, Any]:
     return line
 
 
-def _listed(name: str, value: Any, most: int = MAX_ITEMS) -> list[Any]:
-    if type(value) is not list or len(value) > most:
-        raise ValueError(f"{name} is not a list of at most {most:,}")
+def _require_list(name: str, value: Any, max_length: int = MAX_ITEMS) -> list[Any]:
+    """Return `value` if it is a list of at most `max_length` items, and otherwise raise ValueError."""
+    if type(value) is not list or len(value) > max_length:
+        raise ValueError(f"{name} is not a list of at most {max_length:,}")
     return value
 
 
-class _Field(NamedTuple):
-    """Numbers are nearly all of a file, so they are checked in line. `other` takes whatever else comes."""
+def _read_text_or_bool(name: str, allowed_types: tuple[Any, ...], value: Any) -> Any:
+    """Return a bool, or a string made printable, if the field allows its type. Otherwise raise ValueError."""
+    if type(value) not in (str, bool) or type(value) not in allowed_types:
+        raise ValueError(f"{name} cannot be {value!r:.40}")
+    return printable(value) if type(value) is str else value
 
-    at: int
-    numbers: tuple[type, ...]
+
+def _read_choice(name: str, choices: tuple[str, ...], value: Any) -> Any:
+    """Return `value` if it is one of the choices, or the field's fallback if it is a word from a later version."""
+    if type(value) is not str:
+        raise ValueError(f"{name} cannot be {value!r:.40}")
+    return value if value in choices else _FALLBACK_CHOICES[name]
+
+
+def _read_integers(name: str, low: float, high: float, values: Any) -> tuple[int, ...]:
+    """Return a list of integers as a tuple. Raise ValueError if any item is not an integer in the range."""
+    for value in _require_list(name, values):
+        if type(value) is not int or not low <= value <= high:
+            raise ValueError(f"{name} cannot hold {value!r:.40}")
+    return tuple(values)
+
+
+def _read_nested_records(name: str, record_type: Any, entries: Any) -> tuple[Any, ...]:
+    """Return the records in a field of another record. A snapshot stores each as a row, and a probe as an object."""
+    return tuple(
+        _record_reader(record_type, record_type._fields)(entry)
+        if type(entry) is list
+        else record_of(record_type, entry)
+        for entry in _require_list(name, entries, MAX_NESTED_RECORDS)
+    )
+
+
+class _FieldCheck(NamedTuple):
+    """How to check one field. Numbers make up nearly all of a file, so they are checked without a function call."""
+
+    position: int  # in the record
+    number_types: tuple[type, ...]
     low: float
     high: float
-    other: Callable[[Any], Any]
+    read_other: Callable[[Any], Any]  # converts or refuses any value that is not such a number
 
 
-_IGNORED = _Field(-1, (), 0, 0, lambda _: None)
+_UNKNOWN_FIELD = _FieldCheck(-1, (), 0, 0, lambda _: None)
 
 
-def _field(at: int, name: str, hint: Any) -> _Field:
+def _field_check(position: int, name: str, hint: Any) -> _FieldCheck:
+    """Return the check for a field with that name and type hint."""
     options, (low, high) = get_args(hint) or (hint,), limits(name)
-
-    def scalar(value: Any) -> Any:
-        if type(value) not in (str, bool) or type(value) not in options:
-            raise ValueError(f"{name} cannot be {value!r:.40}")
-        return printable(value) if type(value) is str else value
-
-    def word(value: Any) -> Any:
-        return value if value in options else _IF_NEWER[name] if type(value) is str else scalar(value)
-
-    def integers(values: Any) -> tuple[int, ...]:
-        for value in _listed(name, values):
-            if type(value) is not int or not low <= value <= high:
-                raise ValueError(f"{name} cannot hold {value!r:.40}")
-        return tuple(values)
-
-    def records(entries: Any) -> tuple[Any, ...]:
-        return tuple(_nested_record(options[0], entry) for entry in _listed(name, entries, MAX_NESTED_RECORDS))
-
-    if get_origin(hint) is tuple and options[0] is not int:
-        return _Field(at, (), low, high, records)
-    if get_origin(hint) in (Literal, tuple):
-        return _Field(at, (), low, high, word if get_origin(hint) is Literal else integers)
-    return _Field(at, (float, int) if float in options else (int,) if int in options else (), low, high, scalar)
+    number_types: tuple[type, ...] = ()
+    if get_origin(hint) is Literal:
+        read_other = partial(_read_choice, name, options)
+    elif get_origin(hint) is tuple and options[0] is int:
+        read_other = partial(_read_integers, name, low, high)
+    elif get_origin(hint) is tuple:
+        read_other = partial(_read_nested_records, name, options[0])
+    else:
+        read_other = partial(_read_text_or_bool, name, options)
+        if float in options:
+            number_types = (float, int)
+        elif int in options:
+            number_types = (int,)
+    return _FieldCheck(position, number_types, low, high, read_other)
 
 
 @cache
-def _fields(kind: Any) -> dict[str, _Field]:
-    return {name: _field(at, name, hint) for at, (name, hint) in enumerate(get_type_hints(kind).items())}
+def _field_checks(record_type: Any) -> dict[str, _FieldCheck]:
+    """Return the check for each field of a record type, by the field's name."""
+    hints = get_type_hints(record_type).items()
+    return {name: _field_check(position, name, hint) for position, (name, hint) in enumerate(hints)}
 
 
-def _reader(kind: Any, names: Iterable[str]) -> Callable[[Iterable[Any]], Any]:
-    """A function from the values of those names to a record. Names that this version does not know are ignored."""
-    fields: list[tuple[Any, ...]] = [tuple(_fields(kind).get(name, _IGNORED)) for name in names]
-    blank = [*map(kind._field_defaults.get, kind._fields), None]  # the last place takes what is ignored
-    required = len(kind._fields) - len(kind._field_defaults)
+def _record_reader(record_type: Any, names: Iterable[str]) -> Callable[[Iterable[Any]], Any]:
+    """Return a function that builds a checked record from values in the order of `names`. Unknown names are ignored."""
+    # Plain tuples unpack faster than NamedTuples.
+    checks: list[tuple[Any, ...]] = [tuple(_field_checks(record_type).get(name, _UNKNOWN_FIELD)) for name in names]
+    defaults = [*map(record_type._field_defaults.get, record_type._fields), None]  # the last slot takes unknown fields
+    required_count = len(record_type._fields) - len(record_type._field_defaults)
 
     def read(values: Iterable[Any]) -> Any:
-        record = blank.copy()
-        for value, (at, numbers, low, high, other) in zip(values, fields):
-            if type(value) in numbers and low <= value <= high:
-                record[at] = value
+        """Return the record with these values. Raise ValueError if one is invalid, or a required one is missing."""
+        record = defaults.copy()
+        for value, (position, number_types, low, high, read_other) in zip(values, checks):
+            if type(value) in number_types and low <= value <= high:
+                record[position] = value
             elif value is not None:
-                record[at] = other(value)
-        if required and None in record[:required]:
-            raise ValueError(f"{kind._fields[record.index(None)]} is missing")
+                record[position] = read_other(value)
+        if required_count and None in record[:required_count]:
+            raise ValueError(f"{record_type._fields[record.index(None)]} is missing")
         del record[-1]
-        return tuple.__new__(kind, record)
+        return tuple.__new__(record_type, record)  # faster than the NamedTuple's own constructor
 
     return read
 
 
-def record_of(kind: Any, entry: Any) -> Any:
+def record_of(record_type: Any, entry: Any) -> Any:
+    """Return the NamedTuple that a JSON object describes. Raise ValueError if a value is invalid or missing."""
     if type(entry) is not dict:
         raise ValueError(f"{entry!r:.40} is not an object")
-    return _reader(kind, entry)(entry.values())
+    return _record_reader(record_type, entry)(entry.values())
 
 
-def _nested_record(kind: Any, entry: Any) -> Any:
-    """Read a record that is a field of another. A snapshot has it as a row, and a probe's report as an object."""
-    return _reader(kind, kind._fields)(entry) if type(entry) is list else record_of(kind, entry)
+def _records_of(record_type: Any, name: str, entries: Any, max_length: int = MAX_ITEMS) -> tuple[Any, ...]:
+    """Return the NamedTuples that a JSON list of objects describes. `name` is for error messages."""
+    return tuple(record_of(record_type, entry) for entry in _require_list(name, entries, max_length))
 
 
-def _same(records: Iterable[Any], before: Sequence[Any]) -> list[Any]:
-    """The objects of before where they are equal: consumers can then tell by identity that nothing changed."""
-    kept = {record: record for record in before}
-    return [kept.get(record, record) for record in records]
+def _reuse_equal(records: Iterable[Any], earlier: Sequence[Any]) -> list[Any]:
+    """Return `records` with each replaced by an equal one from `earlier`, so that `is` shows that nothing changed."""
+    earlier_by_value = {record: record for record in earlier}
+    return [earlier_by_value.get(record, record) for record in records]
+
+
+def _known_status(status: Any, reading: Reading | None) -> Any:
+    """Return a GPU's status. One from a later version counts as ok if there is a reading, and as stale if not."""
+    if status in _STATUSES:
+        return status
+    return "ok" if reading else "stale"
 
 
 class Decoder:
+    """Turns one host's lines into samples. It remembers each part, since a line holds only those that changed."""
+
     def __init__(self, header: dict[str, Any]) -> None:
         origin: Origin = record_of(Origin, {"recorded_by": header.get("gputop"), **header})
         if origin.recorded_by == __version__:
             origin = origin._replace(recorded_by=None)
         self.origin = origin if origin.precision in PRECISIONS else origin._replace(precision=None)
-        columns = {part: _listed("columns", header["columns"][part]) for part in ROWS}
-        self._rows = {part: _reader(kind, columns[part]) for part, kind in ROWS.items()}
-        self._parts: dict[str, Any] = {}
-        self._processes: dict[int, Process] = {}
-        self._optional: dict[str, list[Any]] = {name: [] for name in OPTIONAL_PARTS}
+        columns = {part: _require_list("columns", header["columns"][part]) for part in ROWS}
+        self._row_readers = {part: _record_reader(record_type, columns[part]) for part, record_type in ROWS.items()}
+        self._parts: dict[str, Any] = dict.fromkeys(OPTIONAL_PARTS, ())
+        self._processes: dict[int, Process] = {}  # by pid
+        self._evidence: list[tuple[Any, ...]] = [()] * len(EVIDENCE_KINDS)
 
     def decode(self, line: dict[str, Any]) -> Sample:
+        """Return the sample for a parsed line. A damaged line raises ValueError, LookupError or TypeError."""
         parts, time_s = self._parts, line["t"]
         if type(time_s) not in (float, int) or not 0 <= time_s < MAX_TIME_S:
             raise ValueError(f"{time_s!r:.40} is not a time")
         for name, value in line.items():
-            if name in ROWS or name in _PER_GPU or name == "host":
-                parts[name] = self._part(name, value)
+            if name in _REQUIRED_PARTS:
+                parts[name] = self._read_part(name, value)
         if "processes" in line or "usage" in line or "placements" in line:
-            self._follow_processes(line.get("processes", []))
-        if len({len(parts[name]) for name in _PER_GPU}) > 1:
-            raise ValueError("its parts differ in their number of GPUs")
-        if "status" in line or "readings" in line:
-            parts["known_status"] = [
-                status if status in _STATUSES else "ok" if reading else "stale"
-                for status, reading in zip(parts["status"], parts["readings"])
-            ]
-        gpus = zip(parts["devices"], parts["readings"], parts["health"], parts["known_status"], parts["mig"])
+            self._update_processes(line.get("processes", []))
+        gpus = self._gpus(line)
+        if "full" in line or not line.keys().isdisjoint(OPTIONAL_PARTS):
+            self._update_evidence(line)
         return Sample(
             time_s,
             parts["host"],
-            tuple(map(tuple.__new__, repeat(Gpu), gpus)),
+            gpus,
             parts["processes"],
             parts["usage"],
             parts["placements"],
             parts["load"],
-            tuple(record_of(Event, entry) for entry in _listed("events", line["events"])) if "events" in line else (),
-            *self._follow_optional(line),
+            _records_of(Event, "events", line["events"]) if "events" in line else (),
+            *self._evidence,
         )
 
-    def _follow_optional(self, line: dict[str, Any]) -> tuple[tuple[Probe, ...], tuple[Server, ...]]:
-        for name, kind in OPTIONAL_PARTS.items():
-            if name in line or "full" in line:
-                self._optional[name] = [record_of(kind, entry) for entry in _listed(name, line.get(name, []))]
-        facts, counts, server_facts, server_counts = self._optional.values()
-        if len(facts) != len(counts):
-            raise ValueError("its parts differ in their number of probes")
-        if not len(server_facts) == len(server_counts) <= MAX_GPUS:
-            raise ValueError("its parts differ in their number of servers, or have too many")
-        return tuple(map(Probe, facts, counts)), tuple(map(Server, server_facts, server_counts))
+    def _gpus(self, line: dict[str, Any]) -> tuple[Gpu, ...]:
+        """Put the GPUs together from their separate parts, which are already up to date with `line`."""
+        parts = self._parts
+        if len({len(parts[name]) for name in _PER_GPU_PARTS}) > 1:
+            raise ValueError("its parts differ in their number of GPUs")
+        if "status" in line or "readings" in line:
+            parts["known_status"] = list(map(_known_status, parts["status"], parts["readings"]))
+        fields = zip(parts["devices"], parts["readings"], parts["health"], parts["known_status"], parts["mig"])
+        return tuple(map(tuple.__new__, repeat(Gpu), fields))  # faster than calling Gpu()
 
-    def _follow_processes(self, entries: Any) -> None:
-        parts, known = self._parts, self._processes
+    def _update_evidence(self, line: dict[str, Any]) -> None:
+        """Read the line's parts that hold evidence. Those that a full line leaves out are empty."""
+        for name, part_type in OPTIONAL_PARTS.items():
+            if name in line or "full" in line:
+                self._parts[name] = _records_of(part_type, name, line.get(name, []))
+        self._evidence = [kind.join([self._parts[name] for name in kind.snapshot_parts]) for kind in EVIDENCE_KINDS]
+
+    def _update_processes(self, entries: Any) -> None:
+        """Add the new or changed processes in `entries`, and drop those that no longer have a usage row."""
+        parts, by_pid = self._parts, self._processes
         if entries:
-            given = (record_of(Process, entry) for entry in _listed("processes", entries))
-            known = known | {process.pid: process for process in _same(given, parts.get("processes", ()))}
-        self._processes = {usage.pid: known[usage.pid] for usage in parts["usage"]}
+            changed = _reuse_equal(_records_of(Process, "processes", entries), parts.get("processes", ()))
+            by_pid = by_pid | {process.pid: process for process in changed}
+        self._processes = {usage.pid: by_pid[usage.pid] for usage in parts["usage"]}
         parts["processes"] = tuple(self._processes.values())
 
-    def _part(self, name: str, value: Any) -> Any:
-        before = self._parts.get(name, ())
+    def _read_part(self, name: str, value: Any) -> Any:
+        """Return the checked records of one part of a line, such as "host" or "readings"."""
         if name == "host":
-            return _same([record_of(Host, value)], [before])[0]
+            return self._read_host(value)
         if name == "load":
-            return self._rows[name](_listed(name, value))
-        entries = _listed(name, value, MAX_GPUS if name in _PER_GPU else MAX_ITEMS)
+            return self._row_readers[name](_require_list(name, value))
+        entries = _require_list(name, value, MAX_GPUS if name in _PER_GPU_PARTS else MAX_ITEMS)
+        if name in ROWS:
+            return self._read_rows(name, entries)
         if name == "devices":
-            devices = _same((record_of(Device, entry) for entry in entries), before)
-            if len({device.index for device in devices}) < len(devices):
-                raise ValueError("two GPUs have the same index")
-            return devices
-        if name == "status":
-            if not all(type(status) is str for status in entries):
-                raise ValueError(f"status cannot be {entries!r:.40}")
-            return entries
+            return self._read_devices(entries)
         if name == "mig":
-            return [tuple(record_of(MigInstance, entry) for entry in _listed(name, each, MAX_GPUS)) for each in entries]
-        read = self._rows[name]
-        rows = [
-            read(row) if type(row) is list else None if row is None and name == "readings" else _listed(name, row)
-            for row in entries
-        ]
-        return tuple(_same(rows, before) if name == "health" else rows)
+            return [_records_of(MigInstance, name, instances, MAX_GPUS) for instances in entries]
+        if not all(type(status) is str for status in entries):
+            raise ValueError(f"status cannot be {entries!r:.40}")
+        return entries
+
+    def _read_host(self, entry: Any) -> Any:
+        """Return the Host that a JSON object describes, as the same object as before if nothing changed."""
+        host, earlier = record_of(Host, entry), self._parts.get("host")
+        return earlier if host == earlier else host
+
+    def _read_devices(self, entries: list[Any]) -> list[Device]:
+        """Return the Devices that the JSON objects describe. Raise ValueError if two have the same index."""
+        devices = _reuse_equal(_records_of(Device, "devices", entries), self._parts.get("devices", ()))
+        if len({device.index for device in devices}) < len(devices):
+            raise ValueError("two GPUs have the same index")
+        return devices
+
+    def _read_rows(self, name: str, rows: list[Any]) -> tuple[Any, ...]:
+        """Return the records of a part that is stored as arrays. Only a reading may be null."""
+        read_row = self._row_readers[name]
+        records = []
+        for row in rows:
+            if type(row) is list:
+                records.append(read_row(row))
+            elif row is None and name == "readings":
+                records.append(None)
+            else:
+                raise ValueError(f"{name} is not a list of at most {MAX_ITEMS:,}")
+        if name == "health":
+            records = _reuse_equal(records, self._parts.get(name, ()))
+        return tuple(records)
