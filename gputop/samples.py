@@ -78,11 +78,12 @@ class Host(NamedTuple):
     via: str | None = None  # how a remote host is read: ssh, ssh+nvidia-smi, srun, prometheus
     slurm_ends_s: float | None = None  # when `slurm_job` reaches its time limit
     simulated: bool = False  # in a fleet, whose origin may be written before this host has answered
+    work_has_left: bool = False  # it is not ok only because the watched job or pods no longer run there
 
     @property
     def has_left(self) -> bool:
         """Whether it is silent only because the work that is watched is over there."""
-        return (self.reason or "").endswith(HAS_LEFT)
+        return self.work_has_left or (self.reason or "").endswith(HAS_LEFT)
 
     @property
     def may_omit_gpus(self) -> bool:

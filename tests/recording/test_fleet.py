@@ -146,3 +146,18 @@ def test_an_export_stops_before_it_has_more_hosts_than_can_be_read(monkeypatch):
             export.add(Sample(second, Host(name)))
     export.close()
     assert export.samples == 3
+
+
+@pytest.mark.parametrize(
+    ("stored", "work_has_left"),
+    [
+        (Host("n1", status="lost", reason="Job 42 has left it."), True),  # as released versions wrote it
+        (Host("n1", status="stale", reason="It is silent, or the selected work has left it."), True),
+        (Host("n1", status="lost", reason="In any words.", work_has_left=True), True),
+        (Host("n1", status="lost", reason="Connection refused."), False),
+    ],
+)
+def test_a_snapshot_says_whether_the_work_has_left_a_host(stored, work_has_left):
+    write([Sample(BEGAN_S, stored)])
+    (sample,) = open_recording(FILE).samples()
+    assert sample.host == stored._replace(work_has_left=work_has_left)

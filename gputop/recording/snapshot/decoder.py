@@ -174,6 +174,13 @@ def _reuse_equal(records: Iterable[Any], earlier: Sequence[Any]) -> list[Any]:
     return [earlier_by_value.get(record, record) for record in records]
 
 
+def _migrate_host(host: Host) -> Host:
+    """Set `work_has_left` for a snapshot from before that field existed, which said so only in the host's reason."""
+    if host.reason and host.reason.endswith("has left it."):
+        return host._replace(work_has_left=True)
+    return host
+
+
 def _known_status(status: Any, reading: Reading | None) -> Any:
     """Return a GPU's status. One from a later version counts as ok if there is a reading, and as stale if not."""
     if status in _STATUSES:
@@ -265,7 +272,7 @@ class Decoder:
 
     def _read_host(self, entry: Any) -> Any:
         """Return the Host that a JSON object describes, as the same object as before if nothing changed."""
-        host, earlier = record_of(Host, entry), self._parts.get("host")
+        host, earlier = _migrate_host(record_of(Host, entry)), self._parts.get("host")
         return earlier if host == earlier else host
 
     def _read_devices(self, entries: list[Any]) -> list[Device]:
