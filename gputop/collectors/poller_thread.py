@@ -94,9 +94,10 @@ def _block_until_done(futures: Collection[Future[Any]], timeout_s: float) -> Non
 
 
 def without_loop(work: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine to its end without an event loop, which saves importing asyncio, and return its result.
+    """Run a coroutine to its end without an event loop, and return its result.
 
-    The coroutine may await only this module's `wait`, which then blocks the thread instead of suspending.
+    The coroutine may await only this module's `wait`, which then blocks the thread instead of suspending. Not importing
+    asyncio saves about 25 ms, a tenth of the time that `gputop --json` takes.
     """
     context = copy_context()
     context.run(_has_no_event_loop.set, True)

@@ -23,7 +23,7 @@ QUIET = {"stdin": subprocess.DEVNULL}
 PIPES = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
 
 
-def no_driver():
+def no_driver(_):
     raise SourceError("no-driver", "No NVIDIA driver.")
 
 
@@ -59,7 +59,7 @@ def test_without_a_driver_other_terminals_work_for_as_long_as_a_probed_job_runs(
     def ask(*words):
         return main([*words, "--json"]), json.loads(capsys.readouterr().out)
 
-    monkeypatch.setattr(makers, "BACKENDS", [no_driver])
+    monkeypatch.setattr(makers.NvidiaBackend, "__init__", no_driver)
     monkeypatch.setattr(judging, "BY_PROBE_S", 0.2)
     with subprocess.Popen([*GPUTOP, "run", "--", *STEPPER], **PIPES) as gputop:
         pid = int(gputop.stdout.readline())
@@ -76,7 +76,7 @@ def test_without_a_driver_other_terminals_work_for_as_long_as_a_probed_job_runs(
 
 
 def test_without_a_driver_advise_waits_for_a_job_that_is_still_starting_and_ends_with_it(capsys, monkeypatch):
-    monkeypatch.setattr(makers, "BACKENDS", [no_driver])
+    monkeypatch.setattr(makers.NvidiaBackend, "__init__", no_driver)
     monkeypatch.setattr(live, "PROCESSES_EVERY_S", 0.1)
     with subprocess.Popen([*GPUTOP, "run", "--", *STEPPER, "late=true"], **PIPES) as gputop:
         while main(["--once"]):
