@@ -1,3 +1,5 @@
+"""Run gputop as `python -m gputop`."""
+
 from gputop.cli.main import run
 
 run()

@@ -2,7 +2,7 @@
 
 import errno
 
-# The exit statuses beside 0.
+# The exit statuses other than 0.
 CHECK_FAILED = 1  # a check such as --fail-on found what it looks for
 ERROR = 2  # bad usage or input, or a file that could not be written
 NOT_JUDGED = 3  # the source cannot be reached, or a check had too little to go on
@@ -19,22 +19,28 @@ class GputopError(Exception):
 
 
 class DiskFullError(GputopError):
-    """A monitor goes on without its recording."""
+    """A file could not be written for lack of space. The monitor catches this, and goes on without its export."""
 
 
 class SourceError(GputopError):
-    """No driver, or a source that cannot be reached."""
+    """There is no driver, or the source of the samples cannot be reached."""
 
     exit_status = NOT_JUDGED
 
 
+def usage_error(message: str) -> GputopError:
+    """Return the error for a command line that is wrong."""
+    return GputopError("usage", message)
+
+
 def write_error(path: object, error: OSError) -> GputopError:
-    kind = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else GputopError
-    return kind("cannot-write", f"Cannot write {path}: {error.strerror}.")
+    """Return the error to show when writing to `path` failed with `error`."""
+    error_class = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else GputopError
+    return error_class("cannot-write", f"Cannot write {path}: {error.strerror}.")
 
 
 def refuse(problems: dict[str, object]) -> None:
-    """The first whose condition holds is a usage error."""
-    for problem, applies in problems.items():
+    """Raise a usage error with the first message in `problems` whose value is true."""
+    for message, applies in problems.items():
         if applies:
-            raise GputopError("usage", problem)
+            raise usage_error(message)

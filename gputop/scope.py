@@ -10,52 +10,65 @@ from gputop.visible_gpus import visible_gpus
 
 
 class Scope:
-    def __init__(self, only: Collection[int] = (), only_visible: bool = False, pid: int | None = None) -> None:
-        self._only, self.only_visible, self._pid = frozenset(only), only_visible, pid
-        self._chosen: frozenset[int] | None = None
-        self._jobs: set[str] = set()
-        self._job_gpus: frozenset[int] = frozenset()
-        self.job_running = False
-        self.was_in_job = False  # the process itself, rather than being a script above the job
+    """A filter for samples: the GPUs of -o and -ov, and the job of -p. It remembers the job between samples."""
 
-    def follow(self, samples: Iterator[Sample], to_their_end: bool) -> Iterator[Sample]:
-        """Narrowed, and ending with the job unless they were recorded so."""
+    def __init__(self, only: Collection[int] = (), only_visible: bool = False, pid: int | None = None) -> None:
+        self._only = frozenset(only)
+        self.only_visible = only_visible
+        self._pid = pid
+        self._chosen_gpus: frozenset[int] | None = None  # settled by the first sample
+        self._jobs: set[str] = set()  # every job that the pid has belonged to, or has started
+        self._job_gpus: frozenset[int] = frozenset()  # every GPU that those jobs have used
+        self.job_running = False
+        self.was_in_job = False  # the pid was one of the job's own processes, and not a script that started it
+
+    def follow(self, samples: Iterator[Sample], past_job_end: bool) -> Iterator[Sample]:
+        """Yield the samples narrowed. When the job ends, yield one without GPUs and stop, unless `past_job_end`."""
         if not (self._only or self.only_visible or self._pid):
             yield from samples
+            return
         for sample in map(self.narrow, samples):
-            if self.was_in_job and not self.job_running and not to_their_end:
+            job_has_ended = self.was_in_job and not self.job_running
+            if job_has_ended and not past_job_end:
                 yield sample.without_gpus()
                 return
             yield sample
 
     def narrow(self, sample: Sample) -> Sample:
+        """Return the sample with only the chosen GPUs, and with only the chosen job if there is a pid."""
         if self._only or self.only_visible:
-            if self._chosen is None:
-                self._chosen = self._choose(sample)
-            sample = sample.on_gpus(self._chosen, (self._jobs | sample.jobs_of(self._pid)) if self._pid else ())
-        if self._pid is None:
-            return sample
-        self._jobs |= sample.jobs_of(self._pid)  # remembered, because a worker may end long before its job
-        pids = {process.pid for process in sample.processes if process.job in self._jobs}
-        self.job_running = bool(pids)
-        self.was_in_job |= any(self._pid in (process.pid, *process.worker_pids) for process in sample.processes)
-        self._job_gpus |= {placed.gpu for placed in sample.placements if placed.pid in pids}
+            if self._chosen_gpus is None:
+                self._chosen_gpus = self._choose_gpus(sample)
+            jobs = (self._jobs | sample.jobs_of(self._pid)) if self._pid else ()
+            sample = sample.on_gpus(self._chosen_gpus, jobs)
+        return sample if self._pid is None else self._narrow_to_job(sample, self._pid)
+
+    def _narrow_to_job(self, sample: Sample, pid: int) -> Sample:
+        """Note whether the job still runs, and return the sample with only that job and the GPUs that it has used."""
+        self._jobs |= sample.jobs_of(pid)  # remembered, because a worker may end long before its job
+        job_pids = {process.pid for process in sample.processes if process.job in self._jobs}
+        self.job_running = bool(job_pids)
+        self.was_in_job |= any(pid in (process.pid, *process.worker_pids) for process in sample.processes)
+        self._job_gpus |= {placement.gpu for placement in sample.placements if placement.pid in job_pids}
         return sample.on_gpus(self._job_gpus, self._jobs)
 
     def notes_on(self, first: Sample) -> list[str]:
-        if self.only_visible and first.gpus and not self._pid and not self._choose(first):
+        """Return a note for the user if -ov hides every GPU of the first sample, and otherwise none."""
+        if self._pid or not self.only_visible:
+            return []
+        if first.gpus and not self._choose_gpus(first):
             return ["CUDA_VISIBLE_DEVICES names none of these GPUs, so CUDA sees none. Leave out -ov to see them."]
         return []
 
-    def _choose(self, sample: Sample) -> frozenset[int]:
+    def _choose_gpus(self, sample: Sample) -> frozenset[int]:
+        """Return the indices that -o and -ov choose. Raise an error if a GPU is missing or its index is ambiguous."""
         present = frozenset(gpu.device.index for gpu in sample.gpus)
         if missing := self._only - present:
-            here = f"The indices here are {index_ranges(list(present))}" if present else "There are none here"
-            raise GputopError("no-such-gpu", f"There is no GPU {index_ranges(list(missing))}. {here}.")
+            hint = f"The indices here are {index_ranges(list(present))}" if present else "There are none here"
+            raise GputopError("no-such-gpu", f"There is no GPU {index_ranges(list(missing))}. {hint}.")
         if not self.only_visible:
             return self._only
-        value = os.environ.get("CUDA_VISIBLE_DEVICES")
-        visible = visible_gpus(sample.gpus, value, os.environ.get("CUDA_DEVICE_ORDER"))
+        visible = visible_gpus(sample.gpus, os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER"))
         if visible is None:
             raise GputopError(
                 "no-such-gpu",

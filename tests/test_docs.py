@@ -1,7 +1,7 @@
 import re
 
 from benchmarks.__main__ import GROUPS
-from gputop.cli.parser import COMMANDS
+from gputop.cli.command_list import COMMANDS
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -39,12 +39,12 @@ BERLIN = Clock(lambda: at("2026-03-29T12:00+02:00"), lambda time_s: 7200 if time
     ],
 )
 def test_a_time_is_read_in_the_clock_that_held_then(text, expected):
-    assert parse_when(text, "--since").moment_s(BERLIN) == at(expected)
+    assert parse_when(text, "--since").unix_time_s(BERLIN) == at(expected)
 
 
 def test_a_time_of_day_that_ends_a_period_is_the_first_after_its_start():
     since_s = at("2026-03-20T23:00+01:00")
-    assert parse_when("04:00", "--until").moment_s(BERLIN, since_s) == at("2026-03-21T04:00+01:00")
+    assert parse_when("04:00", "--until").unix_time_s(BERLIN, since_s) == at("2026-03-21T04:00+01:00")
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,6 @@ def test_what_is_no_time_is_refused_with_the_cause(text, cause):
 @given(st.lists(st.sampled_from([*"0139:-+/ .hmdtz", "2026", "0001-01-01", "9999", "pm", "today", "٣"])).map("".join))
 def test_any_text_is_a_time_or_a_clear_error(text):
     try:
-        assert abs(parse_when(text, "--at").moment_s(BERLIN)) < 1e16
+        assert abs(parse_when(text, "--at").unix_time_s(BERLIN)) < 1e16
     except GputopError as error:
         assert "--at" in str(error)

@@ -1,1 +1,1 @@
-"""One file a command, or a folder if it has parts. This is the only package that wires the others together."""
+"""The entry point, the shared flags, the choice of a source, and what several commands need to run a session."""

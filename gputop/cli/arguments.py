@@ -1,90 +1,141 @@
-"""Read a command line, where flags may stand on either side of the command, and refuse what does not go together."""
+"""Parse a command line, and refuse the shared flags that do not go together."""
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from gputop.cli.parser import COMMANDS, parser_for
-from gputop.cli.remotes import check_source_flags, remote_modules
-from gputop.errors import GputopError, refuse
+from gputop.cli.command_list import COMMANDS, Command
+from gputop.cli.command_parser import Parser, parser_for
+from gputop.cli.remotes import check_remote_settings, remote_modules
+from gputop.cli.separator import CommandLine, split_command_line
+from gputop.errors import GputopError, usage_error
 
 
 def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
-    plain = parser_for(None)
-    words: Sequence[str] = ()
-    if "--" in argv and {"run", "tune"} & set(argv[: argv.index("--")]):
-        argv, words = argv[: argv.index("--")], argv[argv.index("--") + 1 :]
-    valued = {name for action in plain._actions if action.nargs is None for name in action.option_strings}
-    at = next((i for i, word in enumerate(argv) if word in COMMANDS and (i == 0 or argv[i - 1] not in valued)), None)
-    if at is None:
-        if argv and not argv[0].startswith("-"):
-            hint = (
-                f"`gputop replay {argv[0]}` opens a file"
-                if Path(argv[0]).exists()
-                else f"The commands are {', '.join(COMMANDS)}"
-            )
-            raise GputopError("usage", f"There is no command {argv[0]!r}. {hint}.")
-        args = plain.parse_args(argv)
-        args.command = "query" if _is_query(args) else None
-    else:  # the words before the command go last, where a bare -u cannot swallow the command's file
-        args = parser_for(argv[at]).parse_intermixed_args([*argv[at + 1 :], *argv[:at]])
-    args.words = list(words)  # the command that is to be run
-    args.pid = args.attach_pid or args.pid
-    _check_combination(args)
+    """Return the parsed and checked arguments. `command` is the command's name, and `words` the program to run."""
+    line = split_command_line(argv)
+    parser = parser_for(line.name, full_help="--help-all" in line.own_words)
+    if line.name:
+        args = parser.parse_intermixed_args(line.own_words)
+    else:
+        _refuse_unknown_command(line)
+        args = parser.parse_args(line.own_words)
+        _check_query_flags(args)
+    args.words = line.program_words
+    _check_output_flags(args)
+    _check_remote_flags(args, line.command, parser)
+    _check_source_flags(args, line.command)
+    _check_log_flags(args, parser)
+    check_remote_settings(args)
     return args
 
 
-def _is_query(args: argparse.Namespace) -> bool:
-    queries = sum(map(bool, (args.query_gpu, args.query_compute_apps, args.gpustat_json)))
-    others = args.json, args.export, args.fail_on, args.pid, args.user, args.demo is not None, args.since, args.until
-    if queries > 1:
-        raise GputopError("usage", "Give one of --query-gpu, --query-compute-apps and --gpustat-json.")
-    if queries and (any(others) or remote_modules(args)):
-        raise GputopError("usage", "A query is of this machine, now. It goes with -o, -ov, --id, --loop and --format.")
-    if not queries and (args.format or args.id or args.loop):
-        raise GputopError("usage", "--format, --id and --loop go with --query-gpu. Otherwise see -o and --interval.")
-    return bool(queries)
-
-
-def _check_combination(args: argparse.Namespace) -> None:
-    recorded = args.file or args.files or args.demo is not None
-    describes_log = args.columns or (args.gpu and args.command != "whatif")
-    remotes, past = remote_modules(args), args.since or args.until or args.at
-    instead = f"Run it there: ssh HOST gputop {args.command}"
-    if args.command in ("whatif", "replay", "diff", "report", "export"):
-        instead = "Record them with `gputop --ssh HOSTS --export FILE`, or the like, and give that file."
-    conflicts = {
-        "--follow needs --json.": args.follow and not args.json,
-        "--follow and --once exclude each other.": args.follow and args.once,
-        "--export - takes standard output for itself, so it cannot go with --json.": args.export == "-" and args.json,
-        "Give a file, or --since 3h for what `gputop record` has kept.": args.command == "replay"
-        and not (recorded or args.since or args.until or args.at or args.folder),
-        "--at is for `gputop replay`. Here, give --since and --until.": args.at
-        and args.command not in (None, "replay"),
-        "Give one of --ssh, --slurm-job and --prometheus.": len(remotes) > 1,
-        "Give a file, --demo or other machines: only one of them.": remotes and recorded,
-        f"`gputop {args.command}` does not read other machines live. {instead}": (
-            remotes and args.command not in (None, "advise") and not (args.prometheus and past)
-        ),
-        "Only --prometheus has a past. With ssh or Slurm, record with --export FILE.": remotes
-        and past
-        and not args.prometheus,
-        "A pid or CUDA_VISIBLE_DEVICES means nothing across machines.": remotes and (args.pid or args.only_visible),
-        "--host is for a recording or --prometheus. Name the hosts in --ssh.": args.host
-        and remotes - {"from_prometheus"},
-        "--step is for a past range. Give --since, or --interval to poll less often.": args.step and not past,
-        "--server-metrics is for watching this machine live, in the monitor, `advise` or `record`.": args.server_metrics
-        and (recorded or remotes or past or args.command not in (None, "attach", "advise", "record")),
-        "Give a file or --demo, not both.": args.file is not None and args.demo is not None,
-        "--gpu and --columns describe a log: give its file.": not recorded and bool(describes_log),
-        "--date-order describes a log: give its file.": not recorded and args.date_order,
-    }
-    refuse(conflicts)
-    check_source_flags(args)
+def count_queries(args: argparse.Namespace) -> int:
+    """Return how many of the flags that ask for nvidia-smi's or gpustat's format were given to plain `gputop`."""
+    return sum(map(bool, (args.query_gpu, args.query_compute_apps, args.gpustat_json)))
 
 
 def refuse_flags(args: argparse.Namespace, names: Sequence[str], because_it: str) -> None:
+    """Raise a usage error if one of the named shared flags was given. `because_it` says what the command does."""
     for name in names:
         if getattr(args, name) is not None:
             flag = "--" + name.replace("_", "-")
-            raise GputopError("usage", f"`gputop {args.command}` {because_it}, and takes no {flag}.")
+            raise usage_error(f"`gputop {args.command}` {because_it}, and takes no {flag}.")
+
+
+def _refuse_unknown_command(line: CommandLine) -> None:
+    """Raise a usage error if a line that names no known command starts with a word that is not a flag."""
+    if not line.own_words or line.own_words[0].startswith("-"):
+        return
+    word = line.own_words[0]
+    hint = f"`gputop replay {word}` opens a file" if Path(word).exists() else f"The commands are {', '.join(COMMANDS)}"
+    raise usage_error(f"There is no command {word!r}. {hint}.")
+
+
+def _check_query_flags(args: argparse.Namespace) -> None:
+    """Refuse two queries at once, a query with the monitor's flags, and a query's settings without a query."""
+    queries = count_queries(args)
+    if queries > 1:
+        raise usage_error("Give one of --query-gpu, --query-compute-apps and --gpustat-json.")
+    has_monitor_flag = any((args.json, args.export, args.fail_on, args.pid, args.user, args.server_metrics))
+    if queries and (has_monitor_flag or not _is_live_here(args)):
+        raise usage_error("A query reads this machine as it is now. It takes -o, -ov, --id, --loop and --format.")
+    if not queries and (args.format or args.id or args.loop):
+        raise usage_error("--format, --id and --loop go with --query-gpu. Otherwise see -o and --interval.")
+
+
+def _check_output_flags(args: argparse.Namespace) -> None:
+    """Refuse flags that ask for two different things on standard output."""
+    if args.follow and not args.json:
+        raise usage_error("--follow needs --json.")
+    if args.follow and args.once:
+        raise usage_error("--follow and --once exclude each other.")
+    if args.export == "-" and args.json:
+        raise usage_error("--export - writes to standard output, so it cannot go with --json.")
+
+
+def _check_remote_flags(args: argparse.Namespace, command: Command, parser: Parser) -> None:
+    """If the flags name other machines, refuse whatever the command cannot do with them."""
+    remotes = remote_modules(args)
+    if not remotes:
+        return
+    if len(remotes) > 1:
+        raise usage_error("Give one of --ssh, --slurm-job and --prometheus.")
+    if _names_a_file(args):
+        raise usage_error("Give a file, --demo or other machines: only one of them.")
+    reads_prometheus_past = args.prometheus and _names_a_time(args)
+    if not reads_prometheus_past:
+        if not command.takes_live_hosts:
+            raise _no_live_hosts_error(args.command, parser)
+        if _names_a_time(args):
+            raise usage_error("Only --prometheus keeps a history. With ssh or Slurm, record with --export FILE.")
+    if args.pid or args.only_visible:
+        raise usage_error("A pid or CUDA_VISIBLE_DEVICES means nothing across machines.")
+    if args.host and args.prometheus is None:
+        raise usage_error("--host is for a recording or --prometheus. Name the hosts in --ssh.")
+
+
+def _no_live_hosts_error(name: str, parser: Parser) -> GputopError:
+    """Return the error for a command that cannot watch other machines, with the way round that suits it."""
+    if any(argument.dest in ("file", "files") for argument in parser.arguments):
+        instead = "Record them with `gputop --ssh HOSTS --export FILE`, or the like, and give that file."
+    else:
+        instead = f"Run it there: ssh HOST gputop {name}"
+    return usage_error(f"`gputop {name}` does not read other machines live. {instead}")
+
+
+def _check_source_flags(args: argparse.Namespace, command: Command) -> None:
+    """Refuse flags that do not suit the source of the samples: live, a file, or a past period."""
+    if args.at and not command.takes_at:
+        raise usage_error("--at is for `gputop replay`. Here, give --since and --until.")
+    if args.step and not _names_a_time(args):
+        raise usage_error("--step is for a past range. Give --since, or --interval to poll less often.")
+    if args.server_metrics and not (_is_live_here(args) and command.takes_server_metrics):
+        raise usage_error("--server-metrics is for watching this machine live, in the monitor, `advise` or `record`.")
+    if args.file is not None and args.demo is not None:
+        raise usage_error("Give a file or --demo, not both.")
+
+
+def _check_log_flags(args: argparse.Namespace, parser: Parser) -> None:
+    """Refuse the flags that describe a log if no log is named. A command's own --gpu means something else."""
+    if _names_a_file(args):
+        return
+    if args.columns or ("--gpu" not in parser.own_flags and args.gpu):
+        raise usage_error("--gpu and --columns describe a log: give its file.")
+    if args.date_order:
+        raise usage_error("--date-order describes a log: give its file.")
+
+
+def _is_live_here(args: argparse.Namespace) -> bool:
+    """Return whether the arguments name no file, past time or other machine."""
+    return not (_names_a_file(args) or _names_a_time(args) or remote_modules(args))
+
+
+def _names_a_file(args: argparse.Namespace) -> bool:
+    """Return whether the arguments name a file to read. A demo is a bundled file."""
+    return bool(args.file or args.files) or args.demo is not None
+
+
+def _names_a_time(args: argparse.Namespace) -> bool:
+    """Return whether the flags ask for a period or a moment in the past."""
+    return bool(args.since or args.until or args.at)

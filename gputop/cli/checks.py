@@ -1,4 +1,4 @@
-"""The exit status of a session: a check passes only what it judged, and an export only if it is whole."""
+"""The exit status of a session: a check passes only what it judged, and an export only if it is complete."""
 
 import sys
 from collections.abc import Sequence
@@ -11,29 +11,29 @@ from gputop.privacy.redact import printable
 from gputop.recording.live_export import LiveExport
 from gputop.recording.recording import PartialNote
 
-REASONS_SHOWN = 20
+MAX_REASONS_SHOWN = 20  # a large fleet can have thousands
 
 
-def check_status(floor: Severity | None, sessions: Sequence[Session], notes: Sequence[str] = ()) -> int:
-    """Return the exit status for `--fail-on floor`. If it is 3, the reasons go to standard error."""
-    if floor is None:
+def check_status(fail_on: Severity | None, sessions: Sequence[Session], notes: Sequence[str] = ()) -> int:
+    """Return the exit status for `--fail-on`. If not everything could be judged, print why to standard error."""
+    if fail_on is None:
         return 0
-    found = (finding.advice for session in sessions for finding in session.findings.all)
-    if any(at_least(advice.severity, floor) and not advice.waiting for advice in found):
+    all_advice = (finding.advice for session in sessions for finding in session.findings.all)
+    if any(at_least(advice.severity, fail_on) and not advice.waiting for advice in all_advice):
         return CHECK_FAILED
-    reasons = [*(note for note in notes if isinstance(note, PartialNote)), *unjudged(sessions, floor)]
-    for reason in reasons[:REASONS_SHOWN]:
+    reasons = [*(note for note in notes if isinstance(note, PartialNote)), *unjudged(sessions, fail_on)]
+    for reason in reasons[:MAX_REASONS_SHOWN]:
         print(f"gputop: --fail-on could not judge everything. {printable(reason)}", file=sys.stderr)
-    if len(reasons) > REASONS_SHOWN:
-        print(f"gputop: There are {len(reasons) - REASONS_SHOWN:,} more such reasons.", file=sys.stderr)
+    if len(reasons) > MAX_REASONS_SHOWN:
+        print(f"gputop: There are {len(reasons) - MAX_REASONS_SHOWN:,} more such reasons.", file=sys.stderr)
     return NOT_JUDGED if reasons else 0
 
 
 def worst_status(statuses: Sequence[int]) -> int:
-    """Of several checks, one that matched outweighs one that could not judge."""
+    """Return one exit status for several checks. A check that failed outweighs one that could not judge."""
     return CHECK_FAILED if CHECK_FAILED in statuses else max(statuses)
 
 
-def with_export(status: int, live_export: LiveExport) -> int:
-    """Return 2 in place of `status` if the export failed on the way. The session's notes have said why."""
+def status_after_export(status: int, live_export: LiveExport) -> int:
+    """Return `status`, or the status of an error if the export failed. The session's notes have already said why."""
     return ERROR if live_export.has_failed else status

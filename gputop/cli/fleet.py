@@ -1,21 +1,19 @@
-"""The monitor and `advise` on several hosts: live, or from a recording."""
+"""Run the monitor or `advise` on several hosts, live or from a recording."""
 
 import asyncio
 import contextlib
 import math
-import sys
 from collections.abc import Callable, Sequence
 
-from gputop import units
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.advisor.session.session import Session
-from gputop.cli.checks import with_export
-from gputop.cli.folding import PROGRESS_AFTER_S, pacing, skim_note, within
-from gputop.cli.judging import goal_of, limit_of
+from gputop.cli.checks import status_after_export
+from gputop.cli.folding import PROGRESS_AFTER_S, first_seconds, reading_progress, skim_note
+from gputop.cli.judging import Wait, expected_wait, show_wait, watch_limit_s
 from gputop.cli.progress import Progress
-from gputop.cli.remotes import remote_of
-from gputop.cli.setup import CommandContext, print_json
-from gputop.cli.sources import export_of, until_signalled
+from gputop.cli.remotes import open_remote
+from gputop.cli.setup import CommandContext, print_json, print_notes
+from gputop.cli.sources import open_export, until_signalled
 from gputop.errors import GputopError
 from gputop.recording.live_export import LiveExport
 from gputop.recording.recording import PartialNote, Recording
@@ -26,123 +24,145 @@ from gputop.render.text_report import fleet as fleet_text
 from gputop.render.view import View
 from gputop.watch.fleet import FleetWatch
 
-JITTER_SHARE = 0.05  # of the interval
+JITTER_SHARE = 0.05  # a report may come this share of the interval early, since samples are not evenly spaced
+CHECK_WAIT_EVERY_S = 1  # each check looks at all hosts, which is too costly to do for each host's sample
 
 
-def run_live(setup: CommandContext) -> int:
-    return asyncio.run(_live(setup))
+class _FollowPrinter:
+    """Prints the reports of --follow. Hosts' samples arrive one by one, but there is one report an interval."""
+
+    def __init__(self, context: CommandContext) -> None:
+        self._interval_s = context.config.interval
+        self._reads_file = bool(context.args.file)
+        self._due_s = -math.inf
+
+    def print_if_due(self, fleet: Fleet, now_s: float) -> None:
+        """Print a report of the fleet if one is due at `now_s`."""
+        # In a file, more hosts' samples with the fleet's current time may follow, and the report should have them.
+        is_up_to_date = now_s > fleet.time_s if self._reads_file else now_s >= fleet.time_s
+        if is_up_to_date and now_s >= self._due_s:
+            self._due_s = now_s + self._interval_s * (1 - JITTER_SHARE)
+            print_json(fleet_report(fleet, brief=True), one_line=True)
 
 
-def run_recorded(setup: CommandContext, recording: Recording) -> int:
-    if not setup.wants_screen:
-        return _print_result(setup, fold_fleet(setup, recording), recording.notes)
-    from gputop.cli.replay import play
-
-    # Before the screen opens: write the export, and find where the replay ends.
-    end_s = fold_fleet(setup, recording).time_s if setup.args.export or setup.args.duration else None
-    return asyncio.run(play(setup, View(), recording, end_s))
+def print_recorded_fleet(context: CommandContext, recording: Recording) -> int:
+    """Read a recording of several hosts to its end, print the result, and return the exit status."""
+    fleet = fold_fleet(context, recording)
+    return _print_result(context, fleet, recording.notes)
 
 
-def fold_fleet(setup: CommandContext, recording: Recording, each: Callable[[Session], None] | None = None) -> Fleet:
-    """Read a recording to its end. `each` is given a host's session after each of its samples."""
-    args, notes = setup.args, list[str]()
-    fleet, live_export, follow = setup.fleet(recording.origin), LiveExport(notes), _follower(setup, [])
-    live_export.start(lambda: export_of(setup, fleet.origin))
-    with pacing(setup, recording) as keep_pace:
-        for sample in within(args.duration, recording.samples()):
+def fold_fleet(context: CommandContext, recording: Recording, each: Callable[[Session], None] | None = None) -> Fleet:
+    """Return the fleet after all the recording's samples. `each` is called with a host's session after its sample."""
+    args = context.args
+    notes: list[str] = []
+    fleet, follow_printer = context.fleet(recording.origin), _FollowPrinter(context)
+    live_export = LiveExport(notes)
+    live_export.start(lambda: open_export(context, fleet.origin))
+    with reading_progress(context, recording) as update_progress:
+        for sample in first_seconds(args.duration, recording.samples()):
             if args.follow and fleet.samples:
-                follow(fleet, sample.time_s)
+                follow_printer.print_if_due(fleet, sample.time_s)
             live_export.add(sample)
             fleet.add(sample)
             if each:
                 each(fleet.sessions[sample.host.name or ""])
-            keep_pace(fleet)
+            update_progress(fleet)
     if fleet.skim and fleet.first.tracks:
         notes.append(skim_note(fleet.skim.gap * fleet.first.tracks[0].history.interval_s))
     fleet.stop_skimming()
     live_export.close()
-    if args.export and not live_export.export:  # unlike a live session, a recording can be read again
+    if args.export and not live_export.export:  # this is an error, as a recording can simply be read again
         raise GputopError("cannot-write", notes[0])
     recording.notes = [*recording.notes, *notes]
     if not fleet.samples:
         raise GputopError("bad-file", " ".join([f"{args.file or 'That period'} holds no samples.", *recording.notes]))
     if args.follow:
-        follow(fleet, math.inf)
+        follow_printer.print_if_due(fleet, math.inf)
     return fleet
 
 
-def _follower(setup: CommandContext, notes: list[str]) -> Callable[[Fleet, float], None]:
-    """A function that prints a report if one is due by then: hosts come one by one, and a line has them all."""
-    due_s, interval_s = -math.inf, setup.config.interval
-
-    def follow(fleet: Fleet, time_s: float) -> None:
-        nonlocal due_s
-        while notes:
-            print(f"gputop: {notes.pop(0)}", file=sys.stderr)
-        if time_s >= max(due_s, fleet.time_s) and (time_s > fleet.time_s or not setup.args.file):
-            due_s = time_s + interval_s * (1 - JITTER_SHARE)
-            print_json(fleet_report(fleet, brief=True), one_line=True)
-
-    return follow
+def run_live_fleet(context: CommandContext) -> int:
+    """Watch the hosts that the flags name, on the screen or to print a result, and return the exit status."""
+    return asyncio.run(_run_live_fleet(context))
 
 
-async def _live(setup: CommandContext) -> int:
-    watch, status = await FleetWatch.start(remote_of(setup), setup.fleet), None
+async def _run_live_fleet(context: CommandContext) -> int:
+    """Connect to the hosts, watch them, and disconnect before any result is printed."""
+    args, on_screen = context.args, context.wants_screen
+    watch = await FleetWatch.start(open_remote(context), context.fleet)
     try:
-        watch.live_export.start(lambda: export_of(setup, watch.fleet.origin))
-        if setup.wants_screen:
+        watch.live_export.start(lambda: open_export(context, watch.fleet.origin))
+        if on_screen:
             from gputop.cli.screen import monitor
 
-            duration_s = math.inf if setup.args.duration is None else setup.args.duration
-            status = await monitor(setup, View(), watch, duration_s)
+            status = await monitor(context, View(), watch, context.duration_s)
         else:
-            with Progress(setup.look, math.inf if setup.args.follow else PROGRESS_AFTER_S) as progress:
-                await until_signalled(_watch(setup, watch, progress))
+            with Progress(context.look, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
+                await until_signalled(_watch_without_screen(context, watch, progress))
     finally:
         await watch.close()
-    return with_export(_print_result(setup, watch.fleet, watch.notes) if status is None else status, watch.live_export)
+    if not on_screen:
+        status = _print_result(context, watch.fleet, watch.notes)
+    return status_after_export(status, watch.live_export)
 
 
-async def _watch(setup: CommandContext, watch: FleetWatch, progress: Progress) -> None:
-    args, fleet, follow = setup.args, watch.fleet, _follower(setup, watch.notes)
-    endless = args.follow or (args.export == "-" and not args.once)
-    judges = (args.command == "advise" or args.fail_on) and not args.follow
-    limit_s = limit_of(setup) if judges or args.duration is not None else math.inf if endless else 0
-    look_s, past_s = -math.inf, None
+async def _watch_without_screen(context: CommandContext, watch: FleetWatch, progress: Progress) -> None:
+    """Take the hosts' samples for as long as the output needs. With --follow, print a report each interval."""
+    args, fleet, follow_printer = context.args, watch.fleet, _FollowPrinter(context)
+    limit_s = _live_limit_s(context)
+    # Prometheus starts with its last few minutes, which must not count towards --duration.
+    must_add_backlog = bool(args.prometheus) and args.duration is not None
+    next_check_s = -math.inf
     async with contextlib.aclosing(watch.samples()) as samples:
         async for _ in samples:
             if not watch.is_complete and not (args.follow and watch.is_under_way):
                 progress.show(None, "Connecting")
                 continue
-            if past_s is None and args.prometheus and args.duration is not None:  # it begins with its last minutes
-                limit_s += (past_s := fleet.duration_s)
+            if must_add_backlog:
+                limit_s += fleet.duration_s
+                must_add_backlog = False
             if args.follow:
-                follow(fleet, fleet.time_s)
+                print_notes(watch.notes)  # at once, because the stream may never end
+                watch.notes.clear()
+                follow_printer.print_if_due(fleet, fleet.time_s)
             if fleet.duration_s >= limit_s:
                 return
-            if fleet.time_s >= look_s and limit_s < math.inf:
-                look_s, heard = fleet.time_s + 1, (s for s in fleet.sessions.values() if s.host.status == "ok")
-                goals = [goal_of(session, limit_s) for session in heard] if args.duration is None else []
-                goal_s, awaited = max(goals, default=(limit_s, "Watching"))
-                if not goal_s:
+            if fleet.time_s >= next_check_s and limit_s < math.inf:
+                next_check_s = fleet.time_s + CHECK_WAIT_EVERY_S
+                wait = _longest_wait(fleet, limit_s) if args.duration is None else Wait(limit_s)
+                if not wait.until_s:
                     return
-                times = f"{units.elapsed(fleet.duration_s)} of {units.elapsed(goal_s)}"
-                progress.show(fleet.duration_s / goal_s, f"{times}  Ctrl-C reports now. {awaited}")
+                show_wait(progress, fleet.duration_s, wait)
 
 
-def _print_result(setup: CommandContext, fleet: Fleet, notes: Sequence[str]) -> int:
-    args = setup.args
-    if args.follow or args.export == "-":
-        sys.stderr.writelines(f"gputop: {note}\n" for note in notes)
-    elif args.json:
+def _live_limit_s(context: CommandContext) -> float:
+    """Return the longest time to watch without a screen. It is 0 if one sample from each host will do."""
+    args = context.args
+    if args.duration is not None or (context.wants_advice and not args.follow):
+        return watch_limit_s(context)
+    is_endless = args.follow or (args.export == "-" and not args.once)
+    return math.inf if is_endless else 0
+
+
+def _longest_wait(fleet: Fleet, limit_s: float) -> Wait:
+    """Return the longest wait for advice among the hosts that answer, or the whole limit if none does."""
+    waits = [expected_wait(session, limit_s) for session in fleet.sessions.values() if session.host.status == "ok"]
+    return max(waits, default=Wait(limit_s))
+
+
+def _print_result(context: CommandContext, fleet: Fleet, notes: Sequence[str]) -> int:
+    """Print a finished fleet session in the form that the flags ask for, and return the exit status."""
+    if context.streams_to_stdout:
+        print_notes(notes)
+    elif context.args.json:
         print_json(fleet_report(fleet, notes))
     else:
-        draw = fleet_text.summary if args.command == "advise" or args.fail_on else fleet_text.frame
-        print_lines(draw(fleet, notes, text_width()), setup.look)
-    return fleet_status(setup, fleet, notes)
+        draw = fleet_text.summary if context.wants_advice else fleet_text.frame
+        print_lines(draw(fleet, notes, text_width()), context.look)
+    return fleet_status(context, fleet, notes)
 
 
-def fleet_status(setup: CommandContext, fleet: Fleet, notes: Sequence[str]) -> int:
-    """A check cannot pass a host that it does not see."""
-    unseen = [PartialNote(notice.sentence) for notice in silences(fleet)] if setup.args.fail_on else []
-    return setup.exit_status(*fleet.sessions.values(), notes=[*notes, *unseen])
+def fleet_status(context: CommandContext, fleet: Fleet, notes: Sequence[str]) -> int:
+    """Return the exit status for --fail-on over all hosts. A host that does not answer counts as not judged."""
+    silent_hosts = [PartialNote(notice.sentence) for notice in silences(fleet)] if context.args.fail_on else []
+    return context.exit_status(*fleet.sessions.values(), notes=[*notes, *silent_hosts])

@@ -1,4 +1,4 @@
-"""Read a recording to its end without a screen, skimming it if the user asks."""
+"""Read a recording into a session without a screen, skimming it if the user asks."""
 
 import contextlib
 import math
@@ -11,7 +11,7 @@ from gputop.advisor.session.session import Session
 from gputop.advisor.session.skim import GLANCE
 from gputop.cli.progress import Progress
 from gputop.cli.setup import CommandContext
-from gputop.cli.sources import export_of, scope_of
+from gputop.cli.sources import open_export, scope_of
 from gputop.errors import GputopError, write_error
 from gputop.recording.recording import PartialNote, Recording
 from gputop.samples import Sample
@@ -20,75 +20,91 @@ from gputop.when import date_and_time
 if TYPE_CHECKING:
     from gputop.advisor.fleet.fleet import Fleet
 
-PROGRESS_AFTER_S = 1
-SHARE_EVERY = 4 * GLANCE  # samples
-UNKNOWN_SHARE = 0.5  # of a pipe, taken to have been read
+PROGRESS_AFTER_S = 1  # quicker work shows no progress line
+SHARE_EVERY = 4 * GLANCE  # samples between two updates of the progress; a multiple of a skim's batch
+ASSUMED_SHARE_OF_PIPE = 0.5  # a pipe's length is unknown, so --skim takes it to be half read
 
 
 def fold_recording(
-    setup: CommandContext, recording: Recording, each: Callable[[Session], None] | None = None
+    context: CommandContext, recording: Recording, each: Callable[[Session], None] | None = None
 ) -> Session:
-    args = setup.args
-    session, scope = setup.session(recording.origin), scope_of(setup)
-    samples = within(args.duration, scope.follow(recording.samples(), args.pid == recording.origin.attached_pid))
-    export = export_of(setup, session.origin)
+    """Return the session after all the recording's samples, and write --export on the way.
+
+    `each` is called with the session after each sample. What the user should know is added to `recording.notes`.
+    """
+    args = context.args
+    session = context.session(recording.origin)
+    was_attached_to_pid = args.pid == recording.origin.attached_pid
+    samples = first_seconds(args.duration, scope_of(context).follow(recording.samples(), was_attached_to_pid))
+    export = open_export(context, session.origin)
+    needs_every_sample = bool(export or each)
     try:
-        with pacing(setup, recording) as keep_pace:
+        with reading_progress(context, recording) as update_progress:
             for sample in samples:
-                if session.skim and not (export or each):
-                    session.add_all([sample, *islice(samples, GLANCE - 1 - session.samples % GLANCE)])
+                if session.skim and not needs_every_sample:
+                    rest_of_batch = islice(samples, GLANCE - 1 - session.samples % GLANCE)
+                    session.add_all([sample, *rest_of_batch])
                 else:
                     session.add(sample)
                 if export:
                     export.add(sample)
                 if each:
                     each(session)
-                keep_pace(session)
-        if session.replaced_at_s:
-            recording.notes = [*recording.notes, _replaced_note(session)]
-        if session.skim:
-            recording.notes = [*recording.notes, skim_note(session.skim.gap * session.tracks[0].history.interval_s)]
-            session.stop_skimming()
+                update_progress(session)
         if export:
             export.close()
     except OSError as error:
         raise (write_error(export.path, error) if export and export.path else error) from None
-    if not session.samples:
-        raise GputopError("bad-file", " ".join([f"{setup.args.file} holds no samples.", *recording.notes]))
-    if setup.args.pid and not session.attached:
-        raise GputopError("no-such-process", f"No job in this recording has the pid {setup.args.pid}.")
+    _finish_reading(context, recording, session)
     return session
 
 
+def _finish_reading(context: CommandContext, recording: Recording, session: Session) -> None:
+    """End any skimming and add the notes on the reading. Raise an error if the session has nothing to report on."""
+    if session.replaced_at_s:
+        recording.notes = [*recording.notes, _replaced_gpus_note(session)]
+    if session.skim:
+        recording.notes = [*recording.notes, skim_note(session.skim.gap * session.tracks[0].history.interval_s)]
+        session.stop_skimming()
+    if not session.samples:
+        raise GputopError("bad-file", " ".join([f"{context.args.file} holds no samples.", *recording.notes]))
+    if context.args.pid and not session.attached:
+        raise GputopError("no-such-process", f"No job in this recording has the pid {context.args.pid}.")
+
+
 @contextlib.contextmanager
-def pacing(setup: CommandContext, recording: Recording) -> "Iterator[Callable[[Session | Fleet], None]]":
-    """A function to call after each sample. It shows the progress, and with --skim skims what turns out to be long."""
-    args = setup.args
+def reading_progress(context: CommandContext, recording: Recording) -> "Iterator[Callable[[Session | Fleet], None]]":
+    """Yield a function to call after each sample. It shows the progress, and with --skim starts to skim a long file."""
+    args = context.args
 
-    def keep_pace(fold: "Session | Fleet") -> None:
-        if fold.samples % SHARE_EVERY == 0:
-            share = recording.read_share()
+    def update_progress(session: "Session | Fleet") -> None:
+        if session.samples % SHARE_EVERY == 0:
+            share_read = recording.read_share()
             if args.skim and args.duration is None:
-                fold.skim_if_long(share or UNKNOWN_SHARE)
-            progress.show(share, f"Reading: {units.length(fold.duration_s, fold.origin.interval_unknown)} so far")
+                session.skim_if_long(share_read or ASSUMED_SHARE_OF_PIPE)
+            length = units.length(session.duration_s, session.origin.interval_unknown)
+            progress.show(share_read, f"Reading: {length} so far")
 
-    with Progress(setup.look, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
-        yield keep_pace
+    with Progress(context.look, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
+        yield update_progress
 
 
-def within(duration_s: float | None, samples: Iterator[Sample]) -> Iterator[Sample]:
+def first_seconds(duration_s: float | None, samples: Iterator[Sample]) -> Iterator[Sample]:
+    """Return the samples that lie within `duration_s` of the first one, or all of them if that is None."""
     if duration_s is None or (first := next(samples, None)) is None:
         return samples
     return takewhile(lambda sample: sample.time_s - first.time_s <= duration_s, chain([first], samples))
 
 
-def _replaced_note(session: Session) -> str:
+def _replaced_gpus_note(session: Session) -> str:
+    """Return the note for a recording in which a GPU index came to stand for another card."""
     when = date_and_time(max(session.replaced_at_s.values()), session.host.utc_offset_s)
-    who = units.gpus_are(session.replaced_at_s, "was another card", "were other cards")
-    return f"{who} before {when}, and the totals begin there. --until gives those of the time before."
+    gpus_were = units.gpus_are(session.replaced_at_s, "was another card", "were other cards")
+    return f"{gpus_were} before {when}, and the totals begin there. --until gives those of the time before."
 
 
 def skim_note(gap_s: float) -> str:
+    """Return the note which warns that the rules ran only every `gap_s` seconds of the recording."""
     return PartialNote(
         f"This was skimmed: the rules ran every {units.duration(gap_s)}, and sooner on a change. Means, "
         "peaks and energy are exact. Times are rough and faults may be missed: leave out --skim to find them all."

@@ -1,37 +1,37 @@
-"""When the garbage collector runs."""
+"""Keep the garbage collector away from imports, which make many objects and no garbage.
+
+This saves about a tenth of a start, both of the monitor and of `gputop --json`.
+"""
 
 import contextlib
 import gc
 from collections.abc import Iterator
 
+ALLOCATIONS_BETWEEN_COLLECTIONS = 5000  # at Python's default of 700, collections slow the reading of a long file
 
-def before_imports() -> None:
-    """They make many objects and no garbage."""
+
+def pause() -> None:
+    """Stop collecting garbage until `resume` is called."""
     gc.disable()
-    gc.set_threshold(50_000)
 
 
-def after_imports() -> None:
+def resume() -> None:
+    """Undo `pause`. The objects that exist by now are taken to be permanent, so later collections skip them."""
     if not gc.isenabled():
         gc.freeze()
+        gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
         gc.enable()
 
 
 @contextlib.contextmanager
-def late_imports() -> Iterator[None]:
-    gc.disable()
+def paused() -> Iterator[None]:
+    """Collect no garbage within the block, which should hold only imports."""
+    pause()
     try:
         yield
     finally:
-        after_imports()
-
-
-def before_exit() -> None:
-    """Or the interpreter's last act is to search all its modules for garbage, several times."""
-    gc.freeze()
+        resume()
 
 
 def for_the_long_run() -> None:
-    """What exists by now is there to stay, and new garbage must not pile up for days."""
-    gc.freeze()
-    gc.set_threshold(5000)
+    """Do nothing."""

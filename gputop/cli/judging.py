@@ -1,79 +1,106 @@
-"""Watch a live session until the rules have judged it, and print the summary."""
+"""Decide how long to watch a live session, so that the rules can judge it."""
 
-from collections.abc import Sequence
-from math import inf
+from typing import NamedTuple
 
 from gputop import units
 from gputop.advisor.advice import Advice
 from gputop.advisor.session.session import ADVISE_EVERY_S, Session
 from gputop.cli.progress import Progress
-from gputop.cli.setup import CommandContext, print_json
+from gputop.cli.setup import CommandContext
 from gputop.cli.sources import watch_until
 from gputop.render.advice import is_worth_showing
-from gputop.render.json_report.host import report
-from gputop.render.terminal import print_lines, text_width
-from gputop.render.text_report import host as host_text
 from gputop.watch.host import HostWatch
 
-AT_LEAST_S = 24  # long enough to see memory grow
-BY_PROBE_S = 6  # a job on no GPU brings its steps along, and this shows its use of the host
-AT_MOST_S = 300
+MIN_WATCH_S = 24  # long enough to see memory grow
+BY_PROBE_S = 6  # for a job on no GPU: its probe reports the earlier steps, so only its use of the host must be watched
+MAX_WATCH_S = 300
+MIN_READINGS = 30  # with a long --interval, the limit is raised to allow for this many
 
 
-def print_summary(setup: CommandContext, session: Session, notes: Sequence[str], heading: str | None = None) -> int:
-    if setup.args.json:
-        print_json(report(session, notes))
-    elif setup.args.export != "-":
-        print_lines(host_text.summary(session, notes, text_width(), heading), setup.look)
-    return setup.exit_status(session, notes=notes)
+class Wait(NamedTuple):
+    """How long a session has to be watched, and why."""
+
+    until_s: float  # counted from the session's start; 0 if there is nothing left to wait for
+    reason: str = "Watching"
 
 
-def _undecided(session: Session) -> list[Advice]:
-    """What the rules still wait for, unless a finding explains why the job will not settle."""
+def watch_limit_s(context: CommandContext) -> float:
+    """Return the longest time to watch before giving advice: --duration if it is given."""
+    if context.args.duration is not None:
+        return float(context.args.duration)
+    return max(MAX_WATCH_S, MIN_READINGS * context.config.interval)
+
+
+async def watch_until_judged(context: CommandContext, watch: HostWatch) -> None:
+    """Take samples until the rules have decided, or for --duration if it is given. A terminal shows the progress."""
+    duration_s, limit_s = context.args.duration, watch_limit_s(context)
+
+    def is_done(session: Session) -> bool:
+        wait = expected_wait(session, limit_s) if duration_s is None else Wait(duration_s)
+        if not wait.until_s:
+            return True
+        show_wait(progress, session.duration_s, wait)
+        return duration_s is None and watch.is_spent
+
+    with Progress(context.look) as progress:
+        await watch_until(watch, context.config.interval, limit_s, is_done)
+
+
+def show_wait(progress: Progress, elapsed_s: float, wait: Wait) -> None:
+    """Show how much of the wait has passed, and what is being waited for."""
+    times = f"{units.elapsed(elapsed_s)} of {units.elapsed(wait.until_s)}"
+    progress.show(elapsed_s / wait.until_s, f"{times}  Ctrl-C reports now. {wait.reason}")
+
+
+def expected_wait(session: Session, limit_s: float) -> Wait:
+    """Return when the rules are expected to have judged the session. A rule due after `limit_s` is not waited for."""
+    minimum_s = _minimum_watch_s(session)
+    if session.duration_s < minimum_s:
+        return Wait(minimum_s)
+    if _awaits_first_steps(session):
+        return Wait(limit_s, "Waiting for the job's first steps")
+    with_deadline, without_deadline = [], []
+    for advice in _undecided_advice(session):
+        if advice.decides_at_s is None:
+            without_deadline.append(Wait(limit_s, advice.title))
+        elif (decides_after_s := advice.decides_at_s - session.began_s) <= limit_s:
+            with_deadline.append(Wait(decides_after_s + ADVISE_EVERY_S, advice.title))
+    return max(with_deadline or without_deadline, default=Wait(0, ""))
+
+
+def _minimum_watch_s(session: Session) -> float:
+    """Return the time from the session's start by which each GPU, job and server has been watched long enough."""
+    ready_times_s = [track.since_s + MIN_WATCH_S for track in session.tracks]
+    ready_times_s += [job.began_s + BY_PROBE_S for job in session.shown_jobs() if job.steps and not job.gpus]
+    if session.servers:
+        ready_times_s.append(session.began_s + MIN_WATCH_S)
+    return max(ready_times_s, default=session.time_s + MIN_WATCH_S) - session.began_s
+
+
+def _awaits_first_steps(session: Session) -> bool:
+    """Return whether a job that is on no GPU, and has a working probe, is still warming up."""
+    return any(
+        session.phase_of(job) == "warming"
+        for job in session.shown_jobs()
+        if job.steps and not job.gpus and not job.steps.facts.fault
+    )
+
+
+def _undecided_advice(session: Session) -> list[Advice]:
+    """Return the advice whose rules need more readings, and are worth waiting for.
+
+    A GPU that already has a finding is not waited for. Nor is one that is lost, idle or stalled, since its job will
+    not settle, unless the rule says when it will decide. Advice on an inference server is always waited for.
+    """
     findings = session.findings.current
-    explained = {gpu for finding in findings if is_worth_showing(finding) for gpu in finding.gpus}
-    hopeless = {t.index for t in session.tracks if t.gpu.status == "lost" or t.phase.name in ("idle", "stalled")}
-    return [
-        finding.advice
-        for finding in findings
-        if finding.advice.waiting
-        and (
-            finding.advice.grade == "server"
-            or not set(finding.gpus) <= explained | (set() if finding.advice.decides_at_s else hopeless)
-        )
-    ]
-
-
-def goal_of(session: Session, limit_s: float) -> tuple[float, str]:
-    """The seconds into the session at which it is expected to be judged, and what that waits for."""
-    by_probe = [job for job in session.shown_jobs() if job.steps and not job.gpus]
-    settled = [track.since_s + AT_LEAST_S for track in session.tracks] + [job.began_s + BY_PROBE_S for job in by_probe]
-    settled += [session.began_s + AT_LEAST_S] * bool(session.servers)
-    settling_s = max(settled, default=session.time_s + AT_LEAST_S) - session.began_s
-    if session.duration_s < settling_s:
-        return settling_s, "Watching"
-    if any(session.phase_of(job) == "warming" and job.steps and not job.steps.facts.fault for job in by_probe):
-        return limit_s, "Waiting for the job's first steps"
-    ends = [((advice.decides_at_s or inf) - session.began_s, advice) for advice in _undecided(session)]
-    known = [(end_s + ADVISE_EVERY_S, advice.title) for end_s, advice in ends if end_s <= limit_s]
-    unknown = [(limit_s, advice.title) for _, advice in ends if advice.decides_at_s is None]
-    return max(known or unknown, default=(0, ""))
-
-
-def limit_of(setup: CommandContext) -> float:
-    return max(AT_MOST_S, 30 * setup.config.interval) if setup.args.duration is None else float(setup.args.duration)
-
-
-async def watch_until_judged(setup: CommandContext, watch: HostWatch) -> None:
-    """For --duration if it is given, with a line of progress on a terminal."""
-    duration_s, limit_s = setup.args.duration, limit_of(setup)
-
-    def done(session: Session) -> bool:
-        goal_s, awaited = goal_of(session, limit_s) if duration_s is None else (duration_s, "Watching")
-        if goal_s:
-            times = f"{units.elapsed(session.duration_s)} of {units.elapsed(goal_s)}"
-            progress.show(session.duration_s / goal_s, f"{times}  Ctrl-C reports now. {awaited}")
-        return not goal_s or (duration_s is None and watch.is_spent)
-
-    with Progress(setup.look) as progress:
-        await watch_until(watch, setup.config.interval, limit_s, done)
+    gpus_with_findings = {gpu for finding in findings if is_worth_showing(finding) for gpu in finding.gpus}
+    inactive_gpus = {
+        track.index for track in session.tracks if track.gpu.status == "lost" or track.phase.name in ("idle", "stalled")
+    }
+    undecided = []
+    for finding in findings:
+        advice = finding.advice
+        skipped_gpus = gpus_with_findings if advice.decides_at_s else gpus_with_findings | inactive_gpus
+        if advice.waiting and (advice.grade == "server" or set(finding.gpus) - skipped_gpus):
+            undecided.append(advice)
+    return undecided

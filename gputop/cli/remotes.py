@@ -1,36 +1,39 @@
-"""The flags that name other machines. Each has a module that is imported only when it is given."""
+"""The flags that name other machines. Each has a module in this package, which is imported only if it is given."""
 
 import argparse
 import importlib
 from typing import TYPE_CHECKING, cast
 
-from gputop.errors import GputopError
+from gputop.errors import usage_error
 
 if TYPE_CHECKING:
     from gputop.cli.setup import CommandContext
     from gputop.collectors.fleet_source import Remote
 
-MODULES = {"ssh": "from_ssh", "hosts": "from_ssh", "slurm_job": "from_slurm", "prometheus": "from_prometheus"}
-_SETTINGS = {
+_MODULE_OF_FLAG = {"ssh": "from_ssh", "hosts": "from_ssh", "slurm_job": "from_slurm", "prometheus": "from_prometheus"}
+# For each set of flags that name a source, the flags that only adjust that source.
+_SETTINGS_OF_SOURCES = {
     ("prometheus",): "selector step tenant token_file basic_auth_file ca_file cert_file key_file",
     ("ssh", "hosts", "slurm_job"): "ssh_config remote_command",
     ("slurm_job",): "slurm_via",
 }
 
 
-def check_source_flags(args: argparse.Namespace) -> None:
-    """Without its source, a setting would leave the user looking at this machine in the belief that it is another."""
-    for sources, settings in _SETTINGS.items():
-        given = [name for name in settings.split() if getattr(args, name)]
-        if given and all(getattr(args, source) is None for source in sources):
-            told = f"--{given[0]} goes with {' or '.join(f'--{source}' for source in sources)}."
-            raise GputopError("usage", told.replace("_", "-"))
+def check_remote_settings(args: argparse.Namespace) -> None:
+    """Refuse a setting such as --tenant without its source: the user would take this machine for the remote one."""
+    for sources, settings in _SETTINGS_OF_SOURCES.items():
+        given_settings = [name for name in settings.split() if getattr(args, name)]
+        if given_settings and all(getattr(args, source) is None for source in sources):
+            source_flags = " or ".join(f"--{source}" for source in sources)
+            raise usage_error(f"--{given_settings[0]} goes with {source_flags}.".replace("_", "-"))
 
 
 def remote_modules(args: argparse.Namespace) -> set[str]:
-    return {module for flag, module in MODULES.items() if getattr(args, flag) is not None}
+    """Return the names of the modules for the remote sources in `args`. It is empty if the flags name none."""
+    return {module for flag, module in _MODULE_OF_FLAG.items() if getattr(args, flag) is not None}
 
 
-def remote_of(setup: "CommandContext") -> "Remote":
-    (module,) = remote_modules(setup.args)
-    return cast("Remote", importlib.import_module(f"gputop.cli.{module}").open_remote(setup))
+def open_remote(context: "CommandContext") -> "Remote":
+    """Return the live source of other machines' samples that the flags name."""
+    (module,) = remote_modules(context.args)
+    return cast("Remote", importlib.import_module(f"gputop.cli.{module}").open_remote(context))

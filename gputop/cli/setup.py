@@ -1,10 +1,11 @@
-"""What the flags and the config amount to."""
+"""What a command works with: its arguments, the config and the catalog, and the sessions that are made from them."""
 
 import argparse
 import json
+import math
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gputop.advisor.session.session import Session
@@ -16,65 +17,99 @@ if TYPE_CHECKING:
     from gputop.advisor.fleet.fleet import Fleet
     from gputop.render.palette import Appearance
 
+_FLAGS_THAT_OVERRIDE_CONFIG = ("interval", "ascii", "light", "readonly")
+
 
 class CommandContext(NamedTuple):
+    """A command's parsed arguments, with the user's config and catalog."""
+
     args: argparse.Namespace
     config: Config
     catalog: Catalog
 
     @classmethod
     def of(cls, args: argparse.Namespace) -> "CommandContext":
+        """Load the catalog and the config, and override the config with the flags that were given."""
         catalog = Catalog(config_folder())
-        given = {key: value for key in ("interval", "ascii", "light", "readonly") if (value := getattr(args, key))}
-        return cls(args, load_config(catalog, args.config)._replace(**given), catalog)
+        overrides = {key: getattr(args, key) for key in _FLAGS_THAT_OVERRIDE_CONFIG if getattr(args, key)}
+        return cls(args, load_config(catalog, args.config)._replace(**overrides), catalog)
 
     @property
     def look(self) -> "Appearance":
+        """The colours and characters to print with, given the terminal and the config."""
         from gputop.render.palette import Appearance
 
         return Appearance.of_terminal(self.config.ascii, self.config.light)
 
     @property
     def users(self) -> tuple[str, ...]:
+        """The users whose jobs to show, or none for everyone's. A bare -u stands for the current user."""
         from gputop.collectors.host.procfs import own_user
 
         return tuple(name or own_user() for name in self.args.user)
 
     @property
+    def duration_s(self) -> float:
+        """The value of --duration, or infinity if it is not given."""
+        return math.inf if self.args.duration is None else float(self.args.duration)
+
+    @property
     def is_recorded(self) -> bool:
+        """Whether the flags name a file, a demo or a past period, and not a live source."""
         args = self.args
         return any(flag is not None for flag in (args.file, args.demo, args.since, args.until, args.at, args.folder))
 
     @property
+    def wants_advice(self) -> bool:
+        """Whether the result is a summary of advice, and not a frame of the monitor."""
+        return bool(self.args.prints_advice or self.args.fail_on)
+
+    @property
+    def streams_to_stdout(self) -> bool:
+        """Whether standard output carries a stream of reports or samples, and so can take no final result."""
+        return bool(self.args.follow or self.args.export == "-")
+
+    @property
     def wants_screen(self) -> bool:
-        args, on_terminal = self.args, sys.stdout.isatty() and sys.stdin.isatty() and os.environ.get("TERM") != "dumb"
-        prints = args.command == "advise" or args.once or args.json or args.fail_on or args.export == "-"
-        return on_terminal and not prints
+        """Whether to open the interactive screen: there is a terminal, and no flag asks for printed output."""
+        has_terminal = sys.stdout.isatty() and sys.stdin.isatty() and os.environ.get("TERM") != "dumb"
+        prints_output = self.wants_advice or self.streams_to_stdout or self.args.once or self.args.json
+        return has_terminal and not prints_output
 
     def session(self, recorded: Origin | None = None) -> Session:
+        """Return an empty session: for a recording with this origin, or else for this machine."""
         return Session(self._origin(recorded), self.config, self.catalog, self.users)
 
     def fleet(self, origin: Origin) -> "Fleet":
+        """Return an empty fleet session for samples with this origin."""
         from gputop.advisor.fleet.fleet import Fleet
 
         return Fleet(self._origin(origin), self.config, self.catalog, self.users)
 
     def _origin(self, recorded: Origin | None) -> Origin:
-        """Flags override what a snapshot recorded. The config's price is for this machine, not for others' files."""
-        args, origin = self.args, recorded or Origin(usd_per_hour=self.config.price)
-        given = {
-            "attached_pid": args.pid,
-            "usd_per_hour": args.price,
-            "batch_size": args.batch,
-            "precision": args.precision,
+        """Return the recording's origin, or this machine's, with -p, --price, --batch and --precision applied."""
+        # The config's price is this machine's, so it does not apply to a recording that may come from another.
+        origin = recorded or Origin(usd_per_hour=self.config.price)
+        from_flags = {
+            "attached_pid": self.args.pid,
+            "usd_per_hour": self.args.price,
+            "batch_size": self.args.batch,
+            "precision": self.args.precision,
         }
-        return origin._replace(**{key: value for key, value in given.items() if value})
+        return origin._replace(**{key: value for key, value in from_flags.items() if value})
 
     def exit_status(self, *sessions: Session, notes: Sequence[str] = ()) -> int:
+        """Return the exit status that --fail-on gives these sessions, which is 0 without that flag."""
         from gputop.cli.checks import check_status
 
         return check_status(self.args.fail_on, sessions, notes)
 
 
 def print_json(value: Any, one_line: bool = False) -> None:
+    """Print `value` as strict JSON, and flush it so that a reading script gets it at once."""
     print(json.dumps(value, indent=None if one_line else 2, allow_nan=False, default=str), flush=True)
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    """Print each note on a line of standard error."""
+    sys.stderr.writelines(f"gputop: {note}\n" for note in notes)

@@ -1,4 +1,4 @@
-"""Open the live source that the flags name, with its scope and export, and watch it without a screen."""
+"""Watch this machine live: open the driver, the servers and the export, and take samples until a signal comes."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from gputop.advisor.session.session import Session
 from gputop.cli.setup import CommandContext
 from gputop.collectors.opening import begin_opening, require_process
 from gputop.collectors.poller_thread import wait
-from gputop.errors import GputopError
+from gputop.errors import usage_error
 from gputop.samples import Origin
 from gputop.scope import Scope
 from gputop.watch.host import HostWatch
@@ -24,45 +24,55 @@ if TYPE_CHECKING:
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def scope_of(setup: CommandContext) -> Scope:
-    return Scope(setup.args.only, setup.args.only_visible, setup.args.pid)
+def scope_of(context: CommandContext) -> Scope:
+    """Return the filter that keeps only the GPUs and the job that -o, -ov and -p choose."""
+    return Scope(context.args.only, context.args.only_visible, context.args.pid)
 
 
-def export_of(setup: CommandContext, origin: Origin) -> "Export | None":
-    args = setup.args
+def open_export(context: CommandContext, origin: Origin) -> "Export | None":
+    """Return a writer for the snapshot that --export names, or None without that flag."""
+    args = context.args
     if args.export is None:
         return None
     from gputop.recording.snapshot.export import Export
 
-    path = None if args.export == "-" else Path(args.export)
-    if path and args.file and path.exists() and path.samefile(args.file):
-        raise GputopError("usage", f"--export would replace {path} while it is being read. Choose another name.")
+    if args.export == "-":
+        return Export(None, origin, args.force)
+    path = Path(args.export)
+    if args.file and path.exists() and path.samefile(args.file):
+        raise usage_error(f"--export would replace {path} while it is being read. Choose another name.")
     return Export(path, origin, args.force)
 
 
 @contextlib.asynccontextmanager
-async def scraping(setup: CommandContext) -> "AsyncIterator[Servers | None]":
-    """The inference servers that the flags name, each of which has answered."""
-    if not setup.args.server_metrics:
+async def scraping_servers(context: CommandContext) -> "AsyncIterator[Servers | None]":
+    """Yield the inference servers of --server-metrics once each has answered, or None without that flag."""
+    if not context.args.server_metrics:
         yield None
         return
     from gputop.collectors.servers.scraping import Servers
 
-    with contextlib.closing(Servers(setup.args.server_metrics, setup.config.interval)) as servers:
+    with contextlib.closing(Servers(context.args.server_metrics, context.config.interval)) as servers:
         await servers.start()
         yield servers
 
 
 @contextlib.asynccontextmanager
-async def watching(setup: CommandContext, meanwhile: Callable[[], object] = lambda: None) -> AsyncIterator[HostWatch]:
-    """This machine, with the export finished however the watch ends. `meanwhile` runs while the driver starts."""
-    require_process(setup.args.pid)
-    async with scraping(setup) as servers:
-        opening = begin_opening(setup.args.pid, servers)
-        meanwhile()
+async def watching(
+    context: CommandContext, while_driver_starts: Callable[[], None] | None = None
+) -> AsyncIterator[HostWatch]:
+    """Yield a watch of this machine, and finish its export however the block ends.
+
+    The driver starts on another thread, which can take seconds. `while_driver_starts` is called in that time.
+    """
+    require_process(context.args.pid)
+    async with scraping_servers(context) as servers:
+        opening = begin_opening(context.args.pid, servers)
+        if while_driver_starts:
+            while_driver_starts()
         await wait([opening], math.inf)
-        watch = HostWatch(opening.result(), scope_of(setup), setup.session())
-        watch.live_export.start(lambda: export_of(setup, watch.session.origin))
+        watch = HostWatch(opening.result(), scope_of(context), context.session())
+        watch.live_export.start(lambda: open_export(context, watch.session.origin))
         try:
             yield watch
         finally:
@@ -70,34 +80,38 @@ async def watching(setup: CommandContext, meanwhile: Callable[[], object] = lamb
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Without those that are ignored, as under nohup."""
+    """Return the signals that should stop gputop. One that the caller set to be ignored, as nohup does, stays so."""
     return [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
 
 
 async def until_signalled(work: Coroutine[Any, Any, None]) -> None:
-    """Ctrl-C, a hang-up or SIGTERM ends the watching early. What was seen is still reported."""
-    task, loop, numbers = asyncio.ensure_future(work), asyncio.get_running_loop(), stop_signals()
-    for number in numbers:
+    """Run `work`. On Ctrl-C, a hang-up or SIGTERM, cancel it and return normally, so the caller can still report."""
+    task = asyncio.ensure_future(work)
+    loop = asyncio.get_running_loop()
+    signals = stop_signals()
+    for number in signals:
         loop.add_signal_handler(number, task.cancel)
     try:
         await asyncio.wait([task])
     finally:
-        for number in numbers:
+        for number in signals:
             loop.remove_signal_handler(number)
     if not task.cancelled():
-        task.result()
+        task.result()  # raises the work's exception, if it had one
 
 
 async def watch_until(
     watch: HostWatch,
     interval_s: float,
     duration_s: float = math.inf,
-    done: Callable[[Session], object] = lambda _: False,
+    after_sample: Callable[[Session], bool | None] = lambda _: False,
 ) -> None:
-    async def follow() -> None:
+    """Take samples until `duration_s` has passed, a stop signal comes, or `after_sample` returns True."""
+
+    async def take_samples() -> None:
         async with contextlib.aclosing(watch.samples(interval_s, duration_s)) as samples:
             async for _ in samples:
-                if done(watch.session):
+                if after_sample(watch.session):
                     return
 
-    await until_signalled(follow())
+    await until_signalled(take_samples())

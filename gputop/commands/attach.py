@@ -2,18 +2,20 @@
 
 import argparse
 
-from gputop.cli.values import number
+from gputop.cli.parser import parse_pid
+from gputop.commands.monitor import run as run_monitor
 
 SHARED_FLAGS = ("watch", "know", "results")
+EXAMPLES = """\
+  gputop attach 4242                      watch the job of process 4242
+  gputop attach 4242 --export run.gz      and save a snapshot of it"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "attach_pid", metavar="PID", type=number(int, 1, 2**31 - 1), help="a launcher, a rank or a worker"
-    )
+    """Add the PID operand, which sets the same value as -p."""
+    parser.add_argument("pid", metavar="PID", type=parse_pid, help="a launcher, a rank or a worker")
 
 
 def run(args: argparse.Namespace) -> int:
-    from gputop.commands import monitor
-
-    return monitor.run(args)
+    """Run the monitor on the job of `args.pid`, and return the exit status."""
+    return run_monitor(args)

@@ -7,39 +7,47 @@ from pathlib import Path
 import shtab
 
 from gputop.catalog import Catalog
-from gputop.cli.parser import COMMANDS, parser_for
+from gputop.cli.command_list import COMMANDS
+from gputop.cli.command_parser import Parser, parser_for
 from gputop.config import config_folder
 
 SHARED_FLAGS = ()
-
-SHELLS = ("bash", "zsh", "fish", "tcsh")
-_FILES = {"FILE", "MODEL", "PATH", "OUT", "SNAPSHOT"}
-_CARDS = {"gpu", "to", "names", "cards"}
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("shell", metavar="SHELL", choices=SHELLS, help="%(choices)s")
-    parser.epilog = """Write it where your shell looks, and again after an upgrade:
-
+EXAMPLES = """\
   gputop completion bash > ~/.local/share/bash-completion/completions/gputop
   gputop completion zsh > ~/.zfunc/_gputop          # a folder in your fpath
   gputop completion fish > ~/.config/fish/completions/gputop.fish"""
 
+SHELLS = ("bash", "zsh", "fish", "tcsh")
+_FILE_METAVARS = {"FILE", "MODEL", "PATH", "OUT", "SNAPSHOT"}  # arguments that are completed with file names
+_CARD_DESTS = {"gpu", "to", "names", "cards"}  # arguments that are completed with the catalog's ids
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the SHELL operand."""
+    parser.add_argument("shell", metavar="SHELL", choices=SHELLS, help="%(choices)s")
+    parser.epilog = "Write the script again after you upgrade gputop."
+
 
 def run(args: argparse.Namespace) -> int:
-    cards = [card for card in Catalog(config_folder()).cards if re.fullmatch(r"[\w.-]+", card)]  # safe in any shell
-    whole = _hinted(parser_for(None), cards)
-    commands = whole.add_subparsers()
+    """Print the completion script for `args.shell`."""
+    # The user's catalog may hold any id, so only those that need no quoting in any shell are offered.
+    card_ids = [card_id for card_id in Catalog(config_folder()).cards if re.fullmatch(r"[\w.-]+", card_id)]
+    root = _parser_with_completions(None, card_ids)
+    subparsers = root.add_subparsers()
     for name, command in COMMANDS.items():
-        commands.add_parser(name, parents=[_hinted(parser_for(name), cards)], add_help=False, help=command.about)
-    print(shtab.complete(whole, args.shell))
+        parser = _parser_with_completions(name, card_ids)
+        subparsers.add_parser(name, parents=[parser], add_help=False, help=command.summary)
+    print(shtab.complete(root, args.shell))
     return 0
 
 
-def _hinted(parser: argparse.ArgumentParser, cards: list[str]) -> argparse.ArgumentParser:
-    for action in parser._actions:
-        if action.dest in _CARDS:
-            action.choices = cards
-        elif action.type is Path or action.metavar in _FILES:
-            action.complete = shtab.DIRECTORY if action.metavar == "DIR" else shtab.FILE  # type: ignore[attr-defined]
+def _parser_with_completions(name: str | None, card_ids: list[str]) -> Parser:
+    """Return a command's parser, marked so that shtab completes GPU ids, files and folders where they belong."""
+    parser = parser_for(name, full_help=True)
+    for argument in parser.arguments:
+        if argument.dest in _CARD_DESTS:
+            argument.choices = card_ids
+        elif argument.type is Path or argument.metavar in _FILE_METAVARS:
+            completer = shtab.DIRECTORY if argument.metavar == "DIR" else shtab.FILE
+            argument.complete = completer  # type: ignore[attr-defined]
     return parser

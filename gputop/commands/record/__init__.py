@@ -13,12 +13,11 @@ from pathlib import Path
 from typing import TextIO
 
 from gputop import units
-from gputop.cli import garbage
 from gputop.cli.arguments import refuse_flags
 from gputop.cli.parser import FULL_COMMANDS_HELP
-from gputop.cli.recordings import folder_flag, history_folder, history_of, require_samples
+from gputop.cli.recordings import folder_flag, history_folder, open_history, require_samples
 from gputop.cli.setup import CommandContext, print_json
-from gputop.cli.sources import scope_of, scraping, stop_signals
+from gputop.cli.sources import scope_of, scraping_servers, stop_signals
 from gputop.cli.values import listed, number
 from gputop.collectors.live import LiveCollector
 from gputop.collectors.poller_thread import without_loop
@@ -74,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _record(setup: CommandContext) -> None:
-    async with scraping(setup) as servers:
+    async with scraping_servers(setup) as servers:
         collector = await LiveCollector.start(follows_clock=True)
         collector.servers = servers
         for each in stop_signals():
@@ -104,7 +103,6 @@ async def _keep(setup: CommandContext, collector: LiveCollector) -> None:
         if alerts:
             _say(f"alert_command runs on events from {config.alert_severity} up.")
         recorder.add(first)
-        garbage.for_the_long_run()
         async with contextlib.aclosing(collector.samples(config.interval, duration_s)) as samples:
             async for sample in samples:
                 recorder.add(scope.narrow(sample))
@@ -137,7 +135,7 @@ def _words(entry: Entry) -> str:
 
 
 def _list_events(setup: CommandContext) -> int:
-    history = history_of(setup)
+    history = open_history(setup)
     entries = history.entries()
     if not entries:  # "nothing happened" must not stand for "nothing was recorded"
         require_samples(history, history_folder(setup))

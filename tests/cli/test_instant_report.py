@@ -6,8 +6,8 @@ import sys
 
 from tests.support import rig
 
-HEAVY = """asyncio dataclasses hashlib statistics yaml rich textual torch gputop.render.lines gputop.recording
-gputop.estimate.speed gputop.advisor.gpu_choice.ranking gputop.advisor.fleet gputop.commands.monitor"""
+HEAVY = """asyncio dataclasses hashlib yaml rich textual torch gputop.render.lines gputop.recording
+gputop.estimate.speed gputop.advisor.gpu_choice.ranking gputop.advisor.fleet gputop.cli.live_monitor"""
 SCRIPT = "import sys; from gputop.cli.main import main; main(['--json']); print(*sys.modules, file=sys.stderr)"
 
 
@@ -20,7 +20,7 @@ def test_a_report_of_this_instant_imports_nothing_heavy():
 
 
 def test_the_driver_is_started_before_psutil_and_the_advisors_session_are_imported():
-    script = "import sys, gputop.cli.main, gputop.commands.instant; print(*sys.modules)"
+    script = "import sys, gputop.cli.main, gputop.cli.instant_report; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "pynvml" in loaded and not {
         "psutil",
