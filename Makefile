@@ -49,8 +49,8 @@ demos: $(VENV)/.base
 	$(BIN)/python -m scripts.make_demos
 
 picture: $(VENV)/.dev
-	PYTHONPATH=tests/rig $(BIN)/python -m scripts.picture docs/overview.png
-	PYTHONPATH=tests/rig $(BIN)/python -m scripts.picture docs/fleet.png fleet 30
+	PYTHONPATH=tests/rig $(BIN)/python -m scripts.picture docs/images/overview.png
+	PYTHONPATH=tests/rig $(BIN)/python -m scripts.picture docs/images/fleet.png fleet 30
 
 # For a GPU machine without a network: make these here for its Python, and take the folder along.
 FOR_PYTHON ?= $(shell $(PYTHON) -c 'import platform; print(platform.python_version())')
