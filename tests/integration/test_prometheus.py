@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import re
+import shlex
 import subprocess
 import time
 from contextlib import aclosing
@@ -18,6 +19,7 @@ from gputop.cli.from_prometheus import open_remote
 from gputop.cli.main import main
 from gputop.cli.setup import CommandContext
 from gputop.collectors.web import Access, Endpoint
+from tests.docs.examples import shell_commands
 from tests.support import MIB, RIG_SECRETS, ROOT
 
 pytestmark = pytest.mark.integration
@@ -249,3 +251,11 @@ async def test_a_host_is_marked_while_its_exporter_or_the_server_is_away_and_com
                 assert (await turns("ok")).gpus[0].reading.util_pct > 50
             assert "no sample" in (await turns("stale")).host.reason
     assert times == sorted(set(times))
+
+
+@pytest.mark.parametrize("command", [command for command in shell_commands() if "--prometheus" in command])
+def test_a_command_in_the_docs_succeeds(command, tmp_path):
+    now_s = int(time.time()) - START_S
+    backfill(tmp_path, lines("gpu01", range(now_s - 3600, now_s, 15)))
+    with Prometheus(tmp_path) as prometheus:
+        assert main(shlex.split(command.replace("http://prometheus:9090", prometheus.url))[1:]) == 0
