@@ -158,10 +158,10 @@ def _process() -> Schema:
 def _probe() -> Schema:
     facts, counts = _fields(samples.ProbeFacts), _fields(samples.ProbeCounts)
     timing = _all(int, "steps timed_steps") | _all(float | None, "step_s paused_s")
-    timing |= {f"{name}_pct": _of(float | None, "share_pct") for name in probe.SHARES}
-    rank = {name: facts.pop(name) for name in probe.OF_ONE_RANK} | timing
+    timing |= {f"{name}_pct": _of(float | None, "share_pct") for name in probe.STEP_PARTS}
+    rank = {name: facts.pop(name) for name in probe.RANK_FACTS} | timing
     facts["batch_shape"] = _or_null(facts["batch_shape"])
-    set_up = {name: facts[name] for name in probe.OF_AN_EARLIER_MODEL}
+    set_up = {name: facts[name] for name in probe.EARLIER_MODEL_FACTS}
     facts["earlier_models"] = _array(_object(timing | set_up | _fields(Throughput)))
     memory = {name: counts[name] for name in (*probe.PEAKS, *probe.TOTALS)}
     return _object(timing | facts | _fields(Throughput) | memory | {"ranks": _array(_object(rank))})
@@ -177,7 +177,7 @@ def _server() -> Schema:
     peaks = {f"{name}_max": _of(float | None) for name in server.PEAKS}
     state = {"status": {"enum": ["ok", "stale"]}, "reason": _of(str | None), "restarts": _of(int)}
     parts = {"now": _object(gauges | traffic), "summary": _object(traffic | peaks)}
-    return _object(_fields(samples.ServerFacts, without=" ".join(server.EDGES)) | state | parts)
+    return _object(_fields(samples.ServerFacts, without=" ".join(server.HISTOGRAM_EDGES)) | state | parts)
 
 
 def _waste() -> Schema:
@@ -269,7 +269,7 @@ def report_schema() -> Schema:
         "advice": _array(_object(advice)),
         "choices": _array(_object(choice)),
         "events": _array(_object({"at_s": _of(float | None)} | _fields(samples.Event))),
-        "marks": _array(_object(_fields(Mark) | _all(float | None, "at_s time_s"))),
+        "marks": _array(_object(_fields(Mark, without="names_gpus") | _all(float | None, "at_s time_s"))),
         "notes": _array(_of(str)),
     }
     run = {"command": _of(str), "pid": _of(int), "exit_status": _of(int | None), "signal": _of(str | None)}

@@ -1,122 +1,178 @@
-"""Everything else that is known of one GPU and its host. What is unknown is left out."""
+"""The pane with everything else that is known of one GPU and its host. What is unknown is left out."""
 
 from gputop import units
 from gputop.advisor.session.hardware import shares_host_memory, uses_pcie
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.lines import Line, labelled, rule
-from gputop.samples import Gpu, Reading, throttle_names
+from gputop.samples import Gpu, Host, HostLoad, MigInstance, Reading, throttle_names
+
+LABEL_WIDTH = 11
+XIDS_SHOWN = 3  # the latest
+THROTTLE_WORDS = {
+    "application_clocks": "application clocks are set",
+    "power_cap": "at the power limit",
+    "hw_slowdown": "hardware slowdown",
+    "sync_boost": "clocks synced with other GPUs",
+    "sw_thermal": "too hot",
+    "hw_thermal": "too hot (hardware protection)",
+    "power_brake": "external power brake",
+    "display_clocks": "display clocks are set",
+    "board_limit": "at a limit of the board",
+    "reliability": "at the reliability limit",
+}
 
 
-def energy_so_far(track: GpuTrack) -> str:
-    return "~" * track.energy_estimated + units.watt_hours(track.energy_j)
+def _join_known(*values_and_texts: tuple[object, str]) -> str:
+    """Join with commas the text of each (value, text) pair whose value is not None."""
+    return ", ".join(text for value, text in values_and_texts if value is not None)
 
 
-def _cost_so_far(track: GpuTrack, session: Session) -> str | None:
-    if track.price is None or session.billing != "rented":
-        return None
-    is_estimate = track.price.is_list_price or session.origin.clock_assumed
-    return "~" * is_estimate + units.dollars(track.price.usd_per_hour * track.watched_s / 3600)
+def _traffic(received_mibs: float | None, sent_mibs: float | None) -> str:
+    return f"in {units.rate(received_mibs)}, out {units.rate(sent_mibs)}"
 
 
-def _known(*parts: tuple[object, str]) -> str:
-    """The texts whose value is known."""
-    return ", ".join(text for value, text in parts if value is not None) or units.UNKNOWN
+def _clocks(gpu: Gpu, reading: Reading) -> str:
+    """Write the SM clock against its maximum, the memory clock, and the performance state."""
+    sm_mhz, memory_mhz = reading.sm_clock_mhz, gpu.health.memory_clock_mhz
+    return _join_known(
+        (sm_mhz, f"SM {units.number(sm_mhz)} of {units.number(gpu.device.max_sm_clock_mhz)} MHz"),
+        (memory_mhz, f"memory {units.number(memory_mhz)}"),
+        (gpu.health.pstate, f"P{gpu.health.pstate}"),
+    )
 
 
-def _pcie(gpu: Gpu) -> str:
-    health, now = gpu.health, gpu.reading or Reading()
-    return _known(
+def _throttling(reading: Reading) -> str:
+    """Write why the clocks are held down, "no" if they are not, or nothing if the driver does not say."""
+    if reading.throttle_mask is None:
+        return ""
+    reasons = [THROTTLE_WORDS.get(name, name.replace("_", " ")) for name in throttle_names(reading.throttle_mask)]
+    return ", ".join(reasons) or "no"
+
+
+def _heat(gpu: Gpu, reading: Reading) -> str:
+    """Write the GPU's temperature, the one at which it slows down, the memory's, and the fan's speed."""
+    health, slowdown_c = gpu.health, gpu.device.slowdown_temperature_c
+    return _join_known(
+        (reading.temperature_c, units.number(reading.temperature_c, " °C")),
+        (slowdown_c, f"slows at {slowdown_c}"),
+        (health.memory_temperature_c, f"memory {units.number(health.memory_temperature_c)}"),
+        (health.fan_pct, f"fan {units.percent(health.fan_pct)}"),
+    )
+
+
+def _pcie(gpu: Gpu, reading: Reading) -> str:
+    """Write the PCIe link's generation, width and traffic, and how many packets were sent again if any were."""
+    if not uses_pcie(gpu.device):
+        return "not used: the GPU is joined to the CPU directly"
+    health = gpu.health
+    return _join_known(
         (health.pcie_gen, f"gen {health.pcie_gen} of {units.number(gpu.device.max_pcie_gen)}"),
         (health.pcie_width, f"x{health.pcie_width}"),
-        (now.pcie_rx_mibs, f"in {units.rate(now.pcie_rx_mibs)}, out {units.rate(now.pcie_tx_mibs)}"),
+        (reading.pcie_rx_mibs, _traffic(reading.pcie_rx_mibs, reading.pcie_tx_mibs)),
         (health.pcie_replays or None, f"{health.pcie_replays} replays"),
     )
 
 
-def _facts(session: Session, track: GpuTrack) -> dict[str, str]:
-    device, health, now = track.gpu.device, track.gpu.health, track.gpu.reading or Reading()
-    cost = _cost_so_far(track, session)
-    host, load, number, rate = session.host, session.load, units.number, units.rate
+def _nvlink(gpu: Gpu, reading: Reading) -> str:
+    """Write how many NVLinks are up, and their traffic."""
+    return _join_known(
+        (gpu.health.nvlinks, f"{gpu.health.nvlinks} up"),
+        (reading.nvlink_rx_mibs, _traffic(reading.nvlink_rx_mibs, reading.nvlink_tx_mibs)),
+    )
+
+
+def _errors(session: Session, track: GpuTrack) -> str:
+    """List the GPU's faults: the recovery that it needs, its ECC counts, row remapping, and its latest Xid errors."""
+    health = track.gpu.health
+    errors = []
+    if health.recovery_action is not None:
+        errors.append(f"the driver's recovery action is {health.recovery_action}")
+    if health.ecc_corrected is not None:
+        errors.append(f"ECC {health.ecc_corrected} corrected, {units.number(health.ecc_uncorrected)} uncorrected")
+    if health.remap_pending:
+        errors.append("a row remap awaits a reset")
+    if health.remap_failed:
+        errors.append("a row remap has failed")
     xids = [
-        f"{e.code} at {units.clock(time_s, host.utc_offset_s)}" for time_s, e in session.events if e.gpu == track.index
+        f"{event.code} at {units.clock(time_s, session.host.utc_offset_s)}"
+        for time_s, event in session.events
+        if event.gpu == track.index
     ]
+    if xids:
+        errors.append(f"Xid {', '.join(xids[-XIDS_SHOWN:])}")
+    return ", ".join(errors)
+
+
+def _video(gpu: Gpu) -> str:
+    if gpu.health.encoder_pct is None:
+        return ""
+    return f"encoder {units.percent(gpu.health.encoder_pct)}, decoder {units.percent(gpu.health.decoder_pct)}"
+
+
+def _mig_instance(instance: MigInstance) -> str:
+    memory = f"{units.gib(instance.memory_used_bytes)} of {units.size(instance.memory_total_bytes)}"
+    return f"{instance.profile}, {units.number(instance.sms)} SMs, {memory}"
+
+
+def _session_totals(session: Session, track: GpuTrack) -> str:
+    """Write the GPU's mean utilization, energy and cost since the session began. `~` marks an estimate."""
+    totals = []
+    if track.util_pct.value is not None:
+        totals.append(f"{units.percent(track.util_pct.value)} utilization over {units.duration(track.watched_s)}")
+    if track.energy_j is not None:
+        energy = units.watt_hours(track.energy_j)
+        totals.append(f"~{energy}" if track.energy_estimated else energy)
+    if track.price and session.billing == "rented":
+        cost = units.dollars(track.price.usd_per_hour * track.watched_s / units.HOUR_S)
+        totals.append(f"~{cost}" if track.price.is_list_price or session.origin.clock_assumed else cost)
+    return ", ".join(totals)
+
+
+def _price(track: GpuTrack) -> str:
     price = track.price
+    if price is None:
+        return ""
+    return f"{price}, the on-demand median of {price.date}" if price.is_list_price else str(price)
+
+
+def _host_facts(host: Host, load: HostLoad) -> dict[str, str]:
+    """Return the texts about the host, by label. One that is unknown is empty."""
+    cpu = f"CPU {units.percent(load.cpu_pct)} of {host.cpus}, iowait {units.percent(load.iowait_pct)}"
+    ram = f"RAM {units.gib(load.memory_used_bytes)} of {units.size(host.memory_total_bytes)}"
+    disk = f"read {units.rate(load.disk_read_mibs)}, write {units.rate(load.disk_write_mibs)}"
     return {
-        "Clocks": _known(
-            (now.sm_clock_mhz, f"SM {number(now.sm_clock_mhz)} of {number(device.max_sm_clock_mhz)} MHz"),
-            (health.memory_clock_mhz, f"memory {number(health.memory_clock_mhz)}"),
-            (health.pstate, f"P{health.pstate}"),
-        ),
-        "Held back": _known(
-            (now.throttle_mask, ", ".join(throttle_names(now.throttle_mask or 0)).replace("_", " ") or "no")
-        ),
-        "Heat": _known(
-            (now.temperature_c, number(now.temperature_c, " °C")),
-            (device.slowdown_temperature_c, f"slows at {device.slowdown_temperature_c}"),
-            (health.memory_temperature_c, f"memory {number(health.memory_temperature_c)}"),
-            (health.fan_pct, f"fan {units.percent(health.fan_pct)}"),
-        ),
-        "Memory": "shared with the host" if shares_host_memory(device) else units.UNKNOWN,
-        "PCIe": _pcie(track.gpu) if uses_pcie(device) else "not used: the GPU is joined to the CPU directly",
-        "NVLink": _known(
-            (health.nvlinks, f"{health.nvlinks} up"),
-            (now.nvlink_rx_mibs, f"in {rate(now.nvlink_rx_mibs)}, out {rate(now.nvlink_tx_mibs)}"),
-        ),
-        "Errors": _known(
-            (health.recovery_action, f"the driver's recovery action is {health.recovery_action}"),
-            (
-                health.ecc_corrected,
-                f"ECC {health.ecc_corrected} corrected, {number(health.ecc_uncorrected)} uncorrected",
-            ),
-            (health.remap_pending or None, "a row remap awaits a reset"),
-            (health.remap_failed or None, "a row remap has failed"),
-            (xids or None, f"Xid {', '.join(xids[-3:])}"),
-        ),
-        "Video": _known(
-            (
-                health.encoder_pct,
-                f"encoder {units.percent(health.encoder_pct)}, decoder {units.percent(health.decoder_pct)}",
-            )
-        ),
-        **{
-            f"MIG {mig.gpu_instance}": f"{mig.profile}, {number(mig.sms)} SMs, "
-            f"{units.gib(mig.memory_used_bytes)} of {units.size(mig.memory_total_bytes)}"
-            for mig in track.gpu.mig
-        },
-        "Session": _known(
-            (
-                track.util_pct.value,
-                f"{units.percent(track.util_pct.value)} utilization over {units.duration(track.watched_s)}",
-            ),
-            (track.energy_j, energy_so_far(track)),
-            (cost, cost or ""),
-        ),
-        "Price": _known(
-            (price, f"{price}" + (f", the on-demand median of {price.date}" if price and price.is_list_price else ""))
-        ),
-        "Identity": _known(
-            (device.name, f"{device.name}"), (device.bus_id, f"{device.bus_id}"), (device.uuid, f"{device.uuid}")
-        ),
-        "Driver": _known((host.driver, f"{host.driver}"), (host.cuda, f"CUDA {host.cuda}")),
-        "Host": _known(
-            (
-                load.cpu_pct,
-                f"CPU {units.percent(load.cpu_pct)} of {host.cpus}, iowait {units.percent(load.iowait_pct)}",
-            ),
-            (
-                load.memory_used_bytes,
-                f"RAM {units.gib(load.memory_used_bytes)} of {units.size(host.memory_total_bytes)}",
-            ),
-        ),
-        "Disk": _known((load.disk_read_mibs, f"read {rate(load.disk_read_mibs)}, write {rate(load.disk_write_mibs)}")),
-        "Network": _known((load.net_rx_mibs, f"in {rate(load.net_rx_mibs)}, out {rate(load.net_tx_mibs)}")),
+        "Driver": _join_known((host.driver, f"{host.driver}"), (host.cuda, f"CUDA {host.cuda}")),
+        "Host": _join_known((load.cpu_pct, cpu), (load.memory_used_bytes, ram)),
+        "Disk": "" if load.disk_read_mibs is None else disk,
+        "Network": "" if load.net_rx_mibs is None else _traffic(load.net_rx_mibs, load.net_tx_mibs),
+    }
+
+
+def _gpu_facts(session: Session, track: GpuTrack) -> dict[str, str]:
+    """Return the texts about the GPU, by label. One that is unknown is empty."""
+    gpu, device, reading = track.gpu, track.gpu.device, track.gpu.reading or Reading()
+    return {
+        "Clocks": _clocks(gpu, reading),
+        "Throttled": _throttling(reading),
+        "Heat": _heat(gpu, reading),
+        "Memory": "shared with the host" if shares_host_memory(device) else "",
+        "PCIe": _pcie(gpu, reading),
+        "NVLink": _nvlink(gpu, reading),
+        "Errors": _errors(session, track),
+        "Video": _video(gpu),
+        **{f"MIG {instance.gpu_instance}": _mig_instance(instance) for instance in gpu.mig},
+        "Session": _session_totals(session, track),
+        "Price": _price(track),
+        "Identity": ", ".join(filter(None, (device.name, device.bus_id, device.uuid))),
     }
 
 
 def details(session: Session, track: GpuTrack, width: int) -> list[Line]:
-    lines = [rule("Details", width)]
-    for label, text in _facts(session, track).items():
-        if text != units.UNKNOWN:
-            lines += labelled([(f" {label:<11}", "dim")], text, width)
-    return lines if len(lines) > 1 else []
+    """Return the titled pane of one GPU's details, or no lines if nothing is known."""
+    facts = _gpu_facts(session, track) | _host_facts(session.host, session.load)
+    lines = []
+    for label, text in facts.items():
+        if text:
+            lines += labelled([(f" {label:<{LABEL_WIDTH}}", "dim")], text, width)
+    return [rule("Details", width), *lines] if lines else []

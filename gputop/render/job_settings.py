@@ -36,15 +36,19 @@ COMMIT_DIGITS = 12
 
 
 def measured_settings(facts: ProbeFacts) -> dict[str, Value]:
-    """Those that the probe knows."""
-    found = {name: value for name, value in facts._asdict().items() if name in LABELS}
-    found |= {"ranks": facts.world_size or 1, "sample_shape": " × ".join(map(str, facts.batch_shape[1:])) or None}
-    return {name: value for name, value in found.items() if value is not None}
+    """Return the settings that the probe has measured in a job, by their names in `LABELS`."""
+    settings = {name: value for name, value in facts._asdict().items() if name in LABELS}
+    settings["ranks"] = facts.world_size or 1
+    settings["sample_shape"] = " × ".join(map(str, facts.batch_shape[1:])) or None  # the first dimension is the batch
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def in_words(name: str, value: Value) -> str:
+    """Write the value of the setting with that name for people to read."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int) and name.endswith("parameters"):
         return f"{value:,}"
-    return "not given" if value is None else printable(str(value)[: COMMIT_DIGITS if name == "git_commit" else None])
+    if value is None:
+        return "not given"
+    return printable(str(value)[:COMMIT_DIGITS] if name == "git_commit" else str(value))

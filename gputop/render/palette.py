@@ -1,4 +1,4 @@
-"""What each role looks like. The background is the terminal's own, and 256 colours are enough."""
+"""The colours of each style role, such as "warning". The background is the terminal's own, and 256 colours suffice."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.cells import cell_len
 
 # role: (on dark, on light, without colour), in Rich's style syntax. Those for dark stay legible on light.
-_ROLES = {
+_ROLES: dict[str, tuple[str, ...]] = {
     "bold": ("bold",) * 3,
     "heading": ("bold",) * 3,
     "dim": ("color(245)", "color(242)", "dim"),
@@ -42,46 +42,77 @@ _RAMPS = {  # for a heat map, from little to much: on dark, and on light
     "power": ((236, 60, 61, 98, 141), (254, 189, 183, 141, 135)),
     "counter": ((236, 23, 30, 37, 44), (254, 195, 152, 116, 37)),
 }
-for _hue, (_dark, _light) in _RAMPS.items():
-    for _level, _ink in enumerate((245, 253, 255, 16, 16)):
-        _ROLES[f"{_hue}-on{_level}"] = (
-            f"color({_ink}) on color({_dark[_level]})",
-            f"color(16) on color({_light[_level]})",
-            "",
-        )
-        _ROLES[f"{_hue}{_level}"] = f"color({_dark[_level] if _level else 241})", f"color({_light[max(_level, 3)]})", ""
+_TEXT_ON_DARK_RAMP = (245, 253, 255, 16, 16)  # the colour that is legible on each level
+
+
+def _heat_roles() -> dict[str, tuple[str, ...]]:
+    """Return two roles for each level of each ramp: "util-on3" colours the background, and "util3" the text."""
+    roles: dict[str, tuple[str, ...]] = {}
+    for name, (on_dark, on_light) in _RAMPS.items():
+        for level in range(HEAT_LEVELS):
+            roles[f"{name}-on{level}"] = (
+                f"color({_TEXT_ON_DARK_RAMP[level]}) on color({on_dark[level]})",
+                f"color(16) on color({on_light[level]})",
+                "",
+            )
+            # As text, the faintest levels would be invisible, so a grey or a stronger level stands in.
+            text_on_dark = on_dark[level] if level else 241
+            roles[f"{name}{level}"] = f"color({text_on_dark})", f"color({on_light[max(level, 3)]})", ""
+    return roles
+
+
+def _ascii_for_braille(dots: int) -> str:
+    """Return the ASCII character that is about as tall as the highest dot of a braille pattern."""
+    row_bits_from_top = (0x09, 0x12, 0x24, 0xC0)
+    return next((char for char, bits in zip("#+-_", row_bits_from_top) if dots & bits), " ")
+
+
+_ROLES |= _heat_roles()
 _ROLES["warning-on"] = ("bold color(16) on color(214)",) * 2 + ("bold reverse",)
 _ROLES["critical-on"] = ("bold color(231) on color(160)",) * 2 + ("bold reverse",)
-_BRAILLE_ROWS = (0x09, 0x12, 0x24, 0xC0)
-_TO_ASCII = str.maketrans(
-    "▁▂▃▄▅▆▇━╸·─–…▲●○✖▸▾×°┤└├│↑↓←→▶‖▏▽△◆★•┊╍▪═┅", "__..-=##=.-->!*ox>vx |`||^v<>>|_-+@#+:~]%*"
-) | {
-    0x2800 + dots: ord(next((char for char, row in zip("#+-_", _BRAILLE_ROWS) if dots & row), " "))
-    for dots in range(256)
-}
+_TO_ASCII = str.maketrans("▁▂▃▄▅▆▇━╸·─–…▲●○✖▸▾×°┤└├│↑↓←→▶‖▏▽△◆★•┊╍▪═┅", "__..-=##=.-->!*ox>vx |`||^v<>>|_-+@#+:~]%*")
+_TO_ASCII |= {0x2800 + dots: ord(_ascii_for_braille(dots)) for dots in range(256)}
+_ON_DARK, _ON_LIGHT, _WITHOUT_COLOUR = range(3)  # the positions in a role's tuple
+
+
+def _locale_is_c() -> bool:
+    """Return whether the user's locale is C or POSIX, which promises no more than ASCII."""
+    # Under the C locale Python itself sets LC_CTYPE to C.UTF-8, so that value says nothing about the terminal.
+    ctype = os.environ.get("LC_CTYPE", "").replace("C.UTF-8", "")
+    return (os.environ.get("LC_ALL") or ctype or os.environ.get("LANG")) in ("C", "POSIX")
+
+
+def _background_is_light() -> bool:
+    """Return whether the terminal reports a white background in COLORFGBG, whose last number is that colour."""
+    return os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")
 
 
 class Appearance(NamedTuple):
+    """What the terminal can show: Unicode or only ASCII, on a light or dark background, with or without colour."""
+
     ascii: bool = False
     light: bool = False
     colour: bool = True
 
     @classmethod
     def of_terminal(cls, ascii: bool, light: bool) -> "Appearance":
-        every, text, language = (os.environ.get(name, "") for name in ("LC_ALL", "LC_CTYPE", "LANG"))
-        is_c = (every or text.replace("C.UTF-8", "") or language) in ("C", "POSIX")  # Python sets that in place of C
+        """Return what suits this terminal, judged by its environment. `ascii` and `light` force those choices."""
+        writes_utf = (sys.stdout.encoding or "").lower().startswith("utf")
         return cls(
-            ascii or is_c or not (sys.stdout.encoding or "").lower().startswith("utf"),
-            light or os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15"),
-            not os.environ.get("NO_COLOR"),
+            ascii=ascii or _locale_is_c() or not writes_utf,
+            light=light or _background_is_light(),
+            colour=not os.environ.get("NO_COLOR"),
         )
 
     def style(self, roles: str) -> str:
-        column = int(self.light) if self.colour else 2
-        return " ".join(_ROLES[role][column] for role in roles.split()).strip() or "none"
+        """Return the Rich style for some roles, which are separated by spaces."""
+        variant = _ON_LIGHT if self.light else _ON_DARK
+        if not self.colour:
+            variant = _WITHOUT_COLOUR
+        return " ".join(_ROLES[role][variant] for role in roles.split()).strip() or "none"
 
     def text(self, text: str) -> str:
-        """As wide as it was."""
+        """Return the text as it can be printed. In ASCII mode, other characters get stand-ins of the same width."""
         if not self.ascii or text.isascii():
             return text
         text = text.translate(_TO_ASCII)

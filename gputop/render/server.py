@@ -1,4 +1,4 @@
-"""What an inference server's own metrics say: its cache, queue, token rates, latencies and cost."""
+"""The pane for an inference server, from its own metrics: KV cache, queue, token rates, latencies and cost."""
 
 import re
 
@@ -10,131 +10,174 @@ from gputop.advisor.session.session import Session
 from gputop.render.advice import address_of
 from gputop.render.lines import Line, cut, labelled, rule
 from gputop.render.meters import bar
+from gputop.render.steps import labelled_rows, row_label
 from gputop.units import small_dollars
 
-LABEL_WIDTH, BAR_WIDTH = 13, 20
-LATENCIES = {"first_token": "first token", "between_tokens": "then each"}
+MIN_BAR_WIDTH, MAX_BAR_WIDTH = 4, 20
+CACHE_TEXT_CELLS = 56  # of the KV cache's line: all but its bar
+MIN_MODEL_WIDTH = 12
+TITLE_PADDING_CELLS = 10  # the spaces and dashes around the three texts of the title
+LATENCY_LABELS = {"first_token": "first token", "between_tokens": "between tokens"}
+_LOCAL_HOST = re.compile(r"^(127\.0\.0\.1|localhost)(?=:)")
 
 
-def _label(text: str) -> Line:
-    return [(f" {text}".ljust(LABEL_WIDTH), "")]
-
-
-def rate(traffic: Traffic, counter: str) -> str:
+def rate_text(traffic: Traffic, counter: str) -> str:
+    """Write how fast one of the server's counters grows each second, with decimals only below 10."""
     per_s = traffic.per_s(counter)
     return units.large(round(per_s) if per_s and per_s >= 10 else per_s)
 
 
-def _cache(log: ServerLog) -> str:
-    size = log.facts.kv_cache_tokens
-    each = " a replica" * ((log.facts.replicas or 1) > 1)
-    return f"peak {units.percent(log.peaks.kv_cache_pct)}" + f", of {units.large(size)} tokens{each}" * bool(size)
+def _cache_text(log: ServerLog) -> str:
+    """Write the KV cache's highest use and its capacity, such as "peak 92%, of 410k tokens"."""
+    text = f"peak {units.percent(log.peaks.kv_cache_pct)}"
+    if log.facts.kv_cache_tokens:
+        text += f", of {units.large(log.facts.kv_cache_tokens)} tokens"
+        if (log.facts.replicas or 1) > 1:
+            text += " a replica"
+    return text
 
 
-def _requests(log: ServerLog, traffic: Traffic, live: bool) -> str:
-    running, waiting = (units.number(getattr(log.now if live else log.peaks, f)) for f in ("running", "waiting"))
-    done = f"{units.number(traffic.requests)} ended"
-    done += "" if traffic.preemptions is None else f" and {traffic.preemptions:,} preempted"
-    state = f"{'' if live else 'up to '}{running} running, {waiting} waiting"
-    return state + f"; {done} in {units.duration(traffic.seconds)}" * bool(traffic.seconds)
+def _requests_text(log: ServerLog, traffic: Traffic, live: bool) -> str:
+    """Write how many requests run and wait, now if `live` and else at most, and how many `traffic` saw end."""
+    if live:
+        queue = f"{units.number(log.now.running)} running, {units.number(log.now.waiting)} waiting"
+    else:
+        queue = f"up to {units.number(log.peaks.running)} running, {units.number(log.peaks.waiting)} waiting"
+    if not traffic.seconds:
+        return queue
+    ended = f"{units.number(traffic.requests)} ended"
+    if traffic.preemptions is not None:
+        ended += f" and {traffic.preemptions:,} preempted"
+    return f"{queue}; {ended} in {units.duration(traffic.seconds)}"
 
 
-def _tokens(log: ServerLog, traffic: Traffic) -> str:
-    peak = log.peaks.output_tokens_per_s
-    most = f" (peak {units.large(round(peak))})" if peak else ""
-    return f"{rate(traffic, 'output_tokens')} output{most}, {rate(traffic, 'prompt_tokens')} prompt"
+def _token_rates_text(log: ServerLog, traffic: Traffic) -> str:
+    """Write the tokens a second, such as "1.2k output (peak 1.5k), 8.0k prompt"."""
+    output = f"{rate_text(traffic, 'output_tokens')} output"
+    if peak_per_s := log.peaks.output_tokens_per_s:
+        output += f" (peak {units.large(round(peak_per_s))})"
+    return f"{output}, {rate_text(traffic, 'prompt_tokens')} prompt"
 
 
-def _latencies(log: ServerLog, traffic: Traffic) -> str:
-    return ", ".join(
-        f"{LATENCIES[what]} {latency(each['p50'])}" + f" (p95 {latency(each['p95'])})" * (each["p95"] is not None)
-        for what, each in log.latencies(traffic).items()
-    )
+def _latencies_text(log: ServerLog, traffic: Traffic) -> str:
+    """Write the median time to the first token and between tokens, each with its 95th percentile."""
+    parts = []
+    for kind, quantiles_s in log.latencies(traffic).items():
+        text = f"{LATENCY_LABELS[kind]} {latency(quantiles_s['p50'])}"
+        if quantiles_s["p95"] is not None:
+            text += f" (p95 {latency(quantiles_s['p95'])})"
+        parts.append(text)
+    return ", ".join(parts)
 
 
-def cost(session: Session, log: ServerLog, traffic: Traffic) -> str:
-    found = token_cost(session, log, traffic)
-    if usd := found.usd_per_million_output_tokens:
-        output, every = small_dollars(usd), small_dollars(found.usd_per_million_tokens)
-        return f"{output}{' ~list' * found.at_list_price} a million output tokens, {every} counting prompts"
-    if usd := found.usd_per_million_tokens:
-        return f"{small_dollars(usd)} a million prompt tokens" + " ~list" * found.at_list_price
-    if hours := found.gpu_hours_per_million_output_tokens:
-        every = f"{found.gpu_hours_per_million_tokens:.3g}" if found.gpu_hours_per_million_tokens else units.UNKNOWN
-        return f"{hours:.3g} GPU-hours a million output tokens, {every} counting prompts"
-    if hours := found.gpu_hours_per_million_tokens:
-        return f"{hours:.3g} GPU-hours a million prompt tokens"
+def cost_text(session: Session, log: ServerLog, traffic: Traffic) -> str:
+    """Write what a million tokens cost: in dollars if a price is known, else in GPU-hours, or else why not."""
+    cost = token_cost(session, log, traffic)
+    list_price_mark = " ~list" if cost.at_list_price else ""
+    if cost.usd_per_million_output_tokens:
+        output = small_dollars(cost.usd_per_million_output_tokens) + list_price_mark
+        return f"{output} a million output tokens, {small_dollars(cost.usd_per_million_tokens)} counting prompts"
+    if cost.usd_per_million_tokens:  # with no output, as for embeddings, all tokens are prompt tokens
+        return f"{small_dollars(cost.usd_per_million_tokens)} a million prompt tokens{list_price_mark}"
+    output_hours, all_hours = cost.gpu_hours_per_million_output_tokens, cost.gpu_hours_per_million_tokens
+    if output_hours:
+        with_prompts = f"{all_hours:.3g}" if all_hours else units.UNKNOWN
+        return f"{output_hours:.3g} GPU-hours a million output tokens, {with_prompts} counting prompts"
+    if all_hours:
+        return f"{all_hours:.3g} GPU-hours a million prompt tokens"
     if traffic.output_tokens or traffic.prompt_tokens:
         return f"{units.UNKNOWN} (no GPU here is known to be its own)"
-    return units.UNKNOWN + " (no tokens)" * (traffic.output_tokens == 0)
+    return f"{units.UNKNOWN} (no tokens)" if traffic.output_tokens == 0 else units.UNKNOWN
 
 
-def setup(log: ServerLog) -> str:
+def setup_text(log: ServerLog) -> str:
+    """List what is known of the server's configuration, and how often it has restarted."""
     facts = log.facts
-    words = (
-        (facts.replicas or 1) > 1 and units.count(facts.replicas or 1, "replica"),
-        facts.memory_share_pct and f"reserves {units.percent(facts.memory_share_pct)} of a GPU",
-        facts.weights_bytes and f"weights {units.size(facts.weights_bytes)}",
-        facts.kv_cache_bytes and f"cache {units.size(facts.kv_cache_bytes)}",
-        facts.kv_cache_dtype not in (None, "auto") and f"cache in {facts.kv_cache_dtype}",
-        facts.context_tokens and f"context {facts.context_tokens:,}",
-        log.restarts and f"restarted {units.count(log.restarts, 'time')}",
-    )
-    return ", ".join(word for word in words if isinstance(word, str))
+    parts = []
+    if facts.replicas and facts.replicas > 1:
+        parts.append(units.count(facts.replicas, "replica"))
+    if facts.memory_share_pct:
+        parts.append(f"reserves {units.percent(facts.memory_share_pct)} of a GPU")
+    if facts.weights_bytes:
+        parts.append(f"weights {units.size(facts.weights_bytes)}")
+    if facts.kv_cache_bytes:
+        parts.append(f"cache {units.size(facts.kv_cache_bytes)}")
+    if facts.kv_cache_dtype not in (None, "auto"):
+        parts.append(f"cache in {facts.kv_cache_dtype}")
+    if facts.context_tokens:
+        parts.append(f"context {facts.context_tokens:,}")
+    if log.restarts:
+        parts.append(f"restarted {units.count(log.restarts, 'time')}")
+    return ", ".join(parts)
+
+
+def _title(log: ServerLog, width: int) -> Line:
+    """Return the pane's title: the server's name, its model as far as there is room, and its address."""
+    address = address_of(log.facts.url)
+    room = width - len(address) - len(log.name) - TITLE_PADDING_CELLS
+    return rule(log.name, width, address, value=cut(log.facts.model or "", max(room, MIN_MODEL_WIDTH)))
+
+
+def _cache_meter_lines(log: ServerLog, width: int) -> list[Line]:
+    """Return a bar of the KV cache's present use, followed by its peak and capacity."""
+    used_pct = log.now.kv_cache_pct
+    bar_width = min(max(width - CACHE_TEXT_CELLS, MIN_BAR_WIDTH), MAX_BAR_WIDTH)
+    meter = [*row_label("KV cache"), *bar(used_pct, 100, bar_width, "memory")]
+    return labelled([*meter, (f"{units.percent(used_pct):>5}  ", "bold")], _cache_text(log), width, "dim")
 
 
 def server_pane(session: Session, log: ServerLog, width: int, live: bool = True, brief: bool = False) -> list[Line]:
-    """`live` shows the last half minute rather than the whole session. `brief` keeps to the main lines."""
-    address = address_of(log.facts.url)
-    model = cut(log.facts.model or "", max(width - len(address) - len(log.name) - 10, 12))
-    lines = [rule(log.name, width, address, value=model)]
+    """Return the pane of one server.
+
+    `live` shows the last half minute rather than the whole session. `brief` keeps to the main lines.
+    """
+    lines = [_title(log, width)]
     if log.reason:
-        silent = f"No answer for {units.duration(session.time_s - log.read_at_s)}. {log.reason}"
-        lines += labelled([("▲ ", "warning")], silent, width, "warning")
+        warning = f"No answer for {units.duration(session.time_s - log.read_at_s)}. {log.reason}"
+        lines += labelled([("▲ ", "warning")], warning, width, "warning")
         if live:
             return lines
     traffic = log.traffic() if live else log.total
-    if live:
-        used_pct = log.now.kv_cache_pct
-        meter = bar(used_pct, 100, min(BAR_WIDTH, max(width - 56, 4)), "memory")
-        now: Line = [*_label("KV cache"), *meter, (units.percent(used_pct).rjust(5) + "  ", "bold")]
-        lines += labelled(now, _cache(log), width, "dim")
-    rows = {
-        "KV cache": "" if live else _cache(log),
-        "Requests": _requests(log, traffic, live),
-        "Tokens/s": _tokens(log, traffic) if traffic.seconds else "",
-        "Latency": _latencies(log, traffic) if traffic.seconds else "",
-        "Cost": cost(session, log, traffic) if traffic.seconds and (log.job_id or not brief) else "",
-        "Set-up": "" if brief else setup(log),
-    }
-    return lines + [line for name, text in rows.items() if text for line in labelled(_label(name), text, width)]
+    lines += _cache_meter_lines(log, width) if live else labelled(row_label("KV cache"), _cache_text(log), width)
+    rows = [("Requests", _requests_text(log, traffic, live))]
+    if traffic.seconds:
+        rows += [("Tokens/s", _token_rates_text(log, traffic)), ("Latency", _latencies_text(log, traffic))]
+        if log.job_id or not brief:
+            rows.append(("Cost", cost_text(session, log, traffic)))
+    if not brief:
+        rows.append(("Set-up", setup_text(log)))
+    return lines + labelled_rows(rows, width)
 
 
-def state_of(session: Session, logs: list[ServerLog]) -> tuple[str, str]:
-    """A verdict, for when no rule has one."""
-    who = f"{logs[0].name} is" if len(logs) == 1 else f"{len(logs)} servers are"
-    if stuck := next((f for f in session.findings.current if f.server and f.advice.rule == "hang"), None):
-        return "info", stuck.advice.title
-    running, waiting = (sum(getattr(log.now, field) or 0 for log in logs) for field in ("running", "waiting"))
-    per_s = sum(log.traffic().per_s("output_tokens") or 0 for log in logs)
-    if not (running or waiting):
-        return "info", f"{who} waiting for requests"
-    speed = f" at {units.large(round(per_s))} tokens/s" * (per_s >= 1)
-    return "good", f"{who} serving {units.count(running, 'request')}{speed}" + f"; {waiting:,} waiting" * bool(waiting)
+def serving_summary(logs: list[ServerLog]) -> str | None:
+    """Write what the servers are doing together, such as "serving 12 requests at 1.2k tokens/s". None if idle."""
+    running = sum(log.now.running or 0 for log in logs)
+    waiting = sum(log.now.waiting or 0 for log in logs)
+    if not running and not waiting:
+        return None
+    text = f"serving {units.count(running, 'request')}"
+    tokens_per_s = sum(log.traffic().per_s("output_tokens") or 0 for log in logs)
+    if tokens_per_s >= 1:
+        text += f" at {units.large(round(tokens_per_s))} tokens/s"
+    return f"{text}; {waiting:,} waiting" if waiting else text
+
+
+def _one_line_status(session: Session, log: ServerLog) -> str:
+    """Write a server's cache use, queue, token rate and time to first token, or how long it has been silent."""
+    if log.reason:
+        return f"no answer for {units.duration(session.time_s - log.read_at_s)}"
+    now, traffic = log.now, log.traffic()
+    queue = f"{units.number(now.running)} running, {units.number(now.waiting)} waiting"
+    speed = f"{rate_text(traffic, 'output_tokens')} tokens/s"
+    first_token = latency(log.latencies(traffic)["first_token"]["p50"])
+    return f"KV {units.percent(now.kv_cache_pct)}, {queue}, {speed}, first {first_token}"
 
 
 def server_lines(logs: list[ServerLog], session: Session, width: int) -> list[Line]:
-    """A line each, where there is no room for more."""
+    """Return one line for each server, for a screen with no room for their panes. A local one shows only its port."""
     lines = []
     for log in logs:
-        now, traffic = log.now, log.traffic()
-        queue = f"{units.number(now.running)} running, {units.number(now.waiting)} waiting"
-        first = latency(log.latencies(traffic)["first_token"]["p50"])
-        text = (
-            f"KV {units.percent(now.kv_cache_pct)}, {queue}, {rate(traffic, 'output_tokens')} tokens/s, first {first}"
-        )
-        if log.reason:
-            text = f"no answer for {units.duration(session.time_s - log.read_at_s)}"
-        name = f" {log.name} {re.sub('^(127.0.0.1|localhost):', ':', address_of(log.facts.url))}  "
-        lines.append([(name, "bold"), (cut(text, width - len(name)), "warning" if log.reason else "")])
+        name = f" {log.name} {_LOCAL_HOST.sub('', address_of(log.facts.url))}  "
+        status = cut(_one_line_status(session, log), width - len(name))
+        lines.append([(name, "bold"), (status, "warning" if log.reason else "")])
     return lines

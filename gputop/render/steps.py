@@ -1,7 +1,8 @@
-"""What the probe sees in a job: where a step's time goes, its throughput and its set-up."""
+"""The pane for a probed job: where the time of a training step goes, and the job's throughput and setup."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from gputop import units
 from gputop.advisor.session.job import Job
@@ -12,162 +13,239 @@ from gputop.render.lines import Line, labelled, rule, width_of
 from gputop.render.meters import sparkline
 from gputop.samples import ProbeFacts
 
-LABEL_WIDTH, MAX_BAR = 13, 96
-# Each part has a stroke of its own, for terminals without colour.
-PARTS = (
-    ("data wait", "data_wait_s", "╍", "warning"),
-    ("forward", "forward_s", "━", "util"),
-    ("backward", "backward_s", "═", "memory"),
-    ("optimizer", "optimizer_s", "┅", "power"),
-    ("other", "other_s", "·", "dim"),
-)
+LABEL_WIDTH, MAX_BAR_WIDTH = 13, 96
+RANGE_WIDTH = len("  0.42 ms to 21.3 ms  ")  # beside the sparkline of step times
 NOTABLE_PAUSE_SHARE = 0.01
 
 
-def _label(text: str) -> Line:
+class StepPart(NamedTuple):
+    """One part of a training step, and how it is drawn. Each has its own character, for terminals without colour."""
+
+    name: str
+    field: str  # of a `Step`
+    char: str
+    style: str
+
+
+STEP_PARTS = (
+    StepPart("data wait", "data_wait_s", "╍", "warning"),
+    StepPart("forward", "forward_s", "━", "util"),
+    StepPart("backward", "backward_s", "═", "memory"),
+    StepPart("optimizer", "optimizer_s", "┅", "power"),
+    StepPart("other", "other_s", "·", "dim"),
+)
+
+
+def row_label(text: str) -> Line:
+    """Return the label at the start of a row in the pane of a job's steps or of a server."""
     return [(f" {text}".ljust(LABEL_WIDTH), "")]
 
 
-def _bar(step: Step, width: int) -> Line:
-    parts = [getattr(step, field) or 0 for _, field, _, _ in PARTS]
-    edges = [round(width * done_s / sum(parts)) for done_s in accumulate(parts, initial=0)]
-    return [(char * (end - start), role) for (_, _, char, role), (start, end) in zip(PARTS, pairwise(edges))]
+def labelled_rows(rows: Iterable[tuple[str, str]], width: int) -> list[Line]:
+    """Return each (label, text) pair with the text wrapped beside the label. A pair with no text is left out."""
+    return [line for label, text in rows if text for line in labelled(row_label(label), text, width)]
+
+
+def _stacked_bar(step: Step, width: int) -> Line:
+    """Return a bar of `width` cells, divided among the parts of a step in proportion to their times."""
+    times_s = [getattr(step, part.field) or 0 for part in STEP_PARTS]
+    edges = [round(width * so_far_s / sum(times_s)) for so_far_s in accumulate(times_s, initial=0)]
+    return [(part.char * (end - start), part.style) for part, (start, end) in zip(STEP_PARTS, pairwise(edges))]
 
 
 def _legend(step: Step, width: int) -> list[Line]:
-    """Under the bar if it fits there, and else from the margin."""
+    """Return each part's name and share: under the bar if they fit on one line, and else wrapped from the margin."""
+    gap = "  "
     entries: list[Line] = [
-        [(char, role), (f" {name} ", "dim"), (f"{units.percent(pct)}  ", "bold")]
-        for name, field, char, role in PARTS
-        if (pct := step.pct(getattr(step, field))) is not None
+        [(part.char, part.style), (f" {part.name} ", "dim"), (units.percent(pct) + gap, "bold")]
+        for part in STEP_PARTS
+        if (pct := step.pct(getattr(step, part.field))) is not None
     ]
-    indent = _label("") if LABEL_WIDTH + sum(map(width_of, entries)) <= width + 2 else [(" ", "")]
+    room = width + len(gap)  # the gap after a line's last entry may hang over the edge
+    indent = row_label("") if LABEL_WIDTH + sum(map(width_of, entries)) <= room else [(" ", "")]
     lines = [[*indent]]
     for entry in entries:
-        if width_of(lines[-1] + entry) > width + 2:
+        if width_of(lines[-1] + entry) > room:
             lines.append([*indent])
         lines[-1] += entry
     return lines
 
 
-def _rates(found: Throughput, ranks: Sequence[Rank]) -> str:
-    rates = {"samples": found.samples_per_s, "tokens": found.tokens_per_s}
-    words = ", ".join(f"{units.large(rate)} {unit}/s" for unit, rate in rates.items() if rate)
+def _throughput_text(rates: Throughput, ranks: Sequence[Rank]) -> str:
+    """Write the samples and tokens a second, and how many ranks they cover if that is not all."""
+    per_s = {"samples": rates.samples_per_s, "tokens": rates.tokens_per_s}
+    text = ", ".join(f"{units.large(rate)} {unit}/s" for unit, rate in per_s.items() if rate)
     world_size = ranks[0].facts.world_size or 1
-    return f"{words}, from {len(ranks)} of {world_size} ranks" if words and len(ranks) < world_size else words
+    return f"{text}, from {len(ranks)} of {world_size} ranks" if text and len(ranks) < world_size else text
 
 
-def _arithmetic(found: Throughput, facts: ProbeFacts) -> str:
-    if not found.tflops:
+def _flops_text(rates: Throughput, facts: ProbeFacts) -> str:
+    """Write the job's FLOPS and its model FLOPs utilization (MFU), or why they are unknown."""
+    if not rates.tflops:
         return f"FLOPs unknown: {facts.flops_unknown_reason}" if facts.flops_unknown_reason else ""
-    rate = f"~{units.flops(found.tflops)}" + " a process" * ((facts.world_size or 1) > 1)
-    if found.mfu_pct is None:
-        return rate
-    return f"~{units.percent(found.mfu_pct)} MFU: {rate}, of {found.peak_tflops:,g} in {facts.precision}"
+    flops = f"~{units.flops(rates.tflops)}"
+    if (facts.world_size or 1) > 1:
+        flops += " a process"
+    if rates.mfu_pct is None:
+        return flops
+    return f"~{units.percent(rates.mfu_pct)} MFU: {flops}, of {rates.peak_tflops:,g} in {facts.precision}"
 
 
-def _cost(found: Throughput) -> str:
-    costs = {"tokens": found.usd_per_million_tokens, "samples": found.usd_per_million_samples}
-    unit, usd = next(((unit, usd) for unit, usd in costs.items() if usd), ("", None))
-    amount = units.dollars(usd) if not usd or usd >= 0.1 else f"${usd:.{2 + len(str(int(0.1 / usd)))}f}"
-    return f"{amount} a million {unit}" + " ~list" * found.at_list_price if usd else ""
+def _cost_text(rates: Throughput) -> str:
+    """Write the cost of a million tokens, or else of a million samples, or nothing if no price is known."""
+    usd = rates.usd_per_million_tokens or rates.usd_per_million_samples
+    if not usd:
+        return ""
+    unit = "tokens" if rates.usd_per_million_tokens else "samples"
+    if usd >= 0.1:
+        amount = units.dollars(usd)
+    else:
+        zeros_after_point = len(str(int(0.1 / usd)))
+        amount = f"${usd:.{zeros_after_point + 2}f}"  # two significant digits
+    return f"{amount} a million {unit} ~list" if rates.at_list_price else f"{amount} a million {unit}"
 
 
-def _setup(facts: ProbeFacts) -> str:
-    shape = " × ".join(map(str, facts.batch_shape or filter(None, [facts.batch_size])))
-    accumulates, ranks = (facts.accumulation_steps or 1) > 1, facts.world_size or 1
-    words = (
-        shape and f"batch {shape}" + f", {facts.accumulation_steps} to a step" * accumulates,
-        facts.precision and facts.precision + " by autocast" * bool(facts.autocast),
-        facts.workers is not None and units.count(facts.workers, "loader worker"),
-        ranks > 1 and units.count(ranks, "rank"),
-        facts.compiled and "compiled",
-        facts.device == "cuda" and facts.cudnn_benchmark and "cudnn.benchmark",
-        facts.device and facts.device != "cuda" and f"on the {facts.device.upper()}",
-    )
-    return ", ".join(word for word in words if isinstance(word, str) and word)
+def _batch_text(facts: ProbeFacts) -> str:
+    """Write the batch's shape or size, and how many batches are accumulated into one optimizer step."""
+    shape = " × ".join(map(str, facts.batch_shape)) or facts.batch_size
+    if not shape:
+        return ""
+    if (facts.accumulation_steps or 1) > 1:
+        return f"batch {shape}, {facts.accumulation_steps} to a step"
+    return f"batch {shape}"
 
 
-def _model(facts: ProbeFacts) -> str:
+def _setup_text(facts: ProbeFacts) -> str:
+    """List the job's settings that bear on its speed, such as "batch 32 × 512, bf16 by autocast, 4 loader workers"."""
+    settings = [_batch_text(facts)]
+    if facts.precision:
+        settings.append(f"{facts.precision} by autocast" if facts.autocast else facts.precision)
+    if facts.workers is not None:
+        settings.append(units.count(facts.workers, "loader worker"))
+    if facts.world_size and facts.world_size > 1:
+        settings.append(units.count(facts.world_size, "rank"))
+    if facts.compiled:
+        settings.append("compiled")
+    if facts.device == "cuda":
+        if facts.cudnn_benchmark:
+            settings.append("cudnn.benchmark")
+    elif facts.device:
+        settings.append(f"on the {facts.device.upper()}")
+    return ", ".join(filter(None, settings))
+
+
+def _model_text(facts: ProbeFacts) -> str:
+    """Write the model's number of parameters, and the memory of its weights, gradients and optimizer."""
     if not facts.parameters:
         return ""
-    trained = facts.trainable_parameters
-    part = f", {units.large(trained)} trained" if trained and trained < facts.parameters else ""
+    text = f"{units.large(facts.parameters)} parameters"
+    if facts.trainable_parameters and facts.trainable_parameters < facts.parameters:
+        text += f", {units.large(facts.trainable_parameters)} trained"
     sizes = {"weights": facts.parameter_bytes, "gradients": facts.gradient_bytes, "optimizer": facts.optimizer_bytes}
-    held = ", ".join(f"{name} {units.size(size)}" for name, size in sizes.items() if size)
-    return f"{units.large(facts.parameters)} parameters{part}" + f"; {held}" * bool(held)
+    memory = ", ".join(f"{name} {units.size(size)}" for name, size in sizes.items() if size)
+    return f"{text}; {memory}" if memory else text
 
 
-def _memory(log: StepLog) -> str:
-    peaks = {"allocated": "allocated_peak_bytes", "reserved": "reserved_peak_bytes", "on the host": "rss_peak_bytes"}
-    words = [f"{units.size(peak)} {name}" for name, count in peaks.items() if (peak := log.most(count))]
-    if words and log.facts.earlier_models:
-        words[-1] += " (with any of its models)"
-    trouble = {"failed first try": "allocator_retries", "out-of-memory error": "out_of_memory_errors"}
-    return ", ".join(words + [units.count(n, noun) for noun, count in trouble.items() if (n := log.total(count))])
+def memory_peaks_text(log: StepLog) -> str:
+    """Write the most memory that any rank has used, such as "9.0 GiB allocated, 9.5 GiB reserved"."""
+    fields = {"allocated": "allocated_peak_bytes", "reserved": "reserved_peak_bytes", "on the host": "rss_peak_bytes"}
+    return ", ".join(f"{units.size(peak)} {name}" for name, field in fields.items() if (peak := log.most(field)))
 
 
-def _timing(log: StepLog, ranks: Sequence[Rank], step: Step, width: int, live: bool) -> list[Line]:
-    bar_width = min(max(width - LABEL_WIDTH, 1), MAX_BAR)
+def _memory_text(log: StepLog) -> str:
+    """Write the job's peaks of memory, and how often an allocation had to be retried or failed."""
+    peaks = memory_peaks_text(log)
+    if peaks and log.facts.earlier_models:
+        peaks += " (with any of its models)"
+    fields = {"retried allocation": "allocator_retries", "out-of-memory error": "out_of_memory_errors"}
+    failures = [units.count(total, noun) for noun, field in fields.items() if (total := log.total(field))]
+    return ", ".join(filter(None, (peaks, *failures)))
+
+
+def _pauses_text(step: Step) -> str:
+    """Write the share of the time that passes between steps, or nothing if it is negligible."""
+    paused_s = step.paused_s or 0
+    share = paused_s / (step.step_s + paused_s)
+    return f"{units.percent(100 * share)} of the time, outside the steps" if share >= NOTABLE_PAUSE_SHARE else ""
+
+
+def _timing_lines(log: StepLog, ranks: Sequence[Rank], step: Step, width: int, detailed: bool) -> list[Line]:
+    """Return the bar of a step's parts with its legend. `detailed` adds a bar for each rank, and recent step times."""
+    bar_width = min(max(width - LABEL_WIDTH, 1), MAX_BAR_WIDTH)
     # On a GPU the host runs ahead, so the parts of a step are the host's time in them and not the GPU's.
     label = "Host time" if log.facts.device == "cuda" else "Step"
-    lines = [[*_label(label), *_bar(step, bar_width)], *_legend(step, width)]
-    if len(ranks) > 1 and live:
-        lines += [[*_label(f" {rank.name}"), *_bar(rank.step, bar_width)] for rank in ranks if rank.step]
-    if live and len(times := log.step_times_s(max(bar_width - 22, 0))) > 1:
-        span = f"  {units.short_time(min(times))} to {units.short_time(max(times))}"
-        lines.append([*_label("Step time"), (sparkline(times, max(times)), "counter"), (span, "dim")])
+    lines = [row_label(label) + _stacked_bar(step, bar_width), *_legend(step, width)]
+    if not detailed:
+        return lines
+    if len(ranks) > 1:
+        lines += [row_label(f" {rank.name}") + _stacked_bar(rank.step, bar_width) for rank in ranks if rank.step]
+    times_s = log.step_times_s(max(bar_width - RANGE_WIDTH, 0))
+    if len(times_s) > 1:
+        time_range = f"  {units.short_time(min(times_s))} to {units.short_time(max(times_s))}"
+        lines.append([*row_label("Step time"), (sparkline(times_s, max(times_s)), "counter"), (time_range, "dim")])
     return lines
 
 
 def earlier_model_in_words(session: Session, job: Job, ranks: Sequence[Rank]) -> str:
-    """Describe a model that the job had before its latest: its steps, throughput, set-up and size."""
-    facts, pace, found = ranks[0].facts, pace_of(ranks), throughput(session, job, ranks)
-    steps = _steps_done(ranks[0]) + (f" of {units.short_time(pace.step.step_s)}" if pace else "")
-    return "; ".join(
-        filter(None, (steps, _rates(found, ranks), _arithmetic(found, facts), _setup(facts), _model(facts)))
-    )
+    """Describe a model that the job had before its latest: its steps, throughput, setup and size."""
+    facts, timing, rates = ranks[0].facts, pace_of(ranks), throughput(session, job, ranks)
+    steps = _step_count_text(ranks[0])
+    if timing:
+        steps += f" of {units.short_time(timing.step.step_s)}"
+    parts = steps, _throughput_text(rates, ranks), _flops_text(rates, facts), _setup_text(facts), _model_text(facts)
+    return "; ".join(filter(None, parts))
 
 
-def _steps_done(rank: Rank) -> str:
+def _step_count_text(rank: Rank) -> str:
+    """Write how many steps a rank has done. Those of inference are called passes."""
     return units.count(rank.counts.steps, "pass" if rank.facts.workload == "infer" else "step")
 
 
-def _earlier_models(session: Session, job: Job, log: StepLog, width: int) -> list[Line]:
+def _earlier_models_lines(session: Session, job: Job, log: StepLog, width: int) -> list[Line]:
+    """Return a titled list of the models that the job ran before its latest, if there were any."""
     models = log.earlier_models()
     if not models:
         return []
-    in_all = (log.facts.model_number or 1) - 1
-    lines = [rule("Earlier models", width, f"the last {len(models)} of {in_all}" if len(models) < in_all else "")]
-    for ranks in models:
-        label = _label(f"Model {ranks[0].facts.model_number}")
-        lines += labelled(label, earlier_model_in_words(session, job, ranks), width)
-    return lines
+    total = (log.facts.model_number or 1) - 1
+    title = rule("Earlier models", width, f"the last {len(models)} of {total}" if len(models) < total else "")
+    rows = [(f"Model {ranks[0].facts.model_number}", earlier_model_in_words(session, job, ranks)) for ranks in models]
+    return [title, *labelled_rows(rows, width)]
+
+
+def _title(rank: Rank, step: Step | None, width: int) -> Line:
+    """Return the pane's title, with the time of one step and the number done."""
+    done = _step_count_text(rank)
+    if (rank.facts.model_number or 1) > 1:
+        done += f" of model {rank.facts.model_number}"
+    step_time = f"{units.short_time(step.step_s)} each" if step else ""
+    return rule("Steps", width, f"{done}, from the probe", value=step_time)
 
 
 def steps_pane(session: Session, job: Job, width: int, live: bool = True, brief: bool = False) -> list[Line]:
-    """`live` shows the last minute, with each rank, rather than the whole run with its earlier models.
+    """Return the pane of a job's steps, or no lines if the job is not probed.
 
+    `live` shows the last minute, with each rank, rather than the whole run with its earlier models.
     `brief` keeps to the main lines.
     """
-    if (log := job.steps) is None:
+    log = job.steps
+    if log is None:
         return []
     ranks = log.recent() if live else log.overall()
-    facts, pace, found = ranks[0].facts, pace_of(ranks), throughput(session, job, ranks)
-    done = _steps_done(ranks[0]) + (f" of model {facts.model_number}" if (facts.model_number or 1) > 1 else "")
-    each = f"{units.short_time(pace.step.step_s)} each" if pace else ""
-    lines = [rule("Steps", width, f"{done}, from the probe", value=each)]
-    lines += _timing(log, ranks, pace.step, width, live and not brief) if pace else []
-    paused = (pace.step.paused_s or 0) / (pace.step.step_s + (pace.step.paused_s or 0)) if pace else 0
-    rows = {
-        "Throughput": _rates(found, ranks) if pace else "too few steps to time",
-        "Arithmetic": _arithmetic(found, facts),
-        "Cost": _cost(found),
-        "Pauses": f"{units.percent(100 * paused)} of the time, outside the steps" * (paused >= NOTABLE_PAUSE_SHARE),
-        "Set-up": _setup(facts),
-        "Model": "" if brief else _model(facts),
-        "Peak memory": "" if brief else _memory(log),
-        "Probe": f"switched off: {facts.fault}" if facts.fault else "",
-    }
-    lines += [line for name, text in rows.items() if text for line in labelled(_label(name), text, width)]
-    return lines if live else lines + _earlier_models(session, job, log, width)
+    facts, timing, rates = ranks[0].facts, pace_of(ranks), throughput(session, job, ranks)
+    step = timing.step if timing else None
+    lines = [_title(ranks[0], step, width)]
+    if step:
+        lines += _timing_lines(log, ranks, step, width, detailed=live and not brief)
+    rows = [
+        ("Throughput", _throughput_text(rates, ranks) if step else "too few steps to time"),
+        ("Compute", _flops_text(rates, facts)),
+        ("Cost", _cost_text(rates)),
+        ("Pauses", _pauses_text(step) if step else ""),
+        ("Set-up", _setup_text(facts)),
+    ]
+    if not brief:
+        rows += [("Model", _model_text(facts)), ("Peak memory", _memory_text(log))]
+    if facts.fault:
+        rows.append(("Probe", f"switched off: {facts.fault}"))
+    lines += labelled_rows(rows, width)
+    return lines if live else lines + _earlier_models_lines(session, job, log, width)

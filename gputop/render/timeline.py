@@ -1,7 +1,7 @@
 """What lies under a graph: the time axis, and a band that names the phases and marks the pauses."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby
 from math import ceil, floor
@@ -13,32 +13,24 @@ from gputop.advisor.session.track import GpuTrack
 from gputop.render.lines import Line
 
 TICK_STEPS_S = (
-    5,
-    10,
-    15,
-    30,
-    60,
-    120,
-    300,
-    600,
-    1800,
-    3600,
-    3 * 3600,
-    6 * 3600,
-    12 * 3600,
-    86400,
-    2 * 86400,
-    7 * 86400,
+    *(5, 10, 15, 30),
+    *(minutes * units.MINUTE_S for minutes in (1, 2, 5, 10, 30)),
+    *(hours * units.HOUR_S for hours in (1, 3, 6, 12)),
+    *(days * units.DAY_S for days in (1, 2, 7)),
 )
-TICK_CELLS = 14  # from one to the next, at the least
+MIN_CELLS_BETWEEN_TICKS = 14
 PAUSE = "‖"
 CROWDED_SHARE = 0.5  # with pauses in more of the columns than this, marks would hide the band and say nothing
 
+Period = tuple[float, float]  # from and until, in Unix seconds
+
 
 class Stroke(NamedTuple):
+    """How one phase is drawn in the band."""
+
     char: str
     style: str
-    short: tuple[str, ...]  # for a phase too brief for its name
+    short_labels: tuple[str, ...]  # for a phase too brief for its name, the longest first
 
 
 STROKES: dict[PhaseName, Stroke] = {  # the least settled first
@@ -50,10 +42,11 @@ STROKES: dict[PhaseName, Stroke] = {  # the least settled first
     "steady": Stroke("━", "good", ("└s",)),
     "idle": Stroke("·", "dim", ("└i",)),
 }
+_BLANK = Stroke(" ", "", ())
 
 
 class Window(NamedTuple):
-    """The time that a graph shows, on the same grid as `History.series`."""
+    """The stretch of time that a graph shows, and the number of columns that it is drawn in."""
 
     now_s: float
     span_s: float
@@ -61,118 +54,147 @@ class Window(NamedTuple):
 
     @property
     def start_s(self) -> float:
+        """The time at the left edge. It lies on the grid of `History.series`, which has two points to a column."""
         step_s = self.span_s / (2 * self.columns)
         return ceil(self.now_s / step_s) * step_s - self.span_s
 
-    def shares(self, spans: Iterable[tuple[float, float]]) -> Iterator[tuple[int, float]]:
-        """The columns that these times touch, with the share of each that they cover."""
-        start_s, scale = self.start_s, self.columns / self.span_s
-        for from_s, until_s in spans:
-            left, right = max((from_s - start_s) * scale, 0), min((until_s - start_s) * scale, self.columns)
-            for column in range(floor(left), ceil(right)) if right > left else ():
-                yield column, 1 if left <= column <= right - 1 else min(right, column + 1) - max(left, column)
+    def coverage(self, periods: Iterable[Period]) -> list[float]:
+        """Return for each column the share of its time, from 0 to 1, that these periods cover."""
+        covered = [0.0] * self.columns
+        start_s, columns_per_s = self.start_s, self.columns / self.span_s
+        for from_s, until_s in periods:
+            left = max((from_s - start_s) * columns_per_s, 0)
+            right = min((until_s - start_s) * columns_per_s, self.columns)
+            if right <= left:
+                continue
+            for column in range(floor(left), ceil(right)):
+                is_covered_whole = left <= column <= right - 1
+                covered[column] += 1 if is_covered_whole else min(right, column + 1) - max(left, column)
+        return covered
+
+    def column_at(self, time_s: float) -> int:
+        """Return the column that shows a time. A time outside the window gets the nearest column."""
+        column = int((time_s - self.start_s) * (self.columns / self.span_s))
+        return min(max(column, 0), self.columns - 1)
 
 
 def time_axis(window: Window) -> Line:
-    step_s = next((s for s in TICK_STEPS_S if s * window.columns >= TICK_CELLS * window.span_s), window.span_s)
+    """Return the axis under a graph, such as "── -2 min ──── -1 min ──── now". It is built from right to left."""
+    min_step_s = MIN_CELLS_BETWEEN_TICKS * window.span_s / window.columns
+    step_s = next((step_s for step_s in TICK_STEPS_S if step_s >= min_step_s), window.span_s)
     line: Line = [(" now", "dim")]
-    right = window.columns - 4
-    for steps in range(1, int(window.span_s // step_s) + 1):
-        text = f" -{_round_duration(steps * step_s)} "
-        left = max(round(window.columns * (1 - steps * step_s / window.span_s)) - len(text) // 2, 0)
-        if left + len(text) < right:
-            line, right = [(text, "dim"), ("─" * (right - left - len(text)), "faint"), *line], left
-    return [("─" * right, "faint"), *line]
+    free_cells = window.columns - len(" now")  # to the left of what `line` holds so far
+    for tick in range(1, int(window.span_s // step_s) + 1):
+        label = f" -{_in_whole_units(tick * step_s)} "
+        tick_x = round(window.columns * (1 - tick * step_s / window.span_s))
+        label_x = max(tick_x - len(label) // 2, 0)
+        dashes = free_cells - label_x - len(label)
+        if dashes > 0:
+            line = [(label, "dim"), ("─" * dashes, "faint"), *line]
+            free_cells = label_x
+    return [("─" * free_cells, "faint"), *line]
 
 
-def _round_duration(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds % length == 0:
-            return f"{seconds // length:.0f} {unit}"
+def _in_whole_units(seconds: float) -> str:
+    """Write a duration in the largest unit that divides it exactly: "2 h", "90 min" or "45 s"."""
+    for unit, unit_s in (("d", units.DAY_S), ("h", units.HOUR_S), ("min", units.MINUTE_S)):
+        if seconds % unit_s == 0:
+            return f"{seconds // unit_s:.0f} {unit}"
     return f"{seconds:.0f} s"
 
 
-def phases_by_column(tracks: Sequence[GpuTrack], window: Window, read: Sequence[bool]) -> list[PhaseName]:
-    """What filled most of each column; of several GPUs, the least settled. `read` is false in a hole."""
-    each = zip(*(_longest_phases(track, window) for track in tracks))
-    return [_least_settled(names) if was_read else "unknown" for names, was_read in zip(each, read)]
+def phases_by_column(tracks: Sequence[GpuTrack], window: Window, has_reading: Sequence[bool]) -> list[PhaseName]:
+    """Return the phase to show in each column: the least settled of the GPUs', or "unknown" where nothing was read."""
+    columns = zip(*(_longest_phases(track, window) for track in tracks))
+    return [_least_settled(phases) if was_read else "unknown" for phases, was_read in zip(columns, has_reading)]
 
 
 @lru_cache(maxsize=256)
 def _least_settled(names: tuple[PhaseName, ...]) -> PhaseName:
+    """Return the one of these phases that comes first in `STROKES`."""
     return next((name for name in STROKES if name in names), "unknown")
 
 
 def _longest_phases(track: GpuTrack, window: Window) -> list[PhaseName]:
-    spans: dict[PhaseName, list[tuple[float, float]]] = defaultdict(list)
-    until_s, start_s = window.now_s + window.span_s, window.start_s
-    for from_s, name in reversed(track.phase_changes):
-        spans[name].append((from_s, until_s))
-        if (until_s := from_s) <= start_s:
-            break
-    names: list[PhaseName] = ["unknown"] * window.columns
-    most = [0.0] * window.columns
-    for name, its_spans in spans.items():
-        for column, share in enumerate(_covered(window, its_spans)):
-            if share > most[column]:
-                names[column], most[column] = name, share
-    return names
+    """Return for each column the phase in which one GPU spent the most of that column's time."""
+    longest: list[PhaseName] = ["unknown"] * window.columns
+    longest_share = [0.0] * window.columns
+    for phase, periods in _periods_by_phase(track, window).items():
+        for column, share in enumerate(window.coverage(periods)):
+            if share > longest_share[column]:
+                longest[column], longest_share[column] = phase, share
+    return longest
 
 
-def _covered(window: Window, spans: Iterable[tuple[float, float]]) -> list[float]:
-    covered = [0.0] * window.columns
-    for column, share in window.shares(spans):
-        covered[column] += share
-    return covered
-
-
-def pauses_in(tracks: Sequence[GpuTrack], window: Window) -> list[tuple[float, float]]:
-    """Those of a job's ranks overlap, and count once."""
+def _periods_by_phase(track: GpuTrack, window: Window) -> dict[PhaseName, list[Period]]:
+    """Return the periods that a GPU spent in each phase, back to the start of the window."""
+    periods: dict[PhaseName, list[Period]] = defaultdict(list)
     start_s = window.start_s
-    joined: list[tuple[float, float]] = []
-    for from_s, until_s in sorted((p.start_s, p.end_s) for t in tracks for p in t.pauses if p.end_s > start_s):
-        if joined and from_s <= joined[-1][1]:
-            joined[-1] = joined[-1][0], max(joined[-1][1], until_s)
-        else:
-            joined.append((from_s, until_s))
+    until_s = window.now_s + window.span_s  # the current phase runs on past the right edge
+    for from_s, phase in reversed(track.phase_changes):
+        periods[phase].append((from_s, until_s))
+        if from_s <= start_s:
+            break
+        until_s = from_s
+    return periods
+
+
+def pauses_in(tracks: Sequence[GpuTrack], window: Window) -> list[Period]:
+    """Return the GPUs' pauses that reach into the window. Overlapping ones, as a job's ranks have, are joined."""
+    start_s = window.start_s
+    pauses = [(pause.start_s, pause.end_s) for track in tracks for pause in track.pauses if pause.end_s > start_s]
+    joined: list[Period] = []
+    for from_s, until_s in sorted(pauses):
+        if joined:
+            last_from_s, last_until_s = joined[-1]
+            if from_s <= last_until_s:
+                joined[-1] = last_from_s, max(last_until_s, until_s)
+                continue
+        joined.append((from_s, until_s))
     return joined
 
 
-def paused_columns(pauses: Sequence[tuple[float, float]], window: Window) -> set[int]:
-    """Those that are mostly pause and, unless that is most of them, the middle of each pause however short."""
-    mostly = {column for column, share in enumerate(_covered(window, pauses)) if share >= 0.5}
-    start_s, scale = window.start_s, window.columns / window.span_s
-    middles = {min(max(int(((a + b) / 2 - start_s) * scale), 0), window.columns - 1) for a, b in pauses}
-    return mostly if len(middles) > CROWDED_SHARE * window.columns else mostly | middles
+def paused_columns(pauses: Sequence[Period], window: Window) -> set[int]:
+    """Return the columns to mark as paused: those that are at least half pause, and the middle of each pause.
+
+    The middles make short pauses visible. They are left out if they would crowd the band.
+    """
+    mostly_paused = {column for column, share in enumerate(window.coverage(pauses)) if share >= 0.5}
+    middles = {window.column_at((from_s + until_s) / 2) for from_s, until_s in pauses}
+    return mostly_paused if len(middles) > CROWDED_SHARE * window.columns else mostly_paused | middles
 
 
-def pause_note(pauses: Sequence[tuple[float, float]]) -> str:
+def pause_note(pauses: Sequence[Period]) -> str:
+    """Write the number and total length of the pauses, such as "‖ 3 pauses, 45 s", or nothing if there are none."""
     total_s = sum(until_s - from_s for from_s, until_s in pauses)
     return f"{PAUSE} {units.count(len(pauses), 'pause')}, {units.duration(total_s)}" if pauses else ""
 
 
-def phase_band(names: Sequence[PhaseName], paused: set[int]) -> Line:
-    """A phase is named at its start, or after a pause that is in the way."""
+def phase_band(phases: Sequence[PhaseName], paused: set[int]) -> Line:
+    """Return the band under a graph: a labelled stroke for each stretch of one phase, with the pauses marked in it."""
     line: Line = []
-    for name, run in groupby(range(len(names)), names.__getitem__):
-        columns = list(run)
-        stroke = STROKES.get(name, Stroke(" ", "", ()))
-        cells = "".join(PAUSE if column in paused else stroke.char for column in columns)
-        if name in STROKES:
-            cells = _named(cells, name, stroke)
-        line += [
-            ("".join(part), "bold" if is_pause else stroke.style) for is_pause, part in groupby(cells, PAUSE.__eq__)
-        ]
+    for phase, columns in groupby(range(len(phases)), key=phases.__getitem__):
+        stroke = STROKES.get(phase, _BLANK)
+        stretch = "".join(PAUSE if column in paused else stroke.char for column in columns)
+        if phase in STROKES:
+            stretch = _with_label(stretch, phase, stroke)
+        for is_pause, characters in groupby(stretch, key=PAUSE.__eq__):
+            line.append(("".join(characters), "bold" if is_pause else stroke.style))
     return line
 
 
-def _named(cells: str, name: str, stroke: Stroke) -> str:
-    for label in (f"└ {name} ", f"└{name}"):
-        if cells.startswith(stroke.char * len(label)):
-            return label + cells[len(label) :]
-    if stroke.char * (len(name) + 2) in cells:
-        return cells.replace(stroke.char * (len(name) + 2), f" {name} ", 1)
-    if len(cells) >= 3 * len(name):  # long, and cut up by pauses
-        return f"└ {name} " + cells[len(name) + 3 :]
-    label = next((label for label in stroke.short if cells.startswith(stroke.char * len(label))), "")
-    return label + cells[len(label) :]
+def _with_label(stretch: str, phase: str, stroke: Stroke) -> str:
+    """Write the phase's name into its stretch of the band, at the start if that hides no pause mark."""
+
+    def is_free_at_start(label: str) -> bool:
+        return stretch.startswith(stroke.char * len(label))
+
+    full_label, inner_label = f"└ {phase} ", f" {phase} "
+    label = next(filter(is_free_at_start, (full_label, f"└{phase}")), None)
+    if label is None:
+        room_after_a_pause = stroke.char * len(inner_label)
+        if room_after_a_pause in stretch:
+            return stretch.replace(room_after_a_pause, inner_label, 1)
+        is_long = len(stretch) >= 3 * len(phase)  # then the name matters more than the few marks that it hides
+        label = full_label if is_long else next(filter(is_free_at_start, stroke.short_labels), "")
+    return label + stretch[len(label) :]

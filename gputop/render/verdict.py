@@ -1,7 +1,7 @@
-"""The one sentence under the title."""
+"""The verdict: the one sentence under the title that says the most important thing about the GPUs in view."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gputop import units
 from gputop.advisor.observation import joint_phase
@@ -15,93 +15,166 @@ from gputop.samples import FAULT_SLOWDOWN, THERMAL_SLOWDOWN
 if TYPE_CHECKING:
     from gputop.advisor.serving.log import ServerLog
 
+IDLE_WORTH_TIMING_S = 10
+FEW_SAMPLES = 2  # a single frame takes no more than this
+UNSTABLE_PHASE_TEXTS = {"warming": "Warming up", "drifting": "The load is drifting", "erratic": "The load is erratic"}
+
+
+class Verdict(NamedTuple):
+    """A sentence, with a severity or "good" for its symbol and colour."""
+
+    level: str
+    text: str
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.level in ("critical", "warning")
+
 
 def verdict(session: Session, tracks: Sequence[GpuTrack]) -> Line:
-    if (host := session.host).status != "ok":  # what it last showed may no longer hold
+    """Return the verdict on these GPUs as a line that starts with its symbol."""
+    result = _most_important(session, tracks)
+    symbol = SYMBOLS.get(result.level, "●")
+    return [(f"{symbol} ", result.level), (result.text, result.level if result.is_urgent else "")]
+
+
+def _most_important(session: Session, tracks: Sequence[GpuTrack]) -> Verdict:
+    """Return the first that applies: a silent host, urgent advice, trouble right now, other advice, or the activity."""
+    host = session.host
+    if host.status != "ok":  # what it last showed may no longer hold
         silent = f" for {units.duration(session.time_s - tracks[0].read_at_s)}" if tracks else ""
-        return [("▲ ", "warning"), (f"{host.status.capitalize()}{silent}. {host.reason or ''}".strip(), "warning")]
-    advice = _advice(session, tracks)
-    urgent = advice if advice and advice[0] in ("critical", "warning") else None
-    role, text = urgent or _trouble(session, tracks) or advice or _phase(session, tracks)
-    return [(f"{SYMBOLS.get(role, '●')} ", role), (text, role if role in ("critical", "warning") else "")]
+        return Verdict("warning", f"{host.status.capitalize()}{silent}. {host.reason or ''}".strip())
+    advice = _top_advice(session, tracks)
+    if advice and advice.is_urgent:
+        return advice
+    return _not_answering(session, tracks) or _slowed_or_waiting(tracks) or advice or _activity(session, tracks)
 
 
-def _subject(tracks: Sequence[GpuTrack], verb: str = "is", plural: str = "are") -> str:
+def _gpus_are(tracks: Sequence[GpuTrack], verb: str = "is", plural: str = "are") -> str:
     return units.gpus_are((track.index for track in tracks), verb, plural)
 
 
-def _servers(session: Session, tracks: Sequence[GpuTrack]) -> "list[ServerLog]":
+def _servers_in_view(session: Session, tracks: Sequence[GpuTrack]) -> "list[ServerLog]":
+    """Return the inference servers on these GPUs. With every GPU in view, those on no known GPU count too."""
     if not session.servers or len(tracks) == len(session.tracks):
         return session.shown_servers()
     return list(dict.fromkeys(track.server for track in tracks if track.server))
 
 
-def _trouble(session: Session, tracks: Sequence[GpuTrack]) -> tuple[str, str] | None:
-    """What shows at this instant, before a rule has seen enough of it."""
-    if stale := [track for track in tracks if track.gpu.status == "stale" and not track.host.may_omit_gpus]:
+def _not_answering(session: Session, tracks: Sequence[GpuTrack]) -> Verdict | None:
+    """Return a warning if a GPU or a server has stopped answering."""
+    stale = [track for track in tracks if track.gpu.status == "stale" and not track.host.may_omit_gpus]
+    if stale:
         silent = units.duration(session.time_s - stale[0].read_at_s)
-        return "warning", f"{_subject(stale, 'has', 'have')} not answered for {silent}"
-    if log := next((log for log in _servers(session, tracks) if log.reason), None):
-        return "warning", f"{log.name} has not answered for {units.duration(session.time_s - log.read_at_s)}"
-    for reasons, cause in ((THERMAL_SLOWDOWN, "heat"), (FAULT_SLOWDOWN, "a hardware brake")):
-        if slowed := [track for track in tracks if (track.last_reading.throttle_mask or 0) & reasons]:
+        return Verdict("warning", f"{_gpus_are(stale, 'has', 'have')} not answered for {silent}")
+    for log in _servers_in_view(session, tracks):
+        if log.reason:
+            silent = units.duration(session.time_s - log.read_at_s)
+            return Verdict("warning", f"{log.name} has not answered for {silent}")
+    return None
+
+
+def _slowed_or_waiting(tracks: Sequence[GpuTrack]) -> Verdict | None:
+    """Report throttling or a stall that shows at this instant, before a rule has seen enough of it to advise."""
+    for reason_bits, cause in ((THERMAL_SLOWDOWN, "heat"), (FAULT_SLOWDOWN, "a hardware brake")):
+        slowed = [track for track in tracks if (track.last_reading.throttle_mask or 0) & reason_bits]
+        if slowed:
             reading = slowed[0].last_reading
             figures = f"{units.number(reading.temperature_c, ' °C')}, {units.number(reading.sm_clock_mhz, ' MHz')}"
-            return "warning", f"{_subject(slowed)} slowed by {cause}: {figures}"
-    if stalled := [track for track in tracks if track.phase.name == "stalled" and not track.server]:
-        return "info", f"{_subject(stalled)} waiting: 100% utilization at low power, as during a checkpoint"
+            return Verdict("warning", f"{_gpus_are(slowed)} slowed by {cause}: {figures}")
+    stalled = [track for track in tracks if track.phase.name == "stalled" and not track.server]
+    if stalled:
+        return Verdict("info", f"{_gpus_are(stalled)} waiting: 100% utilization at low power, as during a checkpoint")
     return None
 
 
-def _advice(session: Session, tracks: Sequence[GpuTrack]) -> tuple[str, str] | None:
+def _top_advice(session: Session, tracks: Sequence[GpuTrack]) -> Verdict | None:
+    """Return the title of the most severe current finding that concerns what is in view."""
     indices = {track.index for track in tracks}
+    shows_whole_host = len(tracks) == len(session.tracks)
     for finding in merged(filter(is_worth_showing, session.findings.current)):
-        if not finding.gpus and (not indices or (finding.server and len(tracks) == len(session.tracks))):
-            return finding.advice.severity, finding.advice.title
-        if not indices.isdisjoint(finding.gpus):
-            title, place = finding.advice.title, f"GPU {units.index_ranges(finding.gpus)}"
-            if indices != set(finding.gpus) and not title.startswith("GPU"):
-                title = title.replace("The GPU", place) if title.startswith("The GPU") else f"{place}: {title}"
-            return finding.advice.severity, title
+        advice = finding.advice
+        if not finding.gpus:  # it is about a job on the CPU, or a server whose GPUs are unknown
+            if not indices or (finding.server and shows_whole_host):
+                return Verdict(advice.severity, advice.title)
+        elif indices == set(finding.gpus):
+            return Verdict(advice.severity, advice.title)
+        elif not indices.isdisjoint(finding.gpus):
+            return Verdict(advice.severity, advice.title_at(f"GPU {units.index_ranges(finding.gpus)}"))
     return None
 
 
-def _phase(session: Session, tracks: Sequence[GpuTrack]) -> tuple[str, str]:
-    logs = _servers(session, tracks)
-    if logs and all(track.server or track.phase.name == "idle" for track in tracks):
-        from gputop.render.server import state_of
-
-        return state_of(session, logs)
-    if not tracks and (probed := [job for job in session.shown_jobs() if job.steps]):
-        steady = all(session.phase_of(job) in STABLE for job in probed)
-        return ("good", "Stepping, on no GPU") if steady else ("info", "Waiting for the job's first steps")
-    if not tracks and any(job.steps for job in session.ended_jobs.values()):
-        return "info", "The job has ended"
+def _activity(session: Session, tracks: Sequence[GpuTrack]) -> Verdict:
+    """Say what the GPUs or servers are doing, for when there is nothing to warn of or advise."""
+    servers = _servers_in_view(session, tracks)
+    if servers and all(track.server or track.phase.name == "idle" for track in tracks):
+        return _server_activity(session, servers)
     if not tracks:
-        pid = session.origin.attached_pid
-        return "info", "No GPU to show" if pid is None else f"Process {pid} is not on a GPU yet: waiting for it"
-    counts_readings = session.origin.interval_unknown
+        return _activity_without_gpus(session)
     idle = [track for track in tracks if track.phase.name == "idle"]
-    busy = [track for track in tracks if track not in idle]
+    busy = [track for track in tracks if track.phase.name != "idle"]
+    if busy:
+        return _busy_activity(session, busy, idle)
+    text = _idle_text(idle)
+    idle_s = session.time_s - max(track.phase_began_s for track in idle)
+    if idle_s >= IDLE_WORTH_TIMING_S:
+        text += f": no work for {units.length(idle_s, session.origin.interval_unknown)}"
+    return Verdict("info", text)
+
+
+def _server_activity(session: Session, servers: "list[ServerLog]") -> Verdict:
+    """Say whether the servers are serving or waiting for requests, unless one seems to be stuck."""
+    from gputop.render.server import serving_summary  # only a session with servers pays for this import
+
+    for finding in session.findings.current:
+        if finding.server and finding.advice.rule == "hang":  # still a remark, or `_top_advice` would have given it
+            return Verdict("info", finding.advice.title)
+    subject = f"{servers[0].name} is" if len(servers) == 1 else f"{len(servers)} servers are"
+    if serving := serving_summary(servers):
+        return Verdict("good", f"{subject} {serving}")
+    return Verdict("info", f"{subject} waiting for requests")
+
+
+def _activity_without_gpus(session: Session) -> Verdict:
+    """Say what a probed job on the CPU is doing, or else why there is no GPU to show."""
+    probed_jobs = [job for job in session.shown_jobs() if job.steps]
+    if probed_jobs:
+        if all(session.phase_of(job) in STABLE for job in probed_jobs):
+            return Verdict("good", "Stepping, on no GPU")
+        return Verdict("info", "Waiting for the job's first steps")
+    if any(job.steps for job in session.ended_jobs.values()):
+        return Verdict("info", "The job has ended")
+    pid = session.origin.attached_pid
+    return Verdict("info", "No GPU to show" if pid is None else f"Process {pid} is not on a GPU yet: waiting for it")
+
+
+def _idle_text(idle: Sequence[GpuTrack]) -> str:
+    """Write which GPUs are idle, and how much memory their jobs still hold."""
     held_bytes = sum(track.last_reading.memory_used_bytes or 0 for track in idle if track.tenants)
-    resting = f"{_subject(idle)} idle" + (f", with {units.size(held_bytes)} held" if held_bytes else "") if idle else ""
-    if not busy:
-        quiet_s = session.time_s - max(track.phase_began_s for track in idle)
-        return "info", resting + f": no work for {units.length(quiet_s, counts_readings)}" * (quiet_s >= 10)
+    text = f"{_gpus_are(idle)} idle"
+    return f"{text}, with {units.size(held_bytes)} held" if held_bytes else text
+
+
+def _busy_activity(session: Session, busy: Sequence[GpuTrack], idle: Sequence[GpuTrack]) -> Verdict:
+    """Say which phase the busy GPUs are in, and then which others are idle."""
     phase = joint_phase(busy)
     if phase == "unknown":
-        return (
-            "info",
-            "Watching: advice needs about 15 s of steady work"
-            if session.samples > 2
-            else "Too little seen to advise on",
-        )
-    text = {"warming": "Warming up", "drifting": "The load is drifting", "erratic": "The load is erratic"}.get(
-        phase, ""
-    )
-    if phase in STABLE:
-        stable_s = session.time_s - max(track.phase_began_s for track in busy)
-        text = f"{phase.capitalize()} for {units.length(stable_s, counts_readings)}"
-        utils = [seen.util_pct for seen in session.observations if seen.tracks[0] in busy and seen.util_pct is not None]
-        text += f" at {units.percent(sum(utils) / len(utils))} utilization" if utils else ""
-    return "good" if phase in STABLE else "info", "; ".join(filter(None, (text, resting)))
+        if session.samples <= FEW_SAMPLES:
+            return Verdict("info", "Too little seen to advise on")
+        return Verdict("info", "Watching: advice needs about 15 s of steady work")
+    parts = [_stable_text(session, busy, phase) if phase in STABLE else UNSTABLE_PHASE_TEXTS.get(phase)]
+    if idle:
+        parts.append(_idle_text(idle))
+    return Verdict("good" if phase in STABLE else "info", "; ".join(filter(None, parts)))
+
+
+def _stable_text(session: Session, busy: Sequence[GpuTrack], phase: str) -> str:
+    """Write how long a stable phase has lasted and its mean load, such as "Steady for 2 min at 97% utilization"."""
+    stable_s = session.time_s - max(track.phase_began_s for track in busy)
+    text = f"{phase.capitalize()} for {units.length(stable_s, session.origin.interval_unknown)}"
+    utils_pct = [
+        observation.util_pct
+        for observation in session.observations
+        if observation.tracks[0] in busy and observation.util_pct is not None
+    ]
+    return f"{text} at {units.percent(sum(utils_pct) / len(utils_pct))} utilization" if utils_pct else text

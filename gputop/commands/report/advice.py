@@ -13,7 +13,7 @@ from gputop.advisor.session.marks import Mark, marks
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.unjudged import unjudged
 from gputop.commands.report.charts import Axis
-from gputop.render.advice import GRADES, SYMBOLS, TOPICS, effects, is_worth_showing, merged, where, without_repeats
+from gputop.render.advice import GRADES, SYMBOLS, card_title, effects, is_worth_showing, merged, where, without_repeats
 from gputop.render.lines import cut
 from gputop.render.playback import symbol
 from gputop.render.text_report import totals
@@ -133,7 +133,7 @@ def _card(spells: Sequence[Finding], session: Session, axis: Axis) -> Card:
     return Card(
         advice.severity,
         SYMBOLS[advice.severity],
-        advice.title if advice.actionable else f"{TOPICS[advice.rule]} – {advice.title}",
+        card_title(advice),
         where(finding, session),
         [cut(fact, MOST_CHARACTERS) for fact in advice.evidence],
         advice.action,

@@ -259,7 +259,7 @@ def section(
         events,
         table_of(gpu_columns, [_gpu_row(track, ledger.totals(session, [track])) for track in tracks], dropped),
         _jobs(session, jobs, axis, full_commands),
-        [*notes, *totals.whose_notes(session), *_assumptions(session, sums, billing), *left_out],
+        [*notes, *totals.user_filter_notes(session), *_assumptions(session, sums, billing), *left_out],
     )
 
 

@@ -10,7 +10,7 @@ from gputop.advisor.session.progress import StepHistory, all_ranks_factor
 from gputop.advisor.session.session import Session
 from gputop.commands.report.content import shown_jobs
 from gputop.privacy.command_summary import shared_form
-from gputop.render.json_report.host import report, unix_time
+from gputop.render.json_report.host import mark_json, report
 from gputop.render.json_values import Json, rounded, significant
 
 SCHEMA = "gputop.page/1"
@@ -62,7 +62,7 @@ def run_figures(
         **_totals(ledger.totals(session, session.shown_tracks)),
         "gpus": [{"index": track.index, **_totals(ledger.totals(session, [track]))} for track in session.shown_tracks],
         "throughput": [_throughput(job, progress) for job in jobs if job.steps],
-        "marks": [mark._asdict() | {"time_s": unix_time(mark.time_s, session)} for mark in marks(session)],
+        "marks": [mark_json(mark, session) for mark in marks(session)],
         "report": details,
     }
 

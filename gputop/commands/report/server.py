@@ -12,7 +12,7 @@ from gputop.commands.report.charts import HOVER_SPOTS, LANE_PX, Axis, Chart, Met
 from gputop.commands.report.series import Bucket, Spread
 from gputop.commands.report.steps import Probed
 from gputop.commands.report.tables import Figure, Table
-from gputop.render.server import cost, rate, setup
+from gputop.render.server import cost_text, rate_text, setup_text
 from gputop.units import small_dollars
 
 POINTS = 400
@@ -24,8 +24,8 @@ def _figures(session: Session, log: ServerLog) -> Iterator[Figure]:
     total, found = log.total, token_cost(session, log, log.total)
     yield Figure(
         "Throughput",
-        rate(total, "output_tokens"),
-        f"tokens of output a second; {rate(total, 'prompt_tokens')} of prompts",
+        rate_text(total, "output_tokens"),
+        f"tokens of output a second; {rate_text(total, 'prompt_tokens')} of prompts",
     )
     yield Figure("KV cache", units.percent(log.peaks.kv_cache_pct), "in use at its peak")
     for what, each in log.latencies(total).items():
@@ -43,8 +43,8 @@ def served(session: Session, log: ServerLog) -> Probed:
         "Address": log.facts.url,
         "Requests": f"{units.number(total.requests)} ended, {units.number(total.preemptions)} preempted",
         "Most at once": f"{units.number(peaks.running)} running, {units.number(peaks.waiting)} waiting",
-        "Cost": cost(session, log, total),
-        "Set-up": setup(log),
+        "Cost": cost_text(session, log, total),
+        "Set-up": setup_text(log),
     }
     known = {name: text for name, text in facts.items() if text}
     return Probed(log.name, None, list(_figures(session, log)), [], nothing, _HINT, known, nothing)

@@ -1,6 +1,6 @@
-"""What needs attention in a fleet: silent hosts, and findings, each told once however many hosts have it."""
+"""What needs attention in a fleet: hosts that do not answer, and findings, each listed once for all its hosts."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -15,19 +15,28 @@ from gputop.advisor.fleet.spans import job_key
 from gputop.render.advice import SYMBOLS, card, full_card, is_worth_showing, merged
 from gputop.render.fleet.names import short_list
 from gputop.render.lines import Line, cells, cut, labelled
-
-HARDWARE = ("gpu-fault", "thermal-throttle", "power-throttle", "link-degraded")
+from gputop.rule_list import RULES
 
 
 def cause_of(reason: str | None) -> str | None:
-    """Tools tell what they tried, and then after a colon why it failed. A remark in brackets is theirs too."""
-    return reason and reason.partition(" (")[0].rpartition(": ")[2]
+    """Shorten an error from a tool such as ssh to its cause: what follows the last colon, without a bracketed remark."""
+    if reason is None:
+        return None
+    without_remark, _, _ = reason.partition(" (")
+    return without_remark.rpartition(": ")[2]
+
+
+def is_about_one_place(finding: Finding) -> bool:
+    """Return whether a finding blames particular GPUs or a host, as a fault or a straggler does, and not their job."""
+    return RULES[finding.advice.rule].is_hardware or finding.advice.rule == "straggler"
 
 
 class Notice(NamedTuple):
-    key: str
+    """One item in a fleet's list of what needs attention: a finding, or some hosts that do not answer."""
+
+    key: str  # identifies it from one tick to the next
     members: Sequence[FleetHost]
-    finding: Finding | None = None  # without one, the hosts are silent
+    finding: Finding | None = None  # None for hosts that do not answer
 
     @property
     def severity(self) -> Severity:
@@ -37,84 +46,122 @@ class Notice(NamedTuple):
 
     @property
     def hosts(self) -> str:
+        """The names of the hosts, as a short list."""
         return short_list([member.name for member in self.members])
 
     @property
     def place(self) -> str:
-        finding, (first, *others) = self.finding, self.members
-        if finding is None or f"{first.name} " in finding.advice.title:
+        """Where the finding is, such as "node3 GPU 2", leaving out whatever its title already names."""
+        finding = self.finding
+        if finding is None or finding.advice.title_without_host is not None:  # the title names the host
             return ""
-        is_part = not others and 0 < len(finding.gpus) < len(first.tracks) and "GPU " not in finding.advice.title
-        return self.hosts + f" GPU {units.index_ranges(finding.gpus)}" * is_part
+        is_part_of_one_host = len(self.members) == 1 and 0 < len(finding.gpus) < len(self.members[0].tracks)
+        if is_part_of_one_host and not finding.advice.title_names_gpus:
+            return f"{self.hosts} GPU {units.index_ranges(finding.gpus)}"
+        return self.hosts
 
     @property
     def sentence(self) -> str:
-        return self._told(self.members[0].host.reason)
+        """The whole notice in one sentence."""
+        if self.finding is None:
+            return self._silence_sentence(self.members[0].host.reason)
+        place, title = self.place, self.finding.advice.title
+        return f"{place}: {title}" if place else title
 
     def within(self, width: int) -> str:
-        """Where the whole of it would be cut, a reason keeps its cause."""
-        whole = self.sentence
-        return whole if cells(whole) <= width else self._told(cause_of(self.members[0].host.reason))
+        """Return the sentence. If it is wider than `width`, a silent host's reason is shortened to its cause."""
+        sentence = self.sentence
+        if self.finding or cells(sentence) <= width:
+            return sentence
+        return self._silence_sentence(cause_of(self.members[0].host.reason))
 
-    def _told(self, reason: str | None) -> str:
-        if self.finding:
-            return f"{self.place}: " * bool(self.place) + self.finding.advice.title
-        first, several = self.members[0], len(self.members) > 1
+    def _silence_sentence(self, reason: str | None) -> str:
+        """Say that the hosts are still connecting, were never read, or have been silent for some time, and why."""
+        first = self.members[0]
         if first.host.status == "connecting":
             return f"Connecting to {self.hosts}"
-        silent = units.duration(min(member.silent_s for member in self.members))
-        state = f"{'have' if several else 'has'} been {first.host.status} for {silent}"
-        state = state if first.heard_s else "cannot be read"
-        return f"{self.hosts} {state}" + f": {reason}" * bool(reason)
+        if first.heard_s:
+            verb = "have" if len(self.members) > 1 else "has"
+            silent = units.duration(min(member.silent_s for member in self.members))
+            sentence = f"{self.hosts} {verb} been {first.host.status} for {silent}"
+        else:
+            sentence = f"{self.hosts} cannot be read"
+        return f"{sentence}: {reason}" if reason else sentence
 
     def line(self, width: int) -> Line:
+        """Return the notice on one line, after the symbol of its severity."""
         return [(f"{SYMBOLS[self.severity]} ", self.severity), (cut(self.within(width - 2), width - 2), "")]
 
     def lines(self, width: int, brief: bool = False) -> list[Line]:
-        place, first = cut(self.place, width // 3), self.members[0]
+        """Return the finding's card, brief or full. For silent hosts, return the wrapped sentence."""
         if self.finding is None:
             return labelled([(f"{SYMBOLS[self.severity]} ", self.severity)], self.sentence, width, "bold")
-        return card(self.finding, first, width, True, place) if brief else full_card(self.finding, first, width, place)
+        place, session = cut(self.place, width // 3), self.members[0]
+        if brief:
+            return card(self.finding, session, width, brief=True, place=place)
+        return full_card(self.finding, session, width, place)
 
 
 def silences(fleet: Fleet) -> list[Notice]:
-    alike: dict[str, list[FleetHost]] = {}
+    """Return a notice for each group of hosts that do not answer and have the same status and reason."""
+    groups: dict[str, list[FleetHost]] = {}
     for member in fleet.silent:
-        alike.setdefault(f"{member.host.status} {member.host.reason}", []).append(member)
-    return [Notice(key, members) for key, members in alike.items()]
+        groups.setdefault(f"{member.host.status} {member.host.reason}", []).append(member)
+    return [Notice(key, members) for key, members in groups.items()]
 
 
-def _keyed(member: FleetHost, findings: Iterable[Finding]) -> Iterator[tuple[str, Finding]]:
-    """What is said of a whole job is the same on each of its hosts."""
-    for finding in merged(findings):
-        job, rule = member.job(finding.job), finding.advice.rule
-        is_whole = job and rule not in ("straggler", *HARDWARE) and set(finding.gpus) == set(job.gpus)
-        subject = job_key(job) if job and is_whole else f"{member.name} {finding.job or finding.server} {finding.gpus}"
-        yield f"{rule} {subject} {finding.until_s is None}", finding
+def _notice_key(member: FleetHost, finding: Finding) -> str:
+    """Return the key of a finding's notice. A finding about a whole job has the same key on each of the job's hosts."""
+    job = member.job(finding.job)
+    if job and set(finding.gpus) == set(job.gpus) and not is_about_one_place(finding):
+        subject = job_key(job)
+    else:
+        subject = f"{member.name} {finding.job or finding.server} {finding.gpus}"
+    return f"{finding.advice.rule} {subject} {finding.until_s is None}"
 
 
-def notices(fleet: Fleet, found: FleetWaste, ended_too: bool = False) -> list[Notice]:
-    """The most severe first, and then what wastes most. What a silent host last showed may no longer hold."""
+def _deserves_notice(finding: Finding) -> bool:
+    """Return whether a fleet lists this finding. A possible straggler is listed although it is only a remark."""
+    return is_worth_showing(finding) or finding.advice.rule == "straggler"
+
+
+def _findings_to_list(member: FleetHost, ended_too: bool) -> list[Finding]:
+    """Return a host's findings for the list. A silent host has no current ones: they may no longer hold."""
+    findings: Iterable[Finding] = ()
+    if ended_too:
+        findings = member.findings.all
+    elif member.is_heard:
+        findings = member.findings.current
+    return merged(filter(_deserves_notice, findings))
+
+
+def _waste_now(finding: Finding, member: FleetHost, waste: FleetWaste) -> float:
+    """Return the present waste of the jobs on a finding's GPUs, or of the GPUs themselves if no job is known."""
+    meters = [member.meters[index] for index in finding.gpus if index in member.meters]
+    job_keys = {key for meter in meters for key in meter.jobs if key in waste.jobs}
+    gpu_times = [waste.jobs[key].now for key in job_keys] or [meter.now for meter in meters]
+    return waste.weight(total(gpu_times))
+
+
+def notices(fleet: Fleet, waste: FleetWaste, ended_too: bool = False) -> list[Notice]:
+    """Return the fleet's notices, the most severe first.
+
+    Within a severity come silent hosts, then current findings before ended ones, and then what wastes the most.
+    """
     by_key: dict[str, Notice] = {}
     for member in fleet.sessions.values():
-        findings = member.findings.all if ended_too else member.findings.current if member.is_heard else ()
-        for key, finding in _keyed(member, (f for f in findings if is_worth_showing(f) or is_conditional(f))):
-            first = by_key.get(key, Notice(key, (), finding))
-            by_key[key] = first._replace(members=[*first.members, *[member] * (member not in first.members)])
+        for finding in _findings_to_list(member, ended_too):
+            key = _notice_key(member, finding)
+            notice = by_key.get(key, Notice(key, (), finding))
+            if member not in notice.members:
+                by_key[key] = notice._replace(members=[*notice.members, member])
 
-    def urgency(notice: Notice) -> tuple[int, bool, float, bool]:
-        finding, member = notice.finding, notice.members[0]
+    def order(notice: Notice) -> tuple[int, bool, float, bool]:
+        severity, finding = SEVERITIES.index(notice.severity), notice.finding
         if finding is None:
-            return SEVERITIES.index(notice.severity), False, -inf, False
-        meters = [member.meters[index] for index in finding.gpus if index in member.meters]
-        jobs = {key for meter in meters for key in meter.jobs if key in found.jobs}
-        now = total([found.jobs[key].now for key in jobs] or [meter.now for meter in meters])
-        weight, is_local = float(f"{found.weight(now):.1g}"), finding.advice.rule != "straggler"
-        return SEVERITIES.index(notice.severity), finding.until_s is not None, -weight, is_local
+            return severity, False, -inf, False
+        has_ended = finding.until_s is not None
+        wasted = float(f"{_waste_now(finding, notice.members[0], waste):.1g}")  # rounded, so that near ties stay put
+        return severity, has_ended, -wasted, finding.advice.rule != "straggler"  # in a tie, a straggler comes first
 
-    return sorted([*silences(fleet), *by_key.values()], key=urgency)
-
-
-def is_conditional(finding: Finding) -> bool:
-    """A straggler, if its GPUs or hosts share a job."""
-    return finding.advice.rule == "straggler" and not finding.advice.actionable
+    return sorted([*silences(fleet), *by_key.values()], key=order)

@@ -1,4 +1,4 @@
-"""The JSON report. docs/json.md describes it; its fields are a public interface."""
+"""The JSON report of one host. Its fields are a public interface, which `schemas/report.schema.json` describes."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from gputop import __version__
 from gputop.advisor.findings import Choice, Finding, choices
 from gputop.advisor.session.job import Job
-from gputop.advisor.session.marks import marks
+from gputop.advisor.session.marks import Mark, marks
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.json_report.probe import probe_of
 from gputop.render.json_values import Json, ranged, rounded
-from gputop.samples import Health, Host, Origin, Reading, Usage, throttle_names
+from gputop.samples import Gpu, Health, Host, Origin, Reading, Usage, throttle_names
 
 if TYPE_CHECKING:
     from gputop.advisor.gpu_choice.ranking import Option
@@ -32,10 +32,11 @@ PEAKS = (
 
 
 def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> Json:
-    """`brief` keeps the best few of each ranking and the latest marks, which would fill a line of --follow."""
+    """Return the JSON report of a session.
+
+    `brief` keeps only the best few options of each ranking and the latest marks, so that a line of --follow is short.
+    """
     jobs = session.shown_jobs()
-    past = filter(session.shows, session.ended_jobs.values())
-    ended = [job for job in past if job.id in session.attached or job.steps or job.server]
     uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
     return {
         "schema": SCHEMA,
@@ -47,9 +48,9 @@ def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> 
         "time_s": unix_time(session.time_s, session),
         "duration_s": None if session.origin.interval_unknown else session.duration_s,
         "hosts": [_host(session)],
-        "gpus": [_gpu(track, session) for track in session.tracks],
+        "gpus": [_gpu(track) for track in session.tracks],
         "processes": [entry for job in jobs for entry in _processes(job, uuids)],
-        "jobs": [_job(job, session, uuids) for job in (*jobs, *ended)],
+        "jobs": [_job(job, session, uuids) for job in (*jobs, *_ended_jobs(session))],
         "servers": [_server(log, session) for log in session.shown_servers()],
         "advice": [_advice(finding, session) for finding in session.findings.all],
         "choices": [_choice(finding, choice, session, brief) for finding, choice in choices(session.findings.all)],
@@ -60,7 +61,7 @@ def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> 
 
 
 def provenance(origin: Origin, host: Host, commits: Mapping[str, str]) -> Json:
-    """`gputop` is the version that took the readings, which for another tool's log is none."""
+    """Say where the readings come from. "gputop" is the version that took them, or null for another tool's log."""
     return {
         "gputop": None if origin.log_format else origin.recorded_by or __version__,
         "host": host.name,
@@ -77,81 +78,112 @@ def _host(session: Session) -> Json:
     return facts | {"now": session.load._asdict()}
 
 
+def _ended_jobs(session: Session) -> list[Job]:
+    """Return the ended jobs that still have something to report: those attached to, probed, or serving."""
+    ended = filter(session.shows, session.ended_jobs.values())
+    return [job for job in ended if job.id in session.attached or job.steps or job.server]
+
+
 def _commits(session: Session) -> dict[str, str]:
+    """Return the git commit of each shown job that has one, by the job's id."""
     return {job.id: job.root.git_commit for job in session.all_jobs if job.root.git_commit and session.shows(job)}
 
 
+def mark_json(mark: Mark, session: Session) -> Json:
+    """Describe one mark of the timeline, such as the start of a job or of a finding."""
+    return {
+        "time_s": unix_time(mark.time_s, session),
+        "kind": mark.kind,
+        "severity": mark.severity,
+        "text": mark.text,
+        "gpus": mark.gpus,
+        "job": mark.job,
+        "rule": mark.rule,
+    }
+
+
 def _marks(session: Session, brief: bool) -> list[Json]:
-    shown = marks(session)
-    return [
-        {"at_s": _since_start(mark.time_s, session), **mark._asdict(), "time_s": unix_time(mark.time_s, session)}
-        for mark in (shown[-BRIEF_MARKS:] if brief else shown)
-    ]
+    """List the session's marks, oldest first. `brief` keeps only the latest few."""
+    listed = marks(session)[-BRIEF_MARKS:] if brief else marks(session)
+    return [{"at_s": _since_start(mark.time_s, session), **mark_json(mark, session)} for mark in listed]
 
 
 def _since_start(time_s: float | None, session: Session) -> float | None:
+    """Return a time as seconds since the session began, or None if it or the log's interval is unknown."""
     return None if time_s is None or session.origin.interval_unknown else round(time_s - session.began_s, 1)
 
 
 def unix_time(time_s: float, session: Session) -> float | None:
-    """Return None where that time rests on an interval or an order of dates that the log does not show."""
+    """Return `time_s`, or None if the log does not show the interval or the order of day and month that it rests on."""
     return None if session.origin.interval_unknown or session.origin.date_order_unknown else time_s
 
 
-def _gpu(track: GpuTrack, session: Session) -> Json:
+def _gpu_now(gpu: Gpu) -> Json:
+    """Give a GPU's latest reading and health. All but its memory size and recovery action are null if it is silent."""
+    reading = gpu.reading or Reading()
+    health = gpu.health if gpu.reading else Health()
+    now = reading._asdict() | health._asdict()
+    del now["throttle_mask"], now["energy_j"]  # the first is given by name below, the second as a total in the summary
+    return now | {
+        "memory_total_bytes": gpu.device.memory_total_bytes,
+        "recovery_action": gpu.health.recovery_action,
+        "throttle": None if reading.throttle_mask is None else throttle_names(reading.throttle_mask),
+    }
+
+
+def _gpu_summary(track: GpuTrack) -> Json:
+    """Give a GPU's means and totals over the whole session."""
+    phase_s = {phase: round(seconds, 1) for phase, seconds in track.seconds_in.items()}
+    return {
+        "samples": track.samples,
+        "util_pct_mean": rounded(track.util_pct.value),
+        "memory_used_bytes_max": track.memory_used_bytes_max,
+        "power_w_mean": rounded(track.power_w.value),
+        "energy_j": rounded(track.energy_j, 1),
+        "energy_estimated": None if track.energy_j is None else track.energy_estimated,
+        "phase_s": phase_s if track.is_timed else None,
+    }
+
+
+def _gpu(track: GpuTrack) -> Json:
+    """Describe a GPU: its identity, what the catalog says of it, its latest reading, and its totals."""
     gpu, card, price = track.gpu, track.card, track.price
     identity = gpu.device._asdict()
-    now = (gpu.reading or Reading())._asdict() | (gpu.health if gpu.reading else Health())._asdict()
-    phase_s = {name: round(seconds, 1) for name, seconds in track.seconds_in.items()}
-    mask = now.pop("throttle_mask")
-    del now["energy_j"]
-    now |= {
-        "memory_total_bytes": identity.pop("memory_total_bytes"),
-        "recovery_action": gpu.health.recovery_action,  # which is known of a lost GPU too
-        "throttle": None if mask is None else throttle_names(mask),
-    }
+    del identity["memory_total_bytes"]  # it stands beside the other sizes, under "now"
     return {
         "host": track.host.name,
         **identity,
-        "catalog_id": card and card.id,
+        "catalog_id": card.id if card else None,
         "status": gpu.status,
         "phase": track.phase.name,
-        "peaks": card and {peak: getattr(card, peak) for peak in PEAKS},
-        "usd_per_hour": price and price.usd_per_hour,
-        "price_source": price and price.source,
+        "peaks": {peak: getattr(card, peak) for peak in PEAKS} if card else None,
+        "usd_per_hour": price.usd_per_hour if price else None,
+        "price_source": price.source if price else None,
         "mig": [instance._asdict() for instance in gpu.mig],
-        "now": now,
-        "summary": {
-            "samples": track.samples,
-            "util_pct_mean": rounded(track.util_pct.value),
-            "memory_used_bytes_max": track.memory_used_bytes_max,
-            "power_w_mean": rounded(track.power_w.value),
-            "energy_j": rounded(track.energy_j, 1),
-            "energy_estimated": None if track.energy_j is None else track.energy_estimated,
-            "phase_s": phase_s if track.is_timed else None,
-        },
+        "now": _gpu_now(gpu),
+        "summary": _gpu_summary(track),
     }
 
 
 def _processes(job: Job, uuids: dict[int, str | None]) -> list[Json]:
-    """One for each process on each GPU."""
+    """List a job's processes, with one entry for each GPU that a process is on. `uuids` are by GPU index."""
     processes = {process.pid: process for process in job.processes}
     entries = []
-    for placed in job.placements:
-        process, usage = processes[placed.pid], job.usage.get(placed.pid, Usage(placed.pid))
+    for placement in job.placements:
+        process, usage = processes[placement.pid], job.usage.get(placement.pid, Usage(placement.pid))
         entries.append(
             {
                 "pid": process.known_pid,
                 "job": job.id,
-                "gpu": placed.gpu,
-                "gpu_uuid": uuids.get(placed.gpu),
+                "gpu": placement.gpu,
+                "gpu_uuid": uuids.get(placement.gpu),
                 "user": process.user,
                 "command": process.command,
-                "gpu_memory_bytes": placed.memory_bytes,
-                "gpu_util_pct": placed.util_pct,
-                "gpu_instance": placed.gpu_instance,
-                "kind": placed.kind,
-                "attribution": placed.attribution,
+                "gpu_memory_bytes": placement.memory_bytes,
+                "gpu_util_pct": placement.util_pct,
+                "gpu_instance": placement.gpu_instance,
+                "kind": placement.kind,
+                "attribution": placement.attribution,
                 "parent_pid": process.ancestors[0] if process.ancestors else None,
                 "worker_pids": process.worker_pids,
                 "started_s": process.started_s,
@@ -167,6 +199,7 @@ def _processes(job: Job, uuids: dict[int, str | None]) -> list[Json]:
 
 
 def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
+    """Describe a job, with what the probe or its server metrics say of it. `uuids` are by GPU index."""
     return {
         "id": job.id,
         "host": job.host,
@@ -180,17 +213,18 @@ def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
         "phase": session.phase_of(job),
         "ended_s": _since_start(job.ended_s, session),
         "probe": probe_of(job, session),
-        "server": job.server and _server(job.server, session),
+        "server": _server(job.server, session) if job.server else None,
     }
 
 
 def _server(log: "ServerLog", session: Session) -> Json:
-    from gputop.render.json_report.server import server_of
+    from gputop.render.json_report.server import server_of  # only a session with servers pays for this import
 
     return server_of(log, session)
 
 
 def _advice(finding: Finding, session: Session) -> Json:
+    """Describe a finding: its advice, what it is about, and when it held."""
     advice = finding.advice
     return {
         "rule": advice.rule,
@@ -213,7 +247,8 @@ def _advice(finding: Finding, session: Session) -> Json:
 
 
 def _choice(finding: Finding, choice: Choice, session: Session, brief: bool) -> Json:
-    from gputop.advisor.gpu_choice.pick import shortlist
+    """Describe the ranking of GPUs behind a finding. `brief` keeps only its shortlist."""
+    from gputop.advisor.gpu_choice.pick import shortlist  # it imports the predictor, which few reports need
 
     ranking = choice.ranking
     return {
@@ -232,8 +267,21 @@ def _choice(finding: Finding, choice: Choice, session: Session, brief: bool) -> 
     }
 
 
-def _option(option: "Option", picked: bool) -> Json:
+def _option_price(option: "Option") -> Json:
+    """Give an option's price and where it comes from. That of a MIG slice is its "share" of the card's."""
     price = option.price
+    if price is None:
+        return dict.fromkeys(("usd_per_hour", "price_source", "price_date", "price_offers"))
+    return {
+        "usd_per_hour": price.usd_per_hour,
+        "price_source": "share" if option.kind == "slice" else price.source,
+        "price_date": price.date.isoformat() if price.date else None,
+        "price_offers": price.offers,
+    }
+
+
+def _option(option: "Option", picked: bool) -> Json:
+    """Describe one option in a ranking of GPUs. Its factors are relative to staying on the current GPU."""
     return {
         "kind": option.kind,
         "label": option.label,
@@ -244,10 +292,7 @@ def _option(option: "Option", picked: bool) -> Json:
         "speedup": ranged(option.speedup, round, 3),
         "cost_factor": ranged(option.cost, round, 3),
         "gpu_hours_factor": ranged(option.gpu_hours, round, 3),
-        "usd_per_hour": price and price.usd_per_hour,
-        "price_source": price and ("share" if option.kind == "slice" else price.source),
-        "price_date": price and price.date and price.date.isoformat(),
-        "price_offers": price and price.offers,
+        **_option_price(option),
         "memory_gb": option.memory_gb,
         "loses": [{"what": loss.name, "detail": loss.detail, "may_matter": loss.matters} for loss in option.losses],
     }

@@ -1,20 +1,21 @@
-"""The `waste` of a fleet's JSON report. docs/json.md describes it."""
+"""The `waste` part of a fleet's JSON report. Its fields are a public interface."""
 
 from gputop.advisor.accounting.accounts import Account
 from gputop.advisor.accounting.standings import WasteShare, standings
-from gputop.advisor.accounting.waste import BASIS, CAUSES, HOUR_S, total
+from gputop.advisor.accounting.waste import BASIS, CAUSES, total
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.render.json_values import Json
-from gputop.units import natural_order
+from gputop.units import HOUR_S, natural_order
 
 
 def _hours(seconds: float) -> float:
     return round(seconds / HOUR_S, 4)
 
 
-def _figures(standing: WasteShare) -> Json:
-    so_far, now, _, _ = standing
+def _figures(waste: WasteShare) -> Json:
+    """Give the GPU time, cost and waste of a job, user or GPU. Waste is null if unjudged, and money if unpriced."""
+    so_far, now = waste.so_far, waste.now
     return {
         "gpu_hours": _hours(so_far.gpu_s),
         "unjudged_gpu_hours": _hours(so_far.unjudged_s),
@@ -31,44 +32,56 @@ def _figures(standing: WasteShare) -> Json:
 
 def _finding(finding: Finding) -> Json:
     advice = finding.advice
-    told = {"rule": advice.rule, "severity": advice.severity, "title": advice.title, "action": advice.whole_action}
-    return told | {"host": finding.host, "gpus": finding.gpus}
+    return {
+        "rule": advice.rule,
+        "severity": advice.severity,
+        "title": advice.title,
+        "action": advice.whole_action,
+        "host": finding.host,
+        "gpus": finding.gpus,
+    }
 
 
-def _job(fleet: Fleet, standing: WasteShare, account: Account) -> Json:
-    finding = standing.finding
+def _job(fleet: Fleet, waste: WasteShare, account: Account) -> Json:
+    """Describe a job of the fleet, with its waste. `parts` are its job on each of its hosts."""
+    parts = sorted(account.parts, key=lambda host_and_job: natural_order(host_and_job[0]))
     return {
         "id": account.key,
         "name": account.process.name,
         "command": account.process.command,
         "user": account.user,
         "slurm_job": account.slurm_job,
-        "parts": [{"host": host, "job": job} for host, job in sorted(account.parts, key=lambda p: natural_order(p[0]))],
+        "parts": [{"host": host, "job": job} for host, job in parts],
         "gpu_count": len(account.gpus),
         "from_s": round(account.began_s - fleet.began_s, 1),
-        "until_s": None if standing.gpus else round(account.seen_s - fleet.began_s, 1),
-        **_figures(standing),
-        "finding": finding and _finding(finding),
+        "until_s": None if waste.gpus else round(account.seen_s - fleet.began_s, 1),
+        **_figures(waste),
+        "finding": _finding(waste.finding) if waste.finding else None,
     }
 
 
+def _gpus(fleet: Fleet) -> list[Json]:
+    """Give the time and waste of each GPU of each host."""
+    entries = []
+    for host, member in fleet.sessions.items():
+        for index, meter in sorted(member.meters.items()):
+            waste = WasteShare(so_far=total((meter.booked, meter.recent)), now=meter.now, gpus=1)
+            entries.append({"host": host, "index": index, **_figures(waste)})
+    return entries
+
+
 def waste_of(fleet: Fleet, brief: bool = False) -> Json:
-    """`brief` leaves out the jobs that have ended, and each GPU."""
-    found = standings(fleet)
-    jobs = [job for job in found.jobs.values() if job.gpus or not brief]
+    """Return a fleet's waste in all, by job, by user and by GPU. `brief` leaves out ended jobs and the GPUs."""
+    fleet_waste = standings(fleet)
+    jobs = [job for job in fleet_waste.jobs.values() if job.gpus or not brief]
     return {
         "basis": BASIS,
-        "ranked_by": "wasted_usd" if found.is_priced else "wasted_gpu_hours",
-        "list_prices": found.uses_list_prices,
-        "total": _figures(found.whole),
-        "without_job": _figures(found.unused),
+        "ranked_by": "wasted_usd" if fleet_waste.is_priced else "wasted_gpu_hours",
+        "list_prices": fleet_waste.uses_list_prices,
+        "total": _figures(fleet_waste.whole),
+        "without_job": _figures(fleet_waste.unused),
         "jobs": [_job(fleet, job, job.account) for job in jobs if job.account],
         "jobs_left_out": fleet.accounts.jobs_dropped,
-        "users": [{"user": user, **_figures(standing)} for user, standing in found.users.items()],
-        "gpus": [
-            {"host": name, "index": index, **_figures(WasteShare(total((meter.booked, meter.recent)), meter.now, 1))}
-            for name, member in fleet.sessions.items()
-            for index, meter in sorted(member.meters.items())
-            if not brief
-        ],
+        "users": [{"user": user, **_figures(waste)} for user, waste in fleet_waste.users.items()],
+        "gpus": [] if brief else _gpus(fleet),
     }

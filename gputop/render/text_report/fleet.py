@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from gputop import units
+from gputop.advisor.accounting.accounts import Account
 from gputop.advisor.accounting.standings import WasteShare
-from gputop.advisor.accounting.waste import BASIS, CAUSES, HOUR_S, GpuTime
-from gputop.advisor.advice import at_least
+from gputop.advisor.accounting.waste import BASIS, CAUSES, GpuTime
+from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.render import chrome
 from gputop.render.advice import SYMBOLS, period_of
@@ -13,22 +14,26 @@ from gputop.render.fleet import advice_pane, title, verdict
 from gputop.render.fleet.figures import CAUSE_NAMES, Moment, share
 from gputop.render.fleet.heat import heat_map
 from gputop.render.fleet.names import short_list
-from gputop.render.fleet.notices import HARDWARE, notices, silences
+from gputop.render.fleet.notices import Notice, is_about_one_place, notices, silences
 from gputop.render.fleet.tables import NOTABLE_PCT, hosts_of, job_name, job_table, user_rows, user_table
 from gputop.render.fleet.view import FleetView
 from gputop.render.lines import Block, Line, cut, fit, labelled, rule, stack, width_of
 from gputop.render.pages.advice import MAX_WIDTH
-from gputop.render.terminal import note_lines, table
+from gputop.render.table import text_table
+from gputop.render.terminal import note_lines
 from gputop.render.text_report import host as host_text
 from gputop.render.text_report import totals
 from gputop.render.text_report.host import UNLIMITED_ROWS
 from gputop.render.view import View
 
 JOBS_SHOWN, NOTICES_SHOWN, USERS_SHOWN = 20, 12, 20  # --json has them all
-LEAST_CAUSE_PCT = 1
+MIN_NAMED_PCT = 1  # a smaller share of the GPU time is not mentioned
+MIN_JOB_NAME_WIDTH, MAX_USER_NAME_WIDTH = 16, 32
+REASON_INDENT: Line = [(" " * 6, "")]
 
 
 def frame(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:
+    """Return the fleet's overview as text of any height. A fleet of one host gets that host's frame."""
     if len(fleet.sessions) == 1:
         return host_text.frame(fleet.first, View(), notes, width)
     if fleet.origin.interval_unknown:
@@ -45,121 +50,194 @@ def frame(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:
 
 
 def _hours(seconds: float) -> str:
-    return units.three_digits(seconds / HOUR_S)
+    return units.three_digits(seconds / units.HOUR_S)
 
 
-def _causes(spend: GpuTime) -> str:
-    parts = sorted(((100 * getattr(spend, cause) / spend.gpu_s, cause) for cause in CAUSES), reverse=True)
-    return ", ".join(f"{CAUSE_NAMES[cause]} {units.percent(pct)}" for pct, cause in parts if pct >= LEAST_CAUSE_PCT)
+def _causes_text(gpu_time: GpuTime) -> str:
+    """List the causes of waste with their shares, the largest first, such as "idle 20%, pauses 4%"."""
+    shares = sorted(((100 * getattr(gpu_time, cause) / gpu_time.gpu_s, cause) for cause in CAUSES), reverse=True)
+    return ", ".join(f"{CAUSE_NAMES[cause]} {units.percent(pct)}" for pct, cause in shares if pct >= MIN_NAMED_PCT)
 
 
-def _totals(moment: Moment, width: int) -> list[Line]:
-    found, spend = moment.standings, moment.standings.whole.so_far
-    if not spend.is_judged:
+def _total_waste_text(gpu_time: GpuTime, uses_list_prices: bool) -> str:
+    """Write how much of some GPU time was wasted, in money if it is priced and in GPU-hours, and on what."""
+    text = f"~{_hours(gpu_time.wasted_s)} of {_hours(gpu_time.gpu_s)} GPU-hours ({share(gpu_time)})"
+    if gpu_time.priced_s:
+        paid = f"~{units.dollars(gpu_time.usd)} at list prices" if uses_list_prices else units.dollars(gpu_time.usd)
+        text = f"~{units.dollars(gpu_time.wasted_usd)} of {paid}, or {text}"
+    if causes := _causes_text(gpu_time):
+        text += f": {causes}"
+    unjudged_pct = 100 * gpu_time.unjudged_s / gpu_time.gpu_s
+    if unjudged_pct >= MIN_NAMED_PCT:
+        text += f"; {units.percent(unjudged_pct)} was not judged"
+    return text
+
+
+def _total_waste_lines(moment: Moment, width: int) -> list[Line]:
+    """Return the paragraph on what the whole fleet has wasted so far."""
+    whole, without_job = moment.standings.whole.so_far, moment.standings.unused.so_far
+    if not whole.is_judged:
         return [[("Too little was seen to judge the waste.", "dim")]]
-    told = f"~{_hours(spend.wasted_s)} of {_hours(spend.gpu_s)} GPU-hours ({share(spend)})"
-    if spend.priced_s:
-        paid = "~" * found.uses_list_prices + units.dollars(spend.usd) + " at list prices" * found.uses_list_prices
-        told = f"~{units.dollars(spend.wasted_usd)} of {paid}, or {told}"
-    unjudged_pct = 100 * spend.unjudged_s / spend.gpu_s
-    told += f": {causes}" if (causes := _causes(spend)) else ""
-    told += f"; {units.percent(unjudged_pct)} was not judged" * (unjudged_pct >= LEAST_CAUSE_PCT)
-    if spend.standby_pct >= LEAST_CAUSE_PCT:
-        told += f". Servers waited for requests for another {units.percent(spend.standby_pct)}"
-    if (unused := found.unused.so_far).wasted_s >= LEAST_CAUSE_PCT / 100 * spend.gpu_s:
-        told += f". GPUs with no known job account for {moment.waste(unused)}{' GPU-hours' * (not unused.priced_s)}"
-    return labelled([("Waste  ", "dim")], f"{told}.", width, "bold")
+    sentences = [_total_waste_text(whole, moment.standings.uses_list_prices)]
+    if whole.standby_pct >= MIN_NAMED_PCT:
+        sentences.append(f"Servers waited for requests for another {units.percent(whole.standby_pct)}")
+    if without_job.wasted_s >= MIN_NAMED_PCT / 100 * whole.gpu_s:
+        unit = "" if without_job.priced_s else " GPU-hours"
+        sentences.append(f"GPUs with no known job account for {moment.waste(without_job)}{unit}")
+    return labelled([("Waste  ", "dim")], ". ".join(sentences) + ".", width, "bold")
 
 
-def _figures(moment: Moment, spend: GpuTime) -> list[str]:
-    hours = f"~{_hours(spend.wasted_s)}" if spend.is_judged else units.UNKNOWN
-    money = f"~{units.dollars(spend.wasted_usd)}" if spend.priced_s and spend.is_judged else units.UNKNOWN
-    money += "+" * bool(spend.priced_s and spend.unpriced_waste_s)
-    return [*[money] * moment.standings.is_priced, hours, share(spend)]
+def _waste_headings(moment: Moment) -> list[str]:
+    """Return the headings over `_waste_cells`."""
+    return ["Wasted", "GPU-h", "Share"] if moment.standings.is_priced else ["GPU-h", "Share"]
 
 
-def _reason(moment: Moment, job: WasteShare, width: int) -> list[Line]:
-    """Its main finding, or else where the time went."""
-    if (finding := job.finding) is None:
-        spend = job.so_far
-        told = [f"No finding: {_causes(spend)}"] * ((spend.wasted_pct or 0) >= NOTABLE_PCT)
-        if spend.standby_pct >= NOTABLE_PCT:
-            told.append(f"As a server it waits for requests {units.percent(spend.standby_pct)} of the time, uncounted")
-        return [line for each in told for line in labelled([("      ", "")], each, width, "dim")]
-    advice, member = finding.advice, moment.fleet.sessions[finding.host or ""]
-    when = f" ({period_of(finding.from_s, finding.until_s, member)})" if finding.until_s else ""
-    lines = labelled([(f"    {SYMBOLS[advice.severity]} ", advice.severity)], advice.title + when, width, "bold")
-    lines += labelled([("      ", "")], advice.action, width) if advice.action else []
-    return lines + [[("      ", ""), (cut(code, width - 6), "code")] for code in (advice.paste or "").splitlines()[:1]]
+def _waste_cells(moment: Moment, gpu_time: GpuTime) -> list[str]:
+    """Return the wasted money if the fleet has prices, the wasted GPU-hours, and their share of all the time."""
+    hours = f"~{_hours(gpu_time.wasted_s)}" if gpu_time.is_judged else units.UNKNOWN
+    if not moment.standings.is_priced:
+        return [hours, share(gpu_time)]
+    money = f"~{units.dollars(gpu_time.wasted_usd)}" if gpu_time.priced_s and gpu_time.is_judged else units.UNKNOWN
+    if gpu_time.priced_s and gpu_time.unpriced_waste_s:
+        money += "+"  # GPUs with no price wasted time too
+    return [money, hours, share(gpu_time)]
 
 
-def _jobs(moment: Moment, width: int) -> Block:
+def _unexplained_waste_lines(gpu_time: GpuTime, width: int) -> list[Line]:
+    """Say where the time of a job with no finding went, if a notable share was wasted or spent on standby."""
+    sentences = []
+    if (gpu_time.wasted_pct or 0) >= NOTABLE_PCT:
+        sentences.append(f"No finding: {_causes_text(gpu_time)}")
+    if gpu_time.standby_pct >= NOTABLE_PCT:
+        standby = units.percent(gpu_time.standby_pct)
+        sentences.append(f"As a server it waits for requests {standby} of the time, uncounted")
+    return [line for sentence in sentences for line in labelled(REASON_INDENT, sentence, width, "dim")]
+
+
+def _reason_lines(moment: Moment, job: WasteShare, width: int) -> list[Line]:
+    """Return the lines under a job's row: its main finding with what to do, or else where its time went."""
+    finding = job.finding
+    if finding is None:
+        return _unexplained_waste_lines(job.so_far, width)
+    advice, title = finding.advice, finding.advice.title
+    if finding.until_s:
+        title += f" ({period_of(finding.from_s, finding.until_s, moment.fleet.sessions[finding.host or ''])})"
+    lines = labelled([(f"    {SYMBOLS[advice.severity]} ", advice.severity)], title, width, "bold")
+    if advice.action:
+        lines += labelled(REASON_INDENT, advice.action, width)
+    if advice.paste:
+        first_code_line = advice.paste.splitlines()[0]
+        lines.append([*REASON_INDENT, (cut(first_code_line, width - width_of(REASON_INDENT)), "code")])
+    return lines
+
+
+def _shown_note(shown: int, total: int) -> str:
+    """Return the note for the title of a list that was cut short, or nothing if it is whole."""
+    return f"{shown} of {total:,}; --json has all" if total > shown else ""
+
+
+def _jobs_shown_note(fleet: Fleet, kept: int) -> str:
+    """Return the note for the title of the jobs, which allows for those that a long session no longer keeps."""
+    dropped = fleet.accounts.jobs_dropped
+    if kept <= JOBS_SHOWN or not dropped:
+        return _shown_note(JOBS_SHOWN, kept)
+    total = f"at least {kept:,}" if fleet.users else f"{kept + dropped:,}"  # the dropped jobs' users are unknown
+    return f"{JOBS_SHOWN} of {total}; --json has {kept:,}"
+
+
+def _with_job_name(figures: Line, account: Account, width: int) -> Line:
+    """Return a row of figures followed by the job's name, its user and its hosts."""
+    hosts = f"on {short_list(hosts_of(account))}"
+    owner = f"{account.user} {hosts}" if account.user else hosts
+    name = cut(job_name(account), max(width - width_of(figures) - len(owner) - 4, MIN_JOB_NAME_WIDTH))
+    return fit([*figures, (f"  {name}  ", ""), (owner, "dim")], width)
+
+
+def _job_ranking(moment: Moment, width: int) -> Block:
+    """Return the jobs that have wasted the most, each with the reason under it."""
     jobs = [(job, job.account) for job in moment.standings.jobs.values() if job.account]
-    headings = ["#", *["Wasted"] * moment.standings.is_priced, "GPU-h", "Share", "GPUs", "Seen"]
-    rows = [
-        [str(place), *_figures(moment, job.so_far), str(len(each.gpus)), units.elapsed(each.seen_s - each.began_s)]
-        for place, (job, each) in enumerate(jobs[:JOBS_SHOWN], 1)
-    ]
-    heading, *lines = table([f" {headings[0]}", *headings[1:]], rows, left=0)
-    shown = f"{JOBS_SHOWN} of {len(jobs):,}; --json has all" * (len(jobs) > JOBS_SHOWN)
-    if shown and (dropped := moment.fleet.accounts.jobs_dropped):
-        in_all = f"at least {len(jobs):,}" if moment.fleet.users else f"{len(jobs) + dropped:,}"
-        shown = f"{JOBS_SHOWN} of {in_all}; --json has {len(jobs):,}"
-    block = Block([rule("Jobs, by what they waste", width, shown), [*heading, ("  Job", "dim")]])
-    for line, (job, account) in zip(lines, jobs):
-        whose = f"{account.user} " * bool(account.user) + f"on {short_list(hosts_of(account))}"
-        name = cut(job_name(account), max(width - width_of(line) - len(whose) - 4, 16))
-        block.add([fit([*line, (f"  {name}  ", ""), (whose, "dim")], width), *_reason(moment, job, width)])
-    return block if jobs else Block()
+    if not jobs:
+        return Block()
+    rows = []
+    for rank, (job, account) in enumerate(jobs[:JOBS_SHOWN], 1):
+        seen_for = units.elapsed(account.seen_s - account.began_s)
+        rows.append([str(rank), *_waste_cells(moment, job.so_far), str(len(account.gpus)), seen_for])
+    heading, *row_lines = text_table([" #", *_waste_headings(moment), "GPUs", "Seen"], rows, left=0)
+    title = rule("Jobs, by what they waste", width, _jobs_shown_note(moment.fleet, len(jobs)))
+    block = Block([title, [*heading, ("  Job", "dim")]])
+    for figures, (job, account) in zip(row_lines, jobs):
+        block.add([_with_job_name(figures, account, width), *_reason_lines(moment, job, width)])
+    return block
 
 
-def _findings(moment: Moment, width: int, ranks_jobs: bool = True) -> Block:
-    """Faults, and what else the ranking has not told."""
-    told = [job.finding for job in list(moment.standings.jobs.values())[:JOBS_SHOWN] if job.finding and ranks_jobs]
-    said = {(finding.advice.rule, finding.host, finding.job) for finding in told}
-    faults, others = [], []
-    for notice in notices(moment.fleet, moment.standings, ended_too=True):
-        finding = notice.finding
-        if (
-            not finding
-            or finding.advice.rule in (*HARDWARE, "straggler")
-            or (at_least(notice.severity, "critical") and finding.until_s is None)
-        ):
-            faults.append(notice)
-        elif not any((finding.advice.rule, each.name, finding.job) in said for each in notice.members):
-            others.append(notice)
-    sections = []
-    for name, each in (("Faults", faults), ("Other advice", others)):
-        shown = max(NOTICES_SHOWN, len(silences(moment.fleet)))
-        note = f"{shown} of {len(each):,}; --json has all" * (len(each) > shown)
-        body = stack(*(notice.lines(width, brief=each is others) for notice in each[:shown]))
-        sections.append(Block([rule(name, width, note)]).add(body) if each else Block())
-    return stack(*sections)
+def _is_fault(notice: Notice) -> bool:
+    """Return whether a notice belongs under "Faults": a silent host, bad hardware, a straggler, or critical now."""
+    finding = notice.finding
+    if finding is None or is_about_one_place(finding):
+        return True
+    return notice.severity == "critical" and finding.until_s is None
 
 
-def _users(moment: Moment, width: int) -> list[Line]:
+def _repeats(notice: Notice, findings: Sequence[Finding]) -> bool:
+    """Return whether one of `findings` is by the notice's rule, about the same job, on one of the notice's hosts."""
+    if notice.finding is None:
+        return False
+    rule_and_job = notice.finding.advice.rule, notice.finding.job
+    hosts = {member.name for member in notice.members}
+    return any((finding.advice.rule, finding.job) == rule_and_job and finding.host in hosts for finding in findings)
+
+
+def _notice_section(title: str, listed: Sequence[Notice], limit: int, width: int, brief: bool) -> Block:
+    """Return the cards of the first `limit` notices under a title, or an empty block if there are none."""
+    if not listed:
+        return Block()
+    cards = stack(*(notice.lines(width, brief) for notice in listed[:limit]))
+    return Block([rule(title, width, _shown_note(limit, len(listed)))]).add(cards)
+
+
+def _faults_and_other_advice(moment: Moment, width: int, already_shown: Sequence[Finding] = ()) -> Block:
+    """Return every fault in full, and then briefly the other advice that is not among `already_shown`."""
+    all_notices = notices(moment.fleet, moment.standings, ended_too=True)
+    faults = [notice for notice in all_notices if _is_fault(notice)]
+    others = [notice for notice in all_notices if not _is_fault(notice) and not _repeats(notice, already_shown)]
+    limit = max(NOTICES_SHOWN, len(silences(moment.fleet)))
+    return stack(
+        _notice_section("Faults", faults, limit, width, brief=False),
+        _notice_section("Other advice", others, limit, width, brief=True),
+    )
+
+
+def _user_ranking(moment: Moment, width: int) -> list[Line]:
+    """Return the table of the users who have wasted the most, or no lines if no user is known."""
     if not any(moment.standings.users):
         return []
-    users = sorted(user_rows(moment).items(), key=lambda item: -moment.standings.weight(item[1].so_far))
+    times = {name: waste.so_far for name, waste in user_rows(moment).items()}
+    names = sorted(times, key=lambda name: -moment.standings.weight(times[name]))
     rows = [
-        [cut(name, 32), *_figures(moment, user.so_far), _hours(user.so_far.gpu_s)] for name, user in users[:USERS_SHOWN]
+        [cut(name, MAX_USER_NAME_WIDTH), *_waste_cells(moment, times[name]), _hours(times[name].gpu_s)]
+        for name in names[:USERS_SHOWN]
     ]
-    headings = ["User", *["Wasted"] * moment.standings.is_priced, "GPU-h", "Share", "Of GPU-h"]
-    shown = f"{USERS_SHOWN} of {len(users):,}; --json has all" * (len(users) > USERS_SHOWN)
-    return [rule("Users", width, shown), *table(headings, rows)]
+    title = rule("Users", width, _shown_note(USERS_SHOWN, len(names)))
+    return [title, *text_table(["User", *_waste_headings(moment), "Of GPU-h"], rows)]
 
 
 def summary(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:
-    """One job on one host has nothing to be ranked against."""
-    moment, prose = Moment.of(fleet), min(width, MAX_WIDTH)
-    basis = labelled([], BASIS, prose, "dim")
-    if len(fleet.sessions) == 1 and len(moment.standings.jobs) <= 1:
+    """Return the summary of a fleet: its waste, its jobs and users ranked by waste, its faults, and other advice."""
+    moment, prose_width = Moment.of(fleet), min(width, MAX_WIDTH)
+    if len(fleet.sessions) == 1 and len(moment.standings.jobs) <= 1:  # there is nothing to rank
         return host_text.summary(fleet.first, notes, width)
-    gpus = sum(len(member.tracks) for member in fleet.sessions.values())
+    gpu_count = sum(len(member.tracks) for member in fleet.sessions.values())
     watched = totals.watched(fleet.origin, fleet.duration_s)
-    about = f"{units.count(len(fleet.sessions), 'host')}, {units.count(gpus, 'GPU')}, {watched}"
-    top = [*chrome.banner(fleet.first, View(), width), rule("Fleet", prose, about)]
-    if fleet.origin.interval_unknown:  # waste rests on time
-        return stack(top, _findings(moment, prose, ranks_jobs=False), note_lines(notes, width)).lines
-    parts = _jobs(moment, prose), _findings(moment, prose), _users(moment, prose)
-    return stack([*top, *_totals(moment, prose)], *parts, basis, note_lines(notes, width)).lines
+    about = f"{units.count(len(fleet.sessions), 'host')}, {units.count(gpu_count, 'GPU')}, {watched}"
+    top = [*chrome.banner(fleet.first, View(), width), rule("Fleet", prose_width, about)]
+    if fleet.origin.interval_unknown:  # without times there is no waste to give
+        return stack(top, _faults_and_other_advice(moment, prose_width), note_lines(notes, width)).lines
+    ranked_jobs = list(moment.standings.jobs.values())[:JOBS_SHOWN]
+    return stack(
+        [*top, *_total_waste_lines(moment, prose_width)],
+        _job_ranking(moment, prose_width),
+        _faults_and_other_advice(moment, prose_width, [job.finding for job in ranked_jobs if job.finding]),
+        _user_ranking(moment, prose_width),
+        labelled([], BASIS, prose_width, "dim"),
+        note_lines(notes, width),
+    ).lines

@@ -1,6 +1,6 @@
-"""Results as text: one frame of the monitor, and the summary of a session with its advice."""
+"""One host as text: a single frame of the monitor, and the summary of a session with its advice."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gputop import units
 from gputop.advisor.accounting.goodput import Ledger, Totals
@@ -12,29 +12,34 @@ from gputop.render import chrome
 from gputop.render.advice import advice_pane, merged
 from gputop.render.gpu_table import gpu_table
 from gputop.render.job_table import job_table, table_entries
-from gputop.render.lines import Block, Line, fit, labelled, rule, stack, width_of
+from gputop.render.lines import Block, Line, fit, labelled, rule, stack
 from gputop.render.pages.advice import MAX_WIDTH, all_advice
 from gputop.render.pages.page import host_page
 from gputop.render.steps import steps_pane
-from gputop.render.terminal import note_lines, table
+from gputop.render.table import text_table
+from gputop.render.terminal import note_lines
 from gputop.render.text_report import totals
 from gputop.render.verdict import verdict
 from gputop.render.view import View
 
 UNLIMITED_ROWS = 10**6
 PROBED_JOBS_SHOWN = 8
+GPU_HEADINGS = ("GPU", "Name", "Mostly", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
 
 
-def _servers(session: Session, width: int, live: bool) -> list[list[Line]]:
-    past = () if live else (job.server for job in session.ended_jobs.values() if job.server)
-    if not (logs := dict.fromkeys((*past, *session.shown_servers()))):
+def _server_panes(session: Session, width: int, live: bool) -> list[list[Line]]:
+    """Return a pane for each inference server. Unless `live`, the servers that have ended are included."""
+    ended = [] if live else [job.server for job in session.ended_jobs.values() if job.server]
+    logs = dict.fromkeys((*ended, *session.shown_servers()))
+    if not logs:
         return []
-    from gputop.render.server import server_pane
+    from gputop.render.server import server_pane  # only a session with servers pays for this import
 
     return [server_pane(session, log, min(width, MAX_WIDTH), live) for log in logs]
 
 
 def frame(session: Session, view: View, notes: Sequence[str], width: int) -> list[Line]:
+    """Return the monitor's overview as text of any height, with every job unfolded, for `gputop -1`."""
     tracks = session.tracks
     top = [
         *chrome.banner(session, view, width),
@@ -42,25 +47,33 @@ def frame(session: Session, view: View, notes: Sequence[str], width: int) -> lis
     ]
     view.tree = True
     jobs = job_table(session, view, table_entries(session, view), width, UNLIMITED_ROWS)
-    actionable = any(finding.advice.actionable for finding in session.findings.current)
+    has_advice = any(finding.advice.actionable for finding in session.findings.current)
     return stack(
         [*top, fit(verdict(session, tracks), width)],
         gpu_table(session, view, tracks, width, UNLIMITED_ROWS, None) if tracks else [],
         jobs,
         *(steps_pane(session, job, min(width, MAX_WIDTH), brief=True) for job in session.shown_jobs()),
-        *_servers(session, width, live=True),
-        advice_pane(session, [], width, UNLIMITED_ROWS) if actionable else [],
+        *_server_panes(session, width, live=True),
+        advice_pane(session, [], width, UNLIMITED_ROWS) if has_advice else [],
         note_lines(notes, width),
     ).lines
 
 
-def _summary_row(track: GpuTrack, sums: Totals) -> list[str]:
-    named = {name: seconds for name, seconds in track.seconds_in.items() if name != "unknown"}
-    mostly = max(named, key=named.__getitem__, default=None)
+def _main_phase(track: GpuTrack) -> str:
+    """Write the phase in which a GPU spent the most time, with its share, such as "steady 92%"."""
+    seconds_by_phase = {phase: seconds for phase, seconds in track.seconds_in.items() if phase != "unknown"}
+    if not seconds_by_phase:
+        return units.UNKNOWN
+    phase = max(seconds_by_phase, key=seconds_by_phase.__getitem__)
+    return f"{phase} {units.percent(100 * seconds_by_phase[phase] / (track.watched_s or 1))}"
+
+
+def _gpu_row(track: GpuTrack, sums: Totals) -> list[str]:
+    """Return a GPU's cells under `GPU_HEADINGS`."""
     return [
         str(track.index),
         track.label if track.gpu.device.name else units.UNKNOWN,
-        f"{mostly} {units.percent(100 * named[mostly] / (track.watched_s or 1))}" if mostly else units.UNKNOWN,
+        _main_phase(track),
         units.percent(track.util_pct.value),
         units.size(track.memory_used_bytes_max),
         units.watts(track.power_w.value),
@@ -69,59 +82,85 @@ def _summary_row(track: GpuTrack, sums: Totals) -> list[str]:
     ]
 
 
-def _goodput(session: Session, sums: Totals, width: int) -> list[Line]:
+def _goodput_lines(sums: Totals, gpu_count: int, width: int) -> list[Line]:
+    """Say how the GPU time was spent, such as "Busy 55% of 24 s ($0.03, 2.1 Wh); gaps in the work 45%"."""
     if sums.goodput_pct is None:
         return []
-    spent = ", ".join(text for text in (totals.cost(sums), totals.energy(sums)) if text != units.UNKNOWN)
-    rest = ", ".join(f"{totals.NAMES[use]} {units.percent(sums.pct(use))}" for use in totals.losses(sums))
-    text = f"{totals.goodput(sums)} of {totals.gpu_hours(sums)} GPU-hours" + f" ({spent})" * bool(spent)
-    return labelled([("Goodput  ", "dim")], text + f"; {rest}" * bool(rest), width)
+    text = f"{totals.goodput(sums)} of {totals.gpu_time(sums, gpu_count)}"
+    if spent := ", ".join(amount for amount in (totals.cost(sums), totals.energy(sums)) if amount != units.UNKNOWN):
+        text += f" ({spent})"
+    if losses := ", ".join(f"{totals.NAMES[use]} {units.percent(sums.pct(use))}" for use in totals.losses(sums)):
+        text += f"; {losses}"
+    return labelled([("Busy ", "dim")], text, width)
 
 
 def job_line(job: Job, width: int) -> Line:
-    where = f"GPU {units.index_ranges(job.gpus)}, " if job.gpus else ""
-    return fit([(f"{where}{job.root.label}  ", "dim"), (job.root.command or "", "")], width)
+    """Return one line that names a job: its GPUs, its label and its command."""
+    gpus = f"GPU {units.index_ranges(job.gpus)}, " if job.gpus else ""
+    return fit([(f"{gpus}{job.root.label}  ", "dim"), (job.root.command or "", "")], width)
 
 
 def gpu_figures(session: Session, width: int, ledger: Ledger | None) -> tuple[list[Line], list[Line]]:
-    """The table of GPUs, and the goodput."""
+    """Return the table of each GPU's totals, and the line on how busy they were.
+
+    Without a `ledger` that followed the session, that line is given only if the history still has every reading.
+    """
     tracks = session.shown_tracks
-    headings = ("GPU", "Name", "Mostly", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
-    whole = ledger is not None or all(len(track.history.times) == track.samples for track in tracks)
+    if not tracks:
+        return [], []
+    knows_whole_session = ledger is not None or all(len(track.history.times) == track.samples for track in tracks)
     ledger = ledger or Ledger()
-    rows = [_summary_row(track, ledger.totals(session, [track])) for track in tracks]
-    goodput = _goodput(session, ledger.totals(session, tracks), min(width, MAX_WIDTH)) if whole else []
-    figures = table(headings, rows, left=3) if tracks else []
-    if figures and width_of(figures[0]) > width:  # the phase is the least missed
-        figures = table([*headings[:2], *headings[3:]], [[*row[:2], *row[3:]] for row in rows], left=2)
-    return figures, goodput
+    rows = [_gpu_row(track, ledger.totals(session, [track])) for track in tracks]
+    table = text_table(GPU_HEADINGS, rows, left=3, width=width, priorities={GPU_HEADINGS.index("Mostly"): 1})
+    if not knows_whole_session:
+        return table, []
+    return table, _goodput_lines(ledger.totals(session, tracks), len(tracks), min(width, MAX_WIDTH))
+
+
+def _command_lines(session: Session, jobs: Iterable[Job], width: int) -> list[Line]:
+    """Return a line for each job that has a finding or was attached to. A probed job's line comes with its pane."""
+    job_ids = {finding.job for finding in session.findings.all} | session.attached
+    return [job_line(job, width) for job in jobs if job.id in job_ids and job.root.command and not job.steps]
+
+
+def _choice_tables(session: Session, width: int) -> list[list[Line]]:
+    """Return a short ranking of GPUs for each finding that has one. Findings that advise alike share a table."""
+    from gputop.render.choice_table import short_table  # it imports the predictor, which a single frame does not need
+
+    findings = merged(finding for finding, _ in choices(session.findings.all))
+    return [short_table(session, finding, choice, width) for finding, choice in choices(findings)]
 
 
 def summary(
     session: Session, notes: Sequence[str], width: int, heading: str | None = None, ledger: Ledger | None = None
 ) -> list[Line]:
-    """A session that is longer than its history needs a `ledger` that followed it, or it has no goodput."""
-    from gputop.render.choice_table import short_table  # and the predictor, which a single frame does not need
+    """Return the summary of a whole session: its GPUs' totals, its jobs, its advice, and notes.
 
+    A session that is longer than its history needs a `ledger` that followed it, or the busy share is left out.
+    """
+    prose_width = min(width, MAX_WIDTH)
     watched = totals.watched(session.origin, session.duration_s)
     about = ", ".join(filter(None, (session.host.name, watched, chrome.cost_of(session.shown_tracks))))
-    top = [*chrome.banner(session, View(), width), rule(heading or "Session", min(width, MAX_WIDTH), about)]
-    jobs = {job.id: job for job in session.all_jobs if session.shows(job)}
-    advised = {finding.job for finding in session.findings.all} | session.attached
-    commands = [
-        job_line(job, width) for job in jobs.values() if job.id in advised and job.root.command and not job.steps
+    top = [*chrome.banner(session, View(), width), rule(heading or "Session", prose_width, about)]
+    gpus, goodput = gpu_figures(session, width, ledger)
+    jobs = {job.id: job for job in session.all_jobs if session.shows(job)}.values()
+    probed_jobs = [job for job in jobs if job.steps]
+    step_panes = [
+        [job_line(job, width), *steps_pane(session, job, prose_width, live=False)]
+        for job in probed_jobs[-PROBED_JOBS_SHOWN:]
     ]
-    probed = [
-        [job_line(job, width), *steps_pane(session, job, min(width, MAX_WIDTH), live=False)]
-        for job in jobs.values()
-        if job.steps
-    ]
-    figures, goodput = gpu_figures(session, width, ledger)
-    ranked = choices(merged(finding for finding, _ in choices(session.findings.all)))
-    tables = [short_table(session, finding, choice, min(width, MAX_WIDTH)) for finding, choice in ranked]
-    advice = all_advice(session, width)
-    inside = [*probed[-PROBED_JOBS_SHOWN:], *_servers(session, width, live=False)]
-    notes = [*notes, *totals.whose_notes(session), *session.dropped_notes]
-    if len(probed) > PROBED_JOBS_SHOWN:
-        notes.append(f"The last {PROBED_JOBS_SHOWN} of {len(probed)} probed jobs are shown. --json has the others.")
-    return stack([*top, *figures], goodput, commands, *inside, advice, *tables, note_lines(notes, width)).lines
+    notes = [*notes, *totals.user_filter_notes(session), *session.dropped_notes]
+    if len(probed_jobs) > PROBED_JOBS_SHOWN:
+        notes.append(
+            f"The last {PROBED_JOBS_SHOWN} of {len(probed_jobs)} probed jobs are shown. --json has the others."
+        )
+    return stack(
+        [*top, *gpus],
+        goodput,
+        _command_lines(session, jobs, width),
+        *step_panes,
+        *_server_panes(session, width, live=False),
+        all_advice(session, width),
+        *_choice_tables(session, prose_width),
+        note_lines(notes, width),
+    ).lines

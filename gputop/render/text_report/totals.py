@@ -17,21 +17,28 @@ NAMES: dict[Use, str] = {
     "lost": "not answering",
     "unknown": "not judged",
 }
-NOTABLE_PCT = 0.5  # what rounds to 1%
+NOTABLE_PCT = 0.5  # the least that rounds to 1%
+RANGE_FROM_UNJUDGED_PCT = 1  # with less time unjudged, both ends of goodput's range would read the same
 
 
-def _marked(totals: Totals, what: str, text: str) -> str:
-    return text if text == units.UNKNOWN else "~" * (what in totals.estimated) + text + "+" * (what in totals.partial)
+def _with_marks(totals: Totals, quantity: str, text: str) -> str:
+    """Put `~` before the text of "time", "cost" or "energy" if it is estimated, and `+` after it if it is partial."""
+    if text == units.UNKNOWN:
+        return text
+    if quantity in totals.estimated:
+        text = f"~{text}"
+    return f"{text}+" if quantity in totals.partial else text
 
 
 def watched(origin: Origin, seconds: float) -> str:
-    """Return the length of a recording: in readings if its interval is unknown, and with `~` if it was only stated."""
+    """Write the length of a recording: in readings if its interval is unknown, and with `~` if it was only stated."""
     if origin.interval_unknown:
         return units.count(round(seconds) + 1, "reading")
-    return "~" * origin.clock_assumed + units.duration(seconds)
+    return f"~{units.duration(seconds)}" if origin.clock_assumed else units.duration(seconds)
 
 
-def whose_notes(session: Session) -> list[str]:
+def user_filter_notes(session: Session) -> list[str]:
+    """Return a note on which figures are limited to the chosen users' jobs, if the session is filtered by user."""
     if not (session.users and session.shown_tracks):
         return []
     return [
@@ -41,29 +48,41 @@ def whose_notes(session: Session) -> list[str]:
 
 
 def cost(totals: Totals, use: Use | None = None) -> str:
+    """Write the cost of all the GPU time, or of the part that went to one `use`."""
     usd = totals.uses[use].usd if use else totals.usd
-    return _marked(totals, "cost", units.dollars(usd)) if totals.gpu_s else units.UNKNOWN
+    return _with_marks(totals, "cost", units.dollars(usd)) if totals.gpu_s else units.UNKNOWN
 
 
 def energy(totals: Totals) -> str:
-    return _marked(totals, "energy", units.watt_hours(totals.energy_j))
+    return _with_marks(totals, "energy", units.watt_hours(totals.energy_j))
 
 
 def gpu_hours(totals: Totals, use: Use | None = None) -> str:
-    hours = (totals.uses[use].gpu_s if use else totals.gpu_s) / 3600
-    text = units.number(hours, digits=max(2 - floor(log10(totals.gpu_s / 3600 or 1)), 1))  # three digits of the whole
-    return _marked(totals, "time", text) if hours else units.UNKNOWN
+    """Write all the GPU-hours, or those of one `use`, with the decimals that give the total three digits."""
+    gpu_s = totals.uses[use].gpu_s if use else totals.gpu_s
+    if not gpu_s:
+        return units.UNKNOWN
+    decimals = max(2 - floor(log10(totals.gpu_s / units.HOUR_S)), 1)
+    return _with_marks(totals, "time", units.number(gpu_s / units.HOUR_S, digits=decimals))
+
+
+def gpu_time(totals: Totals, gpu_count: int) -> str:
+    """Write all the GPU time for a sentence: "24 s" on one GPU, and "3 min of GPU time" or "12.5 GPU-hours" on more."""
+    duration = _with_marks(totals, "time", units.duration(totals.gpu_s))
+    if gpu_count == 1:
+        return duration
+    return f"{duration} of GPU time" if totals.gpu_s < units.HOUR_S else f"{gpu_hours(totals)} GPU-hours"
 
 
 def goodput(totals: Totals) -> str:
-    """A range, where the time that was not judged could change it."""
-    least, unknown = totals.goodput_pct, totals.pct("unknown") or 0
-    if least is None or unknown < 2 * NOTABLE_PCT:
-        return units.percent(least)
-    return f"{least:.0f} to {least + unknown:.0f}%"
+    """Write the productive share of the GPU time. It is a range where the time that was not judged could raise it."""
+    least_pct, unjudged_pct = totals.goodput_pct, totals.pct("unknown") or 0
+    if least_pct is None or unjudged_pct < RANGE_FROM_UNJUDGED_PCT:
+        return units.percent(least_pct)
+    return f"{least_pct:.0f} to {least_pct + unjudged_pct:.0f}%"
 
 
 def losses(totals: Totals) -> list[Use]:
-    """Where the rest went, the most first."""
+    """Return the unproductive uses that took a notable share of the GPU time, the largest first."""
     notable = (use for use in USES if use != "productive" and (totals.pct(use) or 0) >= NOTABLE_PCT)
     return sorted(notable, key=lambda use: -totals.uses[use].gpu_s)

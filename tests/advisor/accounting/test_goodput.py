@@ -105,5 +105,5 @@ def test_the_terminal_summary_has_goodput_and_marks_a_cost_over_an_assumed_clock
     samples = simulate(A100, 2, [TRAINING], 200, 2)
     lines = summary_of(fold(samples, Origin(clock_assumed=assumed, usd_per_hour=3.6))).splitlines()
     assert lines[2].endswith(cost)
-    (goodput,) = (line for line in lines if line.startswith("Goodput"))
+    (goodput,) = (line for line in lines if line.startswith("Busy"))
     assert "50% of" in goodput and goodput.endswith("idle 50%") and len(goodput) <= 80
