@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from gputop import units
 from gputop.advisor.advice import SEVERITIES, Advice
-from gputop.advisor.findings import HOLD_S, Finding
+from gputop.advisor.findings import Finding
 from gputop.advisor.session.session import Session
 from gputop.render.lines import Block, Line, Target, cells, cut, ends, labelled, rule, width_of
 from gputop.rule_list import RULES
@@ -19,6 +19,7 @@ GRADES = {
     "server": "from its metrics",
 }
 MOSTLY_HELD_SHARE = 0.8  # of its span: advice that held for less came and went
+HOLD_SLACK_S = 15  # a finding is confirmed and withdrawn with a delay, which does not count as coming and going
 LABEL_WIDTH = len("  Seen  ")
 TOPIC_WIDTH = 12
 ROWS_PER_SUMMARY = 2  # kept free in the pane for each finding that is still to come
@@ -73,7 +74,7 @@ def where(finding: Finding, session: Session) -> str:
 
 def part_time_note(held_s: float, span_s: float, counts_readings: bool) -> str:
     """Return ", in force for 2 min of that" for advice that came and went during its span, and otherwise nothing."""
-    if held_s >= MOSTLY_HELD_SHARE * span_s - HOLD_S:
+    if held_s >= MOSTLY_HELD_SHARE * span_s - HOLD_SLACK_S:
         return ""
     return f", in force for {units.length(held_s, counts_readings)} of that"
 

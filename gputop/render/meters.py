@@ -18,7 +18,7 @@ _INSIDE_RUNS = re.compile(f"({_INSIDE}+)")
 
 
 def bar(value: float | None, peak: float | None, width: int, style: str) -> Line:
-    """Return a bar of `width` cells, filled to `value` out of `peak` in half cells. It is blank if either is unknown."""
+    """Return a bar of `width` cells, filled to `value` out of `peak`. It is blank if either is unknown."""
     if value is None or not peak:
         return [(" " * width, "")]
     halves = min(round(2 * width * value / peak), 2 * width)

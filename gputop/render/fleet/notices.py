@@ -19,7 +19,7 @@ from gputop.rule_list import RULES
 
 
 def cause_of(reason: str | None) -> str | None:
-    """Shorten an error from a tool such as ssh to its cause: what follows the last colon, without a bracketed remark."""
+    """Shorten an error from a tool such as ssh to its cause: what follows the last colon, up to any brackets."""
     if reason is None:
         return None
     without_remark, _, _ = reason.partition(" (")

@@ -32,7 +32,7 @@ def fleet_report(fleet: Fleet, notes: Sequence[str] = (), brief: bool = False) -
 
 
 def _joined_lists(fleet: Fleet, host_reports: dict[str, Json]) -> Json:
-    """Join the hosts' lists, with times counted from the fleet's start. Advice is sorted by severity, events by time."""
+    """Join the hosts' lists, with times counted from the fleet's start. Sort advice by severity, events by time."""
     lists: dict[str, list[Json]] = {name: [] for name in PER_HOST_LISTS}
     for host, host_report in host_reports.items():
         delay_s = fleet.sessions[host].began_s - fleet.began_s

@@ -18,7 +18,7 @@ LATEST_MODEL_FACTS = tuple(name for name in ProbeFacts._fields if name not in (*
 
 
 def _timing(step: Step | None) -> Json:
-    """Give the time of a mean step, each part's share of it, and the total of the pauses. Without a step, all is null."""
+    """Give the time of a mean step, each part's share of it, and the total of the pauses, if steps were timed."""
     return {
         "timed_steps": step.steps if step else 0,
         "step_s": significant(step.step_s) if step else None,
