@@ -17,7 +17,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple, cast
 
 import psutil
 
@@ -30,9 +31,10 @@ from gputop.collectors.live import LiveCollector
 from gputop.commands.record.news import News
 from gputop.config import Config
 from gputop.recording.spool import FILES, Spool
-from gputop.render.pages import draw_screen
-from gputop.render.view import SPANS_S, PageName, Row, View
+from gputop.render.view import SPANS_S, Row, View
 from gputop.samples import Event, Origin, Sample
+from gputop.screens.navigation import create_page
+from gputop.screens.state import MonitorState
 from scripts.simulate import H100, Work, level, simulate, square
 
 RIG = Path(__file__).parent.parent / "tests/rig/rig"
@@ -40,7 +42,7 @@ DAY_S, SHIFT_S, DAYS = 86400, 3600, 7
 GROWTH_AT_MOST = 0.05
 JOB_S, REST_S = (30, 1500), (0, 120)
 DRAWN_EVERY_S = 600
-PAGES: tuple[PageName, ...] = ("overview", "gpu", "job", "advice", "choice", "events")
+PAGES = ("overview", "gpu", "job", "advice", "choice", "events")
 LIVE_S, LIVE_PAUSE_S, RELOAD_EVERY_S, LIVE_JOBS = 90, 0.005, 3, 150
 FIRST_RELOAD_S = 15  # when even a busy machine has started the collector
 
@@ -94,6 +96,8 @@ def week(gpus: int, interval_s: int) -> bool:
     import_module("gputop.cli.screen")  # as the monitor has
     session = Session(Origin(simulated=True), Config(interval=interval_s), Catalog())
     spool, news, view = Spool(session.origin, Config().history_mb * 1e6), News(session), View()
+    state = MonitorState(cast(Any, SimpleNamespace(session=session)), view)
+    pages = [create_page(f"host.{name}", state) for name in PAGES]
     rng, jobs, days = random.Random(0), 0, []
     print(f"{gpus} simulated GPUs at {interval_s:g} s\n\n| Day | Jobs so far | RSS, MB | Threads | Descriptors |")
     print("|--:" * 5 + "|")
@@ -102,9 +106,9 @@ def week(gpus: int, interval_s: int) -> bool:
         session.add(sample)
         if tick % max(DRAWN_EVERY_S // interval_s, 1) == 0:
             jobs += sum(entry.kind == "job-start" for entry in news.take())
-            view.page, view.span_s = rng.choice(PAGES), rng.choice(SPANS_S)
+            page, view.span_s = rng.choice(pages), rng.choice(SPANS_S)
             view.selected = Row(job=rng.choice([*session.jobs, None]))
-            draw_screen(session, view, 160, 48)
+            page.draw(160, 48)
         if tick % (DAY_S // interval_s) == 0:
             days.append(Held.now())
             days[-1].row(len(days), f"{jobs:,}")

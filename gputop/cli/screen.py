@@ -1,4 +1,4 @@
-"""Run the Textual app. Only this module of the commands imports it."""
+"""Run the Textual app. No other module outside `screens` imports it, so the other commands start without Textual."""
 
 import asyncio
 import contextlib
@@ -13,34 +13,31 @@ from gputop.privacy.redact import printable
 from gputop.render.view import View
 from gputop.screens.app import Monitor
 from gputop.screens.feeds import Feed, FleetFeed, LiveFeed
-from gputop.screens.terminal import on_the_terminal
+from gputop.screens.terminal import guarded_terminal
 from gputop.watch.host import HostWatch
 
 if TYPE_CHECKING:
     from gputop.watch.fleet import FleetWatch
 
 
-async def show(setup: CommandContext, view: View, feed: Feed[Any]) -> int:
-    kind: type[Monitor] = Monitor
-    if feed.session.origin.fleet:
-        from gputop.screens.fleet import FleetMonitor
-
-        kind = FleetMonitor
-    app = kind(feed, view, setup.look)
-    for number in STOP_SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(number, app.exit)
+async def show(context: CommandContext, view: View, feed: Feed[Any]) -> int:
+    """Run the monitor on a feed until it ends or the user quits. Name the saved snapshots, and return the status."""
+    app = Monitor(feed, view, context.look)
+    for signal_number in STOP_SIGNALS:
+        asyncio.get_running_loop().add_signal_handler(signal_number, app.exit)
     garbage.for_the_long_run()
-    with on_the_terminal():
+    with guarded_terminal():
         await app.run_async()
-    with contextlib.suppress(OSError):  # after a hang-up there is no terminal to tell
-        sys.stderr.writelines(f"Saved {printable(str(path))}\n" for path in app.saved)
+    with contextlib.suppress(OSError):  # after a hang-up there is no terminal to write to
+        sys.stderr.writelines(f"Saved {printable(str(path))}\n" for path in app.saved_paths)
     return app.return_code or 0
 
 
-async def monitor(setup: CommandContext, view: View, watch: "HostWatch | FleetWatch", duration_s: float) -> int:
+async def monitor(context: CommandContext, view: View, watch: "HostWatch | FleetWatch", duration_s: float) -> int:
+    """Run the monitor on a live host or fleet. Afterwards print the source's notes, and return the exit status."""
     feed = LiveFeed(watch, duration_s) if isinstance(watch, HostWatch) else FleetFeed(watch, duration_s)
-    status = await show(setup, view, feed)
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the export is still to be finished
+    status = await show(context, view, feed)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a hang-up must not stop the caller from finishing the export
     with contextlib.suppress(OSError):
         sys.stderr.writelines(f"gputop: {printable(note)}\n" for note in watch.notes)
     return status

@@ -1,127 +1,102 @@
-"""The title above every page, and the keys below it."""
+"""The title line and the banner that stand above a page or a text frame."""
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from typing import NamedTuple
 
 from gputop import units
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
-from gputop.render.lines import Block, Line, Target, ends, fit, width_of
+from gputop.render.lines import Line, ends, fit, width_of
 from gputop.render.view import View
 from gputop.samples import Host
 
-# What is shown, the key that a click presses, and the label. The last are dropped first, but help and quit stay.
-_HINTS = {
-    "overview": "Enter:enter:open a:a:advice w:w:which_GPU s:s:save /:slash:filter t:t:tree Tab:tab:next"
-    " E:E:events ,.:full_stop:sort",
-    "overview in a fleet": "Esc:escape:fleet Enter:enter:open a:a:advice w:w:which_GPU /:slash:filter t:t:tree"
-    " Tab:tab:next E:E:events",
-    "hosts": "Enter:enter:open m:m:metric ,.:full_stop:sort a:a:advice Tab:tab:jobs /:slash:filter s:s:save",
-    "jobs": "Esc:escape:back Enter:enter:open ,.:full_stop:sort Tab:tab:users /:slash:filter s:s:save",
-    "users": "Esc:escape:back Enter:enter:their_hosts ,.:full_stop:sort Tab:tab:advice /:slash:filter s:s:save",
-    "notices": "Esc:escape:back ↑↓:down:select Enter:enter:open c:c:copy Tab:tab:hosts /:slash:filter s:s:save",
-    "gpu": "Esc:escape:back a:a:advice g:g:GPU Enter:enter:job w:w:which_GPU +-:plus:span s:s:save Tab:tab:next",
-    "job": "Esc:escape:back a:a:evidence c:c:copy e:e:environment w:w:which_GPU s:s:save +-:plus:span",
-    "advice": "Esc:escape:back c:c:copy w:w:which_GPU ↑↓:down:scroll s:s:save Tab:tab:next",
-    "choice": "Esc:escape:back ↑↓:down:select a:a:advice g:g:next_GPU s:s:save Tab:tab:next",
-    "events": "Esc:escape:back ↑↓:down:select a:a:advice s:s:save",
-    "events in a replay": "Esc:escape:back ↑↓:down:select Enter:enter:go_there a:a:advice s:s:save",
-    "environment": "Esc:escape:back ↑↓:down:scroll",
-    "help": "Esc:escape:back ↑↓:down:scroll",
-}
-_ALWAYS = "?:question_mark:help q:q:quit"
-_CONFIRM = "y:y:send n:n:cancel"
+FIGURE_GAP = "   "
+
+
+class TitleFigure(NamedTuple):
+    """One of the figures at the right of a title."""
+
+    text: str  # empty if it is unknown
+    style: str
+    drop_order: int  # a narrow title drops the highest first
 
 
 def hardware_of(tracks: Sequence[GpuTrack]) -> str:
-    return ", ".join(
-        f"{n} × {label}" if n > 1 else label
-        for label, n in Counter(t.label for t in tracks if t.card or t.gpu.device.name).items()
-    )
+    """Return the GPUs' models with their counts, such as "2 × A100, T4". GPUs of unknown model are left out."""
+    counts = Counter(track.label for track in tracks if track.card or track.gpu.device.name)
+    return ", ".join(f"{count} × {label}" if count > 1 else label for label, count in counts.items())
+
+
+def host_name_and_gpus(session: Session) -> Line:
+    """Return the subject of a title that is about a whole host."""
+    name = f"{session.host.name}  " if session.host.name else ""
+    return [(name, "bold"), (hardware_of(session.tracks), "")]
 
 
 def cost_of(tracks: Sequence[GpuTrack]) -> str:
-    """Of all of them; a plus says that some have no price."""
+    """Return the GPUs' total price per hour, or "" if none has one. A plus sign says that some have no price."""
     prices = [track.price for track in tracks if track.price]
     if not prices:
         return ""
-    total = units.dollars(sum(price.usd_per_hour for price in prices)) + "+" * (len(prices) < len(tracks))
-    return f"{total}/h" + " ~list" * any(price.is_list_price for price in prices)
+    total = units.dollars(sum(price.usd_per_hour for price in prices))
+    if len(prices) < len(tracks):
+        total += "+"
+    return f"{total}/h ~list" if any(price.is_list_price for price in prices) else f"{total}/h"
 
 
-def time_left(host: Host, time_s: float) -> str:
-    """Of the Slurm job that is watched."""
-    return "" if host.slurm_ends_s is None else f"{units.elapsed(host.slurm_ends_s - time_s)} left"
+def powers_w(tracks: Sequence[GpuTrack]) -> list[float | None]:
+    """Return each GPU's current power, or None where it is unknown."""
+    return [track.gpu.reading.power_w if track.gpu.reading else None for track in tracks]
+
+
+def time_figures(host: Host, time_s: float, clock_assumed: bool) -> list[TitleFigure]:
+    """Return the time that the watched Slurm job has left, and the time of day if the source has a real clock."""
+    time_left = "" if host.slurm_ends_s is None else f"{units.elapsed(host.slurm_ends_s - time_s)} left"
+    clock = "" if clock_assumed else units.clock(time_s, host.utc_offset_s)
+    return [TitleFigure(time_left, "", drop_order=0), TitleFigure(clock, "dim", drop_order=4)]
+
+
+def _host_figures(session: Session) -> list[TitleFigure]:
+    """Return the driver's version, and the host's use of CPU and RAM."""
+    load, host = session.load, session.host
+    driver = f"driver {host.driver}" if host.driver else ""
+    cpu = "" if load.cpu_pct is None else f"CPU {units.percent(load.cpu_pct):>4}"
+    ram = f"RAM {units.gib(load.memory_used_bytes)}/{units.gib(host.memory_total_bytes)} GiB"
+    return [
+        TitleFigure(driver, "dim", drop_order=7),
+        TitleFigure(cpu, "dim", drop_order=6),
+        TitleFigure(ram if load.memory_used_bytes else "", "dim", drop_order=5),
+    ]
 
 
 def title(session: Session, tracks: Sequence[GpuTrack], subject: Line, width: int) -> Line:
-    left: Line = [("gputop", "brand"), ("  ", ""), *subject]
-    load, host = session.load, session.host
-    powers = [track.gpu.reading.power_w if track.gpu.reading else None for track in tracks]
-    figures = [  # with the order in which they are dropped
-        (7, host.driver and f"driver {host.driver}", "dim"),
-        (6, load.cpu_pct is not None and f"CPU {units.percent(load.cpu_pct):>4}", "dim"),
-        (
-            5,
-            load.memory_used_bytes
-            and f"RAM {units.gib(load.memory_used_bytes)}/{units.gib(host.memory_total_bytes)} GiB",
-            "dim",
-        ),
-        (3, bool(powers) and None not in powers and units.watts(sum(filter(None, powers))).rjust(6), "power"),
-        (1, cost_of(tracks), ""),
-        (0, time_left(host, session.time_s), ""),
-        (4, not session.origin.clock_assumed and units.clock(session.time_s, host.utc_offset_s), "dim"),
+    """Return a host's title: the subject, the host's load, the power and cost of `tracks`, and the time."""
+    powers = powers_w(tracks)
+    is_power_known = bool(powers) and None not in powers
+    power = units.watts(sum(filter(None, powers))).rjust(6) if is_power_known else ""
+    figures = [
+        *_host_figures(session),
+        TitleFigure(power, "power", drop_order=3),
+        TitleFigure(cost_of(tracks), "", drop_order=1),
+        *time_figures(session.host, session.time_s, session.origin.clock_assumed),
     ]
-    return with_figures(left, figures, width)
+    return title_line(subject, figures, width)
 
 
-def with_figures(left: Line, figures: Sequence[tuple[int, object, str]], width: int) -> Line:
-    """Each has the order in which it is dropped, its text if it has any, and its style."""
-    shown = [(rank, f"   {text}", style) for rank, text, style in figures if text]
-    while shown and min(width_of(left), width * 2 // 3) + 1 + sum(len(text) for _, text, _ in shown) > width:
-        shown.remove(max(shown))
-    return ends(left, [(text, style) for _, text, style in shown], width)
+def title_line(subject: Line, figures: Sequence[TitleFigure], width: int) -> Line:
+    """Return "gputop" and the subject, with as many figures as fit. A long subject keeps two thirds of the width."""
+    left: Line = [("gputop", "brand"), ("  ", ""), *subject]
+    room = width - min(width_of(left), width * 2 // 3) - 1
+    shown = [figure for figure in figures if figure.text]
+    while shown and sum(len(FIGURE_GAP + figure.text) for figure in shown) > room:
+        shown.remove(max(shown, key=lambda figure: figure.drop_order))
+    return ends(left, [(FIGURE_GAP + figure.text, figure.style) for figure in shown], width)
 
 
 def banner(session: Session, view: View, width: int) -> list[Line]:
+    """Return the line that marks simulated data. Real data gets none."""
     if not session.origin.simulated:
         return []
-    return [fit([(" SIMULATED ", "banner"), (" " + (view.banner or session.origin.about or ""), "dim")], width)]
-
-
-def footer(view: View, width: int, more_below: bool, page: str | None = None) -> Block:
-    """`page` is for a screen that is not the view's."""
-    if view.typing:
-        return Block(
-            [
-                ends(
-                    [("Filter: ", "key"), (view.filter, "bold"), ("▏", "key")],
-                    [("Enter keeps, Esc clears", "dim")],
-                    width,
-                )
-            ]
-        )
-    if view.message:
-        text, role = view.message
-        return Block([[(text[start : start + width], role)] for start in range(0, len(text), max(width, 1))])
-    place = " in a replay" * (view.page == "events" and view.playback is not None)
-    place += " in a fleet" * (view.page == "overview" and view.in_fleet)
-    return _hints(page or view.page + place, width, more_below)
-
-
-@lru_cache(maxsize=8)
-def _hints(page: str, width: int, more_below: bool) -> Block:
-    hints, always = ([], _CONFIRM.split()) if page == "confirm" else (_HINTS[page].split(), _ALWAYS.split())
-    more: Line = [("↓ more", "dim")] if more_below else []
-    while (
-        hints and sum(len(hint) - len(hint.split(":")[1]) + 2 for hint in hints + always) - 3 + 7 * more_below > width
-    ):
-        hints.pop()
-    line: Line = []
-    targets = []
-    for shown, key, label in (hint.split(":") for hint in hints + always):
-        line += [("   " if line else "", "")]
-        targets.append(Target(width_of(line), 0, len(shown) + len(label) + 1, 1, "press", key))
-        line += [(shown, "key"), (" " + label.replace("_", " "), "dim")]
-    return Block([ends(line, more, width)], targets)
+    description = view.banner or session.origin.about or ""
+    return [fit([(" SIMULATED ", "banner"), (f" {description}", "dim")], width)]

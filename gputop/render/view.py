@@ -1,18 +1,16 @@
-"""What the user has chosen to look at."""
+"""What the user has chosen to look at on one host: the selection, the graphs' span and the order of the jobs."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from gputop.advisor.session.job import Job
-from gputop.advisor.session.marks import Mark
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.samples import Process
 
-PageName = Literal["overview", "gpu", "job", "advice", "choice", "events", "environment", "help", "confirm"]
-SPANS_S = (30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600, 86400, 7 * 86400)
+SPANS_S = (30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600, 86400, 7 * 86400)  # that a graph can cover
 LONGEST_AUTOMATIC_SPAN_S = 600
+READINGS_IN_AUTOMATIC_SPAN = 120  # if they are far apart, the span may grow further, to hold this many
 
 
 class Row(NamedTuple):
@@ -23,69 +21,71 @@ class Row(NamedTuple):
     pid: int | None = None
 
 
-class Playback(NamedTuple):
-    position_s: float
-    length_s: float
-    speed: float
-    state: Literal["playing", "paused", "seeking", "ended"]
-    began_s: float = 0
-    marks: Sequence[Mark] = ()
-    surveyed_share: float = 1  # of the recording, in which marks have been looked for
-
-
 @dataclass
 class View:
-    page: PageName = "overview"
+    """The choices that a host's tables and graphs are drawn by, on the screen or as text."""
+
+    page: str = "overview"  # the page that is drawn; the monitor starts on it
     selected: Row = field(default_factory=Row)
-    scroll: int = 0  # of the page; on the overview, of the process table
-    span_s: float | None = None  # None: grow with the session
+    scroll: int = 0  # the first row that the table of jobs shows
+    span_s: float | None = None  # of the graphs; None grows with the session
     pointer: float | None = None  # where the mouse is on a graph: 0 is the left edge, 1 the right
-    option: str | None = None  # the label of the selected choice of GPU; None follows the advice
-    mark: Mark | None = None  # the selected event; None follows the time
-    sort: str = "Memory"
+    sort: str = "Memory"  # the column that the jobs are sorted by
     reverse: bool = False
     filter: str = ""
-    typing: bool = False
-    tree: bool = False
+    tree: bool = False  # whether jobs are unfolded into their processes
     toggled: set[str] = field(default_factory=set)  # jobs that are folded the other way than `tree` says
     tagged: set[Row] = field(default_factory=set)
-    message: tuple[str, str] | None = None  # text and role
-    banner: str | None = None
-    playback: Playback | None = None
-    readonly: bool = False
-    in_fleet: bool = False  # Esc leads from the overview to the other hosts
-    environment: dict[str, str] | str = ""  # or why it cannot be read
-    signal: tuple[str, list[Process]] | None = None  # awaiting confirmation
+    banner: str | None = None  # replaces the description of a simulated source
+    readonly: bool = False  # forbids signals
 
     def span_of(self, session: Session) -> float:
+        """Return the seconds that the graphs cover: the user's choice, or the longest span that the session fills."""
         if self.span_s:
             return self.span_s
-        slow_s = 120 * max((track.history.interval_s for track in session.tracks[:1]), default=1)
-        filled_s = min(session.duration_s, max(LONGEST_AUTOMATIC_SPAN_S, slow_s))
-        return max((span_s for span_s in SPANS_S if span_s <= filled_s), default=SPANS_S[0])
+        interval_s = session.tracks[0].history.interval_s if session.tracks else 1
+        limit_s = min(session.duration_s, max(LONGEST_AUTOMATIC_SPAN_S, READINGS_IN_AUTOMATIC_SPAN * interval_s))
+        return max((span_s for span_s in SPANS_S if span_s <= limit_s), default=SPANS_S[0])
 
     def job_of(self, session: Session) -> Job | None:
-        """The selected job, or else the one that holds the most of the selected GPU."""
+        """Return the selected job, or else the main job of the selected GPU. With no GPUs, return a probed job."""
         if self.selected.job:
             return session.job(self.selected.job)
-        track = self.track_of(session)
-        held = [
-            (job.id in track.tenants, placed.memory_bytes or 0, job.id)
-            for job in session.shown_jobs()
-            for placed in job.placements
-            if track and placed.gpu == track.index
-        ]
-        if track is None:
-            jobs = *session.shown_jobs(), *reversed(session.ended_jobs.values())
-            return next((job for job in jobs if job.steps), None)
-        return session.job(max(held)[2]) if held else None
+        if track := self.track_of(session):
+            return _main_job(session, track)
+        running_then_latest = (*session.shown_jobs(), *reversed(session.ended_jobs.values()))
+        return next((job for job in running_then_latest if job.steps), None)
 
     def process_of(self, session: Session) -> Process | None:
+        """Return the selected process, or else the root process of the job that `job_of` gives."""
         job = self.job_of(session)
-        return next((p for p in job.processes if p.pid == self.selected.pid), job.root) if job else None
+        if job is None:
+            return None
+        return next((process for process in job.processes if process.pid == self.selected.pid), job.root)
 
     def track_of(self, session: Session) -> GpuTrack | None:
-        job, tracks = session.job(self.selected.job), session.tracks
-        own = [placed.gpu for placed in job.placements if placed.pid == self.selected.pid] if job else []
-        index = next(iter(own or job.gpus), None) if job else self.selected.gpu
-        return min(tracks, key=lambda track: (track.index != index, not track.tenants), default=None)
+        """Return the selected GPU. If there is none, return the first that has a job, or else the first of all."""
+        index = self._selected_gpu_index(session)
+        return min(session.tracks, key=lambda track: (track.index != index, not track.tenants), default=None)
+
+    def _selected_gpu_index(self, session: Session) -> int | None:
+        """Return the index of the selected GPU, or of the first GPU of the selected process or job."""
+        job = session.job(self.selected.job)
+        if job is None:
+            return self.selected.gpu
+        process_gpus = [placement.gpu for placement in job.placements if placement.pid == self.selected.pid]
+        return next(iter(process_gpus or job.gpus), None)
+
+
+def _main_job(session: Session, track: GpuTrack) -> Job | None:
+    """Return the job that holds the most memory on a GPU. The GPU's tenants come before any other job on it."""
+    candidates = [
+        (job.id in track.tenants, placement.memory_bytes or 0, job.id)
+        for job in session.shown_jobs()
+        for placement in job.placements
+        if placement.gpu == track.index
+    ]
+    if not candidates:
+        return None
+    _is_tenant, _memory_bytes, job_id = max(candidates)
+    return session.job(job_id)

@@ -1,1 +1,1 @@
-"""The Textual app: input and painting. What is painted comes from `gputop.render`."""
+"""The Textual app: one Screen for each page, with its state, its keys and its drawing. `page_list` names them all."""

@@ -1,291 +1,239 @@
-"""The monitor: keys and the mouse in, frames out."""
+"""The monitor's app. It feeds the pages, paints their frames, and has the actions that belong to no page."""
 
 import asyncio
 import os
 import signal
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
-from textual import events
-from textual.app import App, ComposeResult
+from rich.console import COLOR_SYSTEMS, RenderableType
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.command import CommandPalette
+from textual.screen import Screen
 
 from gputop import units
-from gputop.advisor.advice import Advice
-from gputop.advisor.session.marks import Mark
-from gputop.advisor.session.session import Session
-from gputop.collectors.jobs import control
 from gputop.errors import GputopError
-from gputop.privacy.redact import printable
-from gputop.render.advice import in_focus
-from gputop.render.lines import Block
-from gputop.render.pages import draw_screen
 from gputop.render.palette import Appearance
-from gputop.render.view import PageName, Row, View
+from gputop.render.view import View
+from gputop.screens import replay
 from gputop.screens.canvas import Canvas
 from gputop.screens.feeds import Feed
-from gputop.screens.navigation import Navigation
+from gputop.screens.filter_prompt import FilterPrompt
+from gputop.screens.keys import APP_KEYS, keys_by_help
+from gputop.screens.navigation import Navigation, create_page
+from gputop.screens.page import Page
+from gputop.screens.page_list import FLEET_PAGES, HOST_PAGES
+from gputop.screens.painter import Painter
+from gputop.screens.state import MonitorState
 from gputop.screens.terminal import resume_only_with_a_terminal
 
 if TYPE_CHECKING:
     from gputop.recording.playback.player import Player
+    from gputop.screens.fleet.state import RedrawLimiter
 
-MESSAGE_S = 8
-FAR = 10**6
-WHEEL_LINES = 3
+PALETTE_SENTENCE_WIDTH = 60  # the keys stand to the right of this, in a column of their own
 
 
 class Monitor(App[None], inherit_bindings=False):
+    """The monitor, for a host, a fleet or a replay of either."""
+
     CSS_PATH = "gputop.tcss"
-    ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
     TITLE = "gputop"
-    REMOTE: str | None = None  # why no process may be touched, if they are not this machine's
+    BINDINGS: ClassVar[list[BindingType]] = [*APP_KEYS, *replay.REPLAY_KEYS]
 
     def __init__(self, feed: Feed[Any], view: View, look: Appearance) -> None:
         super().__init__(ansi_color=True)
-        self.feed, self.view = feed, view
-        self.canvas = Canvas(look, self.console.color_system)
-        self.saved: list[Path] = []
-        self._navigation = Navigation(view)
-        self._replay = None
-        if hasattr(feed, "seek"):
-            from gputop.screens.replay import Replay
-
-            self._replay = Replay(cast("Player[Any]", feed), view, self._navigation, self._say, lambda: self.session)
-        self._keys = self._common_keys() | (self._replay.keys() if self._replay else {})
+        self.state = MonitorState(feed, view)
+        self.saved_paths: list[Path] = []
+        self._look = look
+        self._painter = Painter(look, COLOR_SYSTEMS.get(self.console.color_system or ""))
+        self._navigation = Navigation(self, self.state)
+        self._first_page_name = FLEET_PAGES[0].name if self.state.fleet else f"host.{view.page}"
         self._notes_shown: set[str] = set()
-        self._message_until = 0.0
+        self._redraw_limiter: RedrawLimiter | None = None
+        if self.state.fleet:
+            from gputop.screens.fleet import state as fleet_state
 
-    @property
-    def session(self) -> Session:
-        return cast(Session, self.feed.session)
+            self._redraw_limiter = fleet_state.RedrawLimiter(self, self.state.fleet, self.redraw)
 
-    def compose(self) -> ComposeResult:
-        yield self.canvas
+    # Starting
+
+    def get_default_screen(self) -> Page:
+        """Return the home page, which stays at the bottom of the stack.
+
+        If that is the page to show first, paint it now: it need not wait for Textual to parse styles and lay it out.
+        """
+        home: Page = create_page((FLEET_PAGES if self.state.fleet else HOST_PAGES)[0].name, self.state)
+        if home.name == self._first_page_name and not self.state.fleet and self.state.session.samples:
+            home.set_frame(home.draw(*self.size), self._look)
+            self._send_changes(home)
+        return home
 
     def on_mount(self) -> None:
         resume_only_with_a_terminal()
-        self.run_worker(self._play())
+        self._navigation.open(self._first_page_name)
+        self.redraw()
+        self.run_worker(self._play_feed())
 
-    async def _play(self) -> None:
-        await self.feed.play(self.tick)
+    async def _play_feed(self) -> None:
+        """Redraw whenever the feed has new data, and exit when it ends."""
+        await self.state.feed.play(self._redraw_limiter.request_redraw if self._redraw_limiter else self.redraw)
         self.exit()
 
-    def tick(self) -> None:
-        self.redraw()
+    # Drawing
+
+    @property
+    def page(self) -> Page:
+        """The page that the user sees. The filter's prompt or the command palette may be open above it."""
+        return next(screen for screen in reversed(self.screen_stack) if isinstance(screen, Page))
 
     def redraw(self) -> None:
-        view = self.view
-        if not self.feed.session.samples:
+        """Draw the current page again, and show what changed."""
+        if not self.state.feed.session.samples or not self.screen_stack:
             return
-        if notes := [note for note in self.feed.notes if note not in self._notes_shown]:
+        self._show_new_notes()
+        self._navigation.follow_fleet()
+        page, top = self.page, self.screen
+        prompt = top if isinstance(top, FilterPrompt) else None
+        frame = page.draw(self.size.width, self.size.height, prompt)
+        has_changed = frame.lines != page.frame.lines
+        page.set_frame(frame, self._look)
+        if isinstance(top, Canvas):
+            self._send_changes(page)
+        elif has_changed:
+            page.refresh()  # Textual draws it, behind the screen that is on top
+
+    def _show_new_notes(self) -> None:
+        """Put the feed's notes in the footer, each only once."""
+        if notes := [note for note in self.state.feed.notes if note not in self._notes_shown]:
             self._notes_shown.update(notes)
-            self._say(" ".join(notes), "warning")
-        if time.monotonic() > self._message_until:
-            view.message = None
-        if self._replay:
-            view.playback = self._replay.playback()
-        self.canvas.show(self._draw())
+            self.state.show_message(" ".join(notes), "warning")
 
-    def _draw(self) -> Block:
-        self._navigation.keep_selection(self.session)
-        return draw_screen(self.session, self.view, *self.size)
+    def _send_changes(self, page: Page) -> None:
+        """Write the cells of the page's frame that the terminal does not show yet.
 
-    def _say(self, text: str, role: str = "") -> None:
-        self.view.message, self._message_until = (printable(text), role), time.monotonic() + MESSAGE_S
+        Textual would send each changed line from its left edge, and has no public way to send less.
+        """
+        if self.is_running and self._driver and (patch := self._painter.patch(page.frame.lines, self.size.width)):
+            self._driver.write(patch)
 
-    def _common_keys(self) -> dict[str, Callable[[], object]]:
-        go = self._navigation
-        keys: dict[str, Callable[[], object]] = {
-            "q Q": self.exit,
-            "question_mark h f1": partial(go.show, "help"),
-            "a": partial(go.show, "advice"),
-            "w": partial(go.show, "choice"),
-            "E": partial(go.show, "events"),
-            "tab": partial(go.next_page, 1),
-            "shift+tab": partial(go.next_page, -1),
-            "enter": go.open,
-            "escape": go.back,
-            "up k": partial(self._move, -1),
-            "down j": partial(self._move, 1),
-            "pageup": lambda: self._move(-max(self.size.height // 2, 1)),
-            "pagedown": lambda: self._move(max(self.size.height // 2, 1)),
-            "home": partial(self._move, -FAR),
-            "end": partial(self._move, FAR),
-            "g": lambda: go.next_gpu(self.session, 1),
-            "G": lambda: go.next_gpu(self.session, -1),
-            "plus equals_sign": lambda: go.change_span(self.session, 1),
-            "minus": lambda: go.change_span(self.session, -1),
-            "slash": self._start_filter,
-            "comma less_than_sign": partial(go.next_sort, -1),
-            "full_stop greater_than_sign": partial(go.next_sort, 1),
-            "r": lambda: go.sort_by(self.view.sort),
-            "t": go.toggle_tree,
-            "f": lambda: go.fold(self.view.selected),
-            "space": lambda: go.tag(self.session),
-            "e": self._show_environment,
-            "s": lambda: self.run_worker(self._save()),
-            "c": self._copy_action,
-            "I": partial(self._ask_to_signal, "SIGINT"),
-            "T": partial(self._ask_to_signal, "SIGTERM"),
-            "K": partial(self._ask_to_signal, "SIGKILL"),
-            "ctrl+z": self._suspend_job,
-            "ctrl+l": self.canvas.painter.forget,
-        }
-        return {key: action for names, action in keys.items() for key in names.split()}
-
-    async def on_event(self, event: events.Event) -> None:
-        """There is one widget and no focus, so input is taken before Textual routes it."""
-        if isinstance(event, events.Key):
-            self._press(event.key, event.character)
-        elif isinstance(event, events.Paste):
-            if self.view.typing:
-                self._navigation.type_filter("", event.text.strip())
-        elif isinstance(event, events.MouseEvent):
-            if not self._mouse(event):
-                return
-        elif isinstance(event, events.Compose):
-            self.redraw()  # keys are being read by now, and the frame need not wait for Textual's layout
-            await super().on_event(event)
-            return
+    def _display(self, screen: Screen[Any], renderable: RenderableType | None) -> None:
+        """Decide who updates the terminal when Textual wants to: the painter for a page, and Textual for the rest."""
+        if isinstance(self.screen, Canvas):
+            self._send_changes(self.page)
         else:
-            await super().on_event(event)
-            if not isinstance(event, events.Resize):
-                return
-            self.canvas.painter.forget()  # even at the same size: this is also how a suspended monitor comes back
+            self._painter.forget()
+            super()._display(screen, renderable)
+
+    def on_canvas_changed(self) -> None:
         self.redraw()
 
-    def _press(self, key: str, character: str | None = None) -> None:
-        self.view.message = None
-        if key == "ctrl+c":
-            self.exit()
-        elif self.view.typing:
-            self._navigation.type_filter(key, character)
-        elif self.view.page == "confirm" and key not in ("up", "down", "pageup", "pagedown"):
-            self._answer(key == "y")
-        elif key in self._keys:
-            self._keys[key]()
+    def on_resize(self) -> None:
+        """Repaint once Textual has noted the new size. It also sends this event when a stopped monitor resumes."""
+        self.call_next(self.action_repaint)
 
-    def _mouse(self, event: events.MouseEvent) -> bool:
-        """Whether anything may have changed."""
-        view, target = self.view, self.canvas.block.target_at(event.screen_x, event.screen_y)
-        across = (event.screen_x - target.x + 0.5) / target.width if target else 0
-        if isinstance(event, events.MouseMove):
-            before, view.pointer = view.pointer, across if target and target.action == "graph" else None
-            return view.pointer != before
-        if isinstance(event, events.MouseScrollDown | events.MouseScrollUp):
-            lines = 1 if view.page in ("overview", "choice", "events") else WHEEL_LINES
-            self._move(lines if isinstance(event, events.MouseScrollDown) else -lines)
-        elif isinstance(event, events.MouseDown) and target:
-            self._click(target.action, target.argument, across, target.width)
-        return True
+    # Bindings
 
-    def _click(self, action: str, argument: object, across: float, width: int) -> None:
-        go = self._navigation
-        if action == "select" and argument == self.view.selected:
-            go.open()
-        elif action == "select":
-            self.view.selected = cast(Row, argument)
-        elif action == "option":
-            self.view.option = str(argument)
-        elif action == "fold_row":
-            go.fold(cast(Row, argument))
-        elif action == "sort_by":
-            go.sort_by(str(argument))
-        elif action == "show":
-            go.show(cast(PageName, argument))
-        elif action == "press":
-            self._press(str(argument))
-        elif action == "timeline" and self._replay:
-            self._replay.click(across, width)
-        elif action == "mark" and argument == self.view.mark:
-            self._press("enter")
-        elif action == "mark":
-            self.view.mark = cast(Mark, argument)
+    async def run_action(self, action: Any, default_namespace: Any = None, namespaces: Any = None) -> bool:
+        """Run the action of a key or of a command from the palette, and show its result in place of any message."""
+        had_message = self.state.message is not None
+        self.state.clear_message()
+        if self._redraw_limiter:
+            self._redraw_limiter.note_key_press()
+        was_handled = await super().run_action(action, default_namespace, namespaces)
+        if was_handled or had_message:
+            self.redraw()
+        return was_handled
 
-    def _suspend_job(self) -> None:
-        """As the terminal would: the whole process group, or a `make run` above would keep the shell waiting."""
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        """Return whether one of the app's actions is available. If it is not, its key goes to the screen on top.
+
+        Only Ctrl-C always works. The others need a page on top that allows them, and a replay's need a player.
+        """
+        if action == "interrupt":
+            return True
+        if action.startswith("replay_") and self.state.player is None:
+            return False
+        return isinstance(self.screen, Page) and bool(self.screen.check_action(action, parameters))
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterator[SystemCommand]:
+        """Yield the command palette's commands: one for each binding that works now and has a help sentence."""
+        page = self.page
+        replay_bindings = list(Binding.make_bindings(replay.REPLAY_KEYS)) if self.state.player else []
+        replay_keys = {binding.key for binding in replay_bindings}
+        page_bindings = [binding for binding in page.enabled_bindings() if binding.key not in replay_keys]
+        for owner, bindings in ((page, page_bindings), (self, replay_bindings)):
+            action_of = {binding.tooltip: binding.action for binding in bindings}
+            for sentence, keys in keys_by_help(bindings).items():
+                title = f"{sentence:<{PALETTE_SENTENCE_WIDTH}} {keys}"
+                yield SystemCommand(title, "", partial(self.run_action, action_of[sentence], owner))
+
+    def action_command_palette(self) -> None:
+        css_class = "ascii" if self._look.ascii else ""
+        self.push_screen(CommandPalette(placeholder="Search for a command", classes=css_class))
+
+    def action_interrupt(self) -> None:
+        self.exit()
+
+    def action_repaint(self) -> None:
+        """Send the whole frame again, whatever the terminal is thought to show."""
+        self._painter.forget()
+        self.redraw()
+
+    def action_suspend_to_shell(self) -> None:
+        """Stop the whole process group, as the terminal would. A parent such as `make` would otherwise keep running."""
         with self.suspend():
             handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
             os.killpg(0, signal.SIGTSTP)
             signal.signal(signal.SIGTSTP, handler)
 
-    def _move(self, steps: int) -> None:
-        self._navigation.move(self.session, steps)
+    def action_save_snapshot(self) -> None:
+        self.state.show_message("Saving…")
+        self.run_worker(self._save_snapshot())
 
-    def _start_filter(self) -> None:
-        if self.view.page != "overview":
-            self._navigation.show("overview")
-        self.view.typing = True
-
-    def _show_environment(self) -> None:
-        process = self.view.process_of(self.session)
-        self.view.environment = self.REMOTE or "Snapshots do not hold the environment."
-        if process and not (self._replay or self.REMOTE):
-            try:
-                self.view.environment = control.read_environment(process) or "It is empty."
-            except GputopError as error:
-                self.view.environment = f"It cannot be read. {error}"
-        self._navigation.show("environment")
-
-    def _ask_to_signal(self, name: str) -> None:
-        processes = self._navigation.processes_to_signal(self.session)
-        if self._replay:
-            self._say("This is a recording: there is no process to signal.", "warning")
-        elif self.REMOTE:
-            self._say(self.REMOTE, "warning")
-        elif self.view.readonly:
-            self._say("Signals are off in read-only mode.", "warning")
-        elif not processes:
-            self._say("Select or tag a job first.", "warning")
-        elif any(process.started_s is None for process in processes):
-            self._say("That pid is the host's, and means nothing in this container.", "warning")
-        else:
-            self._navigation.show("confirm")
-            self.view.signal = name, processes
-
-    def _answer(self, confirmed: bool) -> None:
-        name, processes = self.view.signal or ("", [])
-        self._navigation.back()
-        if not confirmed:
-            return
-        problems = []
-        for process in reversed(processes):  # ranks first: they may end as soon as their launcher does
-            try:
-                control.send_signal(process, signal.Signals[name])
-            except GputopError as error:
-                problems.append(str(error))
-        self.view.tagged = set()
-        sent = f"Sent {name} to {units.count(len(processes) - len(problems), 'process')}."
-        self._say(" ".join([sent, *problems[:2]]), "warning" if problems else "")
-
-    def _copy_action(self) -> None:
-        track = self.view.track_of(self.session)
-        findings = in_focus(self.session, [track.index] if track else [])
-        own = [f for f in findings if track and track.index in f.gpus and (f.advice.actionable or f.advice.paste)]
-        self._copy(next((finding.advice for finding in own or findings if finding.advice.action), None))
-
-    def _copy(self, advice: Advice | None) -> None:
-        if advice and (text := advice.paste or advice.action):
-            self.copy_to_clipboard(text)
-            self._say(f"Sent to the terminal's clipboard: {text}")
-        else:
-            self._say("There is no action to copy.")
-
-    async def _save(self) -> None:
+    async def _save_snapshot(self) -> None:
+        """Write the session to a new file in another thread, and report the outcome in the footer."""
         from gputop.recording.snapshot.export import new_snapshot_path
 
-        self._say("Saving…")
         try:
             path = new_snapshot_path()
-            saved = await asyncio.to_thread(self.feed.saver(), path)
+            saved = await asyncio.to_thread(self.state.feed.saver(), path)
         except GputopError as error:
-            self._say(str(error), "warning")
+            self.state.show_message(str(error), "warning")
         else:
-            dropped = f" The first {units.duration(saved.dropped_s)} had to be dropped for lack of space (history_mb)."
-            self._say(f"Saved {units.duration(saved.span_s)} to {path}" + dropped * bool(saved.dropped_s), "good")
-            self.saved.append(path)
+            text = f"Saved {units.duration(saved.span_s)} to {path}"
+            if saved.dropped_s:
+                text += f" The first {units.duration(saved.dropped_s)} did not fit; history_mb sets the limit."
+            self.state.show_message(text, "good")
+            self.saved_paths.append(path)
         self.redraw()
+
+    # A replay's actions. `check_action` lets them run only when there is a player.
+
+    @property
+    def _player(self) -> "Player[Any]":
+        return cast("Player[Any]", self.state.player)
+
+    def action_replay_pause(self) -> None:
+        self._player.toggle_pause()
+
+    def action_replay_skip_seconds(self, seconds: float) -> None:
+        self._player.seek(self._player.position_s + seconds)
+
+    def action_replay_skip_share(self, share: float) -> None:
+        """Seek forward by that share of the recording, or back if it is negative, and by at least a second."""
+        seconds = max(abs(share) * self._player.length_s, 1)
+        self.action_replay_skip_seconds(seconds if share > 0 else -seconds)
+
+    def action_replay_seek_tenths(self, tenths: int) -> None:
+        self._player.seek(self._player.length_s * tenths / 10)
+
+    def action_replay_change_speed(self, steps: int) -> None:
+        self._player.change_speed(steps)
+
+    def action_replay_next_event(self, step: int) -> None:
+        replay.go_to_next_event(self.state, step)

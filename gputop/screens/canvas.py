@@ -1,36 +1,54 @@
-"""The one widget. Textual paints it when it lays the screen out, and from then on it is patched cell by cell."""
+"""The base of the monitor's screens: it holds a frame that gputop drew, and has no widgets."""
 
-from rich.console import COLOR_SYSTEMS
+import asyncio
+
 from rich.segment import Segment
 from textual.geometry import Region
+from textual.message import Message
+from textual.screen import Screen
 from textual.strip import Strip
-from textual.widget import Widget
 
 from gputop.render.lines import Block, fit
 from gputop.render.palette import Appearance
-from gputop.screens.painter import Painter, style_of
+from gputop.screens.painter import style_of
 
 
-class Canvas(Widget):
+class Canvas(Screen[None], inherit_bindings=False):
+    """A screen that is one frame of styled lines.
+
+    The app's painter normally sends the frame to the terminal. Textual reads it from here only to draw it behind
+    another screen, such as the command palette.
+    """
+
     ALLOW_SELECT = False
+    AUTO_FOCUS = ""
 
-    def __init__(self, look: Appearance, colour_system: str | None) -> None:
-        super().__init__()
-        self.block = Block()
-        self.painter = Painter(look, COLOR_SYSTEMS.get(colour_system or ""))
-        self._look = look
+    class Changed(Message):
+        """Asks the app for a new frame."""
 
-    def show(self, block: Block) -> None:
-        """Textual would send each changed line from its left edge, and has no public way to send less."""
-        self.block, app = block, self.app
-        if app.is_running and app._driver and (patch := self.painter.patch(block.lines, app.size.width)):
-            app._driver.write(patch)
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name)
+        self.frame, self._look = Block(), Appearance()
+
+    def set_frame(self, frame: Block, look: Appearance) -> None:
+        self.frame, self._look = frame, look
+
+    def request_redraw(self) -> None:
+        """Ask for a new frame. This is not needed after a binding's action, since the app then draws one anyway."""
+        self.app.post_message(self.Changed())
+
+    async def handle_earlier_keys(self) -> None:
+        """Wait until this screen has handled its queue. A bound key's action overtakes the unbound keys in it."""
+        handled = asyncio.Event()
+        if self.call_later(handled.set):
+            await handled.wait()
 
     def render_line(self, y: int) -> Strip:
+        """Return one line of the frame, for Textual."""
         look, width = self._look, self.app.size.width
-        line = fit(self.block.lines[y] if y < len(self.block) else [], width)
+        line = fit(self.frame.lines[y] if y < len(self.frame) else [], width)
         return Strip([Segment(look.text(text), style_of(look, roles)) for text, roles in line], width)
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        """Nothing is cached, so a repaint by Textual agrees with the patches."""
+        """Return part of the frame, for Textual. This bypasses its cache, which does not know when a frame changes."""
         return [self.render_line(y).crop(crop.x, crop.right) for y in crop.line_range]

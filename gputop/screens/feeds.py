@@ -1,4 +1,4 @@
-"""Where the app's session comes from: this machine, others, or a recording."""
+"""Where the app's data comes from: this machine or other hosts. A recording's `Player` is a feed as well."""
 
 import gc
 import math
@@ -17,30 +17,36 @@ if TYPE_CHECKING:
     from gputop.recording.spool import Saved, Spool
     from gputop.watch.fleet import FleetWatch
 
-SETTLED_SAMPLES = 1500
-F_co = TypeVar("F_co", covariant=True)
+GC_FREEZE_AFTER_SAMPLES = 1500  # by then even a large fleet has a session for every host
+SessionT_co = TypeVar("SessionT_co", covariant=True)
 
 
-class Feed(Protocol[F_co]):
+class Feed(Protocol[SessionT_co]):
+    """A source of data for the monitor."""
+
     @property
-    def session(self) -> F_co: ...
+    def session(self) -> SessionT_co:
+        """The data so far: a host's `Session`, or a `Fleet`."""
 
     @property
-    def notes(self) -> list[str]: ...
+    def notes(self) -> list[str]:
+        """Warnings about the source, for the user. The list may grow."""
 
     async def play(self, changed: Callable[[], None]) -> None:
-        """Returns when there is no more to show."""
+        """Keep the session up to date, and call `changed` after each update. Return when there is no more data."""
 
-    def saver(self) -> "Callable[[Path], Saved]": ...
+    def saver(self) -> "Callable[[Path], Saved]":
+        """Return a function that writes the data so far to a snapshot file. It may run in another thread."""
 
 
-class _Spooled:
-    """Keeps what it shows, so that `s` can save it. The first frame does not wait for that code."""
+class _SpooledFeed:
+    """The base of the live feeds. It keeps their samples in a spool, from which a snapshot can be saved."""
 
     session: "Session | Fleet"
 
     @cached_property
     def _spool(self) -> "Spool":
+        """The spool. It is made on first use, so that the first frame does not wait for its imports."""
         from gputop.recording.spool import Spool
 
         return Spool(self.session.origin, self.session.config.history_mb * 1e6)
@@ -49,7 +55,9 @@ class _Spooled:
         return self._spool.saver()
 
 
-class LiveFeed(_Spooled):
+class LiveFeed(_SpooledFeed):
+    """The samples of this machine, for at most `duration_s`."""
+
     session: Session
 
     def __init__(self, watch: HostWatch, duration_s: float = math.inf) -> None:
@@ -64,7 +72,9 @@ class LiveFeed(_Spooled):
                 changed()
 
 
-class FleetFeed(_Spooled):
+class FleetFeed(_SpooledFeed):
+    """The samples of other hosts, for at most `duration_s`."""
+
     session: "Fleet"
 
     def __init__(self, watch: "FleetWatch", duration_s: float = math.inf) -> None:
@@ -72,13 +82,15 @@ class FleetFeed(_Spooled):
         self._watch, self._duration_s = watch, duration_s
 
     async def play(self, changed: Callable[[], None]) -> None:
-        until_s = time.monotonic() + self._duration_s  # a source may begin with its last minutes
+        """Take in the hosts' samples. The duration is in real time, since a source may begin with past samples."""
+        until_s = time.monotonic() + self._duration_s
         async with aclosing(self._watch.samples()) as samples:
             async for sample in samples:
                 self._spool.add(sample)
-                self.session.sessions[sample.host.name or ""].review(exactly=False)  # or a frame would do it for all
-                if self.session.samples == SETTLED_SAMPLES:
-                    gc.freeze()  # the hosts' sessions stay, and a collection that walks them would hold a key up
+                # Run this host's rules now if they are due. Otherwise the next frame would run every host's at once.
+                self.session.sessions[sample.host.name or ""].review(exactly=False)
+                if self.session.samples == GC_FREEZE_AFTER_SAMPLES:
+                    gc.freeze()  # the sessions live on, and a garbage collection that scans them would delay keys
                 changed()
                 if time.monotonic() >= until_s:
                     return

@@ -1,136 +1,90 @@
-"""What the keys do to the view. Nothing here touches the terminal or another process."""
+"""Go from page to page. The way back is Textual's stack of screens, where a host's pages lie above the fleet's."""
 
-from gputop.advisor.session.session import Session
-from gputop.render.job_table import SORT_KEYS, table_entries
-from gputop.render.pages.events import marks_in_view, selected_mark
-from gputop.render.view import SPANS_S, PageName, Row, View
-from gputop.samples import Process
+from importlib import import_module
+from typing import Any, cast
 
-TAB_ORDER: tuple[PageName, ...] = ("overview", "gpu", "job", "advice", "choice")
+from textual.app import App
+from textual.screen import Screen
+
+from gputop.screens.page_list import FLEET_PAGES, HOST_PAGES, PageEntry
+from gputop.screens.state import MonitorState
+
+
+def page_class(name: str) -> type[Screen[None]]:
+    """Import a page by its name in `page_list`, and return its class."""
+    return cast("type[Screen[None]]", import_module(f"gputop.screens.{name}").PAGE)
+
+
+def create_page(name: str, state: MonitorState, **arguments: object) -> Any:
+    """Return a new instance of the named page. `arguments` are for a page whose constructor takes more."""
+    return cast(Any, page_class(name))(state, name, **arguments)
+
+
+def _is_in(pages: tuple[PageEntry, ...], name: str | None) -> bool:
+    return any(page.name == name for page in pages)
 
 
 class Navigation:
-    def __init__(self, view: View) -> None:
-        self._view = view
-        self._trail: list[PageName] = []
-        self._position = 0
+    """Opens and closes the app's pages, which are named as in `page_list`."""
 
-    def rows(self, session: Session) -> list[Row]:
-        return [Row(gpu=track.index) for track in session.tracks] + [e.row for e in table_entries(session, self._view)]
+    def __init__(self, app: App[Any], state: MonitorState) -> None:
+        self._app, self._state = app, state
 
-    def keep_selection(self, session: Session) -> None:
-        """The selection stays on its job. When that goes, a neighbour takes over, though not on the job's own page."""
-        view = self._view
-        attached = [job.id for job in session.shown_jobs() if job.id in session.attached]
-        if attached and view.page == "job" and view.selected.job not in session.jobs:
-            view.selected = Row(job=attached[0])
-        if view.selected == Row() and (track := view.track_of(session)):
-            view.selected = Row(gpu=track.index)
-        if view.page != "overview" or view.selected.gpu is not None or not (rows := self.rows(session)):
-            return
-        if view.selected not in rows:
-            whole_job = Row(job=view.selected.job)
-            view.selected = whole_job if whole_job in rows else rows[min(self._position, len(rows) - 1)]
-        self._position = rows.index(view.selected)
+    @property
+    def _top_name(self) -> str | None:
+        return self._app.screen.name
 
-    def show(self, page: PageName) -> None:
-        """Asking for the page that is open closes it."""
-        if page == self._view.page:
+    def _is_open(self, name: str) -> bool:
+        return any(screen.name == name for screen in self._app.screen_stack)
+
+    def open(self, name: str, **arguments: object) -> None:
+        """Open a page above the current one. If it is open further down, go back to it instead."""
+        self._state.view.pointer = None
+        if not self._is_open(name):
+            self._app.push_screen(create_page(name, self._state, **arguments))
+        while self._top_name != name:
+            self._app.pop_screen()
+
+    def toggle(self, name: str) -> None:
+        """Open a page, or close it if it is the current one."""
+        if self._top_name == name:
             self.back()
-            return
-        self._trail = [each for each in (*self._trail, self._view.page) if each != page]
-        self._turn_to(page)
+        else:
+            self.open(name)
 
     def back(self) -> None:
-        view = self._view
-        if view.page == "overview":
-            view.filter, view.tagged = "", set()
-        else:
-            self._turn_to(self._trail.pop() if self._trail else "overview")
+        """Close the current page. Closing the last page of a host returns to the fleet."""
+        self._state.view.pointer = None
+        was_on_host = _is_in(HOST_PAGES, self._top_name)
+        if len(self._app.screen_stack) > 1:
+            self._app.pop_screen()
+        if self._state.fleet and was_on_host and _is_in(FLEET_PAGES, self._top_name):
+            self._state.fleet.leave_host()
+
+    def switch_to(self, name: str) -> None:
+        """Open a page directly above its home page, and forget the way that led to the current one."""
+        home = (HOST_PAGES if _is_in(HOST_PAGES, name) else FLEET_PAGES)[0].name
+        if not self._is_open(home):  # the fleet opened a job's page directly
+            self._close_host_pages()
+        self.open(home)
+        self.open(name)
 
     def next_page(self, step: int) -> None:
-        page = self._view.page
-        self._trail = []
-        self._turn_to(TAB_ORDER[(TAB_ORDER.index(page) + step) % len(TAB_ORDER)] if page in TAB_ORDER else "overview")
+        """Go to the next page in Tab's order, or to the previous one with a step of -1. From other pages, go home."""
+        pages = HOST_PAGES if _is_in(HOST_PAGES, self._top_name) else FLEET_PAGES
+        order, current = [page.name for page in pages if page.tab], self._top_name
+        self.switch_to(order[(order.index(current) + step) % len(order)] if current in order else order[0])
 
-    def _turn_to(self, page: PageName) -> None:
-        self._view.page, self._view.scroll, self._view.pointer, self._view.signal = page, 0, None, None
-        self._view.option = self._view.mark = None
+    def follow_fleet(self) -> None:
+        """Switch between the fleet's pages and a host's as hosts come and go. A fleet of one shows its host."""
+        fleet = self._state.fleet
+        if fleet is None:
+            return
+        if not fleet.shows_one_host:
+            self._close_host_pages()
+        elif _is_in(FLEET_PAGES, self._top_name):
+            self.open(HOST_PAGES[0].name)
 
-    def open(self) -> None:
-        if self._view.page == "overview":
-            self.show("job" if self._view.selected.job else "gpu")
-        elif self._view.page == "gpu":
-            self.show("job")
-
-    def move(self, session: Session, steps: int) -> None:
-        view = self._view
-        if view.page == "choice" and (option := self._option_after(session, steps)):
-            view.option = option
-        elif view.page == "events" and (events := marks_in_view(session, view)):
-            view.mark = events[min(max(selected_mark(events, session, view) + steps, 0), len(events) - 1)]
-        elif view.page != "overview":
-            view.scroll += steps
-        elif rows := self.rows(session):
-            position = rows.index(view.selected) if view.selected in rows else 0
-            view.selected = rows[min(max(position + steps, 0), len(rows) - 1)]
-
-    def _option_after(self, session: Session, steps: int) -> str | None:
-        from gputop.render.pages.choice import choice_in_view, selected_option
-
-        if not (found := choice_in_view(session, self._view)):
-            return None
-        options = found[1].ranking.options
-        position = options.index(selected_option(found[1], self._view))
-        return options[min(max(position + steps, 0), len(options) - 1)].label
-
-    def next_gpu(self, session: Session, step: int) -> None:
-        tracks, track = session.tracks, self._view.track_of(session)
-        if track:
-            self._view.selected = Row(gpu=tracks[(tracks.index(track) + step) % len(tracks)].index)
-            self._view.option = None
-
-    def change_span(self, session: Session, step: int) -> None:
-        position = SPANS_S.index(int(self._view.span_of(session))) + step
-        self._view.span_s = SPANS_S[min(max(position, 0), len(SPANS_S) - 1)]
-
-    def next_sort(self, step: int) -> None:
-        self.sort_by(SORT_KEYS[(SORT_KEYS.index(self._view.sort) + step) % len(SORT_KEYS)])
-
-    def sort_by(self, key: str) -> None:
-        view = self._view
-        view.sort, view.reverse = key, key == view.sort and not view.reverse
-
-    def toggle_tree(self) -> None:
-        self._view.tree, self._view.toggled = not self._view.tree, set()
-
-    def fold(self, row: Row) -> None:
-        if row.job:
-            self._view.toggled ^= {row.job}
-
-    def tag(self, session: Session) -> None:
-        if self._view.page == "overview" and self._view.selected.job:
-            self._view.tagged ^= {self._view.selected}
-            self.move(session, 1)
-
-    def type_filter(self, key: str, text: str | None) -> None:
-        view = self._view
-        if key == "backspace":
-            view.filter = view.filter[:-1]
-        elif key in ("escape", "ctrl+u"):
-            view.filter = ""
-        elif text and text.isprintable():
-            view.filter += text
-        view.typing = key not in ("enter", "escape", "down", "up")
-
-    def processes_to_signal(self, session: Session) -> list[Process]:
-        """Those of the tagged rows, or else of the selected one. A job's row stands for its launcher and ranks."""
-        view = self._view
-        shown = view.job_of(session) if view.page == "job" else None
-        rows = {Row(job=shown.id)} if shown else view.tagged or {view.selected}
-        return [
-            process
-            for job in session.jobs.values()
-            for process in job.processes
-            if Row(job=job.id) in rows or Row(job=job.id, pid=process.pid) in rows
-        ]
+    def _close_host_pages(self) -> None:
+        while _is_in(HOST_PAGES, self._top_name):
+            self._app.pop_screen()

@@ -1,4 +1,4 @@
-"""The escape sequences that turn one frame into the next. Only the cells that differ are sent."""
+"""Compute the escape sequences that turn one frame into the next. Only the cells that differ are sent."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,88 +13,113 @@ from rich.style import Style
 from gputop.render.lines import Line, fit, is_narrow
 from gputop.render.palette import Appearance
 
-RESET = "\x1b[m"
-_STRETCHES = re.compile(b"\1(?:\0{0,3}\1)*")  # of changed cells. To skip fewer than four saves nothing
+CSI = "\x1b["  # begins an escape sequence
+RESET = f"{CSI}m"
+# In a row of flags, 1 for a changed cell: a run of changes. It bridges up to three unchanged cells, since moving the
+# cursor over them would take more bytes than sending them.
+_CHANGED_RUN = re.compile(b"\1(?:\0{0,3}\1)*")
 
 
 class Pen(NamedTuple):
-    select: str  # whichever pen came before
-    fills: bool  # so that even a space shows it
+    """A text style, as the terminal is told it."""
+
+    escape: str  # switches to this style from any other
+    has_background: bool  # so even a space shows it
 
 
-_PLAIN = Pen(RESET, False)
+_PLAIN = Pen(RESET, has_background=False)
 
 
 @cache
 def style_of(look: Appearance, roles: str) -> Style:
+    """Return the Rich style for the palette's roles, such as "selected dim"."""
     return Style.parse(look.style(roles))
 
 
-class Row(NamedTuple):
-    """A line as it was sent, with a pen for each character."""
+class PaintedLine(NamedTuple):
+    """A line as it was sent to the terminal."""
 
-    line: Line
+    source: Line
     text: str
-    pens: list[Pen]
+    pens: list[Pen]  # one for each character
 
 
 class Painter:
+    """Remembers what the terminal shows, so that it can send only what changes."""
+
     def __init__(self, look: Appearance, colours: ColorSystem | None) -> None:
         self._look, self._colours = look, colours
-        self._pen_of = cache(self._new_pen)
-        self._rows: list[Row] = []
+        self._pen_of = cache(self._make_pen)
+        self._painted: list[PaintedLine] = []
         self._width = 0
-        self._pen = _PLAIN
+        self._current_pen = _PLAIN
 
     def forget(self) -> None:
-        """The terminal may show anything, so the next frame is sent whole."""
-        self._rows = []
+        """Assume nothing about what the terminal shows, so that the next frame is sent whole."""
+        self._painted = []
 
     def patch(self, lines: Sequence[Line], width: int) -> str:
-        """It begins and ends with the plain pen, as Textual's own repaints do."""
-        if (width, len(lines)) != (self._width, len(self._rows)):
+        """Return what to write so that the terminal shows `lines`. It assumes the plain style, and ends in it."""
+        if (width, len(lines)) != (self._width, len(self._painted)):
             self.forget()
-        before, self._rows, self._width = self._rows, [], width
-        parts: list[str] = []
-        for y, (line, old) in enumerate(zip_longest(lines, before)):
-            self._rows.append(new := old if old and old.line == line else self._row(line))
-            if new is not old:
-                parts += self._changes(y, old, new)
-        ending, self._pen = RESET * (self._pen != _PLAIN), _PLAIN
-        return "".join(parts) + ending
+        previous, self._painted, self._width = self._painted, [], width
+        output: list[str] = []
+        for y, (line, old) in enumerate(zip_longest(lines, previous)):
+            if old and old.source == line:
+                self._painted.append(old)
+                continue
+            new = self._lay_out(line)
+            self._painted.append(new)
+            output += self._patch_line(y, old, new)
+        if self._current_pen != _PLAIN:
+            self._current_pen = _PLAIN
+            output.append(RESET)
+        return "".join(output)
 
-    def _new_pen(self, roles: str) -> Pen:
+    def _make_pen(self, roles: str) -> Pen:
+        """Return the pen for the palette's roles. Rich gives a style's codes only around text, so it styles a "|"."""
         style = style_of(self._look, roles)
-        codes = style.render("|", color_system=self._colours).partition("|")[0].removeprefix("\x1b[")
-        return Pen(f"\x1b[0;{codes}", bool(style.bgcolor or style.reverse)) if codes else _PLAIN
+        codes = style.render("|", color_system=self._colours).partition("|")[0].removeprefix(CSI)
+        return Pen(f"{CSI}0;{codes}", has_background=bool(style.bgcolor or style.reverse)) if codes else _PLAIN
 
-    def _row(self, line: Line) -> Row:
+    def _lay_out(self, line: Line) -> PaintedLine:
+        """Return the characters of a line, at the terminal's width, and the pen of each."""
         spans, pens = fit(line, self._width), []
         if self._look.ascii:
             spans = [(self._look.text(text), roles) for text, roles in spans]
         for text, roles in spans:
             pens += [self._pen_of(roles)] * len(text)
-        return Row(line, "".join([text for text, _ in spans]), pens)
+        return PaintedLine(line, "".join([text for text, _ in spans]), pens)
 
-    def _changes(self, y: int, old: Row | None, new: Row) -> Iterator[str]:
-        cursor = None
-        for start, end in _changed(old, new):
-            yield f"\x1b[{y + 1};{start + 1}H" if cursor is None else f"\x1b[{start - cursor}C"
-            cursor = start
+    def _patch_line(self, y: int, old: PaintedLine | None, new: PaintedLine) -> Iterator[str]:
+        """Yield the cursor moves, style changes and text that turn `old` into `new` on row `y`."""
+        x = None
+        for start, end in _changed_ranges(old, new):
+            if x is None:
+                yield f"{CSI}{y + 1};{start + 1}H"  # move to that row and column
+            else:
+                yield f"{CSI}{start - x}C"  # move right
+            x = start
             for pen, run in groupby(new.pens[start:end]):
-                text = new.text[cursor : cursor + len(list(run))]
-                if pen != self._pen and (pen.fills or self._pen.fills or not text.isspace()):
-                    self._pen = pen
-                    yield pen.select
+                text = new.text[x : x + len(list(run))]
+                # Spaces look the same in any two pens that have no background.
+                if pen != self._current_pen and (
+                    pen.has_background or self._current_pen.has_background or not text.isspace()
+                ):
+                    self._current_pen = pen
+                    yield pen.escape
                 yield text
-                cursor += len(text)
+                x += len(text)
 
 
-def _changed(old: Row | None, new: Row) -> list[tuple[int, int]]:
-    """Terminals disagree on how wide some characters are, so a line with one of those is sent whole."""
+def _changed_ranges(old: PaintedLine | None, new: PaintedLine) -> list[tuple[int, int]]:
+    """Return the start and end of each run of characters that must be sent.
+
+    Terminals disagree on how wide some characters are, so a line with one of those is sent whole.
+    """
     if old is None or not is_narrow(old.text + new.text):
         return [(0, len(new.text))]
-    differs = map(ne, old.text, new.text)
+    is_changed = map(ne, old.text, new.text)
     if old.pens != new.pens:
-        differs = map(or_, differs, map(ne, old.pens, new.pens))
-    return [stretch.span() for stretch in _STRETCHES.finditer(bytes(differs))]
+        is_changed = map(or_, is_changed, map(ne, old.pens, new.pens))
+    return [run.span() for run in _CHANGED_RUN.finditer(bytes(is_changed))]

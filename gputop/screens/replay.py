@@ -1,90 +1,143 @@
-"""The keys and clicks that only a replay has."""
+"""What only a replay has: its keys, its bar, and going from event to event. Without a player, these do nothing."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
+
+from textual.binding import Binding
 
 from gputop import units
+from gputop.advisor.advice import SEVERITIES
 from gputop.advisor.session.marks import Mark
 from gputop.advisor.session.session import Session
-from gputop.recording.playback.player import Player
-from gputop.render.lines import cut
-from gputop.render.pages.events import selected_mark
-from gputop.render.playback import symbol, time_of
-from gputop.render.view import Playback, Row, View
-from gputop.screens.navigation import Navigation
+from gputop.render.lines import Block, Line, Target, cut, width_of
+from gputop.render.meters import bar
+from gputop.render.playback import symbol
+from gputop.render.view import Row
+from gputop.screens.footer import Hint
+from gputop.screens.keys import REPLAY, bind
+from gputop.screens.state import MonitorState
+from gputop.when import local_time
 
-LONGEST_TEXT = 110  # two lines of a small terminal
+if TYPE_CHECKING:
+    from gputop.recording.playback.player import Player
+
+# These belong to the app, so in a replay they win over a page's use of Space and the arrows.
+REPLAY_KEYS = [
+    bind("n", "replay_next_event(1)", "Go to the next event, and pause", REPLAY, "events", "n N"),
+    bind("N", "replay_next_event(-1)", "Go to the previous event, and pause", REPLAY),
+    bind("p,space", "replay_pause", "Pause or resume", REPLAY, "pause"),
+    bind("left", "replay_skip_share(-0.05)", "Seek back by a twentieth", REPLAY, "seek", "←→"),
+    bind("right", "replay_skip_share(0.05)", "Seek forward by a twentieth", REPLAY),
+    bind("shift+left", "replay_skip_seconds(-10)", "Seek back by 10 s", REPLAY),
+    bind("shift+right", "replay_skip_seconds(10)", "Seek forward by 10 s", REPLAY),
+    bind("0", "replay_seek_tenths(0)", "Go to the start; 1 to 9 go to that tenth", REPLAY),
+    *(bind(str(tenths), f"replay_seek_tenths({tenths})", group=REPLAY) for tenths in range(1, 10)),
+    bind("left_square_bracket", "replay_change_speed(-1)", "Play slower", REPLAY, "speed", "[]"),
+    bind("right_square_bracket", "replay_change_speed(1)", "Play faster", REPLAY),
+]
+# The bar has a hint for the first key of each binding with a label. A narrow bar drops the last ones first.
+_BAR_HINTS = [Hint.of(next(iter(Binding.make_bindings([each])))) for each in REPLAY_KEYS if each.description]
+
+STATUS_WIDTH, MIN_BAR_WIDTH = 9, 26
+SHOW_DATE_FROM_S = 6 * 3600  # in a shorter session the time of day is enough
+MAX_EVENT_TEXT = 110  # characters in the message about an event: two lines of a small terminal
 
 
-class Replay:
-    def __init__(
-        self,
-        player: Player[Any],
-        view: View,
-        navigation: Navigation,
-        say: Callable[[str, str], None],
-        shown: Callable[[], Session],
-    ) -> None:
-        self._shown = shown
-        self._player, self._view, self._navigation, self._say = player, view, navigation, say
+def _shows_date(session: Session, length_s: float) -> bool:
+    """Return whether times need their date, and the source can be trusted to give it."""
+    return length_s >= SHOW_DATE_FROM_S and not (session.origin.clock_assumed or session.origin.date_order_unknown)
 
-    def playback(self) -> Playback:
-        player = self._player
-        state: Literal["playing", "paused", "seeking", "ended"] = (
-            "seeking" if player.seeking else "ended" if player.ended else "paused" if player.paused else "playing"
-        )
-        return Playback(
-            player.position_s, player.length_s, player.speed, state, player.began_s, player.marks, player.surveyed_share
-        )
 
-    def keys(self) -> dict[str, Callable[[], object]]:
-        player = self._player
-        return {
-            "p": player.toggle_pause,
-            "space": player.toggle_pause,
-            "left": lambda: player.seek(player.position_s - max(player.length_s / 20, 1)),
-            "right": lambda: player.seek(player.position_s + max(player.length_s / 20, 1)),
-            "shift+left": lambda: player.seek(player.position_s - 10),
-            "shift+right": lambda: player.seek(player.position_s + 10),
-            "left_square_bracket": partial(player.change_speed, -1),
-            "right_square_bracket": partial(player.change_speed, 1),
-            "n": partial(self._step, 1),
-            "N": partial(self._step, -1),
-            "enter": self._open,
-            **{str(tenth): partial(player.seek, player.length_s * tenth / 10) for tenth in range(10)},
-        }
+def event_time(state: MonitorState, mark: Mark) -> str:
+    """Return an event's time of day. If the source has no clock, return the time since its start."""
+    session, player = state.session, state.player
+    began_s, length_s = (player.began_s, player.length_s) if player else (session.began_s, session.duration_s)
+    if session.origin.clock_assumed:
+        return f"~{units.elapsed(mark.time_s - began_s)}".rjust(6)
+    pattern = "%a %d %b %H:%M:%S" if _shows_date(session, length_s) else "%H:%M:%S"
+    return local_time(mark.time_s, session.host.utc_offset_s).strftime(pattern)
 
-    def click(self, across: float, width: int) -> None:
-        """On the bar, which is that many cells wide."""
-        if mark := self._player.mark_at(across, 0.5 / width):
-            self._go_to(mark)
-        else:
-            self._player.seek(across * self._player.length_s)
 
-    def _step(self, step: int) -> None:
-        share = self._player.surveyed_share
-        if mark := self._player.mark_after(step):
-            self._go_to(mark)
-        else:
-            searched = f" in the {units.percent(100 * share)} that has been searched so far" * (share < 1)
-            self._say(f"There is no {'later' if step > 0 else 'earlier'} event{searched}.", "")
+def partial_history_note(state: MonitorState) -> Line:
+    """Return a note on how much has been read, if a far seek skipped the recording's start. Totals cover only that."""
+    if state.player is None or state.session.began_s <= state.player.began_s:
+        return []
+    return [(f"last {units.duration(state.session.duration_s)} read", "dim")]
 
-    def _open(self) -> None:
-        player = self._player
-        if self._view.page == "events" and player.marks:
-            self._go_to(player.marks[selected_mark(player.marks, self._shown(), self._view)])
-            self._navigation.back()
-        else:
-            self._navigation.open()
 
-    def _go_to(self, mark: Mark) -> None:
-        player = self._player
-        player.go_to(mark)
-        self._view.mark = mark
-        if mark.gpus:
-            self._view.selected = Row(gpu=mark.gpus[0])
-        place = f"{player.marks.index(mark) + 1} of {len(player.marks)}"
-        time = time_of(mark.time_s, self._shown(), self.playback()).strip()
-        role = mark.severity if mark.severity != "info" else ""
-        self._say(f"{symbol(mark)[0]} {time}, event {place}: {cut(mark.text, LONGEST_TEXT)}", role)
+def _status(player: "Player[Any]") -> str:
+    if player.seeking:
+        return "seeking…"
+    if player.ended:
+        return "‖ end"
+    return "‖ paused" if player.paused else f"▶ {player.speed:g}×"
+
+
+def _bar_with_events(player: "Player[Any]", width: int) -> Line:
+    """Return the progress bar with a symbol at each event. Of those in one cell, the most severe is shown."""
+    length_s = player.length_s or 1
+    cells = [(char, style) for text, style in bar(player.position_s, length_s, width, "suggestion") for char in text]
+    for mark in sorted(player.marks, key=lambda mark: -SEVERITIES.index(mark.severity)):
+        column = int((mark.time_s - player.began_s) / length_s * width)
+        cells[max(min(column, width - 1), 0)] = symbol(mark)
+    return cells
+
+
+def playback_bar(state: MonitorState, width: int) -> Block:
+    """Return the line with the replay's status, its progress, its position and as many key hints as fit."""
+    player, session = state.player, state.session
+    if player is None:
+        return Block()
+    position = f" {units.elapsed(player.position_s):>5} / {units.elapsed(player.length_s)}"
+    if _shows_date(session, player.length_s):
+        position += f"  {local_time(session.time_s, session.host.utc_offset_s):%a %d %b}"
+    right: Line = [(position, "")]
+    for hint in _BAR_HINTS:
+        with_hint = [*right, ("  ", ""), *hint.spans]
+        if STATUS_WIDTH + MIN_BAR_WIDTH + width_of(with_hint) > width:
+            break
+        right = with_hint
+    bar_width = max(width - STATUS_WIDTH - width_of(right), 1)
+    line = [(_status(player).ljust(STATUS_WIDTH), "bold"), *_bar_with_events(player, bar_width), *right]
+    targets = [Target(0, 0, STATUS_WIDTH - 1, 1, "press", "p"), Target(STATUS_WIDTH, 0, bar_width, 1, "timeline")]
+    return Block([line], targets)
+
+
+def seek_to_click(state: MonitorState, share: float, bar_width: int) -> None:
+    """Seek to a click at that share of the bar's width. If the clicked cell has an event, go exactly to it."""
+    player = state.player
+    if player is None:
+        return
+    half_a_cell = 0.5 / bar_width
+    if mark := player.mark_at(share, half_a_cell):
+        go_to_event(state, mark)
+    else:
+        player.seek(share * player.length_s)
+
+
+def go_to_next_event(state: MonitorState, step: int) -> None:
+    """Go to the next event, or to the previous one with a step of -1. Say so if there is none."""
+    player = state.player
+    if player is None:
+        return
+    if mark := player.mark_after(step):
+        go_to_event(state, mark)
+        return
+    text = "There is no later event" if step > 0 else "There is no earlier event"
+    if player.surveyed_share < 1:
+        text += f" in the {units.percent(100 * player.surveyed_share)} that has been searched so far"
+    state.show_message(f"{text}.")
+
+
+def go_to_event(state: MonitorState, mark: Mark) -> None:
+    """Pause at an event, select its GPU, and describe it in the footer."""
+    player = state.player
+    if player is None:
+        return
+    player.go_to(mark)
+    state.selected_mark = mark
+    if mark.gpus:
+        state.view.selected = Row(gpu=mark.gpus[0])
+    sign, _style = symbol(mark)
+    number = f"{player.marks.index(mark) + 1} of {len(player.marks)}"
+    text = f"{sign} {event_time(state, mark).strip()}, event {number}: {cut(mark.text, MAX_EVENT_TEXT)}"
+    state.show_message(text, "" if mark.severity == "info" else mark.severity)

@@ -19,9 +19,9 @@ from gputop.collectors.gpus.nvidia.reader import NvidiaReader
 from gputop.config import Config
 from gputop.errors import SourceError
 from gputop.render.json_report.host import report
-from gputop.render.pages import draw_screen
 from gputop.render.view import View
 from gputop.samples import Device, Gpu, Host, Origin, Process, Sample, Usage
+from tests.screens.drawing import draw_screen
 
 CODES = sorted(value for name, value in vars(nv).items() if name.startswith("NVML_ERROR_"))
 HANDLES = ("Handle", "Alloc", "Create")  # a false pointer from the driver would crash any client

@@ -1,17 +1,19 @@
 from gputop.advisor.findings import choices
 from gputop.render.lines import fit
-from gputop.render.pages import draw_screen
 from gputop.render.palette import Appearance
 from gputop.render.view import Row, View
 from scripts.make_demos import STARVED
 from scripts.simulate import A100, H100, RTX4090, simulate
 from tests.advisor.rules.test_choice import FOUR_RANKS, SATURATED, SMALL, watch
+from tests.screens.drawing import host_page
 from tests.screens.test_pilot import demo, position_of, screen
 from tests.support import fold, without_processes
 
 
-def drawn(session, size=(80, 24), **view):
-    lines = draw_screen(session, View("choice", Row(gpu=0), **view), *size).lines
+def drawn(session, size=(80, 24), option=None):
+    page = host_page(session, View("choice", Row(gpu=0)))
+    page.selected_label = option
+    lines = page.draw(*size).lines
     return ["".join(text for text, _ in fit(line, size[0])) for line in lines]
 
 
@@ -43,7 +45,7 @@ def test_every_option_can_be_selected_at_any_size_and_in_ascii():
 
 
 def test_the_screen_says_why_there_is_nothing_to_compare():
-    assert "waiting for the host" in "".join(drawn(watch(A100, STARVED, seconds=90)))
+    assert "waits for the host" in "".join(drawn(watch(A100, STARVED, seconds=90)))
     assert "available_gpus" in "".join(drawn(watch(RTX4090, SATURATED)))
     assert "mutes gpu-upgrade" in "".join(drawn(watch(A100, SATURATED, mute=("gpu-upgrade",))))
 
@@ -60,6 +62,6 @@ async def test_keys_and_clicks_select_an_option_in_a_replay():
         await pilot.press("down", "down")
         assert " 3 of " in "".join(screen(pilot))
         await pilot.click(offset=position_of(pilot, "◆"))
-        assert pilot.app.view.option == "H100 SXM"
+        assert pilot.app.page.selected_label == "H100 SXM"
         await pilot.press("w")
-        assert pilot.app.view.page == "overview"
+        assert pilot.app.page.short_name == "overview"

@@ -20,7 +20,6 @@ from gputop.config import Config
 from gputop.errors import GputopError
 from gputop.recording.playback.cursor import Cursor, Kept
 from gputop.recording.snapshot.export import Export
-from gputop.render.fleet import PAGES, draw_fleet
 from gputop.render.fleet.figures import Moment
 from gputop.render.fleet.names import host_list, short_names
 from gputop.render.fleet.view import FleetView
@@ -30,9 +29,10 @@ from gputop.render.palette import Appearance
 from gputop.render.view import View
 from gputop.samples import Origin
 from gputop.scope import Scope
-from gputop.screens.fleet import FleetMonitor
+from gputop.screens.app import Monitor
 from scripts.simulate import H100, START_S, simulate
 from scripts.simulate_fleet import NOTEBOOK, TRAINING, on_host, paced_by, silenced, together
+from tests.screens.drawing import FLEET_PAGE_NAMES, draw_fleet
 from tests.support import ROOT, catalog
 
 ORIGIN, PAIR = Origin(simulated=True, fleet=True), TRAINING._replace(gpus=(0, 1))
@@ -80,15 +80,13 @@ class StillFeed:
 
 @contextlib.asynccontextmanager
 async def monitor(fleet):
-    async with FleetMonitor(StillFeed(fleet), View(), Appearance()).run_test(size=(80, 24)) as pilot:
+    async with Monitor(StillFeed(fleet), View(), Appearance()).run_test(size=(80, 24)) as pilot:
         yield pilot
 
 
-def press(pilot, *keys):
-    for key in keys:
-        pilot.app._press(key, key if len(key) == 1 else None)
-        pilot.app.redraw()
-    return text_of(pilot.app.canvas.block)
+async def press(pilot, *keys):
+    await pilot.press(*keys)
+    return text_of(pilot.app.page.frame)
 
 
 def test_hosts_open_and_close_and_their_processes_cannot_be_touched(monkeypatch):
@@ -97,27 +95,26 @@ def test_hosts_open_and_close_and_their_processes_cannot_be_touched(monkeypatch)
 
     async def use():
         async with monitor(fleet_of(samples())) as pilot:
-            assert "n4 has been lost for 44 s: No route to it." in press(pilot, "home").splitlines()[2]
-            assert "Lost for 44 s. No route to it." in press(pilot, "enter")
-            assert "gputop  n2  2 × H100" in press(pilot, "escape", "slash", "h", "o", "t", "enter", "enter")
-            assert "for this machine only" in press(pilot, "end", "K")
-            assert "for this machine only" in press(pilot, "y", "e")
-            assert "filter: hot" in press(pilot, "escape", "escape")
-            assert "~Waste 0" in press(pilot, "escape", "m")
-            assert "pretrain.py" in press(pilot, "tab", "home", "enter").splitlines()[1]
-            assert "by waste now" in press(pilot, "escape")
-            x, y, *_ = next(
-                t for t in (press(pilot, "escape") and pilot.app.canvas.block.targets) if t.argument == "n3"
-            )
+            assert "n4 has been lost for 44 s: No route to it." in (await press(pilot, "home")).splitlines()[2]
+            assert "Lost for 44 s. No route to it." in await press(pilot, "enter")
+            assert "gputop  n2  2 × H100" in await press(pilot, "escape", "slash", "h", "o", "t", "enter", "enter")
+            assert "for this machine only" in await press(pilot, "end", "K")
+            assert "for this machine only" in await press(pilot, "y", "e")
+            assert "filter: hot" in await press(pilot, "escape", "escape")
+            assert "~Waste 0" in await press(pilot, "escape", "m")
+            assert "pretrain.py" in (await press(pilot, "tab", "home", "enter")).splitlines()[1]
+            assert "by waste now" in await press(pilot, "escape")
+            await press(pilot, "escape")
+            x, y, *_ = next(target for target in pilot.app.page.frame.targets if target.argument == "n3")
             for _ in range(2):
                 await pilot.click(offset=(x, y))
-            assert "gputop  n3" in press(pilot, "home")
-            press(pilot, "escape")
-            pilot.app.fleet.add(connecting("late", START_S + 100, "ssh"))  # between two ticks
-            assert "late connecting" in press(pilot, "m")
+            assert "gputop  n3" in await press(pilot, "home")
+            await press(pilot, "escape")
+            pilot.app.state.feed.session.add(connecting("late", START_S + 100, "ssh"))  # between two ticks
+            assert "late connecting" in await press(pilot, "m")
         async with monitor(fleet_of(s for s in samples() if s.host.name == "n1")) as pilot:
-            assert "gputop  n1  2 × H100" in press(pilot, "escape")
-            assert "for this machine only" in press(pilot, "end", "T")
+            assert "gputop  n1  2 × H100" in await press(pilot, "escape")
+            assert "for this machine only" in await press(pilot, "end", "T")
 
     asyncio.run(use())
 
@@ -125,25 +122,25 @@ def test_hosts_open_and_close_and_their_processes_cannot_be_touched(monkeypatch)
 def test_every_gpu_of_128_hosts_is_seen_at_once_even_in_ascii():
     (sample,) = simulate(H100, 8, [TRAINING], 0)
     hosts = [next(on_host(f"node{n}", [sample])) for n in range(127)]
-    moment = Moment.of(fleet_of([*hosts, connecting("late", START_S, "ssh")]))
-    shown = text_of(draw_fleet(moment, FleetView(), 160, 48), Appearance(ascii=True))
+    fleet = fleet_of([*hosts, connecting("late", START_S, "ssh")])
+    shown = text_of(draw_fleet(fleet, 160, 48), Appearance(ascii=True))
     assert all(f"node{n:<3} ########" in shown for n in range(127))
     assert "late    connecting" in shown
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", FLEET_PAGE_NAMES)
 def test_every_page_fits_any_terminal(page):
-    moment = Moment.of(fleet_of(samples()[:70]))
+    fleet = fleet_of(samples()[:70])
     for width, height in ((80, 24), (160, 48), (40, 10), (10, 3), (1, 1), (250, 8)):
-        block = draw_fleet(moment, FleetView(page=page), width, height)
+        block = draw_fleet(fleet, width, height, page)
         assert len(block) == height
         assert width < 40 or max(map(width_of, block.lines)) <= width
 
 
 def test_the_selected_row_keeps_its_place_and_none_moves_while_the_user_chooses():
-    view = FleetView(orders={"hosts": list("abcd")}, selected={"hosts": "b"}, is_held=True)
+    view = FleetView(orders={"hosts": list("abcd")}, selected={"hosts": "b"}, is_order_frozen=True)
     assert view.ordered("hosts", list("edcba")) == list("abcde")
-    view.is_held = False
+    view.is_order_frozen = False
     assert view.ordered("hosts", list("edcba")) == list("ebdca")
 
 
@@ -162,14 +159,14 @@ def test_shortened_names_stay_apart_and_an_address_has_no_domain(names, short):
 @pytest.mark.parametrize(("on_n2", "heading"), [({0}, "Host 0 1 Waste/h"), ({1}, "Host GPUs Waste/h")])
 def test_columns_are_numbered_only_if_they_hold_the_same_gpu_on_every_host(on_n2, heading):
     first = [each.on_gpus(frozenset(on_n2)) if each.host.name == "n2" else each for each in samples()[:4]]
-    assert heading in " ".join(text_of(draw_fleet(Moment.of(fleet_of(first)), FleetView(), 80, 24)).split())
+    assert heading in " ".join(text_of(draw_fleet(fleet_of(first), 80, 24)).split())
 
 
 def test_a_narrow_screen_keeps_the_cause_of_a_silence():
     reason = "ssh: connect to host gpu4.lab.example.org port 22: Connection refused."
     lost = unheard(connecting("gpu4", START_S, "ssh"), START_S + 1, "lost", reason)
-    moment = Moment.of(fleet_of([*samples()[:4], lost]))
-    narrow, wide = (text_of(draw_fleet(moment, FleetView(), width, 24)) for width in (80, 160))
+    fleet = fleet_of([*samples()[:4], lost])
+    narrow, wide = (text_of(draw_fleet(fleet, width, 24)) for width in (80, 160))
     assert all(told in narrow for told in ("cannot be read: Connection refused.", "lost 0s: Connection refused."))
     assert f"gpu4 cannot be read: {reason}" in wide
 

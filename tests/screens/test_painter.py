@@ -11,10 +11,10 @@ from rich.text import Text
 
 from gputop.collectors.files import demo_path, open_recording
 from gputop.render.lines import fit
-from gputop.render.pages import PAGES, draw_screen
 from gputop.render.palette import Appearance
 from gputop.render.view import Row, View
 from gputop.screens.painter import Painter
+from tests.screens.drawing import HOST_PAGE_NAMES, draw_screen
 from tests.support import fold
 
 
@@ -53,7 +53,7 @@ class Patched:
 def test_the_patched_screen_equals_a_whole_one_through_ticks_pages_and_the_pointer(look):
     recording = open_recording(demo_path("node"))
     session, terminal = fold([], recording.origin), Patched(80, 24, look)
-    pages = ["overview"] * 27 + [*PAGES]
+    pages = ["overview"] * 27 + [*HOST_PAGE_NAMES]
     for tick, (page, sample) in enumerate(zip(pages, recording.samples())):
         session.add(sample)
         view = View(page, Row(gpu=tick // 4 % 8), pointer=tick / 40 if tick % 3 else None)

@@ -14,11 +14,11 @@ from gputop.collectors.files import demo_path, open_recording
 from gputop.recording.playback.player import Player
 from gputop.render.json_report.host import report
 from gputop.render.lines import fit
-from gputop.render.pages import PAGES, draw_screen
 from gputop.render.palette import Appearance
 from gputop.render.view import Row, View
 from gputop.scope import Scope
 from gputop.screens.app import Monitor
+from tests.screens.drawing import HOST_PAGE_NAMES, draw_screen
 from tests.support import fold
 
 EXPECTED = Path(__file__).with_name("expected")
@@ -42,14 +42,14 @@ async def demo(name="node", size=(80, 24), look=None, at_s=130):
 
 
 async def caught_up(pilot):
-    player = pilot.app.feed
+    player = pilot.app.state.player
     while player.seeking or not -0.01 <= player.position_s - player.session.duration_s < 1.01:
         await asyncio.sleep(0.02)
     await pilot.pause()
 
 
 def screen(pilot):
-    return [pilot.app.canvas.render_line(y).text.rstrip() for y in range(pilot.app.size.height)]
+    return [pilot.app.page.render_line(y).text.rstrip() for y in range(pilot.app.size.height)]
 
 
 def position_of(pilot, text):
@@ -82,7 +82,7 @@ async def test_the_screen_is_as_expected(name, session, size, keys, look):
     assert drawn == (EXPECTED / f"{name}.txt").read_text("utf-8")
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", HOST_PAGE_NAMES)
 def test_every_page_fits_any_terminal_and_has_an_ascii_form(page):
     session, look = fold(open_recording(demo_path("node")).samples()), Appearance(ascii=True)
     for width, height in [(1, 1), (20, 5), (40, 10), (60, 15), (80, 24), (139, 30), (140, 20), (250, 80)]:
@@ -97,10 +97,10 @@ def test_every_page_fits_any_terminal_and_has_an_ascii_form(page):
 async def test_the_table_sorts_filters_and_folds_and_the_selection_stays_on_its_job():
     async with demo(size=(120, 50)) as pilot:
         await pilot.press(*TO_JOBS)
-        selected = pilot.app.view.selected
+        selected = pilot.app.state.view.selected
         assert users(pilot) == ["ml", "vision", "nlp"]
         await pilot.press("r")
-        assert users(pilot) == ["nlp", "vision", "ml"] and pilot.app.view.selected == selected
+        assert users(pilot) == ["nlp", "vision", "ml"] and pilot.app.state.view.selected == selected
         await pilot.press("full_stop", "f")
         assert users(pilot) == ["ml"] * 5 + ["vision", "nlp"]
         await pilot.press("slash", *"bertq", "backspace", "enter")
@@ -114,7 +114,7 @@ async def test_tab_goes_round_and_escape_retraces_the_way():
         pages = []
         for key in (*["tab"] * 5, "enter", "enter", "e", "escape", "escape", "escape"):
             await pilot.press(key)
-            pages.append(pilot.app.view.page)
+            pages.append(pilot.app.page.short_name)
     assert pages[:5] == ["gpu", "job", "advice", "choice", "overview"]
     assert pages[5:] == ["gpu", "job", "environment", "job", "gpu", "overview"]
 
@@ -140,7 +140,7 @@ async def test_copy_takes_the_selected_jobs_action():
 
 async def test_seeking_back_and_forth_gives_what_playing_there_gave():
     async with demo("leak") as pilot:
-        player = pilot.app.feed
+        player = pilot.app.state.player
         await pilot.press("3")
         await caught_up(pilot)
         there = report(player.session)
@@ -158,25 +158,25 @@ async def test_seeking_back_and_forth_gives_what_playing_there_gave():
 
 async def test_keys_and_clicks_go_from_event_to_event():
     async with demo("leak", at_s=0) as pilot:
-        player, said = pilot.app.feed, []
+        player, said = pilot.app.state.player, []
         for _ in range(len(player.marks) + 1):
             await pilot.press("n")
-            said.append(pilot.app.view.message[0])
+            said.append(pilot.app.state.message.text)
         assert "Out of memory in ~8 min" in said[0] and said[-1] == "There is no later event."
         assert sum("ran out of memory" in text for text in said) == 1 and len(set(said)) == len(said)
         await caught_up(pilot)
         assert player.paused and not player.session.jobs
         await pilot.press("N")
-        assert pilot.app.view.message[0] == said[-3]
+        assert pilot.app.state.message.text == said[-3]
         await pilot.press("E", "home", "enter")
         await caught_up(pilot)
-        assert pilot.app.view.page == "overview" and player.session.time_s == player.marks[0].time_s
+        assert pilot.app.page.short_name == "overview" and player.session.time_s == player.marks[0].time_s
         await pilot.press("escape")
         await pilot.click(offset=(screen(pilot)[-2].rindex("✖"), 22))
-        assert "ran out of memory" in pilot.app.view.message[0]
+        assert "ran out of memory" in pilot.app.state.message.text
 
 
 async def test_a_recording_has_no_process_to_signal():
     async with demo() as pilot:
         await pilot.press(*TO_JOBS, "K")
-        assert "recording" in screen(pilot)[-1] and pilot.app.view.page == "overview"
+        assert "recording" in screen(pilot)[-1] and pilot.app.page.short_name == "overview"

@@ -215,3 +215,21 @@ def test_every_replay_key_works():
         ]:
             user.types(keys, then)
         assert user.leaves() == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--ascii"]])
+def test_the_palette_stays_whole_above_a_changing_page_and_leaves_no_trace(flags):
+    with Terminal([*GPUTOP, "--demo", "leak", *flags], 80, 24) as terminal:
+        user = User(terminal, 80, 24)
+        user.sees("q quit")
+        user.types("\x10", "Search for a command")
+        user.sees(r"2m(09|[1-5]\d) / 10m00")
+        assert "Search for a command" in user.text
+        user.types("resume", "Pause or resume")
+        user.types("\r", r"(?s)\A(?!.*Pause or resume).* paused")
+        after_palette = user.text
+        user.screen.reset()
+        user.types("\x0c", "q quit")
+        assert user.text == after_palette
+        assert user.leaves() == 0
+    assert user.raw.isascii() or not flags

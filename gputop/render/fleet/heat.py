@@ -1,207 +1,225 @@
-"""The heat map: a row for each host, with a figure for each GPU; or, where those do not fit, a tile with a bar."""
+"""The heat map. Each host is a row with a figure for each GPU or, if the rows do not fit, a small tile."""
 
-from collections.abc import Callable, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 from math import ceil
-from operator import itemgetter
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from gputop import units
-from gputop.advisor.fleet.member import FleetHost
-from gputop.advisor.session.track import GpuTrack
 from gputop.render.advice import SYMBOLS
 from gputop.render.fleet.figures import Moment
+from gputop.render.fleet.heat_cells import FIGURE_WIDTH, METRICS, UNUSED, colour_scale, gpu_cells
 from gputop.render.fleet.names import short_names
-from gputop.render.fleet.tiles import SORT_STEP, Tile, is_unused, tiles_of
+from gputop.render.fleet.tiles import WASTE_STEP_PCT, Tile, shown_tiles
 from gputop.render.fleet.view import FleetView
 from gputop.render.lines import Block, Line, Span, Target, cells, cut, ends, fit, width_of
-from gputop.render.palette import HEAT_LEVELS
-from gputop.samples import Reading
 
-BARS = "▁▃▅▆▇"  # these stay apart in ASCII
-UNUSED = "·"
-CELL, WASTE_WIDTH, USER_WIDTH, TILE_GAP = 4, 7, 9, 2
-LONGEST_NAME, LONGEST_TILE_NAME, SILENCE_WIDTH = 24, 14, 8
-SINGLED_OUT = 2  # where more GPUs of a tile are in trouble, they keep their bars
-LEAST_STATE_WIDTH, ROOMY_STATE_WIDTH = 16, 36
-
-
-def _of(value: float | None, peak: float | None) -> float | None:
-    return None if value is None or not peak else 100 * value / peak
+FRAME_ROWS = 2  # the map's heading, and the column titles of rows or the line below tiles
+NAME_PADDING = 2  # a host's symbol before its name, and a space after it
+WASTE_WIDTH, USER_WIDTH, TILE_GAP = 7, 9, 2
+MAX_NAME_WIDTH, MAX_TILE_NAME_WIDTH = 24, 14
+MIN_TILE_BODY_WIDTH = 8  # for the status of a silent host
+MIN_STATE_WIDTH, READABLE_STATE_WIDTH = 16, 36
+# For a row: each width of a GPU's cell, and the columns that must remain for the users and the state. Bars two cells
+# wide are kept even if they overrun a narrow row.
+_ROW_CELL_WIDTHS = ((FIGURE_WIDTH + 1, 48), (FIGURE_WIDTH, 24), (2, -24))
+_SYMBOL_LEGEND: Line = [(f"  {UNUSED} unused  ", "dim"), ("▲", "warning"), ("✖", "critical"), (" trouble ", "dim")]
 
 
-def _waste_pct(member: FleetHost, track: GpuTrack, _: Reading) -> float | None:
-    return member.meters[track.index].now.wasted_pct if track.index in member.meters else None
+class _RowLayout(NamedTuple):
+    """The widths of the columns of a map with a row for each host."""
+
+    name_width: int
+    cell_width: int  # for one GPU
+    gpu_count: int  # of the host that has the most
+    user_width: int  # with the gap after it; 0 leaves the column out
 
 
-class Metric(NamedTuple):
-    name: str
-    hue: str
-    value: Callable[[FleetHost, GpuTrack, Reading], float | None]
-    low: int = 0
-    high: int = 100
-    unit: str = "%"
+class _TileLayout(NamedTuple):
+    """The widths of the parts of a tile."""
 
-    def level(self, value: float) -> int:
-        return max(min(int(HEAT_LEVELS * (value - self.low) / (self.high - self.low)), HEAT_LEVELS - 1), 0)
+    name_width: int
+    cell_width: int  # for one GPU
+    gpu_count: int  # of the host that has the most
+    waste_width: int  # 0 leaves the waste out
 
+    @property
+    def body_width(self) -> int:
+        """The width of everything after the name."""
+        return max(self.cell_width * self.gpu_count, MIN_TILE_BODY_WIDTH) + self.waste_width
 
-METRICS = (
-    Metric("Utilization", "util", lambda _, __, reading: reading.mean_util_pct),
-    Metric("~Waste", "waste", _waste_pct),
-    Metric("Memory", "memory", lambda _, t, reading: _of(reading.memory_used_bytes, t.gpu.device.memory_total_bytes)),
-    Metric("Power", "power", lambda _, track, reading: _of(reading.power_w, track.power_peak_w)),
-    Metric("Tensor cores", "counter", lambda _, __, reading: reading.tensor_pct),
-    Metric("Temperature", "waste", lambda _, __, reading: reading.temperature_c, 40, 90, " °C"),
-)
-
-
-def _cell(tile: Tile, track: GpuTrack, metric: Metric, width: int) -> Span:
-    reading, severity = track.gpu.reading, tile.flagged.get(track.index)
-    value = reading and metric.value(tile.member, track, reading)
-    level = metric.level(value or 0)
-    if width < CELL:
-        if severity and (severity == "critical" or len(tile.flagged) <= SINGLED_OUT or value is None):
-            return SYMBOLS[severity] * width, severity
-        if value is None or (not level and is_unused(track)):
-            return (units.UNKNOWN if value is None else UNUSED) * width, "dim"
-        return BARS[level] * width, severity or f"{metric.hue}{level}"
-    text = UNUSED if value == 0 and is_unused(track) else units.number(value)
-    if severity:
-        return f"{SYMBOLS[severity] * (len(text) < 3)}{text} ".rjust(width), f"{severity}-on"
-    return f"{text} ".rjust(width), "dim" if value is None else f"{metric.hue}-on{level}"
-
-
-def _cells(moment: Moment, tile: Tile, metric: Metric, width: int, gpus: int) -> Line:
-    if (key := (tile.member.name, metric.name, width)) not in moment.drawn:
-        runs = groupby((_cell(tile, track, metric, width) for track in tile.member.tracks), key=itemgetter(1))
-        moment.drawn[key] = fit([("".join(text for text, _ in run), style) for style, run in runs], width * gpus)
-    return cast(Line, moment.drawn[key])
-
-
-def _name(moment: Moment, view: FleetView, tile: Tile, width: int) -> Line:
-    if (key := ("names", width)) not in moment.drawn:
-        moment.drawn[key] = short_names(moment.fleet.sessions, width)
-    name = moment.drawn[key][tile.member.name]
-    line = fit([(name, "" if tile.member.is_heard else "dim")], width)
-    symbol = (SYMBOLS[tile.severity] if tile.severity else " ", tile.severity or "")
-    return [
-        symbol,
-        *([(text, "chosen") for text, _ in line] if view.is_marked("hosts", tile.member.name) else line),
-        (" ", ""),
-    ]
-
-
-def _waste(moment: Moment, tile: Tile, width: int) -> Span:
-    text = moment.waste(tile.now) if tile.member.is_heard else ""
-    return cut(text, width).rjust(width), "" if (tile.now.wasted_pct or 0) >= 100 * SORT_STEP else "dim"
-
-
-def _state(tile: Tile, width: int) -> Span:
-    role = tile.severity if tile.severity in ("critical", "warning") else "" if tile.severity else "dim"
-    needed = min(cells(tile.state), ROOMY_STATE_WIDTH) if tile.member.is_heard else cells(tile.state)
-    return tile.briefly if tile.briefly and width < needed else tile.state, role
-
-
-def _legend(metric: Metric) -> Line:
-    ramp = [(bar, f"{metric.hue}{level}") for level, bar in enumerate(BARS)]
-    marks: Line = [(f"  {UNUSED} unused  ", "dim"), ("▲", "warning"), ("✖", "critical"), (" trouble ", "dim")]
-    return [
-        (f" {metric.name} ", f"{metric.hue}{HEAT_LEVELS - 1}"),
-        (f"{metric.low} ", "dim"),
-        *ramp,
-        (f" {metric.high}{metric.unit}", "dim"),
-        *marks,
-    ]
-
-
-def _heading(view: FleetView, width: int, shown: str) -> Block:
-    legend = _legend(METRICS[view.metric])
-    about = (
-        f"by {view.sorts['hosts']}"
-        + f", {shown}" * bool(shown)
-        + f", filter: {view.common.filter}" * bool(view.common.filter)
-    )
-    if width_of(legend) + cells(about) + 12 > width:
-        legend = [*legend[:-4], (" ", "")]
-    left = max(width - width_of(legend) - 1, 0)
-    line = fit(
-        [
-            ("─ ", "faint"),
-            ("Hosts", "heading"),
-            (f" {about} ", "dim"),
-            ("─" * max(left - cells(about) - 9, 0), "faint"),
-        ],
-        left,
-    )
-    targets = [Target(0, 0, left, 1, "press", "full_stop"), Target(left, 0, width - left, 1, "press", "m")]
-    return Block([[*line, *legend, ("─", "faint")]], targets)
-
-
-def _rows(moment: Moment, view: FleetView, tiles: Sequence[Tile], width: int, rows: int, gpus: int) -> Block:
-    everyone = moment.fleet.sessions
-    name_width, metric = min(max(4, *map(cells, everyone)), LONGEST_NAME, width // 5), METRICS[view.metric]
-    fixed = name_width + 2 + WASTE_WIDTH + 3
-    cell = next((each for each in (CELL + 1, CELL, 2) if fixed + each * gpus + (each - 3) * 24 <= width), 1)
-    has_users = any(tile.users for tile in tiles) and fixed + cell * gpus + USER_WIDTH + LEAST_STATE_WIDTH <= width
-    user_width = has_users * (2 + min(max(4, *(cells(t.users) for t in tiles), 0), USER_WIDTH + (width - 80) // 6))
-    places = sorted({(at, track.index) for member in everyone.values() for at, track in enumerate(member.tracks)})
-    is_numbered = cell >= CELL and len(places) <= gpus  # a job may have other GPUs on each host
-    indices = "".join(f"{index} ".rjust(cell) for _, index in places) if is_numbered else "GPUs"
-    heading = f" {'Host':<{name_width}} {indices[: cell * gpus]:<{cell * gpus}} {moment.headings[0]:>{WASTE_WIDTH}}  "
-    top = view.scroll_to("hosts", position := view.position("hosts"), position, rows, len(tiles))
-    shown = f"{top + 1}-{top + rows} of {len(tiles)}" * (len(tiles) > rows)
-    block = _heading(view, width, shown).add([[(heading + "User".ljust(user_width) * has_users + "State", "dim")]])
-    for tile in tiles[top : top + rows]:
-        line, block.targets = (
-            _name(moment, view, tile, name_width),
-            [*block.targets, Target(0, len(block), width, 1, "host", tile.member.name)],
-        )
-        if tile.member.is_heard:
-            line += [
-                *_cells(moment, tile, metric, cell, gpus),
-                (" ", ""),
-                _waste(moment, tile, WASTE_WIDTH),
-                ("  ", ""),
-            ]
-            line += fit([(cut(tile.users, user_width - 2), "")], user_width)
-        block.add([fit([*line, _state(tile, width - width_of(line))], width)])
-    view.column_rows = 0
-    return block if tiles else block.add([[("  No host matches.", "dim")]])
-
-
-def _tiled(moment: Moment, view: FleetView, tiles: Sequence[Tile], width: int, rows: int, gpus: int) -> Block | None:
-    """In columns, as large as lets them all be seen. None if no two fit side by side."""
-    name_width = min(max(map(cells, moment.fleet.sessions)), LONGEST_TILE_NAME)
-    forms = [(cell, waste, name_width + 2 + max(cell * gpus, SILENCE_WIDTH) + waste + TILE_GAP) for cell, waste in
-             ((CELL, WASTE_WIDTH), (2, WASTE_WIDTH), (1, WASTE_WIDTH), (1, 0))]  # fmt: skip
-    cell, waste, step = next((form for form in forms if (width + TILE_GAP) // form[2] * rows >= len(tiles)), forms[-1])
-    if (columns := (width + TILE_GAP) // step) < 2:
-        return None
-    rows = view.column_rows = min(ceil(len(tiles) / columns), rows)
-    column, room = view.position("hosts") // rows, step - name_width - 2 - TILE_GAP
-    first = rows * view.scroll_to("hosts", column, column, columns, ceil(len(tiles) / rows))
-    visible = tiles[first : first + rows * columns]
-    shown = f"{first + 1}-{first + len(visible)} of {len(tiles)}" * (len(visible) < len(tiles))
-    block, step = Block([[] for _ in range(rows)]), (width + TILE_GAP) // columns
-    for place, tile in enumerate(visible):
-        (column, row), member = divmod(place, rows), tile.member
-        wasted, style = _waste(moment, tile, max(waste - 1, 0))
-        body = [*_cells(moment, tile, METRICS[view.metric], cell, gpus), (f" {wasted.lstrip()}", style)]
-        if not member.is_heard:
-            status = "ended" if member.host.has_left else member.host.status
-            told = f"{status} {units.elapsed(member.silent_s)}"
-            body = [(told if len(told) <= room else status[:room], tile.severity or "dim")]
-        block.lines[row] += fit([*_name(moment, view, tile, name_width), *body], min(step, width - column * step))
-        block.targets.append(Target(column * step, row, step - TILE_GAP, 1, "host", member.name))
-    tile = tiles[view.position("hosts")]
-    about: Line = [(f" {tile.member.name}  ", "bold"), (tile.users + "  " * bool(tile.users), ""), _state(tile, width)]
-    aside: Line = [(f"wastes {moment.rate(tile.now)}", "dim")] if tile.now.is_judged else []
-    return _heading(view, width, shown).add(block).add([ends(about, aside, width)])
+    def columns_in(self, width: int) -> int:
+        """Return how many such tiles fit side by side."""
+        return (width + TILE_GAP) // (self.name_width + NAME_PADDING + self.body_width + TILE_GAP)
 
 
 def heat_map(moment: Moment, view: FleetView, width: int, height: int) -> Block:
-    tiles, rows = tiles_of(moment, view), max(height - 2, 1)
-    gpus = max(max(len(member.tracks) for member in moment.fleet.sessions.values()), 1)
-    tiled = _tiled(moment, view, tiles, width, rows, gpus) if len(tiles) > rows else None
-    return tiled or _rows(moment, view, tiles, width, rows, gpus)
+    """Return the map: as rows if all hosts fit that way or no two tiles fit side by side, and otherwise as tiles."""
+    tiles, rows = shown_tiles(moment, view), max(height - FRAME_ROWS, 1)
+    gpu_count = max(1, *(len(member.tracks) for member in moment.fleet.sessions.values()))
+    if len(tiles) > rows:
+        layout = _tile_layout(moment, len(tiles), gpu_count, width, rows)
+        if layout.columns_in(width) >= 2:
+            return _draw_tiles(moment, view, tiles, layout, width, rows)
+    return _draw_rows(moment, view, tiles, _row_layout(moment, tiles, gpu_count, width), width, rows)
+
+
+# Parts that rows and tiles share
+
+
+def _draw_heading(view: FleetView, width: int, first: int, shown_count: int, host_count: int) -> Block:
+    """Return the line above the map: the sort order, the hosts in sight and the filter, and then the legend.
+
+    A click on the left part changes the order, and one on the legend changes the metric.
+    """
+    notes = [f"by {view.sorts['hosts']}"]
+    if shown_count < host_count:
+        notes.append(f"{first + 1}-{first + shown_count} of {host_count}")
+    if view.common.filter:
+        notes.append(f"filter: {view.common.filter}")
+    title: Line = [("─ ", "faint"), ("Hosts", "heading"), (f" {', '.join(notes)} ", "dim")]
+    scale = colour_scale(METRICS[view.metric_index])
+    has_room_for_symbols = width_of(title + scale + _SYMBOL_LEGEND) + len("───") <= width
+    legend = [*scale, *(_SYMBOL_LEGEND if has_room_for_symbols else [(" ", "")]), ("─", "faint")]
+    left_width = max(width - width_of(legend), 0)
+    left = fit([*title, ("─" * max(left_width - width_of(title), 0), "faint")], left_width)
+    targets = [
+        Target(0, 0, left_width, 1, "press", "full_stop"),
+        Target(left_width, 0, width - left_width, 1, "press", "m"),
+    ]
+    return Block([left + legend], targets)
+
+
+def _draw_name(moment: Moment, view: FleetView, tile: Tile, width: int) -> Line:
+    """Return a host's severity symbol and its name, which is shortened to `width` and highlighted if selected."""
+    cache_key = ("names", width)
+    if cache_key not in moment.drawn:
+        moment.drawn[cache_key] = short_names(moment.fleet.sessions, width)
+    name = fit([(moment.drawn[cache_key][tile.member.name], "" if tile.member.is_heard else "dim")], width)
+    if view.is_marked("hosts", tile.member.name):
+        name = [(text, "chosen") for text, _ in name]
+    symbol = (SYMBOLS[tile.severity], tile.severity) if tile.severity else (" ", "")
+    return [symbol, *name, (" ", "")]
+
+
+def _draw_waste(moment: Moment, tile: Tile, width: int) -> Span:
+    """Return a host's current waste, cut to `width`. It is dimmed if it is small."""
+    is_notable = (tile.now.wasted_pct or 0) >= WASTE_STEP_PCT
+    return cut(moment.waste(tile.now), width), "" if is_notable else "dim"
+
+
+def _draw_state(tile: Tile, width: int) -> Span:
+    """Return a host's state, in its short form if `width` would cut off too much.
+
+    A finding's title still reads well when its end is cut. The reason for a silence ends with its cause.
+    """
+    needed_width = min(cells(tile.state), READABLE_STATE_WIDTH) if tile.member.is_heard else cells(tile.state)
+    text = tile.short_state if tile.short_state and width < needed_width else tile.state
+    if tile.severity is None:
+        return text, "dim"
+    return text, tile.severity if tile.severity in ("critical", "warning") else ""
+
+
+# A row for each host
+
+
+def _row_layout(moment: Moment, tiles: Sequence[Tile], gpu_count: int, width: int) -> _RowLayout:
+    """Choose the widest cells that leave room for the rest of a row, and show the users if they fit as well."""
+    name_width = min(max(len("Host"), *map(cells, moment.fleet.sessions)), MAX_NAME_WIDTH, width // 5)
+    room = width - name_width - NAME_PADDING - WASTE_WIDTH - 3  # a space before the waste, and two after it
+    cell_width = next((each for each, reserved in _ROW_CELL_WIDTHS if each * gpu_count + reserved <= room), 1)
+    longest_users = max((cells(tile.users) for tile in tiles), default=0)
+    user_width = 0
+    if longest_users and cell_width * gpu_count + USER_WIDTH + MIN_STATE_WIDTH <= room:
+        max_user_width = USER_WIDTH + (width - 80) // 6  # it gets a sixth of the columns beyond 80
+        user_width = min(max(len("User"), longest_users), max_user_width) + 2
+    return _RowLayout(name_width, cell_width, gpu_count, user_width)
+
+
+def _draw_column_titles(moment: Moment, layout: _RowLayout) -> Line:
+    """Return the titles above the rows. The cells are numbered only if each column is the same GPU on every host."""
+    members = moment.fleet.sessions.values()
+    columns = sorted({(column, track.index) for member in members for column, track in enumerate(member.tracks)})
+    gpus = "GPUs"
+    if layout.cell_width >= FIGURE_WIDTH and len(columns) <= layout.gpu_count:
+        gpus = "".join(f"{index} ".rjust(layout.cell_width) for _, index in columns)
+    gpus_width, (waste, _so_far) = layout.cell_width * layout.gpu_count, moment.headings
+    user = "User".ljust(layout.user_width) if layout.user_width else ""
+    text = f" {'Host':<{layout.name_width}} {gpus[:gpus_width]:<{gpus_width}} {waste:>{WASTE_WIDTH}}  {user}State"
+    return [(text, "dim")]
+
+
+def _draw_row(moment: Moment, view: FleetView, tile: Tile, layout: _RowLayout, width: int) -> Line:
+    """Return a host's name, GPUs, waste, users and state. A silent host has only its name and its state."""
+    line = _draw_name(moment, view, tile, layout.name_width)
+    if tile.member.is_heard:
+        waste, waste_style = _draw_waste(moment, tile, WASTE_WIDTH)
+        line += gpu_cells(moment, tile, METRICS[view.metric_index], layout.cell_width, layout.gpu_count)
+        line += [(" ", ""), (waste.rjust(WASTE_WIDTH), waste_style), ("  ", "")]
+        line += fit([(cut(tile.users, layout.user_width - 2), "")], layout.user_width)
+    return fit([*line, _draw_state(tile, width - width_of(line))], width)
+
+
+def _draw_rows(
+    moment: Moment, view: FleetView, tiles: Sequence[Tile], layout: _RowLayout, width: int, rows: int
+) -> Block:
+    """Return the map with a row for each host, scrolled to keep the selected one in sight."""
+    view.tiles_per_column = 0
+    selected = view.position("hosts")
+    first = view.scroll_to("hosts", selected, selected, rows, len(tiles))
+    visible = tiles[first : first + rows]
+    block = _draw_heading(view, width, first, len(visible), len(tiles)).add([_draw_column_titles(moment, layout)])
+    for tile in visible:
+        block.targets.append(Target(0, len(block), width, 1, "host", tile.member.name))
+        block.add([_draw_row(moment, view, tile, layout, width)])
+    return block if tiles else block.add([[("  No host matches.", "dim")]])
+
+
+# A tile for each host
+
+
+def _tile_layout(moment: Moment, tile_count: int, gpu_count: int, width: int, rows: int) -> _TileLayout:
+    """Return the largest layout in which all the tiles fit, or else the smallest."""
+    name_width = min(max(map(cells, moment.fleet.sessions)), MAX_TILE_NAME_WIDTH)
+    layouts = [_TileLayout(name_width, cell_width, gpu_count, WASTE_WIDTH) for cell_width in (FIGURE_WIDTH, 2, 1)]
+    smallest = _TileLayout(name_width, cell_width=1, gpu_count=gpu_count, waste_width=0)
+    return next((layout for layout in layouts if layout.columns_in(width) * rows >= tile_count), smallest)
+
+
+def _draw_tile(moment: Moment, view: FleetView, tile: Tile, layout: _TileLayout) -> Line:
+    """Return a host's name, GPUs and waste. A silent host has its status instead, and for how long if that fits."""
+    name, member = _draw_name(moment, view, tile, layout.name_width), tile.member
+    if member.is_heard:
+        waste, waste_style = _draw_waste(moment, tile, max(layout.waste_width - 1, 0))
+        gpus = gpu_cells(moment, tile, METRICS[view.metric_index], layout.cell_width, layout.gpu_count)
+        return [*name, *gpus, (f" {waste}", waste_style)]
+    status = "ended" if member.host.has_left else member.host.status
+    with_time = f"{status} {units.elapsed(member.silent_s)}"
+    text = with_time if len(with_time) <= layout.body_width else status[: layout.body_width]
+    return [*name, (text, tile.severity or "dim")]
+
+
+def _draw_selected_host(moment: Moment, tile: Tile, width: int) -> Line:
+    """Return the line below the tiles, with what the selected host's tile has no room for."""
+    users = f"{tile.users}  " if tile.users else ""
+    waste: Line = [(f"wastes {moment.rate(tile.now)}", "dim")] if tile.now.is_judged else []
+    return ends([(f" {tile.member.name}  ", "bold"), (users, ""), _draw_state(tile, width)], waste, width)
+
+
+def _draw_tiles(
+    moment: Moment, view: FleetView, tiles: Sequence[Tile], layout: _TileLayout, width: int, max_rows: int
+) -> Block:
+    """Return the map as columns of tiles, filled downwards, and scrolled sideways to keep the selected one in sight."""
+    columns, selected = layout.columns_in(width), view.position("hosts")
+    rows = view.tiles_per_column = min(ceil(len(tiles) / columns), max_rows)
+    selected_column = selected // rows
+    first = rows * view.scroll_to("hosts", selected_column, selected_column, columns, ceil(len(tiles) / rows))
+    visible = tiles[first : first + rows * columns]
+    column_width = (width + TILE_GAP) // columns
+    grid = Block([[] for _ in range(rows)])
+    for position, tile in enumerate(visible):
+        column, row = divmod(position, rows)
+        x = column * column_width
+        grid.lines[row] += fit(_draw_tile(moment, view, tile, layout), min(column_width, width - x))
+        grid.targets.append(Target(x, row, column_width - TILE_GAP, 1, "host", tile.member.name))
+    heading = _draw_heading(view, width, first, len(visible), len(tiles))
+    return heading.add(grid).add([_draw_selected_host(moment, tiles[selected], width)])

@@ -1,10 +1,13 @@
-"""What the heat map tells of each host, and their order."""
+"""What the heat map says about each host, and the order of the hosts on it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from gputop import units
+from gputop.advisor.accounting.accounts import Account
 from gputop.advisor.accounting.waste import GpuTime
 from gputop.advisor.advice import SEVERITIES, Severity, at_least
+from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.member import FleetHost
 from gputop.advisor.observation import joint_phase
 from gputop.advisor.session.track import GpuTrack
@@ -13,78 +16,145 @@ from gputop.render.fleet.figures import Moment, in_a_word
 from gputop.render.fleet.notices import cause_of
 from gputop.render.fleet.view import FleetView
 
-SORT_STEP = 0.1  # of a host's time: a smaller change in its waste does not move it
+WASTE_STEP_PCT = 10  # waste is rounded to this for sorting, so that a smaller change does not move a host
 
 
 class Tile(NamedTuple):
-    """What is shown of a host."""
+    """What the heat map shows of one host, as a tile or as a row."""
 
     member: FleetHost
     severity: Severity | None
-    flagged: dict[int, Severity]  # its GPUs with a warning or worse
+    flagged: dict[int, Severity]  # by index, its GPUs with a warning or worse
     users: str
     state: str
-    briefly: str  # its findings, in a word each; or the cause of its silence
+    short_state: str  # for a narrow map: a word for each finding, or the cause of its silence. It may be empty
     now: GpuTime
-    facts: str  # for the filter
+    searchable_text: str  # what the filter looks in
 
 
-def _tile(moment: Moment, member: FleetHost) -> Tile:
-    findings = [finding for finding in member.findings.current if is_worth_showing(finding)] if member.is_heard else []
-    flagged = {i: f.advice.severity for f in findings[::-1] if at_least(f.advice.severity, "warning") for i in f.gpus}
-    keys = dict.fromkeys(key for meter in member.meters.values() for key in meter.jobs)
-    accounts, host = [moment.fleet.accounts.jobs[key] for key in keys], member.host
-    severity = findings[0].advice.severity if findings else None
-    slow = [name for each in accounts for name, lags in each.lags.items() if any(not f.until_s for f in lags)]
-    briefly = ", ".join(dict.fromkeys(in_a_word(finding) for finding in findings))
-    stale = [track.index for track in member.tracks if track.gpu.status != "ok"]
-    if host.has_left:
-        state = host.reason or ""
-    elif not member.is_heard:
-        severity = "info" if host.status == "connecting" else "warning"
-        silent = f"{host.status} {units.elapsed(member.silent_s)}"
-        state, briefly = (silent + f": {why}" * bool(why) for why in (host.reason, cause_of(host.reason)))
-    elif findings:
-        state = findings[0].advice.title.replace(f" of {member.name} ", " ").removeprefix(f"{member.name} ")
-    elif stale and not host.may_omit_gpus:
-        severity, state = "warning", f"{units.gpus_are(stale)} not answering"
-    else:
-        state = f"waits for {slow[0]}" if slow else _doing(member) + f", {len(stale)} unseen" * bool(stale)
+class _HostState(NamedTuple):
+    """The fields of a `Tile` that say how its host is doing."""
+
+    severity: Severity | None
+    text: str
+    short_text: str = ""
+
+
+def _make_tile(moment: Moment, member: FleetHost) -> Tile:
+    """Gather a host's findings, users and waste. The findings of a silent host are left out, as they may be stale."""
+    findings = list(filter(is_worth_showing, member.findings.current)) if member.is_heard else []
+    job_keys = dict.fromkeys(key for meter in member.meters.values() for key in meter.jobs)
+    accounts = [moment.fleet.accounts.jobs[key] for key in job_keys]
+    state = _host_state(member, findings, accounts)
     users = ",".join(dict.fromkeys(account.user for account in accounts if account.user))
-    jobs = (f"{each.name} {each.slurm_job or ''}" for each in accounts)
-    facts = " ".join([member.name, users, state, briefly, *jobs, *{track.label for track in member.tracks}])
-    return Tile(member, severity, flagged, users, state, briefly, moment.standings.hosts[member.name].now, facts)
+    jobs = (f"{account.name} {account.slurm_job or ''}" for account in accounts)
+    models = {track.label for track in member.tracks}
+    return Tile(
+        member=member,
+        severity=state.severity,
+        flagged=_flagged_gpus(findings),
+        users=users,
+        state=state.text,
+        short_state=state.short_text,
+        now=moment.standings.hosts[member.name].now,
+        searchable_text=" ".join([member.name, users, state.text, state.short_text, *jobs, *models]),
+    )
 
 
-def _doing(member: FleetHost) -> str:
+def _flagged_gpus(findings: Sequence[Finding]) -> dict[int, Severity]:
+    """Return the worst severity of each GPU that has a warning or worse. `findings` begin with the most severe."""
+    flagged: dict[int, Severity] = {}
+    for finding in findings:
+        if at_least(finding.advice.severity, "warning"):
+            for index in finding.gpus:
+                flagged.setdefault(index, finding.advice.severity)
+    return flagged
+
+
+def _host_state(member: FleetHost, findings: Sequence[Finding], accounts: Sequence[Account]) -> _HostState:
+    """Return the most important thing to say about a host: its silence, its worst finding, or what it is doing."""
+    if member.host.has_left or not member.is_heard:
+        return _absent_host_state(member)
+    if findings:
+        worst = findings[0].advice
+        title = worst.title_without_host or worst.title  # its row names the host
+        return _HostState(worst.severity, title, ", ".join(dict.fromkeys(map(in_a_word, findings))))
+    unread_gpus = [track.index for track in member.tracks if track.gpu.status != "ok"]
+    if unread_gpus and not member.host.may_omit_gpus:
+        return _HostState("warning", f"{units.gpus_are(unread_gpus)} not answering")
+    if slow_host := _slow_host(accounts):
+        return _HostState(None, f"waits for {slow_host}")
+    activity = _activity(member)
+    return _HostState(None, f"{activity}, {len(unread_gpus)} unseen" if unread_gpus else activity)
+
+
+def _absent_host_state(member: FleetHost) -> _HostState:
+    """Return the state of a host that sends no readings. That is no trouble if the watched work has left it."""
+    host = member.host
+    if host.has_left:
+        return _HostState(None, host.reason or "")
+    status = f"{host.status} {units.elapsed(member.silent_s)}"
+    text, short_text = (f"{status}: {why}" if why else status for why in (host.reason, cause_of(host.reason)))
+    return _HostState("info" if host.status == "connecting" else "warning", text, short_text)
+
+
+def _slow_host(accounts: Sequence[Account]) -> str | None:
+    """Return the name of a host whose straggler is holding up one of these jobs, if there is one."""
+    for account in accounts:
+        for host_name, lags in account.lags.items():
+            if any(not lag.until_s for lag in lags):
+                return host_name
+    return None
+
+
+def _activity(member: FleetHost) -> str:
+    """Return what a host's GPUs are doing, such as "idle" or "steady, 2 unused"."""
+    if not member.tracks:
+        return "no GPU"
     busy = [track for track in member.tracks if track.phase.name != "idle" and track.gpu.status == "ok"]
-    unused = sum(map(is_unused, member.tracks))
+    unused_count = sum(map(is_unused, member.tracks))
     if not busy:
-        return "no GPU" if not member.tracks else "unused" if unused == len(member.tracks) else "idle"
-    return joint_phase(busy).replace("unknown", "watching") + f", {unused} unused" * bool(unused)
+        return "unused" if unused_count == len(member.tracks) else "idle"
+    phase = joint_phase(busy)
+    activity = "watching" if phase == "unknown" else phase
+    return f"{activity}, {unused_count} unused" if unused_count else activity
 
 
 def is_unused(track: GpuTrack) -> bool:
-    return track.phase.name == "idle" and not track.tenants and (track.last_reading.memory_used_bytes or 0) < units.GIB
+    """Return whether a GPU is idle, has no job, and has under 1 GiB of its memory in use."""
+    is_empty = not track.tenants and (track.last_reading.memory_used_bytes or 0) < units.GIB
+    return track.phase.name == "idle" and is_empty
 
 
 def all_tiles(moment: Moment) -> dict[str, Tile]:
+    """Return every host's tile, by name. They are made once for each moment."""
     if "tiles" not in moment.drawn:
-        moment.drawn["tiles"] = {name: _tile(moment, member) for name, member in moment.fleet.sessions.items()}
+        moment.drawn["tiles"] = {name: _make_tile(moment, member) for name, member in moment.fleet.sessions.items()}
     return cast("dict[str, Tile]", moment.drawn["tiles"])
 
 
-def tiles_of(moment: Moment, view: FleetView) -> list[Tile]:
-    """Filtered and sorted."""
+def _trouble_rank(tile: Tile) -> float:
+    """Return a sort key with the worst trouble first. A silent host leads its severity, and one that left is last."""
+    rank = SEVERITIES.index(tile.severity) if tile.severity else len(SEVERITIES)
+    if tile.member.host.has_left:
+        return rank + 1
+    return rank if tile.member.is_heard else rank - 0.5
+
+
+def _waste_rank(moment: Moment, tile: Tile) -> float:
+    """Return a sort key with the most waste first: the wasted share, in steps, times what the whole host costs."""
+    now = tile.now
+    steps = round((now.wasted_pct or 0) / WASTE_STEP_PCT)
+    cost_if_all_wasted = moment.standings.weight(GpuTime(wasted_usd=now.usd, unpriced_waste_s=now.gpu_s - now.priced_s))
+    return -round(steps * cost_if_all_wasted, 3)
+
+
+def shown_tiles(moment: Moment, view: FleetView) -> list[Tile]:
+    """Return the tiles that match the filter, in the order in which the map shows them."""
     tiles, sort = all_tiles(moment), view.sorts["hosts"]
-
-    def rank(name: str) -> tuple[float, float]:
-        tile, now = tiles[name], tiles[name].now
-        steps = round((now.wasted_pct or 0) / 100 / SORT_STEP)
-        paid = moment.standings.weight(GpuTime(wasted_usd=now.usd, unpriced_waste_s=now.gpu_s - now.priced_s))
-        trouble: float = SEVERITIES.index(tile.severity) if tile.severity else len(SEVERITIES)
-        trouble += 1 if tile.member.host.has_left else -0.5 * (not tile.member.is_heard)
-        return trouble * (sort == "trouble"), -round(steps * paid, 3) * (sort != "name")
-
-    names = sorted((name for name, tile in tiles.items() if view.matches(tile.facts)), key=rank)
-    return [tiles[name] for name in view.ordered("hosts", names)]
+    matching = [tile for tile in tiles.values() if view.matches(tile.searchable_text)]  # in order of name
+    if sort == "trouble":
+        matching.sort(key=lambda tile: (_trouble_rank(tile), _waste_rank(moment, tile)))
+    elif sort == "waste":
+        matching.sort(key=lambda tile: _waste_rank(moment, tile))
+    return [tiles[name] for name in view.ordered("hosts", [tile.member.name for tile in matching])]

@@ -1,56 +1,76 @@
 """What the user has chosen to look at in a fleet."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from gputop.render.view import View
 
-FleetPage = Literal["hosts", "jobs", "users", "notices", "help"]
+# Each page's sort orders. The first is the default.
 SORTS = {"hosts": ("trouble", "waste", "name"), "jobs": ("now", "so far"), "users": ("now", "so far")}
 
 
 @dataclass
 class FleetView:
-    common: View = field(default_factory=View)  # the filter, the message and the playback
-    page: FleetPage = "hosts"
-    metric: int = 0
+    """The choices that a fleet's map and tables are drawn by.
+
+    The dictionaries are by page: "hosts", "jobs", "users" or "notices". Each row has a key, such as a host's name.
+    """
+
+    common: View = field(default_factory=View)  # has the filter and the banner
+    page: str = "hosts"
+    metric_index: int = 0  # of the metric that the map shows
     sorts: dict[str, str] = field(default_factory=lambda: {page: names[0] for page, names in SORTS.items()})
-    orders: dict[str, list[str]] = field(default_factory=dict)  # of each page's rows, as they were last sorted
-    selected: dict[str, str] = field(default_factory=dict)  # by page, once the user has moved; until then, the first
+    orders: dict[str, list[str]] = field(default_factory=dict)  # the rows' keys, as they were last drawn
+    selected: dict[str, str] = field(default_factory=dict)  # until the user moves, the first row is selected
     scrolls: dict[str, int] = field(default_factory=dict)
-    is_held: bool = False  # the user is choosing, so no row may move
-    is_screen: bool = True  # and not text
-    column_rows: int = 0  # of the map as it was last drawn
+    is_order_frozen: bool = False  # the user is choosing a row, so none may move
+    is_screen: bool = True  # False for printed text, which shows no selection
+    tiles_per_column: int = 0  # on the map as it was last drawn; 0 if it had rows instead of tiles
 
     def ordered(self, page: str, keys: list[str]) -> list[str]:
-        """Takes the rows as they sort now. The selected one keeps its place."""
-        before, chosen, present = self.orders.get(page, []), self.selected.get(page), set(keys)
-        if self.is_held:
-            keys = list(dict.fromkeys([*(key for key in before if key in present), *keys]))
-        elif chosen in present and chosen in before:
-            keys = [key for key in keys if key != chosen]
-            keys.insert(before.index(chosen), chosen)
-        if chosen in before and chosen not in present and keys:
-            self.selected[page] = keys[min(before.index(chosen), len(keys) - 1)]
+        """Return the order in which to draw a page's rows, given as they sort now, and remember it.
+
+        The selected row keeps its position, and so do all rows while the order is frozen. If the selected row is
+        gone, the one that takes its position is selected.
+        """
+        previous, selected, present = self.orders.get(page, []), self.selected.get(page), set(keys)
+        if self.is_order_frozen:
+            keys = list(dict.fromkeys([*(key for key in previous if key in present), *keys]))
+        if selected is not None and selected in previous and keys:
+            position = previous.index(selected)
+            if selected not in present:
+                self.selected[page] = keys[min(position, len(keys) - 1)]
+            elif not self.is_order_frozen:
+                keys = [key for key in keys if key != selected]
+                keys.insert(position, selected)
         self.orders[page] = keys
         return keys
 
+    def sort_from_scratch(self, page: str) -> None:
+        """Forget where all rows were, so that none keeps its position, and select the page's first row."""
+        self.orders.clear()
+        self.selected.pop(page, None)
+
     def position(self, page: str) -> int:
-        order, chosen = self.orders.get(page, []), self.selected.get(page)
-        return order.index(chosen) if chosen in order else 0
+        """Return the index of the page's selected row."""
+        order, selected = self.orders.get(page, []), self.selected.get(page)
+        return order.index(selected) if selected in order else 0
 
     def chosen(self, page: str) -> str | None:
-        return order[self.position(page)] if (order := self.orders.get(page)) else None
+        """Return the key of the page's selected row, or None if it has no rows."""
+        order = self.orders.get(page)
+        return order[self.position(page)] if order else None
 
     def is_marked(self, page: str, key: str) -> bool:
+        """Return whether to highlight a row: it is the selected one, on the page that is open."""
         return self.is_screen and self.page == page and key == self.chosen(page)
 
     def scroll_to(self, page: str, first: int, last: int, shown: int, length: int) -> int:
-        """Just enough to have those in sight."""
+        """Scroll just enough to have rows `first` to `last` among the `shown` of `length`. Return the top row."""
         scroll = min(max(self.scrolls.get(page, 0), last - shown + 1), first)
         self.scrolls[page] = max(min(scroll, length - shown), 0)
         return self.scrolls[page]
 
     def matches(self, *facts: object) -> bool:
+        """Return whether every word of the filter occurs somewhere in the facts, in any case."""
         text = " ".join(str(fact) for fact in facts if fact).casefold()
         return all(word in text for word in self.common.filter.casefold().split())

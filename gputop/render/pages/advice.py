@@ -1,4 +1,4 @@
-"""All the advice of the session, with its evidence."""
+"""List all the advice of a session, with its evidence. The advice page and the text summary both show this."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,68 +7,81 @@ from gputop.advisor.findings import Finding
 from gputop.advisor.session.session import Session
 from gputop.render.advice import full_card, merged, without_repeats
 from gputop.render.lines import Block, Line, labelled, rule, stack
-from gputop.render.pages.page import Page, host_page
-from gputop.render.view import View
 from gputop.units import count, length
 
 MAX_WIDTH = 110  # prose is hard to read any wider
+CARD_INDENT = 8  # where the text of a card's parts begins
 
 
-def _card(spells: Sequence[Finding], session: Session, width: int) -> list[Line]:
-    """Of a finding that came and went, the longest of its worst spells."""
-    worst = max((f for f in spells if f.advice.severity == spells[0].advice.severity), key=lambda f: f.held_s)
-    lines = full_card(worst, session, width)
-    if len(spells) > 1:
-        others_s = sum(finding.held_s for finding in spells) - worst.held_s
-        in_all = length(others_s, session.origin.interval_unknown)
-        others = f"and {count(len(spells) - 1, 'other time')}, for {in_all} in all; --json has each"
-        lines += labelled([(" " * 8, "")], others, width, "dim")
+def _recurring_card(occurrences: Sequence[Finding], session: Session, width: int) -> list[Line]:
+    """Return one card for a finding that may have come and gone. The most severe occurrence must be the first.
+
+    The card shows the longest of the most severe occurrences, and says how often and how long the others were.
+    """
+    severity = occurrences[0].advice.severity
+    most_severe = (finding for finding in occurrences if finding.advice.severity == severity)
+    shown = max(most_severe, key=lambda finding: finding.held_s)
+    lines = full_card(shown, session, width)
+    if len(occurrences) > 1:
+        others_s = sum(finding.held_s for finding in occurrences) - shown.held_s
+        total = length(others_s, session.origin.interval_unknown)
+        others = f"and {count(len(occurrences) - 1, 'other time')}, for {total} in all; --json has each"
+        lines += labelled([(" " * CARD_INDENT, "")], others, width, "dim")
     return lines
 
 
+def _group_occurrences(findings: Sequence[Finding]) -> list[list[Finding]]:
+    """Group past advice that one rule gave on the same job and GPUs. Every other finding is a group of its own."""
+    groups: dict[object, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        is_past_advice = finding.advice.actionable and finding.until_s is not None
+        key = (finding.advice.rule, finding.job, finding.server, *finding.gpus) if is_past_advice else id(finding)
+        groups[key].append(finding)
+    return list(groups.values())
+
+
 def _section(title: str, findings: Sequence[Finding], session: Session, width: int) -> Block:
+    """Return the findings under a title, or nothing if there are none. Only advice has blank lines between cards."""
     if not findings:
         return Block()
-    spells: dict[object, list[Finding]] = defaultdict(list)
-    for finding in findings:
-        recurs = finding.advice.actionable and finding.until_s is not None
-        spells[(finding.advice.rule, finding.job, finding.server, *finding.gpus) if recurs else id(finding)].append(
-            finding
-        )
-    cards = [_card(group, session, width) for group in spells.values()]
+    cards = [_recurring_card(group, session, width) for group in _group_occurrences(findings)]
     body = stack(*cards) if findings[0].advice.actionable else Block([line for card in cards for line in card])
     return Block([rule(title, width)]).add(body)
 
 
 def _subjects(finding: Finding) -> Sequence[object]:
+    """Return the GPUs that a finding is about, or else its job or its server."""
     return finding.gpus or [finding.job or finding.server]
 
 
+def _past_remarks(findings: Sequence[Finding]) -> list[Finding]:
+    """Return ended remarks whose rule has said nothing better about that GPU since, as at the idle end of a log."""
+    covered: set[tuple[str, object]] = set()
+    for finding in findings:
+        is_current_remark = finding.until_s is None and not finding.advice.waiting
+        if finding.advice.actionable or is_current_remark:
+            covered.update((finding.advice.rule, subject) for subject in _subjects(finding))
+    ended = (finding for finding in findings if finding.until_s is not None and not finding.advice.actionable)
+    return [finding for finding in ended if (finding.advice.rule, _subjects(finding)[0]) not in covered]
+
+
 def all_advice(session: Session, width: int) -> Block:
-    """Past remarks are shown only where a rule has nothing to say now, as at the idle end of a log."""
+    """Return every finding in four sections: to act on, earlier, also checked, and not judged yet."""
     width, findings = min(width, MAX_WIDTH), merged(session.findings.all)
-    current = [finding for finding in findings if finding.until_s is None]
-    spoken = {
-        (f.advice.rule, gpu)
-        for f in findings
-        if f.advice.actionable or (f in current and not f.advice.waiting)
-        for gpu in _subjects(f)
-    }
-    past = [
-        f
-        for f in findings
-        if f.until_s is not None and not f.advice.actionable and (f.advice.rule, _subjects(f)[0]) not in spoken
-    ]
-    checked = [f for f in current if not f.advice.actionable and not f.advice.waiting] + past
-    sections = {
-        "To act on": [finding for finding in current if finding.advice.actionable],
-        "Earlier": [finding for finding in findings if finding.advice.actionable and finding.until_s is not None],
-        "Also checked": without_repeats(checked),
-        "Not judged yet": without_repeats(f for f in current if f.advice.waiting),
-    }
-    nothing: list[Line] = [[("No GPU has worked steadily for long enough to be advised on.", "dim")]]
-    return stack(*(_section(title, found, session, width) for title, found in sections.items())) or Block(nothing)
+    sections = [_section(title, members, session, width) for title, members in _by_section(findings).items()]
+    nothing: Line = [("No GPU has worked steadily for long enough to be advised on.", "dim")]
+    return stack(*sections) or Block([nothing])
 
 
-def advice_page(session: Session, view: View, width: int, height: int) -> Page:
-    return host_page(session, all_advice(session, width))
+def _by_section(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
+    """Sort the findings into the list's sections, and return those by title."""
+    actionable = [finding for finding in findings if finding.advice.actionable]
+    remarks = [finding for finding in findings if finding.until_s is None and not finding.advice.actionable]
+    judged = [finding for finding in remarks if not finding.advice.waiting]
+    waiting = (finding for finding in findings if finding.until_s is None and finding.advice.waiting)
+    return {
+        "To act on": [finding for finding in actionable if finding.until_s is None],
+        "Earlier": [finding for finding in actionable if finding.until_s is not None],
+        "Also checked": without_repeats(judged + _past_remarks(findings)),
+        "Not judged yet": without_repeats(waiting),
+    }

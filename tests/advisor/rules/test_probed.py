@@ -10,12 +10,12 @@ from gputop.collectors.files import open_recording
 from gputop.recording.snapshot.export import Export
 from gputop.render.json_report.host import report
 from gputop.render.lines import width_of
-from gputop.render.pages import PAGES, draw_screen
 from gputop.render.text_report import host as host_text
 from gputop.render.view import View
 from gputop.samples import EarlierModel, Origin
 from scripts.make_demos import PRETRAIN
 from scripts.simulate import A100, H100, Work, level, simulate
+from tests.screens.drawing import HOST_PAGE_NAMES, draw_screen
 from tests.support import GIB, acted_on, edited, finding, fold, probed, remarks
 
 JOB = Work("python train.py --workers 0", level(98), level(13000), workers=0)
@@ -178,7 +178,7 @@ def test_a_snapshot_keeps_it_and_every_page_shows_it(on_cpu):
     export.close()
     assert list(open_recording(Path("run.gz")).samples()) == samples
     running, ended = fold(samples[:30]), fold(samples)
-    for page in PAGES:
+    for page in HOST_PAGE_NAMES:
         for size in ((80, 24), (160, 48), (20, 5)):
             lines = draw_screen(running, View(page=page), *size).lines
             if page == "job" and size[0] > 20:

@@ -11,12 +11,11 @@ from gputop.cli.main import main
 from gputop.collectors.servers.page import read_page
 from gputop.recording.snapshot.export import Export
 from gputop.render.json_report.host import report
-from gputop.render.pages.job import job_page
-from gputop.render.pages.overview import overview_page
 from gputop.render.view import View
 from gputop.samples import Origin, Server, ServerCounts
 from scripts.simulate import A100, H100, Work, level, simulate
 from tests.fake_server import LOADS, MODEL, Model
+from tests.screens.drawing import host_page
 from tests.support import ROOT, acted_on, fold, remarks
 
 URL = "http://localhost:8000/metrics"
@@ -195,7 +194,7 @@ def test_a_server_on_no_visible_gpu_is_still_advised_but_not_priced():
     found = report(session)
     assert (found["advice"][0]["rule"], found["advice"][0]["server"]) == ("memory-pressure", URL)
     assert found["servers"][0]["now"]["usd_per_million_output_tokens"] is None
-    assert "KV cache overflows" in shown(overview_page, session)
+    assert "KV cache overflows" in shown("overview", session)
 
 
 def test_a_gpu_that_may_be_the_servers_gets_no_training_advice():
@@ -206,17 +205,18 @@ def test_a_gpu_that_may_be_the_servers_gets_no_training_advice():
 
 
 def shown(page, session, width=78, height=20):
-    return "\n".join("".join(text for text, _ in line) for line in page(session, View(), width, height).body.lines)
+    body = host_page(session, View(page)).draw_body(width, height)
+    return "\n".join("".join(text for text, _ in line) for line in body.lines)
 
 
 def test_the_cache_takes_the_place_of_the_memory_figure():
     session = fold(served("healthy", seconds=20))
-    for page in (overview_page, job_page):
+    for page in ("overview", "job"):
         assert "KV cache" in shown(page, session) and "first token ~" in shown(page, session)
-    assert "Against this card's peaks" in shown(job_page, session) and "Reserved" in shown(job_page, session)
-    assert "72.2" not in shown(overview_page, session)
+    assert "Against this card's peaks" in shown("job", session) and "Reserved" in shown("job", session)
+    assert "72.2" not in shown("overview", session)
     training = Work("python train.py", level(95), level(40960), gpus=(1,))
-    rows = shown(overview_page, fold(served("healthy", seconds=20, beside=[training]))).splitlines()
+    rows = shown("overview", fold(served("healthy", seconds=20, beside=[training]))).splitlines()
     assert "KV " in rows[1] and "40.0" in rows[2]
 
 

@@ -1,0 +1,121 @@
+"""A fleet in brief: its title, its verdict and the pane with its most urgent advice."""
+
+from gputop import units
+from gputop.advisor.accounting.waste import HOUR_S
+from gputop.render import chrome
+from gputop.render.advice import SYMBOLS
+from gputop.render.chrome import TitleFigure
+from gputop.render.fleet.figures import Moment, share
+from gputop.render.fleet.notices import Notice
+from gputop.render.fleet.view import FleetView
+from gputop.render.lines import Block, Line, Target, ends, rule, width_of
+
+FULL_CARD_ROWS = 7  # that a notice usually takes when none of its sentences is cut
+MIN_CARD_ROWS = 3
+MIN_SAMPLES_TO_WATCH = 3  # with fewer, as for a single frame, no advice is on its way
+NOTHING_TO_ACT_ON: Line = [("  Nothing to act on.", "dim")]
+
+
+def running_job_count(moment: Moment) -> int:
+    return sum(1 for job in moment.standings.jobs.values() if job.gpus)
+
+
+def title(moment: Moment, width: int) -> Line:
+    """Return the fleet's title: the hosts that answer, their GPUs, power and cost, and the time."""
+    fleet = moment.fleet
+    answering = [member for member in fleet.sessions.values() if member.is_heard]
+    tracks = [track for member in answering for track in member.tracks]
+    hosts = units.count(len(fleet.sessions), "host")
+    if len(answering) < len(fleet.sessions):
+        hosts = f"{len(answering)} of {hosts}"
+    is_one_model = len({track.label for track in tracks}) == 1
+    model = chrome.hardware_of(tracks) if is_one_model else ""
+    figures = [
+        TitleFigure(_total_power(chrome.powers_w(tracks)), "power", drop_order=3),
+        TitleFigure(chrome.cost_of(tracks) if moment.standings.is_priced else "", "", drop_order=1),
+        *chrome.time_figures(fleet.first.host, fleet.time_s, fleet.origin.clock_assumed),
+    ]
+    return chrome.title_line([(f"{hosts}  ", "bold"), (model or units.count(len(tracks), "GPU"), "")], figures, width)
+
+
+def _total_power(powers_w: list[float | None]) -> str:
+    """Return the sum of the known powers, or "" if there are none. A plus sign says that some are unknown."""
+    if not any(powers_w):
+        return ""
+    total = units.watts(sum(filter(None, powers_w)))
+    return f"{total}+" if None in powers_w else total
+
+
+def verdict(moment: Moment, width: int) -> Line:
+    """Return the fleet's state in one line. Its current waste stands at the right, as far as there is room."""
+    now = moment.standings.whole.now
+    rate: Line = [(f"waste {moment.rate(now)}", "bold")] if now.is_judged else []
+    role, text = _verdict_text(moment, width - width_of(rate) - 3)  # less the symbol and two spaces
+    line = [(f"{SYMBOLS.get(role, '●')} ", role), (text, role if role in ("critical", "warning") else "")]
+    waste = [*rate, (f", {share(now)}", "dim")] if rate else []
+    if width_of(line + waste) >= width:
+        waste = rate
+    return ends(line, waste if width_of(waste) < width // 3 else [], width)
+
+
+def _verdict_text(moment: Moment, width: int) -> tuple[str, str]:
+    """Return the verdict's role in the palette and its text: the most urgent notice, or else how the fleet is doing."""
+    if moment.notices:
+        most_urgent = moment.notices[0]
+        if most_urgent.severity != "info" or most_urgent.finding is None:
+            return most_urgent.severity, most_urgent.within(width)
+    now = moment.standings.whole.now
+    if now.unjudged_s >= now.gpu_s / 2:
+        if moment.fleet.first.samples < MIN_SAMPLES_TO_WATCH:
+            return "info", "Too little seen to advise on"
+        return "info", "Watching: advice needs about 15 s of steady work"
+    text = "No trouble"
+    if jobs := running_job_count(moment):
+        text += f" in {units.count(jobs, 'job')}"
+    if idle_gpus := round(now.idle / HOUR_S):  # `now` is in GPU-seconds per hour
+        text += f"; {units.count(idle_gpus, 'GPU')} idle"
+    return "good", text
+
+
+def filtered_notices(moment: Moment, view: FleetView) -> list[Notice]:
+    """Return the notices that match the filter. Below the map, those about a host that matches count too."""
+    if not view.common.filter:
+        return moment.notices
+    hosts_on_map = set(view.orders.get("hosts", ())) if view.page == "hosts" else set()
+    return [
+        notice
+        for notice in moment.notices
+        if view.matches(notice.sentence) or any(member.name in hosts_on_map for member in notice.members)
+    ]
+
+
+def advice_pane(moment: Moment, view: FleetView, width: int, height: int) -> Block:
+    """Return the most urgent notices: as cards while that leaves a line for each of the next, and then a line each."""
+    notices = filtered_notices(moment, view)
+    all_fit_in_full = len(notices) * FULL_CARD_ROWS <= height
+    body, shown = Block(), 0
+    for notice in notices:
+        rows_left = height - 1 - len(body)  # less the pane's rule
+        if rows_left < 1:
+            break
+        rows_for_later = min(len(notices) - shown - 1, max(height // 2, 2))
+        lines = _largest_form(notice, width, rows_left, rows_for_later, all_fit_in_full)
+        body.add(Block(lines, [Target(0, 0, width, len(lines), "notice", notice.key)]))
+        shown += 1
+    heading = rule("Advice", width, f"{shown} of {len(notices)}" if shown < len(notices) else "")
+    pane = Block([heading], [Target(0, 0, width, 1, "page", "notices")]).add(body if notices else [NOTHING_TO_ACT_ON])
+    rows_without_last_blank = len(pane) if pane.lines[-1] else len(pane) - 1
+    return pane.window(0, min(rows_without_last_blank, height))
+
+
+def _largest_form(notice: Notice, width: int, rows_left: int, rows_for_later: int, may_be_full: bool) -> list[Line]:
+    """Return the notice as a full card, a brief card or one line: the first that leaves `rows_for_later` free."""
+    if notice.severity == "info" or rows_left - rows_for_later < MIN_CARD_ROWS:
+        return [notice.line(width)]
+    room = rows_left - rows_for_later - 1 if rows_for_later else rows_left  # the last card needs no blank line
+    for brief in (False, True) if may_be_full else (True,):
+        card = notice.lines(width, brief)
+        if len(card) <= room:
+            is_one_sentence = len(card) == 1 and notice.finding is None
+            return card if is_one_sentence else [*card, []]
+    return [notice.line(width)]

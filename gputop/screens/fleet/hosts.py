@@ -1,0 +1,103 @@
+"""The fleet's home page: the heat map of hosts, with the top jobs, users and advice below it."""
+
+from typing import ClassVar
+
+from textual.binding import BindingType
+
+from gputop.render.fleet.heat import heat_map
+from gputop.render.fleet.heat_cells import METRICS
+from gputop.render.fleet.summary import advice_pane, running_job_count
+from gputop.render.fleet.tables import job_table, user_rows, user_table
+from gputop.render.lines import Block, beside, stack
+from gputop.render.view import Row
+from gputop.screens.fleet.page import BLANK_LINES_FROM_ROWS, FleetPage
+from gputop.screens.keys import HEAT_MAP, MOVING, bind
+from gputop.screens.page import SIDE_PANE_FROM, pane_widths
+
+ROWS_BELOW_MAP, SHARE_BELOW_MAP = 8, 0.3  # the larger of these is kept for the tables and the advice
+TABLES_FROM_ROWS = 6  # with fewer below the map, only the advice is shown
+TABLE_HEADING_ROWS = 2
+MIN_ADVICE_ROWS = 3
+ADVICE_CARD_ROWS = 9  # beyond a line for each notice: room for one in full, and for blank lines
+USERS_FROM, USERS_WIDTH = 76, 24  # from that many columns, the users are shown beside the jobs, this wide
+WIDE_USERS_FROM, WIDE_USERS_WIDTH = 110, 38
+TABLE_GAP = 2
+
+
+class HostsPage(FleetPage):
+    """Every GPU of every host. Enter opens the selected host in the pages of a single machine."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        bind("right,g", "move_columns(1)", "Move to the next column of tiles", MOVING),
+        bind("left,G", "move_columns(-1)", "Move to the previous column of tiles", MOVING),
+        bind("m", "next_metric(1)", "Show the next metric on the map", HEAT_MAP, "metric"),
+        bind("M", "next_metric(-1)", "Show the previous metric on the map", HEAT_MAP),
+        bind("escape", "back", "On the map, clear the filter", HEAT_MAP),
+    ]
+    FOOTER_KEYS = ("enter", "m", "full_stop", "a", "tab", "slash", "s")
+
+    def open_row(self, key: str) -> None:
+        self.open_host(key, Row())
+
+    def action_move_columns(self, columns: int) -> None:
+        self.action_move(columns * self.fleet_view.tiles_per_column)
+
+    def action_next_metric(self, step: int) -> None:
+        self.fleet_view.metric_index = (self.fleet_view.metric_index + step) % len(METRICS)
+
+    def action_back(self) -> None:
+        """Clear the filter and the selection, since there is no page to go back to."""
+        self.view.filter = ""
+        self.fleet_view.sort_from_scratch(self.short_name)
+
+    def draw_body(self, width: int, height: int) -> Block:
+        """Return the heat map, and below it as much of the tables and the advice as fits."""
+        reserved_rows = max(ROWS_BELOW_MAP, round(height * SHARE_BELOW_MAP)) if height >= 2 * ROWS_BELOW_MAP else 0
+        heat = heat_map(self.moment, self.fleet_view, width, height - reserved_rows)
+        blank_rows = 1 if height >= BLANK_LINES_FROM_ROWS else 0
+        rows_left = height - len(heat) - blank_rows
+        if rows_left <= 1:
+            return heat
+        if rows_left < TABLES_FROM_ROWS:
+            return heat.add(advice_pane(self.moment, self.fleet_view, width, rows_left))
+        if width >= SIDE_PANE_FROM:
+            return stack(heat, self._draw_two_panes(width, rows_left))
+        return self._draw_one_column(heat, width, rows_left, blank_rows)
+
+    def _draw_two_panes(self, width: int, height: int) -> Block:
+        """Return the jobs above the users, beside the advice. The users get half, or what the jobs do not need."""
+        moment, view = self.moment, self.fleet_view
+        main_width, side_width = pane_widths(width)
+        rows_jobs_leave = height - running_job_count(moment) - TABLE_HEADING_ROWS - 1
+        users_rows = min(len(user_rows(moment)) + TABLE_HEADING_ROWS, max(height // 2 - 1, rows_jobs_leave))
+        jobs = job_table(moment, view, main_width, height - users_rows - 1, ended_too=False)
+        users = user_table(moment, view, main_width, height - len(jobs) - 1)
+        return beside(stack(jobs, users), main_width, advice_pane(moment, view, side_width, height))
+
+    def _draw_one_column(self, heat: Block, width: int, height: int, blank_rows: int) -> Block:
+        """Return the map with the tables and the advice in the `height` rows below it.
+
+        `blank_rows` is 1 if a blank line below the map is already allowed for. Without it, blank lines are added
+        only if the advice has rows to spare.
+        """
+        moment = self.moment
+        wanted_rows = max(running_job_count(moment), len(user_rows(moment)), 1) + TABLE_HEADING_ROWS
+        advice_rows = min(1 + max(len(moment.notices), 1), max(height // 2, MIN_ADVICE_ROWS))  # its rule, a line each
+        tables = self._draw_jobs_beside_users(width, min(wanted_rows, height - blank_rows - advice_rows))
+        rows_left = height - len(tables)
+        if blank_rows or rows_left >= len(moment.notices) + ADVICE_CARD_ROWS:
+            return stack(heat, tables, advice_pane(moment, self.fleet_view, width, rows_left + blank_rows - 2))
+        return heat.add(tables).add(advice_pane(moment, self.fleet_view, width, rows_left))
+
+    def _draw_jobs_beside_users(self, width: int, height: int) -> Block:
+        """Return the running jobs, and the users too if any is known and there is room."""
+        moment, view = self.moment, self.fleet_view
+        if width < USERS_FROM or not any(moment.standings.users):
+            return job_table(moment, view, width, height, ended_too=False)
+        users_width = WIDE_USERS_WIDTH if width >= WIDE_USERS_FROM else USERS_WIDTH
+        jobs_width = width - users_width - TABLE_GAP
+        jobs = job_table(moment, view, jobs_width, height, ended_too=False)
+        return beside(jobs, jobs_width, user_table(moment, view, users_width, height), TABLE_GAP)
+
+
+PAGE = HostsPage

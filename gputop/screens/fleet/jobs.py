@@ -1,0 +1,36 @@
+"""The page that ranks a fleet's jobs by their waste."""
+
+from gputop.render.fleet.tables import job_table
+from gputop.render.lines import Block
+from gputop.render.view import Row
+from gputop.screens.fleet.page import FleetPage
+
+
+class JobsPage(FleetPage):
+    """Running and ended jobs. Enter opens the selected one on one of its hosts."""
+
+    FOOTER_KEYS = ("escape", "enter", "full_stop", "tab", "slash", "s")
+
+    def draw_body(self, width: int, height: int) -> Block:
+        return job_table(self.moment, self.fleet_view, width, height)
+
+    def open_row(self, key: str) -> None:
+        """Open the job on the host that has its main finding, or else on the host that it was last seen to start on.
+
+        If that host no longer remembers the job, open its overview.
+        """
+        fleet = self.fleet_state.fleet
+        account = fleet.accounts.jobs.get(key)
+        if account is None:
+            return
+        finding = account.main_finding(self.moment.standings.jobs[key].now, current=True)
+        parts = list(account.parts)
+        parts_with_finding = [(host, job_id) for host, job_id in parts if finding and finding.host == host]
+        host, job_id = (parts_with_finding or parts)[-1]
+        if fleet.sessions[host].job(job_id) is None:
+            self.open_host(host, Row())
+        else:
+            self.open_host(host, Row(job=job_id), "host.job")
+
+
+PAGE = JobsPage

@@ -1,0 +1,55 @@
+"""The page with all of a fleet's advice."""
+
+from gputop.render.fleet.notices import Notice
+from gputop.render.fleet.summary import NOTHING_TO_ACT_ON, filtered_notices
+from gputop.render.lines import Block, Line, Target, rule, with_style
+from gputop.render.pages.advice import MAX_WIDTH
+from gputop.render.view import Row
+from gputop.screens.fleet.page import FleetPage
+
+
+class NoticesPage(FleetPage):
+    """Silent hosts, and findings with their evidence. Enter opens the host that the selected one is about."""
+
+    FOOTER_KEYS = ("escape", "down", "enter", "c", "tab", "slash", "s")
+
+    _first_shown = 0  # the position of the notice at the top of the page
+
+    def selected_notice(self) -> Notice | None:
+        key = self.selected_key
+        return next((notice for notice in self.moment.notices if notice.key == key), None)
+
+    def open_row(self, key: str) -> None:
+        """Open the notice's first host, with its first GPU selected."""
+        if notice := self.selected_notice():
+            gpus = notice.finding.gpus if notice.finding else ()
+            self.open_host(notice.members[0].name, Row(gpu=gpus[0]) if gpus else Row())
+
+    def draw_body(self, width: int, height: int) -> Block:
+        """Return a card for each notice around the selected one. A large fleet has too many to draw them all."""
+        view, width = self.fleet_view, min(width, MAX_WIDTH)
+        notices = {notice.key: notice for notice in filtered_notices(self.moment, view)}
+        order = view.ordered(self.short_name, list(notices))
+        if not order:
+            return Block([rule("Advice", width), NOTHING_TO_ACT_ON])
+        selected = view.position(self.short_name)
+        most_cards = height // 2  # a card takes at least a line and a blank one
+        first = max(min(self._first_shown, selected), selected - most_cards)
+        cards = {key: notices[key].lines(width) for key in order[first : max(selected + most_cards, selected + 1)]}
+        while first < selected and sum(len(cards[key]) + 1 for key in order[first : selected + 1]) > height:
+            first += 1
+        self._first_shown = first
+        body = Block([rule("Advice", width, f"{selected + 1} of {len(order)}")])
+        for key in order[first : selected + most_cards]:
+            body.add(_clickable_card(key, cards[key], width, is_selected=key == order[selected]))
+        return body
+
+
+def _clickable_card(key: str, lines: list[Line], width: int, is_selected: bool) -> Block:
+    """Return a notice's lines and a blank one. The first line of the selected notice is highlighted."""
+    title, *rest = lines
+    target = Target(0, 0, width, len(lines), "notice", key)
+    return Block([with_style(title, "selected") if is_selected else title, *rest, []], [target])
+
+
+PAGE = NoticesPage

@@ -1,0 +1,53 @@
+"""Draw a help page: the keys, taken from the pages' bindings, and then notes on the mouse and the symbols."""
+
+from textual.binding import Binding
+
+from gputop.render.lines import Block, Line, beside, labelled, rule, stack
+from gputop.screens.keys import APP_KEYS, GROUP_ORDER, declared_bindings, keys_by_help
+from gputop.screens.navigation import page_class
+from gputop.screens.page import PANE_GAP
+from gputop.screens.page_list import PageEntry
+from gputop.screens.replay import REPLAY_KEYS
+
+Section = list[tuple[str, str]]  # rows of a term, such as a key or a symbol, and its explanation
+
+TERM_WIDTH = 13
+TWO_COLUMNS_FROM, MAX_COLUMN_WIDTH = 130, 80
+
+COMMON_SYMBOLS: Section = [
+    ("~", "An estimate, a list price or an inference. Ranges aim to cover 80% of outcomes"),
+    ("–", "Unknown. It is never shown as zero"),
+    ("✖ ▲ ● ○", "Critical, warning, suggestion, remark"),
+]
+UTILIZATION = ("Utilization", "The share of time in which any kernel ran, not how much of the chip it used")
+
+
+def _key_sections(pages: tuple[PageEntry, ...]) -> dict[str, Section]:
+    """Return the keys of the pages, the app and a replay, under the titles of their groups."""
+    bindings = [binding for page in pages for binding in declared_bindings(page_class(page.name))]
+    by_group: dict[Binding.Group | None, list[Binding]] = {group: [] for group in GROUP_ORDER}
+    for binding in (*bindings, *APP_KEYS, *REPLAY_KEYS):
+        by_group.setdefault(binding.group, []).append(binding)
+    return {
+        group.description: [(keys, sentence) for sentence, keys in keys_by_help(members).items()]
+        for group, members in by_group.items()
+        if group and members
+    }
+
+
+def _draw_section(title: str, rows: Section, width: int) -> list[Line]:
+    lines = [rule(title, width)]
+    for term, explanation in rows:
+        lines += labelled([(f" {term:<{TERM_WIDTH}}", "key")], explanation, width)
+    return lines
+
+
+def draw_help(pages: tuple[PageEntry, ...], notes: dict[str, Section], width: int) -> Block:
+    """Return the help for a list of pages, followed by the notes. A wide terminal gets two columns of like height."""
+    sections = _key_sections(pages) | notes
+    column_width = min((width - PANE_GAP) // 2, MAX_COLUMN_WIDTH) if width >= TWO_COLUMNS_FROM else width
+    drawn = [_draw_section(title, rows, column_width) for title, rows in sections.items()]
+    if column_width == width:
+        return stack(*drawn)
+    layouts = (beside(stack(*drawn[:split]), column_width, stack(*drawn[split:])) for split in range(1, len(drawn)))
+    return min(layouts, key=len)

@@ -1,0 +1,162 @@
+"""The page of one job."""
+
+from gputop.advisor.findings import Finding
+from gputop.advisor.session.job import Job
+from gputop.advisor.session.session import Session
+from gputop.render.advice import card, merged, summary
+from gputop.render.gpu_table import gpu_table
+from gputop.render.graphs import graphs
+from gputop.render.job_table import command_of, process_entries, process_rows
+from gputop.render.lines import Block, Line, beside, labelled, rule, stack
+from gputop.render.pages.advice import MAX_WIDTH
+from gputop.render.peaks import peaks
+from gputop.render.steps import steps_pane
+from gputop.render.view import Row
+from gputop.screens.host.page import Heading, HostPage
+from gputop.screens.page import SIDE_PANE_FROM, pane_widths
+
+MIN_GRAPH_ROWS, MIN_WIDE_GRAPH_ROWS = 5, 13
+FULL_STEPS_FROM_ROWS, FULL_ADVICE_FROM_ROWS = 30, 36
+PEAKS_AND_ADVICE_ROWS = 18  # that a narrow page keeps for them. It is fixed, so that new advice does not move a graph
+ACTION_INDENT = 14  # lines an action up with the title in an advice's summary
+
+
+def job_heading(session: Session, job: Job) -> Heading:
+    """Return the heading of a page about a job: its pid, whether it has ended, and its command."""
+    label = f"{job.root.label}, ended" if job.ended_s else job.root.label
+    return Heading([(f"{label}  ", "dim"), (command_of(job.root), "bold")], session.tracks_of(job))
+
+
+def no_job_note(session: Session) -> Block:
+    """Return the body of a page that has no job to show."""
+    if session.tracks:
+        return Block([[("No job is on the selected GPU.", "dim")]])
+    return Block([[("The job's graphs and advice appear once it opens a GPU.", "dim")]])
+
+
+class JobPage(HostPage):
+    """The selected job's graphs, advice, command and processes."""
+
+    FOOTER_KEYS = ("escape", "a", "c", "e", "w", "s", "plus")
+
+    def prepare(self) -> None:
+        """Select the job that gputop was attached to, unless another running job is selected."""
+        session = self.session
+        attached = [job.id for job in session.shown_jobs() if job.id in session.attached]
+        if attached and self.view.selected.job not in session.jobs:
+            self.view.selected = Row(job=attached[0])
+        super().prepare()
+
+    def rows_to_signal(self) -> set[Row]:
+        """Return the row of the job that is shown. Tags on the overview do not count here."""
+        job = self.view.job_of(self.session)
+        return {Row(job=job.id)} if job else super().rows_to_signal()
+
+    def _shown_job(self) -> Job | None:
+        """Return the selected job, if it has a GPU, a probe or a server's metrics to show."""
+        job = self.view.job_of(self.session)
+        return job if job and (self.session.tracks_of(job) or job.steps or job.server) else None
+
+    def heading(self) -> Heading:
+        job = self._shown_job()
+        return job_heading(self.session, job) if job else super().heading()
+
+    def draw_body(self, width: int, height: int) -> Block:
+        job = self._shown_job()
+        if job is None:
+            return no_job_note(self.session)
+        bottom = self._draw_command_and_processes(job, width)
+        if not self.session.tracks_of(job):
+            width = min(width, MAX_WIDTH)
+            top = stack(self._draw_steps_or_server(job, width), self._draw_advice(job, width, in_full=True))
+        elif width >= SIDE_PANE_FROM:
+            top = self._draw_two_panes(job, width, height, len(bottom))
+        else:
+            top = self._draw_one_column(job, width, height, len(bottom))
+        return stack(top, bottom)
+
+    def _draw_two_panes(self, job: Job, width: int, height: int, bottom_rows: int) -> Block:
+        """Return the graphs and the steps beside the advice and the peaks, leaving `bottom_rows` for the processes."""
+        tracks, (main_width, side_width) = self.session.tracks_of(job), pane_widths(width)
+        advice = self._draw_advice(job, side_width, in_full=height >= FULL_ADVICE_FROM_ROWS)
+        side = stack(advice, peaks(tracks, side_width))
+        steps = self._draw_steps_or_server(job, main_width)
+        pane_rows = max(height - bottom_rows - 2, len(side))  # a blank line above the processes, and one below
+        graph_rows = pane_rows - len(steps) - 1 if steps else pane_rows
+        charts = graphs(self.session, self.view, tracks, main_width, max(graph_rows, MIN_WIDE_GRAPH_ROWS))
+        return beside(stack(charts, steps), main_width, side)
+
+    def _draw_one_column(self, job: Job, width: int, height: int, bottom_rows: int) -> Block:
+        """Return the graphs, the peaks and the advice, leaving `bottom_rows` for the processes.
+
+        What was measured inside the job says more than the peaks, so it takes their place and they move down.
+        """
+        session, tracks = self.session, self.session.tracks_of(job)
+        advice, peak_bars = self._draw_advice(job, width, in_full=False), peaks(tracks, width)
+        graph_rows = height - PEAKS_AND_ADVICE_ROWS - bottom_rows
+        if job.steps or job.server:
+            steps = self._draw_steps_or_server(job, width, brief=height < FULL_STEPS_FROM_ROWS)
+            charts = graphs(session, self.view, tracks, width, max(graph_rows - len(steps) - 1, MIN_GRAPH_ROWS))
+            return stack(charts.add(steps), advice, peak_bars)
+        charts = graphs(session, self.view, tracks, width, max(graph_rows, MIN_GRAPH_ROWS))
+        return stack(charts.add(peak_bars), advice)
+
+    def _draw_steps_or_server(self, job: Job, width: int, brief: bool = False) -> list[Line]:
+        """Return what was measured inside the job: its server's metrics, or else the steps that its probe timed."""
+        if job.server is None:
+            return steps_pane(self.session, job, width, brief=brief)
+        from gputop.render.server import server_pane
+
+        return server_pane(self.session, job.server, width, brief=brief)
+
+    def _draw_command_and_processes(self, job: Job, width: int) -> Block:
+        """Return the job's full command and its processes, and the table of its GPUs if it has several."""
+        session, tracks = self.session, self.session.tracks_of(job)
+        facts = {"user": job.root.user, "Slurm job": job.slurm_job, "container": job.root.container}
+        note = ", ".join(f"{name} {value}" for name, value in facts.items() if value)
+        command = [rule("Command", width, note), *labelled([(" ", "")], command_of(job.root), width)]
+        processes = [rule("Processes", width), *process_rows(session, self.view, process_entries(job), width).lines]
+        gpus = gpu_table(session, self.view, tracks, width, len(tracks) + 1, None).lines if len(tracks) > 1 else []
+        return stack(command, processes, gpus)
+
+    def _draw_advice(self, job: Job, width: int, in_full: bool) -> list[Line]:
+        """Return the current findings on the job and its GPUs. With `in_full`, those to act on have their evidence."""
+        lines = [rule("Advice", width)]
+        findings = merged(finding for finding in self.session.findings.current if _is_about(finding, job))
+        if not findings:
+            return [*lines, [("  None: the job has ended, or is idle on a GPU that another job is using.", "dim")]]
+        for finding in findings:
+            if in_full and finding.advice.actionable:
+                lines += [*card(finding, self.session, width), []]
+            else:
+                lines += _brief_advice(finding, job, width)
+        return lines if lines[-1] else lines[:-1]
+
+
+def _is_about(finding: Finding, job: Job) -> bool:
+    """Return whether a finding is about the job, or about one of its GPUs and no job in particular."""
+    if finding.job is None:
+        return not set(job.gpus).isdisjoint(finding.gpus)
+    return finding.job == job.id
+
+
+def _brief_advice(finding: Finding, job: Job, width: int) -> list[Line]:
+    """Return a finding's title. If the job itself should change, add the speedup, the action and its code."""
+    advice = finding.advice
+    suggests_another_gpu = "catalog_id" in advice.suggest
+    if not advice.actionable or suggests_another_gpu:
+        return summary(finding, width, [])
+    speedup = advice.effect.get("speedup")
+    lines = summary(finding, width, [(speedup.as_factor(), "bold")] if speedup else [])
+    if not advice.action:
+        return lines
+    indent: Line = [(" " * ACTION_INDENT, "")]
+    code_says_it_all = advice.rule == "precision" and not job.server
+    if not code_says_it_all:
+        lines += labelled(indent, advice.action, width, "dim")
+    for code in (advice.paste or "").splitlines():
+        lines += labelled(indent, code, width, "code")
+    return lines
+
+
+PAGE = JobPage
