@@ -1,17 +1,32 @@
-"""Whether the user pays for GPUs by the hour. Advice, pages and a fleet's waste all go by this one answer."""
+"""Whether the user pays for GPUs by the hour, and what time on them costs. Advice, reports and waste all use this."""
 
 from collections.abc import Sequence
 
 from gputop.advisor.session.track import GpuTrack
 from gputop.config import Config
 
+HOUR_S = 3600
+
 
 def billing(config: Config, tracks: Sequence[GpuTrack], has_slurm_job: bool) -> str:
-    """Return `rented`, `owned` or `allocation` for those GPUs of one host."""
+    """Return how those GPUs of one host are paid for: `rented`, `owned` or `allocation`.
+
+    Unless the config says, a price that the user gave means rented, Slurm an allocation, and desktop cards owned.
+    """
     if config.billing:
         return config.billing
     if any(track.price and not track.price.is_list_price for track in tracks):
         return "rented"
     if has_slurm_job or any(track.host.slurm_job for track in tracks):
         return "allocation"
-    return "owned" if tracks and all(track.card and track.card.desktop for track in tracks) else "rented"
+    all_desktop_cards = bool(tracks) and all(track.card and track.card.desktop for track in tracks)
+    return "owned" if all_desktop_cards else "rented"
+
+
+def hourly_price(track: GpuTrack, host_billing: str) -> float | None:
+    """Return the dollars an hour that the user pays for a GPU, or None if it is not rented or has no known price."""
+    return track.price.usd_per_hour if track.price and host_billing == "rented" else None
+
+
+def cost_usd(seconds: float, usd_per_hour: float) -> float:
+    return seconds * (usd_per_hour / HOUR_S)

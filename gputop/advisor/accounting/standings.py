@@ -1,31 +1,38 @@
 """A fleet's waste at one moment: by job, by user and by host."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from gputop.advisor.accounting.accounts import Account
-from gputop.advisor.accounting.waste import HOUR_S, GpuTime, total
+from gputop.advisor.accounting.billing import HOUR_S
+from gputop.advisor.accounting.ledger import GpuTime, total
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
+from gputop.advisor.fleet.member import FleetHost
+
+Key = TypeVar("Key")
 
 
 class WasteShare(NamedTuple):
+    """The GPU time of one job, user or host, or of a whole fleet."""
+
     so_far: GpuTime
     now: GpuTime  # an hour at the present rate
     gpus: int  # that it is on now
-    account: Account | None = None
+    account: Account | None = None  # for a job
 
     @property
     def finding(self) -> Finding | None:
+        """For a job, the finding that best explains its waste so far."""
         return self.account.main_finding(self.so_far) if self.account else None
 
 
 class FleetWaste(NamedTuple):
-    """Jobs and users are in the order of their waste so far."""
+    """A fleet's GPU time, in all and divided up. Jobs and users are sorted by their waste so far, the most first."""
 
     whole: WasteShare
-    unused: WasteShare  # where no job is known
+    unused: WasteShare  # of GPUs with no known job
     jobs: dict[str, WasteShare]
     users: dict[str | None, WasteShare]
     hosts: dict[str, WasteShare]
@@ -36,47 +43,84 @@ class FleetWaste(NamedTuple):
         return bool(self.whole.so_far.priced_s or self.whole.now.priced_s)
 
     def weight(self, spend: GpuTime) -> float:
-        """To rank by. A GPU without a price counts at the mean of the others'."""
+        """Return the waste in `spend` as one number to rank by: dollars, or GPU-hours if no GPU has a price.
+
+        A GPU without a price counts at the mean price of the others.
+        """
         so_far = self.whole.so_far
-        return spend.wasted_usd + spend.unpriced_waste_s * (so_far.usd / so_far.priced_s if so_far.usd else 1 / HOUR_S)
-
-
-Share = tuple[GpuTime, GpuTime, int]
-
-
-def _standing(booked: GpuTime, shares: Iterable[Share], account: Account | None = None) -> WasteShare:
-    if not (columns := list(zip(*shares))):
-        return WasteShare(booked, GpuTime(), 0, account)
-    return WasteShare(total((booked, *columns[0])), total(columns[1]), sum(columns[2]), account)
+        usd_per_s = so_far.usd / so_far.priced_s if so_far.usd else 1 / HOUR_S
+        return spend.wasted_usd + spend.unpriced_waste_s * usd_per_s
 
 
 def standings(fleet: Fleet, exactly: bool = True) -> FleetWaste:
-    """Unless `exactly`, each host is taken as of the last run of its rules, which costs far less."""
-    accounts, hosts, unused, uses_list_prices = fleet.accounts, {}, [], False
-    by_job: dict[Hashable, list[Share]] = defaultdict(list)
-    for name, member in fleet.sessions.items():
+    """Return the fleet's waste. Unless `exactly`, each host is as of its rules' last run, which is far cheaper."""
+    members = fleet.sessions.values()
+    for member in members:
         member.review(exactly)
-        meters = member.meters.values()
-        shares = [(meter.recent, meter.now, member.is_heard) for meter in meters]
-        booked, its_unused = total(meter.booked for meter in meters), accounts.unused[name]
-        if member.billing != "rented":  # a node may be idle at first, and only its first job shows that it is Slurm's
-            booked, its_unused = booked.unpriced(), its_unused.unpriced()
-        hosts[name] = _standing(booked, shares)
-        unused.append(its_unused)
-        for meter, (recent, now, gpus) in zip(meters, shares):
-            uses_list_prices |= bool(meter.usd_per_hour and meter.track.price and meter.track.price.is_list_price)
-            part = 1 / (len(meter.jobs) or 1)
-            for key in meter.jobs or (None,):
-                by_job[key].append((recent.scaled(part), now.scaled(part), gpus))
-    wanted = {key: each for key, each in accounts.jobs.items() if not fleet.users or each.user in fleet.users}
-    by_user: dict[str | None, list[Share]] = {u: [] for u in accounts.users if not fleet.users or u in fleet.users}
-    for key, account in wanted.items():
-        by_user.setdefault(account.user, []).extend(by_job.get(key, ()))
-    jobs = {key: _standing(account.booked, by_job.get(key, ()), account) for key, account in wanted.items()}
-    users = {user: _standing(accounts.users.get(user, GpuTime()), shares) for user, shares in by_user.items()}
-    whole = _standing(GpuTime(), (each[:3] for each in hosts.values()))
-    found = FleetWaste(whole, _standing(total(unused), by_job[None]), jobs, users, hosts, uses_list_prices)
-    return found._replace(
-        jobs=dict(sorted(jobs.items(), key=lambda item: -found.weight(item[1].so_far))),
-        users=dict(sorted(users.items(), key=lambda item: -found.weight(item[1].so_far))),
+    unbooked_by_job = _unbooked_by_job(fleet)
+    hosts = {member.name: _host_share(member) for member in members}
+    booked_unused = total(_as_billed(fleet.accounts.unused[member.name], member) for member in members)
+    accounts = {key: account for key, account in fleet.accounts.jobs.items() if fleet.shows_user(account.user)}
+    waste = FleetWaste(
+        whole=_add_up(GpuTime(), list(hosts.values())),
+        unused=_add_up(booked_unused, unbooked_by_job[None]),
+        jobs={key: _add_up(account.booked, unbooked_by_job[key], account) for key, account in accounts.items()},
+        users=_user_shares(fleet, accounts, unbooked_by_job),
+        hosts=hosts,
+        uses_list_prices=any(map(_uses_list_prices, members)),
     )
+    return waste._replace(jobs=_most_waste_first(waste.jobs, waste), users=_most_waste_first(waste.users, waste))
+
+
+def _add_up(booked: GpuTime, shares: Sequence[WasteShare], account: Account | None = None) -> WasteShare:
+    """Return the sum of the shares, with `booked` added to the time so far."""
+    if not shares:
+        return WasteShare(booked, GpuTime(), 0, account)
+    times_so_far, times_now, gpu_counts, _ = zip(*shares)
+    return WasteShare(total((booked, *times_so_far)), total(times_now), sum(gpu_counts), account)
+
+
+def _as_billed(booked: GpuTime, member: FleetHost) -> GpuTime:
+    """Take the dollars off a host's booked time if it is not rented. Only its first job may show that it is Slurm's."""
+    return booked if member.billing == "rented" else booked.unpriced()
+
+
+def _host_share(member: FleetHost) -> WasteShare:
+    """Return the booked and unbooked time of all of one host's GPUs."""
+    meters = member.meters.values()
+    unbooked = [WasteShare(meter.recent, meter.now, int(member.is_heard)) for meter in meters]
+    return _add_up(_as_billed(total(meter.booked for meter in meters), member), unbooked)
+
+
+def _unbooked_by_job(fleet: Fleet) -> dict[str | None, list[WasteShare]]:
+    """Split each GPU's unbooked time equally among its jobs. Return the parts by job key, with None for no job."""
+    by_job: dict[str | None, list[WasteShare]] = defaultdict(list)
+    for member in fleet.sessions.values():
+        for meter in member.meters.values():
+            fraction = 1 / (len(meter.jobs) or 1)
+            share = WasteShare(meter.recent.scaled(fraction), meter.now.scaled(fraction), int(member.is_heard))
+            for key in meter.jobs or (None,):
+                by_job[key].append(share)
+    return by_job
+
+
+def _user_shares(
+    fleet: Fleet, accounts: Mapping[str, Account], unbooked_by_job: Mapping[str | None, list[WasteShare]]
+) -> dict[str | None, WasteShare]:
+    """Return each shown user's booked time plus the unbooked time of their jobs among `accounts`."""
+    booked = fleet.accounts.users
+    unbooked: dict[str | None, list[WasteShare]] = {user: [] for user in booked if fleet.shows_user(user)}
+    for key, account in accounts.items():
+        unbooked.setdefault(account.user, []).extend(unbooked_by_job[key])
+    return {user: _add_up(booked.get(user, GpuTime()), shares) for user, shares in unbooked.items()}
+
+
+def _uses_list_prices(member: FleetHost) -> bool:
+    """Return whether any of the host's GPUs is charged at the catalog's price."""
+    charged_prices = (meter.track.price for meter in member.meters.values() if meter.usd_per_hour)
+    return any(price and price.is_list_price for price in charged_prices)
+
+
+def _most_waste_first(shares: Mapping[Key, WasteShare], waste: FleetWaste) -> dict[Key, WasteShare]:
+    keys = sorted(shares, key=lambda key: waste.weight(shares[key].so_far), reverse=True)
+    return {key: shares[key] for key in keys}

@@ -1,14 +1,14 @@
-"""The rules that must look beyond their host: the straggler, and what a job's other hosts explain.
+"""Versions of the straggler, hang and idle-holder rules for a job that runs on several hosts.
 
-Each host holds its own GPUs against a few of the others', so the work grows with the fleet and not with its square.
+Each host compares its own GPUs with a few of the others', so the work grows with the fleet and not with its square.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import median
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.fleet.spans import Part
+from gputop.advisor.fleet.spans import JobPart
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules import Rule
 from gputop.advisor.rules.hang import LIMIT_S, hang
@@ -31,133 +31,177 @@ from gputop.advisor.session.track import GpuTrack
 from gputop.units import count, index_ranges, watts
 
 PEERS = 7  # GPUs of other hosts: enough for a median that a second straggler does not move
+SILENT_HOSTS_NAMED = 2
 ELSEWHERE = (-1,)  # advice on no GPU of this host is not reported here, but holds back what it explains
 WHOLE_HOST = "Move the job off this host, and have its cooling and its power supply checked."
 
 
-class Contrast(Window):
-    """Suspects against their peers on other hosts. A host's own GPUs may all be slow alike."""
+class CrossHostWindow(Window):
+    """A window that compares suspects only with their peers on other hosts, as all of a host's GPUs may be slow."""
 
     def __init__(self, window: Window, suspects: Sequence[GpuTrack], peers: Sequence[GpuTrack]) -> None:
         super().__init__([*suspects, *peers], window.start_s)
-        self._figures, self._suspects, self._peers = window._figures, suspects, peers
+        self._figures = window._figures
+        self._suspects, self.peers = suspects, peers
 
     def outlier(self, metric: str, sign: int) -> tuple[GpuTrack, Thirds, Thirds] | None:
+        """Return the lowest suspect (with a sign of -1, the highest), its figures, and the peers' medians."""
         if not all(self.of(track, metric) for track in self.ranks):
             return None
-        odd = min(self._suspects, key=lambda track: sign * sum(self.of(track, metric)))
-        return odd, self.of(odd, metric), [median(part) for part in zip(*(self.of(t, metric) for t in self._peers))]
+        outlier = min(self._suspects, key=lambda track: sign * sum(self.of(track, metric)))
+        peer_figures = [self.of(track, metric) for track in self.peers]
+        return outlier, self.of(outlier, metric), [median(third) for third in zip(*peer_figures)]
 
     def others(self, odd: GpuTrack, metric: str) -> float | None:
-        means = [value for track in self._peers if (value := mean(self.of(track, metric)))]
+        """Return the median of the peers' means of the metric, or None if none has one. `odd` is never a peer."""
+        means = [value for track in self.peers if (value := mean(self.of(track, metric)))]
         return median(means) if means else None
 
 
-def has_stopped(seen: Observation) -> bool:
-    """For as long as a hang takes, by all that its own host shows."""
-    if advice := hang(seen, {}):
+def has_stopped(observation: Observation) -> bool:
+    """Return whether the job has shown no sign of life on this host for as long as a hang takes."""
+    if advice := hang(observation, {}):
         return not advice.waiting
-    signs_s = [track.activity.quiet_since_s or seen.time_s for track in seen.tracks]
-    signs_s += filter(None, (seen.job.wrote_at_s, seen.job.compiled_at_s) if seen.job else ())
-    return seen.time_s - max(signs_s) >= LIMIT_S
+    last_signs_s = [track.activity.quiet_since_s or observation.time_s for track in observation.tracks]
+    if job := observation.job:
+        last_signs_s += filter(None, (job.wrote_at_s, job.compiled_at_s))
+    return observation.time_s - max(last_signs_s) >= LIMIT_S
 
 
-class Across:
-    """One run of the rules on one host's part of a job."""
+class CrossHostRules:
+    """The rules that look at a job's other hosts, for one run of the rules on this host's part of it."""
 
-    def __init__(self, seen: Observation, part: Part, others: Sequence[Part], is_sure: bool) -> None:
-        self._seen, self._part, self._is_sure = seen, part, is_sure
-        self._heard = [other for other in others if other.session.host.status == "ok"]
-        self._silent = [other.host for other in others if other.session.host.status != "ok"]
-        self._others = others
+    def __init__(self, observation: Observation, part: JobPart, others: Sequence[JobPart], is_one_job: bool) -> None:
+        """Unless `is_one_job`, the other parts only look as if they belonged to the same job."""
+        self._observation, self._part, self._others, self._is_one_job = observation, part, others, is_one_job
+        self._answering = [other for other in others if other.session.host.status == "ok"]
+        self._silent_hosts = [other.host for other in others if other.session.host.status != "ok"]
 
     @property
-    def rules(self) -> Mapping[Rule, Rule]:
-        """Each stands in for a rule of one host."""
-        sure: dict[Rule, Rule] = {hang: self._hang, idle_holder: self._idle_holder} if self._is_sure else {}
-        return {straggler: self._straggler, **sure}
+    def replacements(self) -> Mapping[Rule, Rule]:
+        """The function to run in place of each rule that sees only one host."""
+        if not self._is_one_job:
+            return {straggler: self._straggler}
+        return {straggler: self._straggler, hang: self._hang, idle_holder: self._idle_holder}
 
-    def _hang(self, seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-        advice = hang(seen, earlier)
+    def _hang(self, observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+        """Report a hang only if the job has also stopped on every other host that answers."""
+        advice = hang(observation, earlier)
         if advice is None or not advice.actionable:
             return advice
-        if alive := next((other for other in self._heard if not other.has_stopped), None):
-            return Advice(advice.rule, "info", f"It waits for {alive.host}, where the job still shows life")
-        silent = [f"{name}, which has a part of the job, does not answer" for name in self._silent[:2]]
-        return advice._replace(evidence=(*advice.evidence, *silent))
+        if running := next((other for other in self._answering if not other.has_stopped), None):
+            return Advice(advice.rule, "info", f"It waits for {running.host}, where the job is still active")
+        silent_hosts = self._silent_hosts[:SILENT_HOSTS_NAMED]
+        evidence = [f"{name}, which has a part of the job, does not answer" for name in silent_hosts]
+        return advice._replace(evidence=(*advice.evidence, *evidence))
 
-    def _idle_holder(self, seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-        return None if any(other.waits for other in self._heard) else idle_holder(seen, earlier)
+    def _idle_holder(self, observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+        """Report idle GPUs only if no other host's ranks are waiting, since then the job is not idle but stuck."""
+        return None if any(other.is_waiting for other in self._answering) else idle_holder(observation, earlier)
 
-    def _straggler(self, seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-        here, across = straggler(seen, earlier), self._lag
-        advice = here if here and (here.grade == "probe" or not (across and across.actionable)) else across
-        if not self._is_sure:
-            return self._own_share(seen, advice)
+    def _straggler(self, observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+        """Return advice on a straggler here, and share it with the other hosts, or else pass on one of theirs."""
+        advice = _better_advice(straggler(observation, earlier), self._cross_host_straggler)
+        if not self._is_one_job:
+            return _narrowed_to(observation, advice)
         if advice and advice.actionable:
-            self._part.lag = advice
-            return self._own_share(seen, advice)
-        if theirs := next((other.lag for other in (self._part, *self._heard) if other.lag), None):
-            return theirs._replace(gpus=ELSEWHERE)
+            self._part.straggler_advice = advice
+            return _narrowed_to(observation, advice)
+        for part in (self._part, *self._answering):
+            if part.straggler_advice:
+                return part.straggler_advice._replace(gpus=ELSEWHERE)
         return advice
 
-    @staticmethod
-    def _own_share(seen: Observation, advice: Advice | None) -> Advice | None:
-        """Ranks that are not known to have one launcher are observed one by one."""
-        own = tuple(track.index for track in seen.tracks if advice and track.index in advice.gpus)
-        return advice._replace(gpus=own) if advice and own else advice
-
     @cached_property
-    def _lag(self) -> Advice | None:
-        own = _at_work(self._part.tracks)
-        if len(names := {track.gpu.device.name for track in own}) != 1:
+    def _cross_host_straggler(self) -> Advice | None:
+        """The advice if GPUs of this host are slower than the job's GPUs of the same model on other hosts."""
+        own = _working(self._part.tracks)
+        models = {track.gpu.device.name for track in own}
+        if len(models) != 1:
             return None
-        peers = [track for track in self._peers() if track.gpu.device.name in names][:PEERS]
-        for window in windows([*own, *peers], self._seen.time_s) if peers else ():
-            for sign in (slow_clock, self._late, overloaded):
-                if found := sign(contrast := Contrast(window, own, peers)):
-                    slow = [track for track in own if sign(Contrast(window, [track], peers))]
-                    return self._advice(contrast, slow, peers, *found)
-                if sign(Contrast(window, peers, own)):  # then these wait, which a later sign would misread
-                    return None
+        peers = [track for track in self._peer_candidates() if track.gpu.device.name in models][:PEERS]
+        return self._compare_with_peers(own, peers) if peers else None
+
+    def _compare_with_peers(self, own: Sequence[GpuTrack], peers: Sequence[GpuTrack]) -> Advice | None:
+        """Run each test for a straggler on each window, and return advice from the first that finds one in `own`."""
+        for window in windows([*own, *peers], self._observation.time_s):
+            own_against_peers = CrossHostWindow(window, own, peers)
+            for find_straggler in (slow_clock, partial(late, self._observation), overloaded):
+                if result := find_straggler(own_against_peers):
+                    slowest, lag = result
+                    slow = [track for track in own if find_straggler(CrossHostWindow(window, [track], peers))]
+                    return self._advice(own_against_peers, slow, slowest, lag)
+                if find_straggler(CrossHostWindow(window, peers, own)):
+                    return None  # a peer is the straggler, and a later test would misread the waiting here
         return None
 
-    def _late(self, window: Window) -> tuple[GpuTrack, Lag] | None:
-        return late(self._seen, window)
+    def _peer_candidates(self) -> Iterator[GpuTrack]:
+        """Yield other hosts' working GPUs, one from each host in turn. Hosts are spread out, as a rack may be slow."""
+        stride = max(len(self._answering) // PEERS, 1)
+        tracks_by_host = [_working(other.tracks)[::-1] for other in self._answering[::stride]]
+        return (tracks[turn] for turn in range(PEERS) for tracks in tracks_by_host if turn < len(tracks))
 
-    def _peers(self) -> Iterator[GpuTrack]:
-        """From all over the job, as a whole rack may be slow."""
-        hosts = [_at_work(other.tracks) for other in self._heard[:: max(len(self._heard) // PEERS, 1)]]
-        return (tracks[-1 - turn] for turn in range(PEERS) for tracks in hosts if turn < len(tracks))
-
-    def _advice(
-        self, window: Contrast, slow: Sequence[GpuTrack], peers: Sequence[GpuTrack], worst: GpuTrack, lag: Lag
-    ) -> Advice | None:
+    def _advice(self, window: CrossHostWindow, slow: Sequence[GpuTrack], slowest: GpuTrack, lag: Lag) -> Advice | None:
+        """Return the advice that this host's `slow` GPUs hold the job back. `lag` describes the `slowest` of them."""
         host, gpus = self._part.host, tuple(track.index for track in slow)
-        is_whole = len(slow) == len(self._part.tracks) > 1
-        who = host if is_whole else f"GPU {index_ranges(list(gpus))} of {host}"
-        if not self._is_sure:
-            title = f"If it shares a job with {self._heard[0].host}, {who} holds it back: {lag.title}"
-            return Advice(RULE, "info", title, (lag.evidence,), gpus=gpus) if lag.sure else None
-        before_w, now_w = median(track.activity.working_power_w for track in peers), window.others(worst, "power_w")
-        evidence = [f"{lag.evidence}, over {self._seen.length(self._seen.time_s - window.start_s)}"]
-        if fell := now_w is not None and now_w <= FALLEN_SHARE * before_w:
-            evidence.append(f"the other hosts' GPUs fell from {watts(before_w)} to {watts(now_w)}: they wait for it")
-        waiting = sum(len(part.tracks) for part in (self._part, *self._others)) - len(slow)
-        action = lag.action.replace("this rank", "this host") if is_whole else lag.action
-        return Advice(
-            RULE,
-            "warning" if lag.sure or fell else "suggestion",
-            f"{who} holds {count(waiting, 'other GPU')} back: {lag.title}",
-            tuple(evidence),
-            WHOLE_HOST if is_whole and lag.action == CHECK_THE_CARD else action,
-            lag.paste,
+        is_whole_host = len(slow) == len(self._part.tracks) > 1
+        gpu_label = f"GPU {index_ranges(list(gpus))}"
+        culprit = host if is_whole_host else f"{gpu_label} of {host}"
+        advice = Advice(RULE, "info", "", (lag.evidence,), gpus=gpus, title_names_gpus=not is_whole_host)
+        if not self._is_one_job:
+            condition = f"If it shares a job with {self._answering[0].host}"
+            advice = advice._replace(
+                title=f"{condition}, {culprit} holds it back: {lag.title}",
+                title_without_host=f"{condition}, {'it' if is_whole_host else gpu_label} holds it back: {lag.title}",
+            )
+            return advice if lag.sure else None
+        waiting_gpus = sum(len(part.tracks) for part in (self._part, *self._others)) - len(slow)
+        effect = f"holds {count(waiting_gpus, 'other GPU')} back: {lag.title}"
+        period = self._observation.length(self._observation.time_s - window.start_s)
+        power_evidence = _peer_power_evidence(window, slowest)
+        return advice._replace(
+            severity="warning" if lag.sure or power_evidence else "suggestion",
+            title=f"{culprit} {effect}",
+            title_without_host=effect if is_whole_host else f"{gpu_label} {effect}",
+            evidence=(f"{lag.evidence}, over {period}", *power_evidence),
+            action=_host_action(lag) if is_whole_host else lag.action,
+            paste=lag.paste,
             confidence="high" if lag.sure else "medium",
-            grade="nvml" if worst.last_reading.sm_active_pct is None else "counters",
+            grade="nvml" if slowest.last_reading.sm_active_pct is None else "counters",
             effect={"speedup": lag.gain},
-            gpus=gpus,
         )
 
 
-def _at_work(tracks: Sequence[GpuTrack]) -> list[GpuTrack]:
+def _host_action(lag: Lag) -> str:
+    return WHOLE_HOST if lag.action == CHECK_THE_CARD else lag.action.replace("this rank", "this host")
+
+
+def _peer_power_evidence(window: CrossHostWindow, slowest: GpuTrack) -> list[str]:
+    """Return a line of evidence if the other hosts' GPUs draw less power than they did, or else no line."""
+    before_w = median(track.activity.working_power_w for track in window.peers)
+    now_w = window.others(slowest, "power_w")
+    if now_w is None or now_w > FALLEN_SHARE * before_w:
+        return []
+    return [f"the other hosts' GPUs fell from {watts(before_w)} to {watts(now_w)}: they wait for it"]
+
+
+def _better_advice(within_host: Advice | None, across_hosts: Advice | None) -> Advice | None:
+    """Choose between two straggler findings: the probe's first, then a firm one across hosts, then the local one."""
+    if within_host and within_host.grade == "probe":
+        return within_host
+    if across_hosts and across_hosts.actionable:
+        return across_hosts
+    return within_host or across_hosts
+
+
+def _narrowed_to(observation: Observation, advice: Advice | None) -> Advice | None:
+    """Limit the advice to the observed GPUs, if it names any. Ranks with no known launcher are observed one by one."""
+    if advice is None:
+        return None
+    observed_gpus = tuple(track.index for track in observation.tracks if track.index in advice.gpus)
+    return advice._replace(gpus=observed_gpus) if observed_gpus else advice
+
+
+def _working(tracks: Sequence[GpuTrack]) -> list[GpuTrack]:
+    """Return the GPUs that answer and have done some work for their job."""
     return [track for track in tracks if track.gpu.status == "ok" and track.activity.worked_s]

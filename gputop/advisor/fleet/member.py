@@ -1,193 +1,268 @@
-"""One host of a fleet: a session that knows its jobs' other hosts, and books its waste."""
+"""One host of a fleet: a session that knows its jobs' other hosts, and books its GPU time to the fleet's accounts."""
 
 import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
+from gputop.advisor.accounting.billing import hourly_price
 from gputop.advisor.accounting.waste import WasteMeter
 from gputop.advisor.advice import Advice
 from gputop.advisor.findings import Finding
-from gputop.advisor.fleet.across import Across, has_stopped
-from gputop.advisor.fleet.spans import GUESSED, Part, job_key, partners, rank_commands, span_key
+from gputop.advisor.fleet.across import CrossHostRules, has_stopped
+from gputop.advisor.fleet.spans import JobPart, SharedKey, job_key, observation_key, other_parts, rank_commands
+from gputop.advisor.fleet.state import FleetState
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules import Rule, advise
 from gputop.advisor.rules.input_starved import rests_like_a_server
 from gputop.advisor.session.history import READINGS_KEPT
 from gputop.advisor.session.session import ENDED_JOBS_KEPT, Session
+from gputop.advisor.session.track import GpuTrack
 from gputop.samples import Sample
 
-if TYPE_CHECKING:
-    from gputop.advisor.fleet.fleet import Fleet
-
-HINDSIGHT_READINGS, BOOKED_AT_ONCE = 90, 30  # phases and findings are known late
-LARGE_EVERY_S = 10  # the rules' interval in a large fleet, where each host has its own turn in it
-CALM_SHARE, LEAST_GAP_SHARE = 0.5, 0.2  # in skimming, the rules run less often the longer a host's jobs stay the same
+UNBOOKED_READINGS, BOOKED_AT_ONCE = 90, 30  # the newest readings stay unbooked, as phases and findings are known late
+LARGE_FLEET_EVERY_S = 10  # the interval of the rules in a large fleet
+TURNS = 1000  # the hosts of a large fleet are spread over this many moments in that interval
+# While skimming, the rules wait for this share of the time since the host's jobs last changed. The wait is at least
+# the second share of the skim's gap, and at most the whole gap.
+SKIM_BACKOFF_SHARE, MIN_GAP_SHARE = 0.5, 0.2
 
 
 class FleetHost(Session):
-    def __init__(self, fleet: "Fleet", name: str) -> None:
+    """The session of one host in a fleet."""
+
+    def __init__(self, fleet: FleetState, name: str) -> None:
         super().__init__(fleet.origin, fleet.config, fleet.catalog, fleet.users)
         self.fleet, self.name = fleet, name
-        self.meters: dict[int, WasteMeter] = {}
-        self.heard_s: float | None = None
-        self._parts: dict[str, Part] = {}
-        self._serving: set[int] = set()  # the GPUs that looked like a server's at the last run of the rules
-        self._looked_s = self._changed_s = self._back_s = 0.0
-        self._reviewed_s: float | None = None
+        self.meters: dict[int, WasteMeter] = {}  # by GPU index
+        self.heard_s: float | None = None  # when it last answered
+        self._answering_since_s = 0.0
+        self._parts: dict[SharedKey, JobPart] = {}
+        self._serving_gpus: set[int] = set()  # those that looked like a server's at the last run of the rules
+        self._rules_ran_s = self._jobs_changed_s = 0.0
+        self._reviewed_s: float | None = None  # None once the meters' `recent` and `now` are out of date
 
     @property
     def is_heard(self) -> bool:
+        """Whether the host answers now."""
         return self.host.status == "ok"
 
     @property
     def silent_s(self) -> float:
+        """The time since the host last answered or, if it never has, since it was first tried."""
         return self.fleet.time_s - (self.began_s if self.heard_s is None else self.heard_s)
 
     def add(self, sample: Sample) -> None:
-        if sample.host.status != "ok" and self.is_heard:
-            self._book(list(self.meters.values()), 0)
-            self._reviewed_s = None
-        elif sample.host.status == "ok":
-            self._back_s = self._back_s if self.is_heard else sample.time_s
-            for meter in self.meters.values():
-                if not self.is_heard:
-                    meter.until_s = sample.time_s
-                elif meter.track.gpu.status == "lost":
-                    meter.lost_s, meter.until_s = meter.lost_s + sample.time_s - self.time_s, sample.time_s
+        """Add the host's next sample. When the host stops answering, all of its readings so far are booked."""
+        if sample.host.status == "ok":
+            self._account_for_unread_time(sample.time_s)
             self.heard_s = sample.time_s
+        elif self.is_heard:
+            self._book(list(self.meters.values()), keep=0)
+            self._reviewed_s = None
         super().add(sample)
 
-    def review(self, exactly: bool) -> None:
-        """Brings the waste up to the last run of the rules, or `exactly` to the last reading."""
-        if self._reviewed_s is None or self._reviewed_s < (self.time_s if exactly else self._looked_s):
-            self._reviewed_s, findings = self.time_s, self._actionable()
+    def _account_for_unread_time(self, time_s: float) -> None:
+        """Handle the time up to an answer: skip it if the host was silent, or else charge it to any lost GPU."""
+        if not self.is_heard:
+            self._answering_since_s = time_s
             for meter in self.meters.values():
-                meter.review(self._findings_on(meter, findings), self.is_heard)
-            self._note(list(self.meters.values()), findings)
+                meter.booked_until_s = time_s
+            return
+        for meter in self.meters.values():
+            if meter.track.gpu.status == "lost":
+                meter.add_lost_time(self.time_s, time_s)
+
+    def review(self, exactly: bool) -> None:
+        """Update the meters if the rules have run since the last review or, with `exactly`, if any sample has come."""
+        needed_s = self.time_s if exactly else self._rules_ran_s
+        if self._reviewed_s is not None and self._reviewed_s >= needed_s:
+            return
+        self._reviewed_s, findings = self.time_s, self._actionable_findings()
+        for meter in self.meters.values():
+            meter.review(self._findings_on(meter, findings), self.is_heard)
+        self._update_accounts(list(self.meters.values()), findings)
 
     def catch_up(self) -> None:
-        if self.is_heard and self._looked_s < self.time_s:
+        """Run the rules if samples have come since their last run, and set their next run. For the end of skimming."""
+        if self.is_heard and self._rules_ran_s < self.time_s:
             self._advise()
         self._advice_due_s = self._next_advice_s()
 
     def _should_run_rules(self) -> bool:
-        resumed = (track.phase.name == "stalled" and track.activity.state == "working" for track in self.tracks)
-        return super()._should_run_rules() or (self.fleet.skim is not None and any(resumed))
+        """Return whether the rules are due. While the fleet skims, they also run as soon as a stalled GPU resumes."""
+        if super()._should_run_rules():
+            return True
+        return self.fleet.skim is not None and any(
+            track.phase.name == "stalled" and track.activity.state == "working" for track in self.tracks
+        )
 
     def _next_advice_s(self) -> float:
+        """Return when the rules are next due, which is later while skimming and in a large fleet."""
         if self.fleet.skim and self.tracks:
             gap_s = self.fleet.skim.gap * self.tracks[0].history.interval_s
-            return self.time_s + min(max(CALM_SHARE * (self.time_s - self._changed_s), LEAST_GAP_SHARE * gap_s), gap_s)
+            backoff_s = SKIM_BACKOFF_SHARE * (self.time_s - self._jobs_changed_s)
+            return self.time_s + min(max(backoff_s, MIN_GAP_SHARE * gap_s), gap_s)
         if not self.fleet.is_large:
             return super()._next_advice_s()
-        turn_s = zlib.crc32(ascii(self.name).encode()) % 1000 * LARGE_EVERY_S / 1000
-        return self.time_s + LARGE_EVERY_S - (self.time_s - turn_s) % LARGE_EVERY_S
+        # A hash of its name gives each host a fixed turn, so that they do not all run their rules at once.
+        turn_s = zlib.crc32(ascii(self.name).encode()) % TURNS * LARGE_FLEET_EVERY_S / TURNS
+        return self.time_s + LARGE_FLEET_EVERY_S - (self.time_s - turn_s) % LARGE_FLEET_EVERY_S
 
     def _advise(self) -> None:
+        """Run the rules, book the readings that are old enough, and size the history to the fleet."""
         super()._advise()
-        self._looked_s, share = self.time_s, self.fleet.share_kept
-        self.ended_jobs_kept = round(share * ENDED_JOBS_KEPT)
-        self._follow_tenants()
-        lags = [finding for finding in self._actionable() if finding.advice.rule == "straggler"]
-        for key in {key for meter in self.meters.values() for key in meter.jobs} if lags else ():
-            account = self.fleet.accounts.jobs[key]
-            if own := [finding for finding in lags if (self.name, finding.job) in account.parts]:
-                account.lags[self.name] = own
-        self._book([meter for meter in self.meters.values() if meter.track.gpu.status == "lost"], 0)
-        full = [meter for meter in self.meters.values() if meter.unbooked >= HINDSIGHT_READINGS + BOOKED_AT_ONCE]
-        self._book(full, HINDSIGHT_READINGS)
+        self._rules_ran_s = self.time_s
+        self._update_meters()
+        self._share_stragglers()
+        meters = self.meters.values()
+        self._book([meter for meter in meters if meter.track.gpu.status == "lost"], keep=0)
+        due_meters = [meter for meter in meters if meter.unbooked_readings >= UNBOOKED_READINGS + BOOKED_AT_ONCE]
+        self._book(due_meters, keep=UNBOOKED_READINGS)
+        share_kept = self.fleet.share_kept
+        self.ended_jobs_kept = round(share_kept * ENDED_JOBS_KEPT)
         for track in self.tracks:
-            track.history.readings_kept = round(share * READINGS_KEPT)
+            track.history.readings_kept = round(share_kept * READINGS_KEPT)
 
     def _judge(self, observations: Sequence[Observation]) -> list[tuple[Observation, Mapping[str, Advice]]]:
-        by_key: dict[str, list[Observation]] = defaultdict(list)
-        for seen in observations:
-            if key := span_key(seen):
-                by_key[key].append(seen)
-        self._serving = {track.index for seen in observations if _serves(seen) for track in seen.tracks}
-        spans = self.fleet.spans
-        for key in self._parts.keys() - by_key.keys():
-            del spans[key][self.name]
-            if not spans[key]:
-                del spans[key]
-        self._parts = {key: self._part_of(alike) for key, alike in by_key.items()}
-        across: dict[int, Mapping[Rule, Rule]] = {}
-        for key, part in self._parts.items():
-            spans.setdefault(key, {})[self.name] = part
-            if others := partners(key, part, spans):
-                rules = Across(by_key[key][0], part, others, not key.startswith(GUESSED)).rules
-                across |= {id(seen): rules for seen in by_key[key]}
-        return [(seen, advise(seen, across.get(id(seen)))) for seen in observations]
+        """Return each observation with its advice. Where its job spans hosts, some rules look at the others too."""
+        self._serving_gpus = {
+            track.index for observation in filter(_looks_like_server, observations) for track in observation.tracks
+        }
+        observations_by_key: dict[SharedKey, list[Observation]] = defaultdict(list)
+        for observation in observations:
+            if key := observation_key(observation):
+                observations_by_key[key].append(observation)
+        self._publish_parts({key: self._part_of(group) for key, group in observations_by_key.items()})
+        replacements: dict[Observation, Mapping[Rule, Rule]] = {}
+        for key, group in observations_by_key.items():
+            if others := other_parts(key, self._parts[key], self.fleet.parts_by_job):
+                rules = CrossHostRules(group[0], self._parts[key], others, is_one_job=key.source != "guess")
+                replacements |= dict.fromkeys(group, rules.replacements)
+        return [(observation, advise(observation, replacements.get(observation))) for observation in observations]
 
-    def _part_of(self, alike: Sequence[Observation]) -> Part:
-        tracks = [track for seen in alike for track in seen.working]
-        commands = frozenset(command for seen in alike if seen.job for command in rank_commands(seen.job))
-        waits = any(track.activity.state == "waiting" for track in tracks)
-        jobs = {seen.job.id for seen in alike if seen.job}
-        standing = (f.advice for f in self.findings.current if f.advice.rule == "straggler" and f.job in jobs)
-        lag = next((advice for advice in standing if advice.actionable), None)  # a finding outlives a hiccup
-        return Part(self, tracks, commands, all(map(has_stopped, alike)), waits, lag)
+    def _publish_parts(self, parts: dict[SharedKey, JobPart]) -> None:
+        """Replace this host's parts of jobs in the fleet's index, where the other hosts look them up."""
+        parts_by_job = self.fleet.parts_by_job
+        for key in self._parts.keys() - parts.keys():
+            del parts_by_job[key][self.name]
+            if not parts_by_job[key]:
+                del parts_by_job[key]
+        for key, part in parts.items():
+            parts_by_job.setdefault(key, {})[self.name] = part
+        self._parts = parts
 
-    def _follow_tenants(self) -> None:
-        """What was read before a GPU changed hands is booked to those that had it."""
-        replaced = [meter for index, meter in self.meters.items() if meter.track is not self._tracks[index]]
-        self._book(replaced, 0)
-        self._book([meter for meter in self.meters.values() if meter.tenants != meter.track.tenants], 1)
-        keys = {job.id: job_key(job) for job in self.jobs.values()}
-        is_paid = self.billing == "rented"
+    def _part_of(self, observations: Sequence[Observation]) -> JobPart:
+        """Return this host's part of a job, made from the observations that share the job's key."""
+        tracks = [track for observation in observations for track in observation.working]
+        jobs = [observation.job for observation in observations if observation.job]
+        return JobPart(
+            session=self,
+            tracks=tracks,
+            commands=frozenset().union(*map(rank_commands, jobs)),
+            has_stopped=all(map(has_stopped, observations)),
+            is_waiting=any(track.activity.state == "waiting" for track in tracks),
+            straggler_advice=self._open_straggler_advice({job.id for job in jobs}),
+        )
+
+    def _open_straggler_advice(self, job_ids: set[str]) -> Advice | None:
+        """Return the advice of an open straggler finding on those jobs. Unlike the rule, it outlasts a hiccup."""
+        for finding in self.findings.current:
+            if finding.advice.rule == "straggler" and finding.advice.actionable and finding.job in job_ids:
+                return finding.advice
+        return None
+
+    def _share_stragglers(self) -> None:
+        """Put this host's straggler findings on their jobs' accounts, so that the other hosts count the loss too."""
+        stragglers = [finding for finding in self._actionable_findings() if finding.advice.rule == "straggler"]
+        if not stragglers:
+            return
+        for key in {key for meter in self.meters.values() for key in meter.jobs}:
+            account = self.fleet.accounts.jobs[key]
+            if own := [finding for finding in stragglers if (self.name, finding.job) in account.parts]:
+                account.lags[self.name] = own
+
+    def _update_meters(self) -> None:
+        """Point each GPU's meter at its present card, jobs and price. What came before a change is booked first."""
+        self._book([meter for index, meter in self.meters.items() if meter.track is not self._tracks[index]], keep=0)
+        # The newest reading already belongs to the new jobs.
+        self._book([meter for meter in self.meters.values() if meter.tenants != meter.track.tenants], keep=1)
+        job_keys = {job.id: job_key(job) for job in self.jobs.values()}
+        billing = self.billing
         for track in self.tracks:
-            meter = self.meters.setdefault(track.index, WasteMeter(track))
-            if meter.tenants != track.tenants or meter.track is not track or not self._changed_s:
-                self._changed_s, meter.serves = self.time_s, False
-                self._advice_due_s = self._next_advice_s()
-            meter.track, meter.tenants = track, track.tenants
-            meter.usd_per_hour = track.price.usd_per_hour if track.price and is_paid else None
-            meter.serves |= track.index in self._serving
-            meter.jobs = tuple(sorted({keys[job_id] for job_id in track.tenants}))
+            meter = self._meter_for(track)
+            meter.usd_per_hour = hourly_price(track, billing)
+            meter.serves |= track.index in self._serving_gpus
+            meter.jobs = tuple(sorted({job_keys[job_id] for job_id in track.tenants}))
             for job_id in track.tenants:
-                account = self.fleet.accounts.open(keys[job_id], self.jobs[job_id], self.time_s)
+                account = self.fleet.accounts.open(job_keys[job_id], self.jobs[job_id], self.time_s)
                 account.gpus.add((self.name, track.index))
 
-    def _book(self, meters: Sequence[WasteMeter], leaving: int) -> None:
-        if meters:
-            findings, accounts, self._reviewed_s = self._actionable(), self.fleet.accounts, None
-            for meter in meters:
-                accounts.book(self.name, meter.jobs, meter.book(leaving, self._findings_on(meter, findings)))
-            self._note(meters, findings)
+    def _meter_for(self, track: GpuTrack) -> WasteMeter:
+        """Return the GPU's meter, set to its present card and jobs. A change of either restarts the skim's backoff."""
+        if track.index not in self.meters:
+            self.meters[track.index] = WasteMeter(track)
+        meter = self.meters[track.index]
+        if meter.tenants != track.tenants or meter.track is not track or not self._jobs_changed_s:
+            meter.track, meter.tenants, meter.serves = track, track.tenants, False
+            self._jobs_changed_s = self.time_s
+            self._advice_due_s = self._next_advice_s()
+        return meter
 
-    def _note(self, meters: Sequence[WasteMeter], findings: Sequence[Finding]) -> None:
+    def _book(self, meters: Sequence[WasteMeter], keep: int) -> None:
+        """Book each meter's readings except the newest `keep`, and charge them to its jobs' accounts."""
+        if not meters:
+            return
+        self._reviewed_s = None
+        findings = self._actionable_findings()
+        for meter in meters:
+            booking = meter.book(self._findings_on(meter, findings), keep)
+            self.fleet.accounts.book(self.name, meter.jobs, booking.time)
+        self._update_accounts(meters, findings)
+
+    def _update_accounts(self, meters: Sequence[WasteMeter], findings: Sequence[Finding]) -> None:
+        """Give the account of each job on these meters its findings on this host, and when it was last seen."""
         for key in {key for meter in meters for key in meter.jobs}:
             account = self.fleet.accounts.jobs[key]
-            if self.heard_s and self.heard_s > self._back_s:  # a job that ended in a silence was last seen before it
+            # The first answer after a silence does not count: the job may have ended meanwhile.
+            if self.heard_s and self.heard_s > self._answering_since_s:
                 account.seen_s = max(account.seen_s, self.heard_s)
-            account.note(
-                self.name, [f for f in findings if (self.name, f.job) in account.parts or _holds(f, meters, key)]
-            )
+            gpus = {meter.track.index for meter in meters if key in meter.jobs}
+            own = [
+                finding
+                for finding in findings
+                if (self.name, finding.job) in account.parts or _is_open_on_gpus(finding, gpus)
+            ]
+            account.set_findings(self.name, own)
 
-    def _actionable(self) -> list[Finding]:
+    def _actionable_findings(self) -> list[Finding]:
         return [finding for finding in self.findings.all if finding.advice.actionable]
 
     def _findings_on(self, meter: WasteMeter, findings: Sequence[Finding]) -> list[Finding]:
-        """A straggler slows every GPU of its job, on every host."""
-        index = meter.track.index
-        own = [
-            finding
-            for finding in findings
-            if (finding.job in meter.tenants if finding.job else (finding.until_s or self.time_s) > meter.until_s)
-            and index in finding.gpus
-        ]
-        accounts = (self.fleet.accounts.jobs[key] for key in meter.jobs)
-        return own + [finding for account in accounts for lags in account.lags.values() for finding in lags]
+        """Return those findings that affect the meter's unbooked time, and its jobs' stragglers on any host."""
+        relevant = [finding for finding in findings if self._affects(finding, meter)]
+        for key in meter.jobs:
+            for stragglers in self.fleet.accounts.jobs[key].lags.values():
+                relevant += stragglers
+        return relevant
+
+    def _affects(self, finding: Finding, meter: WasteMeter) -> bool:
+        """Return whether a finding on the meter's GPU is about its present jobs or, if of no job, its unbooked time."""
+        if finding.job:
+            is_current = finding.job in meter.tenants
+        else:
+            is_current = (finding.until_s or self.time_s) > meter.booked_until_s
+        return is_current and meter.track.index in finding.gpus
 
 
-def _serves(seen: Observation) -> bool:
-    if not (seen.job and seen.tracks):
+def _looks_like_server(observation: Observation) -> bool:
+    """Return whether the job is a known inference server, or its command or its rests suggest that it serves."""
+    if not (observation.job and observation.tracks):
         return False
-    return bool(seen.server) or (seen.may_serve and (bool(seen.job.commands) or rests_like_a_server(seen)))
+    if observation.server:
+        return True
+    return observation.may_serve and (bool(observation.job.commands) or rests_like_a_server(observation))
 
 
-def _holds(finding: Finding, meters: Sequence[WasteMeter], key: str) -> bool:
-    """A finding on a shared GPU is no single job's, and is told to each."""
-    is_open = finding.job is None and finding.until_s is None
-    return is_open and any(key in meter.jobs and meter.track.index in finding.gpus for meter in meters)
+def _is_open_on_gpus(finding: Finding, gpus: set[int]) -> bool:
+    """Return whether an open finding that belongs to no single job, as on a shared GPU, is about one of those GPUs."""
+    return finding.job is None and finding.until_s is None and not gpus.isdisjoint(finding.gpus)

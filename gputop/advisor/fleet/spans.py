@@ -1,10 +1,11 @@
-"""Which jobs on several hosts are one."""
+"""Work out which jobs on different hosts are parts of one job."""
 
 import re
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import log
+from typing import Literal, NamedTuple
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
@@ -13,70 +14,86 @@ from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.units import GIB
 
-GUESSED = "alike/"  # begins the key of hosts that merely look as if they shared a job
-SAME_MEMORY_RATIO = 1.3
+SAME_MEMORY_RATIO = 1.3  # GPUs whose used memory rounds to the same power of this may share a job
 _RANK_OPTION = re.compile(r" --(?:\w+[-_])?rank[ =]\d+")
 _SEVERAL_NODES = re.compile(r"--(?:nnodes|num[-_](?:nodes|machines))[ =](?!1\b(?!:))\d")
 
 
+class SharedKey(NamedTuple):
+    """What the parts of one job have in common on all of its hosts. With a "guess", they only look alike."""
+
+    source: Literal["group", "slurm", "command", "guess"]
+    value: str
+
+
 @dataclass(eq=False)
-class Part:
-    """What one host has of a job, as of the last run of its rules."""
+class JobPart:
+    """The part of a job that runs on one host, as of the last run of that host's rules."""
 
     session: Session
     tracks: Sequence[GpuTrack]
     commands: frozenset[str]
-    has_stopped: bool = False
-    waits: bool = False
-    lag: Advice | None = None  # how it holds the others back
+    has_stopped: bool = False  # it has shown no sign of life for as long as a hang takes
+    is_waiting: bool = False  # one of its GPUs spins, waiting for another rank
+    straggler_advice: Advice | None = None  # if it holds the other parts back
 
     @property
     def host(self) -> str:
         return self.session.host.name or ""
 
 
-Spans = dict[str, dict[str, Part]]  # by the job's key, and then by host
+PartsByJob = dict[SharedKey, dict[str, JobPart]]  # and then by host
 
 
 def rank_commands(job: Job) -> frozenset[str]:
-    """What runs on its GPUs, without what tells one rank from another."""
-    on_gpu = {placed.pid for placed in job.placements}
-    return frozenset(_RANK_OPTION.sub("", p.command) for p in job.processes if p.pid in on_gpu and p.command)
+    """Return the command lines of the job's GPU processes, without options such as --local-rank."""
+    gpu_pids = {placed.pid for placed in job.placements}
+    commands = (process.command for process in job.processes if process.pid in gpu_pids)
+    return frozenset(_RANK_OPTION.sub("", command) for command in commands if command)
 
 
-def shared_key(job: Job) -> str | None:
-    """A launcher may be in a Slurm step that its ranks' rendezvous is not, so the ranks are asked first."""
+def shared_key(job: Job) -> SharedKey | None:
+    """Return the key that ties the job to its parts on other hosts: its rendezvous, its Slurm job, or its command."""
+    # Ranks before their launcher, which may be in a Slurm step that differs from their rendezvous.
     if group := next((process.group for process in reversed(job.processes) if process.group), None):
-        return f"group/{group}"
+        return SharedKey("group", group)
     if job.slurm_job:
-        return f"slurm/{job.slurm_job}"
+        return SharedKey("slurm", job.slurm_job)
     if job.from_commands(_SEVERAL_NODES.search) and (commands := rank_commands(job)):
-        return f"command/{zlib.crc32(ascii((job.root.user, min(commands))).encode()):08x}"
+        checksum = zlib.crc32(ascii((job.root.user, min(commands))).encode())
+        return SharedKey("command", f"{checksum:08x}")
     return None
 
 
 def job_key(job: Job) -> str:
-    """Unique in a fleet, and the same on each of its hosts."""
-    return shared_key(job) or f"host/{job.host}/{job.id}"
+    """Return an id for the job that is unique in the fleet, and the same on each of the job's hosts."""
+    key = shared_key(job)
+    return f"{key.source}/{key.value}" if key else f"host/{job.host}/{job.id}"
 
 
-def span_key(seen: Observation) -> str | None:
-    """Where nothing is known of a job, GPUs that hold about as much memory may share one."""
-    if not (seen.tracks and seen.in_use) or seen.is_shared or seen.server:
+def observation_key(observation: Observation) -> SharedKey | None:
+    """Return the key under which to compare these GPUs with other hosts', or None if they are not to be compared."""
+    if not (observation.tracks and observation.in_use) or observation.is_shared or observation.server:
         return None
-    if seen.job and (key := shared_key(seen.job)):
-        return key
-    if seen.job and (commands := rank_commands(seen.job)):
-        return f"{GUESSED}{seen.job.root.user}/{min(commands)}"
-    used_bytes = seen.tracks[0].last_reading.memory_used_bytes or 0
-    if used_bytes < GIB or (seen.job and seen.job.root.name):
-        return None
-    return f"{GUESSED}{round(log(used_bytes, SAME_MEMORY_RATIO))}"
+    if job := observation.job:
+        if key := shared_key(job):
+            return key
+        if commands := rank_commands(job):
+            return SharedKey("guess", f"{job.root.user}/{min(commands)}")
+        if job.root.name:  # a scheduler names it, and ties it to no other host
+            return None
+    return _guess_from_memory(observation.tracks[0])
 
 
-def partners(key: str, part: Part, spans: Spans) -> list[Part]:
-    """The job's other parts. The tasks of one Slurm job may be a sweep, which shows in their commands."""
-    others = [other for other in spans[key].values() if other is not part]
-    if key.startswith("slurm/") and part.commands:
+def _guess_from_memory(track: GpuTrack) -> SharedKey | None:
+    """Return a key that GPUs with about as much used memory share. It is for GPUs whose job is unknown."""
+    used_bytes = track.last_reading.memory_used_bytes or 0
+    return SharedKey("guess", str(round(log(used_bytes, SAME_MEMORY_RATIO)))) if used_bytes >= GIB else None
+
+
+def other_parts(key: SharedKey, part: JobPart, parts_by_job: PartsByJob) -> list[JobPart]:
+    """Return the job's parts on other hosts. Slurm tasks that run other commands are a sweep, and do not count."""
+    others = [other for other in parts_by_job[key].values() if other is not part]
+    if key.source == "slurm" and part.commands:
         return [other for other in others if not other.commands or other.commands & part.commands]
     return others

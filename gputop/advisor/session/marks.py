@@ -11,11 +11,11 @@ from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.privacy.command_summary import shared_form
+from gputop.rule_list import RULES
 from gputop.samples import Event
 from gputop.units import gpus_are
 
 Kind = Literal["job-start", "job-end", "out-of-memory", "xid", "throttling", "advice"]
-_THROTTLING = ("thermal-throttle", "power-throttle")
 
 
 class Mark(NamedTuple):
@@ -98,10 +98,10 @@ def _event_mark(time_s: float, event: Event) -> Mark:
 def _finding_marks(finding: Finding) -> Iterator[Mark]:
     """Yield a mark for a finding's start, for each time that it got worse, and for its job's death from it."""
     rule = finding.advice.rule
-    usual_kind: Kind = "throttling" if rule in _THROTTLING else "advice"
-    for time_s, severity, title, gpus, ran_out_of_memory in finding.onsets:
-        kind: Kind = "out-of-memory" if ran_out_of_memory else usual_kind
-        yield Mark(time_s, kind, severity, title, gpus, finding.job, rule)
+    usual_kind: Kind = "throttling" if RULES[rule].is_throttling else "advice"
+    for onset in finding.onsets:
+        kind: Kind = "out-of-memory" if onset.ran_out_of_memory else usual_kind
+        yield Mark(onset.time_s, kind, onset.severity, onset.title, onset.gpus, finding.job, rule)
     if finding.was_fatal and finding.until_s is not None:
         advice, gpus = finding.advice, tuple(finding.gpus)
         yield Mark(finding.until_s, "out-of-memory", advice.severity, advice.title, gpus, finding.job, rule)

@@ -7,17 +7,11 @@ from gputop.advisor.advice import Severity, at_least
 from gputop.advisor.findings import Finding
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
+from gputop.rule_list import RULES
 from gputop.units import count, duration, index_ranges
 
 LEAST_WATCHED_S = 20  # the quickest rules, those for throttling and memory growth, need this long
 BUSY_SHARE = 0.25  # of the time. A GPU that worked for less, and rests at the end, had no load to judge
-# Rules that wait to see whether trouble lasts, each with the severity that it may then give.
-_SUSPICIONS: dict[str, Severity] = {
-    "hang": "critical",
-    "idle-holder": "warning",
-    "thermal-throttle": "warning",
-    "power-throttle": "warning",
-}
 
 
 def unjudged(sessions: Sequence[Session], floor: Severity) -> list[str]:
@@ -83,11 +77,12 @@ def _is_open_suspicion(finding: Finding, track: GpuTrack, floor: Severity) -> bo
     A rest that is no longer than an earlier pause does not count, since it is likely one more checkpoint.
     """
     advice, activity = finding.advice, track.activity
-    if not (advice.waiting and finding.until_s is None and advice.rule in _SUSPICIONS):
+    severity = RULES[advice.rule].severity_if_it_lasts
+    if not (severity and advice.waiting and finding.until_s is None):
         return False
     longest_pause_s = max((pause.length_s for pause in activity.pauses), default=0)
     is_routine = activity.quiet_since_s is not None and track.read_at_s - activity.quiet_since_s <= longest_pause_s
-    return at_least(_SUSPICIONS[advice.rule], floor) and not is_routine
+    return at_least(severity, floor) and not is_routine
 
 
 def _had_load(track: GpuTrack) -> bool:

@@ -1,0 +1,141 @@
+"""Sort a GPU's time into categories: productive, idle, paused and so on. docs/report.md defines each."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise
+from math import isnan
+from statistics import median_low
+from typing import Literal, NamedTuple
+
+from gputop.advisor.observation import SATURATED_PCT
+from gputop.advisor.session.activity import IDLE_PCT, MIN_LEVEL_PCT
+from gputop.advisor.session.history import INTERVAL_READINGS
+from gputop.advisor.session.phases import PhaseName
+from gputop.advisor.session.track import BREAK_INTERVALS, BREAK_MIN_S, GpuTrack
+
+Use = Literal["productive", "gaps", "paused", "stalled", "warming", "idle", "lost", "unknown"]
+USES: tuple[Use, ...] = ("productive", "gaps", "paused", "stalled", "warming", "idle", "lost", "unknown")
+Doing = PhaseName | Literal["paused"]
+
+
+class TimeSpan(NamedTuple):
+    """A period in Unix seconds. Either end may be infinite."""
+
+    start_s: float
+    end_s: float
+
+
+class Step(NamedTuple):
+    """A stretch of readings in one phase or pause."""
+
+    start_s: float
+    end_s: float
+    doing: Doing
+
+
+class ClassifiedTime(NamedTuple):
+    """A run of one GPU's readings, sorted into categories."""
+
+    seconds: dict[str, float]  # by category
+    until_s: float  # the time of the last reading
+    stretches: Iterable[Step] = ()  # for a timeline; it can be iterated only once
+
+
+def classify_readings(
+    track: GpuTrack, after_s: float, stop: int, starved_spans: Iterable[TimeSpan], only_shown: bool
+) -> ClassifiedTime:
+    """Classify the GPU's readings after the time `after_s` and before the index `stop`.
+
+    In `starved_spans` the job waited for input, so all the time in which no kernel ran counts as gaps.
+    With `only_shown`, time counts only for the share of the GPU that the users named by -u had.
+    """
+    times, utils_pct, samples_pct = track.history.times, track.history.columns["util_pct"], track.history.util_samples
+    seconds: dict[str, float] = dict.fromkeys(USES, 0.0)
+    first = max(bisect_right(times, after_s), 1)  # a reading stands for the time since the one before it
+    if first >= stop:
+        return ClassifiedTime(seconds, after_s)
+    phases = _phase_of_each_reading(track, first, stop)
+    starved = _indices_within(times, first, stop, starved_spans)
+    category: Use = "unknown"
+    for index in reversed(range(first, stop)):  # backwards, because an idle phase is recognised late
+        interval_s = times[index] - times[index - 1]
+        if interval_s > BREAK_MIN_S and _follows_hole(times, index):
+            category, phases[index - first] = "unknown", None
+            continue
+        if only_shown:
+            interval_s *= track.shown_share_at(times[index - 1])
+        category = _category(phases[index - first], utils_pct[index], category)
+        if category == "idle":
+            phases[index - first] = "idle"
+        elif category == "productive":
+            gap_share = 1 - utils_pct[index] / 100 if index in starved else _gap_share(samples_pct[index])
+            seconds["gaps"] += interval_s * gap_share
+            interval_s -= interval_s * gap_share
+        seconds[category] += interval_s
+    return ClassifiedTime(seconds, times[stop - 1], _stretches(times[first - 1 : stop], phases))
+
+
+def _category(phase: Doing | None, util_pct: float, next_category: Use) -> Use:
+    """Return the category of one reading, given its phase and the category of the reading that follows it."""
+    if phase == "paused" or phase == "stalled":
+        return phase
+    if isnan(util_pct):  # power alone does not tell a steady job from a steady rest
+        return "unknown"
+    if util_pct <= IDLE_PCT and (next_category == "idle" or phase == "unknown"):
+        return "idle"
+    if phase == "unknown":
+        return "unknown"
+    if phase == "warming" and util_pct < SATURATED_PCT:
+        return "warming"
+    if phase == "idle" and util_pct < MIN_LEVEL_PCT:
+        return "idle"
+    return "productive"
+
+
+def _gap_share(samples_pct: bytes) -> float:
+    """Return the share of a reading's time that was gaps: the idle part of each utilization sample that is very low."""
+    if min(samples_pct) >= MIN_LEVEL_PCT:  # the usual case, and much quicker
+        return 0
+    return sum(1 - pct / 100 for pct in samples_pct if pct < MIN_LEVEL_PCT) / len(samples_pct)
+
+
+def _follows_hole(times: Sequence[float], index: int) -> bool:
+    """Return whether the interval before that reading is many times as long as the intervals before it."""
+    earlier_times = times[max(index - INTERVAL_READINGS, 0) : index]
+    intervals_s = [later - earlier for earlier, later in pairwise(earlier_times)]
+    return bool(intervals_s) and times[index] - times[index - 1] > BREAK_INTERVALS * median_low(intervals_s)
+
+
+def _indices_within(times: Sequence[float], first: int, stop: int, spans: Iterable[TimeSpan]) -> set[int]:
+    """Return the indices, from `first` up to `stop`, of the times that lie in any of the spans."""
+    indices: set[int] = set()
+    for start_s, end_s in spans:
+        indices.update(range(bisect_left(times, start_s, first, stop), bisect_left(times, end_s, first, stop)))
+    return indices
+
+
+def _phase_of_each_reading(track: GpuTrack, first: int, stop: int) -> list[Doing | None]:
+    """Return the phase of each reading from index `first` up to `stop`, or "paused" for those within a pause."""
+    times = track.history.times
+    phases: list[Doing | None] = ["unknown"] * (stop - first)
+    end = stop
+    for began_s, name in reversed(track.phase_changes):
+        start = bisect_left(times, began_s, first, end)
+        phases[start - first : end - first] = [name] * (end - start)
+        if start == first:
+            break
+        end = start
+    pauses = [TimeSpan(pause.start_s, pause.end_s) for pause in track.pauses if pause.end_s >= times[first]]
+    for index in _indices_within(times, first, stop, pauses):
+        phases[index - first] = "paused"
+    return phases
+
+
+def _stretches(times: Sequence[float], phases: Sequence[Doing | None]) -> Iterator[Step]:
+    """Yield each run of equal phases, except None. `times` has one more item: it starts with the reading before."""
+    start = 0
+    for phase, run in groupby(phases):
+        end = start + len(list(run))
+        if phase:
+            yield Step(times[start], times[end], phase)
+        start = end
