@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,13 +18,17 @@ from gputop.cli.recordings import recording_of
 from gputop.cli.setup import CommandContext, print_json
 from gputop.commands.report.content import Section, section
 from gputop.commands.report.json_result import page_figures, run_figures
-from gputop.commands.report.series import Series
-from gputop.errors import GputopError, SourceError, refuse
+from gputop.commands.report.series import HostSeries
+from gputop.errors import GputopError, SourceError
 from gputop.privacy.redact import printable
 from gputop.recording.snapshot.export import whole_or_not_at_all
 from gputop.render.json_values import Json
 
 SHARED_FLAGS = ("know", "logs", "history")
+EXAMPLES = """\
+  gputop report run.jsonl.gz            write run.html, a page to share
+  gputop report --since 3h --markdown   the last 3 hours of `gputop record`, as Markdown
+  gputop report --demo starved          try it on a simulated session"""
 
 STANDARD_STREAM = Path("-")
 MARKDOWN_ENDINGS = (".md", ".markdown")
@@ -46,131 +50,165 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--demo", metavar="NAME", nargs="?", const="", help="a simulated session: node, starved, fp32, leak or fleet")
 
 
-class Run(NamedTuple):
+class HostResult(NamedTuple):
     """All that is kept of one host of a recording, so that memory does not grow with the number of files."""
 
     section: Section
-    figures: Json | None
+    figures: Json  # empty without --json
 
 
 class HostRecord:
     """Gathers what the page needs of one host while a recording is read."""
 
     def __init__(self) -> None:
-        self._series = Series()
-        self._ledger = Ledger(self._series.add_step)
+        self._series = HostSeries()
+        self._ledger = Ledger(self._series.add_phase)
 
     def add(self, session: Session) -> None:
+        """Take what is new in the host's session. Call this after each sample."""
         self._series.add(session)
         self._ledger.add(session)
 
-    def finish(self, name: str, session: Session, notes: Sequence[str], args: argparse.Namespace) -> Run:
-        series, ledger, in_full = self._series, self._ledger, args.full_commands
-        figures = run_figures(name, session, ledger, series.progress, notes, in_full) if args.json else None
-        return Run(section(name, session, series, ledger, notes, in_full), figures)
+    def finish(self, name: str, session: Session, notes: Sequence[str], args: argparse.Namespace) -> HostResult:
+        """Return the host's section of the page, and its JSON figures if they are wanted."""
+        series, ledger, full_commands = self._series, self._ledger, args.full_commands
+        figures = run_figures(name, session, ledger, series.steps, notes, full_commands) if args.json else {}
+        return HostResult(section(name, session, series, ledger, notes, full_commands), figures)
 
 
 def run(args: argparse.Namespace) -> int:
-    setup, output = CommandContext.of(args), _output_of(args)
-    _check_usage(setup, output)
-    if output and output != STANDARD_STREAM:
-        _check_writable(output, args.files, args.force)
-    read = [_read(setup, path, name) for path, name in zip(args.files or [None], _names(args))]
-    runs = [each for its_runs, _ in read for each in its_runs]
+    """Read each recording, write the page or print its figures, and return the worst status that --fail-on gives."""
+    context, output = CommandContext.of(args), _output_path(args)
+    _check_usage(context, output)
+    if output and output != STANDARD_STREAM:  # checked before the reading, which may take minutes
+        _check_may_replace(output, args.files, args.force)
+        _check_folder(output)
+    results, statuses = [], []
+    for path, name in zip(args.files or [None], _run_names(args)):
+        host_results, status = _read_recording(context, path, name)
+        results += host_results
+        statuses.append(status)
     if output:
-        from gputop.commands.report.templating import (  # with Jinja, which --help and --json do without
-            as_html,
-            as_markdown,
-        )
-
-        render = as_markdown if args.markdown or output.suffix.lower() in MARKDOWN_ENDINGS else as_html
-        _write(output, render([each.section for each in runs]).encode(), args.force)
+        is_markdown = args.markdown or output.suffix.lower() in MARKDOWN_ENDINGS
+        _write(output, _page([result.section for result in results], is_markdown), args.force)
     if args.json:
-        print_json(page_figures([each.figures or {} for each in runs], str(output) if output else None))
+        print_json(page_figures([result.figures for result in results], str(output) if output else None))
     elif output != STANDARD_STREAM:
         print(f"Wrote {printable(str(output))}", file=sys.stderr)
-    return worst_status([status for _, status in read])
+    return worst_status(statuses)
 
 
-def _output_of(args: argparse.Namespace) -> Path | None:
-    if args.output or args.markdown or args.json:
-        return args.output or (STANDARD_STREAM if args.markdown else None)
+def _page(sections: Sequence[Section], is_markdown: bool) -> bytes:
+    from gputop.commands.report import templating  # it imports Jinja, which --help and --json do without
+
+    return (templating.as_markdown(sections) if is_markdown else templating.as_html(sections)).encode()
+
+
+def _output_path(args: argparse.Namespace) -> Path | None:
+    """Return where the page goes: --output, standard output for Markdown, nowhere for --json, or a default name."""
+    if args.output:
+        return Path(args.output)
+    if args.markdown:
+        return STANDARD_STREAM
+    if args.json:
+        return None
     if args.files and args.files[0] != STANDARD_STREAM:
-        return Path(f"{Path(args.files[0].name.removesuffix('.gz')).stem}.html")
-    demo = args.demo is not None
-    return Path(f"gputop-{Path(args.demo).name or 'demo'}.html" if demo else time.strftime("gputop-%Y%m%d-%H%M%S.html"))
+        stem = Path(args.files[0].name.removesuffix(".gz")).stem
+        return Path(f"{stem}.html")
+    if args.demo is not None:
+        return Path(f"gputop-{Path(args.demo).name or 'demo'}.html")
+    return Path(time.strftime("gputop-%Y%m%d-%H%M%S.html"))
 
 
-def _check_usage(setup: CommandContext, output: Path | None) -> None:
-    args = setup.args
-    conflicts = {
-        "Give a file, --demo, or --since 3h for what `gputop record` has kept.": not (args.files or setup.is_recorded),
-        "Give a file or --demo, not both.": args.files and args.demo is not None,
-        "--json takes standard output: give the page a file with --output.": args.json and output == STANDARD_STREAM,
-        "Standard input can be read only once.": args.files.count(STANDARD_STREAM) > 1,
-        "report writes no snapshot. Use `gputop export`.": args.export is not None,
-    }
-    refuse(conflicts)
+def _check_usage(context: CommandContext, output: Path | None) -> None:
+    """Raise a usage error if no source is given, or if the flags contradict each other."""
+    args = context.args
+    if not args.files and not context.is_recorded:
+        raise GputopError("usage", "Give a file, --demo, or --since 3h for what `gputop record` has kept.")
+    if args.files and args.demo is not None:
+        raise GputopError("usage", "Give a file or --demo, not both.")
+    if args.json and output == STANDARD_STREAM:
+        raise GputopError("usage", "--json takes standard output: give the page a file with --output.")
+    if args.files.count(STANDARD_STREAM) > 1:
+        raise GputopError("usage", "Standard input can be read only once.")
+    if args.export is not None:
+        raise GputopError("usage", "report writes no snapshot. Use `gputop export`.")
 
 
-def _names(args: argparse.Namespace) -> list[str]:
-    """The page is for other people, so it names folders only where they tell the files apart."""
+def _run_names(args: argparse.Namespace) -> list[str]:
+    """Return a title for each recording. The page is for other people, so folders show only to tell files apart."""
     if not args.files:
         return ["Flight recorder" if args.demo is None else f"Demo {args.demo}".strip()]
     names = ["Standard input" if path == STANDARD_STREAM else path.name for path in args.files]
     if len(set(names)) == len(names):
         return names
     paths = [os.path.abspath(path) for path in args.files]
-    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
-    return [os.path.relpath(path, shared) for path in paths]
+    common_folder = os.path.commonpath([os.path.dirname(path) for path in paths])
+    return [os.path.relpath(path, common_folder) for path in paths]
 
 
-def _read(setup: CommandContext, path: Path | None, name: str) -> tuple[list[Run], int]:
-    """Return a run for each host of a recording, and the exit status that --fail-on gives the recording."""
-    recording = recording_of(setup, path, takes_fleet=True)
-    hosts: dict[Session, HostRecord] = defaultdict(HostRecord)
+def _read_recording(context: CommandContext, path: Path | None, name: str) -> tuple[list[HostResult], int]:
+    """Return a result for each host of a recording, and the exit status that --fail-on gives the recording."""
+    recording = recording_of(context, path, takes_fleet=True)
+    records: dict[Session, HostRecord] = defaultdict(HostRecord)
 
-    def gather(session: Session) -> None:
-        hosts[session].add(session)
+    def after_each_sample(session: Session) -> None:
+        records[session].add(session)
 
+    sessions: dict[str, Session]  # by the title of their section
     if recording.origin.fleet:
         from gputop.cli.fleet import fleet_status, fold_fleet
 
-        fleet = fold_fleet(setup, recording, gather)
-        status = fleet_status(setup, fleet, recording.notes)
-        wanted = {host: member for host, member in fleet.sessions.items() if member.users_seen or not setup.users}
-        sessions: dict[str, Session] = {f"{name}: {host}": member for host, member in wanted.items()}
+        fleet = fold_fleet(context, recording, after_each_sample)
+        status = fleet_status(context, fleet, recording.notes)
+        sessions = {
+            f"{name}: {host}": session
+            for host, session in fleet.sessions.items()
+            if session.users_seen or not context.users
+        }
     else:
-        sessions = {name: fold_recording(setup, recording, gather)}
-        status = setup.exit_status(sessions[name], notes=recording.notes)
-    if setup.users and not any(session.users_seen for session in sessions.values()):
-        problem = f"No job in {name} belongs to {' or '.join(setup.users)}."
-        raise SourceError("no-such-user", problem) if setup.args.fail_on else GputopError("no-such-user", problem)
-    runs = [hosts[session].finish(title, session, recording.notes, setup.args) for title, session in sessions.items()]
-    return runs, status
+        sessions = {name: fold_recording(context, recording, after_each_sample)}
+        status = context.exit_status(sessions[name], notes=recording.notes)
+    _check_users_seen(context, sessions.values(), name)
+    results = [
+        records[session].finish(title, session, recording.notes, context.args) for title, session in sessions.items()
+    ]
+    return results, status
 
 
-def _check_writable(path: Path, inputs: Sequence[Path], force: bool) -> None:
-    """Before the reading, which may take minutes."""
+def _check_users_seen(context: CommandContext, sessions: Iterable[Session], name: str) -> None:
+    """Raise an error if -u names users who have no job in the recording. Under --fail-on it is the source's fault."""
+    if context.users and not any(session.users_seen for session in sessions):
+        error_type = SourceError if context.args.fail_on else GputopError
+        raise error_type("no-such-user", f"No job in {name} belongs to {' or '.join(context.users)}.")
+
+
+def _check_may_replace(path: Path, inputs: Sequence[Path], force: bool) -> None:
+    """Raise an error if `path` is a folder, one of the inputs, or an existing file that --force does not cover."""
     if os.path.isdir(path):
         raise GputopError("usage", f"{path} is a folder. Give --output a file, such as {path / 'report.html'}.")
-    if os.path.isfile(path):
-        if any(os.path.exists(each) and path.samefile(each) for each in inputs):
-            raise GputopError(
-                "usage", f"The page would replace {path}, which it is made from. Choose another --output."
-            )
-        if not force:
-            cure = "Choose another --output, or give --force to replace it."
-            raise GputopError("file-exists", f"{path} exists already. {cure}")
+    if not os.path.isfile(path):
+        return
+    if any(os.path.exists(source) and path.samefile(source) for source in inputs):
+        raise GputopError("usage", f"The page would replace {path}, which it is made from. Choose another --output.")
+    if not force:
+        remedy = "Choose another --output, or give --force to replace it."
+        raise GputopError("file-exists", f"{path} exists already. {remedy}")
+
+
+def _check_folder(path: Path) -> None:
+    """Raise an error if the folder of `path` is missing or not writable. A pipe or a device needs no such folder."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        return
     folder = os.path.dirname(os.path.realpath(path))
-    is_stream = os.path.exists(path) and not os.path.isfile(path)
-    if not is_stream and not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
-        cause = "is not writable" if os.path.isdir(folder) else "does not exist"
-        raise GputopError("cannot-write", f"Cannot write {path}: its folder {cause}.")
+    if not os.path.isdir(folder):
+        raise GputopError("cannot-write", f"Cannot write {path}: its folder does not exist.")
+    if not os.access(folder, os.W_OK):
+        raise GputopError("cannot-write", f"Cannot write {path}: its folder is not writable.")
 
 
 def _write(path: Path, page: bytes, force: bool) -> None:
-    """A file gets all of the page or stays as it was."""
+    """Write the page to standard output or to a file. A file gets all of the page, or stays as it was."""
     if path == STANDARD_STREAM:
         sys.stdout.buffer.write(page)
         return

@@ -1,194 +1,173 @@
-"""The verdict, the advice and the events of a whole session, in the terminal's words."""
+"""The page's verdict and its cards of advice, for a whole session and in the terminal's words."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from math import inf
 from typing import NamedTuple
 
 from gputop import units
 from gputop.advisor.accounting.goodput import Totals
-from gputop.advisor.advice import SEVERITIES, Severity
-from gputop.advisor.findings import HOLD_S, Finding
-from gputop.advisor.session.marks import Mark, marks
+from gputop.advisor.findings import Finding
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.unjudged import unjudged
-from gputop.commands.report.charts import Axis
-from gputop.render.advice import GRADES, SYMBOLS, card_title, effects, is_worth_showing, merged, where, without_repeats
+from gputop.commands.report.time_axis import TimeAxis
+from gputop.render.advice import (
+    SYMBOLS,
+    card_title,
+    confidence_text,
+    effects,
+    is_worth_showing,
+    merged,
+    part_time_note,
+    where,
+    without_repeats,
+)
 from gputop.render.lines import cut
-from gputop.render.playback import symbol
 from gputop.render.text_report import totals
 
-MOST_CARDS, MOST_EVENTS = 30, 100
-MOST_CHARACTERS = 600  # of a command
+MAX_CARDS = 30
+MAX_TEXT_CHARS = 600  # of a command, or of a text that may quote one
 MOSTLY_IDLE_PCT, LOW_GOODPUT_PCT = 90, 60  # a run that is this idle, or under this goodput, gets no green verdict
-MOSTLY_HELD = 0.8  # of its span: advice that held for less came and went
-TOGETHER_S, TOGETHER_SHARE = 15, 0.005  # of the session: marks this close would be drawn on top of each other
-_LOAD_WORDS = {"job-start": "Work began", "job-end": "Work ended"}
 
 
 class Verdict(NamedTuple):
-    severity: str
-    symbol: str
+    """The sentence at the top of a run's section."""
+
+    severity: str  # or "good"
     text: str
+
+    @property
+    def symbol(self) -> str:
+        return SYMBOLS.get(self.severity, "●")
+
+
+NO_FAULT = Verdict("good", "No fault was found")
 
 
 class Card(NamedTuple):
+    """One piece of advice, or one remark, as the page shows it."""
+
     severity: str
     symbol: str
     title: str
     place: str
-    seen: Sequence[str]
+    evidence: Sequence[str]
     action: str | None
-    paste: list[str]
-    parts: list[tuple[str, str]]  # gain, how sure and when
+    paste: list[str]  # lines of code
+    effects: list[tuple[str, str]]  # a label and a text, such as the gain
+    context: list[tuple[str, str]]  # likewise: how sure it is, and when it held
 
 
-class Event(NamedTuple):
-    left: float
-    when: str
-    severity: Severity
-    symbol: str
-    gpus: Sequence[int]
-    text: str
-
-    @property
-    def place(self) -> str:
-        return units.index_ranges(list(self.gpus))
-
-    @property
-    def rank(self) -> int:
-        """The most severe, 0, is drawn on top."""
-        return SEVERITIES.index(self.severity)
-
-    def is_urgent_on(self, gpu: int | None) -> bool:
-        """Those get a line through the charts."""
-        return self.severity in ("critical", "warning") and (gpu in self.gpus or not self.gpus)
+def _longest_held(findings: Sequence[Finding]) -> Finding:
+    """Return the finding that held longest, among those that are as severe as the first."""
+    severity = findings[0].advice.severity
+    return max((finding for finding in findings if finding.advice.severity == severity), key=lambda f: f.held_s)
 
 
-def _lasting(findings: Sequence[Finding]) -> Finding:
-    """Of those that are as severe as the first."""
-    return max((f for f in findings if f.advice.severity == findings[0].advice.severity), key=lambda f: f.held_s)
+def _advice_groups(session: Session) -> list[list[Finding]]:
+    """Group the findings to act on, the most urgent first.
 
-
-def _spells(session: Session) -> list[list[Finding]]:
-    """What to act on, the most urgent first. Advice that came and went, or is the same for a log's GPUs, is one."""
-    spells: dict[object, list[Finding]] = defaultdict(list)
+    A group is one piece of advice: each time that it held for a job, or on each of the GPUs of a log with no jobs.
+    """
+    groups: dict[Hashable, list[Finding]] = defaultdict(list)
     for finding in session.findings.all:
         advice = finding.advice
         if advice.actionable:
-            own_gpus = advice.title.startswith("GPU") and tuple(finding.gpus)
-            spells[advice.rule, own_gpus, finding.job or tuple(advice.suggest.items())].append(finding)
-    return list(spells.values())
+            named_gpus = tuple(finding.gpus) if advice.title_names_gpus else None  # it cannot stand for other GPUs
+            groups[advice.rule, named_gpus, finding.job or tuple(advice.suggest.items())].append(finding)
+    return list(groups.values())
 
 
-def _on_all_gpus(spells: Sequence[Finding]) -> Finding:
-    devices = {device.index: device for finding in spells for device in finding.devices}
-    return _lasting(spells).on(devices.values())
+def _representative(group: Sequence[Finding]) -> Finding:
+    """Return the finding that stands for a group: the one that held longest, with the GPUs of them all."""
+    devices = {device.index: device for finding in group for device in finding.devices}
+    return _longest_held(group).on(devices.values())
 
 
 def verdict(session: Session, sums: Totals) -> Verdict:
-    if news := [_on_all_gpus(spells) for spells in _spells(session) if is_worth_showing(spells[0])]:
-        first = _lasting(news) if news[0].advice.severity == "suggestion" else news[0]
-        advice, place = first.advice, where(first, session)
-        title = advice.title
-        if place and len(first.gpus) < len(session.tracks) and not title.startswith("GPU"):
-            title = place + title.removeprefix("The GPU") if title.startswith("The GPU") else f"{place}: {title}"
-        return Verdict(advice.severity, SYMBOLS[advice.severity], title)
+    """Return the verdict on a whole session: its most important advice or, without any, how well it went."""
+    findings = [_representative(group) for group in _advice_groups(session) if is_worth_showing(group[0])]
+    if not findings:
+        return _verdict_without_advice(session, sums)
+    # Faults are in the order of urgency. Among mere suggestions, the one that held longest matters most.
+    top = _longest_held(findings) if findings[0].advice.severity == "suggestion" else findings[0]
+    place = where(top, session)
+    is_about_part_of_host = place and len(top.gpus) < len(session.tracks)
+    return Verdict(top.advice.severity, top.advice.title_at(place) if is_about_part_of_host else top.advice.title)
+
+
+def _verdict_without_advice(session: Session, sums: Totals) -> Verdict:
+    """Return "No fault was found" only if the session could be judged and was mostly productive, or else say why not."""
     if session.origin.interval_unknown:
-        return Verdict("info", SYMBOLS["info"], "Not fully judged: the log has no timestamps, and needs --interval")
+        return Verdict("info", "Not fully judged: the log has no timestamps, and needs --interval")
     if not session.tracks and any(job.steps and session.phase_of(job) == "steady" for job in session.all_jobs):
-        return Verdict("good", "●", "No fault was found")
+        return NO_FAULT  # a probed job on the CPU has no GPU time to judge
     if (sums.pct("idle") or 0) >= MOSTLY_IDLE_PCT:
-        return Verdict("info", SYMBOLS["info"], f"Idle for {units.percent(sums.pct('idle'))} of the time")
+        return Verdict("info", f"Idle for {units.percent(sums.pct('idle'))} of the time")
     if sums.goodput_pct is None or all(finding.advice.waiting for finding in session.findings.all):
-        return Verdict("info", SYMBOLS["info"], "Too little steady work was seen to advise on")
+        return Verdict("info", "Too little steady work was seen to advise on")
     if reasons := unjudged([session], "warning"):
-        return Verdict("info", SYMBOLS["info"], f"No fault was found, but not all could be judged. {reasons[0]}")
+        return Verdict("info", f"No fault was found, but not all could be judged. {reasons[0]}")
     if sums.goodput_pct + (sums.pct("unknown") or 0) < LOW_GOODPUT_PCT:
-        most = totals.losses(sums)[0]
-        lost = f"{totals.NAMES[most]}: {units.percent(sums.pct(most))} of the GPU time"
-        return Verdict("info", SYMBOLS["info"], f"No fault was found, but goodput is low ({lost})")
-    return Verdict("good", "●", "No fault was found")
+        main_loss = totals.losses(sums)[0]
+        lost = f"{totals.NAMES[main_loss]}: {units.percent(sums.pct(main_loss))} of the GPU time"
+        return Verdict("info", f"No fault was found, but goodput is low ({lost})")
+    return NO_FAULT
 
 
-def _when(spells: Sequence[Finding], session: Session, axis: Axis) -> str:
-    held_s: dict[int | None, float] = defaultdict(float)
-    for finding in spells:
-        held_s[next(iter(finding.gpus), None)] += finding.held_s
-    from_s, until_s = min(f.from_s for f in spells), max(f.until_s or inf for f in spells)
-    most_s = max(held_s.values())
-    partly = most_s < MOSTLY_HELD * (min(until_s, session.time_s) - from_s) - HOLD_S
-    held = units.length(most_s, axis.counts_readings)
+def _when(group: Sequence[Finding], session: Session, axis: TimeAxis) -> str:
+    """Write the period from a group's first finding to its last and, if the advice came and went, how long it held."""
+    held_s_by_gpu: dict[int | None, float] = defaultdict(float)  # the same time on two GPUs must not count twice
+    for finding in group:
+        held_s_by_gpu[finding.gpus[0] if finding.gpus else None] += finding.held_s
+    from_s = min(finding.from_s for finding in group)
+    until_s = max(finding.until_s or inf for finding in group)
     until = "the end" if until_s == inf else axis.words(until_s)
-    return f"from {axis.words(from_s)} to {until}" + f", in force for {held} of that" * partly
+    note = part_time_note(max(held_s_by_gpu.values()), min(until_s, session.time_s) - from_s, axis.counts_readings)
+    return f"from {axis.words(from_s)} to {until}{note}"
 
 
-def _card(spells: Sequence[Finding], session: Session, axis: Axis) -> Card:
-    finding = _on_all_gpus(spells)
-    advice, parts = finding.advice, effects(finding.advice)
+def _card(group: Sequence[Finding], session: Session, axis: TimeAxis) -> Card:
+    """Return one card for a group of findings that give the same advice."""
+    finding = _representative(group)
+    advice = finding.advice
+    context = []
     if advice.confidence:
-        parts.append(("Sure", f"{advice.confidence} confidence, {GRADES[advice.grade]}"))
+        context.append(("Sure", confidence_text(advice)))
     if advice.actionable:
-        parts.append(("When", _when(spells, session, axis)))
+        context.append(("When", _when(group, session, axis)))
     return Card(
-        advice.severity,
-        SYMBOLS[advice.severity],
-        card_title(advice),
-        where(finding, session),
-        [cut(fact, MOST_CHARACTERS) for fact in advice.evidence],
-        advice.action,
-        (advice.paste or "").splitlines(),
-        parts,
+        severity=advice.severity,
+        symbol=SYMBOLS[advice.severity],
+        title=card_title(advice),
+        place=where(finding, session),
+        evidence=[cut(fact, MAX_TEXT_CHARS) for fact in advice.evidence],
+        action=advice.action,
+        paste=(advice.paste or "").splitlines(),
+        effects=effects(advice),
+        context=context,
     )
 
 
-def _places(finding: Finding) -> Sequence[object]:
-    return finding.gpus or [finding.job]
+def advice_cards(session: Session, axis: TimeAxis) -> list[Card]:
+    """Return a card for each piece of advice to act on, the most urgent first."""
+    return [_card(group, session, axis) for group in _advice_groups(session)]
 
 
-def cards(session: Session, axis: Axis) -> tuple[list[Card], list[Card]]:
-    """What to act on, and what else was checked."""
-    findings = merged(session.findings.all)
-    spoken = {(f.advice.rule, gpu) for f in findings if f.advice.actionable for gpu in _places(f)}
+def _rule_and_subjects(finding: Finding) -> set[tuple[str, object]]:
+    """Return the finding's rule paired with each of its GPUs, or with its job if it has none."""
+    subjects: Sequence[object] = finding.gpus or [finding.job]
+    return {(finding.advice.rule, subject) for subject in subjects}
+
+
+def remark_cards(session: Session, axis: TimeAxis) -> list[Card]:
+    """Return the cards of what else was checked: one remark from each rule on each GPU where it gave no advice."""
+    findings = merged(session.findings.all)  # the current ones come first
+    covered = {pair for finding in findings if finding.advice.actionable for pair in _rule_and_subjects(finding)}
     remarks = []
-    for finding in findings:  # the current ones come first, and a rule gets one word on each GPU
-        about = {(finding.advice.rule, gpu) for gpu in _places(finding)}
-        if not finding.advice.waiting and not about <= spoken:
+    for finding in findings:
+        pairs = _rule_and_subjects(finding)
+        if not finding.advice.waiting and not pairs <= covered:
             remarks.append(finding)
-            spoken |= about
-    checked = [_card([finding], session, axis) for finding in without_repeats(remarks)]
-    return [_card(group, session, axis) for group in _spells(session)], checked
-
-
-def _together(found: Sequence[Mark], within_s: float) -> list[Mark]:
-    """A log's GPUs are judged one by one, so what happens to all of them is marked for each, moments apart."""
-    joined: list[Mark] = []
-    latest: dict[object, int] = {}
-    for mark in found:
-        if mark.job is None and mark.kind in _LOAD_WORDS:
-            mark = mark._replace(text=_LOAD_WORDS[mark.kind])
-        key = mark.kind, mark.job, mark.severity, mark.rule if mark.rule and mark.text[:3] != "GPU" else mark.text
-        first = joined[latest[key]] if key in latest else None
-        if first and mark.time_s - first.time_s <= within_s and set(mark.gpus).isdisjoint(first.gpus):
-            joined[latest[key]] = first._replace(gpus=first.gpus + mark.gpus)
-        else:
-            latest[key] = len(joined)
-            joined.append(mark)
-    return joined
-
-
-def events(session: Session, axis: Axis) -> tuple[list[Event], int]:
-    """The most severe, in the order of time, and how many there were in all."""
-    found = _together(marks(session), max(TOGETHER_S, TOGETHER_SHARE * session.duration_s))
-    kept = sorted(found, key=lambda mark: SEVERITIES.index(mark.severity))[:MOST_EVENTS]
-    return [
-        Event(
-            axis.pct(mark.time_s),
-            axis.words(mark.time_s),
-            mark.severity,
-            symbol(mark)[0],
-            mark.gpus,
-            cut(mark.text, MOST_CHARACTERS),
-        )
-        for mark in sorted(kept, key=lambda mark: mark.time_s)
-    ], len(found)
+            covered |= pairs
+    return [_card([remark], session, axis) for remark in without_repeats(remarks)]

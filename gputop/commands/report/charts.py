@@ -1,193 +1,233 @@
-"""The geometry of the charts: one for each metric, with a lane for each GPU, all on one time axis."""
+"""The geometry of the page's charts: one chart for each metric, with a plot for each GPU, all on one time axis."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from math import ceil
+from itertools import pairwise
 from typing import NamedTuple
 
 from gputop import units
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
-from gputop.commands.report.series import Bucket, Lane, Series, Spread
-from gputop.render.timeline import TICK_STEPS_S
+from gputop.commands.report.series import Bucket, HostSeries, Stats
+from gputop.commands.report.time_axis import TimeAxis
+from gputop.rule_list import RULES
 
-WIDTH, HEIGHT = 1000, 100  # of a lane's own coordinates, which are stretched to fit
-LANE_PX = {1: 96, 2: 60, 4: 40, 8: 27}  # by the most GPUs
-LEAST_LANE_PX = 20
-MOST_TICKS = 7
-HOVER_SPOTS = 160  # in one chart, shared among its lanes
-HEADROOM = 1.25  # above the peak, where the limit is unknown: a lane filled to its top would look like a full card
+WIDTH, HEIGHT = 1000, 100  # of a plot's own SVG coordinates, which are stretched to fit
+PLOT_PX_BY_MAX_GPUS = {1: 96, 2: 60, 4: 40, 8: 27}  # the height of each plot
+MIN_PLOT_PX = 20
+HOVER_AREAS_PER_CHART = 160  # shared among its plots, to bound the page's size
+MIN_HOVER_AREAS, MAX_HOVER_AREAS = 20, 80  # of one plot
+HEADROOM = 1.25  # above the peak, where the limit is unknown: a plot filled to its top would look like a full card
 HOT_C = 80  # below this, a temperature chart tells nothing
-REAL_TIMES_S = (1e8, 1e11)  # a log's clock may count from its start, or from boot
+
+Point = tuple[int, int]
 
 
-class Metric(NamedTuple):
+class ChartMetric(NamedTuple):
+    """A quantity that gets a chart."""
+
     field: str
     title: str
-    hue: str
-    words: Callable[[float | None], str]
-    scale: Callable[[GpuTrack], float | None] = lambda _: 100
-    by_peak: bool = False  # its lane is summed up by the peak, not the mean
+    hue: str  # a CSS class
+    write: Callable[[float | None], str]
+    limit: Callable[[GpuTrack], float | None] = lambda _: 100
+    by_peak: bool = False  # the figure beside its plot is the peak, not the mean
+    only_if_throttled: bool = False  # it is charted only if a rule has found throttling,
+    or_if_it_reaches: float | None = None  # or if its peak is at least this
 
 
 def _capacity_bytes(track: GpuTrack) -> float | None:
-    return track.gpu.device.memory_total_bytes or (track.card and track.card.usable_bytes)
+    """Return the GPU's memory size: the driver's figure, or else the catalog's."""
+    return track.gpu.device.memory_total_bytes or (track.card.usable_bytes if track.card else None)
 
 
-_METRICS = (
-    Metric("util_pct", "Utilization", "util", units.percent),
-    Metric("memory_used_bytes", "Memory", "memory", units.size, _capacity_bytes, by_peak=True),
-    Metric("power_w", "Power", "power", units.watts, lambda track: track.power_peak_w),
-    Metric("sm_active_pct", "SM activity", "counter", units.percent),
-    Metric("tensor_pct", "Tensor activity", "counter", units.percent),
-    Metric("temperature_c", "Temperature", "plain", partial(units.number, unit=" °C"), by_peak=True),
-    Metric(
-        "sm_clock_mhz", "SM clock", "plain", partial(units.number, unit=" MHz"), lambda t: t.gpu.device.max_sm_clock_mhz
+GPU_METRICS = (
+    ChartMetric("util_pct", "Utilization", "util", units.percent),
+    ChartMetric("memory_used_bytes", "Memory", "memory", units.size, _capacity_bytes, by_peak=True),
+    ChartMetric("power_w", "Power", "power", units.watts, lambda track: track.power_peak_w),
+    ChartMetric("sm_active_pct", "SM activity", "counter", units.percent),
+    ChartMetric("tensor_pct", "Tensor activity", "counter", units.percent),
+    ChartMetric(
+        "temperature_c",
+        "Temperature",
+        "plain",
+        partial(units.number, unit=" °C"),
+        by_peak=True,
+        only_if_throttled=True,
+        or_if_it_reaches=HOT_C,
+    ),
+    ChartMetric(
+        "sm_clock_mhz",
+        "SM clock",
+        "plain",
+        partial(units.number, unit=" MHz"),
+        lambda track: track.gpu.device.max_sm_clock_mhz,
+        only_if_throttled=True,
     ),
 )
 
 
-class Axis:
-    """The session's clock, or else the time since its start."""
-
-    def __init__(self, session: Session) -> None:
-        self.began_s, self.span_s, self.assumed = session.began_s, session.duration_s, session.origin.clock_assumed
-        self.counts_readings, self.has_date = session.origin.interval_unknown, not session.origin.date_order_unknown
-        self.is_dated = not self.assumed and REAL_TIMES_S[0] < session.began_s <= session.time_s < REAL_TIMES_S[1]
-        self._zero_s = -session.host.utc_offset_s if self.is_dated else session.began_s
-        self._one_day = self.dated(session.began_s, "%F") == self.dated(session.time_s, "%F")
-
-    def pct(self, time_s: float) -> float:
-        return round(min(max(100 * (time_s - self.began_s) / self.span_s, 0), 100), 2) if self.span_s > 0 else 50
-
-    def dated(self, time_s: float, form: str) -> str | None:
-        return time.strftime(form, time.gmtime(time_s - self._zero_s)) if self.is_dated else None
-
-    def words(self, time_s: float) -> str:
-        if self.counts_readings:
-            return f"reading {round(time_s - self.began_s) + 1:,}"
-        clock = self.dated(time_s, "%H:%M:%S" if self._one_day else "%b %d %H:%M:%S")
-        return clock or "~" * self.assumed + units.elapsed(time_s - self.began_s)
-
-    @property
-    def ticks(self) -> list[tuple[float, str]]:
-        if self.span_s <= 0:
-            return [(50, self.words(self.began_s))]
-        days_s = 86400 * ceil(self.span_s / MOST_TICKS / 86400)
-        step_s = next(step_s for step_s in (1, 2, *TICK_STEPS_S, days_s) if self.span_s / step_s <= MOST_TICKS)
-        first_s = self._zero_s + ceil((self.began_s - self._zero_s) / step_s) * step_s
-        times = [first_s + n * step_s for n in range(int((self.began_s + self.span_s - first_s) // step_s) + 1)]
-        return [(self.pct(time_s), self._tick(time_s, step_s)) for time_s in times or [self.began_s]]
-
-    def _tick(self, time_s: float, step_s: float) -> str:
-        midnight = round(time_s - self._zero_s) % 86400 == 0 and self.has_date
-        return self.dated(time_s, "%H:%M:%S" if step_s < 60 else "%b %d" if midnight else "%H:%M") or self.words(time_s)
-
-
-class Spot(NamedTuple):
-    """A part of the axis, in percent, with what is shown on hovering over it."""
+class HoverArea(NamedTuple):
+    """A part of the time axis, in percent, with the text that shows when the mouse is over it."""
 
     left: float
     width: float
     text: str
-    kind: str = ""
+    css_class: str = ""
 
 
 class Plot(NamedTuple):
-    gpu: int | None  # none for a job's
-    figure: str
-    area: str = ""  # these four are SVG paths
-    spread: str = ""
-    line: str = ""
-    dots: str = ""
-    spots: Sequence[Spot] = ()
+    """One row of a chart: a metric over time on one GPU. `area`, `spread`, `line` and `dots` are SVG paths."""
+
+    gpu: int | None  # None for the plot of a job or a server
+    figure: str  # the mean or the peak
+    area: str = ""  # under the line
+    spread: str = ""  # the band from the least to the most
+    line: str = ""  # the mean
+    dots: str = ""  # readings with no neighbour to draw a line to
+    hover_areas: Sequence[HoverArea] = ()
 
 
 class Chart(NamedTuple):
+    """The plots of one metric. They share a scale, so that they can be compared."""
+
     title: str
     hue: str
     scale: str
-    summed_by: str
-    lane_px: int
+    summed_by: str  # what the plots' figures are: "mean" or "peak"
+    plot_px: int
     plots: list[Plot]
 
 
-def _path(points: Sequence[tuple[int, int]]) -> str:
-    """In relative steps, and a level stretch as one, which makes it half as long."""
-    kept = [b for a, b, c in zip(points, points[1:], [*points[2:], (0, -1)]) if not a[1] == b[1] == c[1]]
-    steps = (f"{x - x0} {y - y0}" for (x0, y0), (x, y) in zip([points[0], *kept], kept))
-    return f"M{points[0][0]} {points[0][1]}l" + (" ".join(steps).replace(" -", "-") or "0 0")
+def _svg_path(points: Sequence[Point]) -> str:
+    """Return an SVG path through the points. Relative moves, and one move for a level stretch, halve its length."""
+    corners = [points[0]]
+    for (_, y_before), (x, y), (_, y_after) in zip(points, points[1:], points[2:]):
+        if not y_before == y == y_after:
+            corners.append((x, y))
+    corners.append(points[-1])  # a single point so gets the move "0 0", which draws a dot
+    moves = " ".join(f"{x - from_x} {y - from_y}" for (from_x, from_y), (x, y) in pairwise(corners))
+    start_x, start_y = points[0]
+    return f"M{start_x} {start_y}l{moves.replace(' -', '-')}"
 
 
-def _whole(buckets: Sequence[Bucket], field: str) -> Spread:
-    return reduce(Spread.plus, (bucket.spreads[field] for bucket in buckets))
+def _combined(buckets: Sequence[Bucket], field: str) -> Stats:
+    """Return the statistics of one field over all these buckets."""
+    return reduce(Stats.plus, (bucket.stats[field] for bucket in buckets))
 
 
-def _spots(buckets: Sequence[Bucket], metric: Metric, axis: Axis, count: int) -> Iterator[Spot]:
-    groups = defaultdict(list)
+def _hover_text(buckets: Sequence[Bucket], metric: ChartMetric, axis: TimeAxis) -> str:
+    """Write the period of some buckets and the metric in it, such as "14:02:00 to 14:02:30: 61% (0% to 98%)"."""
+    began, ended = axis.words(buckets[0].first_s), axis.words(buckets[-1].last_s)
+    period = began if began == ended else f"{began} to {ended}"
+    stats = _combined(buckets, metric.field)
+    mean, least, most = map(metric.write, (stats.mean, stats.least, stats.most))
+    return f"{period}: {mean}" if least == most else f"{period}: {mean} ({least} to {most})"
+
+
+def _hover_areas(buckets: Sequence[Bucket], metric: ChartMetric, axis: TimeAxis, count: int) -> list[HoverArea]:
+    """Divide the axis into `count` equal parts, and return a hover area for each part that has readings."""
+    buckets_by_part = defaultdict(list)
     for bucket in buckets:
-        groups[min(int(axis.pct(bucket.first_s) * count / 100), count - 1)].append(bucket)
-    for place, group in groups.items():
-        spread, when = _whole(group, metric.field), dict.fromkeys(map(axis.words, (group[0].first_s, group[-1].last_s)))
-        mean, least, most = map(metric.words, (spread.mean, spread.least, spread.most))
-        text = f"{' to '.join(when)}: {mean}" + f" ({least} to {most})" * (least != most)
-        yield Spot(round(100 * place / count, 2), round(100 / count, 2), text)
+        part = min(int(axis.pct(bucket.first_s) * count / 100), count - 1)
+        buckets_by_part[part].append(bucket)
+    return [
+        HoverArea(round(100 * part / count, 2), round(100 / count, 2), _hover_text(its_buckets, metric, axis))
+        for part, its_buckets in buckets_by_part.items()
+    ]
 
 
-def plot_of(gpu: int | None, stretches: list[list[Bucket]], metric: Metric, top: float, axis: Axis, spots: int) -> Plot:
+def _curves(stretch: Sequence[Bucket], field: str, top: float, axis: TimeAxis) -> tuple[list[Point], ...]:
+    """Return the points of a stretch's means, minima and maxima, on a plot whose upper edge is the value `top`."""
+    means, lows, highs = [], [], []
+    for bucket in stretch:
+        x = round(axis.pct((bucket.first_s + bucket.last_s) / 2) * WIDTH / 100)
+        stats = bucket.stats[field]
+        for curve, value in ((means, stats.mean), (lows, stats.least), (highs, stats.most)):
+            curve.append((x, round(HEIGHT * (1 - value / top))))  # SVG's y grows downwards
+    return means, lows, highs
+
+
+def plot_of(
+    gpu: int | None, stretches: list[list[Bucket]], metric: ChartMetric, top: float, axis: TimeAxis, hover_areas: int
+) -> Plot:
+    """Return the plot of a metric, from 0 up to `top`. Nothing is drawn between one stretch and the next."""
     if not stretches:
         return Plot(gpu, units.UNKNOWN)
-    area = band = line = dots = ""
+    area = spread = line = dots = ""
     for stretch in stretches:
-        xs = [round(axis.pct((bucket.first_s + bucket.last_s) / 2) * WIDTH / 100) for bucket in stretch]
-        spreads = [bucket.spreads[metric.field] for bucket in stretch]
-        means, lows, highs = (
-            [(x, round(HEIGHT * (1 - getattr(spread, part) / top))) for x, spread in zip(xs, spreads)]
-            for part in ("mean", "least", "most")
-        )
+        means, lows, highs = _curves(stretch, metric.field, top, axis)
+        path = _svg_path(means)
         if len(stretch) == 1:
-            dots += _path(means)
+            dots += path
         else:
-            line += _path(means)
-            area += f"{_path(means)}V{HEIGHT}H{xs[0]}z"
+            first_x, _ = means[0]
+            line += path
+            area += f"{path}V{HEIGHT}H{first_x}z"  # down to the floor, and back to the start
         if lows != highs:
-            band += _path([*highs, *reversed(lows)]) + "z"
+            spread += _svg_path([*highs, *reversed(lows)]) + "z"
     buckets = [bucket for stretch in stretches for bucket in stretch]
-    whole = _whole(buckets, metric.field)
-    figure = metric.words(whole.most if metric.by_peak else whole.mean)
-    return Plot(gpu, figure, area, band, line, dots, list(_spots(buckets, metric, axis, spots)))
+    overall = _combined(buckets, metric.field)
+    figure = metric.write(overall.most if metric.by_peak else overall.mean)
+    return Plot(gpu, figure, area, spread, line, dots, _hover_areas(buckets, metric, axis, hover_areas))
 
 
-def charts(session: Session, series: Series, axis: Axis) -> Iterator[Chart]:
-    """The lanes of a chart share its scale, so that they can be compared."""
-    lanes = [series.lanes[track.index] for track in session.tracks]
-    lane_px = next((px for gpus, px in LANE_PX.items() if len(lanes) <= gpus), LEAST_LANE_PX)
-    throttled = any(f.advice.actionable and f.advice.rule.endswith("-throttle") for f in session.findings.all)
-    for metric in _METRICS:
-        stretches = [series.stretches(lane, metric.field) for lane in lanes]
-        peak = max((_whole(stretch, metric.field).most for each in stretches for stretch in each), default=None)
-        if peak is None or (
-            metric.hue == "plain" and not throttled and (metric.field != "temperature_c" or peak < HOT_C)
-        ):
-            continue
-        limit = max(metric.scale(lane.track) or 0 for lane in lanes)
-        top = max(limit or HEADROOM * peak, peak) or 1
-        spots = max(HOVER_SPOTS // max(len(lanes), 2), 20)
-        plots = [plot_of(lane.track.index, each, metric, top, axis, spots) for lane, each in zip(lanes, stretches)]
-        scale = f"0 to {metric.words(top)}" + "; the limit is not known" * (not limit)
-        yield Chart(metric.title, metric.hue, scale, "peak" if metric.by_peak else "mean", lane_px, plots)
+def single_plot_chart(
+    stretches: list[list[Bucket]], metric: ChartMetric, top: float, scale: str, axis: TimeAxis
+) -> Chart:
+    """Return the chart of a job's or a server's metric, which has one plot. `scale` says its range in words."""
+    plot = plot_of(None, stretches, metric, top, axis, MAX_HOVER_AREAS)
+    return Chart(metric.title, metric.hue, scale, "mean", PLOT_PX_BY_MAX_GPUS[1], [plot])
 
 
-def phase_band(series: Series, lane: Lane, axis: Axis) -> list[Spot]:
+def peak_of(stretches: Sequence[Sequence[Bucket]], field: str) -> float:
+    """Return the highest value of a field in any bucket of the stretches."""
+    return max(bucket.stats[field].most for stretch in stretches for bucket in stretch)
+
+
+def _is_worth_charting(metric: ChartMetric, peak: float, session: Session) -> bool:
+    """Return whether a metric gets a chart. Those that explain throttling are left out of a page that has none."""
+    if not metric.only_if_throttled:
+        return True
+    if metric.or_if_it_reaches is not None and peak >= metric.or_if_it_reaches:
+        return True
+    advised_rules = {finding.advice.rule for finding in session.findings.all if finding.advice.actionable}
+    return any(RULES[rule].is_throttling for rule in advised_rules)
+
+
+def _gpu_chart(
+    metric: ChartMetric, stretches_by_gpu: dict[int, list[list[Bucket]]], peak: float, limit: float, axis: TimeAxis
+) -> Chart:
+    """Return a metric's chart with a plot for each GPU. `limit` is the most that a GPU allows, or 0 if unknown."""
+    gpu_count = len(stretches_by_gpu)
+    top = max(limit or HEADROOM * peak, peak) or 1
+    hover_areas = min(max(HOVER_AREAS_PER_CHART // gpu_count, MIN_HOVER_AREAS), MAX_HOVER_AREAS)
+    plots = [plot_of(gpu, stretches, metric, top, axis, hover_areas) for gpu, stretches in stretches_by_gpu.items()]
+    scale = f"0 to {metric.write(top)}" if limit else f"0 to {metric.write(top)}; the limit is not known"
+    plot_px = next((px for max_gpus, px in PLOT_PX_BY_MAX_GPUS.items() if gpu_count <= max_gpus), MIN_PLOT_PX)
+    return Chart(metric.title, metric.hue, scale, "peak" if metric.by_peak else "mean", plot_px, plots)
+
+
+def gpu_charts(session: Session, series: HostSeries, axis: TimeAxis) -> Iterator[Chart]:
+    """Yield a chart for each of `GPU_METRICS` that was read and is worth showing."""
+    for metric in GPU_METRICS:
+        stretches_by_gpu = {track.index: series.stretches(track.index, metric.field) for track in session.tracks}
+        peaks = [peak_of(stretches, metric.field) for stretches in stretches_by_gpu.values() if stretches]
+        if peaks and _is_worth_charting(metric, max(peaks), session):
+            limit = max(metric.limit(track) or 0 for track in session.tracks)
+            yield _gpu_chart(metric, stretches_by_gpu, max(peaks), limit, axis)
+
+
+def phase_band(series: HostSeries, gpu: int, axis: TimeAxis) -> list[HoverArea]:
+    """Return a coloured area for each of a GPU's phases, along the time axis."""
     end_s = axis.began_s + axis.span_s
     return [
-        Spot(
-            axis.pct(start_s),
-            round(axis.pct(until_s) - axis.pct(start_s), 2),
-            f"{doing}, {axis.words(start_s)} to {axis.words(min(until_s, end_s))}",
-            doing,
+        HoverArea(
+            left=axis.pct(from_s),
+            width=round(axis.pct(until_s) - axis.pct(from_s), 2),
+            text=f"{phase}, {axis.words(from_s)} to {axis.words(min(until_s, end_s))}",
+            css_class=phase,
         )
-        for start_s, until_s, doing in series.phases(lane)
+        for from_s, until_s, phase in series.phases(gpu)
     ]

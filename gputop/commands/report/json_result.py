@@ -1,4 +1,4 @@
-"""The page's figures as JSON. docs/report.md describes it; its fields are a public interface."""
+"""The page's figures as JSON, for `gputop report --json`. Its fields are a public interface."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from gputop import __version__
 from gputop.advisor.accounting.goodput import Ledger, Totals
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.marks import marks
-from gputop.advisor.session.progress import StepHistory, all_ranks_factor
+from gputop.advisor.session.progress import StepHistory, StepTotals, all_ranks_factor
 from gputop.advisor.session.session import Session
 from gputop.commands.report.content import shown_jobs
 from gputop.privacy.command_summary import shared_form
@@ -17,6 +17,7 @@ SCHEMA = "gputop.page/1"
 
 
 def _totals(sums: Totals) -> Json:
+    """Give the goodput, time, cost and energy of some GPUs, and the time and cost of each use."""
     return {
         "goodput_pct": rounded(sums.goodput_pct),
         "gpu_s": rounded(sums.gpu_s) if sums.is_timed else None,
@@ -31,29 +32,35 @@ def _totals(sums: Totals) -> Json:
     }
 
 
+def _stride(job: Job, period: StepTotals) -> Json:
+    """Give a job's speed from one report of its probe to the next. The rates are those of all its ranks together."""
+    step = period.step
+
+    def per_s(unit: str) -> float | None:
+        per_step = getattr(step, unit)
+        return None if per_step is None else round(all_ranks_factor(job, unit) * per_step / step.step_s, 3)
+
+    return {
+        "from_s": round(period.from_s, 3),
+        "until_s": period.until_s,
+        "step_s": significant(step.step_s),
+        "data_wait_pct": rounded(step.pct(step.data_wait_s)),
+        "samples_per_s": per_s("samples"),
+        "tokens_per_s": per_s("tokens"),
+    }
+
+
 def _throughput(job: Job, progress: StepHistory) -> Json:
-    factors = {unit: all_ranks_factor(job, unit) for unit in ("samples", "tokens")}
-    strides = [
-        {
-            "from_s": round(from_s, 3),
-            "until_s": until_s,
-            "step_s": significant(step.step_s),
-            "data_wait_pct": rounded(step.pct(step.data_wait_s)),
-            **{
-                f"{unit}_per_s": (count := getattr(step, unit)) and round(factor * count / step.step_s, 3)
-                for unit, factor in factors.items()
-            },
-        }
-        for from_s, until_s, step in progress.strides(job)
-    ]
-    return {"job": job.id, "pid": job.root.pid, "strides": strides}
+    """Give a probed job's speed over the course of the session."""
+    return {"job": job.id, "pid": job.root.pid, "strides": [_stride(job, period) for period in progress.strides(job)]}
 
 
 def run_figures(
     name: str, session: Session, ledger: Ledger, progress: StepHistory, notes: Sequence[str], full_commands: bool
 ) -> Json:
-    jobs, details = shown_jobs(session), report(session, notes)
-    for entry in (*details["processes"], *details["jobs"]):
+    """Give the figures of one run, with its whole JSON report. Commands are summarized unless `full_commands`."""
+    jobs, host_report = shown_jobs(session), report(session, notes)
+    for entry in (*host_report["processes"], *host_report["jobs"]):
         entry["command"] = shared_form(entry["command"], full_commands)
     return {
         "name": name,
@@ -63,9 +70,10 @@ def run_figures(
         "gpus": [{"index": track.index, **_totals(ledger.totals(session, [track]))} for track in session.shown_tracks],
         "throughput": [_throughput(job, progress) for job in jobs if job.steps],
         "marks": [mark_json(mark, session) for mark in marks(session)],
-        "report": details,
+        "report": host_report,
     }
 
 
 def page_figures(runs: Sequence[Json], output: str | None) -> Json:
+    """Return the whole JSON result. `output` is the file that the page was written to, if any."""
     return {"schema": SCHEMA, "gputop": __version__, "output": output, "runs": runs}

@@ -1,4 +1,7 @@
-"""A whole session in a few hundred buckets for each GPU, gathered as it is folded. Buckets double when they run out."""
+"""A whole session's readings, summed into a few hundred buckets for each GPU while the recording is read.
+
+The time axis is divided into equal slots, each with one bucket. When the slots run out, their width doubles.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.samples import Reading
 
-METRICS = (
+FIELDS = (
     "util_pct",
     "memory_used_bytes",
     "power_w",
@@ -20,13 +23,15 @@ METRICS = (
     "temperature_c",
     "sm_clock_mhz",
 )
-MOST_BUCKETS = 480  # a long session ends with between half of this and all
-FIRST_WIDTH_S = 2**-4
-MOST_PENDING = 256  # readings are summed in batches, which is several times quicker than one by one
-HOLE_INTERVALS = 5  # a few missed readings are not worth a gap in the line
+MAX_BUCKETS = 480  # a long session ends with between half of this and all
+FIRST_SLOT_S = 2**-4
+MAX_PENDING = 256  # readings are summed in batches, which is several times quicker than one by one
+HOLE_INTERVALS = 5  # fewer missed readings than this are not worth a gap in the line
 
 
-class Spread(NamedTuple):
+class Stats(NamedTuple):
+    """The minimum, maximum, sum and number of some readings of one field."""
+
     least: float
     most: float
     total: float
@@ -36,117 +41,156 @@ class Spread(NamedTuple):
     def mean(self) -> float:
         return self.total / self.readings
 
-    def plus(self, other: "Spread") -> "Spread":
-        ends = min(self.least, other.least), max(self.most, other.most)
-        return Spread(*ends, self.total + other.total, self.readings + other.readings)
+    def plus(self, other: "Stats") -> "Stats":
+        """Return the statistics of both sets of readings together."""
+        least, most = min(self.least, other.least), max(self.most, other.most)
+        return Stats(least, most, self.total + other.total, self.readings + other.readings)
 
 
 class Bucket(NamedTuple):
+    """The readings from `first_s` to `last_s`, which were taken `interval_s` apart, as statistics by field."""
+
     first_s: float
     last_s: float
     interval_s: float
-    spreads: dict[str, Spread]  # without the metrics that are unknown
+    stats: dict[str, Stats]  # without the fields that were not read
 
     def plus(self, later: "Bucket") -> "Bucket":
-        both = {
-            name: spread.plus(later.spreads[name]) for name, spread in self.spreads.items() if name in later.spreads
-        }
-        return Bucket(self.first_s, later.last_s, later.interval_s, self.spreads | later.spreads | both)
+        """Return one bucket that covers this one and a later one."""
+        in_both = {field: stats.plus(later.stats[field]) for field, stats in self.stats.items() if field in later.stats}
+        return Bucket(self.first_s, later.last_s, later.interval_s, self.stats | later.stats | in_both)
 
 
-class Lane:
-    """One GPU's buckets, and the seconds of each phase in them, by their place on the axis."""
+def _stats_by_field(readings: list[Reading]) -> dict[str, Stats]:
+    """Sum up each of `FIELDS` over the readings. A field that none of them has is left out."""
+    columns = dict(zip(Reading._fields, zip(*readings)))
+    if any(columns["util_samples_pct"]):  # the driver's own samples between readings give a truer mean
+        columns["util_pct"] = tuple(reading.mean_util_pct for reading in readings)
+    stats = {}
+    for field in FIELDS:
+        column = columns[field]
+        unknown_count = column.count(None)
+        if unknown_count < len(column):
+            values = [value for value in column if value is not None] if unknown_count else column
+            stats[field] = Stats(min(values), max(values), sum(values), len(values))
+    return stats
+
+
+class GpuSeries:
+    """One GPU's buckets, and the seconds that it spent in each phase, by slot of the time axis."""
 
     def __init__(self, track: GpuTrack) -> None:
         self.track = track
         self.buckets: dict[int, Bucket] = {}
-        self.doings: dict[tuple[int, Doing], float] = defaultdict(float)
-        self.pending: list[Reading] = []
-        self.first_s = self.last_s = 0.0
-        self.samples = 0
+        self.phase_seconds: dict[tuple[int, Doing], float] = defaultdict(float)  # by slot and phase
+        self._pending: list[Reading] = []  # not yet in a bucket
+        self._pending_first_s = self._pending_last_s = 0.0
+        self._samples_seen = 0
 
-    def flush(self, place: int) -> None:
-        if not self.pending:
+    def add_latest(self, time_s: float, slot: int) -> None:
+        """Take the GPU's latest reading, unless it has not been read since the last call."""
+        if self.track.samples == self._samples_seen:
             return
-        spreads, columns = {}, dict(zip(Reading._fields, zip(*self.pending)))
-        if any(columns["util_samples_pct"]):
-            columns["util_pct"] = tuple(reading.mean_util_pct for reading in self.pending)
-        for name in METRICS:
-            if (unknown := columns[name].count(None)) < len(self.pending):
-                values = [value for value in columns[name] if value is not None] if unknown else columns[name]
-                spreads[name] = Spread(min(values), max(values), sum(values), len(values))
-        self._put(place, Bucket(self.first_s, self.last_s, self.track.history.interval_s, spreads))
-        self.pending.clear()
+        if not self._pending:
+            self._pending_first_s = time_s
+        self._pending.append(self.track.last_reading)
+        self._samples_seen, self._pending_last_s = self.track.samples, time_s
+        if len(self._pending) >= MAX_PENDING:
+            self.flush(slot)
 
-    def _put(self, place: int, bucket: Bucket) -> None:
-        self.buckets[place] = self.buckets[place].plus(bucket) if place in self.buckets else bucket
+    def flush(self, slot: int) -> None:
+        """Sum the pending readings into the bucket of `slot`."""
+        if self._pending:
+            interval_s, stats = self.track.history.interval_s, _stats_by_field(self._pending)
+            self._add_bucket(slot, Bucket(self._pending_first_s, self._pending_last_s, interval_s, stats))
+            self._pending.clear()
 
-    def halve(self) -> None:
-        buckets, doings, self.buckets, self.doings = self.buckets, self.doings, {}, defaultdict(float)
-        for place, bucket in buckets.items():
-            self._put(place // 2, bucket)
-        for (place, doing), seconds in doings.items():
-            self.doings[place // 2, doing] += seconds
+    def _add_bucket(self, slot: int, bucket: Bucket) -> None:
+        """Put a bucket into a slot, merged with the one that is there already, if any."""
+        self.buckets[slot] = self.buckets[slot].plus(bucket) if slot in self.buckets else bucket
+
+    def merge_slot_pairs(self) -> None:
+        """Merge each two neighbouring slots into one, as their width has doubled."""
+        old_buckets, self.buckets = self.buckets, {}
+        for slot, bucket in old_buckets.items():
+            self._add_bucket(slot // 2, bucket)
+        old_seconds, self.phase_seconds = self.phase_seconds, defaultdict(float)
+        for (slot, phase), seconds in old_seconds.items():
+            self.phase_seconds[slot // 2, phase] += seconds
 
 
-class Series:
+class HostSeries:
+    """What the charts of one host are drawn from: a series for each GPU, and the steps of its probed jobs."""
+
     def __init__(self) -> None:
-        self.lanes: dict[int, Lane] = {}
-        self.began_s, self.width_s = 0.0, FIRST_WIDTH_S
-        self.progress = StepHistory()
-        self._place = 0
+        self.gpus: dict[int, GpuSeries] = {}
+        self.steps = StepHistory()
+        self._began_s, self._slot_s = 0.0, FIRST_SLOT_S
+        self._slot = 0  # the one that is being filled
 
     def add(self, session: Session) -> None:
-        self.progress.add(session)
-        time_s, self.began_s = session.time_s, session.began_s
-        if time_s - self.began_s >= (self._place + 1) * self.width_s:
-            self.flush()
-            while time_s - self.began_s >= MOST_BUCKETS * self.width_s:
-                self.width_s *= 2
-                for lane in self.lanes.values():
-                    lane.halve()
-            self._place = self._place_of(time_s)
+        """Take the latest readings from the session. Call this after each sample."""
+        self.steps.add(session)
+        time_s, self._began_s = session.time_s, session.began_s
+        if time_s - self._began_s >= (self._slot + 1) * self._slot_s:
+            self._move_to_slot_of(time_s)
         for track in session.tracks:
-            lane = self.lanes.get(track.index) or self.lanes.setdefault(track.index, Lane(track))
-            if track.samples != lane.samples:
-                if not lane.pending:
-                    lane.first_s = time_s
-                lane.pending.append(track.last_reading)
-                lane.samples, lane.last_s = track.samples, time_s
-                if len(lane.pending) >= MOST_PENDING:
-                    lane.flush(self._place)
+            if track.index not in self.gpus:
+                self.gpus[track.index] = GpuSeries(track)
+            self.gpus[track.index].add_latest(time_s, self._slot)
+
+    def _move_to_slot_of(self, time_s: float) -> None:
+        """Close the present slot and open that of `time_s`, doubling the slots' width until the axis reaches it."""
+        self.flush()
+        while time_s - self._began_s >= MAX_BUCKETS * self._slot_s:
+            self._slot_s *= 2
+            for gpu in self.gpus.values():
+                gpu.merge_slot_pairs()
+        self._slot = self._slot_of(time_s)
 
     def flush(self) -> None:
-        for lane in self.lanes.values():
-            lane.flush(self._place)
+        """Sum every GPU's pending readings into the present slot. Call this before reading the buckets."""
+        for gpu in self.gpus.values():
+            gpu.flush(self._slot)
 
-    def _place_of(self, time_s: float) -> int:
-        return min(max(int((time_s - self.began_s) / self.width_s), 0), MOST_BUCKETS - 1)
+    def _slot_of(self, time_s: float) -> int:
+        """Return the slot in which a time lies. A time off the axis gets the nearest slot."""
+        return min(max(int((time_s - self._began_s) / self._slot_s), 0), MAX_BUCKETS - 1)
 
-    def add_step(self, index: int, step: Step) -> None:
-        for place in range(self._place_of(step.start_s), self._place_of(step.end_s) + 1):
-            edge_s = self.began_s + place * self.width_s
-            if (seconds := min(step.end_s, edge_s + self.width_s) - max(step.start_s, edge_s)) > 0:
-                self.lanes[index].doings[place, step.doing] += seconds
+    def _start_of(self, slot: int) -> float:
+        return self._began_s + slot * self._slot_s
 
-    def stretches(self, lane: Lane, metric: str) -> list[list[Bucket]]:
-        """The buckets that have the metric, split where it was not read."""
-        found: list[list[Bucket]] = []
-        for bucket in lane.buckets.values():
-            if metric in bucket.spreads:
-                before = found[-1][-1] if found else bucket
-                usual_s = max(before.interval_s, bucket.interval_s)
-                if not found or bucket.first_s - before.last_s > max(self.width_s, HOLE_INTERVALS * usual_s):
-                    found.append([])
-                found[-1].append(bucket)
-        return found
+    def add_phase(self, index: int, period: Step) -> None:
+        """Record that the GPU with this index spent a period in one phase, divided among the slots that it overlaps."""
+        for slot in range(self._slot_of(period.start_s), self._slot_of(period.end_s) + 1):
+            slot_start_s = self._start_of(slot)
+            overlap_s = min(period.end_s, slot_start_s + self._slot_s) - max(period.start_s, slot_start_s)
+            if overlap_s > 0:
+                self.gpus[index].phase_seconds[slot, period.doing] += overlap_s
 
-    def phases(self, lane: Lane) -> Iterator[Step]:
-        """What filled the most of each bucket."""
-        longest = {place: doing for (place, doing), _ in sorted(lane.doings.items(), key=lambda item: item[1])}
-        for doing, run in groupby(range(MOST_BUCKETS), longest.get):
-            if doing:
-                places = list(run)
-                yield Step(
-                    self.began_s + places[0] * self.width_s, self.began_s + (places[-1] + 1) * self.width_s, doing
-                )
+    def stretches(self, index: int, field: str) -> list[list[Bucket]]:
+        """Return a GPU's buckets that have this field, split into unbroken stretches wherever readings are missing."""
+        stretches: list[list[Bucket]] = []
+        previous = None
+        for bucket in self.gpus[index].buckets.values():
+            if field in bucket.stats:
+                if previous is None or self._has_hole_between(previous, bucket):
+                    stretches.append([])
+                stretches[-1].append(bucket)
+                previous = bucket
+        return stretches
+
+    def _has_hole_between(self, earlier: Bucket, later: Bucket) -> bool:
+        """Return whether two buckets are further apart than both a slot and several intervals between readings."""
+        interval_s = max(earlier.interval_s, later.interval_s)
+        return later.first_s - earlier.last_s > max(self._slot_s, HOLE_INTERVALS * interval_s)
+
+    def phases(self, index: int) -> Iterator[Step]:
+        """Yield a GPU's phases as periods of whole slots. Each slot counts for the phase that filled the most of it."""
+        phase_seconds = self.gpus[index].phase_seconds
+        shortest_first = sorted(phase_seconds, key=phase_seconds.__getitem__)
+        main_phase = dict(shortest_first)  # by slot: a longer phase replaces a shorter one
+        for phase, group in groupby(range(MAX_BUCKETS), key=main_phase.get):
+            if phase:
+                slots = list(group)
+                yield Step(self._start_of(slots[0]), self._start_of(slots[-1] + 1), phase)

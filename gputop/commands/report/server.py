@@ -8,59 +8,72 @@ from gputop.advisor.serving.cost import token_cost
 from gputop.advisor.serving.log import ServerLog
 from gputop.advisor.serving.traffic import latency
 from gputop.advisor.session.session import Session
-from gputop.commands.report.charts import HOVER_SPOTS, LANE_PX, Axis, Chart, Metric, plot_of
-from gputop.commands.report.series import Bucket, Spread
-from gputop.commands.report.steps import Probed
-from gputop.commands.report.tables import Figure, Table
+from gputop.commands.report.charts import Chart, ChartMetric, single_plot_chart
+from gputop.commands.report.series import Bucket, Stats
+from gputop.commands.report.steps import Workload, cost_figure
+from gputop.commands.report.tables import Figure
+from gputop.commands.report.time_axis import TimeAxis
 from gputop.render.server import cost_text, rate_text, setup_text
-from gputop.units import small_dollars
 
-POINTS = 400
-_LATENCIES = {"first_token": "First token", "between_tokens": "Between tokens"}
+CHART_POINTS = 400
+_LATENCY_NAMES = {"first_token": "First token", "between_tokens": "Between tokens"}
 _HINT = "Latencies are estimated from the server's histograms. Rates and costs include its idle time."
 
 
 def _figures(session: Session, log: ServerLog) -> Iterator[Figure]:
-    total, found = log.total, token_cost(session, log, log.total)
-    yield Figure(
-        "Throughput",
-        rate_text(total, "output_tokens"),
-        f"tokens of output a second; {rate_text(total, 'prompt_tokens')} of prompts",
-    )
+    """Yield a server's headline figures over the whole session: token rate, KV cache, latencies and cost."""
+    traffic = log.total
+    basis = f"tokens of output a second; {rate_text(traffic, 'prompt_tokens')} of prompts"
+    yield Figure("Throughput", rate_text(traffic, "output_tokens"), basis)
     yield Figure("KV cache", units.percent(log.peaks.kv_cache_pct), "in use at its peak")
-    for what, each in log.latencies(total).items():
-        if each["p50"] is not None:
-            yield Figure(_LATENCIES[what], latency(each["p50"]), f"the median; {latency(each['p95'])} at p95")
-    if usd := found.usd_per_million_output_tokens:
-        basis = f"of output, at {'list' if found.at_list_price else 'your'} price"
-        yield Figure("A million tokens", "~" * found.at_list_price + small_dollars(usd), basis)
+    for kind, quantiles_s in log.latencies(traffic).items():
+        if quantiles_s["p50"] is not None:
+            basis = f"the median; {latency(quantiles_s['p95'])} at p95"
+            yield Figure(_LATENCY_NAMES[kind], latency(quantiles_s["p50"]), basis)
+    cost = token_cost(session, log, traffic)
+    if cost.usd_per_million_output_tokens:
+        basis = f"of output, at {'list' if cost.at_list_price else 'your'} price"
+        yield cost_figure("A million tokens", cost.usd_per_million_output_tokens, cost.at_list_price, basis)
 
 
-def served(session: Session, log: ServerLog) -> Probed:
-    total, peaks, nothing = log.total, log.peaks, Table((), (), ())
+def server_workload(session: Session, log: ServerLog) -> Workload:
+    """Describe an inference server over the whole session."""
+    traffic, peaks = log.total, log.peaks
     facts = {
         "Model": log.facts.model,
         "Address": log.facts.url,
-        "Requests": f"{units.number(total.requests)} ended, {units.number(total.preemptions)} preempted",
+        "Requests": f"{units.number(traffic.requests)} ended, {units.number(traffic.preemptions)} preempted",
         "Most at once": f"{units.number(peaks.running)} running, {units.number(peaks.waiting)} waiting",
-        "Cost": cost_text(session, log, total),
+        "Cost": cost_text(session, log, traffic),
         "Set-up": setup_text(log),
     }
-    known = {name: text for name, text in facts.items() if text}
-    return Probed(log.name, None, list(_figures(session, log)), [], nothing, _HINT, known, nothing)
+    return Workload(
+        title=log.name,
+        figures=list(_figures(session, log)),
+        throughput=f"{rate_text(traffic, 'output_tokens')} tokens/s",
+        hint=_HINT,
+        setup={label: text for label, text in facts.items() if text},
+    )
 
 
-def cache_chart(session: Session, log: ServerLog, axis: Axis, alone: bool) -> Iterator[Chart]:
+def _cache_stretches(session: Session, log: ServerLog, field: str) -> list[list[Bucket]]:
+    """Return the KV cache's use at evenly spaced times, as buckets under `field`, split where it was not read."""
+    step_s = session.duration_s / CHART_POINTS
+    # A server's history keeps the use of its cache in the field `util_pct`.
+    values = log.history.series("util_pct", session.time_s, session.duration_s, CHART_POINTS)
+    buckets: list[Bucket | None] = []
+    for point, pct in enumerate(values):
+        from_s = session.began_s + point * step_s
+        buckets.append(
+            None if pct is None else Bucket(from_s, from_s + step_s, step_s, {field: Stats(pct, pct, pct, 1)})
+        )
+    return [list(filter(None, group)) for was_read, group in groupby(buckets, key=bool) if was_read]
+
+
+def cache_charts(session: Session, log: ServerLog, axis: TimeAxis, is_only_server: bool) -> list[Chart]:
+    """Return the chart of a server's KV cache, or no chart if the cache was never read."""
     if log.peaks.kv_cache_pct is None or not session.duration_s:
-        return
-    metric = Metric("kv", "KV cache" + f" of {log.facts.url}" * (not alone), "memory", units.percent)
-    step_s = session.duration_s / POINTS
-    values = log.history.series("util_pct", session.time_s, session.duration_s, POINTS)
-    buckets = [
-        None if pct is None else Bucket(at_s, at_s + step_s, step_s, {metric.field: Spread(pct, pct, pct, 1)})
-        for point, pct in enumerate(values)
-        for at_s in [session.began_s + point * step_s]
-    ]
-    stretches = [list(filter(None, run)) for is_read, run in groupby(buckets, bool) if is_read]
-    plot = plot_of(None, stretches, metric, 100, axis, HOVER_SPOTS // 2)
-    yield Chart(metric.title, metric.hue, "0 to 100% in use", "mean", LANE_PX[1], [plot])
+        return []
+    title = "KV cache" if is_only_server else f"KV cache of {log.facts.url}"
+    metric = ChartMetric("kv_cache_pct", title, "memory", units.percent)
+    return [single_plot_chart(_cache_stretches(session, log, metric.field), metric, 100, "0 to 100% in use", axis)]

@@ -1,4 +1,4 @@
-"""What the page says of a probed job: its speed and cost, where a step's time goes, its set-up and its ranks."""
+"""What the page says of a probed job: its speed and cost, where a step's time goes, its setup and its ranks."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,154 +9,208 @@ from gputop.advisor.session.progress import StepHistory, StepTotals, all_ranks_f
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.steps import Rank, Step, StepLog, pace_of
 from gputop.advisor.session.throughput import Throughput, throughput
-from gputop.commands.report.advice import MOST_CHARACTERS
-from gputop.commands.report.charts import HEADROOM, HOVER_SPOTS, LANE_PX, Axis, Chart, Metric, plot_of
-from gputop.commands.report.series import Bucket, Spread
-from gputop.commands.report.tables import Figure, Slice, Table, table_of
+from gputop.commands.report.advice import MAX_TEXT_CHARS
+from gputop.commands.report.charts import HEADROOM, Chart, ChartMetric, peak_of, single_plot_chart
+from gputop.commands.report.series import Bucket, Stats
+from gputop.commands.report.tables import BarSegment, ColumnKind, Figure, Table, bar_segments, table_of
+from gputop.commands.report.time_axis import TimeAxis
 from gputop.render.job_settings import LABELS, in_words, measured_settings
 from gputop.render.lines import cut
-from gputop.render.steps import earlier_model_in_words
-from gputop.units import small_dollars
+from gputop.render.steps import earlier_model_in_words, memory_peaks_text
 
-MOST_PROBED = 10
 NOTABLE_WAIT_PCT = 5  # less is not worth a chart
-PAUSE_S = 2  # a longer one breaks the line
-_PARTS = {
+LINE_BREAK_PAUSE_S = 2  # a longer pause breaks the line of a chart
+_PART_MEANINGS = {
     "data_wait": "waiting for the loader's next batch",
     "forward": "the model's forward pass",
     "backward": "gradients, and their exchange among ranks",
     "optimizer": "updating the weights",
     "other": "the rest: the loss, copies, logging, waiting for the device",
 }
-_PEAKS = {"allocated": "allocated_peak_bytes", "reserved": "reserved_peak_bytes", "on the host": "rss_peak_bytes"}
+_HOST_TIME_HINT = "Times are the host's. It runs ahead of the GPU, so the GPU's work shows where the host waits for it."
 
 
-class Probed(NamedTuple):
+class Workload(NamedTuple):
+    """The part of the page on one probed job or inference server."""
+
     title: str
-    command: str | None  # where the page has several jobs
     figures: list[Figure]
-    slices: list[Slice]  # one for each row of `parts`
-    parts: Table
+    throughput: str | None  # for the overview of several runs, such as "77.3k tokens/s"
     hint: str | None
     setup: dict[str, str]
-    ranks: Table
+    command: str | None = None  # given where the page has several jobs
+    parts: Table = Table()  # of a step
+    segments: Sequence[BarSegment] = ()  # one for each row of `parts`
+    ranks: Table = Table()
 
 
-def _name(part: str) -> str:
+def cost_figure(name: str, usd: float, at_list_price: bool, basis: str) -> Figure:
+    """Return the figure for the cost of some work. At list price it is marked as an estimate."""
+    amount = units.small_dollars(usd)
+    return Figure(name, f"~{amount}" if at_list_price else amount, basis)
+
+
+def _part_name(part: str) -> str:
     return part.replace("_", " ").capitalize()
 
 
-def _unit(step: Step) -> str:
-    return "tokens" if step.tokens else "samples" if step.samples else "steps"
+def _part_s(step: Step, part: str) -> float | None:
+    """Return the time that a step spends in one of its parts, such as "forward"."""
+    seconds: float | None = getattr(step, f"{part}_s")
+    return seconds
 
 
-def _figures(session: Session, ranks: Sequence[Rank], step: Step, found: Throughput) -> Iterator[Figure]:
-    facts, unit = ranks[0].facts, _unit(step)
-    rate = found.tokens_per_s or found.samples_per_s or 1 / step.step_s
-    samples = f", {units.large(found.samples_per_s)} samples" if found.tokens_per_s and found.samples_per_s else ""
-    here = " on this host" * (len(ranks) < (facts.world_size or 1))
-    yield Figure("Throughput", units.large(rate), f"{unit} a second{samples}{here}, between pauses")
-    timed = units.count(step.steps, "timed pass" if facts.workload == "infer" else "timed step")
+def _work_unit(step: Step) -> str:
+    """Return the finest unit in which a job's work is known: "tokens", "samples" or "steps"."""
+    if step.tokens:
+        return "tokens"
+    return "samples" if step.samples else "steps"
+
+
+def _throughput_figure(ranks: Sequence[Rank], step: Step, rates: Throughput) -> Figure:
+    """Return the job's work a second, in the finest unit that is known."""
+    basis = f"{_work_unit(step)} a second"
+    if rates.tokens_per_s and rates.samples_per_s:
+        basis += f", {units.large(rates.samples_per_s)} samples"
+    if len(ranks) < (ranks[0].facts.world_size or 1):
+        basis += " on this host"
+    per_s = rates.tokens_per_s or rates.samples_per_s or 1 / step.step_s
+    return Figure("Throughput", units.large(per_s), f"{basis}, between pauses")
+
+
+def _compute_figure(ranks: Sequence[Rank], tflops: float, rates: Throughput) -> Figure:
+    """Return the job's model FLOPs utilization (MFU), or only its FLOPS if the device's peak is unknown."""
+    flops = f"~{units.flops(tflops)}"
+    per_process = " a process" if len(ranks) > 1 else ""
+    if not rates.mfu_pct:
+        return Figure("Compute", flops, f"counted operations{per_process}; no MFU for this device")
+    basis = f"{flops}{per_process}; the peak is {rates.peak_tflops:,g} TFLOPS in {ranks[0].facts.precision}"
+    return Figure("MFU", f"~{units.percent(rates.mfu_pct)}", basis)
+
+
+def _other_figures(session: Session, ranks: Sequence[Rank], step: Step, rates: Throughput) -> Iterator[Figure]:
+    """Yield the figures that follow the throughput: the step time and, where they are known, compute and cost."""
+    timed = units.count(step.steps, "timed pass" if ranks[0].facts.workload == "infer" else "timed step")
     yield Figure("Step time", units.short_time(step.step_s), f"the mean of {timed}")
-    if found.tflops:
-        done = f"~{units.flops(found.tflops)}"
-        each = " a process" * (len(ranks) > 1)
-        if found.mfu_pct:
-            peak = f"{done}{each}; the peak is {found.peak_tflops:,g} TFLOPS in {facts.precision}"
-            yield Figure("MFU", f"~{units.percent(found.mfu_pct)}", peak)
-        else:
-            yield Figure("Arithmetic", done, f"counted operations{each}; no MFU for this device")
-    if (usd := found.usd_per_million_tokens or found.usd_per_million_samples) and session.billing == "rented":
-        basis = f"at {'list' if found.at_list_price else 'your'} price, with pauses"
-        yield Figure(f"A million {unit}", "~" * found.at_list_price + small_dollars(usd), basis)
+    if rates.tflops:
+        yield _compute_figure(ranks, rates.tflops, rates)
+    usd = rates.usd_per_million_tokens or rates.usd_per_million_samples
+    if usd and session.billing == "rented":
+        basis = f"at {'list' if rates.at_list_price else 'your'} price, with pauses"
+        yield cost_figure(f"A million {_work_unit(step)}", usd, rates.at_list_price, basis)
 
 
-def _parts(step: Step | None) -> tuple[list[Slice], Table]:
-    slices, rows, left = [], [], 0.0
-    for part, meaning in _PARTS.items():
-        if step and (pct := step.pct(part_s := getattr(step, f"{part}_s"))) is not None:
-            slices.append(Slice(part, round(left, 2), round(pct, 2)))
-            rows.append([_name(part), units.percent(pct), units.short_time(part_s), meaning])
-            left += pct
-    return slices, table_of({"Part": "text", "Share": "number", "Time": "number", "Meaning": "aside"}, rows)
+def _parts_table_and_bar(step: Step) -> tuple[Table, list[BarSegment]]:
+    """Return where a step's time goes: a row and a segment of the bar for each part that was timed."""
+    shares = {part: pct for part in _PART_MEANINGS if (pct := step.pct(_part_s(step, part))) is not None}
+    rows = [
+        [_part_name(part), units.percent(pct), units.short_time(_part_s(step, part)), _PART_MEANINGS[part]]
+        for part, pct in shares.items()
+    ]
+    table = table_of({"Part": "text", "Share": "number", "Time": "number", "Meaning": "aside"}, rows)
+    return table, bar_segments(shares.items())
+
+
+def _settings(log: StepLog) -> dict[str, str]:
+    """Return the job's measured settings as texts by label."""
+    settings = measured_settings(log.facts)
+    if log.facts.trainable_parameters == log.facts.parameters:
+        settings.pop("trainable_parameters", None)
+    return {label: in_words(name, settings[name]) for name, label in LABELS.items() if name in settings}
 
 
 def _setup(session: Session, job: Job, log: StepLog, step: Step | None) -> dict[str, str]:
+    """Return the job's settings, memory, troubles and earlier models, as texts by label."""
     facts = log.facts
-    known = measured_settings(facts)
-    if facts.trainable_parameters == facts.parameters:
-        known.pop("trainable_parameters", None)
-    paused_s = (step.paused_s or 0) * step.steps if step else 0
-    peaks = (f"{units.size(peak)} {name}" for name, count in _PEAKS.items() if (peak := log.most(count)))
-    more = {
-        "Peak memory": ", ".join(peaks),
-        "Out of memory": (errors := log.total("out_of_memory_errors")) and units.count(errors, "time"),
-        "Pauses": paused_s and f"{units.short_time(paused_s)} in all",
-        "FLOPs": facts.flops_unknown_reason and f"unknown: {facts.flops_unknown_reason}",
-        "Probe": facts.fault and f"switched off: {facts.fault}",
-        "Model": (facts.model_number or 1) > 1 and f"number {facts.model_number}, the job's latest",
-    }
+    texts = _settings(log) | {"Peak memory": memory_peaks_text(log)}
+    if errors := log.total("out_of_memory_errors"):
+        texts["Out of memory"] = units.count(errors, "time")
+    if step and step.paused_s:
+        texts["Pauses"] = f"{units.short_time(step.paused_s * step.steps)} in all"
+    if facts.flops_unknown_reason:
+        texts["FLOPs"] = f"unknown: {facts.flops_unknown_reason}"
+    if facts.fault:
+        texts["Probe"] = f"switched off: {facts.fault}"
+    if (facts.model_number or 1) > 1:
+        texts["Model"] = f"number {facts.model_number}, the job's latest"
     for ranks in log.earlier_models():
-        more[f"Earlier model {ranks[0].facts.model_number}"] = earlier_model_in_words(session, job, ranks)
-    named = {label: in_words(name, known[name]) for name, label in LABELS.items() if name in known}
-    return {label: cut(str(text), MOST_CHARACTERS) for label, text in (named | more).items() if text}
+        texts[f"Earlier model {ranks[0].facts.model_number}"] = earlier_model_in_words(session, job, ranks)
+    return {label: cut(text, MAX_TEXT_CHARS) for label, text in texts.items() if text}
 
 
-def _ranks(ranks: Sequence[Rank]) -> Table:
-    rows = [
-        [
-            rank.name,
-            f"{rank.counts.steps:,}",
-            units.short_time(step and step.step_s),
-            *(units.percent(step and step.pct(getattr(step, f"{part}_s"))) for part in _PARTS),
-        ]
-        for rank in ranks
-        for step in [rank.step]
-        if len(ranks) > 1
-    ]
-    return table_of({"Process": "text"} | dict.fromkeys(("Steps", "Step time", *map(_name, _PARTS)), "number"), rows)
+def _rank_row(rank: Rank) -> list[str]:
+    """Return a rank's name, its number of steps, its step time, and each part's share of that."""
+    step = rank.step
+    shares = [units.percent(step.pct(_part_s(step, part)) if step else None) for part in _PART_MEANINGS]
+    return [rank.name, f"{rank.counts.steps:,}", units.short_time(step.step_s if step else None), *shares]
 
 
-def probed(session: Session, job: Job, log: StepLog, command: str | None) -> Probed:
-    """`command` is the job's as the page may show it, or None if the page has no other job."""
+def _ranks_table(ranks: Sequence[Rank]) -> Table:
+    """Return a table that compares the ranks. It is empty for a job with only one."""
+    if len(ranks) == 1:
+        return Table()
+    columns: dict[str, ColumnKind] = {"Process": "text", "Steps": "number", "Step time": "number"}
+    columns |= {_part_name(part): "number" for part in _PART_MEANINGS}
+    return table_of(columns, [_rank_row(rank) for rank in ranks])
+
+
+def probed_workload(session: Session, job: Job, log: StepLog, command: str | None) -> Workload:
+    """Describe a probed job. `command` is the job's as the page may show it, or None if the page has no other job."""
     ranks = log.overall()
-    step = pace.step if (pace := pace_of(ranks)) else None
-    on_host = "Times are the host's. It runs ahead of the GPU, so the GPU's work shows where the host waits for it."
-    few = f"The probe saw {units.count(ranks[0].counts.steps, 'step')}: too few to time."
-    return Probed(
-        "Steps" if command is None else f"Steps of pid {job.root.pid}",
-        command,
-        list(_figures(session, ranks, step, throughput(session, job, ranks))) if step else [],
-        *_parts(step),
-        few if not step else on_host if log.facts.device == "cuda" else None,
-        _setup(session, job, log, step),
-        _ranks(ranks),
+    timing = pace_of(ranks)
+    untimed = Workload(
+        title="Steps" if command is None else f"Steps of pid {job.root.pid}",
+        figures=[],
+        throughput=None,
+        hint=f"The probe saw {units.count(ranks[0].counts.steps, 'step')}: too few to time.",
+        setup=_setup(session, job, log, timing.step if timing else None),
+        command=command,
+        ranks=_ranks_table(ranks),
+    )
+    if timing is None:
+        return untimed
+    step, rates = timing.step, throughput(session, job, ranks)
+    speed = _throughput_figure(ranks, step, rates)
+    parts, segments = _parts_table_and_bar(step)
+    return untimed._replace(
+        figures=[speed, *_other_figures(session, ranks, step, rates)],
+        throughput=f"{speed.value} {_work_unit(step)}/s",
+        hint=_HOST_TIME_HINT if log.facts.device == "cuda" else None,
+        parts=parts,
+        segments=segments,
     )
 
 
-def _stretches(strides: Sequence[StepTotals], field: str, factor: float, began_s: float) -> list[list[Bucket]]:
-    """A stride counts for as many readings as it took milliseconds."""
-    found: list[list[Bucket]] = []
-    for stride in strides:
-        value, weight = factor * stride.total(field) / stride.seconds, round(1000 * stride.seconds) or 1
-        if not found or stride.total("paused_s") > PAUSE_S:
-            found.append([])
-        ends = began_s + max(stride.until_s - stride.seconds, stride.from_s), began_s + stride.until_s
-        found[-1].append(Bucket(*ends, stride.seconds, {field: Spread(value, value, value * weight, weight)}))
-    return found
+def _rate_stretches(periods: Sequence[StepTotals], field: str, factor: float, began_s: float) -> list[list[Bucket]]:
+    """Return a bucket for each period of steps, split at long pauses. Its value is `factor` times `field` a second."""
+    stretches: list[list[Bucket]] = []
+    for period in periods:
+        if not stretches or period.total("paused_s") > LINE_BREAK_PAUSE_S:
+            stretches.append([])
+        value = factor * period.total(field) / period.seconds
+        weight = round(1000 * period.seconds) or 1  # one "reading" a millisecond, so that means are weighted by time
+        first_s = began_s + max(period.until_s - period.seconds, period.from_s)
+        stats = Stats(value, value, value * weight, weight)
+        stretches[-1].append(Bucket(first_s, began_s + period.until_s, period.seconds, {field: stats}))
+    return stretches
 
 
-def step_charts(progress: StepHistory, job: Job, axis: Axis, alone: bool) -> Iterator[Chart]:
-    if not (strides := list(progress.strides(job))):
+def step_charts(history: StepHistory, job: Job, axis: TimeAxis, is_only_job: bool) -> Iterator[Chart]:
+    """Yield a chart of the job's throughput, and one of its wait for data if that was ever notable."""
+    periods = list(history.strides(job))
+    if not periods:
         return
-    unit, whose = _unit(strides[-1].step), "" if alone else f" of pid {job.root.pid}"
-    rate = Metric(unit, f"Throughput{whose}", "counter", units.large)
-    wait = Metric("data_wait_s", f"Data wait{whose}", "warning", units.percent)
-    for metric, factor in ((rate, all_ranks_factor(job, unit)), (wait, 100)):
-        stretches = _stretches(strides, metric.field, factor, axis.began_s)
-        peak = max(bucket.spreads[metric.field].most for stretch in stretches for bucket in stretch)
-        if metric is rate or peak >= NOTABLE_WAIT_PCT:
-            top = (HEADROOM * peak if metric is rate else max(peak, 100)) or 1
-            scale = f"0 to {metric.words(top)} " + (f"{unit} a second" if metric is rate else "of a step")
-            plot = plot_of(None, stretches, metric, top, axis, HOVER_SPOTS // 2)
-            yield Chart(metric.title, metric.hue, scale, "mean", LANE_PX[1], [plot])
+    of_job = "" if is_only_job else f" of pid {job.root.pid}"
+
+    unit = _work_unit(periods[-1].step)
+    rate = ChartMetric(unit, f"Throughput{of_job}", "counter", units.large)
+    stretches = _rate_stretches(periods, rate.field, all_ranks_factor(job, unit), axis.began_s)
+    top = HEADROOM * peak_of(stretches, rate.field) or 1
+    yield single_plot_chart(stretches, rate, top, f"0 to {units.large(top)} {unit} a second", axis)
+
+    wait = ChartMetric("data_wait_s", f"Data wait{of_job}", "warning", units.percent)
+    stretches = _rate_stretches(periods, wait.field, 100, axis.began_s)
+    peak_pct = peak_of(stretches, wait.field)
+    if peak_pct >= NOTABLE_WAIT_PCT:
+        top = max(peak_pct, 100)
+        yield single_plot_chart(stretches, wait, top, f"0 to {units.percent(top)} of a step", axis)

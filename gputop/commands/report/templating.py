@@ -29,25 +29,32 @@ class Verbatim(str):
 
 
 def _as_html(value: object) -> object:
+    """Make the unprintable characters of a value harmless before a template prints it. Jinja then escapes it."""
     return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _escaped(found: re.Match[str]) -> str:
-    return f"`{found[0]}`" if found["address"] else html.escape(found[0]) if found["entity"] else f"\\{found[0]}"
+def _escape_markdown(match: re.Match[str]) -> str:
+    """Make one match of `_MARKDOWN` harmless: an address as code, `<>&` as entities, and the rest with a backslash."""
+    if match["address"]:
+        return f"`{match[0]}`"
+    return html.escape(match[0]) if match["entity"] else f"\\{match[0]}"
 
 
 def _as_markdown(value: object) -> str:
-    return value if isinstance(value, Verbatim) else _MARKDOWN.sub(_escaped, printable(str(value)).strip())
+    """Escape a value that a template prints, so that Markdown shows it as plain text. `Verbatim` passes as it is."""
+    return value if isinstance(value, Verbatim) else _MARKDOWN.sub(_escape_markdown, printable(str(value)).strip())
 
 
 def _fenced(lines: Sequence[str]) -> Verbatim:
+    """Return the lines as a Markdown code block, whose fence is longer than any run of backticks in them."""
     code = "\n".join(map(printable, lines))
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
+    fence = "`" * max([3, *(len(backticks) + 1 for backticks in re.findall("`+", code))])
     return Verbatim(f"{fence}\n{code}\n{fence}")
 
 
 @cache
 def _template(name: str) -> Template:
+    """Load a template that escapes everything it prints, as HTML or as Markdown according to its file name."""
     is_html = name.endswith(".html")
     environment = Environment(
         loader=PackageLoader(__package__, "templates"),
@@ -63,18 +70,18 @@ def _template(name: str) -> Template:
 
 
 def _rendered(template: str, sections: Sequence[Section], **context: object) -> str:
-    runs = overview(sections) if len(sections) > 1 else None
+    """Fill in a template with the sections, and with an overview if there are several."""
     return _template(template).render(
         sections=sections,
-        overview=runs,
+        overview=overview(sections) if len(sections) > 1 else None,
         version=__version__,
-        has_gpus=any(each.gpus.rows for each in sections),
+        has_gpus=any(section.gpus.rows for section in sections),
         **context,
     )
 
 
 def as_html(sections: Sequence[Section]) -> str:
-    """The policy allows this one stylesheet, and nothing else: no script, no request."""
+    """Return the page as one HTML file. Its security policy allows its own stylesheet, and no script or request."""
     style = (files(__package__) / "templates" / "page.css").read_text(encoding="utf-8")
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     return _rendered("page.html", sections, style=Markup(style), style_digest=digest)

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from gputop.cli.main import main
 from gputop.commands import report
-from gputop.commands.report.series import MOST_BUCKETS
+from gputop.commands.report.series import MAX_BUCKETS
 from gputop.commands.report.templating import _as_markdown, _fenced
 from gputop.privacy.redact import mask_command, printable, words_of
 from scripts.simulate import A100, RTX4090, Work, level, simulate, square
@@ -94,7 +94,7 @@ def test_a_long_log_keeps_its_spike_and_its_hole_in_few_points():
     line, band = page.of_class("line")[0]["d"], page.of_class("spread")[0]["d"]
     assert line.count("M") == 2 and "33% of the period has no readings" in page.text
     assert max(heights(band.split("z")[0])) == 100 and max(heights(line.split("M")[1])) < 60
-    assert len(heights(band)) <= 2 * MOST_BUCKETS
+    assert len(heights(band)) <= 2 * MAX_BUCKETS
 
 
 def test_several_files_have_an_overview_and_are_told_apart():
