@@ -1,19 +1,24 @@
 """gputop catalog: list every GPU, show one, or compare several."""
 
 import argparse
-from collections.abc import Callable
 from typing import Any
 
 from gputop import units
 from gputop.catalog import Card, Catalog
 from gputop.cli.setup import CommandContext, print_json
 from gputop.render.lines import Line, labelled, stack
-from gputop.render.terminal import fact_lines, print_lines, table, text_width
+from gputop.render.table import text_table
+from gputop.render.terminal import fact_lines, print_lines, text_width
 
 SHARED_FLAGS = ()
+EXAMPLES = """\
+  gputop catalog             list every GPU, with its peaks and price
+  gputop catalog l40s        show one in full, with its offers and sources
+  gputop catalog a100 h100   compare several"""
 
-MAX_COMPARED = 6
-_SPECIFICATIONS = {
+MAX_COMPARED = 6  # more cards than this are listed in rows, not compared in columns
+FACT_LABEL_WIDTH = 15
+_COMPARED_FIELDS = {
     "Architecture": "architecture",
     "Compute capability": "compute_capability",
     "SMs": "sms",
@@ -32,7 +37,7 @@ _SPECIFICATIONS = {
     "MIG": "mig",
     "Peaks are": "basis",
 }
-_LISTED = {
+_LISTED_FIELDS = {
     "GB": "memory_gb",
     "GB/s": "bandwidth_gbs",
     "fp32": "fp32_tflops",
@@ -61,65 +66,82 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    setup = CommandContext.of(args)
-    catalog, width = setup.catalog, text_width()
-    names = [name for word in args.names for name in word.split(",") if name.strip()]
-    cards = list(dict.fromkeys(card for name in names for card in catalog.search(name))) or list(catalog.cards.values())
+    """Print the cards that the names match, or all of them: one in full, a few side by side, or many as a list."""
+    context = CommandContext.of(args)
+    catalog, width = context.catalog, text_width()
+    cards = _matching_cards(catalog, args.names)
     if args.json:
-        print_json({"schema": "gputop.catalog/1", "gpus": [_entry(card, catalog) for card in cards]})
+        print_json({"schema": "gputop.catalog/1", "gpus": [_card_json(card, catalog) for card in cards]})
         return 0
-    parts = [_listing(cards, catalog)] if len(cards) > MAX_COMPARED else [_comparison(cards, catalog)]
+    parts = [_listing(cards, catalog) if len(cards) > MAX_COMPARED else _comparison(cards, catalog)]
     if len(cards) == 1:
-        parts += _details(cards[0], catalog, width)
-    print_lines(stack(*parts, labelled([], _LEGEND, width, "dim")).lines, setup.look)
+        parts += [_offers_table(cards[0], catalog), _identity_and_sources(cards[0], catalog, width)]
+    print_lines(stack(*parts, labelled([], _LEGEND, width, "dim")).lines, context.look)
     return 0
 
 
-def _entry(card: Card, catalog: Catalog) -> dict[str, Any]:
+def _matching_cards(catalog: Catalog, arguments: list[str]) -> list[Card]:
+    """Return each card that one of the names matches, or all if none is given. Commas separate names too."""
+    names = [name for argument in arguments for name in argument.split(",") if name.strip()]
+    matches = dict.fromkeys(card for name in names for card in catalog.search(name))
+    return list(matches or catalog.cards.values())
+
+
+def _card_json(card: Card, catalog: Catalog) -> dict[str, Any]:
+    """Describe a card with its price and the offers behind that."""
     price = catalog.price(card)
     return card._asdict() | {
-        "usd_per_hour": price and price.usd_per_hour,
-        "price_source": price and price.source,
-        "price_date": price and price.date,
+        "usd_per_hour": price.usd_per_hour if price else None,
+        "price_source": price.source if price else None,
+        "price_date": price.date if price else None,
         "offers": [offer._asdict() for offer in catalog.offers.get(card.id, ())],
     }
 
 
-def _shown(value: object) -> str:
+def _value_text(value: object) -> str:
+    """Write one of a card's specifications for a table."""
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return units.UNKNOWN if value is None else f"{value:,}" if isinstance(value, int | float) else str(value)
+    if isinstance(value, int | float):
+        return f"{value:,}"
+    return units.UNKNOWN if value is None else str(value)
 
 
-def _price(card: Card, catalog: Catalog) -> str:
+def _price_text(card: Card, catalog: Catalog) -> str:
     price = catalog.price(card)
     return price.in_a_column if price else units.UNKNOWN
 
 
 def _listing(cards: list[Card], catalog: Catalog) -> list[Line]:
+    """Return a table with a row for each card: its id, its main figures and its price."""
     rows = [
-        [card.id, *(units.number(getattr(card, key)) for key in _LISTED.values()), _price(card, catalog)]
+        [card.id, *(units.number(getattr(card, key)) for key in _LISTED_FIELDS.values()), _price_text(card, catalog)]
         for card in cards
     ]
-    return table(["Id", *_LISTED, "$/h"], rows)
+    return text_table(["Id", *_LISTED_FIELDS, "$/h"], rows)
 
 
 def _comparison(cards: list[Card], catalog: Catalog) -> list[Line]:
-    def row(title: str, cell: Callable[[Card], str]) -> list[str]:
-        return [title, *map(cell, cards)]
+    """Return a table with a column for each card, and a row for each specification and for the price."""
+    rows = [["Id", *(card.id for card in cards)]]
+    rows += [[title, *(_value_text(getattr(card, key)) for card in cards)] for title, key in _COMPARED_FIELDS.items()]
+    rows.append(["Price, $/h", *(_price_text(card, catalog) for card in cards)])
+    prices = map(catalog.price, cards)
+    rows.append(["Price date", *(_value_text(price.date if price else None) for price in prices)])
+    return text_table(["", *(card.label for card in cards)], rows)
 
-    rows = [row("Id", lambda card: card.id)]
-    rows += [[title, *(_shown(getattr(card, key)) for card in cards)] for title, key in _SPECIFICATIONS.items()]
-    rows.append(row("Price, $/h", lambda card: _price(card, catalog)))
-    rows.append(row("Price date", lambda card: _shown((price := catalog.price(card)) and price.date)))
-    return table(row("", lambda card: card.label), rows)
+
+def _offers_table(card: Card, catalog: Catalog) -> list[Line]:
+    """Return a table of the providers' prices for a card, or no lines if there are none."""
+    offers = catalog.offers.get(card.id, ())
+    rows = [[offer.provider, offer.tier, str(offer.date), f"{offer.usd_per_hour:.2f}"] for offer in offers]
+    return text_table(["Provider", "Tier", "Date", "$/h"], rows, left=3) if rows else []
 
 
-def _details(card: Card, catalog: Catalog, width: int) -> list[list[Line]]:
-    offers = [[o.provider, o.tier, str(o.date), f"{o.usd_per_hour:.2f}"] for o in catalog.offers.get(card.id, ())]
-    price_sources = dict.fromkeys(o.source.partition(" (")[0] for o in catalog.offers.get(card.id, ()) if o.source)
+def _identity_and_sources(card: Card, catalog: Catalog, width: int) -> list[Line]:
+    """Return the names and PCI ids by which a card is recognized, and the sources of its figures and prices."""
+    offers = catalog.offers.get(card.id, ())
+    # A source may end in a remark in brackets. Without those, several offers share one source.
+    price_sources = dict.fromkeys(offer.source.partition(" (")[0] for offer in offers if offer.source)
     facts = {"Driver's name": card.names, "PCI id": card.pci_ids, "Sources": (*card.sources, *price_sources)}
-    return [
-        table(["Provider", "Tier", "Date", "$/h"], offers, left=3) if offers else [],
-        fact_lines(((title, ", ".join(values)) for title, values in facts.items()), 15, width),
-    ]
+    return fact_lines(((title, ", ".join(values)) for title, values in facts.items()), FACT_LABEL_WIDTH, width)

@@ -11,7 +11,7 @@ import pytest
 from gputop import commandline
 from gputop.cli.main import main
 from gputop.collectors.files import open_recording
-from gputop.commands.export.csv_table import Table, text_cell
+from gputop.commands.export.csv_table import CsvWriter, text_cell
 from gputop.recording import anonymize
 from gputop.recording.snapshot.export import Export
 from gputop.render.json_report.host import report
@@ -85,7 +85,7 @@ def test_an_assumed_clock_is_not_written_as_a_real_one(capsys):
 )
 def test_no_text_becomes_a_formula_whatever_the_spreadsheet_splits_on(text):
     sample, file = list(simulate(H100, 1, [STARVED], 10))[-1], io.StringIO()
-    Table(file, Origin()).add(
+    CsvWriter(file, Origin()).add(
         sample._replace(
             host=sample.host._replace(name=text, driver=text),
             gpus=tuple(g._replace(device=g.device._replace(name=text, uuid=text, bus_id=text)) for g in sample.gpus),
@@ -106,7 +106,7 @@ def test_nothing_is_replaced_unasked_or_left_half_written(capsys, monkeypatch):
     assert main(["export", FILE, "--output", FILE, "--force"]) == 2 and "being read" in capsys.readouterr().err
     assert main(["export", FILE, "--output", "/dev/full"]) == 2 and "No space" in capsys.readouterr().err
     with monkeypatch.context() as patch:
-        patch.setattr(Table, "add", lambda *_: os.close(-1))
+        patch.setattr(CsvWriter, "add", lambda *_: os.close(-1))
         assert main(["export", FILE, "--output", "out.csv", "--force"]) == 2
     assert Path("out.csv").read_text() == "mine" and sorted(os.listdir()) == ["config", "out.csv", FILE]
     assert main(["export", FILE, "--output", "out.csv", "--force", "--json"]) == 0

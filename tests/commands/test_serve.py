@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.main import main
 from gputop.collectors.web import Endpoint
-from gputop.commands.serve.metrics import MOST_PROCESSES, Metrics
+from gputop.commands.serve.metrics import MAX_PROCESSES, Metrics
 from gputop.samples import Gpu, Origin
 from scripts.simulate import A100, H100, Work, level, simulate, square
 from tests.support import GPUTOP, fold, rig
@@ -76,9 +76,9 @@ def test_a_suggestion_is_served_only_once_it_is_more_than_a_passing_one():
 
 def test_labels_stay_text_and_processes_are_bounded():
     user = 'a"} 1\nup{b="\\'
-    page = served(simulate(A100, 1, [TRAINING._replace(user=user)] * (MOST_PROCESSES + 5), 0)).as_text()
+    page = served(simulate(A100, 1, [TRAINING._replace(user=user)] * (MAX_PROCESSES + 5), 0)).as_text()
     users = [labels["user"] for labels, _ in series(page, "gputop_process_info")]
-    assert users == ['a"} 1\\nup{b="\\'] * MOST_PROCESSES and not series(page, "up")
+    assert users == ['a"} 1\\nup{b="\\'] * MAX_PROCESSES and not series(page, "up")
     assert series(page, "gputop_processes_omitted")[0][1] == 5
 
 

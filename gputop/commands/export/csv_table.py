@@ -2,10 +2,9 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache
-from itertools import starmap
 from typing import Any, TextIO
 
 from gputop.advisor.session.steps import StepTiming, step_between
@@ -21,11 +20,12 @@ _NO_READING, _NO_HEALTH = Reading(), Health()
 
 @lru_cache(1024)
 def text_cell(text: str) -> str:
-    """Tabs and line ends are spelled out, and an apostrophe makes text of what would be a formula."""
+    """Make a text safe for a spreadsheet: spell out tabs and line ends, and put an apostrophe before a formula."""
     return _BEFORE_FORMULA.sub("'", printable(text))
 
 
 def _number(value: float) -> float:
+    """Return a number as it is written in a cell: a whole one without ".0", and any other with up to four decimals."""
     return int(value) if value == int(value) else round(value, 4)
 
 
@@ -81,8 +81,8 @@ _HEALTH: Columns = {
     "mig.mode.current": ("mig_mode", lambda on: "Enabled" if on else "Disabled"),
 }
 _HOST: Columns = {"driver_version": ("driver", text_cell), "host": ("name", text_cell)}
-_OF_JOBS = {"jobs": "job", "pids": "known_pid", "users": "user"}
-_OF_STEPS = ("steps", "step_time [ms]", "data_wait [%]", "samples [1/s]", "tokens [1/s]")
+_PROCESS_FIELDS = {"jobs": "job", "pids": "known_pid", "users": "user"}
+_STEP_HEADINGS = ("steps", "step_time [ms]", "data_wait [%]", "samples [1/s]", "tokens [1/s]")
 _HEADINGS = (
     "timestamp",
     "elapsed [s]",
@@ -94,103 +94,129 @@ _HEADINGS = (
     "simulated",
     "clock_assumed",
     *_HOST,
-    *_OF_JOBS,
+    *_PROCESS_FIELDS,
     "commands",
-    *_OF_STEPS,
+    *_STEP_HEADINGS,
 )
-_GPU_CELLS = _HEADINGS.index("events") - _HEADINGS.index("index")
+_GPU_COLUMN_COUNT = _HEADINGS.index("events") - _HEADINGS.index("index")
 _IDENTIFYING = ("uuid", "pci.bus_id", "host", "users", "commands")
 
 
 def _cells(record: Any, columns: Columns) -> list[Any]:
+    """Return a cell for each of these columns from the record's fields. An unknown value is None, written as empty."""
     return [None if (value := getattr(record, field)) is None else write(value) for field, write in columns.values()]
 
 
-def _joined(values: Iterable[Any]) -> str:
+def _joined_cell(values: Iterable[Any]) -> str:
+    """Join the distinct known values with " | " into one text cell."""
     return text_cell(" | ".join(dict.fromkeys(str(value) for value in values if value is not None)))
 
 
 @lru_cache(1024)
 def _job_cells(processes: tuple[Process, ...], full_commands: bool) -> list[str]:
-    cells = [_joined(getattr(process, field) for process in processes) for field in _OF_JOBS.values()]
-    return [*cells, _joined(shared_form(process.command, full_commands) for process in processes)]
+    """Return the cells that list the jobs, pids, users and commands of these processes."""
+    cells = [_joined_cell(getattr(process, field) for process in processes) for field in _PROCESS_FIELDS.values()]
+    return [*cells, _joined_cell(shared_form(process.command, full_commands) for process in processes)]
 
 
-def _events(sample: Sample, index: int | None) -> str:
+def _events_cell(sample: Sample, index: int | None) -> str:
+    """List the sample's events on the GPU with this index, and those on the whole host."""
     events = (event for event in sample.events if event.gpu in (None, index))
-    return _joined(event.kind if event.code is None else f"{event.kind} {event.code}" for event in events)
+    return _joined_cell(event.kind if event.code is None else f"{event.kind} {event.code}" for event in events)
 
 
-def _probed_off_gpu(sample: Sample) -> list[set[int]]:
-    """The pids of each such job."""
+def _probed_jobs_without_gpu(sample: Sample) -> list[set[int]]:
+    """Return the pids of each job that has a probe but is on no GPU. Such a job gets a row of its own."""
     if not sample.probes:
         return []
-    job_of = {process.pid: process.job for process in sample.processes}
-    placed = {job_of.get(placed.pid) for placed in sample.placements}
-    jobs = dict.fromkeys(job_of.get(probe.facts.pid) for probe in sample.probes)
-    return [{pid for pid in job_of if job_of[pid] == job} for job in jobs if job is not None and job not in placed]
+    job_by_pid = {process.pid: process.job for process in sample.processes}
+    jobs_on_gpus = {job_by_pid.get(placement.pid) for placement in sample.placements}
+    probed_jobs = dict.fromkeys(job_by_pid.get(probe.facts.pid) for probe in sample.probes)
+    wanted = (job for job in probed_jobs if job is not None and job not in jobs_on_gpus)
+    return [{pid for pid, its_job in job_by_pid.items() if its_job == job} for job in wanted]
 
 
-class Table:
+def _hidden_headings(origin: Origin, anonymous: bool) -> set[str]:
+    """Return the columns to leave out: identifying ones, and times that are unknown and would read back as real."""
+    hidden = set(_IDENTIFYING) if anonymous else set()
+    if origin.fleet:
+        hidden.discard("host")  # an anonymous fleet's hosts are numbered, and its rows need that number
+    if origin.clock_assumed:
+        hidden.add("timestamp")
+    if origin.interval_unknown:
+        hidden.add("elapsed [s]")
+    return hidden
+
+
+def _gpu_cells(gpu: Gpu, sample: Sample) -> list[Any]:
+    """Return a GPU's cells, from its index to its events. One that did not answer has no reading and no health."""
+    return [
+        *_cells(gpu.device, _DEVICE),
+        *_cells(gpu.reading or _NO_READING, _READING),
+        *_cells(gpu.health if gpu.reading else _NO_HEALTH, _HEALTH),
+        gpu.status,
+        _events_cell(sample, gpu.device.index),
+    ]
+
+
+class CsvWriter:
+    """Writes a heading row at once, and then rows for each sample that it is given."""
+
     def __init__(self, file: TextIO, origin: Origin, anonymous: bool = False, full_commands: bool = False) -> None:
-        """A time that is not known gets no column, since it would read back as a real one."""
-        self._full_commands = full_commands
-        self._origin, self._writer = origin, csv.writer(file, lineterminator="\n")
-        left_out = {*_IDENTIFYING * anonymous, *("timestamp",) * origin.clock_assumed}
-        left_out |= {"elapsed [s]"} if origin.interval_unknown else set()
-        left_out -= {"host"} if origin.fleet else set()  # they are numbered then
-        self._shown = [at for at, heading in enumerate(_HEADINGS) if heading not in left_out]
-        self._flags = [str(flag).lower() for flag in (origin.simulated, origin.clock_assumed)]
+        self._origin, self._full_commands = origin, full_commands
+        self._writer = csv.writer(file, lineterminator="\n")
+        hidden = _hidden_headings(origin, anonymous)
+        self._shown_positions = [position for position, heading in enumerate(_HEADINGS) if heading not in hidden]
+        self._origin_cells = [str(flag).lower() for flag in (origin.simulated, origin.clock_assumed)]
         self._began_s: float | None = None
-        self._counts: dict[str | None, dict[int, ProbeCounts]] = {}  # by host and pid
-        self._write(_HEADINGS)
+        self._previous_counts: dict[str | None, dict[int, ProbeCounts]] = {}  # by host and pid
+        self._write_row(_HEADINGS)
 
     def add(self, sample: Sample) -> None:
+        """Write a row for each GPU of the sample, and one for each probed job that is on no GPU."""
         if self._began_s is None:
             self._began_s = sample.time_s
         times = self._timestamp(sample), _number(round(sample.time_s - self._began_s, 3))
         for gpu in sample.gpus:
-            pids = {placed.pid for placed in sample.placements if placed.gpu == gpu.device.index}
-            self._write([*times, *self._gpu_cells(gpu, sample), *self._work_cells(pids, sample)])
-        for pids in _probed_off_gpu(sample):
-            events = _events(sample, None)
-            self._write([*times, *[None] * _GPU_CELLS, events, *self._work_cells(pids, sample)])
-        self._counts[sample.host.name] = {probe.facts.pid: probe.counts for probe in sample.probes}
+            pids = {placement.pid for placement in sample.placements if placement.gpu == gpu.device.index}
+            self._write_row([*times, *_gpu_cells(gpu, sample), *self._host_and_job_cells(pids, sample)])
+        for pids in _probed_jobs_without_gpu(sample):
+            no_gpu = [None] * _GPU_COLUMN_COUNT
+            self._write_row([*times, *no_gpu, _events_cell(sample, None), *self._host_and_job_cells(pids, sample)])
+        self._previous_counts[sample.host.name] = {probe.facts.pid: probe.counts for probe in sample.probes}
 
-    def _write(self, cells: Any) -> None:
-        self._writer.writerow([cells[at] for at in self._shown])
+    def _write_row(self, cells: Sequence[Any]) -> None:
+        """Write a row that has a cell for each of `_HEADINGS`, leaving out the hidden columns."""
+        self._writer.writerow([cells[position] for position in self._shown_positions])
 
     def _timestamp(self, sample: Sample) -> str:
-        """In the host's own time. A log seldom says which zone that is."""
+        """Write a sample's time in the host's zone, in ISO 8601. A log that names no zone gets no offset."""
         offset_s = sample.host.utc_offset_s
         moment = datetime.fromtimestamp(round(sample.time_s, 3), timezone(timedelta(seconds=offset_s)))
-        has_zone = offset_s or not self._origin.log_format
-        return (moment if has_zone else moment.replace(tzinfo=None)).isoformat(timespec="milliseconds")
+        if self._origin.log_format and not offset_s:
+            moment = moment.replace(tzinfo=None)
+        return moment.isoformat(timespec="milliseconds")
 
-    def _gpu_cells(self, gpu: Gpu, sample: Sample) -> list[Any]:
+    def _host_and_job_cells(self, pids: set[int], sample: Sample) -> list[Any]:
+        """Return the rest of a row after the GPU's cells: the origin, the host, and the jobs and steps of `pids`."""
         return [
-            *_cells(gpu.device, _DEVICE),
-            *_cells(gpu.reading or _NO_READING, _READING),
-            *_cells(gpu.health if gpu.reading else _NO_HEALTH, _HEALTH),
-            gpu.status,
-            _events(sample, gpu.device.index),
-        ]
-
-    def _work_cells(self, pids: set[int], sample: Sample) -> list[Any]:
-        return [
-            *self._flags,
+            *self._origin_cells,
             *_cells(sample.host, _HOST),
             *_job_cells(tuple(process for process in sample.processes if process.pid in pids), self._full_commands),
             *self._step_cells(sample.host.name, [probe for probe in sample.probes if probe.facts.pid in pids]),
         ]
 
     def _step_cells(self, host: str | None, probes: list[Probe]) -> list[Any]:
-        """Of the steps that have ended since the sample before."""
-        before = self._counts.get(host, {})
-        known = ((before[facts.pid], counts) for facts, counts in probes if facts.pid in before)
-        steps, done = [*filter(None, starmap(step_between, known))], max((p.counts.steps for p in probes), default=None)
+        """Return the probes' count of steps so far, and the timing of the steps since the host's previous sample."""
+        steps_done = max((probe.counts.steps for probe in probes), default=None)
+        previous = self._previous_counts.get(host, {})
+        since_previous = (
+            step_between(previous[facts.pid], counts) for facts, counts in probes if facts.pid in previous
+        )
+        steps = [step for step in since_previous if step]
         if not steps:
-            return [done, *[None] * (len(_OF_STEPS) - 1)]
-        step = (pace := StepTiming(steps)).step
-        figures = 1000 * step.step_s, step.pct(step.data_wait_s), pace.per_s("samples"), pace.per_s("tokens")
-        return [done, *(figure and _number(figure) for figure in figures)]
+            return [steps_done] + [None] * (len(_STEP_HEADINGS) - 1)
+        timing = StepTiming(steps)
+        step = timing.step
+        figures = 1000 * step.step_s, step.pct(step.data_wait_s), timing.per_s("samples"), timing.per_s("tokens")
+        return [steps_done, *(None if figure is None else _number(figure) for figure in figures)]

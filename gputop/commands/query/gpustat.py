@@ -1,5 +1,6 @@
 """A sample as `gpustat --json` prints it."""
 
+import os
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -8,10 +9,11 @@ from gputop.privacy.redact import words_of
 from gputop.samples import Gpu, Health, Placement, Reading, Sample
 from gputop.units import MIB
 
-NOT_SEEN = "?"
+UNKNOWN = "?"
 
 
 def gpustat_report(sample: Sample, gpus: Sequence[Gpu]) -> dict[str, Any]:
+    """Return what `gpustat --json` would print for these GPUs of the sample."""
     return {
         "hostname": sample.host.name,
         "driver_version": sample.host.driver,
@@ -20,13 +22,20 @@ def gpustat_report(sample: Sample, gpus: Sequence[Gpu]) -> dict[str, Any]:
     }
 
 
-def _whole(value: float | None, per: int = 1) -> int | None:
-    return None if value is None else int(value // per)
+def _whole(value: float | None, unit: int = 1) -> int | None:
+    """Return the value in whole multiples of `unit`, rounded down as gpustat does. None stays None."""
+    return None if value is None else int(value // unit)
 
 
 def _gpu(gpu: Gpu, sample: Sample) -> dict[str, Any]:
-    device, now, health = gpu.device, gpu.reading or Reading(), gpu.health if gpu.reading else Health()
-    here = (each for each in sample.placements if each.gpu == device.index and each.attribution == "driver")
+    """Describe one GPU under gpustat's keys. One that did not answer has null for its readings and processes."""
+    device, now = gpu.device, gpu.reading or Reading()
+    health = gpu.health if gpu.reading else Health()
+    listed_by_driver = [
+        placement
+        for placement in sample.placements
+        if placement.gpu == device.index and placement.attribution == "driver"
+    ]
     return {
         "index": device.index,
         "uuid": device.uuid,
@@ -40,19 +49,21 @@ def _gpu(gpu: Gpu, sample: Sample) -> dict[str, Any]:
         "enforced.power.limit": _whole(health.power_limit_w),
         "memory.used": _whole(now.memory_used_bytes, MIB),
         "memory.total": _whole(device.memory_total_bytes, MIB),
-        "processes": [_process(placed, sample) for placed in here] if gpu.reading else None,
+        "processes": [_process(placement, sample) for placement in listed_by_driver] if gpu.reading else None,
     }
 
 
-def _process(placed: Placement, sample: Sample) -> dict[str, Any]:
-    process, usage = next(pair for pair in zip(sample.processes, sample.usage) if pair[0].pid == placed.pid)
-    words = words_of(process.command or NOT_SEEN)
+def _process(placement: Placement, sample: Sample) -> dict[str, Any]:
+    """Describe one process on one GPU under gpustat's keys. As in gpustat, an unknown user or command is "?"."""
+    position = [process.pid for process in sample.processes].index(placement.pid)
+    process, usage = sample.processes[position], sample.usage[position]
+    words = words_of(process.command or UNKNOWN)
     return {
-        "username": process.user or NOT_SEEN,
-        "command": words[0].rpartition("/")[2],
+        "username": process.user or UNKNOWN,
+        "command": os.path.basename(words[0]),
         "full_command": words,
-        "gpu_memory_usage": _whole(placed.memory_bytes, MIB),
+        "gpu_memory_usage": _whole(placement.memory_bytes, MIB),
         "cpu_percent": usage.cpu_pct,
         "cpu_memory_usage": usage.rss_bytes,
-        "pid": placed.pid,
+        "pid": placement.pid,
     }

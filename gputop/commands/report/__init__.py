@@ -19,7 +19,7 @@ from gputop.cli.setup import CommandContext, print_json
 from gputop.commands.report.content import Section, section
 from gputop.commands.report.json_result import page_figures, run_figures
 from gputop.commands.report.series import HostSeries
-from gputop.errors import GputopError, SourceError
+from gputop.errors import GputopError, SourceError, usage_error
 from gputop.privacy.redact import printable
 from gputop.recording.snapshot.export import whole_or_not_at_all
 from gputop.render.json_values import Json
@@ -124,15 +124,15 @@ def _check_usage(context: CommandContext, output: Path | None) -> None:
     """Raise a usage error if no source is given, or if the flags contradict each other."""
     args = context.args
     if not args.files and not context.is_recorded:
-        raise GputopError("usage", "Give a file, --demo, or --since 3h for what `gputop record` has kept.")
+        raise usage_error("Give a file, --demo, or --since 3h for what `gputop record` has kept.")
     if args.files and args.demo is not None:
-        raise GputopError("usage", "Give a file or --demo, not both.")
+        raise usage_error("Give a file or --demo, not both.")
     if args.json and output == STANDARD_STREAM:
-        raise GputopError("usage", "--json takes standard output: give the page a file with --output.")
+        raise usage_error("--json takes standard output: give the page a file with --output.")
     if args.files.count(STANDARD_STREAM) > 1:
-        raise GputopError("usage", "Standard input can be read only once.")
+        raise usage_error("Standard input can be read only once.")
     if args.export is not None:
-        raise GputopError("usage", "report writes no snapshot. Use `gputop export`.")
+        raise usage_error("report writes no snapshot. Use `gputop export`.")
 
 
 def _run_names(args: argparse.Namespace) -> list[str]:
@@ -186,11 +186,11 @@ def _check_users_seen(context: CommandContext, sessions: Iterable[Session], name
 def _check_may_replace(path: Path, inputs: Sequence[Path], force: bool) -> None:
     """Raise an error if `path` is a folder, one of the inputs, or an existing file that --force does not cover."""
     if os.path.isdir(path):
-        raise GputopError("usage", f"{path} is a folder. Give --output a file, such as {path / 'report.html'}.")
+        raise usage_error(f"{path} is a folder. Give --output a file, such as {path / 'report.html'}.")
     if not os.path.isfile(path):
         return
     if any(os.path.exists(source) and path.samefile(source) for source in inputs):
-        raise GputopError("usage", f"The page would replace {path}, which it is made from. Choose another --output.")
+        raise usage_error(f"The page would replace {path}, which it is made from. Choose another --output.")
     if not force:
         remedy = "Choose another --output, or give --force to replace it."
         raise GputopError("file-exists", f"{path} exists already. {remedy}")

@@ -97,7 +97,7 @@ def verdict(session: Session, sums: Totals) -> Verdict:
 
 
 def _verdict_without_advice(session: Session, sums: Totals) -> Verdict:
-    """Return "No fault was found" only if the session could be judged and was mostly productive, or else say why not."""
+    """Return "No fault was found" if the session could be judged and was mostly productive, or else say why not."""
     if session.origin.interval_unknown:
         return Verdict("info", "Not fully judged: the log has no timestamps, and needs --interval")
     if not session.tracks and any(job.steps and session.phase_of(job) == "steady" for job in session.all_jobs):

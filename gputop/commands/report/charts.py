@@ -140,7 +140,9 @@ def _hover_areas(buckets: Sequence[Bucket], metric: ChartMetric, axis: TimeAxis,
 
 def _curves(stretch: Sequence[Bucket], field: str, top: float, axis: TimeAxis) -> tuple[list[Point], ...]:
     """Return the points of a stretch's means, minima and maxima, on a plot whose upper edge is the value `top`."""
-    means, lows, highs = [], [], []
+    means: list[Point] = []
+    lows: list[Point] = []
+    highs: list[Point] = []
     for bucket in stretch:
         x = round(axis.pct((bucket.first_s + bucket.last_s) / 2) * WIDTH / 100)
         stats = bucket.stats[field]

@@ -46,12 +46,12 @@ class Event(NamedTuple):
 def _join_key(mark: Mark) -> Hashable:
     """Return a key that is equal for marks of the same thing on different GPUs."""
     # The texts of one rule may differ in their figures. One that names a GPU cannot stand for others.
-    what = mark.rule if mark.rule and not mark.names_gpus else mark.text
+    what = mark.rule if mark.rule and not mark.text.startswith("GPU") else mark.text
     return mark.kind, mark.job, mark.severity, what
 
 
 def _joined_across_gpus(all_marks: Sequence[Mark], within_s: float) -> list[Mark]:
-    """Join marks of the same thing that come within `within_s` on different GPUs, as a log's GPUs each get their own."""
+    """Join marks of the same thing that come within `within_s` on different GPUs. A log's GPUs each get their own."""
     joined: list[Mark] = []
     latest_position: dict[Hashable, int] = {}  # in `joined`, by key
     for mark in all_marks:

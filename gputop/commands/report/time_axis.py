@@ -13,7 +13,7 @@ EARLIEST_DATE_S, LATEST_DATE_S = 1e8, 1e11
 
 
 class TimeAxis:
-    """Places times along a session, and writes them: by the host's clock if it is known, else as time since the start."""
+    """Places times along a session, and writes them: by the host's clock if known, else as time since the start."""
 
     def __init__(self, session: Session) -> None:
         origin = session.origin

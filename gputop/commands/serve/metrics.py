@@ -1,79 +1,24 @@
-"""A live session as Prometheus's metrics. docs/serve.md lists them; their names and labels are a public interface."""
+"""A live session as Prometheus metrics. Their names and labels are a public interface."""
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, get_args
+from collections.abc import Callable, Sequence
+from typing import get_args
 
-from prometheus_client import CollectorRegistry, Metric, generate_latest
-
-from gputop import __version__
+from gputop import __version__, units
 from gputop.advisor.advice import at_least
-from gputop.advisor.findings import PASSING_S
+from gputop.advisor.findings import PASSING_S, Finding
+from gputop.advisor.session.job import Job
 from gputop.advisor.session.phases import PhaseName
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
-from gputop.collectors.logs.dcgm import BY_METRIC
 from gputop.collectors.prometheus import exposition
-from gputop.collectors.prometheus.exposition import Figure
 from gputop.commandline import traits
-from gputop.privacy.redact import printable
-from gputop.samples import Gpu, Sample, Status
+from gputop.commands.serve.dcgm import add_dcgm_metrics
+from gputop.commands.serve.page import Labels, MetricsPage, labels_from
+from gputop.samples import Device, Process, Sample, Status, Usage
 
-Labels = Mapping[str, object]
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"  # OpenMetrics has no room for DCGM's counters' names
-MOST_PROCESSES = 64  # each has up to 16 series
-MOST_LABEL_CHARS = 128
-
-_DCGM = {
-    "DEV_GPU_UTIL": "Share of the time in which a kernel ran, in percent.",
-    "DEV_MEM_COPY_UTIL": "Share of the time in which memory was read or written, in percent.",
-    "DEV_ENC_UTIL": "Load of the video encoder, in percent.",
-    "DEV_DEC_UTIL": "Load of the video decoder, in percent.",
-    "DEV_FB_USED": "Memory in use, in MiB.",
-    "DEV_FB_FREE": "Memory free, in MiB.",
-    "DEV_FB_TOTAL": "Memory in all, in MiB.",
-    "DEV_FB_RESERVED": "Memory that the driver keeps, in MiB.",
-    "DEV_POWER_USAGE": "Power, in watts.",
-    "DEV_ENFORCED_POWER_LIMIT": "The power limit that binds, in watts.",
-    "DEV_POWER_MGMT_LIMIT_DEF": "The default power limit, in watts.",
-    "DEV_TOTAL_ENERGY_CONSUMPTION": "Energy since gputop began, by the driver's counter, in mJ.",
-    "DEV_GPU_TEMP": "Temperature, in Celsius.",
-    "DEV_MEMORY_TEMP": "Temperature of the memory, in Celsius.",
-    "DEV_SLOWDOWN_TEMP": "Temperature at which the GPU slows down, in Celsius.",
-    "DEV_FAN_SPEED": "Fan speed, in percent.",
-    "DEV_PSTATE": "Performance state; 0 is the highest.",
-    "DEV_SM_CLOCK": "SM clock, in MHz.",
-    "DEV_MEM_CLOCK": "Memory clock, in MHz.",
-    "DEV_MAX_SM_CLOCK": "Highest SM clock, in MHz.",
-    "DEV_MAX_MEM_CLOCK": "Highest memory clock, in MHz.",
-    "DEV_CLOCKS_EVENT_REASONS": "What holds the clocks down, as NVML's bit mask.",
-    "DEV_CLOCK_THROTTLE_REASONS": "What holds the clocks down, under the older name.",
-    "DEV_ECC_SBE_VOL_TOTAL": "Corrected ECC errors since the driver was loaded.",
-    "DEV_ECC_DBE_VOL_TOTAL": "Uncorrected ECC errors since the driver was loaded.",
-    "DEV_ROW_REMAP_FAILURE": "1 if a bad row of memory could not be replaced.",
-    "DEV_ROW_REMAP_PENDING": "1 if a bad row of memory waits for a reset.",
-    "DEV_PCIE_REPLAY_COUNTER": "PCIe packets that were sent again.",
-    "DEV_PCIE_LINK_GEN": "PCIe generation in use.",
-    "DEV_PCIE_LINK_WIDTH": "PCIe lanes in use.",
-    "DEV_PCIE_MAX_LINK_GEN": "Highest PCIe generation.",
-    "DEV_PCIE_MAX_LINK_WIDTH": "Most PCIe lanes.",
-    "DEV_MIG_MODE": "1 if MIG is on.",
-    "DEV_XID_ERRORS": "The latest Xid since gputop began.",
-    "PROF_SM_ACTIVE": "Share of cycles in which an SM had a warp, 0 to 1.",
-    "PROF_SM_OCCUPANCY": "Share of the SMs' room for warps in use, 0 to 1.",
-    "PROF_PIPE_TENSOR_ACTIVE": "Activity of the tensor cores, 0 to 1.",
-    "PROF_DRAM_ACTIVE": "Activity of the memory interface, 0 to 1.",
-    **{f"PROF_PIPE_FP{bits}_ACTIVE": f"Activity of the FP{bits} units, 0 to 1." for bits in (64, 32, 16)},
-    "PROF_PCIE_RX_BYTES": "PCIe traffic to the GPU, in bytes a second.",
-    "PROF_PCIE_TX_BYTES": "PCIe traffic from the GPU, in bytes a second.",
-    "PROF_NVLINK_RX_BYTES": "NVLink traffic to the GPU, in bytes a second.",
-    "PROF_NVLINK_TX_BYTES": "NVLink traffic from the GPU, in bytes a second.",
-}
-_DCGM_COUNTERS = ("DEV_TOTAL_ENERGY_CONSUMPTION", "DEV_ECC_SBE_VOL_TOTAL", "DEV_ECC_DBE_VOL_TOTAL")
-_COUNTERS = {f"DCGM_FI_{name}" for name in (*_DCGM_COUNTERS, "DEV_PCIE_REPLAY_COUNTER")}
-_ADDED_SUFFIX = re.compile(rb"^(# (?:HELP|TYPE) DCGM_FI_[A-Z_]+)_total ", re.MULTILINE)
-_EFFECTS = {
+MAX_PROCESSES = 64  # each has up to 16 series
+_EFFECT_METRICS = {  # the name and help text, by the key in an advice's `effect`
     "speedup": (
         "gputop_advice_estimated_speedup_ratio",
         "Estimated speed after following the advice, over the present.",
@@ -82,193 +27,183 @@ _EFFECTS = {
 }
 
 
-class _Page:
-    """A value that is not known makes no series, and a label that is not known is left out."""
-
-    def __init__(self, common: Labels) -> None:
-        self._common = common
-        self._metrics: dict[str, Metric] = {}
-        self._series: set[object] = set()
-
-    def add(self, name: str, about: str, labels: Labels, value: float | None = 1) -> None:
-        if value is None:
-            return
-        given = (pair for pair in {**labels, **self._common}.items() if pair[1] is not None)
-        texts = {label: printable(str(text))[:MOST_LABEL_CHARS] for label, text in given}
-        if name not in self._metrics:
-            kind = "counter" if name.endswith("_total") or name in _COUNTERS else "gauge"
-            self._metrics[name] = Metric(name.removesuffix("_total"), about, kind)
-        if (series := (name, *texts.items())) not in self._series:  # twice would spoil the whole scrape
-            self._series.add(series)
-            self._metrics[name].add_sample(name, texts, round(float(value), 9))
-
-    def add_figures(self, figures: Iterable[Figure], labels: Labels, record: object) -> None:
-        for metric, field, about, unit in figures:
-            self.add(metric, about, labels, None if (value := getattr(record, field)) is None else value * unit)
-
-    def collect(self) -> Iterable[Metric]:
-        return self._metrics.values()
-
-    def as_text(self) -> bytes:
-        """The library heads every counter with _total, which dcgm-exporter's names lack."""
-        registry = CollectorRegistry()
-        registry.register(self)
-        return _ADDED_SUFFIX.sub(rb"\1 ", generate_latest(registry))
-
-
 class Metrics:
-    """Counters are kept here, since a session's own totals may be revised downwards."""
+    """Adds samples to a session, and writes its present state as metrics.
+
+    The counters are kept here, because they must never fall and a session's own totals may be revised downwards.
+    `hears_xids` tells whether Xid errors would be noticed on the GPU with an index; only then is a count of 0 given.
+    """
 
     def __init__(self, session: Session, hears_xids: Callable[[int], bool] = lambda _index: True) -> None:
-        self.session, self._sample, self._hears_xids = session, Sample(0, session.host), hears_xids
+        self.session = session
+        self._hears_xids = hears_xids
+        self._sample = Sample(0, session.host)
         self._energy_j: dict[int, float] = defaultdict(float)
         self._busy_s: dict[int, float] = defaultdict(float)
         self._usd: dict[tuple[int, PhaseName], float] = defaultdict(float)
-        self._events: Counter[tuple[str, int | None]] = Counter()
+        self._event_counts: Counter[tuple[str, int | None]] = Counter()  # by kind and GPU
         self._last_xid: dict[int | None, int | None] = {}
 
     def add(self, sample: Sample) -> None:
-        watched_s = {track.index: track.watched_s for track in self.session.tracks}
+        """Add a sample to the session and to the counters."""
+        watched_before_s = {track.index: track.watched_s for track in self.session.tracks}
         self.session.add(sample)
         self._sample = sample
         for track in self.session.tracks:
-            index, reading = track.index, track.gpu.reading
-            step_s = max(track.watched_s - watched_s.get(index, 0), 0)
-            if reading and reading.energy_j is not None:
-                self._energy_j[index] += reading.energy_j
-            if reading and (util_pct := reading.mean_util_pct) is not None:
-                self._busy_s[index] += step_s * util_pct / 100
-            if track.price:
-                self._usd[index, track.phase.name] += track.price.usd_per_hour * step_s / 3600
-        self._events.update((event.kind, event.gpu) for event in sample.events)
-        self._last_xid |= {event.gpu: event.code for event in sample.events if event.kind == "xid"}
+            self._advance_counters(track, max(track.watched_s - watched_before_s.get(track.index, 0), 0))
+        for event in sample.events:
+            self._event_counts[event.kind, event.gpu] += 1
+            if event.kind == "xid":
+                self._last_xid[event.gpu] = event.code
+
+    def _advance_counters(self, track: GpuTrack, step_s: float) -> None:
+        """Add the energy, busy time and cost of a GPU's latest reading, which covers `step_s` seconds."""
+        index, reading = track.index, track.gpu.reading
+        if reading and reading.energy_j is not None:
+            self._energy_j[index] += reading.energy_j
+        if reading and reading.mean_util_pct is not None:
+            self._busy_s[index] += step_s * reading.mean_util_pct / 100
+        if track.price:
+            self._usd[index, track.phase.name] += track.price.usd_per_hour * step_s / units.HOUR_S
 
     def as_text(self, is_current: bool = True) -> bytes:
-        """Where the last sample is too old to stand for the present, every GPU is stale."""
-        session, host = self.session, self.session.host
-        page = _Page({"Hostname": host.name, exposition.SIMULATED: "true" if session.origin.simulated else None})
-        about = {"version": __version__, **_labels(exposition.HOST_LABELS, host)}
-        page.add(exposition.HOST_INFO, "The versions of gputop and of CUDA.", about)
-        page.add_figures(exposition.OF_HOST, {}, host)
-        killed = self._events["oom-kill", None]
-        page.add(
-            "gputop_host_oom_kills_total", "Times that the kernel killed for want of host memory.", {}, killed or None
-        )
+        """Return the page for a scrape. Unless the last sample `is_current`, every GPU is stale and has no readings."""
+        session = self.session
+        simulated = "true" if session.origin.simulated else None
+        page = MetricsPage({"Hostname": session.host.name, exposition.SIMULATED: simulated})
+        self._add_host(page)
         for track in session.tracks:
-            self._add_gpu(page, track, track.gpu if is_current else track.gpu._replace(reading=None, status="stale"))
+            _add_identity_and_status(page, track, track.gpu.status if is_current else "stale")
+            self._add_cost_and_xids(page, track)
+            if is_current and track.gpu.reading:
+                self._add_readings(page, track)
         if is_current:
             page.add_figures(exposition.OF_LOAD, {}, session.load)
-            self._add_advice(page, self._add_jobs(page))
+            published_jobs = self._add_processes_and_jobs(page)
+            for finding in filter(_is_published, session.findings.current):
+                _add_advice(page, finding, session.job(finding.job) if finding.job in published_jobs else None)
         return page.as_text()
 
-    def _add_gpu(self, page: _Page, track: GpuTrack, gpu: Gpu) -> None:
-        device, index, labels = gpu.device, track.index, _gpu_labels(track)
-        facts = {"model": device.name, "catalog_id": track.card and track.card.id}
-        page.add(exposition.GPU_INFO, "What the GPU is.", labels | facts | _labels(exposition.GPU_LABELS, device))
-        page.add_figures(exposition.OF_DEVICE, labels, device)
-        for status in get_args(Status):
-            about = "1 for the present status. Only a GPU that is ok has readings."
-            page.add(exposition.GPU_STATUS, about, labels | {"status": status}, gpu.status == status)
-        if track.price:
-            priced = labels | {"source": "list" if track.price.is_list_price else "own"}
-            page.add(
-                exposition.PRICE, "The price of the GPU; a list price is an estimate.", priced, track.price.usd_per_hour
-            )
+    def _add_host(self, page: MetricsPage) -> None:
+        """Add the host's versions and size, and its count of out-of-memory kills once there has been one."""
+        host = self.session.host
+        versions = {"version": __version__, **labels_from(exposition.HOST_LABELS, host)}
+        page.add(exposition.HOST_INFO, "The versions of gputop and of CUDA.", versions)
+        page.add_figures(exposition.OF_HOST, {}, host)
+        if kills := self._event_counts["oom-kill", None]:
+            page.add("gputop_host_oom_kills_total", "Times that the kernel killed for want of host memory.", {}, kills)
+
+    def _add_cost_and_xids(self, page: MetricsPage, track: GpuTrack) -> None:
+        """Add a GPU's price, its cost by phase, and its count of Xid errors. These hold even while it is silent."""
+        index, labels, price = track.index, _gpu_labels(track.gpu.device), track.price
+        if price:
+            price_labels = labels | {"source": "list" if price.is_list_price else "own"}
+            help_text = "The price of the GPU; a list price is an estimate."
+            page.add(exposition.PRICE, help_text, price_labels, price.usd_per_hour)
+            help_text = "The price of the time that was spent in each phase."
             for phase in get_args(PhaseName):
-                about = "The price of the time that was spent in each phase."
-                page.add("gputop_gpu_cost_dollars_total", about, priced | {"phase": phase}, self._usd[index, phase])
-        if (xids := self._events["xid", index]) or self._hears_xids(index):
-            page.add("gputop_gpu_xid_errors_total", "Xids that were seen.", labels, xids)
-        if gpu.reading is None:
-            return
+                usd = self._usd[index, phase]
+                page.add("gputop_gpu_cost_dollars_total", help_text, price_labels | {"phase": phase}, usd)
+        xid_count = self._event_counts["xid", index]
+        if xid_count or self._hears_xids(index):
+            page.add("gputop_gpu_xid_errors_total", "Xids that were seen.", labels, xid_count)
+
+    def _add_readings(self, page: MetricsPage, track: GpuTrack) -> None:
+        """Add what is known only of a GPU that answers: its phase, busy time, health and DCGM metrics."""
+        index, labels = track.index, _gpu_labels(track.gpu.device)
         for phase in get_args(PhaseName):
-            page.add(
-                "gputop_gpu_phase", "1 for the present phase.", labels | {"phase": phase}, track.phase.name == phase
-            )
-        about = "Utilization summed over time, from all of the driver's samples."
-        page.add("gputop_gpu_busy_seconds_total", about, labels, self._busy_s.get(index))
-        page.add_figures(exposition.OF_HEALTH, labels, gpu.health)
-        self._add_dcgm(page, track, gpu.reading._asdict() | gpu.health._asdict() | device._asdict())
+            is_present = track.phase.name == phase
+            page.add("gputop_gpu_phase", "1 for the present phase.", labels | {"phase": phase}, is_present)
+        help_text = "Utilization summed over time, from all of the driver's samples."
+        page.add("gputop_gpu_busy_seconds_total", help_text, labels, self._busy_s.get(index))
+        page.add_figures(exposition.OF_HEALTH, labels, track.gpu.health)
+        driver = self.session.host.driver
+        add_dcgm_metrics(page, track.gpu, driver, self._energy_j.get(index), self._last_xid.get(index))
 
-    def _add_dcgm(self, page: _Page, track: GpuTrack, row: dict[str, Any]) -> None:
-        """As there, memory under MIG is that of each instance."""
-        device, index = track.gpu.device, track.index
-        labels = _gpu_labels(track) | {
-            "pci_bus_id": device.bus_id,
-            "device": None if device.minor is None else f"nvidia{device.minor}",
-            "modelName": device.name,
-            "DCGM_FI_DRIVER_VERSION": self.session.host.driver,
-        }
-        row |= {"energy_total_j": self._energy_j.get(index), "last_xid": self._last_xid.get(index)}
-        if None not in (sizes := [row[f"memory_{part}_bytes"] for part in ("total", "used", "free")]):
-            row["memory_reserved_bytes"] = max(sizes[0] - sizes[1] - sizes[2], 0)
-        instances = []
-        for part in track.gpu.mig:
-            total, used = part.memory_total_bytes, part.memory_used_bytes
-            free = {"memory_free_bytes": None if total is None or used is None else total - used}
-            instances.append(
-                (labels | {"GPU_I_PROFILE": part.profile, "GPU_I_ID": part.gpu_instance}, part._asdict() | free)
-            )
-        for name, about in _DCGM.items():
-            column = BY_METRIC[metric := f"DCGM_FI_{name}"]
-            unit = column.units.get("", next(iter(column.units.values()))) if column.units else 1
-            for whose, values in instances if instances and "_FB_" in name else [(labels, row)]:
-                page.add(metric, about, whose, None if (value := values.get(column.field)) is None else value / unit)
+    def _processes_by_gpu_memory(self) -> list[tuple[Process, Usage]]:
+        """Return the shown jobs' processes with their usage. Those that hold the most memory on one GPU come first."""
+        sample, shown_jobs = self._sample, {job.id for job in self.session.shown_jobs()}
+        most_bytes: dict[int, int] = defaultdict(int)  # by pid
+        for placement in sample.placements:
+            most_bytes[placement.pid] = max(most_bytes[placement.pid], placement.memory_bytes or 0)
+        usages = {process: usage for process, usage in zip(sample.processes, sample.usage) if process.job in shown_jobs}
+        return [(process, usages[process]) for process in sorted(usages, key=lambda process: -most_bytes[process.pid])]
 
-    def _add_jobs(self, page: _Page) -> set[str]:
-        """The processes that hold most, and their launchers. Returns the jobs that have series."""
-        sample, tracks = self._sample, {track.index: track for track in self.session.tracks}
-        shown = {job.id for job in self.session.shown_jobs()}
-        held = {
-            placed.pid: placed.memory_bytes or 0
-            for placed in sorted(sample.placements, key=lambda p: p.memory_bytes or 0)
-        }
-        wanted = [pair for pair in zip(sample.processes, sample.usage) if pair[0].job in shown]
-        kept = sorted(wanted, key=lambda pair: -held.get(pair[0].pid, 0))[:MOST_PROCESSES]
-        page.add(
-            "gputop_processes_omitted", "Processes that are left out, to bound the series.", {}, len(wanted) - len(kept)
-        )
-        jobs = {process.pid: process.job for process, _ in kept}
-        for process, usage in kept:
-            labels = {"job_id": process.job, "pid": process.pid}
-            told = _labels(
-                exposition.PROCESS_LABELS, process._replace(traits=process.command and traits(process.command))
-            )
-            page.add(exposition.PROCESS_INFO, "A process on a GPU, or its launcher.", labels | told)
-            page.add_figures(exposition.OF_PROCESS, labels, process)
-            page.add_figures(exposition.OF_USAGE, labels, usage)
-        for placed in sample.placements:
-            if placed.pid in jobs and placed.gpu in tracks:
-                labels = {"job_id": jobs[placed.pid], "pid": placed.pid, **_gpu_labels(tracks[placed.gpu])}
-                page.add(
-                    exposition.PLACEMENT_INFO,
-                    "A process is on a GPU.",
-                    labels | _labels(exposition.PLACEMENT_LABELS, placed),
-                )
-                page.add_figures(exposition.OF_PLACEMENT, labels, placed)
-        for job in filter(None, map(self.session.job, dict.fromkeys(jobs.values()))):
-            labels = {"job_id": job.id, "user": job.root.user, "slurm_job": job.slurm_job}
-            page.add("gputop_job_gpus", "GPUs that the job is on.", labels, len(job.gpus))
-            page.add("gputop_job_phase", "The job's present phase.", labels | {"phase": self.session.phase_of(job)})
-        return set(jobs.values())
+    def _add_processes_and_jobs(self, page: MetricsPage) -> set[str]:
+        """Add up to `MAX_PROCESSES` processes, where they run, and their jobs. Return the ids of those jobs."""
+        processes = self._processes_by_gpu_memory()
+        published = processes[:MAX_PROCESSES]
+        omitted = len(processes) - len(published)
+        page.add("gputop_processes_omitted", "Processes that are left out, to bound the series.", {}, omitted)
+        for process, usage in published:
+            _add_process(page, process, usage)
+        job_ids_by_pid = {process.pid: process.job for process, _ in published}
+        self._add_placements(page, job_ids_by_pid)
+        for job_id in dict.fromkeys(job_ids_by_pid.values()):
+            if job := self.session.job(job_id):
+                labels = _job_labels(job)
+                page.add("gputop_job_gpus", "GPUs that the job is on.", labels, len(job.gpus))
+                page.add("gputop_job_phase", "The job's present phase.", labels | {"phase": self.session.phase_of(job)})
+        return set(job_ids_by_pid.values())
 
-    def _add_advice(self, page: _Page, jobs: set[str]) -> None:
-        """Titles have figures in them, so each would be a new series. `gputop advise` gives the words."""
-        for finding in self.session.findings.current:
-            advice, job = finding.advice, self.session.job(finding.job if finding.job in jobs else None)
-            whose = {"job_id": job.id, "user": job.root.user, "slurm_job": job.slurm_job} if job else {}
-            gpus: Sequence[Labels] = [{"gpu": device.index, "UUID": device.uuid} for device in finding.devices] or [{}]
-            has_lasted = finding.held_s >= PASSING_S or at_least(advice.severity, "warning")  # as a report keeps it
-            for gpu in gpus if advice.actionable and has_lasted else ():
-                labels = {**gpu, **whose, "rule": advice.rule, "severity": advice.severity}
-                page.add("gputop_advice", "Advice that holds now, for each GPU that it is about.", labels)
-                for name in _EFFECTS.keys() & advice.effect.keys():
-                    page.add(*_EFFECTS[name], labels, advice.effect[name].value)
+    def _add_placements(self, page: MetricsPage, job_ids_by_pid: dict[int, str]) -> None:
+        """Add which GPUs these processes are on, with their memory and utilization on each."""
+        devices = {track.index: track.gpu.device for track in self.session.tracks}
+        for placement in self._sample.placements:
+            if placement.pid in job_ids_by_pid and placement.gpu in devices:
+                labels = {"job_id": job_ids_by_pid[placement.pid], "pid": placement.pid}
+                labels |= _gpu_labels(devices[placement.gpu])
+                info_labels = labels | labels_from(exposition.PLACEMENT_LABELS, placement)
+                page.add(exposition.PLACEMENT_INFO, "A process is on a GPU.", info_labels)
+                page.add_figures(exposition.OF_PLACEMENT, labels, placement)
 
 
-def _gpu_labels(track: GpuTrack) -> dict[str, object]:
-    return {"gpu": track.index, "UUID": track.gpu.device.uuid}
+def _gpu_labels(device: Device) -> dict[str, object]:
+    return {"gpu": device.index, "UUID": device.uuid}
 
 
-def _labels(fields: Mapping[str, str], record: object) -> dict[str, object]:
-    return {label: getattr(record, field) for label, field in fields.items()}
+def _job_labels(job: Job) -> dict[str, object]:
+    return {"job_id": job.id, "user": job.root.user, "slurm_job": job.slurm_job}
+
+
+def _add_identity_and_status(page: MetricsPage, track: GpuTrack, status: Status) -> None:
+    """Add what a GPU is, and a series for each possible status that is 1 for the present one."""
+    device = track.gpu.device
+    labels = _gpu_labels(device)
+    model = {"model": device.name, "catalog_id": track.card.id if track.card else None}
+    page.add(exposition.GPU_INFO, "What the GPU is.", labels | model | labels_from(exposition.GPU_LABELS, device))
+    page.add_figures(exposition.OF_DEVICE, labels, device)
+    help_text = "1 for the present status. Only a GPU that is ok has readings."
+    for possible in get_args(Status):
+        page.add(exposition.GPU_STATUS, help_text, labels | {"status": possible}, status == possible)
+
+
+def _add_process(page: MetricsPage, process: Process, usage: Usage) -> None:
+    """Add a process's identity and its use of the host. Its command may hold secrets, so only its traits are given."""
+    labels = {"job_id": process.job, "pid": process.pid}
+    with_traits = process._replace(traits=traits(process.command) if process.command else None)
+    info_labels = labels | labels_from(exposition.PROCESS_LABELS, with_traits)
+    page.add(exposition.PROCESS_INFO, "A process on a GPU, or its launcher.", info_labels)
+    page.add_figures(exposition.OF_PROCESS, labels, process)
+    page.add_figures(exposition.OF_USAGE, labels, usage)
+
+
+def _is_published(finding: Finding) -> bool:
+    """Return whether a finding gets a series: a warning or worse does at once, and a suggestion once it has lasted."""
+    advice = finding.advice
+    return advice.actionable and (at_least(advice.severity, "warning") or finding.held_s >= PASSING_S)
+
+
+def _add_advice(page: MetricsPage, finding: Finding, job: Job | None) -> None:
+    """Add a finding and its predicted effects, once for each of its GPUs.
+
+    The title is not a label, because its figures change and each change would start a new series.
+    """
+    advice = finding.advice
+    labels_by_gpu: Sequence[Labels] = [_gpu_labels(device) for device in finding.devices] or [{}]
+    for gpu_labels in labels_by_gpu:
+        labels = {**gpu_labels, **(_job_labels(job) if job else {}), "rule": advice.rule, "severity": advice.severity}
+        page.add("gputop_advice", "Advice that holds now, for each GPU that it is about.", labels)
+        for effect, (name, help_text) in _EFFECT_METRICS.items():
+            if effect in advice.effect:
+                page.add(name, help_text, labels, advice.effect[effect].value)
