@@ -157,6 +157,7 @@ def ranked_table(choice: Choice, options: Sequence[Option], width: int, selected
 
 
 Fact = tuple[str, str]  # a label and a sentence
+LABELS_BY_IMPORTANCE = LOSES, WHY, DO, PRICE, NOTE, HOLDS, GAIN = "Loses", "Why", "Do", "Price", "Note", "Holds", "Gain"
 
 
 def facts_of(option: Option, choice: Choice) -> list[Fact]:
@@ -168,8 +169,18 @@ def facts_of(option: Option, choice: Choice) -> list[Fact]:
         *_advice_facts(option, choice),
         *_price_facts(option, ranking),
         *_caveat_facts(option, ranking),
-        ("Holds", holds),
+        (HOLDS, holds),
     ]
+
+
+def facts_by_importance(option: Option, choice: Choice) -> list[Fact]:
+    """Return the facts of `facts_of` with the most important first, for where only a few fit.
+
+    What the option loses comes first if the job may miss it, and is left out if not.
+    """
+    facts = facts_of(option, choice)
+    labels = [label for label in LABELS_BY_IMPORTANCE if label != LOSES or not option.is_safe]
+    return [(label, text) for wanted in labels for label, text in facts if label == wanted]
 
 
 def _gain_facts(option: Option, ranking: Ranking) -> list[Fact]:
@@ -179,18 +190,18 @@ def _gain_facts(option: Option, ranking: Ranking) -> list[Fact]:
     gain = _factor_in_words(option.speedup, "speed")
     if spend := spend_of(option, ranking):
         gain += f", {_factor_in_words(spend, spend_name(ranking))}"
-    return [("Gain", gain)]
+    return [(GAIN, gain)]
 
 
 def _advice_facts(option: Option, choice: Choice) -> list[Fact]:
     """Say why this option is the advised one. If no move is advised, the current GPU carries the reason."""
     if option == choice.pick:
-        return [("Why", _why_picked(option, choice))]
+        return [(WHY, _why_picked(option, choice))]
     if option.kind != "stay" or choice.pick is not None:
         return []
-    facts = [("Why", choice.advice.title)]
+    facts = [(WHY, choice.advice.title)]
     if choice.advice.action:
-        facts.append(("Do", choice.advice.action))
+        facts.append((DO, choice.advice.action))
     return facts
 
 
@@ -211,8 +222,8 @@ def _price_facts(option: Option, ranking: Ranking) -> list[Fact]:
     if option.kind == "slice":
         caveat = "it saves only if the rest is used"
         if price is None:
-            return [("Note", f"A MIG slice: {caveat}")]
-        return [("Price", f"~{units.dollars(price.usd_per_hour)}/h is its share of the card's price: {caveat}")]
+            return [(NOTE, f"A MIG slice: {caveat}")]
+        return [(PRICE, f"~{units.dollars(price.usd_per_hour)}/h is its share of the card's price: {caveat}")]
     if price is None:
         return []
     text = f"{price} for all ({price.basis})" if option.gpus > 1 else f"{price} ({price.basis})"
@@ -221,7 +232,7 @@ def _price_facts(option: Option, ranking: Ranking) -> list[Fact]:
     budget = ranking.demand.budget
     if budget and price.usd_per_hour > budget:
         text += "; over the budget"
-    return [("Price", text)]
+    return [(PRICE, text)]
 
 
 def _caveat_facts(option: Option, ranking: Ranking) -> list[Fact]:
@@ -232,13 +243,13 @@ def _caveat_facts(option: Option, ranking: Ranking) -> list[Fact]:
         for loss in option.losses
     ]
     if losses:
-        facts.append(("Loses", "; ".join(losses)))
+        facts.append((LOSES, "; ".join(losses)))
     elif option.kind == "fewer":
-        facts.append(("Note", "if its state is sharded, which the driver cannot see, each GPU needs more memory"))
+        facts.append((NOTE, "if its state is sharded, which the driver cannot see, each GPU needs more memory"))
     demand = ranking.demand
     moves_to_desktop_card = option.kind == "card" and option.card.desktop and not demand.card.desktop
     if moves_to_desktop_card and not demand.available:
-        facts.append(("Note", "a desktop card, which is advised only if it is in available_gpus"))
+        facts.append((NOTE, "a desktop card, which is advised only if it is in available_gpus"))
     return facts
 
 

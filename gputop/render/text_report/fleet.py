@@ -10,11 +10,11 @@ from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.render import chrome
 from gputop.render.advice import SYMBOLS, period_of
-from gputop.render.fleet import advice_pane, title, verdict
 from gputop.render.fleet.figures import CAUSE_NAMES, Moment, share
 from gputop.render.fleet.heat import heat_map
 from gputop.render.fleet.names import short_list
 from gputop.render.fleet.notices import Notice, is_about_one_place, notices, silences
+from gputop.render.fleet.summary import advice_pane, title, verdict
 from gputop.render.fleet.tables import NOTABLE_PCT, hosts_of, job_name, job_table, user_rows, user_table
 from gputop.render.fleet.view import FleetView
 from gputop.render.lines import Block, Line, cut, fit, labelled, rule, stack, width_of

@@ -12,9 +12,8 @@ from gputop.render import chrome
 from gputop.render.advice import advice_pane, merged
 from gputop.render.gpu_table import gpu_table
 from gputop.render.job_table import job_table, table_entries
-from gputop.render.lines import Block, Line, fit, labelled, rule, stack
+from gputop.render.lines import Line, fit, labelled, rule, stack
 from gputop.render.pages.advice import MAX_WIDTH, all_advice
-from gputop.render.pages.page import host_page
 from gputop.render.steps import steps_pane
 from gputop.render.table import text_table
 from gputop.render.terminal import note_lines
@@ -43,7 +42,7 @@ def frame(session: Session, view: View, notes: Sequence[str], width: int) -> lis
     tracks = session.tracks
     top = [
         *chrome.banner(session, view, width),
-        chrome.title(session, tracks, host_page(session, Block()).subject, width),
+        chrome.title(session, tracks, chrome.host_name_and_gpus(session), width),
     ]
     view.tree = True
     jobs = job_table(session, view, table_entries(session, view), width, UNLIMITED_ROWS)
