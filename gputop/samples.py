@@ -451,6 +451,14 @@ class Sample(NamedTuple):
         jobs = self._jobs_with(placements)
         if with_jobs:
             jobs |= set(with_jobs) - self._jobs_with(self.placements)
+        return self._with_only_jobs(jobs)._replace(
+            gpus=tuple(gpu for gpu in self.gpus if gpu.device.index in indices),
+            placements=placements,
+            events=tuple(event for event in self.events if event.gpu is None or event.gpu in indices),
+        )
+
+    def _with_only_jobs(self, jobs: set[str]) -> "Sample":
+        """Return a copy with only those jobs' processes, usage and evidence."""
         pids = {process.pid for process in self.processes if process.job in jobs}
         evidence: dict[str, Any] = {
             field: tuple(record for record in records if record.belongs_to(pids, jobs))
@@ -458,11 +466,8 @@ class Sample(NamedTuple):
             if (records := getattr(self, field))
         }
         return self._replace(
-            gpus=tuple(gpu for gpu in self.gpus if gpu.device.index in indices),
             processes=tuple(process for process in self.processes if process.pid in pids),
             usage=tuple(usage for usage in self.usage if usage.pid in pids),
-            placements=placements,
-            events=tuple(event for event in self.events if event.gpu is None or event.gpu in indices),
             **evidence,
         )
 

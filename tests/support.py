@@ -20,7 +20,7 @@ catalog = cache(Catalog)
 
 
 def rig(scenario, at=0, speed=1):
-    """The start of a command line. `scenario` is a name, or the text of a scenario file."""
+    """Return a command prefix that runs on the stand-in driver. `scenario` is a name, or a scenario file's text."""
     if "\n" in scenario:
         Path("scenario.toml").write_text(scenario)
         scenario = "scenario.toml"
@@ -28,6 +28,7 @@ def rig(scenario, at=0, speed=1):
 
 
 def run(*arguments, under=(), **options):
+    """Run gputop in a subprocess, after the command prefix `under`, and fail if it prints a traceback."""
     done = subprocess.run(
         [*under, *GPUTOP, *map(str, arguments)], capture_output=True, encoding="utf-8", timeout=180, **options
     )
@@ -40,12 +41,14 @@ def _no_nan(constant):
 
 
 def report(*arguments, under=(), **options):
+    """Run gputop with --json, and return its parsed output. Fail on any error, or on NaN in the JSON."""
     done = run(*arguments, "--json", under=under, **options)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     return json.loads(done.stdout, parse_constant=_no_nan)
 
 
 def fold(samples, origin=None, **config):
+    """Return a session with those samples added. Keyword arguments are settings of the config."""
     session = Session(origin or Origin(), Config(**config), catalog())
     for sample in samples:
         session.add(sample)
@@ -53,23 +56,27 @@ def fold(samples, origin=None, **config):
 
 
 def acted_on(session):
-    """By rule: what was advised at any time in the session."""
+    """Return the actionable advice from any time in the session, by rule id."""
     return {f.advice.rule: f.advice for f in reversed(session.findings.all) if f.advice.actionable}
 
 
 def remarks(session):
+    """Return the present advice that is a mere remark, by rule id."""
     return {f.advice.rule: f.advice for f in session.findings.current if not f.advice.actionable}
 
 
 def without_processes(samples):
-    """As an nvidia-smi log has them."""
+    """Yield the samples as an nvidia-smi log would have them: without processes or sub-second utilization."""
     for sample in samples:
         gpus = tuple(gpu._replace(reading=gpu.reading._replace(util_samples_pct=())) for gpu in sample.gpus)
         yield sample._replace(gpus=gpus, processes=(), usage=(), placements=())
 
 
 def edited(samples, edit, gpus=None):
-    """`edit(t)` gives the fields to change at that second: a reading's, its health's, or its process's usage's."""
+    """Yield the samples with those GPUs (by default all) changed.
+
+    `edit(t)` returns the fields to set at that second: of a device, its reading, its health or its processes' usage.
+    """
     began_s = None
     for sample in samples:
         began_s = began_s or sample.time_s
@@ -89,16 +96,21 @@ def edited(samples, edit, gpus=None):
 
 
 def _with(record, fields):
+    """Return the record with those of the fields that it has replaced."""
     return record._replace(**{name: value for name, value in fields.items() if name in record._fields})
 
 
 def finding(session, rule):
+    """Return the session's one actionable finding of that rule. Fail if there are none or several."""
     (found,) = (f for f in session.findings.all if f.advice.rule == rule and f.advice.actionable)
     return found
 
 
 def probed(samples, step_s=0.1, each_rank=None, on_cpu=False, totals=None, **facts):
-    """With a simulated probe in each GPU process. `each_rank(n)` gives that rank's figures for one step."""
+    """Yield the samples with a simulated probe in each GPU process.
+
+    `each_rank(n)` returns that rank's figures for one step, and `totals(steps)` any further fields of ProbeCounts.
+    """
     began_s = None
     for sample in samples:
         began_s = began_s or sample.time_s

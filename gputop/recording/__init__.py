@@ -1,1 +1,1 @@
-"""The snapshot format, and importers for other tools' logs."""
+"""Recordings: the snapshot format, the recorder's history, and playback."""

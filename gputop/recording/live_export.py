@@ -11,14 +11,18 @@ if TYPE_CHECKING:
 
 
 class LiveExport:
+    """Writes a live session to the snapshot of --export, if there is one, and gives up if the disk fails."""
+
     def __init__(self, notes: list[str]) -> None:
+        """A failure is reported by appending a sentence to `notes`."""
         self.export: Export | None = None
         self.has_failed = False  # the snapshot lacks some or all of the session
         self._notes = notes
 
-    def start(self, export_of: "Callable[[], Export | None]") -> None:
+    def start(self, open_export: "Callable[[], Export | None]") -> None:
+        """Begin the export that `open_export` returns, if any. A full disk only adds a note."""
         try:
-            self.export = export_of()
+            self.export = open_export()
         except DiskFullError as error:
             self.has_failed = True
             self._notes.append(f"{error} Nothing is recorded.")
@@ -30,7 +34,9 @@ class LiveExport:
         self._write(lambda export: export.close())
 
     def _write(self, write: "Callable[[Export], None]") -> None:
-        if (export := self.export) is None:
+        """Call `write` on the export, if there is one. An error ends the export, and is raised only for stdout."""
+        export = self.export
+        if export is None:
             return
         try:
             write(export)

@@ -8,30 +8,40 @@ from gputop.recording.recording import Recording, host_listing, no_such_host
 from gputop.samples import Sample
 from gputop.units import natural_order
 
-ROLL_CALL_S = 60  # in which the hosts of a recording are looked for, to refuse or list them at once
+HOST_SEARCH_S = 60  # only this much of a recording is searched for host names, so that an error comes at once
 
 
 class OneHost:
-    def __init__(self, whole: Recording, name: str | None, is_chosen: bool) -> None:
-        self._whole, self._name, self._is_chosen = whole, name, is_chosen
+    """A recording that holds only one host's samples from a recording of a fleet."""
+
+    def __init__(self, whole: Recording, name: str | None, skips_other_hosts: bool) -> None:
+        self._whole, self._name, self._skips_other_hosts = whole, name, skips_other_hosts
         self.origin, self.notes = whole.origin._replace(fleet=False), whole.notes
 
     @classmethod
     def of(cls, whole: Recording, name: str | None) -> "OneHost":
-        """Without a name, its only host."""
-        if name is None and len(names := first_hosts(whole)) > 1:
-            raise _several_hosts(names)
-        chosen = cls(whole, next(iter(names), None) if name is None else name, is_chosen=name is not None)
-        if name is not None and next(chosen.samples(), None) is None:
+        """Return the named host or, without a name, the only host. Raise GputopError if there is no such host."""
+        if name is None:
+            names = first_hosts(whole)
+            if len(names) > 1:
+                raise _several_hosts(names)
+            return cls(whole, names[0] if names else None, skips_other_hosts=False)
+        chosen = cls(whole, name, skips_other_hosts=True)
+        if next(chosen.samples(), None) is None:
             raise no_such_host(name, first_hosts(whole))
         return chosen
 
     def samples(self, after_s: float = -1) -> Iterator[Sample]:
+        """Yield the host's samples, without those from before it first answered.
+
+        If the user named no host and a second one turns up, raise GputopError.
+        """
         try:
             for sample in self._whole.samples(after_s):
-                if sample.host.name != self._name and not self._is_chosen:
-                    raise _several_hosts([name for name in (self._name, sample.host.name) if name])
-                if sample.host.name == self._name and (sample.gpus or sample.host.status == "ok"):
+                if sample.host.name != self._name:
+                    if not self._skips_other_hosts:
+                        raise _several_hosts([name for name in (self._name, sample.host.name) if name])
+                elif sample.gpus or sample.host.status == "ok":
                     yield sample
         finally:
             self.notes = self._whole.notes
@@ -43,7 +53,8 @@ class OneHost:
         return self._whole.read_share()
 
 
-def first_hosts(whole: Recording, within_s: float = ROLL_CALL_S) -> list[str]:
+def first_hosts(whole: Recording, within_s: float = HOST_SEARCH_S) -> list[str]:
+    """Return the sorted names of the hosts that appear within `within_s` of the recording's start."""
     samples = whole.samples()
     if (first := next(samples, None)) is None:
         return []

@@ -25,24 +25,24 @@ BOMB_RATIO = 250
 REPEATING_BOMB_RATIO = 100  # what the quickest gzip makes of one row
 BOMB_BYTES = 256 * 2**20
 BOMB_LINES = 2_000_000
-_STRETCH_BYTES = 2**12
+_BLOCK_BYTES = 2**12
 _WINDOW_BYTES = 2**15  # gzip looks back this far, so a log that packs so well has a timestamp in any such piece
 
 
 class Damaged(Exception):
-    """The bytes end here, though the file does not."""
+    """The file is damaged at this point, and nothing after it can be read."""
 
 
 class Source:
-    """A pipe is copied into a private temporary file, as far as it is read."""
+    """A file, a pipe or standard input ("-") that can be read repeatedly. A pipe is copied to a temporary file."""
 
     def __init__(self, path: Path) -> None:
         self.name = "Standard input" if str(path) == "-" else str(path)
-        self.is_live = False
-        self.share: float | None = None  # how far the latest `chunks` has come
+        self.is_live = False  # it is a pipe from a tool that is still watching
+        self.share: float | None = None  # how far the latest `chunks` has come, from 0 to 1
         self._path = path
         self._pipe: BufferedIOBase | None = None
-        self._is_no_bomb = False
+        self._passed_bomb_check = False
         try:
             if str(path) == "-":
                 if sys.stdin is None or sys.stdin.isatty():
@@ -61,16 +61,20 @@ class Source:
         return GputopError("cannot-read", f"Cannot read {self.name}: {error.strerror}.")
 
     def _copy_head(self, pipe: BufferedIOBase) -> None:
+        """Copy the start of a pipe to a temporary file. If it comes slowly, stop early and set `is_live`."""
         self._pipe, self._copy = pipe, tempfile.TemporaryFile()  # noqa: SIM115
         atexit.register(self._copy.close)
         self._path = Path(f"/proc/self/fd/{self._copy.fileno()}")  # it has no name, so no kill can leave it behind
-        lines, deadline = self._pull().count(b"\n"), time.monotonic() + LIVE_AFTER_S
+        lines, deadline = self._copy_more().count(b"\n"), time.monotonic() + LIVE_AFTER_S
         while self._pipe and self._copy.tell() < HEAD_BYTES and not self.is_live:
-            lines += self._pull().count(b"\n")
+            lines += self._copy_more().count(b"\n")
             self.is_live = bool(self._pipe) and time.monotonic() > deadline and lines >= LIVE_HEAD_LINES
 
-    def _pull(self) -> bytes:
-        """Ctrl-C ends the input, as it ends the tool that writes it, and what has come is still read."""
+    def _copy_more(self) -> bytes:
+        """Copy the pipe's next chunk to the temporary file and return it. It is empty at the end, or without a pipe.
+
+        Ctrl-C ends the input, as it ends the tool that writes it, and what has come is still read.
+        """
         try:
             chunk = self._pipe.read1(CHUNK_BYTES) if self._pipe else b""
         except KeyboardInterrupt:
@@ -87,11 +91,13 @@ class Source:
         return chunk
 
     def whole_file(self) -> Path:
-        while self._pull():
+        """Return the path of a regular file with all the bytes. For a pipe, this waits for its end."""
+        while self._copy_more():
             pass
         return self._path
 
     def first_bytes(self) -> bytes:
+        """Return the first chunk of the unpacked bytes, or nothing if it cannot be read."""
         try:
             with self._path.open("rb") as file:
                 return (gzip.GzipFile(fileobj=file) if self._gzipped else file).read1(CHUNK_BYTES)
@@ -99,15 +105,17 @@ class Source:
             return b""
 
     def size_bytes(self) -> int:
-        """Unpacked. A gzip file's is known only by unpacking it."""
+        """Return the unpacked size. For a gzip file this unpacks all of it."""
         return sum(map(len, self.chunks())) if self._gzipped else self.whole_file().stat().st_size
 
     def chunks(self, start: int = 0, wait: bool = True) -> Iterator[bytes]:
-        """Without `wait`, only what a live pipe has brought so far."""
+        """Yield the unpacked bytes from offset `start` on. Without `wait`, stop at what a live pipe has sent so far."""
         try:
-            with (self.whole_file() if self._gzipped else self._path).open("rb") as file:
-                size = max(self._path.stat().st_size, 1)
-                for chunk in self._unpacked(file, start) if self._gzipped else self._plain(file, start, wait):
+            path = self.whole_file() if self._gzipped else self._path
+            with path.open("rb") as file:
+                size = max(path.stat().st_size, 1)
+                chunks = self._gzip_chunks(file, start) if self._gzipped else self._plain_chunks(file, start, wait)
+                for chunk in chunks:
                     self.share = None if self._pipe else min(file.tell() / size, 1)
                     yield chunk
         except EOFError:
@@ -117,52 +125,65 @@ class Source:
         except OSError as error:
             raise self._unreadable(error) from None
 
-    def _plain(self, file: BinaryIO, start: int, wait: bool) -> Iterator[bytes]:
+    def _plain_chunks(self, file: BinaryIO, start: int, wait: bool) -> Iterator[bytes]:
+        """Yield an uncompressed file from `start` on. At its end, copy more of the pipe, unless that is not to wait."""
         file.seek(start)
-        while (chunk := file.read(CHUNK_BYTES)) or ((wait or not self.is_live) and self._pull()):
-            if chunk:
+        may_wait = wait or not self.is_live
+        while True:
+            if chunk := file.read(CHUNK_BYTES):
                 yield chunk
+            elif not (may_wait and self._copy_more()):
+                return
 
-    def _unpacked(self, file: BinaryIO, start: int) -> Iterator[bytes]:
-        for stretch in _stretches(file):
-            ends_a_line = b"\n" in stretch or b"\r" in stretch  # one that does not meets the limit on lines sooner
-            if not self._is_no_bomb and ends_a_line and _is_dense(stretch):
+    def _gzip_chunks(self, file: BinaryIO, start: int) -> Iterator[bytes]:
+        """Yield a gzip file's text from the unpacked offset `start` on. Raise GputopError if it is a gzip bomb."""
+        for block in _gzip_blocks(file):
+            has_line_end = b"\n" in block or b"\r" in block  # without one, the limit on a line's length stops it sooner
+            if not self._passed_bomb_check and has_line_end and _is_packed_like_bomb(block):
                 self._refuse_bomb()
-            yield from (stretch[at : at + CHUNK_BYTES] for at in range(max(start, 0), len(stretch), CHUNK_BYTES))
-            start -= len(stretch)
+            for offset in range(max(start, 0), len(block), CHUNK_BYTES):
+                yield block[offset : offset + CHUNK_BYTES]
+            start -= len(block)
 
     def _refuse_bomb(self) -> None:
-        """Looks ahead, since unpacking is a hundred times as fast as parsing."""
+        """Raise GputopError if too much of the file is packed like a gzip bomb.
+
+        This unpacks the whole file ahead of the parser, which is a hundred times as fast as parsing it.
+        """
         size = lines = 0
         with self._path.open("rb") as file, suppress(EOFError, gzip.BadGzipFile, zlib.error):
-            for stretch in filter(_is_dense, _stretches(file)):
-                size, lines = size + len(stretch), lines + (b"\n" in stretch and stretch.count(b"\n"))
+            for block in filter(_is_packed_like_bomb, _gzip_blocks(file)):
+                size += len(block)
+                if b"\n" in block:  # far quicker than counting, where there are none
+                    lines += block.count(b"\n")
                 if size > BOMB_BYTES or lines > BOMB_LINES:
                     raise GputopError(
                         "too-large",
                         f"{self.name} looks like a gzip bomb: over {BOMB_BYTES >> 20} MiB or {BOMB_LINES:,} lines of "
                         f"it are packed over {REPEATING_BOMB_RATIO} to 1. If it is a real log, unpack it first.",
                     )
-        self._is_no_bomb = True
+        self._passed_bomb_check = True
 
 
-def _is_dense(stretch: bytes) -> bool:
-    ratio = len(stretch) / _STRETCH_BYTES
-    return ratio > BOMB_RATIO or (ratio > REPEATING_BOMB_RATIO and stretch[-_WINDOW_BYTES:] in stretch[:-1])
+def _is_packed_like_bomb(block: bytes) -> bool:
+    """Return whether an unpacked block shrank more than any log does, or shrank a lot and repeats itself exactly."""
+    ratio = len(block) / _BLOCK_BYTES
+    return ratio > BOMB_RATIO or (ratio > REPEATING_BOMB_RATIO and block[-_WINDOW_BYTES:] in block[:-1])
 
 
-def _stretches(file: BinaryIO) -> Iterator[bytes]:
-    """What each few KiB of a gzip file unpack to, up to any damage."""
-    sips: Any = SimpleNamespace(read=lambda size: file.read(min(size, _STRETCH_BYTES // 2)))
-    unpacker, end = gzip.GzipFile(fileobj=sips, mode="rb"), _STRETCH_BYTES
-    held: list[bytes] = []
+def _gzip_blocks(file: BinaryIO) -> Iterator[bytes]:
+    """Yield the text that each `_BLOCK_BYTES` of a gzip file unpack to. The text before any damage is yielded too."""
+    # With short reads, the file's position shows how much compressed data the text came from.
+    short_reader: Any = SimpleNamespace(read=lambda size: file.read(min(size, _BLOCK_BYTES // 2)))
+    unpacker, block_end = gzip.GzipFile(fileobj=short_reader, mode="rb"), _BLOCK_BYTES
+    pieces: list[bytes] = []
     try:
         while chunk := unpacker.read1(HEAD_BYTES):
-            if file.tell() > end:
-                yield b"".join(held)
-                held, end = [], file.tell() + _STRETCH_BYTES - 1
-            held.append(chunk)
+            if file.tell() > block_end:
+                yield b"".join(pieces)
+                pieces, block_end = [], file.tell() + _BLOCK_BYTES - 1
+            pieces.append(chunk)
     except (EOFError, gzip.BadGzipFile, zlib.error):
-        yield b"".join(held)
+        yield b"".join(pieces)
         raise
-    yield b"".join(held)
+    yield b"".join(pieces)

@@ -1,4 +1,4 @@
-"""A live session: each sample is narrowed to the user's scope, recorded, and folded."""
+"""Watch one host live: each sample is narrowed to the user's scope, recorded, and added to the session."""
 
 import math
 from collections.abc import AsyncGenerator
@@ -8,13 +8,14 @@ from gputop.advisor.session.session import Session
 from gputop.collectors.jobs.control import is_alive
 from gputop.collectors.opening import Opening
 from gputop.recording.live_export import LiveExport
+from gputop.recording.recording import TICK_S
 from gputop.samples import Sample
 from gputop.scope import Scope
 
-TICK_S = 0.001  # of the samples' clock
-
 
 class HostWatch:
+    """Feeds a session, and the export if there is one, from this machine's collector."""
+
     def __init__(self, opening: Opening, scope: Scope, session: Session) -> None:
         self.session = session
         self.notes = [*scope.notes_on(opening.first), *opening.notes]
@@ -23,39 +24,42 @@ class HostWatch:
         self._collector, self._scope, self._first = opening.collector, scope, scope.narrow(opening.first)
 
     def begin(self) -> None:
-        """Folds the first of the `samples` ahead, for a first frame."""
+        """Add the first sample to the session, once, so that a frame can be drawn before `samples` is iterated."""
         if not self.session.samples:
-            self._fold(self._first)
+            self._add(self._first)
 
     async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
-        """Each after it has been folded. They end with the duration, or with the job that was attached to."""
+        """Yield each sample after adding it to the session, until the duration is over or the attached job ends."""
         self.begin()
-        yield (sample := self._first)
+        sample = self._first
+        yield sample
         pid = self.session.origin.attached_pid
         async with aclosing(self._collector.samples(interval_s, duration_s)) as samples:
             async for sample in samples:
                 sample = self._scope.narrow(sample)
                 if pid is not None and not self._scope.job_running and not is_alive(pid):
-                    self.end_job()  # after one more look, for a probe's last report
+                    self.end_job()  # the collector still takes one more sample, for a probe's last report
                 else:
-                    yield self._fold(sample)
+                    yield self._add(sample)
         if self.job_ended:
-            yield self._fold(sample.without_gpus()._replace(time_s=round(sample.time_s + TICK_S, 3)))
+            yield self._add(sample.without_gpus()._replace(time_s=round(sample.time_s + TICK_S, 3)))
 
     @property
     def is_spent(self) -> bool:
-        """There is no GPU or server, and the jobs with a probe have ended."""
+        """Whether nothing is left to watch: no GPU, no server, no running job, and no probe still to come."""
         collector = self._collector
         return not (collector.gpus.readers or collector.servers or self.session.jobs or collector.expects_probe(None))
 
     def end_job(self) -> None:
+        """Record that the attached job has ended, and stop collecting."""
         self.job_ended = True
         self.stop()
 
     def stop(self) -> None:
         self._collector.stop()
 
-    def _fold(self, sample: Sample) -> Sample:
+    def _add(self, sample: Sample) -> Sample:
+        """Add the sample to the export and the session, and return it."""
         self.live_export.add(sample)
         self.session.add(sample)
         return sample

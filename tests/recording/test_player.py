@@ -69,7 +69,7 @@ async def test_a_far_seek_shows_the_last_minutes_first_and_then_the_whole_past(o
 
 
 async def test_with_its_marks_known_only_a_bounded_past_is_ever_read(monkeypatch):
-    monkeypatch.setattr(playing, "CONTEXT_READINGS", 500)
+    monkeypatch.setattr(playing, "BACKFILL_READINGS", 500)
     async with paused(recorded(range(1500)), known_marks=[]) as (player, _):
         player.seek(1400)
         await until(lambda: player.session.samples == 500)

@@ -1,4 +1,4 @@
-"""A session, or a fleet, on its way through a recording."""
+"""A position in a recording, with the session or fleet built from the samples up to it."""
 
 import copy
 import time
@@ -12,10 +12,12 @@ from gputop.recording.recording import Recording
 from gputop.samples import Origin, Sample
 from gputop.scope import Scope
 
-DISORDER_S = 30  # by which one host's sample may follow a later one of another's
+MAX_DISORDER_S = 30  # in a fleet, one host's sample may follow another's that is this much later
 
 
-class Fold(Protocol):
+class SessionOrFleet(Protocol):
+    """What playback needs of a `Session` or a `Fleet`."""
+
     origin: Origin
     catalog: Catalog
     samples: int
@@ -30,43 +32,50 @@ class Fold(Protocol):
     def stop_skimming(self) -> None: ...
 
 
-F = TypeVar("F", bound=Fold)
+SessionT = TypeVar("SessionT", bound=SessionOrFleet)
 
 
 @dataclass
-class Kept(Generic[F]):
-    """A session only folds forwards, so going back starts from a copy."""
+class Kept(Generic[SessionT]):
+    """A checkpoint of playback. A session can only move forwards, so going back starts from a copy of one of these."""
 
-    session: F
+    session: SessionT
     scope: Scope
-    reached_s: dict[str | None, float] = field(default_factory=dict)  # by each host of a fleet
+    reached_s: dict[str | None, float] = field(default_factory=dict)  # in a fleet: each host's last sample
 
-    def copy(self) -> "Kept[F]":
+    def copy(self) -> "Kept[SessionT]":
+        """Return a deep copy, which shares only the catalog."""
         return copy.deepcopy(self, {id(self.session.catalog): self.session.catalog})
 
 
-class Cursor(Generic[F]):
-    def __init__(self, recording: Recording, kept: Kept[F], after_s: float = -1) -> None:
-        """Goes on from where `kept` is; an empty one begins after `after_s`."""
-        self._kept = kept.copy()
-        self.session, self._resumed_s = self._kept.session, kept.reached_s
-        self._after_s = self.session.time_s - DISORDER_S * bool(kept.reached_s) if self.session.samples else after_s
-        # A log is read from its start either way, and doing that here keeps to the deadlines.
-        self._samples: Iterator[Sample] = recording.samples(-1 if recording.origin.log_format else self._after_s)
+class Cursor(Generic[SessionT]):
+    """Reads a recording forwards, and adds its samples to a session of its own."""
+
+    def __init__(self, recording: Recording, checkpoint: Kept[SessionT], after_s: float = -1) -> None:
+        """Continue from a copy of `checkpoint` or, if that is empty, begin after `after_s`."""
+        self._state = checkpoint.copy()
+        self.session = self._state.session
+        self._after_s_by_host = checkpoint.reached_s
+        if self.session.samples:
+            after_s = self.session.time_s - MAX_DISORDER_S if checkpoint.reached_s else self.session.time_s
+        self._after_s = after_s
+        # A log is read from its start either way. Skipping its samples in `advance` keeps to the deadlines.
+        self._samples: Iterator[Sample] = recording.samples(-1 if recording.origin.log_format else after_s)
         self.next = next(self._samples, None)
 
     def has_reached(self, time_s: float) -> bool:
-        """In a hole, one that has folded nothing goes on to the sample after it."""
+        """Return whether every sample up to `time_s` has been added. An empty session needs one, even if later."""
         return self.next is None or (self.next.time_s > time_s and self.session.samples > 0)
 
     def advance(self, time_s: float, deadline: float) -> None:
-        """`deadline` is by the monotonic clock."""
+        """Add the samples up to `time_s`, but stop when `time.monotonic()` reaches `deadline`."""
         while (sample := self.next) and not self.has_reached(time_s) and time.monotonic() < deadline:
-            if sample.time_s > self._resumed_s.get(sample.host.name, self._after_s):
-                self.session.add(self._kept.scope.narrow(sample))
+            if sample.time_s > self._after_s_by_host.get(sample.host.name, self._after_s):
+                self.session.add(self._state.scope.narrow(sample))
                 if self.session.origin.fleet:
-                    self._kept.reached_s[sample.host.name] = sample.time_s
+                    self._state.reached_s[sample.host.name] = sample.time_s
             self.next = next(self._samples, None)
 
-    def kept(self) -> Kept[F]:
-        return self._kept.copy()
+    def kept(self) -> Kept[SessionT]:
+        """Return a checkpoint from which another cursor can continue."""
+        return self._state.copy()

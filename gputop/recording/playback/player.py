@@ -1,7 +1,8 @@
-"""Play a recording: pause, seek, speed, and jump between its marks.
+"""Play a recording: pause, seek, change speed, and jump between its marks.
 
-A far seek folds only the last few minutes, so that it is quick. In the background a longer fold then catches up and
-takes its place, and a survey of the whole recording finds the marks and keeps copies to start from.
+A far seek reads only the last few minutes before the position, so that it is quick. Two things run in the background.
+A backfill builds a session with more history, which then replaces the one on screen. A survey reads the whole
+recording once, to find the marks and to save checkpoints to seek from.
 """
 
 import asyncio
@@ -15,34 +16,38 @@ from typing import Any, Generic
 
 from gputop.advisor.advice import SEVERITIES
 from gputop.advisor.session.marks import Mark, joined, marks
-from gputop.advisor.session.skim import GAPS, Skim
+from gputop.advisor.session.skim import Skim
 from gputop.errors import GputopError, write_error
-from gputop.recording.playback.cursor import Cursor, F, Kept
+from gputop.recording.playback.cursor import Cursor, Kept, SessionT
 from gputop.recording.recording import Recording
 from gputop.recording.snapshot.export import Export
 from gputop.recording.spool import Saved
 from gputop.scope import Scope
 
 SPEEDS = (0.25, 0.5, 1, 2, 5, 10, 30, 60, 300, 1000)
-COPIES_KEPT = 16
+CHECKPOINTS_KEPT, MIN_CHECKPOINT_SPACING_S = 16, 60
+CHECKPOINT_REACH = 1.1  # times their spacing: with this margin, every surveyed position has a checkpoint within reach
 FRAME_S = 0.1
-WORK_SLICE_S = 0.04  # folding pauses this often, so that keys are answered
+WORK_SLICE_S, YIELD_S = 0.04, 0.001  # work pauses this often, for this long, so that keys are answered
 SURVEY_SHOWN_EVERY_S = 0.5
-MARKED_EVERY_S = 5  # without a survey, marks are those that have been played
-LONGEST_WAIT_S = 2  # a hole in the recording is not sat through
-QUICK_READINGS, CONTEXT_READINGS = 300, 3600  # what a far seek folds at once, and what catches up with it
-UNSKIMMED_READINGS = 15  # the last before the position
-QUICK_SAMPLES, LEAST_QUICK_READINGS = 1200, 20  # a fleet's far seek folds fewer of each host
-SURVEYED_HOSTS = 16  # of more, copies would take too long and too much memory: there is no work in the background
-SLACK_S = 0.002  # of the times' rounding
+MARKED_EVERY_S = 5  # without a survey, the marks are collected as the recording plays
+LONGEST_WAIT_S = 2  # a longer hole in the recording is skipped
+MAX_INTERVAL_S = 60  # a longer time between the first two samples is a hole, and not the interval
+QUICK_READINGS, BACKFILL_READINGS = 300, 3600  # the history that a far seek reads at once, and in the background
+QUICK_SAMPLES, MIN_QUICK_READINGS = 1200, 20  # a fleet's far seek reads fewer of each host
+SEEK_SKIM_GAP, UNSKIMMED_READINGS = 60, 15  # a seek skims at this gap, except for the last readings
+MAX_SURVEYED_HOSTS = 16  # of more, checkpoints would take too long and too much memory: nothing runs in the background
+SLACK_S = 0.002  # allows for the rounding of times
 
 
-class Player(Generic[F]):
+class Player(Generic[SessionT]):
+    """Keeps `session` at the playing position of a recording. `play` does the work; the other methods steer it."""
+
     def __init__(
         self,
         recording: Recording,
         scope: Scope,
-        session: F,
+        session: SessionT,
         end_s: float | None = None,
         known_marks: Sequence[Mark] | None = None,
         marks_of: Callable[[Any], Sequence[Mark]] = marks,
@@ -50,32 +55,38 @@ class Player(Generic[F]):
     ) -> None:
         """`session` is empty, and may be a fleet of that many `hosts`. With `known_marks` there is no survey."""
         self.recording, self._empty, self._marks_of = recording, Kept(session, scope), marks_of
-        self._is_large = hosts > SURVEYED_HOSTS
-        self._quick_readings = max(min(QUICK_READINGS, QUICK_SAMPLES // hosts), LEAST_QUICK_READINGS)
-        self.speed: float = 1
-        self.paused = self.seeking = False
+        self._is_large = hosts > MAX_SURVEYED_HOSTS
+        self._quick_readings = max(min(QUICK_READINGS, QUICK_SAMPLES // hosts), MIN_QUICK_READINGS)
         self._shown = Cursor(recording, self._empty)
         if self._shown.next is None:
             raise GputopError("bad-file", " ".join(["The file holds no samples.", *recording.notes]))
         self.began_s = self._shown.next.time_s
         self._shown.advance(self.began_s, math.inf)
         self.session = self._shown.session
+        second_sample = self._shown.next
+        self._interval_s = max(min(second_sample.time_s - self.began_s, MAX_INTERVAL_S), 1) if second_sample else 1
         self.length_s = (end_s or recording.end_s()) - self.began_s
-        self._end_may_move = not end_s and bool(recording.origin.log_format)  # its tail does not show a clock set back
-        self.position_s = 0.0
-        self.marks = self._within(known_marks or ())
-        self._mark: Mark | None = None
-        self._copies = [self._shown.kept()]
-        self._survey = Cursor(recording, self._copies[0]) if known_marks is None and not self._is_large else None
-        self._chaser: Cursor[F] | None = None
-        self._aimed_at_s = self._goal_s
-        self._has_context = False
-        self._marked_s = self.began_s
-        self._interval_s = max(min(self._shown.next.time_s - self.began_s, 60), 1) if self._shown.next else 1
+        # A log's end is read from its tail, which does not show whether its clock was set back on the way.
+        self._end_may_move = not end_s and bool(recording.origin.log_format)
+
+        self.speed: float = 1
+        self.paused = self.seeking = False
+        self.position_s = 0.0  # since `began_s`
+        self._last_goal_s = self._goal_s
         self._wake = asyncio.Event()
+
+        self.marks = self._marks_in_range(known_marks or ())
+        self._chosen_mark: Mark | None = None
+        self._marks_collected_s = self.began_s
+
+        self._checkpoints = [self._shown.kept()]
+        self._survey = Cursor(recording, self._checkpoints[0]) if known_marks is None and not self._is_large else None
+        self._backfill: Cursor[SessionT] | None = None
+        self._is_backfilled = False
 
     @property
     def ended(self) -> bool:
+        """Whether the session on screen has reached the end of the recording."""
         return self._shown.next is None or self.session.time_s >= self.began_s + self.length_s - SLACK_S
 
     @property
@@ -85,32 +96,38 @@ class Player(Generic[F]):
 
     @property
     def surveyed_share(self) -> float:
-        return min((self._survey.session.time_s - self.began_s) / (self.length_s or 1), 0.99) if self._survey else 1
+        """The share of the recording that has been searched for marks. It is 1 only once the survey is over."""
+        if self._survey is None:
+            return 1
+        return min((self._survey.session.time_s - self.began_s) / (self.length_s or 1), 0.99)
 
     @property
     def notes(self) -> list[str]:
         return self.recording.notes
 
     def seek(self, position_s: float) -> None:
+        """Move to that many seconds after the start, within the recording."""
         self.position_s = min(max(position_s, 0), self.length_s)
         self._wake.set()
 
     def mark_after(self, step: int) -> Mark | None:
-        """The next one, or with a step of -1 the one before."""
+        """Return the next mark from the position if `step` is 1, or the previous one if it is -1."""
         now_s, ordered = self.began_s + self.position_s, self.marks[::step]
-        if self._mark in ordered and abs(self._mark.time_s - now_s) <= SLACK_S:  # others may share its time
-            return next(iter(ordered[ordered.index(self._mark) + 1 :]), None)
-        return next((mark for mark in ordered if (mark.time_s - now_s) * step >= -SLACK_S), None)
+        if self._chosen_mark in ordered and abs(self._chosen_mark.time_s - now_s) <= SLACK_S:
+            following = ordered[ordered.index(self._chosen_mark) + 1 :]  # by order, as others may share its time
+        else:
+            following = [mark for mark in ordered if (mark.time_s - now_s) * step >= -SLACK_S]
+        return following[0] if following else None
 
     def mark_at(self, share: float, tolerance: float) -> Mark | None:
-        """The most severe of those near that share of the way."""
-        near = (
-            mark for mark in self.marks if abs((mark.time_s - self.began_s) / (self.length_s or 1) - share) <= tolerance
-        )
+        """Return the most severe mark near a point of the timeline. Both arguments are shares of its length."""
+        length_s = self.length_s or 1
+        near = [mark for mark in self.marks if abs((mark.time_s - self.began_s) / length_s - share) <= tolerance]
         return min(near, key=lambda mark: SEVERITIES.index(mark.severity), default=None)
 
     def go_to(self, mark: Mark) -> None:
-        self.paused, self._mark = True, mark
+        """Pause at that mark."""
+        self.paused, self._chosen_mark = True, mark
         self.seek(mark.time_s - self.began_s)
 
     def toggle_pause(self) -> None:
@@ -118,132 +135,153 @@ class Player(Generic[F]):
         self._wake.set()
 
     def change_speed(self, steps: int) -> None:
-        nearest = min(range(len(SPEEDS)), key=lambda i: abs(SPEEDS[i] - self.speed))
+        """Move that many places up `SPEEDS`, or down if `steps` is negative."""
+        nearest = min(range(len(SPEEDS)), key=lambda index: abs(SPEEDS[index] - self.speed))
         self.speed = SPEEDS[min(max(nearest + steps, 0), len(SPEEDS) - 1)]
         self._wake.set()
 
-    async def play(self, changed: Callable[[], None]) -> None:
+    async def play(self, redraw: Callable[[], None]) -> None:
+        """Play until cancelled, and call `redraw` whenever there is something new to show."""
         while True:
             self._wake.clear()
-            await self._catch_up(changed)
-            changed()
-            following = self._shown.next
-            gap_s = math.inf if following is None else following.time_s - self.began_s - self.position_s
-            wait_s = math.inf if self.paused or self.ended else min(max(gap_s / self.speed, FRAME_S), LONGEST_WAIT_S)
-            if not await self._is_woken_within(wait_s, changed):
-                self.position_s = min(self.position_s + max(gap_s, FRAME_S * self.speed), self.length_s)
+            await self._catch_up(redraw)
+            redraw()
+            until_next_sample_s = self._next_sample_s - self.began_s - self.position_s
+            if self.paused or self.ended:
+                wait_s = math.inf
+            else:
+                wait_s = min(max(until_next_sample_s / self.speed, FRAME_S), LONGEST_WAIT_S)
+            await self._wait(wait_s, redraw)
+            if not self._wake.is_set():
+                self.position_s = min(self.position_s + max(until_next_sample_s, FRAME_S * self.speed), self.length_s)
 
     @property
-    def _last_mark_s(self) -> float:
-        return self.marks[-1].time_s if self.marks else -math.inf
+    def _next_sample_s(self) -> float:
+        """The time of the first sample that the shown session lacks, or infinity at the end of the recording."""
+        return self._shown.next.time_s if self._shown.next else math.inf
 
     @property
     def _goal_s(self) -> float:
+        """The position as a Unix time, just late enough to include a sample at the position itself."""
         return self.began_s + self.position_s + SLACK_S
 
-    async def _catch_up(self, changed: Callable[[], None]) -> None:
+    async def _catch_up(self, redraw: Callable[[], None]) -> None:
+        """Bring the shown session to the position, in slices between which keys are answered."""
         while True:
-            self._jump()
-            self.seeking = not self._bring_up(self._shown)
+            self._restart_if_far()
+            self.seeking = not self._advance_one_slice(self._shown)
             if self._shown.session.samples:
                 self.session = self._shown.session
             if not self.seeking:
-                if self._is_large and self.session.time_s >= self._marked_s + MARKED_EVERY_S:
-                    found, self._marked_s = self._marks_of(self.session), self.session.time_s
-                    self.marks = [*self.marks, *(m for m in self._within(found) if m.time_s > self._last_mark_s)]
-                return
-            changed()
-            await asyncio.sleep(0.001)
+                break
+            redraw()
+            await asyncio.sleep(YIELD_S)
+        if self._is_large and self.session.time_s >= self._marks_collected_s + MARKED_EVERY_S:
+            self._collect_played_marks()
 
-    def _jump(self) -> None:
-        """Unless the session that is shown has only a little way to go."""
-        goal_s, reach_s, following = self._goal_s, self._quick_readings * self._interval_s, self._shown.next
-        is_near = self._shown.session.time_s <= goal_s <= (following.time_s if following else math.inf) + reach_s
-        if goal_s != self._aimed_at_s and not (is_near and self._shown.session.samples):
-            self._shown, self._chaser, self._has_context = self._start_within(reach_s), None, False
-        self._aimed_at_s = goal_s
+    def _collect_played_marks(self) -> None:
+        """Append the shown session's marks that are later than all those known. For a fleet too large to survey."""
+        self._marks_collected_s = self.session.time_s
+        last_known_s = self.marks[-1].time_s if self.marks else -math.inf
+        played = self._marks_in_range(self._marks_of(self.session))
+        self.marks = [*self.marks, *(mark for mark in played if mark.time_s > last_known_s)]
 
-    def _start_within(self, reach_s: float) -> Cursor[F]:
-        kept = self._copy_within(reach_s)
-        cursor = Cursor(self.recording, kept or self._empty, self._goal_s - reach_s)
-        if kept is None:
-            cursor.session.skim = Skim(GAPS[1])
+    def _restart_if_far(self) -> None:
+        """If the position has moved back or far ahead, replace the shown session by one that starts just before it."""
+        goal_s, reach_s = self._goal_s, self._quick_readings * self._interval_s
+        session = self._shown.session
+        is_just_ahead = session.samples > 0 and session.time_s <= goal_s <= self._next_sample_s + reach_s
+        if goal_s != self._last_goal_s and not is_just_ahead:
+            self._shown = self._cursor_within(reach_s)
+            self._backfill, self._is_backfilled = None, False
+        self._last_goal_s = goal_s
+
+    def _cursor_within(self, reach_s: float) -> Cursor[SessionT]:
+        """Return a cursor at most `reach_s` before the position: from a checkpoint, or else empty and skimming."""
+        if checkpoint := self._checkpoint_within(reach_s):
+            return Cursor(self.recording, checkpoint)
+        cursor = Cursor(self.recording, self._empty, self._goal_s - reach_s)
+        cursor.session.skim = Skim(SEEK_SKIM_GAP)
         return cursor
 
-    def _copy_within(self, reach_s: float) -> Kept[F] | None:
-        near = [kept for kept in self._copies if 0 <= self._goal_s - kept.session.time_s <= reach_s]
+    def _checkpoint_within(self, reach_s: float) -> Kept[SessionT] | None:
+        """Return the latest checkpoint that is at most `reach_s` before the position, if there is one."""
+        near = [saved for saved in self._checkpoints if 0 <= self._goal_s - saved.session.time_s <= reach_s]
         return near[-1] if near else None
 
-    def _bring_up(self, cursor: Cursor[F]) -> bool:
-        """One slice of work towards the position. Whether it is there."""
+    def _advance_one_slice(self, cursor: Cursor[SessionT]) -> bool:
+        """Move the cursor towards the position for one slice of time. Return whether it has arrived."""
         deadline, goal_s = time.monotonic() + WORK_SLICE_S, self._goal_s
         if cursor.session.skim:
-            cursor.advance(skimmed_s := goal_s - UNSKIMMED_READINGS * self._interval_s, deadline)
-            if cursor.has_reached(skimmed_s):
+            skim_until_s = goal_s - UNSKIMMED_READINGS * self._interval_s
+            cursor.advance(skim_until_s, deadline)
+            if cursor.has_reached(skim_until_s):
                 cursor.session.stop_skimming()
         cursor.advance(goal_s, deadline)
         return cursor.has_reached(goal_s) and not cursor.session.skim
 
-    async def _is_woken_within(self, wait_s: float, changed: Callable[[], None]) -> bool:
-        """The wait is spent on the work in the background, while there is any."""
+    async def _wait(self, wait_s: float, redraw: Callable[[], None]) -> None:
+        """Wait that long, or until the user steers the player. The time goes to backfill and survey while they last."""
         now = time.monotonic()
-        until, show_at = now + wait_s, now + SURVEY_SHOWN_EVERY_S
-        while not self._wake.is_set() and (now := time.monotonic()) < until:
-            if not (self._chase() or self._go_on_surveying()):
-                changed()
+        deadline, redraw_at = now + wait_s, now + SURVEY_SHOWN_EVERY_S
+        while not self._wake.is_set() and (now := time.monotonic()) < deadline:
+            if not (self._backfill_one_slice() or self._survey_one_slice()):
+                redraw()
                 with contextlib.suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._wake.wait(), None if until == math.inf else until - now)
-                break
-            if now >= show_at:
-                show_at = now + SURVEY_SHOWN_EVERY_S
-                changed()
-            await asyncio.sleep(0.001)
-        return self._wake.is_set()
+                    await asyncio.wait_for(self._wake.wait(), None if deadline == math.inf else deadline - now)
+                return
+            if now >= redraw_at:
+                redraw_at = now + SURVEY_SHOWN_EVERY_S
+                redraw()
+            await asyncio.sleep(YIELD_S)
 
-    def _chase(self) -> bool:
-        """Whether there was a better session to work on than the one that is shown."""
-        if self._chaser is None and self.is_partial and not self._is_large:
-            context_s = CONTEXT_READINGS * self._interval_s
-            if self._copy_within(reach_s := max(context_s, 1.1 * self._copy_spacing_s)):
-                self._chaser = self._start_within(reach_s)
-            elif not self._has_context:
-                self._chaser = self._start_within(context_s)
-        if self._chaser is None:
+    def _backfill_one_slice(self) -> bool:
+        """Work on a session with a longer history, and show it when done. Return False if not needed."""
+        if self._backfill is None and self.is_partial and not self._is_large:
+            self._backfill = self._start_backfill()
+        if self._backfill is None:
             return False
-        if self._bring_up(self._chaser):
-            self._shown, self._chaser, self._has_context = self._chaser, None, True
+        if self._advance_one_slice(self._backfill):
+            self._shown, self._backfill, self._is_backfilled = self._backfill, None, True
             self.session = self._shown.session
         return True
 
-    @property
-    def _copy_spacing_s(self) -> float:
-        return max(self.length_s / COPIES_KEPT, 60)
+    def _start_backfill(self) -> Cursor[SessionT] | None:
+        """Return a cursor from a checkpoint, which has all the history, or else, only once, from further back."""
+        history_s = BACKFILL_READINGS * self._interval_s
+        reach_s = max(history_s, CHECKPOINT_REACH * self._checkpoint_spacing_s)
+        if self._checkpoint_within(reach_s):
+            return self._cursor_within(reach_s)
+        return None if self._is_backfilled else self._cursor_within(history_s)
 
-    def _go_on_surveying(self) -> bool:
-        """Whether there was any left to do."""
-        if self._survey is None:
+    @property
+    def _checkpoint_spacing_s(self) -> float:
+        return max(self.length_s / CHECKPOINTS_KEPT, MIN_CHECKPOINT_SPACING_S)
+
+    def _survey_one_slice(self) -> bool:
+        """Read on through the recording for one slice, saving marks and checkpoints. Return False if that is over."""
+        survey = self._survey
+        if survey is None:
             return False
-        session, end_s = (
-            self._survey.session,
-            math.inf if self._end_may_move else self.began_s + self.length_s + SLACK_S,
-        )
-        copy_s = self.began_s + len(self._copies) * self._copy_spacing_s
-        self._survey.advance(min(copy_s, end_s), time.monotonic() + WORK_SLICE_S)
-        self.length_s = max(self.length_s, session.time_s - self.began_s)
-        session.skim_if_long(self.surveyed_share)
-        if self._survey.has_reached(end_s):
-            session.stop_skimming()
+        end_s = math.inf if self._end_may_move else self.began_s + self.length_s + SLACK_S
+        next_checkpoint_s = self.began_s + len(self._checkpoints) * self._checkpoint_spacing_s
+        survey.advance(min(next_checkpoint_s, end_s), time.monotonic() + WORK_SLICE_S)
+        self.length_s = max(self.length_s, survey.session.time_s - self.began_s)
+        survey.session.skim_if_long(self.surveyed_share)
+        if survey.has_reached(end_s):
+            survey.session.stop_skimming()
             self._survey = None
-        elif self._survey.has_reached(copy_s):
-            self._copies.append(self._survey.kept())
-        self.marks = self._within(self._marks_of(session))
+        elif survey.has_reached(next_checkpoint_s):
+            self._checkpoints.append(survey.kept())
+        self.marks = self._marks_in_range(self._marks_of(survey.session))
         return True
 
-    def _within(self, found: Sequence[Mark]) -> list[Mark]:
-        return [mark for mark in joined(found) if -SLACK_S <= mark.time_s - self.began_s <= self.length_s + SLACK_S]
+    def _marks_in_range(self, timeline: Sequence[Mark]) -> list[Mark]:
+        """Return the marks that lie within the recording, with those of one rule and moment merged."""
+        return [mark for mark in joined(timeline) if -SLACK_S <= mark.time_s - self.began_s <= self.length_s + SLACK_S]
 
     def saver(self) -> Callable[[Path], Saved]:
-        """A function that saves the recording up to the present position. It may run in another thread."""
+        """Return a function that saves the recording up to the present position. It may run in another thread."""
         origin, until_s, scope = self.session.origin, self.session.time_s, self._empty.copy().scope
 
         def save(path: Path) -> Saved:

@@ -8,6 +8,7 @@ import tempfile
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from gputop.errors import GputopError, write_error
 from gputop.recording.recorder.folder import BLOCK_BYTES, LOCK_NAME, SEGMENT_S, Segment, lock, open_private, segments_in
@@ -19,40 +20,58 @@ from gputop.units import count, duration
 SEGMENTS_AT_LEAST = 8  # in the budget, so that deleting one costs little of the history
 HEADROOM_BYTES = 32 * 1024  # kept free for what is being compressed, or twice the largest write if that is more
 RETRY_S = 2
-JUMP_S, JUMP_STEPS = 10, 3  # a sample that is this much later than usual may be of a clock that was set forward
-ROOM_BYTES = 64 * 1024  # with less, the disk would be full again within minutes, and warn again
-ENTRIES_HELD = 200  # while there is nowhere to write them
-_FULL = (errno.ENOSPC, errno.EDQUOT)
+JUMP_S, JUMP_INTERVALS = 10, 3  # a sample that is this much later than usual may be of a clock that was set forward
+RESUME_BYTES = 64 * 1024  # must be free before recording resumes: with less, the disk would soon be full again
+MAX_PENDING_ENTRIES = 200  # while there is nowhere to write them
+_DISK_FULL_ERRORS = (errno.ENOSPC, errno.EDQUOT)
+
+
+class _OpenSegment(NamedTuple):
+    """The segment that is being written."""
+
+    segment: Segment
+    export: Export
+
+
+class _ClosedSegment(NamedTuple):
+    """A finished segment, with its size on disk."""
+
+    segment: Segment
+    size_bytes: int
 
 
 class Writer:
+    """Writes samples and journal entries to the recorder's folder. After a write error it warns once and retries."""
+
     def __init__(self, folder: Path, budget_bytes: float, origin: Origin, say: Callable[[str], None]) -> None:
+        """Lock the folder. `say` is called with each message for the user."""
         self._folder, self._origin, self._say = folder, origin, say
         self._budget_bytes = budget_bytes - 2 * BLOCK_BYTES  # the lock, and the folder itself
         self._lock: int | None = None
-        self._open: tuple[Segment, Export] | None = None
-        self._closed: deque[tuple[Segment, int]] = deque()
-        self._closed_bytes = self._open_bytes = self._number = 0
-        self._headroom_bytes, self._room_bytes = HEADROOM_BYTES, ROOM_BYTES
-        self._entries: deque[Entry] = deque(maxlen=ENTRIES_HELD)
+        self._open: _OpenSegment | None = None
+        self._closed: deque[_ClosedSegment] = deque()  # oldest first
+        self._closed_bytes = self._open_bytes = self._last_number = 0
+        self._headroom_bytes, self._resume_bytes = HEADROOM_BYTES, RESUME_BYTES
+        self._pending_entries: deque[Entry] = deque(maxlen=MAX_PENDING_ENTRIES)
         self._time_s = self._tried_s = 0.0
-        self._step_s = math.inf  # between the last two samples
-        self._failed_s: float | None = None
-        self._overflowed = False
+        self._interval_s = math.inf  # between the last two samples
+        self._failed_s: float | None = None  # since when writing fails
+        self._warned_of_budget = False
         try:
-            self._hold_folder()
+            self._lock_folder()
         except OSError as error:
-            if error.errno not in _FULL:  # which is reported with the first sample
+            if error.errno not in _DISK_FULL_ERRORS:  # a full disk is reported with the first sample
                 raise write_error(folder, error) from None
 
     def add(self, sample: Sample) -> None:
-        step_s, self._time_s = sample.time_s - self._time_s, sample.time_s
-        has_jumped = step_s < 0 or step_s > JUMP_S + JUMP_STEPS * self._step_s  # a segment has one clock throughout
-        self._step_s = abs(step_s)
+        """Write a sample, in a new segment if the open one is complete or the clock has jumped."""
+        interval_s, self._time_s = sample.time_s - self._time_s, sample.time_s
+        has_jumped = interval_s < 0 or interval_s > JUMP_S + JUMP_INTERVALS * self._interval_s
+        self._interval_s = abs(interval_s)
         if self._failed_s is not None and abs(sample.time_s - self._tried_s) < RETRY_S:
             return
         try:
-            if self._open and (has_jumped or self._is_complete(self._open[0])):
+            if self._open and (has_jumped or self._is_complete(self._open.segment)):
                 self._end_segment()
             segment, export = self._open or self._begin_segment()
             export.add(sample)
@@ -65,14 +84,16 @@ class Writer:
             self._failed_s = None
 
     def note(self, entry: Entry) -> None:
-        self._entries.append(entry)
+        """Append an entry to the open segment's journal. While no segment is open, the entry waits for one."""
+        self._pending_entries.append(entry)
         try:
             if self._open:
-                self._write_entries(self._open[0])
+                self._write_entries(self._open.segment)
         except OSError as error:
             self._fail(error)
 
     def close(self) -> None:
+        """Finish the open segment and release the folder's lock."""
         try:
             self._end_segment()
         except OSError as error:
@@ -80,64 +101,74 @@ class Writer:
         if self._lock is not None:
             os.close(self._lock)
 
-    def _hold_folder(self) -> None:
-        """Anew, if someone has deleted it to make room."""
+    def _lock_folder(self) -> None:
+        """Take the folder's lock, or take it again if someone has deleted the lock file to make room."""
         if self._lock is None or not (self._folder / LOCK_NAME).exists():
-            held, self._lock = self._lock, lock(self._folder)
-            if held is not None:
-                os.close(held)
+            old_lock, self._lock = self._lock, lock(self._folder)
+            if old_lock is not None:
+                os.close(old_lock)
 
     def _is_complete(self, segment: Segment) -> bool:
-        """The first sample is on disk at once, so a segment with no bytes has been deleted."""
-        large = self._open_bytes >= self._budget_bytes / SEGMENTS_AT_LEAST
-        return large or self._time_s - segment.start_s >= SEGMENT_S or not self._open_bytes
+        """Return whether the open segment should end: it is large, an hour old, or someone has deleted it."""
+        is_large = self._open_bytes >= self._budget_bytes / SEGMENTS_AT_LEAST
+        was_deleted = not self._open_bytes  # its first sample went to disk at once
+        return is_large or was_deleted or self._time_s - segment.start_s >= SEGMENT_S
 
-    def _begin_segment(self) -> tuple[Segment, Export]:
-        self._hold_folder()
-        self._closed = deque((segment, segment.disk_bytes()) for segment in segments_in(self._folder))
-        self._closed_bytes, self._open_bytes = sum(size for _, size in self._closed), 0
-        self._number = max(self._number, self._closed[-1][0].number if self._closed else 0)
-        over_bytes, had = self._closed_bytes - self._budget_bytes, len(self._closed)
-        self._make_room()
-        if over_bytes > 0:  # and not merely full, as it always is in the end
-            deleted = f"the oldest {had - len(self._closed):,} of its {count(had, 'segment')}"
+    def _scan_folder(self) -> None:
+        """List and measure the finished segments anew, and delete the oldest to fit the budget."""
+        self._closed = deque(_ClosedSegment(segment, segment.disk_bytes()) for segment in segments_in(self._folder))
+        self._closed_bytes, self._open_bytes = sum(closed.size_bytes for closed in self._closed), 0
+        if self._closed:
+            self._last_number = max(self._last_number, self._closed[-1].segment.number)
+        over_bytes, count_before = self._closed_bytes - self._budget_bytes, len(self._closed)
+        self._delete_oldest()
+        if over_bytes > 0:  # a history that is merely full, as every one is in the end, needs no warning
+            deleted = f"the oldest {count_before - len(self._closed):,} of its {count(count_before, 'segment')}"
             self._say(f"Warning: the history was {over_bytes / 1e6:,.2f} MB over the disk budget. Deleted {deleted}.")
+
+    def _begin_segment(self) -> _OpenSegment:
+        """Create the next segment and return it. After a failure, first make sure that the disk has room again."""
+        self._lock_folder()
+        self._scan_folder()
         if self._failed_s is not None:
-            with tempfile.TemporaryFile(dir=self._folder) as trial:  # quotas show in no other way
-                trial.write(os.urandom(self._room_bytes))
-        segment = Segment.of(self._folder, self._number + 1, self._time_s)
+            with tempfile.TemporaryFile(dir=self._folder) as trial:  # only writing shows whether a quota has room
+                trial.write(os.urandom(self._resume_bytes))
+        segment = Segment.of(self._folder, self._last_number + 1, self._time_s)
         os.close(open_private(segment.path, os.O_WRONLY | os.O_EXCL))
         try:
-            self._open = segment, Export(segment.path, self._origin)
+            self._open = _OpenSegment(segment, Export(segment.path, self._origin))
         except GputopError:
             segment.path.unlink()
             raise
-        self._number += 1
+        self._last_number += 1
         return self._open
 
     def _end_segment(self) -> None:
+        """Close the open segment, if any. It no longer counts as open even if closing fails."""
         ending, self._open = self._open, None
         if ending:
-            ending[1].close()
+            ending.export.close()
 
     def _write_entries(self, segment: Segment) -> None:
-        """And count what the segment has come to."""
-        self._account(segment)
-        while self._entries:
+        """Append the pending entries to the segment's journal, and keep the folder within its budget."""
+        self._enforce_budget(segment)
+        while self._pending_entries:
             with os.fdopen(open_private(segment.journal, os.O_WRONLY | os.O_APPEND), "ab") as journal:
-                journal.write(self._entries[0].as_line())
-            self._entries.popleft()
-            self._account(segment)
+                journal.write(self._pending_entries[0].as_line())
+            self._pending_entries.popleft()
+            self._enforce_budget(segment)
 
-    def _account(self, segment: Segment) -> None:
-        before, self._open_bytes = self._open_bytes, segment.disk_bytes()
-        self._headroom_bytes = max(self._headroom_bytes, 2 * (self._open_bytes - before))
-        self._make_room()
-        if self._open_bytes > self._budget_bytes and not self._overflowed:
-            self._overflowed = True
+    def _enforce_budget(self, segment: Segment) -> None:
+        """Measure the open segment and delete old ones to make room. Warn once if it alone exceeds the budget."""
+        before_bytes, self._open_bytes = self._open_bytes, segment.disk_bytes()
+        self._headroom_bytes = max(self._headroom_bytes, 2 * (self._open_bytes - before_bytes))
+        self._delete_oldest()
+        if self._open_bytes > self._budget_bytes and not self._warned_of_budget:
+            self._warned_of_budget = True
             self._say("Warning: the disk budget is too small for a few seconds of this machine. Raise --disk-mb.")
 
-    def _make_room(self) -> None:
+    def _delete_oldest(self) -> None:
+        """Delete the oldest segments until the rest, with headroom for the next write, fit the budget."""
         while self._closed and self._closed_bytes + self._open_bytes + self._headroom_bytes > self._budget_bytes:
             oldest, size = self._closed[0]
             oldest.path.unlink(missing_ok=True)
@@ -146,8 +177,9 @@ class Writer:
             self._closed_bytes -= size
 
     def _fail(self, error: OSError | GputopError) -> None:
+        """Handle a failed write: end the segment, note the time for the retry, and warn if this is the first."""
         if self._open and getattr(error, "errno", None) == errno.EFBIG:  # the next file would meet the limit too
-            self._room_bytes = self._open[0].disk_bytes() + ROOM_BYTES
+            self._resume_bytes = self._open.segment.disk_bytes() + RESUME_BYTES
         with contextlib.suppress(OSError):
             self._end_segment()
         self._tried_s = self._time_s

@@ -12,7 +12,6 @@ import threading
 import time
 import zlib
 from collections.abc import Iterator
-from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,11 +27,15 @@ COMPRESS_LEVEL = 6
 
 
 def create_file(path: Path, overwrite: bool = False) -> BinaryIO:
-    """Open a file that only this user can read, as it holds other people's command lines. A device stays as it is."""
+    """Open a file for writing that only this user can read, as it will hold other people's command lines.
+
+    A file that has content is replaced only with `overwrite`. A device such as /dev/stdout is opened as it is.
+    """
     try:
         with contextlib.ExitStack() as on_error:
             file = on_error.enter_context(os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb"))
-            if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+            status = os.fstat(file.fileno())
+            if stat.S_ISREG(status.st_mode):
                 _require_replaceable(path, status, overwrite)
                 with contextlib.suppress(PermissionError):  # some mounts have no modes
                     os.fchmod(file.fileno(), 0o600)
@@ -44,6 +47,7 @@ def create_file(path: Path, overwrite: bool = False) -> BinaryIO:
 
 
 def _require_replaceable(path: Path, status: os.stat_result, overwrite: bool) -> None:
+    """Raise GputopError if the file is another user's, or has content and `overwrite` is not set."""
     if status.st_uid != os.geteuid() and status.st_uid != _owner_of_new_files(path.resolve().parent):
         raise GputopError("cannot-write", f"{path} belongs to another user, who could read it. Choose another name.")
     if status.st_size and not overwrite:
@@ -61,9 +65,9 @@ def _owner_of_new_files(folder: Path) -> int | None:
 
 @contextlib.contextmanager
 def whole_or_not_at_all(path: Path, overwrite: bool = False) -> Iterator[Path]:
-    """An empty private file, which takes the place of `path` if all goes well. A device is written directly."""
+    """Yield an empty private file to write, which replaces `path` if no error occurs. A device is written directly."""
 
-    def check() -> None:
+    def require_replaceable() -> None:
         if path.exists():
             _require_replaceable(path, path.stat(), overwrite)
 
@@ -71,13 +75,13 @@ def whole_or_not_at_all(path: Path, overwrite: bool = False) -> Iterator[Path]:
         if path.exists() and not path.is_file():
             yield path
             return
-        check()
+        require_replaceable()
         target = Path(os.path.realpath(path))
         with tempfile.TemporaryDirectory(prefix=".gputop-", dir=target.parent) as folder, _removed_if_killed(folder):
             draft = Path(folder, target.name)
             draft.touch(0o600)
             yield draft
-            check()
+            require_replaceable()  # again: the file may have been made meanwhile
             with draft.open("rb") as written:
                 os.fsync(written.fileno())  # or a power cut could leave an empty file in the place of the old one
             draft.replace(target)
@@ -104,27 +108,32 @@ def _removed_if_killed(folder: str) -> Iterator[None]:
 
 
 def new_snapshot_path() -> Path:
-    """An empty file in the working folder, or in the home folder if that one is not the user's to write in."""
+    """Create an empty file named after the time, and return its path. It goes in the working folder, or else home."""
     folder = Path.cwd() if os.access(".", os.W_OK) else Path.home()
     stem = time.strftime("gputop-%Y%m%d-%H%M%S")
-    paths = (folder / f"{stem}{f'-{n}' if n > 1 else ''}.jsonl.gz" for n in count(1))
-    path = next(path for path in paths if not path.exists())
+    path, number = folder / f"{stem}.jsonl.gz", 1
+    while path.exists():
+        number += 1
+        path = folder / f"{stem}-{number}.jsonl.gz"
     create_file(path).close()
     return path
 
 
 class Export:
-    """To a file, each minute a gzip member of its own; or to standard output, as plain lines."""
+    """Writes a snapshot: to a file, with a gzip member for each minute, or with no path to stdout, as plain lines."""
 
     def __init__(self, path: Path | None, origin: Origin, overwrite: bool = False) -> None:
-        if origin.interval_unknown or origin.date_order_unknown:  # a guess would be stored as a fact
-            raise unknown_interval("a snapshot") if origin.interval_unknown else unknown_date_order("a snapshot")
+        """Create the file and write its header. A log whose times are guessed is refused: they would pass for facts."""
+        if origin.interval_unknown:
+            raise unknown_interval("a snapshot")
+        if origin.date_order_unknown:
+            raise unknown_date_order("a snapshot")
         self.path = path
         self._file = create_file(path, overwrite) if path else sys.stdout.buffer
-        self._member: zlib._Compress | None = None
+        self._compressor: zlib._Compress | None = None  # of the open gzip member
         header = header_line(origin)
         self._encoder, self._tally = encoder_for(origin, header), Tally(header)
-        self._times_s: dict[str | None, float] = {}  # by host
+        self._last_time_s_by_host: dict[str | None, float] = {}
         self._flushed_s = 0.0
         try:
             self._write(header)
@@ -137,20 +146,23 @@ class Export:
         return self._tally.samples
 
     def add(self, sample: Sample) -> None:
-        if len(self._times_s) >= MAX_HOSTS and sample.host.name not in self._times_s:  # or it could not be read
+        """Write a sample, and flush if waiting for the next one would leave it unwritten for too long."""
+        is_new_host = sample.host.name not in self._last_time_s_by_host
+        if is_new_host and len(self._last_time_s_by_host) >= MAX_HOSTS:  # a reader would refuse the file
             raise OSError(errno.EFBIG, f"A recording holds at most {MAX_HOSTS:,} hosts")
         line = self._encoder.encode(sample)
         if line.startswith(FULL_LINE):
             self._end_member()
         self._write(line)
         self._tally.add(line)
-        next_due_s = 2 * sample.time_s - self._times_s.get(sample.host.name, 0)
-        self._times_s[sample.host.name] = sample.time_s
-        if self._member is None or next_due_s - self._flushed_s > FLUSH_WITHIN_S:
+        interval_s = sample.time_s - self._last_time_s_by_host.get(sample.host.name, 0)
+        self._last_time_s_by_host[sample.host.name] = sample.time_s
+        if self._compressor is None or sample.time_s + interval_s - self._flushed_s > FLUSH_WITHIN_S:
             self._flushed_s = sample.time_s
             self._flush(zlib.Z_SYNC_FLUSH)
 
     def close(self) -> None:
+        """Write the trailer, in a gzip member of its own, and close the file."""
         try:
             self._end_member()
             self._write(self._tally.trailer_line())
@@ -160,16 +172,18 @@ class Export:
                 self._file.close()
 
     def _write(self, line: bytes) -> None:
-        if self.path and self._member is None:
-            self._member = zlib.compressobj(COMPRESS_LEVEL, wbits=GZIP_WBITS)
-        self._file.write(self._member.compress(line) if self._member else line)
+        """Write a line: to a file through the open gzip member or a new one, and to stdout as it is."""
+        if self.path and self._compressor is None:
+            self._compressor = zlib.compressobj(COMPRESS_LEVEL, wbits=GZIP_WBITS)
+        self._file.write(self._compressor.compress(line) if self._compressor else line)
 
     def _flush(self, mode: int) -> None:
-        member = self._member
-        if mode == zlib.Z_FINISH:
-            self._member = None
-        if member:
-            self._file.write(member.flush(mode))
+        """Hand all that is buffered to the system. The zlib mode Z_FINISH also ends the gzip member."""
+        compressor = self._compressor
+        if mode == zlib.Z_FINISH:  # first, so that a failed write does not leave a finished compressor in use
+            self._compressor = None
+        if compressor:
+            self._file.write(compressor.flush(mode))
         self._file.flush()
 
     def _end_member(self) -> None:

@@ -10,7 +10,7 @@ MAX_HOSTS, MAX_GPUS_IN_ALL = 2048, 16_384  # a fleet keeps a session for each ho
 
 
 class FleetEncoder:
-    """Only the first line of a minute starts with FULL_LINE. Each host's first line in it has all that host's parts."""
+    """Turns the samples of several hosts into lines, with an `Encoder` for each host."""
 
     def __init__(self, header: bytes) -> None:
         self._header = header
@@ -18,24 +18,33 @@ class FleetEncoder:
         self._minute_ends_s = 0.0
 
     def encode(self, sample: Sample) -> bytes:
+        """Return the sample's line. Each host's first line in a minute has all of that host's parts.
+
+        Only the minute's very first line starts with FULL_LINE, which readers seek for. The others start with "on".
+        """
         name = sample.host.name or ""
-        if opens := sample.time_s >= self._minute_ends_s:
+        opens_minute = sample.time_s >= self._minute_ends_s
+        if opens_minute:
             self._hosts, self._minute_ends_s = {}, sample.time_s + MINUTE_S
         if name not in self._hosts:
             self._hosts[name] = Encoder(self._header)
         line = self._hosts[name].changes(sample)
-        first = {key: line[key] for key in ("full", "t", "header")} if opens else {}
-        return line_of(first | {"on": name} | line)
+        leading_keys = {key: line[key] for key in ("full", "t", "header")} if opens_minute else {}
+        return line_of(leading_keys | {"on": name} | line)
 
 
 class FleetDecoder:
+    """Turns the lines of a fleet's snapshot into samples, with a `Decoder` for each host."""
+
     def __init__(self, header: dict[str, Any]) -> None:
         self._header, self.origin = header, Decoder(header).origin
         self._hosts: dict[str, Decoder] = {}
         self._gpus: set[tuple[str, int]] = set()
 
     def decode(self, line: dict[str, Any]) -> Sample:
-        if (name := line["on"]) not in self._hosts:
+        """Return the line's sample. Raise ValueError if it names two hosts, or the fleet grows past the limits."""
+        name = line["on"]
+        if name not in self._hosts:
             if len(self._hosts) >= MAX_HOSTS:
                 raise ValueError(f"it has over {MAX_HOSTS:,} hosts")
             self._hosts[name] = Decoder(self._header)

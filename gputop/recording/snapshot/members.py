@@ -1,4 +1,7 @@
-"""A snapshot's bytes: runs of whole lines from any minute on, and where in the file a minute is."""
+"""Read a snapshot's bytes as whole lines, and find where in the file a minute begins.
+
+A gzip file is a series of members, each compressed by itself. A snapshot has one for each minute.
+"""
 
 import os
 import re
@@ -7,147 +10,177 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
-from gputop.recording.recording import MAX_LINE_BYTES
+from gputop.recording.recording import GZIP_MAGIC, MAX_LINE_BYTES
 from gputop.recording.snapshot.codec import FULL_LINE, is_intact
 
-GZIP_WBITS = 31
+GZIP_WBITS = 31  # tells zlib to use the gzip container
 MAX_EXPANSION = 200  # a recording shrinks 4 to 30 times, and a bomb up to 1,000 times
-HELD_BYTES = 16 * 2**20  # of a member, until its CRC is seen. No minute is larger, but a file gzipped anew may be
+# Of a member, this much is buffered until its CRC is seen. No minute is larger, but a file gzipped anew may be.
+MAX_BUFFERED_BYTES = 16 * 2**20
 MINUTE_START = re.compile(
-    re.escape(FULL_LINE) + rb'(\d{1,11}(?:\.\d{1,20})?),((?:"header":\d{1,10},)?(?:"host":\{"name":"[^"]{0,255})?)'
+    re.escape(FULL_LINE)
+    + rb'(?P<time>\d{1,11}(?:\.\d{1,20})?),(?P<source>(?:"header":\d{1,10},)?(?:"host":\{"name":"[^"]{0,255})?)'
 )
-_MEMBER_START = b"\x1f\x8b\x08\0\0\0\0\0"  # deflate, with no file name and no time
+_MEMBER_START = GZIP_MAGIC + b"\x08\0\0\0\0\0"  # deflate, with no file name and no time
 _READ_BYTES = 2**15
 _PIECE_BYTES = 2**18
-_PROBE_BYTES = 1024
-_FALSE_STARTS = 100  # eight bytes hardly match by chance, so a file with this many is not worth searching
+_PEEK_BYTES = 1024
+_MAX_FALSE_STARTS = 100  # eight bytes hardly match by chance, so a file with this many is not worth searching
 
 
-class Damage(ValueError):
-    """The bytes from here on cannot be trusted."""
+class DamagedBytes(ValueError):
+    """The file's bytes cannot be trusted from here on."""
 
 
-class Minute(NamedTuple):
+class _Minute(NamedTuple):
+    """The start of a minute in a file."""
+
     offset: int
     time_s: float
-    source: bytes  # its header's CRC and its host
+    source: bytes  # its header's CRC and its host, which tell joined snapshots apart
 
 
-class Members:
-    """One pass over an open file. `offset` is how far it has come."""
+class _Piece(NamedTuple):
+    """Some of a snapshot's text, which may begin or end within a line."""
+
+    text: bytes
+    is_trusted: bool  # or else each of its lines must pass its own CRC
+
+
+class LineReader:
+    """One pass over the lines of an open snapshot, gzipped or plain. `offset` is how far into the file it has come."""
 
     def __init__(self, file: BinaryIO, has_line_crcs: bool) -> None:
         self._descriptor, self._has_line_crcs = file.fileno(), has_line_crcs
         self.size = os.fstat(self._descriptor).st_size
-        self.offset = self._allowed_bytes = 0
-        self.gzipped = self._read(0, 2) == _MEMBER_START[:2]
-        self.is_cut = False  # it ended within a member or a line
+        self.offset = 0
+        self._allowed_bytes = MAX_LINE_BYTES  # how much more text may come out before the file counts as a gzip bomb
+        self._is_gzipped = self._read(0, len(GZIP_MAGIC)) == GZIP_MAGIC
+        self.is_cut = False  # the file ended within a member or a line
         self.is_suspect = False  # lines were given out from a member that then failed its CRC
 
     def seek(self, time_s: float) -> float | None:
-        """To the last minute that begins by then. Files that were joined out of order count up to the joint."""
-        best, end = self._minute_from(0, self.size), self.size
+        """Move to the last minute that begins by `time_s`, by bisection, and return its time, or None if there is none.
+
+        In snapshots that were joined out of order, it does not go past the joint.
+        """
+        best, end = self._first_minute_in(0, self.size), self.size
         if best is None or best.time_s > time_s:
             return None
         start = best.offset + 1
         while start < end:
             middle = (start + end) // 2
-            found = self._minute_from(middle, end)
-            if found and found.source == best.source and best.time_s < found.time_s <= time_s:
-                best, start = found, found.offset + 1
+            minute = self._first_minute_in(middle, end)
+            if minute and minute.source == best.source and best.time_s < minute.time_s <= time_s:
+                best, start = minute, minute.offset + 1
             else:
                 end = middle
         self.offset = best.offset
         return best.time_s
 
-    def runs(self) -> Iterator[bytes]:
-        self._allowed_bytes = MAX_LINE_BYTES
-        rest = bytearray()
-        for piece, is_sound in self._members() if self.gzipped else self._plain():
-            ended, newline, begun = piece.rpartition(b"\n")
-            run = b""
+    def blocks(self) -> Iterator[bytes]:
+        """Yield the text from `offset` on, in blocks of whole lines. Raise DamagedBytes where it cannot be trusted."""
+        partial_line = bytearray()
+        for text, is_trusted in self._gzip_pieces() if self._is_gzipped else self._plain_pieces():
+            finished, newline, unfinished = text.rpartition(b"\n")
+            block = b""
             if newline:
-                run, rest = b"".join((rest, ended, newline)), bytearray()
-            rest += begun
-            if len(rest) > MAX_LINE_BYTES or (len(run) > MAX_LINE_BYTES and b"\n" not in run[:MAX_LINE_BYTES]):
-                raise Damage(f"a line is longer than {MAX_LINE_BYTES >> 20} MiB")
-            if is_sound:
-                yield run
-                continue
-            for line in run.splitlines(keepends=True):
-                if not is_intact(line):
-                    raise Damage("a line fails its CRC")
-                yield line
-        if rest.endswith(b"}") and not self.gzipped and b'"sha256"' in rest:  # an editor took the last newline
-            yield bytes(rest + b"\n")
-        elif rest.strip():
+                block, partial_line = b"".join((partial_line, finished, newline)), bytearray()
+            partial_line += unfinished
+            if len(partial_line) > MAX_LINE_BYTES or block.find(b"\n") >= MAX_LINE_BYTES:
+                raise DamagedBytes(f"a line is longer than {MAX_LINE_BYTES // 2**20} MiB")
+            if is_trusted:
+                yield block
+            else:
+                yield from _checked_lines(block)
+        is_trailer = partial_line.endswith(b"}") and b'"sha256"' in partial_line
+        if is_trailer and not self._is_gzipped:  # an editor removed the last newline
+            yield bytes(partial_line + b"\n")
+        elif partial_line.strip():
             self.is_cut = True
 
     def _read(self, offset: int, size: int = _READ_BYTES) -> bytes:
         return os.pread(self._descriptor, size, offset)
 
-    def _plain(self) -> Iterator[tuple[bytes, bool]]:
-        while piece := self._read(self.offset, _PIECE_BYTES):
-            self.offset += len(piece)
-            yield piece, True
+    def _plain_pieces(self) -> Iterator[_Piece]:
+        """Yield the rest of an uncompressed file."""
+        while text := self._read(self.offset, _PIECE_BYTES):
+            self.offset += len(text)
+            yield _Piece(text, is_trusted=True)
 
-    def _members(self) -> Iterator[tuple[bytes, bool]]:
-        """Pieces of text, and whether each can be taken as it is. Otherwise its lines must vouch for themselves."""
-        while self._read(self.offset, 1):
-            pieces, held, held_bytes = self._inflate(), [], 0
-            try:
-                for piece in pieces:
-                    held.append(piece)
-                    if (held_bytes := held_bytes + len(piece)) > HELD_BYTES:
-                        break
-            except zlib.error:
-                yield from ((piece, False) for piece in held if self._has_line_crcs)
-                raise Damage("its compressed data is corrupt") from None
-            is_sound = not (self.is_cut and self._has_line_crcs)
-            try:
-                yield from ((piece, is_sound) for piece in chain(held, pieces))
-            except zlib.error:
-                self.is_suspect = True
-                raise Damage("its compressed data is corrupt") from None
-            if self.is_cut:  # a writer may have added to it since, but the member cannot be taken up again
-                return
+    def _gzip_pieces(self) -> Iterator[_Piece]:
+        """Yield the text of each remaining member. Stop at one that is cut, even if more has since been written."""
+        while not self.is_cut and self._read(self.offset, 1):
+            yield from self._member_pieces()
 
-    def _inflate(self) -> Iterator[bytes]:
-        """One member."""
-        member = zlib.decompressobj(GZIP_WBITS)
-        while not member.eof:
-            data, before = self._read(self.offset), member.copy()
+    def _member_pieces(self) -> Iterator[_Piece]:
+        """Yield the next member's text. It is buffered first, so that gzip's CRC can tell whether to trust it."""
+        texts = self._decompress_member()
+        buffered, buffered_bytes = [], 0
+        try:
+            for text in texts:
+                buffered.append(text)
+                buffered_bytes += len(text)
+                if buffered_bytes > MAX_BUFFERED_BYTES:
+                    break
+        except zlib.error:
+            if self._has_line_crcs:  # which can save the lines before the damage
+                yield from (_Piece(text, is_trusted=False) for text in buffered)
+            raise DamagedBytes("its compressed data is corrupt") from None
+        needs_line_crcs = self.is_cut and self._has_line_crcs  # a member that is cut has no CRC of its own
+        try:
+            yield from (_Piece(text, is_trusted=not needs_line_crcs) for text in chain(buffered, texts))
+        except zlib.error:
+            self.is_suspect = True
+            raise DamagedBytes("its compressed data is corrupt") from None
+
+    def _decompress_member(self) -> Iterator[bytes]:
+        """Yield the text of the member at `offset`. Set `is_cut` if the file ends first, and refuse a gzip bomb."""
+        decompressor = zlib.decompressobj(GZIP_WBITS)
+        while not decompressor.eof:
+            data, state_before = self._read(self.offset), decompressor.copy()
             try:
-                piece = member.decompress(data, _PIECE_BYTES)
-            except zlib.error:  # which takes with it what the call had inflated: go over that again in small steps
-                yield from (before.decompress(data[at : at + 1]) for at in range(len(data)))
+                text = decompressor.decompress(data, _PIECE_BYTES)
+            except zlib.error:  # the call's output is lost, so repeat it byte by byte to get what precedes the damage
+                yield from (state_before.decompress(data[index : index + 1]) for index in range(len(data)))
                 raise
-            used = len(data) - len(member.unused_data if member.eof else member.unconsumed_tail)
-            self.offset += used
-            self._allowed_bytes = min(self._allowed_bytes + used * MAX_EXPANSION - len(piece), MAX_LINE_BYTES)
+            used_bytes = len(data) - len(decompressor.unused_data if decompressor.eof else decompressor.unconsumed_tail)
+            self.offset += used_bytes
+            self._allowed_bytes = min(self._allowed_bytes + used_bytes * MAX_EXPANSION - len(text), MAX_LINE_BYTES)
             if self._allowed_bytes < 0:
-                raise Damage(f"it expands over {MAX_EXPANSION} times, as a gzip bomb does")
-            if not (data or piece or member.eof):
+                raise DamagedBytes(f"it expands over {MAX_EXPANSION} times, as a gzip bomb does")
+            if not (data or text or decompressor.eof):
                 self.is_cut = True
                 return
-            yield piece
+            yield text
 
-    def _minute_from(self, start: int, end: int) -> Minute | None:
-        """The first that begins in that range."""
-        mark, false_starts = _MEMBER_START if self.gzipped else FULL_LINE, 0
-        while start < end and false_starts < _FALSE_STARTS:
-            at = self._read(start, _READ_BYTES + len(mark)).find(mark)
-            if at < 0:
+    def _first_minute_in(self, start: int, end: int) -> _Minute | None:
+        """Return the first minute that begins between those offsets, if there is one."""
+        marker = _MEMBER_START if self._is_gzipped else FULL_LINE
+        false_starts = 0
+        while start < end and false_starts < _MAX_FALSE_STARTS:
+            distance = self._read(start, _READ_BYTES + len(marker)).find(marker)
+            if distance < 0:
                 start += _READ_BYTES
-            elif start + at < end and (found := MINUTE_START.match(self._text_at(start + at))):
-                return Minute(start + at, float(found[1]), found[2])
-            else:
-                start, false_starts = start + at + 1, false_starts + 1
+                continue
+            offset = start + distance
+            if offset < end and (match := MINUTE_START.match(self._peek(offset))):
+                return _Minute(offset, float(match["time"]), match["source"])
+            start, false_starts = offset + 1, false_starts + 1
         return None
 
-    def _text_at(self, offset: int) -> bytes:
-        data = self._read(offset, _PROBE_BYTES)
+    def _peek(self, offset: int) -> bytes:
+        """Return the first few hundred bytes of text at that offset, or nothing if no gzip member begins there."""
+        data = self._read(offset, _PEEK_BYTES)
         try:
-            return zlib.decompressobj(GZIP_WBITS).decompress(data, _PROBE_BYTES // 2) if self.gzipped else data
+            return zlib.decompressobj(GZIP_WBITS).decompress(data, _PEEK_BYTES // 2) if self._is_gzipped else data
         except zlib.error:
             return b""
+
+
+def _checked_lines(block: bytes) -> Iterator[bytes]:
+    """Yield the block's lines, and raise DamagedBytes at the first that fails its own CRC."""
+    for line in block.splitlines(keepends=True):
+        if not is_intact(line):
+            raise DamagedBytes("a line fails its CRC")
+        yield line

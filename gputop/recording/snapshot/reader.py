@@ -7,38 +7,51 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 from gputop.errors import GputopError
 from gputop.privacy.redact import printable
-from gputop.recording.recording import MAX_LINE_BYTES, PartialNote, open_bytes
+from gputop.recording.recording import MAX_LINE_BYTES, TICK_S, PartialNote, open_bytes
 from gputop.recording.snapshot.codec import FLEET_SCHEMA, SCHEMA, Tally
 from gputop.recording.snapshot.decoder import parse
 from gputop.recording.snapshot.fleet import decoder_for
-from gputop.recording.snapshot.members import HELD_BYTES, MINUTE_START, Damage, Members
+from gputop.recording.snapshot.members import MAX_BUFFERED_BYTES, MINUTE_START, DamagedBytes, LineReader
 from gputop.samples import Sample
 
 MAX_IDLE_LINES = 1000  # in a row without time going on: a real file has two, where it was joined to another
-_DAMAGE = (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError)
-_THIS_MAJOR = re.compile(rf"({re.escape(SCHEMA)}|{re.escape(FLEET_SCHEMA)})(\.\d+)*")
+LAST_MINUTES_TRIED = 3  # to find the end: the last minute may be damaged, or have no whole line yet
+BLOCK_OVERHEAD_BYTES = 100  # counted for each buffered block, so that empty ones cannot pile up
+_DAMAGE_ERRORS = (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError)
+_READABLE_SCHEMA = re.compile(rf"({re.escape(SCHEMA)}|{re.escape(FLEET_SCHEMA)})(\.\d+)*")
 _LINE = re.compile(rb"[^\n]*\n")
-_TOTALS = {"bytes": "size", "samples": "sample count", "sha256": "checksum"}
+_TRAILER_LABELS = {"bytes": "size", "samples": "sample count", "sha256": "checksum"}
+
+FlawKind = Literal["unfinished", "damaged", "changed", "joined"]
 
 
 class Flaw(NamedTuple):
-    kind: Literal["unfinished", "damaged", "changed", "joined"]
+    """One way in which a snapshot is not whole, with a sentence for the user."""
+
+    kind: FlawKind
     note: str
 
 
+class _BadJoint(Exception):
+    """A second snapshot follows in the file, and cannot be read as a continuation. The message says why."""
+
+
 def snapshot_header(path: Path) -> dict[str, Any] | None:
-    """None if the file is something else."""
+    """Return a snapshot's parsed first line, or None if the file has no such line.
+
+    Raise GputopError if the line names a schema that this version cannot read.
+    """
     with open_bytes(path) as file:
         try:
             header = parse(file.readline(MAX_LINE_BYTES))
             schema = header["schema"]
-        except _DAMAGE:
+        except _DAMAGE_ERRORS:
             return None
-    if _THIS_MAJOR.fullmatch(str(schema)):
+    if _READABLE_SCHEMA.fullmatch(str(schema)):
         return header
     for known in SCHEMA, FLEET_SCHEMA:
         if str(schema).startswith(known.rstrip("0123456789")):
@@ -46,165 +59,211 @@ def snapshot_header(path: Path) -> dict[str, Any] | None:
     raise GputopError("bad-file", f"{path} is {schema!r:.40}, not a snapshot. `gputop --export FILE` records one.")
 
 
-def _reason(error: Exception) -> str:
+def _describe_damage(error: Exception) -> str:
+    """Return a short, printable description of an error that a damaged file caused."""
     return printable(f"{error} is missing" if isinstance(error, KeyError) else str(error))[:100]
 
 
-def _from_minute(runs: Iterator[bytes], time_s: float) -> Iterator[bytes]:
-    """For where the file cannot be bisected: passes over the minutes that end by then without parsing them."""
-    held: deque[bytes] = deque()
-    held_bytes, last = 0, None
+def _skip_minutes_before(blocks: Iterator[bytes], time_s: float) -> Iterator[bytes]:
+    """Yield the text from the last minute that begins by `time_s`, without parsing the minutes before it.
+
+    This is for files in which seeking cannot get that far, such as one that was gzipped anew.
+    """
+    buffered: list[bytes] = []  # the text since the latest minute began
+    buffered_bytes, latest_minute = 0, None
     try:
-        for run in runs:
-            start, reached = 0, False
-            for found in MINUTE_START.finditer(run):
-                out_of_order = last and (float(found[1]) <= float(last[1]) or found[2] != last[2])
-                if reached := bool(out_of_order or float(found[1]) > time_s):
+        for block in blocks:
+            start, has_arrived = 0, False
+            for minute in MINUTE_START.finditer(block):
+                has_arrived = float(minute["time"]) > time_s or _is_joint(latest_minute, minute)
+                if has_arrived:
                     break
-                held.clear()
-                held_bytes, start, last = 0, found.start(), found
-            held.append(run[start:])
-            if reached or (held_bytes := held_bytes + len(run) + 100) > HELD_BYTES:
+                buffered, buffered_bytes, start, latest_minute = [], 0, minute.start(), minute
+            buffered.append(block[start:])
+            buffered_bytes += len(block) + BLOCK_OVERHEAD_BYTES
+            if has_arrived or buffered_bytes > MAX_BUFFERED_BYTES:
                 break
-    except Damage:
-        yield from held
+    except DamagedBytes:
+        yield from buffered
         raise
-    yield from chain(held, runs)
+    yield from chain(buffered, blocks)
 
 
-class Pass:
-    """One reading of a file. Its `flaws` are complete once `samples` has run to its end."""
+def _is_joint(previous: re.Match[bytes] | None, minute: re.Match[bytes]) -> bool:
+    """Return whether a minute is from another snapshot than the last: it is no later, or has another source."""
+    if previous is None:
+        return False
+    return float(minute["time"]) <= float(previous["time"]) or minute["source"] != previous["source"]
+
+
+class SnapshotPass:
+    """One pass over a snapshot's samples. Its `flaws` are complete once `samples` has run to its end."""
 
     def __init__(self, path: Path, header: dict[str, Any]) -> None:
         self._path, self._header = path, header
-        self._members: Members | None = None
+        self._reader: LineReader | None = None
         self._decoder, self._tally = decoder_for(header), Tally(b"")
-        self._number = 0
-        self._ended = self._at_joint = False
+        self._line_number = 0
+        self._is_from_start = True
+        self._after_trailer = self._after_second_header = False
+        self._last_by_host: dict[str | None, Sample] = {}  # a snapshot of one host uses the key None
         self.flaws: list[Flaw] = []
         self.last: Sample | None = None  # the latest in time
-        self._last_on: dict[str | None, Sample] = {}  # by host, in a fleet
-        self.minute_s: float | None = None  # where seeking took it
+        self.seeked_to_s: float | None = None  # the start of the minute that seeking found
 
     @property
     def share(self) -> float:
-        return min(self._members.offset / max(self._members.size, 1), 1) if self._members else 0
+        """How much of the file has been read, from 0 to 1."""
+        return min(self._reader.offset / max(self._reader.size, 1), 1) if self._reader else 0
 
     def samples(self, after_s: float = -1) -> Iterator[Sample]:
-        whole = after_s < 0
+        """Yield the samples after `after_s`. Damage ends them, and is recorded in `flaws` rather than raised."""
+        self._is_from_start = after_s < 0
+        with self._open() as file:
+            reader = self._reader = LineReader(file, "crc" in self._header)
+            try:
+                blocks = reader.blocks() if self._is_from_start else self._seek(file, reader, after_s)
+                yield from (sample for sample in self._decode(blocks) if sample.time_s > after_s)
+            except _BadJoint as problem:
+                self._add_flaw("joined", f"Another snapshot is joined to this one, and is not shown: it {problem}.")
+            except _DAMAGE_ERRORS as error:
+                self._add_damage(error, reader.is_suspect)
+            else:
+                if reader.is_cut or not self._after_trailer:
+                    self._add_unfinished()
+
+    def _open(self) -> BinaryIO:
         try:
-            file = self._path.open("rb", buffering=0)
+            return self._path.open("rb", buffering=0)
         except OSError as error:
             raise GputopError("cannot-read", f"Cannot read {self._path}: {error.strerror}.") from None
-        with file:
-            members = self._members = Members(file, "crc" in self._header)
-            try:
-                if not whole:
-                    next(Members(file, "crc" in self._header).runs(), None)  # the header must be sound
-                    self.minute_s = members.seek(after_s)
-                runs = members.runs() if whole else _from_minute(members.runs(), after_s)
-                yield from (sample for sample in self._decoded(runs, whole) if sample.time_s > after_s)
-            except _DAMAGE as error:
-                where = f" at line {self._number + isinstance(error, Damage):,}" if whole else ""
-                shown = "any value shown may be wrong" if members.is_suspect else "what precedes it is shown"
-                self._flaw("damaged", f"The snapshot is damaged{where} ({_reason(error)}); {shown}.")
 
-    def _flaw(self, kind: Any, note: str) -> None:
-        if (kind, note) not in self.flaws:
-            self.flaws.append(Flaw(kind, note))
+    def _seek(self, file: BinaryIO, reader: LineReader, time_s: float) -> Iterator[bytes]:
+        """Return the file's text from the last minute that begins by `time_s`. Raise if its header is damaged."""
+        next(LineReader(file, "crc" in self._header).blocks(), None)  # which checks the header's CRC
+        self.seeked_to_s = reader.seek(time_s)
+        return _skip_minutes_before(reader.blocks(), time_s)
 
-    def _decoded(self, runs: Iterator[bytes], whole: bool) -> Iterator[Sample]:
+    def _decode(self, blocks: Iterator[bytes]) -> Iterator[Sample]:
+        """Yield the sample of each line that has one, and follow the headers and trailers between them."""
         idle_lines = 0
-        for found in chain.from_iterable(map(_LINE.finditer, runs)):
-            self._number, idle_lines, text = self._number + 1, idle_lines + 1, found[0]
+        for match in chain.from_iterable(map(_LINE.finditer, blocks)):
+            text = match.group()
+            self._line_number += 1
+            idle_lines += 1
             if idle_lines > MAX_IDLE_LINES:
                 raise ValueError(f"time stands still for {MAX_IDLE_LINES:,} lines")
             line = {} if text.isspace() else parse(text)
             if "t" not in line:
-                if not self._follow(line, text, whole):
-                    return
+                self._read_other_line(line, text)
                 continue
             sample = self._decoder.decode(line)
-            last = self._last_on.get(on := sample.host.name if self._decoder.origin.fleet else None)
-            if last and self._at_joint and (sample.time_s <= last.time_s or sample.host.name != last.host.name):
-                self._refuse_joint("is of another host" if sample.host.name != last.host.name else "begins earlier")
-                return
-            if last and sample.time_s < last.time_s:
-                raise ValueError("time runs backwards")
-            if not last or sample.time_s > last.time_s:
+            if self._accept(sample):
                 idle_lines = 0
-            if whole:
+            if self._is_from_start:
                 self._tally.add(text)
-            self._last_on[on], self._ended, self._at_joint = sample, False, False
-            if self.last is None or sample.time_s >= self.last.time_s:
-                self.last = sample
             yield sample
-        if not self._ended or (self._members and self._members.is_cut):
-            self._unfinished()
 
-    def _follow(self, line: dict[str, Any], text: bytes, whole: bool) -> bool:
-        """A header, a trailer, or a kind of line from a later version. False if the rest cannot be read."""
+    def _accept(self, sample: Sample) -> bool:
+        """Check that a sample may follow its host's last one, and remember it. Return whether time has gone on."""
+        host = sample.host.name if self._decoder.origin.fleet else None
+        previous = self._last_by_host.get(host)
+        if previous and self._after_second_header:
+            if sample.host.name != previous.host.name:
+                raise _BadJoint("is of another host")
+            if sample.time_s <= previous.time_s:
+                raise _BadJoint("begins earlier")
+        if previous and sample.time_s < previous.time_s:
+            raise ValueError("time runs backwards")
+        self._last_by_host[host] = sample
+        self._after_trailer = self._after_second_header = False
+        if self.last is None or sample.time_s >= self.last.time_s:
+            self.last = sample
+        return previous is None or sample.time_s > previous.time_s
+
+    def _read_other_line(self, line: dict[str, Any], text: bytes) -> None:
+        """Handle a line that is no sample: a header, a trailer, or a kind of line from a later version."""
         if "schema" in line:
-            if self._number > 1:
-                if not self._ended:
-                    self._unfinished()
-                if line != self._header:  # after a seek only the first is known, so it must do for the whole file
-                    self._refuse_joint("is of another version or kind of session")
-                    return False
-                self._at_joint = True
-            self._decoder, self._tally, self._ended = decoder_for(self._header), Tally(text), False
+            self._read_header(line, text)
         elif line.get("end") is True:
-            totals, self._ended = self._tally.totals(), True
-            wrong = [name for key, name in _TOTALS.items() if line.get(key, totals[key]) != totals[key]]
-            if whole and (wrong or "sha256" not in line):
-                what = " and ".join(wrong or ["checksum"])
-                self._flaw("changed", f"The snapshot does not match its {what}: it was changed or damaged.")
+            self._after_trailer = True
+            if self._is_from_start:
+                self._check_trailer(line)
         else:
             self._tally.add(text, samples=0)
-        return True
 
-    def _refuse_joint(self, problem: str) -> None:
-        self._flaw("joined", f"Another snapshot is joined to this one, and is not shown: it {problem}.")
+    def _read_header(self, line: dict[str, Any], text: bytes) -> None:
+        """Start decoding afresh at a header. Any but the first begins another snapshot that was joined to this one."""
+        if self._line_number > 1:
+            if not self._after_trailer:
+                self._add_unfinished()
+            if line != self._header:  # after a seek only the first is known, so it must do for the whole file
+                raise _BadJoint("is of another version or kind of session")
+            self._after_second_header = True
+        self._decoder, self._tally, self._after_trailer = decoder_for(self._header), Tally(text), False
 
-    def _unfinished(self) -> None:
+    def _check_trailer(self, trailer: dict[str, Any]) -> None:
+        """Add a flaw if the trailer lacks its checksum, or any of its totals differs from what was read."""
+        totals = self._tally.totals()
+        wrong = [label for key, label in _TRAILER_LABELS.items() if trailer.get(key, totals[key]) != totals[key]]
+        if wrong or "sha256" not in trailer:
+            labels = " and ".join(wrong or ["checksum"])
+            self._add_flaw("changed", f"The snapshot does not match its {labels}: it was changed or damaged.")
+
+    def _add_damage(self, error: Exception, earlier_lines_are_suspect: bool) -> None:
+        """Add the flaw for an error that ended the pass, with its line number if that is known."""
+        # Damaged bytes are met before their line has been counted.
+        line_number = self._line_number + 1 if isinstance(error, DamagedBytes) else self._line_number
+        place = f" at line {line_number:,}" if self._is_from_start else ""
+        effect = "any value shown may be wrong" if earlier_lines_are_suspect else "what precedes it is shown"
+        self._add_flaw("damaged", f"The snapshot is damaged{place} ({_describe_damage(error)}); {effect}.")
+
+    def _add_unfinished(self) -> None:
         problem = "it has no end mark, so it is still being written or was cut short"
-        self._flaw("unfinished", f"The snapshot was read as far as it goes: {problem}.")
+        self._add_flaw("unfinished", f"The snapshot was read as far as it goes: {problem}.")
+
+    def _add_flaw(self, kind: FlawKind, note: str) -> None:
+        if Flaw(kind, note) not in self.flaws:
+            self.flaws.append(Flaw(kind, note))
 
 
 class Snapshot:
+    """A snapshot file as a `Recording`. `header` is what `snapshot_header` returned for it."""
+
     def __init__(self, path: Path, header: dict[str, Any]) -> None:
         self._path, self._header = path, header
-        self._latest: Pass | None = None
+        self._latest_pass: SnapshotPass | None = None
         self.notes: list[str] = []
         try:
             self.origin = decoder_for(header).origin
-        except _DAMAGE as error:
-            raise GputopError("bad-file", f"{path} has a damaged header: {_reason(error)}.") from None
+        except _DAMAGE_ERRORS as error:
+            raise GputopError("bad-file", f"{path} has a damaged header: {_describe_damage(error)}.") from None
 
     def samples(self, after_s: float = -1) -> Iterator[Sample]:
-        reading = self._latest = Pass(self._path, self._header)
-        yield from reading.samples(after_s)
-        self._note(reading, whole=after_s < 0)
+        """Yield the samples after `after_s`, and then set `notes` to what was wrong with the file."""
+        file_pass = self._latest_pass = SnapshotPass(self._path, self._header)
+        yield from file_pass.samples(after_s)
+        self._update_notes(file_pass, is_from_start=after_s < 0)
 
     def end_s(self) -> float:
-        """Of the file's last sound minute: damage before that is not looked for."""
+        """Return the time of the last sample, or 0 if there is none. It reads only the last minutes, if it can."""
         before_s = math.inf
-        for _ in range(3):  # the last minute may be damaged, or have no whole line yet
-            reading = Pass(self._path, self._header)
-            deque(reading.samples(before_s), maxlen=0)
-            self._note(reading, whole=False)
-            if reading.last:
-                return reading.last.time_s
-            if reading.minute_s is None:
+        for _ in range(LAST_MINUTES_TRIED):
+            file_pass = SnapshotPass(self._path, self._header)
+            deque(file_pass.samples(before_s), maxlen=0)  # runs the pass to its end
+            self._update_notes(file_pass, is_from_start=False)
+            if file_pass.last:
+                return file_pass.last.time_s
+            if file_pass.seeked_to_s is None:
                 return 0
-            before_s = reading.minute_s - 0.0001
-        return max((sample.time_s for sample in Pass(self._path, self._header).samples()), default=0)
+            before_s = file_pass.seeked_to_s - TICK_S / 10
+        return max((sample.time_s for sample in SnapshotPass(self._path, self._header).samples()), default=0)
 
     def read_share(self) -> float | None:
-        """How far the latest `samples` has come, by bytes on disk."""
-        return self._latest.share if self._latest else None
+        """Return how far the latest pass over the samples has come, from 0 to 1 by bytes on disk."""
+        return self._latest_pass.share if self._latest_pass else None
 
-    def _note(self, reading: Pass, whole: bool) -> None:
-        """A pass over all of the file knows best."""
-        if whole or not self.notes:
-            self.notes = [note if kind == "unfinished" else PartialNote(note) for kind, note in reading.flaws]
+    def _update_notes(self, file_pass: SnapshotPass, is_from_start: bool) -> None:
+        """Take the notes from a pass's flaws. A pass over only part of the file does not replace earlier notes."""
+        if is_from_start or not self.notes:
+            self.notes = [note if kind == "unfinished" else PartialNote(note) for kind, note in file_pass.flaws]
