@@ -1,8 +1,10 @@
-"""One HTTP server that the user named. No other is contacted, not even a proxy, and no error holds a secret."""
+"""Read from one HTTP server that the user named.
+
+No other host is contacted, not even a proxy. A reply is limited in size and time, and no error holds a secret.
+"""
 
 import base64
 import gzip
-import http.client
 import io
 import re
 import ssl
@@ -11,28 +13,34 @@ import zlib
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urljoin, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlencode, urljoin, urlsplit
+
+import httpx2
 
 from gputop import __version__
 from gputop.errors import GputopError, SourceError
 from gputop.privacy.redact import MASK, mask_text, printable
 
 TIMEOUT_S = 10.0
-MOST_BYTES = 64 << 20
-MOST_REDIRECTS = 3
-MOST_QUOTED = 300  # characters of a server's own words
-SHORTEST_SECRET = 4  # masking a shorter one would garble the message, and so spell it out
-PORTS = {"http": 80, "https": 443}
-REDIRECTS = (301, 302, 303, 307, 308)
+MAX_BYTES = 64 * 2**20
+MAX_REDIRECTS = 3
+MAX_ERROR_BODY_BYTES = 2**16  # of a failed reply, that are searched for secrets before the start is quoted
+MAX_QUOTED_CHARS = 300
+MIN_SECRET_CHARS = 4  # masking a shorter secret would garble the message, and so give the secret away
+DEFAULT_PORTS = {"http": 80, "https": 443}
 _HEADER_NAME = re.compile(r"[\w-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]+")
 
 
 @dataclass(frozen=True, repr=False)
 class Access:
-    """A token comes before `basic`, which is USER:PASSWORD, and that before the URL's own user part."""
+    """The credentials, TLS files and extra headers for a server.
+
+    `token` takes precedence over `basic`, which is USER:PASSWORD, and that over a user and password in the URL.
+    """
 
     token: str | None = None
     basic: str | None = None
@@ -43,12 +51,16 @@ class Access:
 
 
 class Reply(NamedTuple):
+    """A server's whole answer, with the body decompressed."""
+
     status: int
     content_type: str
     body: bytes
+    redirects_to: str | None = None
 
 
 def read_secret(path: str) -> str:
+    """Return the token or password that a file holds, or raise a GputopError if it is unreadable or empty."""
     try:
         secret = Path(path).expanduser().read_text("utf-8-sig").strip()
     except (OSError, UnicodeError) as error:
@@ -61,123 +73,154 @@ def read_secret(path: str) -> str:
 
 
 class Endpoint:
-    """Its methods block, and may be called from several threads.
+    """A URL on one server, with the credentials for it. Its methods block, and may be called from several threads.
 
-    A SourceError has one of the codes unreachable, timeout, tls, denied, too-large and bad-reply.
+    They raise a SourceError with one of the codes unreachable, timeout, tls, denied, too-large and bad-reply.
     """
 
     def __init__(
-        self, url: str, access: Access | None = None, timeout_s: float = TIMEOUT_S, most_bytes: int = MOST_BYTES
+        self, url: str, access: Access | None = None, timeout_s: float = TIMEOUT_S, max_bytes: int = MAX_BYTES
     ) -> None:
-        access, parts = access or Access(), _split(url)
-        in_url = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
-        authorization, secrets = _authorization(access.token, access.basic or in_url)
-        self._parts = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="")
-        self._headers = {"User-Agent": f"gputop/{__version__}", "Accept-Encoding": "gzip", **authorization}
-        self._headers |= access.headers
-        if not all(_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(v) for name, v in self._headers.items()):
-            raise GputopError("usage", "A token or header must be one line of ASCII.")
+        access, parts = access or Access(), _parse_url(url)
+        login_in_url = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
+        authorization, secrets = _authorization(access.token, access.basic or login_in_url)
+        self._headers = _request_headers({**authorization, **access.headers})
         secrets += [*access.headers.values(), *(value for _, value in parse_qsl(parts.query))]
-        self._secrets = sorted((each for each in secrets if len(each) >= SHORTEST_SECRET), key=len, reverse=True)
-        self._timeout_s, self._most_bytes = timeout_s, most_bytes
-        self._tls = _tls(access) if parts.scheme == "https" else None
-        self.path = parts.path.rstrip("/")
-        self.shown = printable(f"{parts.scheme}://{self._parts.netloc}{self.path}")  # safe to print and to store
+        maskable = [secret for secret in secrets if len(secret) >= MIN_SECRET_CHARS]
+        self._secrets = sorted(maskable, key=len, reverse=True)  # the longest first, since it may contain another
+        self._url = parts._replace(netloc=_host_and_port(parts), fragment="")
+        self._timeout_s, self._max_bytes = timeout_s, max_bytes
+        # For plain HTTP an empty context keeps httpx from loading the system's certificates at each request.
+        self._tls = _tls_context(access) if parts.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # Without the credentials and the query, so that it can be printed and stored.
+        self.safe_url = printable(f"{parts.scheme}://{self._url.netloc}{parts.path.rstrip('/')}")
 
     def get(self, path: str = "", query: Mapping[str, str] | None = None) -> bytes:
-        """The body of a reply that is a success. `path` is added to the URL's own."""
+        """Return the body of the reply to `request`, or raise a SourceError unless its status is 200."""
         reply = self.request(path, query)
-        if reply.status != http.client.OK:
-            raise self.failure(reply)
+        if reply.status != HTTPStatus.OK:
+            raise self.status_error(reply)
         return reply.body
 
     def request(self, path: str = "", query: Mapping[str, str] | None = None) -> Reply:
-        """A reply of any status, but for a refusal of the credentials."""
-        asked = "&".join(filter(None, (self._parts.query, urlencode(query or {}))))
-        target = self._parts._replace(path=self.path + path if path else self._parts.path, query=asked)
-        for _ in range(MOST_REDIRECTS + 1):
-            reply, location = self._exchange(target)
-            if reply.status in (http.client.UNAUTHORIZED, http.client.FORBIDDEN):
+        """GET the URL with `path` and `query` added to its own, following redirects on the same server.
+
+        Return the reply whatever its status, but raise a SourceError for 401 and 403.
+        """
+        full_path = self._url.path.rstrip("/") + path if path else self._url.path
+        full_query = "&".join(filter(None, (self._url.query, urlencode(query or {}))))
+        url = self._url._replace(path=full_path, query=full_query).geturl()
+        for _ in range(MAX_REDIRECTS + 1):
+            reply = self._send(url)
+            if reply.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
                 problem = "refused the credentials" if "Authorization" in self._headers else "asks for credentials"
-                raise SourceError("denied", f"{self.shown} {problem} (HTTP {reply.status}).")
-            if reply.status not in REDIRECTS or not location:
+                raise SourceError("denied", f"{self.safe_url} {problem} (HTTP {reply.status}).")
+            if not reply.redirects_to:
                 return reply
-            target = self._redirected(target, location)
-        raise SourceError("bad-reply", f"{self.shown} redirects in a circle.")
+            url = self._redirect_url(url, reply.redirects_to)
+        raise SourceError("bad-reply", f"{self.safe_url} redirects in a circle.")
 
-    def failure(self, reply: Reply) -> SourceError:
-        said = "" if "html" in reply.content_type else self.quoted(reply.body[: 1 << 16].decode(errors="replace"))
-        status = f"HTTP {reply.status} {http.client.responses.get(reply.status, '')}".rstrip()
-        return SourceError("bad-reply", f"{self.shown} answered {status}{f': {said}' if said else ''}.")
+    def status_error(self, reply: Reply) -> SourceError:
+        """Return the error for a reply with an unexpected status. It quotes the body, unless that is a web page."""
+        message = f"{self.safe_url} answered HTTP {reply.status} {httpx2.codes.get_reason_phrase(reply.status)}".strip()
+        body = "" if "html" in reply.content_type else reply.body[:MAX_ERROR_BODY_BYTES].decode(errors="replace")
+        if quote := self.sanitize(body):
+            message += f": {quote}"
+        return SourceError("bad-reply", f"{message}.")
 
-    def quoted(self, text: str) -> str:
-        """The server's words, fit for a message: it may echo what it was sent."""
+    def sanitize(self, text: str) -> str:
+        """Return a server's text as one short, printable line, with any secret that it echoes masked."""
         for secret in self._secrets:
             text = text.replace(secret, MASK)
-        return printable(mask_text(" ".join(text.split()))[:MOST_QUOTED]).rstrip(".")
+        return printable(mask_text(" ".join(text.split()))[:MAX_QUOTED_CHARS]).rstrip(".")
 
-    def _redirected(self, source: SplitResult, location: str) -> SplitResult:
+    def _redirect_url(self, from_url: str, location: str) -> str:
+        """Return the URL that a Location header leads to, or raise a SourceError if it is not on this server."""
         try:
-            target = _split(urljoin(source.geturl(), location))
+            target = _parse_url(urljoin(from_url, location))
         except (GputopError, ValueError):
-            raise SourceError("bad-reply", f"{self.shown} redirects to something that is not a web address.") from None
-        if _server(target) != _server(source):
-            elsewhere = self.quoted(f"{target.scheme}://{target.netloc.rpartition('@')[2]}")
+            message = f"{self.safe_url} redirects to something that is not a web address."
+            raise SourceError("bad-reply", message) from None
+        if _origin(target) != _origin(self._url):
+            elsewhere = self.sanitize(f"{target.scheme}://{_host_and_port(target)}")
             advice = "If that is a login page, give a token; if it is the server, name it instead"
-            raise SourceError("denied", f"{self.shown} redirects to {elsewhere}, which is not followed. {advice}.")
-        return target
+            raise SourceError("denied", f"{self.safe_url} redirects to {elsewhere}, which is not followed. {advice}.")
+        return self._url._replace(path=target.path, query=target.query).geturl()
 
-    def _exchange(self, target: SplitResult) -> tuple[Reply, str | None]:
-        (_, host, port), deadline = _server(target), time.monotonic() + self._timeout_s
-        selector = quote(target._replace(scheme="", netloc="", fragment="").geturl() or "/", safe="%/?&=+:,;@~*")
+    def _send(self, url: str) -> Reply:
+        """Make one GET request on a connection of its own, and read the whole reply.
+
+        This uses httpx's transport without its Client, and so has no proxies, cookies, redirects or log of URLs.
+        """
+        deadline = time.monotonic() + self._timeout_s
+        timeouts = {"timeout": httpx2.Timeout(self._timeout_s).as_dict()}
         try:
-            connection = (
-                http.client.HTTPSConnection(host, port, timeout=self._timeout_s, context=self._tls)
-                if self._tls
-                else http.client.HTTPConnection(host, port, timeout=self._timeout_s)
-            )
-            with closing(connection):
-                connection.request("GET", selector, headers=self._headers)
-                with connection.getresponse() as response:
-                    reply = Reply(response.status, response.headers.get_content_type(), self._body(response, deadline))
-                    return reply, response.getheader("Location")
-        except TimeoutError:
-            raise SourceError("timeout", f"{self.shown} did not answer within {self._timeout_s:g} s.") from None
-        except ssl.SSLCertVerificationError as error:
-            cause = f"The certificate of {self.shown} is not trusted: {self.quoted(error.verify_message)}."
-            raise SourceError("tls", f"{cause} Give the file of the authority that signed it.") from None
-        except ssl.SSLError as error:
-            cause = (error.reason or "no reason given").lower().replace("_", " ")
-            raise SourceError("tls", f"TLS with {self.shown} failed: {cause}.") from None
-        except (http.client.HTTPException, EOFError, zlib.error, gzip.BadGzipFile):
-            raise SourceError("bad-reply", f"The reply of {self.shown} broke off, or is not HTTP.") from None
-        except (OSError, UnicodeError) as error:
-            cause = self.quoted(getattr(error, "strerror", None) or str(error))
-            raise SourceError("unreachable", f"Cannot reach {self.shown}: {cause}.") from None
+            request = httpx2.Request("GET", url, headers=self._headers, extensions=timeouts)
+            with (
+                httpx2.HTTPTransport(verify=self._tls) as transport,
+                closing(transport.handle_request(request)) as response,
+            ):
+                content_type = response.headers.get("Content-Type", "").lower()
+                location = response.headers["Location"] if response.has_redirect_location else None
+                return Reply(response.status_code, content_type, self._read_body(response, deadline), location)
+        except httpx2.TimeoutException:
+            raise SourceError("timeout", f"{self.safe_url} did not answer within {self._timeout_s:g} s.") from None
+        except (httpx2.ProtocolError, EOFError, zlib.error, gzip.BadGzipFile):
+            raise SourceError("bad-reply", f"The reply of {self.safe_url} broke off, or is not HTTP.") from None
+        except (httpx2.TransportError, httpx2.InvalidURL, UnicodeError) as error:
+            raise self._connection_error(_underlying_os_error(error) or error) from None
 
-    def _body(self, response: http.client.HTTPResponse, deadline: float) -> bytes:
+    def _read_body(self, response: httpx2.Response, deadline: float) -> bytes:
+        """Return the decompressed body. Raise if it is too large, or is still arriving at the monotonic `deadline`.
+
+        The body is decompressed here rather than by httpx, so that the limits hold both before and after.
+        """
         received = bytearray()
-        while len(received) <= self._most_bytes and (piece := response.read1(1 << 18)):
-            received += piece
+        for chunk in response.iter_raw():
+            received += chunk
+            self._check_size(received)
             if time.monotonic() > deadline:
-                raise TimeoutError
-        body = bytes(received)
-        if len(body) <= self._most_bytes:
-            if response.length:
-                raise EOFError
-            if response.getheader("Content-Encoding") == "gzip":
-                body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(self._most_bytes + 1)
-        if len(body) > self._most_bytes:
-            raise SourceError("too-large", f"The reply of {self.shown} is over {self._most_bytes / 2**20:g} MiB.")
+                raise httpx2.ReadTimeout("the body took too long")
+        if response.headers.get("Content-Encoding") != "gzip":
+            return bytes(received)
+        body = gzip.GzipFile(fileobj=io.BytesIO(received)).read(self._max_bytes + 1)
+        self._check_size(body)
         return body
 
+    def _check_size(self, body: bytes | bytearray) -> None:
+        if len(body) > self._max_bytes:
+            raise SourceError("too-large", f"The reply of {self.safe_url} is over {self._max_bytes / 2**20:g} MiB.")
 
-def _split(url: str) -> SplitResult:
-    """Without a scheme it is plain HTTP. A wrong one is not repeated: no password can be found in it to mask."""
+    def _connection_error(self, cause: BaseException) -> SourceError:
+        """Return the error to show for a connection that failed, in TLS or before it."""
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            problem = f"The certificate of {self.safe_url} is not trusted: {self.sanitize(cause.verify_message)}."
+            return SourceError("tls", f"{problem} Give the file of the authority that signed it.")
+        if isinstance(cause, ssl.SSLError):
+            reason = (cause.reason or "no reason given").lower().replace("_", " ")
+            return SourceError("tls", f"TLS with {self.safe_url} failed: {reason}.")
+        reason = self.sanitize(getattr(cause, "strerror", None) or str(cause))
+        return SourceError("unreachable", f"Cannot reach {self.safe_url}: {reason}.")
+
+
+def _underlying_os_error(error: BaseException | None) -> OSError | None:
+    """Return the socket or TLS error that httpx wrapped in `error`, if there is one."""
+    while error is not None and not isinstance(error, OSError):
+        error = error.__cause__ or error.__context__
+    return error
+
+
+def _parse_url(url: str) -> SplitResult:
+    """Split an HTTP or HTTPS URL. Without a scheme it is plain HTTP.
+
+    The error for a malformed URL does not repeat it, because a password in it could not be found to be masked.
+    """
     try:
         parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
-        is_whole = "@" not in parts.path + parts.query + parts.fragment or parts.netloc.count("@") > 0
-        if parts.scheme in PORTS and parts.hostname and parts.port != 0 and is_whole and " " not in parts.hostname:
+        # An unescaped / ? or # in a password ends the host part early, and leaves the @ after it.
+        has_split_password = "@" not in parts.netloc and "@" in parts.path + parts.query + parts.fragment
+        has_valid_host = parts.hostname and " " not in parts.hostname and parts.port != 0
+        if parts.scheme in DEFAULT_PORTS and has_valid_host and not has_split_password:
             return parts
     except ValueError:
         pass
@@ -185,30 +228,50 @@ def _split(url: str) -> SplitResult:
     raise GputopError("usage", f"That is not a web address. Write {form}.")
 
 
-def _server(parts: SplitResult) -> tuple[str, str, int]:
-    return parts.scheme, parts.hostname or "", parts.port or PORTS[parts.scheme]
+def _host_and_port(url: SplitResult) -> str:
+    """Return the URL's host and port as written, without a user or password."""
+    return url.netloc.rpartition("@")[2]
+
+
+def _origin(url: SplitResult) -> tuple[str, str | None, int]:
+    """Return the scheme, host and port, which together identify a server."""
+    return url.scheme, url.hostname, url.port or DEFAULT_PORTS[url.scheme]
 
 
 def _authorization(token: str | None, basic: str | None) -> tuple[dict[str, str], list[str]]:
-    """The header, and every form of the secret in it."""
+    """Return the Authorization header, if any, and each form of its secret that must be masked in messages."""
     if token:
         token = token.strip().removeprefix("Bearer ")
         return {"Authorization": f"Bearer {token}"}, [token]
-    if basic:
-        if ":" not in basic:
-            raise GputopError("usage", "Basic authentication needs USER:PASSWORD.")
-        (user, _, password), encoded = basic.partition(":"), base64.b64encode(basic.encode(errors="surrogateescape"))
-        return {"Authorization": f"Basic {encoded.decode()}"}, [encoded.decode(), password or user]
-    return {}, []
+    if not basic:
+        return {}, []
+    if ":" not in basic:
+        raise GputopError("usage", "Basic authentication needs USER:PASSWORD.")
+    user, _, password = basic.partition(":")
+    encoded = base64.b64encode(basic.encode(errors="surrogateescape")).decode()
+    return {"Authorization": f"Basic {encoded}"}, [encoded, password or user]
 
 
-def _tls(access: Access) -> ssl.SSLContext:
-    path = access.ca_file
+def _request_headers(extra: Mapping[str, str]) -> dict[str, str]:
+    """Return gputop's own headers with the `extra` ones. Raise a GputopError for one that HTTP cannot carry."""
+    headers = {"User-Agent": f"gputop/{__version__}", "Accept-Encoding": "gzip"}
+    for name, value in extra.items():
+        if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
+            raise GputopError("usage", "A token or header must be one line of ASCII.")
+        headers[name] = value.strip()
+    return headers
+
+
+def _tls_context(access: Access) -> ssl.SSLContext:
+    """Return a context that trusts the CA file, or else the system's, and presents the client certificate if given."""
+    file_being_loaded = access.ca_file
     try:
-        context = ssl.create_default_context(cafile=path)
-        if path := access.cert_file:
-            context.load_cert_chain(path, access.key_file, password="")
+        context = ssl.create_default_context(cafile=access.ca_file)
+        if access.cert_file:
+            file_being_loaded = access.cert_file
+            context.load_cert_chain(access.cert_file, access.key_file, password="")  # "", so that it never prompts
     except OSError as error:
         cause = "it is not in PEM form, or its key is missing" if isinstance(error, ssl.SSLError) else error.strerror
-        raise GputopError("bad-file", f"Cannot use the certificate {printable(path or '')}: {cause}.") from None
+        message = f"Cannot use the certificate {printable(file_being_loaded or '')}: {cause}."
+        raise GputopError("bad-file", message) from None
     return context

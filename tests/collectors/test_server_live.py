@@ -73,7 +73,8 @@ def test_the_flag_is_refused_where_it_would_do_nothing(capsys):
 
 
 def test_a_frozen_or_failing_server_is_stale_holds_up_no_sample_and_comes_back(monkeypatch):
-    monkeypatch.setattr(scraping, "EVERY_S", (0.05, 0.05))
+    monkeypatch.setattr(scraping, "MIN_INTERVAL_S", 0.05)
+    monkeypatch.setattr(scraping, "MAX_INTERVAL_S", 0.05)
     monkeypatch.setattr(scraping, "LATE_S", 0.2)
     thawed, failing, page = threading.Event(), threading.Event(), healthy()
 

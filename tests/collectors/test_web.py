@@ -1,5 +1,11 @@
+import contextlib
 import gzip
+import shutil
+import socket
+import ssl
+import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -28,8 +34,10 @@ class Handler(BaseHTTPRequestHandler):
 def answering():
     servers = []
 
-    def start(*replies):
+    def start(*replies, tls=None):
         servers.append(server := ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.replies, server.asked, server.url = list(replies), [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         return server
@@ -62,7 +70,7 @@ def test_a_redirect_is_followed_on_the_same_server_only_and_no_proxy_is_asked(an
 def test_a_reply_is_unpacked_within_the_limit_and_must_be_whole(answering):
     packed = {"Content-Encoding": "gzip"}
     replies = (200, packed, gzip.compress(bytes(1000))), (200, packed, gzip.compress(bytes(1001)))
-    endpoint = Endpoint(answering(*replies, (200, {"Content-Length": 9}, b"half")).url, most_bytes=1000)
+    endpoint = Endpoint(answering(*replies, (200, {"Content-Length": 9}, b"half")).url, max_bytes=1000)
     assert endpoint.get() == bytes(1000)
     assert [problem(endpoint.get).code for _ in range(2)] == ["too-large", "bad-reply"]
 
@@ -70,6 +78,41 @@ def test_a_reply_is_unpacked_within_the_limit_and_must_be_whole(answering):
 def test_a_server_that_says_nothing_is_given_up():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as silent:
         assert problem(Endpoint(f"127.0.0.1:{silent.server_port}", timeout_s=0.05).get).code == "timeout"
+
+
+def test_a_body_that_trickles_in_is_given_up_at_the_timeout(answering, monkeypatch):
+    def trickle(handler):
+        handler.send_response(200)
+        handler.end_headers()
+        with contextlib.suppress(OSError):
+            for _ in range(500):
+                handler.wfile.write(b"x")
+                time.sleep(0.02)
+
+    monkeypatch.setattr(Handler, "do_GET", trickle)
+    assert problem(Endpoint(answering().url, timeout_s=0.3).get).code == "timeout"
+
+
+def test_a_closed_port_is_unreachable_for_the_systems_reason():
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{bound.getsockname()[1]}"
+        error = problem(Endpoint(url).get)
+    assert (error.code, str(error)) == ("unreachable", f"Cannot reach {url}: Connection refused.")
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+def test_tls_trusts_the_ca_file_and_presents_the_client_certificate(answering):
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert"
+    subprocess.run([*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile="cert")
+    tls.load_cert_chain("cert", "key")
+    tls.verify_mode = ssl.CERT_REQUIRED
+    url = answering((200, {}, b"here"), tls=tls).url.replace("http", "https")
+    assert Endpoint(url, Access(ca_file="cert", cert_file="cert", key_file="key")).get() == b"here"
+    untrusted = problem(Endpoint(url).get)
+    assert untrusted.code == "tls" and "is not trusted: self" in str(untrusted)
+    assert problem(Endpoint(answering().url.replace("http", "https")).get).code == "tls"
 
 
 def test_a_password_in_the_url_is_sent_and_never_shown(answering):

@@ -43,7 +43,7 @@ class Api:
     def __init__(self, connect: Callable[[], Endpoint], notes: list[str]) -> None:
         self._connect, self._server, self._notes = connect, connect(), notes
         self._said: set[str] = set()
-        self.shown = self._server.shown
+        self.shown = self._server.safe_url
 
     def say(self, note: str) -> None:
         if note not in self._said and len(self._said) < MOST_NOTES:
@@ -73,11 +73,11 @@ class Api:
         try:
             whole = json.loads(reply.body, object_hook=_series)
             if whole["status"] != "success":
-                cause = self._server.quoted(str(whole["error"]))
+                cause = self._server.sanitize(str(whole["error"]))
                 code = "too-large" if _TOO_MUCH.search(cause) else "bad-reply"
                 raise SourceError(code, f"{self.shown} refused the query: {cause}.")
             for warning in whole.get("warnings") or ():
-                self.say(f"Prometheus warns: {self._server.quoted(str(warning))}.")
+                self.say(f"Prometheus warns: {self._server.sanitize(str(warning))}.")
             if whole.get("isPartial"):
                 self.say("The server says that its answer is partial.")
             return [series for series in whole["data"]["result"] or () if isinstance(series, Series)]
@@ -89,7 +89,7 @@ class Api:
             hint = "Give Prometheus's own address, with its path prefix if it has one, and not an exporter's."
             return SourceError("bad-reply", f"{self.shown} has no /api/v1/query. {hint}")
         if reply.status != HTTPStatus.OK:
-            failure = self._server.failure(reply)
+            failure = self._server.status_error(reply)
             is_overload = reply.status == HTTPStatus.GATEWAY_TIMEOUT or _TOO_MUCH.search(
                 str(failure).removeprefix(self.shown)
             )
