@@ -139,7 +139,7 @@ def test_control_groups_give_the_container_the_slurm_job_and_the_tightest_quota(
     (tmp_path / "slurm/job_77/cpu.max").write_text("max 100000\n")
     (tmp_path / "slurm/cpu.stat").write_text("usage_usec 9\nnr_periods 40\nnr_throttled 30\nthrottled_usec 7\n")
     limited = parse_cgroups("0::/slurm/job_77/step_0", tmp_path)
-    assert (limited[:3], limited.periods()) == ((None, "77", 2.5), (40, 30))
+    assert (limited[:3], limited.read_quota_periods()) == ((None, "77", 2.5), (40, 30))
     assert parse_cgroups(f"3:cpu,cpuacct:/system.slice/docker-{'ab' * 32}.scope", tmp_path)[:3] == (
         "ab" * 6,
         None,

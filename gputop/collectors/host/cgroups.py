@@ -1,4 +1,4 @@
-"""What a process's control groups say: its container, its Slurm job, its CPU quota and the OOM killer's toll."""
+"""Read control groups: a process's container, Slurm job and CPU quota, and the count of out-of-memory kills."""
 
 import os
 import re
@@ -11,83 +11,114 @@ from gputop.collectors.host.procfs import read_whole
 
 MOUNT = Path("/sys/fs/cgroup")
 VMSTAT = Path("/proc/vmstat")
+SHORT_ID_CHARS = 12  # of a container's id, as Docker shows it
+
+
+class QuotaPeriods(NamedTuple):
+    """Running counts of the scheduler's periods under a CPU quota."""
+
+    total: int
+    throttled: int  # those in which the quota ran out
 
 
 class Cgroups(NamedTuple):
+    """What a process's control groups say about it."""
+
     container: str | None = None
     slurm_job: str | None = None
-    quota_cores: float | None = None
-    quota_folder: Path | None = None
+    quota_cores: float | None = None  # the tightest CPU quota that applies
+    quota_folder: Path | None = None  # the group that sets that quota
 
-    def periods(self) -> tuple[int, int] | None:
-        """How many of the quota's periods have passed, and in how many it ran out."""
-        text = _text(self.quota_folder / "cpu.stat") if self.quota_folder else ""
-        counts = re.search(r"nr_periods (\d+)\nnr_throttled (\d+)", text)
-        return (int(counts[1]), int(counts[2])) if counts else None
+    def read_quota_periods(self) -> QuotaPeriods | None:
+        """Return the current counts of the CPU quota's periods, or None if there is no quota."""
+        text = _read_text(self.quota_folder / "cpu.stat") if self.quota_folder else ""
+        match = re.search(r"nr_periods (\d+)\nnr_throttled (\d+)", text)
+        return QuotaPeriods(int(match[1]), int(match[2])) if match else None
 
 
 def read_cgroups(pid: int) -> Cgroups:
-    return _shared_cgroups(read_whole(f"/proc/{pid}/cgroup"), int(time.monotonic()))
+    """Return a process's container, Slurm job and CPU quota."""
+    return _parse_cached(read_whole(f"/proc/{pid}/cgroup"), int(time.monotonic()))
 
 
 @lru_cache(maxsize=32)
-def _shared_cgroups(listing: bytes, _second: int) -> Cgroups:
-    """Processes that are found together are mostly in the same groups. A later one may meet another quota."""
+def _parse_cached(listing: bytes, _second: int) -> Cgroups:
+    """Parse /proc/PID/cgroup once for all the processes in the same groups.
+
+    `_second` is only part of the cache's key. It makes an entry expire, since a group's quota can change.
+    """
     return parse_cgroups(os.fsdecode(listing), MOUNT)
 
 
-def parse_cgroups(text: str, mount: Path) -> Cgroups:
-    slurm_job = re.search(r"slurm.*/job_(\d+)", text)
-    quotas = {}
-    for controllers, path in re.findall(r"^\d+:([^:\n]*):/(.*)$", text, re.MULTILINE):
-        for group in (Path(path), *Path(path).parents):  # a limit anywhere above binds too
-            if not controllers:
-                quotas[mount / group] = _text(mount / group / "cpu.max").split()
+def parse_cgroups(listing: str, mount: Path) -> Cgroups:
+    """Parse the text of /proc/PID/cgroup, and read the groups' CPU quotas from the file system at `mount`."""
+    slurm_match = re.search(r"slurm.*/job_(\d+)", listing)
+    quota_cores, quota_folder = min(_cpu_quotas(listing, mount), default=(None, None))
+    return Cgroups(_container(listing), slurm_match[1] if slurm_match else None, quota_cores, quota_folder)
+
+
+def _cpu_quotas(listing: str, mount: Path) -> list[tuple[float, Path]]:
+    """Return each CPU quota, in cores, that is set on a listed group or on one above it, with that group's folder."""
+    quotas = []
+    for controllers, path in re.findall(r"^\d+:([^:\n]*):/(.*)$", listing, re.MULTILINE):
+        for group in (Path(path), *Path(path).parents):
+            if not controllers:  # cgroup version 2
+                folder = mount / group
+                quota_us, _, period_us = _read_text(folder / "cpu.max").partition(" ")
             elif "cpu" in controllers.split(","):
                 folder = mount / "cpu" / group
-                quotas[folder] = [_text(folder / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
-    cores = [
-        (int(q[0]) / int(q[1]), folder) for folder, q in quotas.items() if len(q) == 2 and all(map(str.isdigit, q))
-    ]
-    return Cgroups(_container(text), slurm_job and slurm_job[1], *min(cores, default=(None, None)))
+                quota_us, period_us = _read_text(folder / "cpu.cfs_quota_us"), _read_text(folder / "cpu.cfs_period_us")
+            else:
+                continue
+            if quota_us.isdigit() and period_us.isdigit():  # no limit is written as "max" or "-1"
+                quotas.append((int(quota_us) / int(period_us), folder))
+    return quotas
 
 
-def _container(text: str) -> str | None:
+def _container(listing: str) -> str | None:
     """Return the short id of the innermost container. A path has two ids where containers nest, as in kind."""
-    ids_by_line = (re.findall(r"[/-]([0-9a-f]{64})(?:\.scope)?(?=/|$)", line) for line in text.splitlines())
+    ids_by_line = (re.findall(r"[/-]([0-9a-f]{64})(?:\.scope)?(?=/|$)", line) for line in listing.splitlines())
     ids: list[str] = max(ids_by_line, key=len, default=[])
-    return ids[-1][:12] if ids else None
+    return ids[-1][:SHORT_ID_CHARS] if ids else None
 
 
-def oom_counters(text: str, mount: Path) -> list[Path]:
-    """The best first. In a Slurm job or a container its own, as the host's would count the neighbours' kills too."""
-    jobs = re.findall(r"^0::/(.*slurm.*/(?:job_\d+|s[0-9A-Z]{13}))", text, re.MULTILINE)  # the second from Slurm 26.05
-    paths = [mount / job / "memory.events" for job in jobs]
-    paths.append(mount / "memory.events")  # the host's root group has none, and a container's has
-    for group in re.findall(r"^\d+:memory:/(.+)$", text, re.MULTILINE):
+def oom_counters(listing: str, mount: Path) -> list[Path]:
+    """Return the files that may count out-of-memory kills for the groups in /proc/PID/cgroup, the best first.
+
+    A Slurm job's or a container's own counter is preferred, because the host's also counts the neighbours' kills.
+    """
+    # A job's group is job_ID, or from Slurm 26.05 on an "s" and 13 characters.
+    job_groups = re.findall(r"^0::/(.*slurm.*/(?:job_\d+|s[0-9A-Z]{13}))", listing, re.MULTILINE)
+    paths = [mount / group / "memory.events" for group in job_groups]
+    paths.append(mount / "memory.events")  # a container's root group has this file, and the host's does not
+    for group in re.findall(r"^\d+:memory:/(.+)$", listing, re.MULTILINE):
         if not (mount / "memory" / group).exists():  # version 1, with the container's group mounted as the root
             paths.append(mount / "memory/memory.oom_control")
     return [*paths, VMSTAT]
 
 
 class OomKills:
+    """Watches the kernel's count of processes that it killed for lack of memory."""
+
     def __init__(self) -> None:
-        counters = oom_counters(_text(Path("/proc/self/cgroup")), MOUNT)
-        self._path = next((path for path in counters if _oom_kills(path) is not None), VMSTAT)
-        self._kills = _oom_kills(self._path)
+        counters = oom_counters(_read_text(Path("/proc/self/cgroup")), MOUNT)
+        self._path = next((path for path in counters if _read_oom_kills(path) is not None), VMSTAT)
+        self._kills = _read_oom_kills(self._path)
 
     def any_new(self) -> bool:
-        """Since the last call."""
-        before, self._kills = self._kills, _oom_kills(self._path)
-        return before is not None and self._kills is not None and self._kills > before
+        """Return whether the count has risen since the last call."""
+        previous, self._kills = self._kills, _read_oom_kills(self._path)
+        return previous is not None and self._kills is not None and self._kills > previous
 
 
-def _oom_kills(path: Path) -> int | None:
-    found = re.search(r"\noom_kill (\d+)", "\n" + _text(path))
-    return int(found[1]) if found else None
+def _read_oom_kills(path: Path) -> int | None:
+    """Return the number on a file's `oom_kill` line, or None if it has none."""
+    match = re.search(r"\noom_kill (\d+)", "\n" + _read_text(path))
+    return int(match[1]) if match else None
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
+    """Return a file's text without surrounding whitespace, or "" if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read().decode(errors="replace").strip()

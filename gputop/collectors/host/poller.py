@@ -1,4 +1,4 @@
-"""The host's part of each sample. It has a lane, since /proc blocks too: on a process that is stuck in the driver."""
+"""Read the host and its processes on a thread, since /proc blocks on a process that is stuck in the driver."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -13,31 +13,40 @@ from gputop.samples import Gpu, HostLoad, Placement
 
 
 class HostPoller:
+    """Reads the processes and the host's load in the background, and keeps the latest result."""
+
     def __init__(self, attached_pid: int | None, since_s: float) -> None:
-        self.machine, self.oom_kills = HostReader(), OomKills()
+        self.machine = HostReader()
+        self.oom_kills = OomKills()
         self.processes = ProcessReader(in_own_pid_namespace(), attached_pid, since_s)
-        self._lane = PollerThreads("host")
-        self._poll: Future[tuple[ProcessList, HostLoad]] | None = None
-        self._census, self._load = ProcessList(), HostLoad()
+        self._thread = PollerThreads("host")
+        self._pending: Future[tuple[ProcessList, HostLoad]] | None = None
+        self._process_list, self._load = ProcessList(), HostLoad()
 
     @property
     def is_late(self) -> bool:
-        return self._poll is not None
+        """Whether a read has timed out, and its result has not been collected yet."""
+        return self._pending is not None
 
     def close(self) -> None:
-        self._lane.close()
+        self._thread.close()
 
     async def poll(self, gpus: Sequence[Gpu], listed: Sequence[Placement], timeout_s: float) -> None:
-        """A poll that is late is not waited for again."""
-        if self._poll is None:
-            self._poll = self._lane.run(lambda: (self.processes.read(gpus, listed), self.machine.read_load()))
-            await wait([self._poll], timeout_s)
-        if self._poll.done():
-            (self._census, self._load), self._poll = self._poll.result(), None
+        """Read the host, and the processes that the drivers `listed`, waiting no longer than the timeout.
+
+        If an earlier read timed out, start no new one and do not wait: only collect that one if it has finished.
+        """
+        if self._pending is None:
+            self._pending = self._thread.run(lambda: (self.processes.read(gpus, listed), self.machine.read_load()))
+            await wait([self._pending], timeout_s)
+        if self._pending.done():
+            self._process_list, self._load = self._pending.result()
+            self._pending = None
 
     def take_latest(self) -> tuple[ProcessList, HostLoad]:
-        """The latest. A probe's last report is given only once."""
-        census = self._census
-        if any(probe.counts.ended for probe in census.probes):
-            self._census = census._replace(probes=tuple(probe for probe in census.probes if not probe.counts.ended))
-        return census, self._load
+        """Return the latest processes and load. The final report of a probe that has ended is returned only once."""
+        latest = self._process_list
+        if any(probe.counts.ended for probe in latest.probes):
+            running = tuple(probe for probe in latest.probes if not probe.counts.ended)
+            self._process_list = latest._replace(probes=running)
+        return latest, self._load

@@ -1,4 +1,4 @@
-"""The host's CPU, memory and I/O."""
+"""Read the host's CPU, memory, disk and network load."""
 
 import os
 import socket
@@ -10,8 +10,12 @@ from gputop.privacy.redact import printable
 from gputop.samples import Host, HostLoad
 from gputop.units import MIB
 
+MEMORY_STEP_BYTES = 16 * MIB  # memory in use is rounded down to this, so that it changes in fewer samples
+
 
 class HostReader:
+    """Reads the host's fixed facts once, and its load on request."""
+
     def __init__(self) -> None:
         self._host = Host(
             name=printable(socket.gethostname()),
@@ -19,34 +23,39 @@ class HostReader:
             memory_total_bytes=psutil.virtual_memory().total,
             slurm_job=printable(os.environ.get("SLURM_JOB_ID", "")) or None,
         )
-        self._before: tuple[float, dict[str, float]] | None = None
+        self._totals: dict[str, float] = {}  # as last read
+        self._totals_read_at = 0.0
 
     def describe(self, time_s: float, driver: str | None, cuda: str | None) -> Host:
-        """The same object, until summer time begins or ends, or the driver is reloaded."""
+        """Return the Host record for a sample. It is the same object until the UTC offset or the driver changes."""
         host, offset_s = self._host, time.localtime(time_s).tm_gmtoff
         if (offset_s, driver, cuda) != (host.utc_offset_s, host.driver, host.cuda):
             self._host = host._replace(utc_offset_s=offset_s, driver=driver, cuda=cuda)
         return self._host
 
     def read_load(self) -> HostLoad:
-        now, totals = time.monotonic(), _totals()
-        before, self._before = self._before, (now, totals)
+        """Return the memory in use, and the CPU, disk and network load since the last call, if there was one."""
+        now, totals = time.monotonic(), _read_totals()
+        previous, span_s = self._totals, now - self._totals_read_at
+        self._totals, self._totals_read_at = totals, now
+        # A total that fell was reset, and its rate is unknown.
+        increases = {name: totals[name] - previous[name] for name in totals.keys() & previous.keys()}
+        increases = {name: increase for name, increase in increases.items() if increase >= 0}
+        rates: dict[str, float] = {}
+        if cpu_s := increases.pop("cpu_s", 0):
+            for name, increase in increases.items():
+                is_bytes = name.endswith("_mibs")
+                rates[name] = round(increase / MIB / span_s, 1) if is_bytes else round(100 * increase / cpu_s)
         memory = psutil.virtual_memory()
-        used_bytes = (memory.total - memory.available) // (16 * MIB) * 16 * MIB
-        if before is None:
-            return HostLoad(memory_used_bytes=used_bytes)
-        grown = {key: total - before[1][key] for key, total in totals.items() if total >= before[1].get(key, total + 1)}
-        cpu_s = grown.pop("cpu_s", 0)
-        rates = {
-            key: round(amount / MIB / (now - before[0]), 1) if key.endswith("_mibs") else round(100 * amount / cpu_s)
-            for key, amount in grown.items()
-            if cpu_s
-        }
-        return HostLoad(**rates)._replace(memory_used_bytes=used_bytes)  # type: ignore[arg-type]
+        used_bytes = (memory.total - memory.available) // MEMORY_STEP_BYTES * MEMORY_STEP_BYTES
+        return HostLoad(memory_used_bytes=used_bytes, **rates)
 
 
-def _totals() -> dict[str, float]:
-    """Running totals, under the names of the rates that they give."""
+def _read_totals() -> dict[str, float]:
+    """Return running totals of CPU seconds and of bytes, each under the name of the HostLoad field that it gives.
+
+    "cpu_s" is the time of all cores, busy or not, by which the other CPU totals are divided.
+    """
     cpu = psutil.cpu_times()
     cpu_s = sum(cpu) - cpu.guest - cpu.guest_nice  # guest time is counted in user time already
     totals = {"cpu_s": cpu_s, "cpu_pct": cpu_s - cpu.idle - cpu.iowait, "iowait_pct": cpu.iowait}
@@ -56,4 +65,6 @@ def _totals() -> dict[str, float]:
         links = [link for name, link in psutil.net_io_counters(pernic=True, nowrap=False).items() if name != "lo"]
     except (OSError, NotImplementedError):  # sandboxes such as gVisor leave these files out
         return totals
-    return totals | {"net_rx_mibs": sum(n.bytes_recv for n in links), "net_tx_mibs": sum(n.bytes_sent for n in links)}
+    totals["net_rx_mibs"] = sum(link.bytes_recv for link in links)
+    totals["net_tx_mibs"] = sum(link.bytes_sent for link in links)
+    return totals

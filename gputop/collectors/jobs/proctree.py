@@ -94,7 +94,7 @@ class LocalProcess:
         return None if rate is None else round(rate, 1)
 
     def throttled_pct(self) -> int | None:
-        periods = self.cgroups.periods()
+        periods = self.cgroups.read_quota_periods()
         share = self._rate("quota", periods[1], periods[0]) if periods else None
         return None if share is None else min(round(100 * share), 100)
 
