@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gputop.collectors.jobs import processes
-from gputop.collectors.jobs.git import Commits, commit_of
+from gputop.collectors.jobs.git import CommitCache, commit_of
 from gputop.samples import Placement
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="git makes the repositories")
@@ -65,8 +65,8 @@ def test_jobs_that_are_found_together_each_get_their_own_folders_commit():
     for name in "ab":
         git("init", name)
         git("-C", name, "commit", "--allow-empty", "-m", name)
-    jobs, commits = [subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=name) for name in "aba"], Commits()
-    found = [commits.of(job.pid) for job in jobs]
+    jobs, commits = [subprocess.Popen(["cat"], stdin=subprocess.PIPE, cwd=name) for name in "aba"], CommitCache()
+    found = [commits.commit_of(job.pid) for job in jobs]
     for job in jobs:
         job.communicate()
     assert found == [git("-C", name, "rev-parse", "HEAD") for name in "aba"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gputop.collectors.jobs import feed
-from gputop.collectors.jobs.process_list import index_of
+from gputop.collectors.jobs.process_list import gpu_index_of
 from gputop.collectors.jobs.processes import ProcessReader
 from gputop.samples import Device, Gpu, Host, MigInstance, Placement, Process, Sample, Usage
 from gputop.scope import Scope
@@ -85,7 +85,7 @@ def test_a_probed_process_on_no_gpu_is_a_job_and_gives_its_last_report_once_to_e
 
 def test_a_probe_in_the_jobs_own_code_is_found_with_no_variable_set(start, monkeypatch):
     usual = feed.feed_folder()
-    monkeypatch.setattr("gputop.collectors.jobs.probes.usual_folder", lambda: usual)
+    monkeypatch.setattr("gputop.collectors.jobs.probes.default_feed_folder", lambda: usual)
     job = start("env", "-u", "GPUTOP_FEED", *STEPPER, "late=true", in_code=True)
     plant(usual, job.pid)
     assert heard(reader().read([], [])) == [(job.pid, 0, False)]
@@ -194,4 +194,4 @@ def test_a_job_on_no_gpu_is_in_scope_when_it_is_asked_for(scope, pids):
 
 def test_a_probe_on_a_mig_instance_is_placed_on_its_gpu():
     gpus = [Gpu(Device(0, uuid="GPU-0a")), Gpu(Device(1, uuid="GPU-1b"), mig=(MigInstance(7, uuid="MIG-2c"),))]
-    assert [index_of(uuid, gpus) for uuid in ("GPU-0a", "GPU-2c", "GPU-3d", None)] == [0, 1, None, None]
+    assert [gpu_index_of(uuid, gpus) for uuid in ("GPU-0a", "GPU-2c", "GPU-3d", None)] == [0, 1, None, None]

@@ -104,7 +104,7 @@ def test_a_pid_that_is_reused_between_two_readings_is_another_process(sleeper, m
 
     monkeypatch.setattr(proctree, "read_stat", reborn)
     monkeypatch.setattr(
-        "gputop.collectors.jobs.holders.Holders.held_minors", lambda *_: {0} if holds_the_gpu else set()
+        "gputop.collectors.jobs.holders.DeviceHolders.open_minors", lambda *_: {0} if holds_the_gpu else set()
     )
     for _ in range(2):  # the driver goes on listing the pid
         after = seen(reader, sleeper.pid)

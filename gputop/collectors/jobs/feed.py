@@ -1,7 +1,7 @@
-"""What the probes inside jobs report. Each replaces a small file of its own, so no reader can hold a job up.
+"""The feed: a private folder in which the probes inside jobs leave their reports.
 
-Each `gputop run` has a folder inside the feed's, with a note of its command: that is all there is to know of a
-process that ends before anyone has seen it.
+Each probe keeps replacing a small file of its own, so no reader can hold a job up. Each `gputop run` has a subfolder,
+with a file that describes its command. That file is all that is known of a process which ends before it is seen.
 """
 
 import contextlib
@@ -17,18 +17,22 @@ from gputop.samples import Probe, ProbeCounts, ProbeFacts
 SCHEMA = "gputop.feed/1"
 MAX_REPORT_BYTES = 2**16
 HOST_PID_NAMESPACE = 4026531836  # the kernel gives the first namespace this fixed number
-RUN_PREFIX, RUN_NOTE = "gputop-run-", "command"
+RUN_PREFIX = "gputop-run-"  # starts the name of the subfolder of a `gputop run`
+RUN_FILE = "command"  # in that subfolder
 
 
 class RunFolder(NamedTuple):
-    pid: int  # of the command
+    """The command that a `gputop run` started, as it is saved in that run's subfolder."""
+
+    pid: int
     started_s: float
     command: str  # masked
     ancestors: tuple[int, ...]
-    pid_space: str
+    pid_space: str  # where the pids are valid: see `pid_space`
 
 
 def pid_namespace() -> int:
+    """Return the number of gputop's pid namespace, or that of the host's if it cannot be read."""
     try:
         return os.stat("/proc/self/ns/pid").st_ino
     except OSError:
@@ -36,73 +40,83 @@ def pid_namespace() -> int:
 
 
 def pid_space() -> str:
-    """Where a pid means what it does here. Containers may share a folder, and so may hosts."""
+    """Return an id of this boot and pid namespace. Containers and hosts may share a feed, but their pids differ."""
     with contextlib.suppress(OSError):
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{pid_namespace()}"
     return f"{os.uname().nodename}/{pid_namespace()}"
 
 
-def usual_folder() -> Path:
-    """The same in every terminal and Slurm step of the user's, as TMPDIR and XDG_RUNTIME_DIR are not."""
+def default_feed_folder() -> Path:
+    """Return the default feed folder. It is in /tmp, as TMPDIR and XDG_RUNTIME_DIR differ between Slurm steps."""
     container = "" if pid_namespace() == HOST_PID_NAMESPACE else f"-{pid_namespace()}"
     return Path(f"/tmp/gputop-{os.getuid()}{container}")
 
 
 def feed_folder() -> Path:
-    folder = Path(os.environ.get("GPUTOP_FEED") or usual_folder())
+    """Return the feed's top folder, even inside a `gputop run`, where GPUTOP_FEED names that run's subfolder."""
+    folder = Path(os.environ.get("GPUTOP_FEED") or default_feed_folder())
     return folder.parent if folder.name.startswith(RUN_PREFIX) else folder
 
 
 def is_private(folder: Path) -> bool:
+    """Return whether the path is a real folder that this user owns, and that no other user can access."""
     try:
         status = folder.lstat()
     except OSError:
         return False
-    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not status.st_mode & 0o077
+    is_open_to_others = status.st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid() and not is_open_to_others
 
 
 def make_feed_folder() -> Path:
+    """Create the feed folder if need be, and return it. Raise a GputopError unless it is private to this user."""
     folder = feed_folder().absolute()
-    try:
-        folder.mkdir(0o700, exist_ok=True)
-    except OSError as error:
-        raise GputopError("no-feed", f"Cannot make {folder}: {error.strerror}. GPUTOP_FEED names another.") from None
+    _make_folder(folder, exist_ok=True)
     if not is_private(folder):
         raise GputopError("no-feed", f"{folder} is not a folder that is yours alone. GPUTOP_FEED names another.")
     return folder
 
 
 def make_run_folder() -> Path:
+    """Create and return a new subfolder of the feed, for one `gputop run`."""
     folder = make_feed_folder() / f"{RUN_PREFIX}{os.urandom(6).hex()}"
-    try:
-        folder.mkdir(0o700)
-    except OSError as error:
-        raise GputopError("no-feed", f"Cannot make {folder}: {error.strerror}. GPUTOP_FEED names another.") from None
+    _make_folder(folder, exist_ok=False)
     return folder
 
 
+def _make_folder(folder: Path, exist_ok: bool) -> None:
+    """Create a folder that only this user can access, or raise a GputopError."""
+    try:
+        folder.mkdir(0o700, exist_ok=exist_ok)
+    except OSError as error:
+        raise GputopError("no-feed", f"Cannot make {folder}: {error.strerror}. GPUTOP_FEED names another.") from None
+
+
 def write_run(folder: Path, run: RunFolder) -> None:
+    """Save the description of a run's command in its subfolder. A failure to write is ignored."""
     with contextlib.suppress(OSError):
-        (folder / RUN_NOTE).write_text(json.dumps(run._asdict()))
+        (folder / RUN_FILE).write_text(json.dumps(run._asdict()))
 
 
 def read_run(folder: Path) -> RunFolder | None:
-    from gputop.recording.snapshot.decoder import parse, record_of  # most machines have no feed
+    """Return the command that is described in a run's subfolder, or None if the file is missing or damaged."""
+    from gputop.recording.snapshot.decoder import parse, record_of  # late, as most machines have no feed
 
     try:
-        run: RunFolder = record_of(RunFolder, parse((folder / RUN_NOTE).read_bytes()))
+        run: RunFolder = record_of(RunFolder, parse((folder / RUN_FILE).read_bytes()))
     except (OSError, ValueError):
         return None
     return run
 
 
 def read_feed(folder: Path) -> list[Probe]:
-    """In order of pid. Some may be of processes that have ended."""
+    """Return the reports in a private folder, in order of pid. Some may be from processes that have ended."""
     reports = map(read_report, folder.glob("*.json")) if is_private(folder) else ()
     return sorted(filter(None, reports), key=lambda probe: probe.facts.pid)
 
 
 def read_report(path: Path) -> Probe | None:
+    """Return the report in a probe's file, or None if it is unreadable, damaged or in another format."""
     from gputop.recording.snapshot.decoder import parse, record_of
 
     try:

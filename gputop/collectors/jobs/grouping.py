@@ -1,9 +1,10 @@
-"""Which processes make up one job."""
+"""Work out which processes make up one job, and their ranks."""
 
 import re
 import zlib
 from collections.abc import Collection, Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 from gputop.collectors.jobs.proctree import LocalProcess, ProcessTree
 from gputop.commandline import inference_server
@@ -12,99 +13,149 @@ _LAUNCHER = re.compile(
     r"(?:^|[ /])(?:torchrun|torch\.distributed\.(?:run|launch)|accelerate(?:-| )launch|accelerate\.commands\.launch"
     r"|deepspeed(?:\.launcher\.launch)?|horovodrun|mpirun|mpiexec(?:\.hydra)?|orterun|orted|prterun|prted)(?: |$)"
 )
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK", "SLURM_PROCID")
+_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
 _LOCAL_RANK_VARIABLES = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK")
-_GROUP_VARIABLES = ("WORLD_SIZE", "MASTER_PORT", "SLURM_NTASKS", "SLURM_JOB_ID", "SLURM_STEP_ID", "TORCHELASTIC_RUN_ID")
+# The ranks of one job agree on all of these.
+_JOB_VARIABLES = ("WORLD_SIZE", "MASTER_PORT", "SLURM_NTASKS", "SLURM_JOB_ID", "SLURM_STEP_ID", "TORCHELASTIC_RUN_ID")
 _NUMBER = re.compile("[0-9]{1,9}")
-_LOOPBACK = re.compile(r"|localhost(?:\..*)?|127\..*|\[?::1?\]?|0\.0\.0\.0")
-_WORLDS = (  # its size, this host's part of it, the variable that names it, and others that tell worlds apart
-    ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", ("MASTER_PORT", "TORCHELASTIC_RUN_ID")),
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE", ()),
-    ("SLURM_STEP_NUM_NODES", "", "SLURM_JOB_ID", ("SLURM_STEP_ID",)),
-)
+_EMPTY_OR_LOOPBACK = re.compile(r"|localhost(?:\..*)?|127\..*|\[?::1?\]?|0\.0\.0\.0")
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh"})
 
 
-def _first_number(process: LocalProcess, variables: tuple[str, ...]) -> int | None:
-    values = filter(None, map(process.environment.get, variables))
-    return next(map(int, filter(_NUMBER.fullmatch, values)), None)
+class _WorldVariables(NamedTuple):
+    """The names of the environment variables in which one kind of launcher describes a distributed job."""
+
+    size: str
+    local_size: str  # this host's part of `size`
+    identity: str  # the job's rendezvous address or id
+    details: tuple[str, ...]  # these tell apart jobs with the same `identity`
+
+
+_WORLDS = (
+    _WorldVariables("WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", ("MASTER_PORT", "TORCHELASTIC_RUN_ID")),
+    _WorldVariables("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE", ()),
+    _WorldVariables("SLURM_STEP_NUM_NODES", "", "SLURM_JOB_ID", ("SLURM_STEP_ID",)),
+)
+
+
+def _first_number(process: LocalProcess, *variables: str) -> int | None:
+    """Return the value of the first of these environment variables that holds a whole number."""
+    for variable in variables:
+        value = process.environment.get(variable)
+        if value and _NUMBER.fullmatch(value):
+            return int(value)
+    return None
 
 
 def rank_of(process: LocalProcess) -> int | None:
-    """Slurm numbers even a lone task, which is no rank."""
-    several_tasks = (_first_number(process, ("SLURM_NTASKS",)) or 1) > 1
-    return _first_number(process, _RANK_VARIABLES if several_tasks else _RANK_VARIABLES[:-1])
+    """Return a process's rank in a distributed job, or None if it is not part of one."""
+    if (_first_number(process, "SLURM_NTASKS") or 1) > 1:  # Slurm numbers even a lone task, which is no rank
+        return _first_number(process, *_RANK_VARIABLES, "SLURM_PROCID")
+    return _first_number(process, *_RANK_VARIABLES)
 
 
 def local_rank_of(process: LocalProcess) -> int | None:
-    return _first_number(process, _LOCAL_RANK_VARIABLES)
+    """Return a process's rank among those of its job on this host, or None if it has none."""
+    return _first_number(process, *_LOCAL_RANK_VARIABLES)
 
 
 def group_of(process: LocalProcess) -> str | None:
-    """What the ranks of one job share across hosts. None if the job is all here, or nothing says otherwise."""
-    for size, local_size, name, others in _WORLDS:
-        world = _first_number(process, (size,))
-        if world and world <= (_first_number(process, (local_size,)) or 1):
+    """Return an id that all ranks of a job on several hosts share, or None if nothing shows that it is on several."""
+    for world in _WORLDS:
+        size = _first_number(process, world.size)
+        if not size:
+            continue
+        if size <= (_first_number(process, world.local_size) or 1):
             return None
-        if world and not _LOOPBACK.fullmatch(process.environment.get(name, "")):
-            told = [process.environment.get(each) for each in (size, name, *others)]
-            return f"{zlib.crc32(ascii(told).encode()):08x}"
+        if not _EMPTY_OR_LOOPBACK.fullmatch(process.environment.get(world.identity, "")):
+            values = [process.environment.get(name) for name in (world.size, world.identity, *world.details)]
+            return f"{zlib.crc32(ascii(values).encode()):08x}"
     return None
 
 
 def slurm_job_of(process: LocalProcess, ancestors: Iterable[LocalProcess]) -> str | None:
-    """From Slurm 26.05 on a cgroup lacks the id, and another user's environment is closed. Its step's title has it."""
-    titles = (" ".join(each.argv) for each in ancestors if each.name == "slurmstepd")
-    steps = (found[1] for title in titles if (found := re.search(r"\[(\d+)\.", title)))
-    return process.cgroups.slurm_job or process.environment.get("SLURM_JOB_ID") or next(steps, None)
+    """Return the id of the Slurm job that a process runs in, or None."""
+    if job_id := process.cgroups.slurm_job or process.environment.get("SLURM_JOB_ID"):
+        return job_id
+    # From Slurm 26.05 on the cgroup lacks the id, and another user's environment cannot be read. But the title of the
+    # step's daemon has it, as in "slurmstepd: [4242.0]".
+    for ancestor in ancestors:
+        if ancestor.name == "slurmstepd" and (match := re.search(r"\[(\d+)\.", " ".join(ancestor.argv))):
+            return match[1]
+    return None
 
 
 def is_launcher(process: LocalProcess) -> bool:
-    """By the program that runs, not by a word in its arguments, as in `bash -c "torchrun ..."`."""
+    """Return whether a process starts ranks, as torchrun, mpirun and an inference server do.
+
+    This goes by the program that runs. A launcher's name in the arguments, as in `bash -c "torchrun ..."`, is ignored.
+    """
     if process.name in SHELLS:
         return False
-    words = process.argv[:5] if "python" in process.argv[0] else process.argv[:1]
-    end = next((i for i, word in enumerate(words) if i and not word.startswith("-")), 0)
-    if words[end].endswith("accelerate"):
-        end += 1
-    return process.name == "pt_elastic" or _launches(" ".join(process.argv[: end + 1]))
+    return process.name == "pt_elastic" or _names_launcher(_program_words(process.argv))
+
+
+def _program_words(argv: list[str]) -> str:
+    """Return the start of a command line that names its program, such as "python -u -m torch.distributed.run"."""
+    last = 0
+    if "python" in argv[0]:  # the script or module is the first of the next few words that is not an option
+        last = next((position for position, word in enumerate(argv[1:5], 1) if not word.startswith("-")), 0)
+    if argv[last].endswith("accelerate"):  # only its subcommand `launch` is a launcher
+        last += 1
+    return " ".join(argv[: last + 1])
 
 
 @lru_cache(maxsize=64)
-def _launches(program: str) -> bool:
+def _names_launcher(program: str) -> bool:
+    """Return whether the start of a command line names a launcher or an inference server."""
     return bool(_LAUNCHER.search(program) or inference_server(program))
 
 
-def _belongs_to(child: LocalProcess, parent: LocalProcess, computing: Collection[int]) -> bool:
-    spawned = any(word.startswith("from multiprocessing.") for word in child.argv[:6])
-    forked = child.argv == parent.argv
-    return spawned or forked or parent.pid in computing or is_launcher(parent)
+def group_into_jobs(
+    tree: ProcessTree, pids: Collection[int], computing_pids: Collection[int]
+) -> list[list[LocalProcess]]:
+    """Group the processes with these pids into jobs. Each job's list begins with its root, such as its launcher.
+
+    A process that is not in `computing_pids` only draws, and is its own root. A notebook server or a sweep script
+    starts jobs, but is in none.
+    """
+    jobs: dict[object, dict[int, LocalProcess]] = {}
+    for pid in sorted(pids):
+        process = tree.by_pid[pid]
+        root = _job_root(tree, process, computing_pids) if pid in computing_pids else process
+        members = jobs.setdefault(_sibling_ranks_key(tree, root) or root.pid, {})
+        members[root.pid] = root
+        members[pid] = process
+    return [list(members.values()) for members in jobs.values()]
 
 
-def _root(tree: ProcessTree, process: LocalProcess, computing: Collection[int]) -> LocalProcess:
+def _job_root(tree: ProcessTree, process: LocalProcess, computing_pids: Collection[int]) -> LocalProcess:
+    """Return the highest ancestor that is in the same job as the process, or else the process itself."""
     root = process
-    for parent in tree.ancestors(process):
-        if _belongs_to(root, parent, computing):
-            root = parent
-        elif parent.name not in SHELLS or rank_of(parent) is None:  # a launcher may start each rank through a script
+    for ancestor in tree.ancestors(process):
+        if _is_same_job(root, ancestor, computing_pids):
+            root = ancestor
+            continue
+        is_rank_script = ancestor.name in SHELLS and rank_of(ancestor) is not None
+        if not is_rank_script:  # a launcher may start each rank through a shell script, so the search goes past one
             break
     return root
 
 
-def group_into_jobs(tree: ProcessTree, on_gpu: Collection[int], computing: Collection[int]) -> list[list[LocalProcess]]:
-    """Each job's processes, its root first. A notebook server or a sweep script starts jobs but is in none."""
-    jobs: dict[object, dict[int, LocalProcess]] = {}
-    for pid in sorted(on_gpu):
-        process = tree.by_pid[pid]
-        root = _root(tree, process, computing) if pid in computing else process
-        jobs.setdefault(_sibling_key(tree, root) or root.pid, {}).update({root.pid: root, pid: process})
-    return [list(members.values()) for members in jobs.values()]
+def _is_same_job(child: LocalProcess, parent: LocalProcess, computing_pids: Collection[int]) -> bool:
+    """Return whether a child belongs to its parent's job: it is a copy, or the parent computes or is a launcher."""
+    is_spawned = any(word.startswith("from multiprocessing.") for word in child.argv[:6])
+    is_forked = child.argv == parent.argv
+    return is_spawned or is_forked or parent.pid in computing_pids or is_launcher(parent)
 
 
-def _sibling_key(tree: ProcessTree, root: LocalProcess) -> object:
-    """Ranks started by srun or by a shell loop have no launcher, but share a parent and a rendezvous."""
+def _sibling_ranks_key(tree: ProcessTree, root: LocalProcess) -> object:
+    """Return a key that is equal for the ranks of a job without a launcher, or None if `root` is not such a rank.
+
+    Ranks that srun or a shell loop starts share the process that started them, their script, and their rendezvous.
+    """
     if rank_of(root) is None or is_launcher(root):
         return None
-    starter = next((parent.pid for parent in tree.ancestors(root) if rank_of(parent) is None), None)
-    script = tuple(word for word in root.argv if word.endswith(".py"))
-    return starter, script, tuple(root.environment.get(name) for name in _GROUP_VARIABLES)
+    starter_pid = next((ancestor.pid for ancestor in tree.ancestors(root) if rank_of(ancestor) is None), None)
+    scripts = tuple(word for word in root.argv if word.endswith(".py"))
+    return starter_pid, scripts, tuple(root.environment.get(name) for name in _JOB_VARIABLES)

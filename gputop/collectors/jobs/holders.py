@@ -1,6 +1,6 @@
-"""In a container the driver's pids may be the host's. Find the local processes behind them.
+"""Guess which local processes use which NVIDIA GPUs, for a container in which the driver gives the host's pids.
 
-The evidence is who holds a GPU's device file, narrowed by CUDA_VISIBLE_DEVICES and LOCAL_RANK.
+The evidence is which processes have a GPU's device file open, narrowed by CUDA_VISIBLE_DEVICES and LOCAL_RANK.
 """
 
 import contextlib
@@ -11,11 +11,12 @@ from pathlib import Path
 
 from gputop.collectors.jobs.feed import HOST_PID_NAMESPACE, pid_namespace
 from gputop.collectors.jobs.grouping import SHELLS, is_launcher, local_rank_of
-from gputop.collectors.jobs.proctree import LocalProcess, ProcessTree
+from gputop.collectors.jobs.proctree import LOADER_WORKER_NAME, LocalProcess, ProcessTree
 from gputop.commandline import inference_server, says_inference, says_training
 from gputop.samples import Gpu
 from gputop.visible_gpus import visible_gpus
 
+# Programs that open a GPU's device file only to watch it.
 _MONITORS = (
     *("gputop", "nvitop", "nvtop", "gpustat", "btop", "glances", "all-smi", "gpud"),
     *("nvidia-smi", "nvidia-persistenced", "nvidia-device-plugin", "nvidia_gpu_exporter"),
@@ -23,10 +24,12 @@ _MONITORS = (
     *("wandb-core", "wandb-xpu", "gpu_stats", "nvidia_gpu_stats"),  # the system monitor of Weights & Biases
 )
 _MONITOR = re.compile(f"(?:^|[ /])(?:{'|'.join(_MONITORS)})(?: |$)")
+# Python programs that do not compute on a GPU themselves.
 _CPU_TOOL = re.compile(r"(?:^|[ /])(?:tensorboard|jupyter|wandb|pip|http\.server)")
 
 
 def in_own_pid_namespace() -> bool:
+    """Return whether gputop runs in a pid namespace other than the host's, as in most containers."""
     return pid_namespace() != HOST_PID_NAMESPACE
 
 
@@ -43,93 +46,123 @@ def _open_files(pid: int) -> set[str] | None:
     return paths
 
 
-class Holders:
+class DeviceHolders:
+    """Finds the local processes that have a GPU's device file open."""
+
     def __init__(self, tree: ProcessTree, attached_pid: int | None) -> None:
         self._tree, self._attached_pid = tree, attached_pid
         folder = Path(os.environ.get("GPUTOP_DEV_DIR", "/dev")).resolve()
-        self._minors = {str(path): int(path.name[6:]) for path in folder.glob("nvidia*") if path.name[6:].isdecimal()}
-        self._unified_memory_file = str(folder / "nvidia-uvm")
+        suffixes = {str(path): path.name.removeprefix("nvidia") for path in folder.glob("nvidia*")}
+        self._minors_by_path = {path: int(suffix) for path, suffix in suffixes.items() if suffix.isdecimal()}
+        self._cuda_file = str(folder / "nvidia-uvm")  # CUDA opens it, and a mere monitor does not
 
-    def held_minors(self, pid: int) -> set[int] | None:
-        """None when that cannot be seen: the process is another user's, or there are no device files, as on WSL."""
-        files = _open_files(pid) if self._minors else None
-        return None if files is None else {minor for path, minor in self._minors.items() if path in files}
+    def open_minors(self, pid: int) -> set[int] | None:
+        """Return the N of each /dev/nvidiaN that a process has open.
 
-    def infer(self, gpus: Sequence[Gpu], unexplained: Collection[int], placed: Collection[int]) -> dict[int, list[int]]:
-        """For each local process that may be on an unexplained GPU, those that it may be on."""
-        suspects = self._suspects(gpus)
-        users = {pid: held for pid, held in suspects.items() if not self._is_helper(pid, suspects, placed)}
-        jobs = {*users, *placed}
-        users = {pid: held for pid, held in users.items() if not self._only_watches_a_job(pid, jobs)}
-        choices = {
-            pid: [i for i in self._narrowed(pid, gpus) if i in held and i in unexplained] for pid, held in users.items()
-        }
-        return {pid: indices for pid, indices in choices.items() if indices and pid not in placed}
+        Return None if that cannot be seen: the process is another user's, or there are no device files, as on WSL.
+        """
+        open_files = _open_files(pid) if self._minors_by_path else None
+        if open_files is None:
+            return None
+        return {minor for path, minor in self._minors_by_path.items() if path in open_files}
 
-    def _suspects(self, gpus: Sequence[Gpu]) -> dict[int, set[int]]:
-        suspects = {}
-        own = self._tree.by_pid.get(os.getpid())
-        ours = {os.getpid(), *(process.pid for process in (self._tree.ancestors(own) if own else ()))}
+    def possible_gpus(
+        self, gpus: Sequence[Gpu], unexplained: Collection[int], placed_pids: Collection[int]
+    ) -> dict[int, list[int]]:
+        """Return, by pid, the indices among `unexplained` of the GPUs that each local process may be computing on.
+
+        Processes in `placed_pids` are left out, since the driver has said where they are.
+        """
+        holders = self._find_holders(gpus)
+        user_pids = [pid for pid in holders if not self._is_helper(pid, holders, placed_pids)]
+        job_pids = {*user_pids, *placed_pids}
+        possible = {}
+        for pid in user_pids:
+            if pid in placed_pids or self._only_watches_a_job(pid, job_pids):
+                continue
+            open_unexplained = holders[pid].intersection(unexplained)
+            if indices := [index for index in self._selected_gpus(pid, gpus) if index in open_unexplained]:
+                possible[pid] = indices
+        return possible
+
+    def _find_holders(self, gpus: Sequence[Gpu]) -> dict[int, set[int]]:
+        """Return, by pid, the indices of the GPUs that each process has open. Known monitors are left out."""
+        holders = {}
         for pid, process in self._tree.by_pid.items():
-            if self._minors:
-                minors = self.held_minors(pid) or ()
-                held = {gpu.device.index for gpu in gpus if gpu.device.minor in minors}
-            else:
-                held = (
-                    {gpu.device.index for gpu in gpus} if pid not in ours and self._looks_the_part(process) else set()
-                )
-            if held and pid != os.getpid() and not _MONITOR.search(" ".join(process.argv[:3])):
-                suspects[pid] = held
-        return suspects
+            indices = self._open_gpus(process, gpus)
+            if indices and pid != os.getpid() and not _MONITOR.search(" ".join(process.argv[:3])):
+                holders[pid] = indices
+        return holders
 
-    def _looks_the_part(self, process: LocalProcess) -> bool:
-        """Without device files, all that is left is the user's word and the environment."""
+    def _open_gpus(self, process: LocalProcess, gpus: Sequence[Gpu]) -> set[int]:
+        """Return the indices of the GPUs that a process has open. Without device files, it is all of them or none."""
+        if self._minors_by_path:
+            minors = self.open_minors(process.pid) or ()
+            return {gpu.device.index for gpu in gpus if gpu.device.minor in minors}
+        if self._looks_like_gpu_job(process) and not self._started_gputop(process):
+            return {gpu.device.index for gpu in gpus}
+        return set()
+
+    def _started_gputop(self, process: LocalProcess) -> bool:
+        """Return whether the process is an ancestor of this gputop."""
+        gputop = self._tree.by_pid.get(os.getpid())
+        return gputop is not None and process in self._tree.ancestors(gputop)
+
+    def _looks_like_gpu_job(self, process: LocalProcess) -> bool:
+        """Return whether the user attached to the process or an ancestor, or it is Python with a GPU assigned to it."""
         if process.name in SHELLS:
             return False
-        if self._attached_pid in (process.pid, *(parent.pid for parent in self._tree.ancestors(process))):
+        if self._attached_pid in (process.pid, *(ancestor.pid for ancestor in self._tree.ancestors(process))):
             return True
-        if not re.search("python|::", process.argv[0]) or _CPU_TOOL.search(" ".join(process.argv[1:3])):
+        is_python = re.search("python|::", process.argv[0])  # Ray and vLLM retitle their workers, as in "ray::Trainer"
+        if not is_python or _CPU_TOOL.search(" ".join(process.argv[1:3])):
             return False
-        return local_rank_of(process) is not None or bool(self._tree.setting(process, "CUDA_VISIBLE_DEVICES"))
+        return local_rank_of(process) is not None or bool(self._tree.getenv(process, "CUDA_VISIBLE_DEVICES"))
 
-    def _is_helper(self, pid: int, suspects: Collection[int], placed: Collection[int]) -> bool:
-        """Loader workers inherit their parent's open files, and a launcher opens them to count GPUs."""
+    def _is_helper(self, pid: int, holder_pids: Collection[int], placed_pids: Collection[int]) -> bool:
+        """Return whether a process has a GPU open only as a worker or a launcher.
+
+        A forked worker inherits its parent's open files, and a launcher opens them to count the GPUs.
+        """
         process = self._tree.by_pid[pid]
         parent = self._tree.by_pid.get(process.parent_pid)
-        forked = parent is not None and (parent.argv, parent.environment) == (process.argv, process.environment)
-        if process.name == "pt_data_worker" or (
-            forked and (process.parent_pid in suspects or process.parent_pid in placed)
-        ):
+        is_forked = parent is not None and (parent.argv, parent.environment) == (process.argv, process.environment)
+        parent_has_gpu = process.parent_pid in holder_pids or process.parent_pid in placed_pids
+        if process.name == LOADER_WORKER_NAME or (is_forked and parent_has_gpu):
             return True
-        below = self._tree.descendants(process, stop_at=lambda _: False)
-        return is_launcher(process) and any(child.pid in suspects for child in below)
+        return is_launcher(process) and any(child.pid in holder_pids for child in self._tree.descendants(process))
 
-    def _only_watches_a_job(self, pid: int, jobs: Collection[int]) -> bool:
-        """Return whether one of `jobs` started the process, and nothing suggests that it computes too.
+    def _only_watches_a_job(self, pid: int, job_pids: Collection[int]) -> bool:
+        """Return whether one of `job_pids` started the process, and nothing suggests that it computes too.
 
         An experiment tracker's monitor opens the device files to read the driver, under any name.
         """
         process = self._tree.by_pid[pid]
-        starter = next((each for each in self._tree.ancestors(process) if each.pid in jobs), None)
-        if starter is None or not self._minors or _CPU_TOOL.search(" ".join(starter.argv[:3])):
+        starter = next((ancestor for ancestor in self._tree.ancestors(process) if ancestor.pid in job_pids), None)
+        if starter is None or not self._minors_by_path or _CPU_TOOL.search(" ".join(starter.argv[:3])):
             return False
+        return not self._shows_signs_of_computing(process, starter)
+
+    def _shows_signs_of_computing(self, process: LocalProcess, starter: LocalProcess) -> bool:
+        """Return whether a process uses CUDA, has a rank or GPUs other than its starter's, or reads like a GPU job."""
         command = " ".join(process.argv)
-        visible = {self._tree.setting(each, "CUDA_VISIBLE_DEVICES") for each in (process, starter)}
-        signs_of_computing = (
-            self._unified_memory_file in (_open_files(pid) or ()),  # which CUDA opens
+        visible = self._tree.getenv(process, "CUDA_VISIBLE_DEVICES")
+        signs = (
+            self._cuda_file in (_open_files(process.pid) or ()),
             local_rank_of(process) not in (None, local_rank_of(starter)),
-            len(visible) > 1 and self._tree.setting(process, "CUDA_VISIBLE_DEVICES"),
+            bool(visible) and visible != self._tree.getenv(starter, "CUDA_VISIBLE_DEVICES"),
             says_training(command) or says_inference(command) or inference_server(command),
         )
-        return not any(signs_of_computing)
+        return any(signs)
 
-    def _narrowed(self, pid: int, gpus: Sequence[Gpu]) -> list[int]:
+    def _selected_gpus(self, pid: int, gpus: Sequence[Gpu]) -> list[int]:
+        """Return the indices of the GPUs that a process's CUDA_VISIBLE_DEVICES and local rank leave it."""
         process = self._tree.by_pid[pid]
-        value, order = (self._tree.setting(process, name) for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"))
-        visible = visible_gpus(gpus, value, order)
+        setting = self._tree.getenv(process, "CUDA_VISIBLE_DEVICES")
+        visible = visible_gpus(gpus, setting, self._tree.getenv(process, "CUDA_DEVICE_ORDER"))
         if visible is None:
             return [gpu.device.index for gpu in gpus]
         rank = local_rank_of(process)
-        if rank is None or (value is not None and len(visible) == 1):  # a launcher may give each rank its one GPU
+        if rank is None or (setting is not None and len(visible) == 1):  # a launcher may give each rank its one GPU
             return visible
         return visible[rank : rank + 1]

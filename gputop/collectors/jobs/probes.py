@@ -1,4 +1,4 @@
-"""Follow the feed: which process each report is of, and which reports are the last."""
+"""Follow the probes' reports in the feed: find the process that wrote each, and notice when a report is final."""
 
 import contextlib
 import os
@@ -12,201 +12,286 @@ from gputop.collectors.host.procfs import clock_step_s, own_user
 from gputop.collectors.jobs.feed import (
     RUN_PREFIX,
     RunFolder,
+    default_feed_folder,
     feed_folder,
     is_private,
     pid_space,
     read_report,
     read_run,
-    usual_folder,
 )
 from gputop.collectors.jobs.proctree import LocalProcess, ProcessTree
 from gputop.samples import Probe, Process
 
-SILENT_S = 2  # a probe writes twice a second, so a report this old whose process is not to be found is its last
+SILENT_S = 2  # a probe writes twice a second, so a report this old is final if its process cannot be found
 CLOCK_SLACK_S = 0.05  # files and processes are timed by the kernel's tick
-LEFT_OVER_S = 3700  # every gputop that was there has read it by then, even at the longest interval
-FOREIGN_LEFT_OVER_S = 7 * 86400  # whether another container's command still runs cannot be seen from here
-SWEEP_EVERY_S = 600
-_REPORT = re.compile(r"[0-9]+\.json")
+DELETE_AFTER_S = 3700  # by then every gputop has read a report, even at the longest interval
+DELETE_FOREIGN_AFTER_S = 7 * 86400  # whether another container's command still runs cannot be seen from here
+CLEAN_UP_EVERY_S = 600
+_REPORT_NAME = re.compile(r"[0-9]+\.json")
 
 
-def _began_by(started_s: float, wall_s: float) -> bool:
-    return started_s + clock_step_s() <= wall_s + CLOCK_SLACK_S
+class ProbeReport(NamedTuple):
+    """A probe's latest report, with what is known of the process that wrote it."""
 
-
-class Heard(NamedTuple):
     probe: Probe
     is_alive: bool
-    stand_in: Process  # what is known of its process without having seen it
+    fallback_process: Process  # describes the process if it ended without ever being seen
     written_s: float
 
     @property
     def pid(self) -> int:
         return self.probe.facts.pid
 
-    def could_be(self, process: Process) -> bool:
-        """Not one that took the pid afterwards, nor an earlier one from outside the `gputop run`."""
-        line = {process.pid, *process.ancestors}
-        same_run = not self.stand_in.ancestors or self.stand_in.ancestors[0] in line
-        return same_run and process.started_s is not None and _began_by(process.started_s, self.written_s)
+    def could_be_from(self, process: Process) -> bool:
+        """Return whether a process with the report's pid could have written it.
+
+        It could not if it started after the report was written, or is outside the `gputop run` that the report is from.
+        """
+        run_ancestors = self.fallback_process.ancestors
+        if run_ancestors and run_ancestors[0] not in (process.pid, *process.ancestors):
+            return False
+        return process.started_s is not None and _started_by(process.started_s, self.written_s)
 
 
-class _Report:
-    def __init__(self, written_s: float, probe: Probe | None, owner: LocalProcess | None) -> None:
-        self.written_s, self.probe, self.owner = written_s, probe, owner
-        self.is_news = True  # until it has been given as a last report
+class _ReportFile:
+    """One probe's file, as it was last read."""
+
+    def __init__(self, written_s: float, probe: Probe | None, writer: LocalProcess | None) -> None:
+        self.written_s = written_s
+        self.probe = probe  # None if the file has never been readable
+        self.writer = writer  # while that is known and running
+        self.is_finished = False  # it has been found to be final, and is not passed on again
 
 
 class _Folder:
+    """The feed's top folder, or the subfolder of one `gputop run`."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.changed_s = path, 0.0
-        self.run: RunFolder | None = None  # the feed's own folder has none
-        self.reports: dict[str, _Report] = {}
+        self.path = path
+        self.modified_s = 0.0
+        self.run: RunFolder | None = None  # the top folder has none
+        self.files: dict[str, _ReportFile] = {}  # by name
+
+    def read_files(self, entries: list[os.DirEntry[str]]) -> None:
+        """Update `files` from a listing of the folder."""
+        previous, self.files = self.files, {}
+        for entry in entries:
+            if _REPORT_NAME.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                self.files[entry.name] = _read_if_changed(Path(entry), previous.get(entry.name))
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+class ProbeReader:
+    """Reads the probes' reports. Call `read_files`, then scan the process tree, and then call `match_reports`."""
+
+    def __init__(self, tree: ProcessTree, since_s: float) -> None:
+        self._tree = tree
+        self._since_s = since_s - CLOCK_SLACK_S  # probes that ended before this are ignored
+        self._pid_space = pid_space()
+        self._top_folder = _Folder(feed_folder().absolute())
+        self._run_folders: dict[str, _Folder] = {}  # by name
+        self._cleaned_up_s = 0.0
+        # `match_reports` fills these three.
+        self._run_by_pid: dict[int, RunFolder] = {}
+        self.command_pids: set[int] = set()  # of the running commands that a `gputop run` started
+        self.gpu_uuids: dict[int, str | None] = {}  # by pid, the GPU that each running probe names; None for the CPU
+
+    def run_ancestors(self, pid: int) -> tuple[int, ...]:
+        """Return the pids of the `gputop run` command that a process descends from, and of that one's ancestors."""
+        run = self._run_by_pid.get(pid)
+        return (run.pid, *run.ancestors) if run and run.pid != pid else ()
+
+    def read_files(self) -> None:
+        """Read the files that have changed. If there is no feed folder, this costs one system call."""
+        if not is_private(self._top_folder.path):
+            self._top_folder.files, self._run_folders = {}, {}
+            return
+        entries = _list_folder(self._top_folder.path)
+        self._top_folder.read_files(entries)
+        self._run_folders = {
+            entry.name: self._run_folders.get(entry.name) or _Folder(Path(entry))
+            for entry in entries
+            if entry.name.startswith(RUN_PREFIX)
+        }
+        for folder in self._run_folders.values():
+            self._read_run_folder(folder)
+
+    def _read_run_folder(self, folder: _Folder) -> None:
+        """Read a run's subfolder if it may have changed. Reports from another host or container are not read."""
+        modified_s = _modified_s(folder.path)
+        is_recent = time.time() - modified_s < SILENT_S  # a second change may have left the same coarse timestamp
+        if modified_s == folder.modified_s and not is_recent and folder.run is not None:
+            return
+        folder.modified_s = modified_s
+        folder.run = folder.run or read_run(folder.path)
+        if folder.run and folder.run.pid_space == self._pid_space:
+            folder.read_files(_list_folder(folder.path))
+
+    def match_reports(self) -> list[ProbeReport]:
+        """Return the reports in order of pid. A final report is returned only once, and has `counts.ended` set."""
+        self._run_by_pid, self.gpu_uuids = {}, {}
+        self.command_pids = {command.pid for command in map(self._command, self._run_folders.values()) if command}
+        reports: dict[int, ProbeReport] = {}
+        for folder in (self._top_folder, *self._run_folders.values()):
+            reports |= {report.pid: report for report in self._match_folder(folder)}
+        if time.time() - self._cleaned_up_s > CLEAN_UP_EVERY_S:
+            self._delete_old_files()
+        return [reports[pid] for pid in sorted(reports)]
+
+    def _match_folder(self, folder: _Folder) -> list[ProbeReport]:
+        """Return a folder's reports. In a run's subfolder, the fallback processes of all ranks are put in one job."""
+        reports, ranks_job = [], None
+        for name in sorted(folder.files):
+            report = self._match_file(folder, name)
+            if report is None:
+                continue
+            if folder.run and report.probe.facts.rank is not None:
+                ranks_job = ranks_job or report.fallback_process.job
+                report = report._replace(fallback_process=report.fallback_process._replace(job=ranks_job))
+            reports.append(report)
+        return reports
+
+    def _match_file(self, folder: _Folder, name: str) -> ProbeReport | None:
+        """Find the process that wrote one file, and return the file's report unless there is nothing to pass on."""
+        file = folder.files[name]
+        if file.is_finished and not file.writer:
+            return None
+        writer = file.writer = file.writer or self._find_writer(folder, file)
+        is_alive = writer is not None and self._is_alive(writer)
+        if not is_alive:  # it may have written once more since `read_files`
+            file = folder.files[name] = _read_if_changed(folder.path / name, file)
+            file.writer = None
+        elif writer and file.probe:
+            self._note_running_probe(writer.pid, file.probe, folder.run)
+        return None if file.is_finished else self._take_report(folder, file, writer, is_alive)
+
+    def _take_report(
+        self, folder: _Folder, file: _ReportFile, writer: LocalProcess | None, is_alive: bool
+    ) -> ProbeReport | None:
+        """Return a file's report under its writer's local pid, and mark the file as finished if the report is final.
+
+        Without a `writer`, a report is passed on only once it is final.
+        """
+        if file.probe is None:
+            return None
+        facts, counts = file.probe
+        if writer:
+            is_final = counts.ended or not is_alive
+            had_ended = counts.ended
+        else:
+            is_final = had_ended = counts.ended or self._has_gone_silent(folder, file)
+        file.is_finished = is_final
+        if had_ended and file.written_s < self._since_s:  # it was over before gputop began to watch
+            return None
+        if writer is None:
+            pid_is_anothers = folder.run is None and facts.pid in self._tree.by_pid
+            if not is_final or pid_is_anothers:
+                return None
+        pid = writer.pid if writer else facts.pid
+        probe = Probe(facts._replace(pid=pid), counts._replace(ended=is_final))
+        fallback = _fallback_process(pid, file.written_s, folder.run)._replace(rank=facts.rank)
+        return ProbeReport(probe, is_alive, fallback, file.written_s)
+
+    def _note_running_probe(self, pid: int, probe: Probe, run: RunFolder | None) -> None:
+        """Record which GPU a running process says that it uses, and which `gputop run` it belongs to."""
+        if probe.facts.gpu_uuid or probe.facts.device == "cpu":
+            self.gpu_uuids[pid] = probe.facts.gpu_uuid
+        if run:
+            self._run_by_pid[pid] = run
+
+    def _has_gone_silent(self, folder: _Folder, file: _ReportFile) -> bool:
+        """Return whether a file's unknown writer must have ended: the file is old, or its run's command has ended."""
+        command_has_ended = folder.run is not None and folder.run.pid not in self.command_pids
+        return command_has_ended or time.time() - file.written_s > SILENT_S
+
+    def _is_alive(self, process: LocalProcess) -> bool:
+        """Check now that the process still runs, and that its pid has not been reused."""
+        current = self._tree.by_pid.get(process.pid)
+        return current is not None and current.started_s == process.started_s and not current.has_ended()
+
+    def _command(self, folder: _Folder) -> LocalProcess | None:
+        """Return the process of the command that a run's subfolder describes, if it is still running here."""
+        run = folder.run
+        if run is None or run.pid_space != self._pid_space:
+            return None
+        process = self._tree.by_pid.get(run.pid)
+        return process if process and _started_by(process.started_s, run.started_s) else None
+
+    def _find_writer(self, folder: _Folder, file: _ReportFile) -> LocalProcess | None:
+        """Return the process that wrote a report, or None if it cannot be found.
+
+        The pid in the report is not enough: it may have been reused, or be a pid of another container.
+        """
+        if file.probe is None:
+            return None
+        pid, command = file.probe.facts.pid, self._command(folder)
+        candidates = [command, *self._tree.descendants(command, stop_at=self.command_pids)] if command else []
+        same_pid = self._tree.by_pid.get(pid)
+        if same_pid and self._may_write_to(same_pid, folder):
+            candidates.append(same_pid)
+        for candidate in candidates:
+            if candidate.namespace_pid == pid and _started_by(candidate.started_s, file.written_s):
+                return candidate
+        return None
+
+    def _may_write_to(self, process: LocalProcess, folder: _Folder) -> bool:
+        """Return whether a probe in this process would report to this folder."""
+        named_folder = Path(self._tree.getenv(process, "GPUTOP_FEED") or "")
+        return named_folder.name == folder.path.name or (folder.path == default_feed_folder() and process.is_python())
+
+    def _delete_old_files(self) -> None:
+        """Delete the reports and subfolders that are long unused. Another gputop may still need a newer one."""
+        self._cleaned_up_s = now_s = time.time()
+        for name, file in self._top_folder.files.items():
+            if file.probe and not file.writer and now_s - file.written_s > DELETE_AFTER_S:
+                with contextlib.suppress(OSError):
+                    (self._top_folder.path / name).unlink()
+        for folder in self._run_folders.values():
+            if self._is_abandoned(folder, now_s):
+                shutil.rmtree(folder.path, ignore_errors=True)
+
+    def _is_abandoned(self, folder: _Folder, now_s: float) -> bool:
+        """Return whether a run's subfolder has no running process, and has been unchanged long enough to delete."""
+        if self._command(folder) or any(file.writer for file in folder.files.values()):
+            return False
+        is_foreign = folder.run is not None and folder.run.pid_space != self._pid_space
+        return now_s - folder.modified_s > (DELETE_FOREIGN_AFTER_S if is_foreign else DELETE_AFTER_S)
+
+
+def _started_by(process_started_s: float, wall_clock_s: float) -> bool:
+    """Return whether a process had started by that time, allowing for any change to the clock since gputop started."""
+    return process_started_s + clock_step_s() <= wall_clock_s + CLOCK_SLACK_S
+
+
+def _list_folder(folder: Path) -> list[os.DirEntry[str]]:
+    """Return a folder's entries, or none if it cannot be read."""
     try:
         return list(os.scandir(folder))
     except OSError:
         return []
 
 
-def _written_s(path: Path | os.DirEntry[str]) -> float:
+def _modified_s(path: Path) -> float:
+    """Return when a file was last modified, in Unix time, or 0 if it has gone."""
     try:
         return os.lstat(path).st_mtime
     except OSError:
         return 0
 
 
-class ProbeReader:
-    def __init__(self, tree: ProcessTree, since_s: float) -> None:
-        self._tree, self._since_s = tree, since_s - CLOCK_SLACK_S
-        self._feed, self._pid_space = _Folder(feed_folder().absolute()), pid_space()
-        self._runs: dict[str, _Folder] = {}
-        self._swept_s = 0.0
-        self._started_by: dict[int, RunFolder] = {}
-        self.commands: set[int] = set()  # that a `gputop run` started. Each is no worker of what started gputop
-        self.devices: dict[int, str | None] = {}  # the UUID that each living process gave, or None if it is on the CPU
-
-    def starters(self, pid: int) -> tuple[int, ...]:
-        """The command that a process came from, which is no longer above it if it has been orphaned."""
-        run = self._started_by.get(pid)
-        return (run.pid, *run.ancestors) if run and run.pid != pid else ()
-
-    def look(self) -> None:
-        """Reads what has changed. Without a feed, that takes one system call."""
-        if not is_private(self._feed.path):
-            self._feed.reports, self._runs = {}, {}
-            return
-        entries = _entries(self._feed.path)
-        self._read(self._feed, entries)
-        names = (entry.name for entry in entries if entry.name.startswith(RUN_PREFIX))
-        self._runs = {name: self._runs.get(name) or _Folder(self._feed.path / name) for name in names}
-        now_s = time.time()
-        for folder in self._runs.values():
-            changed_s = _written_s(folder.path)
-            if changed_s != folder.changed_s or now_s - changed_s < SILENT_S or folder.run is None:
-                folder.changed_s, folder.run = changed_s, folder.run or read_run(folder.path)
-                if folder.run and folder.run.pid_space == self._pid_space:
-                    self._read(folder, _entries(folder.path))
-
-    def _read(self, folder: _Folder, entries: list[os.DirEntry[str]]) -> None:
-        before, folder.reports = folder.reports, {}
-        for entry in entries:
-            if _REPORT.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
-                folder.reports[entry.name] = self._latest(Path(entry), before.get(entry.name))
-
-    def _latest(self, path: Path, known: _Report | None) -> _Report:
-        written_s = _written_s(path)
-        if known and written_s in (known.written_s, 0):
-            return known
-        probe = read_report(path) or (known.probe if known else None)
-        return _Report(written_s, probe, owner=known.owner if known and known.is_news else None)
-
-    def hear(self) -> list[Heard]:
-        """After the tree's scan. A process that has ended is among them once, and its report says `ended`."""
-        self._started_by, self.devices = {}, {}
-        self.commands = {command.pid for folder in self._runs.values() if (command := self._command(folder))}
-        heard = {each.pid: each for folder in (self._feed, *self._runs.values()) for each in self._hear(folder)}
-        if time.time() - self._swept_s > SWEEP_EVERY_S:
-            self._sweep()
-        return [heard[pid] for pid in sorted(heard)]
-
-    def _hear(self, folder: _Folder) -> list[Heard]:
-        heard, ranks_job = [], None
-        for name, report in sorted(folder.reports.items()):
-            if not report.is_news and not report.owner:
-                continue
-            report.owner = owner = report.owner or self._find_owner(folder, report)
-            is_alive = owner is not None and self._is_alive(owner)
-            if not is_alive:  # it may have written once more since the look
-                report = folder.reports[name] = self._latest(folder.path / name, report)
-                report.owner = None
-            if report.probe is None:
-                continue
-            facts, counts = report.probe
-            if owner and is_alive:
-                self._note_living(owner.pid, report.probe, folder.run)
-            is_last = counts.ended or (not is_alive and (owner is not None or self._has_stopped(folder, report)))
-            is_stale = report.written_s < self._since_s and (counts.ended or owner is None)
-            if report.is_news and not (is_last and is_stale) and (is_alive or is_last):
-                pid = owner.pid if owner else facts.pid
-                stand_in = _stand_in(pid, report.written_s, folder.run)._replace(rank=facts.rank)
-                if folder.run and facts.rank is not None:
-                    stand_in = stand_in._replace(job=(ranks_job := ranks_job or stand_in.job))
-                if owner or folder.run or pid not in self._tree.by_pid:
-                    probe = Probe(facts._replace(pid=pid), counts._replace(ended=is_last))
-                    heard.append(Heard(probe, is_alive, stand_in, report.written_s))
-            report.is_news = report.is_news and not is_last
-        return heard
-
-    def _note_living(self, pid: int, probe: Probe, run: RunFolder | None) -> None:
-        if probe.facts.gpu_uuid or probe.facts.device == "cpu":
-            self.devices[pid] = probe.facts.gpu_uuid
-        if run:
-            self._started_by[pid] = run
-
-    def _has_stopped(self, folder: _Folder, report: _Report) -> bool:
-        return time.time() - report.written_s > SILENT_S or bool(folder.run and folder.run.pid not in self.commands)
-
-    def _is_alive(self, process: LocalProcess) -> bool:
-        now = self._tree.by_pid.get(process.pid)
-        return now is not None and now.started_s == process.started_s and not now.has_ended()
-
-    def _command(self, folder: _Folder) -> LocalProcess | None:
-        run = folder.run
-        found = self._tree.by_pid.get(run.pid) if run and run.pid_space == self._pid_space else None
-        return found if run and found and _began_by(found.started_s, run.started_s) else None
-
-    def _find_owner(self, folder: _Folder, report: _Report) -> LocalProcess | None:
-        """The pid is not enough: it may have been used again, or be one of another container's."""
-        if report.probe is None:
-            return None
-        pid, command = report.probe.facts.pid, self._command(folder)
-        suspects = [command, *self._tree.descendants(command, self.commands.__contains__)] if command else []
-        if same := self._tree.by_pid.get(pid):
-            named = Path(self._tree.setting(same, "GPUTOP_FEED") or "")
-            if named.name == folder.path.name or (folder.path == usual_folder() and same.is_python()):
-                suspects.append(same)
-        found = (each for each in suspects if each.own_pid == pid and _began_by(each.started_s, report.written_s))
-        return next(found, None)
-
-    def _sweep(self) -> None:
-        """By age alone, since another gputop may not have read a last report yet."""
-        self._swept_s = now_s = time.time()
-        for name, report in self._feed.reports.items():
-            if report.probe and not report.owner and now_s - report.written_s > LEFT_OVER_S:
-                with contextlib.suppress(OSError):
-                    (self._feed.path / name).unlink()
-        for folder in self._runs.values():
-            is_foreign = folder.run is not None and folder.run.pid_space != self._pid_space
-            in_use = self._command(folder) or any(report.owner for report in folder.reports.values())
-            if not in_use and now_s - folder.changed_s > (FOREIGN_LEFT_OVER_S if is_foreign else LEFT_OVER_S):
-                shutil.rmtree(folder.path, ignore_errors=True)
+def _read_if_changed(path: Path, previous: _ReportFile | None) -> _ReportFile:
+    """Return `previous` if the file is unchanged or gone, or else read it. An unreadable file keeps its last report."""
+    written_s = _modified_s(path)
+    if previous is None:
+        return _ReportFile(written_s, read_report(path), writer=None)
+    if written_s in (previous.written_s, 0):
+        return previous
+    # After a final report, a new one is from another process with the same pid.
+    writer = None if previous.is_finished else previous.writer
+    return _ReportFile(written_s, read_report(path) or previous.probe, writer)
 
 
-def _stand_in(pid: int, written_s: float, run: RunFolder | None) -> Process:
-    """Its start is unknown, unless it is the command itself."""
+def _fallback_process(pid: int, written_s: float, run: RunFolder | None) -> Process:
+    """Describe a probe's process from the feed alone. Its start is unknown, unless it is the run's command itself."""
     process = Process(pid, f"{pid}@{written_s:.0f}", user=own_user())
     if run is None:
         return process

@@ -1,55 +1,92 @@
-"""The processes of one tick, with those that have just ended and left a probe's last report."""
+"""The processes of one sample, including those that have just ended and left a probe's final report."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from gputop.collectors.jobs.probes import Heard
+from gputop.collectors.jobs.probes import ProbeReport
 from gputop.samples import Gpu, Placement, Probe, Process, Usage
 
 
 class ProcessList(NamedTuple):
+    """The fields of a Sample that describe its processes."""
+
     processes: tuple[Process, ...] = ()
     usage: tuple[Usage, ...] = ()
     placements: tuple[Placement, ...] = ()
     probes: tuple[Probe, ...] = ()
 
 
-def index_of(uuid: str | None, gpus: Sequence[Gpu]) -> int | None:
-    """torch leaves out the GPU- or MIG- at the start, so the probe says GPU- of an instance too."""
-    known = ((name, gpu.device.index) for gpu in gpus for name in (gpu.device.uuid, *(mig.uuid for mig in gpu.mig)))
-    bare = uuid and uuid.removeprefix("GPU-").removeprefix("MIG-")
-    return next((index for name, index in known if name and bare == name[4:]), None)
+def gpu_index_of(uuid: str | None, gpus: Sequence[Gpu]) -> int | None:
+    """Return the index of the GPU that has this UUID, or whose MIG instance has it.
+
+    The prefix is ignored: torch leaves it out, so the probe writes GPU- even where the driver has MIG-.
+    """
+    if not uuid:
+        return None
+    for gpu in gpus:
+        known_uuids = [gpu.device.uuid, *(instance.uuid for instance in gpu.mig)]
+        if any(known and _without_prefix(known) == _without_prefix(uuid) for known in known_uuids):
+            return gpu.device.index
+    return None
 
 
-def with_ended(
-    census: ProcessList,
-    before: ProcessList,
-    glimpsed: Mapping[int, Sequence[Process]],
-    ended: Sequence[Heard],
+def _without_prefix(uuid: str) -> str:
+    return uuid.removeprefix("GPU-").removeprefix("MIG-")
+
+
+def with_ended_processes(
+    current: ProcessList,
+    previous: ProcessList,
+    starting_jobs: Mapping[int, Sequence[Process]],
+    final_reports: Sequence[ProbeReport],
     gpus: Sequence[Gpu],
 ) -> ProcessList:
-    """Each comes with the best record of it and of its job: from the census `before`, a glimpse, or its stand-in."""
-    now, then = ({process.pid: process for process in each.processes} for each in (census, before))
-    gone: dict[int, Process] = {}
+    """Return `current` with the final reports of probes whose processes have ended, and those processes' jobs.
+
+    `starting_jobs` has, by pid, the jobs that were seen under `gputop run` before they used a GPU.
+    """
+    running = {process.pid: process for process in current.processes}
+    ended: dict[int, Process] = {}
     probes = []
-    for heard in ended:
-        if heard.pid in then and heard.could_be(then[heard.pid]):
-            job = [process for process in before.processes if process.job == then[heard.pid].job]
-        elif heard.pid in glimpsed and heard.could_be(glimpsed[heard.pid][-1]):
-            job = list(glimpsed[heard.pid])
-        else:
-            job = [heard.stand_in]
-        if heard.pid not in now or heard.could_be(now[heard.pid]):  # the driver may list it for a while yet
-            gone |= {process.pid: process for process in job}
-            probes.append(heard.probe)
-    processes, usage = gone | now, {entry.pid: entry for entry in census.usage}
-    left = [placed for placed in before.placements if placed.pid in gone and placed.pid not in now]
-    placed_pids = {placed.pid for placed in (*census.placements, *left)}
-    told = {facts.pid: index_of(facts.gpu_uuid, gpus) for facts, _ in probes if facts.pid not in placed_pids}
-    left += [Placement(pid, index, attribution="probe") for pid, index in told.items() if index is not None]
+    for report in final_reports:
+        # The driver may list an ended process for a while yet. But if its pid is now another's, the report is dropped.
+        if report.pid not in running or report.could_be_from(running[report.pid]):
+            ended |= {process.pid: process for process in _job_of_ended(report, previous, starting_jobs)}
+            probes.append(report.probe)
+    no_longer_listed = ended.keys() - running.keys()
+    placements = list(current.placements)
+    for placement in previous.placements:
+        if placement.pid in no_longer_listed:
+            placements.append(placement._replace(memory_bytes=None, util_pct=None))
+    placements += _placements_from_probes(probes, {placement.pid for placement in placements}, gpus)
+    processes = ended | running
+    usage_by_pid = {usage.pid: usage for usage in current.usage}
     return ProcessList(
         tuple(processes.values()),
-        tuple(usage.get(pid, Usage(pid)) for pid in processes),
-        (*census.placements, *(placed._replace(memory_bytes=None, util_pct=None) for placed in left)),
-        (*census.probes, *probes),
+        tuple(usage_by_pid.get(pid, Usage(pid)) for pid in processes),
+        tuple(placements),
+        (*current.probes, *probes),
     )
+
+
+def _job_of_ended(
+    report: ProbeReport, previous: ProcessList, starting_jobs: Mapping[int, Sequence[Process]]
+) -> Sequence[Process]:
+    """Return the processes of the job that wrote a final report, from the best record that there is of it."""
+    writer = next((process for process in previous.processes if process.pid == report.pid), None)
+    if writer and report.could_be_from(writer):
+        return [process for process in previous.processes if process.job == writer.job]
+    job = starting_jobs.get(report.pid)
+    if job and report.could_be_from(job[-1]):
+        return job
+    return [report.fallback_process]
+
+
+def _placements_from_probes(probes: Sequence[Probe], placed_pids: set[int], gpus: Sequence[Gpu]) -> list[Placement]:
+    """Place each probe's process on the GPU that the probe names, unless it is among `placed_pids`."""
+    placements = []
+    for facts, _ in probes:
+        index = gpu_index_of(facts.gpu_uuid, gpus)
+        if facts.pid not in placed_pids and index is not None:
+            placements.append(Placement(facts.pid, index, attribution="probe"))
+    return placements

@@ -2,231 +2,195 @@
 
 import re
 import time
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from gputop.collectors.jobs.git import Commits, commit_of
+from gputop.collectors.jobs.attribution import Attributor
+from gputop.collectors.jobs.git import CommitCache, commit_of
 from gputop.collectors.jobs.grouping import group_into_jobs, group_of, rank_of, slurm_job_of
-from gputop.collectors.jobs.holders import Holders
 from gputop.collectors.jobs.probes import ProbeReader
-from gputop.collectors.jobs.process_list import ProcessList, index_of, with_ended
-from gputop.collectors.jobs.proctree import LocalProcess, ProcessTree
+from gputop.collectors.jobs.process_list import ProcessList, with_ended_processes
+from gputop.collectors.jobs.proctree import LOADER_WORKER_NAME, LocalProcess, ProcessTree
 from gputop.privacy.redact import mask_command, printable
 from gputop.samples import Gpu, Placement, Process, Usage
-from gputop.units import MIB
 
-BUSY_WORKER_PCT = 60
+BUSY_WORKER_PCT = 60  # of one core
 COMPILER = re.compile(r"(?:^|/)(?:ptxas|nvcc|cicc|cc1plus|cc1|ninja|gcc|g\+\+|c\+\+)$|_inductor[/.]compile_worker")
-UNLISTED_MEMORY_BYTES = 300 * MIB  # about one CUDA context: some drivers list nothing in a container
-REINFER_EVERY_S = 20  # inference opens every process's descriptors, which is slow
-GLIMPSES_KEPT = 256
-
-
-def _paired(choices: dict[int, list[int]], foreign: list[Placement]) -> tuple[list[Placement], list[Placement]]:
-    """Match local processes, each with the GPUs that it may be on, to the driver's entries for those GPUs."""
-    entries = Counter(placed.gpu for placed in foreign)
-    sure = Counter(indices[0] for indices in choices.values() if len(indices) == 1)
-    choices = {
-        pid: indices if len(indices) == 1 else [index for index in indices if sure[index] < max(entries[index], 1)]
-        for pid, indices in choices.items()
-    }
-    claims = Counter(index for indices in choices.values() for index in indices)
-    inferred = []
-    for pid, indices in choices.items():
-        if len(indices) != 1 or claims[indices[0]] > max(entries[indices[0]], 1):
-            inferred += [Placement(pid, index, attribution="candidate") for index in indices]
-        elif entries[indices[0]] == 1:  # one on each side, so the driver's figures are this one's
-            (entry,) = (placed for placed in foreign if placed.gpu == indices[0])
-            inferred.append(entry._replace(pid=pid, attribution="inferred"))
-            foreign = [placed for placed in foreign if placed is not entry]
-        else:
-            inferred.append(Placement(pid, indices[0], attribution="inferred"))
-    return inferred, foreign
-
-
-def _job_id(root: LocalProcess) -> str:
-    return f"{root.pid}@{root.started_s:.0f}"
+MAX_STARTING_JOBS = 256
 
 
 class ProcessReader:
+    """Reads the processes that are on the GPUs or have a probe, with their launchers and workers."""
+
     def __init__(self, own_namespace: bool, attached_pid: int | None = None, since_s: float | None = None) -> None:
-        """Probes that had ended by `since_s`, or else by now, are of no interest."""
-        self._own_namespace = own_namespace
+        """`own_namespace` says that gputop runs in a container's pid namespace, where the driver's pids may differ.
+
+        Probes that had ended by `since_s`, or else by now, are ignored.
+        """
         self._tree = ProcessTree()
-        self._holders = Holders(self._tree, attached_pid)
+        self._attributor = Attributor(self._tree, own_namespace, attached_pid)
         self._probes = ProbeReader(self._tree, time.time() if since_s is None else since_s)
-        self._before = ProcessList()
-        self._glimpsed: dict[int, list[Process]] = {}
-        self._local: dict[tuple[int, int], LocalProcess | None] = {}  # by the pid and the GPU that the driver gives
-        self._inferred: dict[int, list[int]] = {}
-        self._inferred_for: object = None
-        self._described_for: object = None
+        self._previous = ProcessList()
+        self._starting_jobs: dict[int, list[Process]] = {}  # by pid: its launcher, if any, and last the process itself
         self._processes: dict[int, Process] = {}
-        self._workers: dict[int, list[LocalProcess]] = {}
+        self._workers: dict[int, list[LocalProcess]] = {}  # by the pid of the process that they work for
+        self._grouping_inputs: object = None  # what `_processes` and `_workers` were worked out from
 
     def read(self, gpus: Sequence[Gpu], listed: Sequence[Placement]) -> ProcessList:
-        self._probes.look()  # first, so that the scan has each writer that is still there
-        workers = (worker.pid for workers in self._workers.values() for worker in workers)
-        tree_changed = self._tree.scan({*self._processes, *workers, *(placed.pid for placed in listed)})
-        heard = self._probes.hear()
-        probed = {each.pid: each.probe for each in heard if each.is_alive}
-        census = self._count(gpus, listed, set(probed), tree_changed)._replace(probes=tuple(probed.values()))
-        before, self._before = self._before, census
-        ended = [each for each in heard if not each.is_alive]
-        census = with_ended(census, before, self._glimpsed, ended, gpus) if ended else census
-        self._glimpse()
-        return census
+        """Return the processes for a sample, given the GPUs and what their drivers list on them."""
+        self._probes.read_files()  # before the scan, so that the scan includes each report's writer if it still runs
+        worker_pids = (worker.pid for workers in self._workers.values() for worker in workers)
+        tree_changed = self._tree.scan({*self._processes, *worker_pids, *(placement.pid for placement in listed)})
+        reports = self._probes.match_reports()
+        running_probes = {report.pid: report.probe for report in reports if report.is_alive}
+        current = self._list_running(gpus, listed, set(running_probes), tree_changed)
+        current = current._replace(probes=tuple(running_probes.values()))
+        previous, self._previous = self._previous, current
+        if final_reports := [report for report in reports if not report.is_alive]:
+            current = with_ended_processes(current, previous, self._starting_jobs, final_reports, gpus)
+        self._remember_starting_jobs()
+        return current
 
     def expects_probe(self, pid: int | None) -> bool:
-        """Whether a `gputop run` has a Python process, at `pid` or below it if that is given."""
-        alive = (job[-1] for job in list(self._glimpsed.values()) if job[-1].pid in self._tree.by_pid)
-        return any(pid in (None, process.pid, *process.ancestors) for process in alive)
+        """Return whether a Python process of a `gputop run` is running: at or below `pid`, if that is given."""
+        for *_, process in list(self._starting_jobs.values()):  # copied, as another thread may be reading processes
+            is_in_scope = pid is None or pid == process.pid or pid in process.ancestors
+            if is_in_scope and process.pid in self._tree.by_pid:
+                return True
+        return False
 
-    def _glimpse(self) -> None:
-        """Each Python process of a `gputop run`, after its launcher: it may step and end before the next census."""
-        known = {pid for process in self._processes.values() for pid in (process.pid, *process.worker_pids)}
-        for command in (self._tree.by_pid[pid] for pid in self._probes.commands):
-            for process in (command, *self._tree.descendants(command, self._probes.commands.__contains__)):
-                earlier = self._glimpsed.get(process.pid)
-                is_new = process.pid not in known and not (earlier and earlier[-1].started_s == process.started_s)
-                if is_new and process.is_python():
-                    process.forget()
-                    (job,) = group_into_jobs(self._tree, [process.pid], [process.pid])
-                    shared: dict[str, Any] = {"job": _job_id(job[0]), "git_commit": commit_of(job[0].pid)}
-                    self._glimpsed[process.pid] = [self._facts(each)._replace(**shared) for each in job]
-        self._glimpsed = dict(list(self._glimpsed.items())[-GLIMPSES_KEPT:])
+    def _remember_starting_jobs(self) -> None:
+        """Describe each new Python process under a `gputop run`, which may do its work and end before the next read."""
+        listed_pids = {pid for process in self._processes.values() for pid in (process.pid, *process.worker_pids)}
+        command_pids = self._probes.command_pids
+        for command in (self._tree.by_pid[pid] for pid in command_pids):
+            for process in (command, *self._tree.descendants(command, stop_at=command_pids)):
+                remembered = self._starting_jobs.get(process.pid)
+                is_remembered = remembered is not None and remembered[-1].started_s == process.started_s
+                if process.pid not in listed_pids and not is_remembered and process.is_python():
+                    self._starting_jobs[process.pid] = self._describe_starting_job(process)
+        self._starting_jobs = dict(list(self._starting_jobs.items())[-MAX_STARTING_JOBS:])
 
-    def _count(
-        self, gpus: Sequence[Gpu], listed: Sequence[Placement], probed: set[int], tree_changed: bool
+    def _describe_starting_job(self, process: LocalProcess) -> list[Process]:
+        """Return the records of a process's launcher, if it has one, and of the process itself."""
+        process.forget_program()
+        (job,) = group_into_jobs(self._tree, [process.pid], [process.pid])
+        job_id, commit = _job_id(job[0]), commit_of(job[0].pid)
+        return [self._describe(member)._replace(job=job_id, git_commit=commit) for member in job]
+
+    def _list_running(
+        self, gpus: Sequence[Gpu], listed: Sequence[Placement], probe_pids: set[int], tree_changed: bool
     ) -> ProcessList:
-        of_host = any(p.pid not in self._tree.by_pid and not self._local.get((p.pid, p.gpu)) for p in listed)
-        self._local = {(placed.pid, placed.gpu): self._process_of(placed, gpus, of_host) for placed in listed}
-        local = [p for p in listed if self._local[p.pid, p.gpu] is self._tree.by_pid.get(p.pid, False)]
-        foreign = [p for p in listed if not self._local[p.pid, p.gpu]]
-        inferred, foreign = self._infer(gpus, local, foreign)
-        local += inferred
-        working = {placed.pid for placed in local} | probed
-        computing = {placed.pid for placed in local if placed.kind != "graphics"} | probed
-        if (question := (working, computing, probed, self._probes.commands)) != self._described_for or tree_changed:
-            self._described_for = question
-            self._describe(working, computing)
-        foreign = [placed for placed in foreign if placed.pid not in self._processes]
-        unseen = dict.fromkeys(placed.pid for placed in foreign)
+        """Return the running processes with their usage and placements, but without the probes' reports."""
+        local, foreign = self._attributor.attribute(gpus, listed, self._probes.gpu_uuids)
+        active_pids = {placement.pid for placement in local} | probe_pids
+        computing_pids = {placement.pid for placement in local if placement.kind != "graphics"} | probe_pids
+        inputs = active_pids, computing_pids, probe_pids, self._probes.command_pids
+        if tree_changed or inputs != self._grouping_inputs:
+            self._grouping_inputs = inputs
+            self._regroup(active_pids, computing_pids)
+        foreign = [placement for placement in foreign if placement.pid not in self._processes]
+        foreign_pids = dict.fromkeys(placement.pid for placement in foreign)
         return ProcessList(
-            (*self._processes.values(), *(Process(pid, f"{pid}@host") for pid in unseen)),
-            (*map(self._usage, self._processes), *map(Usage, unseen)),
+            (*self._processes.values(), *(Process(pid, f"{pid}@host") for pid in foreign_pids)),
+            (*map(self._usage, self._processes), *map(Usage, foreign_pids)),
             (*local, *foreign),
         )
 
-    def _process_of(self, placed: Placement, gpus: Sequence[Gpu], of_host: bool) -> LocalProcess | None:
-        """The driver lists a process for a while after its end, when its pid may be another's. And in a container,
-        where the pids may be `of_host`, one may equal that of an unrelated local process."""
-        process, known = self._tree.by_pid.get(placed.pid), self._local.get((placed.pid, placed.gpu))
-        if known and (process is None or process.started_s == known.started_s):
-            return process or known
-        if process is None or not (known or self._own_namespace):
-            return process
-        held = self._holders.held_minors(placed.pid)
-        if held is None:
-            return known or (None if of_host else process)
-        return process if any(gpu.device.minor in held for gpu in gpus if gpu.device.index == placed.gpu) else known
+    def _regroup(self, active_pids: set[int], computing_pids: set[int]) -> None:
+        """Group the processes into jobs again, and rebuild `_processes` and `_workers`.
 
-    def _infer(
-        self, gpus: Sequence[Gpu], local: list[Placement], foreign: list[Placement]
-    ) -> tuple[list[Placement], list[Placement]]:
-        """Local processes placed by their probe or by inference, and the driver's entries that stay unexplained."""
-        unlisted = self._probes.devices.keys() - {placed.pid for placed in local}
-        indices = {pid: index_of(self._probes.devices[pid], gpus) for pid in unlisted}
-        told = {pid: index for pid, index in indices.items() if index is not None}
-        guessed = self._guess(gpus, local, foreign)
-        if guessed is None and not told:
-            return [], []
-        entries, sure = Counter(placed.gpu for placed in foreign), Counter(told.values())
-        explained = {index for index in sure if sure[index] >= entries[index]}  # a probe's word beats a guess
-        left = {pid: [i for i in choices if i not in explained] for pid, choices in (guessed or {}).items()}
-        guessed = {pid: choices for pid, choices in left.items() if choices and pid not in indices}
-        found, foreign = _paired(guessed | {pid: [index] for pid, index in told.items()}, foreign)
-        return [placed._replace(attribution="probe") if placed.pid in told else placed for placed in found], foreign
-
-    def _guess(
-        self, gpus: Sequence[Gpu], local: list[Placement], foreign: list[Placement]
-    ) -> dict[int, list[int]] | None:
-        """The GPUs that each process may be on. None if there is nothing to explain."""
-        unexplained = {placed.gpu for placed in foreign}
-        if self._own_namespace:
-            in_use = {
-                g.device.index for g in gpus if g.reading and (g.reading.memory_used_bytes or 0) > UNLISTED_MEMORY_BYTES
-            }
-            unexplained |= in_use - {placed.gpu for placed in local}
-        if not unexplained:
-            return None
-        question = unexplained, {placed.pid for placed in foreign}, time.monotonic() // REINFER_EVERY_S
-        if question != self._inferred_for:
-            self._inferred_for = question
-            self._inferred = self._holders.infer(gpus, unexplained, {placed.pid for placed in local})
-        return {pid: indices for pid, indices in self._inferred.items() if pid in self._tree.by_pid}
-
-    def _describe(self, on_gpu: set[int], computing: set[int]) -> None:
-        for pid in on_gpu - self._processes.keys():
-            self._tree.by_pid[pid].forget()
-        jobs = group_into_jobs(self._tree, on_gpu, computing)
-        members = {process.pid for job in jobs for process in job} | self._probes.commands
+        `active_pids` are on a GPU or have a probe. `computing_pids` are the same, without those that only draw.
+        """
+        for pid in active_pids - self._processes.keys():
+            self._tree.by_pid[pid].forget_program()
+        jobs = group_into_jobs(self._tree, active_pids, computing_pids)
+        non_worker_pids = {process.pid for job in jobs for process in job} | self._probes.command_pids
+        drawing_pids = active_pids - computing_pids  # a desktop's children are not its workers
         earlier, self._processes, self._workers = self._processes, {}, {}
-        commits = Commits()
+        commits = CommitCache()
         for job in jobs:
-            # A job keeps its id when its first rank ends before the others.
-            known = [earlier[p.pid] for p in job if p.pid in earlier and earlier[p.pid].started_s == p.started_s]
-            job_id = known[0].job if known else _job_id(job[0])
-            commit = known[0].git_commit if known else commits.of(job[0].pid)
+            known = _still_running(earlier, job)
+            if first_known := next(iter(known.values()), None):  # a job keeps its id when its first rank ends early
+                job_id, commit = first_known.job, first_known.git_commit
+            else:
+                job_id, commit = _job_id(job[0]), commits.commit_of(job[0].pid)
             for process in job:
-                takes_workers = process.pid in computing or process.pid not in on_gpu
-                workers = list(self._tree.descendants(process, members.__contains__)) if takes_workers else []
+                has_workers = process.pid not in drawing_pids
+                workers = list(self._tree.descendants(process, stop_at=non_worker_pids)) if has_workers else []
+                record = known.get(process.pid) or self._describe(process)
                 self._workers[process.pid] = workers
-                same = earlier.get(process.pid)
-                facts = same if same and same.started_s == process.started_s else self._facts(process)
-                adopters = [pid for pid in self._probes.starters(process.pid) if pid not in facts.ancestors]
-                self._processes[process.pid] = facts._replace(
-                    ancestors=(*facts.ancestors, *adopters),
-                    job=job_id,
-                    git_commit=commit,
-                    worker_pids=tuple(sorted(w.pid for w in workers)),
+                self._processes[process.pid] = self._with_run_ancestors(record)._replace(
+                    job=job_id, git_commit=commit, worker_pids=tuple(sorted(worker.pid for worker in workers))
                 )
 
-    def _facts(self, process: LocalProcess) -> Process:
+    def _with_run_ancestors(self, process: Process) -> Process:
+        """Add the `gputop run` command that started a process to its ancestors, in case it has been orphaned."""
+        missing = [pid for pid in self._probes.run_ancestors(process.pid) if pid not in process.ancestors]
+        return process._replace(ancestors=(*process.ancestors, *missing))
+
+    def _describe(self, process: LocalProcess) -> Process:
+        """Return a process's fixed facts, with secrets masked. The caller fills in its job, commit and workers."""
         user, ancestors = process.user, self._tree.ancestors(process)
         slurm_job = slurm_job_of(process, ancestors)
         return Process(
             process.pid,
             job="",
             command=mask_command(process.argv),
-            user=user and printable(user),
+            user=printable(user) if user else None,
             started_s=process.started_s,
-            ancestors=tuple(parent.pid for parent in ancestors),
+            ancestors=tuple(ancestor.pid for ancestor in ancestors),
             rank=rank_of(process),
             container=process.cgroups.container,
-            slurm_job=slurm_job and printable(slurm_job),
+            slurm_job=printable(slurm_job) if slurm_job else None,
             group=group_of(process),
         )
 
     def _usage(self, pid: int) -> Usage:
-        process, children = self._tree.by_pid[pid], self._workers[pid]
-        loaders = [child for child in children if child.name == "pt_data_worker"]
-        others = [child for child in children if child.name != "pt_data_worker"]
-        compilers = [child for child in others if any(map(COMPILER.search, child.argv[:3]))]
-        workers = loaders or [child for child in others if child not in compilers]
-        loads = {worker: load for worker in workers if (load := worker.cpu_pct()) is not None}
+        """Return what a process and its workers have used of the host since the last read."""
+        process = self._tree.by_pid[pid]
+        workers, compilers = _workers_and_compilers(self._workers[pid])
+        worker_cpu = {worker: cpu_pct for worker in workers if (cpu_pct := worker.cpu_pct()) is not None}
+        busy = [
+            worker for worker, cpu_pct in worker_cpu.items() if cpu_pct >= BUSY_WORKER_PCT or worker.always_runnable
+        ]
         return Usage(
             pid,
-            process.cpu_pct(),
-            process.rss_bytes(),
-            len(workers),
-            sum(loads.values()) if loads else None,
-            sum(load >= BUSY_WORKER_PCT or worker.hungry for worker, load in loads.items()) if loads else None,
-            process.cores,
-            process.cgroups.quota_cores,
-            process.throttled_pct(),
-            sum(each.blocked for each in (process, *workers)),
-            process.write_mibs(),
-            sum(compiler.cpu_pct() or 0 for compiler in compilers) if compilers else None,
+            cpu_pct=process.cpu_pct(),
+            rss_bytes=process.rss_bytes(),
+            workers=len(workers),
+            workers_cpu_pct=sum(worker_cpu.values()) if worker_cpu else None,
+            busy_workers=len(busy) if worker_cpu else None,
+            cores=process.cores,
+            quota_cores=process.cgroups.quota_cores,
+            throttled_pct=process.throttled_pct(),
+            blocked=sum(member.is_blocked for member in (process, *workers)),
+            write_mibs=process.write_mibs(),
+            compiler_cpu_pct=sum(compiler.cpu_pct() or 0 for compiler in compilers) if compilers else None,
         )
+
+
+def _job_id(root: LocalProcess) -> str:
+    """Return the id of the job whose first process is `root`. The start time tells reused pids apart."""
+    return f"{root.pid}@{root.started_s:.0f}"
+
+
+def _still_running(records: dict[int, Process], job: list[LocalProcess]) -> dict[int, Process]:
+    """Return, by pid, the records that describe the job's processes and not earlier ones with the same pids."""
+    return {
+        process.pid: records[process.pid]
+        for process in job
+        if process.pid in records and records[process.pid].started_s == process.started_s
+    }
+
+
+def _workers_and_compilers(children: list[LocalProcess]) -> tuple[list[LocalProcess], list[LocalProcess]]:
+    """Sort a process's descendants into workers and compilers. If it has dataloader workers, only those count."""
+    loaders, compilers, others = [], [], []
+    for child in children:
+        if child.name == LOADER_WORKER_NAME:
+            loaders.append(child)
+        elif any(map(COMPILER.search, child.argv[:3])):
+            compilers.append(child)
+        else:
+            others.append(child)
+    return loaders or others, compilers

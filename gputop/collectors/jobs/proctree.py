@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from functools import cached_property
 from pathlib import Path
 
@@ -13,33 +13,38 @@ from gputop.collectors.host.cgroups import Cgroups, read_cgroups
 from gputop.collectors.host.procfs import Stat, read_argv, read_environment, read_stat, read_uid, read_whole, user_name
 from gputop.units import MIB
 
-HUNGRY_READINGS = 2
-FRESH_S = 0.5  # what was read this lately is of the same scan
-PID_REUSE_S = 20  # between scans closer than this, a pid that is in both and is not watched is the same process
-_WRITTEN = re.compile(rb"wchar: (\d+)")
+LOADER_WORKER_NAME = "pt_data_worker"  # what PyTorch calls a DataLoader's worker process
+STATES_KEPT = 2  # a process that was runnable at this many readings in a row wants more CPU
+SAME_SCAN_S = 0.5  # what was read more recently than this is from the current scan
+PID_REUSE_S = 20  # between scans closer than this, a pid is assumed not to have been reused, unless it is watched
+_BYTES_WRITTEN = re.compile(rb"wchar: (\d+)")
 
 
 class LocalProcess:
-    """A fact is None or empty for a process that has just ended, is a zombie, or is another user's."""
+    """A process in /proc. A fact is None or empty if the process has just ended, is a zombie, or is another user's."""
 
     def __init__(self, pid: int, stat: Stat) -> None:
-        self.pid, self.stat, self.read_at_s = pid, stat, time.monotonic()
+        self.pid, self.stat = pid, stat
         self.name, self.parent_pid, self.started_s = stat.name, stat.parent_pid, stat.started_s
-        self._before: dict[str, tuple[float, float]] = {}
-        self._states = deque([b""] * HUNGRY_READINGS, HUNGRY_READINGS)  # at each reading of its CPU time
+        self._stat_read_at = time.monotonic()
+        self._previous_counts: dict[str, tuple[float, float]] = {}  # for `_rate`
+        self._recent_states = deque([b""] * STATES_KEPT, STATES_KEPT)  # one for each call of `cpu_pct`
 
     def refresh(self) -> bool:
-        """Whether its pid is still its own."""
+        """Read `stat` again. Return False, and keep the old one, if the process has gone or its pid is reused."""
         stat = read_stat(self.pid)
         if stat is None or stat.start_ticks != self.stat.start_ticks:
             return False
-        self.stat, self.read_at_s = stat, time.monotonic()
+        self.stat, self._stat_read_at = stat, time.monotonic()
         return True
 
     @cached_property
     def argv(self) -> list[str]:
+        """The command line, or where there is none, the name in brackets as `ps` shows it."""
         argv = read_argv(self.pid)
-        return argv if any(map(str.strip, argv)) else [f"[{self.name}]", *["<defunct>"] * self.stat.has_ended]
+        if any(word.strip() for word in argv):
+            return argv
+        return [f"[{self.name}]", "<defunct>"] if self.stat.has_ended else [f"[{self.name}]"]
 
     @cached_property
     def environment(self) -> dict[str, str]:
@@ -51,10 +56,10 @@ class LocalProcess:
         return None if uid is None else user_name(uid)
 
     @cached_property
-    def own_pid(self) -> int:
-        """What it takes its pid to be: another number, if it is in a container below this one."""
-        found = re.search(rb"^NSpid:.*\b(\d+)$", read_whole(f"/proc/{self.pid}/status"), re.MULTILINE)
-        return int(found[1]) if found else self.pid
+    def namespace_pid(self) -> int:
+        """The pid by which the process knows itself. It differs from `pid` if it is in a container below this one."""
+        match = re.search(rb"^NSpid:.*\b(\d+)$", read_whole(f"/proc/{self.pid}/status"), re.MULTILINE)
+        return int(match[1]) if match else self.pid
 
     @cached_property
     def cgroups(self) -> Cgroups:
@@ -62,114 +67,148 @@ class LocalProcess:
 
     @cached_property
     def cores(self) -> float | None:
+        """How many cores the process may use, given its affinity and its CPU quota."""
         with contextlib.suppress(OSError):
             affinity = len(os.sched_getaffinity(self.pid))
             return min(affinity, self.cgroups.quota_cores or affinity)
         return self.cgroups.quota_cores
 
-    def _rate(self, name: str, total: float, per: float) -> float | None:
-        """How much `total` grew for each unit that `per` did, since the last call."""
-        before, self._before[name] = self._before.get(name), (total, per)
-        return max(total - before[0], 0) / (per - before[1]) if before and per > before[1] else None
+    def _rate(self, name: str, numerator: float, denominator: float) -> float | None:
+        """Divide the growth of one counter by that of another, since the last call with this name.
+
+        Return None at the first call, or if the denominator has not grown.
+        """
+        previous = self._previous_counts.get(name)
+        self._previous_counts[name] = numerator, denominator
+        if previous is None:
+            return None
+        previous_numerator, previous_denominator = previous
+        if denominator <= previous_denominator:
+            return None
+        return max(numerator - previous_numerator, 0) / (denominator - previous_denominator)
 
     def cpu_pct(self) -> int | None:
-        """Between the last two scans that watched it."""
-        self._states.append(self.stat.state)
-        share = self._rate("cpu", self.stat.cpu_s, self.read_at_s)
-        return None if share is None else round(100 * share)
+        """Return the CPU use since the last call, where 100 is one core. This also notes the process's state."""
+        self._recent_states.append(self.stat.state)
+        cores = self._rate("cpu", self.stat.cpu_s, self._stat_read_at)
+        return None if cores is None else round(100 * cores)
 
     @property
-    def blocked(self) -> bool:
-        return self._states[-1] == b"D"
+    def is_blocked(self) -> bool:
+        """Whether the process was in uninterruptible sleep, usually waiting for storage, at the last `cpu_pct`."""
+        return self._recent_states[-1] == b"D"
 
     @property
-    def hungry(self) -> bool:
-        """Always ready to run, however little of a core it is given."""
-        return self._states.count(b"R") == HUNGRY_READINGS
+    def always_runnable(self) -> bool:
+        """Whether the process was running or waiting for a core at each recent reading, however little CPU it got."""
+        return self._recent_states.count(b"R") == STATES_KEPT
 
     def write_mibs(self) -> float | None:
-        """To any file: the count of bytes sent to a disk misses some network file systems."""
-        written = _WRITTEN.search(read_whole(f"/proc/{self.pid}/io"))
-        rate = self._rate("write", int(written[1]) / MIB, time.monotonic()) if written else None
+        """Return the MiB/s written since the last call, to any file: counting only disks would miss network storage."""
+        match = _BYTES_WRITTEN.search(read_whole(f"/proc/{self.pid}/io"))
+        rate = self._rate("write", int(match[1]) / MIB, time.monotonic()) if match else None
         return None if rate is None else round(rate, 1)
 
     def throttled_pct(self) -> int | None:
+        """Return the percentage of the CPU quota's periods, since the last call, in which the quota ran out."""
         periods = self.cgroups.read_quota_periods()
-        share = self._rate("quota", periods[1], periods[0]) if periods else None
+        share = self._rate("quota", periods.throttled, periods.total) if periods else None
         return None if share is None else min(round(100 * share), 100)
 
     def rss_bytes(self) -> int | None:
-        return None if self.stat.has_ended else self.stat.rss_bytes >> 20 << 20
+        """Return the resident memory, rounded down to whole MiB, or None for a zombie."""
+        return None if self.stat.has_ended else self.stat.rss_bytes // MIB * MIB
 
     def has_ended(self) -> bool:
+        """Check now whether the process has gone or become a zombie."""
         return not self.refresh() or self.stat.has_ended
 
     def is_python(self) -> bool:
+        """Return whether the process's executable is a Python interpreter. It is False if that cannot be seen."""
         with contextlib.suppress(OSError):
             return Path(f"/proc/{self.pid}/exe").readlink().name.startswith(("python", "pypy"))
         return False
 
-    def forget(self) -> None:
-        """What was read of it before it replaced its program, as a shell does with its last command."""
-        if time.monotonic() - self.read_at_s > FRESH_S:
+    def forget_program(self) -> None:
+        """Drop the cached name, command line and environment, which are out of date if the process has called exec."""
+        if time.monotonic() - self._stat_read_at > SAME_SCAN_S:
             self.refresh()
         self.name = self.stat.name
-        for fact in ("argv", "environment"):
-            vars(self).pop(fact, None)
+        for cached_name in ("argv", "environment"):
+            vars(self).pop(cached_name, None)
 
 
 def own_cores() -> float:
+    """Return how many cores gputop's own process may use, or 1 if that is unknown."""
     stat = read_stat(os.getpid())
-    return (stat and LocalProcess(os.getpid(), stat).cores) or 1
+    cores = LocalProcess(os.getpid(), stat).cores if stat else None
+    return cores or 1
 
 
 class ProcessTree:
+    """All the processes that are visible here, as of the last scan."""
+
     def __init__(self) -> None:
         self.by_pid: dict[int, LocalProcess] = {}
-        self._children: dict[int, list[LocalProcess]] = {}
-        self._names: list[str] = []
+        self._children: dict[int, list[LocalProcess]] = {}  # by the parent's pid
+        self._proc_entries: list[str] = []
         self._pids: set[int] = set()
         self._scanned_at = 0.0
 
-    def scan(self, watched: Collection[int] = ()) -> bool:
-        """New processes are opened, and the `watched` are read again. Whether their families may have changed."""
-        names, now = os.listdir("/proc"), time.monotonic()
-        pids = self._pids if names == self._names else set(map(int, filter(str.isdigit, names)))
-        checked = self.by_pid.keys() if now - self._scanned_at > PID_REUSE_S else self.by_pid.keys() & watched
-        gone = (self._pids - pids) | {pid for pid in checked if not self.by_pid[pid].refresh()}
-        new = pids - (self._pids - gone)
-        self._names, self._pids, self._scanned_at = names, pids, now
-        if not gone and not new:
+    def scan(self, watched_pids: Collection[int] = ()) -> bool:
+        """Add new processes, drop ended ones, and read the watched ones again.
+
+        Return whether a watched process has started or ended, gained a child, or lost an ancestor.
+        """
+        entries, now = os.listdir("/proc"), time.monotonic()
+        pids = self._pids if entries == self._proc_entries else set(map(int, filter(str.isdigit, entries)))
+        any_may_be_reused = now - self._scanned_at > PID_REUSE_S
+        to_refresh = self.by_pid.keys() if any_may_be_reused else self.by_pid.keys() & watched_pids
+        ended = (self._pids - pids) | {pid for pid in to_refresh if not self.by_pid[pid].refresh()}
+        started = pids - (self._pids - ended)  # a reused pid is both ended and started
+        self._proc_entries, self._pids, self._scanned_at = entries, pids, now
+        if not ended and not started:
             return False
-        orphans = {child.pid for pid in gone for child in self._children.get(pid, ())}
-        for pid in gone | orphans:
+        return not self._update(ended, started).isdisjoint(watched_pids)
+
+    def _update(self, ended: set[int], started: set[int]) -> set[int]:
+        """Apply the changes to the tree. Return their pids, with those of new parents and of orphaned descendants."""
+        orphans = {child.pid for pid in ended for child in self._children.get(pid, ())}
+        for pid in ended | orphans:
             self.by_pid.pop(pid, None)
-        for pid in new | orphans:
+        affected = ended | started
+        for pid in started | orphans:  # an orphan is read again to learn its new parent
             if stat := read_stat(pid):
                 self.by_pid[pid] = LocalProcess(pid, stat)
+                affected |= {pid, stat.parent_pid}
         self._children = defaultdict(list)
         for process in self.by_pid.values():
             self._children[process.parent_pid].append(process)
-        parents = {self.by_pid[pid].parent_pid for pid in (new | orphans) & self.by_pid.keys()}
-        adopted = [self.by_pid[pid] for pid in orphans & self.by_pid.keys()]
-        moved = {each.pid for orphan in adopted for each in (orphan, *self.descendants(orphan, lambda _: False))}
-        return not (gone | new | parents | moved).isdisjoint(watched)
+        for pid in orphans & self.by_pid.keys():
+            affected.update(descendant.pid for descendant in self.descendants(self.by_pid[pid]))
+        return affected
 
     def ancestors(self, process: LocalProcess) -> list[LocalProcess]:
-        """The parent first."""
-        found: list[LocalProcess] = []
-        while (parent := self.by_pid.get(process.parent_pid)) and parent not in found:
-            found.append(process := parent)
-        return found
+        """Return a process's parent, grandparent and so on."""
+        ancestors: list[LocalProcess] = []
+        parent = self.by_pid.get(process.parent_pid)
+        while parent and parent not in ancestors:  # reused pids can make a circle
+            ancestors.append(parent)
+            parent = self.by_pid.get(parent.parent_pid)
+        return ancestors
 
-    def descendants(self, process: LocalProcess, stop_at: Callable[[int], bool]) -> Iterator[LocalProcess]:
+    def descendants(self, process: LocalProcess, stop_at: Container[int] = ()) -> Iterator[LocalProcess]:
+        """Yield the processes below one, leaving out those whose pids are in `stop_at` and all below them."""
         for child in self._children.get(process.pid, ()):
-            if not stop_at(child.pid):
+            if child.pid not in stop_at:
                 yield child
                 yield from self.descendants(child, stop_at)
 
-    def setting(self, process: LocalProcess, name: str) -> str | None:
-        """An environment variable. setproctitle wipes a process's own, and then its ancestors' stand in."""
+    def getenv(self, process: LocalProcess, name: str) -> str | None:
+        """Return one of a process's environment variables.
+
+        setproctitle wipes the environment in /proc. One without PATH is taken as wiped, and the parent's is used.
+        """
         for source in (process, *self.ancestors(process)):
             if name in source.environment or "PATH" in source.environment:
                 return source.environment.get(name)
