@@ -11,13 +11,13 @@ from gputop.recording.source import Source
 
 
 def open_recording(path: Path, hints: LogHints | None = None) -> Recording:
-    """`-` is standard input."""
+    """Open a file as a snapshot if it has a snapshot's header, and otherwise as a log. `-` is standard input."""
     source = Source(path)
     if b'"schema"' in source.first_bytes():
         try:
             if (header := snapshot_header(source.whole_file())) is not None:
                 return Snapshot(source.whole_file(), header)
-        except GputopError as error:  # which may name the copy of a pipe
+        except GputopError as error:  # its message may name the temporary copy of a pipe
             raise GputopError(error.code, str(error).replace(str(source.whole_file()), source.name)) from None
     from gputop.collectors.logs.detect import open_log
 
@@ -25,7 +25,7 @@ def open_recording(path: Path, hints: LogHints | None = None) -> Recording:
 
 
 def demo_path(name: str) -> Path:
-    """The first demo, if `name` is empty."""
+    """Return the file of the bundled demo with this name, or of the first demo if `name` is empty."""
     demos = {entry["name"]: entry for entry in json.loads((bundled("snapshots") / "manifest.json").read_bytes())}
     if name and name not in demos:
         raise GputopError("unknown-demo", f"There is no demo called {name!r}. There are: {', '.join(demos)}.")

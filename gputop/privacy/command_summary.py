@@ -46,31 +46,35 @@ def _masked_again(command: str) -> str:
 
 
 def _program_and_script(words: Sequence[str]) -> list[str]:
+    """Return a command's program, and the subcommands, modules and scripts that it runs, without their folders."""
     program = os.path.basename(words[0]).removesuffix(":") if words else ""
     if not _FILE_NAME.fullmatch(program) or "=" in words[0] or "://" in words[0]:
         return []
     kept = [program]
     for previous, word in pairwise(words):
-        is_interpreter = bool(_INTERPRETER.fullmatch(kept[-1]))
-        is_launcher = any(map(_LAUNCHER.fullmatch, kept[-2:] if kept[-1] in _SUBCOMMANDS else kept[-1:]))
-        name = os.path.basename(word)
         if word in _SUBCOMMANDS and os.path.basename(previous) == kept[-1]:
             kept.append(word)
-        elif word == "-c" or not (is_interpreter or is_launcher):
+        elif word == "-c" or not _runs_another_program(kept):
             break  # what follows is code, or the script's own arguments
         elif previous == "-m" and _MODULE.fullmatch(word):
             kept += [previous, word]
-        elif _is_script(word) and _FILE_NAME.fullmatch(name):
-            kept.append(name)
+        elif _is_script(word) and _FILE_NAME.fullmatch(os.path.basename(word)):
+            kept.append(os.path.basename(word))
     return kept
 
 
+def _runs_another_program(words: Sequence[str]) -> bool:
+    """Return whether these words end with an interpreter, a launcher, or a launcher's subcommand such as `uv run`."""
+    last_words = words[-2:] if words[-1] in _SUBCOMMANDS else words[-1:]
+    return bool(_INTERPRETER.fullmatch(words[-1])) or any(map(_LAUNCHER.fullmatch, last_words))
+
+
 def _is_script(word: str) -> bool:
-    """An installed command, such as .venv/bin/vllm, is a script with no ending."""
+    """Return whether the word is the path of a script, or of an installed command such as .venv/bin/vllm."""
+    if word.startswith("-") or re.search("[=:?]", word):  # an option, an assignment or a URL
+        return False
     is_installed = os.path.basename(os.path.dirname(word)) == "bin" and word.startswith(("/", "."))
-    return (
-        not word.startswith("-") and not re.search("[=:?]", word) and (word.endswith(_SCRIPT_ENDINGS) or is_installed)
-    )
+    return is_installed or word.endswith(_SCRIPT_ENDINGS)
 
 
 def _settings(words: Sequence[str]) -> list[str]:

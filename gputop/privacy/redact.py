@@ -8,7 +8,7 @@ only at the beginning of a run of characters.
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from gputop.privacy.secret_signs import ends_like_a_secret, is_harmless, looks_random, names_a_secret
@@ -50,21 +50,22 @@ _NOT_SECRETS = frozenset({"PWD", "OLDPWD"})
 
 
 def printable(text: str) -> str:
-    """Control, direction and undecodable characters, spelled out as Python would."""
+    """Return the text with control, direction and undecodable characters written as escapes, such as `\\x1b`."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else _spelled(char) for char in text)
 
 
 def _spelled(char: str) -> str:
+    """Return a character's escape. U+DC80 to U+DCFF are how Python holds undecodable bytes."""
     undecodable_byte = ord(char) - 0xDC00
     return f"\\x{undecodable_byte:02x}" if 0x80 <= undecodable_byte <= 0xFF else ascii(char)[1:-1]
 
 
 def _mask_by_form(text: str) -> str:
     """Mask what is a secret under any name: credentials in URLs, well-known tokens, and what looks random."""
-    text = _KNOWN_FORMS.sub(lambda found: (found[found.lastgroup] if found.lastgroup else "") + MASK, text)
-    return _RUN.sub(lambda found: MASK if looks_random(found[0]) else found[0], text)
+    text = _KNOWN_FORMS.sub(lambda match: (match[match.lastgroup] if match.lastgroup else "") + MASK, text)
+    return _RUN.sub(lambda match: MASK if looks_random(match[0]) else match[0], text)
 
 
 def _mask_assignments(text: str, to_the_end: bool) -> str:
@@ -72,53 +73,89 @@ def _mask_assignments(text: str, to_the_end: bool) -> str:
 
     Within one argument nothing shows where such a value ends, so `to_the_end` masks all that follows it.
     """
-    pieces, done = [], 0
-    for found in _ASSIGNMENT.finditer(text):
-        name, is_call = found[1], bool(found[3])
-        if found.start() < done or not (ends_like_a_secret(name) if is_call else names_a_secret(name)):
-            continue
-        start = _VALUE_START.match(text, found.end())
-        if start and start[1] and is_harmless(name, start[1]):
-            continue
-        is_header = found[2] == ":" and _REST_OF_HEADER.match(text, found.end())
-        if value := is_header or _WHOLE_VALUE.match(text, found.end()):
-            pieces += [text[done : value.start()], MASK]
-            done = len(text) if to_the_end else value.end()
-    return "".join([*pieces, text[done:]])
+    pieces, copied_to = [], 0
+    for assignment in _ASSIGNMENT.finditer(text):
+        if assignment.start() >= copied_to and (value := _secret_value(assignment)):
+            pieces += [text[copied_to : value.start()], MASK]
+            copied_to = len(text) if to_the_end else value.end()
+    return "".join([*pieces, text[copied_to:]])
 
 
-def _mask_option_values(words: Sequence[str], is_command: bool) -> Iterator[str]:
-    """Yield the words, with a mask for each value of an option whose name says that it is a secret.
+def _secret_value(assignment: re.Match[str]) -> re.Match[str] | None:
+    """Return the match of the value that follows an assignment or a call, if its name says that it is a secret."""
+    name, separator, call_bracket = assignment.groups()
+    if not (ends_like_a_secret(name) if call_bracket else names_a_secret(name)):
+        return None
+    text, position = assignment.string, assignment.end()
+    first_word = _VALUE_START.match(text, position)
+    if first_word and first_word[1] and is_harmless(name, first_word[1]):
+        return None
+    http_header_value = _REST_OF_HEADER.match(text, position) if separator == ":" else None  # it may have spaces
+    return http_header_value or _WHOLE_VALUE.match(text, position)
 
-    A long option's values go on until the next option. In a command, a secret may also follow a flag such as -p, or a
-    name with no dashes. In a sentence, such as "Host key verification failed", it may not.
+
+class _OptionValueMasker:
+    """Goes through words in order, and masks the values of each option whose name says that it is a secret.
+
+    In a command, a secret may also follow a flag such as -p, or a name with no dashes. In a sentence, such as "Host
+    key verification failed", it may not.
     """
-    name, values_seen, flags, glues = "", 0, set(_PASSWORD_FLAGS), False
-    for word in words:
-        bare = word.strip("\"',[]()")
-        takes_more = not values_seen or (name.startswith("--") and not bare.endswith(".py"))
-        if name and takes_more and not _OPTION.match(bare):
-            stays = _PORT_OR_PATH.match(bare) if name in flags else is_harmless(name, bare)
-            yield word if stays else MASK
-            name = "" if stays and not values_seen else name  # it is an option like --max-tokens after all
-            values_seen += 1
-            continue
-        program = os.path.basename(bare)
-        flags.update(_PASSWORD_FLAGS_OF.get(program, ()))
-        glues |= program.startswith(_GLUES_PASSWORDS)
-        if is_command and (_GLUED_PASSWORD.fullmatch(bare) or (glues and bare.startswith("-p") and bare != "-p")):
-            word = f"-p{MASK}"
-        is_option = bare.startswith("-") and names_a_secret(bare)
-        takes_secret = is_option or (is_command and (bare in flags or ends_like_a_secret(bare)))
-        name, values_seen = bare if takes_secret else "", 0
-        yield word
+
+    def __init__(self, is_command: bool) -> None:
+        self._is_command = is_command
+        self._option = ""  # the secret option whose values come next, if any
+        self._has_had_value = False
+        self._password_flags = set(_PASSWORD_FLAGS)
+        self._program_joins_password = False  # as mysql does, in -psecret
+
+    def masked(self, word: str) -> str:
+        """Return the next word, or its mask."""
+        bare_word = word.strip("\"',[]()")
+        if self._option and self._is_value(bare_word):
+            return word if self._value_is_harmless(bare_word) else MASK
+        program = os.path.basename(bare_word)
+        self._password_flags.update(_PASSWORD_FLAGS_OF.get(program, ()))
+        self._program_joins_password |= program.startswith(_GLUES_PASSWORDS)
+        self._option = bare_word if self._takes_secret(bare_word) else ""
+        self._has_had_value = False
+        return f"-p{MASK}" if self._is_command and self._has_joined_password(bare_word) else word
+
+    def _is_value(self, word: str) -> bool:
+        """Return whether the word is a value of the current option. A long option's go on until an option or script."""
+        if _OPTION.match(word):
+            return False
+        return not self._has_had_value or (self._option.startswith("--") and not word.endswith(".py"))
+
+    def _value_is_harmless(self, value: str) -> bool:
+        """Judge the option's next value. A harmless first value shows that the option takes no secret after all."""
+        if self._option in self._password_flags:
+            harmless = bool(_PORT_OR_PATH.match(value))
+        else:
+            harmless = is_harmless(self._option, value)
+        if harmless and not self._has_had_value:
+            self._option = ""
+        self._has_had_value = True
+        return harmless
+
+    def _takes_secret(self, word: str) -> bool:
+        """Return whether a secret is likely to follow this word."""
+        if word.startswith("-") and names_a_secret(word):
+            return True
+        return self._is_command and (word in self._password_flags or ends_like_a_secret(word))
+
+    def _has_joined_password(self, word: str) -> bool:
+        """Return whether the word is -p with a password directly behind it."""
+        if self._program_joins_password and word.startswith("-p") and word != "-p":
+            return True
+        return bool(_GLUED_PASSWORD.fullmatch(word))
 
 
 @lru_cache(maxsize=256)  # the commands of a sweep, or of a job's ranks, differ in a word or two
 def _mask(text: str, is_command: bool = True, is_one_value: bool = False) -> str:
-    parts = re.split(r"(\s+)", _mask_assignments(text, is_one_value))
-    parts[::2] = _mask_option_values(parts[::2], is_command)
-    return _mask_by_form("".join(parts))
+    """Mask a text's assignments, then its options' values, and then whatever has the form of a secret."""
+    words_and_spaces = re.split(r"(\s+)", _mask_assignments(text, to_the_end=is_one_value))
+    words_and_spaces[::2] = map(_OptionValueMasker(is_command).masked, words_and_spaces[::2])
+    return _mask_by_form("".join(words_and_spaces))
 
 
 def mask_text(text: str) -> str:
@@ -129,10 +166,11 @@ def mask_text(text: str) -> str:
 def mask_words(argv: Sequence[str]) -> list[str]:
     """Return a command's words with their secrets masked."""
     masked: list[str] = []
-    for word in _mask_option_values(argv, is_command=True):
+    for word in map(_OptionValueMasker(is_command=True).masked, argv):
         previous = masked[-1] if masked else ""
-        is_script = not masked or bool(_SCRIPT_FLAG.fullmatch(previous))  # a process may put all in its first word
-        if previous in ("-u", "--user", "--proxy-user"):
+        # The word after `sh -c` is a whole command, and so is the first word of a process that has retitled itself.
+        is_script = not masked or bool(_SCRIPT_FLAG.fullmatch(previous))
+        if previous in ("-u", "--user", "--proxy-user"):  # curl takes user:password here
             word = _mask_by_form(f"-u {word}").removeprefix("-u ")
         masked.append(_mask(word, is_one_value=not is_script))
     return masked

@@ -31,6 +31,7 @@ _LOWER_CASE_SYLLABLE = re.compile(r"[a-z]{3,}")
 
 @lru_cache(maxsize=512)
 def _words_of_name(name: str) -> tuple[str, ...]:
+    """Split a name such as hfToken or HF_TOKEN into its lower-case words."""
     return tuple(word.lower() for word in _WORD_OF_NAME.findall(name))
 
 
@@ -43,13 +44,13 @@ def names_a_secret(name: str) -> bool:
 
 
 def ends_like_a_secret(name: str) -> bool:
-    """Return whether the last part of a name says so, as in WANDB.API_KEY but not in keys.py."""
+    """Return whether a name's last word says that it holds a secret, as in WANDB.API_KEY but not in keys.py."""
     words = _words_of_name(name) if _NAME.fullmatch(name) else ()
     return bool(words) and bool(_SECRET_WORD.fullmatch(words[-1]) or _SECRET_ENDING.search(" ".join(words)))
 
 
 def is_harmless(name: str, value: str) -> bool:
-    """Return whether the value of a secret-sounding name is plainly something else. The name alone never shows that."""
+    """Return whether a secret-sounding name's value is plainly no secret: a setting, a count or a file's path."""
     words = _words_of_name(name)
     if _PLAIN_VALUE.fullmatch(value) or ("=" in value and commandline.is_setting(value)):
         return True
@@ -62,7 +63,8 @@ def is_harmless(name: str, value: str) -> bool:
 def looks_random(run: str) -> bool:
     """Return whether a run of letters and digits looks like a key or a password, and not like ResNet50 or a date."""
     has_both_cases = run != run.lower() and run != run.upper()
-    if len(_DIGITS.findall(run)) >= 3 and len(run) >= (8 if has_both_cases else 16):
+    has_scattered_digits = len(_DIGITS.findall(run)) >= 3
+    if has_scattered_digits and len(run) >= (8 if has_both_cases else 16):
         return True
     readable_letters = sum(map(len, _LOWER_CASE_SYLLABLE.findall(run)))
     return has_both_cases and len(run) >= 20 and readable_letters < len(run) / 2

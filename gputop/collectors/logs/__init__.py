@@ -1,1 +1,4 @@
-"""Other tools' logs: one file for each format, beside what they share. `detect` opens one."""
+"""Readers for the logs of nvidia-smi, DCGM and gpustat. `detect.open_log` opens one.
+
+Each format has a file, and yields raw samples. `clock.py` then gives each raw sample its final time.
+"""

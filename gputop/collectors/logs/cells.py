@@ -1,4 +1,4 @@
-"""What one cell of a log means: a number with its unit, a word, or unknown."""
+"""Read one cell of a log as a number with its unit, as a word, or as unknown."""
 
 import re
 import unicodedata
@@ -15,7 +15,7 @@ from gputop.units import GIB, MIB
 Row = dict[str, Any]  # values by the names of the fields in samples.py
 R = TypeVar("R")
 MAX_CELL_CHARS = 256
-CELLS_KEPT = 70_000  # of a column: the hundredths of a watt that one GPU can draw
+CELLS_KEPT = 70_000  # cached for each column: enough for every hundredth of a watt up to 700 W
 REQUIRES_RESET = "GPU requires reset"
 LOST = re.compile(f"GPU is lost|{REQUIRES_RESET}")
 _UNKNOWN = re.compile(
@@ -40,35 +40,44 @@ COUNT = {"": 1.0, "x": 1.0}
 
 
 def is_unknown(cell: str) -> bool:
+    """Return whether the cell says that there is no value, as N/A does."""
     return len(cell) <= MAX_CELL_CHARS and bool(_UNKNOWN.fullmatch(cell.strip()))
 
 
-def _plain(cell: str) -> str:
+def _normalized(cell: str) -> str:
+    """Return the cell with Unicode variants folded, and each run of spaces as one space."""
     return " ".join(unicodedata.normalize("NFKC", cell).split())
 
 
 def is_value(cell: str) -> bool:
-    """Whether it is a number or says that there is none, as a heading never does."""
-    return bool(_AS_TOOLS_WRITE.fullmatch(cell) or (cell.strip() and (number_and_unit(cell) or is_unknown(cell))))
+    """Return whether the cell is a number or a mark such as N/A. A heading is neither."""
+    if _AS_TOOLS_WRITE.fullmatch(cell):  # the usual case, and quick to test
+        return True
+    return bool(cell.strip()) and (number_and_unit(cell) is not None or is_unknown(cell))
 
 
 def number_and_unit(cell: str) -> tuple[str, str] | None:
-    found = _QUANTITY.fullmatch(_SPACE_IN_NUMBER.sub("", _plain(cell[:MAX_CELL_CHARS])))
-    return (found[1], found[2].lower()) if found else None
+    """Split a cell such as `1 234 MiB` into its digits and its lower-case unit. Return None if it is no number."""
+    text = _SPACE_IN_NUMBER.sub("", _normalized(cell[:MAX_CELL_CHARS]))
+    match = _QUANTITY.fullmatch(text)
+    return (match[1], match[2].lower()) if match else None
 
 
 def grouping_mark(digits: str) -> str | None:
-    """The mark in a number such as 1,234, which may set off either thousands or decimals."""
+    """Return the comma or dot in a number such as 1,234, where it could separate thousands or decimals."""
     found = _GROUPED.fullmatch(digits)
     return found[1] if found else None
 
 
 def decimal_mark(digits: str) -> str | None:
-    """The mark that can only set off decimals."""
-    return None if grouping_mark(digits) else next((char for char in reversed(digits) if char in ".,"), None)
+    """Return the comma or dot that certainly separates decimals in this number, or None if there is none."""
+    if grouping_mark(digits):
+        return None
+    return next((char for char in reversed(digits) if char in ".,"), None)
 
 
 def _number(digits: str, thousands: str) -> float:
+    """Parse digits that may have a decimal comma. `thousands` is the log's thousands separator, if known."""
     if "." in digits and "," in digits:
         digits = digits.replace("." if decimal_mark(digits) == "," else ",", "")
     elif thousands and grouping_mark(digits) == thousands:
@@ -78,21 +87,28 @@ def _number(digits: str, thousands: str) -> float:
 
 @dataclass(frozen=True, eq=False)  # so that a column is quick to look up
 class Column:
-    """A number has `units`, of which the first is meant where none is given. Anything else has `convert`."""
+    """How to read one column of a log into a field of a sample.
+
+    A numeric column has `units`, which maps each unit's name to its scale. A cell with no unit has the first of them.
+    Any other column is read by `convert`.
+    """
 
     field: str
     units: Mapping[str, float] | None = None
-    whole: bool = False
+    whole: bool = False  # whether to round to an integer
     convert: Callable[[str], Any] = printable
 
-    def meaning(self, unit: str) -> "Column":
-        """With another unit for cells that give none."""
+    def with_default_unit(self, unit: str) -> "Column":
+        """Return a copy of the column that reads cells with no unit as having this one."""
         if not self.units or unit not in self.units:
             return self
         return replace(self, units={**self.units, "": self.units[unit]})
 
     def read(self, cell: str, thousands: str = "") -> Any:
-        """None for an unknown value or one out of range. ValueError for a cell that belongs elsewhere."""
+        """Return the cell's value, or None if it is unknown or out of range.
+
+        Raise ValueError if the cell cannot belong in this column, as when it has another column's unit.
+        """
         if len(cell) > MAX_CELL_CHARS:
             raise ValueError(cell)
         if self.units and thousands != "." and (usual := _AS_TOOLS_WRITE.fullmatch(cell)):
@@ -100,23 +116,26 @@ class Column:
         elif is_unknown(cell):
             return None
         elif self.units is None:
-            return self.convert(_plain(cell))
+            return self.convert(_normalized(cell))
         else:
             digits, unit = number_and_unit(cell) or ("", "")
             number = _number(digits, thousands)
         if unit and unit not in self.units:
             raise ValueError(cell)
         value = number * self.units.get(unit, next(iter(self.units.values())))
-        if not plausible(self.field, value) or _DCGM_BLANK <= number < 2**31 or number >= 2**62:
+        is_dcgm_blank = _DCGM_BLANK <= number < 2**31 or number >= 2**62
+        if is_dcgm_blank or not plausible(self.field, value):
             return None
         return round(value) if self.whole else round(value, 2)
 
 
 def word(field: str, convert: Callable[[str], Any] = printable) -> Column:
+    """Return a column of text, which `convert` turns into the field's value."""
     return Column(field, convert=convert)
 
 
 def whole(field: str, units: Mapping[str, float] = COUNT) -> Column:
+    """Return a column of numbers that are rounded to integers."""
     return Column(field, units, whole=True)
 
 
@@ -124,7 +143,7 @@ RECOVERY_ACTION = word("recovery_action", action_of_text)
 
 
 def row_of(cells: Iterable[tuple[Column, object]]) -> Row:
-    """For formats that label each value, so that a bad one costs only itself. A field's first known value stands."""
+    """Read pairs of a column and a cell into a row. A bad cell is unknown, and a field's first known value wins."""
     row: Row = {}
     for column, cell in cells:
         if cell is not None and row.get(column.field) is None:
@@ -133,47 +152,56 @@ def row_of(cells: Iterable[tuple[Column, object]]) -> Row:
 
 
 def record(kind: type[R], row: Row) -> R:
-    """One of samples.py, from what the row knows of its fields."""
+    """Build a record of samples.py, such as `Reading`, from the row's known values for its fields."""
     fields: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
     return kind(**{name: value for name in fields if (value := row.get(name)) is not None})
 
 
 @lru_cache(2**14)
 def value_or_none(column: Column, cell: str) -> Any:
+    """Read a cell, and return None instead of raising an error if it does not belong in the column."""
     try:
         return column.read(cell)
     except ValueError:
         return None
 
 
-def looks_cut(cell: str, earlier: Iterable[str]) -> bool:
-    """Whether the last cell of a file has only the beginning of the shape that those above it have."""
-    shapes = {_shape(each) for each in earlier}
-    if _shape(cell) in shapes or (cell.strip() == "0" and any(map(str.isdigit, shapes))):
+def looks_cut(cell: str, earlier_cells: Iterable[str]) -> bool:
+    """Return whether a file's last cell seems cut short, as `23` does below `231.50 W` and `229.75 W`."""
+    shape = _shape(cell)
+    earlier_shapes = {_shape(earlier) for earlier in earlier_cells}
+    is_plain_zero = cell.strip() == "0" and any(map(str.isdigit, earlier_shapes))
+    if shape in earlier_shapes or is_plain_zero:
         return False
     digits, unit = number_and_unit(cell) or ("", "")
-    units = {found[1] for found in map(number_and_unit, shapes) if found}
-    lost_unit = bool(digits and units) and unit not in units
-    return lost_unit or any(shape.startswith(_shape(cell)) for shape in shapes)
+    earlier_units = {quantity[1] for quantity in map(number_and_unit, earlier_shapes) if quantity}
+    has_lost_its_unit = bool(digits and earlier_units) and unit not in earlier_units
+    return has_lost_its_unit or any(earlier.startswith(shape) for earlier in earlier_shapes)
 
 
 def _shape(cell: str) -> str:
+    """Return the cell with every digit as a 9, so that `231.50 W` and `229.75 W` are equal."""
     return re.sub(r"\d", "9", cell.strip())
 
 
 Key = TypeVar("Key")
 
 
-class Memo(dict[Key, Any]):
-    """A function's results, in bounded memory. Logs repeat themselves, and a look-up is far quicker than a parse."""
+class BoundedCache(dict[Key, Any]):
+    """A function's results, read as `cache[argument]`. Logs repeat their values, and this is quicker than parsing.
 
-    def __init__(self, function: Callable[[Key], Any], kept: int = 2000, key_chars: int = MAX_CELL_CHARS) -> None:
-        self._function, self._kept, self._key_chars = function, kept, key_chars
+    It is a dict so that a hit runs no Python code. It is emptied when full, and does not keep long strings.
+    """
+
+    def __init__(
+        self, function: Callable[[Key], Any], max_entries: int = 2000, max_key_chars: int = MAX_CELL_CHARS
+    ) -> None:
+        self._function, self._max_entries, self._max_key_chars = function, max_entries, max_key_chars
 
     def __missing__(self, key: Key) -> Any:
         value = self._function(key)
-        if len(self) >= self._kept:
+        if len(self) >= self._max_entries:
             self.clear()
-        if not isinstance(key, str) or len(key) <= self._key_chars:
+        if not isinstance(key, str) or len(key) <= self._max_key_chars:
             self[key] = value
         return value

@@ -1,4 +1,4 @@
-"""A time for each sweep, from stamps that may be missing, coarse, or out of order."""
+"""Give each raw sample a time, from timestamps that may be missing, coarse or out of order."""
 
 import math
 import statistics
@@ -6,113 +6,167 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
-from gputop.collectors.logs.lines import Ledger
-from gputop.collectors.logs.sweeps import Format, Sweep
+from gputop.collectors.logs.lines import Diagnostics
+from gputop.collectors.logs.sweeps import LogFormat, RawSample
 from gputop.errors import GputopError
 from gputop.samples import Gpu, HostLoad, Sample
 from gputop.units import count
 
-MAX_SWEEPS_A_STAMP = 10_000  # a minute of readings every 10 ms is 6,000
-COARSE_SWEEPS_A_STAMP = 1.5  # fewer are a timer's jitter
-LONGEST_TICK_S = 60  # stamps further apart mark the starts of runs, and say nothing of the interval
-DISORDERED_SHARE = 0.2  # of the steps from stamp to stamp, this many backwards are not summer time or a restart
-_new_sample = partial(tuple.__new__, Sample)
+MAX_SAMPLES_PER_TIMESTAMP = 10_000  # a minute of readings every 10 ms is 6,000
+COARSE_SAMPLES_PER_TIMESTAMP = 1.5  # with fewer, a repeated timestamp is only a timer's jitter
+LONGEST_TICK_S = 60  # timestamps further apart mark the starts of runs, and say nothing of the interval
+DISORDERED_SHARE = 0.2  # if more of the steps go backwards, the cause is not summer time or a restart
+_new_sample = partial(tuple.__new__, Sample)  # builds a Sample with no Python call, which matters for each row
 
 
-def _require_common_gpu(first: Sequence[Gpu], later: Sequence[Gpu], name: str) -> None:
-    """Other GPUs at an earlier time ran beside the first ones, not after them."""
+def _require_common_gpu(first: Sequence[Gpu], later: Sequence[Gpu], file_name: str) -> None:
+    """Refuse a log whose clock goes back where the rows of other GPUs begin: it is sorted by GPU, not by time."""
     if {gpu.device.index for gpu in first}.isdisjoint(gpu.device.index for gpu in later):
+        problem = f"{file_name} is in order of GPU, not of time."
+        raise GputopError("bad-file", f"{problem} Sort it by time, oldest first, or give each GPU its own file.")
+
+
+def _require_order(gaps_s: Sequence[float], file_name: str) -> None:
+    """Refuse a log whose timestamps go backwards more than a few times."""
+    backwards = sum(gap_s < 0 for gap_s in gaps_s)
+    if backwards > max(3, DISORDERED_SHARE * len(gaps_s)):
         raise GputopError(
             "bad-file",
-            f"{name} is in order of GPU, not of time. Sort it by time, oldest first, or give each GPU its own file.",
+            f"{file_name} is not in order of time: {backwards:,} of its first {len(gaps_s):,} steps "
+            "go backwards. Sort it by time, oldest first; if it has several hosts, add a hostname column.",
         )
 
 
-class Clock:
-    """`stamps` are those of the first sweeps."""
+def _timestamp_changes(timestamps: Sequence[float | None]) -> dict[int, float]:
+    """Return each timestamp that differs from the one before it, by its position."""
+    changes: dict[int, float] = {}
+    latest_s = None
+    for position, timestamp_s in enumerate(timestamps):
+        if timestamp_s is not None and timestamp_s != latest_s:
+            changes[position] = latest_s = timestamp_s
+    return changes
 
-    def __init__(self, log: Format, stamps: Sequence[float | None]) -> None:
-        self._log, interval_s = log, log.hints.interval_s
-        self._step_s, self._tick_s, self._lead_s = interval_s or 1.0, 0.0, 0.0
+
+class SampleClock:
+    """Turns one host's raw samples into samples whose time never goes backwards.
+
+    A log's clock is coarse if several samples share a timestamp, as when a spreadsheet has dropped the seconds. The
+    time between its distinct timestamps is then a tick, and the samples of a tick are spread evenly over it.
+    """
+
+    def __init__(self, log: LogFormat, timestamps: Sequence[float | None]) -> None:
+        """Work out how the log keeps time, from the timestamps of its first samples."""
+        self._log = log
+        self._interval_s = log.hints.interval_s or 1.0
+        self._tick_s = 0.0  # 0 unless the clock is coarse
+        self._first_offset_s = 0.0  # how far into its tick the first sample was taken
         self.notes: list[str] = []
-        starts: list[tuple[int, float]] = []  # of each run of sweeps under one stamp
-        for position, stamp_s in enumerate(stamps):
-            if stamp_s is not None and (not starts or stamp_s != starts[-1][1]):
-                starts.append((position, stamp_s))
-        self._has_stamps = bool(starts)
-        self._first_s = starts[0][1] - starts[0][0] * self._step_s if starts else 0
-        gaps_s = [later - earlier for (_, earlier), (_, later) in pairwise(starts)]
-        self._require_order(gaps_s)
-        runs = [later - earlier for earlier, later in pairwise([*(position for position, _ in starts), len(stamps)])]
-        may_be_coarse = None in stamps or all(stamp_s % 60 == 0 for _, stamp_s in starts)  # it has lost its seconds
-        is_coarse = bool(runs) and may_be_coarse and statistics.mean(runs) >= COARSE_SWEEPS_A_STAMP
-        self.is_assumed = not starts
-        tick_s = statistics.median_low([gap_s for gap_s in gaps_s if gap_s > 0] or [math.inf])
-        if is_coarse and tick_s <= LONGEST_TICK_S:
-            self._spread(tick_s, runs)
-        elif is_coarse:
-            self.is_assumed, self._tick_s = True, math.inf
-        self.interval_unknown = self.is_assumed and not interval_s and len(stamps) > 1
+        changes = _timestamp_changes(timestamps)
+        self._has_timestamps = bool(changes)
+        self.is_assumed = not changes
+        first_position, first_timestamp_s = next(iter(changes.items()), (0, 0))
+        self._first_s = first_timestamp_s - first_position * self._interval_s
+        if changes:
+            self._detect_coarse_clock(timestamps, changes)
+        self.interval_unknown = self.is_assumed and not log.hints.interval_s and len(timestamps) > 1
         if self.interval_unknown:
             self.notes = [
-                f"The log has {'too few' if len(starts) > 1 else 'no'} timestamps. Give --interval S, the seconds "
+                f"The log has {'too few' if len(changes) > 1 else 'no'} timestamps. Give --interval S, the seconds "
                 "between its readings, for durations, cost and energy, and to check for hangs, leaks and idle spells."
             ]
 
-    def _require_order(self, gaps_s: Sequence[float]) -> None:
-        backwards = sum(gap_s < 0 for gap_s in gaps_s)
-        if backwards > max(3, DISORDERED_SHARE * len(gaps_s)):
-            raise GputopError(
-                "bad-file",
-                f"{self._log.source.name} is not in order of time: {backwards:,} of its first {len(gaps_s):,} steps "
-                "go backwards. Sort it by time, oldest first; if it has several hosts, add a hostname column.",
-            )
+    def _detect_coarse_clock(self, timestamps: Sequence[float | None], changes: dict[int, float]) -> None:
+        """If several samples share each timestamp, set the length of a tick and the interval within it."""
+        gaps_s = [later - earlier for earlier, later in pairwise(changes.values())]
+        _require_order(gaps_s, self._log.source.name)
+        samples_per_tick = [later - earlier for earlier, later in pairwise([*changes, len(timestamps)])]
+        lacks_seconds = all(timestamp_s % 60 == 0 for timestamp_s in changes.values())
+        may_be_coarse = None in timestamps or lacks_seconds
+        if not may_be_coarse or statistics.mean(samples_per_tick) < COARSE_SAMPLES_PER_TIMESTAMP:
+            return
+        tick_s = statistics.median_low([gap_s for gap_s in gaps_s if gap_s > 0] or [math.inf])
+        if tick_s <= LONGEST_TICK_S:
+            self._spread_over_ticks(tick_s, samples_per_tick)
+        else:
+            self.is_assumed, self._tick_s = True, math.inf
 
-    def _spread(self, tick_s: float, runs: Sequence[int]) -> None:
-        """The first and the last run may be a part of their minute."""
-        sweeps_a_tick = statistics.mean(runs[1:-1]) if len(runs) > 2 else max(runs)
-        self._tick_s, self._step_s = tick_s, self._log.hints.interval_s or tick_s / sweeps_a_tick
-        self._lead_s = max(tick_s - runs[0] * self._step_s, 0)
-        self.is_assumed = len(runs) <= 2
+    def _spread_over_ticks(self, tick_s: float, samples_per_tick: Sequence[int]) -> None:
+        """Set the interval at which a tick's samples fill it evenly, unless the user gave the interval."""
+        whole_ticks = samples_per_tick[1:-1]  # the log may begin and end in the middle of one
+        usual_count = statistics.mean(whole_ticks) if whole_ticks else max(samples_per_tick)
+        self._tick_s = tick_s
+        self._interval_s = self._log.hints.interval_s or tick_s / usual_count
+        self._first_offset_s = max(tick_s - samples_per_tick[0] * self._interval_s, 0)
+        self.is_assumed = not whole_ticks
         if not self._log.hints.interval_s:
             self.notes = [
                 f"The log's times change only every {tick_s:.3g} s, so the readings between are taken to be "
-                f"{self._step_s:.3g} s apart. --interval S gives the real figure."
+                f"{self._interval_s:.3g} s apart. --interval S gives the real figure."
             ]
 
     @property
-    def is_plain(self) -> bool:
-        """Whether a sweep's time is its stamp."""
-        return self._has_stamps and not self._tick_s and not self._log.times.wrap_s
+    def uses_timestamps_as_given(self) -> bool:
+        """Whether the log has fine timestamps with dates, so that a sample's time is simply its timestamp."""
+        return self._has_timestamps and not self._tick_s and not self._log.times.wrap_s
 
-    def samples(self, sweeps: Iterable[Sweep], ledger: Ledger, after_s: float) -> Iterator[Sample]:
-        step_s, tick_s, wrap_s, load = self._step_s, self._tick_s, self._log.times.wrap_s, HostLoad()
-        time_s, last_stamp_s, shift_s = max(self._first_s, 0) - step_s + self._lead_s, -math.inf, 0.0
-        jumps = repeats = 0
-        is_plain = self.is_plain
-        first_gpus: tuple[Gpu, ...] = ()
-        for stamp_s, host, gpus, (processes, usage, placements, events) in sweeps:
-            first_gpus = first_gpus or gpus
-            if is_plain and stamp_s is not None and stamp_s > last_stamp_s and stamp_s > time_s and not shift_s:
-                time_s, last_stamp_s, repeats = stamp_s, stamp_s, 0
-            elif stamp_s is None or not self._has_stamps:
-                time_s += step_s
+    def samples(self, raw_samples: Iterable[RawSample], diagnostics: Diagnostics, after_s: float) -> Iterator[Sample]:
+        """Yield a sample for each raw sample whose time comes after `after_s`."""
+        no_load = HostLoad()
+        time_s = max(self._first_s, 0) - self._interval_s + self._first_offset_s
+        corrector = TimestampCorrector(self._log.times.wrap_s, diagnostics)
+        for timestamp_s, host, gpus, (processes, usage, placements, events) in raw_samples:
+            if timestamp_s is None or not self._has_timestamps:
+                time_s += self._interval_s
             else:
-                repeats = repeats + 1 if stamp_s == last_stamp_s else 0
-                if repeats > MAX_SWEEPS_A_STAMP:
-                    problem = f"its clock stands still for {MAX_SWEEPS_A_STAMP:,} readings"
-                    raise GputopError("too-large", f"{ledger.name} is not a log that gputop can read: {problem}.")
-                if wrap_s and last_stamp_s - stamp_s > wrap_s / 2:
-                    shift_s += wrap_s
-                elif stamp_s < last_stamp_s:  # summer time ended, or another run was appended
-                    _require_common_gpu(first_gpus, gpus, ledger.name)
-                    shift_s, jumps = time_s + 1 - stamp_s, jumps + 1
-                    note = f"The clock ran backwards {count(jumps, 'time')}; later readings were moved forward."
-                    ledger.restate(note, "backwards")
-                last_stamp_s, stamp_s = stamp_s, stamp_s + shift_s
-                if tick_s:
-                    time_s = max(stamp_s, time_s, min(time_s + step_s, stamp_s + tick_s))
-                elif stamp_s > time_s:
-                    time_s = stamp_s
-            if (rounded_s := (time_s * 1000 + 0.5) // 1 / 1000) > after_s:
-                yield _new_sample((rounded_s, host, gpus, processes, usage, placements, load, events, (), ()))
+                corrected_s = corrector.corrected(timestamp_s, time_s, gpus)
+                if self._tick_s:  # go on by one interval, but stay within this timestamp's tick
+                    time_s = max(corrected_s, time_s, min(time_s + self._interval_s, corrected_s + self._tick_s))
+                elif corrected_s > time_s:
+                    time_s = corrected_s
+            rounded_s = (time_s * 1000 + 0.5) // 1 / 1000  # to a millisecond, and quicker than round()
+            if rounded_s > after_s:
+                yield _new_sample((rounded_s, host, gpus, processes, usage, placements, no_load, events, (), ()))
+
+
+class TimestampCorrector:
+    """Shifts timestamps forward once the log's clock has wrapped around or has been set back."""
+
+    def __init__(self, wrap_s: int | None, diagnostics: Diagnostics) -> None:
+        self._wrap_s, self._diagnostics = wrap_s, diagnostics
+        self._previous_s = -math.inf
+        self._shift_s = 0.0
+        self._repeats = self._jumps_back = 0
+        self._first_gpus: Sequence[Gpu] = ()
+
+    def corrected(self, timestamp_s: float, latest_time_s: float, gpus: Sequence[Gpu]) -> float:
+        """Return the timestamp with the shift added. `latest_time_s` is the time given to the previous sample."""
+        self._first_gpus = self._first_gpus or gpus
+        if timestamp_s == self._previous_s:
+            self._count_repeat()
+        else:
+            self._repeats = 0
+            if timestamp_s < self._previous_s:
+                self._shift_past_jump(timestamp_s, latest_time_s, gpus)
+            self._previous_s = timestamp_s
+        return timestamp_s + self._shift_s
+
+    def _count_repeat(self) -> None:
+        """Count a sample with the same timestamp as the one before, and refuse a log that has too many in a row."""
+        self._repeats += 1
+        if self._repeats > MAX_SAMPLES_PER_TIMESTAMP:
+            problem = f"its clock stands still for {MAX_SAMPLES_PER_TIMESTAMP:,} readings"
+            raise GputopError("too-large", f"{self._diagnostics.name} is not a log that gputop can read: {problem}.")
+
+    def _shift_past_jump(self, timestamp_s: float, latest_time_s: float, gpus: Sequence[Gpu]) -> None:
+        """Raise the shift so that a timestamp that went backwards comes after the previous sample."""
+        if (
+            self._wrap_s and self._previous_s - timestamp_s > self._wrap_s / 2
+        ):  # such as midnight, in times with no date
+            self._shift_s += self._wrap_s
+            return
+        # Summer time ended, or another run was appended to the file.
+        _require_common_gpu(self._first_gpus, gpus, self._diagnostics.name)
+        self._shift_s = latest_time_s + 1 - timestamp_s
+        self._jumps_back += 1
+        note = f"The clock ran backwards {count(self._jumps_back, 'time')}; later readings were moved forward."
+        self._diagnostics.replace_note(note, "backwards")

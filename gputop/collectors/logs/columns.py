@@ -1,4 +1,4 @@
-"""nvidia-smi's query fields. The other formats say what their own names mean in these terms."""
+"""The columns of `nvidia-smi --query-gpu`. Every other format maps its own column names onto these."""
 
 import re
 from functools import lru_cache
@@ -18,21 +18,25 @@ from gputop.collectors.logs.cells import (
 )
 from gputop.samples import SMI_SLOWDOWNS
 
-SLOWDOWN = "slowdown "  # with a bit's value, the field of a column that gives one bit of `throttle_mask`
+SLOWDOWN = "slowdown "  # a field named "slowdown 4" is the bit with value 4 in `throttle_mask`
 
 
-def _is_on(cell: str) -> bool:
+def _read_flag(cell: str) -> bool:
+    """Read a cell such as Active, Disabled or 0 as true or false."""
     if cell.lower() in ("active", "enabled", "yes", "true"):
         return True
     return cell.lower() not in ("not active", "disabled", "no", "false") and float(cell) > 0
 
 
-def _mask(cell: str) -> int:
+def _read_mask(cell: str) -> int:
+    """Read a 32-bit mask that is written in hexadecimal or decimal."""
     return int(cell, 16 if cell.lower().startswith("0x") else 10) % 2**32
 
 
-def _pstate(cell: str) -> int | None:
-    return state if 0 <= (state := int(cell.upper().removeprefix("P"))) < 16 else None
+def _read_pstate(cell: str) -> int | None:
+    """Read a performance state, P0 to P15, as its number."""
+    state = int(cell.upper().removeprefix("P"))
+    return state if 0 <= state < 16 else None
 
 
 _SPELLINGS = {
@@ -60,14 +64,14 @@ _SPELLINGS = {
     "temperature.gpu": Column("temperature_c", CELSIUS),
     "temperature.memory": Column("memory_temperature_c", CELSIUS),
     "fan.speed": Column("fan_pct", PERCENT),
-    "pstate": word("pstate", _pstate),
+    "pstate": word("pstate", _read_pstate),
     "clocks.current.sm clocks.sm clocks.current.graphics clocks.gr": whole("sm_clock_mhz", MHZ),
     "clocks.current.memory clocks.mem": whole("memory_clock_mhz", MHZ),
     "clocks.max.sm clocks.max.graphics clocks.max.gr": whole("max_sm_clock_mhz", MHZ),
     "clocks.max.memory clocks.max.mem": whole("max_memory_clock_mhz", MHZ),
-    "clocks_event_reasons.active clocks_throttle_reasons.active": word("throttle_mask", _mask),
+    "clocks_event_reasons.active clocks_throttle_reasons.active": word("throttle_mask", _read_mask),
     **{
-        f"clocks_event_reasons.{name} clocks_throttle_reasons.{name}": word(f"{SLOWDOWN}{bit}", _is_on)
+        f"clocks_event_reasons.{name} clocks_throttle_reasons.{name}": word(f"{SLOWDOWN}{bit}", _read_flag)
         for name, bit in SMI_SLOWDOWNS.items()
     },
     "pcie.link.gen.current pcie.link.gen.gpucurrent": whole("pcie_gen"),
@@ -76,9 +80,9 @@ _SPELLINGS = {
     "pcie.link.width.max": whole("max_pcie_width"),
     "ecc.errors.corrected.volatile.total": whole("ecc_corrected"),
     "ecc.errors.uncorrected.volatile.total": whole("ecc_uncorrected"),
-    "remapped_rows.pending": word("remap_pending", _is_on),
-    "remapped_rows.failure": word("remap_failed", _is_on),
-    "mig.mode.current": word("mig_mode", _is_on),
+    "remapped_rows.pending": word("remap_pending", _read_flag),
+    "remapped_rows.failure": word("remap_failed", _read_flag),
+    "mig.mode.current": word("mig_mode", _read_flag),
     "gpu_recovery_action": RECOVERY_ACTION,
     # What nvidia-smi's queries lack: DCGM's fractions, and traffic.
     **{f"{unit}_active": Column(f"{unit}_pct", FRACTION) for unit in ("tensor", "dram", "fp64", "fp32", "fp16")},
@@ -102,18 +106,25 @@ _BY_LETTERS = {
 
 @lru_cache(1024)
 def name_and_unit(heading: str) -> tuple[str, str]:
-    """`Memory Used (GiB)` and `memory_used_gib` are memory.used in gib. Other names only lose their case."""
+    """Return nvidia-smi's name for a heading, and its unit.
+
+    `Memory Used (GiB)` and `memory_used_gib` both give ("memory.used", "gib"). An unknown name is only lower-cased.
+    """
     name = heading[:100].strip().lstrip("# ").lower()
-    bracket = _UNIT_AT_END.search(name)
-    name = name[: bracket.start()].strip() if bracket else name
+    bracketed_unit = _UNIT_AT_END.search(name)
+    if bracketed_unit:
+        name = name[: bracketed_unit.start()].strip()
     name, unit = _BY_LETTERS.get(_BETWEEN_WORDS.sub("", name), (name, ""))
-    return name, bracket[1].replace(" ", "") if bracket else unit
+    if bracketed_unit:
+        unit = bracketed_unit[1].replace(" ", "")
+    return name, unit
 
 
 def column_of(heading: str) -> Column | None:
-    """None for a name or a unit that is not known."""
+    """Return the column that a heading names, or None if its name or its unit is unknown."""
     name, unit = name_and_unit(heading)
     column = COLUMNS.get(name)
-    if column and column.units and unit and unit not in column.units:
+    if column is None:
         return None
-    return column and column.meaning(unit)
+    has_wrong_unit = column.units and unit and unit not in column.units
+    return None if has_wrong_unit else column.with_default_unit(unit)

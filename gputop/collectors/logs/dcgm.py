@@ -99,8 +99,9 @@ _RENAMED = {
 _SCALES = {"_RATIO": 100, "_BYTES": 1, "_HERTZ": 1e-6, "_JOULES_TOTAL": 1}
 
 
-def _renamed(column: Column, name: str) -> Column:
-    scale = next((scale for ending, scale in _SCALES.items() if name.endswith(ending)), None)
+def _renamed(column: Column, new_name: str) -> Column:
+    """Return the column for a metric's new name, whose ending, such as _BYTES, may give it another unit."""
+    scale = next((scale for ending, scale in _SCALES.items() if new_name.endswith(ending)), None)
     return replace(column, units={"": scale}) if scale else column
 
 
@@ -115,4 +116,5 @@ BY_SHORT_NAME = {short: BY_METRIC[f"DCGM_FI_{metric}"] for metric, short, _ in _
 
 
 def metrics_of(*fields: str) -> list[str]:
+    """Return the names of the DCGM metrics that give any of these fields of a sample."""
     return [metric for metric, column in BY_METRIC.items() if column.field in fields]

@@ -1,14 +1,14 @@
-"""Scrapes of dcgm-exporter's /metrics, one after another."""
+"""Read a file of scrapes of dcgm-exporter's /metrics page, one after another."""
 
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gputop.collectors.logs.cells import Memo, Row, looks_cut
+from gputop.collectors.logs.cells import BoundedCache, Row, looks_cut
 from gputop.collectors.logs.dcgm import BY_METRIC
 from gputop.collectors.logs.dcgm_rows import facts_of, new_xids, rows_of
-from gputop.collectors.logs.lines import Batch, Ledger, is_blank
-from gputop.collectors.logs.sweeps import Builder, Builders, Census, Format, Sweep
+from gputop.collectors.logs.lines import Batch, Diagnostics, is_blank
+from gputop.collectors.logs.sweeps import BuildersByHost, Census, LogFormat, RawSample, RecordBuilder
 
 MAX_LABELS_CHARS = 10_000
 MAX_SERIES = 50_000  # of one scrape: 56 MIG instances with 100 metrics have a tenth of it
@@ -18,98 +18,134 @@ _OF_A_POD = re.compile(r'\bpod(?:_name)?="[^"]')
 _LABEL = re.compile(r'\b(\w+)="((?:[^"\\]|\\.)*)"?')
 
 
-def _labelled(labels: str) -> Row:
+def _parse_labels(labels: str) -> Row:
+    """Read the text between a series' braces into the host, GPU and MIG instance that it names."""
     return facts_of(_LABEL.findall(labels))
 
 
 class Series(NamedTuple):
+    """One line of a scrape, as the text of its labels and of its value."""
+
     labels: str
     value: str
 
 
 class Scrape:
-    def __init__(self, number: int, stamp_s: float | None) -> None:
-        self.number, self.stamp_s = number, stamp_s
+    """The series of one scrape of one host, with the number of its first line and its time, if that is known."""
+
+    def __init__(self, number: int, timestamp_s: float | None) -> None:
+        self.number, self.timestamp_s = number, timestamp_s
         self.series: dict[Key, Series] = {}
+
+
+class DateLine(NamedTuple):
+    """A line that `date` printed between two scrapes."""
+
+    number: int = 0
+    time_s: float | None = None
 
 
 class HostScrapes:
     """Gathers one host's series into scrapes. A scrape ends at a date, or when a series comes round again."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: RecordBuilder) -> None:
         self.builder = builder
         self.scrape, self.before = Scrape(0, None), Scrape(0, None)
         self.xids: dict[int, int] = {}
         self._last_metric = ""
 
-    def add(self, key: Key, series: Series, number: int, dated: Scrape) -> Scrape | None:
-        """Return the scrape that this series ends, if any. `dated` has the line and the time of the latest date."""
-        scrape, finished = self.scrape, None
-        known = scrape.series.get(key)
-        # Pods that share a GPU each have the series, one after the other.
-        comes_round = known is not None and (key[0] != self._last_metric or known.labels == series.labels)
-        if dated.number > scrape.number or comes_round:
-            if scrape.series:
-                finished = self.before = scrape
-            scrape = self.scrape = Scrape(number, dated.stamp_s if dated.number > scrape.number else None)
-        if key not in scrape.series or _OF_A_POD.search(scrape.series[key].labels):  # or it is the whole GPU's
-            scrape.series[key] = series
-        self._last_metric = key[0]
+    def add(self, key: Key, series: Series, line_number: int, latest_date: DateLine) -> Scrape | None:
+        """Add a series. If it begins a new scrape, return the finished one."""
+        metric = key[0]
+        finished = None
+        earlier = self.scrape.series.get(key)
+        # Pods that share a GPU each have the series, directly after one another and with different labels.
+        is_repeat = earlier is not None and (metric != self._last_metric or earlier.labels == series.labels)
+        follows_date = latest_date.number > self.scrape.number
+        if follows_date or is_repeat:
+            if self.scrape.series:
+                finished = self.before = self.scrape
+            self.scrape = Scrape(line_number, latest_date.time_s if follows_date else None)
+            earlier = None
+        if earlier is None or _OF_A_POD.search(earlier.labels):  # the whole GPU's series wins over a pod's
+            self.scrape.series[key] = series
+        self._last_metric = metric
         return finished
 
+    def seems_cut(self, key: Key, value: str) -> bool:
+        """Return whether a value at the end of the file is shorter in form than it was in the previous scrape."""
+        return key in self.before.series and looks_cut(value, [self.before.series[key].value])
 
-class DcgmExporter(Format):
+    def finish(self, diagnostics: Diagnostics) -> Scrape | None:
+        """Return the last scrape, unless it lacks series that the one before had, which means that it was cut short."""
+        if self.scrape.series.keys() < self.before.series.keys():
+            diagnostics.skip("of a last scrape that is cut short", self.scrape.number, len(self.scrape.series))
+            return None
+        return self.scrape if self.scrape.series else None
+
+
+class DcgmExporter(LogFormat):
+    """The format of dcgm-exporter's /metrics page."""
+
     name = "dcgm-exporter"
-    mark = re.compile(r"DCGM_FI_\w{1,80}\{")
-    host_mark = re.compile(r'(?:Hostname|hostname)="([^"]{1,300})"')
+    signature = re.compile(r"DCGM_FI_\w{1,80}\{")
+    host_pattern = re.compile(r'(?:Hostname|hostname)="([^"]{1,300})"')
 
-    def sweeps(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[Sweep]:
-        labelled = Memo(_labelled, key_chars=MAX_LABELS_CHARS)
-        for host, scrape in self._scrapes(batches, ledger, labelled):
+    def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
+        parsed_labels = BoundedCache(_parse_labels, max_key_chars=MAX_LABELS_CHARS)
+        for host, scrape in self._scrapes(batches, diagnostics, parsed_labels):
             rows = rows_of(
-                (metric, BY_METRIC[metric], labelled[labels], text)
-                for (metric, _, _), (labels, text) in scrape.series.items()
+                (metric, BY_METRIC[metric], parsed_labels[labels], value)
+                for (metric, _, _), (labels, value) in scrape.series.items()
             )
-            facts = host.builder.host(driver=next(iter(rows.values())).get("driver"))
-            stamp_s, _, gpus, _ = host.builder.sweep(scrape.stamp_s, facts, rows)
-            yield stamp_s, facts, gpus, Census(events=tuple(new_xids(rows, host.xids, ledger.say)))
+            host_record = host.builder.host(driver=next(iter(rows.values())).get("driver"))
+            timestamp_s, _, gpus, _ = host.builder.raw_sample(scrape.timestamp_s, host_record, rows)
+            events = tuple(new_xids(rows, host.xids, diagnostics.note))
+            yield timestamp_s, host_record, gpus, Census(events=events)
 
-    def _scrapes(
-        self, batches: Iterable[Batch], ledger: Ledger, labelled: Memo[str]
-    ) -> Iterator[tuple[HostScrapes, Scrape]]:
-        builders, dated, name = Builders(self, ledger), Scrape(0, None), None
-        hosts: dict[str | None, HostScrapes] = {}
+    def _series_lines(
+        self, batches: Iterable[Batch], diagnostics: Diagnostics
+    ) -> Iterator[tuple[int, re.Match[str], DateLine, bool]]:
+        """Yield each known metric's line: its number, its match, the latest date, and whether it has no line end."""
+        latest_date = DateLine()
         for batch in batches:
             for number, line in enumerate(batch.lines, batch.first):
-                found = _SERIES.fullmatch(line) if len(line) <= MAX_LABELS_CHARS else None
-                if not found:
-                    if line.startswith(("# HELP", "# TYPE")) or is_blank(line):
-                        continue
-                    if (date_s := self.times.read_line(line)) is None:
-                        ledger.skip("cut short" if batch.is_open else "with no metric", number)
-                    else:
-                        dated = Scrape(number, date_s)
+                match = _SERIES.fullmatch(line) if len(line) <= MAX_LABELS_CHARS else None
+                if match:
+                    if match[1] in BY_METRIC:
+                        yield number, match, latest_date, batch.is_unterminated
+                elif line.startswith(("# HELP", "# TYPE")) or is_blank(line):
                     continue
-                metric, labels, value, stamp = found.groups("")
-                if metric not in BY_METRIC:
-                    continue
-                facts = labelled[labels]
-                name = facts.get("host") or name
-                host = hosts.get(name) or hosts.setdefault(name, HostScrapes(builders.of(name)))
-                if facts.get("index") is None or len(host.scrape.series) > MAX_SERIES:
-                    ledger.skip("of no GPU", number)
-                    continue
-                key = metric, facts["index"], facts.get("gpu_instance")
-                if batch.is_open and key in host.before.series and looks_cut(value, [host.before.series[key].value]):
-                    ledger.skip("cut short", number)
-                    continue
-                if finished := host.add(key, Series(labels, value), number, dated):
-                    yield host, finished
-                if stamp and len(host.scrape.series) == 1:
-                    host.scrape.stamp_s = self.times.read(stamp)
+                elif (date_s := self.times.read_line(line)) is not None:
+                    latest_date = DateLine(number, date_s)
+                else:
+                    diagnostics.skip("cut short" if batch.is_unterminated else "with no metric", number)
+
+    def _scrapes(
+        self, batches: Iterable[Batch], diagnostics: Diagnostics, parsed_labels: BoundedCache[str]
+    ) -> Iterator[tuple[HostScrapes, Scrape]]:
+        """Group the lines into scrapes, and yield each with its host as soon as it is complete."""
+        builders = BuildersByHost(self, diagnostics)
+        hosts: dict[str | None, HostScrapes] = {}
+        host_name = None
+        for number, match, latest_date, is_unterminated in self._series_lines(batches, diagnostics):
+            metric, labels, value, timestamp = match.groups("")
+            facts = parsed_labels[labels]
+            host_name = facts.get("host") or host_name
+            if host_name not in hosts:
+                hosts[host_name] = HostScrapes(builders.of(host_name))
+            host = hosts[host_name]
+            if facts.get("index") is None or len(host.scrape.series) > MAX_SERIES:
+                diagnostics.skip("of no GPU", number)
+                continue
+            key = metric, facts["index"], facts.get("gpu_instance")
+            if is_unterminated and host.seems_cut(key, value):
+                diagnostics.skip("cut short", number)
+                continue
+            if finished := host.add(key, Series(labels, value), number, latest_date):
+                yield host, finished
+            if timestamp and len(host.scrape.series) == 1:
+                host.scrape.timestamp_s = self.times.read(timestamp)
         for host in hosts.values():
-            scrape = host.scrape
-            if scrape.series.keys() < host.before.series.keys():
-                ledger.skip("of a last scrape that is cut short", scrape.number, len(scrape.series))
-            elif scrape.series:
-                yield host, scrape
+            if last := host.finish(diagnostics):
+                yield host, last

@@ -1,4 +1,4 @@
-"""One scrape of dcgm-exporter as a row for each GPU, whether it comes from a file or from Prometheus."""
+"""Turn one scrape of dcgm-exporter into a row for each GPU, whether it comes from a file or from Prometheus."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -20,48 +20,65 @@ _LABELS = {
     "gpu_i_profile": word("profile"),
     "err_code": whole("last_xid"),
 }
+_INSTANCE_FIELDS = ("gpu_instance", "profile", "memory_used_bytes", "memory_total_bytes")
 _MEMORY_PARTS = ("memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes")
 
 
 def facts_of(labels: Iterable[tuple[str, str]]) -> Row:
+    """Read a series' labels into a row with its host, GPU and MIG instance. Other labels are ignored."""
     return row_of((_LABELS[name.lower()], value) for name, value in labels if name.lower() in _LABELS)
 
 
 def rows_of(cells: Iterable[Cell]) -> dict[int, Row]:
-    """With MIG, power and temperature are the whole GPU's, and memory and activity an instance's."""
+    """Return a row for each GPU index, with the GPU's MIG instances in the row's "mig" list."""
     rows: dict[int, Row] = {}
     instances: dict[tuple[int, int], Row] = {}
     for metric, column, facts, text in cells:
-        index, instance = facts["index"], facts.get("gpu_instance")
+        index, instance_id = facts["index"], facts.get("gpu_instance")
         row = rows.get(index) or rows.setdefault(index, dict(facts))
-        if instance is not None:
+        if instance_id is not None:
             row["mig_mode"] = True
-            part = instances.setdefault((index, instance), {"gpu_instance": instance, "profile": facts.get("profile")})
-            row = part if "_PROF_" in metric or "_FB_" in metric else row
+            new_instance = {"gpu_instance": instance_id, "profile": facts.get("profile")}
+            instance = instances.setdefault((index, instance_id), new_instance)
+            if "_PROF_" in metric or "_FB_" in metric:  # activity and memory; power and heat are the whole GPU's
+                row = instance
         if row.get(column.field) is None:
             row[column.field] = value_or_none(column, text[: MAX_CELL_CHARS + 1])
     for row in (*rows.values(), *instances.values()):
-        if row.get("memory_total_bytes") is None and None not in (sizes := [row.get(field) for field in _MEMORY_PARTS]):
-            row["memory_total_bytes"] = sum(filter(None, sizes)) or None
-    for (index, _), part in instances.items():
-        kept = ("gpu_instance", "profile", "memory_used_bytes", "memory_total_bytes")
-        rows[index].setdefault("mig", []).append({field: part.get(field) for field in kept})
+        _fill_total_memory(row)
+    for (index, _), instance in instances.items():
+        rows[index].setdefault("mig", []).append({field: instance.get(field) for field in _INSTANCE_FIELDS})
     for row in rows.values():
-        used = [part["memory_used_bytes"] for part in row.get("mig", ())]
-        if used and None not in used and row.get("memory_used_bytes") is None:
-            row["memory_used_bytes"] = sum(used)
+        _fill_memory_used_by_instances(row)
     return rows
 
 
-def new_xids(rows: dict[int, Row], last: dict[int, int], say: Callable[[str], object]) -> Iterator[Event]:
-    """The metric holds the latest Xid for good, so only a change is an event."""
+def _fill_total_memory(row: Row) -> None:
+    """If the row lacks its total memory, set that to used + free + reserved, when all three are known."""
+    sizes = [row.get(field) for field in _MEMORY_PARTS]
+    if row.get("memory_total_bytes") is None and None not in sizes:
+        row["memory_total_bytes"] = sum(filter(None, sizes)) or None
+
+
+def _fill_memory_used_by_instances(row: Row) -> None:
+    """If a GPU's row lacks its used memory, set that to the sum over its MIG instances, when all are known."""
+    used = [instance["memory_used_bytes"] for instance in row.get("mig", ())]
+    if used and None not in used and row.get("memory_used_bytes") is None:
+        row["memory_used_bytes"] = sum(used)
+
+
+def new_xids(rows: dict[int, Row], last_codes: dict[int, int], note: Callable[[str], object]) -> Iterator[Event]:
+    """Yield an event for each GPU whose Xid code differs from the one in `last_codes`, and update `last_codes`.
+
+    DCGM keeps reporting a GPU's latest Xid, so a code that is there from the start gets a note and no event.
+    """
     for index, row in rows.items():
         code = row.get("last_xid")
         if code is None:
-            last.setdefault(index, 0)
+            last_codes.setdefault(index, 0)
             continue
-        if code and index not in last:
-            say(f"GPU {index} had reported Xid {code} at some time before the log began.")
-        elif code and code != last[index]:
+        if code and index not in last_codes:
+            note(f"GPU {index} had reported Xid {code} at some time before the log began.")
+        elif code and code != last_codes[index]:
             yield Event("xid", index, code)
-        last[index] = code
+        last_codes[index] = code

@@ -1,4 +1,4 @@
-"""Tell a log's format by its content."""
+"""Recognise a log's format by its content, and open it."""
 
 import re
 from collections.abc import Iterator
@@ -6,20 +6,27 @@ from collections.abc import Iterator
 from gputop.collectors.logs.dcgm_exporter import DcgmExporter
 from gputop.collectors.logs.dcgmi_dmon import DcgmiDmon
 from gputop.collectors.logs.gpustat_json import GpustatJson
-from gputop.collectors.logs.lines import Batch, Ledger, batches
-from gputop.collectors.logs.log import Log
+from gputop.collectors.logs.lines import Batch, Diagnostics, batches
+from gputop.collectors.logs.log import OneHostLog
 from gputop.collectors.logs.nvidia_smi_csv import NvidiaSmiCsv
 from gputop.collectors.logs.nvidia_smi_dmon import NvidiaSmiDmon
 from gputop.collectors.logs.nvidia_smi_table import NvidiaSmiTable
 from gputop.collectors.logs.nvidia_smi_xml import NvidiaSmiXml
-from gputop.collectors.logs.several_hosts import SeveralHosts
-from gputop.collectors.logs.sweeps import Format
+from gputop.collectors.logs.several_hosts import FleetLog
+from gputop.collectors.logs.sweeps import LogFormat
 from gputop.errors import GputopError
 from gputop.recording.recording import LogHints, Recording
 from gputop.recording.source import HEAD_BYTES, Source
 
 HEAD_LINES = 20_000
-_FORMATS: tuple[type[Format], ...] = (NvidiaSmiDmon, DcgmiDmon, DcgmExporter, GpustatJson, NvidiaSmiXml, NvidiaSmiTable)
+_FORMATS: tuple[type[LogFormat], ...] = (
+    NvidiaSmiDmon,
+    DcgmiDmon,
+    DcgmExporter,
+    GpustatJson,
+    NvidiaSmiXml,
+    NvidiaSmiTable,
+)
 _ADVICE = "Record with `nvidia-smi --query-gpu=timestamp,index,name,utilization.gpu,memory.used --format=csv -l 1`."
 _CONTAINERS = {
     rb"PK\x03\x04(?s:.*)(?:xl/|Content_Types|opendocument)|\xd0\xcf\x11\xe0": "a spreadsheet. Save it as CSV.",
@@ -44,53 +51,77 @@ _NEAR_MISSES = {
 
 
 def open_log(source: Source, hints: LogHints) -> Recording:
-    """A job's script may print one table or query before it starts the real log, so the most readings win."""
-    start = source.first_bytes()
-    for pattern, what in _CONTAINERS.items():
-        if re.match(pattern, start):
-            raise GputopError("bad-file", f"{source.name} is {what}")
-    ledger = Ledger(source.name)
-    head = list(_head(source, ledger))
+    """Open a log in whichever format finds the most readings in it.
+
+    A file can match several formats, because a job's script may print one table before it starts the real log.
+    """
+    _refuse_archive(source)
+    diagnostics = Diagnostics(source.name)
+    head = list(_head(source, diagnostics))
     text = "\n".join(line for batch in head for line in batch.lines)
     if not text.strip():
-        raise GputopError("bad-file", " ".join([f"{source.name} is empty.", *ledger.notes]))
-    logs: list[Log] = []
+        raise GputopError("bad-file", " ".join([f"{source.name} is empty.", *diagnostics.notes]))
+    logs, errors = _try_formats(source, hints, head, text)
+    if not logs:
+        raise _unreadable_error(source.name, text, errors[0])
+    best = max(reversed(logs), key=lambda log: log.samples_surveyed)
+    is_only_a_preamble = best.samples_surveyed == 1 and not best.is_only_log
+    if is_only_a_preamble and errors and errors[-1].code in ("needs-columns", "bad-columns"):
+        raise errors[-1]  # the real log is a CSV that could not be read
+    if not hints.host and best.has_other_hosts():
+        return FleetLog(best.format)
+    return best
+
+
+def _refuse_archive(source: Source) -> None:
+    """Raise an error that says what to do if the file is a spreadsheet, an archive or the like."""
+    first_bytes = source.first_bytes()
+    for pattern, description in _CONTAINERS.items():
+        if re.match(pattern, first_bytes):
+            raise GputopError("bad-file", f"{source.name} is {description}")
+
+
+def _try_formats(
+    source: Source, hints: LogHints, head: list[Batch], head_text: str
+) -> tuple[list[OneHostLog], list[GputopError]]:
+    """Open the file in each format that may match. Return the logs that opened, and the errors of the others."""
+    logs: list[OneHostLog] = []
     errors: list[GputopError] = []
-    kinds: list[type[Format]] = [*(each for each in _FORMATS if each.mark.search(text)), NvidiaSmiCsv]
-    for kind in kinds:
-        if kind is NvidiaSmiCsv and not hints.columns and any(log.is_alone and log.sweeps_surveyed > 1 for log in logs):
+    matching = [log_format for log_format in _FORMATS if log_format.signature.search(head_text)]
+    matching.append(NvidiaSmiCsv)  # it can also propose --columns for a file with no known header
+    for log_format in matching:
+        is_settled = any(log.is_only_log and log.samples_surveyed > 1 for log in logs)
+        if log_format is NvidiaSmiCsv and is_settled and not hints.columns:
             continue
         try:
-            logs.append(Log(kind(source, hints, head), head))
+            logs.append(OneHostLog(log_format(source, hints, head), head))
         except GputopError as error:
-            if error.code in ("too-large", "mixed-cards", "ambiguous-date"):
+            if error.code in ("too-large", "mixed-cards", "ambiguous-date"):  # no other format would do better
                 raise
             errors.append(error)
-    best = max(reversed(logs), key=lambda log: log.sweeps_surveyed, default=None)
-    if best is None:
-        raise _explanation(source.name, text, errors)
-    if best.sweeps_surveyed == 1 and not best.is_alone and errors and errors[-1].code.endswith("-columns"):
-        raise errors[-1]
-    return SeveralHosts(best.format) if not hints.host and best.has_other_hosts() else best
+    return logs, errors
 
 
-def _head(source: Source, ledger: Ledger) -> Iterator[Batch]:
+def _head(source: Source, diagnostics: Diagnostics) -> Iterator[Batch]:
+    """Yield the first lines of the file, enough to tell its format, without waiting for more from a pipe."""
     chars = 0
-    for batch in batches(source, ledger, wait=False):
-        if not (batch.is_open and source.is_live):
+    for batch in batches(source, diagnostics, wait=False):
+        is_still_being_written = batch.is_unterminated and source.is_live
+        if not is_still_being_written:
             yield batch
         chars += sum(map(len, batch.lines))
         if chars >= HEAD_BYTES / 2 or batch.first + len(batch.lines) > HEAD_LINES:
             return
 
 
-def _explanation(name: str, text: str, errors: list[GputopError]) -> GputopError:
-    if errors[0].code in ("unknown-format", "needs-columns"):
-        for pattern, what in _NEAR_MISSES.items():
+def _unreadable_error(name: str, text: str, first_error: GputopError) -> GputopError:
+    """Return the most helpful error for a file that no format could read. `text` is its beginning."""
+    if first_error.code in ("unknown-format", "needs-columns"):
+        for pattern, description in _NEAR_MISSES.items():
             if re.search(pattern, text):
-                return GputopError("bad-file", f"{name} is {what}")
-    if errors[0].code != "unknown-format":
-        return errors[0]
+                return GputopError("bad-file", f"{name} is {description}")
+    if first_error.code != "unknown-format":
+        return first_error
     return GputopError(
         "bad-file",
         f"{name} is neither a gputop snapshot nor a log of nvidia-smi, DCGM or gpustat. If it has readings in "

@@ -7,9 +7,9 @@ from typing import Any
 
 from gputop.collectors.logs.cells import MEMORY, Column, Row, row_of, whole, word
 from gputop.collectors.logs.columns import COLUMNS
-from gputop.collectors.logs.documents import Cutter, Document, Documents
+from gputop.collectors.logs.documents import Document, DocumentCollector, DocumentFormat
 from gputop.collectors.logs.lines import MAX_DEPTH
-from gputop.collectors.logs.sweeps import MAX_GPUS, PID, PROCESS_MEMORY, Builders, Sweep
+from gputop.collectors.logs.sweeps import MAX_GPUS, PID, PROCESS_MEMORY, BuildersByHost, RawSample
 
 _GPU = {
     **{name: COLUMNS[name] for name in ("index", "uuid", "name", "temperature.gpu", "fan.speed", "utilization.gpu")},
@@ -22,7 +22,7 @@ _PROCESS = {
     "username": word("user", lambda name: None if name == "?" else COLUMNS["name"].convert(name)),
     "gpu_memory_usage": PROCESS_MEMORY,
     "cpu_percent": Column("cpu", {"": 1}),
-    "cpu_memory_usage": whole("rss_bytes", MEMORY).meaning("bytes"),
+    "cpu_memory_usage": whole("rss_bytes", MEMORY).with_default_unit("bytes"),
 }
 _HOST = {"hostname": word("name"), "driver_version": COLUMNS["driver_version"]}
 # Up to the next bracket that is not in a string.
@@ -32,61 +32,72 @@ _NEW_DOCUMENT = re.compile(r'\{ ?"(?:hostname|driver_version|query_time|gpus)"')
 
 
 def _row(entry: Mapping[str, Any], columns: Mapping[str, Column]) -> Row:
+    """Read the keys of a JSON object that `columns` lists into a row."""
     return row_of((column, entry.get(key)) for key, column in columns.items())
 
 
 def _objects(value: object) -> list[dict[str, Any]]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+    """Return the objects in a JSON list. Anything that is not a list has none."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def _argv(process: Mapping[str, Any]) -> tuple[str, ...]:
-    """gpustat writes ? for a process that it cannot see."""
-    words = process.get("full_command") or process.get("command")
-    argv = tuple(each for each in (words if isinstance(words, list) else [words]) if isinstance(each, str))
+    """Return the words of a process's command, or none if gpustat could not see it and wrote a question mark."""
+    command = process.get("full_command") or process.get("command")
+    items = command if isinstance(command, list) else [command]
+    argv = tuple(item for item in items if isinstance(item, str))
     return () if argv == ("?",) else argv
 
 
-class GpustatJson(Documents):
+class GpustatJson(DocumentFormat):
+    """The format of `gpustat --json`."""
+
     name = "gpustat-json"
-    mark = re.compile(r'"query_time"|"utilization\.gpu" ?:')
-    host_mark = re.compile(r'"hostname" ?: ?"([^"]{0,300})"')
+    signature = re.compile(r'"query_time"|"utilization\.gpu" ?:')
+    host_pattern = re.compile(r'"hostname" ?: ?"([^"]{0,300})"')
 
-    def cut(self, line: str, cutter: Cutter) -> Iterator[Document]:
-        if cutter.depth and (_NEW_DOCUMENT.match(line) or (line == "{" and cutter.is_indented)):
-            cutter.abandon()
-        done = 0
-        for token in _TOKEN.finditer(line) if _BRACKET.search(line) else ():
-            if token[1] == "{" and not cutter.depth:
-                cutter.add(line[done : token.start(1)])
-                cutter.begin()
-                done = token.start(1)
-            if token[1] and cutter.begun_at is not None:
-                cutter.grow()
-                cutter.depth += 1 if token[1] in "[{" else -1
-                if cutter.depth > MAX_DEPTH:
-                    raise self.too_deep(cutter.number)
-                if not cutter.depth:
-                    cutter.add(line[done : token.end()])
-                    done = token.end()
-                    yield cutter.end()
-        cutter.add(line[done:])
+    def split_line(self, line: str, collector: DocumentCollector) -> Iterator[Document]:
+        """Follow the brackets in the line, and yield a document whenever the outermost one closes."""
+        if collector.depth and (_NEW_DOCUMENT.match(line) or (line == "{" and collector.is_indented)):
+            collector.abandon()  # a new document begins, so the open one was cut short
+        position = 0  # in the line, up to which the collector has the text
+        tokens = _TOKEN.finditer(line) if _BRACKET.search(line) else ()
+        for token in tokens:
+            bracket = token[1]
+            if bracket == "{" and not collector.depth:
+                collector.add(line[position : token.start(1)])
+                collector.begin()
+                position = token.start(1)
+            if not bracket or collector.first_line is None:
+                continue
+            collector.count_part()
+            collector.depth += 1 if bracket in "[{" else -1
+            if collector.depth > MAX_DEPTH:
+                raise self.too_deep(collector.number)
+            if not collector.depth:
+                collector.add(line[position : token.end()])
+                position = token.end()
+                yield collector.end()
+        collector.add(line[position:])
 
-    def is_furniture(self, text: str) -> bool:
-        return not text.strip("[], \t")  # of an array of documents
+    def is_decoration(self, text: str) -> bool:
+        """Return whether the text is only the brackets and commas of an array that holds the documents."""
+        return not text.strip("[], \t")
 
-    def sweep(self, document: Document, builders: Builders) -> Sweep:
-        found = json.loads(document.text)
+    def raw_sample(self, document: Document, builders: BuildersByHost) -> RawSample:
+        content = json.loads(document.text)
         rows, processes = {}, []
-        for position, gpu in enumerate(_objects(found.get("gpus"))[: MAX_GPUS + 1]):  # one more, to be refused
+        for position, gpu in enumerate(_objects(content.get("gpus"))[: MAX_GPUS + 1]):  # one too many raises the error
             row = _row(gpu, _GPU)
             index = row["index"] if row.get("index") in range(MAX_GPUS) else position
             rows[index] = row
             processes += [
-                _row(each, _PROCESS) | {"gpu": index, "argv": _argv(each)} for each in _objects(gpu.get("processes"))
+                _row(process, _PROCESS) | {"gpu": index, "argv": _argv(process)}
+                for process in _objects(gpu.get("processes"))
             ]
         if not rows:
             raise ValueError("no GPU")
-        host = _row(found, _HOST)
+        host = _row(content, _HOST)
         builder = builders.of(host.pop("name", None))
-        stamp_s = self.times.read(str(found.get("query_time"))) or document.date_s
-        return builder.sweep(stamp_s, builder.host(**host), rows, processes)
+        timestamp_s = self.times.read(str(content.get("query_time"))) or document.date_s
+        return builder.raw_sample(timestamp_s, builder.host(**host), rows, processes)

@@ -1,4 +1,7 @@
-"""A --columns line for a log with no header, or one of its author's own. It is only ever proposed, never used."""
+"""Guess a --columns argument for a log that has no header, or a header in its author's own words.
+
+The guess is shown to the user in an error message, and is never used without them.
+"""
 
 import re
 import shlex
@@ -13,8 +16,8 @@ from gputop.collectors.logs.cells import MEMORY, is_unknown, number_and_unit
 from gputop.collectors.logs.columns import COLUMNS, column_of, name_and_unit
 from gputop.collectors.logs.numbering import MAX_UNNAMED_GPUS
 from gputop.collectors.logs.rows import MAX_ROW_CHARS, splitter
-from gputop.collectors.logs.sweeps import MEASURES
-from gputop.collectors.logs.times import Times
+from gputop.collectors.logs.sweeps import MEASUREMENTS
+from gputop.collectors.logs.times import TimeParser
 from gputop.errors import GputopError
 
 DELIMITERS = ",;\t|"
@@ -61,9 +64,11 @@ _IN_ORDER = {
 }
 
 
-class Values(NamedTuple):
+class ColumnValues(NamedTuple):
+    """The known cells of one column, with their numbers and their most common unit."""
+
     cells: Sequence[str]
-    numbers: Sequence[float]  # none unless most of the cells are
+    numbers: Sequence[float]  # empty unless most of the cells are numbers
     unit: str
 
     @property
@@ -71,164 +76,228 @@ class Values(NamedTuple):
         return len(set(self.numbers)) == 1
 
 
-class Proposal(NamedTuple):
+class ColumnsProposal(NamedTuple):
+    """A guess at the names of a log's columns."""
+
     names: list[str]
     has_header: bool
     first_row: Sequence[str]
 
     @property
     def advice(self) -> str:
+        """The sentence that asks the user to check the guess and pass it with --columns."""
         row = ", ".join(cell.strip() for cell in self.first_row)
         check = "its header" if self.has_header else f"its first row ({row[:200]})"
-        return f"Check this guess against {check}, then add it; _ skips a column: --columns {self.argument}"
-
-    @property
-    def argument(self) -> str:
-        return shlex.quote(",".join(self.names))
+        argument = shlex.quote(",".join(self.names))
+        return f"Check this guess against {check}, then add it; _ skips a column: --columns {argument}"
 
 
-def refusal(name: str, lines: Sequence[str], times: Times) -> GputopError | None:
-    """None if the lines do not look like columns of numbers."""
-    found = proposal(lines, times)
-    if found is None:
+def needs_columns_error(file_name: str, lines: Sequence[str], times: TimeParser) -> GputopError | None:
+    """Return an error that proposes a --columns argument, or None if the lines are not columns of numbers."""
+    proposal = propose_columns(lines, times)
+    if proposal is None:
         return None
-    problem = "has column names that are not nvidia-smi's" if found.has_header else "has no header"
-    return GputopError("needs-columns", f"{name} {problem}. {found.advice}")
+    problem = "has column names that are not nvidia-smi's" if proposal.has_header else "has no header"
+    return GputopError("needs-columns", f"{file_name} {problem}. {proposal.advice}")
 
 
-def name_for(heading: str) -> str | None:
+def guess_column_name(heading: str) -> str | None:
+    """Return nvidia-smi's name for a heading such as `gpuTemp`, `_` for a column to skip, or None if unsure."""
     name, _ = name_and_unit(heading)
     if name in COLUMNS:
-        return next(first for first, column in COLUMNS.items() if column is COLUMNS[name])
-    words = " ".join(re.findall(r"[a-z0-9]+|%", re.sub("(?<=[a-z])(?=[A-Z][a-z])", " ", heading[:100]).lower()))
-    return next((meant for pattern, meant in _HEADINGS.items() if words and re.search(pattern, words)), None)
-
-
-def proposal(lines: Sequence[str], times: Times) -> Proposal | None:
-    lines = [line.rstrip(",;\t") for line in lines[:LINES_TRIED] if line.strip() and len(line) <= MAX_ROW_CHARS]
-    rows = _commonest_rows(lines)
-    data = [row for row in rows if any(map(number_and_unit, row))]
-    if not data:
+        return next(usual_name for usual_name, column in COLUMNS.items() if column is COLUMNS[name])
+    without_camel_case = re.sub("(?<=[a-z])(?=[A-Z][a-z])", " ", heading[:100]).lower()
+    words = " ".join(re.findall(r"[a-z0-9]+|%", without_camel_case))
+    if not words:
         return None
-    headings = rows[rows.index(data[0]) - 1] if rows[0] != data[0] else None
-    columns = [_values(cells) for cells in zip(*data)]
-    names = _by_headings(headings, columns) if headings else _by_values(columns, times)
+    return next((guess for pattern, guess in _HEADINGS.items() if re.search(pattern, words)), None)
+
+
+def propose_columns(lines: Sequence[str], times: TimeParser) -> ColumnsProposal | None:
+    """Guess each column's name from its heading or its values. Return None if none seems to be a GPU measurement."""
+    lines = [line.rstrip(",;\t") for line in lines[:LINES_TRIED] if line.strip() and len(line) <= MAX_ROW_CHARS]
+    rows = _split_into_rows(lines)
+    data_rows = [row for row in rows if _count_numbers(row)]
+    if not data_rows:
+        return None
+    first_data_position = rows.index(data_rows[0])
+    headings = rows[first_data_position - 1] if first_data_position else None
+    columns = [_column_values(cells) for cells in zip(*data_rows)]
+    names = _tidy(_names_from_headings(headings, columns) if headings else _names_from_values(columns, times))
+    if not any(column and column.field in MEASUREMENTS for column in map(column_of, names)):
+        return None
+    return ColumnsProposal(names, bool(headings), data_rows[0])
+
+
+def _tidy(names: list[str]) -> list[str]:
+    """Make a date the timestamp if there is no other, and replace each repeated name with `_`."""
     if "timestamp" not in names:
         names = ["timestamp" if name == "date" else name for name in names]
-    names = [name if name.partition("[")[0] not in names[:at] else "_" for at, name in enumerate(names)]
-    has_measure = any(column.field in MEASURES for column in map(column_of, names) if column)
-    return Proposal(names, bool(headings), data[0]) if has_measure else None
+    return ["_" if name.partition("[")[0] in names[:position] else name for position, name in enumerate(names)]
 
 
-def _commonest_rows(lines: Sequence[str]) -> list[list[str]]:
-    """The most cells that one delimiter gives in rows of one width. A comma may also be a decimal's."""
+def _count_numbers(cells: Sequence[str]) -> int:
+    return sum(number_and_unit(cell) is not None for cell in cells)
+
+
+def _split_into_rows(lines: Sequence[str]) -> list[list[str]]:
+    """Split the lines with the delimiter that gives the most rows of one width, and return those rows.
+
+    A comma may be a decimal mark, so it is tried late, and a later delimiter must give half as many rows again to win.
+    """
     best: list[list[str]] = []
     for delimiter in (";", "\t", ", ", ",", " "):
-        rows = [row for row in map(splitter(delimiter), lines) if 1 < len(row) <= MAX_COLUMNS]
-        if delimiter == " ":
-            rows = [row for row in rows if sum(bool(number_and_unit(cell)) for cell in row) > len(row) / 2]
-        widths = Counter(len(row) for row in rows if any(map(number_and_unit, row)))
-        if widths and sum(widths.values()) > len(best) * 1.5 and sum(widths.values()) >= len(lines) / 4:
-            width = min(width for width, n in widths.items() if n >= max(widths.values()) / 4)
-            best = [row for row in rows if len(row) == width]
-    single = [[line] for line in lines]
-    return best or (single if sum(bool(number_and_unit(line)) for line in lines) > len(lines) / 2 else [])
+        rows = _candidate_rows(lines, delimiter)
+        rows_by_width = Counter(len(row) for row in rows if _count_numbers(row))
+        data_rows = rows_by_width.total()
+        if data_rows > 1.5 * len(best) and data_rows >= len(lines) / 4:
+            common_widths = [width for width, n in rows_by_width.items() if n >= max(rows_by_width.values()) / 4]
+            best = [row for row in rows if len(row) == min(common_widths)]
+    is_single_column = not best and _count_numbers(lines) > len(lines) / 2
+    return [[line] for line in lines] if is_single_column else best
 
 
-def _values(cells: Sequence[str]) -> Values:
+def _candidate_rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
+    """Return the lines that this delimiter splits into a plausible number of cells."""
+    rows = [row for row in map(splitter(delimiter), lines) if 1 < len(row) <= MAX_COLUMNS]
+    if delimiter == " ":  # spaces split any sentence, so most of the cells must be numbers
+        return [row for row in rows if _count_numbers(row) > len(row) / 2]
+    return rows
+
+
+def _column_values(cells: Sequence[str]) -> ColumnValues:
+    """Parse one column's cells. It counts as numeric if more than half of its known cells are numbers."""
     known = [cell.strip() for cell in cells if not is_unknown(cell)]
     numbers, units = [], Counter[str]()
     for digits, unit in filter(None, map(number_and_unit, known)):
         with suppress(ValueError):
             numbers.append(float(digits.replace(",", ".")))
             units[unit] += 1
-    return (
-        Values(known, numbers, units.most_common(1)[0][0]) if len(numbers) > len(known) / 2 else Values(known, [], "")
-    )
+    if len(numbers) <= len(known) / 2:
+        return ColumnValues(known, [], "")
+    return ColumnValues(known, numbers, units.most_common(1)[0][0])
 
 
-def _by_headings(headings: Sequence[str], columns: Sequence[Values]) -> list[str]:
+def _names_from_headings(headings: Sequence[str], columns: Sequence[ColumnValues]) -> list[str]:
+    """Guess each column's name from its heading, and correct the guess where the values contradict it."""
     names = []
     for heading, values in zip(headings, columns):
-        name = name_for(heading) or "_"
+        name = guess_column_name(heading) or "_"
         if name == "index" and not values.numbers:
-            name = _by_text(values) or "_"
+            name = _name_from_text(values) or "_"
         elif name == "memory.used" and values.unit == "%":
             name = "utilization.memory"
         elif name in COLUMNS and COLUMNS[name].units:
-            name = name + _unit_of(name, heading, values) if values.numbers else "_"
+            name = name + _unit_suffix(name, heading, values) if values.numbers else "_"
         names.append(name)
     return names
 
 
-def _unit_of(name: str, heading: str, values: Values) -> str:
-    """In brackets, where it is not nvidia-smi's."""
+def _unit_suffix(name: str, heading: str, values: ColumnValues) -> str:
+    """Return a suffix such as `[gib]` if the column's bare numbers are not in nvidia-smi's unit, or else nothing."""
     units = COLUMNS[name].units or {}
-    unit = next((word for word in reversed(re.findall("[a-z]+", heading.lower())) if word in units), "")
-    unit = name_and_unit(heading)[1] if name_and_unit(heading)[1] in units else unit
+    _, stated_unit = name_and_unit(heading)
+    candidates = [stated_unit, *reversed(re.findall("[a-z]+", heading.lower()))]
+    unit = next((candidate for candidate in candidates if candidate in units), "")
     if not unit and units is MEMORY:
-        most = max(values.numbers)
-        unit = "bytes" if most > MOST_MIB else "gib" if most < 200 and any(n % 1 for n in values.numbers) else ""
-    is_usual = values.unit or not unit or units[unit] == next(iter(units.values()))
-    return "" if is_usual else f"[{unit}]"
+        unit = _memory_unit(values.numbers)
+    if values.unit or not unit:
+        return ""
+    default_scale = next(iter(units.values()))
+    return "" if units[unit] == default_scale else f"[{unit}]"
 
 
-def _by_text(values: Values) -> str | None:
-    return next((name for form, name in _TEXTS.items() if values.cells and re.fullmatch(form, values.cells[0])), None)
+def _memory_unit(numbers: Sequence[float]) -> str:
+    """Guess that huge memory figures are in bytes, and small ones with decimals in GiB. Otherwise return nothing."""
+    if max(numbers) > MOST_MIB:
+        return "bytes"
+    return "gib" if max(numbers) < 200 and any(number % 1 for number in numbers) else ""
 
 
-def _by_values(columns: Sequence[Values], times: Times) -> list[str]:
-    kinds = [_kind(values, times) for values in columns]
-    if "index" not in kinds and (lone := _lone_index(columns, kinds)) is not None:
-        kinds[lone] = "index"
-    for at in range(1, len(kinds)):  # nothing tells a bare temperature from a bare percentage, but its narrow range
-        if kinds[at] == "c" and not columns[at].unit and "%" not in kinds:
-            kinds[at] = "%"
-    names = [kind if kind in COLUMNS else "_" for kind in kinds]
-    for kind, meant in _IN_ORDER.items():
-        for at, name in zip((at for at, each in enumerate(kinds) if each == kind), meant):
-            names[at] = name
-    power = sorted((at for at, kind in enumerate(kinds) if kind == "w"), key=lambda at: columns[at].is_constant)
-    for at, name in zip(power, ("power.draw", "power.limit")):
-        names[at] = name
-    memory = [at for at, kind in enumerate(kinds) if kind == "mib"]
-    total = max(memory, key=lambda at: min(columns[at].numbers), default=0)
-    if len(memory) > 1 and columns[total].is_constant:
-        names[total] = "memory.total"
-        memory.remove(total)
-    for at, name in zip(memory, ("memory.used", "memory.free")):
-        names[at] = name
-    return names
-
-
-def _lone_index(columns: Sequence[Values], kinds: Sequence[str]) -> int | None:
-    """Of one GPU: the first number, if it is small and constant, and what follows shows that it is no idle load."""
-    at = next((at for at, values in enumerate(columns) if values.numbers and kinds[at] != "timestamp"), None)
-    if at is None or kinds[at] != "%" or columns[at].unit or not columns[at].is_constant:
+def _name_from_text(values: ColumnValues) -> str | None:
+    """Return the column's name if its first cell has a telling form, such as that of a UUID or a bus id."""
+    if not values.cells:
         return None
-    later = zip(columns[at + 1 :], kinds[at + 1 :])
-    is_shown = any(kind == "name" or values.unit or (kind == "%" and max(values.numbers) > 0) for values, kind in later)
-    return at if is_shown and columns[at].numbers[0] < MAX_UNNAMED_GPUS else None
+    return next((name for form, name in _TEXTS.items() if re.fullmatch(form, values.cells[0])), None)
 
 
-def _kind(values: Values, times: Times) -> str:
-    """A column's name, or else its unit."""
-    numbers = values.numbers
-    if name := _by_text(values):
+def _names_from_values(columns: Sequence[ColumnValues], times: TimeParser) -> list[str]:
+    """Guess the names of columns that have no headings, from their values and the order in which people query them."""
+    kinds = [_name_or_unit(values, times) for values in columns]
+    if "index" not in kinds and (index_position := _constant_index_position(columns, kinds)) is not None:
+        kinds[index_position] = "index"
+    for position in range(1, len(kinds)):  # with no other percentage, a steady bare number is one, not a temperature
+        if kinds[position] == "c" and not columns[position].unit and "%" not in kinds:
+            kinds[position] = "%"
+    names = {position: kind for position, kind in enumerate(kinds) if kind in COLUMNS}
+    for unit, usual_names in _IN_ORDER.items():
+        names.update(zip(_positions_of(unit, kinds), usual_names))
+    varying_power_first = sorted(_positions_of("w", kinds), key=lambda position: columns[position].is_constant)
+    names.update(zip(varying_power_first, ("power.draw", "power.limit")))
+    names.update(_memory_names(columns, _positions_of("mib", kinds)))
+    return [names.get(position, "_") for position in range(len(kinds))]
+
+
+def _positions_of(wanted: str, kinds: Sequence[str]) -> list[int]:
+    return [position for position, kind in enumerate(kinds) if kind == wanted]
+
+
+def _memory_names(columns: Sequence[ColumnValues], positions: list[int]) -> dict[int, str]:
+    """Name the memory columns at these positions. The largest is the total if it is constant; then used, then free."""
+    names = {}
+    if len(positions) > 1:
+        largest = max(positions, key=lambda position: min(columns[position].numbers))
+        if columns[largest].is_constant:
+            names[largest] = "memory.total"
+    others = [position for position in positions if position not in names]
+    return names | dict(zip(others, ("memory.used", "memory.free")))
+
+
+def _constant_index_position(columns: Sequence[ColumnValues], kinds: Sequence[str]) -> int | None:
+    """Return the position of the index column in a log of one GPU: the first number, if it is small and constant.
+
+    An idle GPU's utilization looks the same, so a later column must have a name, a unit or a load above zero.
+    """
+    numeric = (position for position, values in enumerate(columns) if values.numbers and kinds[position] != "timestamp")
+    position = next(numeric, None)
+    if position is None:
+        return None
+    first = columns[position]
+    if kinds[position] != "%" or first.unit or not first.is_constant or first.numbers[0] >= MAX_UNNAMED_GPUS:
+        return None
+    for values, kind in zip(columns[position + 1 :], kinds[position + 1 :]):
+        if kind == "name" or values.unit or (kind == "%" and max(values.numbers) > 0):
+            return position
+    return None
+
+
+def _name_or_unit(values: ColumnValues, times: TimeParser) -> str:
+    """Return a column's name if its values show that, or else its likely unit, or else nothing."""
+    if name := _name_from_text(values):
         return name
-    if not numbers:
-        is_time = values.cells and times.read(values.cells[0]) is not None
-        return "timestamp" if is_time else "date" if values.cells and times.read(values.cells[0] + " 00:00") else ""
     if values.unit:
         return {"mb": "mib", "gib": "mib", "°c": "c"}.get(values.unit, values.unit)
-    if min(numbers) > 10**9 and list(numbers) == sorted(numbers):
+    if values.numbers:
+        return _name_or_unit_of_bare_numbers(values)
+    if not values.cells:
+        return ""
+    if times.read(values.cells[0]) is not None:
         return "timestamp"
-    period = int(min(max(numbers), 64)) + 1
-    if period > 1 and all(n == (numbers[0] + at) % period for at, n in enumerate(numbers[:200])):
-        return "index"
+    return "date" if times.read(values.cells[0] + " 00:00") else ""
+
+
+def _name_or_unit_of_bare_numbers(values: ColumnValues) -> str:
+    """Guess what a column of numbers with no unit holds, from their size and how they change."""
+    numbers = values.numbers
+    if min(numbers) > 10**9 and list(numbers) == sorted(numbers):  # Unix times
+        return "timestamp"
+    gpu_count = int(min(max(numbers), 64)) + 1
+    if gpu_count > 1 and all(number == (numbers[0] + row) % gpu_count for row, number in enumerate(numbers[:200])):
+        return "index"  # it counts 0, 1, 2, 0, 1, 2
     if any("." in cell or "," in cell for cell in values.cells):
         return "w" if max(numbers) < 2000 else "mib"
     if max(numbers) > 100:
         return "mib"
     steps = [abs(later - earlier) for earlier, later in pairwise(numbers)]
-    return "c" if min(numbers) >= 15 and max(numbers) < 95 and statistics.median(steps or [0]) <= 1 else "%"
+    is_like_a_temperature = min(numbers) >= 15 and max(numbers) < 95 and statistics.median(steps or [0]) <= 1
+    return "c" if is_like_a_temperature else "%"

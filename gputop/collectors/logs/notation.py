@@ -1,6 +1,7 @@
-"""How a log writes its numbers, by its own evidence: a spreadsheet changes their marks and scales."""
+"""Work out how a log writes its numbers, and read its cells that way. A spreadsheet changes separators and scales."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from gputop.collectors.logs.cells import (
@@ -9,53 +10,74 @@ from gputop.collectors.logs.cells import (
     LOST,
     MEMORY,
     MHZ,
+    BoundedCache,
     Column,
-    Memo,
     decimal_mark,
     grouping_mark,
     is_unknown,
     number_and_unit,
 )
-from gputop.collectors.logs.lines import Ledger
+from gputop.collectors.logs.lines import Diagnostics
 from gputop.collectors.logs.sweeps import MAX_GPUS
 from gputop.units import GIB
 
-BAD = object()  # in place of the value of a cell that belongs elsewhere
+BAD_CELL = object()  # stands for a cell that cannot belong in its column
 
 
-class Numbers:
-    """`cells` are the first of each column."""
+def _decimal_marks(quantities: Iterable[tuple[str, str]]) -> set[str]:
+    """Return the marks that certainly separate decimals in these pairs of digits and a unit."""
+    return {mark for digits, _ in quantities if (mark := decimal_mark(digits))}
+
+
+def _has_whole_numbers(column: Column, unit: str) -> bool:
+    """Return whether nvidia-smi writes no decimals in this column, as for MHz and for memory in units below a GiB."""
+    units = column.units or {}
+    is_clock = units.keys() >= MHZ.keys()
+    is_memory = units.keys() >= MEMORY.keys()
+    return is_clock or (is_memory and units.get(unit, 0) < GIB)
+
+
+class NumberNotation:
+    """A log's thousands separators, and whether its percentages are written as fractions."""
 
     def __init__(self, cells: Mapping[str, Sequence[str]], columns: Mapping[str, Column]) -> None:
-        self.thousands: dict[str, str] = {}  # by field: the mark that sets them off
-        self.fractions: Sequence[str] = ()  # the fields whose 0.45 is 45%
+        """Find each numeric field's thousands separator from `cells`, which has the first cells of each field."""
+        self.thousands: dict[str, str] = {}  # the separator, by field
+        self.fractions: Sequence[str] = ()  # the fields in which 0.45 means 45%
         self.notes: list[str] = []
-        found = {
-            field: [each for each in map(number_and_unit, dict.fromkeys(cells[field])) if each]
+        quantities = {
+            field: list(filter(None, map(number_and_unit, dict.fromkeys(cells[field]))))
             for field, column in columns.items()
             if column.units
         }
-        decimals = {field: {decimal_mark(digits) for digits, _ in each} - {None} for field, each in found.items()}
-        in_file = set().union(*decimals.values())
-        for field, numbers in found.items():
-            digits, unit = next((each for each in numbers if grouping_mark(each[0])), ("", ""))
-            mark, units = grouping_mark(digits), columns[field].units or {}
-            if mark is None or mark in decimals[field]:
-                continue
-            is_whole = units.keys() >= MHZ.keys() or (units.keys() >= MEMORY.keys() and units.get(unit, 0) < GIB)
-            if in_file - {mark} and mark not in in_file:
-                self.thousands[field] = mark
-            elif is_whole:  # nvidia-smi gives whole MiB and MHz
-                self.thousands[field] = mark
-                self.notes = [f"Numbers such as {digits} are read as {digits.replace(mark, '')}, with no decimals."]
-        if len(in_file) == 1:  # for the columns whose first cells are all below a thousand
-            other = "," if "." in in_file else "."
-            self.thousands = dict.fromkeys(found, other) | self.thousands
+        decimal_marks = _decimal_marks(chain.from_iterable(quantities.values()))
+        for field, field_quantities in quantities.items():
+            self._find_separator(columns[field], field_quantities, decimal_marks)
+        if len(decimal_marks) == 1:  # this also settles the columns whose first cells are all below a thousand
+            separator = "," if "." in decimal_marks else "."
+            self.thousands = dict.fromkeys(quantities, separator) | self.thousands
 
-    def look_for_fractions(self, fields: Sequence[str], cells: Iterable[Iterable[str]]) -> None:
-        """`cells` are all that those percentages have in the file. Nearly every log shows its scale in the first."""
+    def _find_separator(
+        self, column: Column, quantities: Sequence[tuple[str, str]], log_decimal_marks: set[str]
+    ) -> None:
+        """If the column has a number such as 1,234, decide whether its mark separates thousands, and record that."""
+        digits, unit = next(((digits, unit) for digits, unit in quantities if grouping_mark(digits)), ("", ""))
+        mark = grouping_mark(digits)
+        if mark is None or mark in _decimal_marks(quantities):
+            return
+        if log_decimal_marks and mark not in log_decimal_marks:
+            self.thousands[column.field] = mark
+        elif _has_whole_numbers(column, unit):
+            self.thousands[column.field] = mark
+            self.notes = [f"Numbers such as {digits} are read as {digits.replace(mark, '')}, with no decimals."]
+
+    def detect_fractions(self, fields: Sequence[str], cells: Iterable[Iterable[str]]) -> None:
+        """Treat these percentage fields as fractions if none of their cells is above 1 and some are between 0 and 1.
+
+        `cells` covers the whole file, but is read lazily: nearly every log has a value above 1 in its first rows.
+        """
         has_fraction = False
-        for digits, unit in filter(None, (number_and_unit(cell) for some in cells for cell in some)):
+        for digits, unit in filter(None, map(number_and_unit, chain.from_iterable(cells))):
             try:
                 value = float(digits.replace(",", "."))
             except ValueError:
@@ -68,35 +90,40 @@ class Numbers:
             self.notes.append("No percentage in the log is above 1, so they are read as fractions: 0.45 is 45%.")
 
 
-class Readers:
-    """One pass's readers of cells, which remember what they have read."""
+class CellReaders:
+    """Reads columns of cells during one pass over a log, with a cache for each field."""
 
-    def __init__(self, numbers: Numbers, ledger: Ledger) -> None:
-        self._numbers, self._ledger = numbers, ledger
-        self._memos: dict[str, tuple[Column, Memo[str]]] = {}
+    def __init__(self, numbers: NumberNotation, diagnostics: Diagnostics) -> None:
+        self._numbers, self._diagnostics = numbers, diagnostics
+        self._caches: dict[str, tuple[Column, BoundedCache[str]]] = {}
         self.failed: set[str] = set()  # the fields that have had a bad cell
-        self.saw_lost = False
+        self.saw_lost_gpu = False
 
     def read(self, column: Column, heading: str, cells: Iterable[str]) -> list[Any]:
-        known = self._memos.get(column.field)
-        if known is None or known[0] != column:
-            meant = Column(column.field, FRACTION) if column.field in self._numbers.fractions else column
-            known = self._memos[column.field] = column, Memo(lambda cell: self._value(meant, heading, cell), CELLS_KEPT)
-        return list(map(known[1].__getitem__, cells))
+        """Return the value of each cell: None if it is unknown, and BAD_CELL if it cannot belong in the column."""
+        cached_column, cache = self._caches.get(column.field, (None, None))
+        if cache is None or cached_column != column:  # a new header may have changed the column's unit
+            scaled = Column(column.field, FRACTION) if column.field in self._numbers.fractions else column
+            cache = BoundedCache(lambda cell: self._value(scaled, heading, cell), CELLS_KEPT)
+            self._caches[column.field] = column, cache
+        return list(map(cache.__getitem__, cells))
 
     def _value(self, column: Column, heading: str, cell: str) -> Any:
+        """Read one cell, and take note if it is bad, is out of range, or says that the GPU is lost."""
         try:
             value = column.read(cell, self._numbers.thousands.get(column.field, ""))
-            if column.field == "index" and (value is None or value > MAX_GPUS):  # a torn row; MAX_GPUS is refused
-                raise ValueError(cell)
         except ValueError:
+            value = BAD_CELL
+        else:
+            if column.field == "index" and (value is None or value > MAX_GPUS):  # two lines have run together
+                value = BAD_CELL
+        if value is BAD_CELL:
             self.failed.add(column.field)
-            return BAD
-        if value is None:
-            self.saw_lost |= bool(LOST.search(cell))
+        elif value is None:
+            self.saw_lost_gpu |= bool(LOST.search(cell))
             if not is_unknown(cell) and any(digit in cell for digit in "123456789"):
                 note = (
                     f"Values of {heading.strip()[:40]!r} such as {cell.strip()[:40]!r} are out of range, and unknown."
                 )
-                self._ledger.say(note, column.field)
+                self._diagnostics.note(note, column.field)
         return value

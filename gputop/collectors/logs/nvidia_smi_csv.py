@@ -7,153 +7,207 @@ from functools import partial
 
 from gputop.collectors.logs.cells import MEMORY, Column, Row, is_value, number_and_unit, word
 from gputop.collectors.logs.columns import COLUMNS, column_of, name_and_unit
-from gputop.collectors.logs.guess import DELIMITERS, LINES_TRIED, MAX_COLUMNS, name_for, proposal, refusal
+from gputop.collectors.logs.guess import (
+    DELIMITERS,
+    LINES_TRIED,
+    MAX_COLUMNS,
+    guess_column_name,
+    needs_columns_error,
+    propose_columns,
+)
 from gputop.collectors.logs.lines import HOST_LABEL
 from gputop.collectors.logs.rows import Cells, Layout, Split, Table, layout_of, splitter
-from gputop.collectors.logs.tabular import Tabular
+from gputop.collectors.logs.tabular import TabularFormat
 from gputop.errors import GputopError
 from gputop.privacy.redact import printable
 from gputop.yamlfile import suggestion
 
 _SPLITS = {delimiter: splitter(delimiter) for delimiter in DELIMITERS}
 _RANKS = {name: rank for rank, name in enumerate(COLUMNS)}
-_FURNITURE = re.compile(r'"?sep=.?"?[,;\t]*|[-|: ]+|```\w*')  # for Excel, and of Markdown
+_DECORATION = re.compile(r'"?sep=.?"?[,;\t]*|[-|: ]+|```\w*')  # for Excel, and of Markdown
 _QUERY_FIELD = re.compile(f"(?:{'|'.join(map(re.escape, COLUMNS))})" + r"(?: \[\w*%?\])?(?:, |$)")
-# What a column that is not read must not be, since the report would lack it or mix GPUs up.
+# If an unread column seems to be one of these, the log is refused: the report would lack it or mix GPUs up.
 _VITAL = ("index", "timestamp", "utilization.gpu", "memory.used", "power.draw")
 # What `gputop export` adds to nvidia-smi's columns. The time that has elapsed counts only where there is no other.
 _EXPORTED = {
     "utilization.gpu.mean [%]": COLUMNS["utilization.gpu"],
     "elapsed [s]": COLUMNS["timestamp"],
     "energy [J]": Column("energy_j", {"j": 1}),
-    "status": word("absence", lambda status: status if status in ("lost", "stale") else None),
+    "status": word("status", lambda status: status if status in ("lost", "stale") else None),
     "simulated": word("simulated"),
     "clock_assumed": word("clock_assumed"),
 }
 
 
 def _layout(headings: Sequence[str], split: Split) -> Layout | None:
-    ranked = sorted(range(len(headings)), key=lambda at: _RANKS.get(name_and_unit(headings[at])[0], 0))
-    columns = [(at, column_of(headings[at])) for at in ranked]
-    if "clock_assumed" in (names := [heading.strip() for heading in headings]):
-        own = [(names.index(name), column) for name, column in _EXPORTED.items() if name in names]
-        columns = sorted(own + columns, key=lambda each: names[each[0]] == "elapsed [s]")
+    """Return the layout that these headings describe. Of two columns for one field, the preferred spelling wins."""
+    preferred_first = sorted(enumerate(headings), key=lambda entry: _RANKS.get(name_and_unit(entry[1])[0], 0))
+    columns = [(position, column_of(heading)) for position, heading in preferred_first]
+    names = [heading.strip() for heading in headings]
+    if "clock_assumed" in names:  # only `gputop export` writes this column
+        exported = {name: (names.index(name), column) for name, column in _EXPORTED.items() if name in names}
+        elapsed = [exported.pop("elapsed [s]")] if "elapsed [s]" in exported else []
+        columns = [*exported.values(), *columns, *elapsed]
     return layout_of(split, headings, columns)
 
 
-def _in_one_cell(line: str) -> Cells:
-    """As a spreadsheet saves a line that it did not split."""
+def _split_single_cell(line: str) -> Cells:
+    """Split a CSV line that a spreadsheet kept in one cell, and then saved in quotes."""
     return line.rstrip(";\t").strip('"').split(",")
 
 
-def _after_words(words: int, line: str) -> Cells:
-    """The first words of the line are a cell of their own."""
-    *first, rest = line.split(None, words) or [""]
-    return [" ".join(first).strip("[]:| "), *rest.split(",")]
+def _split_with_prefix(prefix_words: int, line: str) -> Cells:
+    """Split a CSV line that begins with a time or a host's name, and make those first words a cell of their own."""
+    *prefix, rest = line.split(None, prefix_words) or [""]
+    return [" ".join(prefix).strip("[]:| "), *rest.split(",")]
 
 
-class NvidiaSmiCsv(Tabular):
+class NvidiaSmiCsv(TabularFormat):
+    """The CSV format of nvidia-smi, also as spreadsheets save it, and any table that --columns describes."""
+
     name = "nvidia-smi-csv"
-    mark = re.compile(
+    signature = re.compile(
         r"(?i)utilization.?(?:gpu|mem)|memory.?(?:used|free)|power.?draw|temperature.?gpu|clocks.\w|_active"
     )
 
     def header(self, line: str) -> Layout | None:
-        if not self.mark.search(line):
+        """Return the layout if the line is a header, split with the delimiter that gives the most known columns."""
+        if not self.signature.search(line):
             return None
-        if (field := _QUERY_FIELD.search(line)) and (
-            layout := self._behind(line[: field.start()], line[field.start() :])
-        ):
+        first_field = _QUERY_FIELD.search(line)
+        if first_field and (layout := self._header_after(line[: first_field.start()], line[first_field.start() :])):
             return layout
         layouts = []
-        for split in (*_SPLITS.values(), _in_one_cell):
+        for split in (*_SPLITS.values(), _split_single_cell):
             headings = split(line)
-            while headings and not headings[-1].strip() and split is not _SPLITS["|"]:
-                headings.pop()
-            layouts.append(_layout(headings, split) if len(headings) <= MAX_COLUMNS else None)
+            if split is not _SPLITS["|"]:  # a Markdown table's rows all end with an empty cell
+                while headings and not headings[-1].strip():
+                    headings.pop()
+            if len(headings) <= MAX_COLUMNS:
+                layouts.append(_layout(headings, split))
         return max(filter(None, layouts), key=lambda layout: len(layout.columns), default=None)
 
-    def _behind(self, start: str, header: str) -> Layout | None:
-        """For nvidia-smi's header after a row that was cut short, or after what another tool adds to every line."""
-        headings, cells = header.split(","), start.split(", ")
-        is_stamp = start.endswith(" ") and self.times.read_line(start) is not None
-        if not is_stamp and (start[-1:].isdigit() or (len(cells) > 1 and any(map(is_value, cells)))):
+    def _header_after(self, prefix: str, header: str) -> Layout | None:
+        """Return the layout of a header that has other text before it on its line, or None if that text is unknown.
+
+        The prefix may be a row that was cut short, or the time or host name that another tool adds to every line.
+        """
+        headings, prefix_cells = header.split(","), prefix.split(", ")
+        has_several_cells = len(prefix_cells) > 1
+        is_time = prefix.endswith(" ") and self.times.read_line(prefix) is not None
+        is_cut_row = prefix[-1:].isdigit() or (has_several_cells and any(map(is_value, prefix_cells)))
+        if is_cut_row and not is_time:
             return _layout(headings, _SPLITS[","])
-        if len(cells) > 1 or not (is_stamp or HOST_LABEL.fullmatch(start)):
+        if has_several_cells:
             return None
-        added = "_" if is_stamp and "timestamp" in header else "timestamp" if is_stamp else "hostname"
-        return _layout([added, *headings], partial(_after_words, len(start.split())))
+        if is_time:
+            prefix_heading = "_" if "timestamp" in header else "timestamp"
+        elif HOST_LABEL.fullmatch(prefix):
+            prefix_heading = "hostname"
+        else:
+            return None
+        return _layout([prefix_heading, *headings], partial(_split_with_prefix, len(prefix.split())))
 
     def first_layout(self, lines: Sequence[str]) -> Layout:
+        """Return the layout that --columns gives, or else that of the first header. Without either, raise an error."""
         names = self.hints.columns
         if not names:
-            if not any(map(self.header, filter(self.mark.search, lines))):
-                raise refusal(self.source.name, lines, self.times) or GputopError("unknown-format", "")
+            if not any(map(self.header, filter(self.signature.search, lines))):
+                raise needs_columns_error(self.source.name, lines, self.times) or GputopError("unknown-format", "")
             return super().first_layout(lines)
-        for heading in names:
-            name, unit = name_and_unit(heading)
-            if name != "_" and not column_of(heading):
-                problem = f"{name} in {unit!r}" if name in COLUMNS else repr(name)
-                hint = "" if name in COLUMNS else suggestion(name, COLUMNS)
-                raise GputopError("bad-columns", f"--columns: gputop does not read {problem}; _ skips a column.{hint}")
-        self.is_given = True
+        for name in names:
+            _require_known_column(name)
+        self.has_given_columns = True
         layout = _layout(names, self._split_for(lines[:LINES_TRIED], len(names)))
         if layout is None:
             raise GputopError("bad-columns", "--columns names no measurement, such as utilization.gpu.")
         return layout
 
     def _split_for(self, lines: Sequence[str], width: int) -> Split:
-        splits = [*reversed(_SPLITS.values()), _in_one_cell, splitter(" ")]
-        fits = Counter({split: sum(len(split(line.rstrip(",;\t"))) == width for line in lines) for split in splits})
-        split, fitting = fits.most_common(1)[0]
-        if not fitting and (found := proposal(lines, self.times)) and len(found.names) != width:
-            raise GputopError(
-                "bad-columns",
-                f"--columns names {width} columns, and {self.source.name} has {len(found.names)}. {found.advice}",
-            )
-        return _SPLITS[","] if width == 1 or not fitting else split
+        """Return the splitter that gives `width` cells for the most lines. Raise an error if `width` is wrong."""
+        splits = [*reversed(_SPLITS.values()), _split_single_cell, splitter(" ")]
+        matches = Counter({split: sum(len(split(line.rstrip(",;\t"))) == width for line in lines) for split in splits})
+        best_split, matching_lines = matches.most_common(1)[0]
+        if matching_lines:
+            return _SPLITS[","] if width == 1 else best_split
+        proposal = propose_columns(lines, self.times)
+        if proposal and len(proposal.names) != width:
+            problem = f"--columns names {width} columns, and {self.source.name} has {len(proposal.names)}."
+            raise GputopError("bad-columns", f"{problem} {proposal.advice}")
+        return _SPLITS[","]
 
-    def is_furniture(self, line: str) -> bool:
-        return bool(_FURNITURE.fullmatch(line))
+    def is_decoration(self, line: str) -> bool:
+        """Return whether the line is Excel's `sep=` hint, or a Markdown rule or code fence."""
+        return bool(_DECORATION.fullmatch(line))
 
-    def mended(self, line: str, layout: Layout) -> Cells | None:
-        """Decimal commas between commas: only the separators have a space."""
+    def split_again(self, line: str, layout: Layout) -> Cells | None:
+        """Split only at commas that a space follows, for a line that also has decimal commas."""
         cells = line.split(", ")
         return cells if len(cells) == len(layout.headings) > 1 else None
 
     def check(self, table: Table) -> None:
-        """A header with only some of nvidia-smi's names is its author's own."""
+        """Refuse a header that would be misread, and note the columns that are left unread."""
         layout = table.layout
-        if self.is_given:
+        if self.has_given_columns:
             return
         if "clock_assumed" in layout.columns:
-            flags = {
-                field: layout.columns[field][0] for field in ("simulated", "clock_assumed") if field in layout.columns
-            }
-            stated: Row = {field: table.rows[0][at].strip().lower() not in ("false", "") for field, at in flags.items()}
-            self.origin = self.origin._replace(**stated)
+            self._read_export_flags(table)
             return
-        read = {at for at, _ in layout.columns.values()}
-        unread = [heading for at, heading in enumerate(layout.headings) if at not in read and heading.strip()]
-        lacking = {name for name in _VITAL if COLUMNS[name].field not in layout.columns}
-        lacking -= {"index"} if {"uuid", "bus_id"} & layout.columns.keys() else set()
-        is_own = any(name_for(heading) in lacking for heading in unread if not _is_query_field(heading))
-        if is_own or any(_has_no_unit(layout.headings[at], table.rows[0][at]) for at in read):
+        read_positions = {position for position, _ in layout.columns.values()}
+        unread = [
+            name for position, name in enumerate(layout.headings) if position not in read_positions and name.strip()
+        ]
+        lacks_a_unit = any(
+            _has_no_unit(layout.headings[position], table.rows[0][position]) for position in read_positions
+        )
+        if lacks_a_unit or _hides_vital_column(unread, layout):
             lines = ["\t".join(cell.replace("\t", " ") for cell in row) for row in (layout.headings, *table.rows)]
-            if error := refusal(self.source.name, lines, self.times):
+            if error := needs_columns_error(self.source.name, lines, self.times):
                 raise error
         if unread and "util_pct" not in layout.columns:
             names = ", ".join(printable(heading.strip()[:40]) for heading in unread[:8])
             self.notes.append(f"These columns were not read: {names}. --columns NAME,... names them.")
 
+    def _read_export_flags(self, table: Table) -> None:
+        """Take `simulated` and `clock_assumed` from the first row of a file that `gputop export` wrote."""
+        flags: Row = {}
+        for field, (position, _) in table.layout.columns.items():
+            if field in ("simulated", "clock_assumed"):
+                flags[field] = table.rows[0][position].strip().lower() not in ("false", "")
+        self.origin = self.origin._replace(**flags)
+
+
+def _require_known_column(heading: str) -> None:
+    """Raise an error unless this entry of --columns is `_`, or a name and a unit that gputop reads."""
+    name, unit = name_and_unit(heading)
+    if name == "_" or column_of(heading):
+        return
+    if name in COLUMNS:
+        problem, hint = f"{name} in {unit!r}", ""
+    else:
+        problem, hint = repr(name), suggestion(name, COLUMNS)
+    raise GputopError("bad-columns", f"--columns: gputop does not read {problem}; _ skips a column.{hint}")
+
+
+def _hides_vital_column(unread_headings: Sequence[str], layout: Layout) -> bool:
+    """Return whether an unread heading seems to be the author's own name for a vital column that the layout lacks."""
+    lacking = {name for name in _VITAL if COLUMNS[name].field not in layout.columns}
+    if "uuid" in layout.columns or "bus_id" in layout.columns:
+        lacking.discard("index")
+    return any(guess_column_name(heading) in lacking for heading in unread_headings if not _is_query_field(heading))
+
 
 def _is_query_field(heading: str) -> bool:
-    name = name_and_unit(heading)[0]
+    """Return whether a heading has the dotted form of an nvidia-smi field, but is one that gputop does not read."""
+    name, _ = name_and_unit(heading)
     return name not in COLUMNS and bool(re.fullmatch(r"\w+(\.\w+)+", name))
 
 
 def _has_no_unit(heading: str, cell: str) -> bool:
-    """A script's own memory_used may be in bytes, MiB or GiB."""
-    name, unit = name_and_unit(heading)
-    found = number_and_unit(cell)
-    return COLUMNS[name].units is MEMORY and name not in heading.lower() and not unit and bool(found and not found[1])
+    """Return whether this is a script's own memory column with no unit, which could be in bytes, MiB or GiB."""
+    name, heading_unit = name_and_unit(heading)
+    is_spelled_as_by_nvidia_smi = name in heading.lower()
+    if COLUMNS[name].units is not MEMORY or is_spelled_as_by_nvidia_smi or heading_unit:
+        return False
+    digits, cell_unit = number_and_unit(cell) or ("", "")
+    return bool(digits) and not cell_unit

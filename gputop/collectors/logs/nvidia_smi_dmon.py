@@ -4,7 +4,7 @@ import re
 
 from gputop.collectors.logs.columns import column_of
 from gputop.collectors.logs.rows import Layout, layout_of, words_splitter
-from gputop.collectors.logs.tabular import Tabular
+from gputop.collectors.logs.tabular import TabularFormat
 
 _MEANINGS = {
     "date": "date",
@@ -44,17 +44,23 @@ _COLUMNS = {name: column_of(meaning) for name, meaning in _MEANINGS.items()}
 _UNITS_LINE = re.compile(r'#["\s,;]*(?:Idx|YYYYMMDD|HH:MM:SS)\b', re.IGNORECASE)
 
 
-class NvidiaSmiDmon(Tabular):
+class NvidiaSmiDmon(TabularFormat):
+    """The format of `nvidia-smi dmon`, whose header is a comment such as `# gpu pwr gtemp sm`."""
+
     name = "nvidia-smi-dmon"
-    mark = re.compile(r'#(?:["\s,;]{0,20}(?:Date|Time))*["\s,;]{0,20}gpu["\s,;]{1,20}(?!pid)(?=[a-z])', re.IGNORECASE)
+    signature = re.compile(
+        r'#(?:["\s,;]{0,20}(?:Date|Time))*["\s,;]{0,20}gpu["\s,;]{1,20}(?!pid)(?=[a-z])', re.IGNORECASE
+    )
 
     def header(self, line: str) -> Layout | None:
-        found = self.mark.search(line)
-        if not found:
+        """Return the layout that the line describes, or None if it is not a header."""
+        match = self.signature.search(line)
+        if not match:
             return None
-        text = line[found.start() + 1 :].lower()
+        text = line[match.start() + 1 :].lower()
         names = re.findall(r"\w+", text)
         return layout_of(words_splitter(text), names, enumerate(map(_COLUMNS.get, names)))
 
-    def is_furniture(self, line: str) -> bool:
+    def is_decoration(self, line: str) -> bool:
+        """Return whether this is the line of units under the header."""
         return bool(_UNITS_LINE.search(line))

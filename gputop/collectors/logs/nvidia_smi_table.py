@@ -1,20 +1,20 @@
-"""The table that plain `nvidia-smi` prints, once or with -l."""
+"""Read the tables that plain `nvidia-smi` prints, once or with -l."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from gputop.collectors.logs.cells import Memo, Row, row_of, whole
+from gputop.collectors.logs.cells import BoundedCache, Row, row_of, whole
 from gputop.collectors.logs.columns import COLUMNS
-from gputop.collectors.logs.lines import HOST_LABEL, Batch, Ledger, is_blank, too_large
+from gputop.collectors.logs.lines import HOST_LABEL, Batch, Diagnostics, is_blank, too_large
 from gputop.collectors.logs.sweeps import (
     GPU_INSTANCE,
     MAX_GPUS,
     MAX_PROCESSES,
     PID,
     PROCESS_MEMORY,
-    Builders,
-    Format,
-    Sweep,
+    BuildersByHost,
+    LogFormat,
+    RawSample,
 )
 from gputop.recording.snapshot.fleet import MAX_HOSTS
 
@@ -46,127 +46,152 @@ _INSTANCE_COLUMNS = [
 ]
 
 
-def _meaning(line: str) -> tuple[str, Row]:
-    """What kind of line of the table it is, and what it holds."""
+def _parse_line(line: str) -> tuple[str, Row]:
+    """Return which kind of line of nvidia-smi's table this is, and the values in it."""
     line = " ".join(line.split())
-    if found := _BANNER.search(line):
-        return "banner", row_of([(COLUMNS["driver_version"], found[1])]) | {"cuda": found[2]}
-    if found := _LOAD.fullmatch(line):
-        return "load", row_of(zip(_LOAD_COLUMNS, found.groups()))
-    if found := _IDENTITY.fullmatch(line):
-        return "identity", row_of(zip(_IDENTITY_COLUMNS, found.groups()))
-    if found := _MIG_MODE.fullmatch(line):
-        return "mode", row_of([(COLUMNS["mig.mode.current"], found[1])])
-    if found := _INSTANCE.fullmatch(line):
-        return "instance", row_of(zip(_INSTANCE_COLUMNS, found.groups()))
-    if found := _PROCESS.fullmatch(line):
-        row = row_of([(GPU_INSTANCE, found[2]), (PID, found[3]), (PROCESS_MEMORY, found[6])])
-        return "process", row | {"gpu": int(found[1]), "type": found[4], "argv": (found[5],)}
-    return "heading" if "rocesses:" in line else "border" if line.startswith("+-") else "frame", {}
+    if match := _BANNER.search(line):
+        return "banner", row_of([(COLUMNS["driver_version"], match[1])]) | {"cuda": match[2]}
+    if match := _LOAD.fullmatch(line):
+        return "load", row_of(zip(_LOAD_COLUMNS, match.groups()))
+    if match := _IDENTITY.fullmatch(line):
+        return "identity", row_of(zip(_IDENTITY_COLUMNS, match.groups()))
+    if match := _MIG_MODE.fullmatch(line):
+        return "mode", row_of([(COLUMNS["mig.mode.current"], match[1])])
+    if match := _INSTANCE.fullmatch(line):
+        return "instance", row_of(zip(_INSTANCE_COLUMNS, match.groups()))
+    if match := _PROCESS.fullmatch(line):
+        row = row_of([(GPU_INSTANCE, match[2]), (PID, match[3]), (PROCESS_MEMORY, match[6])])
+        return "process", row | {"gpu": int(match[1]), "type": match[4], "argv": (match[5],)}
+    if "rocesses:" in line:  # "Processes:", or "Compute processes:" in old drivers
+        return "heading", {}
+    return "border" if line.startswith("+-") else "other", {}
 
 
-class Frame:
-    """One table."""
+class SmiTable:
+    """What one printed table says of the GPUs and their processes."""
 
-    def __init__(self, number: int, stamp_s: float | None, banner: Row) -> None:
-        self.number, self.stamp_s, self.banner = number, stamp_s, banner
+    def __init__(self, number: int, timestamp_s: float | None, banner: Row) -> None:
+        self.number, self.timestamp_s, self.banner = number, timestamp_s, banner
         self.gpus: dict[int, Row] = {}
         self.processes: list[Row] = []
-        self.has_heading = self.is_closed = False  # its list of processes
-        self._identity: Row = {}
-        self._last: Row = {}
+        self._has_process_heading = False
+        self.is_closed = False  # a border has followed the heading of the process list
+        self._identity: Row = {}  # from a GPU's first line, until its second line comes
+        self._latest_gpu: Row = {}
 
     def add(self, kind: str, row: Row) -> None:
+        """Add the values of one line, whose `kind` comes from `_parse_line`."""
         if kind == "identity":
             self._identity = row
-        elif kind == "load" and self._identity.get("index") in range(MAX_GPUS + 1):  # one more, to be refused
-            self._last = self.gpus[self._identity["index"]] = self._identity | row
+        elif kind == "load" and self._identity.get("index") in range(
+            MAX_GPUS + 1
+        ):  # one too many raises the error later
+            self._latest_gpu = self.gpus[self._identity["index"]] = self._identity | row
             self._identity = {}
         elif kind == "mode":
-            self._last |= row
+            self._latest_gpu |= row
         elif kind == "instance" and row["gpu"] in self.gpus:
             instances = self.gpus[row["gpu"]].setdefault("mig", [])
-            instances[MAX_GPUS:] = [{field: value for field, value in row.items() if field != "gpu"}]
-        elif kind == "process":
-            self.processes[MAX_PROCESSES:] = [row]
-        self.has_heading |= kind == "heading"
-        self.is_closed |= self.has_heading and kind == "border"
+            if len(instances) < MAX_GPUS:
+                instances.append({field: value for field, value in row.items() if field != "gpu"})
+        elif kind == "process" and len(self.processes) < MAX_PROCESSES:
+            self.processes.append(row)
+        elif kind == "heading":
+            self._has_process_heading = True
+        elif kind == "border" and self._has_process_heading:
+            self.is_closed = True
 
 
-class HostFrames:
+class HostTables:
     """Gathers one host's lines into tables."""
 
     def __init__(self) -> None:
-        self._frame, self._before = Frame(1, None, {}), Frame(1, None, {})
+        self._table, self._before = SmiTable(1, None, {}), SmiTable(1, None, {})
         self._date_s: float | None = None
         self._number = 0
 
-    def add(self, number: int, date_s: float | None, kind: str, row: Row) -> Frame | None:
-        """Return the table before this line, if the line begins another."""
-        frame, finished, self._number = self._frame, None, number
+    def add(self, number: int, date_s: float | None, kind: str, row: Row) -> SmiTable | None:
+        """Add one line, with any date that came before it. If the line begins a new table, return the finished one."""
+        self._number = number
+        table, finished = self._table, None
         if date_s is not None:
             self._date_s = date_s
-        if kind == "banner" or (kind == "identity" and row["index"] in frame.gpus):
-            if frame.gpus:
-                finished = self._before = frame
-            self._frame, self._date_s = Frame(number, self._date_s, row if kind == "banner" else frame.banner), None
-        elif kind == "identity" and not frame.gpus and frame.stamp_s is None:
-            frame.stamp_s, self._date_s = self._date_s, None
-        self._frame.add(kind, row)
+        repeats_a_gpu = kind == "identity" and row["index"] in table.gpus  # the banners were filtered out
+        if kind == "banner" or repeats_a_gpu:
+            if table.gpus:
+                finished = self._before = table
+            self._table = SmiTable(number, self._date_s, row if kind == "banner" else table.banner)
+            self._date_s = None
+        elif kind == "identity" and not table.gpus and table.timestamp_s is None:
+            table.timestamp_s, self._date_s = self._date_s, None
+        self._table.add(kind, row)
         return finished
 
-    def finish(self, ledger: Ledger) -> Frame | None:
+    def finish(self, diagnostics: Diagnostics) -> SmiTable | None:
         """Return the last table, unless it is cut short."""
-        frame, before = self._frame, self._before
-        is_cut = not frame.is_closed and (before.is_closed or len(frame.gpus) < len(before.gpus))
-        if is_cut or (frame.banner and not frame.gpus):
-            lines = min(self._number - frame.number + 1, MAX_PROCESSES)
-            ledger.skip("of a last table that is cut short", frame.number, lines)
+        table, before = self._table, self._before
+        is_cut = not table.is_closed and (before.is_closed or len(table.gpus) < len(before.gpus))
+        if is_cut or (table.banner and not table.gpus):
+            lines = min(self._number - table.number + 1, MAX_PROCESSES)
+            diagnostics.skip("of a last table that is cut short", table.number, lines)
             return None
-        return frame if frame.gpus else None
+        return table if table.gpus else None
 
 
-class NvidiaSmiTable(Format):
+class NvidiaSmiTable(LogFormat):
+    """The format of plain `nvidia-smi`."""
+
     name = "nvidia-smi-table"
-    mark = re.compile(r"\| ?NVIDIA-SMI |Pwr:Usage/Cap|MiB / {1,6}\d{1,6}MiB {1,6}\|")
-    host_mark = re.compile(rf'(?m)^"?{HOST_LABEL.pattern}[^|\n]{{0,50}}\| ?NVIDIA-SMI ')
+    signature = re.compile(r"\| ?NVIDIA-SMI |Pwr:Usage/Cap|MiB / {1,6}\d{1,6}MiB {1,6}\|")
+    host_pattern = re.compile(rf'(?m)^"?{HOST_LABEL.pattern}[^|\n]{{0,50}}\| ?NVIDIA-SMI ')
 
-    def sweeps(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[Sweep]:
-        builders = Builders(self, ledger)
-        for label, frame in self._frames(batches, ledger):
-            builder = builders.of(label)
-            host = builder.host(frame.banner.get("driver"), frame.banner.get("cuda"))
-            yield builder.sweep(frame.stamp_s, host, frame.gpus, frame.processes)
+    def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
+        builders = BuildersByHost(self, diagnostics)
+        for host_name, table in self._tables(batches, diagnostics):
+            builder = builders.of(host_name)
+            host = builder.host(table.banner.get("driver"), table.banner.get("cuda"))
+            yield builder.raw_sample(table.timestamp_s, host, table.gpus, table.processes)
 
-    def _lines(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[tuple[str | None, int, str, float | None]]:
-        """Yield the lines of the tables, each with its host, its number and any date since that host's line before."""
-        dates_s: dict[str | None, float] = {}  # by label
+    def _lines(
+        self, batches: Iterable[Batch], diagnostics: Diagnostics
+    ) -> Iterator[tuple[str | None, int, str, float | None]]:
+        """Yield each line of the tables as its host, its number, its text, and any date since that host's last line."""
+        dates_s: dict[str | None, float] = {}  # by host
         for batch in batches:
             for number, line in enumerate(batch.lines, batch.first):
-                text, label = line.strip(' \t",;'), None  # a spreadsheet quotes and pads lines
+                text, host = line.strip(' \t",;'), None  # a spreadsheet quotes and pads lines
                 if not text.startswith(_EDGES) and len(text) <= MAX_WIDTH:
-                    if found := HOST_LABEL.match(text + " "):
-                        text, label = text[found.end() :], found[1]
-                    found = _STAMPED.fullmatch(text)  # as by `ts`
-                    if found and (date_s := self.times.read_line(found[1])) is not None:
-                        text, dates_s[label] = found[2], date_s
+                    host, date_s, text = self._split_prefix(text)
+                    if date_s is not None:
+                        dates_s[host] = date_s
                 if text.startswith(_EDGES) and len(text) <= MAX_WIDTH:
-                    yield label, number, text, dates_s.pop(label, None)
+                    yield host, number, text, dates_s.pop(host, None)
                 elif (date_s := self.times.read_line(text)) is not None:
-                    dates_s[label] = date_s
+                    dates_s[host] = date_s
                 elif not is_blank(text):
-                    ledger.skip("outside the tables", number)
+                    diagnostics.skip("outside the tables", number)
 
-    def _frames(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[tuple[str | None, Frame]]:
-        meanings = Memo(_meaning)
-        hosts: dict[str | None, HostFrames] = {}
-        for label, number, text, date_s in self._lines(batches, ledger):
-            if label not in hosts:
+    def _split_prefix(self, text: str) -> tuple[str | None, float | None, str]:
+        """Return the host name and the time that tools such as pdsh and `ts` put before a line, and the rest of it."""
+        host = None
+        if labelled := HOST_LABEL.match(text + " "):
+            host, text = labelled[1], text[labelled.end() :]
+        stamped = _STAMPED.fullmatch(text)
+        if stamped and (date_s := self.times.read_line(stamped[1])) is not None:
+            return host, date_s, stamped[2]
+        return host, None, text
+
+    def _tables(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[tuple[str | None, SmiTable]]:
+        """Group the lines into tables, and yield each with its host's name as soon as it is complete."""
+        parsed_lines = BoundedCache(_parse_line)
+        hosts: dict[str | None, HostTables] = {}
+        for host_name, number, text, date_s in self._lines(batches, diagnostics):
+            if host_name not in hosts:
                 if len(hosts) > MAX_HOSTS:
-                    raise too_large(ledger.name, number, f"over {MAX_HOSTS:,} hosts")
-                hosts[label] = HostFrames()
-            if finished := hosts[label].add(number, date_s, *meanings[text]):
-                yield label, finished
-        for label, frames in hosts.items():
-            if last := frames.finish(ledger):
-                yield label, last
+                    raise too_large(diagnostics.name, number, f"over {MAX_HOSTS:,} hosts")
+                hosts[host_name] = HostTables()
+            if finished := hosts[host_name].add(number, date_s, *parsed_lines[text]):
+                yield host_name, finished
+        for host_name, tables in hosts.items():
+            if last := tables.finish(diagnostics):
+                yield host_name, last

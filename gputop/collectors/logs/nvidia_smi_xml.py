@@ -17,9 +17,9 @@ from gputop.collectors.logs.cells import (
     word,
 )
 from gputop.collectors.logs.columns import COLUMNS, SLOWDOWN
-from gputop.collectors.logs.documents import Cutter, Document, Documents
+from gputop.collectors.logs.documents import Document, DocumentCollector, DocumentFormat
 from gputop.collectors.logs.lines import MAX_DEPTH, MAX_PARTS, too_large
-from gputop.collectors.logs.sweeps import GPU_INSTANCE, MAX_GPUS, PID, PROCESS_MEMORY, Builders, Sweep
+from gputop.collectors.logs.sweeps import GPU_INSTANCE, MAX_GPUS, PID, PROCESS_MEMORY, BuildersByHost, RawSample
 from gputop.errors import GputopError
 
 _POWER = ("gpu_power_readings", "power_readings")  # since driver 535, and before
@@ -101,11 +101,12 @@ _BARE_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x\w+);)")  # nvi
 
 
 def _row(element: Element, columns: Mapping[str, Column]) -> Row:
+    """Read the values at the paths that `columns` lists, below an element, into a row."""
     return row_of((column, _text(element, path)) for path, column in columns.items())
 
 
 def _text(element: Element, path: str) -> str | None:
-    """As `findtext`, which is far slower with a path than with a tag."""
+    """Return the text at a path below an element. This is `findtext`, but much quicker for a path."""
     for tag in path.split("/"):
         if (child := element.find(tag)) is None:
             return None
@@ -114,40 +115,63 @@ def _text(element: Element, path: str) -> str | None:
 
 
 def _gpu(element: Element, may_be_lost: bool) -> Row:
+    """Read one <gpu> element into a row. `may_be_lost` says that the document mentions a lost GPU somewhere."""
     row = _row(element, _GPU)
     for field, columns in _ECC_COLUMNS.items():
         counts = _row(element, columns).values()
-        row[field] = sum(filter(None, counts)) if any(each is not None for each in counts) else None
-    row["mig"] = [_row(each, _INSTANCE) for each in element.findall("mig_devices/mig_device")[:MAX_GPUS]]
+        row[field] = sum(filter(None, counts)) if any(count is not None for count in counts) else None
+    row["mig"] = [_row(device, _INSTANCE) for device in element.findall("mig_devices/mig_device")[:MAX_GPUS]]
     if may_be_lost:  # the driver's error may stand in place of any value
         text = " ".join(text for child in element if child.tag != "processes" for text in child.itertext())
-        row["absence"] = "lost" if LOST.search(text) else None
+        row["status"] = "lost" if LOST.search(text) else None
         if REQUIRES_RESET in text:
             row["recovery_action"] = row.get("recovery_action") or recovery.RESET
     return row
 
 
-class NvidiaSmiXml(Documents):
-    """Only the root element is parsed, so no entity is ever defined or fetched."""
+class NvidiaSmiXml(DocumentFormat):
+    """The format of `nvidia-smi -q -x`. Only the root element is parsed, so no entity is ever defined or fetched."""
 
     name = "nvidia-smi-xml"
-    mark = re.compile(r"<(?:!DOCTYPE )?nvidia_smi_log")
+    signature = re.compile(r"<(?:!DOCTYPE )?nvidia_smi_log")
 
-    def cut(self, line: str, cutter: Cutter) -> Iterator[Document]:
+    def split_line(self, line: str, collector: DocumentCollector) -> Iterator[Document]:
+        """Yield a document at each closing tag of the root element in the line."""
         if "<!ENTITY" in line:
-            problem = f"line {cutter.number:,} defines an XML entity, which nvidia-smi never does"
+            problem = f"line {collector.number:,} defines an XML entity, which nvidia-smi never does"
             raise GputopError("bad-file", f"{self.source.name} is not a log that gputop can read: {problem}.")
         for piece in _ROOT.split(line) if "nvidia_smi_log" in line else [line]:
             if piece == "<nvidia_smi_log":
-                cutter.begin()
-            cutter.add(piece)
-            if piece == "</nvidia_smi_log>" and cutter.begun_at is not None:
-                yield cutter.end()
+                collector.begin()
+            collector.add(piece)
+            if piece == "</nvidia_smi_log>" and collector.first_line is not None:
+                yield collector.end()
 
-    def is_furniture(self, text: str) -> bool:
+    def is_decoration(self, text: str) -> bool:
+        """Return whether the text is an XML declaration or a DOCTYPE."""
         return text.lstrip().startswith(("<?xml", "<!"))
 
-    def sweep(self, document: Document, builders: Builders) -> Sweep:
+    def raw_sample(self, document: Document, builders: BuildersByHost) -> RawSample:
+        root = self._parse(document)
+        gpus = root.findall("gpu")[: MAX_GPUS + 1]  # one too many raises the error later
+        if not gpus:
+            raise ValueError("no GPU")
+        processes = [
+            _row(process, _PROCESS) | {"gpu": index, "argv": ((process.findtext("process_name") or "").strip(),)}
+            for index, gpu in enumerate(gpus)
+            for process in gpu.findall("processes/process_info")
+        ]
+        timestamp_s = self.times.read(root.findtext("timestamp") or "") or document.date_s
+        builder = builders.of(None)
+        host = builder.host(**_row(root, _HOST))
+        may_be_lost = bool(LOST.search(document.text))
+        rows = {index: _gpu(element, may_be_lost) for index, element in enumerate(gpus)}
+        return builder.raw_sample(timestamp_s, host, rows, processes)
+
+    def _parse(self, document: Document) -> Element:
+        """Return the document's root element. Refuse one that is too large or too deep, and raise ValueError if
+        damaged.
+        """
         if document.text.count("<") > 2 * MAX_PARTS:
             raise too_large(self.source.name, document.number, f"a document of over {MAX_PARTS:,} elements")
         try:
@@ -159,16 +183,4 @@ class NvidiaSmiXml(Documents):
             level = [child for element in level for child in element]
         if level:
             raise self.too_deep(document.number)
-        if not (gpus := root.findall("gpu")[: MAX_GPUS + 1]):  # one more, to be refused
-            raise ValueError("no GPU")
-        processes = [
-            _row(each, _PROCESS) | {"gpu": index, "argv": ((each.findtext("process_name") or "").strip(),)}
-            for index, gpu in enumerate(gpus)
-            for each in gpu.findall("processes/process_info")
-        ]
-        stamp_s = self.times.read(root.findtext("timestamp") or "") or document.date_s
-        builder = builders.of(None)
-        host = builder.host(**_row(root, _HOST))
-        may_be_lost = bool(LOST.search(document.text))
-        rows = {index: _gpu(element, may_be_lost) for index, element in enumerate(gpus)}
-        return builder.sweep(stamp_s, host, rows, processes)
+        return root

@@ -7,18 +7,20 @@ from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple, Protocol
 
-from gputop.collectors.logs.cells import CELLS_KEPT, Column, Memo, is_value, looks_cut, value_or_none
-from gputop.collectors.logs.lines import Batch, Ledger, is_blank
-from gputop.collectors.logs.sweeps import MEASURES
-from gputop.collectors.logs.times import Times
+from gputop.collectors.logs.cells import CELLS_KEPT, BoundedCache, Column, is_value, looks_cut, value_or_none
+from gputop.collectors.logs.lines import Batch, Diagnostics, is_blank
+from gputop.collectors.logs.sweeps import MEASUREMENTS
+from gputop.collectors.logs.times import TimeParser
 
 MAX_ROW_CHARS = 10_000  # a header of every field that nvidia-smi has takes 6,000
-ROWS_COMPARED = 50  # with a last line that may be cut
+ROWS_COMPARED = 50  # how many earlier rows a last line is compared with, to see whether it was cut short
 Cells = list[str]
 Split = Callable[[str], Cells]
 
 
 class Delimited:
+    """Splits lines at one character, and respects CSV quotes."""
+
     def __init__(self, delimiter: str) -> None:
         self.delimiter = delimiter
 
@@ -29,7 +31,7 @@ class Delimited:
 
 
 def splitter(delimiter: str) -> Split:
-    """A space stands for any run of them."""
+    """Return a function that splits a line at this delimiter. A space stands for any run of whitespace."""
     if len(delimiter) > 1:
         return lambda line: line.split(delimiter)
     if delimiter == " ":
@@ -38,28 +40,35 @@ def splitter(delimiter: str) -> Split:
 
 
 def words_splitter(header: str) -> Split:
-    """For columns of single words, which a spreadsheet may have given the delimiter that the header has."""
-    delimiter = next((each for each in ";," if each in header), None)
-    return (lambda line: line.replace(delimiter, " ").replace('"', " ").split()) if delimiter else str.split
+    """Return a function that splits a line at whitespace, and at the comma or semicolon if the header has one."""
+    delimiter = next((char for char in ";," if char in header), None)  # a spreadsheet put it there
+    if delimiter is None:
+        return str.split
+    return lambda line: line.replace(delimiter, " ").replace('"', " ").split()
 
 
 class Layout(NamedTuple):
+    """How to split a log's lines into cells, and which field each cell gives."""
+
     split: Split
     headings: Sequence[str]
     columns: dict[str, tuple[int, Column]]  # by field, with the position
 
     @property
-    def probe(self) -> int:
-        """A column that tells a reading from a header."""
-        return min(at for field, (at, column) in self.columns.items() if field in MEASURES)
+    def measurement_position(self) -> int:
+        """The position of the first measurement. A line with a value there is a row, and not a header."""
+        return min(position for field, (position, _) in self.columns.items() if field in MEASUREMENTS)
 
 
 def layout_of(split: Split, headings: Sequence[str], columns: Iterable[tuple[int, Column | None]]) -> Layout | None:
-    """Of several columns for a field, the first stands. None if there is no measurement among them."""
-    found = {column.field: (at, column) for at, column in reversed(list(columns)) if column}
-    if "time_s" not in found and "date" in found:
-        found["time_s"] = found.pop("date")
-    return Layout(split, headings, found) if MEASURES & found.keys() else None
+    """Build a layout from pairs of a position and a column, or return None if none of them is a measurement.
+
+    If several columns give the same field, the first of them is used.
+    """
+    by_field = {column.field: (position, column) for position, column in reversed(list(columns)) if column}
+    if "time_s" not in by_field and "date" in by_field:
+        by_field["time_s"] = by_field.pop("date")
+    return Layout(split, headings, by_field) if MEASUREMENTS & by_field.keys() else None
 
 
 class Table(NamedTuple):
@@ -71,162 +80,193 @@ class Table(NamedTuple):
     starts: dict[int, float | None]  # the rows that follow a header or a date, by position, with that date
 
     def cells(self) -> dict[str, Sequence[str]]:
+        """Return the cells of each field. A date column and a time column are joined into one."""
         columns = list(zip(*self.rows))
-        cells: dict[str, Sequence[str]] = {field: columns[at] for field, (at, _) in self.layout.columns.items()}
+        cells: dict[str, Sequence[str]] = {
+            field: columns[position] for field, (position, _) in self.layout.columns.items()
+        }
         if "date" in cells:
             cells["time_s"] = list(map("{} {}".format, cells.pop("date"), cells["time_s"]))
         return cells
 
 
 def by_host(tables: Iterable[Table]) -> Iterator[tuple[str | None, Table]]:
-    """Split each table into one for each host. A header or a date counts for the next row of every host."""
-    name: str | None = None
-    start_line, start_date_s = 0, None
-    started_at: dict[str | None, int] = {}  # by host: the latest `start_line` that it has had a row after
+    """Split each table into one for each host, and yield those with the host's name.
+
+    A header or a date line applies to the next row of every host, not only to the row directly after it.
+    """
+    host: str | None = None
+    start_line, start_date_s = 0, None  # of the latest row that followed a header or a date
+    applied_start_lines: dict[str | None, int] = {}  # by host
     for table in tables:
         if "host" not in table.layout.columns:
-            yield name, table
+            yield host, table
             continue
-        at, column = table.layout.columns["host"]
-        names = Memo(partial(value_or_none, column))
-        parts: dict[str | None, Table] = {}
+        host_position, host_column = table.layout.columns["host"]
+        host_names = BoundedCache(partial(value_or_none, host_column))
+        host_tables: dict[str | None, Table] = {}
         for position, (row, number) in enumerate(zip(table.rows, table.numbers)):
             if position in table.starts:
                 start_line, start_date_s = number, table.starts[position]
-            name = names[row[at]] or name
-            part = parts.get(name) or parts.setdefault(name, Table(table.layout, [], [], {}))
-            if started_at.get(name, 0) != start_line:
-                started_at[name], part.starts[len(part.rows)] = start_line, start_date_s
-            part.rows.append(row)
-            part.numbers.append(number)
-        yield from parts.items()
+            host = host_names[row[host_position]] or host
+            host_table = host_tables.get(host) or host_tables.setdefault(host, Table(table.layout, [], [], {}))
+            if applied_start_lines.get(host, 0) != start_line:
+                applied_start_lines[host] = start_line
+                host_table.starts[len(host_table.rows)] = start_date_s
+            host_table.rows.append(row)
+            host_table.numbers.append(number)
+        yield from host_tables.items()
 
 
 class Dialect(Protocol):
-    """What differs between the formats."""
+    """What the scanner needs from a format. `TabularFormat` describes each member."""
 
-    times: Times
+    times: TimeParser
     layout: Layout  # the first
-    is_given: bool  # by --columns, so it holds whatever the headers say
+    has_given_columns: bool  # by --columns, so it holds whatever the headers say
 
     def header(self, line: str) -> Layout | None: ...
 
-    def is_furniture(self, line: str) -> bool: ...
+    def is_decoration(self, line: str) -> bool: ...
 
-    def mended(self, line: str, layout: Layout) -> Cells | None: ...
+    def split_again(self, line: str, layout: Layout) -> Cells | None: ...
 
 
-class Scanner:
-    """One pass."""
+class RowScanner:
+    """Picks the rows out of a log's lines during one pass, and follows any change of header."""
 
-    def __init__(self, dialect: Dialect, ledger: Ledger) -> None:
-        self._dialect, self._ledger = dialect, ledger
-        self._table = Table(dialect.layout, [], [], {})
-        self._headers = Memo(dialect.header)
-        self._is_value = Memo(is_value, CELLS_KEPT)
-        self._has_begun = dialect.is_given
+    def __init__(self, dialect: Dialect, diagnostics: Diagnostics) -> None:
+        self._dialect, self._diagnostics = dialect, diagnostics
+        self._table = Table(dialect.layout, [], [], {})  # the rows that have not been yielded yet
+        self._headers = BoundedCache(dialect.header)
+        self._is_value = BoundedCache(is_value, CELLS_KEPT)
+        self._is_past_header = dialect.has_given_columns
         self._header_line: str | None = None
-        self._recent: list[Cells] = []
+        self._recent_rows: list[Cells] = []
 
     def tables(self, batches: Iterable[Batch]) -> Iterator[Table]:
-        known = self._is_value
+        """Yield the rows of each batch as a table, or as several if the header changes within the batch."""
         for batch in batches:
-            split, width, probe, rows, numbers = self._at_hand(batch)
-            if isinstance(split, Delimited) and '"' not in "".join(batch.lines):  # most batches are nothing but rows
-                rows += map(str.split, batch.lines, repeat(split.delimiter))
-                if set(map(len, rows)) == {width} and all(map(known.__getitem__, map(itemgetter(probe), rows))):
-                    numbers += range(batch.first, batch.first + len(rows))
-                    yield from self._finished(self._table.layout)
-                    continue
-                rows.clear()
-            for number, line in enumerate(batch.lines, batch.first):
-                cells = split(line)
-                if len(cells) == width and known[cells[probe]]:
-                    rows.append(cells)
-                    numbers.append(number)
-                elif layout := self._take_odd(number, line, cells, batch.is_open):
-                    if layout.headings != self._table.layout.headings or not self._has_begun:
-                        yield from self._finished(layout)
-                        self._has_begun = True
-                        split, width, probe, rows, numbers = self._at_hand(batch)
-                    self._table.starts.setdefault(len(rows), None)
-            yield from self._finished(self._table.layout)
+            if not self._add_all_if_plain(batch):
+                yield from self._add_line_by_line(batch)
+            yield from self._flush(self._table.layout)
 
-    def _at_hand(self, batch: Batch) -> tuple[Split, int, int, list[Cells], list[int]]:
-        """No line has the width -1, so each gets a closer look."""
+    def _add_all_if_plain(self, batch: Batch) -> bool:
+        """If every line is a well-formed row with no quotes, add them all at once, and return True.
+
+        Most batches are like that, and this is several times as fast as going line by line.
+        """
         layout, rows, numbers, _ = self._table
-        return (
-            layout.split,
-            len(layout.headings) if self._has_begun and not batch.is_open else -1,
-            layout.probe,
-            rows,
-            numbers,
-        )
+        if not self._is_past_header or batch.is_unterminated:
+            return False
+        if not isinstance(layout.split, Delimited) or '"' in "".join(batch.lines):
+            return False
+        new_rows = list(map(str.split, batch.lines, repeat(layout.split.delimiter)))
+        if set(map(len, new_rows)) != {len(layout.headings)}:
+            return False
+        measurements = map(itemgetter(layout.measurement_position), new_rows)
+        if not all(map(self._is_value.__getitem__, measurements)):
+            return False
+        rows += new_rows
+        numbers += range(batch.first, batch.first + len(new_rows))
+        return True
 
-    def _finished(self, next_layout: Layout) -> Iterator[Table]:
-        table, end = self._table, len(self._table.rows)
-        self._table = Table(next_layout, [], [], {0: table.starts[end]} if end in table.starts else {})
+    def _add_line_by_line(self, batch: Batch) -> Iterator[Table]:
+        """Add the batch's rows. When a different header comes, yield the rows above it and change the layout."""
+        layout, rows, numbers, _ = self._table
+        measurement_position = layout.measurement_position
+        for number, line in enumerate(batch.lines, batch.first):
+            cells = layout.split(line)
+            is_well_formed = len(cells) == len(layout.headings) and self._is_value[cells[measurement_position]]
+            if is_well_formed and self._is_past_header and not batch.is_unterminated:
+                rows.append(cells)
+                numbers.append(number)
+            elif header := self._take_unusual_line(number, line, cells, batch.is_unterminated):
+                if header.headings != layout.headings or not self._is_past_header:
+                    yield from self._flush(header)
+                    self._is_past_header = True
+                    layout, rows, numbers, _ = self._table
+                    measurement_position = layout.measurement_position
+                self._table.starts.setdefault(len(rows), None)
+
+    def _flush(self, next_layout: Layout) -> Iterator[Table]:
+        """Yield the rows collected so far, if there are any, and begin a new table."""
+        table, row_count = self._table, len(self._table.rows)
+        self._table = Table(next_layout, [], [], {})
+        if row_count in table.starts:  # a header or a date came after the last row, so it belongs to the next
+            self._table.starts[0] = table.starts[row_count]
         if table.rows:
-            self._recent = (self._recent + table.rows[-ROWS_COMPARED:])[-ROWS_COMPARED:]
+            self._recent_rows = (self._recent_rows + table.rows[-ROWS_COMPARED:])[-ROWS_COMPARED:]
             yield table
 
-    def _take_odd(self, number: int, line: str, cells: Cells, is_open: bool) -> Layout | None:
-        """Keeps or skips a line that is not plainly a row. If it is a header, the layout from there on."""
-        dialect, (layout, rows, numbers, starts) = self._dialect, self._table
-        if line == self._header_line:
+    def _take_unusual_line(self, number: int, line: str, cells: Cells, is_unterminated: bool) -> Layout | None:
+        """Handle a line that is not a well-formed row. If it is a header, return the layout for the rows below it."""
+        dialect, (layout, rows, _, starts) = self._dialect, self._table
+        if self._header_line and line.endswith(self._header_line):
+            if line != self._header_line:  # the logger was killed in the middle of a row, and started again
+                self._diagnostics.skip("cut short", number)
             return layout
-        if self._header_line and line.endswith(self._header_line):  # a log that was killed, and then appended to
-            self._ledger.skip("cut short", number)
-            return layout
-        if is_blank(line) or dialect.is_furniture(line):
+        if is_blank(line) or dialect.is_decoration(line):
             return None
         if len(line) > MAX_ROW_CHARS:
-            self._ledger.skip(f"of over {MAX_ROW_CHARS:,} characters", number)
+            self._diagnostics.skip(f"of over {MAX_ROW_CHARS:,} characters", number)
             return None
-        if found := self._headers[line] or self._own_header(cells):
+        header: Layout | None = self._headers[line]
+        if header or self._is_replaced_header(cells):
             self._header_line = line
-            return layout if dialect.is_given else found
+            return layout if dialect.has_given_columns else header
         if "time_s" not in layout.columns and (date_s := dialect.times.read_line(line)) is not None:
             starts[len(rows)] = date_s
-        elif not self._has_begun:
-            self._ledger.skip("above the header", number)
-        elif not (row := self._fitted(line, cells)):
-            width = len(layout.headings)
-            reason = f"with {'fewer' if len(cells) < width else 'more'} than {width} columns"
-            self._ledger.skip("cut short" if is_open and len(cells) < width else reason, number)
-        elif is_open and self._recent and looks_cut(row[-1], (each[-1] for each in self._recent)):
-            self._ledger.skip("cut short", number)
+        elif self._is_past_header:
+            self._add_if_repairable(number, line, cells, is_unterminated)
         else:
-            rows.append(row)
-            numbers.append(number)
+            self._diagnostics.skip("above the header", number)
         return None
 
-    def _own_header(self, cells: Cells) -> Layout | None:
-        """The one that --columns replaces."""
-        layout = self._table.layout
-        is_first = self._dialect.is_given and not (self._recent or self._table.rows)
-        is_words = is_first and len(cells) >= len(layout.headings) and not any(map(is_value, cells))
-        return layout if is_words else None
+    def _is_replaced_header(self, cells: Cells) -> bool:
+        """Return whether these are the file's own headings, above the first row, which --columns replaces."""
+        if not self._dialect.has_given_columns or self._recent_rows or self._table.rows:
+            return False
+        return len(cells) >= len(self._table.layout.headings) and not any(map(is_value, cells))
 
-    def _fitted(self, line: str, cells: Cells) -> Cells | None:
+    def _add_if_repairable(self, number: int, line: str, cells: Cells, is_unterminated: bool) -> None:
+        """Add a line as a row if it can be given the right number of cells and is not cut short. Otherwise skip it."""
+        row = self._repaired(line, cells)
+        width = len(self._table.layout.headings)
+        if row:
+            earlier_last_cells = [earlier[-1] for earlier in self._recent_rows]
+            if is_unterminated and earlier_last_cells and looks_cut(row[-1], earlier_last_cells):
+                self._diagnostics.skip("cut short", number)
+            else:
+                self._table.rows.append(row)
+                self._table.numbers.append(number)
+        elif len(cells) >= width:
+            self._diagnostics.skip(f"with more than {width} columns", number)
+        else:
+            self._diagnostics.skip("cut short" if is_unterminated else f"with fewer than {width} columns", number)
+
+    def _repaired(self, line: str, cells: Cells) -> Cells | None:
+        """Return the line's cells without empty ones at the end or a date or label in front, if they then fit."""
         layout, rows, _, starts = self._table
         width = len(layout.headings)
         while len(cells) > width and not cells[-1].strip():
             cells.pop()
         if len(cells) == width:
             return cells
-        if len(cells) > width and "time_s" not in layout.columns:  # as `ts` or awk puts a date before each line
-            date_s = self._dialect.times.read_line(" ".join(cells[:-width]))
+        prefix, row = cells[:-width], cells[-width:]
+        if prefix and "time_s" not in layout.columns:  # `ts` or awk may put a date before each line
+            date_s = self._dialect.times.read_line(" ".join(prefix))
             if date_s is not None:
                 starts[len(rows)] = date_s
-                return cells[-width:]
-        if len(cells) > width and self._are_labels(cells[:-width], cells[-width:]):
-            self._ledger.say("Some rows begin with more words than the others. Those words are left out.")
-            return cells[-width:]
-        return self._dialect.mended(line, layout)
+                return row
+        if prefix and all(cell.strip()[:1].isalpha() for cell in prefix) and self._has_time_in_place(row):
+            self._diagnostics.note("Some rows begin with more words than the others. Those words are left out.")
+            return row
+        return self._dialect.split_again(line, layout)
 
-    def _are_labels(self, extra: Cells, row: Cells) -> bool:
-        """The time must stand where it belongs, so that the other columns do too."""
-        at = self._table.layout.columns.get("time_s", (None,))[0]
-        has_time = at is not None and ":" in row[at] and self._dialect.times.read(row[at]) is not None
-        return has_time and all(cell.strip()[:1].isalpha() for cell in extra)
+    def _has_time_in_place(self, row: Cells) -> bool:
+        """Return whether the row's time column holds a time, which shows that its other cells are aligned too."""
+        if "time_s" not in self._table.layout.columns:
+            return False
+        position, _ = self._table.layout.columns["time_s"]
+        return ":" in row[position] and self._dialect.times.read(row[position]) is not None

@@ -1,4 +1,4 @@
-"""From a log's values to sweeps: what each format yields, and the records that it builds them from."""
+"""The base class of the log formats, and the builder that turns a log's values into the records of a sample."""
 
 import re
 from abc import ABC, abstractmethod
@@ -8,10 +8,10 @@ from functools import partial
 from itertools import repeat
 from typing import Any, ClassVar, NamedTuple
 
-from gputop.collectors.logs.cells import MEMORY, Memo, Row, whole
+from gputop.collectors.logs.cells import MEMORY, BoundedCache, Row, whole
 from gputop.collectors.logs.columns import SLOWDOWN
-from gputop.collectors.logs.lines import Batch, Ledger, batches
-from gputop.collectors.logs.times import Times
+from gputop.collectors.logs.lines import Batch, Diagnostics, batches
+from gputop.collectors.logs.times import TimeParser
 from gputop.errors import GputopError
 from gputop.privacy.redact import mask_command
 from gputop.recording.recording import LogHints
@@ -33,13 +33,13 @@ from gputop.samples import (
 )
 
 MAX_GPUS = 256  # of one host, as in a snapshot
-# An index that changes its card this often, and in this share of its rows, is of several hosts whose rows are mixed.
+# If one index changes its card this often, and in this share of its rows, the log mixes the rows of several hosts.
 MIXED_CHANGES, MIXED_SHARE = 8, 0.25
-MAX_PROCESSES = 4096  # of one sweep
+MAX_PROCESSES = 4096  # of one sample
 MAX_COMMAND_CHARS = 8192
-MEASURES = frozenset(Reading._fields)
+MEASUREMENTS = frozenset(Reading._fields)
 Block = dict[str, Sequence[Any]]  # consecutive rows, as a column of values for each field
-Names = tuple[str, ...]
+FieldNames = tuple[str, ...]
 _KINDS = {"G": "graphics", "C+G": "compute+graphics", "M": "mps", "M+C": "mps"}
 _new_reading, _new_gpu = partial(tuple.__new__, Reading), partial(tuple.__new__, Gpu)  # no call in Python for each
 
@@ -47,175 +47,213 @@ PID, GPU_INSTANCE, PROCESS_MEMORY = whole("pid"), whole("gpu_instance"), whole("
 
 
 class Census(NamedTuple):
+    """The processes and events of one raw sample."""
+
     processes: tuple[Process, ...] = ()
     usage: tuple[Usage, ...] = ()
     placements: tuple[Placement, ...] = ()
     events: tuple[Event, ...] = ()
 
 
-# One look at every GPU of a host, with the time that the log gives for it, if any.
-Sweep = tuple[float | None, Host, tuple[Gpu, ...], Census]
-NO_CENSUS = Census()
+# One reading of all of a host's GPUs, with the log's timestamp if it has one. It is a plain tuple for speed.
+RawSample = tuple[float | None, Host, tuple[Gpu, ...], Census]
+NO_PROCESSES = Census()
 
 
-class Format(ABC):
-    """One log in one format. It holds what is true of the whole file, so that passes over it can overlap."""
+class LogFormat(ABC):
+    """One log file in one format. It holds only what is true of the whole file, so several passes can run at once."""
 
     name: ClassVar[str]
-    mark: ClassVar[re.Pattern[str]]  # what the head of such a log has somewhere
-    host_mark: ClassVar[re.Pattern[str] | None] = None  # its first group is a host's name
+    signature: ClassVar[re.Pattern[str]]  # text that the beginning of every such log contains
+    host_pattern: ClassVar[re.Pattern[str] | None] = None  # its first group is a host's name
 
     def __init__(self, source: Source, hints: LogHints, head: Sequence[Batch]) -> None:
-        self.source, self.hints, self.times = source, hints, Times(source, hints.date_order)
+        self.source, self.hints, self.times = source, hints, TimeParser(source, hints.date_order)
         self.origin = Origin(log_format=self.name)
         self.notes: list[str] = []
 
     @abstractmethod
-    def sweeps(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[Sweep]:
-        """Yield the sweeps of every host, each host's in the log's order."""
+    def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
+        """Yield the raw samples of every host, each host's in the log's order."""
 
     def host_names(self) -> Iterator[str | None]:
-        """Yield the names that the whole log gives to hosts, with repeats. This is much quicker than `sweeps`."""
-        if self.host_mark:
-            for batch in batches(self.source, Ledger(self.source.name), wait=False):
-                yield from set(self.host_mark.findall("\n".join(batch.lines)))
+        """Yield the names that the whole log gives to hosts, with repeats. This is much quicker than parsing it."""
+        if self.host_pattern:
+            for batch in batches(self.source, Diagnostics(self.source.name), wait=False):
+                yield from set(self.host_pattern.findall("\n".join(batch.lines)))
 
 
-class Builders:
-    """One pass's builder for each host."""
+class BuildersByHost:
+    """The record builder of each host, during one pass over a log."""
 
-    def __init__(self, log: Format, ledger: Ledger) -> None:
-        self._log, self._ledger = log, ledger
-        self._by_host: dict[str | None, Builder] = {}
+    def __init__(self, log: LogFormat, diagnostics: Diagnostics) -> None:
+        self._log, self._diagnostics = log, diagnostics
+        self._by_host: dict[str | None, RecordBuilder] = {}
 
-    def of(self, host_name: str | None) -> "Builder":
+    def of(self, host_name: str | None) -> "RecordBuilder":
+        """Return the host's builder, creating it on first use. Refuse a log with too many hosts."""
         if host_name not in self._by_host:
             if len(self._by_host) >= MAX_HOSTS:
-                raise GputopError("too-large", f"{self._ledger.name} has over {MAX_HOSTS:,} hosts.")
-            self._by_host[host_name] = Builder(self._log, self._ledger, host_name)
+                raise GputopError("too-large", f"{self._diagnostics.name} has over {MAX_HOSTS:,} hosts.")
+            self._by_host[host_name] = RecordBuilder(self._log, self._diagnostics, host_name)
         return self._by_host[host_name]
 
 
-class Builder:
-    """Makes one host's records. What has not changed is the very same object, which is quick to compare."""
+class RecordBuilder:
+    """Builds one host's records. An unchanged record is the same object each time, so it is quick to compare."""
 
-    def __init__(self, log: Format, ledger: Ledger, host_name: str | None) -> None:
-        self._log, self._ledger = log, ledger
-        self._devices: dict[int, Device] = {}
-        self._device_memos = Memo[Names](lambda fields: Memo(partial(self._device, fields)))
-        self._health_memos = Memo[Names](lambda fields: Memo(lambda values: Health(**dict(zip(fields, values)))))
-        self._hosts = Memo[tuple[Any, ...]](
-            lambda facts: Host(*facts)._replace(utc_offset_s=log.times.utc_offset_s or 0)
-        )
-        self._commands = Memo(mask_command)
-        self._energy_j: dict[int, float] = {}
+    def __init__(self, log: LogFormat, diagnostics: Diagnostics, host_name: str | None) -> None:
+        self._log, self._diagnostics = log, diagnostics
         self._host_name = host_name or log.hints.host
-        self._changing_field: str | None = None  # uuid, bus_id or name, once an index has had two of them
+        self._devices: dict[int, Device] = {}
+        # Each of these two has a cache for each set of fields, which gives the record for a tuple of their values.
+        self._device_caches = BoundedCache[FieldNames](lambda fields: BoundedCache(partial(self._device, fields)))
+        self._health_caches = BoundedCache[FieldNames](lambda fields: BoundedCache(partial(_health, fields)))
+        self._hosts: dict[tuple[str | None, str | None], Host] = BoundedCache(self._new_host)
+        self._masked_commands = BoundedCache(mask_command)
+        self._energy_totals_j: dict[int, float] = {}
+        self._changing_field: str | None = None  # uuid, bus_id or name, once an index has had two values of it
         self._latest_cards: dict[int, object] = {}
         self._card_changes: Counter[int] = Counter()
-        self._rows_since_change: Counter[int] = Counter()  # since the first one
+        self._rows_since_first_change: Counter[int] = Counter()
 
     def host(self, driver: str | None = None, cuda: str | None = None) -> Host:
-        host: Host = self._hosts[self._host_name, driver, cuda]
-        return host
+        """Return the host's record with these driver and CUDA versions."""
+        return self._hosts[driver, cuda]
+
+    def _new_host(self, versions: tuple[str | None, str | None]) -> Host:
+        driver, cuda = versions
+        return Host(self._host_name, driver, cuda, utc_offset_s=self._log.times.utc_offset_s or 0)
 
     def gpus(self, block: Block) -> Iterable[Gpu]:
-        """One for each row."""
-        self._derive(block)
-        readings = map(
-            _new_reading, zip(*(block.get(field) or repeat(none) for field, none in Reading._field_defaults.items()))
-        )
-        devices, healths = (
-            map(memos[fields].__getitem__, zip(*map(block.__getitem__, fields))) if fields else repeat(Health())
-            for memos, record in ((self._device_memos, Device), (self._health_memos, Health))
-            for fields in [tuple(field for field in record._fields if field in block)]
-        )
+        """Return a GPU record for each row of the block. It works on whole columns, for speed."""
+        self._add_derived_columns(block)
+        reading_columns = [block.get(field) or repeat(default) for field, default in Reading._field_defaults.items()]
+        readings = map(_new_reading, zip(*reading_columns))
+        devices = _cached_records(block, Device._fields, self._device_caches)
+        has_health = not block.keys().isdisjoint(Health._fields)
+        healths = _cached_records(block, Health._fields, self._health_caches) if has_health else repeat(Health())
         gpus = list(map(_new_gpu, zip(devices, readings, healths, repeat("ok"), block.get("mig") or repeat(()))))
         if self._changing_field in block:
             self._count_card_changes(block["index"], block[self._changing_field])
-        if not any(block.get("absence", ())):  # None, or a status other than ok
+        statuses = block.get("status", ())  # None for a GPU that is ok
+        if not any(statuses):
             return gpus
-        return (_unreadable(gpu, status) if status else gpu for gpu, status in zip(gpus, block["absence"]))
+        return (_unreadable(gpu, status) if status else gpu for gpu, status in zip(gpus, statuses))
 
-    def sweep(self, stamp_s: float | None, host: Host, rows: Mapping[int, Row], processes: Sequence[Row] = ()) -> Sweep:
-        """For the formats that give all GPUs at once."""
-        indices, self._ledger.barren_lines = sorted(rows), 0
+    def raw_sample(
+        self, timestamp_s: float | None, host: Host, rows: Mapping[int, Row], processes: Sequence[Row] = ()
+    ) -> RawSample:
+        """Build a raw sample from a row for each GPU index and a row for each process."""
+        self._diagnostics.skipped_in_a_row = 0
+        indices = sorted(rows)
         fields = {field for row in rows.values() for field in row}
         block: Block = {field: [rows[index].get(field) for index in indices] for field in fields}
-        block |= {"index": indices, "mig": [_instances(rows[index].get("mig", ())) for index in indices]}
-        return stamp_s, host, tuple(self.gpus(block)), self._census([row for row in processes if row["gpu"] in rows])
+        block["index"] = indices
+        block["mig"] = [_instances(rows[index].get("mig", ())) for index in indices]
+        on_listed_gpus = [process for process in processes if process["gpu"] in rows]
+        return timestamp_s, host, tuple(self.gpus(block)), self._process_records(on_listed_gpus)
 
     def _count_card_changes(self, indices: Sequence[int], cards: Sequence[object]) -> None:
-        """Runs that follow one another change the card seldom, and so do torn lines."""
+        """Count how often each index changes its card, and refuse a log where that happens all the time.
+
+        A few changes are normal, as when a job is restarted on another host. Constant changes mean that hosts are
+        mixed.
+        """
         for index, card in zip(indices, cards):
-            self._rows_since_change[index] += 1
+            self._rows_since_first_change[index] += 1
             if card and card != self._latest_cards.setdefault(index, card):
                 self._latest_cards[index] = card
                 self._card_changes[index] += 1
-                if self._card_changes[index] > max(MIXED_CHANGES, MIXED_SHARE * self._rows_since_change[index]):
-                    problem = f"Several cards take turns as GPU {index} in {self._ledger.name}."
+                if self._card_changes[index] > max(MIXED_CHANGES, MIXED_SHARE * self._rows_since_first_change[index]):
+                    problem = f"Several cards take turns as GPU {index} in {self._diagnostics.name}."
                     raise GputopError("mixed-cards", f"{problem} Give each host its own file, or a hostname column.")
 
-    def _derive(self, block: Block) -> None:
-        bits = {field: int(field.removeprefix(SLOWDOWN)) for field in block if field.startswith(SLOWDOWN)}
-        if bits and "throttle_mask" not in block:
-            block["throttle_mask"] = [
-                sum(bit for bit, is_on in zip(bits.values(), row) if is_on) if row.count(None) < len(row) else None
-                for row in zip(*map(block.__getitem__, bits))
-            ]
+    def _add_derived_columns(self, block: Block) -> None:
+        """Add the throttle mask if the log has a column for each reason, and the energy if it has a running total."""
+        reason_bits = {field: int(field.removeprefix(SLOWDOWN)) for field in block if field.startswith(SLOWDOWN)}
+        if reason_bits and "throttle_mask" not in block:
+            flags_by_row = zip(*(block[field] for field in reason_bits))
+            block["throttle_mask"] = [_throttle_mask(reason_bits.values(), flags) for flags in flags_by_row]
         if "energy_total_j" in block:
             block["energy_j"] = list(map(self._energy_since, block["index"], block["energy_total_j"]))
 
     def _energy_since(self, index: int, total_j: float | None) -> float | None:
-        before_j = self._energy_j.pop(index, None)
+        """Return how much a GPU's energy counter grew since its last row, or None if unknown or reset."""
+        before_j = self._energy_totals_j.pop(index, None)
         if not total_j:
             return None
-        self._energy_j[index] = total_j
+        self._energy_totals_j[index] = total_j
         return round(total_j - before_j, 2) if before_j is not None and total_j >= before_j else None
 
-    def _device(self, fields: Names, values: tuple[Any, ...]) -> Device:
-        """What is first known of a GPU stands."""
-        given = {field: value for field, value in zip(fields, values) if value is not None}
-        index = given["index"]
+    def _device(self, fields: FieldNames, values: tuple[Any, ...]) -> Device:
+        """Return the record of the GPU that a row describes. A row may add facts, but not change them."""
+        facts = {field: value for field, value in zip(fields, values) if value is not None}
+        index = facts["index"]
         if index >= MAX_GPUS:
-            raise GputopError(
-                "too-large", f"{self._ledger.name} has GPU {index}; gputop reads up to {MAX_GPUS} GPUs a host."
-            )
+            problem = f"{self._diagnostics.name} has GPU {index}; gputop reads up to {MAX_GPUS} GPUs a host."
+            raise GputopError("too-large", problem)
         if self._log.hints.gpu_name:
-            given["name"] = self._log.hints.gpu_name
-        known = self._devices.setdefault(index, Device(**given))
+            facts["name"] = self._log.hints.gpu_name
+        device = self._devices.setdefault(index, Device(**facts))
+        self._note_other_card(device, facts)
+        new_facts = {field: value for field, value in facts.items() if getattr(device, field) is None}
+        if new_facts:
+            device = self._devices[index] = device._replace(**new_facts)
+            for cache in self._device_caches.values():  # they hold the older record
+                cache.clear()
+        return device
+
+    def _note_other_card(self, device: Device, facts: Row) -> None:
+        """Add a note if a row gives a GPU another UUID, bus id or name than it had before."""
         for field in ("uuid", "bus_id", "name"):
-            if (first := getattr(known, field)) not in (None, given.get(field, first)):
+            earlier, later = getattr(device, field), facts.get(field)
+            if earlier is not None and later is not None and earlier != later:
                 self._changing_field = self._changing_field or field
-                self._ledger.say(
-                    f"GPU {index} is more than one card in this log ({first}, then {given[field]}), as when a job is "
+                self._diagnostics.note(
+                    f"GPU {device.index} is more than one card in this log ({earlier}, then {later}), as when a job is "
                     "restarted on another host. Their figures are taken together.",
                     "cards",
                 )
-        if news := {field: value for field, value in given.items() if getattr(known, field) is None}:
-            known = self._devices[index] = known._replace(**news)
-            for memo in self._device_memos.values():
-                memo.clear()
-        return known
 
-    def _census(self, rows: Sequence[Row]) -> Census:
-        """A log does not show who started whom. Only the same whole command of the same user is taken for one job."""
-        processes: dict[int, tuple[Process, Usage]] = {}
-        jobs: dict[object, str] = {}
+    def _process_records(self, rows: Sequence[Row]) -> Census:
+        """Build the records of the processes that a sample lists.
+
+        A log does not show parent processes. So processes form one job only if they have the same user and arguments.
+        """
+        processes: dict[int, Process] = {}
+        usages: dict[int, Usage] = {}
+        job_ids: dict[object, str] = {}
         placements = []
         for row in sorted((row for row in rows[:MAX_PROCESSES] if row.get("pid")), key=lambda row: row["pid"]):
-            pid, argv = row["pid"], row.get("argv") or ()
-            job = jobs.setdefault((argv, row.get("user")) if len(argv) > 1 else pid, f"{pid}@log")
-            command = self._commands[argv] if 0 < sum(map(len, argv)) <= MAX_COMMAND_CHARS else None
-            processes[pid] = (
-                Process(pid, job, command, row.get("user")),
-                Usage(pid, row.get("cpu"), row.get("rss_bytes")),
-            )
+            pid, argv, user = row["pid"], row.get("argv") or (), row.get("user")
+            job_key = (argv, user) if len(argv) > 1 else pid
+            job_id = job_ids.setdefault(job_key, f"{pid}@log")
+            command = self._masked_commands[argv] if 0 < sum(map(len, argv)) <= MAX_COMMAND_CHARS else None
+            processes[pid] = Process(pid, job_id, command, user)
+            usages[pid] = Usage(pid, row.get("cpu"), row.get("rss_bytes"))
             kind: Any = _KINDS.get(row.get("type") or "", "compute")
             memory_bytes, instance = row.get("memory_bytes"), row.get("gpu_instance")
             placements.append(Placement(pid, row["gpu"], memory_bytes, kind=kind, gpu_instance=instance))
-        found = processes.values()
-        return Census(tuple(each[0] for each in found), tuple(each[1] for each in found), tuple(placements))
+        return Census(tuple(processes.values()), tuple(usages.values()), tuple(placements))
+
+
+def _health(fields: FieldNames, values: tuple[Any, ...]) -> Health:
+    return Health(**dict(zip(fields, values)))
+
+
+def _cached_records(block: Block, record_fields: FieldNames, caches: BoundedCache[FieldNames]) -> Iterator[Any]:
+    """Look up a record for each row of the block, by the row's values of those record fields that the block has."""
+    fields = tuple(field for field in record_fields if field in block)
+    values_by_row = zip(*(block[field] for field in fields))
+    return map(caches[fields].__getitem__, values_by_row)
+
+
+def _throttle_mask(bits: Iterable[int], flags: Sequence[bool | None]) -> int | None:
+    """Return the sum of the bits whose flag is on, or None if every flag is unknown."""
+    if flags.count(None) == len(flags):
+        return None
+    return sum(bit for bit, is_on in zip(bits, flags) if is_on)
 
 
 def _unreadable(gpu: Gpu, status: Status) -> Gpu:
@@ -224,4 +262,5 @@ def _unreadable(gpu: Gpu, status: Status) -> Gpu:
 
 
 def _instances(rows: Iterable[Row]) -> tuple[MigInstance, ...]:
+    """Return a record for each row that describes a MIG instance."""
     return tuple(MigInstance(**row) for row in rows if row.get("gpu_instance") is not None)[:MAX_GPUS]

@@ -1,4 +1,4 @@
-"""Logs with a row for each GPU under a header. Rows are parsed a batch at a time, column by column, for speed."""
+"""The base of the formats with a row for each GPU under a header. They are parsed by whole columns, for speed."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,13 +7,13 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from gputop import recovery
-from gputop.collectors.logs.cells import LOST, PERCENT, REQUIRES_RESET, is_unknown
-from gputop.collectors.logs.lines import Batch, Ledger, batches
-from gputop.collectors.logs.notation import BAD, Numbers, Readers
-from gputop.collectors.logs.numbering import IDENTITIES, MAX_UNNAMED_GPUS, Numbering, Rhythm, rhythm_of
-from gputop.collectors.logs.rows import MAX_ROW_CHARS, Cells, Layout, Scanner, Table, by_host
-from gputop.collectors.logs.sweeps import NO_CENSUS, Block, Builder, Builders, Format, Sweep
-from gputop.collectors.logs.totals import Sums
+from gputop.collectors.logs.cells import LOST, PERCENT, REQUIRES_RESET, Column, is_unknown
+from gputop.collectors.logs.lines import Batch, Diagnostics, batches
+from gputop.collectors.logs.notation import BAD_CELL, CellReaders, NumberNotation
+from gputop.collectors.logs.numbering import IDENTITIES, MAX_UNNAMED_GPUS, GpuNumbering, GpuPattern, find_gpu_pattern
+from gputop.collectors.logs.rows import MAX_ROW_CHARS, Cells, Layout, RowScanner, Table, by_host
+from gputop.collectors.logs.sweeps import NO_PROCESSES, Block, BuildersByHost, LogFormat, RawSample, RecordBuilder
+from gputop.collectors.logs.totals import TotalsDetector
 from gputop.errors import GputopError
 from gputop.recording.recording import LogHints
 from gputop.recording.source import Source
@@ -22,199 +22,255 @@ from gputop.samples import Gpu
 ROWS_SURVEYED = 1000
 
 
-class Rows(NamedTuple):
-    """Those that are not yet part of a sweep."""
+class PendingRows(NamedTuple):
+    """Parsed rows that have not been grouped into samples yet, as three lists of the same length."""
 
     indices: list[int]
-    stamps: list[float | None]
+    timestamps: list[float | None]
     gpus: list[Gpu]
 
-    def take_sweeps(self, usual: list[int]) -> tuple[list[float | None], Iterable[tuple[Gpu, ...]]]:
-        """A sweep ends when the first GPU, or any other, comes round again. The last may have more to come."""
-        size = len(usual)
+    def take_samples(self, gpu_order: list[int]) -> tuple[list[float | None], Iterable[tuple[Gpu, ...]]]:
+        """Remove the rows of all complete samples, and return those samples' timestamps and GPUs.
+
+        `gpu_order` is the usual order of a sample's GPU indices. The last sample stays, as more of its rows may come.
+        """
+        size = len(gpu_order)
         end = (len(self.indices) - 1) // size * size
-        if self.indices[: end + 1] == sorted(usual) * (end // size) + usual[:1]:
-            stamps = self.stamps[:end:size]
-            sweeps: Iterable[tuple[Gpu, ...]] = zip(*(self.gpus[at:end:size] for at in range(size)))
+        is_regular = self.indices[: end + 1] == sorted(gpu_order) * (end // size) + gpu_order[:1]
+        if is_regular:  # every sample has every GPU in ascending order, so slices are enough
+            timestamps = self.timestamps[:end:size]
+            gpus: Iterable[tuple[Gpu, ...]] = zip(*(self.gpus[offset:end:size] for offset in range(size)))
         else:
-            starts = [0]
-            for at, index in enumerate(self.indices):
-                if at and (index == usual[0] or index in self.indices[starts[-1] : at]):
-                    starts.append(at)
-            end, stamps = starts[-1], [self.stamps[at] for at in starts[:-1]]
-            sweeps = [_by_index(self.gpus[start:stop]) for start, stop in pairwise(starts)]
-        del self.indices[:end], self.stamps[:end], self.gpus[:end]
-        return stamps, sweeps
+            starts = self._sample_starts(gpu_order[0])
+            end = starts[-1]
+            timestamps = [self.timestamps[start] for start in starts[:-1]]
+            gpus = [_sorted_by_index(self.gpus[start:stop]) for start, stop in pairwise(starts)]
+        del self.indices[:end], self.timestamps[:end], self.gpus[:end]
+        return timestamps, gpus
+
+    def _sample_starts(self, first_gpu: int) -> list[int]:
+        """Return the rows that begin a sample: those of the first GPU, or of a GPU that the sample already has."""
+        starts = [0]
+        for position, index in enumerate(self.indices[1:], 1):
+            if index == first_gpu or index in self.indices[starts[-1] : position]:
+                starts.append(position)
+        return starts
 
 
-def _by_index(gpus: Iterable[Gpu]) -> tuple[Gpu, ...]:
+def _sorted_by_index(gpus: Iterable[Gpu]) -> tuple[Gpu, ...]:
     return tuple(sorted(gpus, key=attrgetter("device.index")))
 
 
 class RowOrder(NamedTuple):
     """How one host's rows follow each other."""
 
-    rhythm: Rhythm
-    gpus: list[int]  # of a sweep, in the log's order
+    pattern: GpuPattern
+    gpus: list[int]  # the indices in one sample, in the log's order
 
 
 class HostRows:
-    """Turns one host's rows into sweeps, during one pass."""
+    """Groups one host's rows into raw samples, during one pass over a log."""
 
-    def __init__(self, builder: Builder, order: RowOrder) -> None:
+    def __init__(self, builder: RecordBuilder, order: RowOrder) -> None:
         self._builder, self._order = builder, order
-        self._numbering, self._held, self._sums = Numbering(order.rhythm), Rows([], [], []), Sums()
+        self._numbering = GpuNumbering(order.pattern)
+        self._pending = PendingRows([], [], [])
+        self._totals = TotalsDetector()
         self._host = builder.host()
 
-    def add(self, block: Block) -> Iterator[Sweep]:
-        held = self._held
+    def add(self, block: Block) -> Iterator[RawSample]:
+        """Add a block of rows, and return the raw samples that are now complete."""
         block["index"] = self._numbering.indices(block)
-        self._host = self._builder.host(driver=next(filter(None, block.get("driver", ())), None))
-        held.indices.extend(block["index"])
-        held.stamps.extend(block.get("time_s") or block.get("date_s") or repeat(None, len(block["line"])))
-        held.gpus.extend(self._builder.gpus(block))
-        self._sums.add(block)
-        stamps, gpus = held.take_sweeps(self._order.gpus)
-        return zip(stamps, repeat(self._host), gpus, repeat(NO_CENSUS))
+        driver = next(filter(None, block.get("driver", ())), None)
+        self._host = self._builder.host(driver=driver)
+        pending = self._pending
+        pending.indices.extend(block["index"])
+        pending.timestamps.extend(block.get("time_s") or block.get("date_s") or repeat(None, len(block["line"])))
+        pending.gpus.extend(self._builder.gpus(block))
+        self._totals.add(block)
+        timestamps, gpus = pending.take_samples(self._order.gpus)
+        return zip(timestamps, repeat(self._host), gpus, repeat(NO_PROCESSES))
 
-    def finish(self, ledger: Ledger) -> Iterator[Sweep]:
-        if self._sums.end_the_log:
-            ledger.skip("of totals", self._sums.last_line)
-            self._held.gpus.pop()
-        if self._held.gpus:
-            yield self._held.stamps[0], self._host, _by_index(self._held.gpus), NO_CENSUS
+    def finish(self, diagnostics: Diagnostics) -> Iterator[RawSample]:
+        """Yield the last raw sample of the log, without a final row of totals that a spreadsheet may have added."""
+        if self._totals.last_row_is_totals:
+            diagnostics.skip("of totals", self._totals.last_line)
+            self._pending.gpus.pop()
+        if self._pending.gpus:
+            yield self._pending.timestamps[0], self._host, _sorted_by_index(self._pending.gpus), NO_PROCESSES
 
 
-class Tabular(Format):
-    is_given = False
+class TabularFormat(LogFormat):
+    """A format whose log has headers, and under them a row for each GPU in each sample."""
+
+    has_given_columns = False  # whether --columns names the columns, whatever the headers say
 
     def __init__(self, source: Source, hints: LogHints, head: Sequence[Batch]) -> None:
+        """Find the first header, and learn from the first rows how the log writes its numbers and times."""
         super().__init__(source, hints, head)
         self.layout = self.first_layout([line for batch in head for line in batch.lines if len(line) <= MAX_ROW_CHARS])
-        self._numbers = Numbers({}, {})
-        self._empty: set[str] = set()  # fields that would be needed in every row, if the log had them in any
+        self._numbers = NumberNotation({}, {})
+        self._empty: set[str] = set()  # time or GPU id columns that are ignored, because they say nothing
         self._orders: dict[str | None, RowOrder] = {}  # by host
-        if table := _first_rows(Scanner(self, Ledger(source.name)).tables(head)):
+        if table := _first_rows(RowScanner(self, Diagnostics(source.name)).tables(head)):
             self.check(table)
             self._survey(table)
 
     @abstractmethod
-    def header(self, line: str) -> Layout | None: ...
+    def header(self, line: str) -> Layout | None:
+        """Return the layout that the line describes, or None if it is not a header."""
 
     def first_layout(self, lines: Sequence[str]) -> Layout:
-        layout = next(filter(None, map(self.header, filter(self.mark.search, lines))), None)
+        """Return the layout of the first header among these lines, or raise an error if there is none."""
+        layout = next(filter(None, map(self.header, filter(self.signature.search, lines))), None)
         if layout is None:
             raise GputopError("bad-file", f"{self.source.name} has no column that gputop reads, such as utilization.")
         return layout
 
     def check(self, table: Table) -> None:
-        """Sees the first rows before they are read."""
+        """Inspect the first rows before they are parsed. A subclass may add notes or raise an error."""
 
-    def is_furniture(self, line: str) -> bool:
-        """A line that the format has beside its headers and rows."""
+    def is_decoration(self, line: str) -> bool:
+        """Return whether the line is a normal part of the format that is neither a header nor a row."""
         return False
 
-    def mended(self, line: str, layout: Layout) -> Cells | None:
-        """The cells of a line that seems to have too many or too few."""
+    def split_again(self, line: str, layout: Layout) -> Cells | None:
+        """Try another way to split a line that gave the wrong number of cells. Return None if there is none."""
         return None
 
     def _survey(self, table: Table) -> None:
+        """Learn from the first rows which columns to ignore, how times and numbers are written, and the GPUs' order."""
         cells = table.cells()
-        columns = {field: table.layout.columns[field][1] for field in cells}
-        self._empty = {field for field in (*IDENTITIES, "time_s") if all(map(is_unknown, cells.get(field, "?")))}
-        if len(set(cells.get("index", ()))) == len(table.rows) > MAX_UNNAMED_GPUS:  # as pandas numbers rows
+        self._empty = {
+            field for field in (*IDENTITIES, "time_s") if field in cells and all(map(is_unknown, cells[field]))
+        }
+        if len(set(cells.get("index", ()))) == len(table.rows) > MAX_UNNAMED_GPUS:  # pandas numbers rows like this
             self._empty.add("index")
             self.notes.append("No index in the log comes twice, so that column is taken to count rows and not GPUs.")
         self.times.survey(cells.get("time_s", ()))
-        self._numbers = Numbers(cells, columns)
-        if percents := [field for field, column in columns.items() if column.units in (PERCENT, {**PERCENT, "": 1})]:
-            self._numbers.look_for_fractions(percents, chain(map(cells.__getitem__, percents), self._all(percents)))
-        self.notes += self._numbers.notes
+        self._survey_numbers(cells, {field: table.layout.columns[field][1] for field in cells})
         if "host" not in cells:
             self._orders[None] = self._order_in(table)
 
-    def _order_of(self, host_name: str | None, first: Table) -> RowOrder:
-        """Hosts may have different numbers of GPUs. Where no column names the GPU, it takes many rows to tell."""
+    def _survey_numbers(self, cells: dict[str, Sequence[str]], columns: dict[str, Column]) -> None:
+        """Learn the log's thousands separators, and whether its percentages are written as fractions."""
+        self._numbers = NumberNotation(cells, columns)
+        percent_fields = [field for field, column in columns.items() if column.units in (PERCENT, {**PERCENT, "": 1})]
+        if percent_fields:
+            first_cells = [cells[field] for field in percent_fields]
+            self._numbers.detect_fractions(percent_fields, chain(first_cells, self._distinct_cells(percent_fields)))
+        self.notes += self._numbers.notes
+
+    def _order_of(self, host_name: str | None, first_table: Table) -> RowOrder:
+        """Return the order of a host's rows, working it out on first use. Hosts may have different numbers of GPUs."""
         if host_name not in self._orders:
-            if not (first.layout.columns.keys() & IDENTITIES) - self._empty:
-                first = _first_rows(table for name, table in by_host(self._tables()) if name == host_name) or first
-            self._orders[host_name] = self._order_in(first)
+            names_its_gpus = (first_table.layout.columns.keys() & IDENTITIES) - self._empty
+            if not names_its_gpus:  # it then takes many rows to tell the GPUs apart
+                host_tables = (table for name, table in by_host(self._tables()) if name == host_name)
+                first_table = _first_rows(host_tables) or first_table
+            self._orders[host_name] = self._order_in(first_table)
         return self._orders[host_name]
 
     def _order_in(self, table: Table) -> RowOrder:
-        ledger = Ledger(self.source.name)
-        block = self._block(table, Readers(self._numbers, ledger), ledger)
-        rhythm = rhythm_of(block, sorted(table.starts))
-        self.notes += [note for note in rhythm.notes if note not in self.notes]
-        indices = Numbering(rhythm).indices(block) or [0]
-        rising = sum(later > earlier for earlier, later in pairwise(indices)) >= len(indices) / 2 - 1
-        gpus = sorted(set(indices)) if rising and len(set(indices)) > 2 else list(dict.fromkeys(indices))
-        return RowOrder(rhythm, gpus)
+        """Work out from one host's rows how its GPUs are told apart, and in which order a sample lists them."""
+        diagnostics = Diagnostics(self.source.name)
+        block = self._block(table, CellReaders(self._numbers, diagnostics), diagnostics)
+        pattern = find_gpu_pattern(block, sorted(table.starts))
+        self.notes += [note for note in pattern.notes if note not in self.notes]
+        indices = GpuNumbering(pattern).indices(block) or [0]
+        gpus = list(dict.fromkeys(indices))
+        mostly_ascends = sum(later > earlier for earlier, later in pairwise(indices)) >= len(indices) / 2 - 1
+        if mostly_ascends and len(gpus) > 2:  # the log may begin in the middle of a sample
+            gpus.sort()
+        return RowOrder(pattern, gpus)
 
     def _tables(self) -> Iterator[Table]:
         """Yield the rows of the whole file, in a pass of their own."""
-        ledger = Ledger(self.source.name)
-        for table in Scanner(self, ledger).tables(batches(self.source, ledger, wait=False)):
-            ledger.barren_lines = 0
+        diagnostics = Diagnostics(self.source.name)
+        for table in RowScanner(self, diagnostics).tables(batches(self.source, diagnostics, wait=False)):
+            diagnostics.skipped_in_a_row = 0
             yield table
 
-    def _all(self, fields: Sequence[str]) -> Iterator[set[str]]:
-        """The distinct cells of these columns, all through the file."""
-        for layout, rows, _, _ in self._tables():
-            yield {row[at] for field, (at, _) in layout.columns.items() if field in fields for row in rows}
+    def _distinct_cells(self, fields: Sequence[str]) -> Iterator[set[str]]:
+        """Read through the whole file, and yield the distinct cells that these fields have in each part of it."""
+        for table in self._tables():
+            positions = [position for field, (position, _) in table.layout.columns.items() if field in fields]
+            yield {row[position] for position in positions for row in table.rows}
 
     def host_names(self) -> Iterator[str | None]:
         if "host" in self.layout.columns:
             yield from (name for name, _ in by_host(self._tables()))
 
-    def sweeps(self, batches: Iterable[Batch], ledger: Ledger) -> Iterator[Sweep]:
-        builders, readers = Builders(self, ledger), Readers(self._numbers, ledger)
+    def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
+        builders, readers = BuildersByHost(self, diagnostics), CellReaders(self._numbers, diagnostics)
         hosts: dict[str | None, HostRows] = {}
-        for name, table in by_host(Scanner(self, ledger).tables(batches)):
-            block = self._block(table, readers, ledger)
+        for name, table in by_host(RowScanner(self, diagnostics).tables(batches)):
+            block = self._block(table, readers, diagnostics)
             if block["line"]:
-                ledger.barren_lines = 0
+                diagnostics.skipped_in_a_row = 0
                 if name not in hosts:
                     hosts[name] = HostRows(builders.of(name), self._order_of(name, table))
                 yield from hosts[name].add(block)
         for host in hosts.values():
-            yield from host.finish(ledger)
+            yield from host.finish(diagnostics)
 
-    def _block(self, table: Table, readers: Readers, ledger: Ledger) -> Block:
-        cells, columns = table.cells(), table.layout.columns
-        block: Block = {"line": table.numbers}
-        unfit: dict[int, str] = {}  # by row: its first field that is wrong
-        for field in sorted(cells.keys() - self._empty, key=lambda field: -columns[field][0]):
-            at, column = columns[field]
-            if field == "time_s":
-                values, bad = self.times.read_all(cells[field]), None
-            else:
-                values, bad = readers.read(column, table.layout.headings[at], cells[field]), BAD
-            if (bad is None or field in readers.failed) and bad in values:
-                unfit |= {row: field for row, value in enumerate(values) if value is bad}
-            block[field] = values
+    def _block(self, table: Table, readers: CellReaders, diagnostics: Diagnostics) -> Block:
+        """Parse a table into a column of values for each field. Rows with a bad cell are skipped."""
+        cells = table.cells()
+        block, bad_fields = self._parse_columns(table, cells, readers)
         if table.starts:
             block["date_s"] = list(map(table.starts.get, range(len(table.rows))))
-        if readers.saw_lost:
-            lines, stated = list(map("".join, table.rows)), block.get("recovery_action") or repeat(None)
-            block["absence"] = ["lost" if LOST.search(line) else None for line in lines]
-            block["recovery_action"] = [
-                action or (recovery.RESET if REQUIRES_RESET in line else None) for action, line in zip(stated, lines)
-            ]
-        for row, field in sorted(unfit.items()):
-            expected = "a time like 2026/01/31 23:59:59" if field == "time_s" else "a value of its kind"
-            reason = f"where column {columns[field][0] + 1} is not {expected}"
-            ledger.skip(reason, table.numbers[row], example=cells[field][row].strip())
-        if not unfit:
+        if readers.saw_lost_gpu:
+            _mark_lost_gpus(block, table)
+        if not bad_fields:
             return block
-        kept = [row not in unfit for row in range(len(table.rows))]
-        return {field: list(compress(values, kept)) for field, values in block.items()}
+        for row, field in sorted(bad_fields.items()):
+            position, _ = table.layout.columns[field]
+            expected = "a time like 2026/01/31 23:59:59" if field == "time_s" else "a value of its kind"
+            reason = f"where column {position + 1} is not {expected}"
+            diagnostics.skip(reason, table.numbers[row], example=cells[field][row].strip())
+        is_good_row = [row not in bad_fields for row in range(len(table.rows))]
+        return {field: list(compress(values, is_good_row)) for field, values in block.items()}
+
+    def _parse_columns(
+        self, table: Table, cells: dict[str, Sequence[str]], readers: CellReaders
+    ) -> tuple[Block, dict[int, str]]:
+        """Return the values of each field, and for each row that has bad cells, the field of the leftmost one."""
+        columns = table.layout.columns
+        block: Block = {"line": table.numbers}
+        bad_fields: dict[int, str] = {}
+        right_to_left = sorted(cells.keys() - self._empty, key=lambda field: columns[field][0], reverse=True)
+        for field in right_to_left:
+            position, column = columns[field]
+            if field == "time_s":
+                values, bad_value = self.times.read_all(cells[field]), None
+            else:
+                values, bad_value = readers.read(column, table.layout.headings[position], cells[field]), BAD_CELL
+            may_have_bad_cells = field == "time_s" or field in readers.failed
+            if may_have_bad_cells and bad_value in values:
+                bad_fields |= {row: field for row, value in enumerate(values) if value is bad_value}
+            block[field] = values
+        return block, bad_fields
+
+
+def _mark_lost_gpus(block: Block, table: Table) -> None:
+    """Set the status and the recovery action of the rows that say that their GPU is lost or needs a reset."""
+    lines = list(map("".join, table.rows))
+    stated_actions = block.get("recovery_action") or repeat(None)
+    block["status"] = ["lost" if LOST.search(line) else None for line in lines]
+    block["recovery_action"] = [
+        action or (recovery.RESET if REQUIRES_RESET in line else None) for action, line in zip(stated_actions, lines)
+    ]
 
 
 def _first_rows(tables: Iterator[Table]) -> Table | None:
-    first = next(tables, None)
-    while first and len(first.rows) < ROWS_SURVEYED and (table := next(tables, None)) and table.layout is first.layout:
-        first.starts.update({len(first.rows) + row: date_s for row, date_s in table.starts.items()})
-        first.rows.extend(table.rows)
-        first.numbers.extend(table.numbers)
-    return first
+    """Join the first tables into one, until it has enough rows to survey or the layout changes."""
+    joined = next(tables, None)
+    while joined and len(joined.rows) < ROWS_SURVEYED:
+        table = next(tables, None)
+        if table is None or table.layout is not joined.layout:
+            break
+        joined.starts.update({len(joined.rows) + row: date_s for row, date_s in table.starts.items()})
+        joined.rows.extend(table.rows)
+        joined.numbers.extend(table.numbers)
+    return joined

@@ -1,4 +1,4 @@
-"""A last row that sums the others, as a spreadsheet adds it. Only a log with no clock could take it for a reading."""
+"""Detect a last row that sums the others, as a spreadsheet adds it. In a log with no times it looks like a reading."""
 
 from collections import defaultdict
 from math import isclose
@@ -10,7 +10,9 @@ ROUNDING = 1e-4
 OVER_THE_LARGEST = 2.5  # a reading that doubles, as when a second job starts, is no sum
 
 
-class Sums:
+class TotalsDetector:
+    """Keeps running sums of a few columns, to compare the log's last row with."""
+
     def __init__(self) -> None:
         self.last_line = 0
         self._last: dict[str, float | None] = {}
@@ -18,6 +20,7 @@ class Sums:
         self._largest: dict[str, float] = defaultdict(float)
 
     def add(self, block: Block) -> None:
+        """Add a block of rows to the sums. Its last row is kept out of them until more rows come."""
         if "time_s" in block:
             return
         self.last_line = block["line"][-1]
@@ -28,8 +31,8 @@ class Sums:
             self._last[field] = block[field][-1]
 
     @property
-    def end_the_log(self) -> bool:
-        """Every figure that the row has must be a sum. One that is out of range is unknown already."""
-        known = {field: value for field, value in self._last.items() if value}
-        are_sums = all(isclose(value, self._sums[field], rel_tol=ROUNDING) for field, value in known.items())
-        return are_sums and any(value > OVER_THE_LARGEST * self._largest[field] for field, value in known.items())
+    def last_row_is_totals(self) -> bool:
+        """Whether every known value in the last row is its column's sum, and one is far above any single reading."""
+        last_values = {field: value for field, value in self._last.items() if value}
+        are_sums = all(isclose(value, self._sums[field], rel_tol=ROUNDING) for field, value in last_values.items())
+        return are_sums and any(value > OVER_THE_LARGEST * self._largest[field] for field, value in last_values.items())
