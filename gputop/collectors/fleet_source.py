@@ -1,36 +1,49 @@
-"""What every live source of several hosts offers."""
+"""The interface of a live source of several hosts, and the samples for a host that cannot be read."""
 
 from collections.abc import AsyncGenerator
 from typing import Protocol
 
-from gputop.samples import Gpu, Host, HostStatus, Origin, Sample
+from gputop.samples import Gpu, Host, HostStatus, Origin, Sample, Usage
+
+TIME_STEP_S = 0.001  # the precision of a sample's time
 
 
 class Remote(Protocol):
-    """Each host has a name of its own, and its times run forwards on one clock that all share.
+    """A live source of several hosts' samples, such as ssh, a Slurm job or Prometheus.
 
-    Every host that is known of in advance has a sample before any is waited for, as `connecting`; within a bounded
-    time it has one that is not. A host that is not `ok` still has a sample now and then, made by `unheard`.
+    Each host has a name of its own, and its times run forwards on one clock that all hosts share.
+
+    Every host that is known in advance gets a `connecting` sample before any is waited for, and a sample with another
+    status within a bounded time. A host that is not `ok` still gets a sample now and then, made by `unheard`.
     """
 
     origin: Origin  # final by the first sample that is `ok`
     notes: list[str]
 
     def samples(self) -> AsyncGenerator[list[Sample], None]:
-        """What has arrived, until it is closed or there is no more to watch. Raises what the user must mend."""
+        """Yield batches of new samples until there is no more to watch. Raise a GputopError that the user must fix."""
 
 
-def unheard(last: Sample, time_s: float, status: HostStatus, reason: str | None) -> Sample:
-    """The host as it last was, without any figure. Its GPUs are not `lost`: nothing is known against them."""
+def unheard(last: Sample, time_s: float, status: HostStatus, reason: str | None, work_has_left: bool = False) -> Sample:
+    """Return a sample for a silent host: its last GPUs and processes, without any figures.
+
+    The GPUs are stale rather than lost, because nothing is known to be wrong with them.
+    """
     return Sample(
         time_s,
-        last.host._replace(status=status, reason=reason),
+        last.host._replace(status=status, reason=reason, work_has_left=work_has_left),
         tuple(Gpu(gpu.device, None, gpu.health, "stale", gpu.mig) for gpu in last.gpus),
         last.processes,
-        tuple(type(usage)(usage.pid) for usage in last.usage),
-        tuple(placed._replace(memory_bytes=None, util_pct=None) for placed in last.placements),
+        tuple(Usage(usage.pid) for usage in last.usage),
+        tuple(placement._replace(memory_bytes=None, util_pct=None) for placement in last.placements),
     )
 
 
 def connecting(name: str, time_s: float, via: str) -> Sample:
+    """Return the sample for a host that has not answered yet. `via` says how it is reached, such as "ssh"."""
     return Sample(time_s, Host(name, status="connecting", via=via))
+
+
+def time_after(last: Sample, time_s: float) -> float:
+    """Return `time_s` rounded to a millisecond, and moved on if need be so that it is later than the last sample."""
+    return round(max(time_s, last.time_s + TIME_STEP_S), 3)

@@ -121,12 +121,17 @@ class Endpoint:
         raise SourceError("bad-reply", f"{self.safe_url} redirects in a circle.")
 
     def status_error(self, reply: Reply) -> SourceError:
-        """Return the error for a reply with an unexpected status. It quotes the body, unless that is a web page."""
+        """Return the error for a reply with an unexpected status."""
         message = f"{self.safe_url} answered HTTP {reply.status} {httpx2.codes.get_reason_phrase(reply.status)}".strip()
-        body = "" if "html" in reply.content_type else reply.body[:MAX_ERROR_BODY_BYTES].decode(errors="replace")
-        if quote := self.sanitize(body):
+        if quote := self.quote_body(reply):
             message += f": {quote}"
         return SourceError("bad-reply", f"{message}.")
+
+    def quote_body(self, reply: Reply) -> str:
+        """Return the start of a reply's body, fit for a message, or "" if it is a web page."""
+        if "html" in reply.content_type:
+            return ""
+        return self.sanitize(reply.body[:MAX_ERROR_BODY_BYTES].decode(errors="replace"))
 
     def sanitize(self, text: str) -> str:
         """Return a server's text as one short, printable line, with any secret that it echoes masked."""

@@ -11,11 +11,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.cli.main import main
-from gputop.collectors.prometheus.api import Series, base_url, in_parts
-from gputop.collectors.prometheus.hosts import Hosts
+from gputop.collectors.prometheus.api import Series, base_url, fetch_in_chunks
+from gputop.collectors.prometheus.hosts import HostStreams
 from gputop.collectors.prometheus.labels import host_of, workload_of
-from gputop.collectors.prometheus.scrapes import as_scraped
-from gputop.collectors.prometheus.selector import parse_selector, select
+from gputop.collectors.prometheus.scrapes import fetch_scrapes
+from gputop.collectors.prometheus.selector import parse_selector, promql_selector
 from gputop.collectors.prometheus.survey import Survey
 from gputop.commandline import inference_server
 from gputop.commands.serve.metrics import Metrics
@@ -30,8 +30,8 @@ from tests.support import MIB, ROOT, acted_on, catalog, fold
 
 
 def read(series, interval_s=15, notes=None):
-    hosts = Hosts(interval_s, None, ([] if notes is None else notes).append)
-    hosts.meet(scrapes := as_scraped(SimpleNamespace(at=lambda *_: series), [], 0, 1))
+    hosts = HostStreams(interval_s, None, ([] if notes is None else notes).append)
+    hosts.assign_names(scrapes := fetch_scrapes(SimpleNamespace(query=lambda *_: series), [], 0, 1))
     return list(hosts.samples(scrapes))
 
 
@@ -48,8 +48,8 @@ def gpu(times, values, **labels):
 
 def selected(selector, series):
     found = Survey(parse_selector(selector), (0, 0), [], 0, 1, 15, 120, Origin(fleet=True))
-    hosts, fleet = Hosts(15, None, print, found.left_reason), Fleet(found.origin, Config(), catalog())
-    hosts.meet(scrapes := as_scraped(SimpleNamespace(at=lambda *_: series), [], 0, 1))
+    hosts, fleet = HostStreams(15, None, print, found.selects_work), Fleet(found.origin, Config(), catalog())
+    hosts.assign_names(scrapes := fetch_scrapes(SimpleNamespace(query=lambda *_: series), [], 0, 1))
     for sample in hosts.samples(scrapes):
         fleet.add(sample)
     return Moment.of(fleet)
@@ -68,7 +68,7 @@ BUSY = {"DEV_GPU_UTIL": 90, "DEV_FB_USED": 9000, "DEV_TOTAL_ENERGY_CONSUMPTION":
     ],
 )
 def test_a_selector_is_quoted_anew(text, query):
-    assert select(["m"], parse_selector(text)) == f'{{__name__="m",{query}}}'
+    assert promql_selector(["m"], parse_selector(text)) == f'{{__name__="m",{query}}}'
 
 
 @pytest.mark.parametrize("text", ['a="b"} or up{c="d"', "", "ml", 'a="b', '__name__="up"', 'a="b" c="d"'])
@@ -200,10 +200,10 @@ def test_a_range_is_halved_until_the_server_takes_it():
         return start_s, end_s
 
     most_s = 30
-    assert list(in_parts(0, 70, 10, 100, fetch)) == [(0, 30), (30, 60), (60, 70)]
+    assert list(fetch_in_chunks(0, 70, 10, 100, fetch)) == [(0, 30), (30, 60), (60, 70)]
     most_s = 5
     with pytest.raises(SourceError, match="Narrow it with --selector"):
-        list(in_parts(0, 70, 10, 100, fetch))
+        list(fetch_in_chunks(0, 70, 10, 100, fetch))
 
 
 def through_serve(samples, every):

@@ -1,1 +1,1 @@
-"""dcgm-exporter's metrics, or those of `gputop serve`, as Prometheus has kept them."""
+"""Read the metrics of dcgm-exporter or `gputop serve` from Prometheus."""

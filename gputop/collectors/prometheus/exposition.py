@@ -1,4 +1,4 @@
-"""What `gputop serve` publishes of a sample beyond DCGM's fields. `--prometheus` reads it back by the same tables."""
+"""The metrics that `gputop serve` publishes besides DCGM's. `--prometheus` reads them back by the same tables."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,12 @@ from gputop.units import MIB
 
 
 class Figure(NamedTuple):
+    """A gauge that holds one numeric field of a sample's record."""
+
     metric: str
     field: str  # in samples.py
-    about: str
-    unit: float = 1  # one of the field's, in the metric's
+    about: str  # the metric's help text
+    unit: float = 1  # the metric's value is the field's multiplied by this
 
 
 HOST_INFO, GPU_INFO, GPU_STATUS = "gputop_host_info", "gputop_gpu_info", "gputop_gpu_status"
@@ -27,6 +29,7 @@ PROCESS_LABELS = {name: name for name in ("user", "traits", "rank", "slurm_job")
 }
 PLACEMENT_LABELS = {"kind": "kind", "attribution": "attribution", "gpu_instance": "gpu_instance"}
 
+# The gauges for the fields of each record: Host, HostLoad, Device, Health, Process, Usage and Placement.
 OF_HOST = (
     Figure("gputop_host_cpus", "cpus", "Logical cores of the host."),
     Figure("gputop_host_memory_size_bytes", "memory_total_bytes", "Memory of the host."),
@@ -65,4 +68,5 @@ FIGURES = {
     for table in (OF_HOST, OF_LOAD, OF_DEVICE, OF_HEALTH, OF_PROCESS, OF_USAGE, OF_PLACEMENT)
     for figure in table
 }
+# The names of all the metrics that `--prometheus` reads.
 READ_BACK = (HOST_INFO, GPU_INFO, GPU_STATUS, PROCESS_INFO, PLACEMENT_INFO, *FIGURES)

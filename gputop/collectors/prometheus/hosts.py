@@ -1,183 +1,265 @@
-"""Scrapes as samples: one stream for each host, however many Prometheuses scrape it, and however they fail."""
+"""Turn scrapes into samples: one stream for each host, however many Prometheus servers scrape it."""
 
 import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median
+from typing import NamedTuple
 
-from gputop.collectors.fleet_source import unheard
+from gputop.collectors.fleet_source import TIME_STEP_S, time_after, unheard
 from gputop.collectors.logs.cells import Row, record
 from gputop.collectors.logs.dcgm_rows import new_xids, rows_of
-from gputop.collectors.prometheus.labels import Target, text_of
-from gputop.collectors.prometheus.records import gpu_of, labelled_census, read_served
+from gputop.collectors.prometheus.labels import Target, label_text
+from gputop.collectors.prometheus.records import gpu_of, processes_from_labels, read_gputop_series
 from gputop.collectors.prometheus.scrapes import Scrape
 from gputop.plausible import plausible
-from gputop.samples import Gpu, Host, HostLoad, HostStatus, Sample
+from gputop.samples import Device, Gpu, Host, HostLoad, HostStatus, Sample
 
-VIA, VIA_SERVE = "prometheus", "prometheus+gputop"
-TICK_S = 0.001
-STALE_SCRAPES, LEAST_STALE_S = 3, 4
-LOST_S = 300  # after that; as long as Prometheus itself holds on to a series
-TAKE_OVER_SCRAPES = 1.5  # of silence, after which another scraper of the same host is followed
-COLLECTS_EVERY_S = 30  # dcgm-exporter's default. Scraped more often, it gives the same values again
-STUCK_S = 120
+VIA_DCGM = "prometheus"
+VIA_GPUTOP = "prometheus+gputop"  # the exporter is `gputop serve`, which gives processes too
+STALE_AFTER_SCRAPES = 3
+MIN_STALE_AFTER_S = 4
+LOST_AFTER_S = 300  # of being stale; as long as Prometheus itself holds on to a series
+SWITCH_AFTER_SCRAPES = 1.5  # of silence, after which another target for the same host is followed
+DCGM_COLLECTS_EVERY_S = 30  # dcgm-exporter's default. Scraped more often, it gives the same values again
+STUCK_AFTER_S = 120
 INTERVALS_KEPT = 5
+NO_SAMPLES = "Prometheus has no samples of it"
+WORK_HAS_LEFT = "It is silent, or the selected work has left it."
 
 
-class Stream:
-    """Of one host."""
+class HostStream:
+    """Turns one host's scrapes into samples. It follows one target at a time, and drops repeats."""
 
-    def __init__(self, name: str, interval_s: float, say: Callable[[str], None]) -> None:
-        self.name, self._say = name, say
-        self.last = Sample(-math.inf, Host(name))  # as it was given out
-        self.heard_s = self._changed_s = -math.inf
-        self.series = 0  # in the last scrape
-        self._target: Target = ()
-        self._intervals: deque[float] = deque(maxlen=INTERVALS_KEPT)
-        self.interval_s = interval_s
-        self._values: object = None
+    def __init__(self, name: str, interval_s: float, add_note: Callable[[str], None]) -> None:
+        self.name = name
+        self.interval_s = interval_s  # between scrapes; measured once there are two
+        self.last = Sample(-math.inf, Host(name))  # the last sample that was returned
+        self.scraped_s = -math.inf  # the time of the last scrape that was accepted
+        self.series_count = 0  # in that scrape
+        self._add_note = add_note
+        self._target: Target | None = None
+        self._recent_intervals: deque[float] = deque(maxlen=INTERVALS_KEPT)
+        self._last_values: object = None
+        self._values_changed_s = -math.inf
         self._gpus: dict[int, Gpu] = {}
-        self._energy_j: dict[int, tuple[float, float]] = {}  # when the counter was read, and at what
-        self._xids: dict[int, int] = {}
-        self._keys: dict[str, int] = {}
-        self._last_key = 0
+        self._energy_totals: dict[int, tuple[float, float | None]] = {}  # by GPU: a time, and the joules by then
+        self._last_xids: dict[int, int] = {}
+        self._workload_ids: dict[str, int] = {}
+        self._last_workload_id = 0
 
-    def take(self, scrape: Scrape) -> Sample | None:
-        """None if it holds no news."""
-        time_s, is_served = scrape.time_s, bool(scrape.served)
-        if time_s <= max(self.heard_s, self.last.time_s):
+    @property
+    def stale_after_s(self) -> float:
+        """How long the host may go without a scrape before it counts as stale."""
+        return max(STALE_AFTER_SCRAPES * self.interval_s, MIN_STALE_AFTER_S)
+
+    def add(self, scrape: Scrape) -> Sample | None:
+        """Return the sample for a scrape, or None if the scrape is old, a repeat, or from a target not followed."""
+        if scrape.time_s <= max(self.scraped_s, self.last.time_s) or not self._follow_target(scrape):
             return None
-        if scrape.target != self._target:
-            is_better = is_served and self.last.host.via != VIA_SERVE
-            if not is_better and time_s - self.heard_s <= TAKE_OVER_SCRAPES * self.interval_s:
-                return None
-            if scrape.target[1:2] != self._target[1:2]:  # another exporter, which counts from another start
-                self._energy_j.clear()
-        elif self.last.host.status == "ok" or not self._intervals:
-            self._intervals.append(time_s - self.heard_s)
-            self.interval_s = median(self._intervals)
-        self._target, self.heard_s, self.series = scrape.target, time_s, len(scrape.cells)
+        self.scraped_s, self.series_count = scrape.time_s, len(scrape.cells)
         rows = rows_of(scrape.cells)
         if self._is_repeat(scrape, rows):
             return None
-        served = read_served(scrape.served, rows) if is_served else None
-        gpus = {index: self._gpu(row, time_s, scrape.util_samples.get(index, ())) for index, row in rows.items()}
-        self._gpus = {index: Gpu(gpu.device, status="stale") for index, gpu in self._gpus.items()} | gpus
-        facts = {
-            "name": self.name,
-            "driver": next(filter(None, (row.get("driver") for row in rows.values())), None),
-            "utc_offset_s": time.localtime(time_s).tm_gmtoff,
-            "via": VIA_SERVE if served else VIA,
-            "simulated": scrape.target[2] != "",
-        }
-        census = served.census if served else labelled_census(scrape, gpus, self._keys_of(scrape))
-        self.last = Sample(
-            time_s,
-            record(Host, served.host | facts if served else facts),
-            tuple(self._gpus[index] for index in sorted(self._gpus)),
-            *census[:3],
-            served.load if served else HostLoad(),
-            tuple(new_xids(rows, self._xids, lambda note: self._say(f"{self.name}: {note.replace('log', 'period')}"))),
-        )
+        self.last = self._sample(scrape, rows)
         return self.last
+
+    def mark_silent(self, time_s: float, status: HostStatus, reason: str, work_has_left: bool = False) -> Sample:
+        """Return a sample which says that the host is stale or lost. A lost host's jobs are taken to have ended."""
+        last = self.last._replace(processes=(), usage=(), placements=()) if status == "lost" else self.last
+        self.last = unheard(last, time_after(last, time_s), status, reason, work_has_left)
+        return self.last
+
+    def _follow_target(self, scrape: Scrape) -> bool:
+        """Return whether to use a scrape, and update the followed target and its interval.
+
+        Another target takes over if the current one has gone silent, or if it is `gputop serve` and that one is not.
+        """
+        silent_s = scrape.time_s - self.scraped_s
+        if scrape.target == self._target:
+            if self.last.host.status == "ok" or not self._recent_intervals:
+                self._recent_intervals.append(silent_s)
+                self.interval_s = median(self._recent_intervals)
+            return True
+        is_better = bool(scrape.gputop_series) and self.last.host.via != VIA_GPUTOP
+        if not is_better and silent_s <= SWITCH_AFTER_SCRAPES * self.interval_s:
+            return False
+        if self._target and scrape.target.instance != self._target.instance:
+            self._energy_totals.clear()  # another exporter counts from another start
+        self._target = scrape.target
+        return True
 
     def _is_repeat(self, scrape: Scrape, rows: dict[int, Row]) -> bool:
-        """A GPU that is read again has used energy meanwhile, however idle it is."""
+        """Return whether a scrape only repeats values that the exporter had cached, and should be dropped.
+
+        Only an energy counter can show that: a GPU that is really read again has used energy, however idle it is.
+        """
         values = [text for *_, text in scrape.cells], scrape.workloads.keys()
-        if values != self._values or not any(row.get("energy_total_j") for row in rows.values()):
-            self._values, self._changed_s = values, scrape.time_s
+        if values != self._last_values or not any(row.get("energy_total_j") for row in rows.values()):
+            self._last_values, self._values_changed_s = values, scrape.time_s
             return False
-        if scrape.time_s - self._changed_s >= STUCK_S:
-            self._say(f"The exporter on {self.name} may be stuck: for minutes not even its energy counter moved.")
-        return self.last.host.status == "ok" and scrape.time_s - self.last.time_s < COLLECTS_EVERY_S
+        if scrape.time_s - self._values_changed_s >= STUCK_AFTER_S:
+            self._add_note(f"The exporter on {self.name} may be stuck: for minutes not even its energy counter moved.")
+        return self.last.host.status == "ok" and scrape.time_s - self.last.time_s < DCGM_COLLECTS_EVERY_S
+
+    def _sample(self, scrape: Scrape, rows: dict[int, Row]) -> Sample:
+        """Build the sample for a scrape, given its rows by GPU. A known GPU that the scrape lacks is stale."""
+        extras = read_gputop_series(scrape.gputop_series, rows) if scrape.gputop_series else None
+        gpus = {index: self._gpu(row, scrape.time_s, scrape.util_samples.get(index, ())) for index, row in rows.items()}
+        self._gpus = {index: Gpu(gpu.device, status="stale") for index, gpu in self._gpus.items()} | gpus
+        host = {
+            "name": self.name,
+            "driver": next(filter(None, (row.get("driver") for row in rows.values())), None),
+            "utc_offset_s": time.localtime(scrape.time_s).tm_gmtoff,
+            "via": VIA_GPUTOP if extras else VIA_DCGM,
+            "simulated": scrape.target.simulated != "",
+        }
+        if extras:
+            host, listing, load = extras.host | host, extras.listing, extras.load
+        else:
+            listing, load = processes_from_labels(scrape, gpus, self._number_workloads(scrape)), HostLoad()
+        return Sample(
+            scrape.time_s,
+            record(Host, host),
+            tuple(self._gpus[index] for index in sorted(self._gpus)),
+            listing.processes,
+            listing.usage,
+            listing.placements,
+            load,
+            tuple(new_xids(rows, self._last_xids, self._note_earlier_xid)),
+        )
+
+    def _note_earlier_xid(self, note: str) -> None:
+        """Pass on a note about an Xid from before the data began, which is worded for a log file."""
+        self._add_note(f"{self.name}: {note.replace('log', 'period')}")
 
     def _gpu(self, row: Row, time_s: float, util_samples: tuple[int, ...]) -> Gpu:
-        """Energy is unknown across a reset of the counter, and while that stands still and then catches up."""
-        index, total_j = row["index"], row.get("energy_total_j")
-        before_s, before_j = self._energy_j.get(index, (time_s - 1, math.inf))
-        if row.get("status", "ok") == "ok":
-            self._energy_j[index] = time_s, total_j if total_j and total_j != before_j else math.inf
-        if total_j and plausible("power_w", (total_j - before_j) / (time_s - before_s)):
-            row["energy_j"] = round(total_j - before_j, 2)
-        gpu, known = gpu_of(row | {"util_samples_pct": util_samples}), self._gpus.get(index)
-        if known and known.device.uuid == gpu.device.uuid:  # what is first known stands, as the same object
-            news = {
-                name: value
-                for name, value in gpu.device._asdict().items()
-                if getattr(known.device, name) is None is not value
-            }
-            return gpu._replace(device=known.device._replace(**news) if news else known.device)
+        """Return the Gpu record for one row of a scrape."""
+        if (energy_j := self._energy_used_j(row, time_s)) is not None:
+            row["energy_j"] = energy_j
+        gpu, known = gpu_of(row | {"util_samples_pct": util_samples}), self._gpus.get(row["index"])
+        if known and known.device.uuid == gpu.device.uuid:
+            return gpu._replace(device=_with_gaps_filled(known.device, gpu.device))
         return gpu
 
-    def _keys_of(self, scrape: Scrape) -> dict[str, int]:
-        names = sorted({workload.name for workload, _ in scrape.workloads})
-        for name in (name for name in names if name not in self._keys):
-            self._last_key = self._keys[name] = self._last_key + 1
-        self._keys = {name: self._keys[name] for name in names}
-        return self._keys
+    def _energy_used_j(self, row: Row, time_s: float) -> float | None:
+        """Return the joules that a GPU has used since its last row.
 
-    @property
-    def patience_s(self) -> float:
-        return max(STALE_SCRAPES * self.interval_s, LEAST_STALE_S)
+        That is unknown across a reset of the counter, and when the counter catches up after standing still.
+        """
+        index, total_j = row["index"], row.get("energy_total_j")
+        previous_s, previous_j = self._energy_totals.get(index, (time_s, None))
+        if row.get("status", "ok") == "ok":
+            is_advancing = bool(total_j) and total_j != previous_j
+            self._energy_totals[index] = time_s, total_j if is_advancing else None
+        if not total_j or previous_j is None:
+            return None
+        used_j: float = total_j - previous_j
+        return round(used_j, 2) if plausible("power_w", used_j / (time_s - previous_s)) else None
 
-    def mark(self, time_s: float, status: HostStatus, reason: str) -> Sample:
-        """The jobs of a lost host are taken to have ended."""
-        last = self.last._replace(processes=(), usage=(), placements=()) if status == "lost" else self.last
-        self.last = unheard(last, round(max(time_s, last.time_s + TICK_S), 3), status, reason)
-        return self.last
+    def _number_workloads(self, scrape: Scrape) -> dict[str, int]:
+        """Return a number for each workload's name, to stand in for a pid. It lasts while the workload is present."""
+        ids = {}
+        for name in sorted({workload.name for workload, _ in scrape.workloads}):
+            if name in self._workload_ids:
+                ids[name] = self._workload_ids[name]
+            else:
+                self._last_workload_id += 1
+                ids[name] = self._last_workload_id
+        self._workload_ids = ids
+        return ids
 
 
-class Hosts:
-    def __init__(self, interval_s: float, name: str | None, say: Callable[[str], None], why: str | None = None) -> None:
-        """`interval_s` is assumed until a host shows its own. With a `name`, all that comes is of that host."""
-        self._interval_s, self._name, self._say = interval_s, name, say
-        self.why_silent = why or "Prometheus has no samples of it"
-        self.streams: dict[str, Stream] = {}
+def _with_gaps_filled(known: Device, new: Device) -> Device:
+    """Return `known` with its unknown fields taken from `new`. If there are none to take, it is the same object."""
+    filled = {name: value for name, old, value in zip(Device._fields, known, new) if old is None and value is not None}
+    return known._replace(**filled) if filled else known  # type: ignore[arg-type]
+
+
+class _SeenGpus(NamedTuple):
+    """The GPUs that were last seen under one host name."""
+
+    uuids: set[str]
+    time_s: float
+
+
+class HostStreams:
+    """The streams of all the hosts, and which target feeds which."""
+
+    def __init__(
+        self, interval_s: float, only_host: str | None, add_note: Callable[[str], None], selects_work: bool = False
+    ) -> None:
+        """`interval_s` is assumed until a host shows its own. If `only_host` is given, every target is named so.
+
+        `selects_work` says that the query matches certain pods or jobs, so that a host falls silent when they end.
+        """
+        self.streams: dict[str, HostStream] = {}  # by name
+        self._interval_s, self._only_host, self._add_note = interval_s, only_host, add_note
+        self._selects_work = selects_work
         self._names: dict[Target, str] = {}
-        self._cards: dict[str, tuple[set[str], float]] = {}  # by host: its GPUs' UUIDs, and when they were last seen
+        self._seen_gpus: dict[str, _SeenGpus] = {}  # by name
 
-    def stream_of(self, scrape: Scrape) -> Stream:
-        name = self._names[scrape.target]
-        return self.streams.get(name) or self.streams.setdefault(name, Stream(name, self._interval_s, self._say))
+    def assign_names(self, scrapes: Sequence[Scrape]) -> None:
+        """Decide which host each target belongs to. Call this before `stream_of` or `samples` gets these scrapes.
 
-    def meet(self, scrapes: Sequence[Scrape]) -> None:
-        """Names their hosts. Exporters that give one name for different cards at the same time are different hosts."""
-        seen: dict[Target, tuple[Scrape, float]] = {}
+        Targets that report different GPUs under one name at the same time are different hosts. The later one's name
+        gets its instance added.
+        """
+        first_scrapes: dict[Target, Scrape] = {}
+        last_times_s: dict[Target, float] = {}
         for scrape in scrapes:
-            seen[scrape.target] = seen.get(scrape.target, (scrape, 0))[0], scrape.time_s
-        for target, (first, last_s) in sorted(
-            seen.items(), key=lambda each: (each[0] not in self._names, each[1][0].time_s)
-        ):
-            uuids = {uuid for _, _, facts, _ in first.cells if (uuid := facts.get("uuid"))}
-            name = self._names.get(target) or self._name or target[0]
-            others, others_s = self._cards.get(name, (uuids, -math.inf))
-            if (
-                target not in self._names
-                and uuids
-                and others
-                and uuids.isdisjoint(others)
-                and first.time_s <= others_s + self._interval_s
-            ):
-                name, others_s = f"{name}@{text_of(target[1])}", -math.inf
-            self._names[target], self._cards[name] = name, (uuids, max(last_s, others_s))
+            first_scrapes.setdefault(scrape.target, scrape)
+            last_times_s[scrape.target] = scrape.time_s
+        known_first = sorted(first_scrapes.values(), key=lambda first: (first.target not in self._names, first.time_s))
+        for first in known_first:
+            self._assign_name(first, last_times_s[first.target])
+
+    def _assign_name(self, first: Scrape, last_time_s: float) -> None:
+        """Name the host of one target, given its first scrape and the time of its last, and note its GPUs."""
+        target = first.target
+        uuids = {uuid for _, _, facts, _ in first.cells if (uuid := facts.get("uuid"))}
+        name = self._names.get(target) or self._only_host or target.host
+        seen = self._seen_gpus.get(name, _SeenGpus(set(), -math.inf))
+        has_other_gpus = bool(uuids and seen.uuids) and uuids.isdisjoint(seen.uuids)
+        is_at_same_time = first.time_s <= seen.time_s + self._interval_s
+        if target not in self._names and has_other_gpus and is_at_same_time:
+            name = f"{name}@{label_text(target.instance)}"
+        else:
+            last_time_s = max(last_time_s, seen.time_s)
+        self._names[target] = name
+        self._seen_gpus[name] = _SeenGpus(uuids, last_time_s)
+
+    def stream_of(self, scrape: Scrape) -> HostStream:
+        """Return the stream of the host that a scrape belongs to, creating it if need be."""
+        name = self._names[scrape.target]
+        if name not in self.streams:
+            self.streams[name] = HostStream(name, self._interval_s, self._add_note)
+        return self.streams[name]
 
     def samples(self, scrapes: Iterable[Scrape]) -> Iterator[Sample]:
-        """Of a past period, with a mark wherever a host fell silent."""
-        looked_s = -math.inf
+        """Yield the samples for scrapes of a past period, with a stale or lost one wherever a host fell silent."""
+        checked_s = -math.inf
         for scrape in scrapes:
-            if scrape.time_s > looked_s + self._interval_s / 2:
-                yield from self.silences(looked_s := scrape.time_s)
-            if sample := self.stream_of(scrape).take(scrape):
+            if scrape.time_s > checked_s + self._interval_s / 2:
+                checked_s = scrape.time_s
+                yield from self._silences_before(scrape.time_s)
+            if sample := self.stream_of(scrape).add(scrape):
                 yield sample
 
-    def silences(self, time_s: float) -> list[Sample]:
-        """The changes of status that were due before then."""
-        marks = []
+    def mark_no_samples(self, stream: HostStream, time_s: float, status: HostStatus) -> Sample:
+        """Return a stale or lost sample for a host of which Prometheus has nothing new."""
+        reason = WORK_HAS_LEFT if self._selects_work else NO_SAMPLES
+        return stream.mark_silent(time_s, status, reason, work_has_left=self._selects_work)
+
+    def _silences_before(self, time_s: float) -> list[Sample]:
+        """Return a sample for each host that turned stale or lost before that time, in order of time."""
+        samples = []
         for stream in self.streams.values():
-            stale_s = stream.heard_s + stream.patience_s
-            if stream.last.host.status == "ok" and stale_s + TICK_S < time_s:
-                marks.append(stream.mark(stale_s, "stale", self.why_silent))
-            if stream.last.host.status == "stale" and stale_s + LOST_S + TICK_S < time_s:
-                marks.append(stream.mark(stale_s + LOST_S, "lost", self.why_silent))
-        return sorted(marks, key=lambda sample: sample.time_s)
+            stale_s = stream.scraped_s + stream.stale_after_s
+            lost_s = stale_s + LOST_AFTER_S
+            if stream.last.host.status == "ok" and stale_s + TIME_STEP_S < time_s:
+                samples.append(self.mark_no_samples(stream, stale_s, "stale"))
+            if stream.last.host.status == "stale" and lost_s + TIME_STEP_S < time_s:
+                samples.append(self.mark_no_samples(stream, lost_s, "lost"))
+        return sorted(samples, key=lambda sample: sample.time_s)

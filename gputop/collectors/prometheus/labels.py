@@ -1,4 +1,4 @@
-"""What a series' labels say: which exporter it came from, which host that is, and whose work is on the GPU."""
+"""Read a series' labels: which exporter it came from, which host that is, and whose work is on the GPU."""
 
 import re
 from collections.abc import Mapping
@@ -10,25 +10,38 @@ from gputop.privacy.redact import printable
 from gputop.samples import Process
 
 Labels = Mapping[str, str]
-Target = tuple[str, ...]  # one exporter as one Prometheus scrapes it; its host, `instance` and `simulated` come first
-MOST_CHARS = 256
+MAX_LABEL_CHARS = 256
 HOST_LABELS = ("Hostname", "hostname", "node", "kubernetes_node", "nodename")
 WORKLOAD_LABELS = ("pod", "namespace", "container")
-_EXPORTER = re.compile(r"dcgm.?exporter|gpu-metrics-exporter|^gputop")
-_OF_TARGET = re.compile(r"job|instance|cluster|prometheus|.*replica")
-_NO_NAME = re.compile("|localhost|[0-9a-f]{12}")  # the last is a container's id, which a restart may change
+OLD_WORKLOAD_LABELS = ("pod_name", "pod_namespace", "container_name")
+# Where the exporter's own pod has taken the plain labels, Prometheus renames the workload's to these.
+_EXPORTED_WORKLOAD_LABELS = ("exported_pod", "exported_namespace", "exported_container")
+_EXPORTER_NAME = re.compile(r"dcgm.?exporter|gpu-metrics-exporter|^gputop")
+_TARGET_LABEL = re.compile(r"job|instance|cluster|prometheus|.*replica")
+_USELESS_HOST_NAME = re.compile("|localhost|[0-9a-f]{12}")  # the last is a container's id, which a restart may change
 _PORT = re.compile(r":\d+$")
 # Pods with one value of such a label are one job: Kubeflow, JobSet, LeaderWorkerSet, Volcano and Ray.
-_OF_GROUP = re.compile(
+_GROUP_LABEL = re.compile(
     r"(?:label_)?(?:training_kubeflow_org_job_name|jobset_sigs_k8s_io_jobset_name"
     r"|leaderworkerset_sigs_k8s_io_group_key|volcano_sh_job_name|ray_io_cluster)"
 )
 # Kubeflow names its pods and their containers so. A StatefulSet of workers has the first, but not the second.
-_RANK_POD = re.compile(r"(.+)-(?:master|chief|worker)-\d+")
-_RANK_CONTAINERS = ("pytorch", "tensorflow", "jax", "paddle", "xgboost")
+_KUBEFLOW_POD = re.compile(r"(?P<job>.+)-(?:master|chief|worker)-\d+")
+_KUBEFLOW_CONTAINERS = ("pytorch", "tensorflow", "jax", "paddle", "xgboost")
+
+
+class Target(NamedTuple):
+    """One exporter, as one Prometheus server scrapes it."""
+
+    host: str
+    instance: str
+    simulated: str  # the value of that label, which is empty for real GPUs
+    scraper: tuple[str, ...]  # the values of the labels that tell scrape jobs and Prometheus replicas apart
 
 
 class Workload(NamedTuple):
+    """A pod or a Slurm job that the labels place on a GPU. Its fields are those of a Process."""
+
     name: str
     group: str | None = None
     container: str | None = None
@@ -36,54 +49,77 @@ class Workload(NamedTuple):
     traits: str | None = None
     user: str | None = None  # a pod's namespace stands in, written as kubectl writes it
 
-    def as_process(self, key: int) -> Process:
-        return Process(-key, self.name, **self._asdict())
+    def as_process(self, workload_id: int) -> Process:
+        """Return the workload as a Process. Its pid is the negative of its id, since the real pid is unknown."""
+        return Process(-workload_id, self.name, **self._asdict())
 
 
-def text_of(value: str) -> str:
-    return printable(value[:MOST_CHARS])
+def label_text(value: str) -> str:
+    """Return a label's value cut short and made printable."""
+    return printable(value[:MAX_LABEL_CHARS])
 
 
 def target_of(labels: Labels) -> Target:
-    return (
-        host_of(labels),
-        labels.get("instance", ""),
-        labels.get(SIMULATED, ""),
-        *sorted(labels[name] for name in labels if _OF_TARGET.fullmatch(name)),
-    )
+    """Return the target that a series came from."""
+    scraper = tuple(sorted(value for name, value in labels.items() if _TARGET_LABEL.fullmatch(name)))
+    return Target(host_of(labels), labels.get("instance", ""), labels.get(SIMULATED, ""), scraper)
 
 
 def host_of(labels: Labels) -> str:
-    """In Kubernetes the exporter may know only its own pod's name, which any other label betters."""
-    names = [labels[label] for label in HOST_LABELS if not _NO_NAME.fullmatch(labels.get(label, ""))]
-    nodes = [name for name in names if not _EXPORTER.search(name)]
-    return text_of(next(iter(nodes or names), None) or _PORT.sub("", labels.get("instance", "")) or "unnamed")
+    """Return the name of a series' host.
+
+    In Kubernetes the exporter may know only its own pod's name, so any other name in the labels is preferred to that.
+    """
+    names = [labels[label] for label in HOST_LABELS if not _USELESS_HOST_NAME.fullmatch(labels.get(label, ""))]
+    node_names = [name for name in names if not _EXPORTER_NAME.search(name)]
+    address = _PORT.sub("", labels.get("instance", ""))
+    best_first = [*node_names, *names, address or "unnamed"]
+    return label_text(best_first[0])
 
 
 def workload_of(labels: Labels) -> Workload | None:
-    """Where the exporter's own pod has taken the plain labels, Prometheus renames the workload's to exported_."""
-    if job := text_of(labels.get("hpc_job", "")):
+    """Return the Slurm job or the pod that a series' labels name, or None. The exporter's own pod does not count."""
+    if job := label_text(labels.get("hpc_job", "")):
         return Workload(f"slurm-{job}", f"slurm:{job}", slurm_job=job)
-    for names in (
-        ("exported_" + name for name in WORKLOAD_LABELS),
-        ("pod_name", "pod_namespace", "container_name"),
-        WORKLOAD_LABELS,
-    ):
-        pod, namespace, container = (text_of(labels.get(name, "")) for name in names)
-        if pod:
-            namespace = namespace or text_of(labels.get("namespace", ""))
-            if _EXPORTER.search(pod) or _EXPORTER.search(container) or container == "exporter":
-                continue
-            ranked = _RANK_POD.fullmatch(pod) if container in _RANK_CONTAINERS else None
-            group = next(
-                (text_of(labels[name]) for name in sorted(labels) if _OF_GROUP.fullmatch(name)), ranked and ranked[1]
-            )
-            prefix = f"{namespace}/" * bool(namespace)
-            found = Workload(prefix + pod, prefix + group if group else None, container or None)
-            return found._replace(traits=_engine_in(f"{pod}-{container}"), user=f"ns/{namespace}" if prefix else None)
+    for label_names in (_EXPORTED_WORKLOAD_LABELS, OLD_WORKLOAD_LABELS, WORKLOAD_LABELS):
+        pod, namespace, container = (label_text(labels.get(name, "")) for name in label_names)
+        if pod and not _is_exporter(pod, container):
+            return _pod_workload(labels, pod, namespace or label_text(labels.get("namespace", "")), container)
     return None
 
 
-def _engine_in(names: str) -> str | None:
-    """A server's pod or container is mostly named after its engine. A trainer may only be using one."""
-    return None if "train" in names else next(filter(inference_server, names.split("-")), None)
+def _is_exporter(pod: str, container: str) -> bool:
+    """Return whether these are the names of the metrics exporter's own pod or container."""
+    return bool(_EXPORTER_NAME.search(pod) or _EXPORTER_NAME.search(container)) or container == "exporter"
+
+
+def _pod_workload(labels: Labels, pod: str, namespace: str, container: str) -> Workload:
+    """Return the workload for a pod. The namespace and the container are empty if they are unknown."""
+    prefix = f"{namespace}/" if namespace else ""
+    group = _pod_group(labels, pod, container)
+    return Workload(
+        name=prefix + pod,
+        group=prefix + group if group else None,
+        container=container or None,
+        traits=_inference_engine_in(f"{pod}-{container}"),
+        user=f"ns/{namespace}" if namespace else None,
+    )
+
+
+def _pod_group(labels: Labels, pod: str, container: str) -> str | None:
+    """Return the name of the distributed job that a pod is part of, from its labels or else from its name."""
+    for name in sorted(labels):
+        if _GROUP_LABEL.fullmatch(name):
+            return label_text(labels[name])
+    match = _KUBEFLOW_POD.fullmatch(pod)
+    return match["job"] if match and container in _KUBEFLOW_CONTAINERS else None
+
+
+def _inference_engine_in(names: str) -> str | None:
+    """Return the word among hyphenated names that is an inference engine, such as "vllm".
+
+    A server is mostly named after its engine. A name with "train" in it gives None, as a trainer may only use one.
+    """
+    if "train" in names:
+        return None
+    return next(filter(inference_server, names.split("-")), None)

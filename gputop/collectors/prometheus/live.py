@@ -1,4 +1,4 @@
-"""Prometheus as it goes on scraping. The last minutes come first, so that there are graphs and advice at once."""
+"""Follow Prometheus as it scrapes. The last minutes are fetched first, so that there are graphs and advice at once."""
 
 import asyncio
 import time
@@ -7,119 +7,150 @@ from functools import partial
 from statistics import median
 
 from gputop.collectors.poller_thread import PollerThreads, wait
-from gputop.collectors.prometheus.api import Api, in_parts
-from gputop.collectors.prometheus.hosts import LOST_S, Hosts
-from gputop.collectors.prometheus.scrapes import Scrape, as_scraped
+from gputop.collectors.prometheus.api import Api, fetch_in_chunks
+from gputop.collectors.prometheus.hosts import LOST_AFTER_S, HostStream, HostStreams
+from gputop.collectors.prometheus.scrapes import Scrape, fetch_scrapes
 from gputop.collectors.prometheus.survey import Survey
 from gputop.errors import SourceError
-from gputop.samples import Sample
+from gputop.samples import HostStatus, Sample
 
-LOOKS_BACK_S = 900
-FIRST_READINGS = 4000  # of all GPUs together: some seconds of advising
-FIRST_SCRAPES = (3, 300)  # at least, and at most
-POLLS_PER_SCRAPE, SLOWEST_POLL_S = 2, 15
-FAILURES_BORNE = 1  # in a row
+LOOKS_BACK_S = 900  # no poll fetches anything older
+BACKFILL_READINGS = 4000  # in the first poll, of all GPUs together; they take the advisor some seconds
+MIN_BACKFILL_SCRAPES = 3
+MAX_BACKFILL_SCRAPES = 300
+POLLS_PER_SCRAPE = 2
+MAX_POLL_INTERVAL_S = 15
+FAILURES_TOLERATED = 1  # in a row, before the hosts are shown as stale
 
 
 class Live:
-    def __init__(self, api: Api, found: Survey, host: str | None, interval_s: float, notes: list[str]) -> None:
-        self._api, self._found, self._least_poll_s = api, found, interval_s
-        self.origin, self.notes = found.origin, notes
-        self._hosts = Hosts(found.interval_s, host, api.say, found.left_reason)
-        scrapes = min(max(FIRST_READINGS // found.gpus, FIRST_SCRAPES[0]), FIRST_SCRAPES[1])
-        self._first_s = scrapes * found.interval_s
-        self._read_s: float | None = None  # up to when
-        self._ahead_s = 0.0  # of the server's clock, over the monotonic one
-        self._lag_s = 0.0  # how late samples have come, as they do through remote write
-        self._held: set[tuple[str, float]] = set()
-        self._failures = 0
+    """A live source of a fleet's samples, which polls Prometheus. Times are by the server's clock."""
+
+    def __init__(self, api: Api, survey: Survey, host: str | None, interval_s: float, notes: list[str]) -> None:
+        self.origin, self.notes = survey.origin, notes
+        self._api, self._survey = api, survey
+        self._min_poll_interval_s = interval_s
+        self._hosts = HostStreams(survey.interval_s, host, api.add_note, survey.selects_work)
+        self._fetched_until_s: float | None = None
+        self._clock_offset_s = 0.0  # the server's clock minus the monotonic one
+        self._lag_s = 0.0  # the longest delay with which samples have arrived, as they do through remote write
+        self._deferred: set[tuple[str, float]] = set()  # the hosts and times of scrapes that seemed incomplete
+        self._failures_in_a_row = 0
 
     @property
-    def _poll_s(self) -> float:
-        scrape_s = median([stream.interval_s for stream in self._hosts.streams.values()] or [self._found.interval_s])
-        return max(min(scrape_s / POLLS_PER_SCRAPE, SLOWEST_POLL_S), self._least_poll_s)
+    def _poll_interval_s(self) -> float:
+        """The time between polls: a fraction of the hosts' usual scrape interval, within limits."""
+        intervals_s = [stream.interval_s for stream in self._hosts.streams.values()] or [self._survey.interval_s]
+        return max(min(median(intervals_s) / POLLS_PER_SCRAPE, MAX_POLL_INTERVAL_S), self._min_poll_interval_s)
+
+    @property
+    def _shortest_stale_after_s(self) -> float:
+        """The shortest silence after which any of the hosts counts as stale."""
+        return min(stream.stale_after_s for stream in self._hosts.streams.values())
 
     async def samples(self) -> AsyncGenerator[list[Sample], None]:
-        """While the server keeps a poll waiting, hosts still turn stale."""
-        lane = PollerThreads("prometheus")
+        """Yield the new samples of each poll. Only a failure of the first poll raises: later ones make hosts stale."""
+        thread = PollerThreads("prometheus")
         try:
             while True:
-                began, fetching = time.monotonic(), lane.run(self._fetch)
+                began_at, fetching = time.monotonic(), thread.run(self._fetch)
                 while not fetching.done():
-                    if self._read_s is not None and time.monotonic() - began > self._patience_s:
-                        yield self._silent(f"{self._api.shown} is slow to answer")
-                    await wait([fetching], self._poll_s)
+                    if self._fetched_until_s is not None and time.monotonic() - began_at > self._shortest_stale_after_s:
+                        yield self._mark_all_silent(f"{self._api.safe_url} is slow to answer")
+                    await wait([fetching], self._poll_interval_s)
                 try:
-                    arrived = self._take(*fetching.result())
+                    samples = self._to_samples(*fetching.result())
                 except SourceError as error:
-                    if self._read_s is None:
+                    if self._fetched_until_s is None:
                         raise
-                    self._failures += 1
-                    arrived = self._silent(str(error)) if self._failures > FAILURES_BORNE else []
-                if arrived:
-                    yield arrived
-                await asyncio.sleep(began + self._poll_s - time.monotonic())
+                    self._failures_in_a_row += 1
+                    samples = self._mark_all_silent(str(error)) if self._failures_in_a_row > FAILURES_TOLERATED else []
+                if samples:
+                    yield samples
+                await asyncio.sleep(began_at + self._poll_interval_s - time.monotonic())
         finally:
-            lane.close()
-
-    @property
-    def _patience_s(self) -> float:
-        return min(stream.patience_s for stream in self._hosts.streams.values())
+            thread.close()
 
     def _fetch(self) -> tuple[float, list[Scrape]]:
-        """Blocks. A sample is stored once its scrape has ended, but has the time at which that began."""
-        found, now_s = self._found, self._api.now_s()
-        self._ahead_s = now_s - time.monotonic()
-        if self._read_s is None:
-            after_s = now_s - self._first_s
-        else:
-            streams = list(self._hosts.streams.values())
-            oldest_s = min((each.heard_s for each in streams if each.last.host.status == "ok"), default=self._read_s)
-            is_missed = self._failures or any(each.last.host.status == "stale" for each in streams)
-            after_s = min(oldest_s, self._read_s - (2 * self._patience_s if is_missed else 0) - self._lag_s)
-        scrapes = self._between(max(after_s, now_s - LOOKS_BACK_S), now_s)
-        if not scrapes and self._read_s is None:  # they have stopped, and show as they last were
-            scrapes = self._between(found.spans[-1][1] - found.bucket_s, found.spans[-1][1])
+        """Return the server's time, and the scrapes that may be new. This blocks."""
+        now_s = self._api.now_s()
+        self._clock_offset_s = now_s - time.monotonic()
+        scrapes = self._fetch_between(max(self._fetch_start_s(now_s), now_s - LOOKS_BACK_S), now_s)
+        if not scrapes and self._fetched_until_s is None:  # the exporters have stopped, so show them as they last were
+            end_s = self._survey.spans[-1].end_s
+            scrapes = self._fetch_between(end_s - self._survey.bucket_s, end_s)
         return now_s, scrapes
 
-    def _between(self, after_s: float, until_s: float) -> list[Scrape]:
-        found, fetch = self._found, partial(as_scraped, self._api, self._found.matchers)
+    def _fetch_start_s(self, now_s: float) -> float:
+        """Return the time from which to fetch.
+
+        Polls overlap, because a sample is stored when its scrape ends but has the time at which that began.
+        """
+        if self._fetched_until_s is None:
+            scrape_count = BACKFILL_READINGS // self._survey.gpu_count
+            return now_s - min(max(scrape_count, MIN_BACKFILL_SCRAPES), MAX_BACKFILL_SCRAPES) * self._survey.interval_s
+        streams = self._hosts.streams.values()
+        start_s = self._fetched_until_s - self._lag_s
+        if self._failures_in_a_row or any(stream.last.host.status == "stale" for stream in streams):
+            start_s -= 2 * self._shortest_stale_after_s  # to find samples that were missed
+        return min([start_s, *(stream.scraped_s for stream in streams if stream.last.host.status == "ok")])
+
+    def _fetch_between(self, after_s: float, until_s: float) -> list[Scrape]:
+        survey, fetch = self._survey, partial(fetch_scrapes, self._api, self._survey.matchers)
+        chunks = fetch_in_chunks(after_s, until_s, survey.interval_s, survey.steps_per_query, fetch)
+        return [scrape for chunk in chunks for scrape in chunk]
+
+    def _to_samples(self, now_s: float, scrapes: list[Scrape]) -> list[Sample]:
+        """Return the new samples in one poll's scrapes, and a stale or lost one for each host that is silent."""
+        self._hosts.assign_names(scrapes)
+        newest_scrapes = {scrape.target: scrape for scrape in scrapes}
+        deferred_before, self._deferred = self._deferred, set()
+        samples = []
+        for scrape in scrapes:
+            stream = self._hosts.stream_of(scrape)
+            self._measure_lag(stream, scrape, now_s)
+            # Remote write delivers a scrape in pieces, so a newest scrape that is short waits for one more poll.
+            may_be_partial = scrape is newest_scrapes[scrape.target] and len(scrape.cells) < stream.series_count
+            key = stream.name, scrape.time_s
+            if may_be_partial and key not in deferred_before and self._fetched_until_s is not None:
+                self._deferred.add(key)
+            elif sample := stream.add(scrape):
+                samples.append(sample)
+        if not self._hosts.streams:
+            raise SourceError("no-metrics", f"{self._api.safe_url} has no series that is of a GPU.")
+        self._fetched_until_s, self._failures_in_a_row = now_s, 0
+        return samples + self._mark_overdue_hosts(now_s)
+
+    def _measure_lag(self, stream: HostStream, scrape: Scrape, now_s: float) -> None:
+        """Raise `_lag_s` if a scrape has arrived only after its host was marked as silent for that time."""
+        is_late = stream.scraped_s < scrape.time_s <= stream.last.time_s
+        if is_late and not self._failures_in_a_row:
+            self._lag_s = min(max(self._lag_s, now_s - scrape.time_s), LOST_AFTER_S)
+
+    def _mark_overdue_hosts(self, fetched_until_s: float) -> list[Sample]:
+        """Return a stale or lost sample for each host whose next scrape is overdue."""
         return [
-            scrape for part in in_parts(after_s, until_s, found.interval_s, found.at_once, fetch) for scrape in part
+            self._hosts.mark_no_samples(stream, self._mark_time_s(stream), self._silent_status(stream, fetched_until_s))
+            for stream in self._hosts.streams.values()
+            if fetched_until_s - stream.scraped_s > self._allowed_silence_s(stream)
         ]
 
-    def _take(self, now_s: float, scrapes: list[Scrape]) -> list[Sample]:
-        hosts, is_first, held = self._hosts, self._read_s is None, self._held
-        hosts.meet(scrapes)
-        newest, arrived, self._held = {scrape.target: scrape for scrape in scrapes}, [], set()
-        for scrape in scrapes:
-            stream = hosts.stream_of(scrape)
-            if stream.heard_s < scrape.time_s <= stream.last.time_s and not self._failures:
-                self._lag_s = min(max(self._lag_s, now_s - scrape.time_s), LOST_S)
-            key = stream.name, scrape.time_s
-            if (
-                scrape is newest[scrape.target]
-                and len(scrape.cells) < stream.series
-                and key not in held
-                and not is_first
-            ):
-                self._held.add(key)  # remote write delivers a scrape in pieces
-            elif sample := stream.take(scrape):
-                arrived.append(sample)
-        if not hosts.streams:
-            raise SourceError("no-metrics", f"{self._api.shown} has no series that is of a GPU.")
-        self._read_s, self._failures = now_s, 0
-        return arrived + self._silent()
+    def _mark_all_silent(self, reason: str) -> list[Sample]:
+        """Return a stale or lost sample for every host, because Prometheus itself cannot be read."""
+        now_s = time.monotonic() + self._clock_offset_s
+        return [
+            stream.mark_silent(self._mark_time_s(stream), self._silent_status(stream, now_s), reason)
+            for stream in self._hosts.streams.values()
+        ]
 
-    def _silent(self, trouble: str | None = None) -> list[Sample]:
-        """With `trouble`, all hosts. The marks lag the clock, to leave room for samples that are still on their way."""
-        now_s, marks = time.monotonic() + self._ahead_s, []
-        for stream in self._hosts.streams.values():
-            patience_s = stream.patience_s + self._lag_s
-            silent_s = (now_s if trouble else self._read_s or now_s) - stream.heard_s
-            if trouble or silent_s > patience_s:
-                reason = trouble or self._hosts.why_silent
-                marks.append(
-                    stream.mark(now_s - patience_s, "lost" if silent_s > patience_s + LOST_S else "stale", reason)
-                )
-        return marks
+    def _allowed_silence_s(self, stream: HostStream) -> float:
+        """Return how long a host may seem silent before it is stale, given how late samples have been arriving."""
+        return stream.stale_after_s + self._lag_s
+
+    def _silent_status(self, stream: HostStream, now_s: float) -> HostStatus:
+        """Return "lost" for a host that has been silent for long, or else "stale"."""
+        return "lost" if now_s - stream.scraped_s > self._allowed_silence_s(stream) + LOST_AFTER_S else "stale"
+
+    def _mark_time_s(self, stream: HostStream) -> float:
+        """Return the time for a stale or lost sample. It lags the clock, to leave room for samples on their way."""
+        return time.monotonic() + self._clock_offset_s - self._allowed_silence_s(stream)

@@ -1,110 +1,160 @@
-"""One scrape as the records of a sample."""
+"""Turn the values in one scrape into the records of a sample."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cache
 from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
+from gputop.collectors.jobs.process_list import ProcessList
 from gputop.collectors.logs.cells import Row, record
 from gputop.collectors.logs.dcgm_rows import facts_of
-from gputop.collectors.logs.sweeps import MAX_GPUS, Census
+from gputop.collectors.logs.sweeps import MAX_GPUS
 from gputop.collectors.prometheus import exposition
-from gputop.collectors.prometheus.labels import Labels, Workload, text_of
-from gputop.collectors.prometheus.scrapes import Scrape
+from gputop.collectors.prometheus.labels import Labels, label_text
+from gputop.collectors.prometheus.scrapes import GpuSlice, Scrape
 from gputop.recording.snapshot.decoder import limits
 from gputop.samples import Device, Gpu, Health, Host, HostLoad, MigInstance, Placement, Process, Reading, Status, Usage
 
-_hints = cache(get_type_hints)
-_RECORDS: tuple[tuple[Any, str | None, Labels, tuple[exposition.Figure, ...]], ...] = (
-    (Host, exposition.HOST_INFO, exposition.HOST_LABELS, exposition.OF_HOST),
-    (HostLoad, None, {}, exposition.OF_LOAD),
-    (Device, exposition.GPU_INFO, exposition.GPU_LABELS | {"model": "name"}, exposition.OF_DEVICE),
-    (Health, None, {}, exposition.OF_HEALTH),
-    (Process, exposition.PROCESS_INFO, exposition.PROCESS_LABELS, exposition.OF_PROCESS),
-    (Usage, None, {}, exposition.OF_USAGE),
-    (Placement, exposition.PLACEMENT_INFO, exposition.PLACEMENT_LABELS, exposition.OF_PLACEMENT),
-)
-_INFOS = {info: (kind, labels) for kind, info, labels, _ in _RECORDS if info}
-_KIND_OF = {figure.metric: kind for kind, _, _, figures in _RECORDS for figure in figures}
+_type_hints = cache(get_type_hints)
+# For each info metric: the record that it describes, and the field that each of its labels fills.
+_INFO_METRICS: dict[str, tuple[type, Labels]] = {
+    exposition.HOST_INFO: (Host, exposition.HOST_LABELS),
+    exposition.GPU_INFO: (Device, exposition.GPU_LABELS | {"model": "name"}),
+    exposition.PROCESS_INFO: (Process, exposition.PROCESS_LABELS),
+    exposition.PLACEMENT_INFO: (Placement, exposition.PLACEMENT_LABELS),
+}
+_GAUGES = {
+    Host: exposition.OF_HOST,
+    HostLoad: exposition.OF_LOAD,
+    Device: exposition.OF_DEVICE,
+    Health: exposition.OF_HEALTH,
+    Process: exposition.OF_PROCESS,
+    Usage: exposition.OF_USAGE,
+    Placement: exposition.OF_PLACEMENT,
+}
+_RECORD_OF_GAUGE: dict[str, type] = {gauge.metric: kind for kind, gauges in _GAUGES.items() for gauge in gauges}
+
+# The fields read so far: by the type of record, and then by the pid and GPU index, each None if it does not apply.
+_FieldsByRecord = dict[type, dict[tuple[int | None, int | None], Row]]
 
 
-class Served(NamedTuple):
-    """What `gputop serve` adds to DCGM's fields."""
+class GputopExtras(NamedTuple):
+    """What a scrape of `gputop serve` has besides DCGM's metrics."""
 
     host: Row
     load: HostLoad
-    census: Census
+    listing: ProcessList
+
+
+class _Tenant(NamedTuple):
+    """A workload's name, and a GPU or MIG instance that it is on."""
+
+    name: str
+    gpu_slice: GpuSlice
 
 
 def gpu_of(row: Row) -> Gpu:
-    device, mig = record(Device, row), tuple(MigInstance(**part) for part in row.get("mig", ())[:MAX_GPUS])
+    """Build a Gpu from a row of field values. Unless the row's status is ok, only the GPU's identity is kept."""
+    device = record(Device, row)
     if (status := row.get("status", "ok")) != "ok":
         return Gpu(device, status=status)
+    mig = tuple(MigInstance(**fields) for fields in row.get("mig", ())[:MAX_GPUS])
     return Gpu(device, record(Reading, row), record(Health, row), mig=mig)
 
 
-def _typed(kind: Any, field: str, text: str, unit: float = 1) -> Any:
-    """None for what that field cannot hold."""
-    hint = _hints(kind)[field]
+def read_gputop_series(series: Iterable[tuple[str, Labels, str]], gpu_rows: dict[int, Row]) -> GputopExtras:
+    """Return the host and the processes in gputop's own series, and add what they say about GPUs to `gpu_rows`."""
+    fields = _collect_fields(series)
+    for (_, index), row in (*fields[Device].items(), *fields[Health].items()):
+        if index is not None and index < MAX_GPUS:
+            gpu_rows.setdefault(index, {"index": index}).update(row)
+    load = record(HostLoad, fields[HostLoad][None, None])
+    return GputopExtras(fields[Host][None, None], load, _process_list(fields, gpu_rows))
+
+
+def _collect_fields(series: Iterable[tuple[str, Labels, str]]) -> _FieldsByRecord:
+    """Parse each of gputop's series, given as a metric, its labels and its value, into the fields that it fills."""
+    fields: _FieldsByRecord = defaultdict(lambda: defaultdict(dict))
+    for metric, labels, text in series:
+        pid = _parse_field(Placement, "pid", labels.get("pid", ""))
+        index = _parse_field(Placement, "gpu", labels.get("gpu", ""))
+        if metric == exposition.GPU_STATUS:  # there is a series for each status, and the current one has the value 1
+            row = fields[Device][None, index]
+            if text == "1" and labels.get("status") in get_args(Status):
+                row["status"] = labels["status"]
+        elif metric in _INFO_METRICS:
+            record_type, field_of_label = _INFO_METRICS[metric]
+            row = fields[record_type][pid, index]
+            for label in field_of_label.keys() & labels.keys():
+                row[field_of_label[label]] = _parse_field(record_type, field_of_label[label], labels[label])
+            if record_type is Device:
+                row |= facts_of(labels.items())
+        else:
+            record_type, gauge = _RECORD_OF_GAUGE[metric], exposition.FIGURES[metric]
+            fields[record_type][pid, index][gauge.field] = _parse_field(record_type, gauge.field, text, gauge.unit)
+    return fields
+
+
+def _parse_field(record_type: Any, field: str, text: str, unit: float = 1) -> Any:
+    """Convert text to the type of a record's field, dividing a number by `unit`. Return None if it does not fit."""
+    hint = _type_hints(record_type)[field]
     if get_origin(hint) is Literal:
         return text if text in get_args(hint) else None
-    if (wanted := (get_args(hint) or (hint,))[0]) is str:
-        return text_of(text)
+    field_type, *_ = get_args(hint) or (hint,)  # `int` from `int | None`
+    if field_type is str:
+        return label_text(text)
     try:
         value = round(float(text) / unit, 3)
     except ValueError:
         return None
     low, high = limits(field)
-    return None if not (math.isfinite(value) and low <= value <= high) else round(value) if wanted is int else value
+    if not (math.isfinite(value) and low <= value <= high):
+        return None
+    return round(value) if field_type is int else value
 
 
-def read_served(series: Iterable[tuple[str, Labels, str]], rows: dict[int, Row]) -> Served:
-    """Adds to the rows what is about GPUs."""
-    found: dict[Any, dict[tuple[int | None, int | None], Row]] = defaultdict(lambda: defaultdict(dict))
-    for metric, labels, text in series:
-        pid, index = _typed(Placement, "pid", labels.get("pid", "")), _typed(Placement, "gpu", labels.get("gpu", ""))
-        if metric == exposition.GPU_STATUS:
-            is_it = text == "1" and labels.get("status") in get_args(Status)
-            found[Device][None, index] |= {"status": labels["status"]} if is_it else {}
-        elif metric in _INFOS:
-            kind, fields = _INFOS[metric]
-            row = found[kind][pid, index]
-            row |= {field: _typed(kind, field, labels[label]) for label, field in fields.items() if label in labels}
-            row |= facts_of(labels.items()) if kind is Device else {}
-        else:
-            kind, figure = _KIND_OF[metric], exposition.FIGURES[metric]
-            found[kind][pid, index][figure.field] = _typed(kind, figure.field, text, figure.unit)
-    for (_, index), row in (*found[Device].items(), *found[Health].items()):
-        if index is not None and index < MAX_GPUS:
-            rows.setdefault(index, {"index": index}).update(row)
+def _process_list(fields: _FieldsByRecord, gpu_indices: Container[int | None]) -> ProcessList:
+    """Build the processes, usage and placements from their fields. In each job, the launcher comes first."""
+    placement_rows = {(pid, index): row for (pid, index), row in fields[Placement].items() if index in gpu_indices}
+    pids_on_gpus = {pid for pid, _ in placement_rows}
     processes = [
-        record(Process, row | {"pid": pid}) for (pid, _), row in found[Process].items() if pid and row.get("job")
+        record(Process, row | {"pid": pid}) for (pid, _), row in fields[Process].items() if pid and row.get("job")
     ]
-    placed = {(pid, index): row for (pid, index), row in found[Placement].items() if index in rows}
-    on_gpu, pids = {pid for pid, _ in placed}, {process.pid for process in processes}
-    processes.sort(key=lambda process: (process.job, process.pid in on_gpu, process.pid))  # a launcher comes first
-    census = Census(
-        tuple(processes),
-        tuple(record(Usage, found[Usage][process.pid, None] | {"pid": process.pid}) for process in processes),
-        tuple(
-            record(Placement, row | {"pid": pid, "gpu": index}) for (pid, index), row in placed.items() if pid in pids
-        ),
-    )
-    return Served(found[Host][None, None], record(HostLoad, found[HostLoad][None, None]), census)
+    processes.sort(key=lambda process: (process.job, process.pid in pids_on_gpus, process.pid))
+    usage = {
+        process.pid: record(Usage, fields[Usage][process.pid, None] | {"pid": process.pid}) for process in processes
+    }
+    placements = [
+        record(Placement, row | {"pid": pid, "gpu": index})
+        for (pid, index), row in placement_rows.items()
+        if pid in usage
+    ]
+    return ProcessList(tuple(processes), tuple(usage[process.pid] for process in processes), tuple(placements))
 
 
-def labelled_census(scrape: Scrape, gpus: Mapping[int, Gpu], keys: Mapping[str, int]) -> Census:
-    """A GPU's figures are a job's only if it has the GPU to itself. `keys` stand in for pids."""
-    held = dict.fromkeys((workload.name, place) for workload, place in scrape.workloads)
-    tenants, placements = Counter(place for _, place in held), []
-    for name, (index, instance) in sorted(held, key=lambda each: (each[0], each[1][0])):
-        gpu, memory_bytes, util_pct = gpus[index], None, None
-        if tenants[index, instance] == 1 and instance is not None:
-            memory_bytes = next((part.memory_used_bytes for part in gpu.mig if part.gpu_instance == instance), None)
-        elif tenants[index, instance] == 1 and gpu.reading:
-            memory_bytes, util_pct = gpu.reading.memory_used_bytes, gpu.reading.mean_util_pct
-        placements.append(Placement(-keys[name], index, memory_bytes, util_pct, "compute", "scheduler", instance))
-    workloads: dict[str, Workload] = {workload.name: workload for workload, _ in sorted(scrape.workloads, key=str)}
-    processes = tuple(workload.as_process(keys[name]) for name, workload in workloads.items())
-    return Census(processes, tuple(Usage(process.pid) for process in processes), tuple(placements))
+def processes_from_labels(scrape: Scrape, gpus: Mapping[int, Gpu], workload_ids: Mapping[str, int]) -> ProcessList:
+    """Return a process for each pod or Slurm job in a scrape's labels. Its pid is the negative of its workload id."""
+    tenants = dict.fromkeys(_Tenant(workload.name, gpu_slice) for workload, gpu_slice in scrape.workloads)
+    tenant_counts = Counter(tenant.gpu_slice for tenant in tenants)
+    placements = []
+    for name, gpu_slice in sorted(tenants, key=lambda tenant: (tenant.name, tenant.gpu_slice.gpu)):
+        placement = Placement(
+            -workload_ids[name], gpu_slice.gpu, attribution="scheduler", gpu_instance=gpu_slice.mig_instance
+        )
+        if tenant_counts[gpu_slice] == 1:  # a shared GPU's figures belong to no single workload
+            placement = _with_figures_of(gpus[gpu_slice.gpu], placement)
+        placements.append(placement)
+    workloads = {workload.name: workload for workload, _ in sorted(scrape.workloads, key=str)}
+    processes = tuple(workload.as_process(workload_ids[name]) for name, workload in workloads.items())
+    return ProcessList(processes, tuple(Usage(process.pid) for process in processes), tuple(placements))
+
+
+def _with_figures_of(gpu: Gpu, placement: Placement) -> Placement:
+    """Give a placement the memory of its MIG instance, or else the memory and utilization of the whole GPU."""
+    if placement.gpu_instance is not None:
+        used = (mig.memory_used_bytes for mig in gpu.mig if mig.gpu_instance == placement.gpu_instance)
+        return placement._replace(memory_bytes=next(used, None))
+    if gpu.reading:
+        return placement._replace(memory_bytes=gpu.reading.memory_used_bytes, util_pct=gpu.reading.mean_util_pct)
+    return placement
