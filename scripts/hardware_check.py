@@ -24,16 +24,13 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 
-import gputop
+from gputop.children.tree import ProcessTree
 from scripts.check_part import PARTS
 from scripts.check_report import FINISHED, PartReport, Result, read_reports, tally, write_reports
 from scripts.check_target import GPUTOP, job_command
 
-# It runs a command, and kills every process below it once its standard input closes, as it does if this script dies.
-REAPER = Path(gputop.__file__).parent / "children/reaper.py"
 POLL_S = 0.2
 LEAST_PART_S = 15  # a slow installation must not leave the first part without any time
-KILLED_WITHIN_S = 10
 FIRST_LOOK_S = 15
 FAILED, IN_USE, NOT_JUDGED = 1, 2, 3  # exit statuses
 
@@ -73,36 +70,27 @@ def run_part(command: Sequence[str], deadline_s: float, should_stop: Callable[[]
     began, began_s = time.strftime("%Y-%m-%d %H:%M:%S"), time.monotonic()
     results_file = Path(tempfile.mkdtemp(prefix="gputop-check-")) / "results"  # its reaper removes it after a kill
     results_file.touch()
-    reaper = subprocess.Popen(
-        [sys.executable, "-I", "-S", REAPER, results_file.parent, *command, results_file],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        start_new_session=True,  # so that it outlives a signal to this script's whole process group
-    )
+    process = ProcessTree([*command, str(results_file)], results_file.parent)
     status, size = None, -1
     try:
         while status is None:
             time.sleep(POLL_S)
-            status = _why_it_ended(reaper, deadline_s, should_stop)
+            status = _why_it_ended(process, deadline_s, should_stop)
             if status or results_file.stat().st_size > size:
                 text = results_file.read_bytes()
                 size, whole_lines = len(text), text.split(b"\n")[:-1]
                 results = [Result(*json.loads(line)) for line in whole_lines]
                 yield PartReport(status or "not finished", began, round(time.monotonic() - began_s, 1), results)
     finally:
-        assert reaper.stdin
-        reaper.stdin.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            reaper.wait(KILLED_WITHIN_S)
+        process.end()
         shutil.rmtree(results_file.parent, ignore_errors=True)
 
 
-def _why_it_ended(reaper: "subprocess.Popen[str]", deadline_s: float, should_stop: Callable[[], bool]) -> str | None:
-    if reaper.poll() is not None:
-        assert reaper.stdout
-        exit_status = reaper.stdout.read().strip()
-        return FINISHED if exit_status == "0" else f"crashed with exit status {exit_status or 'unknown'}"
+def _why_it_ended(process: ProcessTree, deadline_s: float, should_stop: Callable[[], bool]) -> str | None:
+    """Return the status for the report of a part that is over or must be ended, or None if it may go on."""
+    if process.has_ended:
+        process.end()
+        return FINISHED if process.command_status == 0 else f"crashed with exit status {process.command_status}"
     if should_stop():
         return "stopped by a signal"
     return "ran out of time" if time.monotonic() >= deadline_s else None

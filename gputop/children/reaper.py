@@ -1,7 +1,8 @@
-"""The parent of one trial: python -I -S warden.py FOLDER COMMAND...
+"""The parent process of a `ProcessTree`'s command: python -I -S reaper.py SCRATCH_FOLDER COMMAND...
 
-Orphans become its children, so it can end every descendant, even one with a session of its own. It takes orders on
-standard input, which closes if gputop is killed. It prints the command's exit status, and leaves last.
+It is a subreaper: orphans become its children, so it can end every descendant, even one with a session of its own. It
+reads one-byte orders on standard input, which closes if gputop is killed. It prints the command's exit status, and is
+the last to exit. It runs without site-packages, so it imports only the standard library.
 """
 
 import contextlib
@@ -15,33 +16,64 @@ import sys
 import time
 from pathlib import Path
 
-INTERRUPT, KILL = b"i", b"k"
+INTERRUPT, KILL = b"i", b"k"  # the orders
+END_OF_INPUT = b""
 PR_SET_CHILD_SUBREAPER = 36
 POLL_S = 0.02
-LINGER_S = 0.5  # for what the command leaves running, as multiprocessing's tracker, which removes shared memory
-CANNOT_RUN = 127
+LINGER_S = 0.5  # for what the command leaves running, such as multiprocessing's tracker, which removes shared memory
+CANNOT_RUN = 127  # the exit status that a shell gives
 
 
-def _children() -> list[int]:
-    found = []
+def _child_pids() -> list[int]:
+    """Return the pids of this process's children, including the orphans that it has adopted."""
+    pids = []
     for path in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
-            if int((path / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(path.name))
-    return found
+            fields_after_name = (path / "stat").read_bytes().rpartition(b")")[2].split()
+            parent_pid = int(fields_after_name[1])
+            if parent_pid == os.getpid():
+                pids.append(int(path.name))
+    return pids
 
 
 def _reap(statuses: dict[int, int]) -> bool:
-    """Whether any child is left."""
-    try:
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            statuses.setdefault(ended[0], os.waitstatus_to_exitcode(ended[1]))
-    except ChildProcessError:
-        return False
-    return True
+    """Add the exit status of each child that has ended to `statuses`, by pid. Return whether any child is left."""
+    while True:
+        try:
+            pid, wait_status = os.waitpid(-1, os.WNOHANG)
+        except ChildProcessError:
+            return False
+        if not pid:
+            return True
+        statuses.setdefault(pid, os.waitstatus_to_exitcode(wait_status))
 
 
-def main(folder: str, command: list[str]) -> None:
+def _follow_orders(command_pid: int, statuses: dict[int, int]) -> bytes | None:
+    """Wait until the command is over, gputop orders a kill, or gputop is gone. Return the last order, if any."""
+    order, deadline_s = None, float("inf")
+    while order not in (KILL, END_OF_INPUT) and _reap(statuses) and time.monotonic() < deadline_s:
+        if command_pid in statuses:
+            deadline_s = min(deadline_s, time.monotonic() + LINGER_S)
+        readable, _, _ = select.select([0], [], [], POLL_S)
+        if readable:
+            order = os.read(0, 1)
+            if order == INTERRUPT:
+                with contextlib.suppress(OSError):
+                    os.killpg(command_pid, signal.SIGINT)
+    return order
+
+
+def _kill_descendants(statuses: dict[int, int]) -> None:
+    """Kill children until none is left. The children of each one killed become this process's, and are next."""
+    while _reap(statuses):
+        for pid in _child_pids():
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(POLL_S / 4)
+
+
+def main(scratch_folder: str, command: list[str]) -> None:
+    """Run the command, end all its descendants, and print its exit status. If gputop is gone, remove the folder."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # unlike SIG_IGN, a handler is not inherited
         signal.signal(number, lambda *_: None)
@@ -52,21 +84,11 @@ def main(folder: str, command: list[str]) -> None:
         print(CANNOT_RUN)
         return
     statuses: dict[int, int] = {}
-    order, leave_s = None, float("inf")
-    while order not in (KILL, b"") and _reap(statuses) and time.monotonic() < leave_s:
-        if job.pid in statuses:
-            leave_s = min(leave_s, time.monotonic() + LINGER_S)
-        if select.select([0], [], [], POLL_S)[0] and (order := os.read(0, 1)) == INTERRUPT:
-            with contextlib.suppress(OSError):
-                os.killpg(job.pid, signal.SIGINT)
-    while _reap(statuses):
-        for pid in _children():
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
-        time.sleep(POLL_S / 4)
-    job.returncode = statuses[job.pid]
-    if order == b"":
-        shutil.rmtree(folder, ignore_errors=True)
+    last_order = _follow_orders(job.pid, statuses)
+    _kill_descendants(statuses)
+    job.returncode = statuses[job.pid]  # tells Popen that the process has been reaped
+    if last_order == END_OF_INPUT:
+        shutil.rmtree(scratch_folder, ignore_errors=True)
     else:
         print(job.returncode)
 

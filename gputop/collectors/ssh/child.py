@@ -1,99 +1,84 @@
-"""Programs whose output is read without waiting for it, and which end with gputop, however that ends."""
+"""The ssh and srun processes of a fleet. One loop serves hundreds of them, so nothing here waits for any one."""
 
 import contextlib
 import os
 import signal
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from subprocess import PIPE
 
-READ_BYTES = 2**16  # of one program at one look, so that a flood holds up no other
+from gputop.children.process import ChildProcess
+
+READ_BYTES = 2**16  # from one process at a time, so that a flood of output holds up no other
 ERRORS_KEPT_BYTES = 4096
-END_WITHIN_S = 2
-# Each line lists the groups that run. When the pipe closes, gputop is gone.
-_WARDEN = 'while read -r now; do last=$now; done; [ -z "$last" ] || { kill -s TERM -- $last; kill -s CONT -- $last; }'
+GRACE_S = 2  # between SIGTERM and SIGKILL
+POLL_S = 0.005
 
 
 class Child:
-    def __init__(self, argv: Sequence[str], environment: Mapping[str, str], text: bytes) -> None:
-        """In a session of its own it has no terminal to prompt on."""
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(
-            argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
-        )
-        self._pipes = [each for each in (self.process.stdin, self.process.stdout, self.process.stderr) if each]
-        self._in, self._out, self._err = self._pipes
-        for each in self._pipes:
-            os.set_blocking(each.fileno(), False)
-        self._unsent, self.errors = text, b""
+    """A child process with non-blocking pipes. `errors` holds the end of its standard error."""
+
+    def __init__(self, argv: Sequence[str], environment: Mapping[str, str], first_input: bytes) -> None:
+        self.process = process = ChildProcess(argv, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=environment)
+        assert process.stdin and process.stdout and process.stderr
+        self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
+        for pipe in (self._stdin, self._stdout, self._stderr):
+            os.set_blocking(pipe.fileno(), False)
+        self._unsent = first_input
+        self.errors = b""
 
     def send(self, text: bytes) -> None:
+        """Queue text for the child's standard input. The next `read` writes it."""
         self._unsent += text
 
     def read(self) -> bytes | None:
-        """What has come, or None once it has ended. The end of its standard error is kept in `errors`."""
+        """Write any queued input, and return the new output. Return None once the child has ended and all is read."""
         if self._unsent:
             with contextlib.suppress(BrokenPipeError):
-                self._unsent = self._unsent[self._in.write(self._unsent) or 0 :]
-        has_ended = self.process.poll() is not None
-        output = self._out.read(READ_BYTES) or b""
-        if errors := self._err.read(READ_BYTES):
+                written = self._stdin.write(self._unsent) or 0
+                self._unsent = self._unsent[written:]
+        has_ended = self.process.has_ended  # asked before reading, so that its last output is not missed
+        output = self._stdout.read(READ_BYTES) or b""
+        if errors := self._stderr.read(READ_BYTES):
             self.errors = (self.errors + errors)[-ERRORS_KEPT_BYTES:]
         return None if has_ended and not output else output
 
-    def signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, number)
-
-    def end(self) -> None:
-        for pipe in self._pipes:
-            pipe.close()
-        self.signal(signal.SIGTERM)
-        self.signal(signal.SIGCONT)
-
 
 class Children:
+    """Starts children, and ends them gently and without waiting. Call `reap` regularly, and `close` at the end."""
+
     def __init__(self) -> None:
         self._running: set[Child] = set()
-        self._ending: dict[Child, float] = {}  # with the time to insist
-        self._warden = subprocess.Popen(
-            ["/bin/sh", "-c", _WARDEN],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._kill_at_s: dict[Child, float] = {}  # for those that have been asked to end, on the monotonic clock
 
-    def start(self, argv: Sequence[str], environment: Mapping[str, str], text: bytes) -> Child:
-        self._running.add(child := Child(argv, environment, text))
-        self._tell_warden()
+    def start(self, argv: Sequence[str], environment: Mapping[str, str], first_input: bytes) -> Child:
+        """Start a child, with `first_input` queued for its standard input."""
+        child = Child(argv, environment, first_input)
+        self._running.add(child)
         return child
 
     def end(self, child: Child) -> None:
-        child.end()
+        """Ask a child to end. SIGTERM comes first, so that srun can cancel its step on the nodes."""
+        child.process.close_pipes()
+        child.process.signal_group(signal.SIGTERM)
+        child.process.signal_group(signal.SIGCONT)  # a stopped process would not act on the SIGTERM
         self._running.remove(child)
-        self._ending[child] = time.monotonic() + END_WITHIN_S
-        self._tell_warden()
+        self._kill_at_s[child] = time.monotonic() + GRACE_S
 
     def reap(self) -> None:
-        for child, due_s in list(self._ending.items()):
-            if child.process.poll() is not None:
-                del self._ending[child]
-            elif time.monotonic() > due_s:
-                child.signal(signal.SIGKILL)
+        """Of the children that were asked to end, release those that have, and kill those that are overdue."""
+        for child, kill_at_s in list(self._kill_at_s.items()):
+            if child.process.has_ended:
+                child.process.end()
+                del self._kill_at_s[child]
+            elif time.monotonic() > kill_at_s:
+                child.process.signal_group(signal.SIGKILL)
 
     def close(self) -> None:
+        """End all the children, and wait a few seconds at most for them to go."""
         for child in list(self._running):
             self.end(child)
-        give_up_s = time.monotonic() + 2 * END_WITHIN_S
-        while self._ending and time.monotonic() < give_up_s:
-            time.sleep(0.005)
+        deadline_s = time.monotonic() + 2 * GRACE_S
+        while self._kill_at_s and time.monotonic() < deadline_s:
+            time.sleep(POLL_S)
             self.reap()
-        self._warden.communicate()
-
-    def _tell_warden(self) -> None:
-        groups = " ".join(f"-{child.process.pid}" for child in self._running)
-        with contextlib.suppress(BrokenPipeError):
-            if self._warden.stdin:
-                self._warden.stdin.write(f"{groups}\n".encode())

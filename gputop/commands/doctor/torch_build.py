@@ -1,8 +1,10 @@
-"""Which PyTorch the user's Python has. It is asked in a child process: gputop's own environment is often another."""
+"""Find out which PyTorch the user's Python has. That takes a child process, as gputop often has its own environment."""
 
 import json
-import subprocess
+from subprocess import DEVNULL, PIPE, TimeoutExpired
 from typing import NamedTuple
+
+from gputop.children.process import ChildProcess
 
 TIMEOUT_S = 60
 # Nothing here creates a CUDA context, so a GPU in use is left alone.
@@ -19,25 +21,23 @@ else:
 
 
 class TorchBuild(NamedTuple):
+    """A PyTorch installation: its version, and the CUDA version and GPU architectures that it was built for."""
+
     version: str
     cuda: str | None
     architectures: list[str]  # as sm_90, or compute_90 for code that is compiled on first use
 
 
 def find_torch(python: str) -> TorchBuild | None:
-    """None if it is not installed. Raises OSError, with the cause, if it cannot be asked."""
+    """Return the PyTorch that this Python has, or None. Raise OSError, with the cause, if it gives no answer."""
+    with ChildProcess([python, "-c", _SCRIPT], stdin=DEVNULL, stdout=PIPE, stderr=PIPE) as process:
+        try:
+            output, errors = process.communicate(timeout=TIMEOUT_S)
+        except TimeoutExpired:
+            raise OSError(f"no answer in {TIMEOUT_S} s") from None
     try:
-        done = subprocess.run(
-            [python, "-c", _SCRIPT],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=TIMEOUT_S,
-            stdin=subprocess.DEVNULL,
-        )
-        answer = json.loads(done.stdout.splitlines()[-1])
-    except subprocess.TimeoutExpired:
-        raise OSError(f"no answer in {TIMEOUT_S} s") from None
+        answer = json.loads(output.splitlines()[-1])
     except (ValueError, IndexError):
-        raise OSError((done.stderr.strip() or "no answer").splitlines()[-1]) from None
+        cause = errors.decode(errors="replace").strip() or "no answer"
+        raise OSError(cause.splitlines()[-1]) from None
     return TorchBuild(*answer) if answer else None

@@ -1,9 +1,8 @@
-"""The tracer, from outside the process that it runs in."""
+"""Start the process that traces models, and send it requests."""
 
 import contextlib
 import importlib.util
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import gputop
+from gputop.children.process import ChildProcess, describe_exit, last_line_of
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.shape import Shape
 from gputop.pytorch.trace.traced import Built, Report, Source, TorchMissingError, Traced, UntraceableError
@@ -48,68 +48,69 @@ class Tracer:
         function: str | None = None,
         input_shape: tuple[int, ...] | None = None,
         input_dtype: str | None = None,
-        progress: Report = lambda share, words: None,
+        progress: Report = lambda share, text: None,
     ) -> None:
         self.source = Source(config, shape, function, input_shape, input_dtype)  # it may change between traces
         self._progress = progress
-        self._child: subprocess.Popen[bytes] | None = None
-        self._held = contextlib.ExitStack()
+        self._child: ChildProcess | None = None
+        self._resources = contextlib.ExitStack()
 
     def __enter__(self) -> "Tracer":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._child:
-            self._child.kill()
-            self._child.wait()
-        self._held.close()
+        self._resources.close()
         self._child = None
 
     def trace(self, recipe: Recipe) -> Traced:
-        """One unsharded GPU, whatever the recipe's parallelism: `spread` applies that.
+        """Trace the recipe on one unsharded GPU. Its parallelism is ignored here, and applied afterwards.
 
         Raises TorchMissingError, or UntraceableError with the reason.
         """
-        return cast(Traced, self._ask(recipe))
+        return cast(Traced, self._request(recipe))
 
     def build(self) -> Built:
-        """Build the config's own class and run nothing. It raises as `trace` does."""
-        return cast(Built, self._ask(None))
+        """Build the config's own model class without running it. It raises the same errors as `trace`."""
+        return cast(Built, self._request(None))
 
-    def _ask(self, recipe: Recipe | None) -> Any:
+    def _request(self, recipe: Recipe | None) -> Any:
+        """Have the child trace a recipe, or with None only build the model. Report progress until it answers."""
         child = self._child or self._start()
         try:
             self._channel.send((self.source, recipe))
             while True:
-                kind, *answer = self._channel.recv()
+                kind, *payload = self._channel.recv()
                 if kind == "answer":
-                    return answer[0]
+                    return payload[0]
+                if kind == "torch_missing":
+                    raise TorchMissingError(*payload)
                 if kind != "progress":
-                    raise (TorchMissingError if kind == "torch_missing" else UntraceableError)(*answer)
-                self._progress(*answer)
+                    raise UntraceableError(*payload)
+                self._progress(*payload)
         except (EOFError, ConnectionError):
-            status = child.wait()
-            self._output.seek(0)
-            last = self._output.read().decode(errors="replace").strip().rpartition("\n")[2]
+            message = f"The tracing process ended ({describe_exit(child.wait())})"
+            last_line = last_line_of(self._output)
             self.__exit__()
-            how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            raise UntraceableError(f"The tracing process ended ({how}){': ' if last else '.'}{last}") from None
+            raise UntraceableError(f"{message}: {last_line}" if last_line else f"{message}.") from None
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self) -> ChildProcess:
+        """Start the child, with a channel for messages and a temporary file for its output."""
         if importlib.util.find_spec("torch") is None:
             raise TorchMissingError
-        self._channel, theirs = Pipe()
-        self._held.enter_context(self._channel)
-        self._output = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        with theirs:
-            self._child = subprocess.Popen(
-                [sys.executable, "-c", START, str(Path(gputop.__file__).parent.parent), str(theirs.fileno())],
-                stdin=subprocess.PIPE,  # it closes when gputop ends, however that happens, and the child follows
+        environment = {**os.environ, **ENVIRONMENT}
+        if not self.source.function:  # the user's own code may need the network
+            environment |= OFFLINE
+        self._channel, child_channel = Pipe()
+        self._resources.enter_context(self._channel)
+        self._output = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        with child_channel:
+            self._child = ChildProcess(
+                [sys.executable, "-c", START, str(Path(gputop.__file__).parent.parent), str(child_channel.fileno())],
+                stdin=subprocess.PIPE,
                 stdout=self._output,
                 stderr=self._output,
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, **ENVIRONMENT, **({} if self.source.function else OFFLINE)},
+                pass_fds=[child_channel.fileno()],
+                env=environment,
             )
-        assert self._child.stdin
-        self._held.enter_context(self._child.stdin)
+        self._resources.enter_context(self._child)
         return self._child
