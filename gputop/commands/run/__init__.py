@@ -1,7 +1,7 @@
 """gputop run: start a command with the probe, and end with a summary.
 
-The command starts first, and a forked watcher does the rest, so that nothing in the monitoring can hold it up, end it
-or change its status. This file is on the way to the command's start, and imports little.
+The command starts first, and a forked watcher does the monitoring, so that nothing in that can hold the command up, end
+it or change its status. The command's start waits for this file's imports, so it has few.
 """
 
 import argparse
@@ -10,201 +10,171 @@ import errno
 import os
 import select
 import shutil
-import stat
 import sys
 import time
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
-from gputop.advisor.advice import SEVERITIES
-from gputop.cli.values import number
 from gputop.collectors.jobs.feed import RunFolder, make_run_folder, pid_space, write_run
-from gputop.commands.run.missing_probe import is_python, why_no_probe
-from gputop.commands.run.outcome import CRASHED, FINISH_S, Launch, not_judged
-from gputop.commands.run.supervisor import Supervisor, callers_environment, end_like, release_descriptors
-from gputop.errors import ERROR, NOT_JUDGED, GputopError, write_error
+from gputop.commands.run.flags import EXAMPLES, add_arguments, check_flags, descriptors_of, output_files
+from gputop.commands.run.missing_probe import starts_python, why_no_probe
+from gputop.commands.run.outcome import FINISH_TIMEOUT_S, WATCHER_CRASHED, Launch, Outcome, not_judged_message
+from gputop.commands.run.supervisor import Supervisor, callers_environment, exit_like_command, release_descriptors
+from gputop.errors import ERROR, NOT_JUDGED, GputopError
 from gputop.privacy.redact import mask_command, printable
 from gputop.pytorch.inject import with_probe
-from gputop.recording.snapshot.export import create_file
 
 SHARED_FLAGS = ("know",)
 
-BRIEF_S = 1  # a command that ends sooner, without a probe, leaves nothing to sum up
-_OF_OTHER_COMMANDS = ("pid", "demo", "duration")
-_EPILOG = """Standard input and output, signals and the exit status are the command's own.
-The summary goes to standard error. Meanwhile, `gputop` in another terminal
-shows the job's steps.
+__all__ = ["EXAMPLES", "add_arguments", "run"]
 
-  gputop run -- python train.py --batch-size 32
-  gputop run --export run.jsonl.gz -- torchrun --nproc-per-node 8 train.py
-"""
+MIN_SUMMARY_S = 1  # a command that ends sooner, without a probe, leaves nothing to sum up
+STDERR_TIMEOUT_S = 1
+NOT_EXECUTABLE, NOT_FOUND = 126, 127  # the exit statuses that a shell gives
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage, parser.epilog = "%(prog)s [options] -- COMMAND...", _EPILOG
-    add = parser.add_argument_group("results").add_argument
-    add("--output", metavar="FILE", help="write the JSON report there at the end")
-    add("--export", metavar="FILE", help="record a snapshot meanwhile, for diff, report and replay")
-    add("--force", action="store_true", help="let --output and --export replace a file")
-    add("--json", action="store_true", help="no summary; without --output, the report goes to standard error")
-    add("--interval", metavar="S", type=number(float, 0.1, 3600), help="seconds between readings (default: 1)")
-    about = "if the command succeeds, exit with 1 on advice this severe (%(choices)s), or 3 if it was not judged"
-    add("--fail-on", metavar="SEVERITY", choices=SEVERITIES, help=about)
+class _Watcher(NamedTuple):
+    """The forked process that monitors the command."""
+
+    pid: int
+    outcome_pipe: int  # the descriptor through which it is told how the command ended
 
 
 def run(args: argparse.Namespace) -> int:
-    _check(args)
-    kept = _descriptors_of([path for path in (args.output, args.export) if path])
-    environment, folder, problem = callers_environment(), None, None
+    """Run the command to its end, and return its exit status, or gputop's own if it succeeded but a check did not."""
+    check_flags(args)
+    output_descriptors = descriptors_of(output_files(args))
+    environment, feed_folder, feed_problem = callers_environment(), None, None
     try:
-        folder = make_run_folder()
-        environment = with_probe(environment, folder)
+        feed_folder = make_run_folder()
+        environment = with_probe(environment, feed_folder)
     except GputopError as error:
-        problem = f"{error} The command runs without the probe."
-    began_s, began = time.time(), time.monotonic()
+        feed_problem = f"{error} The command runs without the probe."
+    began_s, began_monotonic_s = time.time(), time.monotonic()
     try:
-        job = Supervisor(args.words, environment)
+        supervisor = Supervisor(args.words, environment)
     except OSError as error:
-        _tidy(folder)
-        _say(_cannot_run(args.words[0], error))
-        return 127 if error.errno == errno.ENOENT else 126
-    launch, watcher = Launch(args, job.pid, began_s, problem), None
-    with contextlib.suppress(OSError):
-        release_descriptors(kept)
-        if folder:
-            ancestors = os.getpid(), os.getppid()
-            write_run(folder, RunFolder(job.pid, time.time(), mask_command(args.words), ancestors, pid_space()))
-        watcher = _start_watcher(launch)
-    for descriptor in kept:
-        os.close(descriptor)
-    status = job.wait()
-    took_s, probed = time.monotonic() - began, _tidy(folder)
-    wanted = probed or problem or took_s >= BRIEF_S or args.output or args.export or args.json or args.fail_on
-    verdict = 0
+        _remove_unused_folder(feed_folder)
+        _print_message(_cannot_run_message(args.words[0], error))
+        return NOT_FOUND if error.errno == errno.ENOENT else NOT_EXECUTABLE
+    launch = Launch(args, supervisor.pid, began_s, feed_problem)
+    watcher = _start_monitoring(launch, feed_folder, output_descriptors)
+    outcome = Outcome(supervisor.wait(), time.monotonic() - began_monotonic_s)
+    was_probed = _has_probe_reports(feed_folder)
+    _remove_unused_folder(feed_folder)
     if watcher is None:
-        verdict = _without_monitoring(args, "could not be started")
-    elif not wanted:
-        job.wait_for_helper(watcher[0], 0)
-        if is_python(args.words) and not status:
-            _say(why_no_probe(args.words))
+        own_status = _report_failed_monitoring(args, "could not be started")
     else:
-        with contextlib.suppress(OSError):
-            os.write(watcher[1], f"{status} {took_s}".encode())
-        verdict = _verdict_of(args, job.wait_for_helper(watcher[0], FINISH_S))
-    return end_like(status or verdict)
+        own_status = _finish_monitoring(supervisor, watcher, launch, outcome, was_probed)
+    return exit_like_command(outcome.status or own_status)
 
 
-def _verdict_of(args: argparse.Namespace, watcher_status: int | None) -> int:
-    """Return the exit status for a command that succeeded. The watcher's is None if it had to be killed."""
+def _start_monitoring(launch: Launch, feed_folder: Path | None, output_descriptors: list[int]) -> _Watcher | None:
+    """Announce the run to other gputop processes, and fork the watcher. Return None if that fails.
+
+    Afterwards this process holds none of the caller's files but standard error. The watcher keeps the output files.
+    """
+    watcher = None
+    with contextlib.suppress(OSError):
+        release_descriptors(keep=output_descriptors)
+        if feed_folder:
+            command, ancestors = mask_command(launch.args.words), (os.getpid(), os.getppid())
+            write_run(feed_folder, RunFolder(launch.pid, time.time(), command, ancestors, pid_space()))
+        watcher = _fork_watcher(launch)
+    for descriptor in output_descriptors:
+        os.close(descriptor)
+    return watcher
+
+
+def _finish_monitoring(
+    supervisor: Supervisor, watcher: _Watcher, launch: Launch, outcome: Outcome, was_probed: bool
+) -> int:
+    """Have the watcher write its results, if there is anything to say. Return the status for a successful command."""
+    args = launch.args
+    has_findings = was_probed or launch.feed_problem or outcome.took_s >= MIN_SUMMARY_S
+    wants_results = output_files(args) or args.json or args.fail_on
+    if not (has_findings or wants_results):
+        supervisor.wait_for_watcher(watcher.pid, timeout_s=0)
+        if starts_python(args.words) and not outcome.status:
+            _print_message(why_no_probe(args.words))
+        return 0
+    with contextlib.suppress(OSError):
+        os.write(watcher.outcome_pipe, outcome.encode())
+    watcher_status = supervisor.wait_for_watcher(watcher.pid, FINISH_TIMEOUT_S)
     if watcher_status is None:
-        return _without_monitoring(args, "did not finish in time")
+        return _report_failed_monitoring(args, "did not finish in time")
     if not 0 <= watcher_status <= NOT_JUDGED:
-        return _without_monitoring(args, "crashed")
+        return _report_failed_monitoring(args, "crashed")
     return watcher_status
 
 
-def _without_monitoring(args: argparse.Namespace, what_happened: str) -> int:
+def _report_failed_monitoring(args: argparse.Namespace, what_happened: str) -> int:
     """Say what the failure of the monitoring costs, and return the exit status for a command that succeeded."""
-    _say(f"No summary: the monitoring {what_happened}.")
-    files = [path for path in (args.output, args.export) if path]
+    _print_message(f"No summary: the monitoring {what_happened}.")
+    files = output_files(args)
     if files:
-        _say(f"{' and '.join(files)} may be missing or cut short.")
+        _print_message(f"{' and '.join(files)} may be missing or cut short.")
     if args.fail_on:
-        _say(not_judged(f"the monitoring {what_happened}"))
+        _print_message(not_judged_message(f"the monitoring {what_happened}"))
         return NOT_JUDGED
     return ERROR if files else 0
 
 
-def _check(args: argparse.Namespace) -> None:
-    """What is wrong with the flags is said before the command starts."""
-    if not args.words:
-        raise GputopError("usage", "Give the command to run, as in `gputop run -- python train.py`.")
-    for name in _OF_OTHER_COMMANDS:
-        if getattr(args, name) is not None:
-            raise GputopError("usage", f"`gputop run` watches its own command to the end, and takes no --{name}.")
-    paths = [name for name in (args.output, args.export) if name is not None]
-    if len(paths) == 2 and len({os.path.realpath(name) for name in paths} - {os.devnull}) == 1:
-        raise GputopError("usage", "--output and --export need a file each.")
-    for name in paths:
-        if name == "-" or (1 in _descriptors_of([name], 1) and not stat.S_ISCHR(os.stat(name).st_mode)):
-            raise GputopError("usage", f"Standard output is the command's. Give a file instead of {name}.")
-        if 2 in _descriptors_of([name], 2) and os.path.isfile(name):
-            raise GputopError("usage", f"{name} takes the command's standard error. Give another file.")
-        _check_writable(Path(name), args.force)
-    if args.config:
-        from gputop.cli.setup import CommandContext
-
-        CommandContext.of(args)
+def _cannot_run_message(program: str, error: OSError) -> str:
+    """Return why a program could not be started, with the fix if the mistake is a common one."""
+    is_not_found = error.errno == errno.ENOENT
+    message = f"Cannot run {program}: {'command not found' if is_not_found else error.strerror}."
+    if "=" in program:
+        return f"{message} A variable goes before `gputop run`."
+    if " " in program:
+        return f"{message} Give its words one by one, or use `sh -c`."
+    if program.endswith(".py") and os.path.isfile(program):
+        return f"{message} Try `python {program}`."
+    if is_not_found and shutil.which(program):
+        return f"{message} Check the interpreter on its #! line."
+    if "/" not in program and os.path.isfile(program):
+        return f"{message} Try ./{program}."
+    return message
 
 
-def _check_writable(path: Path, overwrite: bool) -> None:
-    """Without opening a pipe, which would wait for its reader."""
-    target, is_new = Path(os.path.realpath(path)), not os.path.exists(path)
-    if is_new or path.is_dir() or (path.is_file() and not overwrite):
-        create_file(path).close()
-    if is_new:
-        target.unlink()
-    elif not os.access(path, os.W_OK) or (path.is_file() and not os.access(target.parent, os.W_OK)):
-        raise write_error(path, OSError(errno.EACCES, os.strerror(errno.EACCES)))
-
-
-def _descriptors_of(paths: list[str], lowest: int = 3) -> list[int]:
-    """Those that the paths stand for, as in `--export >(ssh ...)`."""
-    found = set()
-    for path in paths:
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            with contextlib.suppress(OSError):
-                if descriptor >= lowest and os.path.samestat(os.stat(path), os.fstat(descriptor)):
-                    found.add(descriptor)
-    return sorted(found)
-
-
-def _cannot_run(program: str, error: OSError) -> str:
-    hints = {
-        "A variable goes before `gputop run`.": "=" in program,
-        "Give its words one by one, or use `sh -c`.": " " in program,
-        f"Try `python {program}`.": program.endswith(".py") and os.path.isfile(program),
-        "Check the interpreter on its #! line.": error.errno == errno.ENOENT and bool(shutil.which(program)),
-        f"Try ./{program}.": "/" not in program and os.path.isfile(program),
-    }
-    cause = "command not found" if error.errno == errno.ENOENT else error.strerror
-    return f"Cannot run {program}: {cause}. {next((hint for hint, applies in hints.items() if applies), '')}".strip()
-
-
-def _tidy(folder: Path | None) -> bool:
-    """Whether a probe has reported. Reports stay for a while, since another gputop may not have read them yet."""
+def _has_probe_reports(feed_folder: Path | None) -> bool:
     with contextlib.suppress(OSError):
-        if folder and any(folder.glob("*.json")):
-            return True
-    if folder:
-        shutil.rmtree(folder, ignore_errors=True)
+        return feed_folder is not None and any(feed_folder.glob("*.json"))
     return False
 
 
-def _say(text: str) -> None:
-    """Dropped if it cannot go: standard error may be a pipe that no one reads."""
+def _remove_unused_folder(feed_folder: Path | None) -> None:
+    """Remove the run's folder unless a probe reported into it. Another gputop may not have read the reports yet."""
+    if feed_folder and not _has_probe_reports(feed_folder):
+        shutil.rmtree(feed_folder, ignore_errors=True)
+
+
+def _print_message(text: str) -> None:
+    """Print a line on standard error, or drop it if that would block, as on a pipe that no one reads."""
     with contextlib.suppress(OSError):
-        if sys.stderr and select.select([], [2], [], BRIEF_S)[1]:
+        _, writable, _ = select.select([], [2], [], STDERR_TIMEOUT_S)
+        if sys.stderr and writable:
             os.write(2, f"gputop: {printable(text)}\n".encode(sys.stderr.encoding, "replace"))
 
 
-def _start_watcher(launch: Launch) -> tuple[int, int]:
-    """Its pid, and the pipe that tells it how the command ended."""
-    read, write = os.pipe()
-    if not (pid := os.fork()):
-        os.close(write)
-        _be_watcher(launch, read)
-    os.close(read)
-    return pid, write
+def _fork_watcher(launch: Launch) -> _Watcher:
+    read_end, write_end = os.pipe()
+    pid = os.fork()
+    if pid == 0:
+        os.close(write_end)
+        _run_watcher(launch, read_end)
+    os.close(read_end)
+    return _Watcher(pid, write_end)
 
 
-def _be_watcher(launch: Launch, outcome: int) -> NoReturn:
-    verdict = CRASHED
+def _run_watcher(launch: Launch, outcome_pipe: int) -> NoReturn:
+    """In the forked process, monitor the command and exit. Whatever happens, never return into the parent's code."""
+    status = WATCHER_CRASHED
     try:
         from gputop.commands.run.watcher import watch
 
-        verdict = watch(launch, outcome)
+        status = watch(launch, outcome_pipe)
     except Exception as error:
-        _say(f"The monitoring failed, which does not affect the command ({type(error).__name__}: {error}).")
+        _print_message(f"The monitoring failed, which does not affect the command ({type(error).__name__}: {error}).")
     finally:
-        os._exit(verdict)
+        os._exit(status)

@@ -1,4 +1,4 @@
-"""Why no probe reported from a command. A cause is given only if it was seen, in the command or in its processes."""
+"""Explain why no probe reported from a command. A cause is given only if the command or its processes showed it."""
 
 import contextlib
 import os
@@ -13,7 +13,7 @@ from gputop.pytorch.inject import SITE
 _INTERPRETER = re.compile(r"(?:python|pypy)[\d.]*t?")
 _STARTS_PYTHON = re.compile(rf"{_INTERPRETER.pattern}|torchrun|accelerate|deepspeed|.*\.py")
 _SKIPS_THE_PROBE = re.compile(r"-[bBdiOPqRsuvx]*([IES])\w*")
-_RUN_ELSEWHERE = ("docker", "podman", "ssh", "sudo", "sbatch", "srun", "kubectl")
+_REMOTE_LAUNCHERS = ("docker", "podman", "ssh", "sudo", "sbatch", "srun", "kubectl")
 _KEEP_PYTHONPATH = "Add to it instead, as in PYTHONPATH=$PYTHONPATH:src"
 
 
@@ -25,31 +25,33 @@ class PythonProcess(NamedTuple):
     obstacle: str | None  # what kept the probe out of it
 
 
-def is_python(words: Sequence[str]) -> bool:
-    return any(_STARTS_PYTHON.fullmatch(os.path.basename(word)) for word in words)
+def starts_python(command: Sequence[str]) -> bool:
+    """Return whether any word of a command is a Python interpreter, a Python script or a PyTorch launcher."""
+    return any(_STARTS_PYTHON.fullmatch(os.path.basename(word)) for word in command)
 
 
 def python_processes(command_pid: int) -> list[PythonProcess]:
     """List the Python processes among the command and its descendants, as they are now."""
-    import psutil  # this file is on the way to the command's start
+    import psutil  # imported late, because the command's start waits for this file's imports
 
-    found = []
+    pythons = []
     with contextlib.suppress(psutil.Error):
         command = psutil.Process(command_pid)
         for process in (command, *command.children(recursive=True)):
             with contextlib.suppress(OSError, psutil.Error):
-                words, environment = process.cmdline(), process.environ()
-                # Until it has started its program, the command is a copy of gputop. One that has just ended shows an
-                # empty environment, and then no words either.
-                is_itself = words == process.cmdline() and words != psutil.Process().cmdline()
-                if words and is_itself and _INTERPRETER.fullmatch(os.path.basename(words[0])):
+                argv, environment = process.cmdline(), process.environ()
+                # Until it has started its program, the command is a copy of gputop. A process that has just ended shows
+                # an empty environment, which reading its command line again gives away.
+                is_trustworthy = argv == process.cmdline() and argv != psutil.Process().cmdline()
+                if argv and is_trustworthy and _INTERPRETER.fullmatch(os.path.basename(argv[0])):
                     has_torch = b"libtorch" in Path(f"/proc/{process.pid}/maps").read_bytes()
-                    found.append(PythonProcess(process.pid, has_torch, _obstacle(words, environment)))
-    return found
+                    pythons.append(PythonProcess(process.pid, has_torch, _probe_obstacle(argv, environment)))
+    return pythons
 
 
-def _obstacle(words: Sequence[str], environment: Mapping[str, str]) -> str | None:
-    if flag := _skipping_flag(words):
+def _probe_obstacle(argv: Sequence[str], environment: Mapping[str, str]) -> str | None:
+    """Return what keeps the probe out of a Python process, as words to follow its name, or None if nothing does."""
+    if flag := _skipping_flag(argv):
         return f"was started with -{flag}, which skips it"
     if str(SITE) not in environment.get("PYTHONPATH", "").split(os.pathsep):
         return f"was started with PYTHONPATH replaced or unset. {_KEEP_PYTHONPATH}"
@@ -58,31 +60,33 @@ def _obstacle(words: Sequence[str], environment: Mapping[str, str]) -> str | Non
     return None
 
 
-def _skipping_flag(words: Sequence[str]) -> str | None:
+def _skipping_flag(argv: Sequence[str]) -> str | None:
     """Return the letter of the interpreter's flag that keeps it from importing the probe, if it has one."""
-    flags = takewhile(lambda word: word.startswith("-") and word not in ("-c", "-m"), words[1:])
-    return next((found[1] for found in map(_SKIPS_THE_PROBE.fullmatch, flags) if found), None)
+    flags = takewhile(lambda word: word.startswith("-") and word not in ("-c", "-m"), argv[1:])
+    return next((match[1] for match in map(_SKIPS_THE_PROBE.fullmatch, flags) if match), None)
 
 
-def _cause_in_command(words: Sequence[str]) -> str | None:
-    program = os.path.basename(words[0])
-    if program in _RUN_ELSEWHERE:
+def _cause_in_command(command: Sequence[str]) -> str | None:
+    """Return why the probe cannot attach, if the command's own words show it, as with `docker` or `python -I`."""
+    program = os.path.basename(command[0])
+    if program in _REMOTE_LAUNCHERS:
         return f"it does not pass through {program}. Put `gputop run` on the other side"
     if program == "env":
-        own_words = list(takewhile(lambda word: word.startswith("-") or "=" in word, words[1:]))
-        if any(word in ("-i", "-") or word.startswith("PYTHONPATH=") for word in own_words):
+        env_arguments = takewhile(lambda word: word.startswith("-") or "=" in word, command[1:])
+        if any(word in ("-i", "-") or word.startswith("PYTHONPATH=") for word in env_arguments):
             return "the command replaces PYTHONPATH. Set variables before `gputop run`"
-    flag = _skipping_flag(words) if _INTERPRETER.fullmatch(program) else None
+    flag = _skipping_flag(command) if _INTERPRETER.fullmatch(program) else None
     return f"python -{flag} skips it" if flag else None
 
 
-def why_no_probe(words: Sequence[str], seen: Sequence[PythonProcess] = ()) -> str:
+def why_no_probe(command: Sequence[str], processes: Sequence[PythonProcess] = ()) -> str:
     """Return a sentence on why the command's steps are missing. Processes that loaded PyTorch explain it best."""
-    suspects = [process for process in seen if process.has_torch] or seen
-    hindered = next((process for process in reversed(suspects) if process.obstacle), None)
-    cause = _cause_in_command(words) or (hindered and f"Python process {hindered.pid} {hindered.obstacle}")
-    if cause:
+    if cause := _cause_in_command(command):
         return f"The probe was not attached: {cause}."
-    if any(process.has_torch for process in seen):
-        return "No steps were reported: PyTorch was loaded, but its probe told of no call of a model."
+    with_torch = [process for process in processes if process.has_torch]
+    for process in reversed(with_torch or processes):
+        if process.obstacle:
+            return f"The probe was not attached: Python process {process.pid} {process.obstacle}."
+    if with_torch:
+        return "No steps were reported: PyTorch was loaded, but the probe saw no model being called."
     return "No steps were reported, and gputop saw no process load PyTorch. It can miss one that runs only briefly."

@@ -1,4 +1,4 @@
-"""The few lines that end `gputop run`: the steps, the GPUs, and what to act on."""
+"""The summary that ends `gputop run`: the steps, the GPUs, and what to act on."""
 
 from collections.abc import Sequence
 
@@ -15,53 +15,65 @@ from gputop.render.terminal import note_lines
 from gputop.render.text_report.host import gpu_figures, job_line
 
 JOBS_SHOWN, CARDS_SHOWN, TITLES_SHOWN = 4, 2, 4
-LEAST_READINGS = 3  # the last is from after the job's end
+MIN_READINGS = 3  # for a GPU's figures to be shown; the last is from after the job's end
 
 
-def _to_act_on(session: Session) -> list[Finding]:
-    """Each once, however often it came and went."""
-    kept: dict[object, Finding] = {}
+def _actionable_findings(session: Session) -> list[Finding]:
+    """Return one finding for each rule and job, however often it came and went. Those worth a full card come first."""
+    by_rule_and_job: dict[object, Finding] = {}
     for finding in advice.merged(session.findings.all):
         if finding.advice.actionable:
-            kept.setdefault((finding.advice.rule, finding.job or finding.gpus[0]), finding)
-    return sorted(kept.values(), key=lambda finding: not advice.is_worth_showing(finding))
+            by_rule_and_job.setdefault((finding.advice.rule, finding.job or finding.gpus[0]), finding)
+    return sorted(by_rule_and_job.values(), key=lambda finding: not advice.is_worth_showing(finding))
 
 
-def _advice(session: Session, jobs: Sequence[Job], width: int) -> list[Line]:
-    findings = _to_act_on(session)
+def _advice_lines(session: Session, jobs: Sequence[Job], width: int) -> list[Line]:
+    """Return the first findings in full and the next few as titles, or a line that says why there are none."""
+    findings = _actionable_findings(session)
     if not findings:
-        judged = any(job.settled or session.phase_of(job) == "steady" for job in jobs)
-        return [[("Nothing to act on." if judged else "Too little steady work to advise on.", "dim")]]
-    cards = [finding for finding in findings if advice.is_worth_showing(finding)][:CARDS_SHOWN] or findings[:1]
-    titles = findings[len(cards) :][:TITLES_SHOWN]
-    shown = f"{len(cards) + len(titles)} of {len(findings)}" * (len(cards) + len(titles) < len(findings))
+        was_judged = any(job.settled or session.phase_of(job) == "steady" for job in jobs)
+        return [[("Nothing to act on." if was_judged else "Too little steady work to advise on.", "dim")]]
+    in_full = [finding for finding in findings if advice.is_worth_showing(finding)][:CARDS_SHOWN] or findings[:1]
+    as_titles = findings[len(in_full) : len(in_full) + TITLES_SHOWN]
+    shown_count = len(in_full) + len(as_titles)
+    heading = rule("Advice", width, f"{shown_count} of {len(findings)}" if shown_count < len(findings) else "")
+    names_jobs = len(jobs) > 1
+    cards = [_card_lines(session, finding, names_jobs, width) for finding in in_full]
+    titles = [line for finding in as_titles for line in _title_lines(session, finding, names_jobs, width)]
+    return [heading, *stack(*cards, titles).lines]
 
-    def whose(finding: Finding) -> str:
-        job = session.job(finding.job)
-        return job.root.label if job and len(jobs) > 1 else ""
 
-    def card(finding: Finding) -> list[Line]:
-        job = session.job(finding.job)
-        return [*([job_line(job, width)] if job and whose(finding) else []), *advice.card(finding, session, width)]
+def _card_lines(session: Session, finding: Finding, names_job: bool, width: int) -> list[Line]:
+    """Return a finding in full, under a line for its job if `names_job` is set."""
+    job, card = session.job(finding.job), advice.card(finding, session, width)
+    return [job_line(job, width), *card] if job and names_job else card
 
-    rest = [line for finding in titles for line in advice.summary(finding, width, [(whose(finding), "dim")])]
-    return [rule("Advice", width, shown), *stack(*map(card, cards), rest).lines]
+
+def _title_lines(session: Session, finding: Finding, names_job: bool, width: int) -> list[Line]:
+    """Return a finding's title, with its job's name if `names_job` is set."""
+    job = session.job(finding.job)
+    return advice.summary(finding, width, [(job.root.label if job and names_job else "", "dim")])
+
+
+def _heading(session: Session, probed_count: int, outcome: str, width: int) -> Line:
+    """Return the summary's first line: how the command ended, whether jobs are left out, and what the run cost."""
+    left_out = f"the last {JOBS_SHOWN} of {units.count(probed_count, 'job')}" if probed_count > JOBS_SHOWN else ""
+    return rule("gputop", width, ", ".join(filter(None, (left_out, chrome.cost_of(session.tracks)))), value=outcome)
 
 
 def run_summary(
     session: Session, ledger: Ledger, jobs: Sequence[Job], outcome: str, notes: Sequence[str], width: int
 ) -> list[Line]:
+    """Return the summary of the command's jobs, or a single line if it had none. `outcome` says how it ended."""
     width = min(width, MAX_WIDTH)
     if not jobs:
         return [[(" ".join([f"gputop: {outcome}.", *notes]), "")]]
     probed = [job for job in jobs if job.steps]
-    latest = f"the last {JOBS_SHOWN} of {units.count(len(probed), 'job')}" * (len(probed) > JOBS_SHOWN)
-    top = rule("gputop", width, ", ".join(filter(None, (latest, chrome.cost_of(session.tracks)))), value=outcome)
-    steps = [
+    step_sections = [
         [job_line(job, width), *steps_pane(session, job, width, live=False, brief=len(probed) > 1)]
         for job in probed[-JOBS_SHOWN:]
     ]
-    watched = any(track.samples >= LEAST_READINGS for track in session.tracks)
-    figures, goodput = gpu_figures(session, width, ledger) if watched else ([], [])
-    body = stack(*steps, [*figures, *goodput], _advice(session, jobs, width), note_lines(notes, width))
-    return [[], top, *body.lines]
+    has_gpu_readings = any(track.samples >= MIN_READINGS for track in session.tracks)
+    figures, goodput = gpu_figures(session, width, ledger) if has_gpu_readings else ([], [])
+    body = stack(*step_sections, [*figures, *goodput], _advice_lines(session, jobs, width), note_lines(notes, width))
+    return [[], _heading(session, len(probed), outcome, width), *body.lines]

@@ -174,7 +174,7 @@ def test_a_script_that_keeps_the_probe_out_is_seen_to(line, cause):
 FAULTS = {
     "crash": "import gputop.commands.run.watcher as w; w.watch = None",
     "killed": "import os, gputop.commands.run.watcher as w; w.watch = lambda *_: os.kill(os.getpid(), 9)",
-    "stuck": "import time, gputop.commands.run as r, gputop.commands.run.watcher as w; r.FINISH_S = 0.1; "
+    "stuck": "import time, gputop.commands.run as r, gputop.commands.run.watcher as w; r.FINISH_TIMEOUT_S = 0.1; "
     "w.watch = lambda *_: time.sleep(60)",
     "stopped early": "import gputop.advisor.session.session as s; s.Session.add = None",
     "driver hangs": "import time, gputop.collectors.gpus.makers as m; m.START_TIMEOUT_S = 0.1; "
