@@ -14,7 +14,7 @@ from statistics import mean, median
 from typing import NamedTuple
 
 from benchmarks.tune_curves import CASES, job_of, searched
-from gputop.commands.tune.space import filled
+from gputop.commands.tune.space import fill_placeholders
 from gputop.units import MIB
 
 SHORTFALL_AT_MOST, TRIALS_AT_MOST = 0.05, 0.5
@@ -53,7 +53,7 @@ def real(name: str, case: Case) -> bool:
     words = [sys.executable, str(Path(__file__).with_name("tune_job.py")), *case.arguments.split()]
     settings, fitting = list(product(*case.values.values())), {}
     for setting in settings:
-        command = filled(words, dict(zip(case.values, map(str, setting))))
+        command = fill_placeholders(words, dict(zip(case.values, map(str, setting))))
         rate, peak = map(float, _output([*command, f"--seconds={SWEEP_S}"], case).split())
         if peak <= case.limit_mib * MIB:
             fitting[setting] = rate

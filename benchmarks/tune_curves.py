@@ -6,9 +6,9 @@ from itertools import product
 from math import ceil, exp, log2, sin
 from typing import NamedTuple
 
-from gputop.commands.tune.search import next_setting, verdict_of
-from gputop.commands.tune.space import Choices, Setting, Space, batch_ladder
-from gputop.commands.tune.trial import Room, Trial
+from gputop.commands.tune.search import next_setting, recommend
+from gputop.commands.tune.space import Choices, SearchSpace, Setting, round_batches
+from gputop.commands.tune.trial import MemoryBudget, Trial
 from gputop.estimate.ranges import Estimate
 from gputop.units import GIB
 
@@ -23,7 +23,7 @@ class Job(NamedTuple):
     others: tuple[Choices, ...]
     rate: Callable[[Setting], float]
     memory: Callable[[Setting], float]
-    room: Room  # with no limit, the wall shows only when a trial hits it
+    memory_budget: MemoryBudget  # with no limit, the wall shows only when a trial hits it
 
     def best(self, batches: Iterable[int]) -> tuple[float, int]:
         """The greatest throughput that fits, and how many settings there are."""
@@ -43,7 +43,7 @@ def job_of(seed: int, others: tuple[Choices, ...] = ()) -> Job:
     one_worker = 2 ** rng.uniform(-3.5, 1)
 
     def values(setting: Setting) -> dict[str, str]:
-        return Space((), others).values(setting)
+        return SearchSpace((), others).values(setting)
 
     def rate(setting: Setting) -> float:
         batch, given = setting.batch, values(setting)
@@ -62,26 +62,26 @@ def job_of(seed: int, others: tuple[Choices, ...] = ()) -> Job:
         share = narrow_memory if values(setting).get("precision") == "bf16" else 1
         return LIMIT_BYTES * max(fixed + (1 - fixed) * share * setting.batch / wall, 1.15 * fixed)
 
-    return Job(shape, others, rate, memory, Room(LIMIT_BYTES if rng.random() < 0.8 else None))
+    return Job(shape, others, rate, memory, MemoryBudget(LIMIT_BYTES if rng.random() < 0.8 else None))
 
 
 def searched(job: Job, batches: tuple[int, ...], noise: float, seed: int) -> tuple[Setting, list[Trial]]:
     """The recommendation. A trial's stated range covers only half of the `noise`, as runs differ by more."""
-    rng, space = random.Random(-seed), Space(batches, job.others)
+    rng, space = random.Random(-seed), SearchSpace(batches, job.others)
     trials: list[Trial] = []
-    while setting := next_setting(space, trials, job.room):
+    while setting := next_setting(space, trials, job.memory_budget):
         rate, peak = job.rate(setting) * exp(rng.gauss(0, noise)), job.memory(setting) * rng.gauss(1, 0.003)
         measured = Trial(setting, "ok", Estimate(rate, rate * (1 - 0.64 * noise), rate * (1 + 0.64 * noise)), int(peak))
         trials.append(measured if job.memory(setting) <= LIMIT_BYTES else Trial(setting, "out-of-memory"))
-    verdict = verdict_of(trials, job.room)
-    assert verdict
-    return verdict.knee.setting, trials
+    recommendation = recommend(trials, job.memory_budget)
+    assert recommendation
+    return recommendation.trial.setting, trials
 
 
 POWERS, EIGHTS = tuple(2**n for n in range(11)), tuple(range(8, 1025, 8))
 CASES = {  # the other placeholders, the batches that the search may try, and those of the sweep
     "powers of two": ((), POWERS, POWERS),
-    "multiples of 8": ((), batch_ladder(1, 1024), EIGHTS),
+    "multiples of 8": ((), round_batches(1, 1024), EIGHTS),
     "with precision": ((PRECISION,), POWERS, POWERS),
-    "with both": ((WORKERS, PRECISION), batch_ladder(1, 1024), POWERS),
+    "with both": ((WORKERS, PRECISION), round_batches(1, 1024), POWERS),
 }

@@ -49,7 +49,7 @@ def main(path, plan):
             say("end", outcome=deed, detail="simulated")
         else:
             time.sleep(seconds * does.get("takes_its_time", 0))
-            size = test.removeprefix("matmul-").replace("sustained", "bf16") + ", simulated"
+            size = does.get("size") or test.removeprefix("matmul-").replace("sustained", "bf16") + ", simulated"
             say("end", outcome="ok", values=[deed * (1 + (n % 3 - 1) / 200) for n in range(15)], size=size)
     return None
 

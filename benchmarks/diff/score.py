@@ -12,7 +12,7 @@ from benchmarks.diff.pairs import Job, samples, write
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.main import main
 from gputop.cli.setup import CommandContext
-from gputop.commands.diff import read_run
+from gputop.commands.diff.command import read_run
 from gputop.commands.diff.compared_run import ComparedRun
 from gputop.commands.diff.comparison import Comparison
 from gputop.commands.diff.json_result import diff_json

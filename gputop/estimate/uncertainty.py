@@ -1,158 +1,201 @@
-"""How far the mean of a series may be from the level of the process behind it, when its readings are not independent.
+"""Confidence intervals for the mean of a series whose readings are not independent.
 
-The mean is the series' cosine coefficient at frequency zero, so its variance is the spectrum there. That is read off
-the next coefficients. Each of a family of spectra (white noise, plus noise with a memory from none to longer than the
-run) is weighed by how well it explains them, and doubt among the spectra costs degrees of freedom. Two runs whose
-noise looks alike weigh the spectra together. Quick periodic swings lie above these frequencies, and cost nothing.
+The mean is the series' cosine coefficient at frequency zero, so its variance is the noise spectrum there. That is
+estimated from the next coefficients. Each of a family of spectra (white noise, AR(1) noise with a correlation time from
+short to a third of the run, and mixtures of the two) is weighted by how well it explains them. Disagreement among the
+spectra costs degrees of freedom. Two runs whose noise looks alike weight the spectra together. Fast periodic swings lie
+above these frequencies, and do not widen the interval.
+
+This imports numpy and scipy, so only the commands that need it may import it.
 """
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise
-from math import cos, exp, inf, log, pi, sqrt, tan
-from operator import add, mul, truediv
+from math import exp, inf, log, sqrt
 from statistics import median
 from typing import NamedTuple
 
-BLOCKS, COEFFICIENTS = 192, 96
-MEMORIES = (3, 5, 8, 12, 18, 27, 40, 60, 90, 140, 220, 400)  # how many times the noise's memory fits in the run
-WHITE_SHARES = (0.01, 0.05, 0.2)  # of the spectrum at zero, in a mixture
-# Weights before the data, against 1 for AR(1) noise. They were tuned on the benchmark's low seeds.
+import numpy as np
+from numpy.typing import NDArray
+from scipy.fft import dct
+from scipy.special import softmax, stdtrit
+
+Floats = NDArray[np.float64]
+
+MAX_BLOCKS, MAX_COEFFICIENTS = 192, 96  # a longer series is averaged into this many blocks before it is transformed
+RUN_LENGTHS = (3, 5, 8, 12, 18, 27, 40, 60, 90, 140, 220, 400)  # the run's length, in correlation times of the noise
+WHITE_LEVELS = (0, 0.01, 0.05, 0.2)  # white noise added to AR(1) noise, as a share of its spectrum at zero
+# Prior weights, against 1 for AR(1) noise. They were tuned on the benchmark's low seeds.
 WHITE_PRIOR, MIXTURE_PRIOR = 4, 0.03
-LONG_MEMORY, LONG_MEMORY_POWER = 30, 1.3  # a memory that fits fewer times is the less likely, the longer it is
-LINE_FACTOR, LINE_NEIGHBOURS = 25, 8  # a coefficient this far above its neighbours' median is a cycle, not noise
-ALIKE_LOG_LIKELIHOOD = 4  # two runs share a spectrum unless that explains them this much worse
-MAX_DEGREES, ANGLES = 200, 2000
+SHORT_RUN_LENGTH, SHORT_RUN_POWER = 30, 1.3  # under this many correlation times, the prior falls with this power
+PEAK_FACTOR, PEAK_NEIGHBOURS = 25, 8  # a squared coefficient this far above its neighbours' median is a cycle
+SHARED_SPECTRUM_MARGIN = 4  # two runs share a spectrum unless that lowers their log-likelihood by this much
+MIN_DEGREES, MAX_DEGREES = 2, 200
 
 
-class Level(NamedTuple):
+class MeanEstimate(NamedTuple):
+    """The mean of a series, with what each candidate spectrum says about its error. A constant has only a mean."""
+
     mean: float
-    coefficients: int = 0  # none for a constant
-    variances: Sequence[float] = ()  # of the mean, under each spectrum
-    likelihoods: Sequence[float] = ()  # the log of each spectrum's
+    coefficient_count: int = 0  # the cosine coefficients that the rest is estimated from
+    variances: tuple[float, ...] = ()  # of the mean, under each spectrum
+    log_likelihoods: tuple[float, ...] = ()  # of each spectrum
 
-    def times(self, factor: float) -> "Level":
-        return self._replace(mean=self.mean * factor, variances=[each * factor**2 for each in self.variances])
+    def times(self, factor: float) -> "MeanEstimate":
+        """Return the estimate for the same series multiplied by `factor`."""
+        variances = tuple(variance * factor**2 for variance in self.variances)
+        return self._replace(mean=self.mean * factor, variances=variances)
 
 
-class Error(NamedTuple):
+class Uncertainty(NamedTuple):
+    """The variance of an estimate, and the degrees of freedom with which that variance is known."""
+
     variance: float
-    degrees: float  # of freedom
+    degrees: float
 
 
 class Interval(NamedTuple):
+    """A confidence interval."""
+
     low: float
     high: float
 
+    @property
+    def excludes_zero(self) -> bool:
+        return not self.low <= 0 <= self.high
 
-@lru_cache(maxsize=4)
-def _cosines(n: int) -> list[list[float]]:
-    frequencies = range(1, min(COEFFICIENTS, n - 1) + 1)
-    return [[sqrt(2) / n * cos(pi * j * (i + 0.5) / n) for i in range(n)] for j in frequencies]
-
-
-def _coloured(j: int, fits: float) -> float:
-    """The variance of the jth coefficient of AR(1) noise, in a run of finite length."""
-    gain = 1 / (1 + (pi * j / fits) ** 2)
-    return gain * (1 - (2 if j else 1) * gain * (1 - cos(pi * j) * exp(-fits)) / fits)
+    @property
+    def largest_magnitude(self) -> float:
+        return max(abs(self.low), abs(self.high))
 
 
-_FAMILY = [(fits, white) for fits in MEMORIES for white in (0, *WHITE_SHARES)]
-_PRIORS = [
-    log(WHITE_PRIOR),
-    *(
-        log(MIXTURE_PRIOR if white else 1) + LONG_MEMORY_POWER * log(min(fits / LONG_MEMORY, 1))
-        for fits, white in _FAMILY
-    ),
-]
+def _ar1_coefficient_variances(count: int, run_length: float) -> Floats:
+    """Return the relative variances of cosine coefficients 0 to `count` of AR(1) noise.
+
+    `run_length` is in correlation times. The second factor corrects the spectrum for the run's two ends.
+    """
+    frequencies = np.arange(count + 1)
+    spectrum = 1 / (1 + (np.pi * frequencies / run_length) ** 2)
+    end_effect = np.where(frequencies == 0, 1, 2) * (1 - np.cos(np.pi * frequencies) * exp(-run_length)) / run_length
+    return np.asarray(spectrum * (1 - spectrum * end_effect))
 
 
 @lru_cache(maxsize=8)
-def _spectra(count: int) -> list[list[float]]:
-    """The variances of the coefficients over that of the mean. White noise comes first."""
-    coloured = {fits: [_coloured(j, fits) for j in range(count + 1)] for fits in MEMORIES}
-    shapes = ([(white + each) / (white + coloured[fits][0]) for each in coloured[fits][1:]] for fits, white in _FAMILY)
-    return [[1.0] * count, *shapes]
+def _candidate_spectra(count: int) -> tuple[Floats, Floats]:
+    """Return the candidate noise spectra, one a row, and the logarithm of each one's prior weight.
+
+    A row has the variances of cosine coefficients 1 to `count`, divided by the variance of the mean.
+    """
+    spectra, log_priors = [np.ones(count)], [log(WHITE_PRIOR)]
+    for run_length in RUN_LENGTHS:
+        ar1 = _ar1_coefficient_variances(count, run_length)
+        log_prior = SHORT_RUN_POWER * log(min(run_length / SHORT_RUN_LENGTH, 1))
+        for white in WHITE_LEVELS:
+            spectra.append((white + ar1[1:]) / (white + ar1[0]))
+            log_priors.append(log_prior + log(MIXTURE_PRIOR) if white else log_prior)
+    return np.array(spectra), np.array(log_priors)
 
 
-def _blocks(values: Sequence[float]) -> Sequence[float]:
-    """Equal in length, so that a reading on a boundary counts in part for both."""
-    if len(values) <= BLOCKS:
+def _block_means(values: Floats) -> Floats:
+    """Average a long series into MAX_BLOCKS blocks of equal length. A value on a boundary counts in part for both."""
+    if len(values) <= MAX_BLOCKS:
         return values
-    sums, length = [0.0, *accumulate(values)], len(values) / BLOCKS
-    edges = (divmod(block * length, 1) for block in range(BLOCKS))
-    upto = [*(sums[int(whole)] + part * values[int(whole)] for whole, part in edges), sums[-1]]
-    return [(after - before) / length for before, after in pairwise(upto)]
+    running_sums = np.concatenate([[0], np.cumsum(values)])
+    edges = np.linspace(0, len(values), MAX_BLOCKS + 1)
+    sums_at_edges = np.interp(edges, np.arange(len(running_sums)), running_sums)
+    return np.asarray(np.diff(sums_at_edges) * MAX_BLOCKS / len(values))
 
 
-def _without_lines(squares: list[float]) -> list[float]:
-    """A cycle that fits in the run many times moves its mean very little."""
-    kept = squares[:LINE_NEIGHBOURS]
-    for at in range(LINE_NEIGHBOURS, len(squares)):
-        usual = median(squares[at - LINE_NEIGHBOURS : at + LINE_NEIGHBOURS + 1])
-        kept.append(min(squares[at], LINE_FACTOR * usual))
-    return kept
+def _without_peaks(squares: list[float]) -> Floats:
+    """Cap the squared coefficients that stand far above their neighbours, except at the lowest frequencies.
+
+    Such a peak is a cycle that repeats many times in the run, which moves the mean very little.
+    """
+    capped = squares[:PEAK_NEIGHBOURS]
+    for index in range(PEAK_NEIGHBOURS, len(squares)):
+        neighbours = squares[index - PEAK_NEIGHBOURS : index + PEAK_NEIGHBOURS + 1]
+        capped.append(min(squares[index], PEAK_FACTOR * median(neighbours)))
+    return np.array(capped)
 
 
-def level_of(values: Sequence[float]) -> Level:
-    """Of three values or more."""
+def estimate_mean(values: Sequence[float]) -> MeanEstimate:
+    """Return the mean of three values or more, with its variance under each candidate noise spectrum."""
     if min(values) == max(values):
-        return Level(values[0])
+        return MeanEstimate(values[0])
     mean = sum(values) / len(values)
-    blocks = _blocks([value - mean for value in values])
-    squares = _without_lines([sum(map(mul, row, blocks)) ** 2 for row in _cosines(len(blocks))])
-    if not any(squares):
-        return Level(mean)
-    count, spectra = len(squares), _spectra(len(squares))
-    variances = [sum(map(truediv, squares, shape)) / count for shape in spectra]
-    likelihoods = [-(count * log(each) + sum(map(log, shape))) / 2 for each, shape in zip(variances, spectra)]
-    return Level(mean, count, variances, likelihoods)
+    blocks = _block_means(np.array(values) - mean)
+    # With this scale, each coefficient of white noise has the same variance as the mean.
+    coefficients = dct(blocks, norm="ortho")[1 : MAX_COEFFICIENTS + 1] / sqrt(len(blocks))
+    squares = _without_peaks((coefficients**2).tolist())
+    if not squares.any():
+        return MeanEstimate(mean)
+    count = len(squares)
+    spectra, _ = _candidate_spectra(count)
+    variances = (squares / spectra).mean(axis=1)
+    log_likelihoods = -(count * np.log(variances) + np.log(spectra).sum(axis=1)) / 2
+    return MeanEstimate(mean, count, tuple(variances.tolist()), tuple(log_likelihoods.tolist()))
 
 
-def error_of(*levels: Level) -> Error:
-    """Of the sum or difference of means whose noise has one spectrum, if not one size."""
-    levels = tuple(level for level in levels if level.coefficients)
-    if not levels:
-        return Error(0, inf)
-    scores = list(map(sum, zip(_PRIORS, *(level.likelihoods for level in levels))))
-    best = max(scores)
-    weights = [exp(score - best) for score in scores]
-    parts = list(zip(*(level.variances for level in levels)))
-    logs, likeliest = [log(sum(part)) for part in parts], parts[scores.index(best)]
-    centre = sum(map(mul, weights, logs)) / sum(weights)
-    doubt = sum(weight * (each - centre) ** 2 for weight, each in zip(weights, logs)) / sum(weights)
-    scatter = sum((part / sum(likeliest)) ** 2 / level.coefficients for part, level in zip(likeliest, levels))
-    return Error(exp(centre), max(1 / (scatter + doubt / 2), 2))
+def uncertainty_of(*means: MeanEstimate) -> Uncertainty:
+    """Return the uncertainty of one mean, or of the sum or difference of means whose noise spectra have one shape."""
+    noisy = [mean for mean in means if mean.coefficient_count]
+    if not noisy:
+        return Uncertainty(0, inf)
+    _, log_priors = _candidate_spectra(noisy[0].coefficient_count)
+    weights = softmax(log_priors + np.sum([mean.log_likelihoods for mean in noisy], axis=0))
+    variances = np.array([mean.variances for mean in noisy])  # a row for each mean, a column for each spectrum
+    log_totals = np.log(variances.sum(axis=0))
+    log_variance = np.average(log_totals, weights=weights)
+    # Two things cost degrees of freedom: spectra that disagree, and few coefficients (the Welch-Satterthwaite formula).
+    disagreement = np.average((log_totals - log_variance) ** 2, weights=weights)
+    likeliest = variances[:, weights.argmax()]
+    sampling = np.sum((likeliest / likeliest.sum()) ** 2 / [mean.coefficient_count for mean in noisy])
+    return Uncertainty(exp(log_variance), max(float(1 / (sampling + disagreement / 2)), MIN_DEGREES))
 
 
-def _errors(a: Level, b: Level) -> tuple[float, float, float]:
-    """The variance of each mean, and the degrees of freedom of their difference."""
-    (ours, our_degrees), (theirs, their_degrees) = error_of(a), error_of(b)
-    if not ours or not theirs:
-        return ours, theirs, min(our_degrees, their_degrees)
-    together = max(map(add, a.likelihoods, b.likelihoods))
-    if together < max(a.likelihoods) + max(b.likelihoods) - ALIKE_LOG_LIKELIHOOD:
-        return ours, theirs, (ours + theirs) ** 2 / (ours**2 / our_degrees + theirs**2 / their_degrees)
-    variance, degrees = error_of(a, b)
-    return variance * ours / (ours + theirs), variance * theirs / (ours + theirs), degrees
+def combine(uncertainties: Sequence[Uncertainty]) -> Uncertainty:
+    """Return the uncertainty of a sum of independent estimates, with Welch's degrees of freedom."""
+    variance = sum(part.variance for part in uncertainties)
+    if not variance:
+        return Uncertainty(0, inf)
+    return Uncertainty(variance, variance**2 / sum(part.variance**2 / part.degrees for part in uncertainties))
 
 
-def student(risk: float, degrees: float) -> float:
-    """The t that is exceeded in size with that probability. With t = √ν tan θ, the density of θ is cos θ ^ (ν - 1)."""
-    degrees, step = min(degrees, MAX_DEGREES), pi / 2 / ANGLES
-    mass = list(accumulate(cos((i + 0.5) * step) ** (degrees - 1) for i in range(ANGLES)))
-    return sqrt(degrees) * tan((bisect_left(mass, (1 - risk) * mass[-1]) + 0.5) * step)
+def _paired_variances(a: MeanEstimate, b: MeanEstimate) -> tuple[float, float, float]:
+    """Return the variance of each of two means, and the degrees of freedom of their difference.
+
+    If one spectrum explains the noise of both, they estimate it together.
+    """
+    of_a, of_b = uncertainty_of(a), uncertainty_of(b)
+    if not of_a.variance or not of_b.variance:
+        return of_a.variance, of_b.variance, min(of_a.degrees, of_b.degrees)
+    best_shared_fit = np.add(a.log_likelihoods, b.log_likelihoods).max()
+    best_separate_fit = max(a.log_likelihoods) + max(b.log_likelihoods)
+    if best_shared_fit < best_separate_fit - SHARED_SPECTRUM_MARGIN:
+        return of_a.variance, of_b.variance, combine([of_a, of_b]).degrees
+    shared = uncertainty_of(a, b)
+    scale = shared.variance / (of_a.variance + of_b.variance)
+    return scale * of_a.variance, scale * of_b.variance, shared.degrees
 
 
-def intervals(a: Level, b: Level, risk: float) -> tuple[Interval, Interval | None]:
-    """Student's for b - a, and Fieller's for b / a - 1 unless a may be zero. Both hold zero, or neither does."""
-    ours, theirs, degrees = _errors(a, b)
-    t = student(risk, degrees)
-    half = t * sqrt(ours + theirs)
-    difference = Interval(b.mean - a.mean - half, b.mean - a.mean + half)
-    below = a.mean**2 - t**2 * ours
-    if below <= 0:
+def t_quantile(alpha: float, degrees: float) -> float:
+    """Return the critical value of Student's t for a two-sided test at the significance level `alpha`."""
+    return float(stdtrit(min(degrees, MAX_DEGREES), 1 - alpha / 2))
+
+
+def change_intervals(a: MeanEstimate, b: MeanEstimate, alpha: float) -> tuple[Interval, Interval | None]:
+    """Return Student's interval for b - a, and Fieller's for b / a - 1, each with the confidence 1 - alpha.
+
+    The second is None if a may be zero. Either both intervals contain zero, or neither does.
+    """
+    variance_a, variance_b, degrees = _paired_variances(a, b)
+    t = t_quantile(alpha, degrees)
+    half_width = t * sqrt(variance_a + variance_b)
+    difference = Interval(b.mean - a.mean - half_width, b.mean - a.mean + half_width)
+    denominator = a.mean**2 - t**2 * variance_a
+    if denominator <= 0:
         return difference, None
-    reach = t * sqrt(ours * b.mean**2 + theirs * below)
-    return difference, Interval(max((a.mean * b.mean - reach) / below, 0) - 1, (a.mean * b.mean + reach) / below - 1)
+    spread = t * sqrt(variance_a * b.mean**2 + variance_b * denominator)
+    low_ratio = max((a.mean * b.mean - spread) / denominator, 0)
+    high_ratio = (a.mean * b.mean + spread) / denominator
+    return difference, Interval(low_ratio - 1, high_ratio - 1)

@@ -1,186 +1,259 @@
-"""Each figure of run B against run A: by how much it differs, and whether that is a change."""
+"""Compare each metric of run B with run A: by how much it differs, and whether that counts as a change."""
 
-from collections.abc import Callable
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from gputop.commands.diff import metrics
 from gputop.commands.diff.compared_run import REPRESENTATIVE_SHARE, ComparedRun
-from gputop.commands.diff.metrics import LESSER_RISK, METRICS, POWER, UNITS, Metric
-from gputop.commands.diff.speed import Estimate, Speed, crowding, ratio_interval
-from gputop.estimate.uncertainty import Interval, Level, intervals
+from gputop.commands.diff.metrics import LOAD_METRICS, MINOR_ALPHA, POWER, WORK_UNITS, Metric
+from gputop.commands.diff.speed import contention_bias, ratio_interval
+from gputop.estimate.uncertainty import Interval, MeanEstimate, change_intervals
 
-T = TypeVar("T")
 Call = Literal["changed", "unchanged", "unknown"]
 MIN_CHANGE = 0.02  # two runs of one job differ by this much through the card's temperature alone
-MARGIN = 0.05  # a figure is unchanged once a difference this large is ruled out
-MIN_WAIT_PCT = 10  # a busy host moves the share of data wait by up to this many points
-MIN_SINGLE_CHANGE = 0.1  # for a figure seen once a run, whose spread is not known
+SAME_MARGIN = 0.05  # a metric is unchanged once a difference this large is ruled out
+MIN_DATA_WAIT_POINTS = 10  # a busy host moves the share of data wait by up to this many percentage points
+MIN_SINGLE_CHANGE = 0.1  # for a metric with one value a run, whose spread is not known
+ROUNDING_ERROR = 1e-9  # in a sum of prices
 
 
 class Change(NamedTuple):
+    """One metric in both runs, and whether it has changed."""
+
     metric: Metric
     a: float | None
     b: float | None
     call: Call = "unknown"
     difference: Interval | None = None  # of b - a
     relative: Interval | None = None  # of b / a - 1
-    estimated: tuple[bool, bool] = (False, False)
-    at_work: "Change | None" = None  # of the level between pauses, where only that shows the change
+    estimated: tuple[bool, bool] = (False, False)  # whether a, and b, is an estimate rather than a measurement
+    between_pauses: "Change | None" = None  # the same without the pauses, where only that shows the change
 
     @property
     def share(self) -> float | None:
+        """The relative change, b / a - 1, if both are known and a is not 0."""
         return self.b / self.a - 1 if self.a and self.b is not None else None
 
     @property
     def direction(self) -> int:
-        """1 if it is known to have risen, -1 to have fallen, else 0."""
-        return 0 if self.call != "changed" else 1 if (self.b or 0) > (self.a or 0) else -1
+        """1 if the metric is known to have risen, -1 if it is known to have fallen, and otherwise 0."""
+        if self.call != "changed":
+            return 0
+        return 1 if (self.b or 0) > (self.a or 0) else -1
 
 
 def are_identical(a: ComparedRun, b: ComparedRun) -> bool:
+    """Return whether two runs have the very same readings, as when a file is compared with itself."""
     return a.fingerprint is not None and a.fingerprint == b.fingerprint and len(a.gpus) == len(b.gpus)
 
 
-def _tested(metric: Metric, a: Level | None, b: Level | None, identical: bool) -> Change:
+def compare_metrics(a: ComparedRun, b: ComparedRun) -> dict[str, Change]:
+    """Return the change in each metric that either run has, by name, in the order in which they are shown."""
+    # Where both have a speed, the verdict rests on that, and so it takes over the load's share of false alarms.
+    are_both_timed = all(run.speed and run.speed.figures for run in (a, b))
+    loads = {
+        metric: _load_change(metric, MINOR_ALPHA if are_both_timed else metric.alpha, a, b) for metric in LOAD_METRICS
+    }
+    power = loads.pop(POWER)
+    changes = [
+        *_probe_changes(a, b),
+        *loads.values(),
+        _compare_single_values(metrics.PEAK_MEMORY, a.peak_bytes, b.peak_bytes),
+        power,
+        _energy_rate_change(a, b, power),
+        _cost_rate_change(a, b),
+        *_whole_job_changes(a, b),
+    ]
+    return {change.metric.name: change for change in changes if change.a is not None or change.b is not None}
+
+
+def _compare_means(metric: Metric, a: MeanEstimate | None, b: MeanEstimate | None, identical: bool) -> Change:
+    """Compare two means. A change must be both significant and large enough; "unchanged" needs a narrow interval."""
     if a is None or b is None:
-        return Change(metric, a and a.mean, b and b.mean)
-    if identical:  # the noise is the same too
-        a, b = Level(a.mean), Level(b.mean)
-    difference, relative = intervals(a, b, metric.risk)
-    size = (a.mean + b.mean) / 2
+        return Change(metric, a.mean if a else None, b.mean if b else None)
+    if identical:  # the noise is the same too, and cancels
+        a, b = MeanEstimate(a.mean), MeanEstimate(b.mean)
+    difference, relative = change_intervals(a, b, metric.alpha)
+    midpoint = (a.mean + b.mean) / 2
     call: Call = "unknown"
-    if not difference.low <= 0 <= difference.high and abs(b.mean - a.mean) >= max(MIN_CHANGE * size, metric.resolution):
+    if difference.excludes_zero and abs(b.mean - a.mean) >= max(MIN_CHANGE * midpoint, metric.resolution):
         call = "changed"
-    elif max(map(abs, difference)) < max(MARGIN * size, 2 * metric.resolution):
+    elif difference.largest_magnitude < max(SAME_MARGIN * midpoint, 2 * metric.resolution):
         call = "unchanged"
     return Change(metric, a.mean, b.mean, call, difference, relative)
 
 
-def _between_pauses(change: Change, a: ComparedRun, b: ComparedRun) -> Change:
-    """Pauses blur a mean. A change in the level between them counts, if the mean agrees as far as it can tell."""
-    metric, name = change.metric, change.metric.name
-    if change.call != "unknown" or not change.relative or name not in a.at_work or name not in b.at_work:
-        return change
-    busy = _tested(metric._replace(risk=LESSER_RISK), a.at_work[name], b.at_work[name], identical=False)
-    agrees = (
-        busy.direction * (change.share or 0) > 0 and change.relative.low <= (busy.share or 0) <= change.relative.high
-    )
-    return change._replace(call="changed", at_work=busy) if agrees else change
-
-
-def _borne_out(change: Change, a: ComparedRun, b: ComparedRun) -> Change:
-    """Where the stable phases are only a part of the work, all of it must point the same way."""
-    if not change.direction or all(run.stable_s >= REPRESENTATIVE_SHARE * run.worked_s for run in (a, b)):
-        return change
-    before, after = a.overall[change.metric.name], b.overall[change.metric.name]
-    return change if change.direction * (after - before) >= MIN_CHANGE * before else change._replace(call="unknown")
-
-
-def _single(metric: Metric, a: float | None, b: float | None) -> Change:
+def _compare_single_values(metric: Metric, a: float | None, b: float | None) -> Change:
+    """Compare a metric that has one value a run, and so no interval, by fixed thresholds."""
     if a is None or b is None:
         return Change(metric, a, b)
-    apart, size = abs(b - a), (a + b) / 2
-    if apart <= max(MARGIN * size, metric.resolution):
+    distance, midpoint = abs(b - a), (a + b) / 2
+    if distance <= max(SAME_MARGIN * midpoint, metric.resolution):
         return Change(metric, a, b, "unchanged")
-    return Change(metric, a, b, "changed" if apart >= MIN_SINGLE_CHANGE * size else "unknown")
+    return Change(metric, a, b, "changed" if distance >= MIN_SINGLE_CHANGE * midpoint else "unknown")
 
 
-def _rates(a: ComparedRun, b: ComparedRun, power: Change) -> list[Change]:
-    """Of all of a job's GPUs together."""
-    joules = [run.levels[POWER].times(3600 * len(run.gpus)) if POWER in run.levels else None for run in (a, b)]
-    energy = _tested(metrics.ENERGY_RATE, joules[0], joules[1], are_identical(a, b))
-    if len(a.gpus) == len(b.gpus):
-        energy = energy._replace(call=power.call)
-    cost = Change(metrics.COST_RATE, a.price and a.price.usd_per_hour, b.price and b.price.usd_per_hour)
-    if a.price and b.price:
-        cost = cost._replace(call="unchanged" if abs(cost.share or 0) < 1e-9 else "changed")
-    return [energy, cost._replace(estimated=_listed(a, b))]
+def _load_change(metric: Metric, alpha: float, a: ComparedRun, b: ComparedRun) -> Change:
+    """Compare a metric such as utilization over the two stable phases, at the significance level `alpha`."""
+    mean_a, mean_b = a.stable_means.get(metric), b.stable_means.get(metric)
+    change = _compare_means(metric._replace(alpha=alpha), mean_a, mean_b, are_identical(a, b))
+    if change.call == "unknown":
+        change = _recheck_between_pauses(change, a, b)
+    if change.direction and not _holds_for_whole_runs(change, a, b):
+        change = change._replace(call="unknown")
+    return change
 
 
-def _listed(a: ComparedRun, b: ComparedRun) -> tuple[bool, bool]:
-    return bool(a.price and a.price.is_list_price), bool(b.price and b.price.is_list_price)
+def _recheck_between_pauses(change: Change, a: ComparedRun, b: ComparedRun) -> Change:
+    """Call an unsure metric changed if it has changed between the pauses, and its overall mean agrees with that.
+
+    Pauses make a mean noisy, and so can hide a change in the level between them.
+    """
+    metric = change.metric
+    mean_a, mean_b = a.means_between_pauses.get(metric.name), b.means_between_pauses.get(metric.name)
+    if not (change.relative and mean_a and mean_b):
+        return change
+    between_pauses = _compare_means(metric._replace(alpha=MINOR_ALPHA), mean_a, mean_b, identical=False)
+    has_same_sign = between_pauses.direction * (change.share or 0) > 0
+    is_within_interval = change.relative.low <= (between_pauses.share or 0) <= change.relative.high
+    if has_same_sign and is_within_interval:
+        return change._replace(call="changed", between_pauses=between_pauses)
+    return change
 
 
-def _totals(a: ComparedRun, b: ComparedRun) -> list[Change]:
-    if not a.whole or not b.whole or a.origin.interval_unknown or b.origin.interval_unknown:
+def _holds_for_whole_runs(change: Change, a: ComparedRun, b: ComparedRun) -> bool:
+    """Return whether the stable phases are most of both jobs, or else the jobs' overall means moved the same way."""
+    if all(run.stable_s >= REPRESENTATIVE_SHARE * run.worked_s for run in (a, b)):
+        return True
+    before, after = a.overall_means[change.metric.name], b.overall_means[change.metric.name]
+    return change.direction * (after - before) >= MIN_CHANGE * before
+
+
+def _joules_per_hour(run: ComparedRun) -> MeanEstimate | None:
+    """Return the energy that all of a run's GPUs use in an hour of its stable phase."""
+    power_w = run.stable_means.get(POWER)
+    return power_w.times(3600 * len(run.gpus)) if power_w else None
+
+
+def _energy_rate_change(a: ComparedRun, b: ComparedRun, power: Change) -> Change:
+    """Compare the energy an hour of all GPUs. With as many GPUs in both, it has changed exactly if `power` has."""
+    energy = _compare_means(metrics.ENERGY_RATE, _joules_per_hour(a), _joules_per_hour(b), are_identical(a, b))
+    return energy._replace(call=power.call) if len(a.gpus) == len(b.gpus) else energy
+
+
+def _uses_list_price(run: ComparedRun) -> bool:
+    return bool(run.price and run.price.is_list_price)
+
+
+def _cost_rate_change(a: ComparedRun, b: ComparedRun) -> Change:
+    """Compare the hourly prices. They have no noise, so any difference is a change."""
+    usd_a, usd_b = (run.price.usd_per_hour if run.price else None for run in (a, b))
+    change = Change(metrics.COST_RATE, usd_a, usd_b, estimated=(_uses_list_price(a), _uses_list_price(b)))
+    if not (a.price and b.price):
+        return change
+    return change._replace(call="unchanged" if abs(change.share or 0) < ROUNDING_ERROR else "changed")
+
+
+def _job_cost_usd(run: ComparedRun) -> float | None:
+    return run.price.usd_per_hour * run.whole_job.seconds / 3600 if run.price and run.whole_job else None
+
+
+def _whole_job_changes(a: ComparedRun, b: ComparedRun) -> list[Change]:
+    """Compare the time, energy and cost of the whole jobs, if both were recorded whole and their times are known."""
+    if not (a.whole_job and b.whole_job) or a.origin.interval_unknown or b.origin.interval_unknown:
         return []
-    assumed = a.origin.clock_assumed, b.origin.clock_assumed
-    usd = [run.price and run.whole and run.price.usd_per_hour * run.whole.seconds / 3600 for run in (a, b)]
-    listed = _listed(a, b)
+    time = _compare_single_values(metrics.JOB_TIME, a.whole_job.seconds, b.whole_job.seconds)
+    energy = _compare_single_values(metrics.JOB_ENERGY, a.whole_job.energy_j, b.whole_job.energy_j)
+    cost = _compare_single_values(metrics.JOB_COST, _job_cost_usd(a), _job_cost_usd(b))
+    is_cost_a_estimated, is_cost_b_estimated = (_uses_list_price(run) or run.origin.clock_assumed for run in (a, b))
     return [
-        _single(metrics.JOB_TIME, a.whole.seconds, b.whole.seconds)._replace(estimated=assumed),
-        _single(metrics.JOB_ENERGY, a.whole.energy_j, b.whole.energy_j)._replace(estimated=(True, True)),
-        _single(metrics.JOB_COST, *usd)._replace(estimated=(listed[0] or assumed[0], listed[1] or assumed[1])),
+        time._replace(estimated=(a.origin.clock_assumed, b.origin.clock_assumed)),
+        energy._replace(estimated=(True, True)),
+        cost._replace(estimated=(is_cost_a_estimated, is_cost_b_estimated)),
     ]
 
 
-def _compared(metric: Metric, a: Estimate | None, b: Estimate | None, luck: float, identical: bool) -> Change:
-    """`luck` is the factor in b / a that may be the host's doing."""
-    if a is None or b is None:
-        return Change(metric, a and a.value, b and b.value)
-    low, high = (0.0, 0.0) if identical and a == b else ratio_interval(a, b, metric.risk)
-    relative = Interval((1 + low) / max(luck, 1) - 1, (1 + high) / min(luck, 1) - 1)
+def _has_figure(run: ComparedRun, metric: Metric) -> bool:
+    return bool(run.speed and metric in run.speed.figures)
+
+
+def _probe_changes(a: ComparedRun, b: ComparedRun) -> list[Change]:
+    """Compare what the probes measured. Cost and energy are given for one unit of work: the best that both have."""
+    common_units = [unit for unit in WORK_UNITS if _has_figure(a, unit.rate) and _has_figure(b, unit.rate)]
+    known_units = [unit for unit in WORK_UNITS if _has_figure(a, unit.rate) or _has_figure(b, unit.rate)]
+    extrapolated = bool(a.speed and a.speed.is_extrapolated), bool(b.speed and b.speed.is_extrapolated)
+    changes = [_speed_change(unit.rate, a, b)._replace(estimated=extrapolated) for unit in WORK_UNITS]
+    if not common_units:
+        changes.append(_speed_change(metrics.STEP_RATE, a, b))
+    changes += [
+        _speed_change(metrics.STEP_TIME, a, b, falls_with_speed=True),
+        _data_wait_change(a, b),
+        _paused_change(a, b),
+        _speed_change(metrics.MFU, a, b)._replace(estimated=(True, True)),
+        _allocated_peak_change(a, b),
+    ]
+    if units := common_units or known_units:
+        cost = _speed_change(units[0].cost, a, b, falls_with_speed=True)
+        energy = _speed_change(units[0].energy, a, b, falls_with_speed=True)
+        changes.append(cost._replace(estimated=(_uses_list_price(a), _uses_list_price(b))))
+        changes.append(energy._replace(estimated=(True, True)))
+    return changes
+
+
+def _speed_change(metric: Metric, a: ComparedRun, b: ComparedRun, falls_with_speed: bool = False) -> Change:
+    """Compare a metric that is proportional to the speed or, with `falls_with_speed`, to its inverse.
+
+    The interval is widened, on one side, by as much as waiting for a core on a busy host could explain.
+    """
+    of_a, of_b = (run.speed.figures.get(metric) if run.speed else None for run in (a, b))
+    if of_a is None or of_b is None:
+        return Change(metric, of_a.value if of_a else None, of_b.value if of_b else None)
+    assert a.speed and b.speed
+    low, high = (0.0, 0.0) if are_identical(a, b) and of_a == of_b else ratio_interval(of_a, of_b, metric.alpha)
+    bias = contention_bias(a.speed, b.speed)
+    if falls_with_speed:
+        bias = 1 / bias
+    relative = Interval((1 + low) / max(bias, 1) - 1, (1 + high) / min(bias, 1) - 1)
     call: Call = "unknown"
-    if not relative.low <= 0 <= relative.high and abs(b.value / a.value - 1) >= MIN_CHANGE:
+    if relative.excludes_zero and abs(of_b.value / of_a.value - 1) >= MIN_CHANGE:
         call = "changed"
-    elif max(map(abs, relative)) < MARGIN:
+    elif relative.largest_magnitude < SAME_MARGIN:
         call = "unchanged"
-    return Change(metric, a.value, b.value, call, Interval(*(a.value * end for end in relative)), relative)
+    difference = Interval(of_a.value * relative.low, of_a.value * relative.high)
+    return Change(metric, of_a.value, of_b.value, call, difference, relative)
 
 
-def _share_of_time(change: Change) -> Change:
-    """Its points count, and not its ratio. A few of them are within the difference of two runs."""
+def _data_wait_change(a: ComparedRun, b: ComparedRun) -> Change:
+    """Compare the percentages of step time spent waiting for data."""
+    wait_a, wait_b = (run.speed.data_wait_pct if run.speed else None for run in (a, b))
+    change = _compare_means(metrics.DATA_WAIT, wait_a, wait_b, are_identical(a, b))
+    lacks_interval = any(wait and wait.mean and not wait.coefficient_count for wait in (wait_a, wait_b))
+    if lacks_interval:  # there were too few reports
+        change = _compare_single_values(metrics.DATA_WAIT, change.a, change.b)
+    return _judge_by_points(change, MIN_DATA_WAIT_POINTS)
+
+
+def _paused_change(a: ComparedRun, b: ComparedRun) -> Change:
+    """Compare the percentages of time spent in pauses. If neither run paused, the change has no values."""
+    pct_a, pct_b = (run.speed.paused_pct if run.speed else None for run in (a, b))
+    if not (pct_a or pct_b):
+        return Change(metrics.PAUSED, None, None)
+    return _judge_by_points(_compare_single_values(metrics.PAUSED, pct_a, pct_b), metrics.PAUSED.resolution)
+
+
+def _allocated_peak_change(a: ComparedRun, b: ComparedRun) -> Change:
+    bytes_a, bytes_b = (run.speed.allocated_peak_bytes if run.speed else None for run in (a, b))
+    return _compare_single_values(metrics.PEAK_ALLOCATED, bytes_a, bytes_b)
+
+
+def _judge_by_points(change: Change, min_points: float) -> Change:
+    """Judge a percentage of time again, by its difference in points: from 1% to 2% is double, but hardly a change."""
     if change.a is None or change.b is None:
         return change
-    apart, most = abs(change.b - change.a), max(map(abs, change.difference or [change.b - change.a]))
-    sure = change.call == "changed" and apart >= (
-        MIN_WAIT_PCT if change.metric == metrics.DATA_WAIT else change.metric.resolution
-    )
-    call: Call = "changed" if sure else "unchanged" if most < change.metric.resolution else "unknown"
+    points = abs(change.b - change.a)
+    most_points = change.difference.largest_magnitude if change.difference else points
+    call: Call = "unknown"
+    if change.call == "changed" and points >= min_points:
+        call = "changed"
+    elif most_points < change.metric.resolution:
+        call = "unchanged"
     return change._replace(call=call, relative=None)
-
-
-def _probed(a: ComparedRun, b: ComparedRun) -> list[Change]:
-    """Cost and energy are given for the best unit that both have."""
-    speeds, identical = (a.speed, b.speed), are_identical(a, b)
-    ours, theirs = (speed.figures if speed else {} for speed in speeds)
-    luck = crowding(a.speed, b.speed) if a.speed and b.speed else 1
-
-    def both(read: Callable[[Speed], T]) -> tuple[T | None, T | None]:
-        return read(a.speed) if a.speed else None, read(b.speed) if b.speed else None
-
-    def compared(metric: Metric, way: int, rough: tuple[bool, bool] = (False, False)) -> Change:
-        return _compared(metric, ours.get(metric), theirs.get(metric), luck**way, identical)._replace(estimated=rough)
-
-    shared = [unit for unit in UNITS if unit.rate in ours and unit.rate in theirs]
-    best = shared[:1] or [unit for unit in UNITS if unit.rate in ours | theirs][:1]
-    scaled = bool(a.speed and a.speed.scaled), bool(b.speed and b.speed.scaled)
-    waits = both(lambda speed: speed.data_wait)
-    wait = _tested(metrics.DATA_WAIT, *waits, identical)
-    if any(level and level.mean and not level.coefficients for level in waits):  # too few reports for an interval
-        wait = _single(wait.metric, wait.a, wait.b)
-    paused = both(lambda speed: speed.paused_pct)
-    return [
-        *(compared(unit.rate, 1, scaled) for unit in UNITS),
-        *([] if shared else [compared(metrics.STEP_RATE, 1)]),
-        compared(metrics.STEP_TIME, -1),
-        _share_of_time(wait),
-        *([_share_of_time(_single(metrics.PAUSED, *paused))] if any(paused) else []),
-        compared(metrics.MFU, 1, (True, True)),
-        _single(metrics.PEAK_ALLOCATED, *both(lambda speed: speed.allocated_peak_bytes)),
-        *(compared(unit.cost, -1, _listed(a, b)) for unit in best),
-        *(compared(unit.energy, -1, (True, True)) for unit in best),
-    ]
-
-
-def changes_of(a: ComparedRun, b: ComparedRun) -> dict[str, Change]:
-    """By name, without the figures that neither run has. Where there is a speed, it takes the load's share of risk."""
-    identical, timed = are_identical(a, b), all(run.speed and run.speed.figures for run in (a, b))
-    tested = (
-        _tested(m._replace(risk=LESSER_RISK) if timed else m, a.levels.get(m), b.levels.get(m), identical)
-        for m in METRICS
-    )
-    found = [_borne_out(_between_pauses(change, a, b), a, b) for change in tested]
-    power = found.pop(METRICS.index(POWER))
-    found += [_single(metrics.PEAK_MEMORY, a.peak_bytes, b.peak_bytes), power, *_rates(a, b, power), *_totals(a, b)]
-    return {change.metric.name: change for change in (*_probed(a, b), *found) if (change.a, change.b) != (None, None)}

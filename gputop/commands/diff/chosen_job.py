@@ -1,7 +1,7 @@
-"""Which job of a recording is compared: the one that did the most work, on its own GPUs."""
+"""Choose which job of a recording is compared: the one that did the most work, on its own GPUs."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -10,130 +10,153 @@ from gputop.advisor.session.activity import IDLE_PCT
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import FREED_SHARE
-from gputop.commands.diff.metrics import MEMORY, METRICS, POWER, UTIL, Metric
-from gputop.commands.diff.trace import Slot, mean
+from gputop.commands.diff.metrics import MEMORY, POWER, UTIL
+from gputop.commands.diff.timeline import Series, Slot, mean_of_known, series_of
 
-Series = list[float | None]
-RESTING_SHARE = 0.1  # of the busy level of utilization
-RESTING_POWER_SHARE = 0.45  # likewise of power, where a log has nothing else
+IDLE_UTIL_SHARE = 0.1  # of the busy level of utilization
+IDLE_POWER_SHARE = 0.45  # of the busy level of power, for a log that has no utilization
 BUSY_QUANTILE = 0.95
 # A log does not say which GPUs run one job. Ranks are taken to be alike in memory, and to start and end together.
 RANK_MEMORY_FACTOR, RANK_OVERLAP = 2, 0.7
-BYSTANDER_SHARE = 0.2  # of the busiest GPU's work
+MIN_RANK_WORK_SHARE = 0.2  # of the busiest GPU's work
 
 
 class ChosenJob(NamedTuple):
+    """The GPUs whose figures are compared, and the job on them if its processes are known."""
+
     gpus: list[int]
     job: Job | None = None
     notes: tuple[str, ...] = ()
 
 
-def series(slots: Sequence[Slot], gpus: Sequence[int], metric: Metric) -> Series:
-    """The mean of those GPUs in each slot."""
-    at = METRICS.index(metric)
-    return [mean([slot.gpus[index].means[at] for index in gpus if index in slot.gpus]) for slot in slots]
+def _busy_level(values: Iterable[float | None]) -> float:
+    """Return the 95th percentile of the values that are above zero. Unlike the maximum, a spike does not move it."""
+    ordered = sorted(filter(None, values))
+    return ordered[int(BUSY_QUANTILE * len(ordered))] if ordered else 0
 
 
-def _high(values: Iterable[float | None]) -> float:
-    """The busy level, which a spike does not move."""
-    known = sorted(filter(None, values))
-    return known[int(BUSY_QUANTILE * len(known))] if known else 0
+def load_series(slots: Sequence[Slot], gpus: Sequence[int]) -> Series:
+    """Return the GPUs' load in each slot, with 0 where they are idle. It is utilization if known, and else power."""
+    load = series_of(slots, gpus, UTIL)
+    idle_level = max(IDLE_PCT, IDLE_UTIL_SHARE * _busy_level(load))
+    if mean_of_known(load) is None:
+        load = series_of(slots, gpus, POWER)
+        idle_level = IDLE_POWER_SHARE * _busy_level(load)
+    return [value if value is None or value > idle_level else 0 for value in load]
 
 
-def work(slots: Sequence[Slot], gpus: Sequence[int]) -> Series:
-    """The load in each slot, and zero at rest. It is utilization, or where that is not known, power."""
-    load = series(slots, gpus, UTIL)
-    floor = max(IDLE_PCT, RESTING_SHARE * _high(load))
-    if mean(load) is None:
-        load = series(slots, gpus, POWER)
-        floor = RESTING_POWER_SHARE * _high(load)
-    return [value and value * (value > floor) for value in load]
+def job_presence(slots: Sequence[Slot], chosen: ChosenJob, load: Series) -> list[bool | None]:
+    """Return for each slot whether the job is on its GPUs. Without processes, that is whether memory is still held."""
+    if chosen.job:
+        return [any(chosen.job.id in gpu.job_ids for gpu in slot.on_gpus(chosen.gpus)) for slot in slots]
+    memory = series_of(slots, chosen.gpus, MEMORY)
+    memory_while_busy = [used for used, busy in zip(memory, load) if busy and used is not None]
+    min_held_bytes = FREED_SHARE * median(memory_while_busy) if memory_while_busy else 0
+    return [None if used is None else used >= min_held_bytes for used in memory]
 
 
-def holding(slots: Sequence[Slot], gpus: Sequence[int], load: Series) -> list[bool | None]:
-    """Whether a job has its memory in each slot."""
-    used = series(slots, gpus, MEMORY)
-    at_work = [value for value, busy in zip(used, load) if busy and value is not None]
-    floor = FREED_SHARE * median(at_work) if at_work else 0
-    return [None if value is None else value >= floor for value in used]
+class _GpuUsage(NamedTuple):
+    """How one GPU was used over a whole run. The ranges are of slots."""
 
-
-class _Use(NamedTuple):
-    index: int  # type: ignore[assignment]
-    work: float
+    gpu_index: int
+    work: float  # the sum of its load
     memory_bytes: float
-    busy: range  # from its first slot of work to its last
-    held: range
+    busy: range  # from its first work to its last
+    allocated: range  # from when it first held its memory to when it last did
 
-    def runs_with(self, lead: "_Use", slots: int) -> bool:
-        low, high = sorted((self.memory_bytes, lead.memory_bytes))
-        if high > RANK_MEMORY_FACTOR * low:
+    def seems_same_job(self, busiest: "_GpuUsage", slot_count: int) -> bool:
+        """Return whether this GPU behaves like another rank of the job on the `busiest` one."""
+        less_bytes, more_bytes = sorted((self.memory_bytes, busiest.memory_bytes))
+        if more_bytes > RANK_MEMORY_FACTOR * less_bytes:
             return False
-        if self.memory_bytes and len(lead.held) < slots and _overlap(self.held, lead.held):
-            return True  # even at rest, like a rank that saves
-        return self.work > BYSTANDER_SHARE * lead.work and _overlap(self.busy, lead.busy)
+        # Taking or freeing memory together is enough, even for a GPU that does little, such as a rank that saves.
+        saw_start_or_end = len(busiest.allocated) < slot_count
+        if self.memory_bytes and saw_start_or_end and _mostly_overlap(self.allocated, busiest.allocated):
+            return True
+        return self.work > MIN_RANK_WORK_SHARE * busiest.work and _mostly_overlap(self.busy, busiest.busy)
 
 
-def _extent(flags: Iterable[object]) -> range:
-    at = [i for i, flag in enumerate(flags) if flag]
-    return range(at[0], at[-1] + 1) if at else range(0)
+def _first_to_last_true(flags: Iterable[object]) -> range:
+    positions = [position for position, flag in enumerate(flags) if flag]
+    return range(positions[0], positions[-1] + 1) if positions else range(0)
 
 
-def _overlap(a: range, b: range) -> bool:
+def _mostly_overlap(a: range, b: range) -> bool:
     return min(a.stop, b.stop) - max(a.start, b.start) >= RANK_OVERLAP * max(len(a), len(b))
 
 
-def _use(slots: Sequence[Slot], index: int) -> _Use:
-    load = work(slots, [index])
-    used = series(slots, [index], MEMORY)
-    memory_bytes = _high(used)
-    held = _extent(value and value >= FREED_SHARE * memory_bytes for value in used)
-    return _Use(index, sum(filter(None, load)), memory_bytes, _extent(load), held)
+def _gpu_usage(slots: Sequence[Slot], index: int) -> _GpuUsage:
+    """Sum up how much one GPU worked, how much memory it held, and when."""
+    load, memory = load_series(slots, [index]), series_of(slots, [index], MEMORY)
+    memory_bytes = _busy_level(memory)
+    allocated = _first_to_last_true(used and used >= FREED_SHARE * memory_bytes for used in memory)
+    return _GpuUsage(index, sum(filter(None, load)), memory_bytes, _first_to_last_true(load), allocated)
 
 
-def _by_likeness(slots: Sequence[Slot], indices: list[int]) -> ChosenJob:
-    left = sorted((_use(slots, index) for index in indices), key=lambda use: -use.work)
+def _busiest_group_of_gpus(slots: Sequence[Slot], indices: list[int]) -> ChosenJob:
+    """Group the GPUs that behave like ranks of one job, and choose the group with the most work. If none works, all."""
+    ungrouped = sorted((_gpu_usage(slots, index) for index in indices), key=lambda usage: -usage.work)
     groups = []
-    while left and left[0].work:
-        groups.append([left[0], *(use for use in left[1:] if use.runs_with(left[0], len(slots)))])
-        left = [use for use in left if use not in groups[-1]]
+    while ungrouped and ungrouped[0].work:
+        busiest, *rest = ungrouped
+        group = [busiest, *(usage for usage in rest if usage.seems_same_job(busiest, len(slots)))]
+        groups.append(group)
+        ungrouped = [usage for usage in rest if usage not in group]
     if not groups:
         return ChosenJob(indices)
-    chosen = max(groups, key=lambda group: sum(use.work for use in group))
-    others = [use.index for group in groups if group is not chosen for use in group]
-    notes = [f"{units.gpus_are(others, 'seems', 'seem')} to run other work, left out; --only picks."] if others else []
-    return ChosenJob(sorted(use.index for use in chosen), None, tuple(notes))
+    chosen, *other_groups = sorted(groups, key=lambda group: -sum(usage.work for usage in group))
+    gpus = sorted(usage.gpu_index for usage in chosen)
+    if not other_groups:
+        return ChosenJob(gpus)
+    others = units.gpus_are([usage.gpu_index for group in other_groups for usage in group], "seems", "seem")
+    return ChosenJob(gpus, notes=(f"{others} to run another job, which is left out. --only picks the GPUs.",))
 
 
-def _choice(jobs: int, job: Job) -> tuple[str, ...]:
-    return (f"Of {jobs} jobs, the busiest is taken ({job.root.label}); --pid picks.",) * (jobs > 1)
-
-
-def subject_of(session: Session, slots: Sequence[Slot]) -> ChosenJob:
-    """Where no process is listed or none can be read, as in a log or a container, the GPUs that behave alike."""
-    jobs = {job.id: job for job in session.all_jobs}
+def _candidate_jobs(session: Session) -> dict[str, Job]:
+    """Return the jobs that --pid or --user selects, or else all whose command or steps are known, by id."""
     if session.attached:
-        jobs = {job_id: job for job_id, job in jobs.items() if job_id in session.attached}
-    elif session.users:
-        jobs = {job_id: job for job_id, job in jobs.items() if job.root.user in session.users}
-    else:
-        jobs = {job_id: job for job_id, job in jobs.items() if job.commands or job.steps}
-    indices = [track.index for track in session.tracks]
-    done: Counter[tuple[str, int]] = Counter()
-    for index in indices if jobs else ():
-        for slot, load in zip(slots, work(slots, [index])):
-            for job_id in slot.gpus[index].tenants & jobs.keys() if index in slot.gpus else ():
-                done[job_id, index] += round(load or 0)
-    totals: Counter[str] = Counter()
-    for (job_id, _), amount in done.items():
-        totals[job_id] += amount
-    totals = +totals
-    if not totals and (probed := [job for job in jobs.values() if job.steps]):
-        job = max(probed, key=lambda job: (job.steps and job.steps.most("timed_s")) or 0)
-        return ChosenJob(job.gpus, job, _choice(len(probed), job))
-    if not totals:
-        picked = session.attached or session.users
-        return ChosenJob([]) if picked else _by_likeness(slots, indices)
-    job = jobs[totals.most_common(1)[0][0]]
-    gpus = [index for index in indices if (job.id, index) in done]
-    return ChosenJob(gpus, job, _choice(len(totals), job))
+        return {job.id: job for job in session.all_jobs if job.id in session.attached}
+    if session.users:
+        return {job.id: job for job in session.all_jobs if job.root.user in session.users}
+    return {job.id: job for job in session.all_jobs if job.commands or job.steps}
+
+
+def _work_by_job(slots: Sequence[Slot], indices: list[int], job_ids: Collection[str]) -> dict[str, Counter[int]]:
+    """Return for each of these jobs the summed load of each GPU while the job was on it. Idle jobs are left out."""
+    work: dict[str, Counter[int]] = defaultdict(Counter)
+    for index in indices:
+        for slot, load in zip(slots, load_series(slots, [index])):
+            if index in slot.gpus:
+                for job_id in slot.gpus[index].job_ids.intersection(job_ids):
+                    work[job_id][index] += round(load or 0)
+    return {job_id: by_gpu for job_id, by_gpu in work.items() if by_gpu.total()}
+
+
+def _chosen_among(job_count: int, job: Job, gpus: list[int]) -> ChosenJob:
+    """Return the choice of this job, with a note if there were others."""
+    if job_count == 1:
+        return ChosenJob(gpus, job)
+    note = f"Of {job_count} jobs, the busiest is compared ({job.root.label}). --pid picks another."
+    return ChosenJob(gpus, job, (note,))
+
+
+def _timed_s(job: Job) -> float:
+    """Return how many seconds of the job's steps its probe has timed."""
+    return (job.steps.most("timed_s") or 0) if job.steps else 0
+
+
+def choose_job(session: Session, slots: Sequence[Slot]) -> ChosenJob:
+    """Choose the job with the most GPU work, or failing that the most probed steps.
+
+    Where no process is listed or none can be read, as in a log or a container, choose GPUs that behave alike.
+    """
+    jobs, indices = _candidate_jobs(session), [track.index for track in session.tracks]
+    if jobs and (work := _work_by_job(slots, indices, jobs)):
+        job_id = max(work, key=lambda job_id: work[job_id].total())
+        return _chosen_among(len(work), jobs[job_id], list(work[job_id]))
+    if probed := [job for job in jobs.values() if job.steps]:
+        job = max(probed, key=_timed_s)
+        return _chosen_among(len(probed), job, job.gpus)
+    if session.attached or session.users:  # the job that the user asked for did nothing
+        return ChosenJob([])
+    return _busiest_group_of_gpus(slots, indices)

@@ -1,66 +1,94 @@
-"""Two runs side by side: how their set-up, figures and advice differ."""
+"""Two runs side by side: how their set-up, metrics and advice differ."""
 
 from dataclasses import dataclass
 
 from gputop.advisor.advice import Advice
-from gputop.commands.diff.changes import Change, changes_of
+from gputop.commands.diff.changes import Change, compare_metrics
 from gputop.commands.diff.compared_run import ComparedRun
-from gputop.commands.diff.metrics import MEMORY, METRICS, STEP_RATE, UNITS, Metric
-from gputop.commands.diff.settings import HARDWARE, WORK, Difference, differences
+from gputop.commands.diff.metrics import LOAD_METRICS, MEMORY, STEP_RATE, WORK_UNITS, Metric
+from gputop.commands.diff.settings import EFFICIENCY_SETTINGS, HARDWARE_SETTINGS, Difference, differences
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Run B against run A. Indexing it with a metric gives that metric's change."""
+
     a: ComparedRun
     b: ComparedRun
     setup: list[Difference]
-    changes: dict[str, Change]
-    same_work: bool  # the user's word for it
+    changes: dict[str, Change]  # by metric name
+    same_work: bool  # the user says so, with --same-work
 
     @classmethod
     def of(cls, a: ComparedRun, b: ComparedRun, same_work: bool = False) -> "Comparison":
-        """What a probe measured is not set against what a command line says."""
-        setup = (
-            differences(a.settings, b.settings, measured=True)
-            if a.speed and b.speed
-            else differences(a.stated, b.stated)
-        )
-        return cls(a, b, setup, changes_of(a, b), same_work)
+        """Compare two runs. Settings that a probe measured are used only if both runs have a probe."""
+        if a.speed and b.speed:
+            setup = differences(a.settings, b.settings, both_probed=True)
+        else:
+            setup = differences(a.outside_settings, b.outside_settings)
+        return cls(a, b, setup, compare_metrics(a, b), same_work)
 
     def __getitem__(self, metric: Metric) -> Change:
         return self.changes.get(metric.name, Change(metric, None, None))
 
     @property
-    def pace(self) -> Change:
-        """The figure that says which is faster. It has no interval if there is none."""
-        alike = self.same_work or not self.differing("batch_size", "accumulation_steps", "ranks")
-        rates = [*(unit.rate for unit in UNITS), *[STEP_RATE] * alike]
+    def runs(self) -> dict[str, ComparedRun]:
+        """Both runs, by the letters that the user sees."""
+        return {"A": self.a, "B": self.b}
+
+    @property
+    def speed(self) -> Change:
+        """The change in the best rate that both runs have: tokens, samples or steps a second. It may have no values.
+
+        Steps count only if a step is the same amount of work in both.
+        """
+        rates = [unit.rate for unit in WORK_UNITS]
+        if self.same_work or not self.differing("batch_size", "accumulation_steps", "ranks"):
+            rates.append(STEP_RATE)
         return next((self[rate] for rate in rates if self[rate].relative), Change(STEP_RATE, None, None))
 
     @property
-    def gone(self) -> list[Advice]:
+    def has_speed(self) -> bool:
+        """Whether the probe timed both runs in a way that can be compared."""
+        return self.speed.relative is not None
+
+    @property
+    def resolved_advice(self) -> list[Advice]:
+        """The advice that A got and B did not."""
         return [advice for rule, advice in self.a.advice.items() if rule not in self.b.advice]
 
     @property
-    def new(self) -> list[Advice]:
+    def new_advice(self) -> list[Advice]:
+        """The advice that B got and A did not."""
         return [advice for rule, advice in self.b.advice.items() if rule not in self.a.advice]
 
     @property
-    def kept(self) -> list[Advice]:
+    def remaining_advice(self) -> list[Advice]:
+        """B's advice from the rules that advised on both runs."""
         return [advice for rule, advice in self.b.advice.items() if rule in self.a.advice]
 
     @property
-    def moved(self) -> list[Change]:
-        return [self[metric] for metric in METRICS if self[metric].direction]
+    def load_changes(self) -> list[Change]:
+        """The GPU readings, such as utilization and power, that are known to have changed."""
+        return self.changed(*LOAD_METRICS)
 
-    def differing(self, *names: str) -> list[str]:
-        return [in_a_sentence(each.label.partition(",")[0]) for each in self.setup if each.name in names]
+    def changed(self, *metrics: Metric) -> list[Change]:
+        """Return the changes of those of these metrics that are known to have risen or fallen."""
+        return [self[metric] for metric in metrics if self[metric].direction]
+
+    def differing(self, *setting_names: str) -> list[str]:
+        """Return those of these settings that differ between the runs, as words for a sentence."""
+        labels = [difference.label for difference in self.setup if difference.name in setting_names]
+        return [in_a_sentence(label.partition(",")[0]) for label in labels]
 
     @property
-    def unlike(self) -> list[str]:
-        """The signs that a second of GPU time does not do the same work in both."""
-        return self.differing(*HARDWARE, *WORK) or ["memory in use"] * bool(self[MEMORY].direction)
+    def signs_of_other_work(self) -> list[str]:
+        """The differences, in words, that suggest that a second of GPU time does not do the same work in both runs."""
+        if settings := self.differing(*HARDWARE_SETTINGS, *EFFICIENCY_SETTINGS):
+            return settings
+        return ["memory in use"] if self[MEMORY].direction else []
 
 
 def in_a_sentence(label: str) -> str:
+    """Return a label in lower case, unless it starts with an abbreviation such as "GPU", or with "PyTorch"."""
     return label if label[1].isupper() or label.startswith("PyTorch") else label.lower()

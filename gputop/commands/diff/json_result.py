@@ -1,4 +1,4 @@
-"""`gputop diff --json`. docs/diff.md describes it; its fields are a public interface."""
+"""The result of `gputop diff` as JSON. Its fields are a public interface."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from gputop.commands.diff.changes import Change
 from gputop.commands.diff.compared_run import ComparedRun
 from gputop.commands.diff.comparison import Comparison
 from gputop.commands.diff.metrics import JOINT_LEVEL
-from gputop.commands.diff.speed import Speed
+from gputop.commands.diff.speed import ProbedSpeed
 from gputop.commands.diff.verdict import caveat_of, verdict_of
 from gputop.estimate.uncertainty import Interval
 from gputop.render.json_values import Json, significant
@@ -16,74 +16,91 @@ from gputop.render.json_values import Json, significant
 SCHEMA = "gputop.diff/1"
 
 
-def diff_json(seen: Comparison, files: Sequence[str]) -> Json:
-    verdict = verdict_of(seen)
+def diff_json(comparison: Comparison, files: Sequence[str]) -> Json:
+    """Return the document that --json prints. `files` are the names of A's file and B's."""
+    verdict, (file_a, file_b) = verdict_of(comparison), files
     return {
         "schema": SCHEMA,
         "gputop": __version__,
-        "simulated": seen.a.origin.simulated or seen.b.origin.simulated,
-        "verdict": verdict.word,
+        "simulated": comparison.a.origin.simulated or comparison.b.origin.simulated,
+        "verdict": verdict.outcome,
         "basis": verdict.basis,
         "grounds": verdict.grounds,
         "assumes": verdict.assumes,
         "next_step": verdict.next_step,
-        "caveat": caveat_of(seen),
+        "caveat": caveat_of(comparison),
         "joint_level": JOINT_LEVEL,
-        "metrics": {name: _change(change) for name, change in seen.changes.items()},
-        "setup": {each.name: {"a": each.a, "b": each.b} for each in seen.setup},
-        "advice": {"gone": _advice(seen.gone), "new": _advice(seen.new), "kept": _advice(seen.kept)},
-        "a": _run(seen.a, files[0]),
-        "b": _run(seen.b, files[1]),
+        "metrics": {name: _change_json(change) for name, change in comparison.changes.items()},
+        "setup": {name: {"a": in_a, "b": in_b} for name, in_a, in_b in comparison.setup},
+        "advice": {
+            "gone": _advice_json(comparison.resolved_advice),
+            "new": _advice_json(comparison.new_advice),
+            "kept": _advice_json(comparison.remaining_advice),
+        },
+        "a": _run_json(comparison.a, file_a),
+        "b": _run_json(comparison.b, file_b),
     }
 
 
 def _rounded(value: float | None) -> float | None:
-    """To three decimals, or for a small figure to five digits."""
+    """Round to three decimals, or a figure under 1 to five significant digits."""
     return round(value, 3) if value and abs(value) >= 1 else significant(value)
 
 
-def _ranged(value: float | None, interval: Interval | None, scale: float = 1) -> Json | None:
+def _interval_json(value: float | None, interval: Interval | None, scale: float = 1) -> Json | None:
+    """Return a value with the ends of its interval, if it has one, all multiplied by `scale`."""
     if value is None:
         return None
-    ends = zip(("value", "low", "high"), (value, *(interval or (None, None))))
-    return {name: _rounded(end and scale * end) for name, end in ends}
+    return {
+        "value": _rounded(scale * value),
+        "low": _rounded(scale * interval.low) if interval else None,
+        "high": _rounded(scale * interval.high) if interval else None,
+    }
 
 
-def _change(change: Change) -> Json:
+def _change_json(change: Change) -> Json:
+    difference = None if change.a is None or change.b is None else change.b - change.a
     return {
         "a": _rounded(change.a),
         "b": _rounded(change.b),
         "call": change.call,
-        "difference": None if change.a is None or change.b is None else _ranged(change.b - change.a, change.difference),
-        "change_pct": _ranged(change.share, change.relative, 100),
-        "level": change.difference and 1 - change.metric.risk,
+        "difference": _interval_json(difference, change.difference),
+        "change_pct": _interval_json(change.share, change.relative, scale=100),
+        "level": 1 - change.metric.alpha if change.difference else None,
         "estimated": any(change.estimated),
-        "between_pauses": change.at_work and _change(change.at_work),
+        "between_pauses": _change_json(change.between_pauses) if change.between_pauses else None,
     }
 
 
-def _advice(advice: Sequence[Advice]) -> list[Json]:
-    return [{"rule": each.rule, "severity": each.severity, "title": each.title} for each in advice]
+def _advice_json(advice_list: Sequence[Advice]) -> list[Json]:
+    return [{"rule": advice.rule, "severity": advice.severity, "title": advice.title} for advice in advice_list]
 
 
-def _probe(speed: Speed) -> Json:
-    return {"steps": speed.steps, **{name: _rounded(getattr(speed, name)) for name in ("from_s", "until_s", "timed_s")}}
+def _probe_json(speed: ProbedSpeed) -> Json:
+    return {
+        "steps": speed.steps,
+        "from_s": _rounded(speed.from_s),
+        "until_s": _rounded(speed.until_s),
+        "timed_s": _rounded(speed.timed_s),
+    }
 
 
-def _run(run: ComparedRun, file: str) -> Json:
-    withheld: Json = dict.fromkeys(("duration_s", "stretches", "stable_s")) if run.origin.interval_unknown else {}
+def _run_json(run: ComparedRun, file: str) -> Json:
+    """Return what was compared of one run. Its times are null if it is a log whose interval is unknown."""
+    has_times = not run.origin.interval_unknown
+    stretches = [{"from_s": from_s, "until_s": until_s} for from_s, until_s in run.stretches]
     return {
         "file": file,
         "simulated": run.origin.simulated,
         "clock_assumed": run.origin.clock_assumed,
-        "duration_s": run.duration_s,
+        "duration_s": run.duration_s if has_times else None,
         "gpus": run.gpus,
         "pid": run.pid,
         "setup": run.settings,
-        "stretches": [{"from_s": from_s, "until_s": until_s} for from_s, until_s in run.stretches],
-        "stable_s": round(run.stable_s, 1),
-        "cycles": run.cycles or None,
-        "whole_job": run.whole is not None,
-        "probe": run.speed and _probe(run.speed),
+        "stretches": stretches if has_times else None,
+        "stable_s": round(run.stable_s, 1) if has_times else None,
+        "cycles": run.cycle_count or None,
+        "whole_job": run.whole_job is not None,
+        "probe": _probe_json(run.speed) if run.speed else None,
         "notes": list(run.notes),
-    } | withheld
+    }

@@ -1,25 +1,29 @@
-"""How a run was set up, and where two differ."""
+"""How a run was set up, and where the set-ups of two runs differ."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
 from gputop.commandline import batch_option, stated_precision, workers_option
 from gputop.commands.diff.chosen_job import ChosenJob
-from gputop.commands.diff.trace import Slot
 from gputop.render.job_settings import LABELS, Value
 from gputop.units import GIB
 
-HARDWARE = ("gpu", "gpu_memory_gib", "gpu_count")
-WORK = ("batch_size", "precision")  # with another of these, a second of GPU time does another amount of work
-MODEL = ("workload", "parameters", "trainable_parameters", "sample_shape")  # and with these, a sample does
-_AMOUNT = re.compile(r"epoch|(?:max|num|train|total)\w*?[-_](?:step|iter|sample|token)|--(?:step|iter)")
+HARDWARE_SETTINGS = ("gpu", "gpu_memory_gib", "gpu_count")
+EFFICIENCY_SETTINGS = ("batch_size", "precision")  # these change how much work a second of GPU time does
+MODEL_SETTINGS = ("workload", "parameters", "trainable_parameters", "sample_shape")  # and these, what a sample is
+_RUN_LENGTH_FLAG = re.compile(r"epoch|(?:max|num|train|total)\w*?[-_](?:step|iter|sample|token)|--(?:step|iter)")
+
+Settings = Mapping[str, Value]  # by the names in LABELS
 
 
 class Difference(NamedTuple):
+    """One setting's value in each run. For the command, each value is only the words that the other lacks."""
+
     name: str
-    a: Value  # of a command, only the words that the other lacks
+    a: Value
     b: Value
 
     @property
@@ -27,71 +31,88 @@ class Difference(NamedTuple):
         return LABELS[self.name]
 
 
-def settings_of(session: Session, subject: ChosenJob, slot: Slot | None) -> dict[str, Value]:
-    """`slot` is one from the part that is compared, as a power limit can change."""
-    job, origin = subject.job, session.origin
-    tracks = [track for track in session.tracks if track.index in subject.gpus]
-    sizes = [track.gpu.device.memory_total_bytes for track in tracks]
-    limits = [slot.gpus[index].power_limit_w for index in subject.gpus if index in slot.gpus] if slot else []
-
-    def stated(option: Callable[[str], tuple[str, int] | None]) -> int | None:
-        found = job.from_commands(option) if job else None
-        return found[1] if found else None
-
-    workers = stated(workers_option)
-    if workers is None and job:
-        workers = max((usage.workers for usage in job.usage.values() if usage.workers is not None), default=None)
+def outside_settings(session: Session, chosen: ChosenJob, power_limit_w: int | None) -> dict[str, Value]:
+    """Return a run's set-up as seen without the probe: its hardware, and what its command line or the user states."""
+    tracks = [track for track in session.tracks if track.index in chosen.gpus]
+    gpu_names = {track.label for track in tracks if track.card or track.gpu.device.name}
+    sizes_bytes = filter(None, (track.gpu.device.memory_total_bytes for track in tracks))
+    of_job = _job_settings(chosen.job) if chosen.job else {}
     return {
-        "gpu": ", ".join(sorted({track.label for track in tracks if track.card or track.gpu.device.name})) or None,
-        "gpu_memory_gib": min((round(size / GIB) for size in sizes if size), default=None),
+        "gpu": ", ".join(sorted(gpu_names)) or None,
+        "gpu_memory_gib": min((round(size / GIB) for size in sizes_bytes), default=None),
         "gpu_count": len(tracks) or None,
         "host": session.host.name,
         "driver": session.host.driver,
         "cuda": session.host.cuda,
-        "power_limit_w": min((round(limit) for limit in limits if limit), default=None),
-        "batch_size": origin.batch_size or stated(batch_option),
-        "precision": origin.precision or (job.from_commands(stated_precision) if job else None),
+        "power_limit_w": power_limit_w,
+        "batch_size": session.origin.batch_size or of_job.get("batch_size"),
+        "precision": session.origin.precision or of_job.get("precision"),
+        **{name: of_job.get(name) for name in ("workers", "git_commit", "command")},
+    }
+
+
+def _job_settings(job: Job) -> Settings:
+    """Return the settings that a job's command lines and processes show. Workers are counted if no flag gives them."""
+    _, batch_size = job.from_commands(batch_option) or (None, None)
+    _, workers = job.from_commands(workers_option) or (None, None)
+    if workers is None:
+        workers = max((usage.workers for usage in job.usage.values() if usage.workers is not None), default=None)
+    return {
+        "batch_size": batch_size,
+        "precision": job.from_commands(stated_precision),
         "workers": workers,
-        "git_commit": next(filter(None, (each.git_commit for each in job.processes)), None) if job else None,
-        "command": next(iter(job.commands), None) if job else None,
+        "git_commit": next((process.git_commit for process in job.processes if process.git_commit), None),
+        "command": next(iter(job.commands), None),
     }
 
 
 def _arguments(command: str) -> list[str]:
-    """Each flag with its values, and each other word, so that their order and `=` make no difference."""
-    found: list[str] = []
+    """Split a command into its arguments, with each flag joined to its value as "--flag value"."""
+    arguments: list[str] = []
     for word in command.split():
+        follows_bare_flag = arguments and arguments[-1].startswith("-") and " " not in arguments[-1]
         if re.match(r"--?[A-Za-z]", word):
-            found.append(word.replace("=", " ", 1))
-        elif found and found[-1].startswith("-") and " " not in found[-1]:
-            found[-1] += f" {word}"
+            arguments.append(word.replace("=", " ", 1))
+        elif follows_bare_flag:
+            arguments[-1] += f" {word}"
         else:
-            found.append(word)
-    return found
+            arguments.append(word)
+    return arguments
 
 
-def differences(a: Mapping[str, Value], b: Mapping[str, Value], measured: bool = False) -> list[Difference]:
-    """What only one run records is not known to differ. A flag that only one command has is."""
-    found = []
+def _arguments_only_in(command: str, other_command: str) -> str:
+    """Return the arguments of a command that the other lacks. Their order, and "=" after a flag, do not count."""
+    other_arguments = set(_arguments(other_command))
+    return " ".join(argument for argument in _arguments(command) if argument not in other_arguments)
+
+
+def _is_redundant(name: str, a: Settings, b: Settings) -> bool:
+    """Return whether a difference in this setting would only repeat one in another."""
+    if name == "gpu_memory_gib":  # it is only there to tell apart cards that have no name
+        return bool(a["gpu"] and b["gpu"])
+    if name == "trainable_parameters":
+        return all(settings.get(name) == settings.get("parameters") for settings in (a, b))
+    return False
+
+
+def differences(a: Settings, b: Settings, both_probed: bool = False) -> list[Difference]:
+    """Return the settings that are known to differ. One that only one run records is not.
+
+    The exception is a batch size or precision that only one of two command lines gives: the other used its default.
+    """
+    both_have_commands = a["command"] and b["command"]
+    known_differences = []
     for name in LABELS:
-        ours, theirs = a.get(name), b.get(name)
-        if name == "command" and ours and theirs:
-            words = _arguments(str(ours)), _arguments(str(theirs))
-            ours, theirs = (" ".join(_lacking(one, other)) for one, other in (words, words[::-1]))
-        if name == "gpu_memory_gib" and a["gpu"] and b["gpu"]:  # it only tells cards apart that have no name
-            continue
-        if name == "trainable_parameters" and (ours, theirs) == (a.get("parameters"), b.get("parameters")):
-            continue
-        by_default = name in WORK and not measured and a["command"] and b["command"]
-        if ours != theirs and (by_default or None not in (ours, theirs)):
-            found.append(Difference(name, ours, theirs))
-    return found
+        in_a, in_b = a.get(name), b.get(name)
+        if name == "command" and both_have_commands:
+            in_a, in_b = _arguments_only_in(str(in_a), str(in_b)), _arguments_only_in(str(in_b), str(in_a))
+        absence_is_default = name in EFFICIENCY_SETTINGS and both_have_commands and not both_probed
+        is_known = absence_is_default or (in_a is not None and in_b is not None)
+        if is_known and in_a != in_b and not _is_redundant(name, a, b):
+            known_differences.append(Difference(name, in_a, in_b))
+    return known_differences
 
 
-def _lacking(words: Sequence[str], others: Sequence[str]) -> list[str]:
-    known = set(others)
-    return [word for word in words if word not in known]
-
-
-def amount_of_work_differs(found: Sequence[Difference]) -> bool:
-    return any(each.name == "command" and _AMOUNT.search(f"{each.a} {each.b}") for each in found)
+def run_length_differs(setup: Sequence[Difference]) -> bool:
+    """Return whether the commands differ in a flag that sets how long the job runs, such as --epochs."""
+    return any(name == "command" and _RUN_LENGTH_FLAG.search(f"{a} {b}") for name, a, b in setup)

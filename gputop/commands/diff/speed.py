@@ -2,11 +2,13 @@
 
 The noise within a run is measured. What stays put in a run and differs in the next cannot be, so it is allowed for:
 more on a CPU than on a GPU, more for a short run, and more where the run itself was unsteady.
+
+A report here is the steps of one process between two writes of its probe.
 """
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import exp, inf, log, sqrt
+from math import exp, log, sqrt
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -15,183 +17,262 @@ from gputop.advisor.session.progress import StepTotals, all_ranks_factor
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.throughput import throughput
 from gputop.commands.diff import metrics
-from gputop.commands.diff.metrics import UNITS, Metric
-from gputop.estimate.uncertainty import Error, Interval, Level, error_of, level_of, student
+from gputop.commands.diff.metrics import WORK_UNITS, Metric
+from gputop.estimate.uncertainty import (
+    Interval,
+    MeanEstimate,
+    Uncertainty,
+    combine,
+    estimate_mean,
+    t_quantile,
+    uncertainty_of,
+)
 from gputop.samples import ProbeFacts
 
-LEAST_STEPS, LEAST_S = 5, 0.5  # fewer may all be warm-up
-SETTLED_SHARE, MAX_SETTLING_SHARE = 0.97, 1 / 3  # of the usual speed, and of the reports
-# From one run to the next, as standard deviations. A GPU has its clocks to itself; cores share caches and neighbours.
-GPU_WANDER, CPU_WANDER = 0.005, 0.04
-CROWDED_WANDER = 0.17  # of a step's CPU time, as measured where a job had half of a core or less
-SHORT_S = 20  # a run this short has twice the variance, and its own unsteadiness counts in full
-FEW_REPORTS, USUAL_NOISE, USUAL_DEGREES = 8, 0.05, 2  # with fewer, their scatter is weighed against this guess
-ALLOWANCE_DEGREES = 50
-MAX_CROWDING = 16  # arithmetic that takes more times its CPU time than this is asleep, not queueing for a core
+MIN_STEPS, MIN_TIMED_S = 5, 0.5  # less may all be warm-up
+SETTLED_SHARE, MAX_WARM_UP_SHARE = 0.97, 1 / 3  # of the usual speed, and of the reports
+# From one run to the next, as shares of the speed. A GPU has its clocks to itself; cores share caches and neighbours.
+GPU_RUN_TO_RUN_SD, CPU_RUN_TO_RUN_SD = 0.005, 0.04
+CONTENTION_SD = 0.17  # of a step's CPU time, as measured where a job had half of a core or less
+SHORT_RUN_S = 20  # a run this short has twice the variance, and its own unsteadiness counts in full
+MAX_SHORTNESS = 4  # a run under a quarter of that gets no further allowance
+FEW_REPORTS, PRIOR_NOISE_SD, PRIOR_DEGREES = 8, 0.05, 2  # with fewer, their scatter is averaged with this guess
+MIN_REPORTS_FOR_INTERVAL = 3
+ALLOWANCE_DEGREES = 50  # of freedom, for a variance that is assumed rather than measured
+MAX_CONTENTION = 16  # computing that takes more times its CPU time than this is asleep, not waiting for a core
+MAX_INTERVAL_FACTOR = 1000  # a wider interval says nothing more, and could overflow
 
 
-class Estimate(NamedTuple):
-    """A positive figure, with the independent errors of its logarithm."""
+class UncertainValue(NamedTuple):
+    """A positive figure, with the independent uncertainties of its logarithm."""
 
     value: float
-    errors: tuple[Error, ...] = ()
+    uncertainties: tuple[Uncertainty, ...] = ()
 
-    def times(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.value * other.value, self.errors + other.errors)
+    def times(self, other: "UncertainValue") -> "UncertainValue":
+        return UncertainValue(self.value * other.value, self.uncertainties + other.uncertainties)
+
+    def scaled(self, factor: float) -> "UncertainValue":
+        return self._replace(value=self.value * factor)
 
     @property
-    def inverse(self) -> "Estimate":
+    def inverse(self) -> "UncertainValue":
         return self._replace(value=1 / self.value)
 
 
-class Speed(NamedTuple):
+class CpuContention(NamedTuple):
+    """How much a job that runs on the CPU was held up by waiting for a core."""
+
+    share: float  # of a step, that needs a core
+    slowdown: float  # how many times its CPU time that part takes; 1 if it never waits
+
+
+class ProbedSpeed(NamedTuple):
+    """What the probe measured of a run after its warm-up. With too few steps, the optional fields stay empty."""
+
     facts: ProbeFacts
     steps: int
     from_s: float
     until_s: float
     timed_s: float
-    figures: dict[Metric, Estimate]  # empty with too few steps
-    data_wait: Level | None
-    paused_pct: float | None
-    pauses: int
-    arithmetic: (
-        tuple[float, float] | None
-    )  # on a CPU: the share of a step that needs a core, and how many times its CPU time that takes
     allocated_peak_bytes: int | None
     out_of_memory_errors: int
-    scaled: bool  # some ranks are on other hosts, and are taken to be as fast
+    figures: dict[Metric, UncertainValue]
+    data_wait_pct: MeanEstimate | None = None
+    paused_pct: float | None = None
+    pause_count: int = 0
+    contention: CpuContention | None = None
+    is_extrapolated: bool = False  # some ranks are on other hosts, and are taken to be as fast
 
 
-def ratio_interval(a: Estimate, b: Estimate, risk: float) -> Interval:
-    """Of b / a - 1, with Welch's degrees of freedom."""
-    errors = [error for error in a.errors + b.errors if error.variance]
-    variance = sum(error.variance for error in errors)
-    degrees = variance**2 / sum(error.variance**2 / error.degrees for error in errors) if errors else inf
-    reach = exp(min(student(risk, degrees) * sqrt(variance), log(1000)))
-    return Interval(b.value / a.value / reach - 1, b.value / a.value * reach - 1)
+def ratio_interval(a: UncertainValue, b: UncertainValue, alpha: float) -> Interval:
+    """Return the interval for b / a - 1, with the confidence 1 - alpha."""
+    variance, degrees = combine(a.uncertainties + b.uncertainties)
+    factor = exp(min(t_quantile(alpha, degrees) * sqrt(variance), log(MAX_INTERVAL_FACTOR)))
+    ratio = b.value / a.value
+    return Interval(ratio / factor - 1, ratio * factor - 1)
 
 
-def _settled(strides: list[StepTotals], unit: str) -> list[StepTotals]:
-    """Without the rest of the warm-up: compiling, tuning and filling caches."""
-    rates = [stride.total(unit) / stride.seconds for stride in strides]
-    usual, most = median(rates), int(MAX_SETTLING_SHARE * len(strides))
-    return strides[next((at for at in range(most) if rates[at] >= SETTLED_SHARE * usual), most) :]
+def contention_bias(a: ProbedSpeed, b: ProbedSpeed) -> float:
+    """Return the factor in B's speed over A's that waiting for a core explains. It is over 1 if A waited longer."""
+    if not a.contention or not b.contention:
+        return 1
+    least_slowdown = min(a.contention.slowdown, b.contention.slowdown)
+
+    def time_left_without_extra_waiting(contention: CpuContention) -> float:
+        return 1 - contention.share * (1 - least_slowdown / contention.slowdown)
+
+    return time_left_without_extra_waiting(b.contention) / time_left_without_extra_waiting(a.contention)
 
 
-def _ratio(strides: Sequence[StepTotals], field: str) -> tuple[float, list[float]]:
-    """A total over the time, and how far each stride is from that. A longer stride has more of a say."""
-    totals, seconds = [stride.total(field) for stride in strides], [stride.seconds for stride in strides]
-    ratio, usual_s = sum(totals) / sum(seconds), fmean(seconds)
-    return ratio, [(total - ratio * taken_s) / usual_s for total, taken_s in zip(totals, seconds)]
+def _without_warm_up(reports: list[StepTotals]) -> list[StepTotals]:
+    """Drop the early reports that are slower than usual, as while compiling, autotuning and filling caches."""
+    if not reports:
+        return reports
+    unit = "tokens" if reports[-1].step.tokens else "steps"
+    rates = [report.total(unit) / report.seconds for report in reports]
+    settled_rate, max_dropped = SETTLED_SHARE * median(rates), int(MAX_WARM_UP_SHARE * len(reports))
+    dropped = next((index for index in range(max_dropped) if rates[index] >= settled_rate), max_dropped)
+    return reports[dropped:]
 
 
-def _error(shares: Sequence[float]) -> Error:
-    """Of the mean of deviations, each a share of the level."""
-    if len(shares) >= FEW_REPORTS:
-        return error_of(level_of(shares))
-    degrees = len(shares) - 1 + USUAL_DEGREES
-    return Error((sum(share**2 for share in shares) + USUAL_DEGREES * USUAL_NOISE**2) / degrees / len(shares), degrees)
+def _per_second(reports: Sequence[StepTotals], field: str) -> float:
+    """Return the total of a field of `Step`, such as "samples" or "cpu_s", for each second in steps."""
+    return sum(report.total(field) for report in reports) / sum(report.seconds for report in reports)
 
 
-def _rate(strides: Sequence[StepTotals], unit: str, wander: tuple[float, float]) -> Estimate | None:
-    """`wander` is the usual one, and that of a crowded host."""
-    rate, deviations = _ratio(strides, unit)
+def _deviations(reports: Sequence[StepTotals], field: str) -> list[float]:
+    """Return how far each report is from a field's overall rate per second, weighted by the report's length."""
+    rate, mean_s = _per_second(reports, field), fmean(report.seconds for report in reports)
+    return [(report.total(field) - rate * report.seconds) / mean_s for report in reports]
+
+
+def _uncertainty_of_mean(deviations: Sequence[float]) -> Uncertainty:
+    """Return the uncertainty of a mean, from each value's deviation as a share of it. A few values get a prior."""
+    if len(deviations) >= FEW_REPORTS:
+        return uncertainty_of(estimate_mean(deviations))
+    degrees = len(deviations) - 1 + PRIOR_DEGREES
+    variance = (sum(deviation**2 for deviation in deviations) + PRIOR_DEGREES * PRIOR_NOISE_SD**2) / degrees
+    return Uncertainty(variance / len(deviations), degrees)
+
+
+def _run_to_run_variance(reports: Sequence[StepTotals], facts: ProbeFacts, deviations: Sequence[float]) -> float:
+    """Return the allowance for what would differ in another run: the device, waiting for a core, and slow drift."""
+    shortness = SHORT_RUN_S / sum(report.seconds for report in reports)
+    device_sd = CPU_RUN_TO_RUN_SD if facts.device == "cpu" else GPU_RUN_TO_RUN_SD
+    variance = device_sd**2 * (1 + min(shortness, MAX_SHORTNESS))
+    if contention := _cpu_contention(reports, facts):
+        variance += (CONTENTION_SD * contention.share * min(contention.slowdown - 1, 1)) ** 2
+    autocovariance = max(sum(a * b for a, b in pairwise(deviations)), 0) / len(deviations)  # from a report to the next
+    return variance + autocovariance * min(shortness, 1) ** 2
+
+
+def _rate(reports: Sequence[StepTotals], unit: str, facts: ProbeFacts) -> UncertainValue | None:
+    """Return one process's "tokens", "samples" or "steps" a second, or None if the probe counted none."""
+    rate = _per_second(reports, unit)
     if not rate:
         return None
-    shares, brevity = [each / rate for each in deviations], SHORT_S / sum(stride.seconds for stride in strides)
-    lasting = max(sum(a * b for a, b in pairwise(shares)), 0) / len(shares)  # the variance that carries over
-    allowance = wander[0] ** 2 * (1 + min(brevity, 4)) + wander[1] ** 2 + lasting * min(brevity, 1) ** 2
-    return Estimate(rate, (_error(shares), Error(allowance, ALLOWANCE_DEGREES)))
+    deviations = [deviation / rate for deviation in _deviations(reports, unit)]
+    run_to_run = Uncertainty(_run_to_run_variance(reports, facts, deviations), ALLOWANCE_DEGREES)
+    return UncertainValue(rate, (_uncertainty_of_mean(deviations), run_to_run))
 
 
-def _pauses(strides: Sequence[StepTotals]) -> tuple[Estimate, int]:
-    """The time with pauses over the time without. A run may have caught one pause more or less."""
-    pauses = [paused_s for stride in strides if (paused_s := stride.total("paused_s"))]
-    timed_s = sum(stride.seconds for stride in strides)
-    error = Error((max(pauses, default=0) / (timed_s + sum(pauses))) ** 2 / 4, ALLOWANCE_DEGREES)
-    return Estimate(1 + sum(pauses) / timed_s, (error,)), len(pauses)
+def _pauses_s(reports: Sequence[StepTotals]) -> list[float]:
+    """Return the paused time of each report that has any. Each counts as one pause."""
+    return [paused_s for report in reports if (paused_s := report.total("paused_s"))]
 
 
-def _arithmetic(strides: Sequence[StepTotals], facts: ProbeFacts) -> tuple[float, float] | None:
-    """Arithmetic never sleeps, so it shows the queue for a core. Ranks are left out, as they wait for each other."""
-    share = sum(_ratio(strides, part)[0] for part in ("forward_s", "backward_s", "optimizer_s"))
-    cpu_share = _ratio(strides, "cpu_s")[0]
-    on_cpu = cpu_share - _ratio(strides, "data_cpu_s")[0]
-    if facts.device != "cpu" or (facts.world_size or 1) > 1 or not 0 < share <= MAX_CROWDING * on_cpu:
+def _pause_factor(reports: Sequence[StepTotals]) -> UncertainValue:
+    """Return the time with pauses over the time without. It is uncertain by half a pause, caught or missed."""
+    pauses_s, timed_s = _pauses_s(reports), sum(report.seconds for report in reports)
+    sd = max(pauses_s, default=0) / 2 / (timed_s + sum(pauses_s))
+    return UncertainValue(1 + sum(pauses_s) / timed_s, (Uncertainty(sd**2, ALLOWANCE_DEGREES),))
+
+
+def _cpu_contention(reports: Sequence[StepTotals], facts: ProbeFacts) -> CpuContention | None:
+    """Return how much a job on the CPU waited for a core, or None if that cannot be told.
+
+    The forward pass, the backward pass and the optimizer never sleep, so any time beyond their CPU time is waiting.
+    That does not hold with several ranks, which also wait for each other.
+    """
+    if facts.device != "cpu" or (facts.world_size or 1) > 1:
         return None
-    stretch = max(share / on_cpu, 1)
-    return min(stretch * cpu_share, 1), stretch
+    compute_share = sum(_per_second(reports, part) for part in ("forward_s", "backward_s", "optimizer_s"))
+    cpu_share = _per_second(reports, "cpu_s")
+    compute_cpu_share = cpu_share - _per_second(reports, "data_cpu_s")
+    if not 0 < compute_share <= MAX_CONTENTION * compute_cpu_share:
+        return None
+    slowdown = max(compute_share / compute_cpu_share, 1)
+    return CpuContention(min(slowdown * cpu_share, 1), slowdown)
 
 
-def crowding(a: Speed, b: Speed) -> float:
-    """The factor by which B's speed over A's is raised by A's longer queueing for a core, or lowered by its own."""
-    if not a.arithmetic or not b.arithmetic:
-        return 1
-    least = min(a.arithmetic[1], b.arithmetic[1])
-    ours, theirs = (1 - share * (1 - least / stretch) for share, stretch in (a.arithmetic, b.arithmetic))
-    return theirs / ours
+def _mean_power(powers_w: Sequence[float]) -> UncertainValue | None:
+    if not any(powers_w):
+        return None
+    mean_w = fmean(powers_w)
+    return UncertainValue(mean_w, (_uncertainty_of_mean([power_w / mean_w - 1 for power_w in powers_w]),))
 
 
-def _figures(
-    session: Session, job: Job, strides: Sequence[StepTotals], elsewhere: float, spent: tuple[float | None, list[float]]
-) -> dict[Metric, Estimate]:
+def _work_figures(
+    job: Job, reports: Sequence[StepTotals], host_factor: float, usd_per_hour: float | None, powers_w: Sequence[float]
+) -> dict[Metric, UncertainValue]:
+    """Return the rates of tokens and of samples, and the cost and energy of a million of each, as far as known.
+
+    `host_factor` scales a rate from this host's ranks to the whole job's. Cost and energy include the pauses.
+    """
     assert job.steps
-    (usd_per_hour, watts), ranks = spent, job.steps.overall()
-    usual = CPU_WANDER if ranks[0].facts.device == "cpu" else GPU_WANDER
-    share, stretch = _arithmetic(strides, ranks[0].facts) or (0, 1)
-    wander = usual, CROWDED_WANDER * share * min(stretch - 1, 1)
-    mean_w = fmean(watts) if watts else 0
-    power = Estimate(mean_w, (_error([each / mean_w - 1 for each in watts]),)) if mean_w else None
-    figures: dict[Metric, Estimate] = {}
-    for unit in UNITS:
-        if rate := _rate(strides, unit.name, wander):
-            rate = rate.times(Estimate(all_ranks_factor(job, unit.name)))
-            figures[unit.rate] = rate.times(Estimate(elsewhere))
-            million_s = rate.inverse.times(_pauses(strides)[0]).times(Estimate(1e6))
-            figures |= {unit.cost: million_s.times(Estimate(usd_per_hour / 3600))} if usd_per_hour else {}
-            figures |= {unit.energy: million_s.times(power)} if power else {}
-    if steps := _rate(strides, "steps", wander):
-        figures |= {metrics.STEP_RATE: steps, metrics.STEP_TIME: steps.inverse}
-        if (mfu_pct := throughput(session, job, ranks).mfu_pct) and ranks[0].step:
-            figures[metrics.MFU] = steps.times(Estimate(mfu_pct * ranks[0].step.step_s))
+    first_rank, power = job.steps.overall()[0], _mean_power(powers_w)
+    figures = {}
+    for unit in WORK_UNITS:
+        if rank_rate := _rate(reports, unit.name, first_rank.facts):
+            host_rate = rank_rate.scaled(all_ranks_factor(job, unit.name))
+            figures[unit.rate] = host_rate.scaled(host_factor)
+            seconds_per_million = host_rate.inverse.times(_pause_factor(reports)).scaled(1e6)
+            if usd_per_hour:
+                figures[unit.cost] = seconds_per_million.scaled(usd_per_hour / 3600)
+            if power:
+                figures[unit.energy] = seconds_per_million.times(power)
     return figures
 
 
-def speed_of(
+def _step_figures(session: Session, job: Job, reports: Sequence[StepTotals]) -> dict[Metric, UncertainValue]:
+    """Return the step rate, the step time and, if the FLOPs are known, the MFU."""
+    assert job.steps
+    ranks = job.steps.overall()
+    step_rate = _rate(reports, "steps", ranks[0].facts)
+    if step_rate is None:
+        return {}
+    figures = {metrics.STEP_RATE: step_rate, metrics.STEP_TIME: step_rate.inverse}
+    overall_mfu_pct, overall_step = throughput(session, job, ranks).mfu_pct, ranks[0].step
+    if overall_mfu_pct and overall_step:  # scaled from the whole run's step time to that of these reports
+        figures[metrics.MFU] = step_rate.scaled(overall_mfu_pct * overall_step.step_s)
+    return figures
+
+
+def _data_wait_pct(reports: Sequence[StepTotals]) -> MeanEstimate | None:
+    """Return the percentage of step time spent waiting for data, or None if the probe did not measure it."""
+    if reports[-1].step.data_wait_s is None:
+        return None
+    share = _per_second(reports, "data_wait_s")
+    if len(reports) < MIN_REPORTS_FOR_INTERVAL:
+        return MeanEstimate(100 * share)
+    return estimate_mean([100 * (share + deviation) for deviation in _deviations(reports, "data_wait_s")])
+
+
+def measure_speed(
     session: Session,
     job: Job,
-    strides: list[StepTotals],
+    reports: list[StepTotals],
     usd_per_hour: float | None,
     power: Sequence[tuple[float, float]],
-) -> Speed | None:
-    """`power` is that of all the job's GPUs, by the time."""
+) -> ProbedSpeed | None:
+    """Return a job's speed after its warm-up, or None if it has no probe.
+
+    `reports` are its first rank's. `power` has pairs of a time and the watts of all its GPUs.
+    """
     if not job.steps:
         return None
-    facts, ranks = job.steps.facts, len(job.steps.overall())
-    if strides:
-        strides = _settled(strides, "tokens" if strides[-1].step.tokens else "steps")
-    steps, timed_s = sum(stride.step.steps for stride in strides), sum(stride.seconds for stride in strides)
-    from_s, until_s = (strides[0].from_s, strides[-1].until_s) if strides else (0, 0)
-    elsewhere = max((facts.world_size or 1) / ranks, 1)
-    memory = job.steps.most("allocated_peak_bytes"), job.steps.total("out_of_memory_errors") or 0
-    if steps < LEAST_STEPS or timed_s < LEAST_S:
-        return Speed(facts, steps, from_s, until_s, timed_s, {}, None, None, 0, None, *memory, False)
-    watts = [each for time_s, each in power if from_s < time_s <= until_s]
-    figures = _figures(session, job, strides, elsewhere, (usd_per_hour, watts))
-    wait, deviations = _ratio(strides, "data_wait_s")
-    data_wait = level_of([100 * (wait + each) for each in deviations]) if len(strides) >= 3 else Level(100 * wait)
-    with_pauses, pauses = _pauses(strides)
-    return Speed(
-        facts,
-        steps,
-        from_s,
-        until_s,
-        timed_s,
-        figures,
-        None if strides[-1].step.data_wait_s is None else data_wait,
-        None if strides[-1].step.paused_s is None else 100 * (1 - 1 / with_pauses.value),
-        pauses,
-        _arithmetic(strides, facts),
-        *memory,
-        elsewhere > 1,
+    reports = _without_warm_up(reports)
+    speed = ProbedSpeed(
+        facts=job.steps.facts,
+        steps=sum(report.step.steps for report in reports),
+        from_s=reports[0].from_s if reports else 0,
+        until_s=reports[-1].until_s if reports else 0,
+        timed_s=sum(report.seconds for report in reports),
+        allocated_peak_bytes=job.steps.most("allocated_peak_bytes"),
+        out_of_memory_errors=job.steps.total("out_of_memory_errors") or 0,
+        figures={},
+    )
+    if speed.steps < MIN_STEPS or speed.timed_s < MIN_TIMED_S:
+        return speed
+    host_factor = max((speed.facts.world_size or 1) / len(job.steps.overall()), 1)
+    powers_w = [power_w for time_s, power_w in power if speed.from_s < time_s <= speed.until_s]
+    measures_pauses = reports[-1].step.paused_s is not None
+    return speed._replace(
+        figures=_work_figures(job, reports, host_factor, usd_per_hour, powers_w) | _step_figures(session, job, reports),
+        data_wait_pct=_data_wait_pct(reports),
+        paused_pct=100 * (1 - 1 / _pause_factor(reports).value) if measures_pauses else None,
+        pause_count=len(_pauses_s(reports)),
+        contention=_cpu_contention(reports, speed.facts),
+        is_extrapolated=host_factor > 1,
     )

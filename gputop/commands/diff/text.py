@@ -1,23 +1,27 @@
-"""`gputop diff` as text: the verdict, the figures, and then what lies behind them."""
+"""The result of `gputop diff` as text: the verdict, the table of metrics, and then what lies behind them."""
 
 from collections.abc import Sequence
 
 from gputop import units
-from gputop.commands.diff.changes import MARGIN, Change
+from gputop.commands.diff.changes import SAME_MARGIN, Change
 from gputop.commands.diff.compared_run import ComparedRun
 from gputop.commands.diff.comparison import Comparison
-from gputop.commands.diff.metrics import DATA_WAIT, JOINT_LEVEL, MAIN_RISK, PAUSED
+from gputop.commands.diff.metrics import DATA_WAIT, JOINT_LEVEL, MAIN_ALPHA, PAUSED
 from gputop.commands.diff.verdict import caveat_of, verdict_of
+from gputop.commands.diff.wording import format_values
 from gputop.privacy.redact import printable
 from gputop.render.advice import SYMBOLS
 from gputop.render.job_settings import in_words
-from gputop.render.lines import Line, labelled, rule, stack, width_of
-from gputop.render.terminal import PROSE_WIDTH, fact_lines, table
+from gputop.render.lines import Line, labelled, rule, stack
+from gputop.render.table import text_table
+from gputop.render.terminal import PROSE_WIDTH, fact_lines
 from gputop.render.text_report import totals
 
 STRETCHES_SHOWN = 3
-SMALL = 4  # times a figure's resolution: a share of less than this means nothing
-_HEADLINES = {
+MIN_BASE_RESOLUTIONS = 4  # a percentage change is not shown for a value under this many times its resolution
+VERDICT_LABEL_CELLS = 8
+CALL_CELLS = len("  ↑ higher")
+_HEADLINES = {  # the words and style for each outcome
     "better": ("● B is better than A", "good"),
     "worse": ("▲ B is worse than A", "warning"),
     "same": ("○ B is the same as A", ""),
@@ -25,134 +29,176 @@ _HEADLINES = {
 }
 
 
-def diff_text(seen: Comparison, files: Sequence[str], width: int) -> list[Line]:
+def diff_text(comparison: Comparison, files: Sequence[str], width: int) -> list[Line]:
+    """Return the whole result. `files` are the names of A's file and B's."""
     width = min(width, PROSE_WIDTH)
-    runs = list(zip("AB", (seen.a, seen.b), files))
-    simulated = " and ".join(name for name, run, _ in runs if run.origin.simulated)
-    banner: list[Line] = [[(" SIMULATED ", "banner"), (f" {simulated}: not measured", "dim")]] if simulated else []
-    notes = [
-        line
-        for note in dict.fromkeys((*seen.a.notes, *seen.b.notes))
-        for whose in [" and ".join(name for name, run, _ in runs if note in run.notes)]
-        for line in labelled([(f"Note on {whose}: ", "warning")], printable(note), width)
-    ]
-    compared = [line for name, run, file in runs for line in _run(name, run, file, width)]
+    run_lines = []
+    for (name, run), file in zip(comparison.runs.items(), files):
+        run_lines += labelled([(f"{name}  ", "bold")], printable(file), width)
+        run_lines += labelled([("   ", "")], printable(_describe_run(run)), width, "dim")
     return stack(
-        [*banner, *_verdict(seen, width)],
-        _figures(seen, width),
-        _section("Set-up", _setup(seen, width), width),
-        _section("Advice", _advice(seen, width), width),
-        _section("Compared", compared, width),
-        notes,
+        [*_simulation_banner(comparison), *_verdict_lines(comparison, width)],
+        _metric_table(comparison, width),
+        _section("Set-up", _setup_lines(comparison, width), width),
+        _section("Advice", _advice_lines(comparison, width), width),
+        _section("Compared", run_lines, width),
+        _note_lines(comparison, width),
     ).lines
 
 
 def _section(title: str, lines: list[Line], width: int) -> list[Line]:
+    """Return the lines under a title, or nothing if there are none."""
     return [rule(title, width), *lines] if lines else []
 
 
-def _verdict(seen: Comparison, width: int) -> list[Line]:
-    verdict = verdict_of(seen)
-    headline, style = _HEADLINES[verdict.word]
-    parts = {"Seen": verdict.grounds, "If": verdict.assumes, "Mind": caveat_of(seen), "Do": verdict.next_step}
-    facts = fact_lines(((f"  {label}", text) for label, text in parts.items()), 8, width)
-    return [[(headline, f"bold {style}")], *facts]
+def _simulation_banner(comparison: Comparison) -> list[Line]:
+    """Return a line that names the runs that are simulated, if any is."""
+    names = " and ".join(name for name, run in comparison.runs.items() if run.origin.simulated)
+    return [[(" SIMULATED ", "banner"), (f" {names}: not measured", "dim")]] if names else []
 
 
-def _signed(share: float) -> str:
-    pct = round(100 * share, 1) + 0.0
-    return f"{pct:+,.{int(abs(pct) < 99.95)}f}" if pct else "0.0"
-
-
-def _row(change: Change) -> list[str]:
-    metric, share = change.metric, change.share
-    values = [
-        "~" * (rough and value is not None) + metric.show(value)
-        for rough, value in zip(change.estimated, (change.a, change.b))
+def _verdict_lines(comparison: Comparison, width: int) -> list[Line]:
+    """Return the headline, followed by its grounds, assumption, caveat and next step, as far as it has them."""
+    verdict = verdict_of(comparison)
+    headline, style = _HEADLINES[verdict.outcome]
+    facts = [
+        ("  Seen", verdict.grounds),
+        ("  If", verdict.assumes),
+        ("  Note", caveat_of(comparison)),
+        ("  Do", verdict.next_step),
     ]
-    moved = span = ""
-    if metric in (DATA_WAIT, PAUSED) and change.a is not None and change.b is not None:
-        moved = f"{_signed((change.b - change.a) / 100)} pt"
-    elif share is not None and (change.a or 0) > SMALL * metric.resolution:
-        moved = f"{_signed(share)}%"
-        span = "{} to {}%".format(*map(_signed, change.relative)) if change.relative else ""
-        span = "" if span.startswith(f"{moved[:-1]} to {moved}") else span  # a constant
-    call = {1: "↑ higher", -1: "↓ lower"}.get(change.direction, "  same" if change.call == "unchanged" else "  unsure")
-    return [metric.label, *values, moved, span, "" if change.a is None or change.b is None else call]
+    return [[(headline, f"bold {style}")], *fact_lines(facts, VERDICT_LABEL_CELLS, width)]
 
 
-def _with_its_part(change: Change) -> list[Change]:
-    if not (part := change.at_work):
-        return [change]
-    return [change, part._replace(metric=part.metric._replace(label="  between pauses"))]
+def _signed_percent(share: float) -> str:
+    """Return a share as a percentage with its sign and no unit: "+4.2", "-120", or "0.0"."""
+    pct = round(100 * share, 1)
+    if not pct:
+        return "0.0"
+    return f"{pct:+.1f}" if abs(pct) < 100 else f"{pct:+,.0f}"
 
 
-def _figures(seen: Comparison, width: int) -> list[Line]:
-    changes = [row for change in seen.changes.values() for row in _with_its_part(change)]
+def _change_and_interval(change: Change) -> tuple[str, str]:
+    """Return the cells for the size of a change and its interval. A percentage of time changes by points."""
+    if change.metric in (DATA_WAIT, PAUSED) and change.a is not None and change.b is not None:
+        return f"{_signed_percent((change.b - change.a) / 100)} pt", ""
+    if change.share is None or (change.a or 0) <= MIN_BASE_RESOLUTIONS * change.metric.resolution:
+        return "", ""
+    size = _signed_percent(change.share)
+    low, high = map(_signed_percent, change.relative) if change.relative else (size, size)
+    return f"{size}%", "" if low == high == size else f"{low} to {high}%"
+
+
+def _call_and_style(change: Change) -> tuple[str, str]:
+    """Return the word that ends a metric's row, and its style. A metric that only one run has gets none."""
+    if change.a is None or change.b is None:
+        return "", ""
+    if change.direction:
+        return "↑ higher" if change.direction > 0 else "↓ lower", "bold"
+    return ("  same", "dim") if change.call == "unchanged" else ("  unsure", "")
+
+
+def _metric_table(comparison: Comparison, width: int) -> list[Line]:
+    """Return a row for each metric, and a legend. A narrow terminal loses the intervals."""
+    changes = []
+    for change in comparison.changes.values():
+        changes.append(change)
+        if part := change.between_pauses:
+            changes.append(part._replace(metric=part.metric._replace(label="  between pauses")))
     if not changes:
         return []
-    rows = [_row(change) for change in changes]
-    headings = ["Per GPU" if max(len(seen.a.gpus), len(seen.b.gpus)) > 1 else "", "A", "B", "Change", "Interval"]
-    for columns in (5, 4):  # a narrow terminal loses the intervals
-        heading, *lines = table(headings[:columns], [row[:columns] for row in rows])
-        if width_of(heading) + len("  ↑ higher") <= width:
-            break
-    styles = ["bold" if change.direction else "" if change.call == "unknown" else "dim" for change in changes]
-    body = [[*line, (f"  {row[-1]}", style)] for line, row, style in zip(lines, rows, styles)]
-    legend = (
-        f"Intervals are {1 - MAIN_RISK:.1%} or more each, {JOINT_LEVEL:.0%} together, and allow for autocorrelation"
-        f"{' and for what differs from run to run' * bool(seen.pace.relative)}. "
-        f'"Same" is within {MARGIN:.0%}.' + " Energy and cost are of all the GPUs." * bool(headings[0])
-    )
-    tested = any(change.difference for change in changes)
-    return [heading, *body, *(labelled([], legend, width, "dim") if tested else [])]
-
-
-def _setup(seen: Comparison, width: int) -> list[Line]:
-    lines = []
-    indent = max((len(each.label) for each in seen.setup), default=0) + 2
-    for each in seen.setup:
-        a, b = in_words(each.name, each.a), in_words(each.name, each.b)
-        if each.name == "command":
-            sides = [(f"only in {side}: ", words) for side, words in (("A", a), ("B", b)) if words]
-            for label, (side, words) in zip((each.label, ""), sides):
-                lines += labelled([(label.ljust(indent), ""), (side, "dim")], words, width, "code")
-        else:
-            lines += labelled([(each.label.ljust(indent), "")], f"{a} in A, {b} in B", width)
+    has_several_gpus = len(comparison.a.gpus) > 1 or len(comparison.b.gpus) > 1
+    headings = ["Per GPU" if has_several_gpus else "", "A", "B", "Change", "Interval"]
+    rows = [[change.metric.label, *format_values(change), *_change_and_interval(change)] for change in changes]
+    heading, *row_lines = text_table(headings, rows, width=width - CALL_CELLS, priorities={len(headings) - 1: 1})
+    lines = [heading]
+    for row_line, change in zip(row_lines, changes):
+        call, style = _call_and_style(change)
+        lines.append([*row_line, (f"  {call}", style)])
+    if any(change.difference for change in changes):
+        lines += labelled([], _legend(comparison, has_several_gpus), width, "dim")
     return lines
 
 
-def _advice(seen: Comparison, width: int) -> list[Line]:
-    return [
-        line
-        for label, style, found in (("Gone", "good", seen.gone), ("New", "bold", seen.new), ("Still", "dim", seen.kept))
-        for each in found
-        for line in labelled(
-            [(f"{label:<7}", style), (f"{SYMBOLS[each.severity]} ", each.severity)],
-            printable(f"{each.rule}: {each.title}"),
-            width,
-        )
+def _legend(comparison: Comparison, has_several_gpus: bool) -> str:
+    """Return the explanation of the table's intervals and of "same"."""
+    text = f"Intervals are {1 - MAIN_ALPHA:.1%} or more each, {JOINT_LEVEL:.0%} together, and allow for autocorrelation"
+    if comparison.has_speed:
+        text += " and for what differs from run to run"
+    text += f'. "Same" is within {SAME_MARGIN:.0%}.'
+    if has_several_gpus:
+        text += " Energy and cost are of all the GPUs."
+    return text
+
+
+def _setup_lines(comparison: Comparison, width: int) -> list[Line]:
+    """Return each setting that differs, with its two values. The command shows the words that only one run has."""
+    lines = []
+    indent = max((len(difference.label) for difference in comparison.setup), default=0) + 2
+    for difference in comparison.setup:
+        label = difference.label
+        in_a, in_b = in_words(difference.name, difference.a), in_words(difference.name, difference.b)
+        if difference.name != "command":
+            lines += labelled([(label.ljust(indent), "")], f"{in_a} in A, {in_b} in B", width)
+            continue
+        for name, arguments in (("A", in_a), ("B", in_b)):
+            if arguments:
+                lines += labelled([(label.ljust(indent), ""), (f"only in {name}: ", "dim")], arguments, width, "code")
+                label = ""  # it stands before the first line only
+    return lines
+
+
+def _advice_lines(comparison: Comparison, width: int) -> list[Line]:
+    """Return the titles of the advice that has gone, is new, or is still there in B."""
+    groups = [
+        ("Gone   ", "good", comparison.resolved_advice),
+        ("New    ", "bold", comparison.new_advice),
+        ("Still  ", "dim", comparison.remaining_advice),
     ]
+    lines = []
+    for label, style, advice_list in groups:
+        for advice in advice_list:
+            prefix = [(label, style), (f"{SYMBOLS[advice.severity]} ", advice.severity)]
+            lines += labelled(prefix, printable(f"{advice.rule}: {advice.title}"), width)
+    return lines
 
 
-def _run(name: str, run: ComparedRun, file: str, width: int) -> list[Line]:
-    rough = "~" * run.origin.clock_assumed
-    spans = [f"{rough}{units.elapsed(start)} to {rough}{units.elapsed(end)}" for start, end in run.stretches]
-    if len(spans) > STRETCHES_SHOWN:
-        spans[STRETCHES_SHOWN - 1 :] = [f"and {len(spans) - STRETCHES_SHOWN + 1} more"]
-    timed = run.speed and run.speed.steps and (run.speed.from_s, run.speed.until_s)
-    if timed:
-        spans = ["{} to {}".format(*map(units.elapsed, timed))]
-    compared = f"{', '.join(spans) or 'nothing'} of {rough}{units.elapsed(run.duration_s)}"
-    if run.origin.interval_unknown:
-        compared = f"{round(run.stable_s):,} of {totals.watched(run.origin, run.duration_s)}"
-    parts = (
-        run.gpus and f"GPU {units.index_ranges(run.gpus)}",
-        run.settings["gpu"],
-        run.pid and f"pid {run.pid}",
-        compared,
-        run.speed and units.count(run.speed.steps, "step"),
-        not timed and run.cycles and f"{run.cycles} whole cycles",
-    )
-    about = printable(", ".join(str(part) for part in parts if part))
-    return [*labelled([(f"{name}  ", "bold")], printable(file), width), *labelled([("   ", "")], about, width, "dim")]
+def _note_lines(comparison: Comparison, width: int) -> list[Line]:
+    """Return each run's notes. One that both have is shown once."""
+    lines = []
+    for note in dict.fromkeys((*comparison.a.notes, *comparison.b.notes)):
+        names = " and ".join(name for name, run in comparison.runs.items() if note in run.notes)
+        lines += labelled([(f"Note on {names}: ", "warning")], printable(note), width)
+    return lines
+
+
+def _describe_compared_part(run: ComparedRun) -> str:
+    """Return which part of a run's file is compared, such as "0:40 to 4:10 of 5:00". "~" marks an assumed clock."""
+    if run.origin.interval_unknown:  # then a second stands for a reading
+        return f"{round(run.stable_s):,} of {totals.watched(run.origin, run.duration_s)}"
+    about = "~" if run.origin.clock_assumed else ""
+    if run.speed and run.speed.steps:
+        parts = [f"{units.elapsed(run.speed.from_s)} to {units.elapsed(run.speed.until_s)}"]
+    else:
+        parts = [f"{about}{units.elapsed(start)} to {about}{units.elapsed(end)}" for start, end in run.stretches]
+    if len(parts) > STRETCHES_SHOWN:
+        shown = parts[: STRETCHES_SHOWN - 1]
+        parts = [*shown, f"and {len(parts) - len(shown)} more"]
+    return f"{', '.join(parts) or 'nothing'} of {about}{units.elapsed(run.duration_s)}"
+
+
+def _describe_run(run: ComparedRun) -> str:
+    """Return a run's GPUs and pid, the part that is compared, and its count of steps or cycles."""
+    parts = []
+    if run.gpus:
+        parts.append(f"GPU {units.index_ranges(run.gpus)}")
+    if gpu_name := run.settings["gpu"]:
+        parts.append(str(gpu_name))
+    if run.pid:
+        parts.append(f"pid {run.pid}")
+    parts.append(_describe_compared_part(run))
+    if run.speed:
+        parts.append(units.count(run.speed.steps, "step"))
+    if run.cycle_count and not (run.speed and run.speed.steps):
+        parts.append(f"{run.cycle_count} whole cycles")
+    return ", ".join(parts)

@@ -1,4 +1,4 @@
-"""Why a trial ended by itself, from its exit status and its output."""
+"""Work out why a trial ended by itself, from its exit status and its output."""
 
 import re
 import signal
@@ -6,7 +6,8 @@ import signal
 from gputop.privacy.redact import mask_text, printable
 
 TAIL_LINES, LINE_CHARS = 15, 300
-KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)  # as a shell passes it on, too
+KILLED_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)  # as a shell passes it on, too
+# Patterns in the output, each with the cause that it shows.
 _OUT_OF_MEMORY = {
     r"(?:CUDA|HIP) out of memory|(?:CUDA error|Cuda failure|CUDA_ERROR)\b.{0,30}out of memory|OutOfMemoryError"
     r"|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation": "CUDA ran out",
@@ -16,46 +17,58 @@ _OUT_OF_MEMORY = {
     r"|(?:\[Errno 12\]|RuntimeError: .*) Cannot allocate memory": "the host could not allocate",
     r"insufficient shared memory \(shm\)|out of shared memory": "shared memory ran out",
     r"is killed by signal: Killed|Signal 9 \(SIGKILL\) received|with (?:signal |<Signals\.)SIGKILL"
-    r"|Detected \d+ oom.kill": "one of its processes was killed, as by the kernel",
+    r"|Detected \d+ oom.kill": "one of its processes was killed, probably by the kernel",
 }
 _ERROR = re.compile(r"^(?:\[\w+\]: ?)?((?:[\w.]*(?:Error|Exception)\b|.{1,80}: error:).*)", re.MULTILINE)
-_ECHO = re.compile(r"ChildFailedError|CalledProcessError|Connection (?:closed|reset) by peer")  # of another's error
-_CHAINED = re.compile(r"above exception|\[rank\d+\]")
+# Errors that only report another process's error.
+_SECONDARY_ERROR = re.compile(r"ChildFailedError|CalledProcessError|Connection (?:closed|reset) by peer")
+_CHAINED_OR_RANKED = re.compile(r"above exception|\[rank\d+\]")
 _TERMINAL_CODES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
 
-def _shown(line: str) -> str:
+def _safe_to_show(line: str) -> str:
+    """Return a line of output with secrets masked and control characters escaped, cut to LINE_CHARS."""
+    # More is masked than is shown, so that a secret is still recognised where the cut divides it.
     return printable(mask_text(line.expandtabs()[: 4 * LINE_CHARS]))[:LINE_CHARS]
 
 
-def _plain(log: str) -> str:
-    """A progress bar's line, as it last stood."""
+def _as_displayed(log: str) -> str:
+    """Return the output without terminal codes, and with only the last state of each line that was redrawn."""
     return "\n".join(line.rstrip().rpartition("\r")[2] for line in _TERMINAL_CODES.sub("", log).split("\n"))
 
 
 def _last_error(log: str) -> re.Match[str] | None:
-    return next((found for found in reversed(list(_ERROR.finditer(log))) if not _ECHO.search(found[1])), None)
+    """Find the last error that is the script's own, and not a launcher's report of it. Group 1 is its text."""
+    own_errors = [match for match in _ERROR.finditer(log) if not _SECONDARY_ERROR.search(match[1])]
+    return own_errors[-1] if own_errors else None
 
 
-def out_of_memory(status: int | None, log: str) -> str | None:
-    """How, if it ran out. What comes before the last error may be mere advice, unless it is a cause or a rank's."""
-    if status in KILLED:
-        return "killed, as by the kernel"
-    log = _plain(log)
-    if (error := _last_error(log)) and not _CHAINED.search(log, 0, error.start()):
+def out_of_memory_cause(status: int | None, log: str) -> str | None:
+    """Return how a trial ran out of memory, or None if its exit status and output do not show that it did.
+
+    What comes before the last error may only be a warning, so it counts only with chained exceptions or several ranks.
+    """
+    if status in KILLED_STATUSES:
+        return "killed, probably by the kernel"
+    log = _as_displayed(log)
+    error = _last_error(log)
+    if error and not _CHAINED_OR_RANKED.search(log, 0, error.start()):
         log = log[error.start() :]
-    return next((how for pattern, how in _OUT_OF_MEMORY.items() if re.search(pattern, log, re.MULTILINE)), None)
+    return next((cause for pattern, cause in _OUT_OF_MEMORY.items() if re.search(pattern, log, re.MULTILINE)), None)
 
 
 def crash_cause(status: int, log: str) -> str:
+    """Return words such as "exit status 1: KeyError: 'lr'". A negative status is minus a signal's number."""
     ending = f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exit status {status}"
-    error = _last_error(_plain(log))
-    return f"{ending}: {_shown(error[1])}" if error else ending
+    error = _last_error(_as_displayed(log))
+    return f"{ending}: {_safe_to_show(error[1])}" if error else ending
 
 
-def tail(log: str) -> tuple[str, ...]:
-    """Up to the script's own error, where a launcher's long report follows it."""
-    log = _plain(log)
-    if (error := _last_error(log)) and _ECHO.search(log, error.end()):
+def log_tail(log: str) -> tuple[str, ...]:
+    """Return the last lines of a trial's output. If a launcher's report follows the script's error, stop before it."""
+    log = _as_displayed(log)
+    error = _last_error(log)
+    if error and _SECONDARY_ERROR.search(log, error.end()):
         log = log[: error.end()]
-    return tuple(map(_shown, [line for line in log.split("\n") if line.strip()][-TAIL_LINES:]))
+    lines = [line for line in log.split("\n") if line.strip()]
+    return tuple(map(_safe_to_show, lines[-TAIL_LINES:]))

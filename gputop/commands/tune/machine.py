@@ -1,14 +1,14 @@
-"""The cores, GPUs and memory that trials will find."""
+"""The cores, GPUs and memory that are available to trials."""
 
 import asyncio
 import os
 
 import psutil
 
-from gputop.collectors.gpus.busy import BUSY_PCT, BUSY_SHARE
+from gputop.collectors.gpus.busy import compute_processes, why_busy
 from gputop.collectors.jobs.proctree import own_cores
 from gputop.collectors.live import LiveCollector
-from gputop.commands.tune.trial import Room
+from gputop.commands.tune.trial import MemoryBudget
 from gputop.errors import SourceError
 from gputop.estimate.memory.margin import CONTEXT_BYTES
 from gputop.samples import Gpu, ProbeFacts, Sample
@@ -18,49 +18,58 @@ HOST_SHARE = 0.9  # of the available memory: a trial is ended before the kernel 
 
 
 class Machine:
+    """This machine as it was before the first trial. Without a GPU driver, it has no GPUs."""
+
     def __init__(self) -> None:
         self.cores = own_cores()
         self._host_bytes = HOST_SHARE * psutil.virtual_memory().available
         self._collector: LiveCollector | None = None
-        self._first: Sample | None = None
+        self._first_sample: Sample | None = None
         try:
             self._collector = asyncio.run(LiveCollector.start())
-            self._first = asyncio.run(self._collector.sample())
+            self._first_sample = asyncio.run(self._collector.sample())
         except SourceError as error:
             if error.code == "bad-pynvml":  # there may be GPUs, and other jobs on them
                 raise
 
     def gpus(self, facts: ProbeFacts | None = None) -> list[Gpu]:
-        """Those that a job may use, as they were before the first trial. `facts` say which it does use."""
-        if self._first is None or (facts and facts.device == "cpu"):
+        """Return the GPUs that a trial may use, or those that it does use if its probe's `facts` tell."""
+        if self._first_sample is None or (facts and facts.device == "cpu"):
             return []
-        gpus, named = self._first.gpus, os.environ.get("CUDA_VISIBLE_DEVICES")
-        indices = visible_gpus(gpus, named, os.environ.get("CUDA_DEVICE_ORDER"))
+        gpus = self._first_sample.gpus
+        indices = visible_gpus(gpus, os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER"))
         visible = [gpu for gpu in gpus if indices is None or gpu.device.index in indices]
         if facts and facts.gpu_uuid and (facts.world_size or 1) == 1:
             return [gpu for gpu in gpus if gpu.device.uuid == facts.gpu_uuid] or visible
         return visible
 
-    def is_on_host(self, facts: ProbeFacts | None) -> bool:
-        return facts.device == "cpu" if facts and facts.device else not self.gpus()
+    def lowest_compute_capability(self) -> float | None:
+        """Return the compute capability of the oldest GPU that a trial may use, if any is known."""
+        return min(filter(None, (gpu.device.compute_capability for gpu in self.gpus())), default=None)
 
-    def room(self, facts: ProbeFacts | None) -> Room:
-        if self.is_on_host(facts):
-            return Room(self._host_bytes, "host")
+    def uses_host_memory(self, facts: ProbeFacts | None) -> bool:
+        """Return whether the job runs on the CPU. Until its probe names a device, it does only if there is no GPU."""
+        if facts and facts.device:
+            return facts.device == "cpu"
+        return not self.gpus()
+
+    def free_memory(self, facts: ProbeFacts | None) -> MemoryBudget:
+        """Return the memory that is free for the job: the host's, or that of its fullest GPU less a CUDA context."""
+        if self.uses_host_memory(facts):
+            return MemoryBudget(self._host_bytes, "host")
         free = [gpu.reading.memory_free_bytes for gpu in self.gpus(facts) if gpu.reading and not gpu.health.mig_mode]
-        least = min(filter(None, free), default=0)
-        return Room(least - CONTEXT_BYTES if least > CONTEXT_BYTES else None, "gpu")
+        least_bytes = min(filter(None, free), default=0)
+        return MemoryBudget(least_bytes - CONTEXT_BYTES if least_bytes > CONTEXT_BYTES else None, "gpu")
 
-    def busy(self, facts: ProbeFacts | None = None, again: bool = False) -> list[int]:
-        """The GPUs that have another job. Look `again` only between trials, when the last one's load still shows."""
-        if self._collector is None or self._first is None:
+    def busy_at_start(self) -> list[int]:
+        """Return the indices of the GPUs that another job was using before the first trial."""
+        if self._first_sample is None:
             return []
-        sample = asyncio.run(self._collector.sample(with_processes=True)) if again else self._first
-        busy = {placed.gpu for placed in sample.placements if placed.kind in ("compute", "mps")}
-        for gpu in () if again else sample.gpus:
-            if gpu.reading and (
-                (gpu.reading.util_pct or 0) >= BUSY_PCT
-                or (gpu.reading.memory_used_bytes or 0) > BUSY_SHARE * (gpu.device.memory_total_bytes or float("inf"))
-            ):
-                busy.add(gpu.device.index)
-        return [gpu.device.index for gpu in self.gpus(facts) if gpu.device.index in busy]
+        return [gpu.device.index for gpu in self.gpus() if why_busy(self._first_sample, gpu.device.index)]
+
+    def busy_between_trials(self) -> list[int]:
+        """Return the indices of the GPUs that have a process now. Load does not count: the last trial's still shows."""
+        if self._collector is None or self._first_sample is None:
+            return []
+        sample = asyncio.run(self._collector.sample(with_processes=True))
+        return [gpu.device.index for gpu in self.gpus() if compute_processes(sample, gpu.device.index)]

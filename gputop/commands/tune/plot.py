@@ -1,4 +1,4 @@
-"""The trials' throughput against their memory. Throughput starts at zero, so that a plateau looks like one."""
+"""Plot the trials' throughput against their memory. Throughput starts at zero, so that a plateau looks like one."""
 
 from itertools import pairwise
 from math import ceil
@@ -11,91 +11,151 @@ from gputop.render.choice_plot import Grid
 from gputop.render.lines import Line, ends, rule, width_of
 
 AXIS_WIDTH = 8
-SPARE, LEAST_SPAN = 0.1, 0.1  # beside the points, as a share of their span; and that span, of the largest peak
-LIMIT_WITHIN = 2.5  # times the largest peak: a limit further off would squeeze the trials together
+MIN_WIDTH = 4 * AXIS_WIDTH
+FRAME_ROWS = 3  # the title, the memory axis and the legend
+PADDING_SHARE = 0.1  # on each side of the points, as a share of their span
+MIN_SPAN_SHARE = 0.1  # of the largest peak: the padding is worked out for at least this span
+MAX_LIMIT_FACTOR = 2.5  # times the largest peak: a limit further off would squeeze the trials together
 TICK_CELLS = 9
-_MARKS = {
-    "recommended": ("★", "good"),
-    "measured": ("●", "suggestion"),
-    "out of memory": ("✖", "critical"),
-    "limit": ("┊", "warning"),
-}
+
+Mark = tuple[str, str]  # a symbol and its style
+RECOMMENDED, MEASURED, OUT_OF_MEMORY = ("★", "good"), ("●", "suggestion"), ("✖", "critical")
+OTHER_FAILURE, LIMIT = ("○", "dim"), ("┊", "warning")
+_LEGEND = {RECOMMENDED: "recommended", MEASURED: "measured", OUT_OF_MEMORY: "out of memory", LIMIT: "limit"}
 
 
-def mark_of(tuning: Tuning, trial: Trial) -> tuple[str, str]:
-    verdict = tuning.verdict
-    if verdict and trial is verdict.knee:
-        return _MARKS["recommended"]
-    return _MARKS["measured"] if trial.rate else _MARKS["out of memory"] if _ran_out(trial) else ("○", "dim")
-
-
-def _ran_out(trial: Trial) -> bool:
-    return trial.outcome == "out-of-memory"
-
-
-def _ticks(low: float, high: float, most: int, base: int = 1) -> list[float]:
-    steps = (base * each * 10.0**power for power in range(-4, 13) for each in (1, 2, 5))
-    step = next((step for step in steps if (high - low) / step <= most), high)
-    return [n * step for n in range(ceil(low / step), int(high / step) + 1)]
-
-
-def _label(tuning: Tuning, trial: Trial) -> str:
-    text = printable("/".join(tuning.space.values(trial.setting).values()))
-    return text.encode("ascii", "replace").decode()  # a cell a character
+def mark_of(tuning: Tuning, trial: Trial) -> Mark:
+    """Return the symbol and style that stand for a trial, in the plot and in the table."""
+    recommendation = tuning.recommendation
+    if recommendation and trial is recommendation.trial:
+        return RECOMMENDED
+    if trial.rate:
+        return MEASURED
+    return OUT_OF_MEMORY if trial.outcome == "out-of-memory" else OTHER_FAILURE
 
 
 def tune_plot(tuning: Tuning, width: int, height: int) -> list[Line]:
-    """Nothing unless two trials have both figures. Those that ran out stand at the limit, or at the right edge."""
+    """Return the plot, or no lines if the terminal is too narrow or fewer than two trials have both figures."""
     peaks = {trial: trial.memory_bytes for trial in tuning.measured if trial.memory_bytes}
-    if len(peaks) < 2 or width < 4 * AXIS_WIDTH:
+    if len(peaks) < 2 or width < MIN_WIDTH:
         return []
-    grid, limit = Grid(width - AXIS_WIDTH, height - 3), tuning.room.limit_bytes
-    limit = limit if limit and limit <= LIMIT_WITHIN * max(peaks.values()) else None
-    least, most = min(peaks.values()), max(limit or 0, *peaks.values())
-    spare = SPARE * max(most - least, LEAST_SPAN * most)
-    left, right, top = max(least - spare, 0), most + spare, max(trial.rate for trial in peaks)
+    return _TrialPlot(tuning, peaks, width, height).lines()
 
-    def across(value: float) -> int:
-        return round((value - left) / (right - left) * (grid.width - 1))
 
-    def up(value: float) -> int:
-        return round(value / top * (grid.height - 1))
+def _round_ticks(low: float, high: float, max_count: int, unit: int = 1) -> list[float]:
+    """Return about `max_count` tick values at most, spaced by `unit` times 1, 2 or 5 times a power of ten."""
+    steps = (unit * digit * 10.0**power for power in range(-4, 13) for digit in (1, 2, 5))
+    step = next((step for step in steps if (high - low) / step <= max_count), high)
+    return [multiple * step for multiple in range(ceil(low / step), int(high / step) + 1)]
 
-    at = {trial: (across(peak), up(trial.rate)) for trial, peak in peaks.items()}
-    in_order = sorted(at, key=lambda trial: (trial.setting.variant, trial.setting.batch))
-    for a, b in pairwise(in_order):
-        for x in range(at[a][0] + 1, at[b][0]) if a.setting.variant == b.setting.variant else ():
-            share = (x - at[a][0]) / (at[b][0] - at[a][0])
-            grid.write(x, up(a.rate + share * (b.rate - a.rate)), "·", "faint", guide=True)
-    for y in range(grid.height * bool(limit)):
-        grid.write(across(limit or 0), y, *_MARKS["limit"], guide=True)
-    failed = sorted(filter(_ran_out, tuning.trials), key=lambda trial: trial.setting)[: grid.height // 3]
-    at |= {trial: (across(limit or right), y) for y, trial in enumerate(failed)}
-    shown = sorted(at, key=lambda trial: (mark_of(tuning, trial) != _MARKS["recommended"], -trial.rate))
-    for trial in shown:
-        grid.write(*at[trial], *mark_of(tuning, trial))
-    for place in dict.fromkeys(at[trial] for trial in shown):
-        trial = next(trial for trial in shown if at[trial] == place)
-        grid.label(*place, _label(tuning, trial), "bold" if trial is shown[0] else "dim", insist=True)
 
-    ticks = {
-        up(value): f"{value:,.0f}" if 1000 <= value < 10**5 else units.large(value)
-        for value in _ticks(0, top, grid.height // 2)
-    }
-    lines = [rule(f"{tuning.unit.capitalize()} a second against memory", width, "/".join(tuning.space.names))]
-    for y in reversed(range(grid.height)):
-        axis = [(ticks.get(y, "").rjust(AXIS_WIDTH - 2) + " ", "dim"), ("┤" if y in ticks else "│", "faint")]
-        lines.append([*axis, *grid.rows[y]])
-    foot = Grid(grid.width, 1)
-    foot.write(0, 0, "─" * grid.width, "faint", guide=True)
-    unit, name = (units.GIB, "GiB") if right > 2 * units.GIB else (units.MIB, "MiB")
-    for value in _ticks(left, right, max(grid.width // TICK_CELLS, 1), unit):
-        text = f" {value / unit:,g} "
-        foot.write(min(max(across(value) - len(text) // 2, 0), grid.width - len(text)), 0, text, "dim")
-    used = {mark_of(tuning, trial) for trial in at} | ({_MARKS["limit"]} if limit else set())
-    legend: Line = [("  ", "")]
-    for meaning, mark in _MARKS.items():
-        legend += [mark, (f" {meaning}  ", "dim")] * (mark in used)
-    title: Line = [(f"{'host' if tuning.on_host else 'GPU'} peak, {name} →", "dim")]
-    key = ends(legend, title if width_of([*legend, *title]) < width else [], width)
-    return [*lines, [("└".rjust(AXIS_WIDTH), "faint"), *foot.rows[0]], key]
+class _TrialPlot:
+    """One drawing of the plot. `peaks` has the peak memory of each measured trial."""
+
+    def __init__(self, tuning: Tuning, peaks: dict[Trial, int], width: int, height: int) -> None:
+        self._tuning, self._width = tuning, width
+        self._grid = Grid(width - AXIS_WIDTH, height - FRAME_ROWS)
+        limit_bytes = tuning.memory_budget.limit_bytes
+        is_limit_near = limit_bytes and limit_bytes <= MAX_LIMIT_FACTOR * max(peaks.values())
+        self._limit_bytes = limit_bytes if is_limit_near else None
+        least_bytes, most_bytes = min(peaks.values()), max(self._limit_bytes or 0, *peaks.values())
+        padding_bytes = PADDING_SHARE * max(most_bytes - least_bytes, MIN_SPAN_SHARE * most_bytes)
+        self._left_bytes, self._right_bytes = max(least_bytes - padding_bytes, 0), most_bytes + padding_bytes
+        self._top_rate = max(trial.rate for trial in peaks)
+        self._cells = {trial: (self._column(peak), self._row(trial.rate)) for trial, peak in peaks.items()}
+
+    def _column(self, memory_bytes: float) -> int:
+        share = (memory_bytes - self._left_bytes) / (self._right_bytes - self._left_bytes)
+        return round(share * (self._grid.width - 1))
+
+    def _row(self, rate: float) -> int:
+        """Return the row for a throughput, counted from the bottom."""
+        return round(rate / self._top_rate * (self._grid.height - 1))
+
+    def lines(self) -> list[Line]:
+        """Draw the plot, and return it with its title, axes and legend."""
+        self._draw_connections()
+        self._draw_limit()
+        self._place_out_of_memory_trials()
+        self._draw_trials()
+        title = f"{self._tuning.unit.capitalize()} a second against memory"
+        unit_bytes, unit_name = (units.GIB, "GiB") if self._right_bytes > 2 * units.GIB else (units.MIB, "MiB")
+        return [
+            rule(title, self._width, "/".join(self._tuning.space.names)),
+            *self._rows_with_axis(),
+            self._memory_axis(unit_bytes),
+            self._legend(unit_name),
+        ]
+
+    def _draw_connections(self) -> None:
+        """Draw a dotted line through the trials that differ only in their batch size."""
+        in_order = sorted(self._cells, key=lambda trial: (trial.setting.variant, trial.setting.batch))
+        for smaller, larger in pairwise(in_order):
+            if smaller.setting.variant != larger.setting.variant:
+                continue
+            (start, _), (end, _) = self._cells[smaller], self._cells[larger]
+            for column in range(start + 1, end):
+                rate = smaller.rate + (column - start) / (end - start) * (larger.rate - smaller.rate)
+                self._grid.write(column, self._row(rate), "·", "faint", guide=True)
+
+    def _draw_limit(self) -> None:
+        """Draw a vertical line at the memory limit, if that is in the plot."""
+        if self._limit_bytes:
+            for row in range(self._grid.height):
+                self._grid.write(self._column(self._limit_bytes), row, *LIMIT, guide=True)
+
+    def _place_out_of_memory_trials(self) -> None:
+        """Stack the smallest trials that ran out of memory at the limit, or at the right edge, in the bottom third."""
+        ran_out = [trial for trial in self._tuning.trials if trial.outcome == "out-of-memory"]
+        ran_out.sort(key=lambda trial: trial.setting)
+        column = self._column(self._limit_bytes or self._right_bytes)
+        for row, trial in enumerate(ran_out[: self._grid.height // 3]):
+            self._cells[trial] = (column, row)
+
+    def _draw_trials(self) -> None:
+        """Draw each trial's mark and label. Of those in one cell, the recommended or else the fastest is shown."""
+        marks = {trial: mark_of(self._tuning, trial) for trial in self._cells}
+        by_priority = sorted(marks, key=lambda trial: (marks[trial] != RECOMMENDED, -trial.rate))
+        shown: dict[tuple[int, int], Trial] = {}
+        for trial in by_priority:
+            self._grid.write(*self._cells[trial], *marks[trial])
+            shown.setdefault(self._cells[trial], trial)
+        for (column, row), trial in shown.items():
+            label = printable("/".join(self._tuning.space.values(trial.setting).values()))
+            label = label.encode("ascii", "replace").decode()  # so that each character takes one cell
+            self._grid.label(column, row, label, "bold" if trial is by_priority[0] else "dim", insist=True)
+
+    def _rows_with_axis(self) -> list[Line]:
+        """Return the grid's rows from the top down, each after its part of the throughput axis."""
+        tick_labels = {
+            self._row(rate): f"{rate:,.0f}" if 1000 <= rate < 100_000 else units.large(rate)
+            for rate in _round_ticks(0, self._top_rate, self._grid.height // 2)
+        }
+        lines: list[Line] = []
+        for row in reversed(range(self._grid.height)):
+            label = tick_labels.get(row, "").rjust(AXIS_WIDTH - 2) + " "
+            lines.append([(label, "dim"), ("┤" if row in tick_labels else "│", "faint"), *self._grid.rows[row]])
+        return lines
+
+    def _memory_axis(self, unit_bytes: int) -> Line:
+        """Return the bottom axis, with each tick's number centred on its column as far as the edges allow."""
+        width = self._grid.width
+        axis = Grid(width, 1)
+        axis.write(0, 0, "─" * width, "faint", guide=True)
+        for tick_bytes in _round_ticks(self._left_bytes, self._right_bytes, max(width // TICK_CELLS, 1), unit_bytes):
+            label = f" {tick_bytes / unit_bytes:,g} "
+            centred = self._column(tick_bytes) - len(label) // 2
+            axis.write(min(max(centred, 0), width - len(label)), 0, label, "dim")
+        return [("└".rjust(AXIS_WIDTH), "faint"), *axis.rows[0]]
+
+    def _legend(self, unit_name: str) -> Line:
+        """Return the meaning of each mark that is in the plot, and the memory axis's title if there is room."""
+        used_marks = {mark_of(self._tuning, trial) for trial in self._cells}
+        if self._limit_bytes:
+            used_marks.add(LIMIT)
+        legend: Line = [("  ", "")]
+        for mark, meaning in _LEGEND.items():
+            if mark in used_marks:
+                legend += [mark, (f" {meaning}  ", "dim")]
+        title: Line = [(f"{'host' if self._tuning.uses_host_memory else 'GPU'} peak, {unit_name} →", "dim")]
+        return ends(legend, title if width_of([*legend, *title]) < self._width else [], self._width)

@@ -4,138 +4,220 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from gputop import units
 from gputop.commands.tune import failure
 from gputop.commands.tune.machine import Machine
-from gputop.commands.tune.settling import FEWEST_SLOTS, Measure, Meter, together
 from gputop.commands.tune.space import Setting
-from gputop.commands.tune.trial import Outcome, Room, Trial
-from gputop.commands.tune.trial_process import Child, started
+from gputop.commands.tune.throughput import Measurement, ThroughputMeter, sum_ranks
+from gputop.commands.tune.trial import MemoryBudget, Outcome, Trial
+from gputop.commands.tune.trial_process import TrialProcess, start_trial
 from gputop.samples import ProbeFacts
 
 POLL_S = 0.1
 GRACE_S, SHORT_GRACE_S = 4.0, 0.5  # for a script to end by itself; less when it is taking too much memory
-LOOK_FOR_PROBE_S, UNPROBED_LOOKS = 3.0, 4  # a wrapper's brief look at torch's version is not the job
+# PyTorch must be seen without the probe in this many checks in a row: a wrapper may import it briefly for its version.
+PROBE_CHECK_INTERVAL_S, PROBE_CHECKS = 3.0, 4
 NO_PROBE = (
     "no probe reported from it. The probe needs a Python process on this machine that runs a PyTorch model, "
     "and keeps PYTHONPATH and GPUTOP_FEED: `python -I`, `-E` and `-S`, `env -i`, sudo and containers drop them"
 )
-Ending = tuple[Outcome, str | None]
+
+
+class Ending(NamedTuple):
+    """How a trial ended, and why."""
+
+    outcome: Outcome
+    cause: str | None = None
+    script_finished: bool = False
 
 
 @dataclass
-class Runner:
+class TrialRunner:
+    """Runs the trials of one search, within its limits of time and memory."""
+
     machine: Machine
-    limit_bytes: float | None = None
-    trial_s: float = 20  # of timed steps, after which a trial ends unsettled
-    until_s: float = math.inf  # by the monotonic clock
-    signals: Sequence[int] = ()  # those received so far
-    show: Callable[[Measure | None, int | None], None] = lambda *_: None
-    facts: ProbeFacts | None = field(default=None, init=False)  # the latest that name a device
+    limit_bytes: float | None  # the user's --memory-limit
+    trial_s: float  # of timed steps, after which a trial ends even if it has not settled
+    deadline_s: float  # for the whole search, on the monotonic clock
+    signals: Sequence[int]  # the stop signals received so far; a handler adds to it
+    facts: ProbeFacts | None = field(default=None, init=False)  # from the latest probe that named a device
 
     @property
-    def room(self) -> Room:
-        there = self.machine.room(self.facts)
-        return Room(self.limit_bytes) if 0 < (self.limit_bytes or 0) < (there.limit_bytes or math.inf) else there
+    def memory_budget(self) -> MemoryBudget:
+        """The user's limit or the free memory, whichever is less."""
+        free = self.machine.free_memory(self.facts)
+        if self.limit_bytes and self.limit_bytes < (free.limit_bytes or math.inf):
+            return MemoryBudget(self.limit_bytes, "flag")
+        return free
 
-    def run(self, setting: Setting, command: Sequence[str], best: float = 0, patience_s: float = math.inf) -> Trial:
-        """A trial that is far behind the `best` throughput ends sooner. One with no step for `patience_s` is stuck."""
-        with started(command) as child:
-            watch = _Watch(self, child, setting)
-            while (ending := watch.look(best, patience_s)) is None:
+    def must_stop(self, needed_s: float = 0) -> bool:
+        """Return whether a stop signal has come, or no more than `needed_s` of the search's time is left."""
+        return bool(self.signals) or time.monotonic() + needed_s >= self.deadline_s
+
+    @property
+    def stop_reason(self) -> Literal["signal", "budget"]:
+        """Why `must_stop` is true."""
+        return "signal" if self.signals else "budget"
+
+    def run(
+        self,
+        setting: Setting,
+        command: Sequence[str],
+        best_rate: float,
+        stall_timeout_s: float,
+        show_progress: Callable[[Measurement | None, int | None], None],
+    ) -> Trial:
+        """Run one trial. `show_progress` is given its throughput and its peak memory so far, at every poll.
+
+        It ends sooner if it is far behind `best_rate`, or makes no step for `stall_timeout_s`.
+        """
+        with start_trial(command) as process:
+            trial = _RunningTrial(self, process, setting, best_rate, stall_timeout_s)
+            while True:
+                trial.poll()
+                show_progress(trial.measurement, trial.memory_bytes)
+                if ending := trial.ending():
+                    break
                 time.sleep(POLL_S)
-            trial = watch.trial(ending, best)
-            child.end(SHORT_GRACE_S if ending[0] == "out-of-memory" else GRACE_S, lambda: len(self.signals) > 1)
-            return trial._replace(seconds=time.monotonic() - watch.began_s)
+            result = trial.result(ending)
+            # Interrupting first lets the script remove its temporary files and close its trackers.
+            grace_s = SHORT_GRACE_S if ending.outcome == "out-of-memory" else GRACE_S
+            process.tree.interrupt(grace_s, is_hurried=lambda: len(self.signals) > 1)
+            process.tree.end()
+            return result._replace(seconds=time.monotonic() - trial.began_s)
 
 
-class _Watch:
-    def __init__(self, runner: Runner, child: Child, setting: Setting) -> None:
-        self._runner, self._child, self._setting = runner, child, setting
-        self._meter = Meter(setting.batch)
-        self._ranks: list[Measure] = []
+class _RunningTrial:
+    """Follows one trial's probes and memory, and decides when it is over."""
+
+    def __init__(
+        self, runner: TrialRunner, process: TrialProcess, setting: Setting, best_rate: float, stall_timeout_s: float
+    ) -> None:
+        self._runner, self._process, self._setting = runner, process, setting
+        self._best_rate, self._stall_timeout_s = best_rate, stall_timeout_s
+        self._meter = ThroughputMeter(setting.batch)
+        self._ranks: list[Measurement] = []
         self._host_bytes = 0
-        self.began_s = self._looked_s = time.monotonic()
-        self._unprobed = 0
+        self._has_exited = False
+        self.began_s = self._probe_checked_s = time.monotonic()
+        self._checks_without_probe = 0
 
     @property
-    def _memory_bytes(self) -> int | None:
+    def measurement(self) -> Measurement | None:
+        """The throughput of all ranks so far, or None before the first timed step."""
+        return sum_ranks(self._ranks) if self._ranks else None
+
+    @property
+    def memory_bytes(self) -> int | None:
+        """The peak so far: of host memory for a CPU job, and otherwise of PyTorch's memory on one GPU."""
         log = self._meter.log
-        if self._runner.machine.is_on_host(self._runner.facts):
+        if self._runner.machine.uses_host_memory(self._runner.facts):
             return max(self._host_bytes, log.most("rss_peak_bytes") or 0) or None
         return log.most("reserved_peak_bytes") or log.most("allocated_peak_bytes")
 
-    def look(self, best: float, patience_s: float) -> Ending | None:
-        runner, child, log = self._runner, self._child, self._meter.log
-        now, has_ended = time.monotonic(), child.has_ended
-        if sum(self._meter.add(now, probe) for probe in child.probes()):
-            self._ranks = self._meter.measures()
+    def poll(self) -> None:
+        """Read the probes' reports, and the host memory unless the job is known to be on a GPU."""
+        runner, log, now_s = self._runner, self._meter.log, time.monotonic()
+        self._has_exited = self._process.tree.has_ended  # asked first, so that its last report is not missed
+        have_new_steps = [self._meter.add(now_s, probe) for probe in self._process.probes()]
+        if any(have_new_steps):
+            self._ranks = self._meter.measurements()
         if log.probes and log.facts.device:
             runner.facts = log.facts
-        if runner.machine.is_on_host(runner.facts) or not runner.facts:
-            self._host_bytes = child.host_peak_bytes()
-        runner.show(together(self._ranks) if self._ranks else None, self._memory_bytes)
+        if not runner.facts or runner.machine.uses_host_memory(runner.facts):
+            self._host_bytes = self._process.host_peak_bytes()
 
-        room = runner.room
-        if room.limit_bytes and room.source != "gpu" and (self._memory_bytes or 0) > room.limit_bytes:
-            return "out-of-memory", "over the limit" if room.source == "flag" else "the host's memory was nearly gone"
-        if log.total("out_of_memory_errors"):
-            return "out-of-memory", "an allocation failed"
-        if has_ended:
-            return self._own_ending()
-        if self._is_done(best):
-            return "ok", None
-        if runner.signals or now >= runner.until_s:
-            enough = self._ranks and together(self._ranks).slots >= FEWEST_SLOTS
-            return "ok" if enough else "stopped", "interrupted" if runner.signals else "the budget ran out"
-        if (silent_s := now - (log.stepped_at_s or self.began_s)) > patience_s:
-            return "ok" if self._ranks else "no-steps", f"no step for {units.duration(silent_s)}"
-        if not log.probes and self._lacks_probe(now):
-            return "no-steps", NO_PROBE
-        fault = next((probe.facts.fault for probe in log.probes if probe.facts.fault), None)
-        return ("no-steps", f"the probe switched itself off: {fault}") if fault else None
+    def ending(self) -> Ending | None:
+        """Return how the trial ends, going by the last poll, or None if it should go on."""
+        if cause := self._out_of_memory_cause():
+            return Ending("out-of-memory", cause)
+        if self._has_exited:
+            return self._ending_after_exit()
+        if self._is_measured_enough():
+            return Ending("ok")
+        if self._runner.must_stop():
+            outcome: Outcome = "ok" if self.measurement and self.measurement.has_range else "stopped"
+            return Ending(outcome, "interrupted" if self._runner.signals else "the budget ran out")
+        return self._ending_without_steps()
 
-    def _is_done(self, best: float) -> bool:
-        if not self._ranks:
+    def _out_of_memory_cause(self) -> str | None:
+        """Return why the trial counts as out of memory, if it does. A full GPU shows as a failed allocation."""
+        limit_bytes, source = self._runner.memory_budget
+        is_over_limit = limit_bytes and (self.memory_bytes or 0) > limit_bytes
+        if is_over_limit and source != "gpu":
+            return "over the limit" if source == "flag" else "the host's memory was nearly gone"
+        if self._meter.log.total("out_of_memory_errors"):
+            return "an allocation failed"
+        return None
+
+    def _is_measured_enough(self) -> bool:
+        """Return whether the throughput has settled, or has a range and the time for one trial is up."""
+        measurement = self.measurement
+        if measurement is None:
             return False
-        all_ranks = together(self._ranks)
-        return all_ranks.is_settled(best) or (
-            all_ranks.seconds >= self._runner.trial_s and all_ranks.slots >= FEWEST_SLOTS
-        )
+        is_time_up = measurement.seconds >= self._runner.trial_s
+        return measurement.is_settled(self._best_rate) or (is_time_up and measurement.has_range)
 
-    def _lacks_probe(self, now: float) -> bool:
-        if now - self._looked_s > LOOK_FOR_PROBE_S:
-            self._looked_s = now
-            self._unprobed = self._unprobed + 1 if self._child.runs_torch_unprobed() else 0
-        return self._unprobed >= UNPROBED_LOOKS
+    def _ending_without_steps(self) -> Ending | None:
+        """Return an ending if no more steps will be reported: the job has stalled, or its probe is missing or off."""
+        log = self._meter.log
+        silent_s = time.monotonic() - (log.stepped_at_s or self.began_s)
+        if silent_s > self._stall_timeout_s:
+            return Ending("ok" if self._ranks else "no-steps", f"no step for {units.duration(silent_s)}")
+        if not log.probes and self._is_probe_missing():
+            return Ending("no-steps", NO_PROBE)
+        for probe in log.probes:
+            if probe.facts.fault:
+                return Ending("no-steps", f"the probe switched itself off: {probe.facts.fault}")
+        return None
 
-    def _own_ending(self) -> Ending:
-        self._child.end(0)
-        status, output, log = self._child.status, self._child.log(), self._meter.log
+    def _is_probe_missing(self) -> bool:
+        """Check every few seconds for PyTorch without the probe, and return whether enough checks in a row saw that."""
+        now_s = time.monotonic()
+        if now_s - self._probe_checked_s > PROBE_CHECK_INTERVAL_S:
+            self._probe_checked_s = now_s
+            if self._process.runs_torch_without_probe():
+                self._checks_without_probe += 1
+            else:
+                self._checks_without_probe = 0
+        return self._checks_without_probe >= PROBE_CHECKS
+
+    def _ending_after_exit(self) -> Ending:
+        """Work out from its exit status and output how a command that has exited by itself ended."""
+        self._process.tree.end()
+        status, output, log = self._process.tree.command_status, self._process.output(), self._meter.log
         if not status and self._ranks:
-            return "ok", "the script finished"
-        if how := failure.out_of_memory(status, output):
-            return "out-of-memory", how
+            return Ending("ok", "the script finished", script_finished=True)
+        if cause := failure.out_of_memory_cause(status, output):
+            return Ending("out-of-memory", cause)
         if status:
-            return "crashed", failure.crash_cause(status, output)
+            return Ending("crashed", failure.crash_cause(status, output))
         if not log.probes:
-            return "no-steps", NO_PROBE
+            return Ending("no-steps", NO_PROBE)
         steps = units.count(log.most("steps") or 0, "step")
-        return "no-steps", log.facts.fault or f"it finished after {steps}, and the first few are not timed"
+        return Ending("no-steps", log.facts.fault or f"it finished after {steps}, and the first few are not timed")
 
-    def trial(self, ending: Ending, best: float) -> Trial:
-        (outcome, cause), log = ending, self._meter.log
-        trial = Trial(self._setting, outcome, None, self._memory_bytes, cause=cause)
-        trial = trial._replace(facts=log.facts if log.probes else None)
-        if outcome != "ok":
-            return trial._replace(log_tail=failure.tail(self._child.log()))
-        measure = together(self._ranks)
+    def result(self, ending: Ending) -> Trial:
+        """Return the trial's record: with its throughput if it was measured, and otherwise the end of its output."""
+        log = self._meter.log
+        trial = Trial(
+            self._setting,
+            ending.outcome,
+            memory_bytes=self.memory_bytes,
+            facts=log.facts if log.probes else None,
+            cause=ending.cause,
+            script_finished=ending.script_finished,
+        )
+        if ending.outcome != "ok":
+            return trial._replace(log_tail=failure.log_tail(self._process.output()))
+        measurement = sum_ranks(self._ranks)
         return trial._replace(
-            throughput=measure.throughput,
-            has_range=measure.slots >= FEWEST_SLOTS,
-            settled=measure.is_settled(best),
-            steps=measure.steps,
-            samples_per_step=measure.samples_per_step,
+            throughput=measurement.throughput,
+            has_range=measurement.has_range,
+            settled=measurement.is_settled(self._best_rate),
+            steps=measurement.steps,
+            samples_per_step=measurement.samples_per_step,
             ranks=len(self._ranks),
         )

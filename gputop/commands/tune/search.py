@@ -1,87 +1,150 @@
-"""The next setting to try, and the one to recommend."""
+"""Choose the next setting to try, by its expected improvement, and in the end the one to recommend."""
 
 from bisect import bisect
-from collections.abc import Sequence
-from math import erf, exp, log, log2, pi, sqrt
+from collections.abc import Iterator, Sequence
+from math import log2, pi, sqrt
 from typing import NamedTuple
 
-from gputop.commands.tune.curves import Belief
-from gputop.commands.tune.memory_limit import MemoryLimit
-from gputop.commands.tune.space import Setting, Space
-from gputop.commands.tune.trial import Room, Trial
+import numpy as np
+from scipy.special import ndtr
 
-KNEE = 0.02  # so that with noise, and with what the search has missed, the shortfall stays under 5%
-MARGIN_COST = 0.03  # of the best throughput: the most that is given up for a margin under the user's own limit
-DOUBLING_COST = 0.007  # a batch that is twice as large has to be this much faster, which aims the search at the knee
-WORTH_A_TRIAL = 0.009  # the expected gain
-FREE_TRIALS, DEARER = 3, 1.4  # for each placeholder; each further one has to promise more, or noise would never end it
-NEARLY_AS_GOOD = 0.85  # of the greatest expected gain: among these the roundest batch is tried
-REACH = 8  # times the largest batch that has run: a memory line is not trusted beyond it
-RETREAT = 4
+from gputop.commands.tune.memory_model import MemoryModel
+from gputop.commands.tune.space import SearchSpace, Setting, nearest_batch
+from gputop.commands.tune.throughput_model import ThroughputModel
+from gputop.commands.tune.trial import MemoryBudget, Trial
+from gputop.estimate.uncertainty import Floats
 
+# Shares of the best throughput that a recommendation may give up.
+SHORTFALL_FOR_SIZE = 0.02  # for a smaller setting; with noise and what the search missed, the total stays under 5%
+SHORTFALL_FOR_MARGIN = 0.03  # for a margin of memory under the user's own limit
 
-class Verdict(NamedTuple):
-    knee: Trial
-    best: Trial
-    tight: bool  # it leaves less than the margin of memory
-
-
-def _within(trials: Sequence[Trial], most_bytes: float | None) -> list[Trial]:
-    return [trial for trial in trials if trial.rate and (not most_bytes or (trial.memory_bytes or 0) <= most_bytes)]
+DOUBLING_COST = 0.007  # a batch that is twice as large must be this much faster, so the search stops at a plateau
+MIN_GAIN = 0.009  # the expected gain in throughput that is worth a trial
+# After this many trials for each placeholder, MIN_GAIN grows by this factor with each, or noise would never end it.
+FREE_TRIALS, MIN_GAIN_GROWTH = 3, 1.4
+NEARLY_BEST_GAIN = 0.85  # of the greatest expected gain: among such settings, the roundest batch is tried
+MAX_BATCH_JUMP = 8  # times the largest batch that has run: predicted memory is not trusted beyond it
+SHRINK_FACTOR = 4  # for the batch, while nothing has fitted
 
 
-def verdict_of(trials: Sequence[Trial], room: Room) -> Verdict | None:
-    """The knee is the smallest setting that is nearly as fast as the best."""
-    if not (allowed := _within(trials, room.ceiling_bytes) or _within(trials, None)):
+class Recommendation(NamedTuple):
+    """The trial to recommend, and the fastest one that was allowed."""
+
+    trial: Trial
+    fastest: Trial
+    is_tight: bool  # the recommended trial leaves less than the usual margin of memory
+
+
+def _measured_within(trials: Sequence[Trial], limit_bytes: float | None) -> list[Trial]:
+    """Return the trials that have a throughput and stayed within the memory limit, if there is one."""
+    return [trial for trial in trials if trial.rate and (not limit_bytes or (trial.memory_bytes or 0) <= limit_bytes)]
+
+
+def recommend(trials: Sequence[Trial], budget: MemoryBudget) -> Recommendation | None:
+    """Recommend the smallest setting that is nearly as fast as the fastest, with a margin of memory if possible."""
+    allowed = _measured_within(trials, budget.ceiling_bytes) or _measured_within(trials, None)
+    if not allowed:
         return None
-    best = max(allowed, key=lambda trial: trial.rate)
-    roomy = _within(allowed, room.roomy_bytes)
-    for among, shortfall in ((roomy, KNEE), (roomy, MARGIN_COST), (allowed, KNEE)):
-        if near := [trial for trial in among if trial.rate >= (1 - shortfall) * best.rate]:
-            break
-    knee = min(near, key=lambda trial: trial.setting)
-    return Verdict(knee, best, knee not in roomy)
+    fastest = max(allowed, key=lambda trial: trial.rate)
+    with_margin = _measured_within(allowed, budget.with_margin_bytes)
+
+    def fast_enough(candidates: list[Trial], shortfall: float) -> list[Trial]:
+        return [trial for trial in candidates if trial.rate >= (1 - shortfall) * fastest.rate]
+
+    finalists = (
+        fast_enough(with_margin, SHORTFALL_FOR_SIZE)
+        or fast_enough(with_margin, SHORTFALL_FOR_MARGIN)
+        or fast_enough(allowed, SHORTFALL_FOR_SIZE)
+    )
+    smallest = min(finalists, key=lambda trial: trial.setting)
+    return Recommendation(smallest, fastest, is_tight=smallest not in with_margin)
 
 
-def next_setting(space: Space, trials: Sequence[Trial], room: Room) -> Setting | None:
-    """The one with the greatest expected gain over those tried. None once no gain is worth a trial."""
+def next_setting(space: SearchSpace, trials: Sequence[Trial], budget: MemoryBudget) -> Setting | None:
+    """Return the setting to try next, or None once no expected gain is worth a trial."""
     if not trials:
-        return space.first
-    if not (allowed := _within(trials, room.ceiling_bytes)):
-        return _retreat(space, trials)
-    belief, wall = Belief(space, _within(trials, None)), MemoryLimit(trials, room)
-
-    def worth(setting: Setting) -> list[float]:
-        return [mean - DOUBLING_COST * log2(setting.batch) for mean in belief.means(setting)]
-
-    held = {trial.setting: worth(trial.setting) for trial in allowed}
-    lead, to_beat = max(held, key=lambda setting: sum(held[setting])), list(map(max, zip(*held.values())))
-    batches, largest = space.batches or (1,), max(trial.setting.batch for trial in allowed)
-    batches = batches[: max(bisect(batches, REACH * largest), bisect(batches, largest) + 1)]
-    tried, gains = {trial.setting for trial in trials}, {}
-    known = {setting.variant for setting in tried}  # a new one is tried at the lead's batch, which keeps effects apart
-    for setting in (
-        Setting(b, v) for v in space.around(lead.variant) for b in (batches if v in known else [lead.batch])
-    ):
-        if setting not in tried and (chance := wall.chance(setting)):
-            cases = list(map(_expected_gain, worth(setting), belief.doubts(setting, lead), to_beat))
-            gains[setting] = chance * sum(cases) / len(cases)
-    free = FREE_TRIALS + sum(max(len(choices.values), FREE_TRIALS) for choices in space.others)
-    if (most := max(gains.values(), default=0)) < WORTH_A_TRIAL * DEARER ** max(len(trials) - free, 0):
+        return space.first_setting
+    allowed = [trial.setting for trial in _measured_within(trials, budget.ceiling_bytes)]
+    if not allowed:
+        return _smaller_setting(space, trials)
+    leader, gains = _expected_gains(space, trials, allowed, budget)
+    best_gain = max(gains.values(), default=0)
+    if best_gain < _gain_worth_a_trial(space, len(trials)):
         return None
-    good = (setting for setting, gain in gains.items() if gain >= NEARLY_AS_GOOD * most)
-    return max(good, key=lambda s: (s.batch == lead.batch, -s.batch // (s.batch & -s.batch), gains[s]))
+
+    def preference(setting: Setting) -> tuple[bool, int, float]:
+        """Prefer the leader's batch, then the roundest batch, then the greater gain."""
+        return setting.batch == leader.batch, -_odd_part(setting.batch), gains[setting]
+
+    return max((setting for setting, gain in gains.items() if gain >= NEARLY_BEST_GAIN * best_gain), key=preference)
 
 
-def _expected_gain(mean: float, deviation: float, to_beat: float) -> float:
-    z = (mean - to_beat) / deviation
-    return deviation * (z * (1 + erf(z / sqrt(2))) / 2 + exp(-z * z / 2) / sqrt(2 * pi))
+def _odd_part(batch: int) -> int:
+    """Return what is left of a number without its factors of two: 1 for 64, 3 for 96. The less, the rounder it is."""
+    while batch % 2 == 0:
+        batch //= 2
+    return batch
 
 
-def _retreat(space: Space, trials: Sequence[Trial]) -> Setting | None:
-    """While nothing has fitted: a smaller batch, and at the smallest, other values."""
-    last, tried = trials[-1].setting, {trial.setting for trial in trials}
+def _gain_worth_a_trial(space: SearchSpace, trial_count: int) -> float:
+    """Return the least expected gain that justifies another trial. It rises once the free trials are used up."""
+    free_trials = FREE_TRIALS + sum(max(len(choices.values), FREE_TRIALS) for choices in space.others)
+    return MIN_GAIN * MIN_GAIN_GROWTH ** max(trial_count - free_trials, 0)
+
+
+def _expected_gains(
+    space: SearchSpace, trials: Sequence[Trial], allowed: Sequence[Setting], budget: MemoryBudget
+) -> tuple[Setting, dict[Setting, float]]:
+    """Return the best setting so far, and the expected gain from trying each candidate that may run.
+
+    `allowed` are the settings that have run within the memory budget. A gain is a share of throughput.
+    """
+    throughput_model = ThroughputModel(space, _measured_within(trials, None))
+    memory_model = MemoryModel(trials, budget)
+
+    def scores(setting: Setting) -> Floats:
+        """Return the log throughput less a cost for the batch's size, under each of the model's hypotheses."""
+        return throughput_model.log_throughputs(setting) - DOUBLING_COST * log2(setting.batch)
+
+    allowed_scores = np.array([scores(setting) for setting in allowed])
+    leader = allowed[int(allowed_scores.sum(axis=1).argmax())]
+    scores_to_beat = allowed_scores.max(axis=0)
+    gains = {}
+    for setting in _candidates(space, trials, leader, max(setting.batch for setting in allowed)):
+        if chance := memory_model.chance_to_run(setting):
+            sds = throughput_model.difference_sds(setting, leader)
+            gains[setting] = chance * _expected_improvement(scores(setting) - scores_to_beat, sds)
+    return leader, gains
+
+
+def _candidates(space: SearchSpace, trials: Sequence[Trial], leader: Setting, largest_batch: int) -> Iterator[Setting]:
+    """Yield the untried settings that differ from the best so far in the batch, one other placeholder, or both.
+
+    `largest_batch` is the largest that has fitted. The next larger one is always a candidate, however far off it is.
+    """
+    batches = space.batches or (1,)
+    batches = batches[: max(bisect(batches, MAX_BATCH_JUMP * largest_batch), bisect(batches, largest_batch) + 1)]
+    tried = {trial.setting for trial in trials}
+    tried_variants = {setting.variant for setting in tried}
+    for variant in space.neighbours(leader.variant):
+        # A new variant is first tried at the leader's batch, which keeps its effect apart from the batch's.
+        for batch in batches if variant in tried_variants else [leader.batch]:
+            if Setting(batch, variant) not in tried:
+                yield Setting(batch, variant)
+
+
+def _expected_improvement(advantages: Floats, sds: Floats) -> float:
+    """Return the mean of E[max(x, 0)] over normal variables x that have these means and standard deviations."""
+    z = advantages / sds
+    density = np.exp(-(z**2) / 2) / sqrt(2 * pi)
+    return float(np.mean(sds * (z * ndtr(z) + density)))
+
+
+def _smaller_setting(space: SearchSpace, trials: Sequence[Trial]) -> Setting | None:
+    """Return what to try while nothing has fitted: a smaller batch, or at the smallest, another variant."""
+    last = trials[-1].setting
     if smaller := [batch for batch in space.batches if batch < last.batch]:
-        return last._replace(batch=min(smaller, key=lambda batch: abs(log(batch * RETREAT / last.batch))))
-    others = (Setting(last.batch, variant) for variant in space.around(trials[0].setting.variant))
+        return last._replace(batch=nearest_batch(smaller, last.batch / SHRINK_FACTOR))
+    tried = {trial.setting for trial in trials}
+    others = (Setting(last.batch, variant) for variant in space.neighbours(trials[0].setting.variant))
     return next((setting for setting in others if setting not in tried), None)

@@ -1,94 +1,133 @@
 """A command's placeholders, and the values that each may take."""
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from math import log
 from typing import NamedTuple
 
+from gputop.privacy.redact import mask_words, printable
+
 BATCH = "batch"
-NAME = r"[A-Za-z_][\w.-]*"
-_PLACEHOLDER = re.compile(rf"(?<!\$)\{{({NAME})\}}")  # ${NAME} is a shell's or Hydra's
+NAME_PATTERN = r"[A-Za-z_][\w.-]*"
+_PLACEHOLDER = re.compile(rf"(?<!\$)\{{({NAME_PATTERN})\}}")  # ${NAME} is a shell's or Hydra's
 FIRST_BATCH = 32
-MOST_WORKERS = 32
+MAX_WORKERS = 32
+BF16_COMPUTE_CAPABILITY = 8  # Ampere
+
+Variant = tuple[int, ...]  # for each placeholder other than {batch}, the index of its value
 
 
 class Setting(NamedTuple):
-    """Settings sort from small to large. Where the command has no {batch}, the batch is 1."""
+    """A value for every placeholder. Settings sort from small to large. Without a {batch}, the batch is 1."""
 
     batch: int
-    variant: tuple[int, ...] = ()  # for each other placeholder, the index of its value
+    variant: Variant = ()
 
 
 class Choices(NamedTuple):
+    """A placeholder other than {batch}, with the values to try."""
+
     name: str
     values: tuple[str, ...]
-    ordered: bool = False  # they are numbers, so neighbours run alike
+    is_numeric: bool = False  # then the values are sorted, and neighbours are expected to run alike
 
     @classmethod
     def of(cls, name: str, values: Sequence[str]) -> "Choices":
+        """Return the choices without repeats, and in rising order if they are all numbers."""
         distinct = tuple(dict.fromkeys(values))
         if all(re.fullmatch(r"-?\d+(\.\d+)?", value) for value in distinct):
-            return cls(name, tuple(sorted(distinct, key=float)), ordered=True)
+            return cls(name, tuple(sorted(distinct, key=float)), is_numeric=True)
         return cls(name, distinct)
 
 
-class Space(NamedTuple):
-    batches: tuple[int, ...] = ()  # rising
+class SearchSpace(NamedTuple):
+    """All the settings that the search may try."""
+
+    batches: tuple[int, ...] = ()  # rising; empty if the command has no {batch}
     others: tuple[Choices, ...] = ()
-    first_batch: int | None = None
+    first_batch: int | None = None  # the user's --batch
 
     @property
     def names(self) -> list[str]:
-        return [BATCH] * bool(self.batches) + [choices.name for choices in self.others]
+        """The names of the placeholders that are searched, the batch first."""
+        other_names = [choices.name for choices in self.others]
+        return [BATCH, *other_names] if self.batches else other_names
 
     @property
-    def first(self) -> Setting:
-        """A modest batch, the middle one of numbers, and the first of words."""
+    def first_setting(self) -> Setting:
+        """The setting to start with: a modest batch, the middle value of numbers, and the first value of words."""
         batches = self.batches or (1,)
-        wanted = self.first_batch or min(FIRST_BATCH, batches[-1] / 4)
-        variant = tuple(len(choices.values) // 2 * choices.ordered for choices in self.others)
-        return Setting(min(batches, key=lambda batch: abs(log(batch / wanted))), variant)
+        wanted_batch = self.first_batch or min(FIRST_BATCH, batches[-1] / 4)
+        variant = tuple(len(choices.values) // 2 if choices.is_numeric else 0 for choices in self.others)
+        return Setting(nearest_batch(batches, wanted_batch), variant)
 
     def values(self, setting: Setting) -> dict[str, str]:
-        others = [choices.values[index] for choices, index in zip(self.others, setting.variant)]
-        return dict(zip(self.names, [str(setting.batch)] * bool(self.batches) + others))
+        """Return the text that replaces each placeholder in this setting, by name."""
+        others = {choices.name: choices.values[index] for choices, index in zip(self.others, setting.variant)}
+        return {BATCH: str(setting.batch), **others} if self.batches else others
 
     def label(self, setting: Setting) -> str:
+        """Return words such as "batch 64, precision bf16"."""
         return ", ".join(f"{name} {value}" for name, value in self.values(setting).items())
 
-    def around(self, variant: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
-        """It, and those that differ from it in one placeholder."""
+    def neighbours(self, variant: Variant) -> Iterator[Variant]:
+        """Yield the variant itself, and then each that differs from it in one placeholder."""
         yield variant
-        for at, choices in enumerate(self.others):
-            yield from ((*variant[:at], i, *variant[at + 1 :]) for i in range(len(choices.values)) if i != variant[at])
+        for position, choices in enumerate(self.others):
+            for index in range(len(choices.values)):
+                if index != variant[position]:
+                    yield (*variant[:position], index, *variant[position + 1 :])
 
 
-def placeholders(words: Sequence[str]) -> list[str]:
-    """Everything that looks like one. Those that are given no values stay as they are."""
-    return list(dict.fromkeys(name for word in words for name in _PLACEHOLDER.findall(word)))
+def nearest_batch(batches: Sequence[int], wanted: float) -> int:
+    """Return the batch size that is nearest to `wanted` by ratio."""
+    return min(batches, key=lambda batch: abs(log(batch / wanted)))
 
 
-def filled(words: Sequence[str], values: Mapping[str, str]) -> list[str]:
-    return [_PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), word) for word in words]
+def placeholders(command: Sequence[str]) -> list[str]:
+    """Return the name of each {placeholder} in a command, once, whether or not there are values for it."""
+    return list(dict.fromkeys(name for word in command for name in _PLACEHOLDER.findall(word)))
 
 
-def batch_ladder(low: int, high: int) -> tuple[int, ...]:
-    """Both ends, and round numbers between: multiples of 8 from 32 on, and from 64 on at most an eighth apart."""
-    ladder, batch = {low, high}, 1
+def fill_placeholders(command: Sequence[str], values: Mapping[str, str]) -> list[str]:
+    """Return the command with each {placeholder} replaced by its value. One that has no value stays as it is."""
+    return [_PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), word) for word in command]
+
+
+def shell_line(command: Sequence[str]) -> str:
+    """Return a command as a line to paste into a shell, with secrets masked and control characters inside $'...'."""
+    quoted = []
+    for word in mask_words(command):
+        if word.isprintable():
+            quoted.append(shlex.quote(word))
+        else:
+            escaped = printable(word.replace("\\", "\\\\").replace("'", "\\'"))
+            quoted.append(f"$'{escaped}'")
+    return " ".join(quoted)
+
+
+def round_batches(low: int, high: int) -> tuple[int, ...]:
+    """Return both ends and the round batch sizes between them: four for each doubling up to 64, and eight after it."""
+    batches, batch = {low, high}, 1
     while batch < high:
-        ladder |= {batch} if batch > low else set()
-        octave = 1 << (batch.bit_length() - 1)
-        batch += max(octave // (4 if batch < 64 else 8), 1)
-    return tuple(sorted(ladder))
+        if batch > low:
+            batches.add(batch)
+        power_of_two = 1 << (batch.bit_length() - 1)  # the largest that is not over `batch`
+        steps_per_doubling = 4 if batch < 64 else 8
+        batch += max(power_of_two // steps_per_doubling, 1)
+    return tuple(sorted(batches))
 
 
-def usual_workers(cores: float) -> list[str]:
-    most = min(max(int(cores), 1), MOST_WORKERS)
-    return [str(n) for n in sorted({0, most, *(2**power for power in range(most.bit_length()))})]
+def default_workers(cores: float) -> list[str]:
+    """Return the values for {workers}: 0, the powers of two up to the number of cores, and that number."""
+    most = min(max(int(cores), 1), MAX_WORKERS)
+    powers_of_two = [2**power for power in range(most.bit_length())]
+    return [str(count) for count in sorted({0, *powers_of_two, most})]
 
 
-def usual_precisions(compute_capability: float | None) -> list[str]:
-    """A CPU's autocast is to bf16."""
-    if compute_capability is None or compute_capability >= 8:
+def default_precisions(compute_capability: float | None) -> list[str]:
+    """Return the values for {precision}. Without a GPU they include bf16, which is what a CPU autocasts to."""
+    if compute_capability is None or compute_capability >= BF16_COMPUTE_CAPABILITY:
         return ["fp32", "bf16"]
     return ["fp32", "fp16"]

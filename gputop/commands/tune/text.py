@@ -1,154 +1,139 @@
-"""The result of `gputop tune`, as text and as JSON."""
-
-import shlex
-from collections.abc import Sequence
-from typing import Any
+"""What `gputop tune` prints: the progress and summary of each trial, and the final table and recommendation."""
 
 from gputop import units
 from gputop.commands.tune.plot import mark_of, tune_plot
-from gputop.commands.tune.search import Verdict
+from gputop.commands.tune.search import Recommendation
+from gputop.commands.tune.space import shell_line
+from gputop.commands.tune.throughput import Measurement
 from gputop.commands.tune.trial import Trial
 from gputop.commands.tune.tuning import Tuning
-from gputop.privacy.redact import MASK, mask_words, printable
-from gputop.render.json_values import significant
-from gputop.render.lines import Line, cut, labelled, rule, stack, width_of
-from gputop.render.terminal import PROSE_WIDTH, table
+from gputop.privacy.redact import MASK, printable
+from gputop.render.lines import Line, cut, labelled, rule, stack
+from gputop.render.table import text_table
+from gputop.render.terminal import PROSE_WIDTH
 
-SCHEMA = "gputop.tune/1"
 PLOT_ROWS = 14
 VALUE_CELLS = 24
-FACTS = ("batch_size", "accumulation_steps", "workers", "precision", "device", "workload")
-_OUTCOMES = {"out-of-memory": "out of memory", "no-steps": "no steps", "capped": "same batch"}
+MARK_CELLS, REMARK_GAP_CELLS = 3, 2  # before a row of the table, and after it
+_OUTCOME_WORDS = {"out-of-memory": "out of memory", "no-steps": "no steps", "capped": "same batch"}
+_LIMIT_WORDS = {"flag": "the {} limit", "gpu": "the GPU's ~{} free", "host": "the host's {} free"}
 
 
-def for_the_shell(words: Sequence[str]) -> str:
-    """With secrets masked, and with $'...' around control characters."""
-    quoted = []
-    for word in mask_words(words):
-        escaped = printable(word.replace("\\", "\\\\").replace("'", "\\'"))
-        quoted.append(shlex.quote(word) if word.isprintable() else f"$'{escaped}'")
-    return " ".join(quoted)
+def _format_rate(rate: float) -> str:
+    return units.three_digits(rate) if rate >= 0.1 else f"{rate:.2g}"
 
 
-def _rate(value: float) -> str:
-    return units.three_digits(value) if value >= 0.1 else f"{value:.2g}"
+def _range_text(trial: Trial) -> str:
+    """Return the range of a measured trial's throughput, such as "790 to 810"."""
+    if not (trial.throughput and trial.has_range):
+        return units.UNKNOWN
+    return f"{_format_rate(trial.throughput.low)} to {_format_rate(trial.throughput.high)}"
 
 
-def speed(trial: Trial) -> tuple[str, str]:
-    """Its throughput and the range of that."""
-    if not (trial.rate and trial.throughput):
-        return units.UNKNOWN, units.UNKNOWN
-    value, low, high = map(_rate, trial.throughput)
-    return value, f"{low} to {high}" if trial.has_range else units.UNKNOWN
+def _memory_text(trial: Trial) -> str:
+    """Return a trial's peak memory, after ">" if it was cut short and so may have needed more."""
+    size = units.size(trial.memory_bytes)
+    return f">{size}" if trial.memory_bytes and not trial.throughput else size
 
 
-def memory(trial: Trial) -> str:
-    """One that was cut short needed more than it reached."""
-    return ">" * bool(not trial.throughput and trial.memory_bytes) + units.size(trial.memory_bytes)
-
-
-def outcome(trial: Trial) -> str:
+def _outcome_text(trial: Trial) -> str:
+    """Return what went wrong with a trial in a word or two, or "" if nothing did."""
     if trial.outcome == "ok":
-        return "" if trial.settled or trial.cause == "the script finished" else "unsettled"
-    return _OUTCOMES.get(trial.outcome, trial.outcome)
+        return "" if trial.settled or trial.script_finished else "unsettled"
+    return _OUTCOME_WORDS.get(trial.outcome, trial.outcome)
 
 
-def _trials(tuning: Tuning, width: int) -> list[Line]:
-    trials, best = sorted(tuning.trials, key=lambda trial: trial.setting[::-1]), tuning.verdict and tuning.verdict.best
+def progress_text(measurement: Measurement | None, memory_bytes: int | None, ascii_only: bool) -> str:
+    """Return the state of a running trial, such as "812/s ±1.2%, 1.6 GiB"."""
+    text = "waiting for its first steps"
+    if measurement:
+        value, _, high = measurement.throughput
+        text = f"{units.three_digits(value)}/s"
+        if high > value and not ascii_only:
+            text += f" ±{high / value - 1:.1%}"
+    return f"{text}, {units.size(memory_bytes)}" if memory_bytes else text
+
+
+def trial_summary(tuning: Tuning, trial: Trial) -> str:
+    """Return how a finished trial went, such as "800 samples/s, 1.6 GiB, 5 s"."""
+    outcome = _outcome_text(trial)
+    if trial.rate:
+        memory = _memory_text(trial) if trial.memory_bytes else ""
+        parts = [f"{_format_rate(trial.rate)} {tuning.unit}/s", memory, outcome]
+    elif tuning.error:  # the error's message will give the cause
+        parts = [outcome]
+    else:
+        parts = [f"{outcome} ({trial.cause})"]
+    return ", ".join(filter(None, [*parts, units.duration(trial.seconds)]))
+
+
+def _trial_cells(tuning: Tuning, trial: Trial, fastest: Trial | None) -> list[str]:
+    """Return a trial's row: its placeholders' values, throughput, range, share of the fastest, and memory."""
+    values = [cut(printable(value), VALUE_CELLS) for value in tuning.space.values(trial.setting).values()]
+    if not trial.rate:
+        return [*values, units.UNKNOWN, units.UNKNOWN, units.UNKNOWN, _memory_text(trial)]
+    of_fastest = units.percent(100 * trial.rate / fastest.rate if fastest else None)
+    return [*values, _format_rate(trial.rate), _range_text(trial), of_fastest, _memory_text(trial)]
+
+
+def _remark(trial: Trial, fastest: Trial | None) -> str:
+    """Return the words after a trial's row. One that beats the fastest allowed trial used too much memory."""
+    if outcome := _outcome_text(trial):
+        return outcome
+    return "too tight" if fastest and trial.rate > fastest.rate else ""
+
+
+def _trial_table(tuning: Tuning, width: int) -> list[Line]:
+    """Return the table of trials, each with its mark and remark. A narrow terminal loses the "Of best" column."""
+    trials = sorted(tuning.trials, key=lambda trial: (trial.setting.variant, trial.setting.batch))
+    fastest = tuning.recommendation.fastest if tuning.recommendation else None
     headings = [*map(printable, tuning.space.names), f"{tuning.unit.capitalize()}/s", "80% range", "Of best", "Memory"]
-    rows = [
-        [
-            *(cut(printable(value), VALUE_CELLS) for value in tuning.space.values(trial.setting).values()),
-            *speed(trial),
-            units.percent(100 * trial.rate / best.rate if best and trial.rate else None),
-            memory(trial),
-        ]
-        for trial in trials
-    ]
-    remarks = [outcome(trial) or "too tight" * bool(best and trial.rate > best.rate) for trial in trials]
-    lines = table(headings, rows, left=0)
-    if width_of(lines[0]) + 5 + max(map(len, remarks)) > width:
-        lines = table([*headings[:-2], headings[-1]], [[*row[:-2], row[-1]] for row in rows], left=0)
-    return [
-        [("   ", ""), *lines[0]],
-        *(
-            [(" ", ""), mark_of(tuning, trial), (" ", ""), *line, (f"  {remark}", "dim" if trial.rate else "warning")]
-            for trial, line, remark in zip(trials, lines[1:], remarks)
-        ),
-    ]
+    rows = [_trial_cells(tuning, trial, fastest) for trial in trials]
+    remarks = [_remark(trial, fastest) for trial in trials]
+    table_width = width - MARK_CELLS - REMARK_GAP_CELLS - max(map(len, remarks))
+    of_best_column = len(headings) - 2
+    heading_line, *row_lines = text_table(headings, rows, left=0, width=table_width, priorities={of_best_column: 1})
+    lines: list[Line] = [[(" " * MARK_CELLS, ""), *heading_line]]
+    for trial, row_line, remark in zip(trials, row_lines, remarks):
+        styled_remark = (" " * REMARK_GAP_CELLS + remark, "dim" if trial.rate else "warning")
+        lines.append([(" ", ""), mark_of(tuning, trial), (" ", ""), *row_line, styled_remark])
+    return lines
 
 
-def _recommendation(tuning: Tuning, verdict: Verdict, width: int) -> list[Line]:
-    knee, best, limit = verdict.knee, verdict.best, tuning.room.limit_bytes
-    of = {"flag": "the {} limit", "gpu": "the GPU's ~{} free", "host": "the host's {} free"}[tuning.room.source]
-    taken = f", in {units.size(knee.memory_bytes)}" + f" of {of.format(units.size(limit))}" * bool(limit)
-    standing = f"the smallest setting within {1 - knee.rate / best.rate:.1%} of the fastest"
-    text = (
-        f"{speed(knee)[0]} {tuning.unit}/s{f' over {knee.ranks} ranks' * (knee.ranks > 1)}"
-        f"{taken * bool(knee.memory_bytes)}: {'the fastest setting measured' if knee is best else standing}."
-    )
-    masked = MASK in for_the_shell(tuning.words)
-    notes = [*tuning.notes(), *[f"Secrets in the command are shown as {MASK}."] * masked]
+def _recommendation_reason(tuning: Tuning, recommendation: Recommendation) -> str:
+    """Return a sentence with the recommended trial's speed and memory, and why it was chosen."""
+    trial, fastest, _ = recommendation
+    text = f"{_format_rate(trial.rate)} {tuning.unit}/s"
+    if trial.ranks > 1:
+        text += f" over {trial.ranks} ranks"
+    if trial.memory_bytes:
+        text += f", in {units.size(trial.memory_bytes)}"
+        limit_bytes, source = tuning.memory_budget
+        if limit_bytes:
+            text += " of " + _LIMIT_WORDS[source].format(units.size(limit_bytes))
+    if trial is fastest:
+        return f"{text}: the fastest setting measured."
+    return f"{text}: the smallest setting within {1 - trial.rate / fastest.rate:.1%} of the fastest."
+
+
+def _recommendation_lines(tuning: Tuning, recommendation: Recommendation, width: int) -> list[Line]:
+    """Return the setting to use, the reason, and the notes."""
+    notes = tuning.notes()
+    if MASK in shell_line(tuning.template):
+        notes.append(f"Secrets in the command are shown as {MASK}.")
+    headline = printable(f"Use {tuning.space.label(recommendation.trial.setting)}")
     return [
-        *labelled([("★ ", "good")], printable(f"Use {tuning.space.label(knee.setting)}"), width, "bold"),
-        *labelled([("  ", "")], text, width),
+        *labelled([("★ ", "good")], headline, width, "bold"),
+        *labelled([("  ", "")], _recommendation_reason(tuning, recommendation), width),
         *(line for note in notes for line in labelled([("  Note: ", "warning")], note, width)),
     ]
 
 
 def tune_text(tuning: Tuning, width: int) -> list[Line]:
-    """The recommended command is to follow it."""
-    width, verdict = min(width, PROSE_WIDTH), tuning.verdict
-    about = f"{units.count(len(tuning.trials), 'trial')} in {units.duration(tuning.seconds)}"
-    return stack(
-        [rule("Trials", width, about), *_trials(tuning, width)],
-        tune_plot(tuning, width, PLOT_ROWS) if verdict else [],
-        _recommendation(tuning, verdict, width) if verdict else [],
-    ).lines
-
-
-def _trial_json(tuning: Tuning, trial: Trial) -> dict[str, Any]:
-    values, rates = tuning.space.values(trial.setting), trial.throughput if trial.rate else None
-    figures = rates and {name: significant(rate) for name, rate in rates._asdict().items()}
-    return {
-        "values": {name: int(value) if _is_whole(value) else value for name, value in values.items()},
-        "outcome": trial.outcome,
-        "cause": trial.cause,
-        "throughput": figures and figures | ({} if trial.has_range else {"low": None, "high": None}),
-        "settled": trial.settled,
-        "memory_bytes": trial.memory_bytes,
-        "duration_s": round(trial.seconds, 1),
-        "timed_steps": trial.steps,
-        "ranks": trial.ranks or None,
-        "probe": trial.facts and {name: getattr(trial.facts, name) for name in FACTS},
-        "log_tail": list(trial.log_tail),
-    }
-
-
-def _is_whole(value: str) -> bool:
-    return value.isascii() and value.isdecimal() and len(value) < 16 and str(int(value)) == value
-
-
-def tune_json(tuning: Tuning) -> dict[str, Any]:
-    verdict, recommendation = tuning.verdict, None
-    if verdict:
-        knee = _trial_json(tuning, verdict.knee)
-        recommendation = {
-            **{name: knee[name] for name in ("values", "throughput", "memory_bytes")},
-            "batch_size": verdict.knee.setting.batch if tuning.space.batches else None,
-            "of_best_pct": round(100 * verdict.knee.rate / verdict.best.rate, 1),
-            "command": for_the_shell(tuning.command(verdict.knee)),
-        }
-    return {
-        "schema": SCHEMA,
-        **({"error": {"code": tuning.error.code, "message": str(tuning.error)}} if tuning.error else {}),
-        "command": for_the_shell(tuning.words),
-        "ended": tuning.ended,
-        "duration_s": round(tuning.seconds, 1),
-        "throughput_unit": f"{tuning.unit}_per_s",
-        "memory_of": "host" if tuning.on_host else "gpu",
-        "memory_limit_bytes": tuning.room.limit_bytes and int(tuning.room.limit_bytes),
-        "recommendation": recommendation,
-        "trials": [_trial_json(tuning, trial) for trial in tuning.trials],
-        "notes": tuning.notes(),
-    }
+    """Return the table of trials, the plot and the recommendation. The caller prints the command to run after them."""
+    width = min(width, PROSE_WIDTH)
+    totals = f"{units.count(len(tuning.trials), 'trial')} in {units.duration(tuning.seconds)}"
+    sections = [[rule("Trials", width, totals), *_trial_table(tuning, width)]]
+    if recommendation := tuning.recommendation:
+        sections += [tune_plot(tuning, width, PLOT_ROWS), _recommendation_lines(tuning, recommendation, width)]
+    return stack(*sections).lines

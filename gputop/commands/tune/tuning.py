@@ -1,124 +1,168 @@
-"""A whole search: its trials, and what is to be said of them."""
+"""The state of a whole search: its trials, why it ended, and the notes on its recommendation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from math import log
 from typing import Literal
 
 from gputop import units
-from gputop.commands.tune.search import Verdict, verdict_of
-from gputop.commands.tune.space import BATCH, Space, filled
-from gputop.commands.tune.trial import MARGIN, Room, Trial
+from gputop.commands.tune.search import Recommendation, recommend
+from gputop.commands.tune.space import SearchSpace, fill_placeholders
+from gputop.commands.tune.trial import FREE_MEMORY_MARGIN, MemoryBudget, Trial
 from gputop.errors import GputopError
 
-PROBED = ("workers", "precision")  # placeholders whose effect the probe reports as a fact
-NOISY = 0.04  # a range that reaches further than this either side can change which setting wins
+PROBED_PLACEHOLDERS = ("workers", "precision")  # the probe reports these under the same names
+NOISY_HALF_RANGE = 0.04  # a range that reaches further than this either side can change which setting wins
 
 
-def _ran_alike(a: Trial, b: Trial) -> bool:
-    """Whether the probe saw the same batch in both, although the command gave another."""
-    if not (a.facts and b.facts and a.facts.batch_size and a.samples_per_step and b.samples_per_step):
-        return False
-    given, seen = b.setting.batch / a.setting.batch, b.samples_per_step / a.samples_per_step
-    return a.facts.batch_size == b.facts.batch_size and abs(log(seen)) < abs(log(given)) / 2
+def _batch_run_by_both(a: Trial, b: Trial) -> int | None:
+    """Return the batch size that the probe saw in both trials although they were given different ones, or None."""
+    if not (a.facts and b.facts and a.samples_per_step and b.samples_per_step):
+        return None
+    # A script may keep its batch and accumulate more steps, so the samples in a step must have stayed put too.
+    given_change = abs(log(b.setting.batch / a.setting.batch))
+    seen_change = abs(log(b.samples_per_step / a.samples_per_step))
+    if a.facts.batch_size == b.facts.batch_size and seen_change < given_change / 2:
+        return a.facts.batch_size
+    return None
 
 
 @dataclass
 class Tuning:
-    words: list[str]
-    space: Space
-    room: Room = field(default_factory=Room)
+    """One search, as far as it has got."""
+
+    template: list[str]  # the user's command, with its placeholders
+    space: SearchSpace
+    memory_budget: MemoryBudget = field(default_factory=MemoryBudget)
     trials: list[Trial] = field(default_factory=list)
     ended: Literal["done", "budget", "signal", "failed"] = "done"
     error: GputopError | None = None
     seconds: float = 0
-    on_host: bool = True
-    busy_gpus: list[int] = field(default_factory=list)
+    uses_host_memory: bool = True
+    busy_gpus: list[int] = field(default_factory=list)  # the indices of those that another job used
 
     @property
     def measured(self) -> list[Trial]:
+        """The trials that have a throughput."""
         return [trial for trial in self.trials if trial.rate]
 
     @property
-    def verdict(self) -> Verdict | None:
-        return None if self.error else verdict_of(self.trials, self.room)
+    def recommendation(self) -> Recommendation | None:
+        """The best setting so far, unless the search has failed or measured nothing."""
+        return None if self.error else recommend(self.trials, self.memory_budget)
 
     @property
     def unit(self) -> str:
-        counted = self.space.batches or all(trial.facts and trial.facts.batch_size for trial in self.measured)
-        return "samples" if counted else "steps"
+        """What throughput counts: "samples" if every trial's batch size is known, and otherwise "steps"."""
+        knows_batches = self.space.batches or all(trial.facts and trial.facts.batch_size for trial in self.measured)
+        return "samples" if knows_batches else "steps"
 
     def command(self, trial: Trial) -> list[str]:
-        return filled(self.words, self.space.values(trial.setting))
+        """Return the command that a trial ran."""
+        return fill_placeholders(self.template, self.space.values(trial.setting))
 
     def add(self, trial: Trial) -> None:
-        """Sets `error` if there is no point in going on."""
-        earlier = self.measured
-        alike = next((other for other in earlier if _ran_alike(other, trial)), None)
-        if alike and alike.facts and len({other.setting.batch for other in earlier}) == 1:
-            self.fail(
-                "placeholder-ignored",
-                f"The script ignores {{batch}}: given {alike.setting.batch} and {trial.setting.batch}, it ran batches "
-                f"of {alike.facts.batch_size} both times. Check the flag's name, that no config overrides it, and "
-                "that the data set is larger than that.",
-            )
-        elif alike and alike.facts and alike.setting.batch < trial.setting.batch:
-            trial = trial._replace(outcome="capped", cause=f"it ran batches of {alike.facts.batch_size}")
-        elif not earlier and trial.outcome in ("crashed", "no-steps"):
+        """Record a trial, and fail the search if the trial shows that there is no point in going on."""
+        if trial.is_broken and not self.measured:
             what = "crashed with" if trial.outcome == "crashed" else "showed no steps:"
             label = self.space.label(trial.setting)
-            self.fail(f"trial-{trial.outcome}", f"The trial of {label} {what} {(trial.cause or '').rstrip('.')}.")
-        self.trials.append(trial)
+            self._fail(f"trial-{trial.outcome}", f"The trial of {label} {what} {(trial.cause or '').rstrip('.')}.")
+        self.trials.append(self._check_batch_was_used(trial))
 
-    def fail(self, code: str, message: str) -> None:
+    def _check_batch_was_used(self, trial: Trial) -> Trial:
+        """Return the trial, marked as capped if it ran the same batches as an earlier and smaller setting.
+
+        If no batch size has had any effect so far, the script ignores {batch}, and the search fails.
+        """
+        for earlier in self.measured:
+            if actual_batch := _batch_run_by_both(earlier, trial):
+                break
+        else:
+            return trial
+        if len({other.setting.batch for other in self.measured}) == 1:
+            self._fail(
+                "placeholder-ignored",
+                f"The script ignores {{batch}}: given {earlier.setting.batch} and {trial.setting.batch}, it ran "
+                f"batches of {actual_batch} both times. Check the flag's name, that no config overrides it, and "
+                "that the data set is larger than that.",
+            )
+        elif earlier.setting.batch < trial.setting.batch:
+            return trial._replace(outcome="capped", cause=f"it ran batches of {actual_batch}")
+        return trial
+
+    def _fail(self, code: str, message: str) -> None:
         self.ended, self.error = "failed", GputopError(code, message)
 
-    def conclude(self) -> None:
+    def fail_if_nothing_measured(self) -> None:
+        """At the end, fail a search that has no result, with the reason, unless the user stopped it."""
         if self.error or self.measured or self.ended == "signal":
             return
         if self.ended == "budget":
-            doubt = ", and check that it is a PyTorch job: no step was seen" * (not any(t.facts for t in self.trials))
-            self.fail("budget-spent", f"The budget ran out before a trial was measured. Give a larger --budget{doubt}.")
+            fix = "Give a larger --budget"
+            if not any(trial.facts for trial in self.trials):
+                fix += ", and check that it is a PyTorch job: no step was seen"
+            self._fail("budget-spent", f"The budget ran out before a trial was measured. {fix}.")
         else:
             smallest = self.space.label(min(trial.setting for trial in self.trials))
-            cure = "Raise --memory-limit" if self.room.source == "flag" else "Try a smaller model or input"
-            self.fail("out-of-memory", f"Every trial ran out of memory, down to {smallest}. {cure}.")
+            fix = "Raise --memory-limit" if self.memory_budget.source == "flag" else "Try a smaller model or input"
+            self._fail("out-of-memory", f"Every trial ran out of memory, down to {smallest}. {fix}.")
 
     def notes(self) -> list[str]:
-        if (verdict := self.verdict) is None:
+        """Return what the user should know before following the recommendation."""
+        recommendation = self.recommendation
+        if recommendation is None:
             return []
-        knee, space = verdict.knee, self.space
-        batch, values = knee.setting.batch, space.values(knee.setting)
-        walls = [t.setting for t in self.trials if t.outcome == "out-of-memory"]
-        near_wall = any(variant == knee.setting.variant and batch > (1 - MARGIN) * wall for wall, variant in walls)
-        reach = knee.throughput.high / knee.rate - 1 if knee.throughput else 0
-        said = {
-            "The search was cut short, so a better setting may remain untried.": self.ended != "done",
-            f"{units.gpus_are(self.busy_gpus)} in use by another job, which takes speed and memory from trials. "
-            "Run this again once it has ended.": self.busy_gpus,
-            "It leaves little memory to spare. Take a smaller batch if later steps or evaluation need more.": (
-                verdict.tight or near_wall
-            ),
-            f"Its throughput did not settle (give or take {reach:.0%}), so close settings may be in the wrong "
-            "order. Try a quieter machine, or a longer --trial-time.": reach > NOISY,
-            "The script finished too soon for a range. Give it more steps for a surer result.": not knee.has_range,
-            "That is the largest batch that was allowed, and a larger one may be faster.": (
-                len(space.batches) > 1 and batch == space.batches[-1]
-            ),
-            **{
-                f"The script seems to ignore {{{name}}}: the probe saw {seen} whatever its value.": True
-                for name in PROBED
-                if (seen := self._constant(name)) is not None
-            },
-            "A larger batch changes convergence: check the learning rate, and the loss for the samples seen.": (
-                BATCH in values and not (knee.facts and knee.facts.workload == "infer")
-            ),
-            "Lower precision changes the numbers: check the model's quality.": (
-                "precision" in values and knee.facts and knee.facts.precision not in (None, "fp32", "fp64")
-            ),
-        }
-        return [note for note, applies in said.items() if applies]
+        return [
+            *self._notes_on_measuring(recommendation),
+            *self._notes_on_ignored_placeholders(),
+            *self._notes_on_quality(recommendation.trial),
+        ]
 
-    def _constant(self, name: str) -> object:
-        given = {self.space.values(trial.setting).get(name) for trial in self.measured}
-        seen = {trial.facts and getattr(trial.facts, name) for trial in self.measured}
-        return seen.pop() if len(given) > 1 and len(seen) == 1 else None
+    def _notes_on_measuring(self, recommendation: Recommendation) -> Iterator[str]:
+        """Yield the reasons why the recommended setting may not be the best, or may not fit in a longer run."""
+        trial, batches = recommendation.trial, self.space.batches
+        if self.ended != "done":
+            yield "The search was cut short, so a better setting may remain untried."
+        if self.busy_gpus:
+            yield (
+                f"{units.gpus_are(self.busy_gpus)} in use by another job, which takes speed and memory from trials. "
+                "Run this again once it has ended."
+            )
+        if recommendation.is_tight or self._is_near_out_of_memory(trial):
+            yield "It leaves little memory to spare. Take a smaller batch if later steps or evaluation need more."
+        half_range = trial.throughput.high / trial.rate - 1 if trial.throughput else 0
+        if half_range > NOISY_HALF_RANGE:
+            yield (
+                f"Its throughput did not settle (give or take {half_range:.0%}), so close settings may be in the wrong "
+                "order. Try a quieter machine, or a longer --trial-time."
+            )
+        if not trial.has_range:
+            yield "The script finished too soon for a range. Give it more steps for a surer result."
+        if len(batches) > 1 and trial.setting.batch == batches[-1]:
+            yield "That is the largest batch that was allowed, and a larger one may be faster."
+
+    def _is_near_out_of_memory(self, trial: Trial) -> bool:
+        """Return whether a batch only slightly larger than this trial's ran out of memory, with the rest unchanged."""
+        return any(
+            other.outcome == "out-of-memory"
+            and other.setting.variant == trial.setting.variant
+            and trial.setting.batch > (1 - FREE_MEMORY_MARGIN) * other.setting.batch
+            for other in self.trials
+        )
+
+    def _notes_on_ignored_placeholders(self) -> Iterator[str]:
+        """Yield a note for each placeholder that was given several values while the probe always saw the same one."""
+        for name in PROBED_PLACEHOLDERS:
+            given = {self.space.values(trial.setting).get(name) for trial in self.measured}
+            observed = {getattr(trial.facts, name) if trial.facts else None for trial in self.measured}
+            if len(given) > 1 and len(observed) == 1 and (value := observed.pop()) is not None:
+                yield f"The script seems to ignore {{{name}}}: the probe saw {value} whatever its value."
+
+    def _notes_on_quality(self, trial: Trial) -> Iterator[str]:
+        """Yield the ways in which the trial's setting may change the model's results."""
+        is_inference = trial.facts and trial.facts.workload == "infer"
+        if self.space.batches and not is_inference:
+            yield "A larger batch changes convergence: check the learning rate, and the loss for the samples seen."
+        precision = trial.facts.precision if trial.facts else None
+        if "precision" in self.space.names and precision and precision not in ("fp32", "fp64"):
+            yield "Lower precision changes the numbers: check the model's quality."

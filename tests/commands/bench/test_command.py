@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,9 +14,9 @@ import psutil
 import pytest
 
 from gputop.cli.main import main
-from gputop.commands.bench import child as bench_child
-from gputop.commands.bench.card import choose
-from gputop.commands.bench.runs import runs_folder
+from gputop.commands.bench import runner as bench_runner
+from gputop.commands.bench.saved_runs import runs_folder
+from gputop.commands.bench.target import choose_target
 from gputop.errors import GputopError
 from gputop.samples import Device, Gpu, Health, Host, MigInstance, Placement, Reading, Sample
 from tests.fake_bench import H100, RTX_4090, python_that
@@ -101,12 +102,12 @@ def test_a_card_that_cannot_start_cuda_is_faulty_if_the_driver_says_why():
     ],
 )
 def test_a_crash_or_a_hang_loses_nothing_that_was_measured(deed, outcomes, monkeypatch):
-    monkeypatch.setattr(bench_child, "SILENT_S", 2)
+    monkeypatch.setattr(bench_runner, "SILENCE_TIMEOUT_S", 2)
     monkeypatch.setenv("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1")
     plan = dict.fromkeys(["matmul-fp32", "memory", "sustained"], 1)
-    measuring = bench_child.Measuring(python_that(H100 | {"memory": deed}), "GPU-1", plan)
-    asyncio.run(measuring.run(lambda: None))
-    assert [each.outcome for each in measuring.done.values()] == outcomes
+    runner = bench_runner.BenchRunner(python_that(H100 | {"memory": deed}), "GPU-1", plan)
+    asyncio.run(runner.run(lambda: None))
+    assert [each.outcome for each in runner.measurements.values()] == outcomes
     seen = json.loads(Path("python.seen").read_text())
     assert not psutil.pid_exists(seen["pid"]) and "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE" not in seen
 
@@ -142,6 +143,24 @@ def test_the_next_run_is_compared_with_the_last_and_says_what_changed(bench):
     runs = bench(H100, "--history", "--json")[1]["runs"]
     assert [each["tests"]["memory"]["value"] for each in runs] == [2950, 1475]
     assert "1,475 GB/s" in bench(H100, "--history")[1]
+
+
+def test_a_run_saved_by_version_0_1_0_is_listed_and_compared_with(bench, monkeypatch):
+    monkeypatch.setattr("socket.gethostname", lambda: "example")
+    runs_folder("cpu-example").mkdir(parents=True)
+    shutil.copy(Path(__file__).parent / "data/saved_by_0.1.0.json", runs_folder("cpu-example"))
+    history = bench(H100, "--history", "--json")[1]
+    (saved,) = history["runs"]
+    assert not history["notes"] and (saved["verdict"], saved["device"]["name"]) == ("unjudged", "Example CPU")
+    assert {test: figure["value"] for test, figure in saved["tests"].items()} == {
+        "matmul-fp32": 0.043164,
+        "matmul-fp16": 0.0091243,
+        "matmul-bf16": 0.0088978,
+        "memory": 10.364,
+    }
+    result = bench({"memory": 20.728, "size": "256 MiB"}, "--tests", "memory", "--json")[1]
+    assert result["compared_with"]["time"] == "2027-01-01T01:34:04+00:00"
+    assert result["tests"]["memory"]["change"].items() >= {"before": 10.364, "speed_pct": 100, "real": True}.items()
 
 
 def test_damaged_and_newer_files_are_left_as_they_are(bench):
@@ -230,7 +249,7 @@ def test_the_card_is_the_one_that_torch_would_mean(gpus, visible, device, index,
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     try:
-        assert choose(Sample(0, Host(), gpus), device, index).uuid == expected
+        assert choose_target(Sample(0, Host(), gpus), device, index).uuid == expected
     except GputopError as error:
         assert " " in expected and expected in str(error)
 
@@ -249,7 +268,7 @@ def test_the_card_is_the_one_that_torch_would_mean(gpus, visible, device, index,
 )
 def test_a_desktop_or_a_neighbour_does_not_make_a_card_busy(device, reading, placed, busy):
     sample = Sample(0, Host(), (ALIKE[0]._replace(reading=reading), *ALIKE[1:]), placements=(placed,) * bool(placed))
-    assert bool(choose(sample, device, None).other_use(sample)) is busy
+    assert bool(choose_target(sample, device, None).why_busy(sample)) is busy
 
 
 def test_a_card_that_needs_a_reset_is_faulty_and_gets_no_load():

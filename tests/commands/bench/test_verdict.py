@@ -3,10 +3,10 @@
 import pytest
 
 from gputop.advisor.advice import Advice
-from gputop.commands.bench.change import compare
-from gputop.commands.bench.load import load_of
-from gputop.commands.bench.results import TESTS, BenchResult, Measurement, share_out
-from gputop.commands.bench.verdict import Subject, judge
+from gputop.commands.bench.comparison import compare
+from gputop.commands.bench.load import summarize_load
+from gputop.commands.bench.results import TESTS, BenchResult, Measurement, plan_durations
+from gputop.commands.bench.verdict import DeviceFacts, judge
 from gputop.samples import Device, Gpu, Health, Reading
 from tests.support import catalog
 
@@ -24,7 +24,7 @@ def a_run(noise=0.0, setup=None, **values):
 
 def on(card_id, advice=(), **health):
     card = catalog().cards.get(card_id)
-    return Subject(
+    return DeviceFacts(
         Gpu(Device(0, default_power_limit_w=card and card.tdp_w), health=Health(**health)), card, None, advice
     )
 
@@ -73,7 +73,7 @@ def test_a_shared_card_is_not_blamed_for_its_speed_or_for_another_programs_xid()
 
 
 def test_a_lowered_limit_is_a_setting_but_a_brake_is_not():
-    capped = Advice("power-throttle", "warning", "capped", paste="sudo nvidia-smi -i 0 -pl 400")
+    capped = Advice("power-throttle", "warning", "capped", cause="lowered-limit")
     brake = Advice("power-throttle", "warning", "slowed by a hardware brake")
     verdicts = [judge(a_run(bf16=170), on("a100-sxm4-80gb", [each], power_limit_w=200)) for each in (capped, brake)]
     assert [each.verdict for each in verdicts] == ["healthy", "slow"]
@@ -82,7 +82,7 @@ def test_a_lowered_limit_is_a_setting_but_a_brake_is_not():
 def test_a_card_is_not_called_healthy_while_a_rule_still_watches_its_heat():
     waiting = Advice("thermal-throttle", "info", "GPU 0 is slowed by heat: seeing whether it lasts", waiting=True)
     judgement = judge(a_run(bf16=700), on("h100-sxm5-80gb", [waiting]))
-    assert judgement.verdict == "unjudged" and "slowed by heat, and the run was too short" in judgement.reasons[0]
+    assert judgement.verdict == "unjudged" and 'too short to settle this: "GPU 0 is slowed' in judgement.reasons[0]
 
 
 @pytest.mark.parametrize(
@@ -103,10 +103,10 @@ def test_a_difference_is_real_only_beyond_the_noise(earlier, now, real):
 
 def test_a_run_is_compared_with_the_last_that_is_like_it():
     full = a_run(bf16=700, memory=2900, sustained=650, setup={"driver": "570", "torch": "2.13"})
-    others = [a_run(memory=1), full._replace(shared=True), full._replace(key="GPU-2")]
+    others = [a_run(memory=1), full._replace(shared=True), full._replace(device_id="GPU-2")]
     now = full._replace(setup={"driver": "580", "torch": "2.13", "link": "gen 5 x16"})
     comparison = compare(now, [full._replace(time_s=-1), full, *others])
-    assert comparison.last is full and comparison.setup == {"driver": ("570", "580")}
+    assert comparison.baseline is full and comparison.setup == {"driver": ("570", "580")}
     product, memory, load = full.measurements
     unlike = now._replace(measurements=(product._replace(size="smaller"), memory, load._replace(seconds=60)))
     assert list(compare(unlike, [full]).tests) == ["memory"]
@@ -115,7 +115,7 @@ def test_a_run_is_compared_with_the_last_that_is_like_it():
 
 @pytest.mark.parametrize(("duration_s", "sustained_s"), [(60, 36), (600, 550)])
 def test_the_sustained_load_gets_most_of_the_time(duration_s, sustained_s):
-    plan = share_out(list(TESTS), duration_s)
+    plan = plan_durations(list(TESTS), duration_s)
     assert (sum(plan.values()), plan["sustained"]) == pytest.approx((duration_s, sustained_s))
 
 
@@ -125,11 +125,11 @@ def test_a_card_is_not_healthy_if_a_test_that_it_supports_did_not_run(outcome, v
     run = run._replace(measurements=(*run.measurements, Measurement("matmul-bf16", outcome, detail="why")))
     judgement = judge(run, on("h100-sxm5-80gb"))
     assert (judgement.verdict, judgement.exit_status) == (verdict, status)
-    assert judge(run._replace(key="cpu-here"), Subject()).exit_status == status
+    assert judge(run._replace(device_id="cpu-here"), DeviceFacts()).exit_status == status
 
 
 @pytest.mark.parametrize(("device", "verdict"), [({}, "unjudged"), ({"unified_memory": True}, "healthy")])
 def test_a_slow_link_is_not_passed_in_a_run_too_short_for_the_rule_unless_it_is_a_dummy(device, verdict):
     gpu = Gpu(Device(0, max_pcie_gen=5, max_pcie_width=16, **device), Reading(100), Health(pcie_gen=1, pcie_width=1))
-    subject = Subject(gpu, catalog().cards["h100-sxm5-80gb"], load_of([gpu]))
-    assert judge(a_run(bf16=700), subject).verdict == verdict
+    facts = DeviceFacts(gpu, catalog().cards["h100-sxm5-80gb"], summarize_load([gpu]))
+    assert judge(a_run(bf16=700), facts).verdict == verdict

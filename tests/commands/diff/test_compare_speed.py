@@ -38,14 +38,14 @@ def test_throughput_overrules_utilization():
 
 
 def test_tokens_count_before_samples_and_samples_before_steps():
-    assert judged(ran(step={"tokens": 1000}), ran(0.2, step={"tokens": 4000})).word == "better"
+    assert judged(ran(step={"tokens": 1000}), ran(0.2, step={"tokens": 4000})).outcome == "better"
     larger = judged(ran(), ran(0.2, step={"samples": 128}, batch_size=128))
-    assert larger.word == "better" and "batch size" in larger.assumes
+    assert larger.outcome == "better" and "batch size" in larger.assumes
 
 
 def test_steps_count_only_with_the_same_batch():
     a, b = (ran(step_s, 10, {"samples": 0}, on_cpu=True) for step_s in (0.2, 0.1))
-    assert judged(a, b).word == "better"
+    assert judged(a, b).outcome == "better"
     smaller = ran(0.1, 10, {"samples": 0}, on_cpu=True, batch_size=16)
     assert judged(a, smaller)[:2] == ("inconclusive", "no-common-figure")
 
@@ -63,12 +63,14 @@ def test_a_job_that_only_queued_for_a_core_is_not_worse():
 
     quiet = ran(0.1, 10, {"forward_s": 0.1, "cpu_s": 0.1}, on_cpu=True)
     assert judged(quiet, taking(0.1))[:2] == ("inconclusive", "busy-host")
-    assert judged(quiet, taking(0.2)).word == "worse"
+    assert judged(quiet, taking(0.2)).outcome == "worse"
 
 
 def test_the_price_of_speed_is_named_and_decides_at_the_same_speed():
     dearer = judged(ran(price=1), ran(0.05, price=4))
-    assert dearer.word == "better" and "But the cost of a million samples rose from $0.868 to $1.74" in dearer.grounds
+    assert (
+        dearer.outcome == "better" and "But the cost of a million samples rose from $0.868 to $1.74" in dearer.grounds
+    )
     assert judged(ran(price=1), ran(price=2))[:2] == ("worse", "efficiency")
 
 
@@ -77,13 +79,13 @@ def test_another_model_is_no_improvement_unless_the_user_says_so(other):
     model = {"parameters": 10**8, "batch_shape": (32, 128), "on_cpu": True}
     a, b = ran(0.1, 10, **model), ran(0.05, 10, **model | other)
     assert judged(a, b)[:2] == ("inconclusive", "other-work") and "2.0 times as fast" in judged(a, b).grounds
-    assert judged(a, b, same_work=True).word == "better"
+    assert judged(a, b, same_work=True).outcome == "better"
 
 
 def test_a_probe_in_one_run_is_no_change_of_set_up():
-    seen = Comparison.of(summed(simulate(A100, 1, [JOB], 40)), ran(precision="bf16"))
-    assert not seen.setup and "Only B has a probe" in diff_json(seen, "AB")["caveat"]
-    assert "Only B has a probe" in judged(seen.a, ran(seconds=5, on_cpu=True)).grounds
+    comparison = Comparison.of(summed(simulate(A100, 1, [JOB], 40)), ran(precision="bf16"))
+    assert not comparison.setup and "Only B has a probe" in diff_json(comparison, "AB")["caveat"]
+    assert "Only B has a probe" in judged(comparison.a, ran(seconds=5, on_cpu=True)).grounds
 
 
 def test_the_probe_gives_the_set_up_and_the_text_fits():

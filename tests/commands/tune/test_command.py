@@ -165,7 +165,7 @@ def test_the_text_warns_first_fits_80_columns_and_ends_with_the_command(capsys, 
 
 
 def test_torch_without_the_probe_is_noticed_and_a_slow_start_is_waited_for(tune, monkeypatch):
-    monkeypatch.setattr(runner, "LOOK_FOR_PROBE_S", 0.02)
+    monkeypatch.setattr(runner, "PROBE_CHECK_INTERVAL_S", 0.02)
     Path("libtorch.so").write_text("stands in for it")
     script = "import mmap, time; f = open('libtorch.so', 'r+'); m = mmap.mmap(f.fileno(), 0); time.sleep(600)"
     for start, budget, code in (
@@ -177,8 +177,8 @@ def test_torch_without_the_probe_is_noticed_and_a_slow_start_is_waited_for(tune,
 
 
 def test_a_stuck_trial_is_ended_and_the_search_goes_on(tune, monkeypatch):
-    monkeypatch.setattr("gputop.commands.tune.PATIENCE", 1)
-    monkeypatch.setattr("gputop.commands.tune.PATIENT_SHARE", 0.0005)
+    monkeypatch.setattr("gputop.commands.tune.command.STALL_FACTOR", 1)
+    monkeypatch.setattr("gputop.commands.tune.command.STALL_BUDGET_SHARE", 0.0005)
     assert outcomes(tune("--try batch=16,64", "batch={batch}", "hang=16")) == {16: "ok", 64: "no-steps"}
 
 
@@ -210,5 +210,5 @@ def test_on_a_gpu_it_names_another_job_and_keeps_a_margin_of_the_free_memory():
 
 
 def test_without_a_driver_a_cpu_job_may_not_take_all_the_hosts_memory():
-    room = machine.Machine().room(ProbeFacts(1, device="cpu"))
+    room = machine.Machine().free_memory(ProbeFacts(1, device="cpu"))
     assert room.source == "host" and room.ceiling_bytes < room.limit_bytes < psutil.virtual_memory().total

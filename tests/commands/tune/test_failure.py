@@ -1,6 +1,6 @@
 import pytest
 
-from gputop.commands.tune.failure import crash_cause, out_of_memory, tail
+from gputop.commands.tune.failure import crash_cause, log_tail, out_of_memory_cause
 
 LAUNCHER = "Traceback:\n" + "  File x\n" * 30 + "torch.distributed.elastic.multiprocessing.errors.ChildFailedError: \n"
 
@@ -22,16 +22,16 @@ LAUNCHER = "Traceback:\n" + "  File x\n" * 30 + "torch.distributed.elastic.multi
     ],
 )
 def test_running_out_of_memory_has_many_forms(log):
-    assert out_of_memory(1, log)
+    assert out_of_memory_cause(1, log)
 
 
 def test_other_crashes_are_not_out_of_memory():
-    assert not out_of_memory(1, "Lower the batch if you see CUDA out of memory\nTraceback:\nKeyError: 'lr'")
-    assert not out_of_memory(1, "RuntimeError: CUDA error: an illegal memory access was encountered")
-    assert not out_of_memory(-11, "") and crash_cause(-11, "") == "signal 11 (Segmentation fault)"
+    assert not out_of_memory_cause(1, "Lower the batch if you see CUDA out of memory\nTraceback:\nKeyError: 'lr'")
+    assert not out_of_memory_cause(1, "RuntimeError: CUDA error: an illegal memory access was encountered")
+    assert not out_of_memory_cause(-11, "") and crash_cause(-11, "") == "signal 11 (Segmentation fault)"
 
 
 def test_the_scripts_own_error_is_shown_rather_than_its_launchers_and_stays_text():
     log = "10%\r\x1b[32m50%\n[rank0]: ValueError: bad \x07 password=hunter2\n" + LAUNCHER
     assert crash_cause(1, log) == "exit status 1: ValueError: bad \\x07 password=***"
-    assert tail(log) == ("50%", "[rank0]: ValueError: bad \\x07 password=***")
+    assert log_tail(log) == ("50%", "[rank0]: ValueError: bad \\x07 password=***")
