@@ -29,9 +29,10 @@ __all__ = [
     "trainer_callback",
 ]
 
-if not TYPE_CHECKING:  # a type checker would take any name at all for one of these
+if not TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any misspelt name
 
     def __getattr__(name: str) -> object:
+        """Import a public name on its first use, so that `import gputop` itself stays quick."""
         if name not in __all__:
             raise AttributeError(f"module 'gputop' has no attribute {name!r}")
         from gputop import api, errors
@@ -39,11 +40,12 @@ if not TYPE_CHECKING:  # a type checker would take any name at all for one of th
         return getattr(errors if name.endswith("Error") else api, name)
 
     def __dir__() -> list[str]:
+        """Return the public names, including those that are not imported yet."""
         return __all__
 
 
 def probe() -> "Probing":
-    """Reports on the code in a `with` block, as `gputop run` does on a whole command.
+    """Return a context manager that reports on the code in its block, as `gputop run` does on a whole command.
 
     with gputop.probe() as probe:
         for batch in batches:
@@ -56,14 +58,14 @@ def probe() -> "Probing":
 
 
 def trainer_callback() -> "Any":
-    """For Hugging Face: `Trainer(..., callbacks=[gputop.trainer_callback()])`."""
+    """Return a callback that probes a Hugging Face run: `Trainer(..., callbacks=[gputop.trainer_callback()])`."""
     from gputop.pytorch.trainer import GputopCallback
 
     return GputopCallback()
 
 
 def lightning_callback() -> "Any":
-    """For Lightning: `Trainer(callbacks=[gputop.lightning_callback()])`."""
+    """Return a callback that probes a Lightning run: `Trainer(callbacks=[gputop.lightning_callback()])`."""
     from gputop.pytorch.lightning import GputopCallback
 
     return GputopCallback()

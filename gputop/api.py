@@ -1,4 +1,4 @@
-"""gputop from Python. Import these names from `gputop` itself; docs/scripts.md describes them."""
+"""The Python API for reading this machine and snapshots. Import these names from `gputop` itself."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from gputop.advisor.advice import Severity
 from gputop.collectors.poller_thread import PollerThreads, without_loop
-from gputop.errors import GputopError
+from gputop.errors import GputopError, usage_error
 from gputop.estimate.ranges import Estimate
 from gputop.samples import Sample
 
@@ -19,30 +19,36 @@ if TYPE_CHECKING:
 
 
 @cache
-def _lane() -> PollerThreads:
-    """Callers on several threads take turns."""
+def _reader_thread() -> PollerThreads:
+    """Return the one thread that takes all readings, so that callers on several threads take turns."""
     return PollerThreads("api")
 
 
 @cache
 def _collector() -> "LiveCollector":
+    """Return this process's collector. The first call starts the driver."""
     from gputop.collectors.live import LiveCollector
 
     return without_loop(LiveCollector.start())
 
 
-for _kept in _lane, _collector:
-    os.register_at_fork(after_in_child=_kept.cache_clear)  # their threads are the parent's
+# A forked child has none of its parent's threads, so it must start its own.
+os.register_at_fork(after_in_child=_reader_thread.cache_clear)
+os.register_at_fork(after_in_child=_collector.cache_clear)
 
 
 def read() -> Sample:
-    """This machine now. Rates and CPU shares are since the call before, and None at the first."""
-    return _lane().run(lambda: without_loop(_collector().sample(with_processes=True))).result()
+    """Return a sample of this machine now. Rates and CPU shares are since the last call, and None at the first."""
+
+    def take_sample() -> Sample:
+        return without_loop(_collector().sample(with_processes=True))
+
+    return _reader_thread().run(take_sample).result()
 
 
 @dataclass(frozen=True)
 class Advice:
-    """One item of the JSON report's `advice`."""
+    """One piece of advice, with the fields of an item in the JSON report's `advice`."""
 
     rule: str
     severity: Severity
@@ -60,13 +66,14 @@ class Advice:
 
 
 class Snapshot:
-    """A snapshot or another tool's log. Iterating reads its samples afresh, and holds none of them."""
+    """A snapshot, or another tool's log. Each iteration reads the samples from the file, and keeps none in memory."""
 
     def __init__(self, path: str | os.PathLike[str], usd_per_hour: float | None = None) -> None:
+        """Open the file. `usd_per_hour` replaces the price of one GPU that the file may record."""
         from gputop.collectors.files import open_recording
 
         if usd_per_hour is not None and not 0 < usd_per_hour < float("inf"):
-            raise GputopError("usage", f"usd_per_hour must be a number above 0, not {usd_per_hour!r}.")
+            raise usage_error(f"usd_per_hour must be a number above 0, not {usd_per_hour!r}.")
         self._recording = open_recording(Path(path))
         origin = self._recording.origin
         self._origin = origin._replace(usd_per_hour=usd_per_hour or origin.usd_per_hour)
@@ -77,19 +84,20 @@ class Snapshot:
 
     @property
     def notes(self) -> list[str]:
-        """What was skipped, assumed or damaged. Complete once the file has been read to its end."""
+        """Sentences on what was skipped, assumed or damaged. They are complete once the whole file has been read."""
         return list(self._recording.notes)
 
     def report(self) -> dict[str, Any]:
-        """What `gputop advise FILE --no-skim --json` prints."""
-        return cast("dict[str, Any]", json.loads(self._report))
+        """Return what `gputop advise FILE --no-skim --json` prints, as a new dictionary."""
+        return cast("dict[str, Any]", json.loads(self._report_json))
 
     def advice(self) -> list[Advice]:
-        """Of the whole recording, the most severe first."""
-        return list(map(_advice, self.report()["advice"]))
+        """Return the advice on the whole recording, the most severe first."""
+        return list(map(_advice_from_json, self.report()["advice"]))
 
     @cached_property
-    def _report(self) -> str:
+    def _report_json(self) -> str:
+        """The report on the whole file. It is cached as text, so that a caller who edits a result cannot change it."""
         from gputop.advisor.fleet.fleet import Fleet
         from gputop.advisor.session.session import Session
         from gputop.catalog import Catalog
@@ -98,19 +106,24 @@ class Snapshot:
         from gputop.render.json_report.host import report
 
         catalog = Catalog(config_folder())
-        fold = (Fleet if self._origin.fleet else Session)(self._origin, load_config(catalog), catalog)
+        session_class = Fleet if self._origin.fleet else Session
+        session = session_class(self._origin, load_config(catalog), catalog)
         for sample in self:
-            fold.add(sample)
-        if not fold.samples:
+            session.add(sample)
+        if not session.samples:
             raise GputopError("bad-file", " ".join(["The file holds no samples.", *self.notes]))
-        return json.dumps(report(fold, self.notes) if isinstance(fold, Session) else fleet_report(fold, self.notes))
+        if isinstance(session, Session):
+            return json.dumps(report(session, self.notes))
+        return json.dumps(fleet_report(session, self.notes))
 
 
-def _advice(item: dict[str, Any]) -> Advice:
-    item["effect"] = {name: Estimate(**ends) for name, ends in item["effect"].items()}
-    return Advice(**{field.name: item[field.name] for field in fields(Advice)})
+def _advice_from_json(item: dict[str, Any]) -> Advice:
+    """Return an item of the JSON report's `advice` as an `Advice`, without the keys for which that has no field."""
+    values = {field.name: item[field.name] for field in fields(Advice)}
+    values["effect"] = {name: Estimate(**estimate) for name, estimate in item["effect"].items()}
+    return Advice(**values)
 
 
 def open_snapshot(path: str | os.PathLike[str], *, usd_per_hour: float | None = None) -> Snapshot:
-    """`usd_per_hour` is what one GPU costs you, as --price."""
+    """Open a snapshot or another tool's log. `usd_per_hour` is what one GPU costs you, like --price."""
     return Snapshot(path, usd_per_hour)

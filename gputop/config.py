@@ -21,31 +21,32 @@ from gputop.yamlfile import (
     suggestion,
 )
 
-INTERVAL = number_between(0.1, 3600)  # the driver's counters refresh every 100 ms
-RECORD_MB = (0.1, 10**7)  # the least holds a few samples of a crowded host
+RECORD_MB_RANGE = (0.1, 10**7)  # the lower bound holds a few samples of a crowded host
 
 
 class Config(NamedTuple):
-    interval: float = 1.0
-    price: float | None = None
-    billing: str | None = None  # None: judged from the card and from Slurm
-    available_gpus: tuple[str, ...] = ()
+    """The settings of config.yaml, with their defaults. The field names are its keys."""
+
+    interval: float = 1.0  # seconds between readings
+    price: float | None = None  # dollars an hour for one of this machine's GPUs
+    billing: str | None = None  # "rented", "owned" or "allocation"; None to infer it from the card and from Slurm
+    available_gpus: tuple[str, ...] = ()  # if set, the only catalog ids that advice may suggest
     budget: float | None = None  # dollars an hour for a whole job
-    mute: tuple[str, ...] = ()
+    mute: tuple[str, ...] = ()  # ids of rules whose advice is not shown
     ascii: bool = False
     light: bool = False
     readonly: bool = False
-    history_mb: float = 256
+    history_mb: float = 256  # temporary disk space for the samples that the monitor can save
     record_folder: str | None = None
-    record_mb: float = 1000
+    record_mb: float = 1000  # the limit on the recorder's folder
     alert_command: str | tuple[str, ...] | None = None
     alert_severity: str = "warning"
     alert_timeout_s: float = 30
     remote_command: str | None = None
 
 
-_KEYS = {
-    "interval": INTERVAL,
+_KIND_OF_KEY = {
+    "interval": number_between(0.1, 3600),  # the driver's counters refresh every 100 ms
     "price": POSITIVE,
     "billing": one_of("rented", "owned", "allocation"),
     "available_gpus": list_of(TEXT),
@@ -56,7 +57,7 @@ _KEYS = {
     "readonly": SWITCH,
     "history_mb": POSITIVE,
     "record_folder": FULL_PATH,
-    "record_mb": number_between(*RECORD_MB),
+    "record_mb": number_between(*RECORD_MB_RANGE),
     "alert_command": COMMAND,
     "alert_severity": one_of("critical", "warning", "suggestion", "info"),
     "alert_timeout_s": number_between(0.1, 3600),
@@ -65,6 +66,7 @@ _KEYS = {
 
 
 def config_folder() -> Path:
+    """Return the folder of the user's config and catalog, which need not exist."""
     try:
         return platformdirs.user_config_path("gputop")
     except RuntimeError:  # the account has no home, as under `docker run -u`, and so no config
@@ -72,10 +74,11 @@ def config_folder() -> Path:
 
 
 def load_config(catalog: Catalog, path: Path | None = None) -> Config:
+    """Read and check the config at `path`, or else the usual one. Only the usual one may be absent."""
     if path is not None and not path.exists():
         raise GputopError("bad-config", f"{path}: no such file.")
     file = YamlFile(path or config_folder() / "config.yaml", "bad-config", is_named_by_user=path is not None)
-    config = Config(**file.checked(file.entries, _KEYS))
+    config = Config(**file.checked(file.entries, _KIND_OF_KEY))
     for card_id in config.available_gpus:
         if card_id not in catalog.cards:
             raise file.error(f"available_gpus: no GPU has the id {card_id!r}.{suggestion(card_id, catalog.cards)}")

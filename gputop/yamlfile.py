@@ -1,4 +1,4 @@
-"""Read and check the YAML files that people edit: the config and the catalog."""
+"""Read and check the YAML files that people edit, such as the config and the catalog."""
 
 import math
 import os
@@ -10,95 +10,122 @@ from gputop.errors import GputopError
 
 
 class Kind(NamedTuple):
-    """What a key may hold."""
+    """The values that a key may hold: a description for error messages, and a test."""
 
     description: str
     accepts: Callable[[Any], bool]
 
 
 def number_between(low: float, high: float) -> Kind:
-    return Kind(f"a number from {low:g} to {high:g}", lambda v: type(v) in (int, float) and low <= v <= high)
+    """Return the kind for a number from `low` to `high`, both included."""
+    return Kind(f"a number from {low:g} to {high:g}", lambda value: _is_number(value) and low <= value <= high)
 
 
 def one_of(*choices: str) -> Kind:
-    return Kind("one of " + ", ".join(choices), lambda v: v in choices)
+    """Return the kind for one of these words."""
+    return Kind("one of " + ", ".join(choices), lambda value: value in choices)
 
 
-def list_of(kind: Kind) -> Kind:
-    return Kind(f"a list, each item {kind.description}", lambda v: type(v) is list and all(map(kind.accepts, v)))
+def list_of(item_kind: Kind) -> Kind:
+    """Return the kind for a list whose items are all of `item_kind`."""
+    description = f"a list, each item {item_kind.description}"
+    return Kind(description, lambda value: type(value) is list and all(map(item_kind.accepts, value)))
 
 
-TEXT = Kind("text", lambda v: type(v) is str and v.isprintable())
-SWITCH = Kind("true or false", lambda v: type(v) is bool)
-POSITIVE = Kind("a number above 0", lambda v: type(v) in (int, float) and 0 < v < math.inf)
-FULL_PATH = Kind("a path that starts with / or ~/", lambda v: TEXT.accepts(v) and v.startswith(("/", "~/")))
-COMMAND = Kind(
-    "a shell command, or a list of a program and its arguments with any numbers in quotes",
-    lambda v: bool(v) and all(type(word) is str and "\0" not in word for word in (v if type(v) is list else [v])),
-)
+def _is_number(value: Any) -> bool:
+    """Return whether the value is an int or a float. `isinstance` would also accept true and false."""
+    return type(value) in (int, float)
+
+
+def _is_command(value: Any) -> bool:
+    """Return whether the value is a non-empty string, or list of strings, that can be passed to a program."""
+    words = value if type(value) is list else [value]
+    return bool(value) and all(type(word) is str and "\0" not in word for word in words)
+
+
+TEXT = Kind("text", lambda value: type(value) is str and value.isprintable())
+SWITCH = Kind("true or false", lambda value: type(value) is bool)
+POSITIVE = Kind("a number above 0", lambda value: _is_number(value) and 0 < value < math.inf)
+FULL_PATH = Kind("a path that starts with / or ~/", lambda value: TEXT.accepts(value) and value.startswith(("/", "~/")))
+COMMAND = Kind("a shell command, or a list of a program and its arguments with any numbers in quotes", _is_command)
 
 
 def suggestion(word: object, choices: Collection[str]) -> str:
+    """Return " Did you mean …?" to append to an error message, or "" if no choice is close to `word`."""
     import difflib
 
-    close = difflib.get_close_matches(str(word), choices, n=3)
-    return f" Did you mean {' or '.join(close)}?" if close else ""
+    close_choices = difflib.get_close_matches(str(word), choices, n=3)
+    return f" Did you mean {' or '.join(close_choices)}?" if close_choices else ""
 
 
 class YamlFile:
-    """A file that holds one mapping. One that is absent or empty has no entries."""
+    """A YAML file that holds one mapping, which is in `entries`. A file that is absent or empty has no entries."""
 
     def __init__(self, path: Path, error_code: str, is_named_by_user: bool = False) -> None:
-        """A file that gputop looks for by itself, such as config.yaml, may end in .yml instead."""
-        self._path, self._error_code, self.text = path, error_code, ""
-        # A home that cannot be entered, as under `docker run -u`, has no file that is known of.
-        if not is_named_by_user and os.path.exists(short := path.with_suffix(".yml")):
-            if os.path.exists(path) and not path.samefile(short):
-                raise self.error(f"{short.name} is beside it, and only one of them can hold. Merge them.")
-            self._path = short
-        entries = self._parse() if os.path.exists(self._path) else None
-        self.entries = self._mapping({} if entries is None else entries, "")
+        """Read the file. One that gputop looks for by itself, such as config.yaml, may end in .yml instead."""
+        self._path = path
+        self._error_code = error_code
+        self.text = ""
+        # Unlike Path.exists, os.path.exists does not raise for a home that cannot be entered, as in `docker run -u`.
+        if not is_named_by_user and os.path.exists(yml_path := path.with_suffix(".yml")):
+            if os.path.exists(path) and not path.samefile(yml_path):
+                raise self.error(f"{yml_path.name} is beside it, and only one of them can hold. Merge them.")
+            self._path = yml_path
+        document = self._parse() if os.path.exists(self._path) else None
+        self.entries = {} if document is None else self._as_mapping(document, "")
 
     def _parse(self) -> object:
-        import yaml  # most users have no file
+        """Read the file into `text`, and return the parsed document. Raise an error if either step fails."""
+        import yaml  # imported late, because it is slow and most users have no file
 
-        from gputop.yaml_loader import Loader, text_of
+        from gputop.yaml_loader import Loader, describe_syntax_error, read_text
 
         try:
-            self.text = text_of(self._path)
+            self.text = read_text(self._path)
             return yaml.load(self.text, Loader)
         except OSError as error:
             raise self.error(f"cannot be read: {error.strerror}.") from None
         except yaml.MarkedYAMLError as error:
-            line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-            near = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
-            tabbed = [number for number, text in enumerate(self.text.splitlines()) if number in near and "\t" in text]
-            if tabbed and not isinstance(error, yaml.constructor.ConstructorError):
-                raise self.error(f"line {tabbed[-1] + 1} has a tab, where YAML allows only spaces.") from None
-            raise self.error(f"{line}not valid YAML: {error.problem}.") from None
+            raise self.error(describe_syntax_error(error, self.text)) from None
         except (yaml.YAMLError, ValueError) as error:
             raise self.error(f"not valid YAML: {str(error).splitlines()[0]}.") from None
 
     def error(self, problem: str) -> GputopError:
+        """Return an error that names this file and the problem."""
         return GputopError(self._error_code, f"{self._path}: {problem}")
 
-    def _mapping(self, value: object, where: str) -> dict[str, Any]:
+    def _as_mapping(self, value: object, prefix: str) -> dict[str, Any]:
+        """Return `value` with its keys as text. If it is no mapping, raise an error that starts with `prefix`."""
         if not isinstance(value, dict):
-            raise self.error(f"{where}expected `key: value` lines, not {value!r:.60}.")
+            raise self.error(f"{prefix}expected `key: value` lines, not {value!r:.60}.")
         return {str(key): item for key, item in value.items()}
 
     def checked(
         self, value: object, kinds: Mapping[str, Kind], where: str = "", required: Collection[str] = ()
     ) -> dict[str, Any]:
-        """The mapping `value`, less its empty keys, once every key is known and holds its kind."""
-        where = where and f"{where}: "
-        table = {key: item for key, item in self._mapping(value, where).items() if item is not None}
-        for key, item in table.items():
-            if key not in kinds:
-                hint = suggestion(key, kinds) or f" The keys are {', '.join(kinds)}."
-                raise self.error(f"{where}unknown key {key!r}.{hint}")
-            if not kinds[key].accepts(item):
-                raise self.error(f"{where}{key} must be {kinds[key].description}, not {item!r:.60}.")
-        if missing := [key for key in required if key not in table]:
-            raise self.error(f"{where}{missing[0]} is missing.")
-        return {key: tuple(item) if type(item) is list else item for key, item in table.items()}
+        """Return the mapping `value` without its empty keys, and with its lists as tuples.
+
+        Raise an error if a key is not in `kinds`, holds the wrong kind, or is `required` and missing. `where` names
+        the mapping's place in the file for that error.
+        """
+        prefix = f"{where}: " if where else ""
+        mapping = {key: item for key, item in self._as_mapping(value, prefix).items() if item is not None}
+        for key, item in mapping.items():
+            self._check_entry(key, item, kinds, prefix)
+        for key in required:
+            if key not in mapping:
+                raise self.error(f"{prefix}{key} is missing.")
+        return lists_as_tuples(mapping)
+
+    def _check_entry(self, key: str, value: object, kinds: Mapping[str, Kind], prefix: str) -> None:
+        """Raise an error that starts with `prefix` if the key is unknown, or its value is of the wrong kind."""
+        if key not in kinds:
+            hint = suggestion(key, kinds) or f" The keys are {', '.join(kinds)}."
+            raise self.error(f"{prefix}unknown key {key!r}.{hint}")
+        if not kinds[key].accepts(value):
+            raise self.error(f"{prefix}{key} must be {kinds[key].description}, not {value!r:.60}.")
+
+
+def lists_as_tuples(mapping: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the mapping with each value that is a list turned into a tuple, for the fields of a frozen record."""
+    return {key: tuple(value) if type(value) is list else value for key, value in mapping.items()}

@@ -3,13 +3,13 @@
 import json
 
 from gputop.bundled import bundled
-from gputop.catalog import PARSED, Catalog
+from gputop.catalog import CACHE_NAME, Catalog
 
 
 def main() -> None:
-    path = bundled("catalog") / PARSED
+    path = bundled("catalog") / CACHE_NAME
     path.write_text('{"checksum": null}')  # so that the YAML is read
-    text = json.dumps(Catalog().as_parsed(), separators=(",", ":"), default=str)
+    text = json.dumps(Catalog().as_cache(), separators=(",", ":"), default=str)
     path.write_text(text.replace("},{", "},\n{").replace("],[", "],\n[") + "\n")  # a line each, for diffs
 
 

@@ -116,7 +116,7 @@ def test_a_bad_file_is_refused_with_its_name_and_the_cause(config_dir, file, tex
 
 def test_the_parsed_catalog_is_the_yaml_files_and_gives_way_when_they_are_edited(tmp_path, monkeypatch):
     folder, quick = shutil.copytree(bundled("catalog"), tmp_path / "catalog"), Catalog()
-    assert json.loads((folder / "parsed.json").read_text())["checksum"] == quick.as_parsed()["checksum"], "make catalog"
+    assert json.loads((folder / "parsed.json").read_text())["checksum"] == quick.as_cache()["checksum"], "make catalog"
     monkeypatch.setattr("gputop.catalog.bundled", lambda _: folder)
     with (folder / "gpus.yaml").open("a") as file:
         file.write("new: {names: [New], memory_gb: 1}\n")

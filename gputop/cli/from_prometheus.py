@@ -1,4 +1,4 @@
-"""--prometheus: live, or a past period."""
+"""Open the source that --prometheus names: live, or for a past period."""
 
 import argparse
 import math
@@ -14,52 +14,66 @@ from gputop.collectors.prometheus.past import Past, step_for
 from gputop.collectors.prometheus.selector import parse_selector
 from gputop.collectors.prometheus.survey import Survey, survey
 from gputop.collectors.web import Access, Endpoint, read_secret
-from gputop.errors import GputopError
+from gputop.errors import usage_error
 from gputop.when import Clock
 
-TOKEN, BASIC_AUTH = "GPUTOP_PROMETHEUS_TOKEN", "GPUTOP_PROMETHEUS_BASIC_AUTH"
-LIVE_TIMEOUT_S, PAST_TIMEOUT_S = 20, 60
-DEFAULT_PERIOD_S = 3600  # up to --until, where there is no --since
+TOKEN_VARIABLE = "GPUTOP_PROMETHEUS_TOKEN"
+BASIC_AUTH_VARIABLE = "GPUTOP_PROMETHEUS_BASIC_AUTH"
+LIVE_TIMEOUT_S = 20
+PAST_TIMEOUT_S = 60  # a range query returns much more
+DEFAULT_PERIOD_S = 3600  # before --until, if there is no --since
+
+PeriodFromNow = Callable[[float], tuple[float, float]]  # takes the server's time, and returns a start and an end
 
 
-def open_remote(setup: CommandContext) -> Live:
+def open_remote(context: CommandContext) -> Live:
+    """Return a live source that polls Prometheus for the series that the flags select."""
     notes: list[str] = []
-    api = Api(partial(_endpoint, setup.args, LIVE_TIMEOUT_S), notes)
-    found = _survey(setup, api, lambda now_s: (now_s - LOOKS_BACK_S, now_s))
-    return Live(api, found, setup.args.host, setup.config.interval, notes)
+    api = Api(partial(_endpoint, context.args, LIVE_TIMEOUT_S), notes)
+    series = _find_series(context.args, api, lambda now_s: (now_s - LOOKS_BACK_S, now_s))
+    return Live(api, series, context.args.host, context.config.interval, notes)
 
 
-def open_past(setup: CommandContext, bounds_of: Callable[[Clock], tuple[float, float]]) -> Past:
-    """Times are the server's, in this machine's zone."""
+def open_past(context: CommandContext, period_bounds: Callable[[Clock], tuple[float, float]]) -> Past:
+    """Return a recording of a past period in Prometheus.
+
+    `period_bounds` reads --since and --until by a clock, which has the server's time and this machine's zone.
+    """
+    args = context.args
 
     def period(now_s: float) -> tuple[float, float]:
-        since_s, until_s = bounds_of(Clock(lambda: now_s, lambda time_s: time.localtime(time_s).tm_gmtoff))
+        since_s, until_s = period_bounds(Clock(lambda: now_s, lambda time_s: time.localtime(time_s).tm_gmtoff))
         if since_s >= now_s:
-            raise GputopError("usage", f"--since {setup.args.since} is not in the past, by the server's clock.")
+            raise usage_error(f"--since {args.since} is not in the past, by the server's clock.")
         until_s = min(until_s, now_s)
-        return max(until_s - DEFAULT_PERIOD_S if math.isinf(since_s) else since_s, 0), until_s
+        if math.isinf(since_s):
+            since_s = until_s - DEFAULT_PERIOD_S
+        return max(since_s, 0), until_s
 
-    if setup.args.since is None and (setup.args.at or setup.args.until is None):
-        raise GputopError("usage", "Give --since, for the period to fetch from Prometheus.")
+    if args.since is None and (args.at or args.until is None):
+        raise usage_error("Give --since, for the period to fetch from Prometheus.")
     notes: list[str] = []
-    api = Api(partial(_endpoint, setup.args, PAST_TIMEOUT_S), notes)
-    found = _survey(setup, api, period)
-    return Past(api, found, setup.args.host, step_for(found, setup.args.step, bool(setup.args.skim)), notes)
+    api = Api(partial(_endpoint, args, PAST_TIMEOUT_S), notes)
+    series = _find_series(args, api, period)
+    return Past(api, series, args.host, step_for(series, args.step, bool(args.skim)), notes)
 
 
-def _survey(setup: CommandContext, api: Api, period: Callable[[float], tuple[float, float]]) -> Survey:
-    args = setup.args
+def _find_series(args: argparse.Namespace, api: Api, period: PeriodFromNow) -> Survey:
+    """Ask the server which series of that period match --selector, -o and --host."""
     matchers = [matcher for text in args.selector for matcher in parse_selector(text)]
     if args.only:
-        matchers += parse_selector(f'gpu=~"{"|".join(map(str, args.only))}|"')  # a host's own series have no gpu
-    return survey(api, matchers, args.host, *period(api.now_s()))
+        indices = "|".join(map(str, args.only))
+        matchers += parse_selector(f'gpu=~"{indices}|"')  # the empty choice keeps a host's series, which have no gpu
+    since_s, until_s = period(api.now_s())
+    return survey(api, matchers, args.host, since_s, until_s)
 
 
 def _endpoint(args: argparse.Namespace, timeout_s: float) -> Endpoint:
-    """A file comes before the environment."""
-    token, basic = (path and read_secret(path) for path in (args.token_file, args.basic_auth_file))
-    if not (token or basic):
-        token, basic = os.environ.get(TOKEN), os.environ.get(BASIC_AUTH)
+    """Return the server's address and credentials. The environment's secrets are used only if no file gives one."""
+    token = read_secret(args.token_file) if args.token_file else None
+    basic_auth = read_secret(args.basic_auth_file) if args.basic_auth_file else None
+    if not (token or basic_auth):
+        token, basic_auth = os.environ.get(TOKEN_VARIABLE), os.environ.get(BASIC_AUTH_VARIABLE)
     headers = {"X-Scope-OrgID": args.tenant, "THANOS-TENANT": args.tenant} if args.tenant else {}
-    access = Access(token, basic, args.ca_file, args.cert_file, args.key_file, headers)
+    access = Access(token, basic_auth, args.ca_file, args.cert_file, args.key_file, headers)
     return Endpoint(base_url(args.prometheus), access, timeout_s)

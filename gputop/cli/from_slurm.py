@@ -1,37 +1,49 @@
-"""--slurm-job: one job's GPUs, on all its nodes."""
+"""Open the source that --slurm-job names: one job's GPUs, on all its nodes."""
 
 import os
 import shlex
 import sys
 from functools import partial
 
-from gputop.cli.from_ssh import only, pool_of, remote_command
+from gputop.cli.from_ssh import filter_for_only, new_pool, remote_command
 from gputop.cli.setup import CommandContext
 from gputop.collectors.fleet_source import Remote
 from gputop.collectors.slurm.controller import JOB_ID, Gres, Part, environment, srun_route
 from gputop.collectors.slurm.job import SlurmJob
 from gputop.collectors.ssh.link import Route
 from gputop.collectors.ssh.route import ssh_route
-from gputop.errors import GputopError
+from gputop.errors import usage_error
 
 
-def open_remote(setup: CommandContext) -> Remote:
-    job = setup.args.slurm_job.strip()
-    if not JOB_ID.fullmatch(job):
+def open_remote(context: CommandContext) -> Remote:
+    """Return a live source that runs gputop on each node of the Slurm job."""
+    job_id = context.args.slurm_job.strip()
+    if not JOB_ID.fullmatch(job_id):
         forms = "4242, 4242_7 for a task of an array, or 4242+1 for a component"
-        raise GputopError("usage", f"{job!r:.40} is not the id of a Slurm job. Give {forms}.")
-    pool = pool_of(setup)
-    return SlurmJob(job, pool, partial(_routes, setup), partial(only, pool, frozenset(setup.args.only)))
+        raise usage_error(f"{job_id!r:.40} is not the id of a Slurm job. Give {forms}.")
+    pool = new_pool(context)
+    gpu_filter_for_node = partial(filter_for_only, pool, frozenset(context.args.only))
+    return SlurmJob(job_id, pool, partial(_routes_to_node, context), gpu_filter_for_node)
 
 
-def _routes(setup: CommandContext, part: Part, node: str, gres: Gres, is_here: bool) -> list[Route]:
-    """A cluster's nodes share their files as a rule, so this very gputop is tried there too."""
-    python = shlex.quote(sys.executable)
-    own = f"[ -x {python} ] || exit 0; cd /; exec {python} -m gputop"  # not one that lies in the working folder
-    command, via = remote_command(setup) or own, setup.args.slurm_via
-    routes = [Route("local", [], environment=environment(), command=own)] if is_here and not via else []
+def _routes_to_node(context: CommandContext, part: Part, node: str, gres: Gres, is_this_host: bool) -> list[Route]:
+    """Return the ways to start gputop on one of the job's nodes, in the order to try them: locally, ssh, srun."""
+    own_command = _command_for_this_python()
+    command, via = remote_command(context) or own_command, context.args.slurm_via
+    may_add_step = str(os.getuid()) in ("0", part.uid)  # only root and the job's owner may
+    routes = []
+    if is_this_host and via is None:
+        routes.append(Route("local", [], environment=environment(), command=own_command))
     if via != "srun":
-        routes.append(ssh_route(node, setup.args.ssh_config, command))
-    if via == "srun" or (not via and str(os.getuid()) in ("0", part.uid)):  # only its owner may add a step to a job
-        routes += (srun_route(part, node, gpus, command) for gpus in dict.fromkeys((gres.whole, gres.fewest)))
+        routes.append(ssh_route(node, context.args.ssh_config, command))
+    if via == "srun" or (via is None and may_add_step):
+        gpu_requests = dict.fromkeys((gres.whole, gres.fewest))  # one try is enough if they are the same
+        routes += [srun_route(part, node, gpus, command) for gpus in gpu_requests]
     return routes
+
+
+def _command_for_this_python() -> str:
+    """Return a shell command that starts this very installation of gputop, as a cluster's nodes often share files."""
+    python = shlex.quote(sys.executable)
+    # `cd /` keeps Python from importing a folder named gputop in the working folder.
+    return f"[ -x {python} ] || exit 0; cd /; exec {python} -m gputop"

@@ -1,4 +1,4 @@
-"""--ssh and --hosts: other machines, through the system's ssh."""
+"""Open the source that --ssh and --hosts name: other machines, through the system's ssh."""
 
 import os
 import shutil
@@ -15,38 +15,49 @@ from gputop.samples import Origin, Sample
 from gputop.units import index_ranges
 
 
-def open_remote(setup: CommandContext) -> Remote:
-    args = setup.args
-    hosts = hosts_of([*(args.ssh or ()), *(lists_in(args.hosts) if args.hosts else ())])
+def open_remote(context: CommandContext) -> Remote:
+    """Return a live source that runs gputop on each of the named hosts."""
+    args = context.args
+    host_lists = list(args.ssh or ())
+    if args.hosts:
+        host_lists += lists_in(args.hosts)
+    hosts = hosts_of(host_lists)
     if not hosts:
         raise GputopError("bad-host", f"{args.hosts or '--ssh'} names no host.")
     if not shutil.which("ssh"):
         raise SourceError("no-ssh", "There is no ssh on PATH. Install OpenSSH's client.")
-    pool = pool_of(setup)
+    pool = new_pool(context)
     for host in hosts:
-        pool.add(
-            host, [ssh_route(host, args.ssh_config, remote_command(setup))], only(pool, frozenset(args.only), host)
-        )
+        route = ssh_route(host, args.ssh_config, remote_command(context))
+        pool.add(host, [route], filter_for_only(pool, frozenset(args.only), host))
     return pool
 
 
-def pool_of(setup: CommandContext) -> Pool:
-    if (config := setup.args.ssh_config) and not (os.access(config, os.R_OK) and not config.is_dir()):
-        raise GputopError("cannot-read", f"Cannot read {config}, which --ssh-config names.")
-    return Pool(Origin(usd_per_hour=setup.config.price), setup.config.interval)
+def new_pool(context: CommandContext) -> Pool:
+    """Return a pool of connections with no hosts yet. Raise an error if --ssh-config cannot be read."""
+    ssh_config = context.args.ssh_config
+    if ssh_config and (not os.access(ssh_config, os.R_OK) or ssh_config.is_dir()):
+        raise GputopError("cannot-read", f"Cannot read {ssh_config}, which --ssh-config names.")
+    return Pool(Origin(usd_per_hour=context.config.price), context.config.interval)
 
 
-def remote_command(setup: CommandContext) -> str:
-    return setup.args.remote_command or setup.config.remote_command or ""
+def remote_command(context: CommandContext) -> str:
+    """Return the user's command for starting gputop on another host, or "" to use the default."""
+    return context.args.remote_command or context.config.remote_command or ""
 
 
-def only(pool: Pool, indices: frozenset[int], name: str, first: Narrow = lambda sample, _: sample) -> Narrow:
-    """What -o leaves of a host. Hosts differ, so one that lacks such a GPU is no error."""
+def filter_for_only(
+    pool: Pool, indices: frozenset[int], host: str, first_filter: Narrow = lambda sample, _: sample
+) -> Narrow:
+    """Return a filter for a host's samples that applies `first_filter`, and then keeps only the GPUs of -o.
 
-    def narrow(sample: Sample, feed: FeedConnection) -> Sample:
-        sample = first(sample, feed).on_gpus(indices)
+    Hosts differ, so one that lacks such a GPU gets a note, and not an error.
+    """
+
+    def keep_chosen_gpus(sample: Sample, feed: FeedConnection) -> Sample:
+        sample = first_filter(sample, feed).on_gpus(indices)
         if missing := indices - {gpu.device.index for gpu in sample.gpus}:
-            pool.note(name, f"There is no GPU {index_ranges(list(missing))} to show.")
+            pool.note(host, f"There is no GPU {index_ranges(list(missing))} to show.")
         return sample
 
-    return narrow if indices else first
+    return keep_chosen_gpus if indices else first_filter

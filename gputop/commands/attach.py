@@ -2,8 +2,8 @@
 
 import argparse
 
+from gputop.cli.monitor import run_monitor
 from gputop.cli.parser import parse_pid
-from gputop.commands.monitor import run as run_monitor
 
 SHARED_FLAGS = ("watch", "know", "results")
 EXAMPLES = """\

@@ -1,4 +1,4 @@
-"""gputop verify: are these snapshots whole, and where are they from?"""
+"""gputop verify: check that snapshots are complete and undamaged, and say where they are from."""
 
 import argparse
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 from gputop import units
 from gputop.cli.progress import Progress
 from gputop.cli.setup import print_json
-from gputop.errors import GputopError
+from gputop.errors import CHECK_FAILED, GputopError
 from gputop.privacy.redact import printable
 from gputop.recording.snapshot.verify import Verdict, verify
 from gputop.render.json_report.host import provenance
@@ -18,43 +18,58 @@ from gputop.render.terminal import print_lines, text_width
 from gputop.when import date_and_time
 
 SHARED_FLAGS = ()
+EXAMPLES = """\
+  gputop verify run.jsonl.gz         check one snapshot, and show where it is from
+  gputop verify *.jsonl.gz --json    check many, for a script"""
 
 SCHEMA = "gputop.verify/1"
-COMMITS_SHOWN = 5
-_MARKS = {"ok": ("● ", "good"), "unfinished": ("▲ ", "warning"), "joined": ("▲ ", "warning")}
+MAX_COMMITS_SHOWN = 5
+_SYMBOLS = {"ok": ("● ", "good"), "unfinished": ("▲ ", "warning"), "joined": ("▲ ", "warning")}  # with their colours
+_FAILURE_SYMBOL = ("✖ ", "critical")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the FILE operands."""
     parser.add_argument("files", metavar="FILE", type=Path, nargs="+", help="a snapshot; - is standard input")
     parser.set_defaults(files=None)  # argparse warns of an operand whose default is an empty list
-    parser.epilog = "Exits with 0 if all are whole, 1 if one is not, and 2 if one is unreadable."
+    parser.epilog = "Exits with 0 if all are intact, 1 if one is not, and 2 if one is unreadable."
 
 
 def run(args: argparse.Namespace) -> int:
+    """Check and print each file, and return the worst exit status. One unreadable file does not stop the others."""
     results: list[Verdict | GputopError] = []
     look = Appearance.of_terminal(args.ascii, args.light)
     for path in args.files:
         try:
-            results.append(_verified(path, look))
+            results.append(_verify_with_progress(path, look))
         except GputopError as error:
             if len(args.files) == 1:
                 raise
             results.append(error)
         if not args.json:
-            print_lines(_lines(path, results[-1]), look)
-    is_ok = all(isinstance(result, Verdict) and not result.flaws for result in results)
+            print_lines(_result_lines(path, results[-1]), look)
+    status = max(map(_exit_status, results))
     if args.json:
-        print_json({"schema": SCHEMA, "ok": is_ok, "files": list(map(_entry, args.files, results))})
-    return max(result.exit_status if isinstance(result, GputopError) else int(not is_ok) for result in results)
+        print_json({"schema": SCHEMA, "ok": status == 0, "files": list(map(_result_json, args.files, results))})
+    return status
 
 
-def _verified(path: Path, look: Appearance) -> Verdict:
+def _exit_status(result: Verdict | GputopError) -> int:
+    """Return the exit status for one file."""
+    if isinstance(result, GputopError):
+        return result.exit_status
+    return CHECK_FAILED if result.flaws else 0
+
+
+def _verify_with_progress(path: Path, look: Appearance) -> Verdict:
+    """Check one file, with a progress line if that takes more than a second."""
     with Progress(look, after_s=1) as progress:
-        words = f"Checking {printable(path.name)}"
-        return verify(path, lambda share: progress.show(share, words))
+        label = f"Checking {printable(path.name)}"
+        return verify(path, lambda share: progress.show(share, label))
 
 
-def _entry(path: Path, result: Verdict | GputopError) -> Json:
+def _result_json(path: Path, result: Verdict | GputopError) -> Json:
+    """Return the JSON object for one file."""
     if isinstance(result, GputopError):
         return {"file": str(path), "status": "unreadable", "error": {"code": result.code, "message": str(result)}}
     return {
@@ -75,32 +90,59 @@ def _entry(path: Path, result: Verdict | GputopError) -> Json:
     }
 
 
-def _lines(path: Path, result: Verdict | GputopError) -> Iterator[Line]:
-    status = result.status if isinstance(result, Verdict) else "unreadable"
-    mark, role = _MARKS.get(status, ("✖ ", "critical"))
-    yield [(mark, role), (f"{printable(str(path))}: ", ""), (status, role)]
-    for label, text in _facts(result) if isinstance(result, Verdict) else [("Problem", str(result))]:
+def _result_lines(path: Path, result: Verdict | GputopError) -> Iterator[Line]:
+    """Yield the text for one file: a heading with its status, and then a row for each fact."""
+    if isinstance(result, GputopError):
+        status, rows = "unreadable", [("Problem", str(result))]
+    else:
+        status, rows = result.status, list(_fact_rows(result))
+    symbol, colour = _SYMBOLS.get(status, _FAILURE_SYMBOL)
+    yield [(symbol, colour), (f"{printable(str(path))}: ", ""), (status, colour)]
+    for label, text in rows:
         yield from labelled([(f"  {label:<9}", "dim")], printable(text), text_width())
 
 
-def _facts(verdict: Verdict) -> Iterator[tuple[str, str]]:
-    origin, host = verdict.origin, verdict.host
-    yield from (("Problem", flaw.note) for flaw in verdict.flaws)
+def _fact_rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
+    """Yield the label and the text of each row about a readable snapshot."""
+    for flaw in verdict.flaws:
+        yield "Problem", flaw.note
     if not verdict.flaws:
-        yield "Checked", "size, sample count and checksum" + ", and manifest.json" * bool(verdict.matches_manifest)
-    holds = units.count(verdict.samples, "simulated sample" if origin.simulated else "sample")
-    if verdict.began_s is not None and verdict.ended_s is not None:
-        holds += f" over {'~' * origin.clock_assumed}{units.duration(verdict.ended_s - verdict.began_s)}"
-        holds += "" if origin.clock_assumed else f" from {date_and_time(verdict.began_s, host.utc_offset_s)}"
-    yield "Holds", holds
+        checked = "size, sample count and checksum"
+        yield "Checked", f"{checked}, and manifest.json" if verdict.matches_manifest else checked
+    yield "Holds", _describe_samples(verdict)
     yield "Size", units.count(verdict.size_bytes, "byte")
-    source = provenance(origin, host, verdict.commits)
-    named = {"host": "host", "driver": "driver", "CUDA": "cuda", "gputop": "gputop"}
-    facts = [f"{name} {source[key] or units.UNKNOWN}" for name, key in named.items()]
-    if origin.fleet and len(verdict.hosts) > 1:
-        facts[:-1] = [units.count(len(verdict.hosts), "host")]
-    yield "From", ", ".join(facts + [f"log format {origin.log_format}"] * bool(origin.log_format))
+    yield "From", _describe_source(verdict)
     commits = list(dict.fromkeys(verdict.commits.values()))
-    yield from (("Commit", commit) for commit in commits[:COMMITS_SHOWN])
-    if len(commits) > COMMITS_SHOWN:
-        yield "", f"and {len(commits) - COMMITS_SHOWN:,} more, which --json lists"
+    for commit in commits[:MAX_COMMITS_SHOWN]:
+        yield "Commit", commit
+    if len(commits) > MAX_COMMITS_SHOWN:
+        yield "", f"and {len(commits) - MAX_COMMITS_SHOWN:,} more, which --json lists"
+
+
+def _describe_samples(verdict: Verdict) -> str:
+    """Return how many samples the snapshot holds, and the period that they cover."""
+    samples = units.count(verdict.samples, "simulated sample" if verdict.origin.simulated else "sample")
+    if verdict.began_s is None or verdict.ended_s is None:
+        return samples
+    length = units.duration(verdict.ended_s - verdict.began_s)
+    if verdict.origin.clock_assumed:
+        return f"{samples} over ~{length}"
+    return f"{samples} over {length} from {date_and_time(verdict.began_s, verdict.host.utc_offset_s)}"
+
+
+def _describe_source(verdict: Verdict) -> str:
+    """Return the host and the versions that the snapshot was recorded with. For a fleet, the hosts are counted."""
+    origin = verdict.origin
+    source = provenance(origin, verdict.host, verdict.commits)
+
+    def fact(label: str, key: str) -> str:
+        return f"{label} {source[key] or units.UNKNOWN}"
+
+    if origin.fleet and len(verdict.hosts) > 1:
+        facts = [units.count(len(verdict.hosts), "host")]
+    else:
+        facts = [fact("host", "host"), fact("driver", "driver"), fact("CUDA", "cuda")]
+    facts.append(fact("gputop", "gputop"))
+    if origin.log_format:
+        facts.append(f"log format {origin.log_format}")
+    return ", ".join(facts)

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from gputop.cli.arguments import parse_arguments
-from gputop.commands.doctor import torch_mismatches
 from gputop.commands.doctor.torch_build import TorchBuild
+from gputop.commands.doctor.torch_checks import torch_mismatches
 from gputop.recording.snapshot.export import Export
 from gputop.samples import Device, Gpu, Origin
 from scripts.make_demos import PRETRAIN, STARVED

@@ -1,15 +1,13 @@
-"""gputop pick: free GPUs, as CUDA_VISIBLE_DEVICES takes them."""
+"""gputop pick: print free GPUs for CUDA_VISIBLE_DEVICES, or wait for them."""
 
 import argparse
 import asyncio
 import math
-import os
-import re
 import sys
 from collections import defaultdict
 from contextlib import aclosing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from gputop import units
 from gputop.cli.progress import Progress
@@ -17,137 +15,97 @@ from gputop.cli.quantities import size_bytes
 from gputop.cli.setup import print_json
 from gputop.cli.values import number
 from gputop.collectors.live import LiveCollector
-from gputop.commands.pick.free import Slot, critical_xids, slots
-from gputop.errors import GputopError
+from gputop.commands.pick.picker import Choice, Picker, describe_candidates
+from gputop.commands.pick.slots import Slot
+from gputop.errors import CHECK_FAILED, GputopError, usage_error
 from gputop.render.palette import Appearance
-from gputop.samples import Gpu, Sample
-from gputop.scope import Scope
-from gputop.visible_gpus import counts_as_nvml
 
 SHARED_FLAGS = ()
+EXAMPLES = """\
+  gputop pick                           print every free GPU, as in 0,2,3
+  gputop pick 1 --memory 20G --share    print one that has 20 GiB free, even if it is in use
+  gpus=$(gputop pick 2 --wait) && CUDA_VISIBLE_DEVICES=$gpus python train.py"""
 
 SCHEMA = "gputop.pick/1"
-POLL_S = 2
-STAYS_FREE_S = 3.9  # once it has been busy: a script that runs one job after another leaves a gap between them
-
-
-class Picked(NamedTuple):
-    slots: list[Slot]  # empty unless there are enough
-    names: list[str]
-    passed_over: list[tuple[Slot, str]]
-    shortfall: str | None
+POLL_INTERVAL_S = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, how_many = parser.add_argument, number(int, 1, 256)
-    add("how_many", metavar="N", type=how_many, nargs="?", help="this many, or none (default: all that are free)")
-    add("-n", "--count", metavar="N", type=how_many, help="the same")
-    add("--memory", metavar="SIZE", type=partial(size_bytes, least=0), help="each with this much free, such as 20G")
-    add("--share", action="store_true", help="with --memory: a GPU that is in use will do")
-    add("--wait", action="store_true", help="until there are enough")
-    add("--timeout", metavar="S", type=number(float, 0), help="wait for this long at most")
+    """Add the flags that say how many GPUs are wanted, of what kind, and how long to wait."""
+    add, gpu_count = parser.add_argument, number(int, 1, 256)
+    add("how_many", metavar="N", type=gpu_count, nargs="?", help="pick exactly this many (default: all that are free)")
+    add("-n", "--count", metavar="N", type=gpu_count, help="the same as N")
+    add("--memory", metavar="SIZE", type=partial(size_bytes, least=0), help="free memory that each needs, such as 20G")
+    add("--share", action="store_true", help="with --memory: accept a GPU that is in use")
+    add("--wait", action="store_true", help="wait until enough are free")
+    add("--timeout", metavar="S", type=number(float, 0), help="wait, but for this long at most")
     add("--uuid", action="store_true", help="print UUIDs even where indices are safe")
-    parser.epilog = (
-        "Exits with 1, and prints nothing, if too few are free:\n\n"
-        "  gpus=$(gputop pick 2 --wait) && CUDA_VISIBLE_DEVICES=$gpus python train.py"
-    )
+    parser.epilog = "If too few are free, it prints none and exits with 1."
 
 
 def run(args: argparse.Namespace) -> int:
+    """Print the chosen GPUs and return 0, or say why too few are free and return 1."""
     if args.share and args.memory is None:
-        raise GputopError("usage", "--share needs --memory SIZE: how much of a shared GPU the job takes.")
-    args.count = args.count or args.how_many
+        raise usage_error("--share needs --memory SIZE: how much of a shared GPU the job takes.")
     with Progress(Appearance.of_terminal(args.ascii, args.light)) as progress:
-        picked = asyncio.run(_await(args, progress))
+        choice = asyncio.run(_pick_or_wait(args, progress))
     if args.json:
-        passed_over = [_entry(slot) | {"reason": reason} for slot, reason in picked.passed_over]
-        chosen = {"cuda_visible_devices": ",".join(picked.names), "gpus": list(map(_entry, picked.slots))}
-        print_json({"schema": SCHEMA, **chosen, "passed_over": passed_over, "problem": picked.shortfall})
-    elif picked.shortfall:
-        print(f"gputop: {picked.shortfall}{_reasons(picked)}", file=sys.stderr)
+        print_json(_choice_json(choice))
+    elif choice.problem:
+        print(f"gputop: {choice.problem}", *_rejection_lines(choice), sep="\n", file=sys.stderr)
     else:
-        print(",".join(picked.names))
-    return int(bool(picked.shortfall))
+        print(",".join(choice.cuda_names))
+    return CHECK_FAILED if choice.problem else 0
 
 
-async def _await(args: argparse.Namespace, progress: Progress) -> Picked:
-    collector, scope = await LiveCollector.start(), Scope(args.only, only_visible=True)
-    first = await collector.sample()
-    busy_at_s: dict[str | None, float] = {}
-    xids = critical_xids(first)
-    picked = _pick(args, first, scope, busy_at_s, xids)
-    if not picked.shortfall or not (args.wait if args.timeout is None else args.timeout):
-        return picked
-    if (present := len(scope.narrow(first).gpus)) < (args.count or 1):
-        raise GputopError("no-such-gpu", f"There would be no end to the wait: {_among(present)}.")
-    sample = first
-    async with aclosing(collector.samples(args.interval or POLL_S, args.timeout or math.inf)) as samples:
-        while picked.shortfall:
-            progress.show(None, f"Waiting, {units.elapsed(sample.time_s - first.time_s)} so far. {picked.shortfall}")
-            busy = (slot for slot in slots(sample, xids) if slot.obstacle(args.memory, args.share))
-            busy_at_s |= {slot.uuid: sample.time_s for slot in busy}
-            if (later := await anext(samples, None)) is None:
+async def _pick_or_wait(args: argparse.Namespace, progress: Progress) -> Choice:
+    """Pick from a first sample. If too few are free and the flags allow a wait, try again with each later sample."""
+    collector, picker = await LiveCollector.start(), Picker(args)
+    sample = first = await collector.sample()
+    choice = picker.pick(first)
+    may_wait = args.wait if args.timeout is None else args.timeout > 0
+    if not choice.problem or not may_wait:
+        return choice
+    candidate_count = len(picker.scope.narrow(first).gpus)
+    if candidate_count < (picker.wanted or 1):
+        raise GputopError("no-such-gpu", f"The wait would never end: {describe_candidates(candidate_count)}.")
+    async with aclosing(collector.samples(args.interval or POLL_INTERVAL_S, args.timeout or math.inf)) as samples:
+        while choice.problem:
+            progress.show(None, f"Waiting, {units.elapsed(sample.time_s - first.time_s)} so far. {choice.problem}")
+            picker.remember_busy_slots(sample)
+            next_sample = await anext(samples, None)
+            if next_sample is None:  # the timeout has passed
                 break
-            sample = later
-            xids |= critical_xids(sample)
-            picked = _pick(args, sample, scope, busy_at_s, xids)
-    return picked
+            sample = next_sample
+            choice = picker.pick(sample)
+    return choice
 
 
-def _pick(
-    args: argparse.Namespace,
-    sample: Sample,
-    scope: Scope,
-    busy_at_s: dict[str | None, float],
-    xids: dict[int | None, int | None],
-) -> Picked:
-    narrowed, free, passed_over = scope.narrow(sample), [], []
-    for slot in filter(_is_visible, slots(narrowed, xids)):
-        is_fresh = sample.time_s - busy_at_s.get(slot.uuid, -math.inf) < STAYS_FREE_S
-        if reason := slot.obstacle(args.memory, args.share) or ("it was in use just now" if is_fresh else None):
-            passed_over.append((slot, reason))
-        else:
-            free.append(slot)
-    free = [slot for slot in free if not slot.instance] or free[:1]  # a process can use only one instance
-    if len(free) < (args.count or 1):
-        found = f"Only {len(free)} of the {args.count} GPUs that you need" if free else "No GPU"
-        limited = f": {_among(len(narrowed.gpus))}" if len(narrowed.gpus) < len(sample.gpus) else ""
-        return Picked([], [], passed_over, f"{found} {'are' if len(free) > 1 else 'is'} free{limited}.")
-    chosen = sorted(free[: args.count], key=lambda slot: slot.gpu.device.index)
-    is_plain = not xids and not any(map(_may_be_skipped_by_cuda, sample.gpus))
-    by_index = is_plain and not args.uuid and counts_as_nvml(sample.gpus, os.environ.get("CUDA_DEVICE_ORDER"))
-    names = [(None if by_index else slot.uuid) or str(slot.gpu.device.index) for slot in chosen]
-    return Picked(chosen, names, passed_over, None)
+def _rejection_lines(choice: Choice) -> list[str]:
+    """Return a line for each GPU that was passed over, with the reason, or one for each of its MIG instances."""
+    reasons_by_gpu = defaultdict(list)
+    for slot, reason in choice.rejections:
+        reasons_by_gpu[slot.gpu.device.index].append(f"{slot.instance.profile}: {reason}" if slot.instance else reason)
+    return [f"  GPU {index}: {'; '.join(reasons)}" for index, reasons in sorted(reasons_by_gpu.items())]
 
 
-def _may_be_skipped_by_cuda(gpu: Gpu) -> bool:
-    """Return whether CUDA may leave this GPU out when it counts, which shifts the indices of those after it."""
-    return gpu.status != "ok" or bool(gpu.health.mig_mode or gpu.health.recovery_action)
+def _choice_json(choice: Choice) -> dict[str, Any]:
+    """Return the document that --json prints."""
+    return {
+        "schema": SCHEMA,
+        "cuda_visible_devices": ",".join(choice.cuda_names),
+        "gpus": [_slot_json(slot) for slot in choice.slots],
+        "passed_over": [_slot_json(slot) | {"reason": reason} for slot, reason in choice.rejections],
+        "problem": choice.problem,
+    }
 
 
-def _is_visible(slot: Slot) -> bool:
-    """Of a GPU that is visible through one of its instances, only that one is."""
-    named = re.findall(r"MIG-(?!GPU)[\w-]+", os.environ.get("CUDA_VISIBLE_DEVICES", ""))
-    return not (slot.instance and named) or (slot.uuid or "").startswith(tuple(named))
-
-
-def _among(gpus: int) -> str:
-    limit = " within CUDA_VISIBLE_DEVICES" * ("CUDA_VISIBLE_DEVICES" in os.environ)
-    return f"there {'is' if gpus == 1 else 'are'} {units.count(gpus, 'GPU')} to choose from{limit}"
-
-
-def _reasons(picked: Picked) -> str:
-    by_gpu = defaultdict(list)
-    for slot, reason in sorted(picked.passed_over, key=lambda each: each[0].gpu.device.index):
-        by_gpu[slot.gpu.device.index].append(f"{slot.instance.profile}: {reason}" if slot.instance else reason)
-    return "".join(f"\n  GPU {index}: {'; '.join(reasons)}" for index, reasons in by_gpu.items())
-
-
-def _entry(slot: Slot) -> dict[str, Any]:
+def _slot_json(slot: Slot) -> dict[str, Any]:
+    """Return the JSON object for one GPU or MIG instance."""
     return {
         "index": slot.gpu.device.index,
         "uuid": slot.uuid,
         "name": slot.gpu.device.name,
-        "mig_profile": slot.instance and slot.instance.profile,
+        "mig_profile": slot.instance.profile if slot.instance else None,
         "memory_free_bytes": slot.free_bytes,
     }

@@ -1,4 +1,4 @@
-"""Which of a session's marks are news, with what is known about each."""
+"""Turn a session's marks into journal entries: each event once, and a burst of like events as one entry."""
 
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -10,70 +10,79 @@ from gputop.advisor.session.session import Session
 from gputop.privacy.command_summary import shared_form
 from gputop.recording.recorder.journal import Entry
 
-QUIET_S = 300  # after an entry, its like are counted for this long, and then make one entry between them
-STALE_S = 3600  # a mark that turns up this late was uncovered as the session forgot an old job
-TEXT_CHARS = 500  # a command line can be a megabyte
-_OF_JOBS = ("job-start", "job-end")
+REPEAT_WINDOW_S = 300  # after an entry, like events are only counted for this long, and then make one entry together
+STALE_S = 3600  # a mark that first appears this late is old: it was uncovered when the session forgot an old job
+MAX_TEXT_CHARS = 500  # a command line can be a megabyte
 
 
-class _Quiet(NamedTuple):
+class _RepeatWindow(NamedTuple):
+    """The time after an entry in which like events are counted, unless they are more severe."""
+
     until_s: float
     severity: Severity
-    held: Entry | None = None  # the latest that was left out
+    latest_repeat: Entry | None = None  # its `repeats` counts those before it
 
 
 class News:
-    def __init__(self, session: Session, full_commands: bool = False) -> None:
-        self._session, self._full_commands = session, full_commands
-        self._told: set[Hashable] = set()
-        self._quiet: dict[Hashable, _Quiet] = {}
+    """Finds the events of a session that have not been reported yet."""
 
-    def take(self, last: bool = False) -> list[Entry]:
-        """What has happened since the last call. The `last` call holds nothing back."""
-        entries = [entry for entry in self._fresh() if not self._held_back(entry)]
-        for like, quiet in list(self._quiet.items()):
-            if last or quiet.until_s <= self._session.time_s:
-                del self._quiet[like]
-                if quiet.held:
-                    entries.append(quiet.held)
-                    self._quiet[like] = _Quiet(self._session.time_s + QUIET_S, quiet.severity)
+    def __init__(self, session: Session, full_commands: bool = False) -> None:
+        self._session = session
+        self._full_commands = full_commands
+        self._reported_marks: set[Hashable] = set()
+        self._repeat_windows: dict[Hashable, _RepeatWindow] = {}
+
+    def take(self, flush: bool = False) -> list[Entry]:
+        """Return the entries for what has happened since the last call. With `flush`, hold no repeat back."""
+        entries = [entry for entry in self._unreported_entries() if not self._hold_if_repeat(entry)]
+        now_s = self._session.time_s
+        for key, window in list(self._repeat_windows.items()):
+            if flush or window.until_s <= now_s:
+                del self._repeat_windows[key]
+                if window.latest_repeat:
+                    entries.append(window.latest_repeat)
+                    self._repeat_windows[key] = _RepeatWindow(now_s + REPEAT_WINDOW_S, window.severity)
         return entries
 
-    def _fresh(self) -> Iterator[Entry]:
-        """Yield an entry for each mark that has not been told before."""
-        session, before, self._told = self._session, self._told, set()
-        findings = {(f.advice.rule, f.job, *place): f for f in session.findings.all for place in _gpus_and_times(f)}
+    def _unreported_entries(self) -> Iterator[Entry]:
+        """Yield an entry for each of the session's marks that has not been reported before."""
+        session = self._session
+        findings = _findings_by_mark(session)
+        # The set is rebuilt each time, so that it holds only the marks that the session still remembers.
+        reported_before, self._reported_marks = self._reported_marks, set()
         for mark in all_marks(session):
-            finding = findings.get((mark.rule or "", mark.job, mark.gpus, mark.time_s))
-            words = mark.text if mark.kind == "xid" else None
-            key = mark.kind, mark.rule, mark.job or mark.gpus[:1], mark.time_s, words
-            is_new = key not in before and key not in self._told
-            if is_new and finding and _may_pass(finding):
+            finding = findings.get((mark.rule, mark.job, mark.gpus, mark.time_s))
+            key = _identity_of(mark)
+            is_new = key not in reported_before and key not in self._reported_marks
+            if is_new and finding and _may_be_withdrawn(finding):
                 continue
-            self._told.add(key)
+            self._reported_marks.add(key)
             if is_new and (finding or session.time_s - mark.time_s < STALE_S):
-                yield self._entry(mark, finding)
+                yield self._entry_for(mark, finding)
 
-    def _held_back(self, entry: Entry) -> bool:
-        if entry.kind in _OF_JOBS:
+    def _hold_if_repeat(self, entry: Entry) -> bool:
+        """If the entry repeats a recent one, count it and return True. Otherwise start a window for its repeats."""
+        if entry.kind in ("job-start", "job-end"):
             return False
-        like = entry.kind, entry.rule, entry.job, entry.gpus, entry.title if entry.kind == "xid" else None
-        quiet = self._quiet.get(like)
-        if quiet and at_least(quiet.severity, entry.severity):
-            repeats = quiet.held.repeats + 1 if quiet.held else 0
-            self._quiet[like] = quiet._replace(held=entry._replace(repeats=repeats))
+        xid_title = entry.title if entry.kind == "xid" else None  # different Xids are not repeats of each other
+        key = entry.kind, entry.rule, entry.job, entry.gpus, xid_title
+        window = self._repeat_windows.get(key)
+        if window and at_least(window.severity, entry.severity):
+            repeats = window.latest_repeat.repeats + 1 if window.latest_repeat else 0
+            self._repeat_windows[key] = window._replace(latest_repeat=entry._replace(repeats=repeats))
             return True
-        self._quiet[like] = _Quiet(self._session.time_s + QUIET_S, entry.severity)
+        self._repeat_windows[key] = _RepeatWindow(self._session.time_s + REPEAT_WINDOW_S, entry.severity)
         return False
 
-    def _entry(self, mark: Mark, finding: Finding | None) -> Entry:
+    def _entry_for(self, mark: Mark, finding: Finding | None) -> Entry:
+        """Return the journal entry for a mark, with the advice of its finding and the facts of its job."""
         session = self._session
         uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
         entry = Entry(
             mark.time_s,
             mark.kind,
             mark.severity,
-            mark.text[:TEXT_CHARS],
+            mark.text[:MAX_TEXT_CHARS],
             session.host.name,
             session.host.utc_offset_s,
             mark.rule,
@@ -83,22 +92,34 @@ class News:
             simulated=session.origin.simulated,
         )
         if finding:
-            action = "\n".join(filter(None, (finding.advice.action, finding.advice.paste)))
-            too_late = mark.kind == "out-of-memory"
-            entry = entry._replace(evidence=finding.advice.evidence, action=None if too_late else action or None)
+            is_too_late_to_act = mark.kind == "out-of-memory"
+            action = None if is_too_late_to_act else finding.advice.whole_action
+            entry = entry._replace(evidence=finding.advice.evidence, action=action)
         if job := session.job(mark.job):
             command = shared_form(job.root.command, self._full_commands)
-            entry = entry._replace(
-                user=job.root.user, command=command and command[:TEXT_CHARS], slurm_job=job.slurm_job
-            )
+            if command:
+                command = command[:MAX_TEXT_CHARS]
+            entry = entry._replace(user=job.root.user, command=command, slurm_job=job.slurm_job)
         return entry
 
 
-def _gpus_and_times(finding: Finding) -> list[tuple[tuple[int, ...], float | None]]:
-    """Return the GPUs and the time of each mark that it may have."""
-    return [*((onset.gpus, onset.time_s) for onset in finding.onsets), (tuple(finding.gpus), finding.until_s)]
+def _identity_of(mark: Mark) -> Hashable:
+    """Return a key for a mark that stays the same while its job or its finding spreads to more GPUs."""
+    xid_text = mark.text if mark.kind == "xid" else None  # one GPU can report several Xids at once
+    return mark.kind, mark.rule, mark.job or mark.gpus[:1], mark.time_s, xid_text
 
 
-def _may_pass(finding: Finding) -> bool:
-    """The session forgets a suggestion that is soon over, and a journal cannot."""
+def _findings_by_mark(session: Session) -> dict[Hashable, Finding]:
+    """Return the session's findings by the rule, job, GPUs and time of each mark that they can have."""
+    findings: dict[Hashable, Finding] = {}
+    for finding in session.findings.all:
+        rule = finding.advice.rule
+        for onset in finding.onsets:
+            findings[rule, finding.job, onset.gpus, onset.time_s] = finding
+        findings[rule, finding.job, tuple(finding.gpus), finding.until_s] = finding  # a fatal one marks its end too
+    return findings
+
+
+def _may_be_withdrawn(finding: Finding) -> bool:
+    """Return whether this is a new suggestion, which the session drops if it ends soon. A journal could not drop it."""
     return finding.advice.severity == "suggestion" and finding.until_s is None and finding.held_s < PASSING_S

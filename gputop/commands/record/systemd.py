@@ -1,7 +1,12 @@
-"""A systemd user unit that keeps the recorder running."""
+"""`gputop record --print-unit`: a systemd user unit that keeps the recorder running."""
 
+import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
+
+from gputop.cli.recordings import history_folder
+from gputop.cli.setup import CommandContext, print_json
 
 UNIT = """\
 # Save as ~/.config/systemd/user/gputop-record.service, then:
@@ -14,7 +19,7 @@ Description=gputop flight recorder
 [Service]
 ExecStart={command}
 {environment}WorkingDirectory=/
-# It waits for a driver that is not loaded yet, but not for a config to be mended.
+# Retry if the driver is not loaded yet, but not if the config is wrong.
 Restart=on-failure
 RestartSec=30
 RestartPreventExitStatus=2
@@ -22,9 +27,39 @@ RestartPreventExitStatus=2
 [Install]
 WantedBy=default.target
 """
+_FOLDER_VARIABLES = ("XDG_STATE_HOME", "XDG_CONFIG_HOME")  # a shell's settings do not reach systemd's services
 
 
-def unit(argv: Sequence[str], environment: Mapping[str, str]) -> str:
+def print_unit(context: CommandContext) -> None:
+    """Print a unit that records with the flags and folders of this call."""
+    environment = {name: os.environ[name] for name in _FOLDER_VARIABLES if os.environ.get(name)}
+    text = unit_text(_record_command(context), environment)
+    if context.args.json:
+        print_json({"unit": text})
+    else:
+        print(text, end="")
+
+
+def _record_command(context: CommandContext) -> list[str]:
+    """Return the command line that records with the flags of this call, with absolute paths."""
+    args = context.args
+    values = {
+        "--folder": history_folder(context) if args.folder else None,
+        "--config": args.config.absolute() if args.config else None,
+        "--disk-mb": args.disk_mb,
+        "--interval": args.interval,
+        "--only": ",".join(map(str, args.only)),
+        "--server-metrics": ",".join(args.server_metrics),
+        "--price": args.price,
+    }
+    flags = [f"{flag}={value}" for flag, value in values.items() if value]
+    if args.full_commands:
+        flags.append("--full-commands")
+    return [sys.executable, "-m", "gputop", "record", *flags]
+
+
+def unit_text(argv: Sequence[str], environment: Mapping[str, str]) -> str:
+    """Return a unit file that runs `argv` with these environment variables."""
     if re.search(r"""["'\\$\x00-\x1f\x7f]""", argv[0]):  # systemd takes these in an argument, but not in the program
         argv = ["/usr/bin/env", *argv]
     return UNIT.format(
@@ -34,8 +69,15 @@ def unit(argv: Sequence[str], environment: Mapping[str, str]) -> str:
 
 
 def _quoted(word: str) -> str:
-    """By the rules of systemd.syntax(7), which are not a shell's."""
+    """Return the word quoted by the rules of systemd.syntax(7), which are not a shell's."""
     if re.fullmatch(r"[\w/.,=-]+", word, re.ASCII):
         return word
     raw = word.replace("%", "%%").encode(errors="surrogateescape")
-    return '"{}"'.format("".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\x{b:02x}" for b in raw))
+    return '"' + "".join(map(_escaped, raw)) + '"'
+
+
+def _escaped(byte: int) -> str:
+    """Return a byte as it is written between double quotes: itself if it is harmless ASCII, and otherwise in hex."""
+    char = chr(byte)
+    is_harmless = char.isascii() and char.isprintable() and char not in '"\\'
+    return char if is_harmless else f"\\x{byte:02x}"

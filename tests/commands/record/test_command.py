@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gputop.cli.main import main
-from gputop.commands.record.systemd import UNIT, unit
+from gputop.commands.record.systemd import UNIT, unit_text
 from gputop.recording.recorder.folder import LOCK_NAME, default_folder, recorder_in
 from gputop.recording.recorder.history import RecordedHistory, parts_in
 from tests.support import GPUTOP, ROOT, rig
@@ -84,6 +84,6 @@ def test_the_unit_runs_this_gputop_with_its_flags_quoted_for_systemd(capsys):
     assert f'{sys.executable} -m gputop record "--folder=/a b/100%%/$$x\\x22\\x0a"\n' in text
     scraping = ask(capsys, "record", "--print-unit", "--server-metrics", "127.0.0.1:8000")["unit"]
     assert ' record "--server-metrics=127.0.0.1:8000"\n' in scraping
-    assert 'ExecStart=/usr/bin/env "/o\'b/python" x\n' in unit(["/o'b/python", "x"], {})
+    assert 'ExecStart=/usr/bin/env "/o\'b/python" x\n' in unit_text(["/o'b/python", "x"], {})
     example = UNIT.format(command="%h/.local/bin/gputop record", environment="")
     assert (ROOT / "docs/gputop-record.service").read_text() == example

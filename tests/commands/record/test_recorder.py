@@ -16,7 +16,7 @@ from gputop.collectors.host import cgroups
 from gputop.collectors.host.cgroups import OomKills
 from gputop.commands.record.alerts import AlertCommand, Alerts
 from gputop.commands.record.idle_backoff import IdleBackoff
-from gputop.commands.record.loop import Recorder
+from gputop.commands.record.recorder import Recorder
 from gputop.config import Config
 from gputop.errors import GputopError
 from gputop.recording.recorder.folder import recorder_in, segments_in
@@ -81,10 +81,10 @@ def test_a_steady_job_puts_the_recorder_at_ease_and_its_rules_then_run_every_15_
 
 
 def test_a_recorder_with_a_long_interval_is_never_at_ease():
-    session, calm = fold(samples := busy(240), interval=5), IdleBackoff()
+    session, backoff = fold(samples := busy(240), interval=5), IdleBackoff()
     for sample in busy(270)[len(samples) :]:
         session.add(sample)
-        assert not calm.holds(session)
+        assert not backoff.update(session)
 
 
 @pytest.mark.parametrize(
