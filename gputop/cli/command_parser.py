@@ -67,11 +67,10 @@ def parser_for(name: str | None, full_help: bool = False) -> Parser:
     """
     command = COMMANDS[name] if name else NO_COMMAND
     module = import_command(name or MONITOR_MODULE)
-    examples = getattr(module, "EXAMPLES", "").strip("\n")
     parser = Parser(
         prog=f"gputop {name}" if name else "gputop",
         usage=f"%(prog)s {command.operands} [options]" if command.operands else "%(prog)s [options]",
-        description=f"{command.summary}\n\nexamples:\n{examples}" if examples else command.summary,
+        description=_description(command.summary, getattr(module, "EXAMPLES", "")),
         epilog=None if name else _command_listing(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
@@ -85,6 +84,13 @@ def parser_for(name: str | None, full_help: bool = False) -> Parser:
     if not full_help:
         parser.epilog = "\n\n".join(filter(None, [parser.epilog, _pointer_to_full_help(groups, module.SHARED_FLAGS)]))
     return parser
+
+
+def _description(summary: str, examples: str) -> str:
+    """Return the text that opens a command's help: its summary, and its examples if it has any."""
+    if not examples:
+        return summary
+    return f"{summary}\n\nexamples:\n" + examples.strip("\n")
 
 
 def _add_shared_flags(parser: Parser, groups: Sequence[FlagGroup], used_keys: Collection[str], full_help: bool) -> None:

@@ -67,9 +67,7 @@ def fold_fleet(context: CommandContext, recording: Recording, each: Callable[[Se
             if each:
                 each(fleet.sessions[sample.host.name or ""])
             update_progress(fleet)
-    if fleet.skim and fleet.first.tracks:
-        notes.append(skim_note(fleet.skim.gap * fleet.first.tracks[0].history.interval_s))
-    fleet.stop_skimming()
+    notes += _stop_skimming(fleet)
     live_export.close()
     if args.export and not live_export.export:  # this is an error, as a recording can simply be read again
         raise GputopError("cannot-write", notes[0])
@@ -79,6 +77,15 @@ def fold_fleet(context: CommandContext, recording: Recording, each: Callable[[Se
     if args.follow:
         follow_printer.print_if_due(fleet, math.inf)
     return fleet
+
+
+def _stop_skimming(fleet: Fleet) -> list[str]:
+    """End any skimming, and return the note that warns of it, if there was any."""
+    notes = []
+    if fleet.skim and fleet.first.tracks:
+        notes.append(skim_note(fleet.skim.gap * fleet.first.tracks[0].history.interval_s))
+    fleet.stop_skimming()
+    return notes
 
 
 def run_live_fleet(context: CommandContext) -> int:

@@ -7,8 +7,6 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
-ALLOCATIONS_BETWEEN_COLLECTIONS = 5000  # at Python's default of 700, collections slow the reading of a long file
-
 
 def pause() -> None:
     """Stop collecting garbage until `resume` is called."""
@@ -19,7 +17,6 @@ def resume() -> None:
     """Undo `pause`. The objects that exist by now are taken to be permanent, so later collections skip them."""
     if not gc.isenabled():
         gc.freeze()
-        gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
         gc.enable()
 
 

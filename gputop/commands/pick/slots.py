@@ -91,13 +91,18 @@ def _sign_of_use(placements: Sequence[Placement], used_bytes: int | None, util_p
         return f"pid {pids[0]} is on it" if len(pids) == 1 else f"{len(pids)} processes are on it"
     if used_bytes is None and util_pct is None:
         return "its use cannot be read"
-    desktop_bytes = sum(placement.memory_bytes or 0 for placement in placements)
-    allowed_bytes = 2 * MAX_UNEXPLAINED_BYTES if placements else MAX_UNEXPLAINED_BYTES
-    if (used_bytes or 0) - desktop_bytes > allowed_bytes:
+    if used_bytes and used_bytes > _max_idle_bytes(placements):
         return f"{units.size(used_bytes)} of it is taken"
     if (util_pct or 0) > MAX_IDLE_UTIL_PCT:
         return f"it is {units.percent(util_pct)} busy"
     return None
+
+
+def _max_idle_bytes(desktop_placements: Sequence[Placement]) -> int:
+    """Return how much memory may be in use on a slot that has no job, and only these processes that draw on it."""
+    if not desktop_placements:
+        return MAX_UNEXPLAINED_BYTES
+    return sum(placement.memory_bytes or 0 for placement in desktop_placements) + 2 * MAX_UNEXPLAINED_BYTES
 
 
 def _fault_of(gpu: Gpu, critical_xid: int | None) -> str | None:

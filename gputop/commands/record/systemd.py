@@ -19,7 +19,7 @@ Description=gputop flight recorder
 [Service]
 ExecStart={command}
 {environment}WorkingDirectory=/
-# Retry if the driver is not loaded yet, but not if the config is wrong.
+# It waits for a driver that is not loaded yet, but not for a config to be mended.
 Restart=on-failure
 RestartSec=30
 RestartPreventExitStatus=2
