@@ -19,7 +19,7 @@ Description=gputop flight recorder
 [Service]
 ExecStart={command}
 {environment}WorkingDirectory=/
-# It waits for a driver that is not loaded yet, but not for a config to be mended.
+# Retry if the driver is not loaded yet, but not if the config is wrong.
 Restart=on-failure
 RestartSec=30
 RestartPreventExitStatus=2

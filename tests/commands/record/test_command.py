@@ -86,4 +86,4 @@ def test_the_unit_runs_this_gputop_with_its_flags_quoted_for_systemd(capsys):
     assert ' record "--server-metrics=127.0.0.1:8000"\n' in scraping
     assert 'ExecStart=/usr/bin/env "/o\'b/python" x\n' in unit_text(["/o'b/python", "x"], {})
     example = UNIT.format(command="%h/.local/bin/gputop record", environment="")
-    assert (ROOT / "docs/gputop-record.service").read_text() == example
+    assert (ROOT / "examples/gputop-record.service").read_text() == example
