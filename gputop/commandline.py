@@ -1,6 +1,7 @@
-"""What a job's command line says about it."""
+"""Reads settings, and the kind of program, from a job's command line."""
 
 import re
+from typing import NamedTuple
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4")
 _SERVERS = {
@@ -33,98 +34,129 @@ _PRECISION_VALUES = {
 }
 
 
+class NumberOption(NamedTuple):
+    """An option with a whole number as its value."""
+
+    flag: str  # as it is written in the command, with its separator: "--batch-size " or "batch_size="
+    value: int
+
+    def set_to(self, value: int) -> str:
+        """Return the option as it would be written with another value."""
+        return f"{self.flag}{value}"
+
+
 def inference_server(command: str) -> str | None:
+    """Return the name of the inference server that the command runs, such as "vLLM", or None."""
     return next((name for name, pattern in _SERVERS.items() if re.search(pattern, command)), None)
 
 
 def is_python(command: str) -> bool:
-    """Ray and others retitle their Python processes as name::role."""
+    """Return whether the command runs Python. Ray and others retitle their Python processes as name::role."""
     return bool(re.search(r"python|torch|\.py\b|ipykernel|::", command))
 
 
-def _option(command: str, names: str) -> tuple[str, int] | None:
-    """The option as it is written there, with its separator, and its value. None if two of them disagree."""
-    found = re.findall(rf"(?:^| )((?:{names})[ =])([0-9]{{1,9}})(?= |$)", command)
-    values = {option: int(value) for option, value in found}
-    return next(iter(values.items())) if len(set(values.values())) == 1 else None
+def _option(command: str, names: str) -> NumberOption | None:
+    """Return the option whose flag matches the pattern `names`, or None if there is none or two of them disagree."""
+    matches = re.findall(rf"(?:^| )((?:{names})[ =])([0-9]{{1,9}})(?= |$)", command)
+    values_by_flag = {flag: int(value) for flag, value in matches}  # of a flag that is repeated, the last value counts
+    if len(set(values_by_flag.values())) != 1:
+        return None
+    first_flag = next(iter(values_by_flag))
+    return NumberOption(first_flag, values_by_flag[first_flag])
 
 
-def batch_option(command: str) -> tuple[str, int] | None:
+def batch_option(command: str) -> NumberOption | None:
+    """Return the option that sets the batch size."""
     return _option(command, _BATCH)
 
 
-def workers_option(command: str) -> tuple[str, int] | None:
+def workers_option(command: str) -> NumberOption | None:
+    """Return the option that sets the number of the data loader's workers."""
     return _option(command, _WORKERS)
 
 
-def accumulation_option(command: str) -> tuple[str, int] | None:
+def accumulation_option(command: str) -> NumberOption | None:
+    """Return the option that sets the steps of gradient accumulation."""
     return _option(command, _ACCUMULATION)
 
 
-def sequences_option(command: str) -> tuple[str, int] | None:
+def sequences_option(command: str) -> NumberOption | None:
+    """Return the option that limits how many sequences a server runs at once."""
     return _option(command, _SEQUENCES)
 
 
 def memory_share_option(command: str) -> float | None:
-    found = re.search(rf"(?:^| )(?:{_MEMORY_SHARE})[ =]{_FRACTION}", command)
-    return float(found[1]) if found else None
+    """Return the share of GPU memory that a server is told to take, from 0 to 1."""
+    match = re.search(rf"(?:^| )(?:{_MEMORY_SHARE})[ =]{_FRACTION}", command)
+    return float(match[1]) if match else None
 
 
 def kv_dtype_option(command: str) -> str | None:
-    found = re.search(rf"(?:^| ){_KV_DTYPE}", command)
-    return found[1] if found else None
+    """Return the data type that a server is told to use for its KV cache."""
+    match = re.search(rf"(?:^| ){_KV_DTYPE}", command)
+    return match[1] if match else None
 
 
 def shares_attention(command: str) -> bool:
-    """SGLang then divides its limit on requests among the replicas."""
+    """Return whether SGLang uses data-parallel attention, which divides its limit on requests among the replicas."""
     return " --enable-dp-attention" in command
 
 
 def server_options(command: str) -> list[str]:
-    """Those that the four functions above read."""
+    """Return a server's options that the rules read: on sequences, memory, the KV cache's type and attention."""
     options = rf"(?:{_SEQUENCES})[ =][0-9]+|(?:{_MEMORY_SHARE})[ =]{_FRACTION}|{_KV_DTYPE}|--enable-dp-attention"
-    return [found[0] for found in re.finditer(options, command)]
+    return [match[0] for match in re.finditer(options, command)]
 
 
 def billions_in_name(model: str) -> float | None:
-    """Of parameters. None for a mixture of experts whose name gives only an expert's share, as 8x7B and 17B-16E do."""
+    """Return the billions of parameters that a model's name gives, such as 8 for Llama-3-8B.
+
+    Return None for a mixture of experts whose name gives only an expert's share, as 8x7B and 17B-16E do.
+    """
     name = model.rstrip("/")
-    if ", " in name or re.search(r"(?i)[0-9]x[0-9]|[-_][0-9]+e(?![a-z0-9])", name):
+    is_several_models = ", " in name
+    if is_several_models or re.search(r"(?i)[0-9]x[0-9]|[-_][0-9]+e(?![a-z0-9])", name):
         return None
+    # A number and a "B", as a word of their own. The 5B of 1_5B is the end of a decimal, and is not taken.
     sizes = re.findall(r"(?i)(?<![a-z0-9.])(?<![0-9]_(?=[0-9]b))([0-9]{1,4}(?:\.[0-9]{1,2})?)b(?![a-z0-9])", name)
     return max(map(float, sizes), default=None)
 
 
 def without_batch(command: str) -> str:
-    """What two runs of one job at different batch sizes have in common."""
+    """Return the command without its batch and accumulation options, to recognise one job at two batch sizes."""
     return re.sub(rf"(?:^| )(?:{_BATCH}|{_ACCUMULATION})[ =][0-9]+(?= |$)", "", command)
 
 
 def says_training(command: str) -> bool:
+    """Return whether the command names training or fine-tuning, or sets a learning rate."""
     return bool(_TRAINING.search(command))
 
 
 def says_inference(command: str) -> bool:
+    """Return whether the command runs a script named for evaluation or inference, and does not train."""
     is_named_so = re.search(r"(?:eval|infer|predict|embed|transcrib)\w{0,99}\.py\b", command)
     return bool(is_named_so) and not says_training(command)
 
 
 def says_serving(command: str) -> bool:
+    """Return whether the command looks like that of some web server, and does not train."""
     return bool(re.search(r"serve|uvicorn|gunicorn|--port[ =]", command)) and not says_training(command)
 
 
 def is_interactive(command: str) -> bool:
+    """Return whether the command is a notebook kernel or an interactive Python."""
     return bool(re.search(r"ipykernel|ipython|marimo|(?:^|/)python[\d.]*(?: -i\b|$)", command))
 
 
 def stated_precision(command: str) -> str | None:
+    """Return the precision that the command asks for, as in `--dtype bfloat16` or `--fp16`. The narrowest wins."""
     for precision, values in _PRECISION_VALUES.items():
         as_value = rf"(?:^| ){_PRECISION_OPTION}[ =](?:torch\.)?(?:{values})(?:-\w+)?(?= |$)"
         as_switch = rf" --(?:use[-_])?{precision}(?![ =](?:false|no|0)(?: |$))(?=[ =]|$)"
         if re.search(f"{as_value}|{as_switch}", command, re.IGNORECASE):
             return precision
     if all(re.search(rf" --{name}[ =](?:false|no|0)(?: |$)", command, re.IGNORECASE) for name in ("bf16", "fp16")):
-        return "fp32"
+        return "fp32"  # both kinds of mixed precision are switched off
     return "fp16" if re.search(r" --(?:use[-_])?amp(?![ =](?:[Ff]alse|0))(?=[ =]|$)", command) else None
 
 
@@ -144,7 +176,7 @@ def is_setting(text: str) -> bool:
     return bool(re.fullmatch("|".join(settings), text))
 
 
-# For each thing that the rules read from a command line, a word that they read the same way.
+# Stand-ins for a command line that is kept private. Each word makes the function beside it give the same answer.
 _WORDS = {says_training: "training", says_inference: "inferring.py", says_serving: "serves", is_interactive: "ipython"}
 _SERVER_WORDS = {
     "vLLM": "vllm.entrypoints",
@@ -157,13 +189,18 @@ _SERVER_WORDS = {
 
 
 def kind_words(command: str) -> list[str]:
-    words, server = [word for says, word in _WORDS.items() if says(command)], inference_server(command)
-    return [*words, _SERVER_WORDS[server]] if server else words
+    """Return fixed words from which the rules read the same kind of program as from the command itself."""
+    words = [word for matches, word in _WORDS.items() if matches(command)]
+    if server := inference_server(command):
+        words.append(_SERVER_WORDS[server])
+    return words
 
 
 def traits(command: str) -> str:
-    """Fixed words and a number, to publish in the command's place."""
-    precision, batch = stated_precision(command), batch_option(command)
-    settings = (precision and f"precision={precision}", batch and f"batch_size={batch[1]}")
-    program = "python-program" if is_python(command) else "other-program"
-    return " ".join([program, *kind_words(command), *filter(None, settings)])
+    """Return a stand-in for a private command, made of fixed words and the batch size, which the rules can read."""
+    words = ["python-program" if is_python(command) else "other-program", *kind_words(command)]
+    if precision := stated_precision(command):
+        words.append(f"precision={precision}")
+    if batch := batch_option(command):
+        words.append(f"batch_size={batch.value}")
+    return " ".join(words)

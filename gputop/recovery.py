@@ -32,7 +32,7 @@ def action_of_text(text: str) -> str | None:
 
 
 def need_of(action: str) -> str:
-    """Return the words that follow "The GPU needs"."""
+    """Return a recovery action as the words that follow "The GPU needs", such as "a reset"."""
     if action == REBOOT:
         return "a reboot"
     return "a reset" if action.endswith(RESET) else "recovery"

@@ -19,7 +19,7 @@ Need = Literal[
 
 
 class Hold(NamedTuple):
-    """How a rule's finding stops the later rules that need a steady load."""
+    """How a rule's finding stops the rules that need a steady load. It must be listed before all of them."""
 
     reason: str  # follows "Not judged while"
     least_severity: Literal["warning", "suggestion"] = "suggestion"

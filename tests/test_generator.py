@@ -9,11 +9,10 @@ from benchmarks.rules.activity import Load, Timeline
 from benchmarks.rules.generate import FAULTY, SESSIONS, generate, plan
 from benchmarks.rules.healthy import KINDS as HEALTHY
 from benchmarks.rules.score import Given, score
-from benchmarks.rules.stage import Expected, Truth
+from benchmarks.rules.stage import SIMULATED_RULES, Expected, Truth
 from benchmarks.scenarios import ROWS, judge, unmatched
 from gputop.advisor.advice import Advice
 from gputop.plausible import plausible
-from gputop.rule_list import RULE_IDS
 
 ONE_OF_EACH_KIND = {plan(number)[0].__name__: number for number in reversed(range(SESSIONS))}
 
@@ -32,7 +31,7 @@ def test_a_third_are_healthy_and_every_rule_has_cases_that_show_with_and_without
     assert len(ONE_OF_EACH_KIND) == len({*HEALTHY, *FAULTY})
     assert sum(not truth.expected for _, truth in truths()) * 3 == SESSIONS >= 300
     shown = [(each.rule, counters) for counters, truth in truths() for each in truth.expected if each.shows]
-    assert min(shown.count((rule, counters)) for rule in RULE_IDS for counters in (True, False)) >= 5
+    assert min(shown.count((rule, counters)) for rule in SIMULATED_RULES for counters in (True, False)) >= 5
 
 
 @pytest.mark.parametrize("kind", ONE_OF_EACH_KIND)

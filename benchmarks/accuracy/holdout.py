@@ -14,7 +14,7 @@ from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed.fitted import FITTED
 from gputop.estimate.speed.machine import REFERENCE
 from gputop.estimate.speed.parameters import Fit, Spread
-from gputop.estimate.speed.speed import Outlook, half_widths, outlook, speedup, spreads_of
+from gputop.estimate.speed.speed import Prediction, change_kinds, half_widths, predict, speedup
 
 Groups = Callable[[Case], Collection[str]]
 START_SPREAD = Spread(floor=0.1, slope=0.1, reach=0.5, blind=1.3)
@@ -33,7 +33,7 @@ class Miss(NamedTuple):
     """A held-out prediction, and the logarithm of how far the truth was from it."""
 
     case: Case
-    seen: Outlook
+    prediction: Prediction
     error: float
 
 
@@ -58,20 +58,20 @@ def misses(all_folds: Sequence[Fold]) -> dict[str, list[Miss]]:
     found = defaultdict(list)
     for fold in all_folds:
         for case in fold.cases:
-            seen = outlook(posed(case), fold.fit)
-            name = spreads_of(case.old.card or REFERENCE, case.work, case.change)[0]
-            found[name].append(Miss(case, seen, log(case.speedup) - seen.value))
+            prediction = predict(posed(case), fold.fit)
+            name = change_kinds(case.old.card or REFERENCE, case.work, case.change)[0]
+            found[name].append(Miss(case, prediction, log(case.speedup) - prediction.value))
     return found
 
 
 def fit_spread(some: Sequence[Miss], begin: Spread = START_SPREAD) -> Spread:
     """The range whose ends best match the 10th and 90th percentile of the errors (the quantile loss)."""
     some = some[:: len(some) // MOST_ERRORS + 1]
-    columns: Any = np.array([miss.seen for miss in some], float).T.copy()
-    seen, errors, start = Outlook(*columns), np.array([miss.error for miss in some]), np.log(START_SPREAD)
+    columns: Any = np.array([miss.prediction for miss in some], float).T.copy()
+    prediction, errors, start = Prediction(*columns), np.array([miss.error for miss in some]), np.log(START_SPREAD)
 
     def loss(logs: Array) -> float:
-        below, above = half_widths(seen, Spread(*np.exp(logs)))
+        below, above = half_widths(prediction, Spread(*np.exp(logs)))
         outside = np.maximum(-below - errors, 0) + np.maximum(errors - above, 0)
         return float(np.sum(TAIL * (below + above) + outside) + PULL * np.sum((logs - start) ** 2))
 
@@ -79,7 +79,7 @@ def fit_spread(some: Sequence[Miss], begin: Spread = START_SPREAD) -> Spread:
     spread = Spread(*np.exp(minimize(loss, np.log(begin), method="L-BFGS-B", bounds=bounds).x).tolist())
 
     def shortfall(floor: float) -> float:
-        below, above = half_widths(seen, spread._replace(floor=floor))
+        below, above = half_widths(prediction, spread._replace(floor=floor))
         return 1 - 2 * TAIL - float(np.mean((-below <= errors) & (errors <= above)))
 
     # That loss hardly minds a near miss, so where those are many the floor is raised until 80% are inside.
@@ -93,7 +93,7 @@ def estimates(
     found = []
     for fold in all_folds:
         own = dict(spreads)
-        for name in {spreads_of(case.old.card or REFERENCE, case.work, case.change)[0] for case in fold.cases}:
+        for name in {change_kinds(case.old.card or REFERENCE, case.work, case.change)[0] for case in fold.cases}:
             others = [miss for miss in errors[name] if fold.group not in groups(miss.case)]
             own[name] = fit_spread(others, spreads[name]) if others else START_SPREAD
         fit = fold.fit._replace(spreads=own)

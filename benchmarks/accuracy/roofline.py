@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from benchmarks.accuracy.cases import Case
 from gputop.estimate.speed.machine import REFERENCE, Machine
-from gputop.estimate.speed.roofline import Constants, Evidence, Profile, Times, step, step_speedup, times
-from gputop.estimate.speed.speed import Problem, problem
+from gputop.estimate.speed.roofline import Constants, JobFeatures, Profile, Times, model_step, step_speedup, work_times
+from gputop.estimate.speed.speed import Scenario, scenario_of
 
 Array = NDArray[np.float64]
 
@@ -59,8 +59,8 @@ SETTLED = 1e-3  # of the loss: less than one pair of cards adds that is 10% off
 NUDGE = 1e-6
 
 
-def posed(case: Case) -> Problem:
-    found = problem(case.old.card or REFERENCE, case.work, case.change)
+def posed(case: Case) -> Scenario:
+    found = scenario_of(case.old.card or REFERENCE, case.work, case.change)
     assert found
     return found
 
@@ -87,18 +87,18 @@ def _prior() -> Array:
 
 
 class Fitter:
-    """Many cases pose the same problem, which is worked out once for all of them."""
+    """Many cases pose the same scenario, which is worked out once for all of them."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
-        distinct: dict[Problem, int] = {}
+        distinct: dict[Scenario, int] = {}
         self.weights = np.array([case.weight for case in cases], float)
         self.which = np.array([distinct.setdefault(posed(c), len(distinct)) if c.weight else 0 for c in cases])
         self.measured = np.array([log(case.speedup) for case in cases])
         self.scale = np.array([CARDS_ROBUST_BEYOND if case.task == "gpu" else ROBUST_BEYOND for case in cases])
         self.profile = np.array([list(START_PROFILES).index(each.profile) for each in distinct])
         jobs = [each.job for each in distinct]
-        self.job = Evidence(*_columns(jobs))
-        # Fewer still are the machines to time: `times` reads only these three fields of the evidence.
+        self.job = JobFeatures(*_columns(jobs))
+        # Fewer still are the machines to time: `work_times` reads only these three fields of the job.
         timed: dict[tuple[Any, ...], int] = {}
         self.sides = np.array(
             [
@@ -112,7 +112,7 @@ class Fitter:
         self.machines = Machine(*_columns([key[0] for key in timed]))
         self.timed_for = np.zeros(len(timed), int)
         self.timed_for[self.sides] = np.arange(len(distinct))
-        self.timed_job = Evidence(*_columns([jobs[index] for index in self.timed_for]))
+        self.timed_job = JobFeatures(*_columns([jobs[index] for index in self.timed_for]))
         self.prior = _prior()
         self.start = np.log([*START, *(value for profile in START_PROFILES.values() for value in profile)])
 
@@ -120,13 +120,15 @@ class Fitter:
         values = np.exp(logs)
         constants = Constants(*values[: len(START)])
         profiles: Any = values[len(START) :].reshape(len(START_PROFILES), -1).T.take(self.profile, axis=1)
-        both: Any = np.array(times(self.machines, self.timed_job, Profile(*profiles[:, self.timed_for]), constants))
+        both: Any = np.array(
+            work_times(self.machines, self.timed_job, Profile(*profiles[:, self.timed_for]), constants)
+        )
         old, new = (Times(*both.take(side, axis=1)) for side in self.sides)
-        now = step(old, new, self.job, Profile(*profiles), constants)
+        now = model_step(old, new, self.job, Profile(*profiles), constants)
         return np.asarray(np.log(step_speedup(now, self.job, constants)))
 
     def _slopes(self, logs: Array, predicted: Array) -> Array:
-        """A problem has one profile, so a field is nudged in all of the profiles at once."""
+        """A scenario has one profile, so a field is nudged in all of the profiles at once."""
         slopes, rows, fields = np.zeros((len(predicted), len(logs))), np.arange(len(predicted)), len(Profile._fields)
         for column in range(len(START) + fields):
             nudged, shared = logs.copy(), column < len(START)

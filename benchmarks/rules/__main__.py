@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from benchmarks.rules.generate import KIND_NAMES, SESSIONS, generate, name_of, plan
 from benchmarks.rules.score import Result, fold, score
+from benchmarks.rules.stage import SIMULATED_RULES
 from gputop.recording.snapshot.export import Export
-from gputop.rule_list import RULE_IDS
 
 LEAST_RECALL, MOST_WARNED, FEWEST_SESSIONS = 0.95, 0.01, 300
 SETTLING_S, SETTLING_SAMPLES = 60, 15
@@ -48,7 +48,7 @@ def _print_recall(scored: Sequence[Scored]) -> bool:
     """Whether every rule met its target. In a full run, a rule with no case has not."""
     print("| Rule | Found with counters | Found without | Median delay | Cannot show |\n|---|---|---|---|---|")
     met = True
-    for rule in RULE_IDS:
+    for rule in SIMULATED_RULES:
         marks = [(each.counters, mark) for each in scored for mark in each.result.marks if mark.expected.rule == rule]
         cells, delays = [], []
         for wanted in (True, False):

@@ -10,6 +10,12 @@ from gputop.config import Config
 from gputop.rule_list import RULE_IDS
 from gputop.samples import Event, Gpu, Origin
 
+# The rules for which sessions are simulated, and whose recall is scored. Any other rule must stay silent on them.
+SIMULATED_RULES = (
+    "gpu-fault", "thermal-throttle", "power-throttle", "link-degraded", "hang", "straggler", "idle-holder",
+    "memory-leak", "memory-pressure", "input-starved", "pause-overhead", "precision", "batch-size", "gpu-downgrade",
+    "gpu-upgrade", "power-cap",
+)  # fmt: skip
 CHOICES = frozenset({"precision", "batch-size", "gpu-downgrade", "gpu-upgrade", "power-cap"})
 FAULTS = frozenset(RULE_IDS) - CHOICES
 SIZING = CHOICES - {"power-cap"}

@@ -1,4 +1,4 @@
-"""Advice over time: when each item began and ended. This is what keeps it from flickering."""
+"""Follows advice over time: when each finding began and ended. This keeps advice from flickering on the screen."""
 
 from collections.abc import Container, Hashable, Iterable, Mapping
 from copy import copy
@@ -12,12 +12,12 @@ from gputop.samples import Device
 if TYPE_CHECKING:
     from gputop.advisor.gpu_choice.ranking import Option, Ranking
 
-HOLD_S = 9.5  # advice to act on changes or ends only once the rule has disagreed with it for this long
+HOLD_S = 9.5  # advice to act on changes or ends only once its rule has disagreed with it for this long
 REOPEN_S = 600  # advice that comes back this soon is the same finding
-PASSING_S = 20  # a suggestion that ended sooner was about a passing state
-DYING_S = 1.5  # and one that a job outlived by less was about its last gasp
+PASSING_S = 20  # a suggestion that ended sooner was about a passing state, and is forgotten
+SHUTDOWN_S = 1.5  # a suggestion that began this shortly before its job ended was about the job's shutdown
 ENDED_KEPT = 500
-AFTER_THE_END = "See its log, and mend the cause before you restart it from its last checkpoint."
+AFTER_FATAL_END = "Read its log, and fix the cause before you restart it from its last checkpoint."
 
 
 class Onset(NamedTuple):
@@ -28,28 +28,56 @@ class Onset(NamedTuple):
     title: str
     gpus: tuple[int, ...]
     ran_out_of_memory: bool
+    title_names_gpus: bool
 
 
 class Finding:
-    def __init__(self, advice: Advice, seen: Observation, time_s: float) -> None:
-        self.advice, self.host = advice, seen.around.host.name
-        self.job = seen.job.id if seen.job else None
-        self.server = seen.served.facts.url if seen.served else None
-        self.devices = tuple(track.gpu.device for track in seen.tracks if not advice.gpus or track.index in advice.gpus)
-        self.from_s = self.seen_s = time_s
-        self.until_s: float | None = None
-        self.held_s = 0.0  # less than its span, if it came and went
-        self.doubted_s: float | None = None
-        self.at_its_worst: Advice | None = None
-        self.was_fatal = False  # its job ended as it foretold
-        self.is_last_word = any(rank.counts.ended for rank in seen.probed_ranks)  # so no flicker is left to fear
+    """One rule's advice about one job or GPU, with the time for which it has held."""
+
+    def __init__(self, advice: Advice, observation: Observation, time_s: float) -> None:
+        self.advice, self.host = advice, observation.surroundings.host.name
+        self.job = observation.job.id if observation.job else None
+        self.server = observation.server_log.facts.url if observation.server_log else None
+        self.devices = tuple(
+            track.gpu.device for track in observation.tracks if not advice.gpus or track.index in advice.gpus
+        )
+        self.from_s = time_s
+        self.seen_s = time_s  # when its rule last ran
+        self.until_s: float | None = None  # None while it is open
+        self.held_s = 0.0  # how long it was in force, which is less than its span if it came and went
+        self.disputed_since_s: float | None = None  # since when its rule has said something else
+        self.worst_advice: Advice | None = None
+        self.was_fatal = False  # its job ended as it predicted
+        self.is_final = any(rank.counts.ended for rank in observation.probed_ranks)  # from a probe's last report
         self.onsets = [self._onset()]
 
-    def _onset(self) -> Onset:
-        ran_out_of_memory = "out_of_memory_errors" in self.advice.suggest
-        return Onset(self.seen_s, self.advice.severity, self.advice.title, tuple(self.gpus), ran_out_of_memory)
+    @property
+    def gpus(self) -> list[int]:
+        return [device.index for device in self.devices]
 
-    def note_if_worse(self) -> None:
+    @property
+    def key(self) -> Hashable:
+        """What the finding is about. Only one finding with a given key is open at a time."""
+        owner = self.job or self.server or self.devices[0].index
+        question = "gpu-choice" if RULES[self.advice.rule].chooses_gpu else self.advice.rule
+        return self.host, owner, question
+
+    def on(self, devices: Iterable[Device]) -> "Finding":
+        """Return a copy that is about these GPUs, for showing several findings as one."""
+        other = copy(self)
+        other.devices = tuple(devices)
+        return other
+
+    def revise(self, advice: Advice) -> None:
+        """Take newer advice, but keep the highest severity so far: a check must fail on a fault that has eased."""
+        worst = self.worst_advice or self.advice
+        if at_least(advice.severity, worst.severity):
+            self.advice = self.worst_advice = advice
+        else:
+            self.advice, self.worst_advice = advice._replace(severity=worst.severity), worst
+
+    def add_onset_if_worse(self) -> None:
+        """Add an onset if the severity rose, a fault spread to another GPU, or the job first ran out of memory."""
         now, last = self._onset(), self.onsets[-1]
         known_gpus = {gpu for onset in self.onsets for gpu in onset.gpus}
         has_spread = self.advice.rule == "gpu-fault" and not known_gpus.issuperset(now.gpus)
@@ -57,156 +85,180 @@ class Finding:
         if has_spread or has_run_out or not at_least(last.severity, now.severity):
             self.onsets.append(now)
 
-    def on(self, devices: Iterable[Device]) -> "Finding":
-        """A copy, for showing several as one."""
-        other = copy(self)
-        other.devices = tuple(devices)
-        return other
+    def _onset(self) -> Onset:
+        """Return a record of how the finding reads now."""
+        advice = self.advice
+        ran_out = "out_of_memory_errors" in advice.suggest
+        return Onset(self.seen_s, advice.severity, advice.title, tuple(self.gpus), ran_out, advice.title_names_gpus)
 
-    def revise(self, advice: Advice) -> None:
-        """Its severity does not fall while it holds, so that a check still fails on a fault that has eased."""
-        worst = self.at_its_worst or self.advice
-        if at_least(advice.severity, worst.severity):
-            self.advice = self.at_its_worst = advice
-        else:
-            self.advice, self.at_its_worst = advice._replace(severity=worst.severity), worst
+    def update(self, new: "Finding | None", time_s: float) -> bool:
+        """Take in what the rule says now, which is None if it says nothing. Return whether this finding stays open."""
+        if self.disputed_since_s is None:
+            self.held_s += time_s - self.seen_s
+        self.seen_s = time_s
+        if new is not None and self._is_revised_by(new, time_s):
+            self.revise(new.advice)
+            self.devices, self.disputed_since_s = new.devices, None
+            self.add_onset_if_worse()
+            return True
+        if self.disputed_since_s is None:
+            self.disputed_since_s = time_s
+        return not self._gives_way_at_once(new) and time_s - self.disputed_since_s < HOLD_S
 
-    @property
-    def gpus(self) -> list[int]:
-        return [device.index for device in self.devices]
+    def _is_revised_by(self, new: "Finding", time_s: float) -> bool:
+        """Return whether `new` is a newer version of this finding, and should be shown now."""
+        old_advice, new_advice = self.advice, new.advice
+        if (new_advice.actionable, new_advice.waiting) != (old_advice.actionable, old_advice.waiting):
+            return False
+        if not old_advice.actionable:  # a remark may change freely
+            return True
+        if new_advice.rule != old_advice.rule:
+            return False
+        if new_advice.suggest == old_advice.suggest or new.is_final:
+            return True
+        # The suggested settings differ, so wait to see that the difference lasts.
+        return self.disputed_since_s is not None and time_s - self.disputed_since_s >= HOLD_S
 
-    @property
-    def subject(self) -> Hashable:
-        """Downgrade and upgrade answer one question, so they are never open together."""
-        whose = self.job or self.server or self.devices[0].index
-        return self.host, whose, "gpu-choice" if RULES[self.advice.rule].chooses_gpu else self.advice.rule
+    def _gives_way_at_once(self, new: "Finding | None") -> bool:
+        """Return whether this finding ends without the usual delay, now that its rule says `new` instead."""
+        if self.advice.waiting or (new is not None and new.is_final):
+            return True
+        return not self.advice.actionable and (new is None or new.advice.actionable)
 
 
 class Findings:
+    """The open findings of a session, and those that have ended."""
+
     def __init__(self) -> None:
         self._open: dict[Hashable, Finding] = {}
         self._ended: list[Finding] = []
-        self.dropped = 0  # of those that ended: the least severe, to keep memory bounded
+        self.dropped = 0  # how many ended findings were forgotten to bound the memory, the least severe first
 
     @property
     def current(self) -> list[Finding]:
-        """The most severe first, then in the order of the rules."""
+        """The open findings: the most severe first, then in the order of the rules."""
         return sorted(self._open.values(), key=_urgency)
 
     @property
     def all(self) -> list[Finding]:
+        """The open and the ended findings, the most severe first."""
         return sorted([*self._open.values(), *self._ended], key=_urgency)
 
     @property
     def undecided(self) -> bool:
-        """Whether one is about to end, or a rule cannot tell yet."""
-        return any(each.doubted_s is not None or each.advice.waiting for each in self._open.values())
+        """Whether a finding may be about to end, or a rule is waiting for more readings."""
+        return any(finding.disputed_since_s is not None or finding.advice.waiting for finding in self._open.values())
 
     def update(
         self, time_s: float, results: list[tuple[Observation, Mapping[str, Advice]]], jobs: Container[str]
     ) -> None:
-        """`jobs` are those that still run."""
-        fresh = (Finding(advice, seen, time_s) for seen, found in results for advice in found.values())
-        latest = {finding.subject: finding for finding in fresh}
-        for subject in [subject for subject, finding in latest.items() if finding.advice.retracts_s]:
-            self._retract(subject, time_s, latest.pop(subject).advice.retracts_s)
-        for subject, held in list(self._open.items()):
-            job_ended = held.job is not None and held.job not in jobs
-            goes_on = subject in latest and latest[subject].advice.actionable == held.advice.actionable
-            if time_s - held.seen_s > REOPEN_S and not goes_on:  # it ended somewhere in a hole in the readings
-                self._end(self._open.pop(subject), held.seen_s, with_its_job=False)
-            elif job_ended or not self._stands(held, latest.get(subject), time_s):
-                self._end(self._open.pop(subject), time_s, with_its_job=job_ended)
-        for subject, finding in latest.items():
-            if subject not in self._open:
-                self._open[subject] = self._reopened(finding)
+        """Open, revise and end findings after a run of the rules. `jobs` has the ids of the jobs that still run."""
+        latest: dict[Hashable, Finding] = {}
+        for observation, advice_by_rule in results:
+            for advice in advice_by_rule.values():
+                finding = Finding(advice, observation, time_s)
+                latest[finding.key] = finding
+        for key in [key for key, finding in latest.items() if finding.advice.retracts_s]:
+            self._retract(key, time_s, latest.pop(key).advice.retracts_s)
+        for key in list(self._open):
+            self._update_or_end(key, latest.get(key), time_s, jobs)
+        for key, finding in latest.items():
+            if key not in self._open:
+                self._resume_if_recent(finding)
+                self._open[key] = finding
 
-    def _retract(self, subject: Hashable, time_s: float, within_s: float) -> None:
-        """What held for long was no false alarm, and stays on record."""
+    def _update_or_end(self, key: Hashable, new: Finding | None, time_s: float, jobs: Container[str]) -> None:
+        """Update the open finding with this key from the rule's `new` one, or end it if it no longer holds."""
+        finding = self._open[key]
+        job_ended = finding.job is not None and finding.job not in jobs
+        continues = new is not None and new.advice.actionable == finding.advice.actionable
+        if time_s - finding.seen_s > REOPEN_S and not continues:  # it ended somewhere in a long gap in the readings
+            self._end(self._open.pop(key), finding.seen_s, with_its_job=False)
+        elif job_ended or not finding.update(new, time_s):
+            self._end(self._open.pop(key), time_s, with_its_job=job_ended)
 
-        def is_false(finding: Finding) -> bool:
-            recent = time_s - (finding.until_s or time_s) <= within_s
-            return recent and finding.held_s <= within_s and finding.subject == subject
+    def _retract(self, key: Hashable, time_s: float, within_s: float) -> None:
+        """Forget the findings with this key that were a false alarm: those both recent and brief, by `within_s`."""
 
-        self._open = {key: finding for key, finding in self._open.items() if not is_false(finding)}
-        self._ended = [finding for finding in self._ended if not is_false(finding)]
+        def is_false_alarm(finding: Finding) -> bool:
+            is_recent = time_s - (finding.until_s or time_s) <= within_s
+            return is_recent and finding.held_s <= within_s and finding.key == key
 
-    def _stands(self, held: Finding, new: Finding | None, time_s: float) -> bool:
-        old = held.advice
-        if held.doubted_s is None:
-            held.held_s += time_s - held.seen_s
-        held.seen_s = time_s
-        alike = new is not None and (new.advice.actionable, new.advice.waiting) == (old.actionable, old.waiting)
-        if new is not None and alike and (new.advice.rule == old.rule or not old.actionable):
-            calm = new.advice.suggest == old.suggest or new.is_last_word
-            if calm or not old.actionable or (held.doubted_s is not None and time_s - held.doubted_s >= HOLD_S):
-                held.revise(new.advice)
-                held.devices, held.doubted_s = new.devices, None
-                held.note_if_worse()
-                return True
-        if held.doubted_s is None:
-            held.doubted_s = time_s
-        gives_way = (
-            old.waiting
-            or (new is not None and new.is_last_word)
-            or (not old.actionable and (new is None or new.advice.actionable))
-        )
-        return not gives_way and time_s - held.doubted_s < HOLD_S
+        self._open = {open_key: finding for open_key, finding in self._open.items() if not is_false_alarm(finding)}
+        self._ended = [finding for finding in self._ended if not is_false_alarm(finding)]
 
     def _end(self, finding: Finding, time_s: float, with_its_job: bool) -> None:
-        """Of one rule's past remarks on one job, only the one that held longest is worth keeping."""
-        finding.advice = advice = finding.at_its_worst or finding.advice
-        finding.until_s, finding.doubted_s = finding.doubted_s or time_s, None
-        least_s = PASSING_S if not with_its_job else 0 if advice.grade == "probe" else DYING_S
-        passing = finding.held_s < least_s and not at_least(advice.severity, "warning")
-        if advice.waiting or passing:
+        """Close a finding, and keep it in its most severe form unless it was too brief to matter."""
+        finding.advice = advice = finding.worst_advice or finding.advice
+        finding.until_s, finding.disputed_since_s = finding.disputed_since_s or time_s, None
+        if advice.waiting or _was_passing(finding, with_its_job):
             return
         finding.was_fatal = False
         if with_its_job and advice.title_if_job_ends:
             finding.was_fatal = True
             finding.advice = advice._replace(
-                title=advice.title_if_job_ends, action=AFTER_THE_END, title_names_gpus=False
+                title=advice.title_if_job_ends, action=AFTER_FATAL_END, title_names_gpus=False
             )
+        self._keep_ended(finding)
+
+    def _keep_ended(self, finding: Finding) -> None:
+        """Store an ended finding. Of one rule's remarks on one job, only the one that held longest is kept."""
         if not finding.advice.actionable:
-            remarks = [f for f in self._ended if not f.advice.actionable and f.subject == finding.subject]
+            remarks = [past for past in self._ended if not past.advice.actionable and past.key == finding.key]
             if any(remark.held_s > finding.held_s for remark in remarks):
                 return
-            self._ended = [f for f in self._ended if f not in remarks]
+            self._ended = [past for past in self._ended if past not in remarks]
         self._ended.append(finding)
         if len(self._ended) > ENDED_KEPT:
             self.dropped += 1
-            self._ended.remove(max(self._ended, key=lambda f: (SEVERITIES.index(f.advice.severity), -f.from_s)))
+            oldest_mildest = max(self._ended, key=lambda past: (SEVERITIES.index(past.advice.severity), -past.from_s))
+            self._ended.remove(oldest_mildest)
 
-    def _reopened(self, finding: Finding) -> Finding:
+    def _resume_if_recent(self, finding: Finding) -> None:
+        """If the same advice ended a short time ago, make this new finding continue that one."""
         advice = finding.advice
-        for past in () if advice.waiting else reversed(self._ended):
-            alike = past.advice.rule == advice.rule and past.advice.actionable == advice.actionable
-            if alike and finding.from_s - (past.until_s or 0) <= REOPEN_S and past.subject == finding.subject:
+        if advice.waiting:
+            return
+        for past in reversed(self._ended):
+            is_alike = past.advice.rule == advice.rule and past.advice.actionable == advice.actionable
+            if is_alike and finding.from_s - (past.until_s or 0) <= REOPEN_S and past.key == finding.key:
                 self._ended.remove(past)
-                finding.from_s, finding.held_s, finding.at_its_worst = past.from_s, past.held_s, past.advice
-                finding.onsets = past.onsets
-                finding.revise(finding.advice)
-                finding.note_if_worse()
-                break
-        return finding
+                finding.from_s, finding.held_s = past.from_s, past.held_s
+                finding.worst_advice, finding.onsets = past.advice, past.onsets
+                finding.revise(advice)
+                finding.add_onset_if_worse()
+                return
+
+
+def _was_passing(finding: Finding, ended_with_its_job: bool) -> bool:
+    """Return whether an ended finding was too mild and too brief to keep."""
+    if at_least(finding.advice.severity, "warning"):
+        return False
+    if not ended_with_its_job:
+        return finding.held_s < PASSING_S
+    # The probe's last report covers the job's steps, not its shutdown, however late it comes.
+    return finding.advice.grade != "probe" and finding.held_s < SHUTDOWN_S
+
+
+def _urgency(finding: Finding) -> tuple[int, bool, int, list[int], float]:
+    """Return a key that sorts by severity, then open before ended, then by rule, first GPU and start."""
+    advice, has_ended = finding.advice, finding.until_s is not None
+    return SEVERITIES.index(advice.severity), has_ended, RULE_IDS.index(advice.rule), finding.gpus[:1], finding.from_s
 
 
 class Choice(NamedTuple):
+    """Advice on the choice of GPU, with the options that were compared and the one that is recommended."""
+
     advice: Advice
     ranking: "Ranking"
     pick: "Option | None"
 
 
 def choices(findings: Iterable[Finding]) -> list[tuple[Finding, Choice]]:
-    """One for each job: the present one, or else the one that held longest, as for a log that ends idle."""
-    kept: dict[Hashable, tuple[Finding, Choice]] = {}
-    for finding in sorted(findings, key=lambda each: (each.until_s is None, each.held_s)):
-        if (advice := finding.advice).ranking:
-            kept[finding.subject] = finding, Choice(advice, advice.ranking, advice.pick)
-    return sorted(kept.values(), key=lambda entry: (entry[0].gpus, entry[0].from_s))
-
-
-def _urgency(finding: Finding) -> tuple[int, bool, int, list[int], float]:
-    advice = finding.advice
-    rank = SEVERITIES.index(advice.severity)
-    return rank, finding.until_s is not None, RULE_IDS.index(advice.rule), finding.gpus[:1], finding.from_s
+    """Return each job's choice of GPU: the open one, or else the one that held longest, as in a log that ends idle."""
+    by_key: dict[Hashable, tuple[Finding, Choice]] = {}
+    for finding in sorted(findings, key=lambda finding: (finding.until_s is None, finding.held_s)):
+        advice = finding.advice
+        if advice.ranking:
+            by_key[finding.key] = finding, Choice(advice, advice.ranking, advice.pick)
+    return sorted(by_key.values(), key=lambda pair: (pair[0].gpus, pair[0].from_s))

@@ -1,4 +1,4 @@
-"""What the rules read: one job on its GPUs, or one GPU where no single job is known, or a probed job alone."""
+"""`Observation`, which is all that a rule can read about a job at one moment."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gputop import commandline
 from gputop.advisor.accounting.billing import billing
+from gputop.advisor.capabilities import Capabilities, capabilities_of
 from gputop.advisor.session.history import mean
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.phases import STABLE, Gaps, PhaseName
 from gputop.advisor.session.steps import Rank, Step, pace_of
 from gputop.advisor.session.track import GpuTrack
+from gputop.advisor.throttle_reasons import throttle_reasons
 from gputop.catalog import Card, Catalog
 from gputop.config import Config
-from gputop.samples import FAULT_SLOWDOWN, Host, HostLoad, Origin, ProbeFacts
+from gputop.samples import Host, HostLoad, Origin, ProbeFacts
 from gputop.units import GIB, length, percent
 
 if TYPE_CHECKING:
@@ -23,16 +25,18 @@ if TYPE_CHECKING:
     from gputop.estimate.speed import Workload
 
 T = TypeVar("T")
-SATURATED_PCT = 90  # from here on, doubling the batch gained 11% at most in published runs
-# The longer a job has run, the longer a new level must hold before it counts: evaluation is not the job's real load.
+SATURATED_PCT = 90  # above this utilization, doubling the batch gained 11% at most in published runs
+# A new level of load counts once it has held for this share of the time watched, or for this long at most. The wait
+# grows with the job's age so that an evaluation is not taken for the job's real load.
 SETTLE_SHARE, SETTLE_MAX_S = 0.25, 120
 SETTLE_SAMPLES = 24  # 5 s of the driver's own samples, but two minutes of a log at 5 s
-LEAST_STEPS = 8  # timed by the probe
-SAME_LEVEL_PCT = 15
-PREALLOCATED_SHARE = 0.85
-DESKTOP_BYTES, DESKTOP_PCT = 1.5 * GIB, 50
-BANDWIDTH_BOUND_SHARE = 0.7  # of the SMs' activity, where the FP32 units may be busy unseen
+LEAST_STEPS = 8  # that the probe must have timed
+SAME_LEVEL_PCT = 15  # two levels of utilization this close are the same load
+PREALLOCATED_SHARE = 0.85  # of a GPU's memory: inference servers take about this much at their start
+DESKTOP_BYTES, DESKTOP_PCT = 1.5 * GIB, 50  # a desktop with a browser stays below both
+# LLM decoding keeps the memory busy for this share of the SMs' activity, and does this little arithmetic beside it.
 DECODING_DRAM_SHARE, DECODING_ARITHMETIC_SHARE = 0.5, 0.3
+BANDWIDTH_BOUND_SHARE = 0.7  # the stricter share, for when the FP32 units are not counted and may be busy
 _LEAST_SETTLED_FIRST: tuple[PhaseName, ...] = (
     "stalled",
     "unknown",
@@ -46,42 +50,57 @@ _LEAST_SETTLED_FIRST: tuple[PhaseName, ...] = (
 
 
 def joint_phase(tracks: Sequence[GpuTrack]) -> PhaseName:
+    """Return the phase of several GPUs together, which is that of the least settled one."""
     return min((track.phase.name for track in tracks), key=_LEAST_SETTLED_FIRST.index, default="unknown")
 
 
-def _between_pauses(track: GpuTrack, metric: str, start_s: float) -> float | None:
+def mean_between_pauses(tracks: Sequence[GpuTrack], metric: str, start_s: float) -> float | None:
+    """Return the mean of a metric over these GPUs since `start_s`, leaving out pauses such as checkpoints."""
+    means = (mean(_values_between_pauses(track, metric, start_s)) for track in tracks)
+    return mean([value for value in means if value is not None])
+
+
+def _values_between_pauses(track: GpuTrack, metric: str, start_s: float) -> Sequence[float]:
+    """Return one GPU's readings of a metric since `start_s`, without those taken in its pauses."""
     times = track.history.times
     first = bisect_left(times, start_s)
     values = track.history.columns[metric][first:]
     pauses, low_since_s = track.activity.pauses, track.activity.low_since_s
-    if pauses and low_since_s and low_since_s > pauses[-1].end_s > start_s:  # the next one has begun
+    if pauses and low_since_s and low_since_s > pauses[-1].end_s > start_s:  # another pause has begun, and not ended
         del values[bisect_left(times, low_since_s, first) - first :]
-    for pause in reversed(pauses):
+    for pause in reversed(pauses):  # the latest first, so that deleting one does not move the others
         if pause.end_s <= start_s:
             break
         del values[bisect_left(times, pause.start_s, first) - first : bisect_left(times, pause.end_s, first) - first]
-    return mean(values)
+    return values
 
 
 class Surroundings(NamedTuple):
-    """The rest of the host."""
+    """The whole host on which an observed job runs."""
 
     host: Host
-    tracks: Sequence[GpuTrack]
+    tracks: Sequence[GpuTrack]  # all of its GPUs
     recent_loads: Sequence[HostLoad]
     ended_jobs: Sequence[Job]
-    unplaced_server: str | None = None  # the engine of one that runs here, on GPUs that are not known
+    unplaced_server: str | None = None  # the engine of an inference server that runs here, on GPUs that are not known
 
-    def load(self, field: str) -> float | None:
-        return mean([value for load in self.recent_loads if (value := getattr(load, field)) is not None])
+    def mean_load(self, field: str) -> float | None:
+        """Return the recent mean of one field of `HostLoad`, such as "cpu_pct"."""
+        values = (getattr(load, field) for load in self.recent_loads)
+        return mean([value for value in values if value is not None])
 
 
 class Observation:
+    """One job on its GPUs, or one GPU where no single job is known, or a probed job or a server without GPU readings.
+
+    It lasts for one run of the rules, and computes each figure when a rule first asks for it.
+    """
+
     def __init__(
         self,
         time_s: float,
         tracks: Sequence[GpuTrack],
-        ranks: Sequence[GpuTrack],  # the same; or, where no process is known, the GPUs that may share this one's job
+        ranks: Sequence[GpuTrack],  # the same GPUs; or, where no process is known, all that may share this one's job
         in_use: bool,
         job: Job | None,
         neighbours: Sequence[Job],  # the other jobs on these GPUs
@@ -89,106 +108,225 @@ class Observation:
         origin: Origin,
         config: Config,
         catalog: Catalog,
-        served: "ServerLog | None" = None,
+        served: "ServerLog | None" = None,  # the job's metrics, if it is an inference server
     ) -> None:
         self.time_s, self.tracks, self.ranks, self.in_use = time_s, tracks, ranks, in_use
-        self.job, self.neighbours, self.served, self.around = job, neighbours, served, around
+        self.job, self.neighbours, self.server_log, self.surroundings = job, neighbours, served, around
         self.origin, self.config, self.catalog = origin, config, catalog
         self._means: dict[str, float | None] = {}
+
+    # The load
 
     @cached_property
     def phase(self) -> PhaseName:
         return joint_phase(self.tracks)
 
-    @property
-    def phases_on_host(self) -> list[PhaseName]:
-        return [track.phase.name for track in self.around.tracks]
-
     @cached_property
     def working(self) -> Sequence[GpuTrack]:
-        """A job may hold a context on GPUs that it never uses."""
+        """The job's GPUs that are not idle, or all if every one is. A job may hold GPUs that it never uses."""
         return [track for track in self.tracks if track.phase.name != "idle"] or self.tracks
+
+    @property
+    def watched_s(self) -> float:
+        """How long this job has been watched on all of its GPUs."""
+        return self.time_s - max(track.since_s for track in self.tracks)
 
     @cached_property
     def window_s(self) -> float:
-        """How long the stable phase has been seen for."""
+        """How long the stable phase has been watched on all working GPUs, or 0 if there is none."""
         starts_s = (track.phase.window_start_s for track in self.working)
         return min(0 if start_s is None else self.time_s - start_s for start_s in starts_s)
 
+    @property
+    def window_start_s(self) -> float:
+        return self.time_s - self.window_s
+
     @cached_property
-    def readings(self) -> int:
-        """In that window."""
+    def window_readings(self) -> int:
+        """The number of readings in the stable phase."""
         times = self.working[0].history.times
-        return len(times) - bisect_left(times, self.time_s - self.window_s - 0.001)
+        return len(times) - bisect_left(times, self.window_start_s - 0.001)  # rounding must not lose the first
 
     @cached_property
     def settled(self) -> bool:
+        """Whether the load has been stable for long enough, and for enough readings, to be judged."""
         if self.phase not in STABLE or self.window_s < min(SETTLE_SHARE * self.watched_s, SETTLE_MAX_S):
             return False
-        history, readings = self.working[0].history, self.readings
-        return readings >= SETTLE_SAMPLES or sum(map(len, history.util_samples[-readings:])) >= SETTLE_SAMPLES
+        if self.window_readings >= SETTLE_SAMPLES:
+            return True
+        driver_samples = self.working[0].history.util_samples[-self.window_readings :]
+        return sum(map(len, driver_samples)) >= SETTLE_SAMPLES
 
     def mean(self, metric: str) -> float | None:
-        """Over the stable phase and the job's GPUs, without its pauses."""
+        """Return the mean of a field of `Reading` over the stable phase and the job's GPUs, without its pauses."""
         if metric not in self._means:
-            means = (_between_pauses(track, metric, self.time_s - self.window_s) for track in self.working)
-            self._means[metric] = mean([value for value in means if value is not None])
+            self._means[metric] = mean_between_pauses(self.working, metric, self.window_start_s)
         return self._means[metric]
 
     @cached_property
-    def decodes(self) -> bool:
-        """Whether counters show what LLM decoding does: busy SMs stream weights, and do next to no arithmetic."""
+    def util_pct(self) -> float | None:
+        return self.mean("util_pct")
+
+    @property
+    def has_counters(self) -> bool:
+        """Whether the readings include profiling counters, such as SM and tensor activity."""
+        return self.mean("sm_active_pct") is not None
+
+    @cached_property
+    def gaps(self) -> Gaps | None:
+        """The gaps in utilization of the median GPU. One rank that idles while the others work is only saving."""
+        all_gaps = sorted((track.phase.gaps for track in self.working), key=lambda gaps: gaps.share if gaps else 0)
+        return all_gaps[(len(all_gaps) - 1) // 2]
+
+    @cached_property
+    def is_usual_load(self) -> bool:
+        """Whether at least half of the job's past was at the present utilization. If not, this may be an evaluation."""
+        track = self.working[0]
+        past = track.history.since("util_pct", track.working_since_s)
+        # Cut the past into pieces as long as the present phase, the latest first.
+        size = max(len(track.history.since("util_pct", self.window_start_s)), 1)
+        levels = [sum(past[end - size : end]) / size for end in range(len(past), size - 1, -size)]
+        return 2 * sum(abs(level - levels[0]) <= SAME_LEVEL_PCT for level in levels) >= len(levels)
+
+    # The probe
+
+    @cached_property
+    def probed_ranks(self) -> Sequence[Rank]:
+        """The recent reports of the job's processes that run the probe."""
+        return self.job.steps.recent() if self.job and self.job.steps else ()
+
+    @property
+    def probe(self) -> ProbeFacts | None:
+        """What the probe says about the job's first process, or None without a probe."""
+        return self.probed_ranks[0].facts if self.probed_ranks else None
+
+    @cached_property
+    def step(self) -> Step | None:
+        """The mean of the recent steps, or None until the probe has timed enough of them."""
+        pace = pace_of(self.probed_ranks)
+        return pace.step if pace and pace.step.steps >= LEAST_STEPS else None
+
+    @property
+    def steps_start_s(self) -> float:
+        """When the recent steps that the probe timed began."""
+        return self.time_s - (self.step.steps * self.step.step_s if self.step else 0)
+
+    @cached_property
+    def recent_util_pct(self) -> float | None:
+        """The mean utilization during the recent steps that the probe timed."""
+        return mean_between_pauses(self.working, "util_pct", self.steps_start_s)
+
+    @property
+    def cores_per_rank(self) -> float:
+        """The CPU cores that each of the job's processes may use."""
+        host_use = self.job.host_use if self.job else None
+        if host_use and host_use.cores:
+            return host_use.cores
+        allowed = [usage.cores for usage in self.job.usage.values() if usage.cores] if self.job else []
+        return min(allowed, default=self.surroundings.host.cpus or 1) / max(len(self.probed_ranks), 1)
+
+    # The memory
+
+    def held_by_others_bytes(self, track: GpuTrack) -> int:
+        """Return the memory that other jobs hold on this GPU."""
+        placements = (placement for job in self.neighbours for placement in job.placements)
+        return sum(placement.memory_bytes or 0 for placement in placements if placement.gpu == track.index)
+
+    @cached_property
+    def memory_peak_bytes(self) -> float | None:
+        """The job's highest memory use on any one GPU since it was first seen, less what other jobs hold there now."""
+        peaks = [
+            track.memory_peak_bytes - self.held_by_others_bytes(track)
+            for track in self.tracks
+            if track.memory_peak_bytes is not None
+        ]
+        return max(*peaks, self.job.memory_peak_bytes if self.job else 0) if peaks else None
+
+    @property
+    def available_bytes(self) -> float | None:
+        """The memory that the job can use on its tightest GPU."""
+        available = (
+            capacity_bytes - self.held_by_others_bytes(track)
+            for track in self.tracks
+            if (capacity_bytes := usable_bytes(track))
+        )
+        return min(available, default=None)
+
+    # The GPUs
+
+    @property
+    def card(self) -> Card | None:
+        """The catalog's entry for the job's GPUs, or None if they are not in it or are of different models."""
+        cards = {track.card for track in self.tracks}
+        return cards.pop() if len(cards) == 1 else None
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return capabilities_of(self.card, self.tracks[0].gpu.device if self.tracks else None)
+
+    @property
+    def is_throttled(self) -> bool:
+        """Whether heat or a power brake slows any of the GPUs, so that the speed seen is not the model's own."""
+        return any(throttle_reasons(track.last_reading.throttle_mask).is_fault for track in self.tracks)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether any of the GPUs runs more than one job."""
+        return any(len(track.tenants) > 1 for track in self.tracks)
+
+    @property
+    def billing(self) -> str:
+        """How the GPUs are paid for: "rented", "owned" or "allocation"."""
+        return billing(self.config, self.tracks, bool(self.job and self.job.slurm_job))
+
+    # The kind of job
+
+    def from_commands(self, parse: Callable[[str], T | None]) -> T | None:
+        """Return what a function of `commandline` finds in the job's command lines, or None without a job."""
+        return self.job.from_commands(parse) if self.job else None
+
+    @property
+    def has_commands(self) -> bool:
+        """Whether the job's command lines are visible."""
+        return bool(self.job and self.job.commands)
+
+    @cached_property
+    def batch(self) -> int | None:
+        """The batch size: the probe's, or else the one that the user gave, or else the command line's."""
+        if self.probe and self.probe.batch_size:
+            return self.probe.batch_size
+        option = self.from_commands(commandline.batch_option)
+        return self.origin.batch_size or (option.value if option else None)
+
+    @cached_property
+    def stated_precision(self) -> str | None:
+        """The precision: the probe's, or else the one that the user gave, or else the command line's."""
+        return self.measured_precision or self.origin.precision or self.from_commands(commandline.stated_precision)
+
+    @property
+    def measured_precision(self) -> str | None:
+        """The precision that the probe saw, if it is one that gputop advises on."""
+        return self.probe.precision if self.probe and self.probe.precision in commandline.PRECISIONS else None
+
+    @cached_property
+    def looks_like_decoding(self) -> bool:
+        """Whether the counters look like LLM decoding: busy SMs that read memory, and do almost no arithmetic."""
         sm_pct, dram_pct, tensor_pct = map(self.mean, ("sm_active_pct", "dram_pct", "tensor_pct"))
         if not sm_pct or dram_pct is None or tensor_pct is None:
             return False
         fp32_pct = self.mean("fp32_pct")
         arithmetic_pct = max(tensor_pct, fp32_pct or 0)
-        share = DECODING_DRAM_SHARE if arithmetic_pct >= 1 or fp32_pct is not None else BANDWIDTH_BOUND_SHARE
-        return dram_pct >= share * sm_pct and arithmetic_pct <= DECODING_ARITHMETIC_SHARE * dram_pct
-
-    @cached_property
-    def probed_ranks(self) -> Sequence[Rank]:
-        return self.job.steps.recent() if self.job and self.job.steps else ()
-
-    @property
-    def probe(self) -> ProbeFacts | None:
-        return self.probed_ranks[0].facts if self.probed_ranks else None
-
-    @cached_property
-    def step(self) -> Step | None:
-        """The recent mean, once there are enough steps to judge by."""
-        pace = pace_of(self.probed_ranks)
-        return pace.step if pace and pace.step.steps >= LEAST_STEPS else None
-
-    @cached_property
-    def recent_util_pct(self) -> float | None:
-        """While those steps were taken."""
-        start_s = self.time_s - (self.step.steps * self.step.step_s if self.step else 0)
-        means = (_between_pauses(track, "util_pct", start_s) for track in self.working)
-        return mean([value for value in means if value is not None])
-
-    @property
-    def cores_per_rank(self) -> float:
-        host = self.job.host_use if self.job else None
-        if host and host.cores:
-            return host.cores
-        allowed = [usage.cores for usage in self.job.usage.values() if usage.cores] if self.job else []
-        return min(allowed, default=self.around.host.cpus or 1) / max(len(self.probed_ranks), 1)
-
-    @cached_property
-    def batch(self) -> int | None:
-        option = self.from_commands(commandline.batch_option)
-        return (self.probe and self.probe.batch_size) or self.origin.batch_size or (option[1] if option else None)
+        is_arithmetic_known = arithmetic_pct >= 1 or fp32_pct is not None
+        least_dram_share = DECODING_DRAM_SHARE if is_arithmetic_known else BANDWIDTH_BOUND_SHARE
+        return dram_pct >= least_dram_share * sm_pct and arithmetic_pct <= DECODING_ARITHMETIC_SHARE * dram_pct
 
     @cached_property
     def workload(self) -> "Workload":
+        """The job as the speed estimator takes it."""
         from gputop.estimate.speed import Workload
 
-        trains, infers = map(self.from_commands, (commandline.says_training, commandline.says_inference))
-        if self.probe and self.probe.workload:
-            trains, infers = self.probe.workload == "train", self.probe.workload == "infer"
         return Workload(
-            kind="train" if trains else "llm-decode" if self.decodes else "infer" if infers else None,
+            kind=self._workload_kind(),
             precision=self.stated_precision,
             batch=self.batch,
             util_pct=self.util_pct,
@@ -200,121 +338,62 @@ class Observation:
             memory_bytes=self.memory_peak_bytes,
         )
 
-    @property
-    def has_counters(self) -> bool:
-        return self.mean("sm_active_pct") is not None
-
-    @property
-    def watched_s(self) -> float:
-        """How long this job has been seen on all of its GPUs."""
-        return self.time_s - max(track.since_s for track in self.tracks)
-
-    @cached_property
-    def util_pct(self) -> float | None:
-        return self.mean("util_pct")
-
-    @cached_property
-    def gaps(self) -> Gaps | None:
-        """The median GPU's: one rank that rests while the others work is saving, not starved."""
-        found = sorted((track.phase.gaps for track in self.working), key=lambda gaps: gaps.share if gaps else 0)
-        return found[(len(found) - 1) // 2]
-
-    @cached_property
-    def is_usual_load(self) -> bool:
-        """Whether most of the job's past was like the present phase, which may be a long evaluation."""
-        history = self.working[0].history
-        past = history.since("util_pct", self.working[0].working_since_s)
-        size = max(len(history.since("util_pct", self.time_s - self.window_s)), 1)
-        levels = [sum(past[end - size : end]) / size for end in range(len(past), size - 1, -size)]
-        return 2 * sum(abs(level - levels[0]) <= SAME_LEVEL_PCT for level in levels) >= len(levels)
-
-    def held_by_others_bytes(self, track: GpuTrack) -> int:
-        placements = (placed for job in self.neighbours for placed in job.placements)
-        return sum(placed.memory_bytes or 0 for placed in placements if placed.gpu == track.index)
-
-    @cached_property
-    def memory_peak_bytes(self) -> float | None:
-        """On the fullest GPU since the job was first seen, evaluation included, and less what others hold now."""
-        peaks = [
-            t.memory_peak_bytes - self.held_by_others_bytes(t) for t in self.tracks if t.memory_peak_bytes is not None
-        ]
-        return max(*peaks, self.job.memory_peak_bytes if self.job else 0) if peaks else None
-
-    @property
-    def available_bytes(self) -> float | None:
-        """To this job, on its tightest GPU. A log without a total gets the catalog's."""
-        capacities = [
-            (track.capacity_bytes or (track.card and track.card.usable_bytes), track) for track in self.tracks
-        ]
-        return min((size - self.held_by_others_bytes(track) for size, track in capacities if size), default=None)
-
-    @property
-    def card(self) -> Card | None:
-        cards = {track.card for track in self.tracks}
-        return cards.pop() if len(cards) == 1 else None
-
-    @property
-    def compute_capability(self) -> float | None:
-        return self.tracks[0].gpu.device.compute_capability or (self.card.compute_capability if self.card else None)
-
-    @property
-    def slowed(self) -> bool:
-        """By heat or a hardware brake. The speed seen is then not the card's own."""
-        return any((track.last_reading.throttle_mask or 0) & FAULT_SLOWDOWN for track in self.tracks)
-
-    def from_commands(self, read: Callable[[str], T | None]) -> T | None:
-        return self.job.from_commands(read) if self.job else None
-
-    @cached_property
-    def stated_precision(self) -> str | None:
-        return self.measured_precision or self.origin.precision or self.from_commands(commandline.stated_precision)
-
-    @property
-    def measured_precision(self) -> str | None:
-        return self.probe.precision if self.probe and self.probe.precision in commandline.PRECISIONS else None
+    def _workload_kind(self) -> str | None:
+        """Return "train", "llm-decode", "infer" or None. The probe is trusted over the command line."""
+        trains, infers = map(self.from_commands, (commandline.says_training, commandline.says_inference))
+        if self.probe and self.probe.workload:
+            trains, infers = self.probe.workload == "train", self.probe.workload == "infer"
+        if trains:
+            return "train"
+        if self.looks_like_decoding:
+            return "llm-decode"
+        return "infer" if infers else None
 
     @cached_property
     def server(self) -> str | None:
-        if self.served:
-            return self.served.name
-        unplaced = self.around.unplaced_server
-        may_be_it = unplaced and self.tracks and not (self.job and self.job.commands) and self.may_serve
-        return unplaced if may_be_it else self.from_commands(commandline.inference_server)
-
-    @property
-    def is_shared(self) -> bool:
-        return any(len(track.tenants) > 1 for track in self.tracks)
+        """The name of the inference server that this job is, such as "vLLM", or None."""
+        if self.server_log:
+            return self.server_log.name
+        # A server that runs somewhere on this host may be the unnamed job on this GPU.
+        is_unnamed = bool(self.tracks) and not self.has_commands
+        if self.surroundings.unplaced_server and is_unnamed and self.may_serve:
+            return self.surroundings.unplaced_server
+        return self.from_commands(commandline.inference_server)
 
     @property
     def may_serve(self) -> bool:
-        """Whether it could be a server that was not recognised: those take most of the memory at their start."""
+        """Whether the job could be a server that was not recognised, by its command or by its nearly full memory."""
         if self.probe and self.probe.workload == "train":
             return False
-        if self.job and self.job.commands:
+        if self.has_commands:
             return bool(self.from_commands(commandline.says_serving))
         return (self.memory_peak_bytes or 0) >= PREALLOCATED_SHARE * (self.available_bytes or inf)
 
     @property
     def may_be_desktop(self) -> bool:
-        """A log does not say that all it shows is a browser."""
+        """Whether the load could be only a desktop's. A log lists no processes, so there a small load may be one."""
         track = self.tracks[0]
-        can_draw = track.card.desktop if track.card else track.gpu.device.name is None
-        small = (track.memory_peak_bytes or inf) < DESKTOP_BYTES and track.activity.level_pct < DESKTOP_PCT
-        return track.only_graphics or (not track.tenants and can_draw and small)
+        can_drive_display = track.card.desktop if track.card else track.gpu.device.name is None
+        is_small = (track.memory_peak_bytes or inf) < DESKTOP_BYTES and track.activity.level_pct < DESKTOP_PCT
+        return track.only_graphics or (not track.tenants and can_drive_display and is_small)
 
     @property
-    def is_other_program(self) -> bool:
-        """Known not to be Python, as a simulation or a renderer is: it has no batch, loader or autocast."""
-        named = bool(self.job and self.job.commands)
-        return named and not self.probe and not self.from_commands(commandline.is_python)
+    def is_not_python(self) -> bool:
+        """Whether the job is known not to be Python. A simulation or a renderer has no batch, loader or autocast."""
+        return self.has_commands and not self.probe and not self.from_commands(commandline.is_python)
 
-    @property
-    def billing(self) -> str:
-        return billing(self.config, self.tracks, bool(self.job and self.job.slurm_job))
+    # Words for evidence
 
     def length(self, seconds: float) -> str:
+        """Return a duration as text. In a log without timestamps, it is given as a number of readings."""
         return length(seconds, self.origin.interval_unknown)
 
     @property
-    def load_seen(self) -> str:
+    def load_summary(self) -> str:
+        """A line of evidence, such as "utilization 40%, steady over 30 s"."""
         return f"utilization {percent(self.util_pct)}, {self.phase} over {self.length(self.window_s)}"
+
+
+def usable_bytes(track: GpuTrack) -> float | None:
+    """Return the memory that a GPU offers. For a log that gives no total, it is the catalog's figure."""
+    return track.capacity_bytes or (track.card.usable_bytes if track.card else None)

@@ -41,6 +41,8 @@ IGNORE = Response("info", "No action is needed, unless it keeps coming back.", N
 
 
 class Xid(NamedTuple):
+    """The meaning of one Xid code, and the response to it."""
+
     meaning: str
     response: Response
 
@@ -134,4 +136,5 @@ _UNLISTED = Xid("an error that NVIDIA's catalog does not describe", INVESTIGATE)
 
 
 def look_up_xid(code: int | None) -> Xid:
+    """Return what an Xid code means and what to do. A code that is not listed gets a cautious response."""
     return _XIDS.get(code, _UNLISTED)

@@ -11,11 +11,21 @@ class Estimate(NamedTuple):
     high: float
 
     def as_factor(self, what: str = "") -> str:
-        digits = 2 if self.low < 0.3 else 0 if self.low >= 9.95 else 1
-        value, low, high = (f"{x:.{digits}f}" for x in self)
-        return f"~{value}×{what and ' '}{what} ({low} to {high})"
+        """Return text such as "~1.5× the speed (1.2 to 1.9)", where `what` is "the speed"."""
+        digits = 1
+        if self.low < 0.3:
+            digits = 2
+        elif self.low >= 9.95:  # which would be rounded to 10.0
+            digits = 0
+        value, low, high = (f"{number:.{digits}f}" for number in self)
+        factor = f"~{value}× {what}" if what else f"~{value}×"
+        return f"{factor} ({low} to {high})"
+
+    def divided_into(self, amount: float) -> "Estimate":
+        """Return `amount` divided by this estimate. An hourly cost over a speedup is the cost of the same work."""
+        return Estimate(amount / self.value, amount / self.high, amount / self.low)
 
 
 def up_to(bound: float) -> Estimate:
-    """A gain of which only the bound is known."""
+    """Return an estimate of a speedup of which only the upper bound is known. Most of that bound is likely reached."""
     return Estimate(bound**0.75, bound**0.4, bound)

@@ -1,137 +1,168 @@
-"""What the two rules on the choice of GPU share: whether a card is underused, and what a job asks of another."""
+"""Whether a job underuses or saturates its GPU, and what it would need from another."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
 from math import ceil, inf
 from typing import Any
 
-from gputop.advisor.advice import Advice
+from gputop.advisor.advice import Advice, first_actionable
 from gputop.advisor.gpu_choice.ranking import Demand, Ranking, rank
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.session.history import READINGS_KEPT, mean
+from gputop.advisor.session.track import GpuTrack
+from gputop.catalog import Card
 from gputop.estimate.speed import Workload
 from gputop.estimate.speed.speed import TENSOR_IDLE_PCT
-from gputop.units import MIB, gib, percent
+from gputop.units import MIB
 
 UNDERUSED_UTIL_PCT = 70
 UNDERUSED_SM_PCT = 50
 WORKING_POWER_SHARE = 0.45  # 100% utilization at less of the power limit is waiting, or tiny kernels
 SMALL_MEMORY_SHARE = 0.25
 NVLINK_IN_USE_MIBS = 100
-FIRST_READINGS = 15  # a phase has these by the time that it is first advised on
-STEP_PCT, STEP_W, STEP_BYTES = 5, 10, 64 * MIB  # far finer than the predictor's error, and coarser than the noise
+FIRST_READINGS = 15  # a phase has this many by the time that it is first advised on
+# Readings are rounded to these steps, which are far finer than the estimator's error, and coarser than the noise.
+STEP_PCT, STEP_W, STEP_BYTES = 5, 10, 64 * MIB
 
 
-def is_underused(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
-    sm_active_pct = seen.mean("sm_active_pct")
+def is_underused(observation: Observation, earlier: Mapping[str, Advice]) -> bool:
+    """Return whether the job leaves much of its GPU unused: time, SMs, tensor cores, or both power and memory."""
+    sm_active_pct = observation.mean("sm_active_pct")
+    uses_little_memory = (observation.memory_peak_bytes or inf) < SMALL_MEMORY_SHARE * (
+        observation.available_bytes or 0
+    )
     return (
-        (seen.util_pct or 0) < UNDERUSED_UTIL_PCT
+        (observation.util_pct or 0) < UNDERUSED_UTIL_PCT
         or (sm_active_pct is not None and sm_active_pct < UNDERUSED_SM_PCT)
-        or _runs_in_fp32(seen, earlier)
-        or (_draws_little(seen) and (seen.memory_peak_bytes or inf) < SMALL_MEMORY_SHARE * (seen.available_bytes or 0))
+        or _runs_in_fp32(observation, earlier)
+        or (_draws_little_power(observation) and uses_little_memory)
     )
 
 
-def _runs_in_fp32(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
-    """By the counters, whatever the command line says."""
-    return "precision" in earlier and earlier["precision"].actionable and _tensor_cores_idle(seen)
+def is_saturated(observation: Observation, earlier: Mapping[str, Advice]) -> bool:
+    """Return whether the job keeps its GPU busy with real work, so that a faster GPU would speed it up."""
+    is_busy = (observation.util_pct or 0) >= SATURATED_PCT and not _draws_little_power(observation)
+    return is_busy and not is_underused(observation, earlier)
 
 
-def _tensor_cores_idle(seen: Observation) -> bool:
-    return (tensor_pct := seen.mean("tensor_pct")) is not None and tensor_pct < TENSOR_IDLE_PCT
+def _runs_in_fp32(observation: Observation, earlier: Mapping[str, Advice]) -> bool:
+    """Return whether the counters show that the job runs in fp32, whatever its command line says."""
+    return first_actionable(earlier, "precision") is not None and _are_tensor_cores_idle(observation)
 
 
-def _draws_little(seen: Observation) -> bool:
-    power_w, peak_w = seen.mean("power_w"), seen.tracks[0].power_peak_w
-    return bool(power_w and peak_w and power_w < WORKING_POWER_SHARE * peak_w)
+def _are_tensor_cores_idle(observation: Observation) -> bool:
+    tensor_pct = observation.mean("tensor_pct")
+    return tensor_pct is not None and tensor_pct < TENSOR_IDLE_PCT
 
 
-def is_saturated(seen: Observation, earlier: Mapping[str, Advice]) -> bool:
-    return (seen.util_pct or 0) >= SATURATED_PCT and not _draws_little(seen) and not is_underused(seen, earlier)
+def _draws_little_power(observation: Observation) -> bool:
+    power_w, limit_w = observation.mean("power_w"), observation.tracks[0].power_peak_w
+    return bool(power_w and limit_w and power_w < WORKING_POWER_SHARE * limit_w)
 
 
-def use_seen(seen: Observation) -> str:
-    sm_active_pct = seen.mean("sm_active_pct")
-    sms = "" if sm_active_pct is None else f", {percent(sm_active_pct)} of the SMs active"
-    return f"{seen.load_seen}{sms}; memory peaked at {gib(seen.memory_peak_bytes)} GiB"
-
-
-def choice_obstacle(rule: str, seen: Observation) -> Advice | None:
-    if seen.slowed:
+def choice_obstacle(rule: str, observation: Observation) -> Advice | None:
+    """Return a remark that says why other GPUs cannot be compared with this one, or None if they can."""
+    if observation.is_throttled:
         return Advice(rule, "info", "Not compared while a card is slowed by heat or a power brake")
-    if seen.card is None and len({track.gpu.device.name for track in seen.tracks}) > 1:
-        return Advice(rule, "info", "The job runs on different kinds of card")
-    if seen.card is None and seen.tracks[0].gpu.device.name is None:
-        return Advice(rule, "info", "The log does not name the GPU", action="Name it with --gpu ID.")
-    if seen.card is None:
-        return Advice(
-            rule, "info", "This GPU is not in the catalog", action="Add it: `gputop catalog --help` says how."
-        )
-    if seen.memory_peak_bytes is None:
-        return Advice(rule, "info", "Without its memory use there is no telling which cards hold the job")
+    if observation.card is None:
+        names = {track.gpu.device.name for track in observation.tracks}
+        if len(names) > 1:
+            return Advice(rule, "info", "The job runs on different kinds of card")
+        if names == {None}:
+            return Advice(rule, "info", "The log does not name the GPU", action="Name it with --gpu ID.")
+        action = "Add it: `gputop catalog --help` says how."
+        return Advice(rule, "info", "This GPU is not in the catalog", action=action)
+    if observation.memory_peak_bytes is None:
+        return Advice(rule, "info", "Its memory use is unknown, and so is which cards would hold the job")
     return None
 
 
-def ranking_for(seen: Observation, earlier: Mapping[str, Advice]) -> Ranking | None:
-    """None where there is a `choice_obstacle`."""
-    if seen.card is None or seen.memory_peak_bytes is None or seen.slowed:
+def ranking_for(observation: Observation, earlier: Mapping[str, Advice]) -> Ranking | None:
+    """Rank the ways to run the observed job. Return None if there is a `choice_obstacle`."""
+    if observation.card is None or observation.memory_peak_bytes is None or observation.is_throttled:
         return None
-    gpus = _gpus(seen)
-    memory_bytes = ceil(seen.memory_peak_bytes / STEP_BYTES) * STEP_BYTES
-    precision = "fp32" if _runs_in_fp32(seen, earlier) else seen.workload.precision
-    work = _rounded(seen)._replace(precision=precision, memory_bytes=memory_bytes)
-    rented = seen.billing == "rented"
-    demand = Demand(
-        seen.card,
-        gpus,
-        work,
-        memory_bytes,
-        _may_use(seen, work),
-        rented,
-        seen.tracks[0].price if rented else None,
-        seen.config.available_gpus,
-        seen.config.budget if rented else None,
-        one_job_assumed=gpus > len(seen.tracks),
+    gpu_count = _gpu_count(observation)
+    memory_bytes = ceil(observation.memory_peak_bytes / STEP_BYTES) * STEP_BYTES
+    precision = "fp32" if _runs_in_fp32(observation, earlier) else observation.workload.precision
+    workload = _rounded_workload(observation)._replace(precision=precision, memory_bytes=memory_bytes)
+    features = _features_in_use(observation, precision)
+    demand = demand_of(observation, observation.card, gpu_count, workload, memory_bytes, features)
+    return rank(demand, observation.catalog)
+
+
+def demand_of(
+    observation: Observation, card: Card, gpus: int, workload: Workload, memory_bytes: float, features: frozenset[str]
+) -> Demand:
+    """Return a `Demand` with these needs, and with the observed job's price and the user's budget and list of GPUs."""
+    is_rented = observation.billing == "rented"
+    return Demand(
+        card=card,
+        gpus=gpus,
+        work=workload,
+        memory_bytes=memory_bytes,
+        may_use=features,
+        rented=is_rented,
+        price=observation.tracks[0].price if is_rented else None,
+        available=observation.config.available_gpus,
+        budget=observation.config.budget if is_rented else None,
+        one_job_assumed=gpus > len(observation.tracks),
     )
-    return rank(demand, seen.catalog)
 
 
-def _gpus(seen: Observation) -> int:
-    """A log does not say whether its busy GPUs run one job. Taking them so keeps NVLink, and the budget."""
-    if len(seen.tracks) > 1:
-        return len(seen.working)
-    return max(len(seen.ranks), 0 if seen.job else sum(name != "idle" for name in seen.phases_on_host))
+def _gpu_count(observation: Observation) -> int:
+    """Return how many GPUs the job works on.
 
-
-def _rounded(seen: Observation) -> Workload:
-    """A reading keeps the step that it had when the phase began until it is a whole step away from it.
-
-    A job whose load lies between two steps would otherwise go back and forth between them, and so might its pick.
+    A log does not say whether its busy GPUs run one job. Assuming so is safer: it keeps NVLink, and the budget.
     """
-    history = seen.working[0].history
-    first = bisect_left(history.times, seen.working[0].phase_began_s)
-    forgotten = first == 0 and len(history.times) >= READINGS_KEPT
-
-    def to_step(name: str, value: float) -> float:
-        step = STEP_W if name.endswith("_w") else STEP_PCT if value >= 2 * STEP_PCT else 1
-        began = None if forgotten else mean(history.columns[name][first : first + FIRST_READINGS])
-        kept = round((value if began is None else began) / step) * step
-        return kept if abs(value - kept) <= step else round(value / step) * step
-
-    readings = {name: value for name, value in seen.workload._asdict().items() if name in history.columns}
-    steps: dict[str, Any] = {name: to_step(name, value) for name, value in readings.items() if value is not None}
-    return seen.workload._replace(**steps)
+    if len(observation.tracks) > 1:
+        return len(observation.working)
+    if observation.job:
+        return len(observation.ranks)
+    busy_on_host = sum(track.phase.name != "idle" for track in observation.surroundings.tracks)
+    return max(len(observation.ranks), busy_on_host)
 
 
-def _may_use(seen: Observation, work: Workload) -> frozenset[str]:
-    """What is not ruled out. A job in fp32 keeps bf16 too, since that is what it is advised to use."""
-    traffic_mibs = seen.mean("nvlink_tx_mibs")
-    has_links = seen.tracks[0].gpu.health.nvlinks != 0
-    unread = work.precision is None and not (seen.job and seen.job.commands)  # fp8 is never a default
-    features = {
-        "tensor cores": True,
-        "bf16": work.precision != "fp16",
-        "fp8": work.precision == "fp8" or (unread and not _tensor_cores_idle(seen)),
-        "NVLink": has_links and (traffic_mibs is None or traffic_mibs >= NVLINK_IN_USE_MIBS),
+def _rounded_workload(observation: Observation) -> Workload:
+    """Return the job's workload with its readings rounded, so that a stable job keeps getting the same ranking."""
+    track = observation.working[0]
+    rounded: dict[str, Any] = {
+        metric: _round_reading(metric, value, _level_at_phase_start(track, metric))
+        for metric, value in observation.workload._asdict().items()
+        if metric in track.history.columns and value is not None
     }
-    return frozenset(name for name, possible in features.items() if possible)
+    return observation.workload._replace(**rounded)
+
+
+def _level_at_phase_start(track: GpuTrack, metric: str) -> float | None:
+    """Return a metric's mean over the first readings of the present phase, or None if those are no longer kept."""
+    history = track.history
+    first = bisect_left(history.times, track.phase_began_s)
+    if first == 0 and len(history.times) >= READINGS_KEPT:
+        return None
+    return mean(history.columns[metric][first : first + FIRST_READINGS])
+
+
+def _round_reading(metric: str, value: float, first_level: float | None) -> float:
+    """Round a reading, but keep the rounded `first_level` until the reading is a whole step away from it.
+
+    A load that lies between two steps would otherwise go back and forth between them, and so might the advice.
+    """
+    step_pct = STEP_PCT if value >= 2 * STEP_PCT else 1
+    step = STEP_W if metric.endswith("_w") else step_pct
+    kept = round((value if first_level is None else first_level) / step) * step
+    return kept if abs(value - kept) <= step else round(value / step) * step
+
+
+def _features_in_use(observation: Observation, precision: str | None) -> frozenset[str]:
+    """Return the GPU features that the job may need. A job in fp32 needs bf16 too, since it is advised to use that."""
+    features = {"tensor cores"}
+    if precision != "fp16":
+        features.add("bf16")
+    # fp8 is never a default, so a visible command line that does not ask for it rules it out.
+    may_be_fp8_unseen = precision is None and not observation.has_commands and not _are_tensor_cores_idle(observation)
+    if precision == "fp8" or may_be_fp8_unseen:
+        features.add("fp8")
+    traffic_mibs = observation.mean("nvlink_tx_mibs")
+    if observation.tracks[0].gpu.health.nvlinks != 0 and (traffic_mibs is None or traffic_mibs >= NVLINK_IN_USE_MIBS):
+        features.add("NVLink")
+    return frozenset(features)

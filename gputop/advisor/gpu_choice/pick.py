@@ -1,142 +1,79 @@
-"""From a ranking to one card and its evidence."""
+"""Chooses from a ranking: the GPUs that can be recommended, the best of them, and those worth showing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
-from gputop.advisor.advice import Advice
 from gputop.advisor.findings import Choice
-from gputop.advisor.gpu_choice.demand import use_seen
 from gputop.advisor.gpu_choice.ranking import RANKINGS_KEPT, Option, Ranking
-from gputop.advisor.observation import Observation
 
-WELL_QUOTED_OFFERS = 3  # with fewer, the median is one provider's price, and the card may be hard to get
-NEAR_FACTOR, NEAR_SHARE = 1.15, 0.1  # costs this close, or apart by this share of the present cost, are a tie
-NOTABLY_FASTER = 1.3  # than the pick, to be named beside it
+WELL_QUOTED_OFFERS = 3  # with fewer, the median is one provider's price, and the GPU may be hard to get
+NEAR_FACTOR, NEAR_SHARE = 1.15, 0.1  # costs within this factor, or this share of the present cost, are a tie
 SHORTLIST = 8
-USEFUL_SPEED = 0.5  # a slower alternative is in the ranking, but not worth a line of evidence
+USEFUL_SPEED = 0.5  # a slower option is in the ranking, but is not worth pointing out
 
 
 @lru_cache(maxsize=RANKINGS_KEPT)
 def candidates(ranking: Ranking) -> Sequence[Option]:
-    """Other cards that lose nothing that the job may be using. A GeForce needs to be asked for, or in use already."""
+    """Return the other GPUs that lack nothing that the job may need.
+
+    A GeForce counts only if the job is on one, or the user lists the GPUs. Under a budget, a GPU needs a price.
+    """
     demand = ranking.demand
-    desktops_too = demand.card.desktop or bool(demand.available)
-    return [
-        option
-        for option in ranking.options
-        if option.kind == "card"
-        and option.is_safe
-        and (desktops_too or not option.card.desktop)
-        and (option.price or not demand.budget)
-    ]
+    allows_desktops = demand.card.desktop or bool(demand.available)
+    options = [option for option in ranking.options if option.kind == "card" and option.is_safe]
+    if not allows_desktops:
+        options = [option for option in options if not option.card.desktop]
+    return [option for option in options if option.price] if demand.budget else options
 
 
 def is_well_quoted(option: Option) -> bool:
-    return option.price is not None and (option.price.offers or WELL_QUOTED_OFFERS) >= WELL_QUOTED_OFFERS
+    """Return whether an option's price is the user's own, or the median of enough offers."""
+    return option.price is not None and (not option.price.offers or option.price.offers >= WELL_QUOTED_OFFERS)
 
 
-def thriftiest(picks: Sequence[Option], ranking: Ranking) -> Option:
-    """The cheapest to finish on, or without prices the fastest. Ties go by an order that no reading can change."""
-    demand, present = ranking.demand, ranking.stay.price
-    trusted = picks if demand.available else [option for option in picks if is_well_quoted(option)] or picks
-    spend = {o: o.price.usd_per_hour / o.speedup.value for o in trusted if o.price} or {
-        o: o.gpu_hours.value for o in trusted
-    }
-    least = min(spend.values())
-    slack = NEAR_SHARE * present.usd_per_hour if present and next(iter(spend)).price else 0
+def best_value(options: Sequence[Option], ranking: Ranking) -> Option:
+    """Return the option that is cheapest to finish on, or without prices the one that takes the fewest GPU-hours."""
+    demand, present_price = ranking.demand, ranking.stay.price
+    if not demand.available:
+        options = [option for option in options if is_well_quoted(option)] or options
+    costs = {option: option.price.usd_per_hour / option.speedup.value for option in options if option.price}
+    tie_margin = NEAR_SHARE * present_price.usd_per_hour if present_price and costs else 0
+    costs = costs or {option: option.gpu_hours.value for option in options}
+    lowest = min(costs.values())
+    tied = [option for option, cost in costs.items() if cost <= max(lowest * NEAR_FACTOR, lowest + tie_margin)]
+    return max(tied, key=lambda option: _tie_break(option, demand.card.data_centre))
 
-    def standing(option: Option) -> tuple[bool, int, float, str]:
-        card, offers = option.card, option.price.offers if option.price else None
-        return card.data_centre and demand.card.data_centre, offers or 0, card.bandwidth_gbs or 0, card.id
 
-    return max((o for o in spend if spend[o] <= max(least * NEAR_FACTOR, least + slack)), key=standing)
+def _tie_break(option: Option, prefers_data_centre: bool) -> tuple[bool, int, float, str]:
+    """Return a key that is highest for the preferred option. No reading affects it, so the pick does not flicker."""
+    card, offers = option.card, option.price.offers if option.price else None
+    return prefers_data_centre and card.data_centre, offers or 0, card.bandwidth_gbs or 0, card.id
 
 
 def shortlist(choice: Choice) -> list[Option]:
-    """Staying, the pick, the best of each other kind, and then the best cards that can be relied on."""
+    """Return the few options worth showing, in the ranking's order.
+
+    They are staying, the pick, the best of each kind, and then the best GPUs that can be relied on.
+    """
     ranking = choice.ranking
     useful = [option for option in ranking.options if option.speedup.value >= USEFUL_SPEED]
-    cards = sorted((o for o in candidates(ranking) if o in useful), key=lambda o: not is_well_quoted(o))
-    kinds = [
-        next((o for o in (*useful, *reversed(ranking.options)) if o.kind == kind), None) for kind in ("slice", "fewer")
-    ]
-    centre = next((option for option in cards if option.card.data_centre), None)
-    fastest = max(cards, key=lambda option: option.speedup.value, default=None)
-    firsts = (ranking.stay, choice.pick, centre, fastest, useful[0], *kinds, *cards, *ranking.options)
-    wanted = list(dict.fromkeys(filter(None, firsts)))[:SHORTLIST]
-    return [option for option in ranking.options if option in wanted]
-
-
-def stay(rule: str, seen: Observation, ranking: Ranking | None, title: str, action: str | None = None) -> Advice:
-    if ranking is None or len(ranking.options) == 1:
-        return Advice(rule, "info", title, (use_seen(seen),), action)
-    return Advice(rule, "info", title, _seen(seen, ranking), action, ranking=ranking)
-
-
-def nothing_on_offer(rule: str, seen: Observation, ranking: Ranking) -> Advice | None:
-    if ranking.demand.rented or ranking.demand.available:
-        return None
-    whose = "your own" if seen.billing == "owned" else "a Slurm allocation"
-    action = "List the cards that you can get under available_gpus in the config. If you rent this one, give --price."
-    return stay(rule, seen, ranking, f"No other cards to compare: this one is taken to be {whose}", action)
-
-
-def recommendation(
-    rule: str, seen: Observation, ranking: Ranking, best: Option, title: str, action: str, informed: bool
-) -> Advice:
-    """`informed` says that the rule had what it most needs to know, which is all that lifts its confidence."""
-    return Advice(
-        rule,
-        "suggestion",
-        title,
-        (*_seen(seen, ranking), *_compared(ranking, best)),
-        action,
-        confidence="medium" if informed and (is_well_quoted(best) or not best.cost) else "low",
-        grade="counters" if seen.has_counters else "nvml",
-        suggest={"catalog_id": best.card.id},
-        effect=best.effect,
-        ranking=ranking,
-        pick=best,
+    cards = [option for option in candidates(ranking) if option in useful]
+    cards.sort(key=lambda option: not is_well_quoted(option))
+    by_priority = (
+        ranking.stay,
+        choice.pick,
+        next((option for option in cards if option.card.data_centre), None),
+        max(cards, key=lambda option: option.speedup.value, default=None),
+        useful[0],
+        _best_of_kind("slice", useful, ranking),
+        _best_of_kind("fewer", useful, ranking),
+        *cards,
+        *ranking.options,
     )
+    chosen = list(dict.fromkeys(filter(None, by_priority)))[:SHORTLIST]
+    return [option for option in ranking.options if option in chosen]
 
 
-def _seen(seen: Observation, ranking: Ranking) -> tuple[str, ...]:
-    assumed = f"the {ranking.demand.gpus} busy GPUs are taken to run one job"
-    return (use_seen(seen), assumed) if ranking.demand.one_job_assumed else (use_seen(seen),)
-
-
-@lru_cache(maxsize=RANKINGS_KEPT)
-def _compared(ranking: Ranking, best: Option) -> tuple[str, ...]:
-    shown = [*[ranking.stay] * ranking.is_priced, best, *_alternatives(ranking, best)]
-    return tuple(map(_described, dict.fromkeys(shown)))
-
-
-def _alternatives(ranking: Ranking, best: Option) -> Iterator[Option]:
-    """A data-centre card for a job that is on one; and a much faster card, or else a slice of this one."""
-    upgrade = best.speedup.value > 1 and (best.cost is None or best.cost.value * best.speedup.value >= 1)
-    others = candidates(ranking)
-    if ranking.demand.card.data_centre and not best.card.data_centre:
-        alike = [option for option in others if option.card.data_centre]
-        alike = alike or [option for option in ranking.options if option.kind == "card" and option.card.data_centre]
-        useful = [option for option in alike if option.speedup.value >= (NOTABLY_FASTER if upgrade else USEFUL_SPEED)]
-        if alike:
-            yield thriftiest(useful or alike, ranking)
-    if upgrade:
-        fastest = max(others, key=lambda option: option.speedup.value)
-        yield from [fastest] * (fastest.speedup.value >= NOTABLY_FASTER * best.speedup.value)
-    else:
-        yield from [o for o in ranking.options if o.kind == "slice" and o.is_safe and o.speedup.value >= USEFUL_SPEED][
-            :1
-        ]
-
-
-def _described(option: Option) -> str:
-    price = option.price
-    basis = "its share of the card" if option.kind == "slice" else price and price.basis
-    if option.kind == "stay":
-        return f"now: {price} ({basis})"
-    lost = "; loses " + ", ".join(loss.name for loss in option.losses) if option.losses else ""
-    name = f"MIG slice {option.profile}" if option.profile else option.label
-    if option.cost is None:
-        return f"{name}: {option.speedup.as_factor('the speed')}" + (f", {price} ({basis})" if price else "") + lost
-    return f"{name}: ~{option.speedup.value:.1f}× speed, ~{option.cost.value:.2f}× cost, {price} ({basis}){lost}"
+def _best_of_kind(kind: str, useful: Sequence[Option], ranking: Ranking) -> Option | None:
+    """Return the cheapest useful option of a kind. If all are too slow, return the dearest, which is the largest."""
+    return next((option for option in (*useful, *reversed(ranking.options)) if option.kind == kind), None)

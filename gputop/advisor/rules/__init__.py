@@ -6,7 +6,7 @@ from importlib import import_module
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.obstacle import sizing_obstacle
+from gputop.advisor.rules.obstacle import obstacle_remark, sizing_obstacle
 from gputop.rule_list import RULES, Need
 
 # A rule's function takes the observation, and the advice of the earlier rules by id.
@@ -20,10 +20,10 @@ def advise(observation: Observation, replacements: Mapping[Rule, Rule] | None = 
     Advice that is not shown, because it is muted or about another GPU, still holds back the rules that it explains.
     """
     advice_by_rule = _run_rules(observation, replacements or {})
-    if observation.served:
+    if observation.server_log:
         from gputop.advisor.rules.server import advise_server
 
-        advise_server(observation, observation.served, advice_by_rule)
+        advise_server(observation, observation.server_log, advice_by_rule)
     return {rule_id: advice for rule_id, advice in advice_by_rule.items() if _is_shown(advice, observation)}
 
 
@@ -31,14 +31,18 @@ def _run_rules(observation: Observation, replacements: Mapping[Rule, Rule]) -> d
     """Run the applicable rules in order, and return all of their advice by rule id."""
     advice_by_rule: dict[str, Advice] = {}
     silenced: set[str] = set()
+    obstacle, is_load_checked = None, False
     for rule_id in _applicable_rules(frozenset(_unmet_needs(observation))):
         if rule_id in silenced:
             continue
         rule = RULES[rule_id]
-        if "steady load" in rule.needs and (obstacle := sizing_obstacle(rule_id, observation, advice_by_rule)):
-            if not rule.is_optional:  # nobody needs to be told why a trade-off is not offered
-                advice_by_rule[rule_id] = obstacle
-            continue
+        if "steady load" in rule.needs:
+            if not is_load_checked:
+                obstacle, is_load_checked = sizing_obstacle(rule_id, observation, advice_by_rule), True
+            if obstacle:
+                if not rule.is_optional:  # nobody needs to be told why a trade-off is not offered
+                    advice_by_rule[rule_id] = obstacle_remark(rule_id, observation, obstacle)
+                continue
         function = _import_rule(rule_id)
         if advice := replacements.get(function, function)(observation, advice_by_rule):
             advice_by_rule[rule_id] = advice
@@ -55,7 +59,7 @@ def _unmet_needs(observation: Observation) -> Iterator[Need]:
         yield "job"
     if not observation.probe:
         yield "probe"
-    yield "no server" if observation.served else "server"
+    yield "no server" if observation.server_log else "server"
 
 
 @cache

@@ -1,90 +1,116 @@
-"""What the probe knows of a job's memory: its errors, what is fixed, and what each sample takes."""
+"""What the probe knows of a job's memory: its out-of-memory errors, and how much of the peak grows with the batch."""
 
 from typing import NamedTuple
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
+from gputop.advisor.session.steps import StepLog
 from gputop.commandline import batch_option
 from gputop.estimate.ranges import Estimate
+from gputop.samples import ProbeFacts
 from gputop.units import count, size
 
 RULE = "memory-pressure"
-RETRIES = 3  # lately; one or two come with any change of shape
-SLACK, MOST_SLACK = 1.05, 1.15  # reserved over allocated, once the allocator has had to free its cache
+MANY_RETRIES = 3  # of recent allocations; one or two come with any change of shape
+LIKELY_SLACK, MOST_SLACK = 1.05, 1.15  # reserved over allocated memory, once the allocator has had to free its cache
 
 
-class Split(NamedTuple):
-    """Of one process's peak, in bytes."""
+class MemoryBreakdown(NamedTuple):
+    """The parts of one process's peak memory."""
 
-    context: float
-    state: float  # weights, and the optimizer's
-    gradients: float
-    peak: float
+    context_bytes: float  # held outside PyTorch's allocator
+    state_bytes: float  # the weights, and the optimizer's state
+    gradient_bytes: float
+    peak_bytes: float  # allocated by PyTorch
     keeps_gradients: bool  # through the forward pass, as when accumulating
 
     @property
-    def per_batch(self) -> float:
-        """At most. Gradients grow as activations are freed, so they may or may not be part of the peak."""
-        return max(self.peak - self.state - self.gradients * self.keeps_gradients, 0)
+    def batch_bytes(self) -> float:
+        """The most that grows with the batch. Gradients appear as activations go, so they may not be in the peak."""
+        kept_gradient_bytes = self.gradient_bytes if self.keeps_gradients else 0
+        return max(self.peak_bytes - self.state_bytes - kept_gradient_bytes, 0)
 
-    def at(self, factor: float) -> Estimate:
-        """What the GPU would hold at that multiple of the batch; `high` is a safe bound."""
-        least = max(self.peak - self.state - 2 * self.gradients, 0)  # the optimizer's step takes a copy of that size
-        growing = ((least + self.per_batch) / 2, SLACK), (least, 1), (self.per_batch, MOST_SLACK)
-        return Estimate(*(self.context + (self.peak + (factor - 1) * part) * slack for part, slack in growing))
+    def at_batch_factor(self, factor: float) -> Estimate:
+        """Return the bytes that the GPU would hold at that multiple of the batch. `high` is a safe bound."""
+
+        def total_bytes(growing_bytes: float, slack: float) -> float:
+            return self.context_bytes + (self.peak_bytes + (factor - 1) * growing_bytes) * slack
+
+        # At the least, the peak holds the gradients, and the copy of them that the optimizer's step makes.
+        least_bytes = max(self.peak_bytes - self.state_bytes - 2 * self.gradient_bytes, 0)
+        return Estimate(
+            value=total_bytes((least_bytes + self.batch_bytes) / 2, LIKELY_SLACK),
+            low=total_bytes(least_bytes, 1),
+            high=total_bytes(self.batch_bytes, MOST_SLACK),
+        )
 
 
-def memory_split(seen: Observation) -> Split | None:
+def memory_breakdown(observation: Observation) -> MemoryBreakdown | None:
+    """Return the parts of the job's peak memory, or None if the probe has not seen enough to tell them apart."""
     from gputop.estimate.speed.memory import CONTEXT_SPREAD_BYTES, LEAST_CONTEXT_BYTES
 
-    facts, log = seen.probe, seen.job and seen.job.steps
-    if not (seen.job and log and facts and facts.parameter_bytes and facts.batch_size and seen.step):
+    job, probe = observation.job, observation.probe
+    if job is None or job.steps is None or probe is None or observation.step is None:
         return None
-    peak = log.most("allocated_peak_bytes")
-    if not peak or facts.earlier_models:  # the peak is the process's, and may be an earlier model's
+    peak_bytes = job.steps.most("allocated_peak_bytes")
+    if not peak_bytes or not probe.parameter_bytes or not probe.batch_size:
         return None
-    outside = seen.job.memory_peak_bytes - (log.most("reserved_peak_bytes") or peak)  # the context, and NCCL's buffers
-    context = outside if outside >= LEAST_CONTEXT_BYTES else LEAST_CONTEXT_BYTES + CONTEXT_SPREAD_BYTES
-    state = facts.parameter_bytes + (facts.optimizer_bytes or 0)
-    if state > peak:  # some of it is sharded, or on the host
+    state_bytes = probe.parameter_bytes + (probe.optimizer_bytes or 0)
+    # The peak is the process's, so it may be an earlier model's. A state larger than it is sharded, or on the host.
+    if probe.earlier_models or state_bytes > peak_bytes:
         return None
-    return Split(context, state, facts.gradient_bytes or 0, peak, (facts.accumulation_steps or 1) > 1)
+    context_bytes = job.memory_peak_bytes - (job.steps.most("reserved_peak_bytes") or peak_bytes)  # with NCCL's buffers
+    if context_bytes < LEAST_CONTEXT_BYTES:  # too little to be true, so assume a large context
+        context_bytes = LEAST_CONTEXT_BYTES + CONTEXT_SPREAD_BYTES
+    accumulates = (probe.accumulation_steps or 1) > 1
+    return MemoryBreakdown(context_bytes, state_bytes, probe.gradient_bytes or 0, peak_bytes, accumulates)
 
 
-def allocator_trouble(seen: Observation) -> Advice | None:
-    log, facts = seen.job and seen.job.steps, seen.probe
-    if not log or facts is None:
+def allocator_trouble(observation: Observation) -> Advice | None:
+    """Return advice if the probe saw the job run out of memory, or nearly so."""
+    steps = observation.job.steps if observation.job else None
+    if steps is None or observation.probe is None:
         return None
-    errors, retries = log.total("out_of_memory_errors") or 0, log.recent_rise("allocator_retries")
-    peaks = [
-        f"{name} peaked at {size(peak)}"
-        for name in ("allocated", "reserved")
-        if (peak := log.most(f"{name}_peak_bytes"))
-    ]
-    evidence = (f"memory {', '.join(peaks)}",) * bool(peaks)
-    if log.died_of_memory or log.recent_rise("out_of_memory_errors"):
-        option = seen.from_commands(batch_option)
-        batch = (facts.batch_size or (option[1] if option else 0)) // 2
-        return Advice(
-            RULE,
-            "critical" if log.died_of_memory else "warning",
-            "The job ran out of memory" + f" {errors} times" * (errors > 1),
-            (f"torch raised {count(errors, 'such error')}, after {count(log.most('steps') or 0, 'step')}", *evidence),
-            "Halve the batch and accumulate twice as many steps. `gputop tune` finds the largest that fits.",
-            f"{option[0]}{batch}" if option and batch else None,
-            confidence="high",
-            grade="probe",
-            suggest={"out_of_memory_errors": errors} | ({"batch_size": batch} if batch else {}),
-        )
-    if retries >= RETRIES:
-        return Advice(
-            RULE,
-            "warning",
-            "Memory is nearly exhausted: the allocator keeps having to empty its cache",
-            (f"{count(retries, 'allocation')} failed at first lately, and each stalls the GPU", *evidence),
-            "Let the allocator grow its segments, or make the batch a little smaller.",
-            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
-            confidence="high",
-            grade="probe",
-        )
-    return None
+    if steps.died_of_memory or steps.recent_rise("out_of_memory_errors"):
+        return _out_of_memory(observation, steps, observation.probe)
+    retries = steps.recent_rise("allocator_retries")
+    if retries < MANY_RETRIES:
+        return None
+    return Advice(
+        RULE,
+        "warning",
+        "Memory is nearly exhausted: the allocator keeps having to empty its cache",
+        (f"{count(retries, 'recent allocation')} had to be retried, and each stalls the GPU", *_peak_evidence(steps)),
+        "Let the allocator grow its segments, or make the batch a little smaller.",
+        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+        confidence="high",
+        grade="probe",
+    )
+
+
+def _out_of_memory(observation: Observation, steps: StepLog, probe: ProbeFacts) -> Advice:
+    """Return the advice to halve the batch, after PyTorch has raised an out-of-memory error."""
+    errors, option = steps.total("out_of_memory_errors") or 0, observation.from_commands(batch_option)
+    half_batch = (probe.batch_size or (option.value if option else 0)) // 2
+    suggest = {"out_of_memory_errors": errors}
+    if half_batch:
+        suggest["batch_size"] = half_batch
+    raised = f"torch raised {count(errors, 'such error')}, after {count(steps.most('steps') or 0, 'step')}"
+    return Advice(
+        RULE,
+        "critical" if steps.died_of_memory else "warning",
+        f"The job ran out of memory {errors} times" if errors > 1 else "The job ran out of memory",
+        (raised, *_peak_evidence(steps)),
+        "Halve the batch and accumulate twice as many steps. `gputop tune` finds the largest that fits.",
+        option.set_to(half_batch) if option and half_batch else None,
+        confidence="high",
+        grade="probe",
+        suggest=suggest,
+    )
+
+
+def _peak_evidence(steps: StepLog) -> tuple[str, ...]:
+    """Return a line with the peaks of allocated and reserved memory, or no line if neither is known."""
+    peaks = {name: steps.most(f"{name}_peak_bytes") for name in ("allocated", "reserved")}
+    parts = [f"{name} peaked at {size(peak_bytes)}" for name, peak_bytes in peaks.items() if peak_bytes]
+    return (f"memory {', '.join(parts)}",) if parts else ()

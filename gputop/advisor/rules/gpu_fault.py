@@ -1,4 +1,4 @@
-"""A GPU that is lost, silent, reporting errors or in need of a reset. No check may pass over that."""
+"""A GPU that is lost, does not answer, reports errors or needs a reset. No check may pass over that."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from gputop.samples import Gpu
 from gputop.units import clock, count, duration, gpus_are
 
 RULE = "gpu-fault"
-SILENT_S, SILENT_READINGS = 8, 2.5  # one slow answer is no fault
-XID_NEWS_S = 600  # an Xid is an event, not a state
+SILENT_S, SILENT_READINGS = 8, 2.5  # a GPU must be silent for both: one slow answer is no fault
+XID_SHOWN_S = 600  # an Xid is an event, not a state, so it is reported for only this long
 EVIDENCE_LINES = 6
 
 MOVE = Response(
@@ -24,31 +24,35 @@ _RESPONSES_TO_DRIVER = {recovery.RESET: RESET, recovery.REBOOT: REBOOT, recovery
 
 
 class Fault(NamedTuple):
+    """One thing that is wrong with a GPU."""
+
     state: str  # follows "GPU 2" and the verb
     evidence: str
     response: Response
-    verbs: tuple[str, str] = ("is", "are")
+    verbs: tuple[str, str] = ("is", "are")  # for one GPU, and for several
 
     @property
     def severity(self) -> Severity:
         return self.response.severity
 
 
-def gpu_fault(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    found = [(fault, track.index) for track in seen.tracks for fault in _faults(track, seen.time_s)]
-    # A harmless Xid on one GPU must not put that GPU in the finding about another's fault.
-    found = [(fault, index) for fault, index in found if fault.severity != "info"] or found
-    if not found:
+def gpu_fault(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Report the faults of the job's GPUs, with the most severe one as the title."""
+    faults = [(fault, track.index) for track in observation.tracks for fault in _faults(track, observation.time_s)]
+    if not faults:
         return None
-    found.sort(key=lambda entry: SEVERITIES.index(entry[0].severity))
-    worst = found[0][0]
-    gpus = sorted({index for _, index in found})
-    alike = [index for fault, index in found if fault.state == worst.state]
+    # A harmless Xid on one GPU must not put that GPU in the finding about another's fault.
+    faults = [(fault, index) for fault, index in faults if fault.severity != "info"] or faults
+    faults.sort(key=lambda pair: SEVERITIES.index(pair[0].severity))
+    worst, _ = faults[0]
+    gpus = sorted({index for _, index in faults})
+    gpus_in_worst_state = [index for fault, index in faults if fault.state == worst.state]
+    evidence = [f"GPU {index}: {fault.evidence}" if len(gpus) > 1 else fault.evidence for fault, index in faults]
     return Advice(
         RULE,
         worst.severity,
-        f"{gpus_are(alike, *worst.verbs)} {worst.state}",
-        tuple(f"GPU {index}: " * (len(gpus) > 1) + fault.evidence for fault, index in found[:EVIDENCE_LINES]),
+        f"{gpus_are(gpus_in_worst_state, *worst.verbs)} {worst.state}",
+        tuple(evidence[:EVIDENCE_LINES]),
         worst.response.action,
         worst.response.paste,
         confidence="high",
@@ -80,6 +84,7 @@ def lasting_faults(gpu: Gpu, earlier_ecc_errors: int | None = None) -> Iterator[
 
 
 def _memory_errors(total: int, new: int) -> Fault:
+    """Return the fault for uncorrected ECC errors. It is critical only if some came while gputop watched."""
     if new > 0:
         return Fault("making memory errors", f"{count(new, 'uncorrected ECC error')} while gputop watched", MOVE)
     evidence = f"{count(total, 'uncorrected ECC error')} since the driver was loaded"
@@ -87,13 +92,15 @@ def _memory_errors(total: int, new: int) -> Fault:
 
 
 def _faults(track: GpuTrack, time_s: float) -> Iterator[Fault]:
+    """Yield a GPU's faults: those in its last reading, a hung call to its driver, and its recent Xids."""
     yield from lasting_faults(track.gpu, track.hardware.first_ecc_uncorrected)
     silent_s = time_s - track.read_at_s
-    is_heard = track.host.status == "ok" and not track.host.may_omit_gpus
+    host_reports_every_gpu = track.host.status == "ok" and not track.host.may_omit_gpus
     is_overdue = silent_s >= max(SILENT_S, SILENT_READINGS * track.history.interval_s)
-    if track.gpu.status == "stale" and is_heard and is_overdue:
+    if track.gpu.status == "stale" and host_reports_every_gpu and is_overdue:
         yield Fault("not answering", f"a call to the driver has hung for {duration(silent_s)}", INVESTIGATE)
-    for code, at_s in {code: at_s for at_s, code in track.hardware.xids if time_s - at_s < XID_NEWS_S}.items():
+    last_time_by_code = {code: at_s for at_s, code in track.hardware.xids if time_s - at_s < XID_SHOWN_S}
+    for code, at_s in last_time_by_code.items():
         meaning, response = look_up_xid(code)
         evidence = f"Xid {code} at {clock(at_s, track.host.utc_offset_s)}: {meaning}"
         yield Fault(f"reporting Xid {code}", evidence, response)

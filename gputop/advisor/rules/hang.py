@@ -1,11 +1,13 @@
 """A job whose GPUs have all stopped. A checkpoint or a compile looks the same, until it has gone on too long."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
+from typing import NamedTuple
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.waste import burnt, stack_dumps
+from gputop.advisor.rules.cost import describe_cost
+from gputop.advisor.rules.py_spy import stack_dump_commands
 from gputop.advisor.session.activity import MAX_PAUSE_S
 from gputop.advisor.session.job import AWAKE_CPU_PCT
 from gputop.advisor.session.track import GpuTrack
@@ -13,110 +15,158 @@ from gputop.commandline import is_interactive
 from gputop.units import count, duration, gpus_are, watts
 
 RULE = "hang"
-LIMIT_S = 255  # real saves have kept eight GPUs waiting for four minutes
-BUSY_LIMIT_S = 900  # for a rank that rests its GPU but uses the CPU, where it may be tracing or loading a model
-STARTING_S = 1800
-OVER_LONGEST_PAUSE = 1.5
-NOTICED_S = 10
-WORKED_S = 10
-HOST_WRITING_MIBS = 20
+LIMIT_S = 255  # real checkpoints have kept eight GPUs waiting for four minutes
+BUSY_LIMIT_S = 900  # for a rank whose GPU is idle while it uses the CPU: it may be tracing or loading a model
+STARTING_S = 1800  # a younger job that has not yet worked may still be starting
+OVER_LONGEST_PAUSE = 1.5  # a hang must also last this many times the job's longest pause so far
+NOTICED_S = 10  # a shorter stop is not mentioned
+WORKED_S = 10  # a GPU that has worked for this long has really run the job
+HOST_WRITING_MIBS = 20  # a host that writes this fast may be saving the job's checkpoint
+BUSY_CPU_PCT = 5 * AWAKE_CPU_PCT
+POWER_FALL = 1.3  # the earlier power is worth quoting if it was this many times the present one
 
 
-def hang(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    ranks = [track for track in seen.ranks if _answers(track, seen.time_s)]
-    waiting = [track for track in ranks if track.activity.state == "waiting"]
-    at_work = [track for track in ranks if track.activity.low_since_s is None] if seen.job is None and waiting else []
-    ranks = [track for track in ranks if track not in at_work]  # several are another job's; one may be evaluating
-    quiet = [track.activity.quiet_since_s for track in ranks]
-    if None in quiet or not any(track in ranks for track in seen.tracks) or not (waiting or _stopped_training(seen)):
+class Stop(NamedTuple):
+    """The GPUs of a job that makes no progress."""
+
+    waiting: Sequence[GpuTrack]  # at full utilization and low power, spinning for another rank
+    idle: Sequence[GpuTrack]
+    since_s: float
+    limit_s: float  # the stop is a hang once it has lasted this long
+
+
+def hang(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Report a job that has stopped for too long. Until then, say when the stop will count as a hang."""
+    stop = _find_stop(observation)
+    if stop is None or (stopped_s := observation.time_s - stop.since_s) < NOTICED_S:
         return None
-    since_s = max(time_s or 0 for time_s in (*quiet, *_signs_of_life(seen)))
-    quiet_s, resting = seen.time_s - since_s, [track for track in ranks if track not in waiting]
-    limit_s = MAX_PAUSE_S if len(at_work) == 1 else _limit_s(seen, ranks, resting)
-    if quiet_s < NOTICED_S:
-        return None
-    if quiet_s < limit_s:
-        title = f"No progress, which may be a save or a compile: it is a hang after {duration(limit_s)}"
-        return Advice(RULE, "info", title, waiting=True, decides_at_s=since_s + limit_s)
-    if len(seen.ranks) == 1 and not _is_evident(seen, ranks[0]):
+    if stopped_s < stop.limit_s:
+        title = f"No progress, which may be a save or a compile: it is a hang after {duration(stop.limit_s)}"
+        return Advice(RULE, "info", title, waiting=True, decides_at_s=stop.since_s + stop.limit_s)
+    if len(observation.ranks) == 1 and not _rules_out_tiny_kernels(observation, observation.ranks[0]):
         title = "100% utilization at low power: tiny kernels, or a job that hung before gputop began"
-        return Advice(RULE, "info", title, action="See whether its log still moves.", paste=stack_dumps(seen))
+        action = "See whether its log still moves."
+        return Advice(RULE, "info", title, action=action, paste=stack_dump_commands(observation))
     return Advice(
         RULE,
-        "critical" if waiting else "warning",
-        f"The job has hung: no progress for {duration(quiet_s)}",
-        (*_evidence(seen, waiting, resting), burnt(seen, seen.tracks, quiet_s)),
-        _action(seen, resting if waiting else ()),
-        stack_dumps(seen, resting),
-        confidence="high" if seen.job and waiting else "medium",
+        "critical" if stop.waiting else "warning",
+        f"The job has hung: no progress for {duration(stopped_s)}",
+        (*_evidence(observation, stop), describe_cost(observation, observation.tracks, stopped_s)),
+        _action(observation, stop),
+        stack_dump_commands(observation, stop.idle),
+        confidence="high" if observation.job and stop.waiting else "medium",
     )
 
 
-def _answers(track: GpuTrack, time_s: float) -> bool:
-    """A GPU that falls off the bus may just be missing from a log's later rows."""
+def _find_stop(observation: Observation) -> Stop | None:
+    """Return how the job's GPUs have stopped, or None if any of them works or the job is merely idle."""
+    ranks = [track for track in observation.ranks if _is_answering(track, observation.time_s)]
+    waiting = [track for track in ranks if track.activity.state == "waiting"]
+    # In a log, GPUs may work on while others wait. Several such are another job's, but one alone may be evaluating.
+    working = []
+    if observation.job is None and waiting:
+        working = [track for track in ranks if track.activity.low_since_s is None]
+        ranks = [track for track in ranks if track not in working]
+    stop_times_s = [track.activity.quiet_since_s for track in ranks]
+    if None in stop_times_s or set(ranks).isdisjoint(observation.tracks):
+        return None
+    if not waiting and not _is_multiprocess_training(observation):
+        return None
+    idle = [track for track in ranks if track not in waiting]
+    since_s = max(time_s or 0 for time_s in (*stop_times_s, *_last_signs_of_life_s(observation)))
+    return Stop(waiting, idle, since_s, MAX_PAUSE_S if len(working) == 1 else _limit_s(observation, ranks, idle))
+
+
+def _is_answering(track: GpuTrack, time_s: float) -> bool:
+    """Return whether a GPU has a recent reading. One that falls off the bus may just be missing from a log's rows."""
     return track.gpu.status == "ok" and time_s - track.read_at_s <= max(NOTICED_S, 3 * track.history.interval_s)
 
 
-def _stopped_training(seen: Observation) -> bool:
-    """Ranks or loader workers that all fall asleep are stuck. One process that does so is idle-holder's to judge."""
-    job = seen.job
-    if job is None or seen.server or seen.from_commands(is_interactive):
+def _is_multiprocess_training(observation: Observation) -> bool:
+    """Return whether the job has several ranks or loader workers, and has worked.
+
+    If those all fall asleep, they are stuck. A single process that sleeps is left to the idle-holder rule.
+    """
+    job = observation.job
+    if job is None or observation.server or observation.from_commands(is_interactive):
         return False
-    has_parts = len({placed.pid for placed in job.placements}) > 1 or bool(job.host_use and job.host_use.workers)
-    return has_parts and any(track.activity.worked_s >= WORKED_S for track in seen.tracks)
+    has_ranks = len({placement.pid for placement in job.placements}) > 1
+    has_workers = bool(job.host_use and job.host_use.workers)
+    return (has_ranks or has_workers) and _has_worked(observation.tracks)
 
 
-def _signs_of_life(seen: Observation) -> Sequence[float | None]:
-    if seen.job is None:
-        return ()
-    unreadable = all(usage.write_mibs is None for usage in seen.job.usage.values())  # another user's, or not visible
-    host_writes = unreadable and (seen.around.load("disk_write_mibs") or 0) >= HOST_WRITING_MIBS
-    stepped_at_s = seen.job.steps.stepped_at_s if seen.job.steps else None
-    return stepped_at_s, seen.job.wrote_at_s, seen.job.compiled_at_s, seen.time_s if host_writes else None
+def _has_worked(tracks: Sequence[GpuTrack]) -> bool:
+    return any(track.activity.worked_s >= WORKED_S for track in tracks)
 
 
-def _limit_s(seen: Observation, ranks: Sequence[GpuTrack], resting: Sequence[GpuTrack]) -> float:
-    longest_s = max((pause.length_s for track in ranks for pause in track.activity.pauses), default=0)
-    age_s = seen.time_s - (seen.job.root.started_s or 0) if seen.job else inf
-    starting = age_s < STARTING_S and not any(track.activity.worked_s >= WORKED_S for track in ranks)
-    preparing = (starting or len(resting) == len(ranks)) and _uses_cpu(seen, resting)
-    return max(BUSY_LIMIT_S if preparing else LIMIT_S, OVER_LONGEST_PAUSE * longest_s)
+def _last_signs_of_life_s(observation: Observation) -> Iterator[float | None]:
+    """Yield when the job last wrote to storage, compiled and took a step. Each is None if it never did."""
+    job = observation.job
+    if job is None:
+        return
+    yield job.wrote_at_s
+    yield job.compiled_at_s
+    if job.steps:
+        yield job.steps.stepped_at_s
+    # The writes of another user's job cannot be read, so the host's stand in for them.
+    are_writes_hidden = all(usage.write_mibs is None for usage in job.usage.values())
+    if are_writes_hidden and (observation.surroundings.mean_load("disk_write_mibs") or 0) >= HOST_WRITING_MIBS:
+        yield observation.time_s
 
 
-def _uses_cpu(seen: Observation, resting: Sequence[GpuTrack]) -> bool:
-    """A rank that waits spins a core whether or not the job lives, so only those with a resting GPU count."""
-    job = seen.job
-    usage = [job.usage[process.pid] for track in resting for process in job.processes_on(track.index)] if job else []
-    return any((each.cpu_pct or 0) + (each.workers_cpu_pct or 0) >= 5 * AWAKE_CPU_PCT for each in usage)
+def _limit_s(observation: Observation, ranks: Sequence[GpuTrack], idle: Sequence[GpuTrack]) -> float:
+    """Return how long a stop must last to be a hang. It is longer for a job that may be preparing on the CPU."""
+    longest_pause_s = max((pause.length_s for track in ranks for pause in track.activity.pauses), default=0)
+    age_s = observation.time_s - (observation.job.root.started_s or 0) if observation.job else inf
+    is_starting = age_s < STARTING_S and not _has_worked(ranks)
+    may_be_preparing = (is_starting or len(idle) == len(ranks)) and _uses_cpu(observation, idle)
+    return max(BUSY_LIMIT_S if may_be_preparing else LIMIT_S, OVER_LONGEST_PAUSE * longest_pause_s)
 
 
-def _is_evident(seen: Observation, track: GpuTrack) -> bool:
-    is_rank = seen.job is not None and any(process.rank is not None for process in seen.job.processes)
-    return is_rank or track.activity.worked_s >= WORKED_S or track.last_reading.sm_active_pct is not None
+def _uses_cpu(observation: Observation, idle: Sequence[GpuTrack]) -> bool:
+    """Return whether a process on an idle GPU uses the CPU. A waiting rank spins a core anyway, so it says nothing."""
+    job = observation.job
+    if job is None:
+        return False
+    usages = (job.usage[process.pid] for track in idle for process in job.processes_on(track.index))
+    return any((usage.cpu_pct or 0) + (usage.workers_cpu_pct or 0) >= BUSY_CPU_PCT for usage in usages)
 
 
-def _evidence(seen: Observation, waiting: Sequence[GpuTrack], resting: Sequence[GpuTrack]) -> list[str]:
-    evidence = []
-    if waiting:
-        power_w, before_w = waiting[0].last_reading.power_w or 0, waiting[0].activity.working_power_w
-        fall = f", down from {watts(before_w)}" if before_w > 1.3 * power_w else ""
-        evidence.append(f"{gpus_are([t.index for t in waiting])} at 100% but only {watts(power_w)}{fall}: waiting")
-    if resting:
-        evidence.append(f"{gpus_are([track.index for track in resting])} idle")
-    if lost := [track.index for track in seen.ranks if not _answers(track, seen.time_s)]:
-        evidence.append(f"{gpus_are(lost)} not answering")
-    if seen.job and (blocked := sum(usage.blocked or 0 for usage in seen.job.usage.values())):
-        evidence.append(f"{count(blocked, 'process')} stuck waiting for storage")
-    elif seen.job and any(usage.write_mibs is not None for usage in seen.job.usage.values()):
-        evidence.append("nothing is being written or compiled")
-    return evidence
+def _rules_out_tiny_kernels(observation: Observation, track: GpuTrack) -> bool:
+    """Return whether full utilization at low power on a lone GPU must be waiting, and not many tiny kernels."""
+    is_rank = observation.job is not None and any(process.rank is not None for process in observation.job.processes)
+    return is_rank or _has_worked([track]) or track.last_reading.sm_active_pct is not None
 
 
-def _action(seen: Observation, awaited: Sequence[GpuTrack]) -> str:
-    if lost := [track.index for track in seen.ranks if track.gpu.status == "lost"]:
-        return (
-            f"{gpus_are(lost)} lost, so it cannot go on. End it, and restart from the last checkpoint on another node."
-        )
-    first = f", first the one on GPU {awaited[0].index}, which the others wait for" if awaited else ""
-    tool = "" if stack_dumps(seen) else " (`py-spy dump --pid PID` for Python)"
+def _evidence(observation: Observation, stop: Stop) -> Iterator[str]:
+    """Yield a line for each group of stopped GPUs, and one on what the job does with storage."""
+    if stop.waiting:
+        power_w, before_w = stop.waiting[0].last_reading.power_w or 0, stop.waiting[0].activity.working_power_w
+        fall = f", down from {watts(before_w)}" if before_w > POWER_FALL * power_w else ""
+        yield f"{gpus_are(track.index for track in stop.waiting)} at 100% but only {watts(power_w)}{fall}: waiting"
+    if stop.idle:
+        yield f"{gpus_are(track.index for track in stop.idle)} idle"
+    if silent := [track.index for track in observation.ranks if not _is_answering(track, observation.time_s)]:
+        yield f"{gpus_are(silent)} not answering"
+    yield from _storage_evidence(observation)
+
+
+def _storage_evidence(observation: Observation) -> Iterator[str]:
+    """Yield a line if the job's processes are blocked on storage, or are known to write nothing."""
+    usages = list(observation.job.usage.values()) if observation.job else []
+    if blocked := sum(usage.blocked or 0 for usage in usages):
+        yield f"{count(blocked, 'process')} stuck waiting for storage"
+    elif any(usage.write_mibs is not None for usage in usages):
+        yield "nothing is being written or compiled"
+
+
+def _action(observation: Observation, stop: Stop) -> str:
+    """Return what to do about a hang. If some GPUs wait and others are idle, the idle one is the place to look."""
+    if lost := [track.index for track in observation.ranks if track.gpu.status == "lost"]:
+        restart = "End it, and restart from the last checkpoint on another node."
+        return f"{gpus_are(lost)} lost, so the job cannot go on. {restart}"
+    tool = "" if stack_dump_commands(observation) else " (`py-spy dump --pid PID` for Python)"
+    first = ""
+    if stop.waiting and stop.idle:
+        first = f", first the one on GPU {stop.idle[0].index}, which the others wait for"
     return f"See where each rank is stuck{tool}{first}. Then restart from the last checkpoint."

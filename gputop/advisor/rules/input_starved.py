@@ -1,114 +1,170 @@
-"""A GPU that rests between steps is waiting for the host, most often for its data loader."""
+"""A GPU that is idle between steps is waiting for the host, most often for its data loader."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from gputop.advisor.advice import Advice
+from gputop.advisor.advice import Advice, Confidence
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.host import find_cause
-from gputop.advisor.rules.loader import starved_loader
+from gputop.advisor.rules.host_cause import HostCause, find_host_cause
+from gputop.advisor.rules.loader import judge_timed_loader
 from gputop.advisor.rules.obstacle import load_obstacle
 from gputop.advisor.session.activity import MIN_PAUSE_S
 from gputop.advisor.session.history import mean
+from gputop.advisor.session.phases import Gaps
 from gputop.estimate.ranges import Estimate, up_to
 from gputop.units import percent
 
 RULE = "input-starved"
 MIN_GAPS = 4
-MIN_GAP_SHARE = 0.15
-MAX_GAP_S = 120  # longer ones lie between runs, not between steps
-WARNING_GAP_SHARE = 0.3
-HIDDEN_GAPS_UTIL_PCT = 70  # steps shorter than the driver's samples blur their gaps into a low, even level
-MAX_HOST_GAIN = 4  # beyond this, something else is likely to give out first
-STARTING_SHARE, STARTING_S, LOGGED_START_S = 0.85, 600, 240
+MIN_GAP_SHARE, WARNING_GAP_SHARE = 0.15, 0.3  # of the time
+MAX_GAP_S = 120  # longer gaps lie between runs, not between steps
+HIDDEN_GAPS_UTIL_PCT = 70  # steps shorter than the driver's samples blur their gaps into an even level below this
+LEAST_UTIL_PCT = 0.1  # gains are divided by the utilization
+MAX_HOST_GAIN = 4  # beyond this, something else is likely to become the limit first
+# A job that is idle for this share of the time may be starting, for this long after its process or its load began.
+STARTING_IDLE_SHARE, STARTING_S, LOGGED_STARTING_S = 0.85, 600, 240
 COMPILED_WITHIN_S, SAVED_WITHIN_S = 120, 30
 LOADER_CAUSES = ("workers", "cpu-quota", "storage")
 
 
-def rests_like_a_server(seen: Observation) -> bool:
-    """Steps keep their length, and requests come at random."""
-    if not (seen.working and (gaps := seen.gaps)):
+class IdleTime(NamedTuple):
+    """How much of the time the job's GPUs are idle."""
+
+    share: float
+    util_pct: float
+    best_gain: float  # the speedup if they never were
+    evidence: str
+    is_between_steps: bool  # the readings show distinct gaps between steps, not just a low level
+
+
+def input_starved(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Report a GPU that waits for its host: by the probe's timers if they show it, or else by the readings."""
+    by_probe = judge_timed_loader(observation)
+    if not observation.tracks:
+        return by_probe or _loader_not_timed(observation)
+    if by_probe and by_probe.actionable:
+        return by_probe
+    if obstacle := load_obstacle(RULE, observation):
+        return by_probe or obstacle
+    idle = _measure_idle_time(observation)
+    gain = min(idle.best_gain, MAX_HOST_GAIN)
+    cause = find_host_cause(observation, idle.share, gain, is_loader_cleared=by_probe is not None)
+    if idle.is_between_steps or _loader_hides_gaps(observation, idle, cause):
+        return _judge_idle_time(observation, idle, cause)
+    verdict = "no gaps between steps" if observation.gaps else "no gaps in utilization"
+    return by_probe or Advice(RULE, "info", f"Not the limit: {verdict}", (observation.load_summary,))
+
+
+def rests_like_a_server(observation: Observation) -> bool:
+    """Return whether the GPU's gaps come at random, as between requests. Training steps keep their length."""
+    if not observation.working or not observation.gaps:
         return False
-    is_blurred = seen.working[0].history.interval_s >= MIN_PAUSE_S  # gaps then look regular by chance
-    return not gaps.regular or (is_blurred and seen.decodes)
+    is_blurred = observation.working[0].history.interval_s >= MIN_PAUSE_S  # gaps then look regular by chance
+    return not observation.gaps.regular or (is_blurred and observation.looks_like_decoding)
 
 
-def input_starved(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    measured = starved_loader(seen)
-    if (measured and measured.actionable) or not seen.tracks:
-        return measured or _unmeasured(seen)
-    if obstacle := load_obstacle(RULE, seen):
-        return measured or obstacle
-    gaps, start_s = seen.gaps, seen.time_s - seen.window_s
-    util_pct = max(mean([mean(track.history.since("util_pct", start_s)) or 0 for track in seen.working]) or 0, 0.1)
-    if gaps and gaps.runs >= MIN_GAPS and MIN_GAP_SHARE <= gaps.share <= gaps.runs * MAX_GAP_S / seen.window_s:
-        waiting, best_gain = gaps.share, max(gaps.busy_pct / util_pct, 1)
-        evidence = (
-            f"{gaps.runs} gaps in {seen.length(seen.window_s)}: "
-            f"{percent(gaps.busy_pct)} when busy, {percent(util_pct)} on average"
-        )
-        evident = not gaps.outlasted and not _gaps_are_pauses(seen, gaps.share)
-    else:
-        util_pct = max(seen.util_pct or 0, 0.1)
-        waiting, best_gain, evidence, evident = 1 - util_pct / 100, 100 / util_pct, seen.load_seen, False
-
-    cause = find_cause(seen, waiting, min(best_gain, MAX_HOST_GAIN), loader_cleared=measured is not None)
-    if not evident and not (cause.name in LOADER_CAUSES and util_pct < HIDDEN_GAPS_UTIL_PCT and _loads(seen)):
-        verdict = "no gaps in utilization" if not gaps else "no gaps between steps"
-        return measured or Advice(RULE, "info", f"Not the limit: {verdict}", (seen.load_seen,))
-    known = cause.name != "unknown"
-    starting = cause.name not in LOADER_CAUSES and _may_be_starting(seen, waiting)
-    if starting and seen.job:
-        return Advice(RULE, "info", "The GPU mostly rests: the job may still be compiling", (evidence,), waiting=True)
-    serving = cause.name not in LOADER_CAUSES and seen.may_serve
-    if serving and rests_like_a_server(seen):
-        title = f"The GPU rests {percent(100 * waiting)} of the time, in uneven spells: a server that lacks requests?"
-        return Advice(RULE, "info", title, (evidence,), "If it is no server, find what the host does meanwhile.")
-    waits = f"waits {percent(100 * waiting)} of the time{cause.title}"
-    numbers = {"workers": cause.workers, "cores": cause.cores}
-    return Advice(
-        RULE,
-        "warning" if waiting >= WARNING_GAP_SHARE and not (serving or starting) else "suggestion",
-        f"The GPU {waits}",
-        (evidence, cause.evidence),
-        cause.action,
-        cause.paste,
-        confidence="high" if known and evident else "medium" if seen.job else "low",
-        title_after_gpus=waits,
-        suggest={"cause": cause.name} | {name: value for name, value in numbers.items() if value},
-        effect={"speedup": up_to(min(best_gain, MAX_HOST_GAIN)) if known else Estimate(best_gain**0.5, 1, best_gain)},
-    )
-
-
-def _unmeasured(seen: Observation) -> Advice:
-    if seen.step is None:
+def _loader_not_timed(observation: Observation) -> Advice:
+    """Return the remark for a probed job that has neither GPU readings nor a timed loader."""
+    if observation.step is None:
         return Advice(RULE, "info", "Waiting for the probe to time enough steps", waiting=True)
     return Advice(RULE, "info", "No DataLoader feeds the steps, so any loading counts as other time", grade="probe")
 
 
-def _gaps_are_pauses(seen: Observation, gap_share: float) -> bool:
-    """Long rests between long stretches of work, which pause-overhead judges. One still going on counts too."""
-    activity, start_s = seen.working[-1].activity, seen.time_s - seen.window_s
-    lasts = (track.activity.pauses[-1] for track in seen.ranks if track.activity.pauses)
-    if any(pause.kind == "waiting" and pause.end_s > start_s for pause in lasts) and seen.job is None:
-        return True  # this is the rank that saves
+def _measure_idle_time(observation: Observation) -> IdleTime:
+    """Return the GPUs' idle time: from the gaps in utilization if there are enough, or else from its mean."""
+    gaps = observation.gaps
+    if not gaps or not _are_frequent(gaps, observation.window_s):
+        util_pct = max(observation.util_pct or 0, LEAST_UTIL_PCT)
+        return IdleTime(1 - util_pct / 100, util_pct, 100 / util_pct, observation.load_summary, is_between_steps=False)
+    util_pct = _util_pct_with_pauses(observation)
+    evidence = (
+        f"{gaps.runs} gaps in {observation.length(observation.window_s)}: "
+        f"{percent(gaps.busy_pct)} when busy, {percent(util_pct)} on average"
+    )
+    is_between_steps = not gaps.outlasted and not _gaps_are_pauses(observation, gaps.share)
+    return IdleTime(gaps.share, util_pct, max(gaps.busy_pct / util_pct, 1), evidence, is_between_steps)
+
+
+def _are_frequent(gaps: Gaps, window_s: float) -> bool:
+    """Return whether the gaps are many, take a notable share of the time, and are short enough to be between steps."""
+    return gaps.runs >= MIN_GAPS and MIN_GAP_SHARE <= gaps.share <= gaps.runs * MAX_GAP_S / window_s
+
+
+def _util_pct_with_pauses(observation: Observation) -> float:
+    """Return the mean utilization over all of the stable phase, pauses included. It is never quite zero."""
+    means = [mean(track.history.since("util_pct", observation.window_start_s)) or 0 for track in observation.working]
+    return max(mean(means) or 0, LEAST_UTIL_PCT)
+
+
+def _gaps_are_pauses(observation: Observation, gap_share: float) -> bool:
+    """Return whether the gaps are mostly long pauses, such as checkpoints, which the pause-overhead rule judges."""
+    activity, start_s = observation.working[-1].activity, observation.window_start_s
+    last_pauses = (track.activity.pauses[-1] for track in observation.ranks if track.activity.pauses)
+    if observation.job is None and any(pause.kind == "waiting" and pause.end_s > start_s for pause in last_pauses):
+        return True  # other GPUs of the log have waited, so this is the rank that saves
     paused_s = sum(max(pause.end_s - max(pause.start_s, start_s), 0) for pause in activity.pauses)
-    if paused_s and activity.low_since_s:
-        paused_s += seen.time_s - activity.low_since_s
-    return gap_share - paused_s / seen.window_s < max(MIN_GAP_SHARE, gap_share / 2)
+    if paused_s and activity.low_since_s:  # a pause that is still going on counts too
+        paused_s += observation.time_s - activity.low_since_s
+    return gap_share - paused_s / observation.window_s < max(MIN_GAP_SHARE, gap_share / 2)
 
 
-def _may_be_starting(seen: Observation, waiting: float) -> bool:
-    """A compiler runs a kernel now and then to time it."""
-    if seen.job and (seen.job.compiled_at_s or 0) >= seen.time_s - min(seen.window_s, COMPILED_WITHIN_S):
-        return True
-    started_s = seen.job.root.started_s if seen.job else None
-    if started_s is None:
-        return waiting >= STARTING_SHARE and seen.time_s - (seen.working[0].activity.began_s or 0) < LOGGED_START_S
-    return waiting >= STARTING_SHARE and seen.time_s - started_s < STARTING_S
-
-
-def _loads(seen: Observation) -> bool:
-    """Without gaps to show it, only a loader that is plainly at its limit counts."""
-    if seen.job is None or (seen.job.wrote_at_s or 0) >= seen.time_s - SAVED_WITHIN_S:  # a save blocks on storage too
+def _loader_hides_gaps(observation: Observation, idle: IdleTime, cause: HostCause) -> bool:
+    """Return whether low utilization without visible gaps is still due to a loader that is plainly at its limit."""
+    job = observation.job
+    if job is None or cause.name not in LOADER_CAUSES or idle.util_pct >= HIDDEN_GAPS_UTIL_PCT:
         return False
-    return bool(seen.job.host_use and seen.job.host_use.workers) and not seen.is_other_program
+    if (job.wrote_at_s or 0) >= observation.time_s - SAVED_WITHIN_S:  # a save blocks on storage too
+        return False
+    return bool(job.host_use and job.host_use.workers) and not observation.is_not_python
+
+
+def _judge_idle_time(observation: Observation, idle: IdleTime, cause: HostCause) -> Advice:
+    """Return the advice for a GPU that waits, or only a remark if the job may be starting or may be a server."""
+    is_loader = cause.name in LOADER_CAUSES
+    may_be_starting = not is_loader and _may_be_starting(observation, idle.share)
+    if may_be_starting and observation.job:
+        title = "The GPU is mostly idle: the job may still be compiling"
+        return Advice(RULE, "info", title, (idle.evidence,), waiting=True)
+    may_serve = not is_loader and observation.may_serve
+    if may_serve and rests_like_a_server(observation):
+        title = f"The GPU is idle {percent(100 * idle.share)} of the time, irregularly: a server that lacks requests?"
+        return Advice(RULE, "info", title, (idle.evidence,), "If it is no server, find what the host does meanwhile.")
+    is_warning = idle.share >= WARNING_GAP_SHARE and not (may_serve or may_be_starting)
+    return _starved_advice(observation, idle, cause, is_warning)
+
+
+def _starved_advice(observation: Observation, idle: IdleTime, cause: HostCause, is_warning: bool) -> Advice:
+    """Return the advice that the GPU waits for its host. The speedup is less certain if the cause is unknown."""
+    confidence: Confidence = "medium" if observation.job else "low"
+    if cause.name == "unknown":
+        speedup = Estimate(idle.best_gain**0.5, 1, idle.best_gain)
+    else:
+        speedup = up_to(min(idle.best_gain, MAX_HOST_GAIN))
+        if idle.is_between_steps:
+            confidence = "high"
+    waits = f"waits {percent(100 * idle.share)} of the time{cause.title_end}"
+    suggest: dict[str, str | float | None] = {"cause": cause.name, "workers": cause.workers, "cores": cause.cores}
+    return Advice(
+        RULE,
+        "warning" if is_warning else "suggestion",
+        f"The GPU {waits}",
+        (idle.evidence, cause.evidence),
+        cause.action,
+        cause.paste,
+        confidence=confidence,
+        suggest={name: value for name, value in suggest.items() if value},
+        effect={"speedup": speedup},
+        title_after_gpus=waits,
+    )
+
+
+def _may_be_starting(observation: Observation, idle_share: float) -> bool:
+    """Return whether the job has just compiled, or is young and nearly idle. A compiler times a kernel now and then."""
+    job, time_s = observation.job, observation.time_s
+    if job and (job.compiled_at_s or 0) >= time_s - min(observation.window_s, COMPILED_WITHIN_S):
+        return True
+    if idle_share < STARTING_IDLE_SHARE:
+        return False
+    if job and job.root.started_s is not None:
+        return time_s - job.root.started_s < STARTING_S
+    return time_s - (observation.working[0].activity.began_s or 0) < LOGGED_STARTING_S

@@ -1,4 +1,4 @@
-"""A PCIe link or NVLinks that carry less than they should. An idle card slows its link, so only load counts."""
+"""A PCIe link or NVLinks that carry less than they should. An idle GPU slows its link, so only load counts."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -13,88 +13,78 @@ from gputop.units import count, gpus_are, percent, rate
 RULE = "link-degraded"
 UNUSED_LINK_SHARE = 0.02  # a link that is in use for less of the time than this cannot cost the job more than that
 BUSY_LINK_SHARE = 0.3
-TRAFFIC_S = 30
-MANY_REPLAYS = 60  # a minute: a healthy link repeats a few packets a day
-NVLINKS = {"Ampere": 50, "Hopper": 50, "Blackwell": 100}  # GB/s for each link
+TRAFFIC_S = 30  # traffic is averaged over this long
+MANY_REPLAYS = 60  # in a minute: a healthy link repeats a few packets a day
+GBS_PER_NVLINK = {"Ampere": 50, "Hopper": 50, "Blackwell": 100}
 
 
-class Trouble(NamedTuple):
+class LinkProblem(NamedTuple):
+    """One thing that is wrong with a link of one GPU."""
+
+    gpu: int
     severity: Severity
     state: str  # follows "GPU 2 is"
     evidence: tuple[str, ...]
     is_nvlink: bool = False
 
 
-def link_degraded(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    found = [
-        (trouble, track.index)
-        for track in seen.tracks
-        if track.gpu.status == "ok"
-        for trouble in _troubles(track, seen)
-    ]
-    if not found:
+def link_degraded(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Report the most severe problem with the links of the job's GPUs."""
+    readable = (track for track in observation.tracks if track.gpu.status == "ok")
+    problems = [problem for track in readable for problem in _link_problems(track, observation)]
+    if not problems:
         return None
-    worst = min((trouble for trouble, _ in found), key=lambda trouble: SEVERITIES.index(trouble.severity))
-    gpus = sorted({index for trouble, index in found if trouble.severity == worst.severity})
-    title = f"{gpus_are([index for trouble, index in found if trouble.state == worst.state])} {worst.state}"
-    if worst.severity == "info":
-        return Advice(
-            RULE,
-            "info",
-            f"{title}, which is enough for this job",
-            worst.evidence,
-            gpus=tuple(gpus),
-            title_names_gpus=True,
-        )
-    return Advice(
-        RULE,
-        worst.severity,
-        title,
-        worst.evidence,
-        "Reseat the card, and check its slot, riser and bridge."
-        if seen.billing == "owned"
-        else "Move the job off this node, or have the card reset and reseated.",
-        f"nvidia-smi nvlink -s -i {gpus[0]}"
-        if worst.is_nvlink
-        else f"nvidia-smi -q -i {gpus[0]} | grep -A 20 'Link Info'",
-        confidence="high",
-        gpus=tuple(gpus),
-        title_names_gpus=True,
-    )
+    worst = min(problems, key=lambda problem: SEVERITIES.index(problem.severity))
+    gpus = tuple(sorted({problem.gpu for problem in problems if problem.severity == worst.severity}))
+    title = f"{gpus_are(problem.gpu for problem in problems if problem.state == worst.state)} {worst.state}"
+    advice = Advice(RULE, worst.severity, title, worst.evidence, gpus=gpus, title_names_gpus=True)
+    if not advice.actionable:
+        return advice._replace(title=f"{title}, which is enough for this job")
+    if observation.billing == "owned":
+        action = "Reseat the card, and check its slot, riser and bridge."
+    else:
+        action = "Move the job off this node, or have the card reset and reseated."
+    if worst.is_nvlink:
+        paste = f"nvidia-smi nvlink -s -i {gpus[0]}"
+    else:
+        paste = f"nvidia-smi -q -i {gpus[0]} | grep -A 20 'Link Info'"
+    return advice._replace(action=action, paste=paste, confidence="high")
 
 
-def _troubles(track: GpuTrack, seen: Observation) -> Iterator[Trouble]:
-    twins = [other for other in seen.around.tracks if other.gpu.device.name == track.gpu.device.name]
+def _link_problems(track: GpuTrack, observation: Observation) -> Iterator[LinkProblem]:
+    """Yield a GPU's problems: a slow PCIe link, errors on that link, and NVLinks that are down."""
+    same_model = [other for other in observation.surroundings.tracks if other.gpu.device.name == track.gpu.device.name]
     if uses_pcie(track.gpu.device):
-        if slow := _slow_pcie(track, twins, seen.time_s):
+        if slow := _slow_pcie(track, same_model, observation.time_s):
             yield slow
-        if (replays := track.hardware.recent_replays(seen.time_s)) >= MANY_REPLAYS:
-            resent = f"{count(replays, 'packet')} sent again in a minute"
-            yield Trouble("warning", "on a PCIe link with errors", (resent,))
-    active, full = track.gpu.health.nvlinks, _full_nvlinks(track, twins)
-    if active is not None and active < full:
-        evidence = (f"{active} of {full} NVLinks are up",)
-        yield Trouble("warning", f"missing {count(full - active, 'NVLink')}", evidence, is_nvlink=True)
+        if (replays := track.hardware.recent_replays(observation.time_s)) >= MANY_REPLAYS:
+            evidence = f"{count(replays, 'packet')} sent again in a minute"
+            yield LinkProblem(track.index, "warning", "on a PCIe link with errors", (evidence,))
+    active, expected = track.gpu.health.nvlinks, _expected_nvlinks(track, same_model)
+    if active is not None and active < expected:
+        state, evidence = f"missing {count(expected - active, 'NVLink')}", f"{active} of {expected} NVLinks are up"
+        yield LinkProblem(track.index, "warning", state, (evidence,), is_nvlink=True)
 
 
-def _slow_pcie(track: GpuTrack, twins: Sequence[GpuTrack], time_s: float) -> Trouble | None:
+def _slow_pcie(track: GpuTrack, same_model: Sequence[GpuTrack], time_s: float) -> LinkProblem | None:
+    """Return a problem if a GPU's PCIe link is below its rating, or without one, below the best of its model here."""
     link, device = track.hardware.link, track.gpu.device
     if link is None or link == (device.max_pcie_gen, device.max_pcie_width):
         return None
-    seen_links = [other.hardware.best_link for other in twins if other.hardware.best_link]
-    best_seen = max(seen_links, key=lambda each: each.mibs)
+    best_seen = max(filter(None, (other.hardware.best_link for other in same_model)), key=lambda best: best.mibs)
     rated = Link(device.max_pcie_gen or best_seen.gen, device.max_pcie_width or best_seen.width)
     if link.mibs >= rated.mibs:
         return None
-    traffic_mibs = _traffic_mibs(track, time_s)
     evidence = [f"under load it carries {percent(100 * link.mibs / rated.mibs)} of what {rated} would"]
-    if traffic_mibs is not None:
+    used_share = None
+    if (traffic_mibs := _traffic_mibs(track, time_s)) is not None:
+        used_share = traffic_mibs / link.mibs
         evidence.append(f"the job moves {rate(traffic_mibs)} over it, of at most {rate(link.mibs)}")
-    odd = best_seen.mibs > link.mibs
-    if odd:
+    was_seen_faster = best_seen.mibs > link.mibs
+    if was_seen_faster:
         evidence.append(f"{'it' if track.hardware.best_link != link else 'another GPU here'} was seen at {best_seen}")
-    used_share = None if traffic_mibs is None else traffic_mibs / link.mibs
-    return Trouble(_severity(link.is_far_below(rated), odd, used_share), f"on PCIe {link}", tuple(evidence))
+    severity = _severity(link.is_far_below(rated), was_seen_faster, used_share)
+    return LinkProblem(track.index, severity, f"on PCIe {link}", tuple(evidence))
 
 
 def _traffic_mibs(track: GpuTrack, time_s: float) -> float | None:
@@ -113,10 +103,11 @@ def _severity(is_far_below: bool, was_seen_faster: bool, used_share: float | Non
     return "suggestion" if was_seen_faster or is_busy else "info"
 
 
-def _full_nvlinks(track: GpuTrack, twins: Sequence[GpuTrack]) -> int:
-    """Bridges join only some PCIe cards, and a virtual machine with one GPU may get no links. A baseboard has all."""
-    own, card = track.hardware.most_nvlinks, track.card
-    if not card or "sxm" not in card.id or card.architecture not in NVLINKS:
-        return own if not own else max(other.hardware.most_nvlinks for other in twins)
-    on_host = max(other.hardware.most_nvlinks for other in twins)
-    return on_host and max(on_host, round((card.nvlink_gbs or 0) / NVLINKS[card.architecture]))
+def _expected_nvlinks(track: GpuTrack, same_model: Sequence[GpuTrack]) -> int:
+    """Return how many NVLinks a GPU should have up, judging by the catalog and by the host's GPUs of its model."""
+    most_on_host, card = max(other.hardware.most_nvlinks for other in same_model), track.card
+    if not most_on_host:  # a virtual machine with one GPU may get no links at all
+        return 0
+    if card and "sxm" in card.id and card.architecture in GBS_PER_NVLINK:  # a baseboard connects every link
+        return max(most_on_host, round((card.nvlink_gbs or 0) / GBS_PER_NVLINK[card.architecture]))
+    return most_on_host if track.hardware.most_nvlinks else 0  # bridges may join only some of the PCIe cards

@@ -1,68 +1,81 @@
-"""Pressure is growth toward the limit. Memory that is high and flat is how many frameworks work."""
+"""Memory that is about to run out. Use that is high but flat is no problem: that is how many frameworks work."""
 
 from collections.abc import Mapping
 from math import inf
 
-from gputop.advisor.advice import Advice
+from gputop.advisor.advice import Advice, first_actionable
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.allocator import allocator_trouble
-from gputop.advisor.rules.memory import Climb, growing, levelled_off
+from gputop.advisor.rules.memory_growth import GrowingGpu, growing_gpus, has_levelled_off
 from gputop.advisor.session.growth import Growth
 from gputop.estimate.ranges import Estimate
 from gputop.units import duration, percent
 
 RULE = "memory-pressure"
-MAX_EXTRAPOLATION = 20  # times the span seen: slow growth must be watched for longer before it is believed
-EVEN_SHARE, UNEVEN_SPAN_S = 0.75, 120
-SOON_S = 900  # further off than this, it is memory-leak's to tell
+MAX_EXTRAPOLATION = 20  # steady growth is projected no further than this many times the period observed
+EVEN_SHARE = 0.75  # growth is even if its slowest rate is at least this share of its fastest
+UNEVEN_SPAN_S = 120  # uneven growth counts as steady once it has lasted this long without slowing
+SOON_S = 900  # memory that runs out later than this is left to the memory-leak rule
 CRITICAL_S = 60
-ENDED_WITHIN_S = 15
-HIGH_SHARE = 0.92
+FATAL_WITHIN_S = 15  # a job that ends with less time left than this probably ran out of memory
+HIGH_SHARE = 0.92  # memory this full gets a remark that it is no problem
 
 
-def memory_pressure(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if (measured := allocator_trouble(seen)) or not seen.tracks:
+def memory_pressure(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Report memory that has run out or soon will, by the probe or else by its growth."""
+    if measured := allocator_trouble(observation):
         return measured
-    climbs = growing(seen)
-    for climb in climbs:
-        if climb.left and climb.left.value <= min(_trusted_for(climb.growth) * climb.growth.span_s, SOON_S):
-            return _warning(seen, climb, climb.left, "memory-leak" in earlier and earlier["memory-leak"].actionable)
-    if any(map(levelled_off, seen.tracks)) or any(
-        c.growth.slowing and c.growth.span_s >= UNEVEN_SPAN_S for c in climbs
-    ):
+    if not observation.tracks:
+        return None
+    growing = growing_gpus(observation)
+    for gpu in growing:
+        if gpu.time_to_full_s and gpu.time_to_full_s.value <= min(_projection_limit_s(gpu.growth), SOON_S):
+            is_leak = first_actionable(earlier, "memory-leak") is not None
+            return _running_out(observation, gpu, gpu.time_to_full_s, is_leak)
+    is_slowing = any(gpu.growth.slowing and gpu.growth.span_s >= UNEVEN_SPAN_S for gpu in growing)
+    if is_slowing or any(map(has_levelled_off, observation.tracks)):
         return Advice(RULE, "info", "Memory is levelling off", retracts_s=SOON_S)
-    full = max((track.last_reading.memory_used_bytes or 0) / (track.capacity_bytes or inf) for track in seen.tracks)
-    if full >= HIGH_SHARE and seen.settled:
-        return Advice(
-            RULE,
-            "info",
-            f"Memory is {percent(100 * full)} full, but not growing",
-            ("vLLM, JAX and TensorFlow take most of it at the start, and PyTorch keeps what it has freed",),
-        )
-    return None
+    return _full_but_flat(observation)
 
 
-def _trusted_for(growth: Growth) -> float:
-    """An allocator that is still settling grows in uneven steps, and ever more slowly."""
-    even = growth.slowest_bytes_per_s >= EVEN_SHARE * growth.fastest_bytes_per_s
-    return MAX_EXTRAPOLATION if even or (growth.span_s >= UNEVEN_SPAN_S and not growth.slowing) else 1
+def _projection_limit_s(growth: Growth) -> float:
+    """Return how far ahead growth may be projected. An allocator that is still settling grows unevenly, and slows."""
+    is_even = growth.slowest_bytes_per_s >= EVEN_SHARE * growth.fastest_bytes_per_s
+    is_steady = is_even or (growth.span_s >= UNEVEN_SPAN_S and not growth.slowing)
+    return MAX_EXTRAPOLATION * growth.span_s if is_steady else growth.span_s
 
 
-def _warning(seen: Observation, climb: Climb, left: Estimate, leaks: bool) -> Advice:
-    action = "Save a checkpoint now." + " If it is a leak, look for tensors kept across steps." * (not leaks)
-    if culprits := climb.culprits(seen):
-        action = f"Have {culprits[0].label} fixed or moved, and checkpoint every job on this GPU: any may fail."
-    elif seen.server:
+def _running_out(observation: Observation, gpu: GrowingGpu, time_to_full_s: Estimate, is_leak: bool) -> Advice:
+    """Return the warning that a GPU will soon be full. `is_leak` says that the memory-leak rule reports it too."""
+    if neighbours := gpu.growing_neighbours(observation):
+        action = f"Have {neighbours[0].label} fixed or moved, and checkpoint every job on this GPU: any may fail."
+    elif observation.server:
         action = "Lower the number of requests that it takes at once, or the memory that it may use."
-    who = f"GPU {climb.track.index} runs out" if len(seen.tracks) > 1 else "Out"
+    elif is_leak:
+        action = "Save a checkpoint now."
+    else:
+        action = "Save a checkpoint now. If it is a leak, look for tensors kept across steps."
+    has_several_gpus = len(observation.tracks) > 1
+    subject = f"GPU {gpu.track.index} runs out" if has_several_gpus else "Out"
     return Advice(
         RULE,
-        "critical" if left.value < CRITICAL_S else "warning",
-        f"{who} of memory in ~{duration(left.value)} at this rate",
-        climb.evidence(seen),
+        "critical" if time_to_full_s.value < CRITICAL_S else "warning",
+        f"{subject} of memory in ~{duration(time_to_full_s.value)} at this rate",
+        gpu.evidence(observation),
         action,
-        confidence="high" if leaks else "medium",
-        effect={"time_to_full_s": left},
-        title_names_gpus=len(seen.tracks) > 1,
-        title_if_job_ends="The job probably ran out of memory" if left.value < ENDED_WITHIN_S else None,
+        confidence="high" if is_leak else "medium",
+        effect={"time_to_full_s": time_to_full_s},
+        title_names_gpus=has_several_gpus,
+        title_if_job_ends="The job probably ran out of memory" if time_to_full_s.value < FATAL_WITHIN_S else None,
     )
+
+
+def _full_but_flat(observation: Observation) -> Advice | None:
+    """Return a reassuring remark if a stable job nearly fills a GPU's memory."""
+    used_share = max(
+        (track.last_reading.memory_used_bytes or 0) / (track.capacity_bytes or inf) for track in observation.tracks
+    )
+    if used_share < HIGH_SHARE or not observation.settled:
+        return None
+    evidence = "vLLM, JAX and TensorFlow take most of it at the start, and PyTorch keeps what it has freed"
+    return Advice(RULE, "info", f"Memory is {percent(100 * used_share)} full, but not growing", (evidence,))

@@ -49,7 +49,7 @@ def _phase_obstacle(rule: str, observation: Observation) -> Advice | None:
     if observation.may_be_desktop:
         return abstain("The load and memory use are so low that this may be only a desktop")
     if server := observation.server:
-        could_read_metrics = server in SERVERS_WITH_METRICS and not observation.around.unplaced_server
+        could_read_metrics = server in SERVERS_WITH_METRICS and not observation.surroundings.unplaced_server
         action = "For advice on its own settings, give --server-metrics URL." if could_read_metrics else None
         return abstain(f"{server} is a server: its load follows its requests, not these settings", action=action)
     return None
@@ -63,13 +63,17 @@ def _describe_unsettled(observation: Observation) -> str:
 
 
 def sizing_obstacle(rule: str, observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    """Return why a rule that needs a steady load cannot run, or None if it can."""
+    """Return why the rules that need a steady load cannot run, as a remark of `rule`, or None if they can."""
     if not observation.tracks:  # a probed job without GPU readings has no load that could be distorted
         return None
-    obstacle = _held_back(rule, earlier) or load_obstacle(rule, observation) or _unusual_load(rule, observation)
-    if obstacle and rule == "precision" and observation.probe and observation.probe.precision == "fp64":
+    return _held_back(rule, earlier) or load_obstacle(rule, observation) or _unusual_load(rule, observation)
+
+
+def obstacle_remark(rule: str, observation: Observation, obstacle: Advice) -> Advice:
+    """Return what a rule says in place of its own advice, when a `sizing_obstacle` stops it."""
+    if rule == "precision" and observation.probe and observation.probe.precision == "fp64":
         return probed_precision("fp64")  # that answer holds whatever the load
-    return obstacle
+    return obstacle._replace(rule=rule)
 
 
 def _held_back(rule: str, earlier: Mapping[str, Advice]) -> Advice | None:
@@ -84,13 +88,13 @@ def _held_back(rule: str, earlier: Mapping[str, Advice]) -> Advice | None:
 def _unusual_load(rule: str, observation: Observation) -> Advice | None:
     """Return a remark if the load is stable, but does not show what the job needs from its GPU."""
     abstain = partial(Advice, rule, "info")
-    start_s, readings = observation.time_s - observation.window_s, observation.readings
+    start_s, readings = observation.window_start_s, observation.window_readings
     if any(track.activity.waiting_share(start_s, readings) > MAX_WAITING_SHARE for track in observation.tracks):
         return abstain("Much of the utilization is waiting for another rank, not work", waiting=True)
     if observation.gaps and observation.gaps.share >= MAX_IDLE_SHARE:
         return abstain("The GPU is idle for much of the time, which no other batch size or GPU would change")
     if (observation.util_pct or 0) < (BARELY_USED_PCT if observation.job else BARELY_USED_IN_LOG_PCT):
-        return abstain("The GPU is barely used, which says little about the job", (observation.load_seen,))
+        return abstain("The GPU is barely used, which says little about the job", (observation.load_summary,))
     if not observation.is_usual_load:
         return abstain("This is not the job's usual load: it may be evaluating", waiting=True)
     return None

@@ -1,74 +1,61 @@
-"""A power brake, or a limit set under the card's default. Sitting at the default limit is normal."""
+"""A power brake, or a power limit set below the GPU's default. Running at the default limit is normal."""
 
 from collections.abc import Mapping
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.throttling import Slowdown, at_power_limit, slowdowns, too_early
+from gputop.advisor.rules.throttling import Slowdown, at_power_limit, find_slowdowns, just_throttled, slowdown_advice
 from gputop.advisor.session.hardware import STUCK_CLOCK_SHARE, is_limit_lowered
 from gputop.advisor.session.track import GpuTrack
-from gputop.samples import FAULT_SLOWDOWN, POWER_BRAKE, POWER_CAP, THERMAL_SLOWDOWN
-from gputop.units import gpus_are, watts
+from gputop.advisor.throttle_reasons import ThrottleReasons
+from gputop.units import watts
 
 RULE = "power-throttle"
 
 
-def power_throttle(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if found := slowdowns(seen, _by_brake):
+def power_throttle(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Find GPUs whose clock is held down by a power brake, by a lowered power limit, or for no stated reason."""
+    if slowdowns := find_slowdowns(observation, _is_braked):
         action = "The power supply or a cable cannot keep up. Move the job off this node, and have it checked."
-        return _advice(found, "slowed by a hardware brake", action)
-    if found := slowdowns(seen, _by_lowered_limit):
-        return _lowered_limit(seen, found)
-    if "thermal-throttle" not in earlier and (found := slowdowns(seen, _without_reason)):
-        advice = _advice(
-            found, "stuck at a low clock", "Look for a power brake, or for clocks that someone has locked."
-        )
+        return slowdown_advice(RULE, slowdowns, "slowed by a hardware brake", action)
+    if slowdowns := find_slowdowns(observation, _is_at_lowered_limit):
+        return _lowered_limit_advice(observation, slowdowns)
+    if "thermal-throttle" not in earlier and (slowdowns := find_slowdowns(observation, _is_slow_without_reason)):
+        action = "Look for a power brake, or for clocks that someone has locked."
+        advice = slowdown_advice(RULE, slowdowns, "stuck at a low clock", action)
         return advice._replace(paste=f"nvidia-smi -i {advice.gpus[0]} -q -d PERFORMANCE,CLOCK", confidence="medium")
-    return too_early(RULE, seen, _by_brake, "a brake") or too_early(RULE, seen, _by_lowered_limit, "its power limit")
+    just_braked = just_throttled(RULE, observation, _is_braked, "a brake")
+    return just_braked or just_throttled(RULE, observation, _is_at_lowered_limit, "its power limit")
 
 
-def _advice(found: list[Slowdown], state: str, action: str) -> Advice:
-    worst, gpus = found[0], sorted(slowdown.track.index for slowdown in found)
-    return Advice(
-        RULE,
-        worst.severity,
-        f"{gpus_are(gpus)} {state}{worst.cost}",
-        (worst.evidence,),
-        action,
-        confidence="medium" if worst.track.last_reading.throttle_mask is None else "high",
-        effect={"speedup": worst.regain} if worst.regain else {},
-        gpus=tuple(gpus),
-        title_names_gpus=True,
-    )
-
-
-def _lowered_limit(seen: Observation, found: list[Slowdown]) -> Advice:
-    track = found[0].track
+def _lowered_limit_advice(observation: Observation, slowdowns: list[Slowdown]) -> Advice:
+    """Return the advice to raise the power limit back to its default."""
+    track, is_owner = slowdowns[0].track, observation.billing == "owned"
     limit_w, default_w = track.gpu.health.power_limit_w, track.default_limit_w
-    action = "If the limit is not meant, raise it." if seen.billing == "owned" else "Ask the host to raise it, or move."
-    advice = _advice(found, f"capped at {watts(limit_w)} of {watts(default_w)}", action)
-    # An owner who capped the card, perhaps on the advice of power-cap, has traded that speed for energy.
-    chosen = seen.billing == "owned" and advice.severity == "suggestion"
+    action = "If the limit is not intended, raise it." if is_owner else "Ask the host to raise it, or move."
+    advice = slowdown_advice(RULE, slowdowns, f"capped at {watts(limit_w)} of {watts(default_w)}", action)
+    # An owner who capped the GPU, perhaps on the advice of power-cap, has chosen to trade a little speed for energy.
+    is_deliberate = is_owner and advice.severity == "suggestion"
     return advice._replace(
-        cause="lowered-limit",
-        severity="info" if chosen else advice.severity,
+        severity="info" if is_deliberate else advice.severity,
         paste=f"sudo nvidia-smi -i {','.join(map(str, advice.gpus))} -pl {default_w:.0f}",
+        cause="lowered-limit",
     )
 
 
-def _by_brake(track: GpuTrack, mask: int | None, clock_share: float | None) -> bool:
-    """A hardware slowdown for heat sets the same bit, beside its own."""
-    return mask is not None and bool(mask & POWER_BRAKE) and not mask & THERMAL_SLOWDOWN
+def _is_braked(track: GpuTrack, reasons: ThrottleReasons, clock_share: float | None) -> bool:
+    return reasons.power_brake
 
 
-def _by_lowered_limit(track: GpuTrack, mask: int | None, clock_share: float | None) -> bool:
+def _is_at_lowered_limit(track: GpuTrack, reasons: ThrottleReasons, clock_share: float | None) -> bool:
+    """Return whether the GPU's power limit is below its default, and is what holds this reading down."""
     if not is_limit_lowered(track.gpu.health, track.default_limit_w):
         return False
-    if mask is not None:
-        return bool(mask & POWER_CAP)
-    return at_power_limit(track)
+    return reasons.power_cap if reasons.are_reported else at_power_limit(track)
 
 
-def _without_reason(track: GpuTrack, mask: int | None, clock_share: float | None) -> bool:
-    fell = bool(track.hardware.free_clock_mhz and clock_share and clock_share <= STUCK_CLOCK_SHARE)
-    return fell and not (mask or 0) & (POWER_CAP | FAULT_SLOWDOWN) and not at_power_limit(track)
+def _is_slow_without_reason(track: GpuTrack, reasons: ThrottleReasons, clock_share: float | None) -> bool:
+    """Return whether the clock is far below the GPU's own earlier one, and neither heat nor power explains it."""
+    if not track.hardware.free_clock_mhz or not clock_share or clock_share > STUCK_CLOCK_SHARE:
+        return False
+    return not (reasons.is_fault or reasons.power_cap or at_power_limit(track))

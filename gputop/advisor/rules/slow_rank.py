@@ -1,26 +1,27 @@
-"""The rank that the others wait for, by the probes' own timers."""
+"""The part of the straggler rule that finds the slow rank by the probe's timers."""
 
+from collections.abc import Sequence
+from statistics import median
 from typing import NamedTuple
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.observation import Observation
-from gputop.advisor.session.steps import Rank, Step
+from gputop.advisor.observation import Observation, mean_between_pauses
+from gputop.advisor.session.steps import Rank
+from gputop.advisor.session.track import GpuTrack
 from gputop.estimate.ranges import up_to
-from gputop.median import median
 from gputop.units import percent, short_time
 
 RULE = "straggler"
 LEAST_LAG_SHARE, WARNING_LAG_SHARE = 0.15, 0.2  # of a step
-IN_STEP_SHARE = 0.1  # ranks whose steps differ by more do not wait for each other
-
-Ranks = list[tuple[Rank, Step]]
-BETWEEN_PASSES = (
-    "it is busy between passes",
-    "Find what only this rank does in each step, such as logging, and do it less.",
-)
+IN_STEP_SHARE = 0.1  # ranks whose step times differ by more do not wait for each other
+MAX_GAIN = 20
+BETWEEN_PASSES_CAUSE = "it is busy between passes"
+BETWEEN_PASSES_ACTION = "Find what only this rank does in each step, such as logging, and do it less."
 
 
-class Lag(NamedTuple):
+class TimedLag(NamedTuple):
+    """How long one rank delays each step, and why."""
+
     rank: Rank
     lag_s: float
     evidence: str
@@ -28,83 +29,107 @@ class Lag(NamedTuple):
     action: str
 
 
-def slow_rank(seen: Observation) -> Advice | None:
-    ranks = [(rank, rank.step) for rank in seen.probed_ranks if rank.step and rank.facts.rank is not None]
-    if seen.step is None or len(ranks) < 2:
+def slow_rank(observation: Observation) -> Advice | None:
+    """Return advice about the rank that the others wait for, or None if the probe shows none."""
+    ranks = [rank for rank in observation.probed_ranks if rank.step and rank.facts.rank is not None]
+    if observation.step is None or len(ranks) < 2:
         return None
-    step_s = seen.step.step_s
-    if any(abs(step.step_s - step_s) > IN_STEP_SHARE * step_s for _, step in ranks):
+    step_s = observation.step.step_s
+    if any(abs(_time_s(rank, "step_s") - step_s) > IN_STEP_SHARE * step_s for rank in ranks):
         return None
-    # On CUDA the host only queues the passes, so its time in them says nothing.
-    on_cpu = seen.probe is not None and seen.probe.device == "cpu"
-    late_data = max((_late_data(seen, ranks, rank, on_cpu) for rank, _ in ranks), key=lambda lag: lag.lag_s)
-    lags = [late_data, _short_backward(ranks), _short_forward(ranks)] if on_cpu else [late_data]
-    lag = next((lag for lag in lags if lag.lag_s >= LEAST_LAG_SHARE * step_s), None)
-    if lag is None:
-        return None
+    for lag in _possible_lags(observation, ranks):
+        if lag.lag_s >= LEAST_LAG_SHARE * step_s:
+            return _advice(observation, lag, len(ranks) - 1, step_s)
+    return None
+
+
+def _possible_lags(observation: Observation, ranks: Sequence[Rank]) -> list[TimedLag]:
+    """Return the largest lag of each kind that can be measured, the most telling kind first."""
+    on_cpu = observation.probe is not None and observation.probe.device == "cpu"
+    late_data = max((_late_data(observation, ranks, rank, on_cpu) for rank in ranks), key=lambda lag: lag.lag_s)
+    if not on_cpu:  # on CUDA the host only queues the passes, so its time in them says nothing
+        return [late_data]
+    return [late_data, _shortest_backward(ranks), _shortest_forward(ranks)]
+
+
+def _advice(observation: Observation, lag: TimedLag, other_count: int, step_s: float) -> Advice:
     slow = lag.rank
     return Advice(
         RULE,
         "warning" if lag.lag_s >= WARNING_LAG_SHARE * step_s else "suggestion",
-        f"{slow.name.capitalize()} holds the other {'one' if len(ranks) == 2 else len(ranks) - 1} back: {lag.cause}",
+        f"{slow.name.capitalize()} holds the other {'one' if other_count == 1 else other_count} back: {lag.cause}",
         (lag.evidence, f"a step takes {short_time(step_s)} on every rank; {slow.name} is pid {slow.facts.pid}"),
         lag.action,
         confidence="high",
         grade="probe",
         suggest={"rank": slow.facts.rank or 0},
-        effect={"speedup": up_to(step_s / max(step_s - lag.lag_s, step_s / 20))},
-        gpus=_gpus_of(seen, slow),
+        effect={"speedup": up_to(step_s / max(step_s - lag.lag_s, step_s / MAX_GAIN))},
+        gpus=tuple(track.index for track in _gpus_of(observation, slow)),
     )
 
 
-def _excess_s(ranks: Ranks, rank: Rank, part: str) -> float:
-    """Its time in that part of a step, over the others' median."""
-    others = [getattr(step, part) or 0 for each, step in ranks if each is not rank]
-    return float((getattr(rank.step, part) or 0) - median(others))
+def _time_s(rank: Rank, part: str) -> float:
+    """Return a rank's time in one part of a step, such as "forward_s", or 0 if it was not timed."""
+    return getattr(rank.step, part) or 0
 
 
-def _outlier(ranks: Ranks, part: str, sign: int) -> tuple[Rank, float]:
-    rank = max(ranks, key=lambda each: sign * (getattr(each[1], part) or 0))[0]
-    return rank, sign * _excess_s(ranks, rank, part)
+def _excess_s(ranks: Sequence[Rank], rank: Rank, part: str) -> float:
+    """Return how much longer a rank spends in one part of a step than the median of the others."""
+    return _time_s(rank, part) - median(_time_s(other, part) for other in ranks if other is not rank)
 
 
-def _late_data(seen: Observation, ranks: Ranks, rank: Rank, on_cpu: bool) -> Lag:
-    """On a GPU the host may wait for data while queued work runs. Only the time in which its GPU rests is a delay."""
+def _late_data(observation: Observation, ranks: Sequence[Rank], rank: Rank, on_cpu: bool) -> TimedLag:
+    """Return the delay that a rank causes by waiting longer for data than the others."""
     lag_s = _excess_s(ranks, rank, "data_wait_s")
     evidence = f"it waits {short_time(max(lag_s, 0))} a step longer for data than the others"
-    if not on_cpu and rank.step:
-        idle_share = _idle_share(seen, rank) or 0  # without readings, nothing shows that the wait delays anything
-        lag_s = min(lag_s, idle_share * rank.step.step_s)
+    if not on_cpu:
+        # The host may wait for data while queued work runs. Only the time in which the GPU is idle is a delay.
+        idle_share = _idle_share(observation, rank) or 0  # without readings, nothing shows that there is a delay
+        lag_s = min(lag_s, idle_share * _time_s(rank, "step_s"))
         evidence += f", and its GPU is idle {percent(100 * idle_share)} of the time"
     action = "Find why its loader is slower: its shard, its disk, or cores that it shares."
-    return Lag(rank, lag_s, evidence, "its data comes late", action)
+    return TimedLag(rank, lag_s, evidence, "its data comes late", action)
 
 
-def _idle_share(seen: Observation, rank: Rank) -> float | None:
+def _idle_share(observation: Observation, rank: Rank) -> float | None:
     """Return the share of the recent steps' time in which the rank's GPUs ran nothing, or None without readings."""
-    tracks = [track for track in seen.tracks if track.index in _gpus_of(seen, rank)]
-    context = seen.in_use, seen.job, seen.neighbours, seen.around, seen.origin, seen.config, seen.catalog
-    util_pct = Observation(seen.time_s, tracks, tracks, *context).recent_util_pct
+    tracks = _gpus_of(observation, rank)
+    working = [track for track in tracks if track.phase.name != "idle"] or tracks
+    util_pct = mean_between_pauses(working, "util_pct", observation.steps_start_s)
     return None if util_pct is None else 1 - util_pct / 100
 
 
-def _short_backward(ranks: Ranks) -> Lag:
-    rank, lag_s = _outlier(ranks, "backward_s", -1)
+def _shortest_backward(ranks: Sequence[Rank]) -> TimedLag:
+    """Return the lag of the rank with the shortest backward pass. The others' passes include waiting for it."""
+    rank = min(ranks, key=lambda rank: _time_s(rank, "backward_s"))
+    lag_s, forward_excess_s = -_excess_s(ranks, rank, "backward_s"), _excess_s(ranks, rank, "forward_s")
     evidence = f"the others spend {short_time(lag_s)} more of each step in the backward pass, waiting for it"
-    if _excess_s(ranks, rank, "forward_s") > lag_s / 2:
+    if forward_excess_s > lag_s / 2:
         action = "Even out the work: batch by length, or give each rank cores of its own."
-        return Lag(rank, lag_s, evidence, "it has more to do", action)
-    # A rank that does less in both passes is no straggler: it waits for the others outside them.
-    return Lag(rank, lag_s * (_excess_s(ranks, rank, "forward_s") > -lag_s / 4), evidence, *BETWEEN_PASSES)
+        return TimedLag(rank, lag_s, evidence, "it has more to do", action)
+    if forward_excess_s <= -lag_s / 4:  # a rank that is quicker in both passes waits for the others outside them
+        lag_s = 0
+    return TimedLag(rank, lag_s, evidence, BETWEEN_PASSES_CAUSE, BETWEEN_PASSES_ACTION)
 
 
-def _short_forward(ranks: Ranks) -> Lag:
-    """DDP sends a model's buffers, such as BatchNorm's, as the forward pass begins, and the waiting is then there."""
-    rank, lag_s = _outlier(ranks, "forward_s", -1)
+def _shortest_forward(ranks: Sequence[Rank]) -> TimedLag:
+    """Return the lag of the rank with the shortest forward pass.
+
+    DDP sends a model's buffers, such as BatchNorm's, as the forward pass begins, so the others then wait there.
+    """
+    rank = min(ranks, key=lambda rank: _time_s(rank, "forward_s"))
+    lag_s = -_excess_s(ranks, rank, "forward_s")
     evidence = f"the others spend {short_time(lag_s)} more of each step in the forward pass, waiting for it"
-    return Lag(rank, lag_s * (_excess_s(ranks, rank, "backward_s") > -lag_s / 4), evidence, *BETWEEN_PASSES)
+    if _excess_s(ranks, rank, "backward_s") <= -lag_s / 4:  # it is quicker in both passes, so it is no straggler
+        lag_s = 0
+    return TimedLag(rank, lag_s, evidence, BETWEEN_PASSES_CAUSE, BETWEEN_PASSES_ACTION)
 
 
-def _gpus_of(seen: Observation, rank: Rank) -> tuple[int, ...]:
-    job, pid = seen.job, rank.facts.pid
-    return tuple(t.index for t in seen.tracks if job and any(each.pid == pid for each in job.processes_on(t.index)))
+def _gpus_of(observation: Observation, rank: Rank) -> list[GpuTrack]:
+    """Return the GPUs that a rank's process uses."""
+    job, pid = observation.job, rank.facts.pid
+    if job is None:
+        return []
+    return [
+        track for track in observation.tracks if any(process.pid == pid for process in job.processes_on(track.index))
+    ]

@@ -1,118 +1,143 @@
-"""Ranks move in step, so the slowest sets the pace. It is the one that does not wait for the others."""
+"""Ranks move in step, so the slowest one sets the pace. It is the one that does not wait for the others."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
 from typing import NamedTuple
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
+from gputop.advisor.rules.py_spy import profiler_command
 from gputop.advisor.rules.slow_rank import slow_rank
-from gputop.advisor.rules.throttling import regain
-from gputop.advisor.rules.waste import profiler
+from gputop.advisor.rules.throttling import speedup_at_clock
 from gputop.advisor.session.activity import MIN_PAUSE_S
 from gputop.advisor.session.history import mean, reach
 from gputop.advisor.session.phases import thirds
 from gputop.advisor.session.track import GpuTrack
+from gputop.advisor.throttle_reasons import throttle_reasons
 from gputop.estimate.ranges import Estimate, up_to
-from gputop.median import median
-from gputop.samples import FAULT_SLOWDOWN, POWER_CAP, THERMAL_SLOWDOWN
 from gputop.units import number, percent, watts
 
 RULE = "straggler"
-WINDOWS = ((18, 9), (75, 24))  # seconds and readings; each third of one must tell the same story
-SPINNING_PCT = 80
-SLOW_CLOCK_SHARE, UNHINDERED_CLOCK_SHARE = 0.88, 0.78  # healthy cards differ, when only some are at their power limit
-BEHIND_PCT = 10
-SAVING_PCT = 18  # a rank that works even less is saving between steps
-SAME_WORK_POWER = 1.25  # ranks that spin draw little more than the one that they wait for; busier stages draw more
-MORE_WORK = 1.2
-FALLEN_SHARE = 0.92
+WINDOWS = ((18, 9), (75, 24))  # the least seconds and readings; a lag must show in each third of a window
+WINDOW_SLACK_S = 2  # a window may be this much shorter, as readings do not fall exactly on its start
+SPINNING_PCT = 80  # a rank that waits for another reads at least this utilization
+# A clock is slow at this share of the others'. Healthy GPUs differ when only some are at their power limit, so one
+# that shows no sign of throttling has to be slower still.
+SLOW_CLOCK_SHARE, UNTHROTTLED_CLOCK_SHARE = 0.88, 0.78
+BEHIND_PCT = 10  # points of utilization by which a late rank trails the others
+SAVING_PCT = 18  # a rank whose utilization is even lower is saving between steps
+SAME_WORK_POWER = 1.25  # spinning ranks draw up to this times the power of the slow one; busier stages draw more
+MORE_WORK = 1.2  # times the others' SM activity or power
+FALLEN_SHARE = 0.92  # the others' power has fallen if it is down to this share of what it was
 CHECK_THE_CARD = "Leave this GPU out or move the job, and have the card checked."
 
-Thirds = Sequence[float]
+Thirds = Sequence[float]  # the means of the first, second and last third of a window
 
 
 class Lag(NamedTuple):
-    title: str
+    """Why one rank is slow, and what to do about it."""
+
+    title: str  # follows "GPU 2 holds the other 3 back:"
     evidence: str
     action: str
+    host_action: str  # the action if every GPU of a host is slow
     gain: Estimate
-    sure: bool = True
+    sure: bool = True  # False if the same readings could also come from unrelated jobs
     paste: str | None = None
 
 
 class Window:
-    """The ranks' recent figures, each as the means of three parts."""
+    """The readings of some ranks since `start_s`. Two windows with the same start may share a `cache`."""
 
-    def __init__(self, ranks: Sequence[GpuTrack], start_s: float) -> None:
+    def __init__(
+        self, ranks: Sequence[GpuTrack], start_s: float, cache: dict[tuple[GpuTrack, str], Thirds] | None = None
+    ) -> None:
         self.ranks, self.start_s = ranks, start_s
-        self._figures: dict[tuple[GpuTrack, str], Thirds] = {}
+        self.cache = self._figures = {} if cache is None else cache
 
     def of(self, track: GpuTrack, metric: str) -> Thirds:
-        if (track, metric) not in self._figures:
+        """Return a GPU's mean of a metric in each third of the window, or nothing with fewer than three readings."""
+        if (track, metric) not in self.cache:
             values = track.history.since(metric, self.start_s)
-            self._figures[track, metric] = [sum(part) / len(part) for part in thirds(values)] if len(values) > 2 else ()
-        return self._figures[track, metric]
+            self.cache[track, metric] = [sum(part) / len(part) for part in thirds(values)] if len(values) > 2 else ()
+        return self.cache[track, metric]
 
     def outlier(self, metric: str, sign: int) -> tuple[GpuTrack, Thirds, Thirds] | None:
-        """The lowest rank, or with a sign of -1 the highest, with its figures and the others' medians."""
-        figures = {track: self.of(track, metric) for track in self.ranks}
-        if not all(figures.values()):
+        """Return the rank that is lowest in a metric (or highest, with a sign of -1), its means and the others'."""
+        means = {track: self.of(track, metric) for track in self.ranks}
+        if not all(means.values()):
             return None
-        odd = min(figures, key=lambda track: sign * sum(figures[track]))
-        own = figures.pop(odd)
-        return odd, own, [median(part) for part in zip(*figures.values())]
+        outlier = min(means, key=lambda track: sign * sum(means[track]))
+        own = means.pop(outlier)
+        return outlier, own, [median(third) for third in zip(*means.values())]
 
     def others(self, odd: GpuTrack, metric: str) -> float | None:
+        """Return the median of a metric over every rank but `odd`."""
         means = [value for track in self.ranks if track is not odd and (value := mean(self.of(track, metric)))]
         return median(means) if means else None
 
 
-def straggler(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    if measured := slow_rank(seen):
+def straggler(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Find a rank that slows the others: by the probe's timers if there are any, or else by the GPUs' readings."""
+    if measured := slow_rank(observation):
         return measured
-    ranks = [track for track in seen.ranks if track.gpu.status == "ok" and track.activity.worked_s]
+    ranks = [track for track in observation.ranks if track.gpu.status == "ok" and track.activity.worked_s]
     if len(ranks) < 2 or len({track.gpu.device.name for track in ranks}) > 1:
         return None
-    for window in windows(ranks, seen.time_s):
-        if found := slow_clock(window) or late(seen, window) or overloaded(window):
-            return _advice(seen, earlier, window, *found)
+    for window in windows(ranks, observation.time_s):
+        if found := slow_clock(window) or late(observation, window) or overloaded(window):
+            slow, lag = found
+            return _advice(observation, earlier, window, slow, lag)
     return None
 
 
 def windows(ranks: Sequence[GpuTrack], time_s: float) -> Iterator[Window]:
-    """The short one finds it soon, and the long one holds it through a hiccup."""
+    """Yield the recent windows in which all ranks worked: a short one to find a lag soon, then a long, steadier one."""
     times = ranks[0].history.times
     for seconds, readings in WINDOWS:
         start_s = times[reach(times, seconds, readings)]
-        if len(times) >= readings and time_s - start_s >= seconds - 2 and _all_at_work(ranks, start_s, time_s):
+        is_long_enough = len(times) >= readings and time_s - start_s >= seconds - WINDOW_SLACK_S
+        if is_long_enough and all(_worked_throughout(track, start_s, time_s) for track in ranks):
             yield Window(ranks, start_s)
 
 
+def _worked_throughout(track: GpuTrack, start_s: float, time_s: float) -> bool:
+    """Return whether a GPU has worked without a pause since `start_s`. A checkpoint or a start-up looks like a lag."""
+    activity = track.activity
+    last_pause = activity.pauses[-1] if activity.pauses else None
+    has_paused = last_pause is not None and last_pause.kind != "light" and last_pause.end_s > start_s
+    is_pausing = activity.state in ("resting", "waiting") and activity.is_pausing(time_s)
+    began_later = (activity.began_s or time_s) > start_s
+    return not (has_paused or is_pausing or began_later)
+
+
 def _advice(
-    seen: Observation, earlier: Mapping[str, Advice], window: Window, slow: GpuTrack, lag: Lag
-) -> Advice | None:
-    ranks, start_s = window.ranks, window.start_s
-    before_w = median(track.activity.working_power_w for track in ranks if track is not slow)
+    observation: Observation, earlier: Mapping[str, Advice], window: Window, slow: GpuTrack, lag: Lag
+) -> Advice:
+    """Return the advice about the `slow` GPU. It is only a remark if the GPUs may be running separate jobs."""
+    before_w = median(track.activity.working_power_w for track in window.ranks if track is not slow)
     now_w = window.others(slow, "power_w")
-    fell = now_w is not None and now_w <= FALLEN_SHARE * before_w
+    others_fell = now_w is not None and now_w <= FALLEN_SHARE * before_w
     # A log does not say whether its GPUs share a job, unless the others slowed down with this one.
-    shown = (fell and (lag.sure or len(ranks) > 2)) or _others_only_spin(window, slow)
-    if len(seen.tracks) == 1 and not shown:
+    others_wait = (others_fell and (lag.sure or len(window.ranks) > 2)) or _others_only_spin(window, slow)
+    is_one_job = len(observation.tracks) > 1
+    if not is_one_job and not others_wait:
         title = f"If these GPUs run one job, GPU {slow.index} holds the others back: {lag.title}"
         return Advice(RULE, "info", title, (lag.evidence,), gpus=(slow.index,), title_names_gpus=True)
-    evidence = [f"{lag.evidence}, over {seen.length(seen.time_s - start_s)}"]
-    if fell:
+    evidence = [f"{lag.evidence}, over {observation.length(observation.time_s - window.start_s)}"]
+    if others_fell:
         evidence.append(f"the others fell from {watts(before_w)} to {watts(now_w)}: they wait for it")
     if "link-degraded" in earlier and slow.index in earlier["link-degraded"].gpus:
         evidence.append(earlier["link-degraded"].title)
+    other_count = len(window.ranks) - 1
     return Advice(
         RULE,
-        "warning" if lag.sure or fell else "suggestion",
-        f"GPU {slow.index} holds the other {'one' if len(ranks) == 2 else len(ranks) - 1} back: {lag.title}",
+        "warning" if lag.sure or others_fell else "suggestion",
+        f"GPU {slow.index} holds the other {'one' if other_count == 1 else other_count} back: {lag.title}",
         tuple(evidence),
         lag.action,
         lag.paste,
-        confidence="high" if lag.sure and len(seen.tracks) > 1 else "medium",
+        confidence="high" if lag.sure and is_one_job else "medium",
         grade="nvml" if slow.last_reading.sm_active_pct is None else "counters",
         effect={"speedup": lag.gain},
         gpus=(slow.index,),
@@ -120,78 +145,87 @@ def _advice(
     )
 
 
-def _all_at_work(ranks: Sequence[GpuTrack], start_s: float, time_s: float) -> bool:
-    """In a checkpoint or at start-up one rank rests and the others wait, too."""
-    for activity in (track.activity for track in ranks):
-        paused = activity.pauses and activity.pauses[-1].kind != "light" and activity.pauses[-1].end_s > start_s
-        stopped = activity.state in ("resting", "waiting") and activity.is_pausing(time_s)
-        if paused or stopped or (activity.began_s or time_s) > start_s:
-            return False
-    return True
-
-
 def _others_only_spin(window: Window, slow: GpuTrack) -> bool:
-    """As busy as the slow one by utilization, and clearly less by the counters."""
-    own, others = mean(window.of(slow, "sm_active_pct")), window.others(slow, "sm_active_pct")
-    return bool(own and others and own >= MORE_WORK * others and (window.others(slow, "util_pct") or 0) >= SPINNING_PCT)
+    """Return whether the other ranks read as busy, while their SM activity is clearly below the slow one's."""
+    own_sm_pct, others_sm_pct = mean(window.of(slow, "sm_active_pct")), window.others(slow, "sm_active_pct")
+    if not own_sm_pct or not others_sm_pct:
+        return False
+    return own_sm_pct >= MORE_WORK * others_sm_pct and (window.others(slow, "util_pct") or 0) >= SPINNING_PCT
 
 
 def slow_clock(window: Window) -> tuple[GpuTrack, Lag] | None:
-    if not (found := window.outlier("sm_clock_mhz", 1)):
+    """Find a rank that is as busy as the others, but runs at a clearly lower clock."""
+    if not (outlier := window.outlier("sm_clock_mhz", 1)):
         return None
-    slow, own, others = found
-    mask, hindered = slow.last_reading.throttle_mask or 0, slow.hardware.hindered_at_s >= window.start_s
-    share = SLOW_CLOCK_SHARE if hindered else UNHINDERED_CLOCK_SHARE
-    if not min(own) or any(a > share * b for a, b in zip(own, others)):
+    slow, own, others = outlier
+    was_throttled = slow.hardware.hindered_at_s >= window.start_s
+    slow_share = SLOW_CLOCK_SHARE if was_throttled else UNTHROTTLED_CLOCK_SHARE
+    if not min(own) or any(own_mhz > slow_share * others_mhz for own_mhz, others_mhz in zip(own, others)):
         return None
     if (mean(window.of(slow, "util_pct")) or 0) < (window.others(slow, "util_pct") or 0) - BEHIND_PCT:
-        return None
-    causes = (THERMAL_SLOWDOWN, "it is too hot"), (FAULT_SLOWDOWN, "it is braked"), (POWER_CAP, "it is power-capped")
+        return None  # a GPU with little to do lowers its clock by itself
     return slow, Lag(
-        next((cause for bits, cause in causes if mask & bits), "its clock is low"),
+        _low_clock_cause(slow),
         f"it runs at {number(sum(own) / 3, ' MHz')} and the others at {number(sum(others) / 3)}",
         CHECK_THE_CARD,
-        regain(sum(others) / sum(own)),
+        "Move the job off this host, and have its cooling and its power supply checked.",
+        speedup_at_clock(sum(others) / sum(own)),
     )
 
 
-def late(seen: Observation, window: Window) -> tuple[GpuTrack, Lag] | None:
-    """Its GPU rests while its host prepares the step, and the others spin meanwhile."""
-    if not (found := window.outlier("util_pct", 1)):
+def _low_clock_cause(track: GpuTrack) -> str:
+    """Return a few words on why a GPU's clock is low, by the reasons in its last reading."""
+    reasons = throttle_reasons(track.last_reading.throttle_mask)
+    if reasons.heat:
+        return "it is too hot"
+    if reasons.power_brake:
+        return "a power brake slows it"
+    return "it is power-capped" if reasons.power_cap else "its clock is low"
+
+
+def late(observation: Observation, window: Window) -> tuple[GpuTrack, Lag] | None:
+    """Find a rank whose GPU idles while its host prepares each step, and for which the other GPUs spin."""
+    if not (outlier := window.outlier("util_pct", 1)):
         return None
-    slow, own, others = found
-    if min(others) < SPINNING_PCT or not all(SAVING_PCT < a <= b - BEHIND_PCT for a, b in zip(own, others)):
+    slow, own, others = outlier
+    is_behind = all(SAVING_PCT < own_pct <= others_pct - BEHIND_PCT for own_pct, others_pct in zip(own, others))
+    if min(others) < SPINNING_PCT or not is_behind:
         return None
-    waits = any(track.activity.waiting_share(window.start_s, 1) for track in window.ranks)
-    if waits and slow.history.interval_s > MIN_PAUSE_S / 2:  # readings this far apart cannot tell it from a save
+    any_waited = any(track.activity.waiting_share(window.start_s, 1) for track in window.ranks)
+    if any_waited and slow.history.interval_s > MIN_PAUSE_S / 2:  # readings this far apart cannot rule out a save
         return None
     own_w, others_w = mean(window.of(slow, "power_w")), window.others(slow, "power_w")
     if not own_w or not others_w or others_w > SAME_WORK_POWER * own_w:
         return None
+    processes = observation.job.processes_on(slow.index) if observation.job else []
+    action = "Find what only this {} does on the CPU: logging, a slow shard of the data, or cores that it has to share."
     return slow, Lag(
         "it waits for its host",
-        f"it is busy {percent(sum(own) / 3)} of the time and the others {percent(sum(others) / 3)}, at like power",
-        "Find what only this rank does on the CPU: logging, a slow shard of the data, or cores that it has to share.",
+        f"it is busy {percent(sum(own) / 3)} of the time and the others {percent(sum(others) / 3)}, at similar power",
+        action.format("rank"),
+        action.format("host"),
         up_to(sum(others) / sum(own)),
-        paste=profiler(seen, *seen.job.processes_on(slow.index)[:1]) if seen.job else None,
+        paste=profiler_command(observation, processes[0]) if processes else None,
     )
 
 
 def overloaded(window: Window) -> tuple[GpuTrack, Lag] | None:
-    """All read as busy, but only one of them works all the time."""
-    counted = window.outlier("sm_active_pct", -1)
-    if not (found := counted or window.outlier("power_w", -1)):
+    """Find a rank with more work than the others: all read as busy, but its SM activity or its power is higher."""
+    by_counters = window.outlier("sm_active_pct", -1)
+    if not (outlier := by_counters or window.outlier("power_w", -1)):
         return None
-    slow, own, others = found
-    busy = all(min(window.of(track, "util_pct"), default=0) >= SPINNING_PCT for track in window.ranks)
-    if not busy or not min(others) or any(a < MORE_WORK * b for a, b in zip(own, others)):
+    slow, own, others = outlier
+    all_busy = all(min(window.of(track, "util_pct"), default=0) >= SPINNING_PCT for track in window.ranks)
+    if not all_busy or not min(others) or any(mine < MORE_WORK * theirs for mine, theirs in zip(own, others)):
         return None
-    figure = percent if counted else watts
-    ranks, ratio = len(window.ranks), sum(own) / sum(others)
+    label, as_text = ("SMs active", percent) if by_counters else ("power", watts)
+    rank_count, work_ratio = len(window.ranks), sum(own) / sum(others)
+    action = "Even out the work: batch by length, move layers off this stage, or take other processes off this GPU."
     return slow, Lag(
         "it has more to do",
-        f"{'SMs active' if counted else 'power'}: {figure(sum(own) / 3)} here, {figure(sum(others) / 3)} on the others",
-        "Even out the work: batch by length, move layers off this stage, or take other processes off this GPU.",
-        up_to(ratio * ranks / (ratio + ranks - 1)),
+        f"{label}: {as_text(sum(own) / 3)} here, {as_text(sum(others) / 3)} on the others",
+        action,
+        action,
+        up_to(work_ratio * rank_count / (work_ratio + rank_count - 1)),  # if all the work were shared evenly
         sure=False,
     )

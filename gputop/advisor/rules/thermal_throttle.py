@@ -1,48 +1,49 @@
-"""A card that is too hot lowers its clock."""
+"""A GPU that is too hot lowers its clock."""
 
 from collections.abc import Mapping
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.throttling import at_power_limit, slowdowns, too_early
+from gputop.advisor.rules.throttling import at_power_limit, find_slowdowns, just_throttled, slowdown_advice
 from gputop.advisor.session.hardware import HOT_C
 from gputop.advisor.session.track import GpuTrack
-from gputop.samples import THERMAL_SLOWDOWN
-from gputop.units import gpus_are, number
+from gputop.advisor.throttle_reasons import ThrottleReasons
+from gputop.units import number
 
 RULE = "thermal-throttle"
-OF_OWN_CLOCK, OF_OTHERS_CLOCK = 0.88, 0.8  # in a log without the driver's reasons, a hot card must be this slow
+# Without the driver's reasons, a hot GPU must be down to this share of its own earlier clock, or of another estimate.
+OF_OWN_CLOCK, OF_ESTIMATED_CLOCK = 0.88, 0.8
 
 
-def thermal_throttle(seen: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    found = slowdowns(seen, _by_heat)
-    if not found:
-        return too_early(RULE, seen, _by_heat, "heat")
-    worst, gpus = found[0], sorted(slowdown.track.index for slowdown in found)
-    reading, health = worst.track.last_reading, worst.track.gpu.health
-    parts = ("core", reading.temperature_c, " °C"), ("memory", health.memory_temperature_c, " °C")
-    heat = ", ".join(
-        f"{name} {number(value, unit)}" for name, value, unit in (*parts, ("fan", health.fan_pct, "%")) if value
+def thermal_throttle(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Find GPUs whose clock is held down by heat."""
+    slowdowns = find_slowdowns(observation, _is_throttled_by_heat)
+    if not slowdowns:
+        return just_throttled(RULE, observation, _is_throttled_by_heat, "heat")
+    if observation.billing == "owned":
+        action = "Clear its airflow and check its fans. A lower power limit also cools it."
+    else:
+        action = "Move the job off this node, or have its cooling checked."
+    advice, worst = slowdown_advice(RULE, slowdowns, "too hot", action), slowdowns[0].track
+    if cooling := _describe_cooling(worst):
+        advice = advice._replace(evidence=(*advice.evidence, cooling))
+    return advice._replace(paste=f"nvidia-smi -i {worst.index} -q -d TEMPERATURE,PERFORMANCE")
+
+
+def _describe_cooling(track: GpuTrack) -> str:
+    """Return those of the GPU's temperatures and fan speed that are known, such as "core 88 °C, fan 100%"."""
+    figures = (
+        ("core", track.last_reading.temperature_c, " °C"),
+        ("memory", track.gpu.health.memory_temperature_c, " °C"),
+        ("fan", track.gpu.health.fan_pct, "%"),
     )
-    return Advice(
-        RULE,
-        worst.severity,
-        f"{gpus_are(gpus)} too hot{worst.cost}",
-        tuple(filter(None, (worst.evidence, heat))),
-        "Clear its airflow and check its fans. A lower power limit also cools it."
-        if seen.billing == "owned"
-        else "Move the job off this node, or have its cooling checked.",
-        f"nvidia-smi -i {worst.track.index} -q -d TEMPERATURE,PERFORMANCE",
-        confidence="medium" if reading.throttle_mask is None else "high",
-        effect={"speedup": worst.regain} if worst.regain else {},
-        gpus=tuple(gpus),
-        title_names_gpus=True,
-    )
+    return ", ".join(f"{name} {number(value, unit)}" for name, value, unit in figures if value)
 
 
-def _by_heat(track: GpuTrack, mask: int | None, clock_share: float | None) -> bool:
-    if mask is not None:
-        return bool(mask & THERMAL_SLOWDOWN)
+def _is_throttled_by_heat(track: GpuTrack, reasons: ThrottleReasons, clock_share: float | None) -> bool:
+    """Go by the driver's reasons. Without them, a GPU counts if it is hot and slow, and not at its power limit."""
+    if reasons.are_reported:
+        return reasons.heat
     if clock_share is None or (track.last_reading.temperature_c or 0) < HOT_C or at_power_limit(track):
         return False
-    return clock_share <= (OF_OWN_CLOCK if track.hardware.free_clock_mhz else OF_OTHERS_CLOCK)
+    return clock_share <= (OF_OWN_CLOCK if track.hardware.free_clock_mhz else OF_ESTIMATED_CLOCK)

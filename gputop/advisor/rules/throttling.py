@@ -1,44 +1,60 @@
-"""What the two throttle rules share: whether a clock is held down, for how long, and at what cost."""
+"""What the two throttle rules share: whether a GPU's clock is held down, for how long, and at what cost."""
 
 from collections.abc import Callable, Sequence
 from math import inf, isnan
+from statistics import median
 from typing import NamedTuple
 
-from gputop.advisor.advice import Advice, Severity
+from gputop.advisor.advice import Advice, Confidence, Severity
 from gputop.advisor.observation import Observation
 from gputop.advisor.session.hardware import LOADED_PCT
 from gputop.advisor.session.history import mean, reach
 from gputop.advisor.session.track import GpuTrack
+from gputop.advisor.throttle_reasons import ThrottleReasons, throttle_reasons
 from gputop.estimate.ranges import Estimate
-from gputop.median import median
-from gputop.units import length, number, percent
+from gputop.units import gpus_are, length, number, percent
 
-# (seconds, readings, share of those under load): held down all the time, or on and off for longer.
-WINDOWS = ((18, 4, 0.85), (60, 12, 0.35))
-# Speed follows the clock in full when compute-bound, and less when bound by memory. The middle is an assumption.
+
+class ThrottleWindow(NamedTuple):
+    """A recent period, and the share of its readings under load that must be throttled for a finding."""
+
+    seconds: float
+    readings: int
+    least_share: float
+
+
+WINDOWS = (ThrottleWindow(18, 4, 0.85), ThrottleWindow(60, 12, 0.35))  # nearly always, or on and off for longer
+COVERED_SHARE = 0.8  # of a window's seconds, which the readings must span
+# Speed goes with the clock to this power: 1 if bound by compute, and less if by memory. The middle is an assumption.
 CLOCK_EXPONENTS = Estimate(0.8, 0.4, 1)
-AT_LIMIT_SHARE = 0.93
-WARNING_LOSS, NOTABLE_LOSS = 0.1, 0.04
+AT_LIMIT_SHARE = 0.93  # of the power limit
+WARNING_LOSS, NOTABLE_LOSS = 0.1, 0.04  # of the speed
 
-Hindered = Callable[[GpuTrack, int | None, float | None], bool]  # by a reading's mask, and its share of the free clock
+# Says whether one reading was throttled by some cause. It takes the GPU, the driver's reasons, and the reading's clock
+# as a share of the unthrottled clock, if that is known.
+IsThrottled = Callable[[GpuTrack, ThrottleReasons, float | None], bool]
 
 
 class Slowdown(NamedTuple):
+    """A GPU that has been throttled for `share` of its readings under load in the last `span_s`."""
+
     track: GpuTrack
     span_s: float
     share: float
     clock_mhz: float | None
-    free_mhz: float | None
+    unthrottled_mhz: float | None
 
     @property
-    def regain(self) -> Estimate | None:
-        if not self.clock_mhz or not self.free_mhz:
+    def speedup(self) -> Estimate | None:
+        """How much faster the GPU would be at its unthrottled clock."""
+        if not self.clock_mhz or not self.unthrottled_mhz:
             return None
-        return regain(self.free_mhz / self.clock_mhz)
+        return speedup_at_clock(self.unthrottled_mhz / self.clock_mhz)
 
     @property
     def loss(self) -> float | None:
-        return self.regain and 1 - 1 / self.regain.value
+        """The share of its speed that the GPU loses."""
+        return 1 - 1 / self.speedup.value if self.speedup else None
 
     @property
     def severity(self) -> Severity:
@@ -47,75 +63,107 @@ class Slowdown(NamedTuple):
         return "suggestion" if self.loss >= NOTABLE_LOSS else "info"
 
     @property
-    def cost(self) -> str:
-        return "" if self.loss is None else f", losing ~{percent(100 * self.loss)} of the speed"
-
-    @property
     def evidence(self) -> str:
-        clocks = f"{number(self.clock_mhz, ' MHz')} instead of {number(self.free_mhz)}, " if self.regain else ""
         span = length(self.span_s, counts_readings=not self.track.is_timed)
-        return f"{clocks}held down in {percent(100 * self.share)} of the last {span}"
+        how_often = f"throttled in {percent(100 * self.share)} of the last {span}"
+        if not self.speedup:
+            return how_often
+        return f"{number(self.clock_mhz, ' MHz')} instead of {number(self.unthrottled_mhz)}, {how_often}"
 
 
 def at_power_limit(track: GpuTrack) -> bool:
+    """Return whether the GPU's last reading drew about as much power as its limit allows."""
     return (track.last_reading.power_w or 0) >= AT_LIMIT_SHARE * (track.power_peak_w or inf)
 
 
-def regain(clock_ratio: float) -> Estimate:
+def speedup_at_clock(clock_ratio: float) -> Estimate:
+    """Return how much faster a GPU works if its clock rises by this factor."""
     return Estimate(*(max(clock_ratio, 1) ** exponent for exponent in CLOCK_EXPONENTS))
 
 
-def slowdowns(seen: Observation, hindered: Hindered) -> list[Slowdown]:
-    """The worst first."""
-    found = filter(None, (_slowdown(track, seen.ranks, hindered) for track in seen.tracks if track.gpu.status == "ok"))
-    return sorted(found, key=lambda slowdown: -(slowdown.loss or 0))
+def find_slowdowns(observation: Observation, is_throttled: IsThrottled) -> list[Slowdown]:
+    """Return a slowdown for each GPU that has lately been throttled by one cause, the largest loss first."""
+    readable = (track for track in observation.tracks if track.gpu.status == "ok")
+    slowdowns = filter(None, (_find_slowdown(track, observation.ranks, is_throttled) for track in readable))
+    return sorted(slowdowns, key=lambda slowdown: -(slowdown.loss or 0))
 
 
-def too_early(rule: str, seen: Observation, hindered: Hindered, cause: str) -> Advice | None:
-    """For a slowdown that has just begun, so that a check does not end before it is judged."""
-    for track in seen.tracks:
-        if track.hardware.hindered_at_s < track.read_at_s:
+def slowdown_advice(rule: str, slowdowns: Sequence[Slowdown], state: str, action: str) -> Advice:
+    """Return advice with the figures of the first slowdown. In its title, `state` follows "GPU 2 is"."""
+    worst, gpus = slowdowns[0], sorted(slowdown.track.index for slowdown in slowdowns)
+    loss = "" if worst.loss is None else f", losing ~{percent(100 * worst.loss)} of the speed"
+    confidence: Confidence = (
+        "high" if throttle_reasons(worst.track.last_reading.throttle_mask).are_reported else "medium"
+    )
+    return Advice(
+        rule,
+        worst.severity,
+        f"{gpus_are(gpus)} {state}{loss}",
+        (worst.evidence,),
+        action,
+        confidence=confidence,
+        effect={"speedup": worst.speedup} if worst.speedup else {},
+        gpus=tuple(gpus),
+        title_names_gpus=True,
+    )
+
+
+def just_throttled(rule: str, observation: Observation, is_throttled: IsThrottled, cause: str) -> Advice | None:
+    """Return a waiting remark if a GPU is throttled in its last reading, so that a check does not end too soon."""
+    for track in observation.tracks:
+        if track.hardware.hindered_at_s < track.read_at_s or track.activity.state != "working":
             continue
-        now, free_mhz = track.last_reading, _free_clock(track, seen.ranks)
-        share = now.sm_clock_mhz / free_mhz if now.sm_clock_mhz and free_mhz else None
-        if track.activity.state == "working" and hindered(track, now.throttle_mask, share):
-            return Advice(
-                rule,
-                "info",
-                f"GPU {track.index} is slowed by {cause}: seeing whether it lasts",
-                waiting=True,
-                title_names_gpus=True,
-            )
+        reading, unthrottled_mhz = track.last_reading, _unthrottled_clock(track, observation.ranks)
+        clock_share = reading.sm_clock_mhz / unthrottled_mhz if reading.sm_clock_mhz and unthrottled_mhz else None
+        if is_throttled(track, throttle_reasons(reading.throttle_mask), clock_share):
+            title = f"GPU {track.index} is slowed by {cause}: seeing whether it lasts"
+            return Advice(rule, "info", title, waiting=True, title_names_gpus=True)
     return None
 
 
-def _slowdown(track: GpuTrack, ranks: Sequence[GpuTrack], hindered: Hindered) -> Slowdown | None:
-    if track.hardware.hindered_at_s == -inf:
+def _find_slowdown(track: GpuTrack, ranks: Sequence[GpuTrack], is_throttled: IsThrottled) -> Slowdown | None:
+    """Return a GPU's slowdown in the first of the `WINDOWS` that has enough throttled readings, or None."""
+    if track.hardware.hindered_at_s == -inf:  # it has never shown a sign of throttling
         return None
-    times, columns = track.history.times, track.history.columns
-    for seconds, readings, least_share in WINDOWS:
-        first = reach(times, seconds, readings)
-        if len(times) - first < readings or times[-1] - times[first] < 0.8 * seconds:
+    times = track.history.times
+    for window in WINDOWS:
+        first = reach(times, window.seconds, window.readings)
+        reading_count, span_s = len(times) - first, times[-1] - times[first]
+        if reading_count < window.readings or span_s < COVERED_SHARE * window.seconds:
             return None
         if track.hardware.hindered_at_s < times[first]:
             continue
-        rows = zip(*(columns[metric][first:] for metric in ("util_pct", "throttle_mask", "sm_clock_mhz")))
-        loaded = [(mask, clock) for util_pct, mask, clock in rows if not util_pct < LOADED_PCT]
-        free_mhz = _free_clock(track, ranks)
-        held = sum(
-            hindered(track, None if isnan(mask) else int(mask), clock / free_mhz if free_mhz and clock > 0 else None)
-            for mask, clock in loaded
+        loaded, unthrottled_mhz = _readings_under_load(track, first), _unthrottled_clock(track, ranks)
+        throttled_count = sum(
+            is_throttled(track, reasons, clock_mhz / unthrottled_mhz if unthrottled_mhz and clock_mhz > 0 else None)
+            for reasons, clock_mhz in loaded
         )
-        if held >= max(least_share * len(loaded), readings * least_share, (len(times) - first) / 5):
-            clock_mhz = mean([clock for _, clock in loaded])
-            return Slowdown(track, times[-1] - times[first], held / len(loaded), clock_mhz, free_mhz)
+        # A GPU that is mostly idle has few readings under load, so a fifth of all readings must be throttled too.
+        if throttled_count >= max(window.least_share * max(len(loaded), window.readings), reading_count / 5):
+            mean_mhz = mean([clock_mhz for _, clock_mhz in loaded])
+            return Slowdown(track, span_s, throttled_count / len(loaded), mean_mhz, unthrottled_mhz)
     return None
 
 
-def _free_clock(track: GpuTrack, ranks: Sequence[GpuTrack]) -> float | None:
-    """Its own from before, or its peers'. The driver's maximum comes last: few cards hold it under load."""
+def _readings_under_load(track: GpuTrack, first: int) -> list[tuple[ThrottleReasons, float]]:
+    """Return the throttle reasons and the clock of each reading from index `first` on, but for those at low load."""
+    columns = track.history.columns  # an unknown value is NaN there
+    rows = zip(columns["util_pct"][first:], columns["throttle_mask"][first:], columns["sm_clock_mhz"][first:])
+    return [
+        (throttle_reasons(None if isnan(mask) else int(mask)), clock_mhz)
+        for util_pct, mask, clock_mhz in rows
+        if isnan(util_pct) or util_pct >= LOADED_PCT
+    ]
+
+
+def _unthrottled_clock(track: GpuTrack, ranks: Sequence[GpuTrack]) -> float | None:
+    """Return the clock that a GPU would run at: its own from before, or else its peers', or else its rated one.
+
+    The rated clock comes last, because few GPUs hold it under load.
+    """
     if own_mhz := track.hardware.free_clock_mhz:
         return own_mhz
     if peers_mhz := [other.hardware.free_clock_mhz for other in ranks if other.hardware.free_clock_mhz]:
         return median(peers_mhz)
-    return min(filter(None, (track.gpu.device.max_sm_clock_mhz, track.card and track.card.boost_mhz)), default=None)
+    rated_mhz = (track.gpu.device.max_sm_clock_mhz, track.card.boost_mhz if track.card else None)
+    return min(filter(None, rated_mhz), default=None)

@@ -1,6 +1,6 @@
-"""Several changes at once: the speed, the memory and whether it fits, and the cost to finish the same work."""
+"""Predicts the effect of several changes at once: the speed, the memory, and the cost to finish the same work."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from math import exp, hypot, log, prod
 from typing import Literal, NamedTuple
 
@@ -19,30 +19,30 @@ Fits = Literal["yes", "likely", "no"]
 
 
 class Setting(NamedTuple):
-    """How a job runs, or would."""
+    """The GPUs, precision, batch and power limit with which a job runs, or would run."""
 
     card: Card | None = None
     gpus: int = 1
     precision: str | None = None
     batch: int | None = None
-    sevenths: int | None = None
+    sevenths: int | None = None  # the size of a MIG slice, in sevenths of the GPU's SMs
     power_limit_w: float | None = None
     price: Price | None = None  # of one whole GPU
 
     @property
     def eighths(self) -> int:
-        """Of the card's memory, which a slice gets in the same share as its bandwidth."""
+        """The slice's share of the GPU's memory, in eighths. It is the same as its share of the bandwidth."""
         return SLICE_BANDWIDTH_EIGHTHS[self.sevenths or 7]
 
     @property
     def usd_per_hour(self) -> float | None:
-        """A slice costs the larger of its two shares of the card."""
+        """The price of all the GPUs. A slice costs its share of the SMs or of the memory, whichever is larger."""
         share = max((self.sevenths or 7) / 7, self.eighths / 8)
         return self.price.usd_per_hour * self.gpus * share if self.price else None
 
 
 class Forecast(NamedTuple):
-    """The factors are for the same work, over what it takes now."""
+    """The predicted effect of a change. Cost and energy are factors of the present ones, for the same work."""
 
     speedup: Estimate
     memory_bytes: Estimate | None
@@ -52,7 +52,7 @@ class Forecast(NamedTuple):
 
     @property
     def fits(self) -> Fits | None:
-        """Only the safe bound says yes."""
+        """Whether the job would fit in memory: "yes" by the safe bound, and "likely" by the best guess alone."""
         if self.memory_bytes is None or self.usable_bytes is None:
             return None
         if self.memory_bytes.high <= self.usable_bytes:
@@ -61,6 +61,7 @@ class Forecast(NamedTuple):
 
 
 def change_between(now: Setting, to: Setting, batch_is_stated: bool) -> Change:
+    """Return what differs between two settings. The batch counts only if the user stated the new one."""
     return Change(
         card=None if to.card == now.card else to.card,
         precision=None if to.precision == now.precision else to.precision,
@@ -69,66 +70,70 @@ def change_between(now: Setting, to: Setting, batch_is_stated: bool) -> Change:
     )
 
 
-def _independent(factors: Iterable[Estimate]) -> Estimate:
-    """The product of factors whose errors have nothing to do with each other."""
-    values, lows, highs = zip(*factors)
-    below, above = (hypot(*(log(end / value) for end, value in zip(ends, values))) for ends in (lows, highs))
-    value = prod(values)
+def _product(factors: Sequence[Estimate]) -> Estimate:
+    """Multiply estimates whose errors are independent, so that the errors' logarithms add in quadrature."""
+    value = prod(factor.value for factor in factors)
+    below = hypot(*(log(factor.low / factor.value) for factor in factors))
+    above = hypot(*(log(factor.high / factor.value) for factor in factors))
     return Estimate(value, value / exp(below), value * exp(above))
 
 
-def _over_speed(factor: float, speed: Estimate) -> Estimate:
-    return Estimate(factor / speed.value, factor / speed.high, factor / speed.low)
-
-
-def _capped(work: Workload, now: Setting, to: Setting, limit_w: float) -> Estimate | None:
-    """Another card is taken to draw the same share of its TDP."""
-    tdp_w, new_tdp_w = (each.card.tdp_w if each.card else None for each in (now, to))
+def _power_limit_speedup(work: Workload, now: Setting, to: Setting, limit_w: float) -> Estimate | None:
+    """Predict the speed under a power limit. On another GPU, the job is taken to draw the same share of the TDP."""
+    tdp_w = now.card.tdp_w if now.card else None
+    new_tdp_w = to.card.tdp_w if to.card else None
     if work.power_w:
-        draws_w = [work.power_w * (new_tdp_w / tdp_w if tdp_w and new_tdp_w else 1)] * 3
-    else:
-        draws_w = [share * (new_tdp_w or 0) for share in UNKNOWN_DRAW_SHARES]
-    likely, least, most = (power_cap_speedup(to.card, Workload(power_w=draw_w), limit_w) for draw_w in draws_w)
-    return Estimate(likely.value, least.low, most.high) if likely and least and most else None
+        draw_w = work.power_w * (new_tdp_w / tdp_w if tdp_w and new_tdp_w else 1)
+        return power_cap_speedup(to.card, Workload(power_w=draw_w), limit_w)
+    likely, slowest, fastest = (
+        power_cap_speedup(to.card, Workload(power_w=share * (new_tdp_w or 0)), limit_w) for share in UNKNOWN_DRAW_SHARES
+    )
+    return Estimate(likely.value, slowest.low, fastest.high) if likely and slowest and fastest else None
 
 
-def _memory(work: Workload, change: Change) -> Estimate | None:
-    """Each change scales the estimate and both of its ends, so the bound stays safe."""
-    if not (now := work.memory_bytes):
+def _memory_bytes(work: Workload, change: Change) -> Estimate | None:
+    """Predict the memory after all the changes. Each scales the value and both ends, so that `high` stays safe."""
+    if not (now_bytes := work.memory_bytes):
         return None
-    steps = (
+    after_each_change = (
         memory_at_batch(work, change.batch_factor or 1),
         memory_in_precision(work, change.precision) if change.precision else None,
         memory_on_another_card(work) if change.card else None,
     )
-    return Estimate(*(now * prod(each / now for each in ends) for ends in zip(*filter(None, steps))))
+    values, lows, highs = zip(*filter(None, after_each_change))
+    return Estimate(*(now_bytes * prod(size / now_bytes for size in sizes) for sizes in (values, lows, highs)))
 
 
 def _usable_bytes(work: Workload, now: Setting, to: Setting, available_bytes: float | None) -> float | None:
-    """A card has at least what the job is seen to use on one of its size. A slice has a reserve of its own."""
+    """Return the memory that the job could use in the setting `to`. `available_bytes` is what it can use now."""
     if to.card == now.card and available_bytes:
         return available_bytes * to.eighths / 8
     if to.card is None or now.card is None:
         return None
+    # A GPU at least as large as the present one offers at least what the job is seen to use now.
     seen_bytes = work.memory_bytes if to.card.memory_gb >= now.card.memory_gb else None
-    card_bytes = to.card.usable_bytes if to.sevenths else capacity_bytes(to.card)
+    card_bytes = to.card.usable_bytes if to.sevenths else capacity_bytes(to.card)  # a slice keeps its own reserve
     return max(card_bytes, seen_bytes or 0) * to.eighths / 8
 
 
 def forecast(
     work: Workload, now: Setting, to: Setting, change: Change, available_bytes: float | None = None
 ) -> Forecast | None:
-    """None where a card lacks the figures that the change needs. `available_bytes` is the present card's."""
+    """Predict the effect of going from the setting `now` to `to`. `available_bytes` is the present GPU's memory.
+
+    Return None if the catalog lacks figures that the change needs.
+    """
     factors = [speedup(now.card, work, change)]
     if to.gpus != now.gpus:
         factors.append(scaling_speedup(to.card, now.gpus, to.gpus, work) if to.card else None)
     if to.power_limit_w:
-        factors.append(_capped(work, now, to, to.power_limit_w))
+        factors.append(_power_limit_speedup(work, now, to, to.power_limit_w))
     if not all(factors):
         return None
-    speed = _independent(filter(None, factors))
-    cost = _over_speed(to.usd_per_hour / now.usd_per_hour, speed) if to.usd_per_hour and now.usd_per_hour else None
+    speed = _product([factor for factor in factors if factor])
+    cost = speed.divided_into(to.usd_per_hour / now.usd_per_hour) if to.usd_per_hour and now.usd_per_hour else None
     energy = None
-    if to.power_limit_w and work.power_w and to._replace(power_limit_w=None) == now:  # other changes move the draw
-        energy = _over_speed(min(to.power_limit_w / work.power_w, 1), speed)
-    return Forecast(speed, _memory(work, change), _usable_bytes(work, now, to, available_bytes), cost, energy)
+    changes_only_the_limit = to._replace(power_limit_w=None) == now  # any other change moves the draw too
+    if to.power_limit_w and work.power_w and changes_only_the_limit:
+        energy = speed.divided_into(min(to.power_limit_w / work.power_w, 1))
+    return Forecast(speed, _memory_bytes(work, change), _usable_bytes(work, now, to, available_bytes), cost, energy)

@@ -1,4 +1,4 @@
-"""A card running in one precision, as the rates that the roofline reads. All come from the catalog."""
+"""Turns a GPU's entry in the catalog, and a precision, into the numbers that the roofline model reads."""
 
 from bisect import bisect
 from functools import lru_cache
@@ -22,20 +22,26 @@ REFERENCE = Card(
     fp16_tflops=312,
     bf16_tflops=312,
 )
-GENERATIONS = (7.0, 8.0, 8.9)  # the first compute capability of each
+REFERENCE_FP32_TFLOPS, REFERENCE_FP16_TFLOPS, REFERENCE_BANDWIDTH_GBS = 19.5, 312, 2039
+REFERENCE_W_PER_SM_GHZ = 400 / 108 / 1.41
+UNKNOWN_WATTS = 0.75  # of the reference's, for a card without a TDP
+GENERATIONS = (7.0, 8.0, 8.9)  # the first compute capability of Volta, Ampere and Ada
 FP32_TFLOPS_PER_SM_GHZ = 0.256  # 128 lanes, as on every card since the A100
 HBM_CAPABILITIES = (6.0, 7.0, 8.0, 9.0, 10.0, 10.3)
 SLICE_BANDWIDTH_EIGHTHS = {1: 1, 2: 2, 3: 4, 4: 4, 7: 8}  # NVIDIA's MIG profiles, by sevenths of the SMs
 WEIGHT_HALVINGS = {"fp8": 1, "int8": 1, "int4": 2}  # of the bytes of a 16-bit weight
+UNKNOWN_NARROWNESS = 0.5
 
 
 class Machine(NamedTuple):
-    lanes: float  # the fp32 peak
+    """A GPU that runs in one precision. Its rates are relative to those of the `REFERENCE` card."""
+
+    lanes: float  # the fp32 peak rate
     bandwidth: float
     watts: float  # TDP for each SM and GHz: a card with few cannot hold its boost clock
     fp32_rate: float  # the matrix rates, over the reference's fp16 rate
     tf32_rate: float
-    narrow_rate: float
+    narrow_rate: float  # in 16 bits or fewer
     generation: float  # -2 for Pascal, 0 for Ampere, 1 for Ada and later
     sm_share: float  # of the card, in a MIG slice
     bandwidth_share: float
@@ -44,37 +50,35 @@ class Machine(NamedTuple):
     inline_ecc: float  # server cards with GDDR spend bandwidth on ECC
     shared_lanes: float  # half of the fp32 lanes also do the integer work
     no_tensor_cores: float
-    strict: float  # plain fp32
-    narrow: float  # 16 bits or fewer; a half where the precision is unknown
+    strict: float  # it runs in plain fp32
+    narrow: float  # it runs in 16 bits or fewer; a half where the precision is unknown
     halvings: float  # 0 to 2: how often a generating LLM's weights were halved from 16 bits
     fp8: float
 
 
 def supports(card: Card, precision: str) -> bool:
-    """Whether it runs there at all. Every card computes in fp32, and stores fp16 or quantized weights."""
+    """Return whether a card can run in a precision. Every card computes in fp32, and stores fp16 or integer weights."""
     return precision not in ("tf32", "bf16", "fp8") or bool(getattr(card, f"{precision}_tflops"))
 
 
 @lru_cache(maxsize=1024)
 def machine(card: Card, precision: str | None, generates: bool, sevenths: int = 7) -> Machine | None:
-    """None where the catalog lacks the peaks. A card that lacks the precision runs the nearest that it has."""
+    """Describe a card, or `sevenths` of it, in a precision. `generates` says that the job is a generating LLM.
+
+    Return None if the catalog lacks its peak rates. A card that lacks the precision runs the nearest that it has.
+    """
     if not (card.fp32_tflops and card.bandwidth_gbs):
         return None
     sm_ghz = (card.sms or 0) * (card.boost_mhz or 0) / 1000 or card.fp32_tflops / FP32_TFLOPS_PER_SM_GHZ
-    capability = card.compute_capability or (8.9 if card.fp8_tflops else 8.6 if card.bf16_tflops else 7.5)
+    capability = _compute_capability(card)
     has_hbm = capability in HBM_CAPABILITIES
-    narrow_tflops = card.fp16_tflops or card.bf16_tflops or card.fp32_tflops
-    if precision == "fp8" and card.fp8_tflops:
-        narrow_tflops = card.fp8_tflops
-    elif generates and precision in ("fp16", "int8", "int4") and card.fp16_tflops:
-        narrow_tflops = card.fp16_acc16_tflops or narrow_tflops  # llama.cpp accumulates in fp16; PyTorch does not
     return Machine(
-        lanes=card.fp32_tflops / 19.5,
-        bandwidth=card.bandwidth_gbs / 2039,
-        watts=card.tdp_w / sm_ghz / (400 / 108 / 1.41) if card.tdp_w else 0.75,
-        fp32_rate=card.fp32_tflops / 312,
-        tf32_rate=(card.tf32_tflops or 0) / 312,
-        narrow_rate=narrow_tflops / 312,
+        lanes=card.fp32_tflops / REFERENCE_FP32_TFLOPS,
+        bandwidth=card.bandwidth_gbs / REFERENCE_BANDWIDTH_GBS,
+        watts=card.tdp_w / sm_ghz / REFERENCE_W_PER_SM_GHZ if card.tdp_w else UNKNOWN_WATTS,
+        fp32_rate=card.fp32_tflops / REFERENCE_FP16_TFLOPS,
+        tf32_rate=(card.tf32_tflops or 0) / REFERENCE_FP16_TFLOPS,
+        narrow_rate=(_narrow_tflops(card, precision, generates) or card.fp32_tflops) / REFERENCE_FP16_TFLOPS,
         generation=bisect(GENERATIONS, capability) - 2,
         sm_share=sevenths / 7,
         bandwidth_share=SLICE_BANDWIDTH_EIGHTHS.get(sevenths, 8 * sevenths / 7) / 8,
@@ -83,7 +87,32 @@ def machine(card: Card, precision: str | None, generates: bool, sevenths: int = 
         shared_lanes=capability > 8 and not has_hbm,
         no_tensor_cores=not (card.fp16_tflops or card.bf16_tflops),
         strict=precision == "fp32",
-        narrow=(1 if generates else 0.5) if precision is None else precision not in ("fp32", "tf32"),
-        halvings=WEIGHT_HALVINGS.get(precision or "", 0) * generates,
+        narrow=_narrowness(precision, generates),
+        halvings=WEIGHT_HALVINGS.get(precision or "", 0) if generates else 0,
         fp8=precision == "fp8" and bool(card.fp8_tflops),
     )
+
+
+def _compute_capability(card: Card) -> float:
+    """Return the card's compute capability, or if the catalog has none, the one that its precisions suggest."""
+    if card.compute_capability:
+        return card.compute_capability
+    if card.fp8_tflops:
+        return 8.9
+    return 8.6 if card.bf16_tflops else 7.5
+
+
+def _narrow_tflops(card: Card, precision: str | None, generates: bool) -> float | None:
+    """Return the card's peak matrix rate in 16 bits or fewer, or None if it has no such arithmetic."""
+    if precision == "fp8" and card.fp8_tflops:
+        return card.fp8_tflops
+    if generates and precision in ("fp16", "int8", "int4") and card.fp16_tflops:
+        return card.fp16_acc16_tflops or card.fp16_tflops  # llama.cpp accumulates in fp16; PyTorch does not
+    return card.fp16_tflops or card.bf16_tflops
+
+
+def _narrowness(precision: str | None, generates: bool) -> float:
+    """Return 1 for 16 bits or fewer, 0 for 32, and a half if unknown. A generating LLM is taken to be narrow."""
+    if precision is None:
+        return 1 if generates else UNKNOWN_NARROWNESS
+    return 0 if precision in ("fp32", "tf32") else 1

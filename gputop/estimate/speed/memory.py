@@ -1,4 +1,4 @@
-"""Memory at another batch or precision. `high` is a safe bound, not the end of an 80% range."""
+"""Predicts memory at another batch, precision or GPU. Here `high` is a safe bound, not the end of an 80% range."""
 
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed.fitted import FITTED
@@ -11,60 +11,78 @@ CONTEXT_SPREAD_BYTES = 512 * MIB  # between the contexts of small and large card
 WORKSPACE_SHARE = 0.1  # cuDNN picks other algorithms on another card
 BITS = {"fp32": 32, "tf32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "int8": 8, "int4": 4}
 WITH_CAST_COPIES = 1.5  # mixed precision can take more: it keeps a 16-bit copy of each 32-bit weight
+USUAL_BATCH = 16  # the fitted curves are relative to this, which also stands in for an unknown batch
 WEIGHTS_SHARE = 0.8  # assumed of a generating LLM's memory; its cache keeps its own precision
 
 
 def memory_class(work: Workload) -> str:
+    """Return the name of the fitted memory curve for this job."""
     return ("train" if work.trains else "infer") + ("" if work.batch else "-any-batch")
 
 
 def growing_odds(memory_bytes: float, batch: float, curve: MemoryCurve) -> float:
+    """Return the likely ratio of the memory that grows with the batch to the memory that does not."""
     by_memory: float = (memory_bytes / (4 * GIB)) ** curve.memory_exponent
-    by_batch: float = (batch / 16) ** curve.batch_exponent
+    by_batch: float = (batch / USUAL_BATCH) ** curve.batch_exponent
     return curve.odds * by_memory * by_batch
 
 
 def memory_at_batch(
     work: Workload, factor: float, earlier: tuple[int, float] | None = None, fit: Fit = FITTED
 ) -> Estimate | None:
-    """In bytes. `earlier` is another (batch, bytes) of the same job, which gives a line through two points."""
-    if not (now := work.memory_bytes):
+    """Return the bytes that the job needs at `factor` times its batch, or None if its memory use is unknown.
+
+    `earlier` is the batch and the bytes of another run of the same job, which narrows the estimate.
+    """
+    if not (now_bytes := work.memory_bytes):
         return None
-    most = max(now - LEAST_CONTEXT_BYTES, 0)  # NVML cannot split fixed from per-sample memory, so all of it may grow
+    # The driver cannot tell fixed memory from that of each sample, so at worst all but the context grows.
+    most = max(now_bytes - LEAST_CONTEXT_BYTES, 0)
     curve = fit.memory[memory_class(work)]
-    odds = growing_odds(now, work.batch or 16, curve)
+    odds = growing_odds(now_bytes, work.batch or USUAL_BATCH, curve)
     likely, least = most * odds / (1 + odds), most * odds / (curve.doubt + odds)
-    # A line that does not rise is an allocator's pool, which hides the growth until it is full.
-    if earlier and work.batch and (now - earlier[1]) * (work.batch - earlier[0]) > 0:
-        likely = min((now - earlier[1]) / (work.batch - earlier[0]) * work.batch, most)
+    if growing_bytes := _growing_bytes_from_two_runs(now_bytes, work.batch, earlier):
+        likely = min(growing_bytes, most)
         least = likely / fit.line_margin
-        if factor > 1:
-            most = min(most, (fit.line_margin * (now + (factor - 1) * likely) - now) / (factor - 1))
-    if factor < 1:
-        return Estimate(now - (1 - factor) * likely, now - (1 - factor) * most, now)
-    return Estimate(*(now + (factor - 1) * growing for growing in (likely, least, most)))
+        if factor > 1:  # the bound is the line through the two runs, with a margin
+            most = min(most, (fit.line_margin * (now_bytes + (factor - 1) * likely) - now_bytes) / (factor - 1))
+    if factor < 1:  # at worst, a smaller batch frees nothing
+        return Estimate(now_bytes - (1 - factor) * likely, now_bytes - (1 - factor) * most, now_bytes)
+    return Estimate(*(now_bytes + (factor - 1) * growing for growing in (likely, least, most)))
+
+
+def _growing_bytes_from_two_runs(
+    now_bytes: float, batch: int | None, earlier: tuple[int, float] | None
+) -> float | None:
+    """Return how much of the present memory is proportional to the batch, by the line through an earlier run."""
+    if not earlier or not batch:
+        return None
+    earlier_batch, earlier_bytes = earlier
+    if (now_bytes - earlier_bytes) * (batch - earlier_batch) <= 0:
+        return None  # a line that does not rise shows an allocator's pool, which hides the growth until it is full
+    return (now_bytes - earlier_bytes) / (batch - earlier_batch) * batch
 
 
 def memory_on_another_card(work: Workload) -> Estimate | None:
-    """In bytes. The tensors are the same, but the context and the kernels' workspaces are not."""
-    if not (now := work.memory_bytes):
+    """Return the bytes that the job needs on another GPU. Only the context and the kernels' workspaces differ."""
+    if not (now_bytes := work.memory_bytes):
         return None
-    differing = WORKSPACE_SHARE * now + CONTEXT_SPREAD_BYTES
-    return Estimate(now, max(now - differing, now / 2), now + differing)
+    difference_bytes = WORKSPACE_SHARE * now_bytes + CONTEXT_SPREAD_BYTES
+    return Estimate(now_bytes, max(now_bytes - difference_bytes, now_bytes / 2), now_bytes + difference_bytes)
 
 
 def memory_in_precision(work: Workload, to_precision: str, fit: Fit = FITTED) -> Estimate | None:
-    """In bytes, from the job's precision, or fp32 if that is unknown."""
-    if not (now := work.memory_bytes):
+    """Return the bytes that the job needs in another precision. If its own is unknown, it is taken to be fp32."""
+    if not (now_bytes := work.memory_bytes):
         return None
     bits, to_bits = BITS[work.precision or "fp32"], BITS[to_precision]
     ratio = to_bits / bits
     if work.generates:
         shares = Estimate(1 + WEIGHTS_SHARE * (ratio - 1), min(ratio, 1), max(ratio, 1))
-    elif (bits == 32) == (to_bits == 32):  # fp8 training keeps its weights in 16 bits or more
+    elif (bits == 32) == (to_bits == 32):  # both wide or both narrow: fp8 training keeps weights in 16 bits or more
         shares = Estimate(1, 1, 1 if bits == to_bits else WITH_CAST_COPIES)
     elif to_bits < 32:
         shares = fit.narrow_memory._replace(high=WITH_CAST_COPIES)
     else:
         shares = Estimate(1 / fit.narrow_memory.value, 1, 2)
-    return Estimate(*(now * share for share in shares))
+    return Estimate(*(now_bytes * share for share in shares))

@@ -1,4 +1,4 @@
-"""The shape of everything that is fitted. The values are in fitted.py."""
+"""The records for the parameters that are fitted to published runs. Their values are in fitted.py."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,29 +10,33 @@ from gputop.estimate.speed.roofline import Constants, Profile
 class Spread(NamedTuple):
     """The width of a range for one kind of change, in logarithms. It is fitted to held-out errors."""
 
-    floor: float
+    floor: float  # the least width
     slope: float  # for each unit of distance: the size of the change, and how unlike the cards are
     reach: float  # how much of the effect of a misjudged size counts, 0 to 1
-    blind: float  # a factor, where the family or the precision is unknown
+    blind: float  # a factor on the width, where the family or the precision is unknown
 
 
 class PowerCurve(NamedTuple):
+    """The parameters of `power.slowdown`."""
+
     floor: float  # the share of the TDP that no clock saves
-    loss: float
-    exponent: float
-    spread: float
+    loss: float  # the scale of the extra time
+    exponent: float  # how fast it grows as the limit nears the floor
+    spread: float  # the extra time may be this many times larger or smaller
 
 
 class MemoryCurve(NamedTuple):
-    """The odds of memory that grows with the batch against memory that does not."""
+    """The parameters of the odds, or ratio, of memory that grows with the batch to memory that does not."""
 
     odds: float  # at 4 GiB and batch 16
     memory_exponent: float
     batch_exponent: float
-    doubt: float  # a tenth of jobs have less than these odds over this
+    doubt: float  # for a tenth of jobs, the odds are lower by more than this factor
 
 
 class Fit(NamedTuple):
+    """All the fitted parameters of the speed estimator."""
+
     constants: Constants
     profiles: Mapping[str, Profile]
     spreads: Mapping[str, Spread]
@@ -40,4 +44,4 @@ class Fit(NamedTuple):
     scaling: Mapping[str, Estimate]  # throughput goes with the number of GPUs to this power
     memory: Mapping[str, MemoryCurve]
     line_margin: float  # memory at a third batch stayed under the line through two others times this
-    narrow_memory: Estimate  # in mixed precision over 32 bits
+    narrow_memory: Estimate  # memory in mixed precision, as a factor of that in 32 bits

@@ -1,4 +1,4 @@
-"""Speed under a power limit: the first watts cost almost nothing, and the last ones nearly all."""
+"""Predicts the speed under a power limit. A small cut costs almost no speed, and a deep one costs most of it."""
 
 from gputop.catalog import Card
 from gputop.estimate.ranges import Estimate
@@ -12,7 +12,7 @@ NOISE = 0.02  # between repeats of a run
 
 
 def slowdown(limit_share: float, draw_share: float, curve: PowerCurve) -> float:
-    """The extra time, for a limit below the draw. Both are shares of the TDP."""
+    """Return the extra time that work takes under a limit below the draw, as a share. Both are shares of the TDP."""
     extra: float = curve.loss * ((draw_share - limit_share) / (limit_share - curve.floor)) ** curve.exponent
     return extra
 
@@ -20,9 +20,9 @@ def slowdown(limit_share: float, draw_share: float, curve: PowerCurve) -> float:
 def power_cap_speedup(
     card: Card | None, work: Workload, limit_w: float, curve: PowerCurve = FITTED.power
 ) -> Estimate | None:
-    """The speed under `limit_w` over the speed now, where `work.power_w` is the draw without a cap.
+    """Return the speed under `limit_w` as a factor of the speed now. `work.power_w` is the draw without a cap.
 
-    None where the draw is unknown, or the limit is lower than any that was measured.
+    Return None if the draw is unknown, or the limit is lower than any that was measured.
     """
     if not work.power_w:
         return None
@@ -31,6 +31,7 @@ def power_cap_speedup(
     tdp_w = card.tdp_w if card and card.tdp_w else work.power_w / BUSY_DRAW_SHARE
     if limit_w < LOWEST_LIMIT_SHARE * tdp_w:
         return None
-    extra = slowdown(limit_w / tdp_w, work.power_w / tdp_w, curve)
-    low, high = 1 / (1 + extra * curve.spread + NOISE), 1 / (1 + extra / curve.spread - NOISE)
-    return Estimate(1 / (1 + extra), low, min(high, 1))
+    extra_time = slowdown(limit_w / tdp_w, work.power_w / tdp_w, curve)
+    low = 1 / (1 + extra_time * curve.spread + NOISE)
+    high = 1 / (1 + extra_time / curve.spread - NOISE)
+    return Estimate(1 / (1 + extra_time), low, min(high, 1))

@@ -7,14 +7,18 @@ from typing import NamedTuple
 
 from gputop.estimate.speed.machine import Machine
 
-# A GPU that rests for less of the time than this waits at synchronizations. One that rests more waits for its host.
+# A GPU that is idle for less of the time than this waits at synchronizations. Beyond it, it waits for its host.
 SERIAL_IDLE = 0.25
 UTIL_OVERLAP = 8  # a job that waits for its host takes the longer of the two times, nearly
+BUSY_CEILING = 1.03  # a little over 1, so that the odds of being busy stay finite at full load
 POWER_KNEE = 3  # how sharply the clock begins to fall with fewer watts; the fit is flat from 2 to 5
 
 
 class Profile(NamedTuple):
-    """A family of models. The first two are times on the reference card in 16 bits, over its other kernels'."""
+    """The fitted parameters of one family of models.
+
+    `matrix` and `traffic` are times on the reference card in 16 bits, relative to the time of its other kernels.
+    """
 
     matrix: float
     traffic: float
@@ -25,7 +29,10 @@ class Profile(NamedTuple):
 
 
 class Constants(NamedTuple):
-    """What all families share. A job's size is its GPU time that grows with the batch, over the host's time a step."""
+    """The fitted parameters that all families share.
+
+    A job's size is the GPU time of a step that grows with the batch, over the host's time for a step.
+    """
 
     # Achievable rates against the peaks
     power_exponent: float  # the clock held goes with the watts for each SM to this power, where they are short
@@ -60,90 +67,127 @@ class Constants(NamedTuple):
     sm_weight: float
 
 
-class Evidence(NamedTuple):
-    """A Workload as numbers. A value whose flag is 0 is 1."""
+class JobFeatures(NamedTuple):
+    """A `Workload` as numbers. Flags are 0 or 1, and a value whose `has_` flag is 0 is only a placeholder."""
 
     infers: float
     decodes: float
     convolves: float
-    maybe_tf32: float
+    maybe_tf32: float  # its "fp32" may really be TF32
     has_batch: float
     batch: float  # over 16; or, if it is unknown and fills the card, the room for it over that of a 24 GB card
     has_memory: float
     memory: float  # over 4 GiB
-    has_util: float
-    has_sm: float
+    has_util: float  # only utilization was observed
+    has_sm: float  # SM activity was observed
     starved: float
-    busy: float  # the share of the time, if either was observed
-    factor: float  # on the batch
+    busy: float  # the share of the time, by whichever of those two was observed
+    factor: float  # by which the batch changes
 
 
 class Times(NamedTuple):
-    """For a given amount of work: about 1 on the reference card in 16 bits."""
+    """The GPU's and the host's time for a given amount of work. Both are about 1 on the reference card in 16 bits."""
 
     gpu: float
     host: float
 
 
-class Step(NamedTuple):
-    size: float  # the best guess
-    fixed: float
+class StepModel(NamedTuple):
+    """A job's present step, and how its two parts change on the new machine."""
+
+    size: float  # the GPU time that grows with the batch, over the host's time
+    fixed: float  # the GPU time that does not, in the same unit
     gpu_ratio: float  # time for the same work, new over old
     host_ratio: float
 
 
-def _if(flag: float, yes: float, no: float) -> float:
+def _mix(flag: float, yes: float, no: float) -> float:
+    """Return `yes` if the flag is 1 and `no` if it is 0. Unlike an `if`, this also works on arrays."""
     return flag * yes + (1 - flag) * no
 
 
-def held_clock(on: Machine, c: Constants) -> float:
-    """The share of its boost clock that a card's power limit leaves it."""
-    clock: float = (1 + on.watts**-POWER_KNEE) ** (-c.power_exponent / POWER_KNEE)
+def held_clock(machine: Machine, constants: Constants) -> float:
+    """Return the share of its boost clock that a GPU can hold within its power limit."""
+    clock: float = (1 + machine.watts**-POWER_KNEE) ** (-constants.power_exponent / POWER_KNEE)
     return clock
 
 
-def times(on: Machine, job: Evidence, profile: Profile, c: Constants) -> Times:
-    clock = held_clock(on, c)
-    kernels = 1 / (clock * on.lanes**profile.filling * on.sm_share)
+def work_times(machine: Machine, job: JobFeatures, profile: Profile, constants: Constants) -> Times:
+    """Return the GPU's and the host's time for a given amount of the job's work on this machine."""
+    cast_factor = constants.casts ** (machine.narrow * job.convolves)
+    host_time = cast_factor / constants.host_generation**machine.generation
+    return Times(_gpu_time(machine, job, profile, constants), host_time)
+
+
+def _gpu_time(machine: Machine, job: JobFeatures, profile: Profile, constants: Constants) -> float:
+    """Return the sum of matrix work, other kernels and memory traffic, relative to the reference card in 16 bits."""
+    clock = held_clock(machine, constants)
+    matrix_work = profile.matrix / (clock * machine.sm_share)
+    kernels = 1 / (clock * machine.lanes**profile.filling * machine.sm_share)
+    traffic = profile.traffic / _effective_bandwidth(machine, job, constants)
+    wide_traffic, narrow_traffic = traffic * profile.wide_traffic, traffic * constants.fp8_traffic**machine.fp8
+
+    fp32_rate = (
+        machine.fp32_rate
+        * constants.shared_lanes**machine.shared_lanes
+        * constants.no_tensor_cores**machine.no_tensor_cores
+    )
+    in_fp32 = matrix_work / fp32_rate + kernels + wide_traffic
+    in_tf32 = matrix_work / _mix(machine.tf32_rate > 0, machine.tf32_rate, fp32_rate) + kernels + wide_traffic
+    in_narrow = matrix_work / _mix(machine.no_tensor_cores, fp32_rate, machine.narrow_rate) + kernels + narrow_traffic
+
+    # The precision may be uncertain, so take a geometric mean of the three, weighted by how likely each is.
+    fp32_weight = machine.strict / (1 + constants.default_tf32 * job.maybe_tf32)
+    time = in_fp32**fp32_weight * in_narrow**machine.narrow * in_tf32 ** (1 - fp32_weight - machine.narrow)
+    quantized_factor = constants.halved_weights ** (machine.halvings * job.decodes)
+    relative_time: float = time * (quantized_factor / (profile.matrix + 1 + profile.traffic))
+    return relative_time
+
+
+def _effective_bandwidth(machine: Machine, job: JobFeatures, constants: Constants) -> float:
+    """Return the memory bandwidth that the job gets, relative to the reference card's, with caches and ECC counted."""
     # Decoding streams all of the weights for each token, so no cache holds them.
-    bandwidth = c.large_cache ** (on.large_cache * (1 - job.decodes)) * c.inline_ecc**on.inline_ecc
-    traffic = profile.traffic / (bandwidth * on.bandwidth**c.bandwidth_exponent * on.bandwidth_share)
-    matrix = profile.matrix / (clock * on.sm_share)
-    fp32_rate = on.fp32_rate * c.shared_lanes**on.shared_lanes * c.no_tensor_cores**on.no_tensor_cores
-    in_fp32 = matrix / fp32_rate + kernels + traffic * profile.wide_traffic
-    in_tf32 = matrix / _if(on.tf32_rate > 0, on.tf32_rate, fp32_rate) + kernels + traffic * profile.wide_traffic
-    in_narrow = matrix / _if(on.no_tensor_cores, fp32_rate, on.narrow_rate) + kernels + traffic * c.fp8_traffic**on.fp8
-    strict = on.strict / (1 + c.default_tf32 * job.maybe_tf32)
-    gpu = in_fp32**strict * in_narrow**on.narrow * in_tf32 ** (1 - strict - on.narrow)
-    gpu *= c.halved_weights ** (on.halvings * job.decodes) / (profile.matrix + 1 + profile.traffic)
-    return Times(gpu, c.casts ** (on.narrow * job.convolves) / c.host_generation**on.generation)
+    cache_factor = constants.large_cache ** (machine.large_cache * (1 - job.decodes))
+    factor = cache_factor * constants.inline_ecc**machine.inline_ecc
+    bandwidth: float = factor * machine.bandwidth**constants.bandwidth_exponent * machine.bandwidth_share
+    return bandwidth
 
 
-def step(old: Times, new: Times, job: Evidence, profile: Profile, c: Constants) -> Step:
-    """The size is a weighted geometric mean of what the batch, the memory and the load each suggest."""
-    stated = profile.sample * job.batch**c.batch_exponent * _if(job.infers, c.inference_sample, 1)
-    usual = job.batch * _if(job.infers, c.usual_inference, c.usual_size)
-    by_batch = _if(job.has_batch, stated, usual) * old.gpu / old.host
-    by_memory = c.memory_size * job.memory**c.memory_exponent
-    by_load = _if(job.has_sm, c.sm_size, c.util_size) * (job.busy / (1.03 - job.busy)) ** c.load_exponent
-    memory_weight = c.memory_weight * job.has_memory
-    load_weight = c.util_weight * job.has_util + c.sm_weight * job.has_sm
+def model_step(old: Times, new: Times, job: JobFeatures, profile: Profile, constants: Constants) -> StepModel:
+    """Guess the size of the job's step: a weighted geometric mean of what its batch, memory and load each suggest."""
+    sample_size = profile.sample * job.batch**constants.batch_exponent * _mix(job.infers, constants.inference_sample, 1)
+    usual_size = job.batch * _mix(job.infers, constants.usual_inference, constants.usual_size)
+    by_batch = _mix(job.has_batch, sample_size, usual_size) * old.gpu / old.host
+    by_memory = constants.memory_size * job.memory**constants.memory_exponent
+    busy_odds = job.busy / (BUSY_CEILING - job.busy)
+    by_load = _mix(job.has_sm, constants.sm_size, constants.util_size) * busy_odds**constants.load_exponent
+
+    memory_weight = constants.memory_weight * job.has_memory
+    load_weight = constants.util_weight * job.has_util + constants.sm_weight * job.has_sm
     total = 1 + memory_weight + load_weight
     size = by_batch ** (1 / total) * by_memory ** (memory_weight / total) * by_load ** (load_weight / total)
-    fixed = profile.fixed * _if(job.infers, c.inference_fixed, 1)
-    return Step(size, fixed, new.gpu / old.gpu, new.host / old.host)
+    fixed = profile.fixed * _mix(job.infers, constants.inference_fixed, 1)
+    return StepModel(size, fixed, new.gpu / old.gpu, new.host / old.host)
 
 
-def step_speedup(now: Step, job: Evidence, c: Constants, doubt: float = 1) -> float:
-    """New throughput over old, were the job `doubt` times the size guessed."""
-    size, observed, factor = now.size * doubt, job.has_util + job.has_sm, job.factor
-    gpu = size + now.fixed
-    new_gpu = (size * factor * now.gpu_ratio + now.fixed * now.gpu_ratio**c.fixed_exponent) / gpu
-    overlapped = 1 / (1 + (SERIAL_IDLE / (1 - job.busy)) ** 2)
-    norm = 1 + _if(observed, _if(job.has_sm, c.sm_overlap, UTIL_OVERLAP) * overlapped, c.overlap)
-    # An observed load gives the host's time. What the size does not explain of it is a loader's, and grows too.
-    host = _if(observed, (job.busy**-norm - 1) ** (1 / norm), 1 / gpu)
-    per_sample = observed * _if(job.starved, 1, size / (size + c.loader_size))
-    new_host = host * _if(per_sample, factor, now.host_ratio)
-    speedup: float = factor * ((1 + host**norm) / (new_gpu**norm + new_host**norm)) ** (1 / norm)
+def step_speedup(step: StepModel, job: JobFeatures, constants: Constants, size_error: float = 1) -> float:
+    """Return the new throughput over the old, supposing that the job is `size_error` times the size guessed.
+
+    Times are in units of the present GPU time. A step takes the p-norm of its GPU and host time: with p = 1 the two
+    add up, and with a large p they overlap in full.
+    """
+    size, is_observed = step.size * size_error, job.has_util + job.has_sm
+    gpu = size + step.fixed
+    new_gpu = (size * job.factor * step.gpu_ratio + step.fixed * step.gpu_ratio**constants.fixed_exponent) / gpu
+
+    waits_for_host = 1 / (1 + (SERIAL_IDLE / (1 - job.busy)) ** 2)  # from 0 for a busy GPU toward 1 for an idle one
+    observed_overlap = _mix(job.has_sm, constants.sm_overlap, UTIL_OVERLAP) * waits_for_host
+    p = 1 + _mix(is_observed, observed_overlap, constants.overlap)
+
+    # An observed load gives the host's time. The part that the size does not explain is a loader's, and so grows with
+    # the batch. The rest is for launches, and changes only with the host.
+    host = _mix(is_observed, (job.busy**-p - 1) ** (1 / p), 1 / gpu)
+    loader_share = is_observed * _mix(job.starved, 1, size / (size + constants.loader_size))
+    new_host = host * _mix(loader_share, job.factor, step.host_ratio)
+    speedup: float = job.factor * ((1 + host**p) / (new_gpu**p + new_host**p)) ** (1 / p)
     return speedup

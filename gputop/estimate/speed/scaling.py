@@ -1,4 +1,4 @@
-"""The same job on fewer or more GPUs of one host, with the batch of each GPU unchanged."""
+"""Predicts the speed of the same job on fewer or more GPUs of one host, with the batch of each GPU unchanged."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,10 @@ from gputop.estimate.speed.workload import Workload
 
 
 def scaling_class(card: Card, work: Workload) -> str:
-    """GeForce cards have no peer-to-peer transfers, so their gradients go through the host."""
+    """Return the name of the fitted scaling exponent for this job on this GPU.
+
+    GeForce cards have their own, as they lack peer-to-peer transfers and send gradients through the host.
+    """
     if work.kind and work.generates:
         return work.kind
     return "desktop" if card.desktop else "server"
@@ -18,9 +21,9 @@ def scaling_class(card: Card, work: Workload) -> str:
 def scaling_speedup(
     card: Card, gpus: int, to_gpus: int, work: Workload, exponents: Mapping[str, Estimate] = FITTED.scaling
 ) -> Estimate:
-    """Of the total throughput."""
+    """Return the total throughput on `to_gpus` GPUs, as a factor of that on `gpus`."""
     exponent = exponents[scaling_class(card, work)]
     if work.generates:  # the published runs split the layers of one stream; replicas would scale in full
         exponent = exponent._replace(high=1)
-    value, *ends = ((to_gpus / gpus) ** each for each in exponent)
+    value, *ends = ((to_gpus / gpus) ** power for power in exponent)  # with fewer GPUs, the ends change places
     return Estimate(value, min(ends), max(ends))

@@ -1,4 +1,4 @@
-"""The question put to the predictor: a job, and what is to change."""
+"""The inputs of the speed estimator: a job, and what is to change."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ FULL_SM_SHARE = 0.88  # SM activity of a published job that saturates an H100: k
 
 
 class Workload(NamedTuple):
-    """What is known of a job. None is unknown, and widens the range."""
+    """What is known about a job. A field that is None is unknown, which widens the range of a prediction."""
 
     kind: str | None = None  # one of KINDS; taken to be training if unknown
     family: str | None = None  # one of FAMILIES
@@ -23,7 +23,7 @@ class Workload(NamedTuple):
     memory_bus_pct: float | None = None
     power_w: float | None = None
     memory_bytes: float | None = None
-    starved: bool | None = None  # it rests in gaps, as when it waits for a loader
+    starved: bool | None = None  # its GPU is idle between steps, as when it waits for a loader
 
     @property
     def trains(self) -> bool:
@@ -31,26 +31,28 @@ class Workload(NamedTuple):
 
     @property
     def generates(self) -> bool:
+        """Whether the job is an LLM that generates text."""
         return self.kind in ("llm-decode", "llm-prefill")
 
     @property
     def load_pct(self) -> float | None:
-        """How busy the GPU is. Tiny kernels count in full as utilization, but not as SM activity."""
+        """How busy the GPU is. SM activity is preferred, as tiny kernels count in full toward utilization."""
         if self.sm_active_pct is None:
             return self.util_pct
         return min(self.sm_active_pct / FULL_SM_SHARE, self.util_pct or 100)
 
     @property
     def profile(self) -> str:
+        """The name of the fitted profile that describes this kind of job."""
         if self.kind and self.generates:
             return self.kind
         return "transformer" if self.family == "llm" else self.family or "unknown"
 
 
 class Change(NamedTuple):
-    """None stays as it is."""
+    """A change to how a job runs. A field that is None stays as it is."""
 
     card: Card | None = None
     precision: str | None = None
     batch_factor: float | None = None
-    sevenths: int | None = None  # a MIG slice
+    sevenths: int | None = None  # the size of a MIG slice, in sevenths of the GPU's SMs

@@ -1,33 +1,40 @@
-"""The rules for a server whose metrics are read. They keep the ids of the training rules that they stand in for."""
+"""The rules for an inference server whose metrics are read. They use the ids of the training rules they replace."""
 
 from gputop.advisor.advice import Advice, first_actionable
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.hang import hang as gpus_hang
-from gputop.advisor.rules.memory_pressure import memory_pressure as gpu_memory
+from gputop.advisor.rules.hang import hang
+from gputop.advisor.rules.memory_pressure import memory_pressure
 from gputop.advisor.rules.server.cache import cache_precision, cache_pressure
 from gputop.advisor.rules.server.card import downgrade, upgrade
-from gputop.advisor.rules.server.load import Load
-from gputop.advisor.rules.server.progress import progress
-from gputop.advisor.rules.server.queue import sequences
+from gputop.advisor.rules.server.progress import idle_or_hung
+from gputop.advisor.rules.server.queue import sequence_limit
+from gputop.advisor.rules.server.window import ServerWindow
 from gputop.advisor.serving.log import ServerLog
 from gputop.units import duration
 
-ON_TRAFFIC = (cache_pressure, cache_precision, sequences, upgrade, downgrade)
+TRAFFIC_RULES = (cache_pressure, cache_precision, sequence_limit, upgrade, downgrade)
 
 
-def advise_server(seen: Observation, log: ServerLog, found: dict[str, Advice]) -> None:
-    """Adds to what was `found` of its hardware."""
+def advise_server(observation: Observation, log: ServerLog, advice_by_rule: dict[str, Advice]) -> None:
+    """Add the advice about a server to `advice_by_rule`, which holds that about its hardware already."""
     if log.reason:
-        silent = f"{log.name} has not answered for {duration(seen.time_s - log.read_at_s)}"
-        stopped = gpus_hang(seen, found) if seen.tracks else None
-        found["hang"] = stopped or Advice("hang", "info", silent, (log.reason,), grade="server")
-    elif standstill := progress(seen, log):
-        found[standstill.rule] = standstill
+        advice_by_rule["hang"] = _not_answering(observation, log, log.reason, advice_by_rule)
+    elif standstill := idle_or_hung(observation, log):
+        advice_by_rule[standstill.rule] = standstill
     else:
-        load = Load(seen, log)
-        for rule in ON_TRAFFIC:
-            if advice := rule(load, found):
-                found[advice.rule] = advice
-    growth = gpu_memory(seen, found) if seen.tracks and not first_actionable(found, "memory-pressure") else None
-    if growth and (growth.actionable or growth.retracts_s):  # memory that is merely full is only preallocated
-        found[growth.rule] = growth
+        window = ServerWindow(observation, log)
+        for rule in TRAFFIC_RULES:
+            if advice := rule(window, advice_by_rule):
+                advice_by_rule[advice.rule] = advice
+    if observation.tracks and not first_actionable(advice_by_rule, "memory-pressure"):
+        growth = memory_pressure(observation, advice_by_rule)
+        if growth and (growth.actionable or growth.retracts_s):  # memory that is merely full is only preallocated
+            advice_by_rule[growth.rule] = growth
+
+
+def _not_answering(observation: Observation, log: ServerLog, reason: str, earlier: dict[str, Advice]) -> Advice:
+    """Return the advice for a server whose metrics cannot be read: a hang if its GPUs show one, or else a remark."""
+    if observation.tracks and (stopped := hang(observation, earlier)):
+        return stopped
+    title = f"{log.name} has not answered for {duration(observation.time_s - log.read_at_s)}"
+    return Advice("hang", "info", title, (reason,), grade="server")

@@ -2,132 +2,170 @@
 
 from collections.abc import Mapping
 from math import floor
+from typing import NamedTuple
 
 from gputop import commandline, units
 from gputop.advisor.advice import Advice, first_actionable
-from gputop.advisor.rules.server.load import Load, round_down, server_advice, typical
+from gputop.advisor.rules.server.window import ServerWindow, median_of, round_down, server_advice
 from gputop.advisor.serving.traffic import quantile
 from gputop.estimate.ranges import Estimate
 
 RULE = "memory-pressure"
-LEAST_PREEMPTIONS, PREEMPTED_SHARE = 3, 0.01  # of the requests
+LEAST_PREEMPTIONS, PREEMPTED_SHARE = 3, 0.01  # the share is of the requests
 FIT_SHARE = 0.85  # of the sequences that filled the cache, so that longer ones fit too
 KEPT_FREE_SHARE, LEAST_GAIN_SHARE = 0.06, 0.04  # of a GPU's memory
-LEAST_PROMPTS, USUAL_SHARE = 50, 0.95
-HOG_SHARE = 0.1  # of the cache, in one request
-FP8_CAPABILITY = 8.9
-FP8_ROOM = Estimate(2, 1.8, 2)  # layers with another kind of state keep their size
+LEAST_PROMPTS = 50  # before their lengths are judged
+USUAL_PROMPT_SHARE = 0.95  # a limit on the context must admit this share of the prompts
+ANSWER_MARGIN = 4  # and leave room for this many times the mean answer
+HOG_SHARE = 0.1  # a request that takes this share of the cache is worth refusing
+FP8_CAPACITY = Estimate(2, 1.8, 2)  # layers with another kind of state keep their size
 
 
-def cache_pressure(load: Load, earlier: Mapping[str, Advice]) -> Advice | None:
-    log, traffic = load.log, load.traffic
-    if not load.is_judged:
+class CacheRemedy(NamedTuple):
+    """What to change for a full KV cache."""
+
+    action: str
+    paste: str | None
+    suggest: Mapping[str, float]
+
+
+def cache_pressure(window: ServerWindow, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Report a KV cache that overflows or makes requests wait. Otherwise say how full it gets."""
+    log, traffic = window.log, window.traffic
+    if not window.is_long_enough:
         return server_advice(RULE, "info", f"Watching {log.name}'s traffic", waiting=True)
-    preempted, span = traffic.preemptions or 0, units.duration(traffic.seconds)
-    recurs = sum(bool(moment.step.preemptions) for moment in log.moments) > 1
-    if recurs and preempted >= max(LEAST_PREEMPTIONS, PREEMPTED_SHARE * (traffic.requests or 0)):
-        return _full(load, preempts=True)
-    if load.mostly([each for each in load.queued if (each.kv_cache_pct or 0) >= load.flags.full_pct]):
-        return _full(load, preempts=False)
-    if (peak_pct := log.peaks.kv_cache_pct) is None:
+    if _keeps_preempting(window):
+        return _full_cache_advice(window, preempts=True)
+    if window.are_most(window.with_full_cache(window.queued)):
+        return _full_cache_advice(window, preempts=False)
+    peak_pct = log.peaks.kv_cache_pct
+    if peak_pct is None:
         return server_advice(RULE, "info", f"{log.name} does not report the use of its KV cache")
-    few = (f"{units.count(preempted, 'request')} {load.flags.preempted} in {span}, too few to matter",) * bool(
-        preempted
-    )
-    state = "has room" if peak_pct < load.flags.full_pct else "fills only at times"
-    return server_advice(RULE, "info", f"The KV cache {state}: {units.percent(peak_pct)} at its peak", few)
+    evidence = []
+    if traffic.preemptions:
+        preempted = f"{units.count(traffic.preemptions, 'request')} {window.engine.preempted_word}"
+        evidence.append(f"{preempted} in {units.duration(traffic.seconds)}, too few to matter")
+    state = "has room" if peak_pct < window.engine.cache_full_pct else "fills only at times"
+    return server_advice(RULE, "info", f"The KV cache {state}: {units.percent(peak_pct)} at its peak", tuple(evidence))
 
 
-def _full(load: Load, preempts: bool) -> Advice:
-    flags, traffic, facts = load.flags, load.traffic, load.facts
-    full = [each for each in load.readings if (each.kv_cache_pct or 0) >= flags.full_pct]
-    size = f" of {units.large(facts.kv_cache_tokens)} tokens" if facts.kv_cache_tokens else ""
-    evidence = [f"the cache{size} was typically {units.percent(typical(full, 'kv_cache_pct'))} full"] if full else []
-    evidence += [load.queue_seen()] if load.queued else []
-    suggest: dict[str, float] = {}
-    settings, steps = [], []
-    if share := _larger_share(load):
-        suggest["memory_share"] = share
-        settings.append(f"{flags.memory_share} {share:g}")
-        steps.append("Give it the memory that its GPU has free")
-    fitting = typical(full, "running") / load.replicas
-    if preempts and fitting >= 2 and not share:  # with a larger cache, what fits is not known yet
-        suggest["max_sequences"] = sequences = round_down(FIT_SHARE * fitting) * load.flag_replicas
-        settings.append(f"{flags.sequences} {sequences}")
-        steps.append("Admit fewer sequences, so that none stalls midway: this may cost some throughput")
-    paste = [" ".join(settings)] * bool(settings)
-    if shorter := _shorter_context(load):
-        suggest["context_tokens"], refused = shorter
-        paste.append(f"{flags.context} {shorter[0]}  # refuses the longest ~{max(100 * refused, 1):.0f}% of prompts")
-        steps.append("A few very long prompts take much of the cache: refuse them, if you can")
-    steps.append("Beyond that it needs another replica" if steps else "It needs a larger cache or another replica")
-    title = "Requests wait for room in the KV cache"
+def _keeps_preempting(window: ServerWindow) -> bool:
+    """Return whether a notable share of the requests was preempted, and on more than one occasion."""
+    occasions = sum(bool(scrape.change.preemptions) for scrape in window.log.scrapes)
+    least = max(LEAST_PREEMPTIONS, PREEMPTED_SHARE * (window.traffic.requests or 0))
+    return occasions > 1 and (window.traffic.preemptions or 0) >= least
+
+
+def _full_cache_advice(window: ServerWindow, preempts: bool) -> Advice:
+    """Return the advice for a full cache: a warning if running requests are preempted, or else a suggestion."""
+    traffic, preempted = window.traffic, window.engine.preempted_word
+    title, evidence = "Requests wait for room in the KV cache", []
     if preempts:
-        title = f"The KV cache overflows: {units.large(round(60 * (traffic.per_s('preemptions') or 0)))} requests"
-        title += f" {flags.preempted} a minute"
-        ended = f", while {traffic.requests:,} ended" if traffic.requests is not None else ""
-        evidence.insert(0, f"{traffic.preemptions:,} {flags.preempted} in {units.duration(traffic.seconds)}{ended}")
+        per_minute = units.large(round(60 * (traffic.per_s("preemptions") or 0)))
+        title = f"The KV cache overflows: {per_minute} requests {preempted} a minute"
+        ended = "" if traffic.requests is None else f", while {traffic.requests:,} ended"
+        evidence.append(f"{traffic.preemptions:,} {preempted} in {units.duration(traffic.seconds)}{ended}")
+    if full := window.with_full_cache(window.readings):
+        size = f" of {units.large(window.facts.kv_cache_tokens)} tokens" if window.facts.kv_cache_tokens else ""
+        evidence.append(f"the cache{size} was typically {units.percent(median_of(full, 'kv_cache_pct'))} full")
+    if window.queued:
+        evidence.append(window.queue_evidence())
+    remedy = _remedy(window, preempts)
     return server_advice(
         RULE,
         "warning" if preempts else "suggestion",
         title,
-        (*evidence, *load.latency_seen()),
-        ". ".join(steps) + ".",
-        "\n".join(paste) or None,
+        (*evidence, *window.latency_evidence()),
+        remedy.action,
+        remedy.paste,
         confidence="high" if preempts and full else "medium",
-        suggest=suggest,
+        suggest=remedy.suggest,
     )
 
 
-def _larger_share(load: Load) -> float | None:
-    """Only memory that is seen to be free, on GPUs that no one else uses."""
-    stated_pct = load.facts.memory_share_pct
-    share = stated_pct / 100 if stated_pct else load.seen.from_commands(commandline.memory_share_option)
-    sizes = [(track.memory_peak_bytes, track.capacity_bytes) for track in load.seen.tracks]
-    free = [1 - used / size for used, size in sizes if used and size]
-    if not share or not load.has_own_gpus or len(free) < len(sizes):
+def _remedy(window: ServerWindow, preempts: bool) -> CacheRemedy:
+    """Return the settings that would relieve a full cache: more memory or fewer sequences, and a shorter context."""
+    engine = window.engine
+    sentences, flags, suggest = [], [], {}
+    fitting_sequences = median_of(window.with_full_cache(window.readings), "running") / window.replicas
+    if memory_share := _larger_memory_share(window):
+        suggest["memory_share"] = memory_share
+        flags.append(f"{engine.memory_share_flag} {memory_share:g}")
+        sentences.append("Give it the memory that its GPU has free.")
+    elif preempts and fitting_sequences >= 2:  # with a larger cache, what fits would not be known yet
+        suggest["max_sequences"] = sequences = round_down(FIT_SHARE * fitting_sequences) * window.replicas_per_limit
+        flags.append(f"{engine.sequences_flag} {sequences}")
+        sentences.append("Admit fewer sequences, so that none stalls midway: this may cost some throughput.")
+    if shorter := _shorter_context(window):
+        tokens, refused_share = shorter
+        suggest["context_tokens"] = tokens
+        refused_pct = max(100 * refused_share, 1)
+        flags.append(f"{engine.context_flag} {tokens}  # refuses the longest ~{refused_pct:.0f}% of prompts")
+        sentences.append("A few very long prompts take much of the cache: refuse them, if you can.")
+    if not sentences:
+        return CacheRemedy("It needs a larger cache or another replica.", None, {})
+    return CacheRemedy(" ".join([*sentences, "Beyond that it needs another replica."]), "\n".join(flags), suggest)
+
+
+def _larger_memory_share(window: ServerWindow) -> float | None:
+    """Return a larger share of GPU memory for the server, if enough is seen to be free on GPUs that only it uses."""
+    observation, reported_pct = window.observation, window.facts.memory_share_pct
+    share = reported_pct / 100 if reported_pct else observation.from_commands(commandline.memory_share_option)
+    free_shares = [
+        1 - track.memory_peak_bytes / track.capacity_bytes
+        for track in observation.tracks
+        if track.memory_peak_bytes and track.capacity_bytes
+    ]
+    if not share or not window.has_own_gpus or len(free_shares) < len(observation.tracks):
         return None
-    larger = floor(100 * min(share + min(free) - KEPT_FREE_SHARE, load.flags.most_share) + 1e-6) / 100
+    larger = min(share + min(free_shares) - KEPT_FREE_SHARE, window.engine.max_memory_share)
+    larger = floor(100 * larger + 1e-6) / 100  # down to a whole percent, without losing one to rounding error
     return larger if larger - share >= LEAST_GAIN_SHARE else None
 
 
-def _shorter_context(load: Load) -> tuple[int, float] | None:
-    """A limit, and the share that it refuses. The cache is paged, so a limit that no request reaches frees nothing."""
-    traffic, edges = load.log.total.minus(load.log.peaks.began), load.facts.prompt_edges_tokens
-    usual = quantile(edges, traffic.prompts, USUAL_SHARE)
-    if usual is None or sum(traffic.prompts) < LEAST_PROMPTS or not load.facts.kv_cache_tokens:
+def _shorter_context(window: ServerWindow) -> tuple[int, float] | None:
+    """Return a limit on the context in tokens, and the share of the prompts that it may refuse.
+
+    The cache is paged, so a limit that no request reaches frees nothing. Return None unless a few prompts are huge.
+    """
+    traffic, edges = window.log.traffic_since_start, window.facts.prompt_edges_tokens
+    prompt_count = sum(traffic.prompts)
+    usual_tokens = quantile(edges, traffic.prompts, USUAL_PROMPT_SHARE)
+    if usual_tokens is None or prompt_count < LEAST_PROMPTS or not window.facts.kv_cache_tokens:
         return None
-    answer = (traffic.output_tokens or 0) / sum(traffic.prompts)
-    limit = 1 << int(next(edge for edge in edges if edge >= usual) + 4 * answer).bit_length()
-    longer = [(low, count) for low, count in zip(edges, traffic.prompts[1:]) if low >= limit and count > 0]
-    if not longer or longer[-1][0] < max(2 * limit, HOG_SHARE * load.facts.kv_cache_tokens):
+    usual_edge = next(edge for edge in edges if edge >= usual_tokens)
+    answer_tokens = (traffic.output_tokens or 0) / prompt_count
+    limit = 1 << int(usual_edge + ANSWER_MARGIN * answer_tokens).bit_length()  # the next power of two
+    # Bucket i of the histogram ends at edges[i], and the last bucket has no end.
+    longest_exceeds = max((edge for edge, count in zip(edges, traffic.prompts[1:]) if count > 0), default=0)
+    if longest_exceeds < max(2 * limit, HOG_SHARE * window.facts.kv_cache_tokens):
         return None
-    may_exceed = sum(count for high, count in zip(edges, traffic.prompts) if high > limit) + traffic.prompts[-1]
-    return limit, may_exceed / sum(traffic.prompts)
+    may_exceed = sum(count for edge, count in zip(edges, traffic.prompts) if edge > limit) + traffic.prompts[-1]
+    return limit, may_exceed / prompt_count
 
 
-def cache_precision(load: Load, earlier: Mapping[str, Advice]) -> Advice | None:
-    pressure, dtype, seen = first_actionable(earlier, RULE), load.kv_cache_dtype, load.seen
-    if pressure is None:
+def cache_precision(window: ServerWindow, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Suggest keeping the KV cache in fp8, if the cache is what limits the server."""
+    if not first_actionable(earlier, RULE):
         return None
+    observation, dtype = window.observation, window.kv_cache_dtype
     if dtype not in (None, "auto", "float16", "bfloat16", "bf16"):
         return server_advice("precision", "info", f"The KV cache is in {dtype} already")
-    paste = f"--kv-cache-dtype {load.flags.fp8_cache}"
-    capability = seen.compute_capability if seen.tracks else None
-    if capability is None:
-        return server_advice(
-            "precision", "info", "On Ada or a later card, a KV cache in fp8 would hold twice as much", paste=paste
-        )
-    if capability < FP8_CAPABILITY:
+    paste = f"--kv-cache-dtype {window.engine.fp8_cache_dtype}"
+    if not observation.capabilities.is_known:
+        title = "On Ada or a later card, a KV cache in fp8 would hold twice as much"
+        return server_advice("precision", "info", title, paste=paste)
+    if not observation.capabilities.has_fp8:
         return server_advice("precision", "info", "This card has no fp8, so a smaller KV cache may not run well")
+    is_dtype_known = dtype or (observation.job and observation.job.root.command)
     return server_advice(
         "precision",
         "suggestion",
         "A KV cache in fp8 would hold about twice the tokens",
-        ("the cache is what limits it, and is in the model's own precision", f"{seen.tracks[0].label} has fp8"),
+        ("the cache is what limits it, and is in the model's own precision", f"{observation.tracks[0].label} has fp8"),
         "Check the answers' quality first. It gains nothing if the checkpoint asks for an fp8 cache itself.",
         paste,
-        confidence="medium" if dtype or (seen.job and seen.job.root.command) else "low",
+        confidence="medium" if is_dtype_known else "low",
         suggest={"precision": "fp8"},
-        effect={"kv_cache_factor": FP8_ROOM},
+        effect={"kv_cache_factor": FP8_CAPACITY},
     )

@@ -1,61 +1,84 @@
-"""A server that produces nothing is idle if nothing is asked of it, and has hung if requests wait."""
+"""A server that produces nothing is idle if nothing is asked of it, and has hung if it has requests."""
 
 import json
 import shlex
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.server.load import server_advice
-from gputop.advisor.rules.waste import burnt, stack_dumps
+from gputop.advisor.rules.cost import describe_cost
+from gputop.advisor.rules.py_spy import stack_dump_commands
+from gputop.advisor.rules.server.window import server_advice
 from gputop.advisor.serving.log import WINDOW_S, ServerLog
 from gputop.units import count, duration
 
-NOTICED_S = 10
+NOTICED_S = 10  # a shorter standstill is not mentioned
 LIMIT_S = 60  # an idle SGLang takes up to 30 s to bring its gauges up to date
 SPINNING_PCT = 90
 
 
-def progress(seen: Observation, log: ServerLog) -> Advice | None:
-    counts, still_s = log.last, seen.time_s - log.moved_at_s
+def idle_or_hung(observation: Observation, log: ServerLog) -> Advice | None:
+    """Return advice if the server produces no tokens, or None if it does or has only just stopped."""
+    counts, idle_s = log.last, observation.time_s - log.moved_at_s
     if counts.asleep:
         return server_advice("idle-holder", "info", f"{log.name} has been put to sleep")
     if counts.running or counts.waiting:
-        return _stuck(seen, log)
-    never_moved = not any(moment.moved for moment in log.moments)
-    if counts.running is None or still_s < (NOTICED_S if never_moved else WINDOW_S):
+        return _stuck(observation, log)
+    has_recent_traffic = any(scrape.made_progress for scrape in log.scrapes)
+    if counts.running is None or idle_s < (WINDOW_S if has_recent_traffic else NOTICED_S):
         return None
-    cost = (burnt(seen, seen.tracks, still_s),) if seen.tracks and still_s >= WINDOW_S else ()
-    return server_advice("idle-holder", "info", f"{log.name} has waited for a request for {duration(still_s)}", cost)
+    advice = server_advice("idle-holder", "info", f"{log.name} has waited for a request for {duration(idle_s)}")
+    if observation.tracks and idle_s >= WINDOW_S:
+        return advice._replace(evidence=(describe_cost(observation, observation.tracks, idle_s),))
+    return advice
 
 
-def _stuck(seen: Observation, log: ServerLog) -> Advice | None:
-    counts, since_s = log.last, max(log.stuck_since_s, (seen.job and seen.job.compiled_at_s) or 0)
+def _stuck(observation: Observation, log: ServerLog) -> Advice | None:
+    """Return advice if a server that has requests has made no progress on them, since it last compiled."""
+    if log.last.output_tokens is None and log.last.kv_cache_pct is None:
+        return None  # its progress would not show
+    compiled_at_s = observation.job.compiled_at_s if observation.job else None
+    since_s = max(log.stuck_since_s, compiled_at_s or 0)
     stuck_s = log.read_at_s - since_s
-    if counts.output_tokens is None and counts.kv_cache_pct is None:
-        return None  # its work would not show
     if stuck_s < NOTICED_S:
         return None
     if stuck_s < LIMIT_S:
         title = f"{log.name} has requests and produces no token: it is a hang after {duration(LIMIT_S)}"
         return server_advice("hang", "info", title, waiting=True, decides_at_s=since_s + LIMIT_S)
-    held = f"{count(counts.running or 0, 'request')} running and {counts.waiting or 0:,} waiting"
-    evidence = [f"{held}, and neither its token counts nor its KV cache has changed"]
-    grows = (counts.waiting or 0) > log.waiting_when_moved
-    spins = any(track.server is log and (track.last_reading.util_pct or 0) >= SPINNING_PCT for track in seen.tracks)
-    if grows or spins:
-        evidence.append("the queue still grows" if grows else "its GPU is busy all the same")
+    return _hang_advice(observation, log, stuck_s)
+
+
+def _hang_advice(observation: Observation, log: ServerLog, stuck_s: float) -> Advice:
+    """Return the advice for a stuck server. The hang is certain only if something shows that its gauges are live."""
+    running, waiting = log.last.running or 0, log.last.waiting or 0
+    requests = f"{count(running, 'request')} running and {waiting:,} waiting"
+    unchanged = f"{requests}, and neither its token counts nor its KV cache has changed"
+    if proof := _proof_of_hang(observation, log):
         title = f"{log.name} has hung: no token for {duration(stuck_s)}"
-        action = "See its log and where it is stuck, then restart it."
-        return server_advice("hang", "critical", title, tuple(evidence), action, stack_dumps(seen), confidence="high")
-    evidence.append("some versions leave these gauges as they were when clients cancel all their requests")
-    title = f"{log.name} may have hung: no token for {duration(stuck_s)}"
-    action = "Send it one request. If no answer comes, see its log and restart it."
-    if not counts.waiting:
-        return server_advice("hang", "info", title, tuple(evidence), action, _request(log))
-    return server_advice("hang", "warning", title, tuple(evidence), action, _request(log), confidence="medium")
+        action, paste = "See its log and where it is stuck, then restart it.", stack_dump_commands(observation)
+        return server_advice("hang", "critical", title, (unchanged, proof), action, paste, confidence="high")
+    return server_advice(
+        "hang",
+        "warning" if waiting else "info",
+        f"{log.name} may have hung: no token for {duration(stuck_s)}",
+        (unchanged, "some versions leave these gauges as they were when clients cancel all their requests"),
+        "Send it one request. If no answer comes, see its log and restart it.",
+        _test_request_command(log),
+        confidence="medium" if waiting else None,
+    )
 
 
-def _request(log: ServerLog) -> str:
+def _proof_of_hang(observation: Observation, log: ServerLog) -> str | None:
+    """Return a line of evidence that the server really has work that it does not finish, or None."""
+    if (log.last.waiting or 0) > log.waiting_at_last_progress:
+        return "the queue still grows"
+    own_gpus = (track for track in observation.tracks if track.server is log)
+    if any((track.last_reading.util_pct or 0) >= SPINNING_PCT for track in own_gpus):
+        return "its GPU is busy all the same"
+    return None
+
+
+def _test_request_command(log: ServerLog) -> str:
+    """Return a curl command that asks the server for one token."""
     url = log.facts.url.removesuffix("/metrics") + "/v1/completions"
     body = json.dumps({"model": log.facts.model, "prompt": "Hi", "max_tokens": 1})
     return shlex.join(["curl", "-m", "30", "-H", "Content-Type: application/json", "-d", body, "--url", url])

@@ -1,46 +1,68 @@
-"""Requests that wait while the cache has room are held back by the limit on sequences."""
+"""Requests that wait while the KV cache has room are held back by the limit on sequences."""
 
 from collections.abc import Mapping
 
 from gputop import units
 from gputop.advisor.advice import Advice, first_actionable
-from gputop.advisor.rules.server.load import Load, round_down, server_advice, typical
+from gputop.advisor.rules.server.window import ServerWindow, median_of, round_down, server_advice
 from gputop.estimate.ranges import up_to
 
 RULE = "batch-size"
-AT_LIMIT_SHARE, PINNED_SHARE = 0.97, 0.6  # a limit shows as the same count in most readings; slow prefill does not
-LEAST_FACTOR, MOST_FACTOR = 1.25, 4
+# A limit shows as nearly the same number of running requests in most readings. Slow prefill does not look like that.
+AT_LIMIT_SHARE, PINNED_SHARE = 0.97, 0.6
+LEAST_FACTOR, MOST_FACTOR = 1.25, 4  # by which the limit is raised
 MOST_SEQUENCES = 512  # by then decoding is bound by arithmetic, and a larger batch only slows each request
 
 
-def sequences(load: Load, earlier: Mapping[str, Advice]) -> Advice | None:
-    if not load.is_judged or first_actionable(earlier, "memory-pressure"):
+def sequence_limit(window: ServerWindow, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Suggest a higher limit on sequences if that is what makes requests wait. Otherwise say what the queue does."""
+    if not window.is_long_enough or first_actionable(earlier, "memory-pressure"):
         return None
-    if not load.mostly(load.queued):
-        title = "Bursts queue, and are worked off" if load.queued else "No request has to wait"
-        return server_advice(RULE, "info", title, (load.queue_seen(),) if load.queued else ())
-    running = [(each.running or 0) / load.replicas for each in load.queued]
-    limit = max(running)
-    pinned = [each for each, n in zip(load.queued, running) if n >= AT_LIMIT_SHARE * limit]
-    stated, evidence = load.limit, (load.queue_seen(), *load.latency_seen())
-    if not limit or len(pinned) < PINNED_SHARE * len(running) or limit < AT_LIMIT_SHARE * (stated or 0):
+    if not window.queued:
+        return server_advice(RULE, "info", "No request has to wait")
+    if not window.has_standing_queue:
+        return server_advice(RULE, "info", "Bursts queue, and are worked off", (window.queue_evidence(),))
+    evidence = (window.queue_evidence(), *window.latency_evidence())
+    reached = _reached_limit(window)
+    if reached is None:
         return server_advice(RULE, "info", "Requests wait, but not for the limit on sequences", evidence)
-    fullest_pct = max(each.kv_cache_pct or 0 for each in pinned)
-    if not fullest_pct:
+    limit, cache_pct = reached
+    if not cache_pct:
         return server_advice(RULE, "info", "Requests wait, and the room in the KV cache is not known", evidence)
-    more = round_down(min(limit * min(load.flags.full_pct / fullest_pct, MOST_FACTOR), MOST_SEQUENCES))
-    if more < LEAST_FACTOR * limit:
-        why = "would gain little" if more >= MOST_SEQUENCES else "would not fit in the KV cache"
-        return server_advice(RULE, "info", f"Requests wait, but more sequences {why}", evidence)
-    wanted = limit + typical(load.queued, "waiting") / load.replicas
+    new_limit = round_down(min(limit * min(window.engine.cache_full_pct / cache_pct, MOST_FACTOR), MOST_SEQUENCES))
+    if new_limit < LEAST_FACTOR * limit:
+        reason = "would gain little" if new_limit >= MOST_SEQUENCES else "would not fit in the KV cache"
+        return server_advice(RULE, "info", f"Requests wait, but more sequences {reason}", evidence)
+    return _raise_the_limit(window, limit, new_limit, cache_pct)
+
+
+def _reached_limit(window: ServerWindow) -> tuple[float, float] | None:
+    """Return the sequences per replica at which the server stops admitting, and its highest cache use there in percent.
+
+    Return None if the number of running requests does not stay at a limit while others wait.
+    """
+    running = [(reading.running or 0) / window.replicas for reading in window.queued]
+    limit = max(running)
+    at_limit = [reading for reading, count in zip(window.queued, running) if count >= AT_LIMIT_SHARE * limit]
+    is_below_stated = limit < AT_LIMIT_SHARE * (window.stated_sequence_limit or 0)
+    if not limit or len(at_limit) < PINNED_SHARE * len(running) or is_below_stated:
+        return None
+    return limit, max(reading.kv_cache_pct or 0 for reading in at_limit)
+
+
+def _raise_the_limit(window: ServerWindow, limit: float, new_limit: int, cache_pct: float) -> Advice:
+    """Return the suggestion to raise each replica's limit on sequences from `limit` to `new_limit`."""
+    demanded = limit + median_of(window.queued, "waiting") / window.replicas
+    flag_value = new_limit * window.replicas_per_limit
+    per_replica = " a replica" if window.replicas > 1 else ""
     return server_advice(
         RULE,
         "suggestion",
-        f"Requests wait while the KV cache is {units.percent(100 - fullest_pct)} free",
-        (evidence[0], f"it never runs more than {limit:,.0f}{' a replica' * (load.replicas > 1)}", *evidence[1:]),
+        f"Requests wait while the KV cache is {units.percent(100 - cache_pct)} free",
+        (window.queue_evidence(), f"it never runs more than {limit:,.0f}{per_replica}", *window.latency_evidence()),
         "Let it run more sequences at once. Each then gets its tokens a little more slowly.",
-        f"{load.flags.sequences} {more * load.flag_replicas}",
-        confidence="high" if stated else "medium",
-        suggest={"max_sequences": more * load.flag_replicas},
-        effect={"speedup": up_to(min(more, wanted) / limit)} if wanted >= LEAST_FACTOR * limit else {},
+        f"{window.engine.sequences_flag} {flag_value}",
+        confidence="high" if window.stated_sequence_limit else "medium",
+        suggest={"max_sequences": flag_value},
+        effect={"speedup": up_to(min(new_limit, demanded) / limit)} if demanded >= LEAST_FACTOR * limit else {},
     )

@@ -1,0 +1,208 @@
+"""Why a job's host cannot keep its GPU fed, for the input-starved rule. More workers cure only one of the causes."""
+
+from math import ceil
+from typing import NamedTuple
+
+from gputop.advisor.observation import Observation
+from gputop.advisor.rules.py_spy import profiler_command
+from gputop.advisor.session.job import HostUse, Job
+from gputop.commandline import workers_option
+from gputop.units import count, percent, rate
+
+BUSY_WORKERS_SHARE = 0.6  # the loader is at its limit if this share of its workers is busy
+EVERY_CORE_SHARE = 0.85  # more workers than cores each look half idle, yet together take all there is
+THROTTLED_PCT = 25  # of the periods of a CPU quota
+HOST_FULL_PCT = 95
+STARVED_WORKER_PCT = 65  # a busy worker that gets less of a core than this has to share it
+BLOCKED_SHARE = 0.3  # of the workers, waiting for I/O
+IOWAIT_CORES = 0.4  # of the host's, for each GPU of the job
+BUSY_IN_GAPS_SHARE = 0.6  # of the GPU's idle time, for which the main thread must be busy to be the cause
+PROFILE_MAIN_THREAD = "Profile it, and move what it does between steps elsewhere. More workers will not help."
+
+
+class HostCause(NamedTuple):
+    """What keeps the GPU waiting, and what to do about it."""
+
+    name: str  # as in the JSON
+    title_end: str  # follows "The GPU waits 40% of the time"
+    evidence: str
+    action: str
+    paste: str | None = None
+    workers: int | None = None  # the suggested number of loader workers
+    cores: int | None = None  # the suggested number of CPU cores for each GPU
+
+
+class CpuLimit(NamedTuple):
+    """What keeps a job from using more CPU."""
+
+    evidence: str
+    remedy: str  # comes before "8 CPU cores per GPU"
+    is_confined: bool  # a quota or an affinity gives it less than the whole host
+
+
+def find_host_cause(observation: Observation, idle_share: float, gain: float, is_loader_cleared: bool) -> HostCause:
+    """Return why the GPU is idle for `idle_share` of the time. `gain` is how much faster the host would have to be.
+
+    `is_loader_cleared` says that the probe has timed the loader, and found that it is not the limit.
+    """
+    job, step = observation.job, observation.step
+    host_use = job.host_use if job else None
+    profile = profiler_command(observation, job.root) if job else None
+    if is_loader_cleared and step:
+        evidence = (
+            f"its steps wait {percent(step.pct(step.data_wait_s))} for data, and {percent(step.pct(step.other_s))} "
+            "of their time is outside the passes and the optimizer"
+        )
+        return HostCause("main-thread", " for its main thread", evidence, PROFILE_MAIN_THREAD, profile)
+    if job and host_use:
+        cause = (
+            _too_few_cores(observation, job, host_use, gain)
+            or _too_few_workers(observation, host_use, gain)
+            or _slow_storage(observation, host_use)
+            or _busy_main_thread(observation, host_use, idle_share, profile)
+        )
+        if cause:
+            return cause
+    no_cpu_readings = "a log does not show the CPU; `gputop advise` beside the running job does"
+    return HostCause(
+        "unknown",
+        "; the cause is unknown",
+        _describe_cpu(host_use) if host_use else no_cpu_readings,
+        "Find what the host does in the gaps: loading, storage, evaluation or saving. A server may just lack requests.",
+        profile,
+    )
+
+
+def _describe_cpu(host_use: HostUse) -> str:
+    """Return a line of evidence with the CPU use of the main process and of the loader's workers."""
+    main = f"CPU: main process {percent(host_use.main_cpu_pct)}"
+    if not host_use.workers:
+        return f"{main}, no loader workers"
+    return f"{main}, {count(round(host_use.workers), 'worker')} at {percent(_cpu_pct_per_worker(host_use))} each"
+
+
+def _cpu_pct_per_worker(host_use: HostUse) -> float:
+    return host_use.workers_cpu_pct / host_use.workers if host_use.workers else 0
+
+
+def _used_cores(host_use: HostUse) -> float:
+    return (host_use.main_cpu_pct + host_use.workers_cpu_pct) / 100
+
+
+def _uses_all_its_cores(host_use: HostUse) -> bool:
+    return host_use.cores is not None and _used_cores(host_use) >= EVERY_CORE_SHARE * host_use.cores
+
+
+def _are_workers_busy(host_use: HostUse) -> bool:
+    return bool(host_use.workers) and host_use.busy_workers >= BUSY_WORKERS_SHARE * host_use.workers
+
+
+def _suggest_workers(observation: Observation, host_use: HostUse, gain: float) -> tuple[int, str]:
+    """Return how many workers would load `gain` times as fast, and the flag or code that sets that number."""
+    even_count = 2 * ceil(host_use.workers_cpu_pct / 100 * gain / 2)
+    workers = max(even_count, round(host_use.workers) + 1)
+    option = observation.from_commands(workers_option)
+    return workers, option.set_to(workers) if option else f"DataLoader(..., num_workers={workers}, pin_memory=True)"
+
+
+def _too_few_cores(observation: Observation, job: Job, host_use: HostUse, gain: float) -> HostCause | None:
+    """Return the cause if the job cannot get more CPU, with the cores and perhaps the workers that it needs."""
+    limit = _quota_limit(job, host_use) or _core_limit(observation, job, host_use)
+    if limit is None:
+        return None
+    cores = ceil(_used_cores(host_use) * gain)
+    if _uses_all_its_cores(host_use):
+        cores = max(cores, ceil(host_use.cores or 0) + 1)
+    action = f"{limit.remedy} {count(cores, 'CPU core')} per GPU"
+    # The present workers cannot use more cores if each has a whole one already, or would need more than one.
+    have_whole_cores = _cpu_pct_per_worker(host_use) >= 100 * EVERY_CORE_SHARE
+    would_be_too_few = not limit.is_confined and host_use.workers_cpu_pct * gain > 100 * host_use.workers
+    workers, paste = None, None
+    if (have_whole_cores or would_be_too_few) and not observation.is_not_python:
+        workers, paste = _suggest_workers(observation, host_use, gain)
+        action += f", and only then raise the loader workers to {workers}."
+    else:
+        action += ", or make each sample cheaper to load. More workers will not help."
+    evidence = f"{_describe_cpu(host_use)}; {limit.evidence}"
+    return HostCause("cpu-quota", ", short of CPU cores", evidence, action, paste, workers, cores)
+
+
+def _quota_limit(job: Job, host_use: HostUse) -> CpuLimit | None:
+    """Return the limit if the job runs out of its container's CPU quota."""
+    quota_cores = next((usage.quota_cores for usage in job.usage.values() if usage.quota_cores), None)
+    quota_is_the_limit = quota_cores is not None and quota_cores == _allowed_cores(job)
+    if host_use.throttled_pct < THROTTLED_PCT and not (quota_is_the_limit and _uses_all_its_cores(host_use)):
+        return None
+    quota = f"its CPU quota of {quota_cores:g} cores" if quota_cores else "its CPU quota"
+    state = f"ran out in {percent(host_use.throttled_pct)} of its periods" if host_use.throttled_pct else "is used up"
+    return CpuLimit(f"{quota} {state}", "Raise the container's CPU limit to", is_confined=True)
+
+
+def _allowed_cores(job: Job) -> float | None:
+    """Return the cores that the job's first process may use."""
+    return next(iter(job.usage.values())).cores
+
+
+def _core_limit(observation: Observation, job: Job, host_use: HostUse) -> CpuLimit | None:
+    """Return the limit if the loader fills the cores that it may use, or if other work takes them."""
+    allowed_cores, host_cpus = _allowed_cores(job), observation.tracks[0].host.cpus
+    is_confined = bool(allowed_cores and host_cpus and allowed_cores < host_cpus)
+    loader_fills_cores = _uses_all_its_cores(host_use) and host_use.workers_cpu_pct >= host_use.main_cpu_pct
+    if loader_fills_cores and is_confined:
+        remedy = "Raise --cpus-per-task to" if job.slurm_job else "Widen its CPU affinity to"
+        return CpuLimit(f"it takes all of the {allowed_cores:g} cores that it may run on", remedy, is_confined)
+    if _cpu_pct_per_worker(host_use) >= STARVED_WORKER_PCT:
+        return None
+    if loader_fills_cores:
+        return CpuLimit("it takes every core of the host", "Move to a host with", is_confined)
+    if _are_workers_busy(host_use) and (observation.surroundings.mean_load("cpu_pct") or 0) >= HOST_FULL_PCT:
+        remedy = "Stop the host's other work, so that the job has"
+        return CpuLimit("other work takes the rest of the host's cores", remedy, is_confined)
+    return None
+
+
+def _too_few_workers(observation: Observation, host_use: HostUse, gain: float) -> HostCause | None:
+    """Return the cause if the loader's workers are busy all the time."""
+    if not _are_workers_busy(host_use) or observation.is_not_python:
+        return None
+    workers, paste = _suggest_workers(observation, host_use, gain)
+    action = f"Raise the loader workers from {host_use.workers:.0f} to {workers}."
+    if host_use.cores is not None and host_use.cores <= workers:
+        action = (
+            f"Give the job {workers + 1} CPU cores per GPU (it has {host_use.cores:g}) and run {workers} loader "
+            "workers, or make each sample cheaper to load."
+        )
+    return HostCause("workers", " for its data loader", _describe_cpu(host_use), action, paste, workers)
+
+
+def _slow_storage(observation: Observation, host_use: HostUse) -> HostCause | None:
+    """Return the cause if the job's processes are often blocked on I/O."""
+    blocked_share = host_use.blocked / max(host_use.workers, 1)
+    iowait_pct = observation.surroundings.mean_load("iowait_pct") or 0
+    iowait_cores = iowait_pct / 100 * (observation.tracks[0].host.cpus or 0)
+    evidence = _describe_cpu(host_use)
+    if blocked_share >= BLOCKED_SHARE:
+        evidence += f"; blocked on I/O in {percent(min(100 * blocked_share, 100))} of the readings"
+    elif host_use.blocked and iowait_cores >= IOWAIT_CORES * len(observation.tracks):
+        evidence += f"; the host waits for I/O {percent(iowait_pct)} of its time"
+    else:
+        return None
+    if read_mibs := observation.surroundings.mean_load("disk_read_mibs"):
+        evidence += f"; the disks deliver {rate(read_mibs)}"
+    action = (
+        "Copy the data to a local disk or to /dev/shm, or pack small files into shards. More workers will do little."
+    )
+    return HostCause("storage", " for storage", evidence, action)
+
+
+def _busy_main_thread(
+    observation: Observation, host_use: HostUse, idle_share: float, profile: str | None
+) -> HostCause | None:
+    """Return the cause if the main process is busy while the GPU is idle. `profile` is the command to profile it."""
+    # A main thread spins while the GPU works, so only the CPU that it takes beyond that says anything.
+    if host_use.main_cpu_pct < 100 * (1 - idle_share + BUSY_IN_GAPS_SHARE * idle_share):
+        return None
+    action = PROFILE_MAIN_THREAD
+    if not host_use.workers and not observation.is_not_python:
+        action = "It has no loader workers. If it loads its own data, give the DataLoader some; else profile it."
+    return HostCause("main-thread", " for its main thread", _describe_cpu(host_use), action, profile)
