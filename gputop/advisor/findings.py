@@ -29,6 +29,7 @@ class Onset(NamedTuple):
     gpus: tuple[int, ...]
     ran_out_of_memory: bool
     title_names_gpus: bool
+    title_names_host: bool
 
 
 class Finding:
@@ -88,8 +89,15 @@ class Finding:
     def _onset(self) -> Onset:
         """Return a record of how the finding reads now."""
         advice = self.advice
-        ran_out = "out_of_memory_errors" in advice.suggest
-        return Onset(self.seen_s, advice.severity, advice.title, tuple(self.gpus), ran_out, advice.title_names_gpus)
+        return Onset(
+            self.seen_s,
+            advice.severity,
+            advice.title,
+            tuple(self.gpus),
+            ran_out_of_memory="out_of_memory_errors" in advice.suggest,
+            title_names_gpus=advice.title_names_gpus,
+            title_names_host=advice.title_without_host is not None,
+        )
 
     def update(self, new: "Finding | None", time_s: float) -> bool:
         """Take in what the rule says now, which is None if it says nothing. Return whether this finding stays open."""
