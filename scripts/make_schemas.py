@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from gputop import samples
-from gputop.advisor.accounting.waste import CAUSES
+from gputop.advisor.accounting.ledger import CAUSES
 from gputop.advisor.advice import Advice, Severity
 from gputop.advisor.gpu_choice.ranking import Option, Ranking
 from gputop.advisor.serving.cost import TokenCost

@@ -220,6 +220,7 @@ def in_focus(session: Session, gpus: Sequence[int]) -> list[Finding]:
 
 
 def _summary_with_place(finding: Finding, session: Session, width: int) -> list[Line]:
+    """Return a finding's topic and title, with its GPUs, job or server named at the right."""
     place = where(finding, session)
     return summary(finding, width, [(place, "dim")] if place else [])
 
@@ -268,7 +269,7 @@ def advice_pane(session: Session, gpus: Sequence[int], width: int, height: int) 
     findings = in_focus(session, gpus)
     body, left_out = _pane_body(session, findings, width, height - 1)
     if not findings:
-        why = "the GPU is not at work" if session.tracks else "no job is stepping"
+        why = "the GPU is not in use" if session.tracks else "no job is running steps"
         body = [[(f"  Nothing to advise on: {why}.", "dim")]]
     elif not body[-1]:
         body.pop()  # the blank line after the last card

@@ -183,36 +183,49 @@ def _draw_points(
     return visible
 
 
+def _draw_labels(
+    grid: Grid, points: Mapping[Option, Point], key_options: list[Option], others: list[Option], selected: Option
+) -> None:
+    """Label the key options wherever there is room nearby, and then the `others` where that cannot mislead."""
+    for option in key_options:
+        grid.label(*points[option], _short_label(option), "key" if option == selected else "bold", insist=True)
+    for option in others:
+        grid.label(*points[option], _short_label(option), "dim", insist=len(points) <= MAX_POINTS_FOR_LOOSE_LABELS)
+
+
+def _spends_to_plot(choice: Choice, selected: Option, height: int) -> dict[Option, Estimate]:
+    """Return the options that get a point, each with what it would spend. A low plot has only the shortlist."""
+    options = choice.ranking.options if height >= ALL_OPTIONS_FROM_ROWS else (*shortlist(choice), selected)
+    return {option: spend for option in options if (spend := spend_of(option, choice.ranking))}
+
+
+def _mouse_targets(visible: Mapping[Point, Option], grid: Grid) -> list[Target]:
+    """Return a target that selects the option at each point. The screen counts rows downwards, from the title."""
+    return [Target(AXIS_WIDTH + x, grid.height - y, 1, 1, "option", option.label) for (x, y), option in visible.items()]
+
+
 def choice_plot(choice: Choice, selected: Option, width: int, height: int) -> Block:
     """Return the plot of a choice's options, with error bars on the selected one."""
-    ranking = choice.ranking
-    options = ranking.options if height >= ALL_OPTIONS_FROM_ROWS else (*shortlist(choice), selected)
-    spends = {option: spend for option in options if (spend := spend_of(option, ranking))}
+    spends = _spends_to_plot(choice, selected, height)
     x_axis = Axis.over((spend.value for spend in spends.values()), width - AXIS_WIDTH)
     y_axis = Axis.over((option.speedup.value for option in spends), height - FRAME_ROWS)
     points = {option: (x_axis.cell(spend.value), y_axis.cell(option.speedup.value)) for option, spend in spends.items()}
-    key_options = [
-        option for option in dict.fromkeys((selected, ranking.stay, choice.pick)) if option and option in points
-    ]
+    selected_current_and_advised = dict.fromkeys(filter(None, (selected, choice.ranking.stay, choice.pick)))
+    key_options = [option for option in selected_current_and_advised if option in points]
 
     grid = _grid_with_guides(x_axis, y_axis)
     visible = _draw_points(grid, choice, points, key_options, selected)
     if selected in points and selected.kind != "stay":
         whiskers(grid, points[selected], (x_axis, spends[selected]), (y_axis, selected.speedup))
-    for option in key_options:
-        grid.label(*points[option], _short_label(option), "key" if option == selected else "bold", insist=True)
     others = [option for option in visible.values() if option not in key_options]
-    for option in others[: width * height // CELLS_PER_LABEL]:
-        grid.label(*points[option], _short_label(option), "dim", insist=len(points) <= MAX_POINTS_FOR_LOOSE_LABELS)
+    _draw_labels(grid, points, key_options, others[: width * height // CELLS_PER_LABEL], selected)
 
     plot = framed(grid, x_axis.ticks(apart=8), y_axis.ticks(apart=2))
-    targets = [
-        Target(AXIS_WIDTH + x, grid.height - y, 1, 1, "option", shown.label) for (x, y), shown in visible.items()
-    ]
-    return Block([_title(choice, len(points), width), *plot, _legend(choice, width)], targets)
+    return Block([_title(choice, len(points), width), *plot, _legend(choice, width)], _mouse_targets(visible, grid))
 
 
 def _title(choice: Choice, options_plotted: int, width: int) -> Line:
+    """Return the plot's title, which says how many of the options are plotted if that is not all."""
     note = "up and left is better"
     if options_plotted < len(choice.ranking.options):
         note += f"; {options_plotted} of {len(choice.ranking.options)}"

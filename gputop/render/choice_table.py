@@ -117,6 +117,7 @@ def _cell(text_of: Callable[[Option], str], style: str = "") -> Callable[[Option
 
 
 def _has_content(column: Column[Option], options: Sequence[Option]) -> bool:
+    """Return whether any option has a known value in the column."""
     return any(text not in ("", units.UNKNOWN) for option in options for text, _ in column.cell(option))
 
 
@@ -163,13 +164,13 @@ LABELS_BY_IMPORTANCE = LOSES, WHY, DO, PRICE, NOTE, HOLDS, GAIN = "Loses", "Why"
 def facts_of(option: Option, choice: Choice) -> list[Fact]:
     """Describe one option: what it gains, why it is advised, its price, what it lacks, and whether the job fits."""
     ranking = choice.ranking
-    holds = f"the peak so far, {units.gib(ranking.demand.memory_bytes)} GiB, in {option.memory_gb:g} GB"
+    memory = f"{option.memory_gb:g} GB; the job's peak so far is {units.gib(ranking.demand.memory_bytes)} GiB"
     return [
         *_gain_facts(option, ranking),
         *_advice_facts(option, choice),
         *_price_facts(option, ranking),
         *_caveat_facts(option, ranking),
-        (HOLDS, holds),
+        (HOLDS, memory),
     ]
 
 
@@ -258,7 +259,7 @@ def footnote(ranking: Ranking) -> str:
     demand = ranking.demand
     sentences = []
     if demand.one_job_assumed:
-        sentences.append(f"The {demand.gpus} busy GPUs are taken to run one job.")
+        sentences.append(f"The {demand.gpus} busy GPUs are assumed to run one job.")
     if demand.available:
         sentences.append("Only available_gpus are compared.")
     elif not demand.rented:

@@ -105,12 +105,14 @@ def _errors(session: Session, track: GpuTrack) -> str:
 
 
 def _video(gpu: Gpu) -> str:
+    """Write the load of the video encoder and decoder, or nothing if it is unknown."""
     if gpu.health.encoder_pct is None:
         return ""
     return f"encoder {units.percent(gpu.health.encoder_pct)}, decoder {units.percent(gpu.health.decoder_pct)}"
 
 
 def _mig_instance(instance: MigInstance) -> str:
+    """Write a MIG instance's profile, its number of SMs, and its memory in use."""
     memory = f"{units.gib(instance.memory_used_bytes)} of {units.size(instance.memory_total_bytes)}"
     return f"{instance.profile}, {units.number(instance.sms)} SMs, {memory}"
 
@@ -130,6 +132,7 @@ def _session_totals(session: Session, track: GpuTrack) -> str:
 
 
 def _price(track: GpuTrack) -> str:
+    """Write the GPU's price per hour, with its date if it is a list price."""
     price = track.price
     if price is None:
         return ""

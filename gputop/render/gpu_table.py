@@ -70,6 +70,7 @@ def _fan_cell(track: GpuTrack) -> Line:
 
 
 def _price_cell(track: GpuTrack) -> Line:
+    """Show the GPU's price per hour, dimmed if it is only a list price."""
     if track.price is None:
         return UNKNOWN_CELL
     return _dimmed_if_silent(track, [(track.price.in_a_column, "dim" if track.price.is_list_price else "")])
@@ -92,6 +93,7 @@ class MeterCell:
     meter_width: int = MIN_METER_WIDTH
 
     def __call__(self, track: GpuTrack) -> Line:
+        """Return one GPU's cell, or a dash if the metric was never read for it."""
         if _shows_kv_cache_instead(self.metric, track):
             metric = KV_CACHE
             value = [(f"KV {units.percent(KV_CACHE.value(track, None))}".rjust(self.value_width), "")]

@@ -21,7 +21,7 @@ MAX_TEXT_WIDTH = 16
 SORTED_PRIORITY = 1  # the column that the table is sorted by is the last to be dropped
 HIDDEN_WHEN_EMPTY = ("Slurm", "Container")
 SIZED_TO_CONTENT = ("User", "GPU", "Slurm")  # their texts change only when the jobs do, so the table stays still
-NOT_VISIBLE = "(a pid not visible here)"
+NOT_VISIBLE = "(process not visible from here)"
 _PROGRAM_FOLDERS = re.compile(r"(?<!\S)/\S*/s?bin/(?=[^/\s]+(?:\s|$))")
 _gpu_instance_and_attribution = attrgetter("gpu", "gpu_instance", "attribution")
 
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 def command_of(process: Process) -> str:
     """Return the process's command line or, in brackets, why there is none to show."""
     if process.command is None and (process.traits or process.known_pid is None):
-        return f"({process.traits or 'known by its labels alone'})"
+        return f"({process.traits or 'command unknown'})"
     return process.command or NOT_VISIBLE
 
 
@@ -50,6 +50,7 @@ def without_folders(command: str) -> str:
 
 
 def _sum_of_known(values: Iterable[float | None]) -> float | None:
+    """Return the sum of the values that are not None, or None if all are."""
     known = [value for value in values if value is not None]
     return sum(known) if known else None
 
@@ -97,6 +98,7 @@ def _ram_bytes(entry: Entry) -> float | None:
 
 
 def _age_s(time_s: float, entry: Entry) -> float | None:
+    """Return how long the row's process has been running at `time_s`."""
     started_s = entry.process.started_s
     return None if started_s is None else time_s - started_s
 
@@ -116,6 +118,7 @@ def _command_or_name(entry: Entry) -> str | None:
 
 
 def _command_cell(entry: Entry) -> Line:
+    """Show the row's place in its job's tree and its command, or else why there is no command."""
     command = without_folders(_command_or_name(entry) or "")
     return [(entry.prefix, "dim"), (command, "") if command else (command_of(entry.process), "dim")]
 
@@ -201,6 +204,7 @@ def process_entries(job: Job) -> list[Entry]:
 
 
 def _can_unfold(job: Job) -> bool:
+    """Return whether the job has more than one process, its workers included."""
     return len(job.processes) > 1 or bool(job.root.worker_pids)
 
 
@@ -316,4 +320,4 @@ def _why_empty(session: Session) -> str:
     if not session.tracks:
         return "No job is running."
     in_use = any(track.phase.name not in ("idle", "unknown") for track in session.tracks)
-    return "The driver lists no process, though a GPU is at work." if in_use else "No process is listed on these GPUs."
+    return "The driver lists no process, though a GPU is in use." if in_use else "No process is listed on these GPUs."

@@ -102,6 +102,7 @@ class Target(NamedTuple):
     argument: object = None
 
     def moved(self, right: int, down: int) -> "Target":
+        """Return the same target, that many cells further right and down."""
         return Target(self.x + right, self.y + down, self.width, self.height, self.action, self.argument)
 
 

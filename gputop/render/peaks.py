@@ -25,6 +25,7 @@ class CapacityBar(NamedTuple):
     note: str
 
     def line(self, bar_width: int) -> Line:
+        """Return the line, with a bar of `bar_width` cells."""
         return [
             (f" {self.label}".ljust(LABEL_WIDTH), ""),
             *bar(self.value, self.peak, bar_width, self.style),

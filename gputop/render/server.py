@@ -86,7 +86,7 @@ def cost_text(session: Session, log: ServerLog, traffic: Traffic) -> str:
     if all_hours:
         return f"{all_hours:.3g} GPU-hours a million prompt tokens"
     if traffic.output_tokens or traffic.prompt_tokens:
-        return f"{units.UNKNOWN} (no GPU here is known to be its own)"
+        return f"{units.UNKNOWN} (its GPUs are unknown)"
     return f"{units.UNKNOWN} (no tokens)" if traffic.output_tokens == 0 else units.UNKNOWN
 
 

@@ -85,10 +85,10 @@ def _flops_text(rates: Throughput, facts: ProbeFacts) -> str:
         return f"FLOPs unknown: {facts.flops_unknown_reason}" if facts.flops_unknown_reason else ""
     flops = f"~{units.flops(rates.tflops)}"
     if (facts.world_size or 1) > 1:
-        flops += " a process"
+        flops += " per process"
     if rates.mfu_pct is None:
         return flops
-    return f"~{units.percent(rates.mfu_pct)} MFU: {flops}, of {rates.peak_tflops:,g} in {facts.precision}"
+    return f"~{units.percent(rates.mfu_pct)} MFU: {flops}, of a peak of {rates.peak_tflops:,g} in {facts.precision}"
 
 
 def _cost_text(rates: Throughput) -> str:
@@ -111,7 +111,7 @@ def _batch_text(facts: ProbeFacts) -> str:
     if not shape:
         return ""
     if (facts.accumulation_steps or 1) > 1:
-        return f"batch {shape}, {facts.accumulation_steps} to a step"
+        return f"batch {shape}, {facts.accumulation_steps} batches a step"
     return f"batch {shape}"
 
 
@@ -156,7 +156,7 @@ def _memory_text(log: StepLog) -> str:
     """Write the job's peaks of memory, and how often an allocation had to be retried or failed."""
     peaks = memory_peaks_text(log)
     if peaks and log.facts.earlier_models:
-        peaks += " (with any of its models)"
+        peaks += " (over all its models)"
     fields = {"retried allocation": "allocator_retries", "out-of-memory error": "out_of_memory_errors"}
     failures = [units.count(total, noun) for noun, field in fields.items() if (total := log.total(field))]
     return ", ".join(filter(None, (peaks, *failures)))

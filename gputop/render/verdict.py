@@ -51,6 +51,7 @@ def _most_important(session: Session, tracks: Sequence[GpuTrack]) -> Verdict:
 
 
 def _gpus_are(tracks: Sequence[GpuTrack], verb: str = "is", plural: str = "are") -> str:
+    """Write the start of a sentence about these GPUs: "GPU 3 is" or "GPUs 0-2 are"."""
     return units.gpus_are((track.index for track in tracks), verb, plural)
 
 
@@ -140,7 +141,7 @@ def _activity_without_gpus(session: Session) -> Verdict:
     probed_jobs = [job for job in session.shown_jobs() if job.steps]
     if probed_jobs:
         if all(session.phase_of(job) in STABLE for job in probed_jobs):
-            return Verdict("good", "Stepping, on no GPU")
+            return Verdict("good", "The job is running steps, without a GPU")
         return Verdict("info", "Waiting for the job's first steps")
     if any(job.steps for job in session.ended_jobs.values()):
         return Verdict("info", "The job has ended")
@@ -160,7 +161,7 @@ def _busy_activity(session: Session, busy: Sequence[GpuTrack], idle: Sequence[Gp
     phase = joint_phase(busy)
     if phase == "unknown":
         if session.samples <= FEW_SAMPLES:
-            return Verdict("info", "Too little seen to advise on")
+            return Verdict("info", "Too few readings to give advice")
         return Verdict("info", "Watching: advice needs about 15 s of steady work")
     parts = [_stable_text(session, busy, phase) if phase in STABLE else UNSTABLE_PHASE_TEXTS.get(phase)]
     if idle:

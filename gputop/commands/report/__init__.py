@@ -99,6 +99,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _page(sections: Sequence[Section], is_markdown: bool) -> bytes:
+    """Return the whole page, as Markdown or as HTML, encoded in UTF-8."""
     from gputop.commands.report import templating  # it imports Jinja, which --help and --json do without
 
     return (templating.as_markdown(sections) if is_markdown else templating.as_html(sections)).encode()

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop import units
-from gputop.advisor.accounting.goodput import USES, Ledger, Totals, Use
+from gputop.advisor.accounting.categories import USES, Use
+from gputop.advisor.accounting.goodput import Ledger, Totals
 from gputop.advisor.serving.log import ServerLog
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session

@@ -46,7 +46,7 @@ class Event(NamedTuple):
 def _join_key(mark: Mark) -> Hashable:
     """Return a key that is equal for marks of the same thing on different GPUs."""
     # The texts of one rule may differ in their figures. One that names a GPU cannot stand for others.
-    what = mark.rule if mark.rule and not mark.text.startswith("GPU") else mark.text
+    what = mark.rule if mark.rule and not mark.names_gpus else mark.text
     return mark.kind, mark.job, mark.severity, what
 
 
@@ -69,6 +69,7 @@ def _joined_across_gpus(all_marks: Sequence[Mark], within_s: float) -> list[Mark
 
 
 def _event(mark: Mark, axis: TimeAxis) -> Event:
+    """Return a mark of the session's timeline as the page shows it."""
     character, _ = symbol(mark)
     text = cut(mark.text, MAX_TEXT_CHARS)
     return Event(axis.pct(mark.time_s), axis.words(mark.time_s), mark.severity, character, mark.gpus, text)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from gputop.advisor.accounting.goodput import Doing, Step
+from gputop.advisor.accounting.categories import Doing, Step
 from gputop.advisor.session.progress import StepHistory
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack

@@ -81,7 +81,7 @@ def _throughput_figure(ranks: Sequence[Rank], step: Step, rates: Throughput) -> 
 def _compute_figure(ranks: Sequence[Rank], tflops: float, rates: Throughput) -> Figure:
     """Return the job's model FLOPs utilization (MFU), or only its FLOPS if the device's peak is unknown."""
     flops = f"~{units.flops(tflops)}"
-    per_process = " a process" if len(ranks) > 1 else ""
+    per_process = " per process" if len(ranks) > 1 else ""
     if not rates.mfu_pct:
         return Figure("Compute", flops, f"counted operations{per_process}; no MFU for this device")
     basis = f"{flops}{per_process}; the peak is {rates.peak_tflops:,g} TFLOPS in {ranks[0].facts.precision}"

@@ -88,4 +88,5 @@ def as_html(sections: Sequence[Section]) -> str:
 
 
 def as_markdown(sections: Sequence[Section]) -> str:
+    """Return the page as Markdown, which has no charts."""
     return _rendered("page.md", sections)

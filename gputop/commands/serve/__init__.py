@@ -72,6 +72,16 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+async def _open_source(context: CommandContext, duration_s: float) -> tuple[Metrics, AsyncGenerator[Sample, None]]:
+    """Return empty metrics and the samples to feed them with: this machine's, or a demo's."""
+    if context.args.demo is not None:
+        demo = open_recording(demo_path(context.args.demo))
+        return Metrics(context.session(demo.origin)), _demo_samples(demo)
+    collector = await LiveCollector.start()
+    metrics = Metrics(context.session(), hears_xids=lambda index: collector.gpus.readers[index].hears_xids)
+    return metrics, _live_samples(collector, context.config.interval, duration_s)
+
+
 async def _serve(context: CommandContext, server: MetricsServer) -> None:
     """Feed samples into the metrics while the server's threads answer scrapes, until --duration has passed.
 
@@ -79,13 +89,7 @@ async def _serve(context: CommandContext, server: MetricsServer) -> None:
     """
     args, scope, lock = context.args, scope_of(context), threading.Lock()
     duration_s = math.inf if args.duration is None else args.duration
-    if args.demo is None:
-        collector = await LiveCollector.start()
-        metrics = Metrics(context.session(), lambda index: collector.gpus.readers[index].hears_xids)
-        source = _live_samples(collector, context.config.interval, duration_s)
-    else:
-        demo = open_recording(demo_path(args.demo))
-        metrics, source = Metrics(context.session(demo.origin)), _demo_samples(demo)
+    metrics, source = await _open_source(context, duration_s)
 
     def page() -> bytes:
         with lock:

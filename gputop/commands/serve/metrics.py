@@ -91,7 +91,7 @@ class Metrics:
         page.add(exposition.HOST_INFO, "The versions of gputop and of CUDA.", versions)
         page.add_figures(exposition.OF_HOST, {}, host)
         if kills := self._event_counts["oom-kill", None]:
-            page.add("gputop_host_oom_kills_total", "Times that the kernel killed for want of host memory.", {}, kills)
+            page.add("gputop_host_oom_kills_total", "Processes that the kernel killed for lack of memory.", {}, kills)
 
     def _add_cost_and_xids(self, page: MetricsPage, track: GpuTrack) -> None:
         """Add a GPU's price, its cost by phase, and its count of Xid errors. These hold even while it is silent."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gputop import units
+from gputop.advisor.accounting.ledger import GpuTime
 from gputop.advisor.accounting.standings import FleetWaste, standings
-from gputop.advisor.accounting.waste import GpuTime
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.render.fleet.notices import Notice, notices
@@ -36,6 +36,7 @@ def _five_characters(value: float, decimals: int) -> str:
 
 
 def _wasted_hours(gpu_time: GpuTime) -> str:
+    """Write the wasted GPU-hours in a few characters, such as "~1.5"."""
     return f"~{_five_characters(gpu_time.wasted_s / units.HOUR_S, decimals=1)}"
 
 
@@ -50,7 +51,7 @@ class Moment:
 
     @classmethod
     def of(cls, fleet: Fleet, exactly: bool = True) -> "Moment":
-        """Compute the fleet's waste and notices as they are now. `exactly` is passed on to `standings`."""
+        """Compute the fleet's waste and notices. Unless `exactly`, hosts are as of their rules' last run: much cheaper."""
         waste = standings(fleet, exactly)
         return cls(fleet, waste, notices(fleet, waste))
 

@@ -5,8 +5,8 @@ from math import inf
 from typing import NamedTuple
 
 from gputop import units
+from gputop.advisor.accounting.ledger import total
 from gputop.advisor.accounting.standings import FleetWaste
-from gputop.advisor.accounting.waste import total
 from gputop.advisor.advice import SEVERITIES, Severity
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
@@ -40,6 +40,7 @@ class Notice(NamedTuple):
 
     @property
     def severity(self) -> Severity:
+        """The finding's severity. A silent host is a warning, unless it is still connecting."""
         if self.finding:
             return self.finding.advice.severity
         return "info" if self.members[0].host.status == "connecting" else "warning"

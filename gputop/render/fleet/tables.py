@@ -126,7 +126,7 @@ class TablePage(NamedTuple):
 
     name: str  # of its page in a `FleetView`
     title: str
-    row_action: str  # of a click on a row
+    row_name: str  # what one row is, and the action of a click on it
 
 
 JOBS, USERS = TablePage("jobs", "Jobs", "job"), TablePage("users", "Users", "user")
@@ -154,10 +154,11 @@ def _scrolled_table(
     block = Block([title, heading_line(columns)], [Target(0, 0, width, 2, "page", page.name)])
     for key in keys[top : top + visible_rows]:
         line = row_line(columns, rows[key])
-        block.targets.append(Target(0, len(block), width, 1, page.row_action, key))
+        block.targets.append(Target(0, len(block), width, 1, page.row_name, key))
         block.add([with_style(line, "selected") if view.is_marked(page.name, key) else line])
     if not keys:
-        block.add([[("  None matches." if view.common.filter else "  None is known.", "dim")]])
+        why = f"No {page.row_name} matches." if view.common.filter else f"No {page.row_name} is known."
+        block.add([[(f"  {why}", "dim")]])
     return block
 
 

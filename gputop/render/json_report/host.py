@@ -62,8 +62,9 @@ def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> 
 
 def provenance(origin: Origin, host: Host, commits: Mapping[str, str]) -> Json:
     """Say where the readings come from. "gputop" is the version that took them, or null for another tool's log."""
+    version = origin.recorded_by or __version__
     return {
-        "gputop": None if origin.log_format else origin.recorded_by or __version__,
+        "gputop": None if origin.log_format else version,
         "host": host.name,
         "driver": host.driver,
         "cuda": host.cuda,

@@ -1,8 +1,9 @@
 """The `waste` part of a fleet's JSON report. Its fields are a public interface."""
 
 from gputop.advisor.accounting.accounts import Account
+from gputop.advisor.accounting.ledger import CAUSES, total
 from gputop.advisor.accounting.standings import WasteShare, standings
-from gputop.advisor.accounting.waste import BASIS, CAUSES, total
+from gputop.advisor.accounting.waste import BASIS
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.render.json_values import Json
@@ -31,6 +32,7 @@ def _figures(waste: WasteShare) -> Json:
 
 
 def _finding(finding: Finding) -> Json:
+    """Describe a job's main finding briefly. The report's "advice" has it in full."""
     advice = finding.advice
     return {
         "rule": advice.rule,

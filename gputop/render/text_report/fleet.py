@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from gputop import units
 from gputop.advisor.accounting.accounts import Account
+from gputop.advisor.accounting.ledger import CAUSES, GpuTime
 from gputop.advisor.accounting.standings import WasteShare
-from gputop.advisor.accounting.waste import BASIS, CAUSES, GpuTime
+from gputop.advisor.accounting.waste import BASIS
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.render import chrome
@@ -110,7 +111,7 @@ def _unexplained_waste_lines(gpu_time: GpuTime, width: int) -> list[Line]:
         sentences.append(f"No finding: {_causes_text(gpu_time)}")
     if gpu_time.standby_pct >= NOTABLE_PCT:
         standby = units.percent(gpu_time.standby_pct)
-        sentences.append(f"As a server it waits for requests {standby} of the time, uncounted")
+        sentences.append(f"This server waits for requests {standby} of the time, which is not counted as waste")
     return [line for sentence in sentences for line in labelled(REASON_INDENT, sentence, width, "dim")]
 
 
@@ -218,7 +219,7 @@ def _user_ranking(moment: Moment, width: int) -> list[Line]:
         for name in names[:USERS_SHOWN]
     ]
     title = rule("Users", width, _shown_note(USERS_SHOWN, len(names)))
-    return [title, *text_table(["User", *_waste_headings(moment), "Of GPU-h"], rows)]
+    return [title, *text_table(["User", *_waste_headings(moment), "Total GPU-h"], rows)]
 
 
 def summary(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:

@@ -3,7 +3,8 @@
 from math import floor, log10
 
 from gputop import units
-from gputop.advisor.accounting.goodput import USES, Totals, Use
+from gputop.advisor.accounting.categories import USES, Use
+from gputop.advisor.accounting.goodput import Totals
 from gputop.advisor.session.session import Session
 from gputop.samples import Origin
 
