@@ -51,7 +51,7 @@ class Moment:
 
     @classmethod
     def of(cls, fleet: Fleet, exactly: bool = True) -> "Moment":
-        """Compute the fleet's waste and notices. Unless `exactly`, hosts are as of their rules' last run: much cheaper."""
+        """Compute the fleet's waste and notices. Unless `exactly`, each host is as of its rules' last run."""
         waste = standings(fleet, exactly)
         return cls(fleet, waste, notices(fleet, waste))
 
