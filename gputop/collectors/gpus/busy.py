@@ -29,15 +29,16 @@ def why_busy(sample: Sample, gpu_index: int, instance: MigInstance | None = None
     """
     if processes := compute_processes(sample, gpu_index, instance):
         return _describe_pids(processes)
-    if instance:
-        used_bytes, total_bytes = instance.memory_used_bytes or 0, instance.memory_total_bytes
-        util_pct = 0.0  # the card's utilization says nothing about one instance
-    else:
-        gpu = next((gpu for gpu in sample.gpus if gpu.device.index == gpu_index), None)
-        if gpu is None or gpu.reading is None:
-            return None
-        used_bytes, total_bytes = gpu.reading.memory_used_bytes or 0, gpu.device.memory_total_bytes
-        util_pct = gpu.reading.util_pct or 0
+    if instance:  # the card's utilization says nothing about one instance
+        return _sign_in_load(instance.memory_used_bytes or 0, instance.memory_total_bytes, util_pct=0)
+    for gpu in sample.gpus:
+        if gpu.device.index == gpu_index and (reading := gpu.reading):
+            return _sign_in_load(reading.memory_used_bytes or 0, gpu.device.memory_total_bytes, reading.util_pct or 0)
+    return None
+
+
+def _sign_in_load(used_bytes: int, total_bytes: int | None, util_pct: float) -> str | None:
+    """Return words for the memory or the utilization that shows a job at work, or None if neither does."""
     if total_bytes and used_bytes > BUSY_MEMORY_SHARE * total_bytes:
         return f"{units.size(used_bytes)} of its memory is taken"
     # After a job is killed, a card can stick at full utilization with nothing on it.

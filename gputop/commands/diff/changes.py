@@ -213,13 +213,17 @@ def _speed_change(metric: Metric, a: ComparedRun, b: ComparedRun, falls_with_spe
     if falls_with_speed:
         bias = 1 / bias
     relative = Interval((1 + low) / max(bias, 1) - 1, (1 + high) / min(bias, 1) - 1)
-    call: Call = "unknown"
-    if relative.excludes_zero and abs(of_b.value / of_a.value - 1) >= MIN_CHANGE:
-        call = "changed"
-    elif relative.largest_magnitude < SAME_MARGIN:
-        call = "unchanged"
     difference = Interval(of_a.value * relative.low, of_a.value * relative.high)
-    return Change(metric, of_a.value, of_b.value, call, difference, relative)
+    return Change(
+        metric, of_a.value, of_b.value, _call_for_ratio(of_b.value / of_a.value, relative), difference, relative
+    )
+
+
+def _call_for_ratio(ratio: float, relative: Interval) -> Call:
+    """Say whether a ratio b / a is a change, given the interval for b / a - 1."""
+    if relative.excludes_zero and abs(ratio - 1) >= MIN_CHANGE:
+        return "changed"
+    return "unchanged" if relative.largest_magnitude < SAME_MARGIN else "unknown"
 
 
 def _data_wait_change(a: ComparedRun, b: ComparedRun) -> Change:

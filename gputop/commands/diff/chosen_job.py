@@ -93,8 +93,8 @@ def _gpu_usage(slots: Sequence[Slot], index: int) -> _GpuUsage:
     return _GpuUsage(index, sum(filter(None, load)), memory_bytes, _first_to_last_true(load), allocated)
 
 
-def _busiest_group_of_gpus(slots: Sequence[Slot], indices: list[int]) -> ChosenJob:
-    """Group the GPUs that behave like ranks of one job, and choose the group with the most work. If none works, all."""
+def _group_by_job(slots: Sequence[Slot], indices: list[int]) -> list[list[_GpuUsage]]:
+    """Group the GPUs that behave like ranks of one job, around the busiest first. Idle GPUs start no group."""
     ungrouped = sorted((_gpu_usage(slots, index) for index in indices), key=lambda usage: -usage.work)
     groups = []
     while ungrouped and ungrouped[0].work:
@@ -102,6 +102,12 @@ def _busiest_group_of_gpus(slots: Sequence[Slot], indices: list[int]) -> ChosenJ
         group = [busiest, *(usage for usage in rest if usage.seems_same_job(busiest, len(slots)))]
         groups.append(group)
         ungrouped = [usage for usage in rest if usage not in group]
+    return groups
+
+
+def _busiest_group_of_gpus(slots: Sequence[Slot], indices: list[int]) -> ChosenJob:
+    """Choose the GPUs that seem to run the job with the most work, or all of them if none does any."""
+    groups = _group_by_job(slots, indices)
     if not groups:
         return ChosenJob(indices)
     chosen, *other_groups = sorted(groups, key=lambda group: -sum(usage.work for usage in group))

@@ -172,9 +172,13 @@ class _RunMonitor:
         elif still_running:
             pid = still_running[0]
             notes.append(f"Process {pid} still runs, and is no longer watched: `gputop -p {pid}` shows it.")
-            self._why_incomplete = self._why_incomplete or f"process {pid} outlives the command"
+            self._mark_incomplete(f"process {pid} outlives the command")
         if self._launch.feed_problem or any(probe.facts.fault for probe in probes):
-            self._why_incomplete = self._why_incomplete or "the probe could not watch all of the command's steps"
+            self._mark_incomplete("the probe could not watch all of the command's steps")
+
+    def _mark_incomplete(self, reason: str) -> None:
+        """Record why some of the run was not monitored, unless there is an earlier reason."""
+        self._why_incomplete = self._why_incomplete or reason
 
     def _write_results(self, host: HostWatch, outcome: Outcome | None) -> None:
         """Write the --output file, and print the summary or the JSON unless the supervisor was killed."""

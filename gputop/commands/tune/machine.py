@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Sequence
 
 import psutil
 
@@ -15,6 +16,12 @@ from gputop.samples import Gpu, ProbeFacts, Sample
 from gputop.visible_gpus import visible_gpus
 
 HOST_SHARE = 0.9  # of the available memory: a trial is ended before the kernel picks some process to kill
+
+
+def _visible_to_cuda(gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Return the GPUs that CUDA_VISIBLE_DEVICES allows, or all of them if that cannot be told."""
+    indices = visible_gpus(gpus, os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER"))
+    return [gpu for gpu in gpus if indices is None or gpu.device.index in indices]
 
 
 class Machine:
@@ -37,11 +44,9 @@ class Machine:
         if self._first_sample is None or (facts and facts.device == "cpu"):
             return []
         gpus = self._first_sample.gpus
-        indices = visible_gpus(gpus, os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER"))
-        visible = [gpu for gpu in gpus if indices is None or gpu.device.index in indices]
         if facts and facts.gpu_uuid and (facts.world_size or 1) == 1:
-            return [gpu for gpu in gpus if gpu.device.uuid == facts.gpu_uuid] or visible
-        return visible
+            return [gpu for gpu in gpus if gpu.device.uuid == facts.gpu_uuid] or _visible_to_cuda(gpus)
+        return _visible_to_cuda(gpus)
 
     def lowest_compute_capability(self) -> float | None:
         """Return the compute capability of the oldest GPU that a trial may use, if any is known."""
