@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop.collectors.ssh.hostlist import address, hosts_of, lists_in
+from gputop.collectors.ssh.hostlist import hosts_of, lists_in, parse_host
 from gputop.errors import GputopError
 
 
@@ -19,8 +19,8 @@ def test_lists_and_ranges_are_read_as_slurm_reads_them(text, hosts):
     assert hosts_of([text]) == hosts.split()
 
 
-def test_a_port_is_told_from_the_end_of_an_ipv6_address():
-    assert [address(host) for host in ("a@b.org@n1:2222", "ml@[::1]:22", "2001:db8::22", "ssh://n1:23")] == [
+def test_a_port_is_told_from_the_end_of_an_ipv6_parse_host():
+    assert [parse_host(host) for host in ("a@b.org@n1:2222", "ml@[::1]:22", "2001:db8::22", "ssh://n1:23")] == [
         ("a@b.org@n1", "2222"),
         ("ml@::1", "22"),
         ("2001:db8::22", None),

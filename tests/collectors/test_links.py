@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gputop.collectors.ssh.clock import Skew
-from gputop.collectors.ssh.feed import script, words
+from gputop.collectors.ssh.clock import ClockSkew
+from gputop.collectors.ssh.feed import remote_argv, remote_script
 from gputop.collectors.ssh.link import Link
 from gputop.collectors.ssh.route import ssh_route
 from gputop.collectors.ssh.smi import SmiReader
@@ -50,7 +50,7 @@ class Wire:
 
     def at(self, at_s, data=b""):
         self.data = data
-        self.link.look(self, NOW_S + at_s)
+        self.link.poll(self, NOW_S + at_s)
         return self.link.last.host
 
     def line(self, at_s, **parts):
@@ -75,28 +75,28 @@ def test_a_burst_after_a_thaw_keeps_the_energy_the_events_and_the_order(wire):
     assert [wire.at(t).status for t in range(1, 10)] == ["ok"] * 3 + ["stale"] * 6
     late = [wire.line(t, events=(Event("xid", 0, 79),) * (t == 2)) for t in range(1, 11)]
     assert wire.at(10, b"".join(late)).status == "ok"
-    times, session = [sample.time_s for sample in wire.link.news], fold(wire.link.news)
+    times, session = [sample.time_s for sample in wire.link.new_samples], fold(wire.link.new_samples)
     assert all(a < b for a, b in pairwise(times)) and times[-1] == pytest.approx(NOW_S + 10, abs=0.02)
     assert (session.tracks[0].energy_j, len(session.events)) == (3000, 1)
 
 
 @pytest.mark.parametrize("jump_s", [0, 3600, -3600])
 def test_neither_a_slow_network_nor_a_clock_that_is_set_bends_the_steps(jump_s):
-    skew, delays = Skew(), [0, 0.6, 0.1, 0.4, 0]
-    times = [skew.local_s(500 + t + jump_s * (t >= 10), t + delays[t % 5]) for t in range(20)]
+    skew, delays = ClockSkew(), [0, 0.6, 0.1, 0.4, 0]
+    times = [skew.local_time_s(500 + t + jump_s * (t >= 10), t + delays[t % 5]) for t in range(20)]
     assert times == pytest.approx(list(range(20)), abs=0.01)
 
 
 def test_a_clock_that_was_set_back_during_a_silence_is_caught_up_with():
-    skew = Skew()
-    assert [skew.local_s(t - 8 * (t > 0), t) for t in (0, *range(10, 20))][-1] == 19
+    skew = ClockSkew()
+    assert [skew.local_time_s(t - 8 * (t > 0), t) for t in (0, *range(10, 20))][-1] == 19
 
 
 def test_a_silent_host_is_lost_and_tried_again_ever_less_often(wire):
     assert wire.at(22)[7:9] == ("lost", "It has stopped answering.") and wire.link.last.gpus[0].reading is None
     waits, at_s = [], 22
     for _ in range(7):
-        waits.append(wait_s := wire.link.due_s - NOW_S - at_s)
+        waits.append(wait_s := wire.link.reconnect_s - NOW_S - at_s)
         wire.connect(at_s := at_s + wait_s)
         wire.errors = b"ssh: connect to host n1 port 22: No route to host\r\n"
         assert wire.at(at_s, None).reason == "ssh: connect to host n1 port 22: No route to host."
@@ -108,7 +108,7 @@ def test_a_host_that_refused_the_key_is_left_alone_and_its_words_stay_text():
     wire.errors = b"ml@n1: Permission denied (publickey\x1b[2J) token=hunter2hunter2.\r\n"
     reason = wire.at(1, None).reason
     assert "ssh-copy-id" in reason and reason.isprintable() and "hunter2" not in reason
-    assert wire.link.due_s > NOW_S + 400
+    assert wire.link.reconnect_s > NOW_S + 400
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_gpu_that_leaves_nvidia_smis_listing_is_lost():
     reader, header = SmiReader(), "index, utilization.gpu [%]"
     for line in header, "0, 5 %", "1, 6 %", "2, 7 %":
         reader.add_row(line, 0)
-    reader.sweep(0)
+    reader.finish_sample(0)
     lines = header, "0, 8 %", "1, [GPU is lost]", "Unable to determine the device handle for GPU2", "0, 9 %"
     (sample,) = filter(None, (reader.add_row(line, 1) for line in lines))
     assert [gpu.status for gpu in sample.gpus] == ["ok", "lost", "lost"] and sample.gpus[0].reading.util_pct == 8
@@ -154,7 +154,7 @@ def test_a_gpu_that_nvidia_smi_says_requires_a_reset_is_a_critical_fault():
     reader = SmiReader()
     for line in "index, utilization.gpu [%], temperature.gpu", "0, 5 %, 40", "1, [N/A], [GPU requires reset]":
         reader.add_row(line, 0)
-    advice = fold([reader.sweep(0)]).findings.current[0].advice
+    advice = fold([reader.finish_sample(0)]).findings.current[0].advice
     assert (advice.severity, advice.title) == ("critical", "GPU 1 needs a reset")
 
 
@@ -163,9 +163,9 @@ def test_the_end_of_a_connection_ends_every_process_there_at_once(tmp_path):
     """On one core, the script wakes as soon as the first of them has ended."""
     (tmp_path / "nvidia-smi").write_text(NVIDIA_SMI)
     (tmp_path / "nvidia-smi").chmod(0o755)
-    argv = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *words(9)]
+    argv = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *remote_argv(9)]
     environment = {"PATH": f"{tmp_path}:/usr/bin:/bin", "HOME": str(tmp_path)}
-    text = script("", 9).replace(b"folders=$PATH:", b"folders=")  # past any gputop that is installed here
+    text = remote_script("", 9).replace(b"folders=$PATH:", b"folders=")  # past any gputop that is installed here
     with subprocess.Popen(argv, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as shell:
         shell.stdin.write(text)
         rows = (line for line in shell.stdout if b"GPU-1" in line)

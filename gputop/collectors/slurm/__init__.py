@@ -1,1 +1,1 @@
-"""One Slurm job: where it runs, which GPUs are its own, and until when."""
+"""Watch one Slurm job: find its nodes, which of their GPUs are its own, and when it ends."""

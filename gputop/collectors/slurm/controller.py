@@ -1,4 +1,4 @@
-"""What Slurm's own tools say of a job."""
+"""Ask Slurm about a job through squeue and scontrol, and reach its nodes through srun."""
 
 import asyncio
 import contextlib
@@ -8,51 +8,71 @@ import socket
 import subprocess
 from typing import NamedTuple
 
-from gputop.collectors.ssh.feed import told
+from gputop.collectors.ssh.feed import safe_sentence
 from gputop.collectors.ssh.hostlist import hosts_of
 from gputop.collectors.ssh.link import Route
 from gputop.errors import GputopError, SourceError
 from gputop.recording.snapshot.decoder import MAX_GPUS
 
-ANSWER_WITHIN_S = 30  # the tools themselves try a controller that is down for about 10 s
+TOOL_TIMEOUT_S = 30  # the tools themselves try a controller that is down for about 10 s
 JOB_ID = re.compile(r"[1-9]\d{0,9}(?:[_+]\d{1,10})?", re.ASCII)
-HOLDS_NODES = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
-YET_TO_RUN = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
-_FORMAT = "%A|%i|%T|%U|%N|%L|%S|%r"  # nothing that the job's owner has worded, such as its name
+_RUNNING_STATES = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
+_WAITING_STATES = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_SQUEUE_FORMAT = "%A|%i|%T|%U|%N|%L|%S|%r"  # the fields of Part, with no text of the job's owner, such as its name
 _TIME_LEFT = re.compile(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)")
-_DETAIL = re.compile(r"^JobId=(\d+) |^ +Nodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES(?:_IDX)?=(.*)", re.MULTILINE)
-_GPUS = re.compile(r"(?:^|[,/])gpu(?::[^(,]*)?\(IDX:([\d,-]+)\)")
-_SHARES = re.compile(r"(?:^|[,/])(?:shard|mps)[^(,]*\(([\d/,]+)\)")  # for each GPU, how many of how many
-# The rest of Slurm's variables are options for its tools, or describe the job that gputop was started in.
-_SETTINGS = re.compile("(?:SLURM|SLURMD|SRUN|SQUEUE|SCONTROL)_(?!(?:CONF|CONF_SERVER|CLUSTERS|JWT)$)")
+# In scontrol's details, either the line that begins a job, or one with the resources on some of its nodes.
+_DETAIL_LINE = re.compile(r"^JobId=(\d+) |^ +Nodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES(?:_IDX)?=(.*)", re.MULTILINE)
+_GPU_INDICES = re.compile(r"(?:^|[,/])gpu(?::[^(,]*)?\(IDX:([\d,-]+)\)")
+_GPU_SHARES = re.compile(r"(?:^|[,/])(?:shard|mps)[^(,]*\(([\d/,]+)\)")  # for each GPU, how many shares of how many
+# Slurm's variables that are options for its tools, or describe the job that gputop was started in.
+_UNWANTED_VARIABLE = re.compile("(?:SLURM|SLURMD|SRUN|SQUEUE|SCONTROL)_(?!(?:CONF|CONF_SERVER|CLUSTERS|JWT)$)")
 
 
 class Part(NamedTuple):
-    """A job, a task of an array, or a component of a heterogeneous job."""
+    """One line of squeue: a job, a task of an array, or a component of a heterogeneous job."""
 
     job_id: str  # the number that its processes carry
     label: str  # as 123, 123_4 or 123+1
     state: str
     uid: str
     nodes: str
-    left_s: int | None
-    start: str
-    reason: str
+    time_left_s: int | None
+    start_time: str  # actual or expected, as Slurm prints it
+    reason: str  # why it is waiting
+
+    @property
+    def is_running(self) -> bool:
+        """Whether it holds its nodes, even if it is suspended."""
+        return self.state in _RUNNING_STATES
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it has yet to run, for the first time or after being requeued."""
+        return self.state in _WAITING_STATES
+
+
+class PartOnNode(NamedTuple):
+    """A part of a job, and one of the nodes that it runs on."""
+
+    job_id: str
+    node: str
 
 
 class Gres(NamedTuple):
-    """A part's GPUs on one node."""
+    """The GPUs that a part has on one node. GRES is Slurm's word for such resources."""
 
-    indices: frozenset[int] = frozenset()  # Slurm's
-    whole: int = 0  # of those, how many it has more than a shard of
-    fewest: int = 0  # on any of its nodes. Slurm 22.05 may refuse a step more, even on a node that has them
+    indices: frozenset[int] = frozenset()  # as Slurm numbers them, including GPUs of which it has only a share
+    whole: int = 0  # how many of those it has to itself
+    fewest: int = 0  # the least `whole` on any of its nodes. Slurm 22.05 may refuse a step more, on any node
 
 
 def environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not _SETTINGS.match(name)}
+    """Return the environment for Slurm's tools, without the variables that would change what they do."""
+    return {name: value for name, value in os.environ.items() if not _UNWANTED_VARIABLE.match(name)}
 
 
-async def _ask(*argv: str) -> str:
+async def _run_tool(*argv: str) -> str:
+    """Run one of Slurm's tools and return its output. Raise a SourceError if it fails, except for an unknown job."""
     pipe = subprocess.PIPE
     try:
         tool = await asyncio.create_subprocess_exec(
@@ -62,68 +82,90 @@ async def _ask(*argv: str) -> str:
         problem = "is not on PATH" if isinstance(error, FileNotFoundError) else f"cannot be run: {error.strerror}"
         raise SourceError("no-slurm", f"Slurm's {argv[0]} {problem}. Run this on a login node.") from None
     try:
-        output, errors = await asyncio.wait_for(tool.communicate(), ANSWER_WITHIN_S)
+        output, errors = await asyncio.wait_for(tool.communicate(), TOOL_TIMEOUT_S)
     except asyncio.TimeoutError:
-        raise SourceError("unreachable", f"Slurm's {argv[0]} gave no answer in {ANSWER_WITHIN_S} s.") from None
+        raise SourceError("unreachable", f"Slurm's {argv[0]} gave no answer in {TOOL_TIMEOUT_S} s.") from None
     finally:
         with contextlib.suppress(ProcessLookupError):
             tool.kill()
         await tool.wait()
     if tool.returncode and b"Invalid job id" not in errors + output:
-        said = errors.decode(errors="replace").strip().rpartition("\n")[2] or f"exit {tool.returncode}"
-        raise SourceError("unreachable", f"Slurm's {argv[0]} failed: {told(said)}")
+        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = safe_sentence(last_line or f"exit {tool.returncode}")
+        raise SourceError("unreachable", f"Slurm's {argv[0]} failed: {cause}")
     return output.decode(errors="replace")
 
 
 async def parts_of(job: str) -> list[Part]:
-    """There are none for a job that Slurm does not know, or no longer."""
-    listing = await _ask("squeue", "--noheader", "--all", "--states=all", f"--jobs={job}", f"--format={_FORMAT}")
-    rows = (line.strip().split("|", 7) for line in listing.splitlines())
-    return [
-        Part(job_id, label, state, uid, nodes, _seconds(left), start, reason)
-        for job_id, label, state, uid, nodes, left, start, reason in (row for row in rows if len(row) == 8)
-        if JOB_ID.fullmatch(job_id)
-    ]
+    """Return a job's parts. There are none if Slurm does not know the job, or has forgotten it."""
+    flags = "--noheader", "--all", "--states=all", f"--jobs={job}", f"--format={_SQUEUE_FORMAT}"
+    parts = []
+    for line in (await _run_tool("squeue", *flags)).splitlines():
+        cells = line.strip().split("|", len(Part._fields) - 1)
+        if len(cells) == len(Part._fields) and JOB_ID.fullmatch(cells[0]):
+            job_id, label, state, uid, nodes, time_left, start_time, reason = cells
+            parts.append(Part(job_id, label, state, uid, nodes, _parse_duration_s(time_left), start_time, reason))
+    return parts
 
 
-def _seconds(text: str) -> int | None:
-    found = _TIME_LEFT.fullmatch(text)
-    return sum(int(n or 0) * unit_s for n, unit_s in zip(found.groups(), (86400, 3600, 60, 1))) if found else None
+def _parse_duration_s(text: str) -> int | None:
+    """Return Slurm's [[DAYS-]HOURS:]MINUTES:SECONDS as seconds, or None for a word such as UNLIMITED."""
+    match = _TIME_LEFT.fullmatch(text)
+    if not match:
+        return None
+    days, hours, minutes, seconds = (int(group or 0) for group in match.groups())
+    return days * 86400 + hours * 3600 + minutes * 60 + seconds
 
 
-async def gres_of(job: str) -> dict[tuple[str, str], Gres]:
-    """By part and node."""
-    found: dict[tuple[str, str], Gres] = {}
+async def gres_of(job: str) -> dict[PartOnNode, Gres]:
+    """Return the GPUs that each part of a job has on each of its nodes."""
+    details = await _run_tool("scontrol", "--details", "show", "job", job)
+    allocations: dict[PartOnNode, Gres] = {}
     job_id = ""
-    for first, nodes, gres in _DETAIL.findall(await _ask("scontrol", "--details", "show", "job", job)):
-        job_id = first or job_id
-        with contextlib.suppress(GputopError):  # a comment of the job's may look like such a line
-            found = {(job_id, node): _read_gres(gres) for node in hosts_of([nodes])} | found
-    fewest = {job_id: gres.whole for (job_id, _), gres in sorted(found.items(), key=lambda each: -each[1].whole)}
-    return {place: gres._replace(fewest=fewest[place[0]]) for place, gres in found.items()}
+    for new_job_id, nodes, gres_text in _DETAIL_LINE.findall(details):
+        job_id = new_job_id or job_id
+        # A comment on the job may look like such a line. It comes after the real ones, so the first is kept.
+        with contextlib.suppress(GputopError):
+            for node in hosts_of([nodes]):
+                allocations.setdefault(PartOnNode(job_id, node), _parse_gres(gres_text))
+    fewest: dict[str, int] = {}
+    for place, gres in allocations.items():
+        fewest[place.job_id] = min(gres.whole, fewest.get(place.job_id, gres.whole))
+    return {place: gres._replace(fewest=fewest[place.job_id]) for place, gres in allocations.items()}
 
 
-def _read_gres(gres: str) -> Gres:
-    spans = [span.partition("-") for listed in _GPUS.findall(gres) for span in listed.split(",")]
-    ranges = (range(int(first), min(int(last or first) + 1, MAX_GPUS)) for first, _, last in spans if first)
-    shared = (at for listed in _SHARES.findall(gres) for at, n in enumerate(listed.split(",")) if n[:1] != "0")
-    whole = frozenset[int]().union(*ranges)
-    return Gres(whole.union(shared), len(whole))
+def _parse_gres(text: str) -> Gres:
+    """Parse a node's GRES, such as "gpu:a100:3(IDX:0-1,3)" or "shard:2(0/4,2/4)"."""
+    whole: set[int] = set()
+    for index_list in _GPU_INDICES.findall(text):
+        for span in index_list.split(","):
+            first, _, last = span.partition("-")
+            if first:
+                whole.update(range(int(first), min(int(last or first) + 1, MAX_GPUS)))
+    shared: set[int] = set()
+    for share_list in _GPU_SHARES.findall(text):
+        shared.update(index for index, share in enumerate(share_list.split(",")) if not share.startswith("0"))
+    return Gres(frozenset(whole | shared), len(whole))
 
 
-async def own_nodes() -> set[str]:
-    """What Slurm calls this machine."""
-    name = socket.gethostname()
-    names = {name, name.partition(".")[0]}
+async def local_node_names() -> set[str]:
+    """Return the names by which Slurm may know this machine."""
+    hostname = socket.gethostname()
+    names = {hostname, hostname.partition(".")[0]}
     with contextlib.suppress(SourceError):
-        names.update((await _ask("scontrol", "show", "aliases")).split())
+        names.update((await _run_tool("scontrol", "show", "aliases")).split())
     return names
 
 
-def srun_route(part: Part, node: str, gpus: int, command: str) -> Route:
-    """A step that takes nothing from the job's own. If it names no GPUs, it inherits --gpus and --gpus-per-task."""
-    step = ("--overlap", "--nodes=1", "--ntasks=1", "--mpi=none", "--cpu-bind=none", "--job-name=gputop", "--chdir=/")
-    leader, _, component = part.label.partition("+")
-    job = (f"--jobid={leader}", f"--het-group={component}") if component else (f"--jobid={part.job_id}",)
-    argv = ["srun", *job, f"--nodelist={node}", *step, *[f"--gres=gpu:{gpus}"] * bool(gpus)]
+def srun_route(part: Part, node: str, gpu_count: int, command: str) -> Route:
+    """Return the route to a node through a new step of the job, which overlaps its other steps and takes nothing.
+
+    With a `gpu_count` of 0 the step names no GPUs, and inherits the job's --gpus and --gpus-per-task.
+    """
+    leader_id, _, component = part.label.partition("+")
+    job_flags = [f"--jobid={leader_id}", f"--het-group={component}"] if component else [f"--jobid={part.job_id}"]
+    argv = ["srun", *job_flags, f"--nodelist={node}", "--overlap", "--nodes=1", "--ntasks=1"]
+    argv += ["--mpi=none", "--cpu-bind=none", "--job-name=gputop", "--chdir=/"]
+    if gpu_count:
+        argv.append(f"--gres=gpu:{gpu_count}")
     return Route("srun", argv, environment=environment(), command=command)

@@ -1,4 +1,4 @@
-"""A Slurm job as a fleet, for as long as it runs."""
+"""Watch a Slurm job's nodes as a fleet, for as long as the job runs."""
 
 import asyncio
 import math
@@ -7,143 +7,182 @@ from contextlib import aclosing
 from functools import partial
 
 from gputop.collectors.slurm import controller
-from gputop.collectors.slurm.controller import HOLDS_NODES, YET_TO_RUN, Gres, Part
-from gputop.collectors.slurm.share import Share
+from gputop.collectors.slurm.controller import Gres, Part, PartOnNode
+from gputop.collectors.slurm.share import NodeShare
 from gputop.collectors.ssh.clock import now_s
-from gputop.collectors.ssh.feed import told
+from gputop.collectors.ssh.feed import safe_sentence
 from gputop.collectors.ssh.hostlist import hosts_of
 from gputop.collectors.ssh.link import Narrow, Route
 from gputop.collectors.ssh.pool import Pool
 from gputop.errors import GputopError, SourceError
 from gputop.recording.snapshot.fleet import MAX_HOSTS
-from gputop.samples import HAS_LEFT, Sample
+from gputop.samples import Sample
 
-ASK_EVERY_S = 60  # one controller serves the whole cluster
-ASK_AT_MOST_EVERY_S = 10  # on a sign that the job has ended
-ANSWER_AWAITED_S = 1  # so that the end of a job is not first shown as the loss of its nodes
-ENDS_JITTER_S = 5
+ASK_EVERY_S = 60  # how often squeue is run; seldom, because one controller serves the whole cluster
+ASK_SOONER_S = 10  # the same, after a sign that the job has ended
+ANSWER_WAIT_S = 1  # samples wait this long for squeue, so that a job's end is not first shown as the loss of its nodes
+END_TIME_JITTER_S = 5  # a smaller change in a job's end time is only the delay of asking
 
-Routes = Callable[[Part, str, Gres, bool], Sequence[Route]]  # to a part's node, given whether that is this machine
+Routes = Callable[[Part, str, Gres, bool], Sequence[Route]]  # from a part, a node, its GPUs, and whether it is local
 
 
 class SlurmJob:
-    def __init__(self, job: str, pool: Pool, routes: Routes, then: Callable[[str, Narrow], Narrow]) -> None:
-        """`then` narrows a host further."""
+    """A live source of samples from the nodes of one Slurm job, narrowed to the job's GPUs."""
+
+    def __init__(self, job: str, pool: Pool, routes: Routes, narrow_further: Callable[[str, Narrow], Narrow]) -> None:
+        """`narrow_further` takes a host's name and the filter for the job's GPUs, and adds the user's own filter."""
         self.origin, self.notes = pool.origin, pool.notes
-        self._job, self._pool, self._routes, self._then = job, pool, routes, then
-        self._shares: dict[str, Share] = {}
-        self._names: dict[tuple[str, str], str] = {}  # by part and node
-        self._parts: set[tuple[str, str]] = set()  # with their nodes, as last looked up
-        self._own_nodes: set[str] = set()
-        self._at_work: set[tuple[str, bool]] = set()
-        self._asked_s = self._due_s = 0.0
+        self._job, self._pool, self._routes, self._narrow_further = job, pool, routes, narrow_further
+        self._shares: dict[str, NodeShare] = {}  # by the host's name
+        self._host_names: dict[PartOnNode, str] = {}
+        self._places: set[PartOnNode] = set()  # where the job ran when Slurm was last asked
+        self._local_node_names: set[str] = set()
+        self._answering_hosts: set[str] = set()
+        self._hosts_with_processes: set[str] = set()
+        self._asked_s = self._next_ask_s = 0.0
 
     async def samples(self) -> AsyncGenerator[list[Sample], None]:
-        parts = await controller.parts_of(self._job)
-        if not any(part.state in HOLDS_NODES for part in parts):
-            raise _not_running(self._job, parts)
-        self._own_nodes = await controller.own_nodes()
-        await self._follow(parts)
-        asking: asyncio.Task[bool] | None = None
-        async with aclosing(self._pool.samples()) as arrivals:
+        """Yield batches of samples until Slurm says that the job has ended. Raise an error if it is not running."""
+        await self._start()
+        check: asyncio.Task[bool] | None = None  # runs beside the sampling, as the controller may be slow
+        async with aclosing(self._pool.samples()) as batches:
             try:
-                news = [] if any(share.gres for share in self._shares.values()) else await self._find_gpus(arrivals)
+                has_gpus = any(share.slurm_indices for share in self._shares.values())
+                batch = [] if has_gpus else await self._wait_for_used_gpus(batches)
                 while True:
-                    if not asking and self._should_ask():
-                        asking = asyncio.create_task(self._runs())
-                        await asyncio.wait([asking], timeout=ANSWER_AWAITED_S)
-                    if asking and asking.done():
-                        if not asking.result():
+                    if not check and self._is_time_to_ask():
+                        check = asyncio.create_task(self._is_still_running())
+                        await asyncio.wait([check], timeout=ANSWER_WAIT_S)
+                    if check and check.done():
+                        if not check.result():
                             return
-                        asking = None
+                        check = None
                     self.origin = self._pool.origin
-                    if news:
-                        yield news
-                    news = await anext(arrivals)
+                    if batch:
+                        yield batch
+                    batch = await anext(batches)
             finally:
-                if asking:
-                    asking.cancel()
-                    await asyncio.wait([asking])
+                if check:
+                    check.cancel()
+                    await asyncio.wait([check])
 
-    async def _find_gpus(self, arrivals: AsyncGenerator[list[Sample], None]) -> list[Sample]:
-        """Some clusters do not schedule GPUs, and their jobs use them all the same."""
+    async def _start(self) -> None:
+        """Add the job's nodes to the pool, or raise a GputopError if the job is not running."""
+        parts = await controller.parts_of(self._job)
+        if not any(part.is_running for part in parts):
+            raise _not_running_error(self._job, parts)
+        self._local_node_names = await controller.local_node_names()
+        await self._update_hosts(parts)
+
+    async def _wait_for_used_gpus(self, batches: AsyncGenerator[list[Sample], None]) -> list[Sample]:
+        """Return each node's latest sample once one shows the job on a GPU. Raise if all have answered and none does.
+
+        This is for a job that Slurm gave no GPUs. Some clusters do not schedule them, and jobs use them all the same.
+        """
         latest: dict[str | None, Sample] = {}
-        async for news in arrivals:
-            latest |= {sample.host.name: sample for sample in news}
+        async for batch in batches:
+            latest |= {sample.host.name: sample for sample in batch}
             if any(sample.gpus for sample in latest.values()):
                 self.notes.append(f"Slurm gave job {self._job} no GPUs. These are the ones that its processes use.")
                 return list(latest.values())
             if all(sample.host.status != "connecting" for sample in latest.values()):
                 break
-        heard = any(sample.host.status == "ok" for sample in latest.values())
-        seen = ", and none of its processes is on one" * heard
-        raise GputopError("no-gpu", f"Slurm gave job {self._job} no GPUs{seen}. A job asks for them with --gpus.")
+        problem = f"Slurm gave job {self._job} no GPUs"
+        if any(sample.host.status == "ok" for sample in latest.values()):
+            problem += ", and none of its processes is on one"
+        raise GputopError("no-gpu", f"{problem}. A job asks for them with --gpus.")
 
-    def _should_ask(self) -> bool:
-        """Sooner if a node has fallen silent, or the job's processes have left it."""
-        links = self._pool.links
-        at_work = {(name, False) for name, link in links.items() if link.last.host.status == "ok"}
-        at_work |= {(name, True) for name, share in self._shares.items() if share.has_processes}
-        if self._at_work - at_work:
-            self._due_s = min(self._due_s, self._asked_s + ASK_AT_MOST_EVERY_S)
-        self._at_work = at_work
-        return now_s() >= self._due_s
+    def _is_time_to_ask(self) -> bool:
+        """Return whether to ask Slurm again. It is due sooner if a node falls silent or loses the job's processes."""
+        answering = {name for name, link in self._pool.links.items() if link.last.host.status == "ok"}
+        with_processes = {name for name, share in self._shares.items() if share.has_processes}
+        if self._answering_hosts - answering or self._hosts_with_processes - with_processes:
+            self._next_ask_s = min(self._next_ask_s, self._asked_s + ASK_SOONER_S)
+        self._answering_hosts, self._hosts_with_processes = answering, with_processes
+        return now_s() >= self._next_ask_s
 
-    async def _runs(self) -> bool:
-        """A controller that does not answer ends nothing."""
+    async def _is_still_running(self) -> bool:
+        """Ask Slurm whether the job goes on, and update its hosts. If Slurm does not answer, assume that it does."""
         self._asked_s = now_s()
-        self._due_s = self._asked_s + ASK_EVERY_S
+        self._next_ask_s = self._asked_s + ASK_EVERY_S
         try:
             parts = await controller.parts_of(self._job)
-            if not any(p.state in HOLDS_NODES or (p.state in YET_TO_RUN and p.label != self._job) for p in parts):
-                self.notes.append(_fate(self._job, parts))
+            # An array goes on while any of its tasks waits. A job that is itself requeued does not.
+            has_waiting_tasks = any(part.is_waiting and part.label != self._job for part in parts)
+            if not has_waiting_tasks and not any(part.is_running for part in parts):
+                self.notes.append(_describe_not_running(self._job, parts))
                 return False
-            await self._follow(parts)
+            await self._update_hosts(parts)
         except GputopError as error:
             self._pool.note(f"Job {self._job}", str(error))
         return True
 
-    async def _follow(self, parts: Sequence[Part]) -> None:
-        running = {part.job_id: part for part in parts if part.state in HOLDS_NODES}
-        places = [(part.job_id, node) for part in running.values() for node in hosts_of([part.nodes])]
+    async def _update_hosts(self, parts: Sequence[Part]) -> None:
+        """Make the pool's hosts match the nodes of the running parts, and update when each part ends."""
+        running = {part.job_id: part for part in parts if part.is_running}
+        places = [PartOnNode(part.job_id, node) for part in running.values() for node in hosts_of([part.nodes])]
         if len(places) > MAX_HOSTS:
             raise GputopError("too-large", f"That is over {MAX_HOSTS:,} tasks. Name one, as in {parts[-1].label}.")
-        for place in self._parts.difference(places):
-            if (name := self._names.get(place, "")) in self._shares:
-                self._pool.drop(name, f"Job {self._shares.pop(name).part.label} {HAS_LEFT}")
-        if new := [place for place in places if place not in self._parts]:
-            gres = await controller.gres_of(self._job)
-            with_gpus = {place for place in places if gres.get(place, Gres()).indices}
-            for job_id, node in (place for place in new if place in with_gpus or not with_gpus):
-                self._add(running[job_id], node, gres.get((job_id, node), Gres()))
-        self._parts, time_s = set(places), now_s()
+        for place in self._places.difference(places):
+            name = self._host_names.get(place, "")
+            if share := self._shares.pop(name, None):
+                self._pool.remove(name, f"Job {share.part.label} has left it.")
+        if not self._places.issuperset(places):
+            await self._add_new_hosts(running, places)
+        self._places = set(places)
+        self._update_end_times(running)
+
+    async def _add_new_hosts(self, running: dict[str, Part], places: list[PartOnNode]) -> None:
+        """Add a host for each new place. Those without GPUs are left out, unless the job has none anywhere."""
+        allocations = await controller.gres_of(self._job)
+        with_gpus = [place for place in places if allocations.get(place, Gres()).indices]
+        for place in with_gpus or places:
+            if place not in self._places:
+                self._add_host(running[place.job_id], place.node, allocations.get(place, Gres()))
+
+    def _add_host(self, part: Part, node: str, gres: Gres) -> None:
+        """Start to watch one part on one node.
+
+        Parts that may share a node are each a host named NODE/PART, because each may see only its own GPUs.
+        """
+        is_task_of_watched_array = "_" in part.label and "_" not in self._job
+        may_share_node = is_task_of_watched_array or node in self._host_names.values()
+        name = f"{node}/{part.label}" if may_share_node else node
+        name = self._host_names.setdefault(PartOnNode(part.job_id, node), name)  # a requeued part keeps its name
+        share = self._shares[name] = NodeShare(part, gres.indices, partial(self._pool.note, name))
+        routes = self._routes(part, node, gres, node in self._local_node_names)
+        self._pool.add(name, routes, self._narrow_further(name, share.narrow))
+
+    def _update_end_times(self, running: dict[str, Part]) -> None:
+        """Set when each part reaches its time limit, and arrange to ask Slurm again no later than the first does."""
+        time_s = now_s()
         for share in self._shares.values():
-            left_s = running[share.part.job_id].left_s
-            if left_s is None or abs(time_s + left_s - (share.ends_s or 0)) > ENDS_JITTER_S:
-                share.ends_s = None if left_s is None else round(time_s + left_s)
-        ends_s = min((share.ends_s or math.inf for share in self._shares.values()), default=math.inf)
-        self._due_s = min(time_s + ASK_EVERY_S, max(ends_s, time_s + ASK_AT_MOST_EVERY_S))
-
-    def _add(self, part: Part, node: str, gres: Gres) -> None:
-        """Tasks that share a node are a host each, as each may see its own GPUs alone."""
-        is_shared = node in self._names.values() or ("_" in part.label and "_" not in self._job)
-        name = self._names.setdefault((part.job_id, node), f"{node}/{part.label}" if is_shared else node)
-        share = self._shares[name] = Share(part, gres.indices, partial(self._pool.note, name))
-        self._pool.add(name, self._routes(part, node, gres, node in self._own_nodes), self._then(name, share.narrow))
+            time_left_s = running[share.part.job_id].time_left_s
+            if time_left_s is None:
+                share.ends_s = None
+            elif share.ends_s is None or abs(time_s + time_left_s - share.ends_s) > END_TIME_JITTER_S:
+                share.ends_s = round(time_s + time_left_s)
+        first_end_s = min((share.ends_s or math.inf for share in self._shares.values()), default=math.inf)
+        self._next_ask_s = min(time_s + ASK_EVERY_S, max(first_end_s, time_s + ASK_SOONER_S))
 
 
-def _fate(job: str, parts: Sequence[Part]) -> str:
-    if waiting := next((part for part in parts if part.state in YET_TO_RUN), None):
-        why = f" ({told(waiting.reason).rstrip('.')})" * (waiting.reason != "None")
-        when = f" It may start at {told(waiting.start.replace('T', ' '))}" * waiting.start[:1].isdigit()
-        return f"Job {job} is waiting to run{why}.{when}"
+def _describe_not_running(job: str, parts: Sequence[Part]) -> str:
+    """Return a message that says why a job is waiting and when it may start, or else how it ended."""
+    if waiting := next((part for part in parts if part.is_waiting), None):
+        reason = "" if waiting.reason == "None" else f" ({safe_sentence(waiting.reason).rstrip('.')})"
+        message = f"Job {job} is waiting to run{reason}."
+        if waiting.start_time[:1].isdigit():
+            message += f" It may start at {safe_sentence(waiting.start_time.replace('T', ' '))}"
+        return message
     states = ", ".join(dict.fromkeys(part.state for part in parts if part.state != "COMPLETING"))
-    return told(f"Job {job} has ended" + f" ({states})" * bool(states))
+    return safe_sentence(f"Job {job} has ended ({states})" if states else f"Job {job} has ended")
 
 
-def _not_running(job: str, parts: Sequence[Part]) -> GputopError:
+def _not_running_error(job: str, parts: Sequence[Part]) -> GputopError:
+    """Return the error for a job that cannot be watched because it is unknown, waiting or over."""
     if not parts:
         return GputopError("no-such-job", f"Slurm knows no job {job}. For one that has ended, see `sacct -j {job}`.")
-    if any(part.state in YET_TO_RUN for part in parts):
-        return SourceError("job-pending", _fate(job, parts))
-    return SourceError("job-ended", f"{_fate(job, parts)} Only `gputop record` on its nodes keeps the past.")
+    description = _describe_not_running(job, parts)
+    if any(part.is_waiting for part in parts):
+        return SourceError("job-pending", description)
+    return SourceError("job-ended", f"{description} Only `gputop record` on its nodes keeps the past.")

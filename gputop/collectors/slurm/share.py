@@ -1,4 +1,4 @@
-"""Which of a node's GPUs are the job's.
+"""Work out which of a node's GPUs belong to a Slurm job.
 
 Slurm counts them in NVML's order if it detected them itself, and by device file if gres.conf lists them. Inside a
 job's device cgroup NVML shows that job's alone, and counts them from 0.
@@ -11,50 +11,76 @@ from gputop.collectors.ssh.feed import FeedConnection
 from gputop.collectors.ssh.link import WrongRoute
 from gputop.samples import Gpu, Sample
 
-UNSURE = (
+AMBIGUOUS_ORDER = (
     "Its GPUs' device files are not in the driver's order, and Slurm may count by either. Where the two differ, a GPU "
     "is shown once the job has used it."
 )
 
 
-def _counted(gpus: Sequence[Gpu]) -> list[int]:
-    """Slurm counts each MIG instance as a GPU."""
-    return [gpu.device.index for gpu in gpus for _ in gpu.mig or (None,)]
+class NodeShare:
+    """One part's share of one node. It narrows the node's samples to that part's GPUs."""
 
-
-class Share:
-    def __init__(self, part: Part, gres: frozenset[int], note: Callable[[str], None]) -> None:
-        self.part, self.gres, self._note = part, gres, note
+    def __init__(self, part: Part, slurm_indices: frozenset[int], add_note: Callable[[str], None]) -> None:
+        self.part = part
+        self.slurm_indices = slurm_indices  # of the part's GPUs; empty if the cluster does not schedule GPUs
+        self.ends_s: float | None = None  # when the part reaches its time limit
+        self.has_processes = False  # in the latest sample
+        self._add_note = add_note
         # The steps of a heterogeneous job all have its leader's id in their environment.
-        self._ids = {part.job_id, part.label.partition("+")[0]}
-        self.ends_s: float | None = None
-        self.has_processes = False
-        self._used: set[int] = set()
+        self._job_ids = {part.job_id, part.label.partition("+")[0]}
         self._feed: FeedConnection | None = None
+        self._used_gpus: set[int] = set()  # that the part's processes have been seen on, during this connection
 
     def narrow(self, sample: Sample, feed: FeedConnection) -> Sample:
-        if feed.slurm_job and feed.slurm_job not in self._ids:  # by pam_slurm_adopt, for a user with two jobs there
+        """Return the sample with only the part's GPUs. Raise WrongRoute if the login was put in another job."""
+        if feed.slurm_job and feed.slurm_job not in self._job_ids:  # by pam_slurm_adopt, for a user with two jobs there
             raise WrongRoute(f"A session there is put in job {feed.slurm_job[:20]!r}, which has other GPUs.")
-        if feed is not self._feed:
-            self._feed, self._used = feed, set()
-        pids = {process.pid for process in sample.processes if process.slurm_job in self._ids}
+        if feed is not self._feed:  # another connection may number the GPUs differently
+            self._feed, self._used_gpus = feed, set()
+        pids = {process.pid for process in sample.processes if process.slurm_job in self._job_ids}
         self.has_processes = bool(pids)
-        self._used |= {p.gpu for p in sample.placements if p.pid in pids and p.attribution != "candidate"}
+        for placement in sample.placements:
+            if placement.pid in pids and placement.attribution != "candidate":
+                self._used_gpus.add(placement.gpu)
         host = sample.host._replace(slurm_job=self.part.label, slurm_ends_s=self.ends_s)
-        return sample.on_gpus(frozenset(self._chosen(sample.gpus)))._replace(host=host)
+        return sample.on_gpus(frozenset(self._own_gpus(sample.gpus)))._replace(host=host)
 
-    def _chosen(self, gpus: Sequence[Gpu]) -> set[int]:
-        if not self.gres:
-            return self._used
-        if len(counted := _counted(gpus)) <= len(self.gres):
-            if 0 < len(counted) < len(self.gres):
-                self._note(f"Only {len(counted)} of the job's {len(self.gres)} GPUs there can be seen.")
-            return set(counted)
-        by_file = _counted(sorted(gpus, key=lambda gpu: gpu.device.minor or 0))
-        orders = [counted] if any(gpu.device.minor is None for gpu in gpus) else [counted, by_file]
-        guesses = [{order[at] for at in self.gres if at < len(order)} for order in orders]
-        fitting = [guess for guess in guesses if self._used <= guess] or guesses
-        if fitting[0] == fitting[-1]:
+    def _own_gpus(self, gpus: Sequence[Gpu]) -> set[int]:
+        """Return the driver's indices of the part's GPUs."""
+        allocated_count = len(self.slurm_indices)
+        if not allocated_count:
+            return self._used_gpus
+        visible = _as_slurm_counts(gpus)
+        if len(visible) > allocated_count:
+            return self._translate_slurm_indices(gpus)
+        if 0 < len(visible) < allocated_count:
+            self._add_note(f"Only {len(visible)} of the job's {allocated_count} GPUs there can be seen.")
+        return set(visible)  # the job's cgroup hides all others
+
+    def _translate_slurm_indices(self, gpus: Sequence[Gpu]) -> set[int]:
+        """Return the driver's indices for Slurm's, on a node where other jobs' GPUs are visible too.
+
+        Slurm may count in the driver's order or in that of the device files. The GPUs that the job uses may settle
+        which. If not, return those that are its own in both orders, or in one order and in use by it.
+        """
+        by_driver = self._allocated_among(gpus)
+        if any(gpu.device.minor is None for gpu in gpus):
+            return by_driver
+        by_file = self._allocated_among(sorted(gpus, key=lambda gpu: gpu.device.minor or 0))
+        if by_driver == by_file:
+            return by_driver
+        fitting = [guess for guess in (by_driver, by_file) if self._used_gpus <= guess]
+        if len(fitting) == 1:
             return fitting[0]
-        self._note(UNSURE)
-        return fitting[0] & fitting[1] | self._used & (fitting[0] | fitting[1])
+        self._add_note(AMBIGUOUS_ORDER)
+        return (by_driver & by_file) | (self._used_gpus & (by_driver | by_file))
+
+    def _allocated_among(self, ordered_gpus: Sequence[Gpu]) -> set[int]:
+        """Return the driver's indices of the part's GPUs, supposing that Slurm counts the GPUs in this order."""
+        counted = _as_slurm_counts(ordered_gpus)
+        return {index for slurm_index, index in enumerate(counted) if slurm_index in self.slurm_indices}
+
+
+def _as_slurm_counts(gpus: Sequence[Gpu]) -> list[int]:
+    """Return the driver's index for each thing that Slurm counts as a GPU: a whole GPU, or a MIG instance."""
+    return [gpu.device.index for gpu in gpus for _ in range(len(gpu.mig) or 1)]

@@ -1,1 +1,1 @@
-"""Hosts that are read through a program, such as ssh or srun, which runs `feed.sh` on them."""
+"""Read other hosts by running `feed.sh` on them, through a program such as ssh or srun."""

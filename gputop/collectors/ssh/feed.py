@@ -1,4 +1,4 @@
-"""One connection's talk with `feed.sh`. What comes is a stranger's: it is bounded, and decoded as a file would be."""
+"""Talk to `feed.sh` on another host. Its output is not trusted: it is limited in size, and checked as a file is."""
 
 import re
 import shlex
@@ -8,150 +8,191 @@ from pathlib import Path
 
 from gputop.collectors.ssh import smi
 from gputop.collectors.ssh.child import Child
+from gputop.errors import SourceError
 from gputop.privacy.redact import mask_text, printable
 from gputop.recording.recording import MAX_LINE_BYTES
 from gputop.recording.snapshot.codec import SCHEMA, is_intact
 from gputop.recording.snapshot.decoder import Decoder, parse
 from gputop.samples import Origin, Sample
 
-START_WITHIN_S = 45  # gputop gives a driver 40 s to answer
-NOISE_FOR_S = 5  # a program that prints other things for this long is someone else's gputop
-REASON_CHARS = 300
-NEITHER = "It has neither gputop nor nvidia-smi, so it seems to have no NVIDIA driver."
-_OWN = b"#gputop "
-_HEADER = b'{"schema":'
+START_TIMEOUT_S = 45  # for a program's first output; gputop itself gives a driver 40 s to answer
+OTHER_OUTPUT_TIMEOUT_S = 5  # a program that prints other things for this long is an unrelated one named gputop
+MAX_REASON_CHARS = 300
+NO_PROGRAM = "It has neither gputop nor nvidia-smi, so it seems to have no NVIDIA driver."
+_CONTROL_PREFIX = b"#gputop "
+_HEADER_START = b'{"schema":'
+_SAMPLE_START = re.compile(rb'\{"(?:full|t)":')
+_CHECKSUM_BYTES = 20  # a line's checksum, if it has one, is within this many bytes of its end
 
 
-class Ended(Exception):
-    """With the reason, for the user."""
+class FeedEnded(Exception):
+    """A connection can give no more samples. The message is the reason, for the user."""
 
 
 @cache
-def script(command: str, interval_s: float) -> bytes:
+def remote_script(command: str, interval_s: float) -> bytes:
+    """Return feed.sh, preceded by its settings. It is sent to the remote shell's standard input."""
     settings = {"command": command, "interval_ms": str(round(interval_s * 1000)), "fields": smi.FIELDS}
     lines = [f"{name}={shlex.quote(value)}\n" for name, value in settings.items()]
     return "".join(lines).encode(errors="surrogateescape") + Path(__file__).with_name("feed.sh").read_bytes()
 
 
-def words(interval_s: float) -> list[str]:
-    """Every shell reads these alike, and every release of gputop has these flags."""
+def remote_argv(interval_s: float) -> list[str]:
+    """Return the command that runs the script. Every login shell reads it alike, and every gputop has these flags."""
     return ["sh", "-s", "gputop", "--interval", f"{interval_s:g}", "--export", "-"]
 
 
-def told(text: str) -> str:
-    """Another machine's message, fit to be shown and stored."""
-    text = printable(mask_text(" ".join(text[: 4 * REASON_CHARS].split())))[:REASON_CHARS]
-    return text and text.rstrip(".") + "."
+def safe_sentence(text: str) -> str:
+    """Return another machine's message as one short, printable sentence with secrets masked, or "" if it is blank."""
+    one_line = " ".join(text[: 4 * MAX_REASON_CHARS].split())  # masked before the final cut, which could split a secret
+    safe = printable(mask_text(one_line))[:MAX_REASON_CHARS]
+    return safe.rstrip(".") + "." if safe else ""
 
 
 def error_lines(child: Child) -> list[str]:
-    """Since the last program was started there: what precedes that is a banner, or another's."""
+    """Return the lines of standard error since feed.sh last started a program. Earlier ones are not that program's."""
     text = re.split("#gputop try .*", child.errors.decode(errors="replace"))[-1]
     return [line for line in map(str.strip, text.splitlines()) if line]
 
 
 class FeedConnection:
-    def __init__(self, child: Child, note: Callable[[str], None]) -> None:
-        self.child, self._note = child, note
+    """Turns the output of one run of feed.sh into samples, and tells the script when to try its next program."""
+
+    def __init__(self, child: Child, add_note: Callable[[str], None]) -> None:
+        self.child = child
         self.has_logged_in = False
-        self.slurm_job: str | None = None  # the one that the connection was put in
-        self.origin: Origin | None = None
-        self.smi: smi.SmiReader | None = None
         self.has_samples = False
-        self._decoder: Decoder | None = None
-        self._rest = bytearray()
-        self._trying = ""
-        self._skip_at_s: float | None = None
-        self._failure: str | None = None  # of the first program that could say what is wrong
+        self.slurm_job: str | None = None  # the job that the login was put in
+        self.origin: Origin | None = None  # from the header that a remote gputop sends
+        self.smi_reader: smi.SmiReader | None = None  # while the program is nvidia-smi
+        self._add_note = add_note
+        self._decoder: Decoder | None = None  # once a gputop has sent its header
+        self._partial_line = bytearray()
+        self._program = ""  # which kind feed.sh is trying: "command", "gputop" or "nvidia-smi"
+        self._give_up_s: float | None = None  # when to stop waiting for that program's first output
+        self._failure: str | None = None  # from the first program that could say what is wrong
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.origin is not None and self.origin.simulated
 
     def samples(self, data: bytes, now_s: float) -> Iterator[Sample]:
-        self._rest += data
+        """Yield the samples that new output completes. Raise FeedEnded if no more can come."""
+        self._partial_line += data
         if b"\n" in data:
-            *lines, rest = bytes(self._rest).split(b"\n")
-            self._rest = bytearray(rest)
+            *lines, rest = bytes(self._partial_line).split(b"\n")
+            self._partial_line = bytearray(rest)
             for line in lines:
-                if line and (sample := self._take(line.rstrip(b"\r"), now_s)):
-                    self.has_samples, self._skip_at_s = True, None
+                if line and (sample := self._handle_line(line.rstrip(b"\r"), now_s)):
+                    self.has_samples, self._give_up_s = True, None
                     yield sample
-        if self._rest and not self._decoder:
-            self._hear_noise(now_s)
-        if len(self._rest) > MAX_LINE_BYTES:
-            raise Ended(f"It sent a line of over {MAX_LINE_BYTES >> 20} MiB.")
-        if self._skip_at_s and now_s > self._skip_at_s:
-            self._skip_at_s = None
-            if self.smi:
-                raise Ended(self._failure or f"nvidia-smi gave no reading in {START_WITHIN_S} s.")
-            self.child.send(b"\n")
+        if self._partial_line and not self._decoder:
+            self._on_other_output(now_s)
+        if len(self._partial_line) > MAX_LINE_BYTES:
+            raise FeedEnded(f"It sent a line of over {MAX_LINE_BYTES // 2**20} MiB.")
+        if self._give_up_s and now_s > self._give_up_s:
+            self._give_up_on_program()
 
-    def _take(self, line: bytes, now_s: float) -> Sample | None:
-        if line.startswith(_OWN):
-            word, _, rest = line.removeprefix(_OWN).decode(errors="replace").partition(" ")
-            return self._obey(word, rest, now_s)
-        if self.smi:
-            return self.smi.add_row(line.decode(errors="replace"), now_s)
+    def _give_up_on_program(self) -> None:
+        """Tell feed.sh to end a program that has given no sample in time. If that was the last, raise FeedEnded."""
+        self._give_up_s = None
+        if self.smi_reader:
+            raise FeedEnded(self._failure or f"nvidia-smi gave no reading in {START_TIMEOUT_S} s.")
+        self.child.send(b"\n")
+
+    def _handle_line(self, line: bytes, now_s: float) -> Sample | None:
+        """Handle one line from feed.sh, nvidia-smi or gputop, and return the sample that it completes, if any."""
+        if line.startswith(_CONTROL_PREFIX):
+            keyword, _, argument = line.removeprefix(_CONTROL_PREFIX).decode(errors="replace").partition(" ")
+            return self._handle_control_line(keyword, argument, now_s)
+        if self.smi_reader:
+            return self.smi_reader.add_row(line.decode(errors="replace"), now_s)
         try:
             if self._decoder:
-                return self._decode(self._decoder, line)
-            if (at := line.find(_HEADER)) >= 0:
-                self._begin(line[at:])
+                return _decode_sample(self._decoder, line)
+            if _HEADER_START in line:
+                self._read_header(line[line.index(_HEADER_START) :])
             else:
-                self._hear_noise(now_s)
+                self._on_other_output(now_s)
         except (ValueError, LookupError, TypeError) as error:
             problem = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise Ended(told(f"What it sent is damaged: {problem}")) from None
+            raise FeedEnded(safe_sentence(f"What it sent is damaged: {problem}")) from None
         return None
 
-    def _begin(self, line: bytes) -> None:
+    def _read_header(self, line: bytes) -> None:
+        """Start to decode a gputop's snapshot stream, or raise FeedEnded if it is in another format."""
         header = parse(line)
         if not re.fullmatch(re.escape(SCHEMA) + r"(\.\d+)*", str(header["schema"])):
-            raise Ended(told(f"It sends {header['schema']!r:.40}, and this gputop reads {SCHEMA} from a host"))
-        self._decoder, self.has_logged_in = Decoder(header), True
-        self.origin, self._skip_at_s = self._decoder.origin, None
+            problem = f"It sends {header['schema']!r:.40}, and this gputop reads {SCHEMA} from a host"
+            raise FeedEnded(safe_sentence(problem))
+        self._decoder = Decoder(header)
+        self.origin, self.has_logged_in, self._give_up_s = self._decoder.origin, True, None
 
-    def _decode(self, decoder: Decoder, line: bytes) -> Sample | None:
-        """What an rc file left running may print between the lines. A line holds only changes, so none may be lost."""
-        if not (found := re.search(rb'\{"(?:full|t)":', line)):
-            return None
-        line = line[found.start() :]
-        if b',"crc":' in line[-20:] and not is_intact(line + b"\n"):
-            raise ValueError("a line's checksum is wrong")
-        return decoder.decode(parse(line))
+    def _on_other_output(self, now_s: float) -> None:
+        """Give up sooner on a program named gputop that prints something other than a snapshot."""
+        if self._give_up_s and self._program == "gputop":
+            self._give_up_s = min(self._give_up_s, now_s + OTHER_OUTPUT_TIMEOUT_S)
 
-    def _hear_noise(self, now_s: float) -> None:
-        if self._skip_at_s and self._trying == "gputop":
-            self._skip_at_s = min(self._skip_at_s, now_s + NOISE_FOR_S)
-
-    def _obey(self, word: str, rest: str, now_s: float) -> Sample | None:
-        if word == "hello":
-            self.has_logged_in, self.slurm_job = True, rest.strip() or None
-        elif word == "try":
-            self._trying, self._skip_at_s, self._decoder = rest, now_s + START_WITHIN_S, None
-            self.smi = smi.SmiReader() if rest == "nvidia-smi" else None
-        elif word == "exit":
-            self._go_on(rest)
-        elif word == "nothing":
-            raise Ended(self._failure or NEITHER)
-        elif self.smi and word == "swept":
-            return self.smi.sweep(now_s)
-        elif self.smi and word == "process":
-            self.smi.add_process(rest)
-        elif self.smi and word == "census":
-            self.smi.end_listing()
+    def _handle_control_line(self, keyword: str, argument: str, now_s: float) -> Sample | None:
+        """Act on a line "#gputop KEYWORD ARGUMENT" from feed.sh, and return the sample that it completes, if any."""
+        if keyword == "hello":
+            self.has_logged_in = True
+            self.slurm_job = argument.strip() or None
+        elif keyword == "try":
+            self._program, self._decoder = argument, None
+            self._give_up_s = now_s + START_TIMEOUT_S
+            self.smi_reader = smi.SmiReader() if argument == "nvidia-smi" else None
+        elif keyword == "exit":
+            self._on_program_exit(argument)
+        elif keyword == "nothing":  # no program is left to try
+            raise FeedEnded(self._failure or NO_PROGRAM)
+        elif self.smi_reader and keyword == "rows-done":
+            return self.smi_reader.finish_sample(now_s)
+        elif self.smi_reader and keyword == "process":
+            self.smi_reader.add_process(argument)
+        elif self.smi_reader and keyword == "processes-done":
+            self.smi_reader.finish_process_list()
         return None
 
-    def _go_on(self, status: str) -> None:
-        """To the next program, unless this one worked: a gputop that is killed is started again, not replaced."""
+    def _on_program_exit(self, status: str) -> None:
+        """Tell feed.sh to try its next program.
+
+        If this one had been working, raise FeedEnded instead, so that a new connection starts it again.
+        """
         lines = error_lines(self.child)
-        own = [line.removeprefix("gputop: ") for line in lines if line.startswith("gputop: ")]
+        gputop_errors = [line.removeprefix("gputop: ") for line in lines if line.startswith("gputop: ")]
+        gputop_error = gputop_errors[-1] if gputop_errors else ""
         if self.has_samples:
-            program = "nvidia-smi" if self.smi else "gputop"
-            raise Ended(told(f"{program} has ended there, with status {status}. {' '.join(own[-1:])}"))
-        if self.smi:
-            self._failure = self._failure or told(" ".join(lines[-2:]) or f"nvidia-smi gave no reading (exit {status})")
-        elif own and (status == "3" or self._trying == "command"):
-            self._failure = self._failure or told(own[-1])
-        elif self._trying == "command" and (lines or status != "0"):
-            self._failure = told(f"The remote command failed: {lines[-1] if lines else f'exit {status}'}")
-            self._note(self._failure)
-        self._skip_at_s = None
+            program = "nvidia-smi" if self.smi_reader else "gputop"
+            raise FeedEnded(safe_sentence(f"{program} has ended there, with status {status}. {gputop_error}"))
+        self._record_failure(status, lines, gputop_error)
+        self._give_up_s = None
         self.child.send(b"\n")
+
+    def _record_failure(self, status: str, lines: list[str], gputop_error: str) -> None:
+        """Keep the reason why a program gave no sample, if it is informative, in case no later program works."""
+        is_users_command = self._program == "command"
+        if self.smi_reader:
+            reason = " ".join(lines[-2:]) or f"nvidia-smi gave no reading (exit {status})"
+            self._failure = self._failure or safe_sentence(reason)
+        elif gputop_error and (is_users_command or status == str(SourceError.exit_status)):
+            self._failure = self._failure or safe_sentence(gputop_error)
+        elif is_users_command and (lines or status != "0"):
+            cause = lines[-1] if lines else f"exit {status}"
+            self._failure = safe_sentence(f"The remote command failed: {cause}")
+            self._add_note(self._failure)
+
+
+def _decode_sample(decoder: Decoder, line: bytes) -> Sample | None:
+    """Decode the sample in a line, or return None if it has none. Raise ValueError if it is damaged.
+
+    A program left running by a login script may print before a sample on the same line, so that text is skipped. A
+    damaged sample cannot be skipped, since each holds only the changes from the one before.
+    """
+    match = _SAMPLE_START.search(line)
+    if not match:
+        return None
+    line = line[match.start() :]
+    if b',"crc":' in line[-_CHECKSUM_BYTES:] and not is_intact(line + b"\n"):
+        raise ValueError("a line's checksum is wrong")
+    return decoder.decode(parse(line))

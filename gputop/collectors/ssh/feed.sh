@@ -1,22 +1,27 @@
 # What runs on each host. `sh -s gputop FLAGS...` reads it from standard input, so the login shell's syntax is no
-# matter. Set before it: $command, $interval_ms and $fields. Its own lines start with "#gputop".
-# Standard input then stays open. A line on it ends the present program or starts the next, and its end ends all.
+# problem. Set before it: $command, $interval_ms and $fields. Its control lines start with "#gputop".
+# It tries $command, then each gputop that it finds, and then nvidia-smi. Standard input stays open: a line on it ends
+# the running program or starts the next, and closing it ends everything.
 {
 exec 3<&0 </dev/null
 shift
 
+# Print a control line.
 say() { printf '\n#gputop %s\n' "$*"; }
 
-family() { for each; do echo "$each"; family $(pgrep -P "$each"); done; }
+# Print the given pids and those of all their descendants.
+with_descendants() { for each; do echo "$each"; with_descendants $(pgrep -P "$each"); done; }
 
-end() { set -- $(family "$1"); kill -s CONT "$@"; kill "$@"; }
+# End a process and its descendants, even if they are stopped.
+kill_tree() { set -- $(with_descendants "$1"); kill -s CONT "$@"; kill "$@"; }
 
+# try KIND PROGRAM...: run a program until it exits or a line comes, report its status, and wait for a line to go on.
 try() {
     say "try $1"; say "try $1" >&2
     shift
     "$@" 3<&- &
     child=$!
-    { read -r _ <&3; trap '' PIPE; end $child; } >/dev/null 2>&1 &  # once it has begun, it must end them all
+    { read -r _ <&3; trap '' PIPE; kill_tree $child; } >/dev/null 2>&1 &  # once it has begun, it must end them all
     watcher=$!
     wait $child
     status=$?
@@ -26,11 +31,13 @@ try() {
     read -r _ <&3 || exit
 }
 
+# Print the Slurm job of a pid, if it has one.
 job_of() {
     { sed -n 's|.*slurm.*/job_\([0-9]*\).*|\1|p' "/proc/$1/cgroup"
       tr '\0' '\n' <"/proc/$1/environ" | sed -n 's/^SLURM_JOB_ID=//p'; } 2>/dev/null | head -n 1
 }
 
+# Print a control line for each process that nvidia-smi lists.
 processes() {
     apps=$(nvidia-smi --query-compute-apps=gpu_uuid,pid,used_memory --format=csv,noheader,nounits) || return 0
     echo "$apps" | while IFS=', ' read -r uuid pid memory; do
@@ -38,9 +45,10 @@ processes() {
         facts=$(ps -ww -o etimes= -o user:32= -o args= -p "$pid" | tr -d '\n' | cut -c -2000)
         say "process $uuid,$pid,$memory,$(job_of "$pid"),$facts"
     done
-    say census
+    say processes-done
 }
 
+# Stream the CSV of nvidia-smi, and list the processes every 5 s.
 smi() {
     export TZ=UTC0 LC_ALL=C
     # An older driver names the first field that it does not know.
@@ -53,15 +61,15 @@ smi() {
     echo "$out" | grep -q ', .*, ' || { echo "$out" >&2; exit 3; }
     processes 2>/dev/null
     printf '%s\n' "$out"
-    say swept
+    say rows-done
     $(command -v stdbuf >/dev/null && echo stdbuf -oL) \
         nvidia-smi --query-gpu="$fields" --format=csv -lms "$interval_ms" &
     loop=$!
     while kill -0 $loop; do sleep 5; processes; done 2>/dev/null &
-    census=$!
+    lister=$!
     wait $loop
     status=$?
-    end $census 2>/dev/null
+    kill_tree $lister 2>/dev/null
     exit $status
 }
 

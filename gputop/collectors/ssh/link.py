@@ -1,190 +1,269 @@
-"""One host: it is connected to, falls silent, is lost, and is tried again."""
+"""The link to one host: connect, notice when it falls silent or is lost, and connect again."""
 
 import os
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from gputop.collectors.fleet_source import connecting, unheard
+from gputop.collectors.fleet_source import connecting, time_after, unheard
 from gputop.collectors.ssh.child import Children
-from gputop.collectors.ssh.clock import Skew
-from gputop.collectors.ssh.feed import START_WITHIN_S, Ended, FeedConnection, error_lines, script, told, words
-from gputop.samples import Host, HostStatus, Process, Sample
+from gputop.collectors.ssh.clock import ClockSkew
+from gputop.collectors.ssh.feed import (
+    START_TIMEOUT_S,
+    FeedConnection,
+    FeedEnded,
+    error_lines,
+    remote_argv,
+    remote_script,
+    safe_sentence,
+)
+from gputop.samples import Gpu, Host, HostStatus, Process, Sample
 
-STALE_AFTER_S = 2  # beyond the interval: a wedged GPU makes a tick 1 s late, and a busy network another
+STALE_AFTER_S = 2  # beyond the interval: a hung GPU makes a sample 1 s late, and a busy network another
 LOST_AFTER_S = 20  # beyond the interval: then a new connection is likelier to work than the old one
-LOGIN_WITHIN_S, LOGIN_GIVEN_UP_S = 8, 25  # after the first it is stale, or another route is taken if there is one
-START_TOLD_S = 15  # a report waits no longer than this for a host that is logged in to
-SILENCE_TOLD_EVERY_S = 2
-FIRST_RETRY_S, LAST_RETRY_S = 1, 15
-LAST_RESTART_S = 60  # where the login works and nothing else does, each try costs the host more
-STEADY_S = 30  # a connection that lasted this long starts the back-off afresh
-SKEW_IGNORED_S = 2  # in the time at which a process started
-LEAST_STEP_SHARE = 0.25  # of the interval
-EVENTS_CARRIED = 200
+SLOW_LOGIN_S = 8  # then the next route is tried, or if there is none the host is shown as stale
+LOGIN_TIMEOUT_S = 25
+SLOW_START_S = 15  # a report waits no longer than this for the first reading after a login
+FIRST_READING_TIMEOUT_S = 3 * START_TIMEOUT_S  # the user's command, gputop and nvidia-smi may each take their time
+REPEAT_STATUS_EVERY_S = 2
+FIRST_RETRY_S = 1
+MAX_RETRY_S = 15
+MAX_RETRY_AFTER_LOGIN_S = 60  # where the login works and nothing else does, each try costs the host more
+MAX_COUNTED_FAILURES = 10  # by then the delay has reached its maximum
+RETRY_JITTER = 0.25  # so that hosts which were lost together do not all reconnect together
+STABLE_AFTER_S = 30  # a connection that lasted this long starts the back-off afresh
+NEGLIGIBLE_SKEW_S = 2  # a smaller offset of the host's clock is not applied to the start times of its processes
+MIN_SPACING_SHARE = 0.25  # of the interval; a sample that follows another more closely is merged into the next
+MAX_MERGED_EVENTS = 200
+STOPPED_ANSWERING = "It has stopped answering."
 
 
 class Failure(NamedTuple):
+    """Why a connection failed or ended."""
+
     reason: str
-    retry_s: float | None = None  # instead of the back-off
-    is_on_the_way: bool = False  # a jump host refused, which others may have to pass too
+    retry_s: float | None = None  # the delay before the next try, in place of the usual back-off
+    refused_by_jump_host: bool = False  # other hosts may be behind the same one
 
 
 class Route(NamedTuple):
-    via: str
-    argv: Sequence[str]  # the words of the command to run on the host follow
-    explain: Callable[[list[str]], Failure | None] = lambda _: None  # from its standard error, if it did not get in
+    """One way to run a command on a host."""
+
+    via: str  # its name for the user: ssh, srun or local
+    argv: Sequence[str]  # the command to run on the host is appended to this
+    explain: Callable[[list[str]], Failure | None] = lambda _: None  # a failed login, from the lines of standard error
     environment: Mapping[str, str] = os.environ
     command: str = ""  # how to start gputop there, to be tried first
 
 
-Narrow = Callable[[Sample, FeedConnection], Sample]  # may raise WrongRoute
+Narrow = Callable[[Sample, FeedConnection], Sample]  # returns the part of a sample to show, or raises WrongRoute
 
 
-class WrongRoute(Ended):
-    """What is wanted cannot be seen from there."""
+class WrongRoute(FeedEnded):
+    """The login worked, but the GPUs that the user asked for cannot be seen by this route."""
+
+
+class _SampleLocalizer:
+    """Rewrites one connection's samples to this machine's clock and to the user's name for the host."""
+
+    def __init__(self, name: str, via: str) -> None:
+        self._name, self._via = name, via
+        self._skew = ClockSkew()
+        self._start_shift_s: float | None = None  # added to the processes' start times; fixed by the first sample
+        # The last records as they came and as rewritten. Reusing these saves memory and work at each sample.
+        self._remote_host: Host | None = None
+        self._local_host = Host()
+        self._remote_processes: tuple[Process, ...] = ()
+        self._local_processes: tuple[Process, ...] = ()
+
+    def localize(self, sample: Sample, feed: FeedConnection, arrived_s: float) -> Sample:
+        """Return the sample with local times, and with the host's name and route filled in."""
+        time_s = self._skew.local_time_s(sample.time_s, arrived_s)
+        if self._start_shift_s is None:
+            offset_s = self._skew.offset_s
+            self._start_shift_s = round(offset_s) if abs(offset_s) > NEGLIGIBLE_SKEW_S else 0
+        if sample.host != self._remote_host:
+            via = f"{self._via}+nvidia-smi" if feed.smi_reader else self._via
+            self._remote_host = sample.host
+            self._local_host = sample.host._replace(
+                name=self._name, status="ok", reason=None, work_has_left=False, via=via, simulated=feed.is_simulated
+            )
+        processes = self._shifted(sample.processes, self._start_shift_s) if self._start_shift_s else sample.processes
+        return sample._replace(time_s=time_s, host=self._local_host, processes=processes)
+
+    def _shifted(self, processes: tuple[Process, ...], shift_s: float) -> tuple[Process, ...]:
+        """Return the processes with `shift_s` added to their start times."""
+        if processes != self._remote_processes:
+            self._remote_processes = processes
+            self._local_processes = tuple(
+                process
+                if process.started_s is None
+                else process._replace(started_s=round(process.started_s + shift_s, 3))
+                for process in processes
+            )
+        return self._local_processes
 
 
 class Link:
+    """Keeps one host connected, trying its routes in order, and collects its samples in `new_samples`."""
+
     def __init__(self, name: str, routes: Sequence[Route], narrow: Narrow, interval_s: float, now_s: float) -> None:
-        self.name, self._routes, self._narrow, self._interval_s = name, routes, narrow, interval_s
-        self.last = connecting(name, now_s, routes[0].via)
-        self.news = [self.last]
+        self.name = name
+        self.last = connecting(name, now_s, routes[0].via)  # the latest sample
+        self.new_samples = [self.last]  # the caller empties this and `notes`
         self.notes: list[str] = []
-        self.feed: FeedConnection | None = None
-        self.failure: Failure | None = None  # the last
-        self.login_s: float | None = None  # how long the first took
-        self.due_s = self.started_s = self._heard_s = now_s
-        self._route = self._failures = 0
-        self._has_worked = False  # by this route
-        self._reasons: list[str] = []  # of the routes before it
-        self._skew, self._skipped = Skew(), list[Sample]()
-        self._hosts: dict[Host, Host] = {}
-        self._shift_s: float | None = None
-        self._processes: tuple[tuple[Process, ...], tuple[Process, ...]] = (), ()  # as they came, and shifted
+        self.feed: FeedConnection | None = None  # while connected
+        self.last_failure: Failure | None = None
+        self.first_login_took_s: float | None = None
+        self.connected_s = now_s  # when the latest connection was started
+        self.reconnect_s = now_s  # when the next connection is due
+        self._routes, self._narrow, self._interval_s = routes, narrow, interval_s
+        self._route_index = 0
+        self._route_has_worked = False
+        self._earlier_reasons: list[str] = []  # why the routes before this one failed
+        self._failures_in_a_row = 0
+        self._received_s = now_s  # when the last sample arrived, or else the connection was started
+        self._localizer = _SampleLocalizer(name, routes[0].via)
+        self._is_first_sample = True  # of this connection
+        self._skipped: Sample | None = None  # its energy and events go into the next sample
+
+    @property
+    def _route(self) -> Route:
+        return self._routes[self._route_index]
+
+    @property
+    def _can_try_next_route(self) -> bool:
+        """Whether there is a further route, and the current one has never given a sample."""
+        return not self._route_has_worked and self._route_index + 1 < len(self._routes)
 
     def connect(self, children: Children, now_s: float) -> None:
-        route = self._routes[self._route]
-        self.started_s = self._heard_s = now_s
-        self._skew, self._skipped, self._hosts, self._shift_s = Skew(), [], {}, None
-        argv, text = [*route.argv, *words(self._interval_s)], script(route.command, self._interval_s)
+        """Start a connection by the current route, without waiting for it."""
+        route = self._route
+        self.connected_s = self._received_s = now_s
+        self._localizer, self._is_first_sample, self._skipped = _SampleLocalizer(self.name, route.via), True, None
+        argv = [*route.argv, *remote_argv(self._interval_s)]
         try:
-            self.feed = FeedConnection(children.start(argv, route.environment, text), self.notes.append)
+            child = children.start(argv, route.environment, remote_script(route.command, self._interval_s))
         except OSError as error:
-            self._fail(Failure(f"Cannot run {argv[0]}: {error.strerror}."), now_s, got_in=False)
+            self._fail(Failure(f"Cannot run {argv[0]}: {error.strerror}."), now_s, had_logged_in=False)
+        else:
+            self.feed = FeedConnection(child, self.notes.append)
 
-    def look(self, children: Children, now_s: float) -> None:
-        """Whatever it has to tell is added to `news`."""
-        if (feed := self.feed) and (failure := self._read(feed, now_s)):
+    def poll(self, children: Children, now_s: float) -> None:
+        """Add what has arrived to `new_samples`, and end a failed connection. A silent host's status is repeated."""
+        feed = self.feed
+        if feed and (failure := self._read(feed, now_s)):
             children.end(feed.child)
             self.feed = None
             self._fail(failure, now_s, feed.has_logged_in)
         host = self.last.host
-        if host.status in ("stale", "lost") and now_s - self.last.time_s >= max(SILENCE_TOLD_EVERY_S, self._interval_s):
-            self.tell(host.status, host.reason, now_s)
+        is_repeat_due = now_s - self.last.time_s >= max(REPEAT_STATUS_EVERY_S, self._interval_s)
+        if host.status in ("stale", "lost") and is_repeat_due:
+            self.set_status(host.status, host.reason, now_s, host.work_has_left)
 
-    def spare(self, failure: Failure, now_s: float) -> None:
-        """Takes another host's failure for its own."""
-        self._fail(failure._replace(reason=f"Not tried, as others fared so: {failure.reason}"), now_s, got_in=False)
+    def fail_untried(self, failure: Failure, now_s: float) -> None:
+        """Count another host's failure as this one's too, without trying to connect."""
+        reason = f"Not tried, because other hosts failed: {failure.reason}"
+        self._fail(failure._replace(reason=reason), now_s, had_logged_in=False)
 
-    def tell(self, status: HostStatus, reason: str | None, now_s: float) -> None:
-        self.last = unheard(self.last, round(max(now_s, self.last.time_s + 0.001), 3), status, reason)
-        self.news.append(self.last)
+    def set_status(self, status: HostStatus, reason: str | None, now_s: float, work_has_left: bool = False) -> None:
+        """Add a sample without figures, which says that the host is stale or lost, and why."""
+        self.last = unheard(self.last, time_after(self.last, now_s), status, reason, work_has_left)
+        self.new_samples.append(self.last)
 
     def _read(self, feed: FeedConnection, now_s: float) -> Failure | None:
-        if (data := feed.child.read()) is None:
-            return self._why_ended(feed)
+        """Add the samples that have arrived. Return a Failure if the connection has ended or should be given up."""
+        data = feed.child.read()
+        if data is None:
+            return self._explain_exit(feed)
         try:
             for sample in feed.samples(data, now_s):
-                self._heard_s = now_s
-                self._add(sample, feed, now_s)
-        except Ended as ended:
-            feed.has_logged_in &= not isinstance(ended, WrongRoute)
-            return Failure(str(ended))
-        if feed.has_logged_in and self.login_s is None:
-            self.login_s = now_s - self.started_s
-        return self._judge_silence(feed, now_s - self._heard_s, now_s)
+                self._received_s = now_s
+                self._add(self._localizer.localize(self._narrow(sample, feed), feed, now_s))
+        except FeedEnded as error:
+            if isinstance(error, WrongRoute):
+                feed.has_logged_in = False  # so that the next route is tried
+            return Failure(str(error))
+        if feed.has_logged_in and self.first_login_took_s is None:
+            self.first_login_took_s = now_s - self.connected_s
+        return self._check_silence(feed, now_s)
 
-    def _judge_silence(self, feed: FeedConnection, silent_s: float, now_s: float) -> Failure | None:
-        status = self.last.host.status
+    def _check_silence(self, feed: FeedConnection, now_s: float) -> Failure | None:
+        """Mark the host as stale if it has been silent for a while, or return a Failure if for too long.
+
+        The limits depend on whether the connection is giving samples, is starting up, or is still logging in.
+        """
+        status, silent_s = self.last.host.status, now_s - self._received_s
         if feed.has_samples:
             if silent_s > self._interval_s + LOST_AFTER_S:
-                return Failure("It has stopped answering.")
+                return Failure(STOPPED_ANSWERING)
             if silent_s > self._interval_s + STALE_AFTER_S and status == "ok":
-                self.tell("stale", "It has stopped answering.", now_s)
+                self.set_status("stale", STOPPED_ANSWERING, now_s)
         elif feed.has_logged_in:
-            if silent_s > 3 * START_WITHIN_S:
-                return Failure("It takes the login, but gives no reading.")
-            if silent_s > START_TOLD_S and status == "connecting":
-                self.tell("stale", "It takes the login, but has given no reading yet.", now_s)
-        elif silent_s > LOGIN_WITHIN_S:
-            reason = f"It does not answer {self._routes[self._route].via}."
-            if silent_s > LOGIN_GIVEN_UP_S or self._has_other_route:
+            if silent_s > FIRST_READING_TIMEOUT_S:
+                return Failure("The login worked, but no reading came.")
+            if silent_s > SLOW_START_S and status == "connecting":
+                self.set_status("stale", "The login worked, but no reading has come yet.", now_s)
+        elif silent_s > SLOW_LOGIN_S:
+            reason = f"It does not answer {self._route.via}."
+            if silent_s > LOGIN_TIMEOUT_S or self._can_try_next_route:
                 return Failure(reason)
             if status == "connecting":
-                self.tell("stale", " ".join([*self._reasons, reason]), now_s)
+                self.set_status("stale", " ".join([*self._earlier_reasons, reason]), now_s)
         return None
 
-    @property
-    def _has_other_route(self) -> bool:
-        return not self._has_worked and self._route + 1 < len(self._routes)
-
-    def _why_ended(self, feed: FeedConnection) -> Failure:
-        route, lines, status = self._routes[self._route], error_lines(feed.child), feed.child.process.returncode
+    def _explain_exit(self, feed: FeedConnection) -> Failure:
+        """Return why the local ssh or srun has exited, from its standard error or else its exit status."""
+        lines = error_lines(feed.child)
+        last_line = lines[-1] if lines else ""
         if feed.has_logged_in:
-            return Failure(told(f"The connection has closed. {' '.join(lines[-1:])}"))
-        return route.explain(lines) or Failure(told(lines[-1] if lines else f"{route.via} ended with status {status}"))
+            return Failure(safe_sentence(f"The connection has closed. {last_line}"))
+        exit_text = f"{self._route.via} ended with status {feed.child.process.returncode}"
+        return self._route.explain(lines) or Failure(safe_sentence(last_line or exit_text))
 
-    def _fail(self, failure: Failure, now_s: float, got_in: bool) -> None:
-        self.failure = failure
-        if not got_in and self._has_other_route:
-            self._route += 1
-            self._reasons.append(failure.reason)
+    def _fail(self, failure: Failure, now_s: float, had_logged_in: bool) -> None:
+        """After a failed login, go to the next route if there is one. Otherwise mark the host lost and back off."""
+        self.last_failure = failure
+        if not had_logged_in and self._can_try_next_route:
+            self._route_index += 1
+            self._earlier_reasons.append(failure.reason)
             return
-        self._failures = 1 if self._heard_s - self.started_s > STEADY_S else min(self._failures + 1, 10)
-        most_s = LAST_RESTART_S if got_in and self._heard_s == self.started_s else LAST_RETRY_S
-        wait_s = failure.retry_s or min(FIRST_RETRY_S * 2 ** (self._failures - 1), most_s)
-        self.due_s = now_s + wait_s * random.uniform(0.75, 1.25)  # hosts that were lost together do not return so
-        self.tell("lost", " ".join([*self._reasons, failure.reason]), now_s)
+        worked_for_s = self._received_s - self.connected_s
+        if worked_for_s > STABLE_AFTER_S:
+            self._failures_in_a_row = 0
+        self._failures_in_a_row = min(self._failures_in_a_row + 1, MAX_COUNTED_FAILURES)
+        max_delay_s = MAX_RETRY_AFTER_LOGIN_S if had_logged_in and worked_for_s == 0 else MAX_RETRY_S
+        delay_s = failure.retry_s or min(FIRST_RETRY_S * 2 ** (self._failures_in_a_row - 1), max_delay_s)
+        self.reconnect_s = now_s + delay_s * random.uniform(1 - RETRY_JITTER, 1 + RETRY_JITTER)
+        self.set_status("lost", " ".join([*self._earlier_reasons, failure.reason]), now_s)
 
-    def _add(self, sample: Sample, feed: FeedConnection, now_s: float) -> None:
-        time_s = self._skew.local_s(sample.time_s, now_s)
-        sample = self._narrow(sample, feed)
-        least_s = self._interval_s * LEAST_STEP_SHARE if self.last.host.status == "ok" else 0
-        if self._shift_s is None:  # the first of a connection
-            self._shift_s = round(self._skew.offset_s) if abs(self._skew.offset_s) > SKEW_IGNORED_S else 0
-            self._processes, self._has_worked, self._reasons = ((), ()), True, []
-            time_s = round(max(time_s, self.last.time_s + 0.001), 3)
-        elif time_s <= self.last.time_s + least_s:  # it was held up, and its time has been told of already
-            self._skipped = [_with_totals_of(self._skipped, sample)]
+    def _add(self, sample: Sample) -> None:
+        """Add a localized sample to `new_samples`.
+
+        A sample that was held up is skipped if its time has been reported already. Its totals go into the next one.
+        """
+        if self._skipped:
+            sample, self._skipped = _with_totals_of(self._skipped, sample), None
+        min_spacing_s = self._interval_s * MIN_SPACING_SHARE if self.last.host.status == "ok" else 0
+        if self._is_first_sample:
+            self._is_first_sample, self._route_has_worked, self._earlier_reasons = False, True, []
+            sample = sample._replace(time_s=time_after(self.last, sample.time_s))
+        elif sample.time_s <= self.last.time_s + min_spacing_s:
+            self._skipped = sample
             return
-        if self._shift_s and sample.processes != self._processes[0]:
-            self._processes = sample.processes, tuple(_started_later(p, self._shift_s) for p in sample.processes)
-        if sample.host not in self._hosts:
-            via = self._routes[self._route].via + "+nvidia-smi" * bool(feed.smi)
-            host = sample.host._replace(name=self.name, status="ok", reason=None, via=via)
-            self._hosts = {sample.host: host._replace(simulated=bool(feed.origin and feed.origin.simulated))}
-        processes = self._processes[1] if self._shift_s else sample.processes
-        self.last = _with_totals_of(self._skipped, sample)._replace(
-            time_s=time_s, host=self._hosts[sample.host], processes=processes
-        )
-        self._skipped = []
-        self.news.append(self.last)
+        self.last = sample
+        self.new_samples.append(sample)
 
 
-def _started_later(process: Process, by_s: float) -> Process:
-    return process if process.started_s is None else process._replace(started_s=round(process.started_s + by_s, 3))
+def _with_totals_of(skipped: Sample, sample: Sample) -> Sample:
+    """Add the energy and events of a skipped sample to the next one, since each counts only from the one before."""
+    skipped_j = {gpu.device.index: gpu.reading.energy_j for gpu in skipped.gpus if gpu.reading}
+    gpus = tuple(_with_more_energy(gpu, skipped_j.get(gpu.device.index)) for gpu in sample.gpus)
+    return sample._replace(gpus=gpus, events=(*skipped.events, *sample.events)[-MAX_MERGED_EVENTS:])
 
 
-def _with_totals_of(skipped: Sequence[Sample], sample: Sample) -> Sample:
-    """Energy and events are counted since the reading before, so those of a reading that is left out carry over."""
-    for earlier in skipped:
-        carried = {gpu.device.index: gpu.reading.energy_j for gpu in earlier.gpus if gpu.reading}
-        gpus = tuple(
-            gpu._replace(reading=gpu.reading._replace(energy_j=round(gpu.reading.energy_j + energy_j, 2)))
-            if gpu.reading and gpu.reading.energy_j is not None and (energy_j := carried.get(gpu.device.index))
-            else gpu
-            for gpu in sample.gpus
-        )
-        sample = sample._replace(gpus=gpus, events=(*earlier.events, *sample.events)[-EVENTS_CARRIED:])
-    return sample
+def _with_more_energy(gpu: Gpu, extra_j: float | None) -> Gpu:
+    """Add joules to a GPU's reading, unless its own energy is unknown."""
+    if not extra_j or gpu.reading is None or gpu.reading.energy_j is None:
+        return gpu
+    return gpu._replace(reading=gpu.reading._replace(energy_j=round(gpu.reading.energy_j + extra_j, 2)))

@@ -1,4 +1,4 @@
-"""Many hosts on one thread. All are looked at a few times a second, which costs less than waking for each line."""
+"""Serve many hosts on one thread. All are polled a few times a second, which costs less than waking for each line."""
 
 import asyncio
 import random
@@ -7,96 +7,133 @@ from collections.abc import AsyncGenerator, Sequence
 
 from gputop.collectors.ssh.child import Children
 from gputop.collectors.ssh.clock import now_s
-from gputop.collectors.ssh.link import LOGIN_WITHIN_S, Failure, Link, Narrow, Route
+from gputop.collectors.ssh.link import SLOW_LOGIN_S, Failure, Link, Narrow, Route
 from gputop.recording.snapshot.fleet import MAX_HOSTS
 from gputop.samples import Origin, Sample
 
-LOOK_EVERY_S, LOOK_WHILE_LOGGING_IN_S = 0.2, 0.03
+POLL_EVERY_S = 0.2
+POLL_WHILE_CONNECTING_S = 0.03
 LOGINS_AT_ONCE = 8  # sshd, as on a jump host, begins to drop connections at 10 that have not logged in
-LEAST_TURN_S, TURN_IN_LOGINS = 2, 3  # a host that does not answer holds up the rest for as long as three logins take
-WORK_SLICE_S = 0.006  # so that keys are answered
-REFUSALS_ENOUGH = 2
-NOTES_KEPT = 10
+# A host that does not answer keeps its place among those for as long as this many logins take, or at least MIN_SLOT_S.
+SLOT_IN_LOGINS = 3
+MIN_SLOT_S = 2
+WORK_SLICE_S = 0.006  # after this much work the event loop gets a turn, so that the screen answers keys
+PAUSE_S = 0.001  # the length of that turn
+JUMP_HOST_REFUSALS = 2  # after this many, the remaining hosts are not tried
+FILES_PER_HOST = 4  # three pipes, and one to spare
+MAX_NOTES = 10
 
 
 class Pool:
+    """A live source of samples from the hosts that are added to it."""
+
     def __init__(self, origin: Origin, interval_s: float) -> None:
-        self.origin, self.interval_s = origin._replace(fleet=True), interval_s
+        self.origin = origin._replace(fleet=True)
+        self.interval_s = interval_s
         self.notes: list[str] = []
-        self.links: dict[str, Link] = {}
-        self._dropped: list[Link] = []
-        self._noted: set[str] = set()
+        self.links: dict[str, Link] = {}  # by the host's name
+        self._removed: list[Link] = []  # whose connections are yet to be closed
+        self._noted_texts: set[str] = set()
 
     def add(self, name: str, routes: Sequence[Route], narrow: Narrow) -> None:
+        """Start to watch a host, by the first of the routes that works. `narrow` is applied to each of its samples."""
         self.links[name] = Link(name, routes, narrow, self.interval_s, now_s())
 
-    def drop(self, name: str, reason: str) -> None:
-        self._dropped.append(link := self.links.pop(name))
-        link.tell("lost", reason, now_s())
+    def remove(self, name: str, reason: str) -> None:
+        """Stop watching a host, because the watched work has left it. Its last sample says so, with the reason."""
+        link = self.links.pop(name)
+        link.set_status("lost", reason, now_s(), work_has_left=True)
+        self._removed.append(link)
 
     def note(self, name: str, text: str) -> None:
-        """Once, however many hosts it is true of."""
-        if text not in self._noted and len(self._noted) < NOTES_KEPT:
-            self._noted.add(text)
+        """Add a note for the user about a host. A text that is true of several hosts is noted only for the first."""
+        if text not in self._noted_texts and len(self._noted_texts) < MAX_NOTES:
+            self._noted_texts.add(text)
             self.notes.append(f"{name}: {text}")
 
     async def samples(self) -> AsyncGenerator[list[Sample], None]:
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4 * MAX_HOSTS)), hard))  # three pipes each
+        """Yield each poll's new samples until closed. An empty list is yielded too, so the caller can keep time."""
+        soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        needed = min(FILES_PER_HOST * MAX_HOSTS, hard_limit)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft_limit, needed), hard_limit))
         children = Children()
         try:
             while True:
-                is_busy = self._connect(children)
-                yield await self._look(children)  # even if empty: the caller may have its own times to keep
-                await asyncio.sleep(LOOK_WHILE_LOGGING_IN_S if is_busy else min(LOOK_EVERY_S, self.interval_s / 2))
+                is_connecting = self._connect_due_links(children)
+                yield await self._poll(children)
+                await asyncio.sleep(
+                    POLL_WHILE_CONNECTING_S if is_connecting else min(POLL_EVERY_S, self.interval_s / 2)
+                )
         finally:
             children.close()
 
-    def _connect(self, children: Children) -> bool:
-        """Whether logins are under way."""
-        time_s, links = now_s(), self.links.values()
-        new = [link for link in links if link.feed and not link.feed.has_samples]
-        due = [link for link in links if not link.feed and link.due_s <= time_s]
-        if not (new or due):
+    def _connect_due_links(self, children: Children) -> bool:
+        """Start the connections that are due, a few at a time. Return whether any host awaits its first outcome."""
+        time_s = now_s()
+        starting = [link for link in self.links.values() if link.feed and not link.feed.has_samples]
+        due = [link for link in self.links.values() if not link.feed and link.reconnect_s <= time_s]
+        if due:
+            if self._fail_if_jump_host_refuses(due, time_s):
+                return True
+            # Untried hosts go first. The order is otherwise random, because neighbours are often down together.
+            due.sort(key=lambda link: (link.last_failure is not None, random.random()))
+            for link in due[: self._free_login_slots(starting, time_s)]:
+                link.connect(children, time_s)
+        return any(link.last.host.status == "connecting" for link in (*starting, *due))
+
+    def _free_login_slots(self, starting: list[Link], time_s: float) -> int:
+        """Return how many more logins may begin. One that takes far longer than the others gives up its slot."""
+        durations_s = [link.first_login_took_s for link in self.links.values() if link.first_login_took_s is not None]
+        slot_s = min(max(SLOT_IN_LOGINS * max(durations_s, default=SLOW_LOGIN_S), MIN_SLOT_S), SLOW_LOGIN_S)
+        logging_in = [link for link in starting if link.feed and not link.feed.has_logged_in]
+        taken = sum(time_s - link.connected_s < slot_s for link in logging_in)
+        return max(LOGINS_AT_ONCE - taken, 0)
+
+    def _fail_if_jump_host_refuses(self, due: list[Link], time_s: float) -> bool:
+        """Fail the untried hosts among `due` if a jump host keeps refusing the key. Return whether any were failed."""
+        untried = [link for link in due if link.last_failure is None]
+        refusal = self._jump_host_refusal() if untried else None
+        if refusal is None:
             return False
-        due.sort(key=lambda link: (link.failure is not None, random.random()))  # neighbours are often down together
-        login_s = max((link.login_s for link in links if link.login_s is not None), default=LOGIN_WITHIN_S)
-        turn_s = min(max(LEAST_TURN_S, TURN_IN_LOGINS * login_s), LOGIN_WITHIN_S)
-        busy = sum(time_s - link.started_s < turn_s for link in new if link.feed and not link.feed.has_logged_in)
-        if (refusal := self._common_refusal()) and (untried := [link for link in due if not link.failure]):
-            for link in untried:
-                link.spare(refusal, time_s)
-            return True
-        for link in due[: max(LOGINS_AT_ONCE - busy, 0)]:
-            link.connect(children, time_s)
-        return any(link.last.host.status == "connecting" for link in (*new, *due))
+        for link in untried:
+            link.fail_untried(refusal, time_s)
+        return True
 
-    def _common_refusal(self) -> Failure | None:
-        """A jump host that refused the key, where no host has been got to, is not offered it for each of the rest."""
-        links = self.links.values()
-        if any(link.feed and link.feed.has_logged_in for link in links):
+    def _jump_host_refusal(self) -> Failure | None:
+        """Return a jump host's refusal of the key, if several hosts have met one and no host is logged in to."""
+        if any(link.feed and link.feed.has_logged_in for link in self.links.values()):
             return None
-        refusals = [link.failure for link in links if link.failure and link.failure.is_on_the_way]
-        return refusals[0] if len(refusals) >= REFUSALS_ENOUGH else None
+        failures = (link.last_failure for link in self.links.values())
+        refusals = [failure for failure in failures if failure and failure.refused_by_jump_host]
+        return refusals[0] if len(refusals) >= JUMP_HOST_REFUSALS else None
 
-    async def _look(self, children: Children) -> list[Sample]:
-        news: list[Sample] = []
-        while self._dropped:
-            if (link := self._dropped.pop()).feed:
+    async def _poll(self, children: Children) -> list[Sample]:
+        """Poll every link, and return the new samples in order of time."""
+        samples: list[Sample] = []
+        while self._removed:
+            link = self._removed.pop()
+            if link.feed:
                 children.end(link.feed.child)
-            news += link.news
+            samples += link.new_samples
         children.reap()
-        time_s = began_s = now_s()
+        time_s = slice_began_s = now_s()
         for link in list(self.links.values()):
-            link.look(children, time_s)
+            link.poll(children, time_s)
             while link.notes:
                 self.note(link.name, link.notes.pop())
-            if link.news:
-                if link.feed and link.feed.origin and link.feed.origin.simulated and not self.origin.simulated:
-                    self.origin = self.origin._replace(simulated=True, about=link.feed.origin.about)
-                news += link.news
-                link.news = []
-                if (time_s := now_s()) - began_s > WORK_SLICE_S:
-                    await asyncio.sleep(0.001)
-                    time_s = began_s = now_s()
-        return sorted(news, key=lambda sample: sample.time_s)
+            if not link.new_samples:
+                continue
+            self._adopt_simulated_origin(link)
+            samples += link.new_samples
+            link.new_samples = []
+            time_s = now_s()
+            if time_s - slice_began_s > WORK_SLICE_S:
+                await asyncio.sleep(PAUSE_S)
+                time_s = slice_began_s = now_s()
+        return sorted(samples, key=lambda sample: sample.time_s)
+
+    def _adopt_simulated_origin(self, link: Link) -> None:
+        """Mark the whole session as simulated if this is the first host to say that it is."""
+        origin = link.feed.origin if link.feed else None
+        if origin and origin.simulated and not self.origin.simulated:
+            self.origin = self.origin._replace(simulated=True, about=origin.about)

@@ -1,4 +1,4 @@
-"""The system's ssh, with the user's own config, keys and known hosts."""
+"""The route to a host through the system's ssh, with the user's own config, keys and known hosts."""
 
 import os
 import re
@@ -6,8 +6,8 @@ import shlex
 from functools import partial
 from pathlib import Path
 
-from gputop.collectors.ssh.feed import told
-from gputop.collectors.ssh.hostlist import address
+from gputop.collectors.ssh.feed import safe_sentence
+from gputop.collectors.ssh.hostlist import parse_host
 from gputop.collectors.ssh.link import Failure, Route
 
 OPTIONS = (
@@ -19,51 +19,56 @@ OPTIONS = (
     "RemoteCommand=none",
     "LogLevel=INFO",  # the reasons are wanted, whatever the config says
 )
-AFTER_REFUSAL_S = 600  # fail2ban bans an address for five failures in ten minutes
-AFTER_HOST_KEY_S = 60
-_PROXY_ENDED = re.compile("UNKNOWN port 65535|_exchange_identification")
-# What ssh says, what that means, and how long to leave the host alone. The first that fits counts.
+RETRY_AFTER_REFUSAL_S = 600  # fail2ban bans an address for five failures in ten minutes
+RETRY_AFTER_UNKNOWN_KEY_S = 60
+_JUMP_HOST_CLOSED = re.compile("UNKNOWN port 65535|_exchange_identification")  # ssh's last line, when a proxy ends
+# A pattern in ssh's errors, the message for the user, and how long to leave the host alone. The first match is used.
 _FAILURES = (
     (
         r"IDENTIFICATION HAS CHANGED|REVOKED HOST KEY",
         "Its host key has changed. Ask its owner why; `{ssh}` shows the new one.",
-        AFTER_REFUSAL_S,
+        RETRY_AFTER_REFUSAL_S,
     ),
     (
         r"^Host key verification failed",
         "Its host key is not known. Run `{ssh}` once, and check the fingerprint.",
-        AFTER_HOST_KEY_S,
+        RETRY_AFTER_UNKNOWN_KEY_S,
     ),
     (
         r"Access denied by pam_slurm_adopt|Access denied: user \S+ .*has no active jobs",
         "It takes logins only from those who have a job on it.",
-        AFTER_REFUSAL_S,
+        RETRY_AFTER_REFUSAL_S,
     ),
     (
         r"Permission denied \(|Too many authentication failures",
-        "The key was refused ({said}). `{ssh}` must work with no prompt: see ssh-add and ssh-copy-id.",
-        AFTER_REFUSAL_S,
+        "The key was refused ({line}). `{ssh}` must work with no prompt: see ssh-add and ssh-copy-id.",
+        RETRY_AFTER_REFUSAL_S,
     ),
-    (r"^ssh: |: open failed: |Bad configuration option|Bad owner or permissions|^Unable to negotiate", "{said}.", None),
+    (r"^ssh: |: open failed: |Bad configuration option|Bad owner or permissions|^Unable to negotiate", "{line}.", None),
 )
 
 
-def _explain(by_hand: str, lines: list[str]) -> Failure | None:
-    for pattern, meaning, retry_s in _FAILURES:
-        if said := next((line for line in reversed(lines) if re.search(pattern, line)), None):
-            is_on_the_way = retry_s == AFTER_REFUSAL_S and bool(_PROXY_ENDED.search(lines[-1]))
-            return Failure(meaning.format(ssh=by_hand, said=told(said).rstrip(".")), retry_s, is_on_the_way)
-    return None
-
-
 def ssh_route(host: str, config: Path | None, command: str) -> Route:
-    destination, port = address(host)
-    chosen = [*(("-F", str(config)) if config else ()), *(("-p", port) if port else ())]
+    """Return the route to a host by ssh. `command` is how to start gputop there, or "" to search for it."""
+    destination, port = parse_host(host)
+    user_flags = ["-F", str(config)] if config else []
+    if port:
+        user_flags += ["-p", port]
     options = [word for option in OPTIONS for word in ("-o", option)]
     return Route(
-        "ssh",
-        ["ssh", "-T", "-x", *chosen, *options, "--", destination],
-        partial(_explain, shlex.join(["ssh", *chosen, destination])),
-        os.environ | {"SSH_ASKPASS_REQUIRE": "never"},  # the ssh to a jump host is not told of BatchMode
-        command,
+        via="ssh",
+        argv=["ssh", "-T", "-x", *user_flags, *options, "--", destination],
+        explain=partial(_explain_failure, shlex.join(["ssh", *user_flags, destination])),
+        environment=os.environ | {"SSH_ASKPASS_REQUIRE": "never"},  # BatchMode does not reach the ssh to a jump host
+        command=command,
     )
+
+
+def _explain_failure(manual_command: str, error_lines: list[str]) -> Failure | None:
+    """Return why ssh could not log in, if its errors are recognised. The message may suggest `manual_command`."""
+    for pattern, message, retry_s in _FAILURES:
+        if line := next((line for line in reversed(error_lines) if re.search(pattern, line)), None):
+            reason = message.format(ssh=manual_command, line=safe_sentence(line).rstrip("."))
+            is_refusal = retry_s == RETRY_AFTER_REFUSAL_S
+            return Failure(reason, retry_s, is_refusal and bool(_JUMP_HOST_CLOSED.search(error_lines[-1])))
+    return None
