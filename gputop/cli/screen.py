@@ -6,7 +6,6 @@ import signal
 import sys
 from typing import TYPE_CHECKING, Any
 
-from gputop.cli import garbage
 from gputop.cli.setup import CommandContext
 from gputop.cli.sources import STOP_SIGNALS
 from gputop.privacy.redact import printable
@@ -25,7 +24,6 @@ async def show(context: CommandContext, view: View, feed: Feed[Any]) -> int:
     app = Monitor(feed, view, context.look)
     for signal_number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(signal_number, app.exit)
-    garbage.for_the_long_run()
     with guarded_terminal():
         await app.run_async()
     with contextlib.suppress(OSError):  # after a hang-up there is no terminal to write to

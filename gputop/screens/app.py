@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from rich.console import COLOR_SYSTEMS, RenderableType
 from textual.app import App, SystemCommand
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.command import CommandPalette
 from textual.screen import Screen
 
@@ -22,7 +22,7 @@ from gputop.screens import replay
 from gputop.screens.canvas import Canvas
 from gputop.screens.feeds import Feed
 from gputop.screens.filter_prompt import FilterPrompt
-from gputop.screens.keys import APP_KEYS, keys_by_help
+from gputop.screens.keys import INTERRUPT_KEY, keys_by_help
 from gputop.screens.navigation import Navigation, create_page
 from gputop.screens.page import Page
 from gputop.screens.page_list import FLEET_PAGES, HOST_PAGES
@@ -43,7 +43,7 @@ class Monitor(App[None], inherit_bindings=False):
     CSS_PATH = "gputop.tcss"
     ALLOW_SELECT = False
     TITLE = "gputop"
-    BINDINGS: ClassVar[list[BindingType]] = [*APP_KEYS, *replay.REPLAY_KEYS]
+    BINDINGS: ClassVar[list[BindingType]] = [INTERRUPT_KEY, *replay.REPLAY_KEYS]
 
     def __init__(self, feed: Feed[Any], view: View, look: Appearance) -> None:
         super().__init__(ansi_color=True)
@@ -74,6 +74,7 @@ class Monitor(App[None], inherit_bindings=False):
         return home
 
     def on_mount(self) -> None:
+        """Show the first page, and start taking data from the feed."""
         resume_only_with_a_terminal()
         self._navigation.open(self._first_page_name)
         self.redraw()
@@ -123,7 +124,7 @@ class Monitor(App[None], inherit_bindings=False):
 
     def _display(self, screen: Screen[Any], renderable: RenderableType | None) -> None:
         """Decide who updates the terminal when Textual wants to: the painter for a page, and Textual for the rest."""
-        if isinstance(self.screen, Canvas):
+        if isinstance(screen, Canvas):
             self._send_changes(self.page)
         else:
             self._painter.forget()
@@ -163,20 +164,22 @@ class Monitor(App[None], inherit_bindings=False):
     def get_system_commands(self, screen: Screen[Any]) -> Iterator[SystemCommand]:
         """Yield the command palette's commands: one for each binding that works now and has a help sentence."""
         page = self.page
-        replay_bindings = list(Binding.make_bindings(replay.REPLAY_KEYS)) if self.state.player else []
-        replay_keys = {binding.key for binding in replay_bindings}
-        page_bindings = [binding for binding in page.enabled_bindings() if binding.key not in replay_keys]
+        replay_bindings = list(replay.REPLAY_BINDINGS.values()) if self.state.player else []
+        taken_keys = {self.COMMAND_PALETTE_BINDING, *(binding.key for binding in replay_bindings)}
+        page_bindings = [binding for binding in page.enabled_bindings() if binding.key not in taken_keys]
         for owner, bindings in ((page, page_bindings), (self, replay_bindings)):
             action_of = {binding.tooltip: binding.action for binding in bindings}
             for sentence, keys in keys_by_help(bindings).items():
-                title = f"{sentence:<{PALETTE_SENTENCE_WIDTH}} {keys}"
+                title = self._look.text(f"{sentence:<{PALETTE_SENTENCE_WIDTH}} {keys}")
                 yield SystemCommand(title, "", partial(self.run_action, action_of[sentence], owner))
 
     def action_command_palette(self) -> None:
+        """Open Textual's command palette. Under `--ascii` it gets ASCII borders."""
         css_class = "ascii" if self._look.ascii else ""
         self.push_screen(CommandPalette(placeholder="Search for a command", classes=css_class))
 
     def action_interrupt(self) -> None:
+        """Quit on Ctrl-C. Unlike `quit`, no screen can disable this action."""
         self.exit()
 
     def action_repaint(self) -> None:
@@ -192,6 +195,7 @@ class Monitor(App[None], inherit_bindings=False):
             signal.signal(signal.SIGTSTP, handler)
 
     def action_save_snapshot(self) -> None:
+        """Start saving a snapshot in the background."""
         self.state.show_message("Saving…")
         self.run_worker(self._save_snapshot())
 
@@ -222,6 +226,7 @@ class Monitor(App[None], inherit_bindings=False):
         self._player.toggle_pause()
 
     def action_replay_skip_seconds(self, seconds: float) -> None:
+        """Seek forward by that many seconds, or back if they are negative."""
         self._player.seek(self._player.position_s + seconds)
 
     def action_replay_skip_share(self, share: float) -> None:
@@ -230,10 +235,13 @@ class Monitor(App[None], inherit_bindings=False):
         self.action_replay_skip_seconds(seconds if share > 0 else -seconds)
 
     def action_replay_seek_tenths(self, tenths: int) -> None:
+        """Seek to that many tenths of the recording's length."""
         self._player.seek(self._player.length_s * tenths / 10)
 
     def action_replay_change_speed(self, steps: int) -> None:
+        """Play faster by that many of the preset speeds, or slower if `steps` is negative."""
         self._player.change_speed(steps)
 
     def action_replay_next_event(self, step: int) -> None:
+        """Go to the next event, or to the previous one with a step of -1."""
         replay.go_to_next_event(self.state, step)

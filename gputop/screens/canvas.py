@@ -31,6 +31,7 @@ class Canvas(Screen[None], inherit_bindings=False):
         self.frame, self._look = Block(), Appearance()
 
     def set_frame(self, frame: Block, look: Appearance) -> None:
+        """Keep the latest frame and its colours, without sending anything to the terminal."""
         self.frame, self._look = frame, look
 
     def request_redraw(self) -> None:

@@ -66,6 +66,7 @@ class LiveFeed(_SpooledFeed):
         watch.begin()
 
     async def play(self, changed: Callable[[], None]) -> None:
+        """Keep each of this machine's samples as it is read, and call `changed`. The watch updates the session."""
         async with aclosing(self._watch.samples(self.session.config.interval, self._duration_s)) as samples:
             async for sample in samples:
                 self._spool.add(sample)

@@ -34,6 +34,7 @@ class FilterPrompt(Canvas):
         return Block([ends(typed, [*keep.spans, (HINT_GAP, ""), *cancel.spans], width)])
 
     def _set_filter(self, text: str) -> None:
+        """Change the filter, tell the page below, and show the result."""
         self._view.filter = text
         self._filter_changed()
         self.request_redraw()
@@ -44,16 +45,19 @@ class FilterPrompt(Canvas):
             self._set_filter(self._view.filter + text)
 
     def on_key(self, event: events.Key) -> None:
+        """Add a typed character to the filter. Only keys with no binding arrive here."""
         self._append(event.character)
 
     def on_paste(self, event: events.Paste) -> None:
         self._append(event.text.strip())
 
     async def action_delete_character(self) -> None:
+        """Delete the filter's last character, once all that was typed before has been added."""
         await self.handle_earlier_keys()
         self._set_filter(self._view.filter[:-1])
 
     async def action_delete_all(self) -> None:
+        """Empty the filter, once all that was typed before has been added."""
         await self.handle_earlier_keys()
         self._set_filter("")
 
@@ -68,6 +72,7 @@ class FilterPrompt(Canvas):
         self._close()
 
     def _close(self) -> None:
+        """Close the prompt, unless it is closed already."""
         if self.is_active:
             self.app.pop_screen()
 

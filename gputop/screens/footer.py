@@ -21,10 +21,12 @@ class Hint(NamedTuple):
 
     @classmethod
     def of(cls, binding: Binding) -> "Hint":
+        """Return the hint for a binding of one key. The binding's description is the label."""
         return cls(binding.key, binding.key_display or key_name(binding.key), binding.description)
 
     @property
     def spans(self) -> Line:
+        """The hint as styled text."""
         return [(self.shown_keys, "key"), (f" {self.label}", "dim")]
 
 
@@ -43,12 +45,12 @@ def _join_hints(hints: tuple[Hint, ...]) -> Block:
 @lru_cache(maxsize=8)
 def hint_line(optional: tuple[Hint, ...], required: tuple[Hint, ...], width: int, has_more_below: bool) -> Block:
     """Return the footer: as many of the `optional` hints as fit, from the first on, and then the `required` ones."""
-    more: Line = [(" ↓ more", "dim")] if has_more_below else []
-    while optional and width_of(_join_hints(optional + required).lines[0] + more) > width:
+    more: Line = [("↓ more", "dim")] if has_more_below else []
+    room = width - width_of(more) - 1 if more else width
+    while optional and width_of(_join_hints(optional + required).lines[0]) > room:
         optional = optional[:-1]
     hints = _join_hints(optional + required)
-    right: Line = [(text.lstrip(), style) for text, style in more]
-    return Block([ends(hints.lines[0], right, width)], hints.targets)
+    return Block([ends(hints.lines[0], more, width)], hints.targets)
 
 
 def message_lines(message: FooterMessage, width: int) -> Block:

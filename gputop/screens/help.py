@@ -1,9 +1,11 @@
 """Draw a help page: the keys, taken from the pages' bindings, and then notes on the mouse and the symbols."""
 
+from functools import cache
+
 from textual.binding import Binding
 
 from gputop.render.lines import Block, Line, beside, labelled, rule, stack
-from gputop.screens.keys import APP_KEYS, GROUP_ORDER, declared_bindings, keys_by_help
+from gputop.screens.keys import GROUP_ORDER, INTERRUPT_KEY, declared_bindings, keys_by_help
 from gputop.screens.navigation import page_class
 from gputop.screens.page import PANE_GAP
 from gputop.screens.page_list import PageEntry
@@ -22,11 +24,12 @@ COMMON_SYMBOLS: Section = [
 UTILIZATION = ("Utilization", "The share of time in which any kernel ran, not how much of the chip it used")
 
 
+@cache
 def _key_sections(pages: tuple[PageEntry, ...]) -> dict[str, Section]:
     """Return the keys of the pages, the app and a replay, under the titles of their groups."""
     bindings = [binding for page in pages for binding in declared_bindings(page_class(page.name))]
     by_group: dict[Binding.Group | None, list[Binding]] = {group: [] for group in GROUP_ORDER}
-    for binding in (*bindings, *APP_KEYS, *REPLAY_KEYS):
+    for binding in (*bindings, INTERRUPT_KEY, *REPLAY_KEYS):
         by_group.setdefault(binding.group, []).append(binding)
     return {
         group.description: [(keys, sentence) for sentence, keys in keys_by_help(members).items()]
@@ -36,6 +39,7 @@ def _key_sections(pages: tuple[PageEntry, ...]) -> dict[str, Section]:
 
 
 def _draw_section(title: str, rows: Section, width: int) -> list[Line]:
+    """Return a section's title, and each term with its explanation wrapped beside it."""
     lines = [rule(title, width)]
     for term, explanation in rows:
         lines += labelled([(f" {term:<{TERM_WIDTH}}", "key")], explanation, width)
@@ -43,11 +47,12 @@ def _draw_section(title: str, rows: Section, width: int) -> list[Line]:
 
 
 def draw_help(pages: tuple[PageEntry, ...], notes: dict[str, Section], width: int) -> Block:
-    """Return the help for a list of pages, followed by the notes. A wide terminal gets two columns of like height."""
+    """Return the help for a list of pages, followed by the notes. A wide terminal gets two balanced columns."""
     sections = _key_sections(pages) | notes
     column_width = min((width - PANE_GAP) // 2, MAX_COLUMN_WIDTH) if width >= TWO_COLUMNS_FROM else width
     drawn = [_draw_section(title, rows, column_width) for title, rows in sections.items()]
     if column_width == width:
         return stack(*drawn)
-    layouts = (beside(stack(*drawn[:split]), column_width, stack(*drawn[split:])) for split in range(1, len(drawn)))
-    return min(layouts, key=len)
+    splits = ((stack(*drawn[:count]), stack(*drawn[count:])) for count in range(1, len(drawn)))
+    left, right = min(splits, key=lambda columns: max(map(len, columns)))
+    return beside(left, column_width, right)

@@ -65,8 +65,5 @@ def keys_by_help(bindings: Iterable[Binding]) -> dict[str, str]:
     return {sentence: " ".join(dict.fromkeys(key_names)) for sentence, key_names in names.items()}
 
 
-# These belong to the app. Ctrl-C also works while a filter is typed or the command palette is open.
-APP_KEYS = [
-    bind("ctrl+c", "interrupt", "Quit"),
-    bind("ctrl+p", "command_palette", "Search for a command by name"),
-]
+# This belongs to the app, so it also works while a filter is typed or the command palette is open.
+INTERRUPT_KEY = bind("ctrl+c", "interrupt", "Quit")

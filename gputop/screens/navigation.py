@@ -21,6 +21,7 @@ def create_page(name: str, state: MonitorState, **arguments: object) -> Any:
 
 
 def _is_in(pages: tuple[PageEntry, ...], name: str | None) -> bool:
+    """Return whether one of the pages has that name."""
     return any(page.name == name for page in pages)
 
 
@@ -35,6 +36,7 @@ class Navigation:
         return self._app.screen.name
 
     def _is_open(self, name: str) -> bool:
+        """Return whether the named page is anywhere on the stack of screens."""
         return any(screen.name == name for screen in self._app.screen_stack)
 
     def open(self, name: str, **arguments: object) -> None:
@@ -86,5 +88,6 @@ class Navigation:
             self.open(HOST_PAGES[0].name)
 
     def _close_host_pages(self) -> None:
+        """Close the host's pages on top of the stack, which uncovers the fleet's."""
         while _is_in(HOST_PAGES, self._top_name):
             self._app.pop_screen()

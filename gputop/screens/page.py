@@ -57,6 +57,7 @@ class Page(Canvas):
         bind("escape", "back", "Go back", PAGES, "back"),
         bind("s", "app.save_snapshot", "Save a snapshot of the session in this folder", GENERAL, "save"),
         bind("c", "copy_advice", "Copy the advice's action to the clipboard, also over SSH", GENERAL, "copy"),
+        bind("ctrl+p", "app.command_palette", "Search for a command by name", GENERAL, "commands"),
         bind("ctrl+l", "app.repaint", "Redraw the screen"),
         bind("ctrl+z", "app.suspend_to_shell", "Suspend gputop; fg resumes it"),
         bind("q,Q", "app.quit", "Quit", GENERAL, "quit"),
@@ -127,6 +128,7 @@ class Page(Canvas):
         return [binding for binding in bindings_by_key(type(self)).values() if self._is_enabled(binding)]
 
     def _is_enabled(self, binding: Binding) -> bool:
+        """Return whether `check_action` allows the binding's action now."""
         _namespace, action, parameters = actions.parse(binding.action)
         return bool(self.check_action(action, parameters))
 
@@ -137,6 +139,7 @@ class Page(Canvas):
         self._top_row += rows
 
     def action_move_half_screen(self, direction: int) -> None:
+        """Move down by half the terminal's height, or up with a direction of -1."""
         self.action_move(direction * max(self.app.size.height // 2, 1))
 
     def action_next_page(self, step: int) -> None:
@@ -163,6 +166,7 @@ class Page(Canvas):
             self.state.show_message("There is no action to copy.")
 
     def prompt_for_filter(self, on_change: Callable[[], None] = lambda: None) -> None:
+        """Open the prompt that edits the view's filter. `on_change` is called after each edit."""
         self.app.push_screen(FilterPrompt(self.view, on_change))
 
     def on_key(self) -> None:
@@ -179,6 +183,7 @@ class Page(Canvas):
             self.app.simulate_key(str(target.argument))
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
+        """Act on the target under the mouse, if the last frame has one there."""
         target = self.frame.target_at(event.screen_x, event.screen_y)
         if target is None or not self.is_active:
             return

@@ -34,8 +34,8 @@ REPLAY_KEYS = [
     bind("left_square_bracket", "replay_change_speed(-1)", "Play slower", REPLAY, "speed", "[]"),
     bind("right_square_bracket", "replay_change_speed(1)", "Play faster", REPLAY),
 ]
-# The bar has a hint for the first key of each binding with a label. A narrow bar drops the last ones first.
-_BAR_HINTS = [Hint.of(next(iter(Binding.make_bindings([each])))) for each in REPLAY_KEYS if each.description]
+REPLAY_BINDINGS = {binding.key: binding for binding in Binding.make_bindings(REPLAY_KEYS)}  # one for each key
+_BAR_HINTS = [Hint.of(REPLAY_BINDINGS[key]) for key in ("n", "p", "left", "left_square_bracket")]  # as many as fit
 
 STATUS_WIDTH, MIN_BAR_WIDTH = 9, 26
 SHOW_DATE_FROM_S = 6 * 3600  # in a shorter session the time of day is enough
@@ -65,6 +65,7 @@ def partial_history_note(state: MonitorState) -> Line:
 
 
 def _status(player: "Player[Any]") -> str:
+    """Return the word or the speed that stands at the left of a replay's bar."""
     if player.seeking:
         return "seeking…"
     if player.ended:

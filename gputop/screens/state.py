@@ -32,7 +32,7 @@ class MonitorState:
         # Testing for the class would make the live monitor import the player.
         self.player = cast("Player[Any]", feed) if hasattr(feed, "seek") else None
         self.fleet: FleetState | None = None
-        if feed.session.origin.fleet and not isinstance(feed.session, Session):
+        if not isinstance(feed.session, Session):
             from gputop.screens.fleet import state as fleet_state
 
             self.fleet = fleet_state.FleetState(feed, view)
@@ -50,6 +50,7 @@ class MonitorState:
         return self._message if self._message and time.monotonic() <= self._message.until_s else None
 
     def show_message(self, text: str, role: str = "") -> None:
+        """Show text in the footer for a while. `role` is its style in the palette, such as "warning"."""
         self._message = FooterMessage(printable(text), role, time.monotonic() + MESSAGE_S)
 
     def clear_message(self) -> None:

@@ -16,6 +16,7 @@ class _OutputIgnoringErrors(io.FileIO):
     """A file whose writes never fail. An error would end Textual's writer thread, and the app would then block."""
 
     def write(self, data: Any) -> int:
+        """Write the bytes. If that fails, drop them and report that all were written."""
         try:
             return super().write(data)
         except OSError:

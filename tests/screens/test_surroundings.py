@@ -71,7 +71,8 @@ def test_a_closed_or_full_stream_gives_no_traceback(redirection, status):
 
 
 def test_the_first_frame_waits_for_neither_the_predictor_nor_the_readers_of_files_nor_the_printers():
-    listing = "import sys, gputop.cli.main, gputop.commands.monitor, gputop.cli.screen; print(*sys.modules)"
+    listing = "import sys, gputop.cli.main, gputop.commands.monitor, gputop.cli.live_monitor, gputop.cli.screen, "
+    listing += "gputop.screens.host.overview; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", listing], text=True).split()
     unwanted = (
         "gputop.estimate.speed",

@@ -126,7 +126,7 @@ def _row_layout(moment: Moment, tiles: Sequence[Tile], gpu_count: int, width: in
     """Choose the widest cells that leave room for the rest of a row, and show the users if they fit as well."""
     name_width = min(max(len("Host"), *map(cells, moment.fleet.sessions)), MAX_NAME_WIDTH, width // 5)
     room = width - name_width - NAME_PADDING - WASTE_WIDTH - 3  # a space before the waste, and two after it
-    cell_width = next((each for each, reserved in _ROW_CELL_WIDTHS if each * gpu_count + reserved <= room), 1)
+    cell_width = next((cell for cell, reserved in _ROW_CELL_WIDTHS if cell * gpu_count + reserved <= room), 1)
     longest_users = max((cells(tile.users) for tile in tiles), default=0)
     user_width = 0
     if longest_users and cell_width * gpu_count + USER_WIDTH + MIN_STATE_WIDTH <= room:

@@ -37,14 +37,17 @@ class Metric(NamedTuple):
 
 
 def _percent_of(value: float | None, peak: float | None) -> float | None:
+    """Return `value` as a percentage of `peak`, or None if either is unknown."""
     return None if value is None or not peak else 100 * value / peak
 
 
 def _waste_pct(member: FleetHost, track: GpuTrack, reading: Reading) -> float | None:
+    """Return the share of the GPU's time that is being wasted now, or None if it is unknown."""
     return member.meters[track.index].now.wasted_pct if track.index in member.meters else None
 
 
 def _memory_pct(member: FleetHost, track: GpuTrack, reading: Reading) -> float | None:
+    """Return the share of the GPU's memory that is in use, or None if it is unknown."""
     return _percent_of(reading.memory_used_bytes, track.gpu.device.memory_total_bytes)
 
 

@@ -13,10 +13,10 @@ from gputop.render.lines import Block, Line, Target, ends, rule, width_of
 FULL_CARD_ROWS = 7  # that a notice usually takes when none of its sentences is cut
 MIN_CARD_ROWS = 3
 MIN_SAMPLES_TO_WATCH = 3  # with fewer, as for a single frame, no advice is on its way
-NOTHING_TO_ACT_ON: Line = [("  Nothing to act on.", "dim")]
 
 
 def running_job_count(moment: Moment) -> int:
+    """Return the number of jobs that are on a GPU now."""
     return sum(1 for job in moment.standings.jobs.values() if job.gpus)
 
 
@@ -89,6 +89,11 @@ def filtered_notices(moment: Moment, view: FleetView) -> list[Notice]:
     ]
 
 
+def no_notices_line(moment: Moment) -> Line:
+    """Return the line that says why a list of notices is empty."""
+    return [("  No advice matches the filter." if moment.notices else "  Nothing to act on.", "dim")]
+
+
 def advice_pane(moment: Moment, view: FleetView, width: int, height: int) -> Block:
     """Return the most urgent notices: as cards while that leaves a line for each of the next, and then a line each."""
     notices = filtered_notices(moment, view)
@@ -103,7 +108,8 @@ def advice_pane(moment: Moment, view: FleetView, width: int, height: int) -> Blo
         body.add(Block(lines, [Target(0, 0, width, len(lines), "notice", notice.key)]))
         shown += 1
     heading = rule("Advice", width, f"{shown} of {len(notices)}" if shown < len(notices) else "")
-    pane = Block([heading], [Target(0, 0, width, 1, "page", "notices")]).add(body if notices else [NOTHING_TO_ACT_ON])
+    pane = Block([heading], [Target(0, 0, width, 1, "page", "notices")])
+    pane.add(body if notices else [no_notices_line(moment)])
     rows_without_last_blank = len(pane) if pane.lines[-1] else len(pane) - 1
     return pane.window(0, min(rows_without_last_blank, height))
 

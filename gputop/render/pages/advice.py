@@ -75,13 +75,20 @@ def all_advice(session: Session, width: int) -> Block:
 
 def _by_section(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
     """Sort the findings into the list's sections, and return those by title."""
-    actionable = [finding for finding in findings if finding.advice.actionable]
-    remarks = [finding for finding in findings if finding.until_s is None and not finding.advice.actionable]
-    judged = [finding for finding in remarks if not finding.advice.waiting]
-    waiting = (finding for finding in findings if finding.until_s is None and finding.advice.waiting)
+    to_act_on, earlier, checked, waiting = [], [], [], []
+    for finding in findings:
+        if finding.until_s is not None:
+            if finding.advice.actionable:
+                earlier.append(finding)
+        elif finding.advice.actionable:
+            to_act_on.append(finding)
+        elif finding.advice.waiting:
+            waiting.append(finding)
+        else:
+            checked.append(finding)
     return {
-        "To act on": [finding for finding in actionable if finding.until_s is None],
-        "Earlier": [finding for finding in actionable if finding.until_s is not None],
-        "Also checked": without_repeats(judged + _past_remarks(findings)),
+        "To act on": to_act_on,
+        "Earlier": earlier,
+        "Also checked": without_repeats(checked + _past_remarks(findings)),
         "Not judged yet": without_repeats(waiting),
     }

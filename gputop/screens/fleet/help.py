@@ -8,7 +8,10 @@ from gputop.screens.help import COMMON_SYMBOLS, UTILIZATION, Section, draw_help
 from gputop.screens.page_list import FLEET_PAGES
 
 NOTES: dict[str, Section] = {
-    "Mouse": [("Click", "Select a row; again to open it. The legend changes the metric, and a heading the order")],
+    "Mouse": [
+        ("Click", "Select a row, and click again to open it"),
+        ("", "Click the legend for the next metric, or a heading for the next sort order"),
+    ],
     "Map": [
         ("Metrics", "Utilization, waste, memory, power, tensor cores, temperature"),
         ("Sort orders", "Hosts by trouble, waste or name. Jobs and users by waste now or so far"),

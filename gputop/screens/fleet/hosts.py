@@ -34,15 +34,18 @@ class HostsPage(FleetPage):
         bind("M", "next_metric(-1)", "Show the previous metric on the map", HEAT_MAP),
         bind("escape", "back", "On the map, clear the filter", HEAT_MAP),
     ]
-    FOOTER_KEYS = ("enter", "m", "full_stop", "a", "tab", "slash", "s")
+    FOOTER_KEYS = ("enter", "m", "full_stop", "a", "tab", "slash", "s", "ctrl+p")
 
     def open_row(self, key: str) -> None:
+        """Open the overview of the host with that name."""
         self.open_host(key, Row())
 
     def action_move_columns(self, columns: int) -> None:
+        """Move the selection right by that many columns of tiles, or left. A map of rows has no columns."""
         self.action_move(columns * self.fleet_view.tiles_per_column)
 
     def action_next_metric(self, step: int) -> None:
+        """Show the next metric on the map, or the previous one with a step of -1."""
         self.fleet_view.metric_index = (self.fleet_view.metric_index + step) % len(METRICS)
 
     def action_back(self) -> None:
@@ -82,11 +85,13 @@ class HostsPage(FleetPage):
         """
         moment = self.moment
         wanted_rows = max(running_job_count(moment), len(user_rows(moment)), 1) + TABLE_HEADING_ROWS
-        advice_rows = min(1 + max(len(moment.notices), 1), max(height // 2, MIN_ADVICE_ROWS))  # its rule, a line each
+        rule_and_a_line_each = 1 + max(len(moment.notices), 1)
+        advice_rows = min(rule_and_a_line_each, max(height // 2, MIN_ADVICE_ROWS))
         tables = self._draw_jobs_beside_users(width, min(wanted_rows, height - blank_rows - advice_rows))
         rows_left = height - len(tables)
         if blank_rows or rows_left >= len(moment.notices) + ADVICE_CARD_ROWS:
-            return stack(heat, tables, advice_pane(moment, self.fleet_view, width, rows_left + blank_rows - 2))
+            rows_left -= 2 - blank_rows  # `stack` puts a blank line above the tables, and one below
+            return stack(heat, tables, advice_pane(moment, self.fleet_view, width, rows_left))
         return heat.add(tables).add(advice_pane(moment, self.fleet_view, width, rows_left))
 
     def _draw_jobs_beside_users(self, width: int, height: int) -> Block:

@@ -15,7 +15,7 @@ class JobsPage(FleetPage):
         return job_table(self.moment, self.fleet_view, width, height)
 
     def open_row(self, key: str) -> None:
-        """Open the job on the host that has its main finding, or else on the host that it was last seen to start on.
+        """Open the job on the host that has its main finding, or else on the last of its hosts.
 
         If that host no longer remembers the job, open its overview.
         """
@@ -24,9 +24,9 @@ class JobsPage(FleetPage):
         if account is None:
             return
         finding = account.main_finding(self.moment.standings.jobs[key].now, current=True)
-        parts = list(account.parts)
-        parts_with_finding = [(host, job_id) for host, job_id in parts if finding and finding.host == host]
-        host, job_id = (parts_with_finding or parts)[-1]
+        hosts_and_ids = list(account.parts)  # a job has an id of its own on each host
+        with_finding = [(host, job_id) for host, job_id in hosts_and_ids if finding and finding.host == host]
+        host, job_id = (with_finding or hosts_and_ids)[-1]
         if fleet.sessions[host].job(job_id) is None:
             self.open_host(host, Row())
         else:

@@ -1,7 +1,7 @@
 """The page with all of a fleet's advice."""
 
 from gputop.render.fleet.notices import Notice
-from gputop.render.fleet.summary import NOTHING_TO_ACT_ON, filtered_notices
+from gputop.render.fleet.summary import filtered_notices, no_notices_line
 from gputop.render.lines import Block, Line, Target, rule, with_style
 from gputop.render.pages.advice import MAX_WIDTH
 from gputop.render.view import Row
@@ -16,6 +16,7 @@ class NoticesPage(FleetPage):
     _first_shown = 0  # the position of the notice at the top of the page
 
     def selected_notice(self) -> Notice | None:
+        """Return the notice that is selected in this page's list."""
         key = self.selected_key
         return next((notice for notice in self.moment.notices if notice.key == key), None)
 
@@ -31,17 +32,21 @@ class NoticesPage(FleetPage):
         notices = {notice.key: notice for notice in filtered_notices(self.moment, view)}
         order = view.ordered(self.short_name, list(notices))
         if not order:
-            return Block([rule("Advice", width), NOTHING_TO_ACT_ON])
+            return Block([rule("Advice", width), no_notices_line(self.moment)])
         selected = view.position(self.short_name)
         most_cards = height // 2  # a card takes at least a line and a blank one
         first = max(min(self._first_shown, selected), selected - most_cards)
-        cards = {key: notices[key].lines(width) for key in order[first : max(selected + most_cards, selected + 1)]}
-        while first < selected and sum(len(cards[key]) + 1 for key in order[first : selected + 1]) > height:
+        cards = [
+            _clickable_card(key, notices[key].lines(width), width, is_selected=key == order[selected])
+            for key in order[first : selected + most_cards]
+        ]
+        while first < selected and sum(map(len, cards[: selected - first + 1])) > height:
+            del cards[0]  # scroll down until the whole of the selected card is in sight
             first += 1
         self._first_shown = first
         body = Block([rule("Advice", width, f"{selected + 1} of {len(order)}")])
-        for key in order[first : selected + most_cards]:
-            body.add(_clickable_card(key, cards[key], width, is_selected=key == order[selected]))
+        for card in cards:
+            body.add(card)
         return body
 
 

@@ -44,6 +44,7 @@ class FleetPage(Page):
 
     @property
     def moment(self) -> Moment:
+        """The fleet's figures for the current frame."""
         return self.fleet_state.moment
 
     @property
@@ -78,6 +79,7 @@ class FleetPage(Page):
         """Show more about the row with that key."""
 
     def action_open_selected(self) -> None:
+        """Open the selected row, if the page has any."""
         key = self.selected_key
         if key is not None:
             self.fleet_state.select(self.short_name, key)  # so that it is still selected on the way back
@@ -96,9 +98,11 @@ class FleetPage(Page):
             self.fleet_view.sort_from_scratch(self.short_name)
 
     def action_filter(self) -> None:
+        """Prompt for a filter. Each edit sorts the rows again, so that none keeps its old position."""
         self.prompt_for_filter(on_change=self.fleet_view.orders.clear)
 
     def action_refuse_remote_process(self) -> None:
+        """Explain why the keys for signals and the environment do nothing in a fleet."""
         self.state.show_message(REMOTE_PROCESS, "warning")
 
     def selected_notice(self) -> Notice | None:
@@ -110,6 +114,7 @@ class FleetPage(Page):
         return None
 
     def advice_to_copy(self) -> Advice | None:
+        """Return the selected notice's advice. A notice about a silent host has none."""
         notice = self.selected_notice()
         return notice.finding.advice if notice and notice.finding else None
 

@@ -95,6 +95,7 @@ class RedrawLimiter:
         self._drawn_at_s = self._key_pressed_at_s = 0.0
 
     def note_key_press(self) -> None:
+        """Record that a key was just pressed, so that the next redraw lets its answer go first."""
         self._key_pressed_at_s = time.monotonic()
 
     def request_redraw(self) -> None:

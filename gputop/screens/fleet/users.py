@@ -24,6 +24,7 @@ class UsersPage(FleetPage):
         return user_table(self.moment, self.fleet_view, width, height)
 
     def open_row(self, key: str) -> None:
+        """Go to the map, filtered to the hosts of the user with that name."""
         self.view.filter = _FILTER_FOR_ROW.get(key, key)
         self.fleet_view.sort_from_scratch("hosts")
         self.navigation.open("fleet.hosts")

@@ -66,10 +66,12 @@ class ChoicePage(HostPage):
         self.selected_label = options[clamp_index(position + rows, len(options))].label
 
     def action_next_gpu(self, step: int) -> None:
+        """Select the next or previous GPU, and go back to the advised option for it."""
         super().action_next_gpu(step)
         self.selected_label = None
 
     def handle_click(self, target: Target) -> None:
+        """Select the option that was clicked in the plot or in the table."""
         if target.action == "option":
             self.selected_label = str(target.argument)
         else:
@@ -106,11 +108,14 @@ class ChoicePage(HostPage):
         for finding in self.session.findings.current:
             if RULES[finding.advice.rule].chooses_gpu and self._is_about_selection(finding):
                 return [text for text in (f"{finding.advice.title}.", finding.advice.action) if text]
-        if muted := [each.id for each in RULES.values() if each.chooses_gpu and each.id in self.session.config.mute]:
+        if muted := [
+            rule_id for rule_id in RULES if RULES[rule_id].chooses_gpu and rule_id in self.session.config.mute
+        ]:
             return [f"The config mutes {' and '.join(muted)}."]
         return ["No job is working on this GPU."]
 
     def _draw_why_no_comparison(self, width: int) -> Block:
+        """Return the body for a GPU that has no ranking: the reason, and what a ranking needs."""
         indent: Line = [(" ", "")]
         lines = [rule("Nothing to compare", width)]
         for reason in self._reasons_for_no_comparison():
@@ -152,6 +157,7 @@ def _draw_one_column(choice: Choice, selected: Option, width: int, height: int) 
 
 
 def _draw_footnote(choice: Choice, width: int) -> list[Line]:
+    """Return the note below the table, wrapped. It is empty if the ranking needs none."""
     text = footnote(choice.ranking)
     return labelled([("  ", "")], text, width, "dim") if text else []
 
@@ -170,6 +176,7 @@ def _draw_table(choice: Choice, selected: Option, width: int, height: int) -> Bl
 
 
 def _fact_label(label: str) -> Line:
+    """Return a fact's label, indented and padded so that the facts line up."""
     return [(f"  {label}".ljust(LABEL_WIDTH), "dim")]
 
 

@@ -39,10 +39,12 @@ class ConfirmPage(HostPage):
         return action in ("send", "cancel", "move", "move_half_screen")
 
     def on_key(self) -> None:
+        """Cancel. Only keys that neither answer nor scroll arrive here."""
         self.action_cancel()
         self.request_redraw()
 
     def action_cancel(self) -> None:
+        """Close the question without sending anything, unless it is closed already."""
         if self.is_active:
             self.navigation.back()
 
@@ -63,6 +65,7 @@ class ConfirmPage(HostPage):
         self.state.show_message(" ".join([outcome, *errors[:ERRORS_SHOWN]]), "warning" if errors else "")
 
     def draw_body(self, width: int, height: int) -> Block:
+        """Return the question, and the pid, user and command of each process."""
         question = f"Send {self._signal.name} to {units.count(len(self._processes), 'process')}?"
         body = Block([rule(question, width, style="heading warning"), []])
         for process in self._processes:

@@ -20,10 +20,12 @@ class EnvironmentPage(HostPage):
         self._why_empty = ""
 
     def heading(self) -> Heading:
+        """Name the selected job, or the host if there is none."""
         job = self.view.job_of(self.session)
         return job_heading(self.session, job) if job else super().heading()
 
     def draw_body(self, width: int, height: int) -> Block:
+        """Return the command and the variables. Those are read again only when another process is selected."""
         process = self.view.process_of(self.session)
         if process is None:
             return no_job_note(self.session)

@@ -48,6 +48,7 @@ class EventsPage(HostPage):
         return action != "go_to_event" or self.state.player is not None
 
     def action_move(self, rows: int) -> None:
+        """Select the event that many rows further down, or up."""
         if events := self._events():
             self.state.selected_mark = events[clamp_index(self._selected_position(events) + rows, len(events))]
 
@@ -92,6 +93,7 @@ class EventsPage(HostPage):
         return ", ".join(notes)
 
     def _event_line(self, event: Mark, gpus_width: int) -> Line:
+        """Return an event's symbol, time, GPUs and text."""
         return [
             (" ", ""),
             symbol(event),
@@ -102,6 +104,7 @@ class EventsPage(HostPage):
 
 
 def _gpus_text(event: Mark) -> str:
+    """Return an event's GPUs, such as "GPU 0-3", or "" if it is about none."""
     return f"GPU {units.index_ranges(list(event.gpus))}" if event.gpus else ""
 
 

@@ -26,6 +26,7 @@ class GpuPage(HostPage):
         self.navigation.open("host.job")
 
     def heading(self) -> Heading:
+        """Name the selected GPU, or the host if it has none."""
         track = self.view.track_of(self.session)
         if track is None:
             return super().heading()

@@ -7,7 +7,8 @@ from gputop.screens.page_list import HOST_PAGES
 
 NOTES: dict[str, Section] = {
     "Mouse": [
-        ("Click", "Select a row; again to open it. A heading sorts, and ▸ folds"),
+        ("Click", "Select a row, and click again to open it"),
+        ("", "Click a heading to sort by it, or ▸ to unfold a job"),
         ("Point", "On a graph, show the values at that time"),
     ],
     "Marks": [*COMMON_SYMBOLS, ("▸ ▪", "On a replay's bar, a job's start and its end")],

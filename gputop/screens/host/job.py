@@ -58,10 +58,12 @@ class JobPage(HostPage):
         return job if job and (self.session.tracks_of(job) or job.steps or job.server) else None
 
     def heading(self) -> Heading:
+        """Name the job, or the host if there is no job to show."""
         job = self._shown_job()
         return job_heading(self.session, job) if job else super().heading()
 
     def draw_body(self, width: int, height: int) -> Block:
+        """Return the job's graphs and advice, laid out for the width, above its command and processes."""
         job = self._shown_job()
         if job is None:
             return no_job_note(self.session)

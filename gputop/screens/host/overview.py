@@ -46,7 +46,7 @@ class OverviewPage(HostPage):
         bind("f", "fold_selected", "Unfold or fold the selected job's processes", JOBS),
         bind("space", "tag", "Tag the selected row, to signal several at once", JOBS),
     ]
-    FOOTER_KEYS = ("enter", "a", "w", "s", "slash", "t", "tab", "E", "full_stop")
+    FOOTER_KEYS = ("enter", "a", "w", "s", "slash", "t", "tab", "E", "full_stop", "ctrl+p")
     SCROLLS_BODY = False
     WHEEL_ROWS = 1
 
@@ -57,13 +57,15 @@ class OverviewPage(HostPage):
         return self.state.fleet is not None and self.state.fleet.has_several_hosts
 
     def footer_keys(self) -> tuple[str, ...]:
+        """Return the usual keys. In a fleet, Esc comes first, since it leads to the other hosts."""
         if self._is_one_of_several_hosts:
-            return ("escape", "enter", "a", "w", "slash", "t", "tab", "E")
+            return ("escape", "enter", "a", "w", "slash", "t", "tab", "E", "ctrl+p")
         return self.FOOTER_KEYS
 
     # The selection
 
     def _selectable_rows(self) -> list[Row]:
+        """Return the rows that the selection moves through: the GPUs, and then the table of jobs."""
         gpu_rows = [Row(gpu=track.index) for track in self.session.tracks]
         return gpu_rows + [entry.row for entry in table_entries(self.session, self.view)]
 
@@ -90,6 +92,7 @@ class OverviewPage(HostPage):
     # Keys and clicks
 
     def action_open_selected(self) -> None:
+        """Open the page of the selected job, or else of the selected GPU."""
         self.navigation.open("host.job" if self.view.selected.job else "host.gpu")
 
     def action_back(self) -> None:
@@ -106,9 +109,11 @@ class OverviewPage(HostPage):
         view.sort = column
 
     def action_next_sort(self, step: int) -> None:
+        """Sort the jobs by the next column, or by the previous one with a step of -1."""
         self._sort_by(SORT_KEYS[(SORT_KEYS.index(self.view.sort) + step) % len(SORT_KEYS)])
 
     def action_reverse_sort(self) -> None:
+        """Reverse the order of the jobs."""
         self._sort_by(self.view.sort)
 
     def action_toggle_tree(self) -> None:
@@ -116,6 +121,7 @@ class OverviewPage(HostPage):
         self.view.tree, self.view.toggled = not self.view.tree, set()
 
     def _toggle_fold(self, row: Row) -> None:
+        """Unfold the row's job into its processes, or fold it again. A GPU's row is ignored."""
         if row.job:
             self.view.toggled ^= {row.job}
 
@@ -146,11 +152,12 @@ class OverviewPage(HostPage):
     # Drawing
 
     def draw_body(self, width: int, height: int) -> Block:
+        """Return the GPUs above the other parts. A host without GPUs shows its servers or its probed job."""
         session, view = self.session, self.view
         if not session.tracks and session.servers:
             return self._above_advice(self._draw_servers(width, height - MIN_ADVICE_ROWS - 1), width, height)
         if not session.tracks and (job := view.job_of(session)):
-            return self._above_advice(self._draw_job_without_gpus(job, width, height), width, height, min_rows=2)
+            return self._above_advice(self._draw_job_without_gpus(job, width, height), width, height, QUIET_ADVICE_ROWS)
         track = view.track_of(session)
         top = self._draw_gpus_and_servers(track, width, height)
         rows_left = height - len(top)
@@ -170,6 +177,7 @@ class OverviewPage(HostPage):
         return stack(jobs, steps_pane(self.session, job, min(width, MAX_WIDTH), brief=height < FULL_STEPS_FROM_ROWS))
 
     def _draw_jobs(self, width: int, max_rows: int) -> Block:
+        """Return the table of jobs, no higher than it needs and than `max_rows`."""
         entries = table_entries(self.session, self.view)
         return job_table(self.session, self.view, entries, width, min(len(entries) + JOBS_HEADING_ROWS, max_rows))
 
@@ -202,8 +210,10 @@ class OverviewPage(HostPage):
 
         The jobs may take half of the height, or all that the graphs cannot use.
         """
-        jobs = self._draw_jobs(width, max(height // 2 - 1, height - MAX_ROWS - 2))
-        blank_rows = 3 if height >= BOTTOM_GAP_FROM_ROWS else 2
+        blank_rows = 2  # above and below the panes
+        jobs = self._draw_jobs(width, max(height // 2 - 1, height - MAX_ROWS - blank_rows))
+        if height >= BOTTOM_GAP_FROM_ROWS:
+            blank_rows += 1
         pane_rows = height - len(jobs) - blank_rows
         main_width, side_width = pane_widths(width)
         charts = graphs(self.session, self.view, [track] if track else [], main_width, pane_rows)
@@ -223,12 +233,14 @@ class OverviewPage(HostPage):
 
     def _draw_one_column(self, top: Block, track: GpuTrack | None, width: int, height: int) -> Block:
         """Return a narrow page: `top`, and in the `height` rows below it the graphs, the jobs and the advice."""
-        has_blank_lines = height >= MIN_JOBS_ROWS + MIN_ADVICE_ROWS + 2
+        blank_rows = 2  # between the parts, if they can be spared
+        has_blank_lines = height >= MIN_JOBS_ROWS + MIN_ADVICE_ROWS + blank_rows
         if has_blank_lines:
-            height -= 2
+            height -= blank_rows
         has_advice = any(map(is_worth_showing, self.session.findings.current))
         rows_without_advice = height - (MIN_ADVICE_ROWS if has_advice else QUIET_ADVICE_ROWS)
-        jobs = self._draw_jobs(width, min(max(rows_without_advice, MIN_JOBS_ROWS), max(height // 2, USUAL_JOBS_ROWS)))
+        fair_share = max(height // 2, USUAL_JOBS_ROWS)
+        jobs = self._draw_jobs(width, min(max(rows_without_advice, MIN_JOBS_ROWS), fair_share))
         charts, advice = self._draw_graphs_and_advice(track, width, height - len(jobs))
         return stack(top, charts, jobs, advice) if has_blank_lines else top.add(jobs).add(advice)
 

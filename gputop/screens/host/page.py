@@ -74,6 +74,7 @@ class HostPage(Page):
         return lines
 
     def action_next_gpu(self, step: int) -> None:
+        """Select the next GPU, or the previous one with a step of -1. After the last comes the first."""
         tracks, track = self.session.tracks, self.view.track_of(self.session)
         if track:
             self.view.selected = Row(gpu=tracks[(tracks.index(track) + step) % len(tracks)].index)
@@ -89,13 +90,13 @@ class HostPage(Page):
         self.prompt_for_filter()
 
     def advice_to_copy(self) -> Advice | None:
-        """Return the first advice with an action. Advice on the selected GPU comes before advice on others."""
+        """Return the first advice with an action. Advice on other GPUs counts only if the selected one has none."""
         track = self.view.track_of(self.session)
         findings = in_focus(self.session, [track.index] if track else [])
-        if track:
-            on_gpu = [finding for finding in findings if track.index in finding.gpus]
-            findings = [finding for finding in on_gpu if finding.advice.actionable or finding.advice.paste] or findings
-        return next((finding.advice for finding in findings if finding.advice.action), None)
+        on_selected_gpu = [finding.advice for finding in findings if track and track.index in finding.gpus]
+        worth_copying = [advice for advice in on_selected_gpu if advice.actionable or advice.paste]
+        candidates = worth_copying or [finding.advice for finding in findings]
+        return next((advice for advice in candidates if advice.action), None)
 
     def rows_to_signal(self) -> set[Row]:
         """Return the rows that a signal is meant for: the tagged ones, or else the selected one."""
