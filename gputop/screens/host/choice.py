@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gputop.advisor.findings import Choice, Finding, choices
 from gputop.advisor.gpu_choice.ranking import Option
 from gputop.render.choice_plot import choice_plot
-from gputop.render.choice_table import facts_of, footnote, ranked_table, spend_name, whose
+from gputop.render.choice_table import facts_by_importance, facts_of, footnote, ranked_table, spend_name, whose
 from gputop.render.lines import Block, Line, Target, beside, cut, labelled, rule, stack
 from gputop.rule_list import RULES
 from gputop.screens.host.page import Heading, HostPage
@@ -19,7 +19,6 @@ TABLE_HEADING_ROWS = 2  # its rule and its column titles
 BRIEF_DETAIL_ROWS, FULL_DETAIL_ROWS = 2, 6  # for the selected option
 TWO_PANES_FROM_ROWS = MIN_TABLE_ROWS + FULL_DETAIL_ROWS + 4  # with the footnote and a blank line
 LABEL_WIDTH = 8
-BRIEF_FACT_ORDER = ("Loses", "Why", "Do", "Price", "Note", "Holds", "Gain")  # the most important first
 
 
 class Comparison(NamedTuple):
@@ -190,9 +189,7 @@ def _draw_full_details(choice: Choice, selected: Option, width: int) -> list[Lin
 
 def _draw_brief_details(choice: Choice, selected: Option, width: int) -> list[Line]:
     """Return the most important facts about the selected option that the table does not give, on a line each."""
-    facts = sorted(facts_of(selected, choice), key=lambda fact: BRIEF_FACT_ORDER.index(fact[0]))
-    if selected.is_safe:  # what it loses is minor, and the table names it
-        facts = [(label, text) for label, text in facts if label != "Loses"]
+    facts = facts_by_importance(selected, choice)
     return [[*_fact_label(label), (cut(text, width - LABEL_WIDTH), "")] for label, text in facts[:BRIEF_DETAIL_ROWS]]
 
 
