@@ -150,3 +150,18 @@ async def test_the_only_host_is_shown_until_a_second_one_appears():
         pilot.app.state.feed.session.add(second)
         pilot.app.redraw()
         assert pilot.app.page.name == "fleet.hosts"
+
+
+async def test_the_wheel_moves_the_selection_or_scrolls_and_the_footer_can_be_clicked():
+    async def turn_wheel():
+        pilot.app.post_message(events.MouseScrollDown(None, 5, 10, 0, 0, 0, False, False, False, 5, 10))
+        await pilot.pause()
+
+    async with demo() as pilot:
+        await turn_wheel()
+        assert pilot.app.state.view.selected.gpu == 1
+        await pilot.click(offset=position_of(pilot, "? help"))
+        await pilot.pause()
+        before = screen(pilot)
+        await turn_wheel()
+        assert pilot.app.page.name == "host.help" and screen(pilot)[3] == before[6]

@@ -225,7 +225,7 @@ def test_the_palette_stays_whole_above_a_changing_page_and_leaves_no_trace(flags
         user.types("\x10", "Search for a command")
         user.sees(r"2m(09|[1-5]\d) / 10m00")
         assert "Search for a command" in user.text
-        user.types("resume", "Pause or resume")
+        user.types("pause or", r"(?s)\A(?!.*Go to the).*Pause or resume")
         user.types("\r", r"(?s)\A(?!.*Pause or resume).* paused")
         after_palette = user.text
         user.screen.reset()
