@@ -1,10 +1,12 @@
 """What a kind of evidence declares: how it is stored, anonymized and added to a session."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
-from gputop.advisor.session.state import HostState
 from gputop.samples import Sample
+
+if TYPE_CHECKING:  # reading or writing a snapshot need not load the session
+    from gputop.advisor.session.state import HostState
 
 Record = TypeVar("Record")
 
@@ -32,7 +34,7 @@ class EvidenceKind(NamedTuple):
     anonymize: Callable[[Any, Redactor], Any]  # returns the anonymous copy of one record
     # Adds a sample's records to the session, after its jobs. It is called for every sample of a host that answers,
     # with or without records, and returns whether the rules should run at once.
-    fold: Callable[[HostState, Sample], bool]
+    fold: Callable[["HostState", Sample], bool]
     max_records: int | None = None  # in one sample of a snapshot, if lower than the limit on any list
 
     def split(self, records: Sequence[Any]) -> list[Sequence[Any]]:

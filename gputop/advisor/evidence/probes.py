@@ -1,9 +1,13 @@
 """Evidence from the probe that runs inside a PyTorch process."""
 
+from typing import TYPE_CHECKING
+
 from gputop.advisor.evidence.kind import EvidenceKind, Redactor
-from gputop.advisor.session.state import HostState
 from gputop.advisor.session.steps import StepLog
 from gputop.samples import EarlierModel, Probe, ProbeCounts, ProbeFacts, Sample
+
+if TYPE_CHECKING:
+    from gputop.advisor.session.state import HostState
 
 _PUBLIC_FIELDS = {
     ProbeFacts: """pid torch device rank world_size workload batch_size batch_shape accumulation_steps workers
@@ -24,7 +28,7 @@ def _anonymize(probe: Probe, redactor: Redactor) -> Probe:
     return Probe(redactor.keep_public(probe.facts, earlier_models=earlier_models), redactor.keep_public(probe.counts))
 
 
-def _fold(state: HostState, sample: Sample) -> bool:
+def _fold(state: "HostState", sample: Sample) -> bool:
     """Add each probe's report to its job. Return whether a process ended or ran out of memory."""
     if not sample.probes:
         return False

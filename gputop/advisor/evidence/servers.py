@@ -1,9 +1,13 @@
 """Evidence from the metrics of an inference server, such as vLLM."""
 
+from typing import TYPE_CHECKING
+
 from gputop import commandline
 from gputop.advisor.evidence.kind import EvidenceKind, Redactor
-from gputop.advisor.session.state import HostState
 from gputop.samples import Sample, Server, ServerCounts, ServerFacts
+
+if TYPE_CHECKING:
+    from gputop.advisor.session.state import HostState
 
 MAX_SERVERS = 256  # on one host: a session keeps a history for each
 _PUBLIC_FIELDS = {
@@ -27,7 +31,7 @@ def _anonymize(server: Server, redactor: Redactor) -> Server:
     return Server(public_facts, redactor.keep_public(server.counts))
 
 
-def _fold(state: HostState, sample: Sample) -> bool:
+def _fold(state: "HostState", sample: Sample) -> bool:
     """Add each server's metrics to its log. Return whether a server stopped answering or came back."""
     if not (sample.servers or state.servers):
         return False
@@ -46,7 +50,7 @@ def _fold(state: HostState, sample: Sample) -> bool:
     return is_urgent
 
 
-def _link_servers(state: HostState) -> None:
+def _link_servers(state: "HostState") -> None:
     """Point each job at the server that it runs, and likewise each GPU that such a job has to itself."""
     for job in state.jobs.values():
         job.server = None

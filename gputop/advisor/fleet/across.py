@@ -14,7 +14,6 @@ from gputop.advisor.rules import Rule
 from gputop.advisor.rules.hang import LIMIT_S, hang
 from gputop.advisor.rules.idle_holder import idle_holder
 from gputop.advisor.rules.straggler import (
-    CHECK_THE_CARD,
     FALLEN_SHARE,
     RULE,
     Lag,
@@ -33,15 +32,13 @@ from gputop.units import count, index_ranges, watts
 PEERS = 7  # GPUs of other hosts: enough for a median that a second straggler does not move
 SILENT_HOSTS_NAMED = 2
 ELSEWHERE = (-1,)  # advice on no GPU of this host is not reported here, but holds back what it explains
-WHOLE_HOST = "Move the job off this host, and have its cooling and its power supply checked."
 
 
 class CrossHostWindow(Window):
     """A window that compares suspects only with their peers on other hosts, as all of a host's GPUs may be slow."""
 
     def __init__(self, window: Window, suspects: Sequence[GpuTrack], peers: Sequence[GpuTrack]) -> None:
-        super().__init__([*suspects, *peers], window.start_s)
-        self._figures = window._figures
+        super().__init__([*suspects, *peers], window.start_s, window.cache)
         self._suspects, self.peers = suspects, peers
 
     def outlier(self, metric: str, sign: int) -> tuple[GpuTrack, Thirds, Thirds] | None:
@@ -164,16 +161,12 @@ class CrossHostRules:
             title=f"{culprit} {effect}",
             title_without_host=effect if is_whole_host else f"{gpu_label} {effect}",
             evidence=(f"{lag.evidence}, over {period}", *power_evidence),
-            action=_host_action(lag) if is_whole_host else lag.action,
+            action=lag.host_action if is_whole_host else lag.action,
             paste=lag.paste,
             confidence="high" if lag.sure else "medium",
             grade="nvml" if slowest.last_reading.sm_active_pct is None else "counters",
             effect={"speedup": lag.gain},
         )
-
-
-def _host_action(lag: Lag) -> str:
-    return WHOLE_HOST if lag.action == CHECK_THE_CARD else lag.action.replace("this rank", "this host")
 
 
 def _peer_power_evidence(window: CrossHostWindow, slowest: GpuTrack) -> list[str]:

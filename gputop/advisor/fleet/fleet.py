@@ -1,6 +1,6 @@
 """A fleet: the samples of several hosts, added in order, with a session for each host."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from gputop.advisor.accounting.accounts import JOBS_KEPT
 from gputop.advisor.advice import at_least
@@ -77,10 +77,19 @@ def fleet_marks(fleet: Fleet) -> list[Mark]:
     """Return the fleet's marks, oldest first. Of several hosts only warnings and worse count, or they would crowd."""
     if len(fleet.sessions) == 1:
         return marks(fleet.first)
-    timeline = [
-        mark._replace(text=mark.text if name in mark.text else f"{name}: {mark.text}", gpus=())
-        for name, member in fleet.sessions.items()
-        for mark in marks(member)
-        if at_least(mark.severity, "warning")
-    ]
+    timeline = [mark for member in fleet.sessions.values() for mark in _warning_marks(member)]
     return sorted(timeline, key=lambda mark: mark.time_s)
+
+
+def _warning_marks(member: FleetHost) -> Iterator[Mark]:
+    """Yield one host's marks of at least a warning, each with the host's name in its text once, and without GPUs."""
+    already_name_host = {
+        (onset.time_s, finding.advice.rule, finding.job)
+        for finding in member.findings.all
+        for onset in finding.onsets
+        if onset.title_names_host
+    }
+    for mark in marks(member):
+        if at_least(mark.severity, "warning"):
+            names_host = (mark.time_s, mark.rule, mark.job) in already_name_host
+            yield mark._replace(text=mark.text if names_host else f"{member.name}: {mark.text}", gpus=())

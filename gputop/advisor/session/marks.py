@@ -98,11 +98,13 @@ def _event_mark(time_s: float, event: Event) -> Mark:
 
 def _finding_marks(finding: Finding) -> Iterator[Mark]:
     """Yield a mark for a finding's start, for each time that it got worse, and for its job's death from it."""
-    rule, names_gpus = finding.advice.rule, finding.advice.title_names_gpus
+    rule = finding.advice.rule
     usual_kind: Kind = "throttling" if RULES[rule].is_throttling else "advice"
     for onset in finding.onsets:
         kind: Kind = "out-of-memory" if onset.ran_out_of_memory else usual_kind
-        yield Mark(onset.time_s, kind, onset.severity, onset.title, onset.gpus, finding.job, rule, names_gpus)
+        yield Mark(
+            onset.time_s, kind, onset.severity, onset.title, onset.gpus, finding.job, rule, onset.title_names_gpus
+        )
     if finding.was_fatal and finding.until_s is not None:
         advice, gpus = finding.advice, tuple(finding.gpus)
         yield Mark(finding.until_s, "out-of-memory", advice.severity, advice.title, gpus, finding.job, rule)

@@ -126,6 +126,7 @@ class Encoder:
     def __init__(self, header: bytes) -> None:
         self._header_crc = zlib.crc32(header)  # in joined files, it tells a reader which snapshot a minute is from
         self._last_written: dict[str, Any] = {}  # by part
+        self._last_evidence: dict[str, Any] = {}  # by field of Sample
         self._last_processes: tuple[Process, ...] = ()
         self._minute_ends_s = 0.0
 
@@ -136,7 +137,7 @@ class Encoder:
         """Return the next line as a dict: the time, and the parts that changed, or all parts if a minute begins."""
         line: dict[str, Any] = {"t": sample.time_s}
         if sample.time_s >= self._minute_ends_s:
-            self._last_written, self._last_processes = {}, ()
+            self._last_written, self._last_evidence, self._last_processes = {}, {}, ()
             self._minute_ends_s = sample.time_s + MINUTE_S
             line = {"full": True, **line, "header": self._header_crc}
         for name, (value_in, to_json) in _PARTS.items():
@@ -153,6 +154,10 @@ class Encoder:
     def _add_changed_evidence(self, sample: Sample, line: dict[str, Any]) -> None:
         """Add to `line` each part of the sample's evidence that differs from what was last written."""
         for kind in EVIDENCE_KINDS:
-            for name, records in zip(kind.snapshot_parts, kind.split(getattr(sample, kind.field))):
+            evidence = getattr(sample, kind.field)
+            if evidence == self._last_evidence.get(kind.field, ()):  # the usual case is none at all
+                continue
+            self._last_evidence[kind.field] = evidence
+            for name, records in zip(kind.snapshot_parts, kind.split(evidence)):
                 if records != self._last_written.get(name, ()):
                     self._last_written[name], line[name] = records, _as_objects(records)

@@ -8,7 +8,7 @@ from benchmarks.fleet import rules
 from gputop.advisor.accounting import accounts
 from gputop.advisor.accounting.goodput import Ledger
 from gputop.advisor.accounting.standings import standings
-from gputop.advisor.fleet.fleet import Fleet
+from gputop.advisor.fleet.fleet import Fleet, fleet_marks
 from gputop.advisor.session.skim import Skim
 from gputop.collectors.jobs.grouping import group_of
 from gputop.config import Config
@@ -177,3 +177,10 @@ def test_a_group_is_a_rendezvous_or_a_step_that_reaches_beyond_the_host():
     assert len({None, group(**world), group(**world | {"MASTER_PORT": "1"}), group(**step)}) == 4
     local = group(**world | {"MASTER_ADDR": "127.0.0.1"}), group(**world | step | {"WORLD_SIZE": "8"}), group()
     assert local == (None, None, None)
+
+
+def test_a_mark_of_a_fleet_names_its_host_once_even_if_the_name_occurs_in_other_words():
+    hosts = (paced_by(host(name, PAIR, group="g"), hot, 20) for name, hot in (("o", [1]), ("b", [])))
+    texts = {mark.rule: mark.text for mark in fleet_marks(fleet_of(*hosts))}
+    assert texts["straggler"].startswith("GPU 1 of o holds")
+    assert texts["thermal-throttle"].startswith("o: ")
