@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gputop.cli.values import number
-from gputop.recording.recorder.history import RecordedHistory, parts_in
+from gputop.recording.recorder.history import RecordedHistory
+from gputop.recording.recorder.timeline import parts_in
 
 RIG = [sys.executable, str(Path(__file__).parent.parent / "tests/rig/rig"), "h100x8-training", "--at", "20", "--"]
 LOSS_AT_MOST_S = 5

@@ -60,9 +60,6 @@ class Origin(NamedTuple):
     date_order_unknown: bool = False  # a log whose dates may be day first or month first, and no --date-order
 
 
-HAS_LEFT = "has left it."  # ends the reason of a host that `has_left`
-
-
 class Host(NamedTuple):
     """The identity of a machine and, for a remote one, the state of the connection to it."""
 
@@ -83,7 +80,7 @@ class Host(NamedTuple):
     @property
     def has_left(self) -> bool:
         """Whether it is silent only because the work that is watched is over there."""
-        return self.work_has_left or (self.reason or "").endswith(HAS_LEFT)
+        return self.work_has_left
 
     @property
     def may_omit_gpus(self) -> bool:

@@ -7,8 +7,9 @@ import pytest
 
 from gputop.cli.main import main
 from gputop.recording.recorder.folder import Segment, default_folder
-from gputop.recording.recorder.history import RecordedHistory, parts_in
+from gputop.recording.recorder.history import RecordedHistory
 from gputop.recording.recorder.journal import Entry
+from gputop.recording.recorder.timeline import parts_in
 from gputop.recording.snapshot.export import Export
 from gputop.samples import Origin
 from scripts.simulate import H100, Work, level, simulate

@@ -6,10 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from gputop.advisor.accounting.billing import cost_usd, hourly_price
-from gputop.advisor.accounting.categories import USES as USES
-from gputop.advisor.accounting.categories import Doing as Doing
-from gputop.advisor.accounting.categories import Step as Step
-from gputop.advisor.accounting.categories import Use as Use
+from gputop.advisor.accounting.categories import USES, Step, Use
 from gputop.advisor.accounting.ledger import GpuLedger
 from gputop.advisor.session.activity import MAX_PAUSE_S
 from gputop.advisor.session.phases import WINDOWS

@@ -5,10 +5,8 @@ from itertools import pairwise
 
 from gputop.advisor.accounting.billing import HOUR_S as HOUR_S
 from gputop.advisor.accounting.categories import ClassifiedTime
-from gputop.advisor.accounting.ledger import CAUSES as CAUSES
 from gputop.advisor.accounting.ledger import Booking, GpuLedger
 from gputop.advisor.accounting.ledger import GpuTime as GpuTime
-from gputop.advisor.accounting.ledger import total as total
 from gputop.advisor.findings import Finding
 from gputop.advisor.rules.idle_holder import SERVER_IDLE_S
 from gputop.advisor.session.track import GpuTrack

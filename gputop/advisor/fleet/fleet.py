@@ -29,7 +29,7 @@ class Fleet(FleetState):
     @property
     def silent(self) -> list[FleetHost]:
         """The hosts that should answer and do not."""
-        return [member for member in self.sessions.values() if not (member.is_heard or member.host.has_left)]
+        return [member for member in self.sessions.values() if not (member.is_heard or member.host.work_has_left)]
 
     @property
     def first(self) -> FleetHost:

@@ -15,7 +15,6 @@ from gputop.advisor.session.phases import PhaseName
 from gputop.advisor.session.ranks import waiting_ceiling_w
 from gputop.advisor.session.skim import GLANCE, Skim, gap_for
 from gputop.advisor.session.state import EVENTS_KEPT, HostState
-from gputop.advisor.session.track import EMPTY_BYTES as EMPTY_BYTES
 from gputop.advisor.session.track import GpuTrack
 from gputop.catalog import Catalog, Price
 from gputop.config import Config
