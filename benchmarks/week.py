@@ -25,7 +25,6 @@ import psutil
 from gputop.advisor.session import history
 from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
-from gputop.cli import garbage
 from gputop.collectors.gpus import poller
 from gputop.collectors.live import LiveCollector
 from gputop.commands.record.news import News
@@ -167,7 +166,6 @@ def main() -> int:
     parser.add_argument("--interval", type=int, default=60, choices=(1, 2, 5, 10, 20, 30, 60))
     parser.add_argument("--only", choices=("week", "live"))
     args = parser.parse_args()
-    garbage.for_the_long_run()
     if "NVML_RIG_STATE" in os.environ:
         return int(not asyncio.run(live()))
     is_level = args.only == "live" or week(args.gpus, args.interval)

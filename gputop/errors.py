@@ -37,10 +37,3 @@ def write_error(path: object, error: OSError) -> GputopError:
     """Return the error to show when writing to `path` failed with `error`."""
     error_class = DiskFullError if error.errno in (errno.ENOSPC, errno.EDQUOT) else GputopError
     return error_class("cannot-write", f"Cannot write {path}: {error.strerror}.")
-
-
-def refuse(problems: dict[str, object]) -> None:
-    """Raise a usage error with the first message in `problems` whose value is true."""
-    for message, applies in problems.items():
-        if applies:
-            raise usage_error(message)

@@ -18,7 +18,8 @@ _SESSION_FLAGS = ("file", "demo", "since", "until", "at", "folder", "duration", 
 def run_monitor(args: argparse.Namespace) -> int:
     """Show the monitor, or print one frame or JSON if the flags or a pipe call for that. Return the exit status."""
     if _wants_instant_report(args):
-        from gputop.cli.instant_report import print_instant_report
+        with garbage.paused():
+            from gputop.cli.instant_report import print_instant_report
 
         return print_instant_report(args)
     with garbage.paused():
