@@ -10,10 +10,9 @@ from pathlib import Path
 from benchmarks.accuracy.scores import held_out, percentile
 from benchmarks.fit.rows import Row, read
 from gputop.estimate.memory import fitted
-from gputop.estimate.memory.errors import Errors
 from gputop.estimate.memory.formula import formula
-from gputop.estimate.memory.margin import doubtful_bytes
-from gputop.estimate.memory.peak import Memory
+from gputop.estimate.memory.margin import uncertain_bytes
+from gputop.estimate.memory.peak import ErrorFactors, Memory
 from gputop.pytorch.trace.client import Tracer
 from gputop.pytorch.trace.traced import Source
 
@@ -23,7 +22,7 @@ Factor = tuple[str, float]  # a row's suite, and what was measured of its peak's
 
 
 def _factor(row: Row, predicted: Memory) -> Factor:
-    return row.suite, 1 + (row.peak_bytes - predicted.peak_bytes) / doubtful_bytes(predicted)
+    return row.suite, 1 + (row.peak_bytes - predicted.peak_bytes) / uncertain_bytes(predicted)
 
 
 def _factors(rows: list[Row]) -> dict[str, list[Factor]]:
@@ -40,9 +39,9 @@ def _factors(rows: list[Row]) -> dict[str, list[Factor]]:
     return found
 
 
-def _errors(factors: list[Factor]) -> Errors:
+def _errors(factors: list[Factor]) -> ErrorFactors:
     values = [factor for _, factor in factors]
-    return Errors(
+    return ErrorFactors(
         *(
             round(each, 3)
             for each in (percentile(values, 10), percentile(values, 90), percentile(values, SAFE_PERCENTILE) * UNSEEN)
@@ -69,7 +68,7 @@ def main() -> None:
         lines.append(f'    "{method}": {errors},\n')
     if args.write:
         about = '"""Written by `python -m benchmarks.fit_margins FOLDER --write`, which says how."""'
-        text = f"{about}\n\nfrom gputop.estimate.memory.errors import Errors\n\nERRORS = {{\n{''.join(lines)}}}\n"
+        text = f"{about}\n\nfrom gputop.estimate.memory.peak import ErrorFactors\n\nERRORS = {{\n{''.join(lines)}}}\n"
         Path(fitted.__file__).write_text(text, encoding="utf-8")
 
 

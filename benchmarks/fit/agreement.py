@@ -12,7 +12,7 @@ import transformers
 
 from benchmarks.accuracy.scores import percentile
 from benchmarks.fit.library import sized_cases, usual_architecture
-from gputop.estimate.memory.cache import kept_cache_bytes
+from gputop.estimate.memory.cache import final_cache_bytes
 from gputop.estimate.memory.formula import formula
 from gputop.estimate.memory.margin import CONTEXT_BYTES, needed_bytes
 from gputop.estimate.memory.recipe import Recipe
@@ -51,7 +51,7 @@ def _compared(tracer: Tracer, shape: Shape) -> Iterator[tuple[str, float, str]]:
         problems = [] if traced.kind == "transformers" else [" ".join(traced.notes)]
         if traced.memory.peak_bytes > needed_bytes(predicted, "formula") - CONTEXT_BYTES:
             problems.append("the trace is above the margin")
-        cache_bytes = kept_cache_bytes(shape, recipe)
+        cache_bytes = final_cache_bytes(shape, recipe)
         if job == "inference" and abs(cache_bytes - traced.kept_cache_bytes) > SAME_CACHE * traced.kept_cache_bytes:
             problems.append(f"the cache is {cache_bytes:,.0f} bytes, and {traced.kept_cache_bytes:,.0f} in the trace")
         yield job, predicted.peak_bytes / traced.memory.peak_bytes - 1, "; ".join(problems)

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.fit.configs import CONFIGS
-from gputop.estimate.memory.margin import SLACK, doubtful_bytes
+from gputop.estimate.memory.margin import ALLOCATOR_SLACK, uncertain_bytes
 from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.models.model import Model, described_by
+from gputop.estimate.models.model import Model, model_from_config
 from gputop.units import GIB, MIB
 
 RENAMED = {"adam8bit": "adamw8bit", "flex": "sdpa"}
@@ -29,7 +29,7 @@ class Row(NamedTuple):
         return self.measure == "allocated" and self.recipe.gpus == 1
 
     def as_measured(self, predicted: Memory) -> float:
-        return predicted.peak_bytes + SLACK * doubtful_bytes(predicted) * (self.measure != "allocated")
+        return predicted.peak_bytes + ALLOCATOR_SLACK * uncertain_bytes(predicted) * (self.measure != "allocated")
 
 
 def _row(cells: dict[str, str]) -> Row:
@@ -39,7 +39,7 @@ def _row(cells: dict[str, str]) -> Row:
     config = dict(CONFIGS[name])
     if settings.get("head") == "sequence-classification":
         config["architectures"] = [config["architectures"][0].partition("For")[0] + "ForSequenceClassification"]
-    model = described_by(config, name)
+    model = model_from_config(config, name)
     recipe = Recipe(
         mode=cells["mode"],
         precision=cells["precision"].removeprefix("amp-"),

@@ -9,7 +9,7 @@ from gputop.commands.plan.search import search
 from gputop.commands.plan.space import Space
 from gputop.commands.plan.step import Predictor
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.models.sizes import sized
+from gputop.estimate.models.sizes import shape_of_size
 
 TARGET_S = 5
 BOARDS = "h100-sxm5-80gb a100-sxm4-80gb a100-sxm4-40gb l40s"
@@ -30,7 +30,7 @@ def main() -> int:
         cards, cells = [catalog.cards[name] for name in names.split()], []
         copies = 64 // len(cards) // size
         nodes = tuple(Node(card, size, copies, usual_link(card), gbits, catalog.price(card)) for card in cards)
-        for shape in filter(None, map(sized, MODELS)):
+        for shape in filter(None, map(shape_of_size, MODELS)):
             began_s = time.process_time()
             front = search(Space(Recipe(), nodes, 512), Predictor(shape))
             slowest_s = max(slowest_s, took_s := time.process_time() - began_s)

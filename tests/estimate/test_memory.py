@@ -8,7 +8,7 @@ from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe, Stage
 from gputop.estimate.memory.states import adapter_parameters, states
 from gputop.estimate.models.config import shape_of
-from gputop.estimate.models.sizes import sized
+from gputop.estimate.models.sizes import shape_of_size
 from gputop.units import GIB, MIB
 from tests.estimate.models.configs import DEEPSEEK_V3, LLAMA_7B, MISTRAL, MIXTRAL
 
@@ -23,7 +23,7 @@ def peak(shape=LLAMA, **settings):
 @pytest.mark.parametrize(("sharding", "gb"), [("ddp", 120), ("zero1", 31.4), ("zero2", 16.6), ("zero3", 1.9)])
 def test_sharded_state_is_as_in_the_zero_paper(sharding, gb):
     """Its first figure: 7.5B parameters on 64 GPUs (Rajbhandari and others, 2020)."""
-    shape = sized("7.5b")
+    shape = shape_of_size("7.5b")
     held = states(shape, Recipe(mixed=True, data=64, sharding=sharding), Stage(shape.layers))
     assert sum(held[:3]) == pytest.approx(gb * 1e9, rel=0.02)
 

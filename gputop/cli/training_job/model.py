@@ -3,7 +3,7 @@
 import argparse
 import contextlib
 
-from gputop.estimate.models.model import Model, as_built, as_classifier, open_model, with_headers
+from gputop.estimate.models.model import Model, as_classifier, open_model, recounted_as_built, recounted_from_headers
 from gputop.pytorch.trace.client import Tracer
 from gputop.pytorch.trace.traced import Source, TorchMissingError, UntraceableError
 
@@ -17,5 +17,5 @@ def model_of(args: argparse.Namespace, tracer: Tracer) -> Model:
     if not args.formula:
         tracer.source = Source(model.config)
         with contextlib.suppress(TorchMissingError, UntraceableError):  # a trace fails likewise, and says why
-            return as_built(model, *tracer.build())
-    return with_headers(model)
+            return recounted_as_built(model, *tracer.build())
+    return recounted_from_headers(model)

@@ -8,7 +8,7 @@ from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.memory.states import quantization
 from gputop.estimate.models.config import has_tower, text_part
 from gputop.estimate.models.model import Model
-from gputop.estimate.models.quantization import large_exception, unknown_method
+from gputop.estimate.models.quantization import large_unquantized_module, unknown_method_reason
 
 
 def _is_stored_in_fp32(model: Model) -> bool:
@@ -35,7 +35,7 @@ def _uncounted(args: argparse.Namespace, model: Model, recipe: Recipe) -> str | 
     if has_tower(config) and args.images != 0 and not (shape and shape.tower):
         return "The model also takes images or sound, and the memory for those is unknown. For text, give --images 0."
     is_as_stored = shape and shape.quantized and quantization(shape, recipe) == shape.quantized
-    if is_as_stored and (module := large_exception(config)):
+    if is_as_stored and (module := large_unquantized_module(config)):
         return f"The checkpoint leaves modules such as {module:.60} unquantized, and they are counted as quantized."
     if recipe.mode not in ("lora", "qlora"):
         return None
@@ -52,7 +52,9 @@ def unknown_size(args: argparse.Namespace, model: Model, recipe: Recipe) -> str 
     config = model.config or {}
     if args.precision or recipe.mode == "train" or not config.get("quantization_config"):
         return None
-    problem = unknown_method(config) if model.shape else "The checkpoint is quantized, and its layers are unknown."
+    problem = (
+        unknown_method_reason(config) if model.shape else "The checkpoint is quantized, and its layers are unknown."
+    )
     return problem and f"{problem} Give --precision to count it in that precision."
 
 

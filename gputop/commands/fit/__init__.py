@@ -15,7 +15,7 @@ from gputop.commands.fit.json_result import Subject, fit_report
 from gputop.commands.fit.predictors import ByFormula, ByTrace
 from gputop.commands.fit.text import fit_lines, unestimated_lines
 from gputop.errors import CHECK_FAILED, GputopError
-from gputop.estimate.memory.cache import kept_cache_bytes
+from gputop.estimate.memory.cache import final_cache_bytes
 from gputop.estimate.memory.job import TrainingJob
 from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe
@@ -104,7 +104,7 @@ def _answered(
     trainable = {"train": shape.parameters, "infer": 0}.get(recipe.mode, adapter_parameters(shape, recipe))
     subject = Subject(model.name, shape, shape.parameters, trainable, True, None, notes)
     if recipe.mode == "infer":
-        subject = subject._replace(kept_cache_bytes=kept_cache_bytes(shape, recipe) / recipe.pipeline)
+        subject = subject._replace(kept_cache_bytes=final_cache_bytes(shape, recipe) / recipe.pipeline)
     return subject, answer(ByFormula(shape), shape, job, prices)
 
 

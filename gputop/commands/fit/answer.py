@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gputop.catalog import Card, Price
 from gputop.commands.fit.changes import Change, changes, levers
 from gputop.commands.fit.predictors import Predictor, Room
-from gputop.estimate.memory.job import TrainingJob, depends_on
+from gputop.estimate.memory.job import TrainingJob, ambiguous_fit_reason
 from gputop.estimate.memory.margin import CONTEXT_BYTES, capacity_bytes, needed_bytes, overhead_bytes
 from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe
@@ -115,7 +115,9 @@ def answer(predictor: Predictor, shape: Shape | None, job: TrainingJob, prices: 
 
     def on(card: Card) -> OnCard:
         verdict = verdict_on(card, memory, method, heaviest.gpus)
-        reason = _why_no_promise(job, card) if room(card)(heaviest_memory) else job.heavier and depends_on(job)
+        reason = (
+            _why_no_promise(job, card) if room(card)(heaviest_memory) else job.heavier and ambiguous_fit_reason(job)
+        )
         found = OnCard(card, prices[card], verdict, _lacks(card, job.recipe))
         return found._replace(verdict="unknown", reason=reason) if verdict == "yes" and reason else found
 

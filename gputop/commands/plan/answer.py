@@ -11,7 +11,7 @@ from gputop.commands.plan.search import search
 from gputop.commands.plan.space import Pins, Space
 from gputop.commands.plan.step import Predictor
 from gputop.commands.plan.uncertainty import Speed, speed
-from gputop.estimate.memory.job import TrainingJob, depends_on, flags_for
+from gputop.estimate.memory.job import TrainingJob, ambiguous_fit_reason, flags_for
 from gputop.estimate.ranges import Estimate
 
 SHORTEST_SEQUENCE = 256
@@ -100,7 +100,7 @@ def _nothing_fits(question: Question) -> Answer:
     found = Answer([], too_large=pinned and plan_of(question, pinned), remedies=tuple(_remedies(question)))
     if asked and asked.heavier and search(space._replace(job=asked.recipe), question.predictor, any_will_do=True):
         lighter = flags_for(asked.recipe, asked.open_settings)
-        return found._replace(reason=depends_on(asked), remedies=(lighter, *found.remedies))
+        return found._replace(reason=ambiguous_fit_reason(asked), remedies=(lighter, *found.remedies))
     return found
 
 

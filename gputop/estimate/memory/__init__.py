@@ -1,1 +1,1 @@
-"""How much memory a model needs before it has run, and what would make it fit."""
+"""Estimate how much GPU memory a model needs, before it has run."""

@@ -1,140 +1,227 @@
-"""Bytes for each token: what the operators of a transformers model keep for the backward pass, or hold at once."""
+"""Count the activations of a transformers model, in bytes for each token on one GPU.
 
-from typing import Literal
+In training, these are the tensors that its operators save for the backward pass. In inference, they are the tensors
+that are alive at the same time.
+"""
+
+from typing import Literal, NamedTuple
 
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.memory.states import FP32, compute_bytes, lora_matrices, stream_bytes
+from gputop.estimate.memory.states import FP32, compute_bytes, lora_matrices, stream_bytes, uses_autocast
 from gputop.estimate.models.shape import Shape
 
-MASK = 1  # CUDA's dropout keeps a boolean
-# Tensors that an activation keeps beside its result. Some are written out in Python, an operator at a time.
-_KEPT_BY = {"relu": 0, "gelu_new": 4, "gelu_fast": 7, "quick_gelu": 2, "gelu_python": 3}
-_WIDENED_BY = {"gelu_new": 3, "relu2": 2}  # how many of them are in fp32 under autocast, which takes a power so
-LOSS_CHUNKS = 8  # torchtune's
+MASK_BYTES = 1  # CUDA's dropout saves a boolean for each element
+# How many tensors an activation function saves beside its result; 1 if it is not listed. Those that save more are
+# written in Python, an operator at a time.
+_SAVED_BY_ACTIVATION = {"relu": 0, "gelu_new": 4, "gelu_fast": 7, "quick_gelu": 2, "gelu_python": 3}
+_SAVED_IN_FP32 = {"gelu_new": 3, "relu2": 2}  # how many of them are fp32 under autocast, which runs pow() in fp32
+MOST_LIVE_ACTIVATION_TENSORS = 4  # without a backward pass, earlier intermediate results are freed
+LOSS_CHUNKS = 8  # as in torchtune
 # Without the flash-linear-attention package, transformers computes linear attention in fp32, an operator at a time.
 # These count its tensors that are as wide as the values, and were read off traces.
-LINEAR_KEPT_TENSORS, LINEAR_WORKING_TENSORS = 20, 14
-# A layer has attention over everything, attention under the mask of a window, or linear attention.
-Kind = Literal["full", "masked", "linear"]
+LINEAR_SAVED_TENSORS, LINEAR_WORKING_TENSORS = 20, 14
+# A layer has attention over everything, attention under the mask of a sliding window, or linear attention.
+AttentionKind = Literal["full", "masked", "linear"]
 
 
-def _routed_width(shape: Shape) -> int:
-    """Return the width of a token's copies, one for each expert that computes on it."""
-    return shape.hidden * _experts_run(shape) if shape.experts > 1 else 0
+class _Widths(NamedTuple):
+    """The number of elements that one token has in each of a layer's tensors, on one GPU."""
+
+    queries: float
+    keys: float  # the values are as wide
+    mlp: float  # summed over the experts that compute on the token
+    routed: int  # the token's copies, one for each of those experts; 0 in a dense model
+    scores: float  # 0 unless attention is eager, as fused kernels never store them
+    linear_values: float  # of linear attention
 
 
-def _experts_run(shape: Shape) -> int:
-    return shape.experts if shape.runs_every_expert else shape.active_experts
-
-
-def _widths(shape: Shape, recipe: Recipe) -> tuple[float, float, float]:
-    """Of the queries, the keys and the MLPs that a token meets, on one GPU."""
-    mlp = _experts_run(shape) * shape.mlp + shape.shared_mlp
-    keys = max(shape.kv_heads / recipe.tensor, 1) * shape.head_size
-    return shape.heads * shape.head_size / recipe.tensor, keys, mlp / recipe.tensor
-
-
-def _scores(shape: Shape, recipe: Recipe) -> float:
-    """Only eager attention writes them out."""
-    return shape.heads * recipe.seq_len / recipe.tensor if recipe.attention == "eager" else 0
-
-
-def _linear_width(shape: Shape, recipe: Recipe) -> float:
-    return shape.recurrent.width / recipe.tensor if shape.recurrent else 0
-
-
-def _kept_by_attention(shape: Shape, recipe: Recipe, kind: Kind) -> float:
-    compute, stream = compute_bytes(recipe), stream_bytes(recipe)
-    queries, keys, _ = _widths(shape, recipe)
-    if kind == "linear":
-        return FP32 * LINEAR_KEPT_TENSORS * _linear_width(shape, recipe)
-    kept = 2 * compute * (queries + keys)
-    if scores := _scores(shape, recipe):
-        softmax = FP32 if shape.wide_softmax or stream > compute else compute
-        after = MASK + compute if shape.attention_dropout else compute * (softmax > compute)
-        kept = 4 * compute * queries + scores * (softmax + after + compute * shape.attention_sinks)
-    elif kind == "masked":  # sdpa keeps the mask as numbers, and with a mask it takes no grouped keys
-        kept = compute * (4 * queries + recipe.seq_len)
-    elif shape.position_bias:
-        kept += compute * shape.heads * recipe.seq_len / recipe.tensor
-    if shape.fused_qkv and shape.causal and not (shape.rotary or recipe.checkpointing):
-        # The queries keep the whole product alive, and the cache, which is on by default, copies the rest.
-        kept += 2 * compute * keys
-    return kept
-
-
-def kept_by_cross_attention(shape: Shape, recipe: Recipe, source_tokens: int, target_tokens: int) -> float:
-    """Return the bytes for a whole sample, whose target has the queries and whose source has the keys and values."""
-    compute, stream = compute_bytes(recipe), stream_bytes(recipe)
-    keys = _widths(shape, recipe)[1]
-    inputs_stay = recipe.mode in ("train", "qlora")
-    norm = FP32 + stream * (recipe.mode == "train") if shape.rms_norm else stream
-    attention = _kept_by_attention(shape, recipe._replace(seq_len=source_tokens), "full") - 2 * compute * keys
-    for_target = attention + shape.hidden * (norm + compute * inputs_stay + MASK * shape.dropout)
-    cast_copies = 2 * shape.hidden if inputs_stay and stream > compute else 0
-    return target_tokens * for_target + source_tokens * compute * (2 * keys + cast_copies)
-
-
-def kept_by_layer(shape: Shape, recipe: Recipe, kind: Kind) -> float:
-    compute, stream, hidden = compute_bytes(recipe), stream_bytes(recipe), shape.hidden
-    queries, keys, mlp = _widths(shape, recipe)
-    trains = recipe.mode == "train"
-    inputs_stay = trains or recipe.mode == "qlora"  # a frozen matrix needs no input, but bitsandbytes has kept it
-
-    norm = FP32 + stream * trains if shape.rms_norm else stream
-    kept = norm * (shape.norms * hidden + (queries + keys) * shape.head_norm) + 2 * MASK * hidden * shape.dropout
-    if inputs_stay:  # autocast makes a copy for each matrix
-        copies = (1 if shape.fused_qkv else 3) + 1 + shape.gated if stream > compute else min(shape.norms, 2)
-        kept += compute * hidden * copies
-    if not trains:  # each adapter casts its input to fp32
-        inputs = [size for size, _ in lora_matrices(shape, recipe)]
-        kept += (compute if stream > compute else FP32) * (sum(inputs) + recipe.lora_rank * len(inputs))
-
-    kept += _kept_by_attention(shape, recipe, kind)
-
-    inside = _KEPT_BY.get(shape.activation, 1)
-    widened = (stream - compute) * _WIDENED_BY.get(shape.activation, 0)
-    result = 2 + inputs_stay if shape.gated else inputs_stay or not inside
-    dropped = (MASK + compute * (inputs_stay and not inside)) * shape.mlp_dropout
-    routed = 3 * _routed_width(shape)  # gathered, computed and weighted
-    return kept + mlp * (compute * (inside + result) + widened + dropped) + compute * routed
-
-
-def backward_in_layer(shape: Shape, recipe: Recipe) -> float:
-    """The gradients in flight, on top of what the layer kept."""
-    compute, mlp = compute_bytes(recipe), _widths(shape, recipe)[2]
-    return stream_bytes(recipe) * shape.hidden + max(2 * compute * mlp, 2 * compute * _scores(shape, recipe))
-
-
-def held_by_loss(shape: Shape, recipe: Recipe) -> float:
-    """As the backward pass begins: the log-probabilities, their gradient and that of the logits."""
-    compute, hidden = compute_bytes(recipe), shape.hidden
-    last_norm = (FP32 + compute if shape.rms_norm else stream_bytes(recipe)) * hidden + compute * hidden
-    if shape.labels is not None:
-        return last_norm
-    wide = FP32 if recipe.mixed or (shape.causal and not shape.encoder_layers) else compute
-    logit = 2 * compute + 3 * wide / LOSS_CHUNKS if recipe.chunked_loss else 3 * wide
-    if recipe.optimizer == "none":  # nothing is learnt, so there is no loss: the two passes run as when they are timed
-        logit = 2 * compute
-    return last_norm + (logit + compute * shape.capped_logits) * shape.vocabulary / recipe.tensor
-
-
-def held_in_inference(shape: Shape, recipe: Recipe, kind: Kind) -> float:
-    """At the widest point of a layer, with the embeddings, the layer's input, the residual and its norm."""
-    compute = compute_bytes(recipe)
-    queries, keys, mlp = _widths(shape, recipe)
-    in_mlp = compute * mlp * max(2 + shape.gated, min(_KEPT_BY.get(shape.activation, 1), 4))
-    if routed := _routed_width(shape):  # the copies wait beside the MLP, and its results are sorted back and weighted
-        in_mlp = max(in_mlp + compute * routed, 4 * compute * routed)
-    in_attention = compute * (3 * queries + 2 * keys) + compute * _scores(shape, recipe) * shape.attention_sinks
-    in_attention += _scores(shape, recipe) * (
-        compute + (2 * FP32 if shape.wide_softmax and compute < FP32 else compute)
+def _widths(shape: Shape, recipe: Recipe) -> _Widths:
+    """Return the widths of a layer's tensors, divided among the GPUs of tensor parallelism."""
+    experts_run = shape.experts if shape.runs_every_expert else shape.active_experts
+    return _Widths(
+        queries=shape.heads * shape.head_size / recipe.tensor,
+        keys=max(shape.kv_heads / recipe.tensor, 1) * shape.head_size,
+        mlp=(experts_run * shape.mlp + shape.shared_mlp) / recipe.tensor,
+        routed=shape.hidden * experts_run if shape.experts > 1 else 0,
+        scores=shape.heads * recipe.seq_len / recipe.tensor if recipe.attention == "eager" else 0,
+        linear_values=shape.recurrent.width / recipe.tensor if shape.recurrent else 0,
     )
+
+
+def _saves_matrix_inputs(recipe: Recipe) -> bool:
+    """Say whether linear layers save their inputs. Frozen ones need not, but those of bitsandbytes do anyway."""
+    return recipe.mode in ("train", "qlora")
+
+
+def _norm_element_bytes(shape: Shape, recipe: Recipe) -> int:
+    """Return the bytes that a norm saves for each element of its input."""
+    if not shape.rms_norm:
+        return stream_bytes(recipe)
+    # RMS norm saves its input in fp32, and also the normalized values if its weight is trained.
+    return FP32 + stream_bytes(recipe) if recipe.mode == "train" else FP32
+
+
+def _eager_score_bytes(shape: Shape, recipe: Recipe) -> int:
+    """Return the bytes that eager attention saves for each score."""
+    element_bytes = compute_bytes(recipe)
+    softmax_bytes = FP32 if shape.wide_softmax or uses_autocast(recipe) else element_bytes
+    total = softmax_bytes
+    if shape.attention_dropout:  # its mask and its result
+        total += MASK_BYTES + element_bytes
+    elif softmax_bytes > element_bytes:  # the softmax, cast back to 16 bits
+        total += element_bytes
+    if shape.attention_sinks:
+        total += element_bytes
+    return total
+
+
+def _saved_by_attention(shape: Shape, recipe: Recipe, kind: AttentionKind, widths: _Widths) -> float:
+    """Return the bytes that a layer's attention saves for each token."""
     if kind == "linear":
-        in_attention = FP32 * LINEAR_WORKING_TENSORS * _linear_width(shape, recipe)
-    elif kind == "masked":
-        in_attention += compute * (2 * queries + recipe.seq_len)
+        return FP32 * LINEAR_SAVED_TENSORS * widths.linear_values
+    element_bytes = compute_bytes(recipe)
+    # Attention saves four tensors: queries, keys, values and its output. Grouped keys and values are repeated to the
+    # width of the queries by eager attention, and by sdpa when it has a mask.
+    if widths.scores:
+        saved = 4 * element_bytes * widths.queries + widths.scores * _eager_score_bytes(shape, recipe)
+    elif kind == "masked":  # sdpa also saves a row of the mask, as numbers
+        saved = element_bytes * (4 * widths.queries + recipe.seq_len)
+    else:
+        saved = 2 * element_bytes * (widths.queries + widths.keys)
+        if shape.position_bias:
+            saved += element_bytes * shape.heads * recipe.seq_len / recipe.tensor
+    # The queries keep the whole fused product alive, and the KV cache, which is on by default, copies the rest.
+    queries_are_a_view = shape.fused_qkv and not shape.rotary
+    fills_kv_cache = shape.causal and not recipe.checkpointing
+    if queries_are_a_view and fills_kv_cache:
+        saved += 2 * element_bytes * widths.keys
+    return saved
+
+
+def saved_by_cross_attention(shape: Shape, recipe: Recipe, source_tokens: int, target_tokens: int) -> float:
+    """Return the bytes that a decoder layer's cross-attention saves for a whole sample, not for each token.
+
+    The target's tokens have the queries, and the source's tokens have the keys and values.
+    """
+    element_bytes, over_source = compute_bytes(recipe), recipe._replace(seq_len=source_tokens)
+    widths = _widths(shape, over_source)
+    keys_and_values_bytes = 2 * element_bytes * widths.keys
+    attention_bytes = _saved_by_attention(shape, over_source, "full", widths) - keys_and_values_bytes
+    input_bytes = element_bytes if _saves_matrix_inputs(recipe) else 0
+    dropout_bytes = MASK_BYTES if shape.dropout else 0
+    hidden_bytes = shape.hidden * (_norm_element_bytes(shape, recipe) + input_bytes + dropout_bytes)
+    cast_source_bytes = 2 * shape.hidden * input_bytes if uses_autocast(recipe) else 0  # for the keys and the values
+    return target_tokens * (attention_bytes + hidden_bytes) + source_tokens * (
+        keys_and_values_bytes + cast_source_bytes
+    )
+
+
+def _saved_matrix_inputs(shape: Shape, recipe: Recipe) -> int:
+    """Return the bytes for each token that a layer's first matrices and its LoRA adapters save of their inputs."""
+    element_bytes, saved = compute_bytes(recipe), 0
+    if _saves_matrix_inputs(recipe):
+        if uses_autocast(recipe):  # each matrix saves a 16-bit copy of its own
+            copies = (1 if shape.fused_qkv else 3) + (2 if shape.gated else 1)
+        else:  # attention and the MLP each save the result of the norm before them, which they may share
+            copies = min(shape.norms, 2)
+        saved += element_bytes * shape.hidden * copies
+    if recipe.mode != "train":  # an adapter saves its input and its low-rank result, in fp32 unless autocast is on
+        adapter_bytes = element_bytes if uses_autocast(recipe) else FP32
+        saved += adapter_bytes * sum(inputs + recipe.lora_rank for inputs, _ in lora_matrices(shape, recipe))
+    return saved
+
+
+def _mlp_element_bytes(shape: Shape, recipe: Recipe) -> int:
+    """Return the bytes that an MLP saves for each element of its inner width."""
+    element_bytes, saves_inputs = compute_bytes(recipe), _saves_matrix_inputs(recipe)
+    saved_by_activation = _SAVED_BY_ACTIVATION.get(shape.activation, 1)
+    saves_own_result = saved_by_activation == 0  # as ReLU does, in place of its input
+    tensors = saved_by_activation
+    if shape.gated:  # both factors of the product, and the product itself as the last matrix's input
+        tensors += 3 if saves_inputs else 2
+    elif saves_inputs or saves_own_result:
+        tensors += 1
+    total = element_bytes * tensors + (stream_bytes(recipe) - element_bytes) * _SAVED_IN_FP32.get(shape.activation, 0)
+    if shape.mlp_dropout:
+        total += MASK_BYTES
+        if saves_inputs and saves_own_result:  # dropout makes them two different tensors
+            total += element_bytes
+    return total
+
+
+def saved_by_layer(shape: Shape, recipe: Recipe, kind: AttentionKind) -> float:
+    """Return the bytes for each token that one layer saves for the backward pass."""
+    widths = _widths(shape, recipe)
+    normed_width = shape.norms * shape.hidden + (widths.queries + widths.keys if shape.head_norm else 0)
+    norms = _norm_element_bytes(shape, recipe) * normed_width
+    dropout_masks = 2 * MASK_BYTES * shape.hidden if shape.dropout else 0  # after attention, and after the MLP
+    attention = _saved_by_attention(shape, recipe, kind, widths)
+    mlp = widths.mlp * _mlp_element_bytes(shape, recipe)
+    routed_copies = 3 * compute_bytes(recipe) * widths.routed  # gathered, computed and weighted
+    return norms + dropout_masks + _saved_matrix_inputs(shape, recipe) + attention + mlp + routed_copies
+
+
+def backward_working_bytes(shape: Shape, recipe: Recipe) -> float:
+    """Return the bytes for each token of the gradients that exist while one layer runs backward.
+
+    They are the residual stream's gradient, and two gradients of the layer's widest tensor.
+    """
+    widths = _widths(shape, recipe)
+    return stream_bytes(recipe) * shape.hidden + 2 * compute_bytes(recipe) * max(widths.mlp, widths.scores)
+
+
+def loss_bytes(shape: Shape, recipe: Recipe) -> float:
+    """Return the bytes for each token that the last norm and the loss hold as the backward pass begins."""
+    element_bytes = compute_bytes(recipe)
+    norm_bytes = FP32 + element_bytes if shape.rms_norm else stream_bytes(recipe)
+    last_norm_bytes = (norm_bytes + element_bytes) * shape.hidden
+    if shape.labels is not None:  # a classifier has too few logits to count
+        return last_norm_bytes
+    is_fp32_loss = recipe.mixed or (shape.causal and not shape.encoder_layers)
+    # Cross-entropy holds three tensors: the log-probabilities, their gradient and the logits' gradient.
+    cross_entropy_bytes = 3 * (FP32 if is_fp32_loss else element_bytes)
+    logit_bytes: float
+    if recipe.optimizer == "none":  # nothing is learnt, so there is no loss: only the logits and their gradient
+        logit_bytes = 2 * element_bytes
+    elif recipe.chunked_loss:
+        logit_bytes = 2 * element_bytes + cross_entropy_bytes / LOSS_CHUNKS
+    else:
+        logit_bytes = cross_entropy_bytes
+    if shape.capped_logits:
+        logit_bytes += element_bytes
+    return last_norm_bytes + logit_bytes * shape.vocabulary / recipe.tensor
+
+
+def _live_in_mlp(shape: Shape, recipe: Recipe, widths: _Widths) -> float:
+    """Return the most bytes for each token that are alive at once in an MLP during inference."""
+    element_bytes = compute_bytes(recipe)
+    in_activation = min(_SAVED_BY_ACTIVATION.get(shape.activation, 1), MOST_LIVE_ACTIVATION_TENSORS)
+    inner_bytes = element_bytes * widths.mlp * max(3 if shape.gated else 2, in_activation)
+    # The routed copies wait while the experts run. Four are alive as the results are sorted back and weighted.
+    routed_bytes = element_bytes * widths.routed
+    return max(inner_bytes + routed_bytes, 4 * routed_bytes)
+
+
+def _live_in_attention(shape: Shape, recipe: Recipe, kind: AttentionKind, widths: _Widths) -> float:
+    """Return the most bytes for each token that are alive at once in attention during inference."""
+    if kind == "linear":
+        return FP32 * LINEAR_WORKING_TENSORS * widths.linear_values
+    element_bytes = compute_bytes(recipe)
+    live = element_bytes * (3 * widths.queries + 2 * widths.keys)
+    if shape.attention_sinks:
+        live += element_bytes * widths.scores
+    casts_scores = shape.wide_softmax and element_bytes < FP32  # the softmax's input and result are then both fp32
+    live += widths.scores * (element_bytes + (2 * FP32 if casts_scores else element_bytes))
+    if kind == "masked":  # keys and values that are repeated for every head, and a row of the mask as numbers
+        live += element_bytes * (2 * widths.queries + recipe.seq_len)
     elif shape.position_bias:
-        in_attention += 2 * compute * shape.heads * recipe.seq_len / recipe.tensor
-    mask = MASK * recipe.seq_len if kind == "masked" else 0
-    return 4 * stream_bytes(recipe) * shape.hidden + mask + max(in_mlp, in_attention)
+        live += 2 * element_bytes * shape.heads * recipe.seq_len / recipe.tensor
+    return live
+
+
+def inference_working_bytes(shape: Shape, recipe: Recipe, kind: AttentionKind) -> float:
+    """Return the most bytes for each token that are alive at once in a layer during inference."""
+    widths = _widths(shape, recipe)
+    stream = 4 * stream_bytes(recipe) * shape.hidden  # the embeddings, the layer's input, the residual and its norm
+    mask = MASK_BYTES * recipe.seq_len if kind == "masked" else 0
+    return stream + mask + max(_live_in_mlp(shape, recipe, widths), _live_in_attention(shape, recipe, kind, widths))

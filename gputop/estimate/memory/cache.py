@@ -1,4 +1,4 @@
-"""The KV cache of a batch that is being generated, with the fixed states of recurrent layers."""
+"""Count the KV cache of a batch that is being generated, with the fixed-size states of recurrent layers."""
 
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.memory.states import FP32, compute_bytes
@@ -6,26 +6,31 @@ from gputop.estimate.models.shape import Shape
 
 
 def token_bytes(shape: Shape, recipe: Recipe, windowed: bool = False) -> float:
-    """Return what one layer caches for one token, on one GPU."""
-    usual = shape.kv_heads, shape.head_size
-    kv_heads, head_size = usual if windowed else shape.full_attention_keys or usual
-    return compute_bytes(recipe) * (shape.latent or 2 * max(kv_heads / recipe.tensor, 1) * head_size)
+    """Return the bytes that one layer caches for one token, on one GPU. `windowed` layers have a sliding window."""
+    if shape.latent:
+        return compute_bytes(recipe) * shape.latent
+    kv_heads, head_size = shape.kv_heads, shape.head_size
+    if shape.full_attention_keys and not windowed:
+        kv_heads, head_size = shape.full_attention_keys
+    kv_heads_per_gpu = max(kv_heads / recipe.tensor, 1)
+    return compute_bytes(recipe) * (2 * kv_heads_per_gpu * head_size)  # a key and a value for each head
 
 
 def _cache_bytes(shape: Shape, recipe: Recipe, tokens: int, tokens_in_window: int) -> float:
+    """Return the cache of a batch, where full-attention layers hold `tokens` and the others `tokens_in_window`."""
     if not shape.causal:
         return 0
     full_layers = shape.layers - shape.encoder_layers - shape.windowed_layers - shape.uncached_layers
     total = full_layers * tokens * token_bytes(shape, recipe)
     total += shape.windowed_layers * tokens_in_window * token_bytes(shape, recipe, windowed=True)
     if recurrent := shape.recurrent:
-        state = FP32 * recurrent.state_elements + compute_bytes(recipe) * recurrent.input_elements
-        total += recurrent.layers * state / recipe.tensor
+        state_bytes = FP32 * recurrent.state_elements + compute_bytes(recipe) * recurrent.input_elements
+        total += recurrent.layers * state_bytes / recipe.tensor
     return recipe.batch * total
 
 
 def cached_tokens(shape: Shape, recipe: Recipe) -> int:
-    """Return the tokens of a sequence once it is generated. A decoder also caches all that its encoder saw."""
+    """Return how many tokens of a sequence are cached once it is generated, including an encoder's tokens."""
     return (shape.encoder_tokens or recipe.seq_len) + recipe.new_tokens
 
 
@@ -36,7 +41,7 @@ def prompt_cache_bytes(shape: Shape, recipe: Recipe) -> float:
     return _cache_bytes(shape, recipe, recipe.seq_len, recipe.seq_len)
 
 
-def kept_cache_bytes(shape: Shape, recipe: Recipe) -> float:
+def final_cache_bytes(shape: Shape, recipe: Recipe) -> float:
     """Return the cache at the last token, when each layer with a window has dropped what lies outside it."""
     tokens = cached_tokens(shape, recipe)
     return _cache_bytes(shape, recipe, tokens, min(tokens, shape.window or tokens))

@@ -1,4 +1,4 @@
-"""A job as the user described it, with what the description leaves open."""
+"""A job as the user described it, with the settings that the description leaves open."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,13 +7,16 @@ from gputop.estimate.memory.recipe import Recipe
 
 
 class TrainingJob(NamedTuple):
-    recipe: Recipe  # each setting that the user left open is at the value that takes least memory
-    heavier: Recipe | None = None  # the same with those settings at their other value; None if none is open
-    uncounted: str | None = None  # a sentence on memory that the job takes and that no method counts
-    needs_precision: bool = False  # the user or the checkpoint chose it, so a GPU that lacks it cannot use another
+    """A recipe, and a second one where the user left open a setting that changes the memory, such as --mixed."""
+
+    recipe: Recipe  # each open setting has the value that takes least memory
+    heavier: Recipe | None = None  # each open setting has its other value; None if no setting is open
+    uncounted: str | None = None  # a sentence about memory that the job takes, and that no method can count
+    needs_precision: bool = False  # the user or the checkpoint chose the precision, so no other can replace it
 
     @property
     def heaviest(self) -> Recipe:
+        """Return the recipe that takes the most memory."""
         return self.heavier or self.recipe
 
     @property
@@ -23,20 +26,24 @@ class TrainingJob(NamedTuple):
 
 
 def changed_settings(before: Recipe, after: Recipe) -> list[str]:
+    """Return the names of the fields whose values differ."""
     return [name for name, old, new in zip(Recipe._fields, before, after) if old != new]
 
 
 def flags_for(recipe: Recipe, names: Iterable[str]) -> str:
-    """Return the flags that give these settings the values that they have in the recipe."""
+    """Return the command-line flags that give the named settings the values that they have in the recipe."""
     flags = []
     for name in names:
         flag, value = name.replace("_", "-"), getattr(recipe, name)
-        flags.append(f"--{flag}" if value is True else f"--no-{flag}" if value is False else f"--{flag} {value}")
+        if isinstance(value, bool):
+            flags.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            flags.append(f"--{flag} {value}")
     return " ".join(flags)
 
 
 def settings_in_words(recipe: Recipe, names: Iterable[str]) -> str:
-    """Describe the values that the recipe gives to settings that were left open."""
+    """Describe the values that the recipe gives to the named open settings, as in "bf16 weights and text alone"."""
     words = {
         "mixed": f"{'fp32' if recipe.mixed else recipe.precision} weights and optimizer state",
         "precision": f"{recipe.precision} weights",
@@ -45,8 +52,8 @@ def settings_in_words(recipe: Recipe, names: Iterable[str]) -> str:
     return " and ".join(words[name] for name in names)
 
 
-def depends_on(job: TrainingJob) -> str:
-    """Return a sentence for a job that fits one way and not the other."""
+def ambiguous_fit_reason(job: TrainingJob) -> str:
+    """Return the message for a job that fits with its lighter recipe, but not with its heavier one."""
     lighter, heavier = (
         f"{settings_in_words(recipe, job.open_settings)} ({flags_for(recipe, job.open_settings)})"
         for recipe in (job.recipe, job.heaviest)

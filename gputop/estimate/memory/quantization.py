@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 
 class Quantization(NamedTuple):
-    """The bytes are for one weight with its share of the scales. None means that such weights are not quantized."""
+    """A method of quantization, with the bytes that one weight takes, including its share of the scales."""
 
     precision: str  # as --precision names it
-    linear_bytes: float | None
-    expert_bytes: float | None
-    is_bitsandbytes: bool = False  # it replaces the modules of the very class nn.Linear as a model loads
-    covers_towers: bool = False  # the other methods leave the encoders of images and sound alone
+    linear_bytes: float | None  # of a weight in a linear layer; None if those are not quantized
+    expert_bytes: float | None  # of a weight in a routed expert; None if those are not quantized
+    is_bitsandbytes: bool = False  # it quantizes only modules whose class is exactly nn.Linear
+    covers_towers: bool = False  # it also quantizes the image and audio encoders
 
 
 def grouped_bytes(bits: float, group_size: int) -> float:

@@ -1,4 +1,4 @@
-"""What a GPU holds whatever the batch: weights, gradients and optimizer state, sharded or whole."""
+"""Count the model states on one GPU: weights, gradients and optimizer state. None of them grows with the batch."""
 
 from typing import NamedTuple
 
@@ -7,132 +7,218 @@ from gputop.estimate.memory.quantization import METHODS, Quantization
 from gputop.estimate.memory.recipe import Recipe, Stage
 from gputop.estimate.models.shape import Shape
 
-FP32 = 4
+FP32 = 4  # bytes
 # Tensors as large as the trained weights: those that an optimizer keeps, and those that its step makes and drops.
-_COPIES = {"adamw": (2, 1), "adam": (2, 1), "sgd-momentum": (1, 0)}
-EIGHT_BIT_STATE_BYTES = 2 + 8 / 256  # two moments, each with an fp32 scale for a block
-ADAFACTOR_COPIES = 3  # in fp32, of the one tensor that it is updating; its state is a row and a column
-GATHERED_LAYERS = 2  # the one at work, and the next
+_OPTIMIZER_COPIES = {"adamw": (2, 1), "adam": (2, 1), "sgd-momentum": (1, 0)}
+EIGHT_BIT_STATE_BYTES = 2 + 8 / 256  # two one-byte moments, each with an fp32 scale for a block of 256
+ADAFACTOR_COPIES = 3  # in fp32, of the one tensor that it is updating; its lasting state is only a row and a column
+GATHERED_LAYERS = 2  # ZeRO 3 gathers the layer that is running, and prefetches the next
 LORA_TARGETS = ("q", "k", "v", "o", "gate", "up", "down")
 
 
-class States(NamedTuple):
+class ModelStates(NamedTuple):
+    """The memory on one GPU that depends on the model and the recipe, but not on the batch."""
+
     weights_bytes: float
     gradients_bytes: float = 0
     optimizer_bytes: float = 0
     step_bytes: float = 0  # temporary, while the optimizer steps
-    buckets_bytes: float = 0  # gradients on their way to other GPUs
-    working_bytes: float = 0  # weights that are cast, gathered or unpacked for a pass
+    buckets_bytes: float = 0  # copies of gradients on their way to other GPUs
+    working_bytes: float = 0  # copies of weights that are cast, gathered or dequantized for a pass
+
+
+class _StageParameters(NamedTuple):
+    """How many of a model's parameters one GPU of a pipeline stage has, before any ZeRO sharding."""
+
+    share_of_layers: float  # of the parameters in all the model's layers
+    in_layers: float
+    in_one_layer: float
+    in_embeddings_and_output: float
+    outside_layers: float  # the embeddings, the output and the towers
 
 
 def compute_bytes(recipe: Recipe) -> int:
-    """Of one element of a matrix product."""
+    """Return the bytes of one element of a matrix product."""
     return FP32 if recipe.precision in ("fp32", "tf32") else 2
 
 
 def stream_bytes(recipe: Recipe) -> int:
-    """Of one element of a weight that is not quantized, and so of what passes from layer to layer."""
-    halved = recipe.data > 1 and recipe.sharding != "ddp"  # DeepSpeed and FSDP cast the weights, not each product
-    return FP32 if recipe.mixed and not halved else compute_bytes(recipe)
+    """Return the bytes of one element of the residual stream, which has the type of the unquantized weights."""
+    # DeepSpeed and FSDP cast the weights themselves to 16 bits, where autocast casts them for each product.
+    return FP32 if recipe.mixed and recipe.zero_stage == 0 else compute_bytes(recipe)
+
+
+def stored_bytes(recipe: Recipe) -> int:
+    """Return the bytes of one unquantized weight as it is stored. Mixed precision stores weights in fp32."""
+    return FP32 if recipe.mixed else compute_bytes(recipe)
+
+
+def uses_autocast(recipe: Recipe) -> bool:
+    """Say whether fp32 weights and inputs are copied to 16 bits for each matrix product."""
+    return stream_bytes(recipe) > compute_bytes(recipe)
 
 
 def quantization(shape: Shape | None, recipe: Recipe) -> Quantization | None:
-    """Return how the job holds its weights, or None if they are not quantized. Weights that learn never are."""
+    """Return how the job's weights are quantized, or None if they are not. Full training never quantizes them."""
     if recipe.mode == "train":
         return None
-    asked, stored = "nf4" if recipe.mode == "qlora" else recipe.precision, shape.quantized if shape else None
-    # Adapters go on top of a quantized checkpoint as it is, and QLoRA takes any that has 4 bits.
-    stays_as_stored = stored and (recipe.mode == "lora" or stored.precision in (asked, asked.replace("nf4", "int4")))
-    found = stored if stays_as_stored else METHODS.get(asked)
-    if found and found.is_bitsandbytes and shape and not shape.plain_linear:
-        return found._replace(linear_bytes=None)
-    return found
-
-
-def _frozen_bytes(shape: Shape, packed: Quantization | None, wide_bytes: int) -> tuple[float, float]:
-    """Return the bytes of the weights in all layers, and of those in the towers."""
-    if packed is None:
-        return shape.body_parameters * wide_bytes, shape.tower_parameters * wide_bytes
-    linear_bytes, routed = packed.linear_bytes or wide_bytes, min(shape.routed_parameters, shape.body_parameters)
-    layers = (shape.body_parameters - routed) * linear_bytes + routed * (packed.expert_bytes or wide_bytes)
-    return layers, shape.tower_parameters * (linear_bytes if packed.covers_towers else wide_bytes)
+    wanted = "nf4" if recipe.mode == "qlora" else recipe.precision
+    method = METHODS.get(wanted)
+    if shape is None:
+        return method
+    # LoRA's adapters go on top of a quantized checkpoint as it is, and QLoRA takes any checkpoint that has 4 bits.
+    accepted = ("nf4", "int4") if wanted == "nf4" else (wanted,)
+    if shape.quantized and (recipe.mode == "lora" or shape.quantized.precision in accepted):
+        method = shape.quantized
+    if method and method.is_bitsandbytes and not shape.plain_linear:
+        return method._replace(linear_bytes=None)
+    return method
 
 
 def lora_matrices(shape: Shape, recipe: Recipe) -> list[tuple[int, int]]:
-    """The inputs and outputs of each matrix that is adapted in a layer."""
-    queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    sizes = {
-        "q": (shape.hidden, queries),
-        "k": (shape.hidden, keys),
-        "v": (shape.hidden, keys),
-        "o": (queries, shape.hidden),
+    """Return the input and output widths of each matrix in a layer that gets a LoRA adapter."""
+    query_width, key_width = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    widths = {
+        "q": (shape.hidden, query_width),
+        "k": (shape.hidden, key_width),
+        "v": (shape.hidden, key_width),
+        "o": (query_width, shape.hidden),
         "up": (shape.hidden, shape.mlp),
         "down": (shape.mlp, shape.hidden),
-    } | ({"gate": (shape.hidden, shape.mlp)} if shape.gated else {})
-    targets = [target for target in recipe.lora_targets if target in sizes]
-    if shape.fused_qkv and (apart := [target for target in targets if target not in ("q", "k", "v")]) != targets:
-        return [(shape.hidden, queries + 2 * keys), *(sizes[target] for target in apart)]
-    return [sizes[target] for target in targets]
+    }
+    if shape.gated:
+        widths["gate"] = (shape.hidden, shape.mlp)
+    targets = [target for target in recipe.lora_targets if target in widths]
+    targets_beyond_qkv = [target for target in targets if target not in ("q", "k", "v")]
+    if shape.fused_qkv and targets_beyond_qkv != targets:  # q, k and v are one matrix, which gets one adapter
+        return [(shape.hidden, query_width + 2 * key_width), *(widths[target] for target in targets_beyond_qkv)]
+    return [widths[target] for target in targets]
 
 
 def adapter_parameters(shape: Shape, recipe: Recipe) -> int:
-    return shape.layers * recipe.lora_rank * sum(map(sum, lora_matrices(shape, recipe)))
+    """Count the parameters of all LoRA adapters. Each has rank × (inputs + outputs)."""
+    return shape.layers * recipe.lora_rank * sum(inputs + outputs for inputs, outputs in lora_matrices(shape, recipe))
 
 
-def states(shape: Shape, recipe: Recipe, stage: Stage) -> States:
-    share = stage.layers / shape.layers / recipe.tensor
-    body = shape.body_parameters * share
-    tied = shape.tied and shape.labels is None and stage.first
-    inputs = (shape.embedding_parameters + shape.table_parameters) * stage.first
-    ends = (inputs + shape.output_parameters * (stage.last and not tied)) / recipe.tensor
-    ends_here, layer = ends + shape.tower_parameters * stage.first, body / max(stage.layers, 1)
-    compute, stream = compute_bytes(recipe), stream_bytes(recipe)
-    stored = FP32 if recipe.mixed else compute
-    packed = quantization(shape, recipe)
-    layers_bytes, tower_bytes = _frozen_bytes(shape, packed, stored)
-    weights = layers_bytes * share + ends * stored + tower_bytes * stage.first
-    working = compute * shape.hidden * shape.mlp / recipe.tensor if packed else 0
-    if stream > compute:  # autocast keeps its copies until the backward pass has used them
-        kept = recipe.mode == "train" or (recipe.mode == "lora" and not recipe.checkpointing)
-        working += compute * ((body if kept else layer) + shape.output_parameters * stage.last / recipe.tensor)
-    ways = recipe.data
-    level = {"ddp": 0, "zero1": 1, "zero2": 2}.get(recipe.sharding, 3) if ways > 1 else 0
-    if level == 3:
-        gathered = min(layers_bytes * share / max(stage.layers, 1), compute * layer)
-        working += compute * ends_here + gathered * min(GATHERED_LAYERS, stage.layers)
+def states(shape: Shape, recipe: Recipe, stage: Stage) -> ModelStates:
+    """Return the model states on one GPU of a pipeline stage, after sharding."""
+    parameters, method = _stage_parameters(shape, recipe, stage), quantization(shape, recipe)
+    all_layers_bytes, towers_bytes = _layer_and_tower_bytes(shape, method, stored_bytes(recipe))
+    layers_bytes = all_layers_bytes * parameters.share_of_layers
+    weights_bytes = layers_bytes + parameters.in_embeddings_and_output * stored_bytes(recipe)
+    if stage.first:
+        weights_bytes += towers_bytes
+    working_bytes = _working_copies_bytes(shape, recipe, stage, parameters, layers_bytes, bool(method))
     if recipe.mode == "infer":
-        return States(weights / ways if level == 3 else weights, working_bytes=working)
+        shards = recipe.data if recipe.zero_stage == 3 else 1
+        return ModelStates(weights_bytes / shards, working_bytes=working_bytes)
 
-    # PEFT keeps adapters in fp32, whatever the model is in.
-    whole = recipe.mode == "train"
-    trained, size = (body + ends_here, stored) if whole else (adapter_parameters(shape, recipe) * share, FP32)
-    weights += 0 if whole else trained * size
-    gradients = trained * size
-    copies, temporary = _COPIES.get(recipe.optimizer, (0, 0))
-    optimizer = trained * (EIGHT_BIT_STATE_BYTES if recipe.optimizer == "adamw8bit" else copies * size)
-    step = 0 if recipe.fused_optimizer else trained * temporary * size
-    if recipe.optimizer == "adafactor" and whole:
-        step = ADAFACTOR_COPIES * FP32 * shape.hidden * max(shape.vocabulary, shape.mlp) / recipe.tensor
-    if recipe.optimizer_in_backward:  # only the largest tensor's gradient and update count
-        largest = min(shape.hidden * max(shape.vocabulary, shape.mlp) / recipe.tensor / (trained or 1), 1)
-        gradients, step = gradients * largest, step * largest
-    if level == 0:  # DDP copies every gradient into a bucket
-        return States(weights, gradients, optimizer, step, gradients if ways > 1 else 0, working)
-    buckets = (compute + size) * max(layer, ends_here) if whole else 0
-    if level == 3:
-        return States(weights / ways, gradients / ways, optimizer / ways, step / ways, buckets, working)
-    if recipe.mixed and whole:  # 16-bit weights, whose fp32 originals are sharded with the optimizer's state
-        weights, gradients, optimizer = trained * compute, trained * compute, optimizer + trained * FP32
-    elif recipe.mixed and not packed:
-        weights = (body + ends_here) * compute + trained * size
-    return States(weights, gradients / (ways if level == 2 else 1), optimizer / ways, step / ways, buckets, working)
+    if recipe.mode == "train":
+        trained = parameters.in_layers + parameters.outside_layers
+    else:
+        trained = adapter_parameters(shape, recipe) * parameters.share_of_layers
+        weights_bytes += trained * _trained_weight_bytes(recipe)
+    unsharded = ModelStates(weights_bytes, *_update_bytes(shape, recipe, trained), working_bytes=working_bytes)
+    if recipe.zero_stage:
+        return _sharded(unsharded, recipe, parameters, trained, bool(method))
+    if recipe.data > 1:  # DDP copies every gradient into a bucket
+        return unsharded._replace(buckets_bytes=unsharded.gradients_bytes)
+    return unsharded
 
 
-def least_memory(parameters: int, packed: Quantization | None, recipe: Recipe) -> Memory:
-    """Return what any model of so many parameters takes on a GPU, whatever its layers: no activations, no buffers."""
-    if packed:  # at the least, since some weights stay wide
-        narrowest = min(filter(None, (packed.linear_bytes, packed.expert_bytes)), default=compute_bytes(recipe))
-        ways = recipe.gpus if recipe.sharding in ("zero3", "fsdp") else recipe.tensor * recipe.pipeline
-        return Memory(parameters * narrowest / ways)
-    featureless = Shape("", parameters, recipe.pipeline, 0, 1, 1, 0, 1, 0)
-    return Memory(*states(featureless, recipe, Stage(1))[:3])
+def _stage_parameters(shape: Shape, recipe: Recipe, stage: Stage) -> _StageParameters:
+    """Divide the model's parameters by pipeline stage and by tensor parallelism, which leaves the towers whole."""
+    share_of_layers = stage.layers / shape.layers / recipe.tensor
+    in_layers = shape.body_parameters * share_of_layers
+    embeddings = shape.embedding_parameters + shape.table_parameters if stage.first else 0
+    output_is_the_embedding = shape.has_tied_output and stage.first
+    output = shape.output_parameters if stage.last and not output_is_the_embedding else 0
+    embeddings_and_output = (embeddings + output) / recipe.tensor
+    towers = shape.tower_parameters if stage.first else 0
+    in_one_layer = in_layers / max(stage.layers, 1)
+    return _StageParameters(
+        share_of_layers, in_layers, in_one_layer, embeddings_and_output, embeddings_and_output + towers
+    )
+
+
+def _layer_and_tower_bytes(shape: Shape, method: Quantization | None, unquantized_bytes: int) -> tuple[float, float]:
+    """Return the bytes of the weights in all layers, and of those in the image and audio towers."""
+    if method is None:
+        return shape.body_parameters * unquantized_bytes, shape.tower_parameters * unquantized_bytes
+    linear_bytes, expert_bytes = method.linear_bytes or unquantized_bytes, method.expert_bytes or unquantized_bytes
+    in_experts = min(shape.routed_parameters, shape.body_parameters)
+    layers_bytes = (shape.body_parameters - in_experts) * linear_bytes + in_experts * expert_bytes
+    return layers_bytes, shape.tower_parameters * (linear_bytes if method.covers_towers else unquantized_bytes)
+
+
+def _working_copies_bytes(
+    shape: Shape, recipe: Recipe, stage: Stage, parameters: _StageParameters, layers_bytes: float, is_quantized: bool
+) -> float:
+    """Return the bytes of the temporary copies of weights that a pass makes. `layers_bytes` is for this stage."""
+    element_bytes, total = compute_bytes(recipe), 0.0
+    if is_quantized:  # one MLP matrix at a time is dequantized
+        total += element_bytes * shape.hidden * shape.mlp / recipe.tensor
+    if uses_autocast(recipe):  # it keeps its copies until the backward pass has used them
+        keeps_every_layer = recipe.mode == "train" or (recipe.mode == "lora" and not recipe.checkpointing)
+        cast_in_layers = parameters.in_layers if keeps_every_layer else parameters.in_one_layer
+        cast_in_output = shape.output_parameters / recipe.tensor if stage.last else 0
+        total += element_bytes * (cast_in_layers + cast_in_output)
+    if recipe.zero_stage == 3:  # the shards are gathered into whole layers
+        layer_bytes = min(layers_bytes / max(stage.layers, 1), element_bytes * parameters.in_one_layer)
+        total += element_bytes * parameters.outside_layers + layer_bytes * min(GATHERED_LAYERS, stage.layers)
+    return total
+
+
+def _trained_weight_bytes(recipe: Recipe) -> int:
+    """Return the bytes of one trained weight. PEFT keeps adapters in fp32, whatever the model's precision."""
+    return stored_bytes(recipe) if recipe.mode == "train" else FP32
+
+
+def _update_bytes(shape: Shape, recipe: Recipe, trained: float) -> tuple[float, float, float]:
+    """Return the bytes of the gradients, the optimizer state and its step's temporaries, for `trained` parameters."""
+    weight_bytes = _trained_weight_bytes(recipe)
+    kept_copies, temporary_copies = _OPTIMIZER_COPIES.get(recipe.optimizer, (0, 0))
+    state_bytes = EIGHT_BIT_STATE_BYTES if recipe.optimizer == "adamw8bit" else kept_copies * weight_bytes
+    gradients_bytes = trained * weight_bytes
+    step_bytes = 0 if recipe.fused_optimizer else trained * temporary_copies * weight_bytes
+    largest_tensor = shape.hidden * max(shape.vocabulary, shape.mlp) / recipe.tensor
+    if recipe.optimizer == "adafactor" and recipe.mode == "train":
+        step_bytes = ADAFACTOR_COPIES * FP32 * largest_tensor
+    if recipe.optimizer_in_backward:  # only one tensor's gradient and update exist at a time
+        largest_share = min(largest_tensor / (trained or 1), 1)
+        gradients_bytes, step_bytes = gradients_bytes * largest_share, step_bytes * largest_share
+    return gradients_bytes, trained * state_bytes, step_bytes
+
+
+def _sharded(
+    unsharded: ModelStates, recipe: Recipe, parameters: _StageParameters, trained: float, is_quantized: bool
+) -> ModelStates:
+    """Return one replica's share of the states under ZeRO 1, 2 or 3. `trained` counts the trained parameters."""
+    weights, gradients, optimizer = unsharded.weights_bytes, unsharded.gradients_bytes, unsharded.optimizer_bytes
+    element_bytes, replicas, buckets = compute_bytes(recipe), recipe.data, 0.0
+    if recipe.mode == "train":  # the largest block's gradient is held as computed and as stored, until it is scattered
+        buckets = (element_bytes + stored_bytes(recipe)) * max(parameters.in_one_layer, parameters.outside_layers)
+    if recipe.zero_stage == 3:
+        weights /= replicas
+    elif recipe.mixed and recipe.mode == "train":  # 16-bit weights, whose fp32 originals join the optimizer state
+        weights = gradients = trained * element_bytes
+        optimizer += trained * FP32
+    elif recipe.mixed and not is_quantized:  # 16-bit frozen weights, and fp32 adapters
+        weights = (parameters.in_layers + parameters.outside_layers) * element_bytes + trained * FP32
+    if recipe.zero_stage >= 2:
+        gradients /= replicas
+    step = unsharded.step_bytes / replicas
+    return ModelStates(weights, gradients, optimizer / replicas, step, buckets, unsharded.working_bytes)
+
+
+def least_memory(parameters: int, method: Quantization | None, recipe: Recipe) -> Memory:
+    """Return a lower bound on one GPU's memory for any model of this size. It has no activations and no buffers."""
+    if method:
+        quantized_bytes = [size for size in (method.linear_bytes, method.expert_bytes) if size]
+        smallest_weight_bytes = min(quantized_bytes, default=compute_bytes(recipe))
+        shards = recipe.gpus if recipe.zero_stage == 3 else recipe.tensor * recipe.pipeline
+        return Memory(parameters * smallest_weight_bytes / shards)
+    # This model has nothing but parameters, in one equal layer for each stage.
+    shape = Shape("", parameters, recipe.pipeline, hidden=0, heads=1, kv_heads=1, head_size=0, mlp=1, vocabulary=0)
+    least = states(shape, recipe, Stage(layers=1))
+    return Memory(least.weights_bytes, least.gradients_bytes, least.optimizer_bytes)

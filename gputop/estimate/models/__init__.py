@@ -1,1 +1,1 @@
-"""What `gputop fit` and `gputop plan` take as MODEL: read from its config or headers, never from its weights."""
+"""Describe the MODEL of `gputop fit` and `gputop plan` from its config or its checkpoint's headers, not its weights."""

@@ -1,4 +1,4 @@
-"""Turn a Hugging Face config into a Shape, and say so where the formula cannot vouch for it."""
+"""Turn a Hugging Face config into a Shape, and say why if the memory formula cannot count that model."""
 
 import re
 from typing import Any
@@ -23,7 +23,7 @@ _KNOWN_HEADS = re.compile(
 # These wrappers also have a `ForCausalLM` class, which leaves the towers out.
 _WRAPPERS_WITH_TEXT_CLASS = ("gemma3", "gemma4", "llama4", "qwen3_5", "qwen3_5_moe")
 _GATE_ACTIVATIONS = ("silu", "swish", "gelu_pytorch_tanh")
-SAME_COUNT = 0.005  # a plain transformer explains a count of parameters if it is within this share of it
+COUNT_TOLERANCE = 0.005  # a Llama-like decoder matches a true count of parameters if it is within this share
 
 
 def text_part(config: Config) -> Config:
@@ -32,17 +32,23 @@ def text_part(config: Config) -> Config:
 
 
 def architecture_of(config: Config) -> str:
+    """Return the class that the config names, such as "LlamaForCausalLM", or "" if it names none."""
     names = config.get("architectures")
     return str(names[0]) if isinstance(names, list) and names else ""
 
 
+def _is_text_only_class(config: Config) -> bool:
+    """Say whether the config of a multimodal model names the class that loads its language model alone."""
+    return config.get("model_type") in _WRAPPERS_WITH_TEXT_CLASS and architecture_of(config).endswith("ForCausalLM")
+
+
 def has_tower(config: Config) -> bool:
-    """Say whether this is a language model that takes images or sound beside its text, and may get none."""
-    architecture = architecture_of(config)
-    if config.get("model_type") in _WRAPPERS_WITH_TEXT_CLASS and architecture.endswith("ForCausalLM"):
+    """Say whether this is a language model with an image or audio encoder, which a job may or may not use."""
+    if _is_text_only_class(config):
         return False
-    generates = bool(_GENERATES.search(architecture)) or config.get("model_type") in list(WRAPPERS)
-    return generates and any(isinstance(config.get(key), dict) for key in _TOWER_PARTS)
+    is_known_wrapper = config.get("model_type") in list(WRAPPERS)  # a list, as a bad config's value may be unhashable
+    generates_text = is_known_wrapper or bool(_GENERATES.search(architecture_of(config)))
+    return generates_text and any(isinstance(config.get(key), dict) for key in _TOWER_PARTS)
 
 
 def shape_of(config: Config, name: str, parameters: int | None = None) -> Shape:
@@ -54,25 +60,27 @@ def shape_of(config: Config, name: str, parameters: int | None = None) -> Shape:
     try:
         shape = _known_shape(config, name)
     except UnknownArchitectureError as error:
-        plain = _plain_decoder(config, name, parameters) if parameters else None
-        shape = plain or _guessed_shape(config, name)._replace(unknown=str(error))
+        llama_like = _matching_llama_shape(config, name, parameters) if parameters else None
+        shape = llama_like or _guessed_shape(config, name)._replace(unknown=str(error))
         shape = shape._replace(parameters=parameters or shape.parameters)
     return shape._replace(quantized=stored_quantization(config))
 
 
 def _known_shape(config: Config, name: str) -> Shape:
+    """Return the exact shape of a model of a known type. Raise UnknownArchitectureError for any other model."""
     model_type = str(config.get("model_type", ""))
     if model_type not in FAMILIES and model_type not in WRAPPERS:
         problem = f"does not know the model type {model_type:.40}" if model_type else "needs the config's model_type"
         raise UnknownArchitectureError(f"The formula {problem}.")
     _refuse_other_class(config, model_type)
     if model_type in WRAPPERS:
-        return _wrapped_shape(config, Keys(config, model_type, name))
+        return _multimodal_shape(config, Keys(config, model_type, name))
     keys = Keys(config, model_type, name)
     shape = read_shape(keys, FAMILIES[model_type])
     if keys.get("decoder_vocab_size", shape.vocabulary) != shape.vocabulary:
         raise UnknownArchitectureError("The formula does not know a decoder with a vocabulary of its own.")
-    if shape.encoder_layers and shape.context and not (shape.tied or shape.encoder_tokens):
+    is_bart_like = shape.encoder_layers and shape.context and not shape.encoder_tokens  # not T5, and not Whisper
+    if is_bart_like and not shape.tied:
         raise UnknownArchitectureError(
             "The formula does not know an encoder and a decoder with embeddings of their own."
         )
@@ -82,48 +90,69 @@ def _known_shape(config: Config, name: str) -> Shape:
 
 def _refuse_other_class(config: Config, model_type: str) -> None:
     """Raise UnknownArchitectureError if the config names a class that is not the usual model of its type."""
-    architecture = architecture_of(config)
-    is_own = architecture.lower().startswith(known_types()[model_type]["class_prefix"].lower())
-    is_other_code = "auto_map" in config and not is_own
-    has_two_halves = model_type in FAMILIES and FAMILIES[model_type].encoder_decoder
-    lacks_a_half = has_two_halves and not architecture.endswith(("ForConditionalGeneration", "Model"))
-    if architecture and (is_other_code or lacks_a_half or not _KNOWN_HEADS.search(architecture)):
+    if not (architecture := architecture_of(config)):
+        return
+    is_transformers_class = architecture.lower().startswith(known_types()[model_type]["class_prefix"].lower())
+    is_remote_code = "auto_map" in config and not is_transformers_class
+    is_encoder_decoder = model_type in FAMILIES and FAMILIES[model_type].encoder_decoder
+    is_only_one_half = is_encoder_decoder and not architecture.endswith(("ForConditionalGeneration", "Model"))
+    if is_remote_code or is_only_one_half or not _KNOWN_HEADS.search(architecture):
         raise UnknownArchitectureError(f"The formula does not know the class {architecture:.60}.")
 
 
-def _wrapped_shape(config: Config, outer: Keys) -> Shape:
-    """Return the language model of a known wrapper, with its towers."""
-    wrapper, text = WRAPPERS[outer.type], config.get("text_config")
-    is_flat = text is None and outer.type in ("qwen2_vl", "qwen2_5_vl")  # their older configs have no text_config
-    if not (is_flat or isinstance(text, dict)):
-        raise UnknownArchitectureError("The config has no text_config, which gives the size of the language model.")
-    text = text if isinstance(text, dict) else config | {"model_type": wrapper.text_type}
-    text_type = str(text.get("model_type", wrapper.text_type))
-    text_type = wrapper.text_type if text_type == outer.type else text_type
-    if text_type not in FAMILIES:
-        raise UnknownArchitectureError(f"The formula does not know the model type {text_type:.40}.")
-    is_text_alone = outer.type in _WRAPPERS_WITH_TEXT_CLASS and architecture_of(config).endswith("ForCausalLM")
-    by_outer, by_text = outer.get("tied"), Keys(text, text_type, outer.name).get("tied")
-    stated = config.get("tie_word_embeddings", by_text)
-    ties = {"outer": by_outer, "text": by_text, "either": by_outer or by_text, "stated": stated}
-    tied = by_text if is_text_alone else ties[wrapper.tied_by]
+def _multimodal_shape(config: Config, outer: Keys) -> Shape:
+    """Return the shape of a known multimodal model: its language model, with its towers. `outer` reads `config`."""
+    text_config, text_type = _language_model_config(config, outer.type)
+    tied = _is_output_tied(config, outer, Keys(text_config, text_type, outer.name))
     head = {key: config[key] for key in ("architectures", "id2label", "num_labels") if key in config}
-    keys = Keys(text | head | {"tie_word_embeddings": tied}, text_type, outer.name)
-    shape = read_shape(keys, FAMILIES[text_type])
-    # The image's place in the prompt, and copies of the language model's keys, change nothing.
-    for each in (keys, outer):
-        each.skip("vision_config text_config vision_feature_select_strategy image_seq_length mm_tokens_per_image")
+    text = Keys(text_config | head | {"tie_word_embeddings": tied}, text_type, outer.name)
+    shape = read_shape(text, FAMILIES[text_type])
+    # The image's place in the prompt, and copies of the language model's keys, change no size.
+    for keys in (text, outer):
+        keys.skip("vision_config text_config vision_feature_select_strategy image_seq_length mm_tokens_per_image")
     outer.skip("audio_config vocab_size hidden_size head_dim")
-    keys.refuse_unread()
-    if is_text_alone:
+    text.refuse_unread()
+    if _is_text_only_class(config):
         return shape
     tower = _known_towers(config, outer, shape.hidden)
     outer.refuse_unread()
     return shape._replace(parameters=shape.parameters + (tower.parameters if tower else 0), tower=tower)
 
 
+def _language_model_config(config: Config, wrapper_type: str) -> tuple[Config, str]:
+    """Return the config of a multimodal model's language model, and its type, which must be a known one."""
+    usual_type, text_config = WRAPPERS[wrapper_type].text_type, config.get("text_config")
+    if text_config is None and wrapper_type in ("qwen2_vl", "qwen2_5_vl"):  # their older configs are not nested
+        text_config = config | {"model_type": usual_type}
+    if not isinstance(text_config, dict):
+        raise UnknownArchitectureError("The config has no text_config, which gives the size of the language model.")
+    text_type = str(text_config.get("model_type", usual_type))
+    if text_type == wrapper_type:
+        text_type = usual_type
+    if text_type not in FAMILIES:
+        raise UnknownArchitectureError(f"The formula does not know the model type {text_type:.40}.")
+    return text_config, text_type
+
+
+def _is_output_tied(config: Config, outer: Keys, text: Keys) -> Any:
+    """Return a multimodal model's tie_word_embeddings, from the part of the config that its type reads."""
+    by_outer, by_text = outer.get("tied"), text.get("tied")
+    if _is_text_only_class(config):
+        return by_text
+    values = {
+        "outer": by_outer,
+        "text": by_text,
+        "either": by_outer or by_text,
+        "stated": config.get("tie_word_embeddings", by_text),
+    }
+    return values[WRAPPERS[outer.type].tied_by]
+
+
 def _known_towers(config: Config, outer: Keys, text_hidden: int) -> Shape | None:
-    """Return the image tower, whose `parameters` include those of an audio tower."""
+    """Return the image tower, or None if there is no tower. Its `parameters` include those of any audio tower.
+
+    `outer` reads `config`, and `text_hidden` is the width of the language model.
+    """
     vision, audio = (config.get(key) for key in _TOWER_PARTS)
     vision_type = WRAPPERS[outer.type].vision_type
     if outer.type == "gemma4" and vision is None and audio is None:
@@ -148,27 +177,29 @@ def _known_towers(config: Config, outer: Keys, text_hidden: int) -> Shape | None
     return tower._replace(parameters=parameters)
 
 
-def _generic_keys(config: Config, name: str, **changed: Any) -> tuple[Keys, Family]:
-    """Return the keys of the language model as they are written, and the family that they suggest."""
+def _generic_keys(config: Config, name: str, **overrides: Any) -> tuple[Keys, Family]:
+    """Return a reader for the language model of a config of any type, and the family that its keys suggest."""
     text = text_part(config)
-    outer = {key: config[key] for key in ("tie_word_embeddings", "architectures") if key in config}
-    model_type = str(text.get("model_type", ""))
-    usual = LLAMA if any("rms" in key or "rope" in key for key in text) else CLASSIC
-    family = FAMILIES.get(model_type, usual._replace(encoder_decoder=bool(text.get("is_encoder_decoder"))))
-    return Keys(outer | text | changed, model_type if model_type in FAMILIES else "", name), family
+    inherited = {key: config[key] for key in ("tie_word_embeddings", "architectures") if key in config}
+    merged, model_type = inherited | text | overrides, str(text.get("model_type", ""))
+    if model_type in FAMILIES:
+        return Keys(merged, model_type, name), FAMILIES[model_type]
+    family = LLAMA if any("rms" in key or "rope" in key for key in text) else CLASSIC
+    return Keys(merged, "", name), family._replace(encoder_decoder=bool(text.get("is_encoder_decoder")))
 
 
 def _guessed_shape(config: Config, name: str) -> Shape:
-    """Return dimensions that are good enough to choose a trace's defaults and to guide its search."""
+    """Guess the shape of a model that the formula cannot count, well enough to set up and guide a trace of it."""
     keys, family = _generic_keys(config, name, layer_types=None, per_layer_config=None, use_sliding_window=False)
-    shape = read_shape(keys, family)._replace(
-        fused_attention=FUSED_ATTENTION.get(str(text_part(config).get("model_type")), "sdpa")
-    )
-    parts = [config[key] for key in _TOWER_PARTS if isinstance(config.get(key), dict)] if has_tower(config) else []
-    return shape._replace(tower=towers.tower_shape(Keys(parts[0], "", name)) if parts else None)
+    fused_attention = FUSED_ATTENTION.get(str(text_part(config).get("model_type")), "sdpa")
+    shape = read_shape(keys, family)._replace(fused_attention=fused_attention)
+    if not has_tower(config):
+        return shape
+    tower_config = next(config[key] for key in _TOWER_PARTS if isinstance(config.get(key), dict))
+    return shape._replace(tower=towers.tower_shape(Keys(tower_config, "", name)))
 
 
-def _plain_decoder(config: Config, name: str, parameters: int) -> Shape | None:
+def _matching_llama_shape(config: Config, name: str, parameters: int) -> Shape | None:
     """Return the Llama-like decoder that has this config's dimensions and so many parameters, if there is one.
 
     Older decoders, with two matrices in the MLP, differ too much in what else they keep for a count to identify them.
@@ -184,6 +215,6 @@ def _plain_decoder(config: Config, name: str, parameters: int) -> Shape | None:
             keys.refuse_unread()
         except GputopError:
             return None
-        if keys.get("activation") in _GATE_ACTIVATIONS and abs(shape.parameters / parameters - 1) < SAME_COUNT:
+        if keys.get("activation") in _GATE_ACTIVATIONS and abs(shape.parameters / parameters - 1) < COUNT_TOLERANCE:
             return shape
     return None

@@ -18,52 +18,72 @@ from gputop.estimate.models.layers import (
 from gputop.estimate.models.parameters import count_parameters, linear_attention_widths, per_layer_table_parameters
 from gputop.estimate.models.shape import Recurrent, Shape
 
+DEFAULT_IMAGE_SIZE = 224  # pixels a side, as in ViT
 _PREDICTS_TOKENS = ("CausalLM", "LMHead", "MaskedLM", "ConditionalGeneration", "PreTraining")
 
 
 def read_shape(keys: Keys, family: Family) -> Shape:
     """Return the shape of a language or image model of this family, with its count of parameters."""
-    hidden, heads, depth = keys.size("hidden"), keys.size("heads"), keys.size("layers")
-    patch = keys.size("patch_size") if type(keys.get("patch_size")) is int and not keys.get("vocabulary") else 0
-    needed = {"hidden": hidden, "heads": heads, "layers": depth, "vocabulary": keys.size("vocabulary") or patch}
-    if missing := [what for what, value in needed.items() if not value]:
-        names = ", ".join(next(key for key in SPELLINGS[what].split() if key != "n_embed") for what in missing)
-        raise GputopError("bad-model", f"{keys.name} is no transformer: its config has no {names}.")
-    encoder_layers = 0
-    if family.encoder_decoder:
-        encoder_layers, depth = (
-            keys.size("encoder_layers", depth),
-            keys.size("decoder_layers num_decoder_layers", depth),
-        )
-        keys.skip("encoder_attention_heads")
-    layers = layers_of(keys, family, depth)
+    patch = _patch_size(keys)
+    _require_dimensions(keys, is_image_model=bool(patch))
+    encoder_layers, main_layers = _layer_counts(keys, family)
+    layers = layers_of(keys, family, main_layers)
     head_size, kv_heads = usual_attention(keys)
     labels = _labels(keys, family)
+    if patch and labels is None:  # an image model has no vocabulary to predict
+        labels = 0
     shape = Shape(
         keys.name,
-        0,
-        encoder_layers + depth,
-        hidden,
-        heads,
-        kv_heads,
-        head_size,
-        dense_width(keys),
-        keys.size("vocabulary"),
+        parameters=0,
+        layers=encoder_layers + main_layers,
+        hidden=keys.size("hidden"),
+        heads=keys.size("heads"),
+        kv_heads=kv_heads,
+        head_size=head_size,
+        mlp=dense_width(keys),
+        vocabulary=keys.size("vocabulary"),
         tied=bool(keys.get("tied", family.encoder_decoder)),
-        causal=family.causal and not patch and labels is None,
+        causal=family.causal and labels is None,
         context=keys.size("context") or None,
-        labels=labels or 0 if patch else labels,
+        labels=labels,
         encoder_layers=encoder_layers,
         encoder_tokens=keys.size("max_source_positions") or None,
         patch=patch or None,
-        image_size=keys.size("image_size", 224) if patch else None,
-        table_parameters=per_layer_table_parameters(keys, depth),
+        image_size=keys.size("image_size", DEFAULT_IMAGE_SIZE) if patch else None,
+        table_parameters=per_layer_table_parameters(keys, main_layers),
     )
-    shape = _with_operators(_with_cache(_with_experts(shape, keys, layers), keys, layers), keys, family)
+    shape = _with_experts(shape, keys, layers)
+    shape = _with_cache(shape, keys, layers)
+    shape = _with_operators(shape, keys, family)
     return shape._replace(parameters=count_parameters(keys, family, shape, layers))
 
 
+def _patch_size(keys: Keys) -> int:
+    """Return the pixels a side of an image model's patches, or 0 for a model that has a vocabulary."""
+    is_image_model = type(keys.get("patch_size")) is int and not keys.get("vocabulary")
+    return keys.size("patch_size") if is_image_model else 0
+
+
+def _require_dimensions(keys: Keys, is_image_model: bool) -> None:
+    """Raise GputopError if the config lacks a dimension that every transformer has."""
+    required = ["hidden", "heads", "layers"] if is_image_model else ["hidden", "heads", "layers", "vocabulary"]
+    if missing := [dimension for dimension in required if not keys.size(dimension)]:
+        # n_embed comes first only because it overrides hidden_size, which is the name that users know.
+        names = ", ".join(SPELLINGS[dimension].removeprefix("n_embed ").split()[0] for dimension in missing)
+        raise GputopError("bad-model", f"{keys.name} is no transformer: its config has no {names}.")
+
+
+def _layer_counts(keys: Keys, family: Family) -> tuple[int, int]:
+    """Return the layers of the encoder and of the decoder. For a model with one stack, return 0 and its layers."""
+    layers = keys.size("layers")
+    if not family.encoder_decoder:
+        return 0, layers
+    keys.skip("encoder_attention_heads")
+    return keys.size("encoder_layers", layers), keys.size("decoder_layers num_decoder_layers", layers)
+
+
 def _with_experts(shape: Shape, keys: Keys, layers: list[Layer]) -> Shape:
+    """Return the shape with its experts. If no layer has any, its MLP gets the mean width of the layers' MLPs."""
     experts, active, width = expert_count(keys), keys.size("active_experts", 2), expert_width(keys)
     sparse = [layer for layer in layers if layer.has_experts]
     if not sparse:
@@ -79,13 +99,17 @@ def _with_experts(shape: Shape, keys: Keys, layers: list[Layer]) -> Shape:
 
 def _recurrent(keys: Keys, hidden: int, layers: int) -> Recurrent | None:
     """Describe the layers that keep a state of a fixed size: linear attention, or a short convolution."""
-    values, convolved = linear_attention_widths(keys)
-    inputs = convolved * keys.size("linear_conv_kernel_dim") + hidden * keys.size("conv_L_cache")
-    return Recurrent(layers, values, values * keys.size("linear_key_head_dim"), inputs) if layers else None
+    value_width, convolution_width = linear_attention_widths(keys)
+    # A model has one kind or the other, so one of these two terms is 0.
+    input_elements = convolution_width * keys.size("linear_conv_kernel_dim") + hidden * keys.size("conv_L_cache")
+    if not layers:
+        return None
+    return Recurrent(layers, value_width, value_width * keys.size("linear_key_head_dim"), input_elements)
 
 
 def _with_cache(shape: Shape, keys: Keys, layers: list[Layer]) -> Shape:
-    window, latent = window_of(keys), keys.size("kv_lora_rank")
+    """Return the shape with the fields that decide the size of its KV cache."""
+    window, latent_rank = window_of(keys), keys.size("kv_lora_rank")
     caching = [layer for layer in layers if layer.kind not in RECURRENT and not layer.reuses_cache]
     full = [layer for layer in caching if layer.kind == FULL]
     return shape._replace(
@@ -95,15 +119,17 @@ def _with_cache(shape: Shape, keys: Keys, layers: list[Layer]) -> Shape:
         uncached_layers=len(layers) - len(caching),
         full_attention_keys=(full[0].kv_heads, full[0].head_size) if full else None,
         recurrent=_recurrent(keys, shape.hidden, sum(layer.kind in RECURRENT for layer in layers)),
-        latent=latent + keys.size("qk_rope_head_dim") if latent else None,
+        latent=latent_rank + keys.size("qk_rope_head_dim") if latent_rank else None,
     )
 
 
 def _with_operators(shape: Shape, keys: Keys, family: Family) -> Shape:
-    """Add what decides which tensors a layer keeps for the backward pass."""
+    """Return the shape with the fields that decide which tensors a layer saves for the backward pass."""
     gate, _, activation = str(keys.get("feed_forward_proj", "")).rpartition("-")  # T5's, as in "gated-gelu"
-    activation = "gelu_new" if gate and activation == "gelu" else activation
-    activation = "gelu_python" if keys.type == "esm" else activation
+    if keys.type == "esm":  # it has a GELU of its own, written in Python
+        activation = "gelu_python"
+    elif gate and activation == "gelu":  # transformers runs T5's "gated-gelu" as gelu_new
+        activation = "gelu_new"
     shares_one_norm = keys.get("parallel_attn") and not keys.get("new_decoder_architecture")
     return shape._replace(
         gated=family.gated or bool(gate),
@@ -112,7 +138,7 @@ def _with_operators(shape: Shape, keys: Keys, family: Family) -> Shape:
         norms=keys.size("num_ln_in_parallel_attn", 1 if shares_one_norm else family.norms),
         head_norm=family.head_norm,
         fused_qkv=family.fused_qkv,
-        rotary=not family.positions,
+        rotary=not family.learned_positions,
         wide_softmax=family.wide_softmax,
         dropout=bool(keys.get("dropout")),
         attention_dropout=bool(keys.get("attention_dropout")),
@@ -127,9 +153,10 @@ def _with_operators(shape: Shape, keys: Keys, family: Family) -> Shape:
 
 
 def _labels(keys: Keys, family: Family) -> int | None:
+    """Return a classifier's number of labels, 0 for an encoder with no head, or None if the model predicts tokens."""
     architectures = str(keys.get("architectures", ""))
     if "Classification" in architectures or "QuestionAnswering" in architectures:
         names = keys.get("id2label")
         return len(names) if isinstance(names, dict) else keys.size("num_labels", 2)
-    is_bare = not family.causal and architectures and not any(word in architectures for word in _PREDICTS_TOKENS)
-    return 0 if is_bare else None
+    predicts_tokens = family.causal or any(word in architectures for word in _PREDICTS_TOKENS)
+    return None if predicts_tokens or not architectures else 0

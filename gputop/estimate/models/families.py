@@ -8,13 +8,15 @@ from typing import Literal, NamedTuple
 
 
 class Family(NamedTuple):
+    """The traits of a model type that its code fixes and its config does not state. Shape explains most fields."""
+
     gated: bool = True
     rms_norm: bool = True
     norms: int = 2
     biases: str = ""  # on which matrices, unless the config says otherwise: "qkv", "o" and "mlp"
     causal: bool = True
     encoder_decoder: bool = False
-    positions: bool = False  # learned, where others rotate
+    learned_positions: bool = False  # False means rotary embeddings, or another kind with no parameters
     fused_qkv: bool = False
     head_norm: bool = False
     output_gate: bool = False  # the queries' matrix is twice as wide, and its second half gates the attention
@@ -36,15 +38,16 @@ class Wrapper(NamedTuple):
 
 
 LLAMA = Family()
-CLASSIC = Family(gated=False, rms_norm=False, biases="qkv o mlp", positions=True)
+# The original transformer, as in BERT and GPT-2.
+CLASSIC = Family(gated=False, rms_norm=False, biases="qkv o mlp", learned_positions=True)
 _HEAD_NORM = Family(head_norm=True)
-_NARROW = CLASSIC._replace(wide_softmax=False)
-_ENCODER = _NARROW._replace(causal=False)
-_ROTARY = CLASSIC._replace(positions=False)
+_CLASSIC_16_BIT_SOFTMAX = CLASSIC._replace(wide_softmax=False)
+_ENCODER = _CLASSIC_16_BIT_SOFTMAX._replace(causal=False)
+_CLASSIC_ROTARY = CLASSIC._replace(learned_positions=False)
 _GEMMA3 = Family(norms=4, head_norm=True, full_attention_every=6, legacy_keys=("sliding_window_pattern",))
 _LFM2 = Family(head_norm=True, other_layers="conv", legacy_keys=("block_ff_dim", "tie_embedding"))
 
-_BY_TYPES = {
+_FAMILY_BY_TYPE_NAMES = {
     "llama mistral ministral ministral3 gemma granite glm ernie4_5 smollm3": LLAMA,
     "mixtral phimoe granitemoe deepseek_v2 deepseek_v3 glm4_moe glm4_moe_lite": LLAMA,
     "qwen2 qwen2_moe qwen2_vl_text qwen2_5_vl_text seed_oss": Family(biases="qkv"),
@@ -62,35 +65,37 @@ _BY_TYPES = {
     "phi3": Family(fused_qkv=True),
     "glm4": Family(norms=4),
     "arcee": Family(gated=False),
-    "nemotron": _ROTARY._replace(biases=""),
+    "nemotron": _CLASSIC_ROTARY._replace(biases=""),
     "gemma2": Family(norms=4, full_attention_every=2),
     "gemma3_text": _GEMMA3,
     "gemma4_text": _GEMMA3._replace(legacy_keys=("global_head_dim", "num_global_key_value_heads")),
     "gpt_oss": Family(biases="qkv o mlp", full_attention_every=2, wide_softmax=False),
     "cohere cohere2": Family(rms_norm=False, norms=1, full_attention_every=4, legacy_keys=("sliding_window_pattern",)),
     "stablelm olmo": Family(rms_norm=False),
-    "gpt2 gpt_bigcode": _NARROW._replace(fused_qkv=True),
+    "gpt2 gpt_bigcode": _CLASSIC_16_BIT_SOFTMAX._replace(fused_qkv=True),
     "gpt_neo": CLASSIC._replace(biases="o mlp"),
-    "gptj codegen": _ROTARY._replace(norms=1, biases="mlp"),
-    "gpt_neox": _ROTARY._replace(fused_qkv=True),
-    "phi": _ROTARY._replace(norms=1),
-    "starcoder2": _ROTARY,
-    "bloom": _ROTARY._replace(fused_qkv=True, legacy_keys=("n_embed",)),
-    "falcon mpt": _ROTARY._replace(fused_qkv=True, biases="", legacy_keys=("n_embed",)),
+    "gptj codegen": _CLASSIC_ROTARY._replace(norms=1, biases="mlp"),
+    "gpt_neox": _CLASSIC_ROTARY._replace(fused_qkv=True),
+    "phi": _CLASSIC_ROTARY._replace(norms=1),
+    "starcoder2": _CLASSIC_ROTARY,
+    "bloom": _CLASSIC_ROTARY._replace(fused_qkv=True, legacy_keys=("n_embed",)),
+    "falcon mpt": _CLASSIC_ROTARY._replace(fused_qkv=True, biases="", legacy_keys=("n_embed",)),
     "opt": CLASSIC,
-    "biogpt": _NARROW,
-    "bart mbart marian pegasus blenderbot whisper": _NARROW._replace(encoder_decoder=True),
-    "m2m_100": _NARROW._replace(encoder_decoder=True, positions=False),
+    "biogpt": _CLASSIC_16_BIT_SOFTMAX,
+    "bart mbart marian pegasus blenderbot whisper": _CLASSIC_16_BIT_SOFTMAX._replace(encoder_decoder=True),
+    "m2m_100": _CLASSIC_16_BIT_SOFTMAX._replace(encoder_decoder=True, learned_positions=False),
     "t5 mt5 umt5": Family(gated=False, encoder_decoder=True),
     "bert roberta xlm-roberta camembert distilbert electra mpnet esm": _ENCODER,
     "vit deit dinov2": CLASSIC._replace(causal=False),
-    "modernbert": _ENCODER._replace(gated=True, biases="", positions=False, fused_qkv=True),
+    "modernbert": _ENCODER._replace(gated=True, biases="", learned_positions=False, fused_qkv=True),
 }
-FAMILIES = {name: family for names, family in _BY_TYPES.items() for name in names.split()}
-# Where transformers has no sdpa, for capped scores, sinks or a bias of the model's own.
-FUSED_ATTENTION = dict.fromkeys(("gemma2", "gpt_oss", "gpt_neo", "gptj"), "flash") | dict.fromkeys(
-    ("bloom", "xglm", "mpnet", "codegen", "mpt", "deberta", "deberta-v2")
-)
+FAMILIES = {name: family for names, family in _FAMILY_BY_TYPE_NAMES.items() for name in names.split()}
+# The fused attention, if any, of the types that have no sdpa in transformers, because of capped scores, attention
+# sinks or a bias of their own.
+FUSED_ATTENTION: dict[str, str | None] = {
+    **dict.fromkeys(("gemma2", "gpt_oss", "gpt_neo", "gptj"), "flash"),
+    **dict.fromkeys(("bloom", "xglm", "mpnet", "codegen", "mpt", "deberta", "deberta-v2"), None),
+}
 WRAPPERS = {
     "llava": Wrapper("llama", "clip_vision_model", tied_by="either"),
     "paligemma": Wrapper("gemma", "siglip_vision_model"),

@@ -12,17 +12,21 @@ INDEX = "model.safetensors.index.json"
 
 
 def _tensors_in(folder: Path) -> dict[str, Tensor]:
-    """Return no tensors if the folder has no whole checkpoint, as after a download of the config alone."""
+    """Return the tensors of the checkpoint in a folder, or none if it is missing or incomplete."""
     try:
-        if (index := folder / INDEX).is_file():
+        index = folder / INDEX
+        if index.is_file():
             return read_tensors(shards_in(read_json(index), index))
-        first = min(folder.glob("model*.safetensors"), default=None)
-        return read_tensors(shards_beside(first)) if first else {}
+        first_shard = min(folder.glob("model*.safetensors"), default=None)
+        return read_tensors(shards_beside(first_shard)) if first_shard else {}
     except GputopError:
         return {}
 
 
 def parameters_in_headers(location: Path | str, tied: bool) -> int | None:
-    """Return the count for a folder or a model id. Return None without a checkpoint, or if its weights are packed."""
+    """Count the parameters of the checkpoint in a folder or on the Hub. `tied` says that its output is its embedding.
+
+    Return None if there is no checkpoint, or if it packs several quantized weights into an element.
+    """
     tensors = _tensors_in(location) if isinstance(location, Path) else fetch_tensors(location)
     return count_parameters(tensors, tied) or None

@@ -1,4 +1,4 @@
-"""Read the keys of a Hugging Face config as transformers does, and notice those that nobody read."""
+"""Read the keys of a Hugging Face config as transformers does, and notice the keys that were never read."""
 
 import json
 import re
@@ -10,7 +10,8 @@ from gputop.errors import GputopError
 from gputop.estimate.models.families import FAMILIES
 
 DEFAULTS_FILE = Path(__file__).with_name("defaults.json")  # written by scripts/make_model_defaults.py
-LARGEST = 2**40  # of a dimension: beyond any model, and still safe to multiply
+LARGEST_DIMENSION = 2**40  # of a dimension: beyond any model, and still safe to multiply
+LARGEST_FACTOR = 1024  # of a multiplier such as mlp_ratio, for the same reasons
 # The keys under which model types give one dimension. The first that has a value counts.
 SPELLINGS = {
     "hidden": "n_embed hidden_size n_embd d_model dim",
@@ -29,7 +30,14 @@ SPELLINGS = {
     "tied": "tie_embedding tie_word_embeddings",
 }
 # transformers reads these for a model of any type.
-_UNIVERSAL = ("architectures", "id2label", "num_labels", "tie_word_embeddings", "layer_types", "sliding_window")
+_KEYS_OF_EVERY_TYPE = (
+    "architectures",
+    "id2label",
+    "num_labels",
+    "tie_word_embeddings",
+    "layer_types",
+    "sliding_window",
+)
 # Keys that change neither the size of a matrix nor that of the cache: they scale, route, drop or label values.
 HARMLESS = re.compile(
     r"token_(id|index)|_tokens|_eps|initializer|init_|rope(?!_head_dim)|rotary|drop|bias|norm|_act(ivation)?$|^use_cache"
@@ -61,55 +69,67 @@ def known_types() -> dict[str, dict[str, Any]]:
 
 
 class Keys:
-    """One config, or one part of it. Of a known type, only the keys that transformers reads for that type count."""
+    """Reads one config, or one part of it, with the defaults of its model type, and records which keys were read.
+
+    For a known type, only the keys that transformers reads for that type are visible. After reading, `refuse_unread`
+    makes sure that no key which could change the size of the model was overlooked.
+    """
 
     def __init__(self, config: dict[str, Any], model_type: str, name: str) -> None:
+        """`name` is the name of the model, for error messages. An unknown `model_type` has no defaults."""
         self.name, self.type = name, model_type
-        known = known_types().get(model_type, {})
-        aliases = known.get("aliases", {})
-        self._defaults: dict[str, Any] = known.get("defaults", {})
+        type_info = known_types().get(model_type, {})
+        aliases = type_info.get("aliases", {})
+        self._defaults: dict[str, Any] = type_info.get("defaults", {})
         self._stated = {key: value for key, value in config.items() if key not in aliases}
         self._stated |= {aliases[key]: value for key, value in config.items() if key in aliases}
         legacy = FAMILIES[model_type].legacy_keys if model_type in FAMILIES else ()
-        readable = {*self._defaults, *_UNIVERSAL, *legacy, "per_layer_config"} if known else set(self._stated)
+        readable = (
+            {*self._defaults, *_KEYS_OF_EVERY_TYPE, *legacy, "per_layer_config"} if type_info else set(self._stated)
+        )
         self._values = {key: value for key, value in (self._defaults | self._stated).items() if key in readable}
-        self._read: set[str] = set(known.get("derived", ()))
+        self._read: set[str] = set(type_info.get("derived", ()))
 
-    def _key(self, what: str) -> str | None:
-        present = [key for key in SPELLINGS.get(what, what).split() if key in self._values]
+    def _key_with_value(self, dimension: str) -> str | None:
+        """Return the first spelling of a dimension that has a value, and mark all its spellings as read."""
+        present = [key for key in SPELLINGS.get(dimension, dimension).split() if key in self._values]
         self._read.update(present)
         return next((key for key in present if self._values[key] is not None), None)
 
-    def get(self, what: str, default: Any = None) -> Any:
-        """Return the value of a dimension in SPELLINGS, or of the first of some keys that are joined by spaces."""
-        return self._values[key] if (key := self._key(what)) else default
+    def get(self, dimension: str, default: Any = None) -> Any:
+        """Return the value of a dimension, or `default` if it has none.
 
-    def size(self, what: str, default: int = 0) -> int:
-        """Return a value as `get` does, and refuse it unless it is a whole number."""
-        value = self.get(what, 0)
-        if type(value) not in (int, float) or not 0 <= value < LARGEST or value != int(value):
-            raise self.error(f"{self._key(what)} must be a whole number, not {value!r:.40}")
+        `dimension` is a name in SPELLINGS, or config keys joined by spaces, of which the first with a value counts.
+        """
+        return self._values[key] if (key := self._key_with_value(dimension)) else default
+
+    def size(self, dimension: str, default: int = 0) -> int:
+        """Return a dimension that must be a whole number, or `default` if it is missing or 0."""
+        value = self.get(dimension, 0)
+        if type(value) not in (int, float) or not 0 <= value < LARGEST_DIMENSION or value != int(value):
+            raise self.error(f"{self._key_with_value(dimension)} must be a whole number, not {value!r:.40}")
         return int(value) or default
 
-    def factor(self, what: str, default: float) -> float:
-        """Return a value as `get` does, and refuse it unless it is a small positive number."""
-        value = self.get(what, default)
-        if type(value) not in (int, float) or not 0 < value <= 1024:
-            raise self.error(f"{self._key(what)} must be a positive number, not {value!r:.40}")
+    def factor(self, dimension: str, default: float) -> float:
+        """Return a value that must be a small positive number, or `default` if it is missing."""
+        value = self.get(dimension, default)
+        if type(value) not in (int, float) or not 0 < value <= LARGEST_FACTOR:
+            raise self.error(f"{self._key_with_value(dimension)} must be a positive number, not {value!r:.40}")
         return float(value)
 
-    def items(self, what: str) -> list[Any] | None:
-        """Return a value as `get` does, and refuse it unless it is a list."""
-        value = self.get(what)
+    def items(self, dimension: str) -> list[Any] | None:
+        """Return a value that must be a list, or None if it is missing."""
+        value = self.get(dimension)
         if value is not None and not isinstance(value, list):
-            raise self.error(f"{self._key(what)} must be a list, not {value!r:.40}")
+            raise self.error(f"{self._key_with_value(dimension)} must be a list, not {value!r:.40}")
         return value
 
     def skip(self, keys: str) -> None:
-        """Take these keys as read, because they do not change the size of this model."""
+        """Mark these space-separated keys as read, because they do not change the size of this model."""
         self._read.update(keys.split())
 
     def error(self, problem: str) -> GputopError:
+        """Return the error for an invalid config, with the name of the model."""
         return GputopError("bad-model", f"{self.name}: {problem}.")
 
     def refuse_unread(self) -> None:
@@ -117,7 +137,10 @@ class Keys:
         for key, value in self._stated.items():
             if key in self._read or HARMLESS.search(key):
                 continue
-            is_unusual = value != self._defaults[key] if key in self._defaults else value and _STRUCTURAL.search(key)
+            if key in self._defaults:
+                is_unusual = value != self._defaults[key]
+            else:
+                is_unusual = bool(value and _STRUCTURAL.search(key))
             if is_unusual:
                 raise UnknownArchitectureError(
                     f"The config sets {key:.60}, which may change the model's size, and the formula cannot read it."

@@ -14,6 +14,8 @@ GEMMA4_GLOBAL_HEAD_SIZE = 512  # the default of global_head_dim
 
 
 class Layer(NamedTuple):
+    """The dimensions that can differ from one layer of a model to the next."""
+
     kind: str  # as `layer_types` names it
     head_size: int
     kv_heads: int
@@ -29,25 +31,28 @@ def window_of(keys: Keys) -> int:
 
 
 def _full_attention_indexes(keys: Keys, family: Family, count: int) -> list[int]:
-    """Return the layers with full attention, for a config that has no `layer_types`."""
+    """Return which of `count` layers have full attention, for a config that has no `layer_types`."""
     if family.other_layers == "conv":
         listed = keys.items("full_attn_idxs")
         return list(range(count)) if listed is None else listed
     first_windowed = keys.size("max_window_layers")
-    every = keys.size("sliding_window_pattern full_attention_interval no_rope_layer_interval")
-    every = every or family.full_attention_every
+    interval_keys = "sliding_window_pattern full_attention_interval no_rope_layer_interval"
+    interval = keys.size(interval_keys, family.full_attention_every)
     if family.other_layers in WINDOWED and not window_of(keys):
         return list(range(count))
     if keys.type in ("qwen2_moe", "smollm3"):
         raise UnknownArchitectureError(
             "The config has a sliding window, and no layer_types to say which layers use it."
         )
-    if rotating := keys.items("no_rope_layers"):
-        return [index for index, rotates in enumerate(rotating) if not rotates]
-    return list(range(every - 1, count, every) if every else range(min(first_windowed, count)))
+    if rope_flags := keys.items("no_rope_layers"):  # despite its name, 1 means RoPE; the layers without it are full
+        return [index for index, has_rope in enumerate(rope_flags) if not has_rope]
+    if interval:
+        return list(range(interval - 1, count, interval))
+    return list(range(min(first_windowed, count)))
 
 
-def _kinds(keys: Keys, family: Family, count: int) -> list[str]:
+def _layer_kinds(keys: Keys, family: Family, count: int) -> list[str]:
+    """Return the kind of each of `count` layers, as `layer_types` names it. Raise an error for an unknown kind."""
     kinds = keys.items("layer_types")
     if kinds is None:
         full = _full_attention_indexes(keys, family, count)
@@ -55,9 +60,11 @@ def _kinds(keys: Keys, family: Family, count: int) -> list[str]:
     keys.skip("full_attn_idxs max_window_layers sliding_window_pattern full_attention_interval")
     if len(kinds) < count:
         raise keys.error(f"layer_types lists {len(kinds)} of {count} layers")
-    if strange := [kind for kind in kinds if kind not in (FULL, *WINDOWED, family.other_layers)]:
-        raise UnknownArchitectureError(f"The formula does not know layers of the type {strange[0]!s:.40}.")
-    return [*kinds[: count - 1], FULL] if keys.type == "gemma4_text" else kinds[:count]
+    if unknown_kinds := [kind for kind in kinds if kind not in (FULL, *WINDOWED, family.other_layers)]:
+        raise UnknownArchitectureError(f"The formula does not know layers of the type {unknown_kinds[0]!s:.40}.")
+    if keys.type == "gemma4_text":  # its last layer has full attention, whatever the config says
+        return [*kinds[: count - 1], FULL]
+    return kinds[:count]
 
 
 def expert_count(keys: Keys) -> int:
@@ -67,8 +74,9 @@ def expert_count(keys: Keys) -> int:
 
 
 def _expert_indexes(keys: Keys, count: int) -> list[int]:
-    step = keys.size("decoder_sparse_step interleave_moe_layer_step", 1)
-    first = keys.size("first_k_dense_replace num_dense_layers", keys.type == "glm4_moe_lite")
+    """Return which of `count` layers are mixtures of experts. Model types state this in three different ways."""
+    interval = keys.size("decoder_sparse_step interleave_moe_layer_step", 1)
+    first_sparse = keys.size("first_k_dense_replace num_dense_layers", 1 if keys.type == "glm4_moe_lite" else 0)
     dense = keys.items("mlp_only_layers") or []
     listed, kinds = keys.items("moe_layers"), keys.items("mlp_layer_types")
     if expert_count(keys) == 1:
@@ -77,7 +85,7 @@ def _expert_indexes(keys: Keys, count: int) -> list[int]:
         return [index for index, kind in enumerate(kinds) if kind == "sparse"]
     if listed is not None:
         return listed
-    return [index for index in range(step - 1, count, step) if index >= first and index not in dense]
+    return [index for index in range(interval - 1, count, interval) if index >= first_sparse and index not in dense]
 
 
 def dense_width(keys: Keys) -> int:
@@ -93,6 +101,7 @@ def dense_width(keys: Keys) -> int:
 
 
 def expert_width(keys: Keys) -> int:
+    """Return the inner width of one routed expert."""
     return keys.size("moe_intermediate_size") or keys.size("mlp") or dense_width(keys)
 
 
@@ -100,22 +109,25 @@ def _shared_width(keys: Keys) -> int:
     """Return the width of the MLP that every token meets in a layer with experts."""
     if keys.type == "gemma4_text":
         return dense_width(keys)
-    shared_experts = keys.size("n_shared_experts", keys.type == "llama4_text")
+    shared_experts = keys.size("n_shared_experts", 1 if keys.type == "llama4_text" else 0)
     return keys.size("shared_expert_intermediate_size", shared_experts * expert_width(keys))
 
 
 def usual_attention(keys: Keys) -> tuple[int, int]:
-    """Return the size of a head and the number of key-value heads, of the layers that override neither."""
+    """Return the size of a head and the number of key-value heads, for layers that have no values of their own."""
     heads = keys.size("heads")
     head_size = keys.size("head_size", max(keys.size("hidden") // heads, 1))
     latent_head_size = keys.size("qk_nope_head_dim") + keys.size("qk_rope_head_dim")
     kv_heads = keys.size("kv_heads", heads)
-    has_one_key = keys.get("multi_query") and not keys.get("new_decoder_architecture")
-    return latent_head_size or head_size, 1 if has_one_key else kv_heads
+    is_multi_query = keys.get("multi_query") and not keys.get("new_decoder_architecture")
+    return (latent_head_size or head_size), (1 if is_multi_query else kv_heads)
 
 
 def _gemma4_overrides(keys: Keys, kinds: list[str]) -> dict[int, Any]:
-    """Return the keys that differ in the layers with full attention. A config spells them in one of two ways."""
+    """Return the config keys that Gemma 4 overrides in its full-attention layers, by the index of the layer.
+
+    A config either lists them in `per_layer_config`, or gives one set of values for all those layers.
+    """
     stated = keys.get("per_layer_config")
     usual = {"head_dim": keys.size("global_head_dim", GEMMA4_GLOBAL_HEAD_SIZE)}
     if (kv_heads := keys.size("num_global_key_value_heads")) and keys.get("attention_k_eq_v"):
@@ -123,29 +135,29 @@ def _gemma4_overrides(keys: Keys, kinds: list[str]) -> dict[int, Any]:
     if stated is None:
         return {index: usual for index, kind in enumerate(kinds) if kind == FULL}
     is_readable = isinstance(stated, dict) and all(
-        index.isdecimal() and isinstance(each, dict) and set(each) <= {"head_dim", "num_key_value_heads"}
-        for index, each in stated.items()
+        index.isdecimal() and isinstance(layer_keys, dict) and set(layer_keys) <= {"head_dim", "num_key_value_heads"}
+        for index, layer_keys in stated.items()
     )
     if not is_readable:
         raise UnknownArchitectureError("The config's per_layer_config changes keys that the formula cannot read.")
-    return {int(index): each for index, each in stated.items()}
+    return {int(index): layer_keys for index, layer_keys in stated.items()}
 
 
 def layers_of(keys: Keys, family: Family, count: int) -> list[Layer]:
     """Return the layers of a decoder, or of a model that is an encoder alone."""
     if count > MOST_LAYERS:
         raise keys.error(f"{count:,} layers are over the limit of {MOST_LAYERS:,}")
-    kinds, with_experts = _kinds(keys, family, count), _expert_indexes(keys, count)
+    kinds, expert_indexes = _layer_kinds(keys, family, count), _expert_indexes(keys, count)
     overrides = _gemma4_overrides(keys, kinds) if keys.type == "gemma4_text" else {}
     head_size, kv_heads = usual_attention(keys)
-    dense, shared = dense_width(keys), _shared_width(keys)
+    dense_mlp, shared_mlp = dense_width(keys), _shared_width(keys)
     first_reusing = count - keys.size("num_kv_shared_layers")
     reusing_mlp_factor = 2 if keys.get("use_double_wide_mlp") else 1
     layers = []
     for index, kind in enumerate(kinds):
-        own = Keys(overrides.get(index, {}), "", keys.name)
-        reuses_cache, has_experts = index >= first_reusing, index in with_experts
-        mlp = (shared if has_experts else dense) * (reusing_mlp_factor if reuses_cache else 1)
-        attention = own.size("head_size", head_size), own.size("kv_heads", kv_heads)
-        layers.append(Layer(kind, *attention, reuses_cache, mlp, has_experts))
+        overridden = Keys(overrides.get(index, {}), "", keys.name)
+        reuses_cache, has_experts = index >= first_reusing, index in expert_indexes
+        mlp = (shared_mlp if has_experts else dense_mlp) * (reusing_mlp_factor if reuses_cache else 1)
+        layer_head_size, layer_kv_heads = overridden.size("head_size", head_size), overridden.size("kv_heads", kv_heads)
+        layers.append(Layer(kind, layer_head_size, layer_kv_heads, reuses_cache, mlp, has_experts))
     return layers

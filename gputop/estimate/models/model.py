@@ -1,11 +1,11 @@
-"""MODEL, in any of its forms."""
+"""Open the MODEL argument: a Hub id, a folder, a config, a checkpoint, an adapter, a size or a function."""
 
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gputop.errors import GputopError
-from gputop.estimate.models.config import shape_of, text_part
+from gputop.estimate.models.config import architecture_of, shape_of, text_part
 from gputop.estimate.models.families import FAMILIES
 from gputop.estimate.models.files import read_json
 from gputop.estimate.models.headers import parameters_in_headers
@@ -13,26 +13,31 @@ from gputop.estimate.models.hub import fetch
 from gputop.estimate.models.keys import UnknownArchitectureError
 from gputop.estimate.models.safetensors import read_tensors, shards_beside, shards_in
 from gputop.estimate.models.shape import Shape
-from gputop.estimate.models.sizes import sized
-from gputop.estimate.models.tensors import count_parameters, shape_from
+from gputop.estimate.models.sizes import shape_of_size
+from gputop.estimate.models.tensors import count_parameters, shape_from_tensors
 
 CONFIG, ADAPTER = "config.json", "adapter_config.json"
-_FUNCTION = re.compile(r"(.+\.py):([^/\\]*)")
-_PAGE = re.compile(r"(?:https?://)?(?:huggingface\.co|hf\.co)/([^/]+(?:/[^/?#]+)?).*")
+_FILE_AND_FUNCTION = re.compile(r"(?P<file>.+\.py):(?P<function>[^/\\]*)")
+_HUB_URL = re.compile(r"(?:https?://)?(?:huggingface\.co|hf\.co)/(?P<id>[^/]+(?:/[^/?#]+)?).*")
 _OTHER_WEIGHTS = (".bin", ".pt", ".pth", ".ckpt", ".gguf", ".onnx", ".h5", ".pkl")
 _FILE_SUFFIXES = (".json", ".safetensors", ".py", *_OTHER_WEIGHTS)
-_OF_THE_CHECKPOINT = ("quantization_config", "transformers_version", "dtype", "torch_dtype")
-_LARGE_TRAINED = re.compile("embed|lm_head|wte|expert")
-SAME_MODEL = 0.05  # a config beside weights describes them if the two counts of parameters differ by less
+_CHECKPOINT_KEYS = ("quantization_config", "transformers_version", "dtype", "torch_dtype")
+_LARGE_MODULE = re.compile("embed|lm_head|wte|expert")
+COUNT_TOLERANCE = 0.05  # a config describes the checkpoint beside it if their parameters differ by a smaller share
+LARGEST_RANK = 2**20  # of a LoRA adapter: beyond any real one
 
 
 class Adapter(NamedTuple):
+    """The settings of a LoRA adapter, from its adapter_config.json."""
+
     rank: int
     targets: tuple[str, ...]  # as PEFT names them
     also_trains: tuple[str, ...] = ()  # embeddings, the output or stacked experts, which it trains beside its targets
 
 
 class Model(NamedTuple):
+    """Everything that is known about the MODEL argument, once it has been opened."""
+
     name: str
     shape: Shape | None = None  # None where only a trace can tell: a function, or a config that is no transformer's
     config: dict[str, Any] | None = None  # Hugging Face's, as read
@@ -40,7 +45,7 @@ class Model(NamedTuple):
     notes: tuple[str, ...] = ()
     adapter: Adapter | None = None  # MODEL was a LoRA adapter, and the rest describes its base
     location: Path | str | None = None  # the folder or the Hub id that its config came from
-    counted: int | None = None  # the true count of parameters, from the checkpoint's headers or from transformers
+    true_parameters: int | None = None  # as counted in the checkpoint's headers, or by transformers
 
     @property
     def unknown(self) -> str | None:
@@ -51,7 +56,8 @@ class Model(NamedTuple):
 
     @property
     def parameters(self) -> int | None:
-        return self.shape.parameters if self.shape and not self.unknown else self.counted
+        """Return the count of parameters: the formula's if it knows the model, else the true count if there is one."""
+        return self.shape.parameters if self.shape and not self.unknown else self.true_parameters
 
     @property
     def is_transformer_or_language_model(self) -> bool:
@@ -59,107 +65,131 @@ class Model(NamedTuple):
 
 
 def open_model(text: str, may_be_adapter: bool = True) -> Model:
-    if match := _FUNCTION.fullmatch(text):
-        return _function(text, Path(match[1]).expanduser(), match[2])
-    path = _located(text)
-    if path is None and (shape := sized(text)):
-        return Model(text, shape, notes=(f"The dimensions are typical of {text}. A config.json gives its own.",))
-    # A config under another name, such as llama.json, need not belong to the weights beside it.
-    location: Path | str | None = path.parent if path and path.name == CONFIG else None
+    """Return the model that the MODEL argument names. A local file wins over a size, and a size over a Hub id."""
+    if match := _FILE_AND_FUNCTION.fullmatch(text):
+        return _function_model(text, Path(match["file"]).expanduser(), match["function"])
+    if path := _local_file(text):
+        # A config under another name, such as llama.json, need not belong to the weights beside it.
+        return _model_in_file(text, path, path.parent if path.name == CONFIG else None, may_be_adapter)
+    if shape := shape_of_size(text):
+        return Model(text, shape, notes=(f"The dimensions are typical of {text}. For exact ones, give a config.json.",))
+    url = _HUB_URL.fullmatch(text)
+    model_id = url["id"] if url else text
+    path = fetch(model_id, CONFIG) or fetch(model_id, ADAPTER)
     if path is None:
-        location = text = page[1] if (page := _PAGE.fullmatch(text)) else text
-        if not (path := fetch(text, CONFIG) or fetch(text, ADAPTER)):
-            raise GputopError("unknown-model", f"{text} has no {CONFIG} on the Hub. Give a size such as 7b instead.")
+        raise GputopError("unknown-model", f"{model_id} has no {CONFIG} on the Hub. Give a size such as 7b instead.")
+    return _model_in_file(model_id, path, model_id, may_be_adapter)
+
+
+def _model_in_file(name: str, path: Path, location: Path | str | None, may_be_adapter: bool) -> Model:
+    """Read a checkpoint, its index, an adapter's config or a model's config. `location` is where its weights are."""
     if path.suffix == ".safetensors":
-        return _weights(text, shards_beside(path))
+        return _checkpoint_model(name, shards_beside(path))
     content = read_json(path)
     if "weight_map" in content:
-        return _weights(text, shards_in(content, path))
+        return _checkpoint_model(name, shards_in(content, path))
     if "base_model_name_or_path" in content and may_be_adapter:
-        return _adapted(text, content)
-    return described_by(content, text)._replace(location=location)
+        return _adapter_model(name, content)
+    return model_from_config(content, name)._replace(location=location)
 
 
-def described_by(config: dict[str, Any], name: str, counted: int | None = None) -> Model:
-    """Return the model of a config. `counted` is the true count of its parameters, if there is one."""
+def model_from_config(config: dict[str, Any], name: str, true_parameters: int | None = None) -> Model:
+    """Return the model that a config describes. It has no shape if its type is unknown and its keys make no sense."""
     model_type = config.get("model_type")
     try:
-        shape = shape_of(config, name, counted)
+        shape = shape_of(config, name, true_parameters)
     except GputopError as error:
+        if not isinstance(model_type, str):
+            raise
         # Only the keys of a known type can be wrong. Those of another type may just mean something else.
-        if not isinstance(model_type, str) or (
-            model_type in FAMILIES and not isinstance(error, UnknownArchitectureError)
-        ):
+        if model_type in FAMILIES and not isinstance(error, UnknownArchitectureError):
             raise
         shape = None
-    return Model(name, shape, config, counted=counted)
+    return Model(name, shape, config, true_parameters=true_parameters)
 
 
-def _recounted(model: Model, config: dict[str, Any], counted: int) -> Model:
-    found = described_by(config, model.name, counted)
-    return model._replace(shape=found.shape, config=config, counted=counted)
+def _recounted(model: Model, config: dict[str, Any], true_parameters: int) -> Model:
+    """Return the model with its shape read again from `config`, now that its true size is known."""
+    shape = model_from_config(config, model.name, true_parameters).shape
+    return model._replace(shape=shape, config=config, true_parameters=true_parameters)
 
 
-def as_built(model: Model, config: dict[str, Any], parameters: int) -> Model:
+def recounted_as_built(model: Model, config: dict[str, Any], parameters: int) -> Model:
     """Return the model with the config that transformers filled in, and the parameters of the class that it built."""
-    as_stored = {key: value for key, value in (model.config or {}).items() if key in _OF_THE_CHECKPOINT}
-    return _recounted(model, config | as_stored, parameters)
+    checkpoint_keys = {key: value for key, value in (model.config or {}).items() if key in _CHECKPOINT_KEYS}
+    return _recounted(model, config | checkpoint_keys, parameters)
 
 
-def with_headers(model: Model) -> Model:
+def recounted_from_headers(model: Model) -> Model:
     """Return the model with the count of parameters in its checkpoint's headers, if they can be read."""
     config = model.config
-    if not (config and model.location) or model.counted:
+    if not (config and model.location) or model.true_parameters:
         return model
-    counted = parameters_in_headers(model.location, tied=config.get("tie_word_embeddings") is True)
-    found = _recounted(model, config, counted) if counted else model
-    note = "Its type is not known, but a Llama-like decoder with its dimensions has the parameters of its checkpoint."
-    return found if found.unknown else found._replace(notes=(*found.notes, note))
+    if parameters := parameters_in_headers(model.location, tied=config.get("tie_word_embeddings") is True):
+        model = _recounted(model, config, parameters)
+    if model.unknown:
+        return model
+    note = "Its type is unknown. It is counted as a Llama-like decoder, which matches its dimensions and parameters."
+    return model._replace(notes=(*model.notes, note))
 
 
 def as_classifier(model: Model, labels: int) -> Model:
-    """A config names the head that it was pretrained with, and fine-tuning often puts another in its place."""
+    """Return the model with a classification head in place of the head that it was pretrained with."""
     if not model.config:
         if not (shape := model.shape):
             raise GputopError("usage", f"--labels cannot change what {model.name} returns.")
         parameters = shape.body_parameters + shape.embedding_parameters + labels * shape.hidden
         return model._replace(shape=shape._replace(parameters=parameters, labels=labels, causal=False))
-    names = model.config.get("architectures")
-    family = re.split("For|LMHead|Model", str(names[0]))[0] if isinstance(names, list) and names else ""
-    head = f"{family}For{'Sequence' if model.shape and not model.shape.patch else 'Image'}Classification"
+    class_prefix = re.split("For|LMHead|Model", architecture_of(model.config))[0]
+    input_kind = "Sequence" if model.shape and not model.shape.patch else "Image"
     config = {key: value for key, value in model.config.items() if key not in ("id2label", "label2id")}
-    changed = described_by(config | {"architectures": [head], "num_labels": labels}, model.name)
-    return model._replace(shape=changed.shape, config=changed.config, location=None, counted=None)
+    config |= {"architectures": [f"{class_prefix}For{input_kind}Classification"], "num_labels": labels}
+    shape = model_from_config(config, model.name).shape
+    return model._replace(shape=shape, config=config, location=None, true_parameters=None)
 
 
-def _located(text: str) -> Path | None:
-    """The file to read; None if `text` names nothing on this machine, and need not."""
+def _local_file(text: str) -> Path | None:
+    """Return the local file to read for MODEL, or None if `text` may be a size or a Hub id instead."""
+    if not text:
+        return None
     try:
         path = Path(text).expanduser()
-        exists, is_folder = bool(text) and path.exists(), bool(text) and path.is_dir()
+        exists, is_folder = path.exists(), path.is_dir()
     except (OSError, RuntimeError, ValueError) as error:
         raise GputopError("bad-model", f"{text:.200} cannot be opened: {getattr(error, 'strerror', error)}.") from None
     if is_folder:
-        for pattern in (CONFIG, ADAPTER, "*.safetensors.index.json", "*.safetensors"):
-            if found := sorted(path.glob(pattern)):
-                return found[0]
-        if sized(text):
-            return None
-        raise GputopError("bad-model", f"{text} holds no {CONFIG}, {ADAPTER} or safetensors file.")
-    if not exists:
-        if text.startswith((".", "/", "~")) or (path.suffix in _FILE_SUFFIXES and not _PAGE.fullmatch(text)):
-            raise GputopError("unknown-model", f"There is no file or folder {text}.")
+        return _file_in_folder(text, path)
+    if exists:
+        return _readable_file(text, path)
+    has_file_suffix = path.suffix in _FILE_SUFFIXES and not _HUB_URL.fullmatch(text)
+    if has_file_suffix or text.startswith((".", "/", "~")):
+        raise GputopError("unknown-model", f"There is no file or folder {text}.")
+    return None
+
+
+def _file_in_folder(text: str, folder: Path) -> Path | None:
+    """Return the file that best describes the model in a folder. Return None for an unrelated folder named like 7b."""
+    for pattern in (CONFIG, ADAPTER, "*.safetensors.index.json", "*.safetensors"):
+        if matches := sorted(folder.glob(pattern)):
+            return matches[0]
+    if shape_of_size(text):
         return None
+    raise GputopError("bad-model", f"{text} holds no {CONFIG}, {ADAPTER} or safetensors file.")
+
+
+def _readable_file(text: str, path: Path) -> Path:
+    """Return the file, or for an adapter's weights its config. Raise GputopError for a format that is not read."""
     if path.suffix == ".py":
         raise GputopError("usage", f"Name the function that returns the module, as in {text}:build.")
     if path.suffix in _OTHER_WEIGHTS:
         hint = f"Give the model's {CONFIG}, its Hugging Face id or a size such as 7b."
-        raise GputopError("bad-model", f"Of weights, only safetensors files are read, and not {path.name}. {hint}")
-    beside = path.with_name(ADAPTER)
-    return beside if path.name == "adapter_model.safetensors" and beside.exists() else path
+        raise GputopError("bad-model", f"{path.name} cannot be read: only safetensors weights can. {hint}")
+    adapter_config = path.with_name(ADAPTER)
+    return adapter_config if path.name == "adapter_model.safetensors" and adapter_config.exists() else path
 
 
-def _function(text: str, path: Path, name: str) -> Model:
+def _function_model(text: str, path: Path, name: str) -> Model:
+    """Return the model for file.py:function, after checking the file and the name. Nothing is imported here."""
     if not path.is_file():
         raise GputopError("unknown-model", f"There is no file {path}.")
     if not name.isidentifier():
@@ -167,35 +197,44 @@ def _function(text: str, path: Path, name: str) -> Model:
     return Model(text, function=f"{path}:{name}")
 
 
-def _weights(name: str, shards: list[Path]) -> Model:
-    tensors = read_tensors(shards)
-    parameters, config = count_parameters(tensors), shards[0].with_name(CONFIG)
-    if config.is_file():
-        settings = read_json(config)
-        model = described_by(settings, name)
+def _checkpoint_model(name: str, shards: list[Path]) -> Model:
+    """Describe a checkpoint by the config beside it, if that matches its size, or else by its tensors."""
+    tensors, config_path = read_tensors(shards), shards[0].with_name(CONFIG)
+    parameters = count_parameters(tensors)
+    if config_path.is_file():
+        config = read_json(config_path)
+        model = model_from_config(config, name)
         if model.unknown:
-            return described_by(settings, name, count_parameters(tensors, settings.get("tie_word_embeddings") is True))
+            return model_from_config(config, name, count_parameters(tensors, config.get("tie_word_embeddings") is True))
         if not model.shape or parameters is None:
             return model
-        if abs(parameters - model.shape.parameters) < SAME_MODEL * parameters + model.shape.output_parameters:
+        # The checkpoint may lack the output matrix, or hold a tied one twice.
+        if abs(parameters - model.shape.parameters) < COUNT_TOLERANCE * parameters + model.shape.output_parameters:
             return model
-    note = f"With no {CONFIG} of its own, the size of a head and the activation are assumed, and no dropout."
-    shape = shape_from(tensors, name)
-    return Model(name, shape, notes=() if shape.unknown else (note,), counted=parameters)
+    note = f"It has no {CONFIG}, so the size of a head and the activation are assumed, and dropout is taken to be off."
+    shape = shape_from_tensors(tensors, name)
+    return Model(name, shape, notes=() if shape.unknown else (note,), true_parameters=parameters)
 
 
-def _adapted(name: str, settings: dict[str, Any]) -> Model:
-    base, rank, targets = (settings.get(key) for key in ("base_model_name_or_path", "r", "target_modules"))
-    if not isinstance(base, str) or not base or _FUNCTION.fullmatch(base):  # a downloaded file never has code run
+def _adapter_model(name: str, settings: dict[str, Any]) -> Model:
+    """Open the base model of a LoRA adapter, and attach the adapter's `settings`, which are its adapter_config.json."""
+    base, rank = settings.get("base_model_name_or_path"), settings.get("r")
+    # file.py:function is refused as a base, so that a downloaded file can never make gputop run code.
+    if not isinstance(base, str) or not base or _FILE_AND_FUNCTION.fullmatch(base):
         raise GputopError("bad-model", f"{name} is an adapter that names no base model. Give the base as MODEL.")
-    if type(rank) is not int or not 0 < rank < 2**20:
+    if type(rank) is not int or not 0 < rank < LARGEST_RANK:
         raise GputopError("bad-model", f"{name} is no LoRA adapter: it has no rank. Give its base, {base}, as MODEL.")
     try:
         model = open_model(base, may_be_adapter=False)
     except GputopError as error:
         raise type(error)(error.code, f"{name} is an adapter for {base}. {error}") from None
-    names = [targets] if isinstance(targets, str) else targets if isinstance(targets, list) else []
-    others = (settings.get(key) for key in ("modules_to_save", "target_parameters"))
-    trained = (str(each) for listed in others if isinstance(listed, list) for each in listed)
-    adapter = Adapter(rank, tuple(map(str, names)), tuple(filter(_LARGE_TRAINED.search, trained)))
+    targets = settings.get("target_modules")  # a list of names, or one pattern
+    also_trained = _names_in(settings.get("modules_to_save")) + _names_in(settings.get("target_parameters"))
+    large_trained = tuple(module for module in also_trained if _LARGE_MODULE.search(module))
+    adapter = Adapter(rank, (targets,) if isinstance(targets, str) else _names_in(targets), large_trained)
     return model._replace(notes=(f"{name} is a LoRA adapter of rank {rank} for {base}.", *model.notes), adapter=adapter)
+
+
+def _names_in(value: Any) -> tuple[str, ...]:
+    """Return the items of a JSON list as strings, or nothing if the value is not a list."""
+    return tuple(map(str, value)) if isinstance(value, list) else ()

@@ -1,5 +1,7 @@
 """Count the parameters of a transformer from its config."""
 
+from collections import Counter
+
 from gputop.estimate.models.families import Family
 from gputop.estimate.models.keys import Keys
 from gputop.estimate.models.layers import FULL, Layer
@@ -8,8 +10,9 @@ from gputop.estimate.models.shape import Shape
 
 def linear_attention_widths(keys: Keys) -> tuple[int, int]:
     """Return the width of the values in a layer of gated linear attention, and that of its convolution."""
-    values = keys.size("linear_num_value_heads") * keys.size("linear_value_head_dim")
-    return values, values + 2 * keys.size("linear_num_key_heads") * keys.size("linear_key_head_dim")
+    value_width = keys.size("linear_num_value_heads") * keys.size("linear_value_head_dim")
+    key_width = keys.size("linear_num_key_heads") * keys.size("linear_key_head_dim")
+    return value_width, value_width + 2 * key_width  # the convolution runs over values, keys and queries
 
 
 def per_layer_table_parameters(keys: Keys, layers: int) -> int:
@@ -18,80 +21,98 @@ def per_layer_table_parameters(keys: Keys, layers: int) -> int:
 
 
 def _biased_matrices(keys: Keys, family: Family) -> set[str]:
-    """Return which of "qkv", "o" and "mlp" have a bias."""
-    attention = {"qkv"} if family.biases == "qkv" or keys.type.startswith("glm") else {"qkv", "o"}
-    switches = {"attention_bias": attention, "mlp_bias": {"mlp"}, "use_bias enable_bias bias": {"qkv", "o", "mlp"}}
+    """Return which of "qkv", "o" and "mlp" have a bias: those of the family, as the config switches them on or off."""
+    output_never_has_bias = family.biases == "qkv" or keys.type.startswith("glm")
+    matrices_by_switch = {
+        "attention_bias": {"qkv"} if output_never_has_bias else {"qkv", "o"},
+        "mlp_bias": {"mlp"},
+        "use_bias enable_bias bias": {"qkv", "o", "mlp"},
+    }
     biased = set(family.biases.split())
-    for key, matrices in switches.items():
-        if (is_on := keys.get(key)) is not None:
+    for switch, matrices in matrices_by_switch.items():
+        if (is_on := keys.get(switch)) is not None:
             biased = biased | matrices if is_on else biased - matrices
     return biased
 
 
-def _latent_attention(keys: Keys, shape: Shape) -> int:
-    hidden, heads = shape.hidden, shape.heads
-    value, rank, query_rank = keys.size("v_head_dim"), keys.size("kv_lora_rank"), keys.size("q_lora_rank")
-    queries = (hidden + heads * shape.head_size) * query_rank or hidden * heads * shape.head_size
-    expansion = rank * heads * (keys.size("qk_nope_head_dim") + value)
-    return queries + hidden * (shape.latent or 0) + expansion + heads * value * hidden
+def _norm_parameters(shape: Shape) -> int:
+    """Count one norm. RMS norm has a weight, and layer norm also has a bias."""
+    return shape.hidden if shape.rms_norm else 2 * shape.hidden
 
 
-def _attention(keys: Keys, family: Family, shape: Shape, layer: Layer, biased: set[str]) -> int:
-    """Count the part of a layer that mixes its tokens, which is attention or what takes its place."""
+def _latent_attention_parameters(keys: Keys, shape: Shape) -> int:
+    """Count one layer of DeepSeek's multi-head latent attention, which expands keys and values from a low rank."""
+    hidden, heads, query_width = shape.hidden, shape.heads, shape.heads * shape.head_size
+    value_size, kv_rank, query_rank = keys.size("v_head_dim"), keys.size("kv_lora_rank"), keys.size("q_lora_rank")
+    queries = (hidden + query_width) * query_rank if query_rank else hidden * query_width
+    compression = hidden * (shape.latent or 0)
+    expansion = kv_rank * heads * (keys.size("qk_nope_head_dim") + value_size)
+    output = heads * value_size * hidden
+    return queries + compression + expansion + output
+
+
+def _linear_attention_parameters(keys: Keys, hidden: int) -> int:
+    """Count one layer of gated linear attention: its input, gate and output matrices, and its convolution."""
+    value_width, convolution_width = linear_attention_widths(keys)
+    gate_width = value_width + 2 * keys.size("linear_num_value_heads")
+    matrices = hidden * (convolution_width + gate_width + value_width)
+    return matrices + convolution_width * keys.size("linear_conv_kernel_dim")
+
+
+def _attention_parameters(keys: Keys, family: Family, shape: Shape, layer: Layer, biased: set[str]) -> int:
+    """Count a layer's attention, or the convolution or linear attention that takes its place."""
     hidden = shape.hidden
-    if layer.kind == "conv":
+    if layer.kind == "conv":  # an input matrix three times as wide as the model, an output matrix, and the kernel
         return hidden * (4 * hidden + keys.size("conv_L_cache"))
     if layer.kind == "linear_attention":
-        values, convolved = linear_attention_widths(keys)
-        gates = values + 2 * keys.size("linear_num_value_heads")
-        return hidden * (convolved + gates + values) + convolved * keys.size("linear_conv_kernel_dim")
+        return _linear_attention_parameters(keys, hidden)
     if shape.latent:
-        return _latent_attention(keys, shape)
-    queries = shape.heads * layer.head_size
+        return _latent_attention_parameters(keys, shape)
+    query_width, key_width = shape.heads * layer.head_size, layer.kv_heads * layer.head_size
     keys_are_values = keys.get("attention_k_eq_v") and layer.kind == FULL
-    key_matrices = 0 if layer.reuses_cache else 1 if keys_are_values else 2
-    inputs = queries * (2 if family.output_gate else 1) + key_matrices * layer.kv_heads * layer.head_size
-    return hidden * (inputs + queries) + inputs * ("qkv" in biased) + hidden * ("o" in biased)
+    qkv_width = 2 * query_width if family.output_gate else query_width
+    if not layer.reuses_cache:
+        qkv_width += key_width if keys_are_values else 2 * key_width
+    biases = (qkv_width if "qkv" in biased else 0) + (hidden if "o" in biased else 0)
+    return hidden * qkv_width + query_width * hidden + biases
 
 
-def _mlp(shape: Shape, width: int, biased: set[str]) -> int:
-    matrices = 3 if shape.gated else 2
-    biases = (matrices - 1) * width + shape.hidden if width and "mlp" in biased else 0
-    return matrices * shape.hidden * width + biases
+def _mlp_parameters(shape: Shape, width: int, biased: set[str]) -> int:
+    """Count one MLP of this inner width. A width of 0 means that there is none."""
+    biases = (shape.mlp_matrices - 1) * width + shape.hidden if width and "mlp" in biased else 0
+    return shape.mlp_matrices * shape.hidden * width + biases
 
 
-def _layers(keys: Keys, family: Family, shape: Shape, layers: list[Layer]) -> int:
-    biased, norm = _biased_matrices(keys, family), shape.hidden * (1 if shape.rms_norm else 2)
-    experts = shape.experts * (_mlp(shape, shape.mlp, biased) + shape.hidden)  # with the router
-    per_layer_input = 3 * shape.hidden * keys.size("hidden_size_per_layer_input")
-    counts = {
-        layer: _attention(keys, family, shape, layer, biased)
-        + _mlp(shape, layer.mlp, biased)
-        + experts * layer.has_experts
-        + shape.norms * norm
-        + per_layer_input
-        for layer in set(layers)
-    }
-    total = sum(counts[layer] for layer in layers)
+def _parameters_in_layers(keys: Keys, family: Family, shape: Shape, layers: list[Layer]) -> int:
+    """Count all the layers. In an encoder-decoder model, `layers` are the decoder's, and the encoder's are added."""
+    biased, norm = _biased_matrices(keys, family), _norm_parameters(shape)
+    experts_and_router = shape.experts * (_mlp_parameters(shape, shape.mlp, biased) + shape.hidden)
+    per_layer_input = 3 * shape.hidden * keys.size("hidden_size_per_layer_input")  # Gemma 4's gate and projections
+    total = 0
+    for layer, count in Counter(layers).items():
+        attention = _attention_parameters(keys, family, shape, layer, biased)
+        mlps = _mlp_parameters(shape, layer.mlp, biased) + (experts_and_router if layer.has_experts else 0)
+        total += count * (attention + mlps + shape.norms * norm + per_layer_input)
     if shape.encoder_layers:
-        attention = _attention(keys, family, shape, layers[0], biased)
-        encoder_mlp = _mlp(shape, keys.size("encoder_ffn_dim", shape.mlp), biased)
+        attention = _attention_parameters(keys, family, shape, layers[0], biased)
+        encoder_mlp = _mlp_parameters(shape, keys.size("encoder_ffn_dim", shape.mlp), biased)
         total += shape.encoder_layers * (attention + encoder_mlp + shape.norms * norm)
-        total += len(layers) * (attention + norm)  # the decoder attends to the encoder too
+        total += len(layers) * (attention + norm)  # the decoder's cross-attention
     return total
 
 
-def _inputs(keys: Keys, family: Family, shape: Shape) -> int:
+def _input_parameters(keys: Keys, family: Family, shape: Shape) -> int:
     """Count the embeddings of tokens, patches, sound and positions."""
     hidden = shape.hidden
     if shape.patch:
         positions = ((shape.image_size or 0) // shape.patch) ** 2
-        return hidden * (keys.size("num_channels", 3) * shape.patch**2 + positions + 3)
+        patch_pixels = keys.size("num_channels", 3) * shape.patch**2
+        return hidden * (patch_pixels + positions + 3)  # with a bias, the class token and that token's position
     width = keys.size("word_embed_proj_dim embedding_size", hidden)
     total = shape.vocabulary * width + shape.table_parameters
     if width != hidden:  # a matrix widens the embedding, and in a decoder another narrows the result again
         total += hidden * width * (2 if family.causal else 1)
-    if family.positions and keys.get("position_embedding_type") != "rotary":
+    if family.learned_positions and keys.get("position_embedding_type") != "rotary":
         encoder_positions = (shape.encoder_tokens or shape.context or 0) if shape.encoder_layers else 0
         positions = (shape.context or 0) + encoder_positions + keys.size("type_vocab_size")
         total += positions * (hidden if family.causal else width)
@@ -110,5 +131,5 @@ def count_parameters(keys: Keys, family: Family, shape: Shape, layers: list[Laye
         output = shape.output_parameters
     # An encoder of text ends in a pooler, or in the transform of a masked language model.
     pooler = 0 if family.causal or shape.patch else shape.hidden * (width + 1)
-    last_norm = shape.hidden * (1 if shape.rms_norm else 2)
-    return _inputs(keys, family, shape) + _layers(keys, family, shape, layers) + last_norm + pooler + output
+    inputs, in_layers = _input_parameters(keys, family, shape), _parameters_in_layers(keys, family, shape, layers)
+    return inputs + in_layers + _norm_parameters(shape) + pooler + output

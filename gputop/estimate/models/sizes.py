@@ -1,4 +1,4 @@
-"""A size such as 7b as a Shape, with the dimensions that models of that size tend to have."""
+"""Turn a size such as 7b into a Shape, with the dimensions that models of that size tend to have."""
 
 import math
 import re
@@ -6,10 +6,10 @@ import re
 from gputop.errors import GputopError
 from gputop.estimate.models.shape import Shape
 
-_SIZE = re.compile(r"(?:(\d{1,4})[x×])?(\d{1,6}(?:\.\d+)?)\s?([mbt])", re.IGNORECASE)
+_SIZE = re.compile(r"(?:(?P<experts>\d{1,4})[x×])?(?P<number>\d{1,6}(?:\.\d+)?)\s?(?P<unit>[mbt])", re.IGNORECASE)
 _UNITS = {"m": 1e6, "b": 1e9, "t": 1e12}
 SMALLEST, LARGEST = 1e6, 1e14
-# Parameters: layers, hidden, heads, key-value heads and vocabulary, of a well-known model of that size.
+# By count of parameters: the layers, hidden width, heads, key-value heads and vocabulary of a well-known model.
 _TYPICAL = {
     15e6: (6, 288, 6, 6, 32000),
     125e6: (12, 768, 12, 12, 50257),
@@ -26,27 +26,36 @@ _TYPICAL = {
     175e9: (96, 12288, 96, 8, 128256),
     405e9: (126, 16384, 128, 8, 128256),
 }
-TIED_BELOW = 4e9
-MIXTURE_KV_HEADS = 8
-MLP_STEP = 64
+TIED_BELOW = 4e9  # parameters: smaller models usually tie their output to their embedding
+MIXTURE_KV_HEADS, MIXTURE_ACTIVE_EXPERTS = 8, 2  # as in Mixtral
+MLP_STEP = 64  # the width of an MLP is a multiple of this
 
 
-def sized(text: str) -> Shape | None:
-    """None if `text` is no size. In 8x7b, as in Mixtral's name, each expert would make a 7b model by itself."""
+def shape_of_size(text: str) -> Shape | None:
+    """Return a typical model of a size such as "7b", or None if `text` is not a size.
+
+    In "8x7b", as in Mixtral's name, each of the 8 experts would make a 7b model by itself.
+    """
     if not (match := _SIZE.fullmatch(text.strip())):
         return None
-    experts, wanted = max(int(match[1] or 1), 1), float(match[2]) * _UNITS[match[3].lower()]
-    if not SMALLEST <= wanted <= LARGEST:
-        raise GputopError("bad-model", f"{text} is no likely size of a model: give 1m to 100t parameters.")
-    nearest = min(_TYPICAL, key=lambda size: abs(math.log(size / wanted)))
+    parameters = float(match["number"]) * _UNITS[match["unit"].lower()]
+    if not SMALLEST <= parameters <= LARGEST:
+        raise GputopError("bad-model", f"{text} is not a likely size for a model: give 1m to 100t parameters.")
+    return _typical_shape(text, parameters, experts=max(int(match["experts"] or 1), 1))
+
+
+def _typical_shape(name: str, parameters: float, experts: int) -> Shape:
+    """Take the nearest well-known model, and adjust its layers and MLP to reach `parameters` with one expert."""
+    nearest = min(_TYPICAL, key=lambda size: abs(math.log(size / parameters)))
     layers, hidden, heads, kv_heads, vocabulary = _TYPICAL[nearest]
     if experts > 1 and heads % MIXTURE_KV_HEADS == 0:
         kv_heads = MIXTURE_KV_HEADS
-    tied = wanted < TIED_BELOW
-    vocabulary = min(vocabulary, int(wanted / 2 / hidden))
-    body = wanted - vocabulary * hidden * (2 - tied)
-    layers = max(round(layers * wanted / nearest), 1)
-    shape = Shape(text, 0, layers, hidden, heads, kv_heads, hidden // heads, 1, vocabulary, tied=tied, assumed=True)
-    mlp = max(round((body / layers - shape.attention_parameters) / (3 * hidden) / MLP_STEP), 1) * MLP_STEP
-    shape = shape._replace(mlp=mlp, experts=experts, active_experts=min(experts, 2))
-    return shape._replace(parameters=layers * shape.layer_parameters + vocabulary * hidden * (2 - tied))
+    layers = max(round(layers * parameters / nearest), 1)
+    vocabulary = min(vocabulary, int(parameters / 2 / hidden))  # the embedding takes at most half of a tiny model
+    tied = parameters < TIED_BELOW
+    outside_layers = vocabulary * hidden * (1 if tied else 2)
+    shape = Shape(name, 0, layers, hidden, heads, kv_heads, hidden // heads, 1, vocabulary, tied=tied, assumed=True)
+    mlp_parameters = (parameters - outside_layers) / layers - shape.attention_parameters
+    mlp = max(round(mlp_parameters / (shape.mlp_matrices * hidden) / MLP_STEP), 1) * MLP_STEP
+    shape = shape._replace(mlp=mlp, experts=experts, active_experts=min(experts, MIXTURE_ACTIVE_EXPERTS))
+    return shape._replace(parameters=layers * shape.layer_parameters + outside_layers)

@@ -1,8 +1,9 @@
-"""A Shape from the names and sizes of a checkpoint's tensors, where no config comes with it."""
+"""Work out a Shape from the names and sizes of a checkpoint's tensors, for a checkpoint that has no config."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from gputop import units
 from gputop.errors import GputopError
@@ -10,7 +11,7 @@ from gputop.estimate.memory.quantization import METHODS
 from gputop.estimate.models.safetensors import Tensor
 from gputop.estimate.models.shape import Shape
 
-_LAYER = re.compile(r"(.*?\b(?:layers?|h|blocks?))\.(\d+)\.(.+)")
+_LAYER = re.compile(r"(?P<stack>.*?\b(?:layers?|h|blocks?))\.(?P<index>\d+)\.(?P<name>.+)")
 _BUFFER = re.compile(r"(\.attn\.bias|\.attention\.bias|masked_bias|inv_freq|position_ids|scale_inv|_scale)$")
 _PACKED = re.compile(r"qweight|absmax|weight_packed|_blocks$|\.SCB$")
 _EMBEDDING = r"(embed_tokens|wte|word_embeddings|tok_embeddings|embed_in|shared|^embeddings?)\.weight"
@@ -26,20 +27,28 @@ _PACKED_DTYPES = ("U8", "U32", "I32")
 _OTHER_LAYER = re.compile(r"conv|mamba|ssm|linear_attn|kv_a_proj|indexer|vision|visual|audio")
 UNEXPLAINED_SHARE = 0.03  # of the parameters: for norms, biases, positions and a classifier's head
 WIDE_HEADS_FROM = 3072  # models at least this wide have heads of 128, and narrower ones of 64
+GATED_ABOVE = 2.5  # matrices in an MLP: a plain one has 2 and a gated one 3, and biases add a fraction
+FEW_EXPERTS = 16  # mixtures of up to this many usually run 2 experts on a token, and larger ones 8
+INDEX_DIGITS = 6  # of the number of a layer; more are ignored, so that no name can ask for a huge model
 
 
 def _find(tensors: Mapping[str, Tensor], pattern: str, dimensions: int = 2) -> Tensor | None:
-    found = (each for name, each in tensors.items() if len(each.sizes) >= dimensions and re.search(pattern, name))
-    return next((each for each in found if each.elements), None)
+    """Return the first non-empty tensor whose name matches the pattern, and that has at least this many dimensions."""
+    for name, tensor in tensors.items():
+        if len(tensor.sizes) >= dimensions and tensor.elements and re.search(pattern, name):
+            return tensor
+    return None
 
 
 def count_parameters(tensors: Mapping[str, Tensor], tied: bool = False) -> int | None:
-    """Count the parameters that a model loads. Return None where several weights are packed in an element."""
+    """Count the parameters that a model loads. Return None if several quantized weights are packed in an element."""
     loaded = {name: tensor for name, tensor in tensors.items() if not _BUFFER.search(name) and not _DRAFT.search(name)}
     if any(_PACKED.search(name) or tensor.dtype in _PACKED_DTYPES for name, tensor in loaded.items()):
         return None
-    output = _find(loaded, _OUTPUT) if tied and _find(loaded, _EMBEDDING) else None  # some files hold it twice
-    return sum(tensor.elements for tensor in loaded.values()) - (output.elements if output else 0)
+    total = sum(tensor.elements for tensor in loaded.values())
+    output = _find(loaded, _OUTPUT)
+    stores_tied_matrix_twice = tied and _find(loaded, _EMBEDDING)
+    return total - output.elements if output and stores_tied_matrix_twice else total
 
 
 def _is_plain(tensors: Mapping[str, Tensor], shape: Shape) -> bool:
@@ -51,66 +60,119 @@ def _is_plain(tensors: Mapping[str, Tensor], shape: Shape) -> bool:
     return abs(explained - shape.body_parameters) < UNEXPLAINED_SHARE * shape.parameters
 
 
-def shape_from(tensors: Mapping[str, Tensor], name: str) -> Shape:
-    if (parameters := count_parameters(tensors)) is None:
-        raise GputopError("bad-model", f"{name} is quantized, which hides its dimensions. Give its config.json.")
-    placed = [(match, tensor) for key, tensor in tensors.items() if (match := _LAYER.fullmatch(key))]
-    weight: Counter[str] = Counter()
-    depth: dict[str, int] = {}
-    for match, tensor in placed:
-        weight[match[1]] += tensor.elements
-        depth[match[1]] = max(depth.get(match[1], 0), int(match[2][:6]) + 1)
-    stack = max(weight, key=weight.__getitem__, default="")
-    layer = {match[3]: each for match, each in placed if match[1] == stack and match[2] == str(depth[stack] - 1)}
-    attention = {key: each for key, each in layer.items() if _ATTENTION.search(key)}
-    mlps = {key: each for key, each in layer.items() if key not in attention and "shared" not in key}
-    embedding, down = _find(tensors, _EMBEDDING), _find(mlps, _DOWN)
-    if not (embedding and down and attention):
-        has = f"{units.large(parameters)} parameters, but not the layers of a language model"
-        hint = "Give its config.json, or file.py:function to have it traced."
-        raise GputopError("bad-model", f"{name} has {has}, so its activations are unknown. {hint}")
+class _Stack(NamedTuple):
+    """A numbered list of layers in a checkpoint, such as model.layers."""
 
-    vocabulary, hidden = embedding.sizes[0], embedding.sizes[-1]
+    prefix: str
+    layers: int
+    encoder_layers: int  # of the encoder that goes with it, if it is a decoder
+    last_layer: dict[str, Tensor]  # by their names within the layer
+
+    @property
+    def is_causal(self) -> bool:
+        """Say whether the prefix is that of a decoder. DistilBERT calls its encoder transformer.layer."""
+        return "encoder" not in self.prefix and not self.prefix.endswith("transformer.layer")
+
+
+def _largest_stack(tensors: Mapping[str, Tensor]) -> _Stack:
+    """Return the list of layers that has the most parameters. It is empty if no tensor is in a layer."""
+    in_layers = [(match, tensor) for name, tensor in tensors.items() if (match := _LAYER.fullmatch(name))]
+    parameters: Counter[str] = Counter()
+    layers: Counter[str] = Counter()
+    for match, tensor in in_layers:
+        parameters[match["stack"]] += tensor.elements
+        layers[match["stack"]] = max(layers[match["stack"]], int(match["index"][:INDEX_DIGITS]) + 1)
+    prefix = max(parameters, key=parameters.__getitem__, default="")
+    last = (prefix, str(layers[prefix] - 1))
+    last_layer = {match["name"]: tensor for match, tensor in in_layers if (match["stack"], match["index"]) == last}
+    encoder_layers = layers[prefix.replace("decoder", "encoder")] if "decoder" in prefix else 0
+    return _Stack(prefix, layers[prefix], encoder_layers, last_layer)
+
+
+def _with_attention(shape: Shape, attention: Mapping[str, Tensor]) -> Shape:
+    """Return the shape with the heads that one layer's attention tensors show."""
     query = _find(attention, r"\b(q_proj|query|wq|q|q_lin)\.weight")
     key, fused = _find(attention, r"\b(k_proj|key|wk|k|k_lin)\.weight"), _find(attention, _FUSED)
-    queries = query.elements // hidden if query else hidden
-    keys = key.elements // hidden if key else (fused.elements // hidden - queries) // 2 if fused else queries
-    head_norm = _find(attention, r"q_norm\.weight", 1)
-    head_size = min(128 if hidden >= WIDE_HEADS_FROM else 64, max(keys, 1))
-    head_size = head_norm.elements if head_norm and head_norm.elements < queries else head_size
-    numbered = {match[1] for key in mlps if (match := re.search(r"experts\.(\d+)\.", key))}
-    stacked = down.sizes[0] if len(down.sizes) == 3 else 1
-    experts, mlp = len(numbered) or stacked, max(down.elements // stacked // hidden, 1)
-    matrices = sum(each.elements for each in mlps.values()) / (experts * mlp * hidden)
-    encoder = depth.get(stack.replace("decoder", "encoder"), 0) if "decoder" in stack else 0
-    layer_norm = any(re.search(r"(norm|ln_\d)\.(bias|beta)", key, re.IGNORECASE) for key in layer)
-    causal = "encoder" not in stack and not stack.endswith("transformer.layer")  # DistilBERT's
-    positions = _find(tensors, _POSITIONS)
-    shape = Shape(
-        name,
-        parameters,
-        depth[stack] + encoder,
-        hidden,
-        heads=max(queries // head_size, 1),
-        kv_heads=max(keys // head_size, 1),
+    query_width = key_width = query.elements // shape.hidden if query else shape.hidden
+    if key:
+        key_width = key.elements // shape.hidden
+    elif fused:
+        key_width = (fused.elements // shape.hidden - query_width) // 2
+    # Only a norm that is applied to each head shows the size of a head. Otherwise the usual size is assumed.
+    head_norm = _find(attention, r"q_norm\.weight", dimensions=1)
+    if head_norm and head_norm.elements < query_width:
+        head_size = head_norm.elements
+    else:
+        head_size = min(128 if shape.hidden >= WIDE_HEADS_FROM else 64, max(key_width, 1))
+    return shape._replace(
+        heads=max(query_width // head_size, 1),
+        kv_heads=max(key_width // head_size, 1),
         head_size=head_size,
-        mlp=mlp,
-        vocabulary=vocabulary,
-        gated=matrices > 2.5,
-        tied=not _find(tensors, _OUTPUT),
-        causal=causal,
-        experts=experts,
-        active_experts=min(experts, 2 if experts <= 16 else 8),
-        context=positions.sizes[0] if positions else None,
-        labels=None if causal or _find(tensors, _MASKED_HEAD, 1) else 0,
-        encoder_layers=encoder,
-        quantized=METHODS["fp8"] if down.dtype.startswith("F8") else None,
-        activation="gelu_new" if _find(attention, "c_attn") else "silu" if matrices > 2.5 else "gelu",
-        rms_norm=not layer_norm,
         head_norm=bool(head_norm),
         fused_qkv=bool(fused),
+    )
+
+
+def _with_mlp(shape: Shape, mlp_tensors: Mapping[str, Tensor], down_matrix: Tensor) -> Shape:
+    """Return the shape with the MLP and experts that one layer's tensors show."""
+    # Experts are either numbered modules, or stacked along the first of three dimensions.
+    numbered_experts = {match[1] for name in mlp_tensors if (match := re.search(r"experts\.(\d+)\.", name))}
+    stacked_experts = down_matrix.sizes[0] if len(down_matrix.sizes) == 3 else 1
+    experts = len(numbered_experts) or stacked_experts
+    width = max(down_matrix.elements // stacked_experts // shape.hidden, 1)
+    matrices = sum(tensor.elements for tensor in mlp_tensors.values()) / (experts * width * shape.hidden)
+    gated = matrices > GATED_ABOVE
+    return shape._replace(
+        mlp=width,
+        gated=gated,
+        activation="silu" if gated else "gelu",
+        experts=experts,
+        active_experts=min(experts, 2 if experts <= FEW_EXPERTS else 8),
+        quantized=METHODS["fp8"] if down_matrix.dtype.startswith("F8") else None,
+    )
+
+
+def _outer_shape(tensors: Mapping[str, Tensor], name: str, parameters: int, stack: _Stack, embedding: Tensor) -> Shape:
+    """Return a shape with the layers, embeddings, norms and head. Attention and the MLP are still placeholders."""
+    positions = _find(tensors, _POSITIONS)
+    predicts_tokens = stack.is_causal or _find(tensors, _MASKED_HEAD, dimensions=1)
+    has_norm_bias = any(re.search(r"(norm|ln_\d)\.(bias|beta)", key, re.IGNORECASE) for key in stack.last_layer)
+    return Shape(
+        name,
+        parameters,
+        layers=stack.layers + stack.encoder_layers,
+        hidden=embedding.sizes[-1],
+        heads=1,
+        kv_heads=1,
+        head_size=1,
+        mlp=1,
+        vocabulary=embedding.sizes[0],
+        tied=not _find(tensors, _OUTPUT),
+        causal=stack.is_causal,
+        context=positions.sizes[0] if positions else None,
+        labels=None if predicts_tokens else 0,
+        encoder_layers=stack.encoder_layers,
+        rms_norm=not has_norm_bias,
         rotary=not positions,
     )
+
+
+def shape_from_tensors(tensors: Mapping[str, Tensor], name: str) -> Shape:
+    """Return the shape of the language model in a checkpoint. Raise GputopError if it is quantized, or is none."""
+    if (parameters := count_parameters(tensors)) is None:
+        raise GputopError("bad-model", f"{name} is quantized, which hides its dimensions. Give its config.json.")
+    stack = _largest_stack(tensors)
+    attention = {key: tensor for key, tensor in stack.last_layer.items() if _ATTENTION.search(key)}
+    mlp = {key: tensor for key, tensor in stack.last_layer.items() if key not in attention and "shared" not in key}
+    embedding, down_matrix = _find(tensors, _EMBEDDING), _find(mlp, _DOWN)
+    if not (embedding and down_matrix and attention):
+        problem = f"{name} has {units.large(parameters)} parameters, but not the layers of a language model"
+        hint = "Give its config.json, or file.py:function to have it traced."
+        raise GputopError("bad-model", f"{problem}, so its activations are unknown. {hint}")
+    shape = _outer_shape(tensors, name, parameters, stack, embedding)
+    shape = _with_mlp(_with_attention(shape, attention), mlp, down_matrix)
+    if _find(attention, "c_attn"):  # GPT-2's name for it
+        shape = shape._replace(activation="gelu_new")
     if _is_plain(tensors, shape):
         return shape
     return shape._replace(

@@ -1,4 +1,4 @@
-"""The encoders of images and sound that stand beside a language model, which are called its towers."""
+"""Read the dimensions of a multimodal language model's towers, which are its encoders of images and audio."""
 
 from gputop.estimate.models.keys import Keys
 from gputop.estimate.models.shape import Shape
@@ -18,10 +18,10 @@ def tower_shape(keys: Keys) -> Shape | None:
     mlp = keys.size("mlp") or keys.size("encoder_ffn_dim", int(hidden * keys.factor("mlp_ratio", 4)))
     head_size = keys.size("head_size", max(hidden // heads, 1))
     gated = keys.type in _GATED
-    shape = Shape(keys.name, 0, layers, hidden, heads, keys.size("kv_heads", heads), head_size, mlp, 0, gated)
-    norms_and_biases = 4 * hidden if keys.type in _WITHOUT_BIASES else 9 * hidden + mlp * (2 if gated else 1)
+    kv_heads = keys.size("kv_heads", heads)
+    shape = Shape(keys.name, 0, layers, hidden, heads, kv_heads, head_size, mlp, vocabulary=0, gated=gated)
     return shape._replace(
-        parameters=layers * (shape.layer_parameters + norms_and_biases),
+        parameters=layers * (shape.layer_parameters + _norms_and_biases(keys, shape)),
         causal=False,
         labels=0,
         patch=patch or None,
@@ -30,6 +30,15 @@ def tower_shape(keys: Keys) -> Shape | None:
         activation=str(keys.get("activation", "gelu")),
         rms_norm=gated,
     )
+
+
+def _norms_and_biases(keys: Keys, tower: Shape) -> int:
+    """Count the parameters of one layer that are not in its matrices."""
+    norms = 4 * tower.hidden  # two layer norms with biases, or up to four RMS norms
+    if keys.type in _WITHOUT_BIASES:
+        return norms
+    attention_biases = 4 * tower.hidden
+    return norms + attention_biases + (tower.mlp_matrices - 1) * tower.mlp + tower.hidden
 
 
 def _patch_embedding(keys: Keys, tower: Shape) -> int:
@@ -43,24 +52,27 @@ def _patch_embedding(keys: Keys, tower: Shape) -> int:
 
 
 def _projector(outer: Keys, keys: Keys, tower: Shape, text_hidden: int) -> int:
-    """Count the matrices that turn the tower's result into tokens of the language model."""
+    """Count the matrices that turn the tower's result into tokens of the language model.
+
+    `keys` are the tower's config, `outer` is the config around it, and `text_hidden` is the language model's width.
+    """
     hidden = tower.hidden
     if outer.type.startswith("qwen"):
-        merged = hidden * keys.size("spatial_merge_size") ** 2
+        merged_width = hidden * keys.size("spatial_merge_size") ** 2
         mergers = 1 + len(keys.items("deepstack_visual_indexes") or [])
-        return mergers * merged * (merged + keys.size("out_hidden_size hidden_size"))
+        return mergers * merged_width * (merged_width + keys.size("out_hidden_size hidden_size"))
     if outer.type == "llama4":
         adapter = tower.mlp * keys.size("projector_input_dim") + keys.size("projector_output_dim") ** 2
         return adapter + keys.size("vision_output_dim") * text_hidden
     if outer.type in ("llava", "mistral3"):
-        features = outer.get("vision_feature_layer")
-        inputs = hidden * (len(features) if isinstance(features, list) else 1)
+        feature_layers = outer.get("vision_feature_layer")
+        inputs = hidden * (len(feature_layers) if isinstance(feature_layers, list) else 1)
         return (inputs + text_hidden) * text_hidden + (hidden * outer.size("spatial_merge_size")) ** 2
     return hidden * (outer.size("projection_dim") or text_hidden)
 
 
 def image_tower_parameters(outer: Keys, keys: Keys, tower: Shape, text_hidden: int) -> int:
-    """Count an image tower of a known type whole. `outer` holds the keys of the config around it."""
+    """Count all of an image tower, with its embedding and projector. `outer` is the config around the tower's."""
     keys.skip(
         "hidden_size projection_dim tokens_per_second fullatt_block_indexes max_position_embeddings"
         " pooling_kernel_size standardize vision_feature_select_strategy pixel_shuffle_ratio"

@@ -8,7 +8,7 @@ from gputop.errors import GputopError
 from gputop.estimate.memory.formula import formula
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.config import shape_of
-from gputop.estimate.models.sizes import sized
+from gputop.estimate.models.sizes import shape_of_size
 from tests.estimate.models.configs import (
     BERT,
     DEEPSEEK_V3,
@@ -119,10 +119,10 @@ def test_a_damaged_config_gives_an_error_or_a_peak(keys, damage):
 
 @pytest.mark.parametrize(("text", "parameters"), [("7b", 7e9), ("350m", 350e6), ("1.5B", 1.5e9), ("1t", 1e12)])
 def test_a_size_has_that_many_parameters_in_assumed_dimensions(text, parameters):
-    shape = sized(text)
+    shape = shape_of_size(text)
     assert shape.parameters == pytest.approx(parameters, rel=0.01) and shape.assumed
     assert 2 < shape.mlp / shape.hidden < 5
 
 
 def test_the_experts_of_a_size_share_their_attention():
-    assert sized("8x7b").parameters == pytest.approx(46.7e9, rel=0.05)
+    assert shape_of_size("8x7b").parameters == pytest.approx(46.7e9, rel=0.05)

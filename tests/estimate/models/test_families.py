@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputop.estimate.memory.cache import kept_cache_bytes
+from gputop.estimate.memory.cache import final_cache_bytes
 from gputop.estimate.memory.recipe import Recipe, Stage
 from gputop.estimate.memory.states import states
 from gputop.estimate.models.config import shape_of
@@ -106,7 +106,7 @@ def test_keys_that_change_no_size_leave_a_model_known():
 )
 def test_each_kind_of_layer_caches_what_it_attends_to(config, batch, tokens, cache_bytes):
     recipe = Recipe("infer", batch=batch, seq_len=1, new_tokens=tokens - 1)
-    assert kept_cache_bytes(shape_of(config, "m"), recipe) == cache_bytes
+    assert final_cache_bytes(shape_of(config, "m"), recipe) == cache_bytes
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import constants
 
 from gputop.errors import GputopError
-from gputop.estimate.models.model import open_model, with_headers
+from gputop.estimate.models.model import open_model, recounted_from_headers
 from tests.estimate.models.configs import GPT2
 from tests.support import ROOT
 
@@ -85,7 +85,7 @@ def test_only_the_config_is_fetched(hub):
 
 def test_the_headers_on_the_hub_count_a_model_of_an_unknown_type():
     model = open_model("org/novel")
-    assert (model.parameters, with_headers(model).parameters) == (None, 2100)
+    assert (model.parameters, recounted_from_headers(model).parameters) == (None, 2100)
 
 
 @pytest.mark.parametrize(
