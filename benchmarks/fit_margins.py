@@ -6,6 +6,7 @@ FOLDER holds peak_memory.csv. Only rows of allocated memory on one GPU count, as
 import argparse
 import importlib.util
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.accuracy.scores import held_out, percentile
 from benchmarks.fit.rows import Row, read
@@ -17,36 +18,39 @@ from gputop.pytorch.trace.client import Tracer
 from gputop.pytorch.trace.traced import Source
 
 SAFE_PERCENTILE = 98  # as for the safe bound of `gputop whatif`
-UNSEEN = 1.05  # assumed: both methods were made with these same rows in view
-Factor = tuple[str, float]  # a row's suite, and what was measured of its peak's doubtful part over what was predicted
+UNSEEN_DATA_FACTOR = 1.05  # assumed: both methods were made with these same rows in view
+
+
+class Factor(NamedTuple):
+    """The measured over the predicted memory, for the uncertain part of one published peak."""
+
+    suite: str
+    ratio: float
 
 
 def _factor(row: Row, predicted: Memory) -> Factor:
-    return row.suite, 1 + (row.peak_bytes - predicted.peak_bytes) / uncertain_bytes(predicted)
+    return Factor(row.suite, 1 + (row.peak_bytes - predicted.peak_bytes) / uncertain_bytes(predicted))
 
 
 def _factors(rows: list[Row]) -> dict[str, list[Factor]]:
-    """Traces are of both the model's own class and the stand-in, since users have either."""
-    found: dict[str, list[Factor]] = {"trace": [], "formula": []}
+    """Return each method's factors. A row is traced both as its own class and as the stand-in, as users get either."""
+    factors: dict[str, list[Factor]] = {"trace": [], "formula": []}
     with Tracer() as tracer:
         for row in rows:
             shape = row.model.shape
             assert shape
-            found["formula"].append(_factor(row, formula(shape, row.recipe)))
+            factors["formula"].append(_factor(row, formula(shape, row.recipe)))
             for config in (None, row.model.config):
                 tracer.source = Source(config, shape)
-                found["trace"].append(_factor(row, tracer.trace(row.recipe).memory))
-    return found
+                factors["trace"].append(_factor(row, tracer.trace(row.recipe).memory))
+    return factors
 
 
-def _errors(factors: list[Factor]) -> ErrorFactors:
-    values = [factor for _, factor in factors]
-    return ErrorFactors(
-        *(
-            round(each, 3)
-            for each in (percentile(values, 10), percentile(values, 90), percentile(values, SAFE_PERCENTILE) * UNSEEN)
-        )
-    )
+def _fit_error_factors(factors: list[Factor]) -> ErrorFactors:
+    """Return the 80% range of the ratios, and the safe bound above them."""
+    ratios = [factor.ratio for factor in factors]
+    safe = percentile(ratios, SAFE_PERCENTILE) * UNSEEN_DATA_FACTOR
+    return ErrorFactors(round(percentile(ratios, 10), 3), round(percentile(ratios, 90), 3), round(safe, 3))
 
 
 def main() -> None:
@@ -60,9 +64,9 @@ def main() -> None:
     print("|---|--:|--:|--:|--:|--:|")
     lines = []
     for method, factors in _factors([row for row in read(args.folder)[0] if row.is_plain]).items():
-        errors, others = _errors(factors), held_out(factors, lambda f: f[0], _errors)
-        inside = sum(each.low <= factor <= each.high for each, (_, factor) in zip(others, factors))
-        under = sum(factor <= each.safe for each, (_, factor) in zip(others, factors))
+        errors, folds = _fit_error_factors(factors), held_out(factors, lambda factor: factor.suite, _fit_error_factors)
+        inside = sum(fold.low <= factor <= fold.high for fold, (_, factor) in zip(folds, factors))
+        under = sum(factor <= fold.safe for fold, (_, factor) in zip(folds, factors))
         ends = f"{errors.low - 1:+.1%} to {errors.high - 1:+.1%} | {errors.safe - 1:.1%}"
         print(f"| {method} | {len(factors)} | {ends} | {inside / len(factors):.0%} | {under / len(factors):.0%} |")
         lines.append(f'    "{method}": {errors},\n')

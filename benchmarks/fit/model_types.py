@@ -61,7 +61,9 @@ def _report(case: Case, traced: bool) -> dict[str, Any]:
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, XDG_CONFIG_HOME=folder),
         mock.patch("gputop.pytorch.trace.client.Tracer", InProcessTracer),
-        mock.patch("gputop.commands.fit.predictors.ByTrace.largest_batch", return_value=1),  # it takes more traces
+        mock.patch(
+            "gputop.commands.fit.predictors.TracePredictor.largest_batch", return_value=1
+        ),  # it takes more traces
         contextlib.redirect_stdout(io.StringIO()) as printed,
     ):
         Path(folder, "gputop").mkdir()

@@ -16,96 +16,135 @@ from typing import Any, NamedTuple
 
 from benchmarks.accuracy.__main__ import settle
 from benchmarks.accuracy.scores import HEADINGS, held_out, print_row
-from benchmarks.plan.fitting import error, fit_exchanges, fit_kernels, link_spread, speedup, spread_of
-from benchmarks.plan.runs import Scaled, Trained, bert_runs, llm_runs, scaled_runs
+from benchmarks.plan.fitting import fit_communication, fit_kernels, link_spread, log_error, predicted_speedup, spread_of
+from benchmarks.plan.runs import MultiGpuRun, TransformerRun, bert_runs, llm_runs, scaled_runs
 from gputop.commands.plan import fitted
-from gputop.commands.plan.exchange import waiting
+from gputop.commands.plan.coefficients import Coefficients, CommunicationCoefficients, Spread
+from gputop.commands.plan.communication_time import straggler_factor
 from gputop.commands.plan.memory_fit import fits
-from gputop.commands.plan.parameters import Exchanges, Fit, Spread
-from gputop.commands.plan.step import Predictor
-from gputop.commands.plan.uncertainty import around, exchange_spread, link_class, speed
+from gputop.commands.plan.step_time import SpeedModel
+from gputop.commands.plan.uncertainty import estimate_speed, range_around, slowest_link, spread_from_communication
 
-HEADER = '''"""Written by `python -m benchmarks.plan FOLDER --write`. The classes explain each value."""
+HEADER = '''"""Written by `python -m benchmarks.plan FOLDER --write`. coefficients.py explains each value."""
 
-from gputop.commands.plan.parameters import Exchanges, Fit, Kernels, Spread
+from gputop.commands.plan.coefficients import Coefficients, CommunicationCoefficients, KernelCoefficients, Spread
 
 '''
 USUAL_MFU = 0.4
 LINKS = ("host", "nvlink", "pcie")
 
 
-def _spreads_without(items: Sequence[Any], group: Callable[[Any], Hashable], errors: Sequence[float]) -> list[Spread]:
-    """A group's ranges, too, are sized without it."""
+def _held_out_spreads(items: Sequence[Any], group: Callable[[Any], Hashable], errors: Sequence[float]) -> list[Spread]:
+    """Return a spread for each item, fitted to the errors of the items in all the other groups."""
     return held_out(list(zip(items, errors)), lambda pair: group(pair[0]), lambda kept: spread_of([e for _, e in kept]))
 
 
-class Guess(NamedTuple):
-    run: Scaled
+class SpeedupPrediction(NamedTuple):
+    """The predicted speedup of a multi-GPU run over one GPU."""
+
+    run: MultiGpuRun
     speedup: float
-    share: float  # of the step, that the exchanges take
+    share: float  # of the step, that communication takes
 
 
-def _guess(run: Scaled, x: Exchanges) -> Guess:
-    gpus, predicted = run.layout.recipe.gpus, speedup(run, x)
-    return Guess(run, predicted, 1 - predicted * waiting(gpus, x) / gpus)
+def _predict_speedup(run: MultiGpuRun, communication: CommunicationCoefficients) -> SpeedupPrediction:
+    """Predict a run's speedup, and work out from it the share of a step that goes to communication."""
+    gpus, predicted = run.layout.recipe.gpus, predicted_speedup(run, communication)
+    return SpeedupPrediction(run, predicted, 1 - predicted * straggler_factor(gpus, communication) / gpus)
 
 
-def score_scaling(runs: Sequence[Scaled], floor: Spread) -> dict[str, Spread]:
-    """The range is that of a calibrated plan."""
+def score_scaling(runs: Sequence[MultiGpuRun], floor: Spread) -> dict[str, Spread]:
+    """Print the held-out errors of predicted speedups, and return the spread of each link.
 
-    def spreads(kept: Sequence[Guess]) -> dict[str, Spread]:
-        of = {link: [guess for guess in kept if link_class(guess.run.layout) == link] for link in LINKS}
-        errors = {link: [log(guess.run.speedup / guess.speedup) for guess in of[link]] for link in LINKS}
-        return {link: link_spread(errors[link], [guess.share for guess in of[link]], floor) for link in LINKS}
+    `floor` is the spread of a calibrated plan, which every range includes.
+    """
+
+    def spreads(kept: Sequence[SpeedupPrediction]) -> dict[str, Spread]:
+        by_link = {
+            link: [prediction for prediction in kept if slowest_link(prediction.run.layout) == link] for link in LINKS
+        }
+        errors = {
+            link: [log(prediction.run.speedup / prediction.speedup) for prediction in by_link[link]] for link in LINKS
+        }
+        return {
+            link: link_spread(errors[link], [prediction.share for prediction in by_link[link]], floor) for link in LINKS
+        }
 
     groups = {"GPU": "card", "workload": "model"}
     for by, group in groups.items():
-        cases = list(map(_guess, runs, held_out(runs, attrgetter(group), fit_exchanges)))
+        cases = list(map(_predict_speedup, runs, held_out(runs, attrgetter(group), fit_communication)))
         estimates = [
-            around(guess.speedup, [floor, exchange_spread(own[link_class(guess.run.layout)], guess.share)])
-            for guess, own in zip(cases, held_out(cases, attrgetter(f"run.{group}"), spreads))
+            range_around(
+                prediction.speedup,
+                [floor, spread_from_communication(own[slowest_link(prediction.run.layout)], prediction.share)],
+            )
+            for prediction, own in zip(cases, held_out(cases, attrgetter(f"run.{group}"), spreads))
         ]
         for link in (None, *LINKS) if by == "workload" else (None,):
-            some, guesses = zip(*(pair for pair in zip(runs, estimates) if link in (None, link_class(pair[0].layout))))
+            some, predictions = zip(
+                *(pair for pair in zip(runs, estimates) if link in (None, slowest_link(pair[0].layout)))
+            )
             linear = {"in proportion": [run.layout.recipe.gpus for run in some]}
             name = f"Of these, link `{link}`" if link else "Several GPUs, from the speed of one"
-            print_row(name, by, guesses, [run.speedup for run in some], linear)
+            print_row(name, by, predictions, [run.speedup for run in some], linear)
     return spreads(cases)
 
 
-def score_calibrated(name: str, by: str, runs: Sequence[Trained], folds: Sequence[Fit]) -> Spread:
-    """Each run is predicted from each other one of its series."""
-    group: Callable[[Trained], str] = (lambda run: run.card) if by == "GPU" else (lambda run: run.shape.name)
-    pairs = [(a, b, fit) for (a, _), (b, fit) in permutations(zip(runs, folds), 2) if a.series == b.series]
-    guesses = [
-        Predictor(a.shape, fit=fit).calibrated(a.layout, a.tokens_per_s)._replace(shape=b.shape).tokens_per_s(b.layout)
-        for a, b, fit in pairs
+def score_calibrated(name: str, by: str, runs: Sequence[TransformerRun], folds: Sequence[Coefficients]) -> Spread:
+    """Print the errors of predicting each run from each other run of its series, and return their spread.
+
+    `folds` has each run's coefficients, fitted without the runs that share its `by`: its GPU or its model size.
+    """
+    group: Callable[[TransformerRun], str] = (lambda run: run.card) if by == "GPU" else (lambda run: run.shape.name)
+    pairs = [
+        (given, target, fit)
+        for (given, _), (target, fit) in permutations(zip(runs, folds), 2)
+        if given.series == target.series
     ]
-    errors = [log(b.tokens_per_s / guess) for (_, b, _), guess in zip(pairs, guesses)]
-    spreads = _spreads_without([b for _, b, _ in pairs], group, errors)
-    by_peaks = [a.tokens_per_s * _by_rule(b) / _by_rule(a) for a, b, _ in pairs]
-    estimates = [around(guess, [spread]) for guess, spread in zip(guesses, spreads)]
-    print_row(name, by, estimates, [b.tokens_per_s for _, b, _ in pairs], {"by the peaks": by_peaks})
+    predictions = [
+        SpeedModel(given.shape, coefficients=fit)
+        .calibrated(given.layout, given.tokens_per_s)
+        ._replace(shape=target.shape)
+        .tokens_per_s(target.layout)
+        for given, target, fit in pairs
+    ]
+    errors = [log(target.tokens_per_s / prediction) for (_, target, _), prediction in zip(pairs, predictions)]
+    spreads = _held_out_spreads([target for _, target, _ in pairs], group, errors)
+    by_peaks = [
+        given.tokens_per_s * _speed_by_6nd_rule(target) / _speed_by_6nd_rule(given) for given, target, _ in pairs
+    ]
+    estimates = [range_around(prediction, [spread]) for prediction, spread in zip(predictions, spreads)]
+    print_row(name, by, estimates, [target.tokens_per_s for _, target, _ in pairs], {"by the peaks": by_peaks})
     return spread_of(errors)
 
 
-def _by_rule(run: Trained) -> float:
-    """Six operations for each parameter and token, at a usual share of the peak."""
+def _speed_by_6nd_rule(run: TransformerRun) -> float:
+    """Return the tokens a second by the rule of thumb: six operations a parameter and token, at USUAL_MFU."""
     card, recipe = run.layout.nodes[0].card, run.layout.recipe
     peak_tflops: float = getattr(card, f"{recipe.precision}_tflops")
     return USUAL_MFU * recipe.gpus * 1e12 * peak_tflops / 6 / run.shape.parameters
 
 
-def fit_and_score(llms: Sequence[Trained], berts: Sequence[Trained], scaled: Sequence[Scaled]) -> Fit:
-    x = fit_exchanges(scaled)
+def fit_and_score(
+    llms: Sequence[TransformerRun], berts: Sequence[TransformerRun], scaled: Sequence[MultiGpuRun]
+) -> Coefficients:
+    """Print the table of held-out errors, and return the coefficients fitted to all the runs."""
+    communication = fit_communication(scaled)
 
-    def fit_to(kept: Sequence[Trained]) -> Fit:
-        return Fit(
-            fit_kernels([run for run in kept if run.shape.causal], [r for r in kept if not r.shape.causal], x), x, {}
+    def fit_to(kept: Sequence[TransformerRun]) -> Coefficients:
+        return Coefficients(
+            fit_kernels(
+                [run for run in kept if run.shape.causal], [run for run in kept if not run.shape.causal], communication
+            ),
+            communication,
+            {},
         )
 
-    every = [*llms, *berts]
-    by_size, by_card = held_out(every, lambda run: run.shape.name, fit_to), held_out(every, lambda r: r.card, fit_to)
+    all_runs = [*llms, *berts]
+    by_size, by_card = (
+        held_out(all_runs, lambda run: run.shape.name, fit_to),
+        held_out(all_runs, lambda run: run.card, fit_to),
+    )
     spreads = {
         "calibrated": score_calibrated(
             "An LLM, from another run on its card", "model size", llms, by_size[: len(llms)]
@@ -113,17 +152,19 @@ def fit_and_score(llms: Sequence[Trained], berts: Sequence[Trained], scaled: Seq
         "card": score_calibrated("BERT, from a run on another card", "GPU", berts, by_card[len(llms) :]),
     }
     spreads |= score_scaling(scaled, spreads["calibrated"])
-    errors = [error(run, fit) for run, fit in zip(llms, by_size)]
-    own = _spreads_without(llms, lambda run: run.shape.name, errors)
-    measured, rule = [run.tokens_per_s for run in llms], {"6ND at 40% of peak": [*map(_by_rule, llms)]}
+    errors = [log_error(run, fit) for run, fit in zip(llms, by_size)]
+    own = _held_out_spreads(llms, lambda run: run.shape.name, errors)
+    measured, rule = [run.tokens_per_s for run in llms], {"6ND at 40% of peak": [*map(_speed_by_6nd_rule, llms)]}
     for by, folds in (("model size", by_size), ("GPU", by_card)):
         estimates = [
-            speed(Predictor(run.shape, fit=fit._replace(spreads=spreads | {"model": spread})), run.layout).tokens_per_s
+            estimate_speed(
+                SpeedModel(run.shape, coefficients=fit._replace(spreads=spreads | {"model": spread})), run.layout
+            ).tokens_per_s
             for run, fit, spread in zip(llms, folds, own)
         ]
         print_row("An LLM, from its config alone", by, estimates, measured, rule)
-    fit = fit_to(every)
-    level = exp(statistics.median(error(run, fit) for run in berts))
+    fit = fit_to(all_runs)
+    level = exp(statistics.median(log_error(run, fit) for run in berts))
     print(f"\nBERT, on its older software, ran at a median of {level:.0%} of the uncalibrated prediction.")
     return fit._replace(spreads=dict(sorted((spreads | {"model": spread_of(errors)}).items())))
 
@@ -140,7 +181,8 @@ def main() -> int:
     print(f"\nOf {len(llms)} LLM runs, which all fitted, the formula with its margin would drop:")
     for flags, chunked in (("by default", False), ("with --chunked-loss and --fused-optimizer", True)):
         asked = [
-            (r.shape, r.layout, r.layout.recipe._replace(chunked_loss=chunked, fused_optimizer=chunked)) for r in llms
+            (run.shape, run.layout, run.layout.recipe._replace(chunked_loss=chunked, fused_optimizer=chunked))
+            for run in llms
         ]
         print(f"{sum(not fits(shape, layout._replace(recipe=recipe)) for shape, layout, recipe in asked):5} {flags}")
     return settle(fit, fitted, HEADER, args.write)

@@ -1,4 +1,4 @@
-"""Published runs, as the layouts that `gputop plan` would be asked about."""
+"""Read published training runs, and turn each into the layout that `gputop plan` would be asked about."""
 
 import csv
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.accuracy.runs import CARDS, Run, read, series
-from gputop.commands.plan.nodes import Layout, usual_node
+from gputop.commands.plan.layout import Layout, usual_node
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.shape import Shape
 
@@ -49,8 +49,8 @@ WORKLOADS = {
 }
 
 
-class Trained(NamedTuple):
-    """A run of a transformer whose dimensions are known."""
+class TransformerRun(NamedTuple):
+    """A published run of a transformer whose dimensions are known."""
 
     shape: Shape
     layout: Layout
@@ -62,13 +62,13 @@ class Trained(NamedTuple):
         return self.layout.nodes[0].card.id
 
 
-class Scaled(NamedTuple):
-    """A run on several GPUs, and the step of the same job on one."""
+class MultiGpuRun(NamedTuple):
+    """A published run on several GPUs, with the time of a step of the same job on one GPU."""
 
     model: str
     parameters: float
     layout: Layout
-    alone_s: float
+    one_gpu_step_s: float
     speedup: float
 
     @property
@@ -76,12 +76,14 @@ class Scaled(NamedTuple):
         return self.layout.nodes[0].card.id
 
 
-def _layout(card_id: str, recipe: Recipe, layers: int) -> Layout:
+def _rented_layout(card_id: str, recipe: Recipe, layers: int) -> Layout:
+    """Return a layout without a pipeline, on the machines in which this card is usually rented."""
     return Layout(recipe, (usual_node(CARDS[card_id], recipe.gpus),), (layers,))
 
 
-def llm_runs(folder: Path) -> list[Trained]:
-    found = []
+def llm_runs(folder: Path) -> list[TransformerRun]:
+    """Return the runs of MPT models in llm_training.csv."""
+    results = []
     for row in read(folder / "llm_training.csv"):
         (layers, hidden, heads), parameters, tokens = MPT[row["model"]], int(row["params"]), int(row["seq_len"])
         dimensions = layers, hidden, heads, heads, hidden // heads, 4 * hidden, MPT_VOCABULARY
@@ -97,47 +99,59 @@ def llm_runs(folder: Path) -> list[Trained]:
             sharding=SHARDINGS[row["sharding"]],
         )
         series_name = f"{row['model']} {row['gpu']} {row['precision']}"
-        found.append(Trained(shape, _layout(row["gpu"], recipe, layers), float(row["tokens_per_s"]), series_name))
-    return found
+        results.append(
+            TransformerRun(shape, _rented_layout(row["gpu"], recipe, layers), float(row["tokens_per_s"]), series_name)
+        )
+    return results
 
 
-def _recipe(run: Run) -> Recipe:
+def _recipe_of(run: Run) -> Recipe:
+    """Return the recipe of a row of multi_gpu.csv. Its fp16 means autocast, except for HALVED_WEIGHTS."""
     precision, batch = run.row["precision"], run.work.batch or 0
     mixed = precision == "fp16" and run.model not in HALVED_WEIGHTS
     return Recipe(precision=precision, mixed=mixed, batch=batch, data=int(run.row["gpus"]))
 
 
-def bert_runs(folder: Path) -> list[Trained]:
-    """On one GPU: the only transformer that was trained on many kinds of card."""
+def bert_runs(folder: Path) -> list[TransformerRun]:
+    """Return the runs of BERT on one GPU. It is the only transformer that was trained on many kinds of card."""
     rows = [row for row in read(folder / "multi_gpu.csv") if row["workload"] in BERT and row["gpus"] == "1"]
-    found = []
+    results = []
     for runs in series(rows, "gpu", "job_precision"):
         for run in (run for run in runs if run.card and run.work.batch):
-            shape, recipe = BERT[run.workload], _recipe(run)._replace(seq_len=SQUAD_TOKENS, attention="eager")
+            shape, recipe = BERT[run.workload], _recipe_of(run)._replace(seq_len=SQUAD_TOKENS, attention="eager")
             name = f"{run.suite} {run.workload} {run.row['job_precision']}"
-            layout = _layout(run.row["gpu"], recipe, shape.layers)
-            found.append(Trained(shape, layout, run.throughput * SQUAD_TOKENS, name))
-    return found
+            layout = _rented_layout(run.row["gpu"], recipe, shape.layers)
+            results.append(TransformerRun(shape, layout, run.throughput * SQUAD_TOKENS, name))
+    return results
 
 
-def scaled_runs(folder: Path) -> tuple[list[Scaled], Counter[str]]:
-    """And how many rows are not among them, for each reason."""
-    rows, found = read(folder / "multi_gpu.csv"), []
+def scaled_runs(folder: Path) -> tuple[list[MultiGpuRun], Counter[str]]:
+    """Return the multi-GPU runs of multi_gpu.csv, and how many other rows were left out for each reason."""
+    rows, results = read(folder / "multi_gpu.csv"), []
     with (folder / "multi_gpu.csv").open() as file:
         left_out = Counter({"marked as suspect in the file": len(list(csv.DictReader(file))) - len(rows)})
     for runs in series(rows, "gpus", "gpu precision"):
-        alone = next((run for run in runs if run.row["gpus"] == "1"), None)
+        one_gpu_run = next((run for run in runs if run.row["gpus"] == "1"), None)
         for run in runs:
             if not run.work.trains:
                 left_out["generation with llama.cpp, and plan is for training"] += 1
             elif run.card is None:
                 left_out[f"the catalog has no {run.row['gpu']}"] += 1
-            elif alone is None or not (alone.work.batch and run.work.batch):
+            elif one_gpu_run is None or not (one_gpu_run.work.batch and run.work.batch):
                 left_out["no batch size or no run on one GPU, so the time of a step is unknown"] += 1
-            elif run is alone:
+            elif run is one_gpu_run:
                 left_out["on one GPU: these are given to the prediction"] += 1
             else:
-                millions, units = next(sizes for name, sizes in WORKLOADS.items() if re.match(name, run.workload))
-                layout, alone_s = _layout(run.row["gpu"], _recipe(run), 1), run.work.batch * units / alone.throughput
-                found.append(Scaled(run.model, 1e6 * millions, layout, alone_s, run.throughput / alone.throughput))
-    return found, left_out
+                millions, units_a_sample = next(
+                    sizes for name, sizes in WORKLOADS.items() if re.match(name, run.workload)
+                )
+                layout, one_gpu_step_s = (
+                    _rented_layout(run.row["gpu"], _recipe_of(run), 1),
+                    run.work.batch * units_a_sample / one_gpu_run.throughput,
+                )
+                results.append(
+                    MultiGpuRun(
+                        run.model, 1e6 * millions, layout, one_gpu_step_s, run.throughput / one_gpu_run.throughput
+                    )
+                )
+    return results, left_out

@@ -1,13 +1,13 @@
-"""The CPU time of the search over 64 GPUs of several kinds. The exit status is 1 if one takes 5 s or more."""
+"""Time the search over 64 GPUs of several kinds, in CPU seconds. The exit status is 1 if one takes 5 s or more."""
 
 import sys
 import time
 
 from gputop.catalog import Catalog
-from gputop.commands.plan.nodes import Node, usual_link
+from gputop.commands.plan.layout import Node, usual_link
 from gputop.commands.plan.search import search
-from gputop.commands.plan.space import Space
-from gputop.commands.plan.step import Predictor
+from gputop.commands.plan.search_space import SearchSpace
+from gputop.commands.plan.step_time import SpeedModel
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.sizes import shape_of_size
 
@@ -32,7 +32,7 @@ def main() -> int:
         nodes = tuple(Node(card, size, copies, usual_link(card), gbits, catalog.price(card)) for card in cards)
         for shape in filter(None, map(shape_of_size, MODELS)):
             began_s = time.process_time()
-            front = search(Space(Recipe(), nodes, 512), Predictor(shape))
+            front = search(SearchSpace(Recipe(), nodes, 512), SpeedModel(shape))
             slowest_s = max(slowest_s, took_s := time.process_time() - began_s)
             cells.append(f"{took_s:.1f} s, {len(front)} layouts")
         print(f"| {len(cards)} | {size} | {gbits} | {' | '.join(cells)} |", flush=True)

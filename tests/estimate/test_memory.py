@@ -1,7 +1,7 @@
 import pytest
 
 from gputop.catalog import Catalog
-from gputop.commands.fit.predictors import ByTrace
+from gputop.commands.fit.predictors import TracePredictor
 from gputop.estimate.memory.formula import formula
 from gputop.estimate.memory.margin import capacity_bytes
 from gputop.estimate.memory.peak import Memory
@@ -116,7 +116,7 @@ def test_the_largest_batch_is_found_past_a_bend_in_few_traces(start, room_gib, l
             Memory(8 * GIB),
         ]
 
-    predictor = ByTrace(phases, None)
+    predictor = TracePredictor(phases, None)
     predictor.memory(Recipe(batch=start))
     assert predictor.largest_batch(Recipe(batch=start), lambda peak: sum(peak) <= (room_gib + 0.01) * GIB) == largest
     assert len(traced) <= 6 and (largest in traced or not largest)

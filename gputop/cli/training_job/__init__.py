@@ -1,1 +1,1 @@
-"""The flags that describe a model and how it is run, which `gputop fit` and `gputop plan` share."""
+"""The part of the command line that `gputop fit` and `gputop plan` share: a model, and how it is run."""

@@ -1,4 +1,4 @@
-"""The exit status of --check where the verdict is unknown."""
+"""End a run of `fit --check` or `plan --check` whose verdict is unknown."""
 
 import sys
 

@@ -9,13 +9,18 @@ from gputop.pytorch.trace.traced import Source, TorchMissingError, UntraceableEr
 
 
 def model_of(args: argparse.Namespace, tracer: Tracer) -> Model:
-    """Count an unknown model by building its class in transformers, or else from its checkpoint's headers."""
+    """Open the MODEL argument.
+
+    If the formula does not know the model, its parameters are counted by building its class in transformers, or else
+    from its checkpoint's headers.
+    """
     model = open_model(args.model)
-    model = as_classifier(model, args.labels) if args.labels else model
+    if args.labels:
+        model = as_classifier(model, args.labels)
     if not (model.unknown and model.config):
         return model
     if not args.formula:
         tracer.source = Source(model.config)
-        with contextlib.suppress(TorchMissingError, UntraceableError):  # a trace fails likewise, and says why
+        with contextlib.suppress(TorchMissingError, UntraceableError):  # a later trace reports the same error
             return recounted_as_built(model, *tracer.build())
     return recounted_from_headers(model)

@@ -1,12 +1,14 @@
-"""Whether a job fits each card, at what batch, and what would make it."""
+"""Judge whether a job fits each card, up to what batch, and what would make it fit."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gputop.catalog import Card, Price
-from gputop.commands.fit.changes import Change, changes, levers
-from gputop.commands.fit.predictors import Predictor, Room
+from gputop.commands.fit.adjustments import adjustments_for
+from gputop.commands.fit.changes import Change, changes_that_fit
+from gputop.commands.fit.predictors import Predictor
 from gputop.estimate.memory.job import TrainingJob, ambiguous_fit_reason
 from gputop.estimate.memory.margin import CONTEXT_BYTES, capacity_bytes, needed_bytes, overhead_bytes
 from gputop.estimate.memory.peak import Memory
@@ -19,30 +21,49 @@ VERDICTS = ("yes", "unknown", "tight", "no")  # the best first; "tight" means th
 Prices = Mapping[Card, Price | None]
 
 
-class OnCard(NamedTuple):
+class ModelSummary(NamedTuple):
+    """What the output says about the model, and about how its memory was estimated."""
+
+    name: str
+    parameters: int | None
+    reads_tokens: bool  # if not, the recipe's sequence length played no part
+    notes: list[str]
+    shape: Shape | None = None  # None where the formula does not know its dimensions
+    trainable_parameters: int | None = None
+    traced: str | None = None  # what was traced, as in "LlamaForCausalLM, 3 of 32 layers"
+    final_cache_bytes: float = 0  # the KV cache once sliding windows have dropped what lies outside them
+
+
+class CardVerdict(NamedTuple):
+    """Whether the job fits one kind of card."""
+
     card: Card
     price: Price | None
-    verdict: str
-    lacks: str | None  # the precision, if the card has none of it
+    verdict: str  # one of VERDICTS
+    missing_precision: str | None  # the job's precision, if the card does not support it
     reason: str | None = None  # why the verdict is unknown
-    largest_batch: int | None = None  # with the margin, whatever was left open; 0 if none fits, and None if unknown
+    largest_batch: int | None = None  # of the heaviest recipe, with the margin; 0 if none fits, and None if unknown
 
     @property
     def fits(self) -> bool | None:
+        """Say whether the job fits with its margin, or return None if that is unknown."""
         return None if self.verdict == "unknown" else self.verdict == "yes"
 
     @property
-    def suits(self) -> bool:
-        return self.verdict == "yes" and not self.lacks
+    def is_suitable(self) -> bool:
+        """Say whether the job fits, and the card also supports its precision."""
+        return self.verdict == "yes" and not self.missing_precision
 
 
-class Answer(NamedTuple):
+class FitAnswer(NamedTuple):
+    """The result of `gputop fit` for a job whose peak memory could be estimated."""
+
     job: TrainingJob
-    method: str
-    memory: Memory  # of the job's recipe
-    heaviest_memory: Memory
-    cards: list[OnCard]  # those that suit first, by price; then the others, by verdict and the largest first
-    changes: list[tuple[Change, Memory]]  # for the first card
+    method: str  # "trace" or "formula"
+    memory: Memory  # at the peak of the job's recipe
+    heaviest_memory: Memory  # at the peak of its heaviest recipe
+    cards: list[CardVerdict]  # the best first
+    changes: list[tuple[Change, Memory]]  # that would make it fit the first card, each with its peak
 
     @property
     def recipe(self) -> Recipe:
@@ -50,104 +71,133 @@ class Answer(NamedTuple):
 
     @property
     def overhead_bytes(self) -> float:
+        """Return the memory that CUDA and the allocator take on top of the tensors."""
         return overhead_bytes(self.memory, self.recipe.gpus)
 
     @property
     def needed_bytes(self) -> float:
+        """Return the usable memory that a card needs for the job's recipe, with the overhead and the margin."""
         return needed_bytes(self.memory, self.method, self.recipe.gpus)
 
     @property
     def heaviest_needed_bytes(self) -> float:
+        """Return the usable memory that a card needs for the heaviest recipe, with the overhead and the margin."""
         return needed_bytes(self.heaviest_memory, self.method, self.recipe.gpus)
 
 
-class Unestimated(NamedTuple):
-    """The answer for a model whose peak neither the formula nor a trace can give."""
+class NoEstimate(NamedTuple):
+    """The result of `gputop fit` for a model whose peak neither the formula nor a trace can give."""
 
     job: TrainingJob
     reason: str
-    least: Memory | None  # what it takes before any activation, if its parameters were counted
-    cards: list[OnCard]
+    lower_bound: Memory | None  # what it takes before any activation, if its parameters were counted
+    cards: list[CardVerdict]
 
 
 def half_precision(cards: Sequence[Card]) -> str:
+    """Return the 16-bit precision to assume: bf16 if any of the cards supports it, else fp16."""
     return "bf16" if any(supports(card, "bf16") for card in cards) else "fp16"
 
 
-def _lacks(card: Card, recipe: Recipe) -> str | None:
+def _missing_precision(card: Card, recipe: Recipe) -> str | None:
+    """Return the recipe's precision if it is bf16 or fp8 and the card does not support it."""
     return recipe.precision if recipe.precision in ("bf16", "fp8") and not supports(card, recipe.precision) else None
 
 
-def _ordered(cards: Iterable[OnCard]) -> list[OnCard]:
-    """Of cards that it does not fit, one that can be rented is the one to make it fit."""
+def _best_first(verdicts: Iterable[CardVerdict]) -> list[CardVerdict]:
+    """Sort the suitable cards first, by price. The others follow by verdict, and then from the largest.
 
-    def order(each: OnCard) -> tuple[object, ...]:
-        usd = each.price.usd_per_hour if each.price else 0
-        size = each.card.memory_gb if each.suits else -each.card.memory_gb
-        return not each.suits, bool(each.lacks), VERDICTS.index(each.verdict), not usd, usd * each.suits, size, usd
+    In each group, cards with a price come first, as those can be rented.
+    """
 
-    return sorted(cards, key=order)
+    def rank(verdict: CardVerdict) -> tuple[float, ...]:
+        usd_per_hour, memory_gb = verdict.price.usd_per_hour if verdict.price else 0, verdict.card.memory_gb
+        is_unpriced = not usd_per_hour
+        if verdict.is_suitable:
+            return 0, is_unpriced, usd_per_hour, memory_gb
+        lacks_precision = bool(verdict.missing_precision)
+        return 1, lacks_precision, VERDICTS.index(verdict.verdict), is_unpriced, -memory_gb, usd_per_hour
+
+    return sorted(verdicts, key=rank)
+
+
+def _fits_with_margin(card: Card, memory: Memory, method: str, gpus: int) -> bool:
+    return needed_bytes(memory, method, gpus) <= capacity_bytes(card)
 
 
 def verdict_on(card: Card, memory: Memory, method: str, gpus: int) -> str:
-    """Return "yes", "tight" or "no" for one predicted peak."""
-    if needed_bytes(memory, method, gpus) <= capacity_bytes(card):
+    """Return "yes" if a peak fits the card with its margin, "tight" if it fits only without, and else "no"."""
+    if _fits_with_margin(card, memory, method, gpus):
         return "yes"
     return "tight" if memory.peak_bytes + overhead_bytes(memory, gpus) <= capacity_bytes(card) else "no"
 
 
-def _why_no_promise(job: TrainingJob, card: Card) -> str | None:
-    """Return why a prediction that fits this card would still be no promise, or None if it would be one."""
-    if job.needs_precision and (precision := _lacks(card, job.recipe)):
+def _why_unreliable(job: TrainingJob, card: Card) -> str | None:
+    """Return why the job may need more on this card than is predicted, or None if the prediction can be trusted."""
+    if job.needs_precision and (precision := _missing_precision(card, job.recipe)):
         instead = "fp16" if precision == "bf16" else "int8"
-        problem = f"The {card.label} has no {precision}, and libraries then fail or fall back to ways that take more"
-        return f"{problem} memory. Give --precision {instead}."
+        problem = f"The {card.label} has no {precision}, so libraries fail or fall back to code that takes more memory"
+        return f"{problem}. Give --precision {instead}."
     return job.uncounted
 
 
-def answer(predictor: Predictor, shape: Shape | None, job: TrainingJob, prices: Prices) -> Answer:
-    """Judge the job on each card. It fits only if it does so whichever way its open settings are meant."""
-    memory, heaviest = predictor.memory(job.recipe), job.heaviest
-    heaviest_memory, method = predictor.memory(heaviest), predictor.method
-
-    def room(card: Card, gpus: int = heaviest.gpus) -> Room:
-        return lambda wanted: needed_bytes(wanted, method, gpus) <= capacity_bytes(card)
-
-    def on(card: Card) -> OnCard:
-        verdict = verdict_on(card, memory, method, heaviest.gpus)
-        reason = (
-            _why_no_promise(job, card) if room(card)(heaviest_memory) else job.heavier and ambiguous_fit_reason(job)
-        )
-        found = OnCard(card, prices[card], verdict, _lacks(card, job.recipe))
-        return found._replace(verdict="unknown", reason=reason) if verdict == "yes" and reason else found
-
-    cards = _ordered(map(on, prices))
-    first, largest = cards[0].card, {}
-    for card in (first, *sorted(set(prices) - {first}, key=capacity_bytes, reverse=True)):
-        if not _why_no_promise(job, card):  # in this order, most lie between two traces
-            largest[card] = predictor.largest_batch(heaviest, room(card), exactly=card == first)
-    cards = [each._replace(largest_batch=largest.get(each.card)) for each in cards]
-    found = Answer(job, method, memory, heaviest_memory, cards, [])
-    if cards[0].verdict == "yes" or _why_no_promise(job, first):
-        return found
-
-    predictor.memory(heaviest)  # the trace that the search is guided by
-    fitting = changes(
-        levers(shape, heaviest, half_precision([first])),
-        heaviest,
-        may_fit=lambda changed: room(first, changed.gpus)(predictor.rough(changed)),
-        fits=lambda changed: room(first, changed.gpus)(predictor.memory(changed)),
-    )
-    shown = [(change, predictor.rough(change.recipe)) for change in itertools.islice(fitting, CHANGES_SHOWN)]
-    return found._replace(changes=shown)
+def _judge_card(answer: FitAnswer, card: Card, price: Price | None) -> CardVerdict:
+    """Return the verdict on one card. A "yes" becomes "unknown" unless it is reliable and holds for both recipes."""
+    job, gpus = answer.job, answer.recipe.gpus
+    verdict, reason = verdict_on(card, answer.memory, answer.method, gpus), None
+    if verdict == "yes":
+        heaviest_fits = _fits_with_margin(card, answer.heaviest_memory, answer.method, gpus)
+        reason = _why_unreliable(job, card) if heaviest_fits else ambiguous_fit_reason(job)
+    return CardVerdict(card, price, "unknown" if reason else verdict, _missing_precision(card, job.recipe), reason)
 
 
-def unestimated(job: TrainingJob, reason: str, least: Memory | None, prices: Prices) -> Unestimated:
-    """Rule out the cards that `least` alone overflows. On any other the verdict is unknown."""
+def _with_largest_batches(predictor: Predictor, job: TrainingJob, verdicts: list[CardVerdict]) -> list[CardVerdict]:
+    """Add each card's largest batch. The first card's is confirmed by a trace; the others' may be interpolated."""
+    best, *others = (verdict.card for verdict in verdicts)
+    batches = {}
+    # From the largest card down, most batches lie between two that were traced already, and need no new trace.
+    for card in (best, *sorted(others, key=capacity_bytes, reverse=True)):
+        if not _why_unreliable(job, card):
+            fits = partial(_fits_with_margin, card, method=predictor.method, gpus=job.recipe.gpus)
+            batches[card] = predictor.largest_batch(job.heaviest, fits, exactly=card == best)
+    return [verdict._replace(largest_batch=batches.get(verdict.card)) for verdict in verdicts]
 
-    def on(card: Card) -> OnCard:
-        if least and least.peak_bytes + CONTEXT_BYTES > capacity_bytes(card):
-            return OnCard(card, prices[card], "no", _lacks(card, job.recipe), largest_batch=0)
-        return OnCard(card, prices[card], "unknown", _lacks(card, job.recipe), reason)
 
-    return Unestimated(job, reason, least, _ordered(map(on, prices)))
+def _changes_to_fit(
+    predictor: Predictor, shape: Shape | None, recipe: Recipe, card: Card
+) -> list[tuple[Change, Memory]]:
+    """Return the few mildest changes that would make the recipe fit the card, each with its peak."""
+
+    def may_fit(changed: Recipe) -> bool:
+        return _fits_with_margin(card, predictor.quick_memory(changed), predictor.method, changed.gpus)
+
+    def fits(changed: Recipe) -> bool:
+        return _fits_with_margin(card, predictor.memory(changed), predictor.method, changed.gpus)
+
+    predictor.memory(recipe)  # quick estimates are scaled by the latest trace, which should be of this recipe
+    changes = changes_that_fit(adjustments_for(shape, recipe, half_precision([card])), recipe, may_fit, fits)
+    return [(change, predictor.quick_memory(change.recipe)) for change in itertools.islice(changes, CHANGES_SHOWN)]
+
+
+def judge_job(predictor: Predictor, shape: Shape | None, job: TrainingJob, prices: Prices) -> FitAnswer:
+    """Judge the job on each card. If it fits none, also find changes that would make it fit the best of them."""
+    memory, heaviest_memory = predictor.memory(job.recipe), predictor.memory(job.heaviest)
+    answer = FitAnswer(job, predictor.method, memory, heaviest_memory, cards=[], changes=[])
+    verdicts = _best_first(_judge_card(answer, card, price) for card, price in prices.items())
+    answer = answer._replace(cards=_with_largest_batches(predictor, job, verdicts))
+    best = verdicts[0]
+    if best.verdict == "yes" or _why_unreliable(job, best.card):
+        return answer
+    return answer._replace(changes=_changes_to_fit(predictor, shape, job.heaviest, best.card))
+
+
+def judge_without_estimate(job: TrainingJob, reason: str, lower_bound: Memory | None, prices: Prices) -> NoEstimate:
+    """Rule out the cards that are too small even for the lower bound. On any other card, the verdict is unknown."""
+    verdicts = []
+    for card, price in prices.items():
+        missing_precision = _missing_precision(card, job.recipe)
+        if lower_bound and lower_bound.peak_bytes + CONTEXT_BYTES > capacity_bytes(card):
+            verdicts.append(CardVerdict(card, price, "no", missing_precision, largest_batch=0))
+        else:
+            verdicts.append(CardVerdict(card, price, "unknown", missing_precision, reason))
+    return NoEstimate(job, reason, lower_bound, _best_first(verdicts))

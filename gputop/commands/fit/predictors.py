@@ -1,4 +1,4 @@
-"""Two ways to a peak. Traces take seconds, so they are kept, and searches are guided by what they showed."""
+"""Predict a recipe's peak memory and its largest batch, by the formula or by traces."""
 
 import bisect
 from collections.abc import Callable
@@ -9,91 +9,120 @@ from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.shape import Shape
 
 MAX_BATCH = 2**20
-ROUNDS = 4  # of guessing a batch and tracing it: two are usual
-Room = Callable[[Memory], bool]  # whether that peak is safe
+MOST_ROUNDS = 4  # of guessing a batch and tracing it: two are usual
+SECOND_BATCH_FACTOR = 8  # without a formula, the second trace has this many times the batch of the first
+FitsTest = Callable[[Memory], bool]  # says whether a peak fits the card, with its margin
 
 
-def _largest(fits: Callable[[int], bool]) -> int:
+def _largest_batch_where(fits: Callable[[int], bool]) -> int:
+    """Return the largest batch up to MAX_BATCH for which `fits` is true, by bisection, or 0 if there is none."""
     return bisect.bisect_left(range(1, MAX_BATCH + 1), True, key=lambda batch: not fits(batch))
 
 
-def _beyond_weights(memory: Memory) -> float:
+def _bytes_beyond_weights(memory: Memory) -> float:
     return memory.peak_bytes - memory.weights_bytes
 
 
-class ByFormula:
+class FormulaPredictor:
+    """Predicts memory by arithmetic, which is instant. It has the same methods as TracePredictor."""
+
     method = "formula"
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
 
     def memory(self, recipe: Recipe) -> Memory:
+        """Return the recipe's peak on the fullest GPU."""
         return formula(self._shape, recipe)
 
-    rough = memory
+    quick_memory = memory
 
-    def largest_batch(self, recipe: Recipe, room: Room, exactly: bool = True) -> int:
-        """0 if not even one sample fits."""
-        return _largest(lambda batch: room(self.rough(recipe._replace(batch=batch))))
+    def largest_batch(self, recipe: Recipe, fits: FitsTest, exactly: bool = True) -> int:
+        """Return the largest batch that fits, or 0 if not even one sample does. `exactly` matters only for traces."""
+        return _largest_batch_where(lambda batch: fits(self.memory(recipe._replace(batch=batch))))
 
 
-class ByTrace:
+class TracePredictor:
+    """Predicts memory by tracing the model. A trace takes seconds, so each is kept, and searches use few of them."""
+
     method = "trace"
 
-    def __init__(self, phases: Callable[[Recipe], list[Memory]], shape: Shape | None) -> None:
-        self._trace, self._formula = phases, ByFormula(shape) if shape else None
-        self._traced: dict[Recipe, list[Memory]] = {}
-        self._over_formula = 1.0  # at the latest trace, beyond the weights
+    def __init__(self, trace: Callable[[Recipe], list[Memory]], shape: Shape | None) -> None:
+        """`trace` returns the peak of each phase of a step. With a `shape`, the formula guides the searches."""
+        self._trace = trace
+        self._formula = FormulaPredictor(shape) if shape else None
+        self._phases: dict[Recipe, list[Memory]] = {}
+        self._trace_over_formula = 1.0  # their ratio at the latest trace, for everything but the weights
 
     def memory(self, recipe: Recipe) -> Memory:
-        if recipe not in self._traced:
-            self._traced[recipe] = self._trace(recipe)
-        peak = max(self._traced[recipe], key=sum)
+        """Return the recipe's traced peak, and remember how far the formula was from it."""
+        if recipe not in self._phases:
+            self._phases[recipe] = self._trace(recipe)
+        peak = max(self._phases[recipe], key=sum)
         if self._formula:
-            self._over_formula = _beyond_weights(peak) / _beyond_weights(self._formula.memory(recipe))
+            self._trace_over_formula = _bytes_beyond_weights(peak) / _bytes_beyond_weights(self._formula.memory(recipe))
         return peak
 
-    def rough(self, recipe: Recipe) -> Memory:
-        """Without a new trace, if there is a formula."""
-        if recipe in self._traced:
-            return max(self._traced[recipe], key=sum)
+    def quick_memory(self, recipe: Recipe) -> Memory:
+        """Return the peak without a new trace if possible: an earlier trace, or the formula scaled to the latest."""
+        if recipe in self._phases:
+            return max(self._phases[recipe], key=sum)
         if not self._formula:
             return self.memory(recipe)
-        weights, *others = self._formula.memory(recipe)
-        return Memory(weights, *(part * self._over_formula for part in others))
+        weights_bytes, *other_parts = self._formula.memory(recipe)
+        return Memory(weights_bytes, *(part * self._trace_over_formula for part in other_parts))
 
-    def largest_batch(self, recipe: Recipe, room: Room, exactly: bool = True) -> int:
-        """From a `recipe` that has been traced. The answer is traced too or, if not `exactly`, lies between two traces.
+    def largest_batch(self, recipe: Recipe, fits: FitsTest, exactly: bool = True) -> int:
+        """Return the largest batch that fits, or 0 if none does. `recipe` must have been traced already.
 
-        A peak is the largest of many straight lines. So between two traces it stays under the line that joins them,
-        and beyond them it stays above.
+        The answer is confirmed by a trace. If `exactly` is false, it may instead lie between two traced batches. That
+        is safe: the peak is the maximum of many straight lines in the batch, so between two traces it stays under
+        the line that joins them.
         """
-        fixed = max((each._replace(activations_bytes=0, kv_cache_bytes=0) for each in self._traced[recipe]), key=sum)
-        if not room(self.rough(recipe) if recipe.batch == 1 else fixed):
+        if not fits(self._least_memory(recipe)):
             return 0
-        if len(self._batches(recipe)) < 2:
-            guess = 8 * recipe.batch if room(self.rough(recipe)) else 1
-            guess = max(self._formula.largest_batch(recipe, room), 1) if self._formula else guess
-            self.memory(recipe._replace(batch=guess + (guess == recipe.batch)))
-        for _ in range(ROUNDS):
-            batches = self._batches(recipe)
-            guess = _largest(lambda batch: room(self._along_lines(recipe, batch)))
-            if guess == 0 or guess in batches or (batches[0] < guess < batches[-1] and not exactly):
+        if len(self._traced_batches(recipe)) < 2:
+            self.memory(recipe._replace(batch=self._second_batch(recipe, fits)))
+        for _ in range(MOST_ROUNDS):
+            traced = self._traced_batches(recipe)
+            guess = _largest_batch_where(lambda batch: fits(self._interpolated(recipe, batch)))
+            is_between_traces = traced[0] < guess < traced[-1]
+            if guess == 0 or guess in traced or (is_between_traces and not exactly):
                 return guess
             self.memory(recipe._replace(batch=guess))
-        return max((n for n in self._batches(recipe) if room(self.rough(recipe._replace(batch=n)))), default=0)
+        traced = self._traced_batches(recipe)
+        return max((batch for batch in traced if fits(self.quick_memory(recipe._replace(batch=batch)))), default=0)
 
-    def _batches(self, recipe: Recipe) -> list[int]:
-        return sorted(each.batch for each in self._traced if each._replace(batch=recipe.batch) == recipe)
+    def _least_memory(self, recipe: Recipe) -> Memory:
+        """Return a peak that no batch can be below: that of one sample if it was traced, or else that of none."""
+        phases = self._phases[recipe]
+        if recipe.batch > 1:
+            phases = [phase._replace(activations_bytes=0, kv_cache_bytes=0) for phase in phases]
+        return max(phases, key=sum)
 
-    def _along_lines(self, recipe: Recipe, batch: int) -> Memory:
-        """Each phase has its own line, through the two nearest traces."""
-        batches = self._batches(recipe)
-        at = min(max(bisect.bisect_left(batches, batch), 1), len(batches) - 1)
-        low, high = batches[at - 1], batches[at]
-        pairs = zip(self._traced[recipe._replace(batch=low)], self._traced[recipe._replace(batch=high)])
-        grown = ((a, max(sum(b) - sum(a), 0) * (batch - low) / (high - low)) for a, b in pairs)
-        return max((a._replace(activations_bytes=a.activations_bytes + more) for a, more in grown), key=sum)
+    def _second_batch(self, recipe: Recipe, fits: FitsTest) -> int:
+        """Choose another batch to trace, as near as can be guessed to the largest that fits."""
+        if self._formula:
+            guess = max(self._formula.largest_batch(recipe, fits), 1)
+        else:
+            guess = SECOND_BATCH_FACTOR * recipe.batch if fits(self.quick_memory(recipe)) else 1
+        return guess + 1 if guess == recipe.batch else guess
+
+    def _traced_batches(self, recipe: Recipe) -> list[int]:
+        """Return the batch sizes at which this recipe has been traced, in ascending order."""
+        return sorted(traced.batch for traced in self._phases if traced._replace(batch=recipe.batch) == recipe)
+
+    def _interpolated(self, recipe: Recipe, batch: int) -> Memory:
+        """Estimate the peak at a batch. Each phase follows the straight line through its two nearest traces."""
+        batches = self._traced_batches(recipe)
+        upper_index = min(max(bisect.bisect_left(batches, batch), 1), len(batches) - 1)
+        low, high = batches[upper_index - 1], batches[upper_index]
+        low_phases, high_phases = self._phases[recipe._replace(batch=low)], self._phases[recipe._replace(batch=high)]
+        phases = []
+        for at_low, at_high in zip(low_phases, high_phases):
+            growth_bytes = max(at_high.peak_bytes - at_low.peak_bytes, 0) * (batch - low) / (high - low)
+            phases.append(at_low._replace(activations_bytes=at_low.activations_bytes + growth_bytes))
+        return max(phases, key=sum)
 
 
-Predictor = ByFormula | ByTrace
+Predictor = FormulaPredictor | TracePredictor

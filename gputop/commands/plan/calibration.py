@@ -1,5 +1,6 @@
-"""What a snapshot of a short real run tells gputop plan."""
+"""Calibrate the speed model on a snapshot of a short real run."""
 
+import argparse
 from itertools import product
 from pathlib import Path
 from typing import NamedTuple
@@ -10,120 +11,161 @@ from gputop.catalog import Card
 from gputop.cli.folding import fold_recording
 from gputop.cli.recordings import recording_of
 from gputop.cli.setup import CommandContext
-from gputop.commands.plan.compute import can_run
+from gputop.commands.plan.compute_time import can_run
+from gputop.commands.plan.layout import Layout, usual_node
 from gputop.commands.plan.memory_fit import fits
-from gputop.commands.plan.nodes import Layout, Node, usual_node
-from gputop.commands.plan.space import SHARDINGS, Pins
-from gputop.commands.plan.step import Predictor
+from gputop.commands.plan.search_space import SHARDINGS, SearchSpace
+from gputop.commands.plan.step_time import SpeedModel
 from gputop.errors import GputopError
 from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.models.shape import Shape
 from gputop.samples import ProbeFacts
 
-LEAST_STEPS = 3
-SAME_MODEL = 1.25  # heads, adapters and tied weights move the count of parameters by less
-FASTEST, SLOWEST = 0.4, 20  # factors on the predicted compute. The first is beyond any card's peak
-WAITING_PCT = 10
+LEAST_STEPS = 3  # timed after the warm-up
+SIZE_TOLERANCE = 1.25  # heads, adapters and tied weights change the count of parameters by a smaller factor
+LEAST_COMPUTE_FACTOR = 0.4  # a run that takes less than this share of the predicted time is beyond any card's peak
+MOST_COMPUTE_FACTOR = 20  # one that takes this many times longer is another job
+NOTABLE_DATA_WAIT_PCT = 10
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8")
-HOW = "`gputop run --export FILE -- python train.py` records one."
 
 
-class Run(NamedTuple):
+class CalibrationRun(NamedTuple):
+    """A real training job that the probe timed, as read from a snapshot."""
+
     path: Path
     card: Card
     facts: ProbeFacts
-    pace: StepTiming
+    timing: StepTiming
     simulated: bool
 
     @property
     def seq_len(self) -> int | None:
-        step = self.pace.step
+        """Return the mean tokens in a sample, or None unless the probe counted both tokens and samples."""
+        step = self.timing.step
         return max(round(step.tokens / step.samples), 1) if step.tokens and step.samples else None
 
     @property
     def gpus(self) -> int:
-        return self.facts.world_size or len(self.pace.steps)
+        """Return the job's GPUs on all hosts: its world size, or else the ranks that were timed."""
+        return self.facts.world_size or len(self.timing.steps)
 
     @property
-    def is_partial(self) -> bool:
-        """Most of its weights were frozen."""
+    def is_mostly_frozen(self) -> bool:
+        """Say whether fewer than half of the parameters were trained, as with LoRA."""
         return 0 < 2 * (self.facts.trainable_parameters or 0) < (self.facts.parameters or 0)
+
+    def tokens_per_s(self, seq_len: int) -> float:
+        """Return the speed of the whole job. `seq_len` converts samples, if the probe counted no tokens."""
+        on_this_host = self.timing.per_s("tokens") or (self.timing.per_s("samples") or 0) * seq_len
+        return on_this_host * self.gpus / len(self.timing.steps)  # the ranks on other hosts keep the same pace
 
 
 def _error(path: Path, problem: str) -> GputopError:
     return GputopError("no-calibration", f"{path} cannot calibrate a plan: {problem}")
 
 
-def read_run(setup: CommandContext, path: Path) -> Run:
-    """Of several probed jobs, the one that trained for longest."""
-    plain = setup._replace(args=type(setup.args)(**vars(setup.args) | {"batch": None, "precision": None}))
-    session = fold_recording(plain, recording_of(plain, path))
-    probed = [(job, job.steps) for job in (*session.jobs.values(), *session.ended_jobs.values()) if job.steps]
+def read_calibration_run(context: CommandContext, path: Path) -> CalibrationRun:
+    """Return the probed job in a snapshot that trained for longest. Raise GputopError if it cannot calibrate a plan."""
+    # --batch and --precision describe the planned job here, and must not be applied to the recorded one.
+    context = context._replace(args=argparse.Namespace(**vars(context.args) | {"batch": None, "precision": None}))
+    session = fold_recording(context, recording_of(context, path))
+    probed = {job.steps: job for job in (*session.jobs.values(), *session.ended_jobs.values()) if job.steps}
     if not probed:
-        raise _error(path, f"it has no job with a probe, so its speed is unknown. {HOW}")
-    job, steps = max(probed, key=lambda pair: (pair[1].facts.workload == "train", pair[1].most("timed_s") or 0))
-    facts, pace, tracks = steps.facts, pace_of(steps.overall()), session.tracks_of(job)
-    cards = {None if track.gpu.health.mig_mode else track.card for track in tracks}
-    if facts.workload == "infer":
+        hint = "`gputop run --export FILE -- python train.py` records one."
+        raise _error(path, f"it has no job with a probe, so its speed is unknown. {hint}")
+    steps = max(probed, key=lambda steps: (steps.facts.workload == "train", steps.most("timed_s") or 0))
+    tracks = session.tracks_of(probed[steps])
+    if steps.facts.workload == "infer":
         raise _error(path, "its job does not train.")
-    if facts.device == "cpu" or not tracks:
-        raise _error(path, "its job ran on no GPU, so its speed says nothing of a card.")
-    if len(cards) > 1 or not (card := cards.pop()):
+    if steps.facts.device == "cpu" or not tracks:
+        raise _error(path, "its job ran on no GPU, so its speed says nothing about a card.")
+    card = tracks[0].card
+    if card is None or any(track.card != card or track.gpu.health.mig_mode for track in tracks):
         raise _error(path, f"it must have run on whole cards of one kind in the catalog, and ran on {tracks[0].label}.")
-    if pace is None or pace.step.steps < LEAST_STEPS:
+    timing = _usable_timing(path, steps.facts, pace_of(steps.overall()))
+    return CalibrationRun(path, card, steps.facts, timing, session.origin.simulated)
+
+
+def _usable_timing(path: Path, facts: ProbeFacts, timing: StepTiming | None) -> StepTiming:
+    """Return the timing, or raise GputopError unless it gives a speed in a precision that can be planned for."""
+    if timing is None or timing.step.steps < LEAST_STEPS:
         raise _error(path, f"fewer than {LEAST_STEPS} steps were timed after the warm-up. Let it run for longer.")
-    if not (facts.batch_size and (pace.per_s("tokens") or pace.per_s("samples"))):
+    if not (facts.batch_size and (timing.per_s("tokens") or timing.per_s("samples"))):
         raise _error(path, "the probe saw no batch, so it counted neither tokens nor samples.")
-    if facts.precision not in (None, *PRECISIONS):
-        raise _error(path, f"it ran in {facts.precision}, which is not planned for.")
-    return Run(path, card, facts, pace, session.origin.simulated)
+    if facts.precision is not None and facts.precision not in PRECISIONS:
+        raise _error(path, f"it ran in {facts.precision}, which `gputop plan` does not cover.")
+    return timing
 
 
-def _layout(run: Run, predictor: Predictor, job: Recipe, pins: Pins, nodes: tuple[Node, ...]) -> Layout:
-    """The probe sees neither sharding nor checkpointing. The flags say, or else it is the plainest that fits."""
-    shape, facts = predictor.shape, run.facts
-    own = (node for node in nodes if node.card == run.card and node.most_stages(run.gpus))
-    node = next(own, usual_node(run.card, run.gpus))
+def _refuse_other_job(run: CalibrationRun, shape: Shape, mode: str) -> None:
+    """Raise GputopError if the run was of a model of another size, or was not full training when the plan is."""
+    # The probe sees only one shard of a sharded model, and two 4-bit weights as one.
+    undercounts = (1, run.gpus, 2, 2 * run.gpus) if mode == "qlora" else (1, run.gpus)
+    if probed := run.facts.parameters:
+        size_ratios = (probed * factor / shape.parameters for factor in undercounts)
+        if not any(1 / SIZE_TOLERANCE < ratio < SIZE_TOLERANCE for ratio in size_ratios):
+            sizes = f"{units.amount(probed)} parameters, and {shape.name} has {units.amount(shape.parameters)}"
+            raise _error(run.path, f"its model has {sizes}.")
+    if run.is_mostly_frozen and mode == "train":
+        raise _error(run.path, "most of its weights were frozen. Give --mode lora or qlora.")
+
+
+def _recipe_of_run(run: CalibrationRun, job: Recipe) -> Recipe:
+    """Return the planned job's recipe with the precision, batch and GPUs that the probe saw."""
     recipe = job._replace(
-        precision=facts.precision or job.precision,
-        batch=facts.batch_size or 1,
+        precision=run.facts.precision or job.precision,
+        batch=run.facts.batch_size or 1,
         seq_len=run.seq_len or job.seq_len,
-        accumulation=facts.accumulation_steps or 1,
+        accumulation=run.facts.accumulation_steps or 1,
         data=run.gpus,
     )
     if not can_run(run.card, recipe.precision):
         raise _error(run.path, f"the catalog has no {recipe.precision} rate for the {run.card.label}.")
-    switches = (False, True) if pins.checkpointing is None else (pins.checkpointing,)
-    shardings = ("ddp",) if run.gpus == 1 else (pins.sharding,) if pins.sharding else SHARDINGS
+    return recipe
+
+
+def _layout_of_run(run: CalibrationRun, shape: Shape, space: SearchSpace) -> Layout:
+    """Return the layout that the run most likely had.
+
+    The probe sees neither sharding nor checkpointing. The flags give them, or else they are the simplest that fit.
+    """
+    matching_nodes = (node for node in space.nodes if node.card == run.card and node.most_stages(run.gpus))
+    node, recipe = next(matching_nodes, usual_node(run.card, run.gpus)), _recipe_of_run(run, space.job)
+    shardings: tuple[str, ...] = ("ddp",)
+    if run.gpus > 1:
+        shardings = (space.fixed.sharding,) if space.fixed.sharding else SHARDINGS
     layouts = [
         Layout(recipe._replace(checkpointing=checkpointing, sharding=sharding), (node,), (shape.layers,))
-        for checkpointing, sharding in product(switches, shardings)
+        for checkpointing, sharding in product(space.fixed.checkpointing_choices, shardings)
     ]
     return next((layout for layout in layouts if fits(shape, layout)), layouts[-1])
 
 
-def calibrate(
-    run: Run, predictor: Predictor, job: Recipe, pins: Pins, nodes: tuple[Node, ...]
-) -> tuple[Predictor, Layout, list[str]]:
-    shape, seen = predictor.shape, run.facts.parameters
-    shares = (1, run.gpus, *(2, 2 * run.gpus) * (job.mode == "qlora"))  # sharded, or packed two to a byte
-    if seen and not any(1 / SAME_MODEL < seen * share / shape.parameters < SAME_MODEL for share in shares):
-        sizes = f"{units.amount(seen)} parameters, and {shape.name} has {units.amount(shape.parameters)}"
-        raise _error(run.path, f"its model has {sizes}.")
-    if run.is_partial and job.mode == "train":
-        raise _error(run.path, "most of its weights were frozen. Give --mode lora or qlora.")
-    layout = _layout(run, predictor, job, pins, nodes)
-    recipe = layout.recipe
-    here = run.pace.per_s("tokens") or (run.pace.per_s("samples") or 0) * recipe.seq_len
-    tokens_per_s = here * run.gpus / len(run.pace.steps)  # the other hosts' ranks keep the same pace
-    found, predicted = predictor.calibrated(layout, tokens_per_s), predictor.tokens_per_s(layout)
-    ran = f"{units.large(round(tokens_per_s))} tokens/s on {run.gpus} × {run.card.label}"
-    ratio = f"{tokens_per_s / predicted:.2f}× the prediction"
-    if not FASTEST < found.slowness < SLOWEST:
-        raise _error(run.path, f"it made {ran}, {ratio}. Check MODEL, --mode and --seq-len.")
-    how = f"{recipe.sharding} and " * (run.gpus > 1) + ("checkpointing" if recipe.checkpointing else "no checkpointing")
-    notes = [f"Calibrated on {ran}, {ratio}. That run is taken to have used {how}; the flags say otherwise."]
+def calibrate(run: CalibrationRun, speed_model: SpeedModel, space: SearchSpace) -> tuple[SpeedModel, Layout, list[str]]:
+    """Return the speed model scaled to the real run, that run's layout, and notes for the user.
+
+    Raise GputopError if the run is not of the planned job, or if its speed is implausibly far from the prediction.
+    """
+    _refuse_other_job(run, speed_model.shape, space.job.mode)
+    layout = _layout_of_run(run, speed_model.shape, space)
+    tokens_per_s = run.tokens_per_s(layout.recipe.seq_len)
+    calibrated = speed_model.calibrated(layout, tokens_per_s)
+    speed = f"{units.large(round(tokens_per_s))} tokens/s on {run.gpus} × {run.card.label}"
+    comparison = f"{speed}, {tokens_per_s / speed_model.tokens_per_s(layout):.2f}× the prediction"
+    if not LEAST_COMPUTE_FACTOR < calibrated.compute_factor < MOST_COMPUTE_FACTOR:
+        raise _error(run.path, f"it ran at {comparison}. Check MODEL, --mode and --seq-len.")
+    return calibrated, layout, _calibration_notes(run, layout.recipe, comparison)
+
+
+def _calibration_notes(run: CalibrationRun, recipe: Recipe, comparison: str) -> list[str]:
+    """Tell the user how fast the run was, what was assumed about it, and whether it waited for data."""
+    assumed = "checkpointing" if recipe.checkpointing else "no checkpointing"
+    if run.gpus > 1:
+        assumed = f"{recipe.sharding} and {assumed}"
+    notes = [f"Calibrated on {comparison}. That run is assumed to have used {assumed}; if not, give its flags."]
     if run.seq_len is None:
         notes.append(f"The probe counted no tokens, so a sample is taken to have {recipe.seq_len:,}.")
-    if (waited_pct := run.pace.step.pct(run.pace.step.data_wait_s) or 0) > WAITING_PCT:
-        notes.append(f"That run waited for data {waited_pct:.0f}% of the time, which slows every layout here too.")
-    return found, layout, notes
+    data_wait_pct = run.timing.step.pct(run.timing.step.data_wait_s) or 0
+    if data_wait_pct > NOTABLE_DATA_WAIT_PCT:
+        notes.append(f"That run waited for data {data_wait_pct:.0f}% of the time, which slows every layout here too.")
+    return notes

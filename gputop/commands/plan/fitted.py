@@ -1,20 +1,27 @@
-"""Written by `python -m benchmarks.plan FOLDER --write`. The classes explain each value."""
+"""Written by `python -m benchmarks.plan FOLDER --write`. coefficients.py explains each value."""
 
-from gputop.commands.plan.parameters import Exchanges, Fit, Kernels, Spread
+from gputop.commands.plan.coefficients import Coefficients, CommunicationCoefficients, KernelCoefficients, Spread
 
-FITTED = Fit(
-    kernels=Kernels(
-        matrix=1,
+FITTED = Coefficients(
+    kernels=KernelCoefficients(
+        matmul_share=1,
         watts_per_tflop=0.789,
         power_exponent=2,
-        generation=1.41,
-        fp8=0.764,
-        attention=0.753,
-        traffic=26.9,
-        logits=17.3,
+        generation_gain=1.41,
+        fp8_share=0.764,
+        softmax_tflops_per_sm_ghz=0.753,
+        activation_moves=26.9,
+        logit_moves=17.3,
         launch_ms=1.19,
     ),
-    exchanges=Exchanges(pcie=0.8, host=0.248, pcie_crowding=0.0276, host_crowding=0.0297, overlap=0.3, waiting=0.0193),
+    communication=CommunicationCoefficients(
+        pcie_share=0.8,
+        host_share=0.248,
+        pcie_crowding=0.0276,
+        host_crowding=0.0297,
+        overlap=0.3,
+        straggler_share=0.0193,
+    ),
     spreads={
         "calibrated": Spread(slower=0.0686, faster=0.0708),
         "card": Spread(slower=0.175, faster=0.18),

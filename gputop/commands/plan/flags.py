@@ -1,33 +1,38 @@
-"""The flags of gputop plan, and the job that they amount to. Those that describe the job are `fit`'s own."""
+"""Declare the flags of `gputop plan`, and read the job and the fixed settings from them."""
 
 import argparse
 import re
 from pathlib import Path
 
 from gputop.cli.quantities import length_s
-from gputop.cli.training_job import flags as fit_flags
-from gputop.cli.training_job import open_choices as fit_job
+from gputop.cli.training_job import open_choices
+from gputop.cli.training_job.flags import (
+    AddArgument,
+    add_job_arguments,
+    add_model_argument,
+    add_training_arguments,
+    choice_options,
+    count_options,
+)
 from gputop.cli.values import listed, number
-from gputop.commands.plan.nodes import LINKS
-from gputop.commands.plan.space import PIPELINE_SHARDINGS, Pins
+from gputop.commands.plan.layout import LINKS
+from gputop.commands.plan.search_space import PIPELINE_SHARDINGS, FixedSettings
 from gputop.errors import GputopError
 from gputop.estimate.memory.job import TrainingJob
-from gputop.estimate.memory.recipe import SHARDINGS
+from gputop.estimate.memory.recipe import SHARDINGS, Recipe
 from gputop.estimate.models.model import Model
 
-OF_FIT = (
-    "--precision --mixed --seq-len --new-tokens --attention --images --image-size --labels --optimizer --chunked-loss"
-    " --fused-optimizer --optimizer-in-backward --lora-rank --lora-targets"
-)
-MOST_GPUS = 64
-MOST_COUNTED = 1e18
-_FACTORS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
-_HELP = """MODEL is a Hugging Face id or folder, a config.json, a safetensors file or a size such as 7b. Examples:
-
-  gputop plan 7b --tokens 2B --deadline 3d --budget 2000
-  gputop plan Qwen/Qwen2.5-7B --mode lora --samples 50k --epochs 3 --gpu l40s,h100-sxm5-80gb
-  gputop plan 13b --tokens 10B --inventory nodes.yaml --calibrate run.jsonl.gz
-  gputop plan 7b --gpu a100-sxm4-80gb --gpus 8 --batch 4 --sharding fsdp --json
+DEFAULT_MAX_GPUS = 64
+LARGEST_AMOUNT = 1e18
+_GPU_COUNT, _SAMPLE_COUNT = count_options(most=2**14), count_options(most=10**7)
+_SUFFIX_FACTORS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
+_AMOUNT = re.compile(r"(?P<number>\d{1,3}(?:,\d{3})+|[\d_]*\.?\d+(?:e\+?\d\d?)?) ?(?P<suffix>[kmbgt]?)")
+EXAMPLES = """\
+  gputop plan 7b --tokens 2B --deadline 3d --budget 2000   what should I rent to finish in time?
+  gputop plan 8b --mode lora --samples 50k --gpu l40s      how long will this fine-tune take?
+  gputop plan 13b --tokens 10B --inventory nodes.yaml      how do I best use my own machines?
+"""
+_EPILOG = """MODEL is a Hugging Face id or folder, a config.json, a safetensors file or a size such as 7b.
 
 An inventory lists machines:
 
@@ -40,96 +45,101 @@ An inventory lists machines:
 """
 
 
-def amount(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,3}(?:,\d{3})+|[\d_]*\.?\d+(?:e\+?\d\d?)?) ?([kmbgt]?)", text.strip().lower())
-    value = float(re.sub("[,_]", "", found[1])) * _FACTORS[found[2]] if found else 0
-    if not 1 <= value <= MOST_COUNTED:
+def _parse_amount(text: str) -> float:
+    """Parse a number of at least 1, such as 50,000, 3e9, 300M or 2B."""
+    match = _AMOUNT.fullmatch(text.strip().lower())
+    value = float(re.sub("[,_]", "", match["number"])) * _SUFFIX_FACTORS[match["suffix"]] if match else 0
+    if not 1 <= value <= LARGEST_AMOUNT:
         raise argparse.ArgumentTypeError(f"{text!r} is not an amount such as 50000, 300M, 2B or 1.5T")
     return value
 
 
-def _fit_parser() -> argparse.ArgumentParser:
-    fit_flags.add_arguments(parser := argparse.ArgumentParser())
-    return parser
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    whole = {"metavar": "N", "type": number(int, 1, 10**7)}
-    gpus = {"metavar": "N", "type": number(int, 1, 2**14)}
-    parser.epilog = _HELP
-    parser.set_defaults(gpu=None)  # elsewhere it describes a log
-    parser.add_argument("model", metavar="MODEL", help="see below")
-    group = parser.add_argument_group("the work (default: 1B tokens)")
-    add = group.add_mutually_exclusive_group().add_argument
-    add("--tokens", metavar="N", type=amount, help="as in 300M or 2B")
-    add("--samples", metavar="N", type=amount, help="each of --seq-len tokens")
-    add("--steps", metavar="N", type=amount, help="each of --global-batch samples")
-    add = group.add_argument
-    add("--epochs", metavar="N", type=number(float, 0.001, 10**6), help="times over the tokens or samples")
-    add("--budget", metavar="USD", type=lambda text: amount(text.removeprefix("$")), help="for the whole run")
-    add("--deadline", metavar="TIME", type=length_s, help="as in 12h or 3d")
+    parser.epilog = _EPILOG
+    add_model_argument(parser)
+    work = parser.add_argument_group("the work (default: 1B tokens)")
+    add = work.add_mutually_exclusive_group().add_argument
+    add("--tokens", metavar="N", type=_parse_amount, help="tokens to train on, as in 300M or 2B")
+    add("--samples", metavar="N", type=_parse_amount, help="samples to train on, each of --seq-len tokens")
+    add("--steps", metavar="N", type=_parse_amount, help="optimizer steps, each of --global-batch samples")
+    add = work.add_argument
+    add("--epochs", metavar="N", type=number(float, 0.001, 10**6), help="passes over the tokens or samples")
+    add("--budget", metavar="USD", type=lambda text: _parse_amount(text.removeprefix("$")), help="for the whole run")
+    add("--deadline", metavar="TIME", type=length_s, help="the longest that the run may take, as in 12h or 3d")
 
-    group = parser.add_argument_group("the job")
-    group.add_argument("--mode", choices=("train", "lora", "qlora"), type=str.lower, help="(default: train)")
-    group.add_argument("--global-batch", help="samples in an optimizer step (default: about 512)", **whole)  # type: ignore[arg-type]
-    of_fit = _fit_parser()._option_string_actions
-    for name in OF_FIT.split():
-        group._add_action(of_fit[name])
-    group.add_argument("--calibrate", metavar="SNAPSHOT", type=Path, help="a short run of it, from `gputop run`")
+    _add_gpu_arguments(parser.add_argument_group("GPUs (default: those that are widely rented)").add_argument)
 
-    add = parser.add_argument_group("GPUs (default: the catalog's that are widely rented)").add_argument
-    add("--inventory", metavar="FILE", type=Path, help="your machines, which may be mixed; see below")
-    add("--gpu", dest="cards", metavar="ID,...", help="only these", **listed(str))
-    add("--max-gpus", help=f"(default: {MOST_GPUS}, or the whole inventory)", **gpus)  # type: ignore[arg-type]
-    add("--price", metavar="USD", type=number(float, 0.001, 10**4), help="what one --gpu costs you an hour")
-    add("--link", choices=LINKS, help="within a machine; host is PCIe without peer-to-peer")
-    add("--network", metavar="GBITS", type=number(float, 0.01, 10**5), help="Gbit/s of each machine")
+    add = parser.add_argument_group("the job").add_argument
+    add("--mode", choices=("train", "lora", "qlora"), type=str.lower, help="what is trained (default: train)")
+    add("--global-batch", help="samples in an optimizer step (default: about 512)", **_SAMPLE_COUNT)
+    add("--calibrate", metavar="SNAPSHOT", type=Path, help="take the speed from a short run, saved by `gputop run`")
+    add_job_arguments(add)
+    add_training_arguments(add)
 
-    add = parser.add_argument_group("what to pin, and so leave out of the search").add_argument
-    for name, about, kind in (
-        ("--gpus", "how many in all", gpus),
-        ("--batch", "what one pass takes on one GPU", whole),
-        ("--accumulation", "passes for each optimizer step", whole),
-        ("--tensor", "GPUs that share each layer", gpus),
-        ("--pipeline", "stages that the layers are split into", gpus),
-    ):
-        add(name, help=about, **kind)  # type: ignore[arg-type]
-    add("--sharding", metavar="KIND", choices=SHARDINGS, type=of_fit["--sharding"].type or str, help="%(choices)s")
-    add("--checkpointing", action=argparse.BooleanOptionalAction, help="recompute each layer's activations")
+    _add_fixed_arguments(parser.add_argument_group("settings to fix (default: the search chooses)").add_argument)
+
     add = parser.add_argument_group("the answer").add_argument
-    add("--all", action="store_true", help="list the whole front, near-duplicates too")
+    add("--all", action="store_true", help="list every layout that no other beats in both time and cost")
     add("--formula", action="store_true", help="never start PyTorch to count a model that the formula does not know")
     add("--check", action="store_true", help="exit with 1 if nothing fits, and with 3 if that is unknown")
-    add("--input", help=argparse.SUPPRESS)  # it goes with file.py:function, which is refused with the cause
+    add("--input", help=argparse.SUPPRESS)  # fit's flag for file.py:function, accepted so that the refusal can say why
 
 
-def job_of(args: argparse.Namespace, model: Model, half: str) -> tuple[TrainingJob, list[str]]:
-    """With notes on what was not taken as given. fp8 is kept, as it changes the speed though not the memory."""
-    fp8, asked = args.precision == "fp8", _fit_parser().parse_args(["MODEL"])
-    names = (
-        name[2:].replace("-", "_") for name in f"{OF_FIT} --mode --gpus --tensor --pipeline --accumulation".split()
-    )
-    vars(asked).update({name: getattr(args, name) for name in names}, **({"precision": None} if fp8 else {}))
-    job, notes = fit_job.job_of(asked, model, "bf16" if fp8 else half)
-    recipe, heaviest = (
-        each._replace(data=1, tensor=1, pipeline=1, accumulation=1, precision="fp8" if fp8 else each.precision)
-        for each in (job.recipe, job.heaviest)
-    )
-    return job._replace(recipe=recipe, heavier=job.heavier and heaviest), notes
+def _add_gpu_arguments(add: AddArgument) -> None:
+    add("--gpu", dest="cards", metavar="ID,...", help="try only these GPUs", **listed(str))
+    add("--inventory", metavar="FILE", type=Path, help="use your own machines, which may be mixed; see below")
+    add("--max-gpus", help=f"the most to use (default: {DEFAULT_MAX_GPUS}, or the whole inventory)", **_GPU_COUNT)
+    add("--price", metavar="USD", type=number(float, 0.001, 10**4), help="what one --gpu costs you an hour")
+    add("--link", choices=LINKS, help="the link between GPUs in a machine; host is PCIe without peer-to-peer")
+    add("--network", metavar="GBITS", type=number(float, 0.01, 10**5), help="each machine's network, in Gbit/s")
 
 
-def pins_of(args: argparse.Namespace) -> Pins:
-    """The number of GPUs, a micro-batch and a sharding name one layout: what is not said beside them is off."""
-    pins = Pins(*(getattr(args, name) for name in Pins._fields))
-    pins = pins._replace(sharding="zero3" if pins.sharding == "fsdp" else pins.sharding)
-    if (pins.pipeline or 1) > 1 and pins.sharding not in (None, *PIPELINE_SHARDINGS):
-        raise GputopError("usage", f"A pipeline goes with --sharding ddp or zero1, and not with {args.sharding}.")
-    if args.optimizer_in_backward:  # it keeps no gradients, so a step is one pass
-        if (pins.pipeline or 1) > 1:
+def _add_fixed_arguments(add: AddArgument) -> None:
+    add("--gpus", help="how many GPUs in all", **_GPU_COUNT)
+    add("--batch", help="samples in one pass on one GPU", **_SAMPLE_COUNT)
+    add("--accumulation", help="passes in each optimizer step", **_SAMPLE_COUNT)
+    add("--tensor", help="how many GPUs share each layer", **_GPU_COUNT)
+    add("--pipeline", help="how many stages the layers are split into", **_GPU_COUNT)
+    add("--sharding", metavar="KIND", help="%(choices)s", **choice_options(SHARDINGS))
+    add("--checkpointing", action=argparse.BooleanOptionalAction, help="recompute each layer's activations")
+
+
+def job_of(args: argparse.Namespace, model: Model, half_precision: str) -> tuple[TrainingJob, list[str]]:
+    """Return the job as `gputop fit` reads it, without the settings that the search chooses, and notes for the user.
+
+    `fit` counts training in fp8 as bf16. Here fp8 is put back, because it changes the speed.
+    """
+    is_fp8 = args.precision == "fp8"
+    fit_args = argparse.Namespace(**vars(args) | dict.fromkeys(("batch", "sharding", "checkpointing")))
+    if is_fp8:
+        fit_args.precision, half_precision = None, "bf16"
+    job, notes = open_choices.job_of(fit_args, model, half_precision)
+
+    def for_search(recipe: Recipe) -> Recipe:
+        precision = "fp8" if is_fp8 else recipe.precision
+        return recipe._replace(data=1, tensor=1, pipeline=1, accumulation=1, precision=precision)
+
+    return job._replace(recipe=for_search(job.recipe), heavier=for_search(job.heavier) if job.heavier else None), notes
+
+
+def fixed_settings_of(args: argparse.Namespace) -> FixedSettings:
+    """Return the settings that the flags fix, or raise GputopError if they conflict.
+
+    --gpus, --batch and --sharding together describe one layout, in which every setting that is not given is off.
+    """
+    fixed = FixedSettings(*(getattr(args, name) for name in FixedSettings._fields))
+    if fixed.sharding == "fsdp":
+        fixed = fixed._replace(sharding="zero3")
+    if (fixed.pipeline or 1) > 1:
+        if fixed.sharding and fixed.sharding not in PIPELINE_SHARDINGS:
+            raise GputopError("usage", f"A pipeline goes with --sharding ddp or zero1, and not with {args.sharding}.")
+        if args.optimizer_in_backward:
             raise GputopError("usage", "--optimizer-in-backward keeps no gradients, and a pipeline accumulates them.")
-        pins = pins._replace(accumulation=1, pipeline=1)
-    if pins.gpus and pins.batch and (pins.sharding or pins.gpus == 1):
-        return pins._replace(
-            tensor=pins.tensor or 1, pipeline=pins.pipeline or 1, checkpointing=bool(pins.checkpointing)
+    if args.optimizer_in_backward:  # it keeps no gradients, so a step is one pass
+        fixed = fixed._replace(accumulation=1, pipeline=1)
+    is_sharding_known = fixed.sharding or fixed.gpus == 1
+    if fixed.gpus and fixed.batch and is_sharding_known:
+        return fixed._replace(
+            tensor=fixed.tensor or 1, pipeline=fixed.pipeline or 1, checkpointing=bool(fixed.checkpointing)
         )
-    return pins
+    return fixed

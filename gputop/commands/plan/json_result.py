@@ -1,21 +1,23 @@
-"""The JSON of gputop plan."""
+"""Build the JSON report of `gputop plan`."""
 
 from typing import Any
 
-from gputop.commands.plan.answer import Answer, Plan, Question
+from gputop.commands.plan.answer import Plan, PlanAnswer
+from gputop.commands.plan.request import PlanRequest
 from gputop.estimate.memory.margin import capacity_bytes
 from gputop.render.json_values import ranged, significant
 
-DIGITS = 6
+SIGNIFICANT_DIGITS = 6
 
 
-def _plan(plan: Plan) -> dict[str, Any]:
+def _plan_json(plan: Plan) -> dict[str, Any]:
+    """Describe one plan: its estimates, its settings and each of its pipeline stages."""
     layout, recipe = plan.layout, plan.layout.recipe
     return {
-        "tokens_per_s": ranged(plan.speed.tokens_per_s, significant, DIGITS),
-        "time_s": ranged(plan.time_s, significant, DIGITS),
-        "cost_usd": ranged(plan.cost_usd, significant, DIGITS),
-        "gpu_hours": ranged(plan.gpu_hours, significant, DIGITS),
+        "tokens_per_s": ranged(plan.speed.tokens_per_s, significant, SIGNIFICANT_DIGITS),
+        "time_s": ranged(plan.time_s, significant, SIGNIFICANT_DIGITS),
+        "cost_usd": ranged(plan.cost_usd, significant, SIGNIFICANT_DIGITS),
+        "gpu_hours": ranged(plan.gpu_hours, significant, SIGNIFICANT_DIGITS),
         "usd_per_hour": round(layout.usd_per_hour or 0, 4) if plan.cost_usd else None,
         "fits": plan.fits,
         "gpus": recipe.gpus,
@@ -24,7 +26,7 @@ def _plan(plan: Plan) -> dict[str, Any]:
         "batch_size": recipe.batch,
         "accumulation": recipe.accumulation,
         "global_batch": layout.global_batch,
-        "exchange_pct": round(100 * plan.speed.exchange_share, 1),
+        "exchange_pct": round(100 * plan.speed.communication_share, 1),
         "unmeasured": list(plan.speed.unmeasured),
         "stages": [
             {
@@ -58,32 +60,32 @@ def unknown_report(model: str, parameters: int | None, reason: str) -> dict[str,
     }
 
 
-def plan_report(question: Question, answer: Answer) -> dict[str, Any]:
-    """The estimates at the top are the pick's, or those of a pinned layout that does not fit."""
-    shape, job, front = question.predictor.shape, question.space.job, [_plan(plan) for plan in answer.front]
-    pick, too_large = (_plan(plan) if plan else None for plan in (answer.pick, answer.too_large))
+def plan_report(request: PlanRequest, answer: PlanAnswer) -> dict[str, Any]:
+    """Return the whole report. Its top-level estimates are the pick's, or those of a fixed layout that does not fit."""
+    shape, job, front = request.speed_model.shape, request.space.job, [_plan_json(plan) for plan in answer.front]
+    pick, too_large = (_plan_json(plan) if plan else None for plan in (answer.pick, answer.too_large))
     return {
         "schema": "gputop.plan/1",
-        "simulated": question.simulated,
+        "simulated": request.simulated,
         "model": shape.name,
         "parameters": shape.parameters,
         **{name: getattr(job, name) for name in ("mode", "precision", "mixed", "images", "seq_len")},
-        "tokens": round(question.tokens),
-        "budget_usd": question.budget_usd,
-        "deadline_s": question.deadline_s,
-        "calibrated": question.run is not None,
-        "ranked_by": "cost_usd" if question.space.in_dollars else "gpu_hours",
+        "tokens": round(request.tokens),
+        "budget_usd": request.budget_usd,
+        "deadline_s": request.deadline_s,
+        "calibrated": request.calibration_layout is not None,
+        "ranked_by": "cost_usd" if request.space.in_dollars else "gpu_hours",
         "fits": None if answer.reason else bool(front),
         "verdict": answer.verdict,
         "reason": answer.reason,
         "within_limits": answer.within_limits,
         **{name: (pick or too_large or {}).get(name) for name in ("tokens_per_s", "time_s", "cost_usd")},
         "pick": pick,
-        "plain": _plan(answer.plain) if answer.plain else None,
+        "plain": _plan_json(answer.data_parallel_pick) if answer.data_parallel_pick else None,
         "soonest": front[0] if front else None,
         "cheapest": front[-1] if front else None,
         "front": front,
         "too_large": too_large,
         "would_fit_with": list(answer.remedies),
-        "notes": list(question.notes),
+        "notes": list(request.notes),
     }

@@ -1,8 +1,8 @@
-"""What fits on a card, by the formula and the margin of `gputop fit`."""
+"""Decide what fits on a card, by the formula and the margin of `gputop fit`."""
 
 from functools import cache
 
-from gputop.commands.plan.nodes import Layout
+from gputop.commands.plan.layout import Layout
 from gputop.estimate.memory.formula import formula
 from gputop.estimate.memory.margin import capacity_bytes, needed_bytes
 from gputop.estimate.memory.recipe import Recipe, Stage
@@ -10,45 +10,52 @@ from gputop.estimate.models.shape import Shape
 
 
 def stage_bytes(shape: Shape, recipe: Recipe, stage: Stage) -> float:
-    """What a card must have usable. Training in fp8 keeps its weights in 16 bits."""
-    stored = recipe._replace(precision="bf16") if recipe.precision == "fp8" else recipe
-    return needed_bytes(formula(shape, stored, stage), "formula", recipe.gpus)
+    """Return the usable memory that each GPU of a stage needs, with the overhead and the margin."""
+    if recipe.precision == "fp8":  # training in fp8 keeps its weights in 16 bits
+        recipe = recipe._replace(precision="bf16")
+    return needed_bytes(formula(shape, recipe, stage), "formula", recipe.gpus)
 
 
 def layout_bytes(shape: Shape, layout: Layout) -> list[float]:
+    """Return the usable memory that a GPU needs in each of the layout's stages."""
     return [stage_bytes(shape, layout.recipe, stage) for stage in layout.stages]
 
 
 def fits(shape: Shape, layout: Layout) -> bool:
+    """Say whether every stage of the layout fits in the memory of its card."""
     return all(needed <= capacity_bytes(node.card) for needed, node in zip(layout_bytes(shape, layout), layout.nodes))
 
 
-class Room:
-    """The most layers that a stage holds in one recipe, for any depth of pipeline. Answers are kept."""
+class LayerCapacity:
+    """Works out how many layers a pipeline stage can hold with one recipe, and caches the answers."""
 
     def __init__(self, shape: Shape, recipe: Recipe) -> None:
-        @cache
-        def needed(layers: int, first: bool, last: bool, in_flight: int) -> float:
-            return stage_bytes(shape, recipe, Stage(layers, first, last, in_flight))
+        self._shape, self._recipe = shape, recipe
+        self._needed_bytes = cache(self._compute_needed_bytes)
+        self.most_layers = cache(self._compute_most_layers)
 
-        @cache
-        def most_layers(usable_bytes: float, first: bool, last: bool, in_flight: int) -> int:
-            """Memory is nearly a straight line in the layers, so the search starts on that line."""
-            if (whole := needed(shape.layers, first, last, in_flight)) <= usable_bytes:
-                return shape.layers
-            if (one := needed(1, first, last, in_flight)) > usable_bytes:
-                return 0
-            layers = 1 + int((shape.layers - 1) * (usable_bytes - one) / (whole - one))
-            while needed(layers, first, last, in_flight) > usable_bytes:
-                layers -= 1
-            while needed(layers + 1, first, last, in_flight) <= usable_bytes:
-                layers += 1
-            return layers
+    def _compute_needed_bytes(self, layers: int, first: bool, last: bool, in_flight: int) -> float:
+        return stage_bytes(self._shape, self._recipe, Stage(layers, first, last, in_flight))
 
-        self.most_layers, self._needed, self._layers = most_layers, needed, shape.layers
+    def _compute_most_layers(self, usable_bytes: float, first: bool, last: bool, in_flight: int) -> int:
+        """Return the most layers that fit in `usable_bytes`. The other arguments are the fields of a Stage."""
+        position, all_layers = (first, last, in_flight), self._shape.layers
+        if (all_layers_bytes := self._needed_bytes(all_layers, *position)) <= usable_bytes:
+            return all_layers
+        if (one_layer_bytes := self._needed_bytes(1, *position)) > usable_bytes:
+            return 0
+        # Memory is nearly linear in the layers, so interpolation comes within a layer or two of the answer.
+        layers = 1 + int((all_layers - 1) * (usable_bytes - one_layer_bytes) / (all_layers_bytes - one_layer_bytes))
+        while self._needed_bytes(layers, *position) > usable_bytes:
+            layers -= 1
+        while self._needed_bytes(layers + 1, *position) <= usable_bytes:
+            layers += 1
+        return layers
 
-    def holds_all(self, usable_bytes: float) -> bool:
-        return self._needed(self._layers, True, True, 1) <= usable_bytes
+    def holds_whole_model(self, usable_bytes: float) -> bool:
+        """Say whether a single stage, which is both the first and the last, fits with every layer."""
+        return self._needed_bytes(self._shape.layers, True, True, 1) <= usable_bytes
 
-    def holds_one(self, usable_bytes: float) -> bool:
-        return self._needed(1, False, False, 1) <= usable_bytes
+    def holds_one_layer(self, usable_bytes: float) -> bool:
+        """Say whether the smallest stage fits: one layer, neither first nor last, with one micro-batch."""
+        return self._needed_bytes(1, False, False, 1) <= usable_bytes

@@ -1,59 +1,81 @@
-"""Time against cost, on the logarithmic axes of the choice of GPU. Down and to the left is better."""
+"""Plot the cost of each plan against its time, on logarithmic axes. Down and to the left is better."""
 
 from collections.abc import Iterable, Mapping
 
 from gputop import units
-from gputop.commands.plan.answer import Answer, Plan, Question
+from gputop.commands.plan.answer import Plan, PlanAnswer
+from gputop.commands.plan.request import PlanRequest
 from gputop.render.choice_plot import Axis, Grid, framed, whiskers
 from gputop.render.lines import Line, rule
 
 AXIS_WIDTH = 8
-PADDING = 1.1
-NEAR_LIMIT = 3  # a budget or a deadline further than this from the front would squeeze it into a corner
-_DAY_S = 86400
-TIME_TICKS: dict[float, str] = {  # the first that fit are drawn
+PADDING = 1.1  # the factor by which an axis reaches beyond its values
+NEAR_LIMIT = 3  # a budget or a deadline more than this factor from the front would squeeze it into a corner
+TIME_TICK_GAP, COST_TICK_GAP = 8, 2  # the least cells between two ticks
+# Ticks are listed from the roundest, and each is drawn if there is room for it.
+_TICK_COUNTS = ((1,), (10, 100, 1000), (3, 30, 300), (2, 6, 12, 20, 5, 50), (4, 8, 15, 18, 40, 70, 200, 500))
+_TICK_UNITS = (("h", 3600, 18), ("d", 86400, 1000), ("min", 60, 40), ("s", 1, 30))  # name, seconds, largest count
+TIME_TICKS: dict[float, str] = {
     count * unit_s: f"{count} {unit}"
-    for counts in ((1,), (10, 100, 1000), (3, 30, 300), (2, 6, 12, 20, 5, 50), (4, 8, 15, 18, 40, 70, 200, 500))
-    for unit, unit_s, most in (("h", 3600, 18), ("d", _DAY_S, 1000), ("min", 60, 40), ("s", 1, 30))
+    for counts in _TICK_COUNTS
+    for unit, unit_s, largest_count in _TICK_UNITS
     for count in counts
-    if count <= most
+    if count <= largest_count
 }
-ROUND_NUMBERS = [
-    n * 10.0**power for n in (1, 5, 2, 3, 1.5, 7, 4, 6, 8) for power in range(-2, 10) if n % 1 == 0 or power > -2
+COST_TICKS = [
+    digits * 10.0**power
+    for digits in (1, 5, 2, 3, 1.5, 7, 4, 6, 8)
+    for power in range(-2, 10)
+    if (digits, power) != (1.5, -2)  # that is not a whole number of cents
 ]
 
 
 def _axis(values: Iterable[float], limit: float | None, cells: int) -> Axis:
+    """Return an axis that spans the values, and also the budget or the deadline if that is near them."""
     low, *_, high = sorted(values)
     if limit and low / NEAR_LIMIT < limit < high * NEAR_LIMIT:
         low, high = min(low, limit), max(high, limit)
     return Axis(low / PADDING, high * PADDING, cells)
 
 
-def _amount(n: float) -> str:
-    return f"{n:.2f}" if n < 10 and n % 1 else f"{n:,g}" if n < 10**4 else units.large(n)
+def _cost_label(cost: float) -> str:
+    """Write a tick of the cost axis, as in "0.50", "1,500" or "20k"."""
+    if cost < 10 and cost % 1:
+        return f"{cost:.2f}"
+    return f"{cost:,g}" if cost < 10**4 else units.large(cost)
 
 
-def plan_plot(question: Question, answer: Answer, labels: Mapping[Plan, str], width: int, height: int) -> list[Line]:
-    """Time runs across, as it has the wider range. `labels` are of the plans that the table lists."""
-    pick, grid = answer.pick or answer.front[0], Grid(width - AXIS_WIDTH, height - 2)
-    across = _axis([*pick.time_s, *(plan.time_s.value for plan in answer.front)], question.deadline_s, grid.width)
-    up = _axis([*pick.spend, *(plan.spend.value for plan in answer.front)], question.budget_usd, grid.height)
-    at = {plan: (across.cell(plan.time_s.value), up.cell(plan.spend.value)) for plan in answer.front}
-    limits = []
-    if question.budget_usd and up.low < question.budget_usd < up.high:
-        grid.write(0, up.cell(question.budget_usd), "·" * grid.width, "warning", guide=True)
-        limits.append("··· budget")
-    if question.deadline_s and across.low < question.deadline_s < across.high:
+def _draw_limits(grid: Grid, request: PlanRequest, time_axis: Axis, cost_axis: Axis) -> list[str]:
+    """Draw the budget and the deadline as lines, if they are in view, and return their entries for the legend."""
+    legend = []
+    if request.budget_usd and cost_axis.low < request.budget_usd < cost_axis.high:
+        grid.write(0, cost_axis.cell(request.budget_usd), "·" * grid.width, "warning", guide=True)
+        legend.append("··· budget")
+    if request.deadline_s and time_axis.low < request.deadline_s < time_axis.high:
         for y in range(grid.height):
-            grid.write(across.cell(question.deadline_s), y, "┊", "warning", guide=True)
-        limits.append("┊ deadline")
-    grid.write(*at[pick], "★", "key")
-    for plan in (*labels, *answer.front):
-        grid.write(*at[plan], *((labels[plan], "bold") if plan in labels else ("•", "counter")))
-    whiskers(grid, at[pick], (across, pick.time_s), (up, pick.spend))
+            grid.write(time_axis.cell(request.deadline_s), y, "┊", "warning", guide=True)
+        legend.append("┊ deadline")
+    return legend
 
-    amounts = {n: "$" * bool(pick.cost_usd) + _amount(n) for n in ROUND_NUMBERS}
-    ticks = across.ticks(8, TIME_TICKS), up.ticks(2, amounts)
-    title = f"{'Cost' if pick.cost_usd else 'GPU-hours'} against time"
-    return [rule(title, width, "  ".join([*limits, "down and left is better"])), *framed(grid, *ticks, AXIS_WIDTH)]
+
+def plan_plot(
+    request: PlanRequest, answer: PlanAnswer, labels: Mapping[Plan, str], width: int, height: int
+) -> list[Line]:
+    """Return the plot of the front, with time across, as it has the wider range. `labels` mark the table's plans."""
+    pick, grid = answer.pick or answer.front[0], Grid(width - AXIS_WIDTH, height - 2)
+    time_axis = _axis([*pick.time_s, *(plan.time_s.value for plan in answer.front)], request.deadline_s, grid.width)
+    cost_axis = _axis([*pick.spend, *(plan.spend.value for plan in answer.front)], request.budget_usd, grid.height)
+    cell_of = {plan: (time_axis.cell(plan.time_s.value), cost_axis.cell(plan.spend.value)) for plan in answer.front}
+    legend = _draw_limits(grid, request, time_axis, cost_axis)
+    # A cell keeps the first mark that is written to it, so the most important go first.
+    grid.write(*cell_of[pick], "★", "key")
+    for plan, label in labels.items():
+        grid.write(*cell_of[plan], label, "bold")
+    for plan in answer.front:
+        grid.write(*cell_of[plan], "•", "counter")
+    whiskers(grid, cell_of[pick], (time_axis, pick.time_s), (cost_axis, pick.spend))
+
+    title, prefix = ("Cost against time", "$") if pick.cost_usd else ("GPU-hours against time", "")
+    cost_ticks = cost_axis.ticks(COST_TICK_GAP, {cost: prefix + _cost_label(cost) for cost in COST_TICKS})
+    heading = rule(title, width, "  ".join([*legend, "down and left is better"]))
+    return [heading, *framed(grid, time_axis.ticks(TIME_TICK_GAP, TIME_TICKS), cost_ticks, AXIS_WIDTH)]

@@ -1,211 +1,188 @@
-"""The Pareto front of time against cost, exactly, without trying every split of the layers.
+"""Search for the Pareto front of time against cost. The result is exact, though most layouts are never tried.
 
 A mix of nodes has a price, and the front so far says how fast it must be to count at that price. Each stage can take
-only so many layers in that time and in its memory. If those do not add up to the model, the mix is passed over.
+only so many layers in that time and in its memory. If those do not add up to the model, the mix is skipped.
 """
 
-import heapq
+from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from math import inf
+from typing import NamedTuple
 
-from gputop.commands.plan.front import BETTER, Front, Point
-from gputop.commands.plan.memory_fit import Room
-from gputop.commands.plan.nodes import Layout, stage_at
-from gputop.commands.plan.space import MOST_KINDS, Space, takes_tensor
-from gputop.commands.plan.step import Costs, Predictor, StageTime
-from gputop.estimate.memory.margin import capacity_bytes
-from gputop.estimate.memory.recipe import Recipe
+from gputop.commands.plan.layout import Layout
+from gputop.commands.plan.pipeline_split import TIE_FACTOR, PipelineSplitter, RecipeCosts, StageBound, may_beat
+from gputop.commands.plan.search_space import MOST_NODE_KINDS, NodeMix, SearchSpace
+from gputop.commands.plan.step_time import SpeedModel
 
-Mix = tuple[tuple[int, int], ...]  # nodes by their index, each with its number of stages
-# Of a stage at best: a token's time in a layer, in handing over and in the output; and the most layers
-Bound = tuple[float, float, float, int]
+NO_LIMIT_S = 1e12  # a time that any layout beats; infinity cannot be divided into whole layers
 
 
-class Way:
-    """A recipe, with what holds for it at any depth."""
+class FrontPoint(NamedTuple):
+    """A layout on the front, with its speed and its price."""
 
-    def __init__(self, recipe: Recipe, space: Space, predictor: Predictor) -> None:
-        self.recipe, self.room = recipe, Room(predictor.shape, recipe)
-        holds = self.room.holds_one if recipe.pipeline > 1 else self.room.holds_all
+    token_s: float  # the time for each token
+    per_hour: float  # dollars, or GPUs where layouts are compared by GPU-hours
+    layout: Layout
 
-        @cache
-        def costs(index: int) -> Costs | None:
-            """None if that node cannot run it."""
-            node = space.nodes[index]
-            return (
-                predictor.costs(node, recipe)
-                if takes_tensor(node, recipe) and holds(capacity_bytes(node.card))
-                else None
-            )
-
-        self.costs = costs
+    @property
+    def spend(self) -> float:
+        """Return a figure that is proportional to the cost of a token."""
+        return self.token_s * self.per_hour
 
 
-class Pipeline:
-    """A recipe at one depth, on those of the nodes that can run it."""
+class ParetoFront:
+    """The layouts so far that no other beats in both time and cost."""
 
-    def __init__(self, way: Way, depth: int, indices: Sequence[int], space: Space, predictor: Predictor) -> None:
-        self.recipe, self._layers = way.recipe._replace(pipeline=depth), predictor.shape.layers
-        self._tokens = way.recipe.batch * way.recipe.accumulation * way.recipe.data * way.recipe.seq_len
-        self._nodes, self._room, self._predictor = space.nodes, way.room, predictor
-        self._costs = {index: costs for index in indices if (costs := way.costs(index))}
-        self._usable = {index: capacity_bytes(space.nodes[index].card) for index in self._costs}
-        self._times = {index: self._time(index, False) for index in self._costs}
-        self.bounds: list[Bound] = [(inf, 0, inf, 0)] * len(space.nodes)
-        for index, time in self._times.items():
-            room = way.room.most_layers(self._usable[index], False, False, 1) if depth > 1 else self._layers
-            tokens = self._tokens
-            self.bounds[index] = time.layer_s / tokens, time.handover_s / tokens, time.last_s / tokens, room
+    def __init__(self) -> None:
+        self.points: list[FrontPoint] = []  # from the fastest to the cheapest, and so by falling hourly price
+        self._negated_prices: list[float] = []  # in rising order, for bisect
 
-    def _time(self, index: int, one_machine: bool) -> StageTime:
-        return self._predictor.stage_time(self._nodes[index], self.recipe, one_machine, self._costs[index])
+    def time_to_beat_s(self, per_hour: float) -> float:
+        """Return the time for each token that a layout at this hourly price must be under to join the front."""
+        index = bisect(self._negated_prices, -per_hour)
+        # It must be faster than every point with a lower hourly price, and cost less in all than every other.
+        to_be_faster_s = self.points[index].token_s if index < len(self.points) else NO_LIMIT_S
+        to_be_cheaper_s = self.points[index - 1].spend / per_hour if index else inf
+        return TIE_FACTOR * min(to_be_faster_s, to_be_cheaper_s)
 
-    @cached_property
-    def _places(self) -> list[tuple[bool, bool, int]]:
-        depth = self.recipe.pipeline
-        return [stage_at(at, depth, 0, self.recipe.accumulation)[1:] for at in range(depth)]
-
-    def fastest(self, mix: Mix, bar_s: float) -> tuple[float, Layout] | None:
-        """The best order of the nodes and split of the layers, if a token then takes less than `bar_s`."""
-        (index, stages), width, times = mix[0], self.recipe.data * self.recipe.tensor, self._times
-        if len(mix) == 1 and index in times and self._nodes[index].machines(stages, width) == 1:
-            times = {index: self._time(index, True)}
-        elif not may_beat(self.bounds, mix, bar_s, self._layers):
-            return None
-        best = None
-        while order := self._order(mix, times, bar_s * self._tokens):
-            step_s, layers = self._split(order, times)
-            best = step_s / self._tokens, Layout(self.recipe, tuple(self._nodes[index] for index in order), layers)
-            bar_s = best[0] * BETTER
-        return best
-
-    def _order(self, mix: Mix, times: dict[int, StageTime], step_s: float) -> tuple[int, ...] | None:
-        """The node of each stage, in an order that can take all the layers in that time. A node's stages adjoin."""
-
-        @cache
-        def taken(index: int, start: int, stages: int) -> float:
-            time, total = times[index], 0
-            for first, last, in_flight in self._places[start : start + stages]:
-                layers = int((step_s - time.without_layers_s(first, last)) / time.layer_s)
-                if layers < 1 or not (room := self._room.most_layers(self._usable[index], first, last, in_flight)):
-                    return -inf
-                total += min(layers, room)
-            return total
-
-        @cache
-        def best(rest: Mix, start: int) -> tuple[float, tuple[int, ...]]:
-            found: tuple[float, tuple[int, ...]] = (-inf if rest else 0), ()
-            for at, (index, stages) in enumerate(rest):
-                if (own := taken(index, start, stages)) > 0:
-                    later, order = best(rest[:at] + rest[at + 1 :], start + stages)
-                    if own + later > found[0]:
-                        found = own + later, (index,) * stages + order
-            return found
-
-        layers, order = best(mix, 0)
-        return order if layers >= self._layers else None
-
-    def _split(self, order: Sequence[int], times: dict[int, StageTime]) -> tuple[float, tuple[int, ...]]:
-        """Each layer in turn goes to the stage that will be done with it soonest."""
-        layers = [1] * len(order)
-        room = [self._room.most_layers(self._usable[index], *place) for index, place in zip(order, self._places)]
-
-        def time_s(at: int, more: int = 0) -> float:
-            time, (first, last, _) = times[order[at]], self._places[at]
-            return time.layer_s * (layers[at] + more) + time.without_layers_s(first, last)
-
-        waiting = sorted((time_s(at, 1), at) for at in range(len(order)) if room[at] > 1)
-        for _ in range(self._layers - len(order)):
-            _, at = heapq.heappop(waiting)
-            layers[at] += 1
-            if layers[at] < room[at]:
-                heapq.heappush(waiting, (time_s(at, 1), at))
-        return max(map(time_s, range(len(order)))), tuple(layers)
+    def add(self, new: FrontPoint) -> None:
+        """Add a point, and drop the points that are neither faster nor cheaper than it."""
+        kept = [
+            old for old in self.points if old.token_s < new.token_s * TIE_FACTOR or old.spend < new.spend * TIE_FACTOR
+        ]
+        self.points = sorted([*kept, new], key=lambda point: point.token_s)
+        self._negated_prices = [-point.per_hour for point in self.points]
 
 
-def _most_layers(bound: Bound, bar_s: float) -> float:
-    layer_s, handover_s, _, room = bound
-    return min((bar_s - handover_s) // layer_s, room)
+def _best_of(bounds: Sequence[StageBound]) -> StageBound:
+    """Combine the bounds of several recipes into one that none of them can beat."""
+    layer_s, transfer_s, output_s, layers_in_memory = zip(*bounds)
+    return StageBound(min(layer_s), min(transfer_s), min(output_s), max(layers_in_memory))
 
 
-def may_beat(bounds: Sequence[Bound], mix: Mix, bar_s: float, layers: float, whole: bool = True) -> bool:
-    """Were no stage the first, and each to keep one micro-batch. Of a `whole` pipeline, one stage is the last."""
-    for index, stages in mix:
-        layer_s, handover_s, _, room = bounds[index]  # as `_most_layers`, in the innermost loop
-        if (most := (bar_s - handover_s) // layer_s) < 1:
-            return False
-        layers -= stages * (most if most < room else room)
-    if layers > 0 or not whole:
-        return layers <= 0
-    for index, _ in mix:
-        as_last = _most_layers(bounds[index], bar_s - bounds[index][2])
-        if as_last >= 1 and layers + _most_layers(bounds[index], bar_s) - as_last <= 0:
-            return True
-    return False
+class _MixSearch:
+    """Tries every promising mix of nodes for one depth of pipeline and one width of stage, and adds to the front."""
+
+    def __init__(
+        self, front: ParetoFront, space: SearchSpace, splitters: Sequence[PipelineSplitter], width: int, layers: int
+    ) -> None:
+        """`splitters` has one entry for each recipe, `width` is the GPUs of a stage, and `layers` are the model's."""
+        self._front, self._space, self._splitters, self._layers = front, space, splitters, layers
+        self._depth = splitters[0].recipe.pipeline
+        self._most_kinds = 1 if space.rented_sizes else MOST_NODE_KINDS
+        # The next three lists are indexed like the nodes.
+        self._bounds = [_best_of(bounds) for bounds in zip(*(splitter.bounds for splitter in splitters))]
+        self._most_stages = [
+            node.most_stages(width) if bound.layers_in_memory else 0 for node, bound in zip(space.nodes, self._bounds)
+        ]
+        self._price_by_stages = [
+            [space.per_hour(node, stages, width) for stages in range(min(most, self._depth) + 1)]
+            for node, most in zip(space.nodes, self._most_stages)
+        ]
+        usable = (index for index, most in enumerate(self._most_stages) if most)
+        self._fastest_first = sorted(usable, key=lambda index: self._bounds[index].layer_s)
+        prices = [space.per_hour(space.nodes[i]._replace(paid_whole=False), 1, width) for i in self._fastest_first]
+        self._cheapest_stage_from = [min(prices[rank:]) for rank in range(len(prices))]
+
+    def run(self) -> None:
+        """Add to the front each layout of this size that belongs on it."""
+        for mix, per_hour in self._completions((), 0, self._depth, 0):
+            if per_hour > self._space.most_usd_per_hour:
+                continue
+            limit_s = self._front.time_to_beat_s(per_hour)
+            # A single kind of node may be a single machine, which can beat the bounds.
+            if len(mix) > 1 and not may_beat(self._bounds, mix, limit_s, self._layers):
+                continue
+            for splitter in self._splitters:
+                if fastest := splitter.fastest_layout(mix, limit_s):
+                    token_s, layout = fastest
+                    self._front.add(FrontPoint(token_s, per_hour, layout))
+                    limit_s = token_s * TIE_FACTOR
+
+    def _is_hopeless(self, mix: NodeMix, per_hour: float, stages_left: int, rank: int) -> bool:
+        """Say whether a partial mix misses the front however the nodes from `rank` on complete it.
+
+        Each missing stage is given the best speed and the lowest price that any of those nodes has.
+        """
+        limit_s = self._front.time_to_beat_s(per_hour + stages_left * self._cheapest_stage_from[rank])
+        layers_a_stage = max(self._bounds[index].most_layers(limit_s) for index in self._fastest_first[rank:])
+        layers_left = self._layers - stages_left * layers_a_stage
+        return layers_a_stage < 1 or not may_beat(self._bounds, mix, limit_s, layers_left, has_last=False)
+
+    def _completions(
+        self, mix: NodeMix, per_hour: float, stages_left: int, first_rank: int
+    ) -> Iterator[tuple[NodeMix, float]]:
+        """Yield each way to add `stages_left` stages to a partial mix, with the hourly price of the whole.
+
+        Nodes are added from the fastest to the slowest, beginning at `first_rank`, so that no mix comes twice.
+        """
+        most_stages, further_kinds = self._most_stages, self._most_kinds - len(mix) - 1
+        for rank, index in enumerate(self._fastest_first[first_rank:], first_rank):
+            if mix and self._is_hopeless(mix, per_hour, stages_left, rank):
+                return
+            prices, whole_mix = self._price_by_stages[index], (*mix, (index, stages_left))
+            if most_stages[index] >= stages_left and self._space.allows_mix(whole_mix, most_stages, kinds_to_come=0):
+                yield whole_mix, per_hour + prices[stages_left]
+            if not further_kinds:
+                continue
+            slower_stages = sum(sorted(most_stages[i] for i in self._fastest_first[rank + 1 :])[-further_kinds:])
+            fewest, most = max(stages_left - slower_stages, 1), min(most_stages[index], stages_left - 1)
+            for stages in range(most, fewest - 1, -1):
+                longer_mix = (*mix, (index, stages))
+                if self._space.allows_mix(longer_mix, most_stages, kinds_to_come=1):
+                    yield from self._completions(longer_mix, per_hour + prices[stages], stages_left - stages, rank + 1)
 
 
-def _hopeful(front: Front, space: Space, least_s: Sequence[float], depth: int, width: int) -> list[int]:
-    """The nodes that can have such a stage; and if they are not mixed, that could then reach the front."""
+def _promising_nodes(
+    front: ParetoFront, space: SearchSpace, least_gpu_s: Sequence[float], depth: int, width: int
+) -> list[int]:
+    """Return the indexes of the nodes worth trying for `depth` stages of `width` GPUs.
+
+    `least_gpu_s` has each node's lower bound on the GPU-seconds for a token. Rented nodes are never mixed, so each
+    must supply all the stages, and be able to reach the front by itself.
+    """
+    if not space.rented_sizes:
+        return [index for index, node in enumerate(space.nodes) if node.most_stages(width)]
     return [
         index
         for index, node in enumerate(space.nodes)
-        if node.most_stages(width) >= (depth if space.rented_sizes else 1)
-        and (not space.rented_sizes or least_s[index] / depth / width < front.bar_s(space.per_hour(node, depth, width)))
+        if node.most_stages(width) >= depth
+        and least_gpu_s[index] / depth / width < front.time_to_beat_s(space.per_hour(node, depth, width))
     ]
 
 
-def _improve(front: Front, space: Space, pipelines: Sequence[Pipeline], width: int, kinds: int, layers: int) -> None:
-    depth, nodes = pipelines[0].recipe.pipeline, space.nodes
-    by_node = [list(zip(*(pipeline.bounds[index] for pipeline in pipelines))) for index in range(len(nodes))]
-    at_best = [(min(layer), min(handover), min(last), max(room)) for layer, handover, last, room in by_node]
-    most = [node.most_stages(width) * (room > 0) for node, (*_, room) in zip(nodes, at_best)]
-    prices = [[space.per_hour(node, n, width) for n in range(min(top, depth) + 1)] for node, top in zip(nodes, most)]
-    order = sorted((index for index, top in enumerate(most) if top), key=lambda index: at_best[index][0])
-    stage_prices = [space.per_hour(nodes[index]._replace(paid_whole=False), 1, width) for index in order]
-    cheapest = [min(stage_prices[at:]) for at in range(len(order))]
-
-    def mixes(taken: Mix, per_hour: float, left: int, start: int) -> Iterator[tuple[Mix, float]]:
-        """The ways to add `left` stages. It stops where the fastest of the nodes at the lowest price would not do."""
-        for at, index in enumerate(order[start:], start):
-            if taken:
-                bar_s = front.bar_s(per_hour + left * cheapest[at])
-                each = max(_most_layers(at_best[other], bar_s) for other in order[at:])
-                if each < 1 or not may_beat(at_best, taken, bar_s, layers - left * each, whole=False):
-                    return
-            if most[index] >= left and space.may_mix((*taken, (index, left)), most, 0):
-                yield (*taken, (index, left)), per_hour + prices[index][left]
-            if more := kinds - len(taken) - 1:
-                room = sum(sorted(most[other] for other in order[at + 1 :])[-more:])
-                for own in range(min(most[index], left - 1), max(left - room, 1) - 1, -1):
-                    if space.may_mix(longer := (*taken, (index, own)), most, 1):
-                        yield from mixes(longer, per_hour + prices[index][own], left - own, at + 1)
-
-    for mix, per_hour in mixes((), 0, depth, 0):
-        bar_s = front.bar_s(per_hour)
-        if per_hour > space.most_usd_per_hour or (len(mix) > 1 and not may_beat(at_best, mix, bar_s, layers)):
-            continue
-        for pipeline in pipelines:
-            if found := pipeline.fastest(mix, bar_s):
-                front.add(Point(found[0], per_hour, found[1]))
-                bar_s = found[0] * BETTER
-
-
 def search(
-    space: Space, predictor: Predictor, show: Callable[[float], None] | None = None, any_will_do: bool = False
-) -> list[Point]:
-    """From the soonest to the cheapest. `show` is told the share that is done."""
-    front, shape = Front(), predictor.shape
-    ways = cache(lambda width, deep: [Way(recipe, space, predictor) for recipe in space.recipes(shape, width, deep)])
-    least_s = [predictor.least_token_s(node, space.job) for node in space.nodes]
+    space: SearchSpace,
+    speed_model: SpeedModel,
+    show_progress: Callable[[float], None] | None = None,
+    stop_at_first: bool = False,
+) -> list[FrontPoint]:
+    """Return the front, from the fastest layout to the cheapest. It is empty if nothing fits.
+
+    `show_progress` is called with the share that is done. With `stop_at_first`, the search ends once anything fits.
+    """
+    front, shape = ParetoFront(), speed_model.shape
+
+    @cache
+    def recipe_costs(width: int, pipelined: bool) -> list[RecipeCosts]:
+        return [RecipeCosts(recipe, space.nodes, speed_model) for recipe in space.recipes(shape, width, pipelined)]
+
+    least_gpu_s = [speed_model.least_gpu_s_per_token(node, space.job) for node in space.nodes]
     sizes = sorted((depth, width) for width in space.widths() for depth in space.depths(shape, width))
-    for done, (depth, width) in enumerate(sizes):
-        indices = _hopeful(front, space, least_s, depth, width)
-        able = [way for way in ways(width, depth > 1) if any(map(way.costs, indices))] if indices else []
-        if pipelines := [Pipeline(way, depth, indices, space, predictor) for way in able]:
-            _improve(front, space, pipelines, width, 1 if space.rented_sizes else MOST_KINDS, shape.layers)
-        if any_will_do and front.points:
+    for done, (depth, width) in enumerate(sizes):  # the simplest come first, and so win a tie
+        if indexes := _promising_nodes(front, space, least_gpu_s, depth, width):
+            runnable = [costs for costs in recipe_costs(width, depth > 1) if any(map(costs.block_times, indexes))]
+            if runnable:
+                splitters = [PipelineSplitter(costs, depth, indexes) for costs in runnable]
+                _MixSearch(front, space, splitters, width, shape.layers).run()
+        if stop_at_first and front.points:
             break
-        if show:
-            show(done / len(sizes))
+        if show_progress:
+            show_progress(done / len(sizes))
     return front.points
+
+
+def anything_fits(space: SearchSpace, speed_model: SpeedModel) -> bool:
+    """Say whether the space has any layout that fits in memory and in the hourly budget."""
+    return bool(search(space, speed_model, stop_at_first=True))

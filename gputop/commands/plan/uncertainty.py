@@ -1,22 +1,22 @@
-"""How far a speed may be off, and which parts of it rest on no measurement."""
+"""Put a range around a predicted speed, and list the features of a layout that no measurement covers."""
 
 from collections.abc import Iterable, Mapping
-from math import exp, hypot, log
+from math import exp, hypot, inf, log
 from typing import NamedTuple
 
-from gputop.commands.plan.exchange import link_between
-from gputop.commands.plan.nodes import Layout, cluster_gbits
-from gputop.commands.plan.parameters import Spread
-from gputop.commands.plan.step import Predictor
+from gputop.commands.plan.coefficients import Spread
+from gputop.commands.plan.communication_time import link_between
+from gputop.commands.plan.layout import Layout, cluster_gbits
+from gputop.commands.plan.step_time import SpeedModel
 from gputop.estimate.models.shape import Shape
 from gputop.estimate.ranges import Estimate
 
 MEASURED_CARDS = ("a100-sxm4-40gb", "a100-sxm4-80gb", "h100-sxm5-80gb")  # those of the published LLM runs
-# The rest of the widths are assumed. Code is more often slower than a model of it than faster.
+# The spreads below are assumed, not fitted. Code is more often slower than a model of it than faster.
 UNTUNED = Spread(0.1, 0)  # the published runs are all of one well-tuned trainer
-REPEATED = Spread(0.02, 0.02)  # the very run that calibrated, for longer
-OVER_PCIE = Spread(log(2), 0)  # of the time of any exchange but DDP's, the only one that was measured there
-UNMEASURED = {
+REPEATED = Spread(0.02, 0.02)  # for the layout of the calibration run itself
+OVER_PCIE = Spread(log(2), 0)  # of the time of any communication over PCIe but DDP's, which alone was measured
+UNMEASURED_SPREADS = {
     "tensor": Spread(0.2, 0.08),
     "pipeline": Spread(0.2, 0.05),
     "mixed": Spread(0.15, 0.05),
@@ -26,73 +26,92 @@ UNMEASURED = {
     "kernels": Spread(0.25, 0.15),
     "shape": Spread(0.08, 0.08),  # of a model that is known only by its size
 }
-MEANINGS = {
+UNMEASURED_IN_WORDS = {
     "card": "LLM training on this card",
     "tensor": "tensor parallelism",
     "pipeline": "a pipeline",
     "mixed": "mixed GPU types",
-    "network": "so slow a network",
+    "network": "a network this slow",
     "lora": "LoRA",
     "experts": "a mixture of experts",
-    "kernels": "32 bits, eager or linear attention, or an encoder",
+    "kernels": "32-bit precision, eager or linear attention, or an encoder",
 }
-OF_THE_JOB = ("lora", "experts", "kernels", "shape")  # the same in every layout, so that a real run settles them
+JOB_FEATURES = ("lora", "experts", "kernels", "shape")  # the same in every layout, so a calibration run measures them
 
 
-class Speed(NamedTuple):
+class SpeedEstimate(NamedTuple):
+    """A layout's predicted speed, with what the user should know about its reliability."""
+
     tokens_per_s: Estimate
-    exchange_share: float
-    unmeasured: tuple[str, ...]  # keys of MEANINGS
+    communication_share: float  # of a step
+    unmeasured: tuple[str, ...]  # keys of UNMEASURED_IN_WORDS
 
 
-def link_class(layout: Layout) -> str:
-    """The worst link that it uses inside a machine."""
+def slowest_link(layout: Layout) -> str:
+    """Return the slowest link that the layout uses between the GPUs of a machine."""
     links = {link_between(node, min(layout.recipe.gpus, node.gpus)) for node in layout.nodes}
     return next(link for link in ("host", "pcie", "nvlink") if link in links)
 
 
-def exchange_spread(spread: Spread, share: float) -> Spread:
-    """`spread` is of the time that the exchanges take."""
-    return Spread(log(1 + share * (exp(spread.slower) - 1)), -log(1 - share * (1 - exp(-spread.faster))))
+def spread_from_communication(spread: Spread, share: float) -> Spread:
+    """Convert the spread of the communication's time into that of the whole step, of which it takes `share`."""
+    longest_step = 1 + share * (exp(spread.slower) - 1)
+    shortest_step = 1 - share * (1 - exp(-spread.faster))
+    return Spread(slower=log(longest_step), faster=-log(shortest_step))
 
 
-def around(value: float, spreads: Iterable[Spread]) -> Estimate:
+def range_around(value: float, spreads: Iterable[Spread]) -> Estimate:
+    """Return a speed with its range. The spreads are independent errors, so they add in quadrature."""
     slower, faster = (hypot(*side) for side in zip(*spreads))
     return Estimate(value, value * exp(-slower), value * exp(faster))
 
 
-def _unmeasured(shape: Shape, layout: Layout, run: Layout | None) -> Mapping[str, bool]:
+def _unmeasured_features(shape: Shape, layout: Layout, calibration: Layout | None) -> list[str]:
+    """Return the features of the job and the layout that neither a published run nor the calibration run has."""
     recipe, cards = layout.recipe, {node.card.id for node in layout.nodes}
-    slow = any(node.network_gbits < (cluster_gbits(node.card) or float("inf")) for node in layout.nodes)
+    calibrated_cards = [node.card.id for node in calibration.nodes] if calibration else []
+    has_slow_network = any(node.network_gbits < (cluster_gbits(node.card) or inf) for node in layout.nodes)
     has_other_layers = any((not shape.causal, shape.encoder_layers, shape.recurrent, recipe.images))
-    found = {
-        "card": not cards <= {*MEASURED_CARDS, *(node.card.id for node in (run.nodes if run else ()))},
+    has_feature = {
+        "card": not cards <= {*MEASURED_CARDS, *calibrated_cards},
         "tensor": recipe.tensor > 1,
         "pipeline": recipe.pipeline > 1,
         "mixed": len(cards) > 1,
-        "network": layout.machines > 1 and slow,
+        "network": layout.machines > 1 and has_slow_network,
         "lora": recipe.mode != "train",
         "experts": shape.experts > 1,
         "kernels": recipe.precision in ("fp32", "tf32") or recipe.attention == "eager" or has_other_layers,
         "shape": shape.assumed,
     }
-    settled = OF_THE_JOB if run and run.recipe.precision == recipe.precision else ()
-    return {name: applies for name, applies in found.items() if name not in settled}
+    measured = JOB_FEATURES if calibration and calibration.recipe.precision == recipe.precision else ()
+    return [feature for feature, applies in has_feature.items() if applies and feature not in measured]
 
 
-def speed(predictor: Predictor, layout: Layout, run: Layout | None = None) -> Speed:
-    """`run` is the layout that the predictor was calibrated on."""
-    fitted, share = predictor.fit.spreads, predictor.exchange_share(layout)
-    names = tuple(name for name, applies in _unmeasured(predictor.shape, layout, run).items() if applies)
-    spreads = [fitted["card"] if name == "card" else UNMEASURED[name] for name in names]
-    same_card = run is not None and {node.card for node in layout.nodes} == {run.nodes[0].card}
-    if run and same_card and run.recipe == layout.recipe:
-        spreads.append(REPEATED)
-    else:
-        spreads += [fitted["calibrated" if same_card else "model"], exchange_spread(fitted[link_class(layout)], share)]
-        recipe = layout.recipe
-        if link_class(layout) != "nvlink" and (recipe.sharding != "ddp" or recipe.gpus > recipe.data):
-            spreads.append(exchange_spread(OVER_PCIE, share))
-    if run is None:
+def _prediction_spreads(
+    fitted: Mapping[str, Spread], layout: Layout, calibration: Layout | None, communication_share: float
+) -> list[Spread]:
+    """Return the spreads of the speed model's own errors. They narrow as the layout nears the calibration run's."""
+    recipe, link = layout.recipe, slowest_link(layout)
+    is_same_card = calibration is not None and all(node.card == calibration.nodes[0].card for node in layout.nodes)
+    if calibration and is_same_card and calibration.recipe == recipe:
+        return [REPEATED]
+    spreads = [
+        fitted["calibrated" if is_same_card else "model"],
+        spread_from_communication(fitted[link], communication_share),
+    ]
+    is_plain_ddp = recipe.sharding == "ddp" and recipe.gpus == recipe.data
+    if link != "nvlink" and not is_plain_ddp:
+        spreads.append(spread_from_communication(OVER_PCIE, communication_share))
+    if calibration is None:
         spreads.append(UNTUNED)
-    return Speed(around(predictor.tokens_per_s(layout), spreads), share, tuple(n for n in names if n in MEANINGS))
+    return spreads
+
+
+def estimate_speed(speed_model: SpeedModel, layout: Layout, calibration: Layout | None = None) -> SpeedEstimate:
+    """Return a layout's speed with its range. `calibration` is the layout of the run that calibrated the model."""
+    fitted, share = speed_model.coefficients.spreads, speed_model.communication_share(layout)
+    features = _unmeasured_features(speed_model.shape, layout, calibration)
+    spreads = [fitted["card"] if feature == "card" else UNMEASURED_SPREADS[feature] for feature in features]
+    spreads += _prediction_spreads(fitted, layout, calibration, share)
+    reported = tuple(feature for feature in features if feature in UNMEASURED_IN_WORDS)
+    return SpeedEstimate(range_around(speed_model.tokens_per_s(layout), spreads), share, reported)

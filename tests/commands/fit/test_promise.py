@@ -10,7 +10,7 @@ import pytest
 from gputop.catalog import Catalog
 from gputop.cli import setup
 from gputop.cli.main import main
-from gputop.cli.training_job import flags as fit_flags
+from gputop.commands.fit import flags as fit_flags
 from gputop.commands.plan import flags as plan_flags
 from gputop.estimate.memory.peak import Memory
 from gputop.pytorch.trace.client import Tracer

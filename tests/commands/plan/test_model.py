@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gputop.catalog import Catalog, Price
-from gputop.commands.plan.compute import can_run
-from gputop.commands.plan.nodes import Layout, Node, usual_node
+from gputop.commands.plan.compute_time import can_run
+from gputop.commands.plan.layout import Layout, Node, usual_node
 from gputop.commands.plan.search import search
-from gputop.commands.plan.space import Pins, Space
-from gputop.commands.plan.step import Predictor
-from gputop.commands.plan.uncertainty import speed
+from gputop.commands.plan.search_space import FixedSettings, SearchSpace
+from gputop.commands.plan.step_time import SpeedModel
+from gputop.commands.plan.uncertainty import estimate_speed
 from gputop.estimate.memory.formula import formula
 from gputop.estimate.memory.margin import capacity_bytes, needed_bytes
 from gputop.estimate.memory.recipe import Recipe, Stage
@@ -21,7 +21,7 @@ from gputop.estimate.models.shape import Shape
 
 CARDS = Catalog().cards
 A100, H100, RTX = (CARDS[name] for name in ("a100-sxm4-80gb", "h100-sxm5-80gb", "rtx-4090"))
-LLAMA = Predictor(Shape("llama", 6_738_415_616, 32, 4096, 32, 32, 128, 11008, 32000))
+LLAMA = SpeedModel(Shape("llama", 6_738_415_616, 32, 4096, 32, 32, 128, 11008, 32000))
 
 
 def layout_on(card, node=None, layers=(32,), **recipe):
@@ -62,11 +62,11 @@ def test_a_pipeline_idles_for_its_bubble():
 
 
 def test_a_range_widens_and_says_so_where_nothing_was_measured():
-    def doubt(layout):
-        found = speed(LLAMA, layout)
+    def range_and_features(layout):
+        found = estimate_speed(LLAMA, layout)
         return found.tokens_per_s.high / found.tokens_per_s.low, found.unmeasured
 
-    width, names = doubt(layout_on(A100, data=2))
+    width, names = range_and_features(layout_on(A100, data=2))
     assert names == ()
     for name, layout in {
         "card": layout_on(RTX),
@@ -74,13 +74,13 @@ def test_a_range_widens_and_says_so_where_nothing_was_measured():
         "pipeline": layout_on(A100, layers=(16, 16)),
         "lora": layout_on(A100, mode="lora"),
     }.items():
-        assert doubt(layout)[0] > 1.05 * width
-        assert doubt(layout)[1] == (name,)
+        assert range_and_features(layout)[0] > 1.05 * width
+        assert range_and_features(layout)[1] == (name,)
 
 
 def test_the_faster_card_of_a_mixed_pipeline_takes_more_layers():
     nodes = tuple(Node(card, 1, network_gbits=400, price=Price(1)) for card in (A100, H100))
-    (point,) = search(Space(Recipe(mode="lora"), nodes, 64, pins=Pins(gpus=2)), LLAMA)
+    (point,) = search(SearchSpace(Recipe(mode="lora"), nodes, 64, fixed=FixedSettings(gpus=2)), LLAMA)
     layers = {node.card: n for node, n in zip(point.layout.nodes, point.layout.layers)}
     assert layers[A100] + layers[H100] == 32
     assert 1.5 < layers[H100] / layers[A100] < 3
@@ -142,7 +142,7 @@ def inventories(draw):
 def test_the_front_is_that_of_brute_force(nodes, layers, hidden, global_batch, mode, tied):
     parameters = layers * 16 * hidden**2 + (2 - tied) * 32000 * hidden
     shape = Shape("m", parameters, layers, hidden, 2, 2, hidden // 2, 4 * hidden, 32000, tied=tied)
-    job, predictor = Recipe(mode=mode, seq_len=4096), Predictor(shape)
+    job, predictor = Recipe(mode=mode, seq_len=4096), SpeedModel(shape)
     tried = [
         (predictor.step_s(one), usd) for one, usd in every_layout(shape, job, nodes, global_batch) if holds(shape, one)
     ]
@@ -151,7 +151,7 @@ def test_the_front_is_that_of_brute_force(nodes, layers, hidden, global_batch, m
         if not expected or cost < expected[-1] * (1 - 1e-8):
             expected += [step_s, cost]
 
-    front = [point.layout for point in search(Space(job, nodes, global_batch, exact_batch=True), predictor)]
+    front = [point.layout for point in search(SearchSpace(job, nodes, global_batch, exact_batch=True), predictor)]
     assert all(holds(shape, layout) and sum(layout.layers) == layers for layout in front)
     found = [predictor.step_s(layout) * factor for layout in front for factor in (1, layout.usd_per_hour)]
     assert found == pytest.approx(expected, rel=1e-7)
@@ -159,11 +159,13 @@ def test_the_front_is_that_of_brute_force(nodes, layers, hidden, global_batch, m
 
 def test_rented_cards_give_the_front_of_their_own_fronts():
     nodes = [usual_node(card, 8)._replace(price=Price(usd)) for card, usd in ((H100, 5), (A100, 2), (RTX, 0.6))]
-    space = Space(Recipe(mode="lora"), tuple(nodes), 8, exact_batch=True, pins=Pins(checkpointing=False))
+    space = SearchSpace(
+        Recipe(mode="lora"), tuple(nodes), 8, exact_batch=True, fixed=FixedSettings(checkpointing=False)
+    )
     alone = [
         (point.token_s, point.spend)
         for node, gpus in product(nodes, (1, 2, 4, 8))
-        for point in search(space._replace(nodes=(node,), pins=space.pins._replace(gpus=gpus)), LLAMA)
+        for point in search(space._replace(nodes=(node,), fixed=space.fixed._replace(gpus=gpus)), LLAMA)
     ]
     expected = sorted(a for a in alone if not any(b != a and b[0] <= a[0] and b[1] <= a[1] for b in alone))
     assert [(point.token_s, point.spend) for point in search(space._replace(rented_sizes=True), LLAMA)] == expected
