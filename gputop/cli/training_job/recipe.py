@@ -168,11 +168,10 @@ def _with_gpus(args: argparse.Namespace, shape: Shape | None, recipe: Recipe, no
     gpus = args.gpus or recipe.gpus
     has_no_parallelism_flag = recipe.gpus == 1 and not args.sharding
     if shape and recipe.mode == "infer" and gpus > 1 and has_no_parallelism_flag:
-        parallelism = "pipeline" if shape.heads % gpus else "tensor"
-        recipe = recipe._replace(**{parallelism: gpus})
-        notes.append(
-            f"The GPUs split the model as with --{parallelism} {gpus}. For a whole copy on each, leave out --gpus."
-        )
+        heads_divide = shape.heads % gpus == 0
+        recipe = recipe._replace(tensor=gpus) if heads_divide else recipe._replace(pipeline=gpus)
+        flag = "--tensor" if heads_divide else "--pipeline"
+        notes.append(f"The GPUs split the model as with {flag} {gpus}. For a whole copy on each, leave out --gpus.")
     replicas, left_over = divmod(gpus, recipe.gpus)
     if left_over:
         raise GputopError("usage", f"--gpus {gpus} is no multiple of --tensor times --pipeline, {recipe.gpus}.")

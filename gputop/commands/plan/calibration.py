@@ -69,12 +69,13 @@ def read_calibration_run(context: CommandContext, path: Path) -> CalibrationRun:
     # --batch and --precision describe the planned job here, and must not be applied to the recorded one.
     context = context._replace(args=argparse.Namespace(**vars(context.args) | {"batch": None, "precision": None}))
     session = fold_recording(context, recording_of(context, path))
-    probed = {job.steps: job for job in (*session.jobs.values(), *session.ended_jobs.values()) if job.steps}
+    probed = [(job, job.steps) for job in (*session.jobs.values(), *session.ended_jobs.values()) if job.steps]
     if not probed:
         hint = "`gputop run --export FILE -- python train.py` records one."
         raise _error(path, f"it has no job with a probe, so its speed is unknown. {hint}")
-    steps = max(probed, key=lambda steps: (steps.facts.workload == "train", steps.most("timed_s") or 0))
-    tracks = session.tracks_of(probed[steps])
+    preferences = [(steps.facts.workload == "train", steps.most("timed_s") or 0) for _, steps in probed]
+    job, steps = probed[preferences.index(max(preferences))]
+    tracks = session.tracks_of(job)
     if steps.facts.workload == "infer":
         raise _error(path, "its job does not train.")
     if steps.facts.device == "cpu" or not tracks:

@@ -1,5 +1,6 @@
-"""The job in a snapshot or a log, as `gputop whatif` needs it described."""
+"""Find the job in a snapshot or a log, and describe it for `gputop whatif`."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from gputop import units
@@ -16,80 +17,115 @@ from gputop.estimate.speed import Workload
 SAME_LOAD_PCT = 15  # a job whose utilization has moved further is in another phase, such as an evaluation
 
 
-class Described(NamedTuple):
-    work: Workload = Workload()
+class JobDescription(NamedTuple):
+    """What a recording shows of a job. The defaults stand for a job that only flags describe."""
+
+    workload: Workload = Workload()
     card: Card | None = None
     gpus: int = 1
-    price: Price | None = None
-    available_bytes: float | None = None
-    stable_s: float = 0
-    about: str = ""
+    price: Price | None = None  # of one GPU
+    available_bytes: float | None = None  # the memory that the job could have on its present GPU
+    stable_s: float = 0  # the length of the stable phase that the workload's readings come from
+    label: str = ""  # its GPUs, its name and that phase, for the output
     simulated: bool = False
     notes: tuple[str, ...] = ()
 
 
-def _describe(seen: Observation, stable_s: float) -> Described:
-    work, notes = seen.workload._replace(starved=seen.gaps is not None), []
-    about = f"GPU {units.index_ranges([track.index for track in seen.tracks])}"
-    about += f", {seen.job.root.label}" if seen.job else ""
+def _describe(observation: Observation, stable_s: float) -> JobDescription:
+    """Describe the observed job, whose load has been stable for `stable_s`. If that is 0, leave its load out."""
+    workload, notes = observation.workload._replace(starved=observation.gaps is not None), []
+    label = f"GPU {units.index_ranges([track.index for track in observation.tracks])}"
+    if observation.job:
+        label += f", {observation.job.root.label}"
     if stable_s:
-        about += f", {seen.phase} for {units.duration(stable_s)}"
+        label += f", {observation.phase} for {units.duration(stable_s)}"
     else:
-        work = Workload(work.kind, work.family, work.precision, work.batch)
+        workload = Workload(workload.kind, workload.family, workload.precision, workload.batch)
         notes.append("The job had no stable phase on a GPU of its own, so its load is not used.")
-    if seen.server:
-        notes.append(f"{seen.server} reserves its memory up front; --memory-mib gives what it needs.")
-    hardware = seen.card, len(seen.working), seen.tracks[0].price, seen.available_bytes
-    return Described(work, *hardware, stable_s, about, seen.origin.simulated, tuple(notes))
+    if observation.server:
+        notes.append(f"{observation.server} reserves its memory up front. Give what it needs with --memory-mib.")
+    return JobDescription(
+        workload,
+        card=observation.card,
+        gpus=len(observation.working),
+        price=observation.tracks[0].price,
+        available_bytes=observation.available_bytes,
+        stable_s=stable_s,
+        label=label,
+        simulated=observation.origin.simulated,
+        notes=tuple(notes),
+    )
 
 
-class _Followed:
-    """One job at the end of its longest stable phase, with the most memory that it ever held."""
+class _StablePhase(NamedTuple):
+    """A stretch of time in which a job has its GPUs to itself, and its utilization stays about the same."""
+
+    start_s: float
+    util_pct: float
+
+
+class _JobTracker:
+    """Follows one job through a recording, to find its longest stable phase and the most memory that it ever held."""
 
     def __init__(self) -> None:
-        self._best = Described()
+        self._at_longest_phase = JobDescription()
         self._peak_bytes = 0.0
-        self._phase: tuple[float, float] | None = None  # when the present one began, and its utilization
+        self._phase: _StablePhase | None = None
 
-    def add(self, seen: Observation) -> None:
-        util_pct = seen.util_pct or 0
-        if not seen.settled or any(len(track.tenants) > 1 for track in seen.tracks):
+    def add(self, observation: Observation) -> None:
+        """Take the job's next observation, which continues its present phase, ends it or begins another."""
+        util_pct = observation.util_pct or 0
+        shares_a_gpu = any(len(track.tenants) > 1 for track in observation.tracks)
+        if shares_a_gpu or not observation.settled:
             self._phase = None
-        elif self._phase is None or abs(util_pct - self._phase[1]) > SAME_LOAD_PCT:
-            self._phase = seen.time_s - seen.window_s, util_pct
-        stable_s = seen.time_s - self._phase[0] if self._phase else 0
-        if stable_s >= self._best.stable_s:
-            self._best = _describe(seen, stable_s)
-        if not seen.server:
-            self._peak_bytes = max(self._peak_bytes, seen.memory_peak_bytes or 0)
+        elif self._phase is None or abs(util_pct - self._phase.util_pct) > SAME_LOAD_PCT:
+            self._phase = _StablePhase(observation.time_s - observation.window_s, util_pct)
+        stable_s = observation.time_s - self._phase.start_s if self._phase else 0
+        if stable_s >= self._at_longest_phase.stable_s:
+            self._at_longest_phase = _describe(observation, stable_s)
+        if not observation.server:  # a server's memory is what it reserved, not what it needs
+            self._peak_bytes = max(self._peak_bytes, observation.memory_peak_bytes or 0)
 
-    @property
-    def described(self) -> Described:
-        return self._best._replace(work=self._best.work._replace(memory_bytes=self._peak_bytes or None))
+    def description(self) -> JobDescription:
+        """Return the job as it was at the end of its longest stable phase, with its peak memory at any time."""
+        job = self._at_longest_phase
+        return job._replace(workload=job.workload._replace(memory_bytes=self._peak_bytes or None))
 
 
-def recorded_job(setup: CommandContext) -> Described:
-    """Of several, the one that was stable for the most GPU-time."""
-    jobs: dict[str | int, _Followed] = {}
-    observed: list[Observation] = []
+def recorded_job(context: CommandContext) -> JobDescription:
+    """Return the job in the recording that was stable for the most GPU-seconds. Raise GputopError if it has none."""
+    trackers: defaultdict[str | int, _JobTracker] = defaultdict(_JobTracker)  # by job id, or without one by GPU index
+    latest: list[Observation] = []
 
-    def watch(session: Session) -> None:
-        nonlocal observed
-        if session.observations is not observed:
-            observed = session.observations
-            for seen in (seen for seen in observed if seen.in_use and seen.phase != "idle"):
-                jobs.setdefault(seen.job.id if seen.job else seen.tracks[0].index, _Followed()).add(seen)
+    def track_jobs(session: Session) -> None:
+        nonlocal latest
+        if session.observations is latest:  # not every sample makes new observations
+            return
+        latest = session.observations
+        for observation in latest:
+            if observation.in_use and observation.phase != "idle":
+                trackers[observation.job.id if observation.job else observation.tracks[0].index].add(observation)
 
-    recording = recording_of(setup)
-    session = fold_recording(setup, recording, watch)
-    probed = [job.steps.facts for job in (*session.jobs.values(), *session.ended_jobs.values()) if job.steps]
-    if not jobs and probed:
-        facts, what = probed[0], "The probed job in this recording ran on no GPU, so its speed says nothing of a card."
-        flags = {"--batch": facts.batch_size, "--precision": facts.precision in PRECISIONS and facts.precision}
-        known = " ".join(f"{flag} {value}" for flag, value in flags.items() if value)
-        raise GputopError("no-job", f"{what} Describe it with flags instead{f', such as {known}' * bool(known)}.")
-    if not jobs:
-        raise GputopError("no-job", "No GPU is at work in this recording. Describe the job with flags instead.")
-    job = max((each.described for each in jobs.values()), key=lambda job: job.stable_s * job.gpus)
-    choice = [f"The file has {len(jobs)} jobs or busy GPUs; -p PID or -o INDEX picks another."] * (len(jobs) > 1)
-    return job._replace(notes=(*recording.notes, *job.notes, *choice))
+    recording = recording_of(context)
+    session = fold_recording(context, recording, track_jobs)
+    if not trackers:
+        raise _no_job_error(session)
+    job = max((tracker.description() for tracker in trackers.values()), key=lambda job: job.stable_s * job.gpus)
+    notes = [*recording.notes, *job.notes]
+    if len(trackers) > 1:
+        notes.append(f"The file has {len(trackers)} jobs or busy GPUs; -p PID or -o INDEX picks another.")
+    return job._replace(notes=tuple(notes))
+
+
+def _no_job_error(session: Session) -> GputopError:
+    """Return the error for a recording with no busy GPU. If it has a probed job, suggest flags that describe that."""
+    jobs = (*session.jobs.values(), *session.ended_jobs.values())
+    facts = next((job.steps.facts for job in jobs if job.steps), None)
+    if facts is None:
+        return GputopError("no-job", "No GPU is at work in this recording. Describe the job with flags instead.")
+    flags = [f"--batch {facts.batch_size}"] if facts.batch_size else []
+    if facts.precision in PRECISIONS:
+        flags.append(f"--precision {facts.precision}")
+    example = f", such as {' '.join(flags)}" if flags else ""
+    problem = "The probed job in this recording ran on no GPU, so its speed says nothing about a card."
+    return GputopError("no-job", f"{problem} Describe it with flags instead{example}.")

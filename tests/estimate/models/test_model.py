@@ -140,7 +140,7 @@ def test_an_adapter_opens_its_base_and_never_code():
         ("config.json", '{"n_embd": 768,\n}', "not valid JSON: line 2"),
         ("config.json", "[]", "must hold a JSON object"),
         ("config.json", "{}", "has no hidden_size"),
-        ("model.gguf", "GGUF", "only safetensors files are read"),
+        ("model.gguf", "GGUF", "only safetensors weights can"),
         ("net.py", "", "as in net.py:build"),
     ],
 )
