@@ -7,12 +7,9 @@ from collections.abc import Iterable, Sequence
 from gputop.privacy.redact import printable
 from gputop.render.lines import Line, labelled
 from gputop.render.palette import Appearance
-from gputop.render.table import text_table
 
 WIDTH_OFF_TERMINAL = 120
 PROSE_WIDTH = 100  # at most: longer lines are hard to read
-
-table = text_table
 
 
 def text_width() -> int:
