@@ -6,6 +6,7 @@ import signal
 import sys
 from typing import TYPE_CHECKING, Any
 
+import gputop.screens.host.overview  # noqa: F401  (the first page: load it with this module, while the driver starts)
 from gputop.cli.setup import CommandContext
 from gputop.cli.sources import STOP_SIGNALS
 from gputop.privacy.redact import printable

@@ -192,7 +192,7 @@ def _draw_tile(moment: Moment, view: FleetView, tile: Tile, layout: _TileLayout)
         waste, waste_style = _draw_waste(moment, tile, max(layout.waste_width - 1, 0))
         gpus = gpu_cells(moment, tile, METRICS[view.metric_index], layout.cell_width, layout.gpu_count)
         return [*name, *gpus, (f" {waste}", waste_style)]
-    status = "ended" if member.host.has_left else member.host.status
+    status = "ended" if member.host.work_has_left else member.host.status
     with_time = f"{status} {units.elapsed(member.silent_s)}"
     text = with_time if len(with_time) <= layout.body_width else status[: layout.body_width]
     return [*name, (text, tile.severity or "dim")]

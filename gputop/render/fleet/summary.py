@@ -1,7 +1,7 @@
 """A fleet in brief: its title, its verdict and the pane with its most urgent advice."""
 
 from gputop import units
-from gputop.advisor.accounting.waste import HOUR_S
+from gputop.advisor.accounting.billing import HOUR_S
 from gputop.render import chrome
 from gputop.render.advice import SYMBOLS
 from gputop.render.chrome import TitleFigure

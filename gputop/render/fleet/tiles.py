@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 from gputop import units
 from gputop.advisor.accounting.accounts import Account
-from gputop.advisor.accounting.waste import GpuTime
+from gputop.advisor.accounting.ledger import GpuTime
 from gputop.advisor.advice import SEVERITIES, Severity, at_least
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.member import FleetHost
@@ -73,7 +73,7 @@ def _flagged_gpus(findings: Sequence[Finding]) -> dict[int, Severity]:
 
 def _host_state(member: FleetHost, findings: Sequence[Finding], accounts: Sequence[Account]) -> _HostState:
     """Return the most important thing to say about a host: its silence, its worst finding, or what it is doing."""
-    if member.host.has_left or not member.is_heard:
+    if member.host.work_has_left or not member.is_heard:
         return _absent_host_state(member)
     if findings:
         worst = findings[0].advice
@@ -91,7 +91,7 @@ def _host_state(member: FleetHost, findings: Sequence[Finding], accounts: Sequen
 def _absent_host_state(member: FleetHost) -> _HostState:
     """Return the state of a host that sends no readings. That is no trouble if the watched work has left it."""
     host = member.host
-    if host.has_left:
+    if host.work_has_left:
         return _HostState(None, host.reason or "")
     status = f"{host.status} {units.elapsed(member.silent_s)}"
     text, short_text = (f"{status}: {why}" if why else status for why in (host.reason, cause_of(host.reason)))
@@ -136,7 +136,7 @@ def all_tiles(moment: Moment) -> dict[str, Tile]:
 def _trouble_rank(tile: Tile) -> float:
     """Return a sort key with the worst trouble first. A silent host leads its severity, and one that left is last."""
     rank = SEVERITIES.index(tile.severity) if tile.severity else len(SEVERITIES)
-    if tile.member.host.has_left:
+    if tile.member.host.work_has_left:
         return rank + 1
     return rank if tile.member.is_heard else rank - 0.5
 
