@@ -25,7 +25,6 @@ IDLE_SLOWDOWN = 5  # while `at_ease`, processes and health are read this many ti
 MIN_SPACING_S = 0.05  # between two samples
 CLOCK_STEP_S = 2  # a smaller step of the wall clock is not worth a break in the session
 NO_DRIVER = Drivers()  # for watching only probes and inference servers
-find_driver = start_drivers
 
 
 class LiveCollector:

@@ -193,6 +193,7 @@ class Endpoint:
         return body
 
     def _check_size(self, body: bytes | bytearray) -> None:
+        """Raise a SourceError if the body is over the size limit."""
         if len(body) > self._max_bytes:
             raise SourceError("too-large", f"The reply of {self.safe_url} is over {self._max_bytes / 2**20:g} MiB.")
 

@@ -56,10 +56,6 @@ class GpuReader(ABC):
         """Whether the driver reports Xid errors to this reader, so that no event means no error."""
         return False
 
-    @property
-    def calls(self) -> "GpuReader":
-        return self
-
 
 class Backend(ABC):
     """The driver of one GPU maker.

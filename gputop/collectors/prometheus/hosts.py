@@ -26,7 +26,7 @@ DCGM_COLLECTS_EVERY_S = 30  # dcgm-exporter's default. Scraped more often, it gi
 STUCK_AFTER_S = 120
 INTERVALS_KEPT = 5
 NO_SAMPLES = "Prometheus has no samples of it"
-WORK_HAS_LEFT = "It is silent, or the selected work has left it."
+SILENT_OR_LEFT = "It is silent, or the selected work has left it."
 
 
 class HostStream:
@@ -249,7 +249,7 @@ class HostStreams:
 
     def mark_no_samples(self, stream: HostStream, time_s: float, status: HostStatus) -> Sample:
         """Return a stale or lost sample for a host of which Prometheus has nothing new."""
-        reason = WORK_HAS_LEFT if self._selects_work else NO_SAMPLES
+        reason = SILENT_OR_LEFT if self._selects_work else NO_SAMPLES
         return stream.mark_silent(time_s, status, reason, work_has_left=self._selects_work)
 
     def _silences_before(self, time_s: float) -> list[Sample]:

@@ -96,6 +96,7 @@ class Live:
         return min([start_s, *(stream.scraped_s for stream in streams if stream.last.host.status == "ok")])
 
     def _fetch_between(self, after_s: float, until_s: float) -> list[Scrape]:
+        """Return all the scrapes between two times, fetched in as many queries as the server needs."""
         survey, fetch = self._survey, partial(fetch_scrapes, self._api, self._survey.matchers)
         chunks = fetch_in_chunks(after_s, until_s, survey.interval_s, survey.steps_per_query, fetch)
         return [scrape for chunk in chunks for scrape in chunk]

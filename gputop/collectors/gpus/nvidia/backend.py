@@ -21,6 +21,7 @@ class NvidiaBackend(Backend):
         self.driver_version, self.cuda_version, self.gpu_count = start_driver()
 
     def make_reader(self, position: int, last_known: Gpu) -> GpuReader:
+        """Return a reader for the GPU that NVML numbers `position`."""
         from gputop.collectors.gpus.nvidia.reader import NvidiaReader
 
         return NvidiaReader(position, last_known)

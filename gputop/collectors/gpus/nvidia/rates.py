@@ -92,17 +92,12 @@ class RateReader:
             since_us = None
         self._newest_sample_us = since_us or 0
         _, entries = nv.nvmlDeviceGetSamples(handle, nv.NVML_GPU_UTILIZATION_SAMPLES, since_us or 0)
-        if since_us is None:  # the first call brings the whole buffer, from before this session
-            times_us = (struct_member(entry, "timeStamp") for entry in entries)
-            self._newest_sample_us = max((time_us for time_us in times_us if time_us < latest_us), default=0)
-            return ()
-        samples = sorted(
-            (struct_member(entry, "timeStamp"), struct_member(entry, "sampleValue").uiVal) for entry in entries
-        )
-        samples = [(time_us, pct) for time_us, pct in samples if since_us < time_us < latest_us and pct <= 100]
+        samples = _valid_samples(entries, since_us or 0, latest_us)
         if samples:
             self._newest_sample_us, _ = samples[-1]
-        return tuple(pct for _, pct in samples[-MAX_SAMPLES_PER_READING:])
+        if since_us is None:  # the first call brings the whole buffer, from before this session
+            return ()
+        return tuple(util_pct for _, util_pct in samples[-MAX_SAMPLES_PER_READING:])
 
     def _read_gpm(self, handle: Any) -> dict[str, float]:
         """Take a GPM sample, and return the metrics since the previous one, by field. The first call returns none."""
@@ -138,6 +133,14 @@ class RateReader:
             _, maximum = range_of(name)
             self._gpm_metrics.append((name, metric, maximum))
         self._gpm_request = request
+
+
+def _valid_samples(entries: Any, after_us: int, before_us: float) -> list[tuple[int, int]]:
+    """Return the time and percentage of each of NVML's utilization samples that is between the times, oldest first."""
+    samples = sorted(
+        (struct_member(entry, "timeStamp"), struct_member(entry, "sampleValue").uiVal) for entry in entries
+    )
+    return [(time_us, util_pct) for time_us, util_pct in samples if after_us < time_us < before_us and util_pct <= 100]
 
 
 def _round_rate(rate_mibs: float) -> int:

@@ -42,10 +42,12 @@ class NvidiaReader(GpuReader):
 
     @property
     def last_call_at(self) -> float:
+        """When the latest NVML call began, on the monotonic clock."""
         return self._caller.last_call_at
 
     @property
     def hears_xids(self) -> bool:
+        """Whether this reader has subscribed to the GPU's Xid errors, and the last check for them worked."""
         return self._event_set is not None and XID_TOPIC not in self.problems
 
     def poll(self, request: PollRequest) -> PollResult:
@@ -69,6 +71,7 @@ class NvidiaReader(GpuReader):
 
     @property
     def _reset_required(self) -> bool:
+        """Whether any NVML call has answered that the GPU needs a reset."""
         return any(caller.reset_required for caller in self._all_callers)
 
     def _read(self, request: PollRequest) -> PollResult:
