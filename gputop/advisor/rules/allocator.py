@@ -47,8 +47,6 @@ class MemoryBreakdown(NamedTuple):
 
 def memory_breakdown(observation: Observation) -> MemoryBreakdown | None:
     """Return the parts of the job's peak memory, or None if the probe has not seen enough to tell them apart."""
-    from gputop.estimate.speed.memory import CONTEXT_SPREAD_BYTES, LEAST_CONTEXT_BYTES
-
     job, probe = observation.job, observation.probe
     if job is None or job.steps is None or probe is None or observation.step is None:
         return None
@@ -59,11 +57,19 @@ def memory_breakdown(observation: Observation) -> MemoryBreakdown | None:
     # The peak is the process's, so it may be an earlier model's. A state larger than it is sharded, or on the host.
     if probe.earlier_models or state_bytes > peak_bytes:
         return None
-    context_bytes = job.memory_peak_bytes - (job.steps.most("reserved_peak_bytes") or peak_bytes)  # with NCCL's buffers
-    if context_bytes < LEAST_CONTEXT_BYTES:  # too little to be true, so assume a large context
-        context_bytes = LEAST_CONTEXT_BYTES + CONTEXT_SPREAD_BYTES
+    context_bytes = _context_bytes(job.memory_peak_bytes, job.steps.most("reserved_peak_bytes") or peak_bytes)
     accumulates = (probe.accumulation_steps or 1) > 1
     return MemoryBreakdown(context_bytes, state_bytes, probe.gradient_bytes or 0, peak_bytes, accumulates)
+
+
+def _context_bytes(process_peak_bytes: float, reserved_bytes: float) -> float:
+    """Return what a process holds outside PyTorch's allocator: its CUDA context, and NCCL's buffers."""
+    from gputop.estimate.speed.memory import CONTEXT_SPREAD_BYTES, LEAST_CONTEXT_BYTES
+
+    outside_bytes = process_peak_bytes - reserved_bytes
+    if outside_bytes < LEAST_CONTEXT_BYTES:  # too little to be true, so assume a large context
+        return LEAST_CONTEXT_BYTES + CONTEXT_SPREAD_BYTES
+    return outside_bytes
 
 
 def allocator_trouble(observation: Observation) -> Advice | None:

@@ -60,21 +60,24 @@ def hang(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | No
 
 def _find_stop(observation: Observation) -> Stop | None:
     """Return how the job's GPUs have stopped, or None if any of them works or the job is merely idle."""
-    ranks = [track for track in observation.ranks if _is_answering(track, observation.time_s)]
-    waiting = [track for track in ranks if track.activity.state == "waiting"]
+    answering = [track for track in observation.ranks if _is_answering(track, observation.time_s)]
+    waiting = [track for track in answering if track.activity.state == "waiting"]
     # In a log, GPUs may work on while others wait. Several such are another job's, but one alone may be evaluating.
-    working = []
-    if observation.job is None and waiting:
-        working = [track for track in ranks if track.activity.low_since_s is None]
-        ranks = [track for track in ranks if track not in working]
-    stop_times_s = [track.activity.quiet_since_s for track in ranks]
-    if None in stop_times_s or set(ranks).isdisjoint(observation.tracks):
-        return None
-    if not waiting and not _is_multiprocess_training(observation):
+    ranks = answering if observation.job else [track for track in answering if track.activity.low_since_s is not None]
+    since_s = _stopped_since_s(observation, ranks)
+    if since_s is None or not (waiting or _is_multiprocess_training(observation)):
         return None
     idle = [track for track in ranks if track not in waiting]
-    since_s = max(time_s or 0 for time_s in (*stop_times_s, *_last_signs_of_life_s(observation)))
-    return Stop(waiting, idle, since_s, MAX_PAUSE_S if len(working) == 1 else _limit_s(observation, ranks, idle))
+    may_be_evaluating = len(answering) - len(ranks) == 1
+    return Stop(waiting, idle, since_s, MAX_PAUSE_S if may_be_evaluating else _limit_s(observation, ranks, idle))
+
+
+def _stopped_since_s(observation: Observation, ranks: Sequence[GpuTrack]) -> float | None:
+    """Return when these GPUs and their job last made progress, or None if one works or none is an observed GPU."""
+    stop_times_s = [track.activity.quiet_since_s for track in ranks]
+    if any(time_s is None for time_s in stop_times_s) or set(ranks).isdisjoint(observation.tracks):
+        return None
+    return max(time_s or 0 for time_s in (*stop_times_s, *_last_signs_of_life_s(observation)))
 
 
 def _is_answering(track: GpuTrack, time_s: float) -> bool:

@@ -53,7 +53,7 @@ class Window:
         self, ranks: Sequence[GpuTrack], start_s: float, cache: dict[tuple[GpuTrack, str], Thirds] | None = None
     ) -> None:
         self.ranks, self.start_s = ranks, start_s
-        self.cache = self._figures = {} if cache is None else cache
+        self.cache = {} if cache is None else cache
 
     def of(self, track: GpuTrack, metric: str) -> Thirds:
         """Return a GPU's mean of a metric in each third of the window, or nothing with fewer than three readings."""
@@ -115,24 +115,19 @@ def _advice(
     observation: Observation, earlier: Mapping[str, Advice], window: Window, slow: GpuTrack, lag: Lag
 ) -> Advice:
     """Return the advice about the `slow` GPU. It is only a remark if the GPUs may be running separate jobs."""
-    before_w = median(track.activity.working_power_w for track in window.ranks if track is not slow)
-    now_w = window.others(slow, "power_w")
-    others_fell = now_w is not None and now_w <= FALLEN_SHARE * before_w
-    # A log does not say whether its GPUs share a job, unless the others slowed down with this one.
-    others_wait = (others_fell and (lag.sure or len(window.ranks) > 2)) or _others_only_spin(window, slow)
     is_one_job = len(observation.tracks) > 1
-    if not is_one_job and not others_wait:
+    if not is_one_job and not _others_wait(window, slow, lag):  # a log does not say whether its GPUs share a job
         title = f"If these GPUs run one job, GPU {slow.index} holds the others back: {lag.title}"
         return Advice(RULE, "info", title, (lag.evidence,), gpus=(slow.index,), title_names_gpus=True)
     evidence = [f"{lag.evidence}, over {observation.length(observation.time_s - window.start_s)}"]
-    if others_fell:
-        evidence.append(f"the others fell from {watts(before_w)} to {watts(now_w)}: they wait for it")
+    if power_fall := _describe_power_fall(window, slow):
+        evidence.append(power_fall)
     if "link-degraded" in earlier and slow.index in earlier["link-degraded"].gpus:
         evidence.append(earlier["link-degraded"].title)
     other_count = len(window.ranks) - 1
     return Advice(
         RULE,
-        "warning" if lag.sure or others_fell else "suggestion",
+        "warning" if lag.sure or power_fall else "suggestion",
         f"GPU {slow.index} holds the other {'one' if other_count == 1 else other_count} back: {lag.title}",
         tuple(evidence),
         lag.action,
@@ -143,6 +138,23 @@ def _advice(
         gpus=(slow.index,),
         title_names_gpus=True,
     )
+
+
+def _describe_power_fall(window: Window, slow: GpuTrack) -> str | None:
+    """Return a line of evidence if the other ranks draw clearly less power than when they last worked freely."""
+    before_w = median(track.activity.working_power_w for track in window.ranks if track is not slow)
+    now_w = window.others(slow, "power_w")
+    if now_w is None or now_w > FALLEN_SHARE * before_w:
+        return None
+    return f"the others fell from {watts(before_w)} to {watts(now_w)}: they wait for it"
+
+
+def _others_wait(window: Window, slow: GpuTrack, lag: Lag) -> bool:
+    """Return whether the readings show that the other GPUs wait for the slow one, and so run the same job."""
+    could_be_chance = not lag.sure and len(window.ranks) == 2  # one other GPU's power may fall for reasons of its own
+    if not could_be_chance and _describe_power_fall(window, slow):
+        return True
+    return _others_only_spin(window, slow)
 
 
 def _others_only_spin(window: Window, slow: GpuTrack) -> bool:

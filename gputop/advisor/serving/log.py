@@ -95,10 +95,10 @@ class ServerLog:
             self.scrapes.clear()
         else:
             made_progress, is_first = _made_progress(before, counts, change), False
-        had_requests = (before.running or before.waiting) and not before.asleep
         if made_progress or is_first:
-            self.moved_at_s, self.waiting_at_last_progress = time_s, counts.waiting or 0
-        if made_progress or is_first or not had_requests:
+            self.moved_at_s = self.stuck_since_s = time_s
+            self.waiting_at_last_progress = counts.waiting or 0
+        elif not _has_requests(before):
             self.stuck_since_s = time_s
         self.total = self.total.plus(change)
         self._keep(Scrape(counts, self.total, change, made_progress))
@@ -141,6 +141,11 @@ class ServerLog:
             "first_token": _quantiles_s(self.facts.first_token_edges_us, traffic.first_tokens),
             "between_tokens": _quantiles_s(self.facts.token_gap_edges_us, traffic.token_gaps),
         }
+
+
+def _has_requests(counts: ServerCounts) -> bool:
+    """Return whether a server has requests that it should be working on."""
+    return bool(counts.running or counts.waiting) and not counts.asleep
 
 
 def _made_progress(before: ServerCounts, now: ServerCounts, change: Traffic) -> bool:

@@ -69,13 +69,12 @@ def machine(card: Card, precision: str | None, generates: bool, sevenths: int = 
     """
     if not (card.fp32_tflops and card.bandwidth_gbs):
         return None
-    sm_ghz = (card.sms or 0) * (card.boost_mhz or 0) / 1000 or card.fp32_tflops / FP32_TFLOPS_PER_SM_GHZ
     capability = _compute_capability(card)
     has_hbm = capability in HBM_CAPABILITIES
     return Machine(
         lanes=card.fp32_tflops / REFERENCE_FP32_TFLOPS,
         bandwidth=card.bandwidth_gbs / REFERENCE_BANDWIDTH_GBS,
-        watts=card.tdp_w / sm_ghz / REFERENCE_W_PER_SM_GHZ if card.tdp_w else UNKNOWN_WATTS,
+        watts=_relative_watts(card, card.fp32_tflops),
         fp32_rate=card.fp32_tflops / REFERENCE_FP16_TFLOPS,
         tf32_rate=(card.tf32_tflops or 0) / REFERENCE_FP16_TFLOPS,
         narrow_rate=(_narrow_tflops(card, precision, generates) or card.fp32_tflops) / REFERENCE_FP16_TFLOPS,
@@ -91,6 +90,14 @@ def machine(card: Card, precision: str | None, generates: bool, sevenths: int = 
         halvings=WEIGHT_HALVINGS.get(precision or "", 0) if generates else 0,
         fp8=precision == "fp8" and bool(card.fp8_tflops),
     )
+
+
+def _relative_watts(card: Card, fp32_tflops: float) -> float:
+    """Return the card's TDP for each SM and GHz, relative to the reference card's."""
+    if not card.tdp_w:
+        return UNKNOWN_WATTS
+    sm_ghz = card.sms * card.boost_mhz / 1000 if card.sms and card.boost_mhz else fp32_tflops / FP32_TFLOPS_PER_SM_GHZ
+    return card.tdp_w / sm_ghz / REFERENCE_W_PER_SM_GHZ
 
 
 def _compute_capability(card: Card) -> float:

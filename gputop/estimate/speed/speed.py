@@ -162,7 +162,11 @@ def speedup(card: Card | None, work: Workload, change: Change, fit: Fit = FITTED
         work = work._replace(precision="fp32")
     if card is None or (scenario := scenario_of(card, work, change)) is None:
         return None
-    kinds, batch_factor = change_kinds(card, work, change), change.batch_factor or 1
+    return _scenario_speedup(scenario, change_kinds(card, work, change), work, change.batch_factor or 1, fit)
+
+
+def _scenario_speedup(scenario: Scenario, kinds: list[str], work: Workload, batch_factor: float, fit: Fit) -> Estimate:
+    """Return the model's speedup with its range, corrected for what the model leaves out. `kinds` name the changes."""
     estimate = _with_range(predict(scenario, fit), [fit.spreads[kind] for kind in kinds])
     if work.kind == "llm-decode":
         estimate = _with_decoding_batch(estimate, work.batch, batch_factor)
