@@ -18,7 +18,7 @@ TOLERANCE = 0.02  # for rounding, and for other builds of the solvers
 LINE_LENGTH = 120
 HEADER = '''"""Written by `python -m benchmarks.accuracy FOLDER --write`. The classes explain each value."""
 
-from gputop.advisor.advice import Estimate
+from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed.parameters import Fit, MemoryCurve, PowerCurve, Spread
 from gputop.estimate.speed.roofline import Constants, Profile
 
