@@ -28,7 +28,3 @@ def paused() -> Iterator[None]:
         yield
     finally:
         resume()
-
-
-def for_the_long_run() -> None:
-    """Do nothing."""
