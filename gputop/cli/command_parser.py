@@ -1,7 +1,6 @@
 """Build the argparse parser of one command, from its own flags and the shared ones."""
 
 import argparse
-import contextlib
 import re
 import textwrap
 from collections.abc import Callable, Collection, Sequence
@@ -102,11 +101,12 @@ def _add_shared_flags(parser: Parser, groups: Sequence[FlagGroup], used_keys: Co
     for group in groups:
         own_section = parser.add_argument_group(group.title)
         for flag in group.flags:
+            if flag.names[-1] in parser.own_flags:
+                continue
             is_listed = _is_used(group, used_keys) and (flag.is_common or full_help)
             options = flag.options if is_listed else flag.options | {"help": argparse.SUPPRESS}
             section = common_section if flag.is_common else own_section
-            with contextlib.suppress(argparse.ArgumentError):  # the command has a flag of this name
-                section.add_argument(*flag.names, **options)
+            section.add_argument(*flag.names, **options)
 
 
 def _is_used(group: FlagGroup, used_keys: Collection[str]) -> bool:

@@ -14,7 +14,8 @@ from gputop.errors import GputopError, usage_error
 from gputop.recording.one_host import OneHost
 from gputop.recording.period import Period
 from gputop.recording.recorder.folder import default_folder, recorder_in, segments_in
-from gputop.recording.recorder.history import RecordedHistory, parts_in, utc_offset_s
+from gputop.recording.recorder.history import RecordedHistory, utc_offset_s
+from gputop.recording.recorder.timeline import parts_in
 from gputop.recording.recording import LogHints, Recording, unknown_date_order, unknown_interval
 from gputop.samples import Origin
 from gputop.units import duration

@@ -1,8 +1,11 @@
+import re
+
 import pytest
 
 import gputop.commands
 from gputop.cli.command_list import COMMANDS, Command
 from gputop.cli.main import main
+from tests.support import ROOT
 
 HELLO = """
 SHARED_FLAGS = ("know",)
@@ -40,8 +43,19 @@ def test_a_new_command_takes_one_file_and_one_line(tmp_path, monkeypatch, capsys
     assert main(["completion", "bash"]) == 0 and "hello" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("words", [[], *([name] for name in COMMANDS)], ids=" ".join)
+def test_every_help_opens_with_examples_of_its_command(words, capsys):
+    _usage, _summary, examples, *_ = help_text(capsys, *words, "--help").split("\n\n")
+    assert examples.startswith("examples:\n") and " ".join(["gputop", *words]) in examples
+
+
 def test_the_main_help_is_short_and_help_all_has_the_rest(capsys):
     short, full = help_text(capsys, "--help"), help_text(capsys, "--help-all")
     assert len(short.splitlines()) <= 40 + len(COMMANDS)
     for flag in "--tenant", "--query-gpu", "--ascii":
         assert flag in full and flag not in short
+
+
+def test_no_private_name_of_argparse_is_used():
+    private = re.compile(r"\._(actions|option_string_actions|add_action|group_actions|action_groups)\b|argparse\._")
+    assert [path.name for path in (ROOT / "gputop").rglob("*.py") if private.search(path.read_text())] == []

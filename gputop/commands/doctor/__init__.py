@@ -22,7 +22,8 @@ from gputop.config import Config, config_folder, load_config
 from gputop.errors import CHECK_FAILED, GputopError
 from gputop.privacy.redact import printable
 from gputop.recording.recorder.folder import recorder_in
-from gputop.recording.recorder.history import RecordedHistory, parts_in
+from gputop.recording.recorder.history import RecordedHistory
+from gputop.recording.recorder.timeline import parts_in
 from gputop.render.lines import labelled
 from gputop.render.palette import Appearance
 from gputop.render.terminal import print_lines, text_width

@@ -12,7 +12,8 @@ import pytest
 from gputop.cli.main import main
 from gputop.commands.record.systemd import UNIT, unit_text
 from gputop.recording.recorder.folder import LOCK_NAME, default_folder, recorder_in
-from gputop.recording.recorder.history import RecordedHistory, parts_in
+from gputop.recording.recorder.history import RecordedHistory
+from gputop.recording.recorder.timeline import parts_in
 from tests.support import GPUTOP, ROOT, rig
 
 

@@ -20,8 +20,9 @@ from gputop.commands.record.recorder import Recorder
 from gputop.config import Config
 from gputop.errors import GputopError
 from gputop.recording.recorder.folder import recorder_in, segments_in
-from gputop.recording.recorder.history import RecordedHistory, parts_in
+from gputop.recording.recorder.history import RecordedHistory
 from gputop.recording.recorder.journal import Entry
+from gputop.recording.recorder.timeline import parts_in
 from gputop.recording.recorder.writer import Writer
 from gputop.samples import Event, Origin
 from scripts.simulate import RTX4090, START_S, Work, level, simulate
