@@ -26,10 +26,12 @@ from gputop.estimate.speed.roofline import Constants, Profile
 
 
 def _parts(value: Any) -> Mapping[str, Any]:
+    """Return the fields of a record, or the items of a mapping, by name."""
     return value if isinstance(value, Mapping) else value._asdict()
 
 
 def _numbers(value: Any, path: str = "FITTED") -> Iterator[tuple[str, float]]:
+    """Yield every number in a nested fit, with its dotted path."""
     if isinstance(value, int | float):
         yield path, value
     else:
@@ -38,7 +40,7 @@ def _numbers(value: Any, path: str = "FITTED") -> Iterator[tuple[str, float]]:
 
 
 def source(value: Any, lead: str) -> str:
-    """As `ruff format` would lay it out, after `lead`."""
+    """Return a fit as Python source that follows the text `lead`, laid out as `ruff format` would."""
     if isinstance(value, int | float):
         return f"{lead}{round(float(f'{value:.3g}'), 5):g}"
     is_table, indent = isinstance(value, Mapping), " " * (len(lead) - len(lead.lstrip()))
@@ -51,6 +53,7 @@ def source(value: Any, lead: str) -> str:
 
 
 def differences(fit: Any, shipped: Any) -> list[str]:
+    """Return a line for each number that differs between a new fit and the shipped one."""
     new, old = dict(_numbers(fit)), dict(_numbers(shipped))
     return [
         f"{path} is {old.get(path)}, but fits as {new.get(path)}"
@@ -60,7 +63,7 @@ def differences(fit: Any, shipped: Any) -> list[str]:
 
 
 def settle(fit: Any, shipped: Any, header: str, write: bool) -> int:
-    """The exit status, once the fit has been written to the module `shipped` or compared with it."""
+    """Write the fit to the module `shipped`, or else compare it with that module. Return the exit status."""
     if write:
         Path(shipped.__file__).write_text(f"{header}{source(fit, 'FITTED = ')}\n")
     elif changed := differences(fit, shipped.FITTED):

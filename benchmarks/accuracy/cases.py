@@ -36,6 +36,8 @@ FULL_WEIGHT_PAIRS = 8  # a model with more observed pairs than this in a suite c
 
 
 class Case(NamedTuple):
+    """One prediction to score: a pair of runs, and the job and the change as the predictor is told them."""
+
     task: str
     view: str
     old: Run
@@ -46,6 +48,7 @@ class Case(NamedTuple):
 
     @property
     def speedup(self) -> float:
+        """The measured speedup."""
         return self.new.throughput / self.old.throughput
 
     @property
@@ -54,15 +57,18 @@ class Case(NamedTuple):
 
 
 def batch_factor(old: Run, new: Run) -> float | None:
+    """Return the new run's batch over the old one's, or None if either is unknown."""
     return new.work.batch / old.work.batch if old.work.batch and new.work.batch else None
 
 
 def _narrows(old: Run, new: Run) -> bool:
+    """Return whether the new run has a lower precision than the old one."""
     before, after = old.work.precision or "", new.work.precision or ""
     return BITS[after] < BITS[before] or (before, after) == ("fp32", "tf32")
 
 
 def _pairs(folder: Path) -> dict[str, list[tuple[Run, Run]]]:
+    """Return the pairs of runs in the folder, by task. A task is the kind of change between the two."""
     crossed, observed = read(folder / "cross_gpu.csv"), read(folder / "observed_runs.csv")
     whole = [row for row in observed if row["sevenths"] == "7"]
     in_fp8 = pairs(read(folder / "llm_training.csv"), "precision", "gpu gpus")
@@ -86,6 +92,7 @@ def _pairs(folder: Path) -> dict[str, list[tuple[Run, Run]]]:
 
 
 def _case(task: str, view: str, old: Run, new: Run) -> Case:
+    """Return the case for a pair of runs, without the facts that the view hides."""
     hidden = VIEWS[view]
     if task.endswith("precision"):
         hidden = tuple(name for name in hidden if name != "precision")
@@ -100,6 +107,7 @@ def _case(task: str, view: str, old: Run, new: Run) -> Case:
 
 
 def cases(folder: Path) -> Iterator[Case]:
+    """Yield a case for each pair of runs in each of its views, with its weight in the fit."""
     for task, found in _pairs(folder).items():
         counts = Counter((old.suite, old.model) for old, _ in found)
         for view, weight in WEIGHTS[task].items():

@@ -24,6 +24,8 @@ MOST_ERRORS = 6000  # evenly spaced ones size a range as well as all of them
 
 
 class Fold(NamedTuple):
+    """A fit that was made without one group, and that group's cases, on which it is scored."""
+
     group: str
     fit: Fit
     cases: list[Case]
@@ -38,12 +40,16 @@ class Miss(NamedTuple):
 
 
 def with_roofline(fit: Fit, logs: Array) -> Fit:
+    """Return the fit with the constants and profiles whose logarithms are `logs`."""
     constants, profiles = unpack(logs)
     return fit._replace(constants=constants, profiles=profiles)
 
 
 def folds(cases: Sequence[Case], fitter: Fitter, logs: Array, groups: Groups, tasks: Collection[str]) -> list[Fold]:
-    """A group is left out of every task, and scored on the given ones. `logs` is only where the search begins."""
+    """Refit once for each group, leaving it out of every task. It is scored only on `tasks`.
+
+    `logs` is where each search begins.
+    """
     memberships = [groups(case) for case in cases]
     found = []
     for group in sorted({name for case, names in zip(cases, memberships) if case.task in tasks for name in names}):
@@ -54,7 +60,7 @@ def folds(cases: Sequence[Case], fitter: Fitter, logs: Array, groups: Groups, ta
 
 
 def misses(all_folds: Sequence[Fold]) -> dict[str, list[Miss]]:
-    """By the kind of change. One that also changes the batch or the precision to suit the card counts as the card's."""
+    """Return the held-out errors by kind of change. A change of card together with others counts as the card's."""
     found = defaultdict(list)
     for fold in all_folds:
         for case in fold.cases:
@@ -65,7 +71,7 @@ def misses(all_folds: Sequence[Fold]) -> dict[str, list[Miss]]:
 
 
 def fit_spread(some: Sequence[Miss], begin: Spread = START_SPREAD) -> Spread:
-    """The range whose ends best match the 10th and 90th percentile of the errors (the quantile loss)."""
+    """Return the spread whose ends best match the 10th and 90th percentile of the errors, by the quantile loss."""
     some = some[:: len(some) // MOST_ERRORS + 1]
     columns: Any = np.array([miss.prediction for miss in some], float).T.copy()
     prediction, errors, start = Prediction(*columns), np.array([miss.error for miss in some]), np.log(START_SPREAD)
@@ -89,7 +95,7 @@ def fit_spread(some: Sequence[Miss], begin: Spread = START_SPREAD) -> Spread:
 def estimates(
     all_folds: Sequence[Fold], groups: Groups, errors: dict[str, list[Miss]], spreads: dict[str, Spread]
 ) -> list[tuple[Case, Estimate]]:
-    """By the product's own code. A fold's ranges, too, are sized without its group."""
+    """Predict each held-out case with the product's own code. A fold's ranges, too, are sized without its group."""
     found = []
     for fold in all_folds:
         own = dict(spreads)

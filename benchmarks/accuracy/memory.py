@@ -21,6 +21,8 @@ PULL = 0.02  # toward exponents of 0, where the runs do not say
 
 
 class Grown(NamedTuple):
+    """A job's measured memory at `factor` times its batch. `earlier` is the batch and bytes of a third run."""
+
     model: str
     work: Workload
     factor: float
@@ -33,12 +35,14 @@ class Grown(NamedTuple):
 
     @property
     def on_line_bytes(self) -> float:
+        """The memory that a straight line through the earlier run and the present one predicts."""
         assert self.earlier and self.work.batch
         per_sample = (self.before_bytes - self.earlier[1]) / (self.work.batch - self.earlier[0])
         return self.before_bytes + per_sample * self.work.batch * (self.factor - 1)
 
 
 def _grown(old: Run, new: Run, earlier: Run | None = None) -> Grown:
+    """Return the case of going from the batch of `old` to that of `new`."""
     point = (earlier.work.batch or 0, earlier.work.memory_bytes or 0) if earlier else None
     return Grown(old.model, old.work, batch_factor(old, new) or 1, point, new.work.memory_bytes or 0)
 
@@ -48,6 +52,7 @@ def _without_batch(some: Sequence[Grown]) -> list[Grown]:
 
 
 def _fit_curve(some: Sequence[Grown]) -> MemoryCurve:
+    """Fit the share of memory that grows with the batch, and how far below it a tenth of jobs lie."""
     columns: Any = np.array([(c.before_bytes, c.work.batch or 16, c.factor, c.memory_bytes) for c in some]).T
     before, batch, factor, after = columns
     most = (factor - 1) * (before - LEAST_CONTEXT_BYTES)
@@ -65,6 +70,7 @@ def _fit_curve(some: Sequence[Grown]) -> MemoryCurve:
 
 
 def _fit(fit: Fit, some: Sequence[Grown]) -> Fit:
+    """Return the fit with new memory curves, and a new margin for the line through two runs."""
     single = [case for case in some if not case.earlier]
     single += _without_batch(single)
     names = sorted({memory_class(case.work) for case in single})
@@ -74,6 +80,7 @@ def _fit(fit: Fit, some: Sequence[Grown]) -> Fit:
 
 
 def _fit_narrow(fit: Fit, some: Sequence[tuple[Run, Run]]) -> Fit:
+    """Return the fit with a new ratio of memory in mixed precision to memory in 32 bits."""
     ratios = [(new.work.memory_bytes or 0) / (old.work.memory_bytes or 1) for old, new in some]
     return fit._replace(narrow_memory=Estimate(*(percentile(ratios, which) for which in (50, 10, 90))))
 
@@ -85,12 +92,14 @@ def _print(
     simple: dict[str, list[float]],
     by: str = "model",
 ) -> None:
+    """Print a row of scores, whose name says how often the safe bound was too low."""
     estimates = [estimate for estimate in found if estimate]
     under = sum(estimate.high < truth for estimate, truth in zip(estimates, measured, strict=True))
     print_row(f"{name} (bound too low in {under / len(measured):.1%})", by, estimates, measured, simple)
 
 
 def fit_and_score(folder: Path, fit: Fit) -> Fit:
+    """Print the held-out scores for memory, and return the fit with its memory parameters refitted."""
     rows = [row for row in read(folder / "observed_runs.csv") if row["memory_used_mib"] and row["sevenths"] == "7"]
     both_ways = pairs(rows, "batch", "gpu precision workers")
     every = [_grown(old, new) for old, new in both_ways if batch_factor(old, new) in (2, 4)]

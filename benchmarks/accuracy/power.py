@@ -16,6 +16,8 @@ from gputop.estimate.speed.power import LOWEST_LIMIT_SHARE, slowdown
 
 
 class Capped(NamedTuple):
+    """The measured speed under a power limit, as a factor of the run `free` at the highest limit."""
+
     free: Run
     limit_w: float
     speedup: float
@@ -28,6 +30,7 @@ def _estimate(case: Capped, curve: PowerCurve) -> Estimate:
 
 
 def _fit_curve(some: Sequence[Capped]) -> PowerCurve:
+    """Fit the slowdown under a limit, without its spread."""
     shares: Any = np.array([np.divide((c.limit_w, c.free.work.power_w or 0), _tdp_w(c)) for c in some]).T
     measured = np.log([case.speedup for case in some])
 
@@ -45,7 +48,7 @@ def _tdp_w(case: Capped) -> float:
 
 
 def _fit(some: Sequence[Capped]) -> PowerCurve:
-    """The spread is what covers 80% of the speeds, each predicted without its card."""
+    """Fit the slowdown, with the spread that covers 80% of the speeds when each is predicted without its card."""
     curves = held_out(some, lambda case: case.free.card, _fit_curve)
 
     def excess(spread: float) -> float:
@@ -56,6 +59,7 @@ def _fit(some: Sequence[Capped]) -> PowerCurve:
 
 
 def fit_and_score(folder: Path, fit: Fit) -> Fit:
+    """Print the held-out scores for a power limit, and return the fit with its power curve refitted."""
     binding = []
     for runs in series(read(folder / "power_cap.csv"), "power_limit_w", "gpu batch"):
         free = max(runs, key=lambda run: float(run.row["power_limit_w"]))

@@ -60,23 +60,26 @@ NUDGE = 1e-6
 
 
 def posed(case: Case) -> Scenario:
+    """Return a case in the roofline model's terms."""
     found = scenario_of(case.old.card or REFERENCE, case.work, case.change)
     assert found
     return found
 
 
 def unpack(logs: Array) -> tuple[Constants, dict[str, Profile]]:
+    """Return the constants and the profiles from one vector of their logarithms."""
     values = np.exp(logs)
     table = values[len(START) :].reshape(len(START_PROFILES), -1).tolist()
     return Constants(*values[: len(START)].tolist()), {name: Profile(*row) for name, row in zip(START_PROFILES, table)}
 
 
 def _columns(rows: Sequence[Sequence[float]]) -> Any:
+    """Return rows of numbers as an array with one row for each of their columns."""
     return np.ascontiguousarray(np.array(rows, float).T)
 
 
 def _prior() -> Array:
-    """The matrix of the quadratic cost of leaving the start."""
+    """Return the matrix of the quadratic cost of moving the parameters away from their starting values."""
     ties = np.zeros((len(START_PROFILES), len(START_PROFILES)))
     for index, name in enumerate(START_PROFILES):
         if name != "unknown" and not name.startswith("llm"):
@@ -87,7 +90,7 @@ def _prior() -> Array:
 
 
 class Fitter:
-    """Many cases pose the same scenario, which is worked out once for all of them."""
+    """Fits the roofline to some cases. Many share a scenario, which is computed once for all of them."""
 
     def __init__(self, cases: Sequence[Case]) -> None:
         distinct: dict[Scenario, int] = {}
@@ -117,6 +120,7 @@ class Fitter:
         self.start = np.log([*START, *(value for profile in START_PROFILES.values() for value in profile)])
 
     def _predict(self, logs: Array) -> Array:
+        """Return the logarithm of the predicted speedup in each distinct scenario."""
         values = np.exp(logs)
         constants = Constants(*values[: len(START)])
         profiles: Any = values[len(START) :].reshape(len(START_PROFILES), -1).T.take(self.profile, axis=1)
@@ -128,7 +132,10 @@ class Fitter:
         return np.asarray(np.log(step_speedup(now, self.job, constants)))
 
     def _slopes(self, logs: Array, predicted: Array) -> Array:
-        """A scenario has one profile, so a field is nudged in all of the profiles at once."""
+        """Return the Jacobian of `_predict`, by finite differences.
+
+        A scenario has one profile, so a field can be nudged in all of the profiles at once.
+        """
         slopes, rows, fields = np.zeros((len(predicted), len(logs))), np.arange(len(predicted)), len(Profile._fields)
         for column in range(len(START) + fields):
             nudged, shared = logs.copy(), column < len(START)
@@ -137,12 +144,16 @@ class Fitter:
         return slopes
 
     def _loss(self, logs: Array, predicted: Array, weights: Array) -> float:
+        """Return the weighted robust loss of the predictions, plus the cost of the prior."""
         errors = (predicted[self.which] - self.measured) / self.scale
         away = logs - self.start
         return float(weights @ (self.scale**2 * np.hypot(1, errors)) + away @ self.prior @ away / 2)
 
     def fit(self, kept: NDArray[np.bool_] | None = None, begin: Array | None = None) -> Array:
-        """Gauss-Newton steps on the cases that are kept, halved until they lower the loss."""
+        """Return the logarithms of the parameters that best fit the cases that are `kept`.
+
+        It takes Gauss-Newton steps from `begin`, and halves each until it lowers the loss.
+        """
         weights = self.weights if kept is None else self.weights * kept
         logs = self.start if begin is None else begin
         while True:

@@ -38,6 +38,8 @@ JOINS_32_BITS = ("lambda", "nvidia")
 
 
 class Run(NamedTuple):
+    """One published measurement of a workload on a GPU."""
+
     suite: str
     workload: str  # without its batch, in any suite
     model: str
@@ -48,12 +50,13 @@ class Run(NamedTuple):
 
 
 def _number(rows: list[Row], column: str) -> float | None:
+    """Return the median of a column over the rows that have it, or None."""
     values = [float(row[column]) for row in rows if row.get(column)]
     return statistics.median(values) if values else None
 
 
 def _run(repeats: list[Row]) -> Run:
-    """Repeats are merged by their median."""
+    """Return one run from the rows that repeat it, with the median of their figures."""
     row, name = repeats[0], repeats[0]["workload"].lower()
     model = next((model for names, model in SAME_MODEL.items() if re.match(names, name)), re.split("[^a-z]", name)[0])
     named = next((family for family, names in FAMILY_BY_NAME.items() if re.search(names, name)), "cnn")
@@ -74,7 +77,7 @@ def _run(repeats: list[Row]) -> Run:
 
 
 def read(path: Path) -> list[Row]:
-    """Without the runs that their file marks as suspect."""
+    """Return the rows of a CSV file in one common form, without those that it marks as suspect."""
     with path.open() as file:
         rows = [row for row in csv.DictReader(file) if not row.get("note", "").startswith("suspect")]
     for row in rows:
@@ -89,7 +92,7 @@ def read(path: Path) -> list[Row]:
 
 
 def series(rows: Iterable[Row], varied: str, fixed: str) -> Iterator[list[Run]]:
-    """Runs of one workload that agree in the `fixed` columns."""
+    """Yield each set of runs of one workload that agree in the `fixed` columns and differ in the `varied` one."""
     groups: dict[tuple[str, ...], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         if row[varied]:
@@ -99,5 +102,5 @@ def series(rows: Iterable[Row], varied: str, fixed: str) -> Iterator[list[Run]]:
 
 
 def pairs(rows: Iterable[Row], varied: str, fixed: str) -> list[tuple[Run, Run]]:
-    """In both directions."""
+    """Return every pair of runs within each `series`, in both directions."""
     return [pair for runs in series(rows, varied, fixed) for pair in permutations(runs, 2)]

@@ -16,6 +16,8 @@ from gputop.estimate.speed.scaling import scaling_class
 
 
 class Scaled(NamedTuple):
+    """The measured speedup of one job from `gpus` to `to_gpus` GPUs."""
+
     model: str
     card: Card
     gpus: int
@@ -25,6 +27,7 @@ class Scaled(NamedTuple):
 
 
 def _fit(some: Sequence[Scaled]) -> dict[str, Estimate]:
+    """Return, for each class of job, the median and the 80% range of the exponent on the number of GPUs."""
     found = defaultdict(list)
     for case in some:
         found[scaling_class(case.card, case.work)].append(log(case.speedup) / log(case.to_gpus / case.gpus))
@@ -32,6 +35,7 @@ def _fit(some: Sequence[Scaled]) -> dict[str, Estimate]:
 
 
 def fit_and_score(folder: Path, fit: Fit) -> Fit:
+    """Print the held-out scores for the number of GPUs, and return the fit with its exponents refitted."""
     every = [
         Scaled(
             old.model, old.card, int(old.row["gpus"]), int(new.row["gpus"]), old.work, new.throughput / old.throughput

@@ -15,6 +15,7 @@ HEADINGS = "| Pairs | Held out by | Median | p90 | In range | Baselines, median 
 
 
 def heading(title: str) -> None:
+    """Print the head of a table of scores."""
     print(f"\n| {title} {HEADINGS}")
 
 
@@ -23,6 +24,7 @@ def percentile(values: Iterable[float], which: float) -> float:
 
 
 def _errors(predicted: Iterable[float], measured: Sequence[float]) -> tuple[float, float]:
+    """Return the median and the 90th percentile of the relative errors."""
     errors = [abs(guess / truth - 1) for guess, truth in zip(predicted, measured, strict=True)]
     return percentile(errors, 50), percentile(errors, 90)
 
@@ -35,6 +37,7 @@ def print_row(
     baselines: Mapping[str, Sequence[float]],
     pairs: int | None = None,
 ) -> None:
+    """Print a row with the estimates' errors, how often their ranges held the truth, and each baseline's errors."""
     median, p90 = _errors((estimate.value for estimate in estimates), measured)
     covered = statistics.mean(each.low <= truth <= each.high for each, truth in zip(estimates, measured))
     simple = "; ".join(
@@ -45,13 +48,13 @@ def print_row(
 
 
 def held_out(items: Sequence[T], group: Callable[[T], Hashable], fit: Callable[[list[T]], F]) -> list[F]:
-    """For each item, the fit to the items of all other groups."""
+    """Return, for each item, the fit to the items of all the other groups."""
     fits = {name: fit([item for item in items if group(item) != name]) for name in set(map(group, items))}
     return [fits[group(item)] for item in items]
 
 
 def lookup(groups: Sequence[Hashable], keys: Sequence[Hashable], measured: Sequence[float]) -> list[float]:
-    """A baseline: the median of the other groups' values that have the same key, or else of all of theirs."""
+    """Predict each value as the median of the other groups' values with the same key, or else of all their values."""
 
     def medians(others: list[int]) -> dict[Hashable, float]:
         by_key = defaultdict(list)

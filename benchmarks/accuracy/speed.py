@@ -28,6 +28,7 @@ OTHER_TASKS = ("batch", "precision", "observed gpu", "observed batch", "observed
 
 
 def _peaks(run: Run) -> tuple[float, float]:
+    """Return the peak TFLOPS of a run's card in its precision, and the card's bandwidth."""
     card, precision = run.card, run.work.precision or "fp32"
     assert card and card.fp32_tflops and card.bandwidth_gbs
     tflops = getattr(card, f"{precision if BITS[precision] == 32 else 'fp16'}_tflops")
@@ -35,7 +36,10 @@ def _peaks(run: Run) -> tuple[float, float]:
 
 
 def _card_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
-    """The blend has an exponent for each of the two ratios and each kind of work, fitted without the new card."""
+    """Return simple predictions for another card: the ratio of TFLOPS, that of bandwidth, and a blend.
+
+    The blend has an exponent for each of the two ratios and each kind of work, fitted without the new card.
+    """
     ratios = np.array([np.divide(_peaks(case.new), _peaks(case.old)) for case in some])
     measured, kinds = np.array([log(case.speedup) for case in some]), np.array([case.old.work.kind for case in some])
     olds, news = np.array([(case.old.row["gpu"], case.new.row["gpu"]) for case in some]).T
@@ -49,10 +53,12 @@ def _card_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Se
 
 
 def _constant(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
+    """Return the baseline that predicts the median speedup of the other groups."""
     return {"constant": lookup(groups, [0] * len(some), [case.speedup for case in some])}
 
 
 def _batch_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
+    """Return simple predictions for a larger batch: filling the GPU if its load was seen, or else a lookup table."""
     if all(case.work.load_pct for case in some):
         ideal = [min(case.change.batch_factor or 1, 100 / (case.work.load_pct or 100)) for case in some]
         return _constant(some, groups) | {"full GPU": ideal}
@@ -61,10 +67,13 @@ def _batch_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, S
 
 
 def _slice_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
+    """Return the baseline that a MIG slice's speed is its share of the SMs."""
     return {"its share": [(case.change.sevenths or 7) / 7 for case in some]}
 
 
 def _print_tables(results: dict[str, Results]) -> None:
+    """Print the tables of scores. `results` has the held-out predictions for each way of grouping the cases."""
+
     def rows(task: str, baselines: Baselines, by: str = "model") -> Callable[..., None]:
         def row(name: str, view: str = "all", keep: Callable[[Case], object] = lambda _: True) -> None:
             found = [each for each in results[by] if each[0][:2] == (task, view) and keep(each[0])]
@@ -139,6 +148,7 @@ def _print_tables(results: dict[str, Results]) -> None:
 
 
 def fit_and_score(folder: Path, fit: Fit) -> Fit:
+    """Print the held-out scores for speed, and return the fit with its roofline and spreads refitted."""
     every = list(cases(folder))
     fitter = Fitter(every)
     logs = fitter.fit()

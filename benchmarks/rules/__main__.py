@@ -19,6 +19,8 @@ SETTLING_S, SETTLING_SAMPLES = 60, 15
 
 
 class Scored(NamedTuple):
+    """The score of one simulated session."""
+
     number: int
     about: str
     counters: bool
@@ -26,6 +28,7 @@ class Scored(NamedTuple):
 
 
 def examine(seed: int, folder: Path | None, skimmed: bool, number: int) -> Scored:
+    """Generate session `number`, run the advisor on it and score its advice. With a folder, export it there too."""
     session = generate(seed, number)
     stage, samples = session.stage, list(session.samples())
     about = f"{session.kind}: {session.truth.about}; {stage}"
@@ -45,7 +48,10 @@ def _share(count: int, total: int) -> str:
 
 
 def _print_recall(scored: Sequence[Scored]) -> bool:
-    """Whether every rule met its target. In a full run, a rule with no case has not."""
+    """Print how often each rule found its cases, and return whether all met the target.
+
+    In a full run, a rule that has no case misses the target.
+    """
     print("| Rule | Found with counters | Found without | Median delay | Cannot show |\n|---|---|---|---|---|")
     met = True
     for rule in SIMULATED_RULES:
@@ -65,7 +71,7 @@ def _print_recall(scored: Sequence[Scored]) -> bool:
 
 
 def _print_errors(scored: Sequence[Scored]) -> bool:
-    """Whether few enough healthy sessions got a warning."""
+    """Print how often wrong advice was given, and return whether few enough healthy sessions got a warning."""
     healthy = [each.result for each in scored if not each.result.marks]
     faulty = [each.result for each in scored if each.result.marks]
     causes = [mark.cause_right for result in faulty for mark in result.marks if mark.cause_right is not None]
@@ -85,6 +91,7 @@ def _print_errors(scored: Sequence[Scored]) -> bool:
 
 
 def _complaints(result: Result) -> Iterator[str]:
+    """Yield a line for each thing that the advisor missed or got wrong in one session."""
     for expected, delay_s, cause_right, instead in result.marks:
         if delay_s is None and expected.shows:
             where = f"GPU {','.join(map(str, expected.gpus))} from {expected.onset_s:.0f} s"

@@ -11,7 +11,7 @@ GPU_FIELDS = 6  # those of a Load that come first
 
 
 class Load(NamedTuple):
-    """Of one rank. All but `power` and the last two are percentages."""
+    """What one rank does at some moment. All but `power` and the last two fields are percentages."""
 
     util: float = 0
     power: float = 0  # 0 with a context and no work, 1 at the default limit; what is asked for may be more
@@ -27,7 +27,7 @@ class Load(NamedTuple):
     write_mibs: float = 0
 
     def on_gpu(self, factor: float) -> "Load":
-        """More or less work on the GPU, and the same on the host."""
+        """Return this load with `factor` times the work on the GPU, and the same on the host."""
         return Load(*[value * factor for value in self[:GPU_FIELDS]] + list(self[GPU_FIELDS:]))
 
 
@@ -37,11 +37,12 @@ SPIN = Load(util=100, power=0.05, sm=11, main_cpu=100)
 
 
 def blend(first: Load, second: Load, share_of_first: float) -> Load:
+    """Return the mean load of spending a share of the time on `first`, and the rest on `second`."""
     return Load(*(a * share_of_first + b * (1 - share_of_first) for a, b in zip(first, second)))
 
 
 def spread(rng: Random, low: float, high: float) -> float:
-    """Even on a logarithmic scale."""
+    """Draw a number between `low` and `high`, uniformly on a logarithmic scale."""
     return math.exp(rng.uniform(math.log(low), math.log(high)))
 
 
@@ -57,6 +58,7 @@ class Timeline:
         self._loads.append(load)
 
     def _parts(self, from_s: float, to_s: float) -> list[tuple[float, Load]]:
+        """Return the loads in a period, each with its share of the time."""
         first, last = (max(bisect_right(self._starts, t) - 1, 0) for t in (from_s, to_s))
         edges = [from_s, *self._starts[first + 1 : last + 1], to_s]
         return [
@@ -64,12 +66,14 @@ class Timeline:
         ]
 
     def mean(self, from_s: float, to_s: float) -> Load:
+        """Return the mean load over a period."""
         parts = self._parts(from_s, to_s)
         if len(parts) == 1:
             return parts[0][1]
         return Load(*map(sum, zip(*([share * value for value in load] for share, load in parts))))
 
     def util(self, from_s: float, to_s: float) -> float:
+        """Return the mean utilization over a period."""
         return sum(share * load.util for share, load in self._parts(from_s, to_s))
 
 
@@ -101,12 +105,13 @@ class Job:
     odd: Timeline = field(default_factory=Timeline)
 
     def do(self, seconds: float, load: Load, odd: Load | None = None) -> None:
+        """Extend the script by `seconds` of this load. The odd rank has the load `odd`, if that is given."""
         self.usual.add(self.now_s, load)
         self.odd.add(self.now_s, odd or load)
         self.now_s += seconds
 
     def run(self, rng: Random, until_s: float, load: Load | None = None, odd: Load | None = None) -> None:
-        """Steps of slightly varying length, and now and then a hiccup, as every real log has."""
+        """Extend the script with steps of slightly varying length, and an occasional hiccup as in every real log."""
         load = load or self.work
         odd = odd or load
         dips = load.on_gpu(0.45), odd.on_gpu(0.45)
@@ -119,7 +124,7 @@ class Job:
                 self.do(rng.uniform(0.2, 1.2), load.on_gpu(0.05))
 
     def save(self, rng: Random, seconds: float) -> None:
-        """The odd rank copies its state out, serialises and writes it, while any others wait at a barrier."""
+        """Extend the script with a checkpoint: the odd rank writes its state, while any others wait at a barrier."""
         until_s = self.now_s + seconds
         rate_mibs = spread(rng, 40, 900)
         while self.now_s < until_s:
@@ -133,5 +138,5 @@ class Job:
             self.do(min(rng.uniform(1, 5), until_s - self.now_s + 1e-6), SPIN, saver)
 
     def evaluate(self, rng: Random, seconds: float, intensity: float) -> None:
-        """Forward passes alone, held up by metrics on the host."""
+        """Extend the script with an evaluation, at `intensity` times the load of training."""
         self.run(rng, self.now_s + seconds, self.work.on_gpu(intensity))

@@ -20,6 +20,8 @@ KIND_NAMES = sorted({name_of(kind) for kind in (*healthy.KINDS, *FAULTY)})
 
 
 class Simulated(NamedTuple):
+    """One generated session, with the advice that it should get."""
+
     seed: int
     number: int
     kind: str
@@ -31,12 +33,16 @@ class Simulated(NamedTuple):
 
 
 def plan(number: int) -> tuple[Kind, bool]:
-    """Every third is healthy. The kinds take turns, and every other round has counters where the card can."""
+    """Return the kind of session `number`, and whether it has counters if its card can.
+
+    Every third session is healthy. The kinds take turns, and every other round has counters.
+    """
     trio, place = divmod(number, 3)
     kinds, turn = (FAULTY, 2 * trio + place - 1) if place else (healthy.KINDS, trio)
     return kinds[turn % len(kinds)], turn // len(kinds) % 2 == 1
 
 
 def generate(seed: int, number: int) -> Simulated:
+    """Return session `number` of a seed."""
     kind, counters = plan(number)
     return Simulated(seed, number, name_of(kind), *kind(Draw(Random(f"{seed} {number}"), counters)))

@@ -16,6 +16,7 @@ CLEARLY_SLOWER = 0.75  # of the other ranks' speed: beyond what differences betw
 
 
 def with_health(from_s: float, **values: Any) -> Quirk:
+    """Return a quirk that sets these fields of a GPU's health from `from_s` on."""
     return lambda t, gpu: gpu._replace(health=gpu.health._replace(**values)) if t >= from_s else gpu
 
 
@@ -24,7 +25,7 @@ def _with_reading(gpu: Gpu, **values: Any) -> Gpu:
 
 
 def slowed(gpu: Gpu, mask: int, clock: float, power: float | None = None) -> Gpu:
-    """`clock` and `power` are shares of what they would have been."""
+    """Return the GPU throttled for the reasons in `mask`. `clock` and `power` are shares of their normal values."""
     now, power = gpu.reading, power or 0.2 + 0.8 * clock**1.3
     assert now and now.sm_clock_mhz and now.power_w
     return _with_reading(
@@ -37,7 +38,7 @@ def slowed(gpu: Gpu, mask: int, clock: float, power: float | None = None) -> Gpu
 
 
 def _slow_card(stage: Stage, job: Job, speed: float, fault: Expected, about: str) -> Case:
-    """The rest of the session, in which any other ranks spend what the slow one loses in the all-reduce."""
+    """Finish a session in which one card runs at `speed`, and any other ranks wait for it in the all-reduce."""
     job.odd_rank = fault.gpus[0]
     job.run(stage.rng, stage.seconds, blend(job.work, SPIN, speed), job.work)
     expected: tuple[Expected, ...] = (fault,)
@@ -104,7 +105,7 @@ def low_power_limit(draw: Draw) -> Case:
 
 
 def _ailing(stage: Stage, rule: str, about: str, shows: bool, quirk: Callable[[float], Quirk]) -> Case:
-    """One card reports something, from an onset on, and the job runs on."""
+    """Return a session in which one card shows a quirk from some onset on, while the job keeps running."""
     job = stage.training()
     index, onset_s = stage.rng.choice(stage.gpus), stage.onset(job)
     stage.quirks[index] = quirk(onset_s)
@@ -160,7 +161,7 @@ def bad_memory(draw: Draw) -> Case:
 
 
 def dying_card(draw: Draw) -> Case:
-    """The job dies with it, or its other ranks wait for it for ever."""
+    """Return a session in which a card fails. The job dies with it, or its other ranks wait for it for ever."""
     stage = Stage(draw, needs="live")
     rng, job = stage.rng, stage.training()
     job.run(rng, rng.uniform(job.now_s + 20, stage.seconds * 0.7))

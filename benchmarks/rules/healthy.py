@@ -22,19 +22,21 @@ SERVERS = (  # the launcher, if the process on the GPU has one; and that process
 
 
 def _done(stage: Stage, about: str, *misleading: str) -> Case:
+    """Run every job to the end of the session, and return it as healthy. The `misleading` rules must stay silent."""
     for job in stage.jobs:
         job.run(stage.rng, stage.seconds)
     return stage, Truth(about, misleading=misleading)
 
 
 def _decoding(stage: Stage, util: float) -> Load:
-    """Bound by memory bandwidth, so the tensor cores are nearly idle."""
+    """Draw the load of LLM decoding. It is bound by memory bandwidth, so the tensor cores are nearly idle."""
     between = stage.rng.uniform
     full = Load(100, between(0.25, 0.7), between(30, 70), between(2, 12), between(1, 4), between(25, 75), 100)
     return full.on_gpu(util / 100)
 
 
 def _server(stage: Stage, util: float) -> Job:
+    """Add an inference server that decodes at this utilization."""
     launcher, command = stage.rng.choice(SERVERS if len(stage.gpus) == 1 else SERVERS[:3])
     job = Job(command, stage.gpus, _decoding(stage, util), level(stage.rng.uniform(0.86, 0.96)), launcher=launcher)
     stage.jobs.append(job)
@@ -42,12 +44,13 @@ def _server(stage: Stage, util: float) -> Job:
 
 
 def _served(stage: Stage, about: str, *excused: str) -> Case:
+    """Return a server's session as healthy. Where its command is visible, advice on training is wrong."""
     advice = TRAINING_ADVICE if stage.view.host else ()
     return stage, Truth(about, misleading=advice, excused=excused)
 
 
 def idle_server(draw: Draw) -> Case:
-    """Only its process tree tells it from a forgotten notebook."""
+    """Return a session of an idle server. Only its process tree tells it from a forgotten notebook."""
     stage = Stage(draw, (400, 900), (1, 1, 2, 4), needs="host")
     job = _server(stage, 90)
     job.run(stage.rng, stage.rng.choice((0, stage.rng.uniform(20, 120))))
@@ -122,6 +125,7 @@ def full_memory(draw: Draw) -> Case:
 
 
 def _pausing(draw: Draw, longest_s: float, pause: Callable[[Stage, Job, float], None], what: str) -> Case:
+    """Return a session with regular pauses of up to `longest_s`, which take too little of the time to matter."""
     pause_s, share = spread(draw.rng, 15, longest_s), draw.rng.uniform(0.04, 0.085)
     period_s = pause_s / share
     periods = draw.rng.choice((1, 2, 3) if period_s < 700 else (1, 2) if period_s < 2000 else (1,))
@@ -145,7 +149,7 @@ def short_evaluations(draw: Draw) -> Case:
 
 
 def long_compile(draw: Draw) -> Case:
-    """Without the host's figures, a compile of over 4 minutes could not be told from a job that is stuck."""
+    """Return a session with a long compile. It lasts over 4 minutes only where the host's figures show what it is."""
     stage = Stage(draw, (700, 1000))
     rng, job = stage.rng, stage.training(warm_up=True)
     seconds, in_children = rng.uniform(60, 480 if stage.view.host else 180), rng.random() < 0.7
@@ -168,7 +172,7 @@ def memory_step(draw: Draw) -> Case:
 
 
 def allocator_growth(draw: Draw) -> Case:
-    """With batches of varying length, the cache grows at each new longest one: often at first, then seldom."""
+    """Return a session whose allocator's cache grows at each new longest batch: often at first, then seldom."""
     stage = Stage(draw, (400, 900))
     rng, job = stage.rng, stage.training(memory=stage.rng.uniform(0.4, 0.65), warm_up=True)
     base, from_s, growth, settles_s = job.memory, job.now_s, rng.uniform(0.05, 0.3), spread(rng, 8, 60)
@@ -199,7 +203,7 @@ def idle_links(draw: Draw) -> Case:
 
 
 def throttle_blips(draw: Draw) -> Case:
-    """The hardware slowdown bit may show during a clock change, and a warm card touches its target now and then."""
+    """Return a session with single throttled readings, as during a clock change or when a card touches its target."""
     stage = Stage(draw, (300, 900), needs="detailed")
     stage.training()
     mask, count = stage.rng.choice((0x8, 0x20)), max(int(stage.seconds / stage.interval_s / 120), 1)

@@ -39,7 +39,7 @@ def hang(draw: Draw) -> Case:
 
 
 def straggler(draw: Draw) -> Case:
-    """Only a process tree says that the GPUs wait for one another."""
+    """Return a session with one slow rank. Only a process tree shows that the GPUs wait for one another."""
     stage = Stage(draw, gpus=(2, 4, 4, 8, 8), needs="host" if draw.rng.random() < 0.7 else None)
     rng, job = stage.rng, stage.training()
     job.odd_rank, speed = rng.choice(stage.gpus), rng.uniform(0.35, 0.72)
@@ -72,7 +72,7 @@ def idle_holder(draw: Draw) -> Case:
 
 
 def _leaking(stage: Stage, horizon_s: float, leaving_s: float) -> tuple[Job, Expected]:
-    """The allocator asks the driver for blocks, so memory rises in stairs."""
+    """Add a job whose leak fills the memory in `horizon_s`. Memory rises in steps, as the allocator takes blocks."""
     rng, total_mib = stage.rng, stage.machine.model.total_mib
     share = rng.uniform(0.25, 0.75)
     job = stage.training(memory=share)
@@ -105,6 +105,7 @@ def running_out(draw: Draw) -> Case:
 
 
 def _starved(draw: Draw, cause: str) -> Case:
+    """Return a session whose GPUs wait for the host between steps, for this cause."""
     stage = Stage(draw, gpus=(1, 1, 1, 2, 4), needs="host" if cause != "unknown" and draw.rng.random() < 0.6 else None)
     rng, ranks = stage.rng, len(stage.gpus)
     workers = {"workers": rng.choice((1, 2, 4)), "main-thread": 0}.get(cause, rng.choice((4, 8)))

@@ -38,6 +38,8 @@ REMAPPING = tuple(card_id for card_id in WITH_ECC if card_id not in ("t4", "v100
 
 
 class Machine(NamedTuple):
+    """A model of GPU, with the figures that its simulation needs."""
+
     card: Card
     model: Model
     holding_w: float
@@ -45,15 +47,16 @@ class Machine(NamedTuple):
 
     @property
     def half(self) -> str:
+        """The 16-bit precision that a job would use on it."""
         return "bf16" if self.model.compute_capability >= 8 else "fp16"
 
     @property
     def power_window_s(self) -> float:
-        """Power is a 1 s average after the A100, and instantaneous up to it."""
+        """The time over which its power is averaged: 1 s after the A100, and almost none up to it."""
         return 1 if self.model.compute_capability > 8 else 0.02
 
     def has_counters(self, live: bool) -> bool:
-        """GPM needs Hopper. DCGM, which writes the logs that have counters, reads any data-centre card."""
+        """Return whether it gives counters. Live, that needs Hopper. In a log, DCGM reads any data-centre card."""
         return self.model.counters if live else not self.card.desktop
 
 

@@ -8,13 +8,14 @@ FEW_GPUS = (1, 1, 1, 2, 4)
 
 
 def _throughout(stage: Stage, rule: str, shows: bool, about: str, *misleading: str) -> Case:
+    """Run the stage's one job to the end, and expect advice from `rule` from the start."""
     (job,) = stage.jobs
     job.run(stage.rng, stage.seconds)
     return stage, Truth(about, (Expected(rule, job.gpus, 0, shows),), misleading)
 
 
 def _underused(stage: Stage, util: float, sm_share: float) -> Load:
-    """Small kernels, launched as fast as one thread can."""
+    """Draw the load of small kernels that are launched as fast as one thread can."""
     between, sm = stage.rng.uniform, util * sm_share
     power, tensor, dram = sm / 100 * between(0.5, 0.8), sm * between(0.15, 0.35), sm * between(0.2, 0.4)
     return Load(util, power, sm, tensor, sm * 0.08, dram, main_cpu=100, worker_cpu=between(2, 15))
@@ -39,7 +40,7 @@ def fp32(draw: Draw) -> Case:
 
 
 def small_batch(draw: Draw) -> Case:
-    """Without the host's figures, a job that waits for its loader in short gaps looks the same."""
+    """Return a session with a small batch. Without the host's figures, it looks like short waits for a loader."""
     stage = Stage(draw, gpus=FEW_GPUS, needs="host" if draw.rng.random() < 0.6 else None)
     util, memory = stage.rng.uniform(22, 68), stage.rng.uniform(0.06, 0.3)
     stage.training(_underused(stage, util, stage.rng.uniform(0.3, 0.6)), memory).dip_share = 0

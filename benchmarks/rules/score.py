@@ -25,6 +25,8 @@ class Given(NamedTuple):
 
 
 class Mark(NamedTuple):
+    """Whether one piece of expected advice was given, and how soon."""
+
     expected: Expected
     delay_s: float | None  # None: missed
     cause_right: bool | None = None
@@ -32,6 +34,8 @@ class Mark(NamedTuple):
 
 
 class Result(NamedTuple):
+    """The score of one session's advice."""
+
     marks: list[Mark]
     wrong: list[str]
     warned: list[str]  # the rules that were at some time a warning or worse, and are in the report
@@ -39,7 +43,7 @@ class Result(NamedTuple):
 
 
 def fold(stage: Stage, samples: Iterable[Sample], skimmed: bool = False) -> tuple[list[Given], set[str]]:
-    """The report's advice, and every rule that was ever shown as a warning or worse."""
+    """Run the advisor on the samples. Return the report's advice, and every rule ever shown as a warning or worse."""
     session = Session(stage.origin, stage.config, catalog())
     session.skim = Skim(GAPS[-1]) if skimmed else None
     warned: set[str] = set()
@@ -56,10 +60,12 @@ def fold(stage: Stage, samples: Iterable[Sample], skimmed: bool = False) -> tupl
 
 
 def _fits(given: Given, expected: Expected) -> bool:
+    """Return whether advice is about the expected GPUs, and did not begin before the onset."""
     return set(given.gpus) <= set(expected.gpus) and given.from_s >= expected.onset_s - 0.01
 
 
 def _mark(expected: Expected, given: list[Given]) -> Mark:
+    """Return whether, and how soon, the expected advice was given."""
     named = [each for each in given if each.advice.rule in (expected.rule, expected.or_rule)]
     right = [each for each in named if _fits(each, expected)]
     if not right:
@@ -73,6 +79,7 @@ def _mark(expected: Expected, given: list[Given]) -> Mark:
 
 
 def _wrong(truth: Truth, given: list[Given], settling_s: float) -> Iterator[Given]:
+    """Yield the advice that the session should not have got."""
     onset_s = min((expected.onset_s for expected in truth.expected), default=0)
     settled_s = onset_s and onset_s + settling_s
     ailing = {index for expected in truth.expected for index in expected.gpus}
@@ -90,7 +97,7 @@ def _wrong(truth: Truth, given: list[Given], settling_s: float) -> Iterator[Give
 
 
 def score(truth: Truth, given: list[Given], warned: set[str], settling_s: float) -> Result:
-    """Advice that was right before an onset may take `settling_s` to be withdrawn."""
+    """Compare a session's advice with its truth. Advice that was right before an onset has `settling_s` to end."""
     reported = {each.advice.rule for each in given}
     wrong = {each.advice.rule: str(each) for each in reversed(list(_wrong(truth, given, settling_s)))}
     marks = [_mark(expected, given) for expected in truth.expected]

@@ -31,16 +31,18 @@ Record = TypeVar("Record", Device, Reading, Health)
 
 
 def _only(record: Record, columns: frozenset[str]) -> Record:
+    """Return a copy of the record with only these fields set."""
     kept: dict[str, Any] = {name: getattr(record, name) for name in record._fields if name in columns}
     return type(record)(**kept)
 
 
 def _columns(view: View) -> frozenset[str]:
+    """Return the fields that a log in this view has."""
     return frozenset(f"{_ALWAYS} {_NAMED * view.named} {_DETAILED * view.detailed}".split())
 
 
 def _times(stage: Stage, rng: Random) -> Iterator[float]:
-    """A live watch keeps to its beat. A logger sleeps between queries, so it runs late."""
+    """Yield the times of the readings, with a few holes. A logger sleeps between queries, so it drifts late."""
     late = 0.01 if stage.view.live else rng.choice((0.002, 0.03, 0.15))
     holes_s = sorted(rng.uniform(0, stage.seconds) for _ in range(rng.choice((0, 0, 0, 1, 3))))
     beat_s = 0.0
@@ -54,7 +56,7 @@ def _times(stage: Stage, rng: Random) -> Iterator[float]:
 
 
 class _Seen:
-    """One timeline through each sensor's window, shared by the ranks that follow it."""
+    """What each sensor's window makes of one timeline. The ranks that follow the timeline share it."""
 
     def __init__(self, stage: Stage, timeline: Timeline, before_s: float, t: float) -> None:
         self.mean = timeline.mean(before_s, t)
@@ -67,7 +69,7 @@ class _Seen:
 
 
 class _Card:
-    """One GPU, and what it carries from one reading to the next."""
+    """One simulated GPU, with the state that it carries from one reading to the next."""
 
     def __init__(self, stage: Stage, index: int, rng: Random) -> None:
         self.stage, self.rng, self.model = stage, rng, stage.machine.model
@@ -98,10 +100,12 @@ class _Card:
         self.health, self.health_at_s = self.awake, -math.inf
 
     def memory_mib(self, job: Job, t: float) -> int:
+        """Return the memory that a job holds on this GPU at time `t`."""
         share = min(job.memory(t) - job.memory_unevenness * self.memory_bias, 1 - RESERVED_SHARE)
         return max(round(share * self.model.total_mib / 2) * 2, 2)
 
     def read(self, t: float, span_s: float, jobs: list[Job], seen: _Seen, wander: float) -> Gpu:
+        """Return the reading at time `t`, `span_s` after the last. `wander` is the slow drift in the load."""
         stage, model, rng = self.stage, self.model, self.rng
         if seen.mean.util > 12:
             self.busy_at_s = t
@@ -167,10 +171,12 @@ class _Card:
 
 
 def _timeline(job: Job, index: int) -> Timeline:
+    """Return the timeline of the job's rank on the GPU with this index."""
     return job.odd if job.gpus[job.odd_rank] == index else job.usual
 
 
 def _usage(pid: int, job: Job, load: Load, rng: Random) -> Usage:
+    """Return a process's noisy use of the host under this load."""
     loads = [min(load.worker_cpu * rng.uniform(0.9, 1.1), 100) for _ in range(job.workers)]
     return Usage(
         pid,
@@ -189,6 +195,7 @@ def _usage(pid: int, job: Job, load: Load, rng: Random) -> Usage:
 
 
 def _census(stage: Stage, cards: list[_Card], gpus: list[Gpu], since_s: float, t: float, rng: Random) -> Sample:
+    """Return a sample without GPUs that lists the processes at time `t`, and their use of the host since `since_s`."""
     processes, usage, placements, loads = [], [], [], [REST]
     for number, job in enumerate(stage.jobs):
         if not job.started_s <= t < job.ended_s:
@@ -225,6 +232,7 @@ def _census(stage: Stage, cards: list[_Card], gpus: list[Gpu], since_s: float, t
 
 
 def samples(stage: Stage, seed: str) -> Iterator[Sample]:
+    """Yield the samples that watching the stage would give."""
     rng = Random(seed)
     cards = [_Card(stage, index, rng) for index in stage.gpus]
     columns, nothing = _columns(stage.view), Timeline()

@@ -25,7 +25,7 @@ FEWEST_SAMPLES = 60
 
 
 class View(NamedTuple):
-    """Every view has utilization, power and the memory in use."""
+    """A way of watching a machine, and what it shows beyond utilization, power and the memory in use."""
 
     name: str
     weight: int
@@ -45,7 +45,7 @@ VIEWS = (
 
 
 class Expected(NamedTuple):
-    """Advice above `info`, on some of these GPUs and no others, not before the onset."""
+    """Advice above `info` that must be given: on some of these GPUs and no others, and not before the onset."""
 
     rule: str
     gpus: Sequence[int]
@@ -56,8 +56,11 @@ class Expected(NamedTuple):
 
 
 class Truth(NamedTuple):
-    """A fault that is neither expected nor `excused` is wrong advice at any time, and so, once the onset is well
-    past, is a choice that is `misleading`. With nothing expected the session is healthy."""
+    """The advice that a session should and should not get. With nothing expected, the session is healthy.
+
+    A fault that is neither expected nor `excused` is wrong at any time. A `misleading` choice is wrong once the onset
+    is well past.
+    """
 
     about: str
     expected: tuple[Expected, ...] = ()
@@ -66,6 +69,8 @@ class Truth(NamedTuple):
 
 
 class Draw(NamedTuple):
+    """The source of randomness for one session, and whether it should have counters."""
+
     rng: Random
     counters: bool
 
@@ -74,7 +79,7 @@ Quirk = Callable[[float, Gpu], Gpu]
 
 
 class Stage:
-    """Draws what is left open. `needs` names the field of View without which the case makes no sense."""
+    """A randomly drawn machine, view and duration. `needs` names a field of `View` that the case cannot do without."""
 
     def __init__(
         self,
@@ -113,14 +118,14 @@ class Stage:
         )
 
     def onset(self, job: Job, leaving_s: float = 0) -> float:
-        """When a fault begins: at once, or in the first half. The job runs well until then."""
+        """Draw the time when a fault begins, at once or in the first half, and run the job normally until then."""
         latest_s = min(self.seconds / 2, self.seconds - leaving_s)
         if self.rng.random() < 0.7 and latest_s > job.now_s + 20:
             job.run(self.rng, self.rng.uniform(job.now_s + 20, latest_s))
         return job.now_s
 
     def good_work(self) -> Load:
-        """Mixed-precision training that keeps the card busy."""
+        """Draw the load of mixed-precision training that keeps the card busy."""
         between = self.rng.uniform
         return Load(
             util=min(between(93, 103), 100),
@@ -142,7 +147,7 @@ class Stage:
         workers: int | None = None,
         warm_up: bool | None = None,
     ) -> Job:
-        """A job whose script has got as far as its first full step. Half are attached to long after that."""
+        """Add a training job whose script has reached its first full step. Half are first seen long after that."""
         rng, gpus = self.rng, gpus or self.gpus
         share = memory or rng.uniform(0.55, 0.92)
         workers = rng.choice((2, 4, 4, 8)) if workers is None else workers
@@ -168,7 +173,7 @@ class Stage:
         return job
 
     def _warm_up(self, job: Job, share: float) -> None:
-        """Imports, then the weights are copied in, then the first steps tune kernels and fill the allocator."""
+        """Give the job a start-up: imports, copying the weights in, and first steps that tune kernels."""
         rng = self.rng
         job.started_s = rng.uniform(0, 6)
         job.do(job.started_s + rng.uniform(2, 8), REST._replace(main_cpu=100))
