@@ -73,7 +73,7 @@ def choice_obstacle(rule: str, observation: Observation) -> Advice | None:
         action = "Add it: `gputop catalog --help` says how."
         return Advice(rule, "info", "This GPU is not in the catalog", action=action)
     if observation.memory_peak_bytes is None:
-        return Advice(rule, "info", "Its memory use is unknown, and so is which cards would hold the job")
+        return Advice(rule, "info", "Other cards are not compared, as the job's memory use is unknown")
     return None
 
 

@@ -87,7 +87,10 @@ def _memory_unknown(observation: Observation) -> Advice:
         title = "A larger batch may be faster, but the room in memory is unknown"
     else:
         title = "The room in memory is unknown"
-    action = "--gpu ID gives its size." if observation.memory_peak_bytes else "Log memory.used and memory.total."
+    if observation.memory_peak_bytes:
+        action = "Name the GPU with --gpu ID to give its size."
+    else:
+        action = "Log memory.used and memory.total."
     return Advice(RULE, "info", title, (observation.load_summary,), action)
 
 
@@ -148,7 +151,7 @@ def _raise_the_batch(observation: Observation, memory: BatchMemory, larger: Larg
         is_launch_bound = True
         cpu = percent(host_use.main_cpu_pct)
         evidence.append(f"the main process takes {cpu} of a core: it cannot launch work faster")
-    evidence.append(f"up to {larger.largest_text} fits, unless a longer batch or an evaluation is still to come")
+    evidence.append(f"up to {larger.largest_text} fits, unless longer inputs or an evaluation are still to come")
 
     action, fewer_steps = _side_effect(observation, larger)
     suggest = {

@@ -86,9 +86,9 @@ def lasting_faults(gpu: Gpu, earlier_ecc_errors: int | None = None) -> Iterator[
 def _memory_errors(total: int, new: int) -> Fault:
     """Return the fault for uncorrected ECC errors. It is critical only if some came while gputop watched."""
     if new > 0:
-        return Fault("making memory errors", f"{count(new, 'uncorrected ECC error')} while gputop watched", MOVE)
+        return Fault("reporting memory errors", f"{count(new, 'uncorrected ECC error')} while gputop watched", MOVE)
     evidence = f"{count(total, 'uncorrected ECC error')} since the driver was loaded"
-    return Fault("making memory errors", evidence, MOVE._replace(severity="warning"))
+    return Fault("reporting memory errors", evidence, MOVE._replace(severity="warning"))
 
 
 def _faults(track: GpuTrack, time_s: float) -> Iterator[Fault]:

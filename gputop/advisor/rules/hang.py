@@ -41,11 +41,11 @@ def hang(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | No
     if stop is None or (stopped_s := observation.time_s - stop.since_s) < NOTICED_S:
         return None
     if stopped_s < stop.limit_s:
-        title = f"No progress, which may be a save or a compile: it is a hang after {duration(stop.limit_s)}"
+        title = f"No progress, which may be a save or a compile: it counts as a hang after {duration(stop.limit_s)}"
         return Advice(RULE, "info", title, waiting=True, decides_at_s=stop.since_s + stop.limit_s)
     if len(observation.ranks) == 1 and not _rules_out_tiny_kernels(observation, observation.ranks[0]):
         title = "100% utilization at low power: tiny kernels, or a job that hung before gputop began"
-        action = "See whether its log still moves."
+        action = "See whether its log still grows."
         return Advice(RULE, "info", title, action=action, paste=stack_dump_commands(observation))
     return Advice(
         RULE,

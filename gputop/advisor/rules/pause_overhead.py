@@ -96,7 +96,7 @@ def pause_overhead(observation: Observation, earlier: Mapping[str, Advice]) -> A
     if observation.server or observation.is_shared or observation.may_be_desktop:
         return None
     if first_actionable(earlier, "input-starved"):
-        return Advice(RULE, "info", "What looked like pauses were its longest gaps", retracts_s=RETRACTS_S)
+        return Advice(RULE, "info", "What looked like pauses were long waits for the host", retracts_s=RETRACTS_S)
     recurring = _job_pauses(observation)
     if recurring is None:
         return None
@@ -115,7 +115,7 @@ def _advice(observation: Observation, recurring: RecurringPauses) -> Advice:
     job, share, kind = observation.job, recurring.share, recurring.kind
     evidence = [recurring.summary]
     if kind == "waiting":
-        evidence.append("in them the other GPUs read 100% at low power, which is waiting and not work")
+        evidence.append("during them the other GPUs read 100% at low power, which is waiting and not work")
     if job and (job.wrote_at_s or 0) >= recurring.pauses[-1].start_s:
         evidence.append("the job wrote to storage in the last one")
     paused_s = sum(pause.length_s for pause in recurring.pauses)

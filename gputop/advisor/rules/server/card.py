@@ -78,12 +78,13 @@ def _peak_unknown(window: ServerWindow) -> Advice | None:
     """Return a remark if too little of the server's traffic has been seen to know its peak."""
     peaks = window.log.peaks
     if peaks.watched_s < LEAST_WATCHED_S or (window.log.traffic_since_start.requests or 0) < LEAST_REQUESTS:
-        title = f"A smaller card is sized on the peak, and {units.duration(peaks.watched_s)} shows too little of it"
+        watched = units.duration(peaks.watched_s)
+        title = f"A smaller card must carry the peak load, and {watched} is too short to show it"
         needed = f"{units.duration(LEAST_WATCHED_S)} and {LEAST_REQUESTS} requests"
         action = f"Watch it through its busiest time, for at least {needed}."
         return server_advice(DOWNGRADE, "info", title, action=action)
     if peaks.kv_cache_pct is None or peaks.output_tokens_per_s is None:
-        return server_advice(DOWNGRADE, "info", "Without its KV cache's use and its token rate, its peak is not known")
+        return server_advice(DOWNGRADE, "info", "Its peak load is unknown: it reports no KV cache use or token rate")
     return None
 
 
@@ -203,7 +204,7 @@ def _upgrade_advice(window: ServerWindow, card: Card, evidence: tuple[str, ...],
             return option.card.memory_gb >= MORE_MEMORY * card.memory_gb and option.speedup.value >= 1
         return option.card.memory_gb >= card.memory_gb and is_clearly_faster(option)
 
-    title = "More is asked of it than it can serve"
+    title = "The server is overloaded"
     best = min(filter(would_help, _options(window, card, 0)), key=_price_then_size, default=None)
     if best is None:
         return server_advice(UPGRADE, "suggestion", title, evidence, "Add a replica.", confidence="medium")

@@ -42,7 +42,7 @@ def _stuck(observation: Observation, log: ServerLog) -> Advice | None:
     if stuck_s < NOTICED_S:
         return None
     if stuck_s < LIMIT_S:
-        title = f"{log.name} has requests and produces no token: it is a hang after {duration(LIMIT_S)}"
+        title = f"{log.name} has requests and produces no token: it counts as a hang after {duration(LIMIT_S)}"
         return server_advice("hang", "info", title, waiting=True, decides_at_s=since_s + LIMIT_S)
     return _hang_advice(observation, log, stuck_s)
 

@@ -21,7 +21,7 @@ def sequence_limit(window: ServerWindow, earlier: Mapping[str, Advice]) -> Advic
     if not window.queued:
         return server_advice(RULE, "info", "No request has to wait")
     if not window.has_standing_queue:
-        return server_advice(RULE, "info", "Bursts queue, and are worked off", (window.queue_evidence(),))
+        return server_advice(RULE, "info", "Requests queue only in short bursts", (window.queue_evidence(),))
     evidence = (window.queue_evidence(), *window.latency_evidence())
     reached = _reached_limit(window)
     if reached is None:
