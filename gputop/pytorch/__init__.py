@@ -1,1 +1,1 @@
-"""All that imports torch: the probe inside a job, the tracer behind `fit`, and the tests of `bench`."""
+"""Code that runs beside torch: the probe inside a job, the tracer behind `fit`, and the workloads of `bench`."""

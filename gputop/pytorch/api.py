@@ -14,52 +14,66 @@ PACKAGE = "gputop_probe"
 
 
 def load_watcher() -> Any:
-    """Under the name that `gputop run` gives it, so that a process never has two."""
+    """Import the probe and return its watcher.
+
+    The package gets the same name as under `gputop run`, so that a process never has two probes.
+    """
     if PACKAGE not in sys.modules:
         spec: Any = importlib.util.spec_from_file_location(PACKAGE, SITE / PACKAGE / "__init__.py")
         sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[PACKAGE])
-    return importlib.import_module(f"{PACKAGE}.routine").WATCHER
+    return importlib.import_module(f"{PACKAGE}.fast_path").WATCHER
 
 
 def _whole_number(name: str, value: Any) -> int | None:
-    """A tensor is refused: reading it would wait for the GPU."""
+    """Return a count as an int, or None for None. Raise ValueError for anything else.
+
+    A tensor is refused too, because reading it would wait for the GPU.
+    """
     if value is None:
         return None
-    if hasattr(value, "is_cuda") or not hasattr(value, "__index__") or operator.index(value) < 0:
+    is_tensor = hasattr(value, "is_cuda")
+    if is_tensor or not hasattr(value, "__index__") or operator.index(value) < 0:
         raise ValueError(f"{name} must be a whole number, 0 or more, such as len(batch); not {type(value).__name__}")
     return operator.index(value)
 
 
 class Probing:
+    """The context manager that `gputop.probe()` returns. The probe observes the job inside its `with` block."""
+
     def __init__(self) -> None:
         self._watcher: Any = None
         self._started = False  # by this, and not by `gputop run` or a block around this one
 
     def __enter__(self) -> "Probing":
+        """Start the probe, unless it is already running or has failed. If it cannot start, say so and go on."""
         if self._watcher is None:
             self._watcher = watcher = load_watcher()
-            self._started = not watcher.on and not watcher.found.fault
+            self._started = not watcher.on and not watcher.findings.fault
             try:
                 if self._started:
                     watcher.start(str(make_feed_folder()))
             except GputopError as error:
-                sys.modules[PACKAGE].complain(error)
+                sys.modules[PACKAGE].print_fault(error)
         return self
 
     def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
+        """Tell the probe of an error that left the block, and stop it if this block started it."""
         watcher, self._watcher = self._watcher, None
         if watcher and error:
-            watcher.raised(error)
+            watcher.record_error(error)
         if watcher and self._started:
             watcher.stop()
 
     def step(self, samples: int | None = None, tokens: int | None = None) -> None:
-        """Ends a step. From the first call on, nothing else does. What is not given is taken from the model's input."""
+        """Mark the end of a step.
+
+        From the first call on, only these calls end steps. A count that is not given is taken from the model's input.
+        """
         if self._watcher is None:
             raise RuntimeError("step() belongs inside `with gputop.probe() as probe:`")
-        self._watcher.told(_whole_number("samples", samples), _whole_number("tokens", tokens))
+        self._watcher.record_manual_step(_whole_number("samples", samples), _whole_number("tokens", tokens))
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """A callback is pickled for each rank, which starts a probe of its own."""
+        """Pickle as a new, unstarted instance: a callback is pickled for each rank, which starts its own probe."""
         return Probing, ()

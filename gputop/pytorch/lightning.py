@@ -6,12 +6,14 @@ from typing import Any
 
 from gputop.pytorch.api import Probing
 
-# Lightning has two names, and neither takes the other's callbacks.
+# Lightning is published as two packages, and neither accepts the other's callbacks.
 _NAME = "pytorch_lightning" if "pytorch_lightning" in sys.modules and "lightning" not in sys.modules else "lightning"
 Callback: Any = importlib.import_module(_NAME).Callback
 
 
 class GputopCallback(Callback):  # type: ignore[misc]
+    """Runs the probe from the Trainer's setup until its teardown or an exception."""
+
     def __init__(self) -> None:
         self._probing = Probing()
 

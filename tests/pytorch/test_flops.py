@@ -10,19 +10,19 @@ import pytest
 from gputop.pytorch.api import load_watcher
 
 load_watcher()
-Flops = importlib.import_module("gputop_probe.flops").Flops
-Work = importlib.import_module("gputop_probe.work").Work
+FlopEstimator = importlib.import_module("gputop_probe.flops").FlopEstimator
+StepWork = importlib.import_module("gputop_probe.work").StepWork
 formulas = importlib.import_module("gputop_probe.formulas")
 
 
 def follow(steps, products=500, step_s=0.1):
     """Take steps of (length, FLOPs) as the probe does. Return the estimate over the truth, and the share observed."""
-    flops, observed = Flops(), 0
+    flops, observed = FlopEstimator(), 0
     for length, count in steps:
         features = {"tokens": length, "samples": 1, "pairs": length**2}
         if flops.steps_until_observing == 0:
             observed += 1
-            flops.add_observed(features, Work(count, products, "fp32", False, False, False, None), step_s)
+            flops.add_observed(features, StepWork(count, products, "fp32", False, False, False, None), step_s)
         else:
             flops.add_unobserved(features, step_s)
     estimate, reason = flops.per_step(len(steps))

@@ -22,18 +22,18 @@ class Job:
         return self.now - seconds, self.now
 
     def fetch(self, loader=TRAINING, seconds=0.03):
-        self.steps.fetched(*self.spend(seconds), 0.0, loader, None)
+        self.steps.record_fetch(*self.spend(seconds), 0.0, loader, None)
 
     def exhaust(self):
-        self.steps.exhausted(*self.spend(0), 0.0)
+        self.steps.record_loader_end(*self.spend(0), 0.0)
 
     def forward(self, model="net", gradients=True, training=True, size=8):
-        call = stepping.Call(model, gradients, training, False, False)
-        self.steps.forward(*self.spend(0.01), call, Batch(size, (size, 4), 4 * size, False))
+        call = stepping.CallKind(model, gradients, training, False, False)
+        self.steps.record_forward(*self.spend(0.01), call, Batch(size, (size, 4), 4 * size, False))
 
     def learn(self, optimizer=1):
-        self.steps.backward(*self.spend(0.02))
-        self.steps.optimized(*self.spend(0.005), optimizer)
+        self.steps.record_backward(*self.spend(0.02))
+        self.steps.record_optimizer_step(*self.spend(0.005), optimizer)
 
     def train(self, steps, loader=TRAINING):
         """Each step takes 70 ms."""
@@ -44,7 +44,7 @@ class Job:
             self.spend(0.005)
 
     def mean(self, name="timed_s"):
-        return pytest.approx(self.steps.sums[name] / self.steps.timed)
+        return pytest.approx(self.steps.totals.sums[name] / self.steps.totals.timed)
 
 
 def test_warm_up_is_counted_but_not_timed():
@@ -52,7 +52,7 @@ def test_warm_up_is_counted_but_not_timed():
     job.train(1)
     job.spend(30)
     job.train(19)
-    assert (job.steps.count, job.steps.timed, job.steps.sums["paused_s"]) == (20, 18, 0)
+    assert (job.steps.count, job.steps.totals.timed, job.steps.totals.sums["paused_s"]) == (20, 18, 0)
     parts = ("timed_s", "data_wait_s", "forward_s", "backward_s", "optimizer_s")
     assert [job.mean(part) for part in parts] == [0.07, 0.03, 0.01, 0.02, 0.005]
 
@@ -77,8 +77,8 @@ def test_evaluation_is_a_pause_and_changes_nothing_else(loaders, call):
             job.exhaust()
         job.train(5, loaders[0])
     assert job.steps.count == 15 and job.mean() == 0.07 and job.mean("samples") == 8
-    assert job.steps.sums["paused_s"] == pytest.approx(2)
-    assert job.steps.loader == loaders[0]
+    assert job.steps.totals.sums["paused_s"] == pytest.approx(2)
+    assert job.steps.totals.loader == loaders[0]
 
 
 def test_a_job_that_stays_in_eval_mode_after_evaluating_still_trains():
@@ -113,7 +113,7 @@ def test_a_gap_is_a_pause_if_the_job_saved_or_nothing_else_explains_it(gap_s, sa
     job.spend(gap_s)
     job.steps.saved = saved
     job.train(6)
-    assert job.steps.sums["paused_s"] == pytest.approx(paused_s)
+    assert job.steps.totals.sums["paused_s"] == pytest.approx(paused_s)
     assert job.mean() == 0.07 + (gap_s - paused_s) / 10
 
 
@@ -144,7 +144,9 @@ def test_a_loaders_start_and_first_batch_are_the_epochs_share_of_the_wait():
     job.exhaust()
     job.fetch(None, seconds=0.5)
     job.train(4)
-    assert (job.steps.sums["epoch_wait_s"], job.steps.sums["data_wait_s"]) == pytest.approx((0.53, 0.5 + 6 * 0.03))
+    assert (job.steps.totals.sums["epoch_wait_s"], job.steps.totals.sums["data_wait_s"]) == pytest.approx(
+        (0.53, 0.5 + 6 * 0.03)
+    )
 
 
 def test_validation_with_gradients_in_training_mode_is_a_pause_all_the_same():
@@ -159,23 +161,23 @@ def test_validation_with_gradients_in_training_mode_is_a_pause_all_the_same():
         job.exhaust()
         job.fetch(None, seconds=0)
     job.train(1)
-    assert (job.mean(), job.mean("samples"), job.steps.loader) == (0.07, 8, TRAINING)
-    assert {batch.size for batch in job.steps.batches} == {8}
-    assert job.steps.sums["paused_s"] == pytest.approx(2 * 40 * 0.04)
+    assert (job.mean(), job.mean("samples"), job.steps.totals.loader) == (0.07, 8, TRAINING)
+    assert {batch.size for batch in job.steps.totals.batches} == {8}
+    assert job.steps.totals.sums["paused_s"] == pytest.approx(2 * 40 * 0.04)
 
 
 def test_an_optimizer_that_is_called_once_for_each_group_of_weights_takes_one_step():
     job = Job()
     for _ in range(10):
         job.train(1)
-        job.steps.optimized(*job.spend(0.01), 1)
+        job.steps.record_optimizer_step(*job.spend(0.01), 1)
     assert (job.steps.count, job.mean(), job.mean("optimizer_s")) == (10, 0.08, 0.015)
 
 
 def test_optimizer_calls_are_steps_where_no_pass_is_ever_seen():
     job = Job()
     for _ in range(10):
-        job.steps.optimized(*job.spend(0.01), 1)
+        job.steps.record_optimizer_step(*job.spend(0.01), 1)
     assert job.steps.count == 10
 
 

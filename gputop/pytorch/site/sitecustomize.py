@@ -1,4 +1,4 @@
-"""Arms gputop's probe and steps aside. Any Python may run this, however old."""
+"""Arm gputop's probe, then hand over to the environment's own sitecustomize. Any Python version may run this."""
 
 import os
 import sys
@@ -8,6 +8,6 @@ if sys.version_info >= (3, 8):  # noqa: UP036
 
 _here = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [_path for _path in sys.path if os.path.abspath(_path) != _here]
-# The one that this hid takes its place. If there is none, `site` expects the error and says nothing.
+# Import the sitecustomize that this file was hiding. If there is none, `site` expects the error and says nothing.
 _this = sys.modules.pop("sitecustomize")
 __import__("sitecustomize")

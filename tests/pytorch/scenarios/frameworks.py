@@ -58,7 +58,7 @@ def casts_in_forward():
 
 def without_counting_flops():
     os.environ["GPUTOP_FLOPS"] = "0"
-    sys.modules["gputop_probe.routine"].WATCHER.start(os.environ["GPUTOP_FEED"])
+    sys.modules["gputop_probe.fast_path"].WATCHER.start(os.environ["GPUTOP_FEED"])
 
 
 @job

@@ -74,13 +74,13 @@ def kernels_refused():
 def fault():
     model = mlp()
     simply(model, 5, 8)
-    sys.modules["gputop_probe.steps"].Steps.backward = lambda *_: 1 / 0
+    sys.modules["gputop_probe.steps"].Steps.record_backward = lambda *_: 1 / 0
     return len(simply(model, 5, 8))
 
 
 @job
 def folder_gone():
-    watcher = sys.modules["gputop_probe.routine"].WATCHER
+    watcher = sys.modules["gputop_probe.fast_path"].WATCHER
     watcher.start("gone")
     return [len(simply(mlp(), 5, 8)), os.path.exists("gone")]
 

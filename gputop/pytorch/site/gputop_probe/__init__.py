@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def complain(error: BaseException) -> str:
-    """The one line that the probe ever prints. Returns the cause."""
+def print_fault(error: BaseException) -> str:
+    """Print that the probe has turned itself off, and return the cause. The probe prints nothing else."""
     cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
     try:  # noqa: SIM105
         os.write(2, f"gputop: the probe is off in process {os.getpid()}, and the job goes on ({cause})\n".encode())
@@ -22,18 +22,20 @@ def complain(error: BaseException) -> str:
 
 
 def _start() -> None:
+    """Start the probe. A failure is printed, and never raised into the job."""
     try:
-        from .routine import WATCHER
+        from .fast_path import WATCHER
 
         WATCHER.start(os.environ["GPUTOP_FEED"])
     except Exception as error:
-        complain(error)
+        print_fault(error)
 
 
-class _AfterTorch:
-    """Finds torch as the other finders would, and starts the probe once it has been imported."""
+class _TorchImportFinder:
+    """An import finder that starts the probe as soon as torch has been imported."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        """Return the spec that the other finders give for torch, with its loader wrapped to start the probe."""
         if name != "torch" or self in _searching:
             return None
         _searching.append(self)  # another finder may ask all the others, as this one does
@@ -47,6 +49,7 @@ class _AfterTorch:
         loader, execute = spec.loader, spec.loader.exec_module
 
         def exec_module(module: "Any") -> None:
+            """Restore the loader, import torch, then remove this finder and start the probe."""
             vars(loader).pop("exec_module", None)
             execute(module)
             if self in sys.meta_path and hasattr(module, "nn") and os.environ.get("GPUTOP_FEED"):
@@ -57,13 +60,14 @@ class _AfterTorch:
         return spec
 
 
-_searching: "list[_AfterTorch]" = []
+_searching: "list[_TorchImportFinder]" = []  # the finders that are inside find_spec now
 
 
 def arm() -> None:
+    """If GPUTOP_FEED is set, start the probe now if torch is imported, or else when it is."""
     if not os.environ.get("GPUTOP_FEED"):
         return
     if "torch" in sys.modules:
         _start()
-    elif not any(isinstance(finder, _AfterTorch) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _AfterTorch())
+    elif not any(isinstance(finder, _TorchImportFinder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _TorchImportFinder())

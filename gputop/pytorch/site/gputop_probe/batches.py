@@ -5,66 +5,79 @@ from __future__ import annotations
 from math import prod
 from typing import Any, NamedTuple
 
-from .attributes import is_a, stored
+from .attributes import instance_dict, is_instance
 
-MAX_DEPTH = 4
+MAX_DEPTH = 4  # of nested containers, in which to look for a tensor
 MAX_ITEMS = 16  # of a container, in which to look for a tensor
 INPUT_NAMES = ("input_ids", "pixel_values", "input_features", "input_values", "inputs_embeds", "x", "input", "image")
-SIDE_NAMES = ("label", "target", "mask", "position", "length", "index", "idx")
-ID_TYPES = ("torch.int64", "torch.int32")
+AUXILIARY_NAMES = ("label", "target", "mask", "position", "length", "index", "idx")
+TOKEN_DTYPES = ("torch.int64", "torch.int32")
 
 
 class Batch(NamedTuple):
+    """The size and shape of a batch's main tensor."""
+
     size: int
     shape: tuple[int, ...]
     elements: int
-    ids: bool  # its elements are tokens
+    is_tokens: bool  # its elements are token ids
     needs_gradient: bool = False
 
 
-def main_tensor(value: Any, tensor: type, depth: int = 0) -> Any:
-    """Return the input that the others accompany, or None. No method or property of a container is run."""
-    if is_a(value, tensor):
+def main_tensor(value: Any, tensor_class: type, depth: int = 0) -> Any:
+    """Return the main input tensor in a nested value, as opposed to labels or masks, or None.
+
+    It runs no method or property of the job's containers.
+    """
+    if is_instance(value, tensor_class):
         return value if value.ndim and not getattr(value, "is_nested", False) else None
     if depth == MAX_DEPTH or callable(value):
         return None
     items = _leading_items(value)
-    if items is None:
-        named = value if is_a(value, dict) else stored(value)
-        names = [name for name in INPUT_NAMES if dict.get(named, name) is not None]
-        items = [dict.get(named, name) for name in (names or sorted(dict.keys(named), key=_is_side))[:MAX_ITEMS]]
+    if items is None:  # a dict or an object: take the usual input names, or else all names with the auxiliary ones last
+        fields = value if is_instance(value, dict) else instance_dict(value)
+        names = [name for name in INPUT_NAMES if dict.get(fields, name) is not None]
+        items = [dict.get(fields, name) for name in (names or sorted(dict.keys(fields), key=_is_auxiliary))[:MAX_ITEMS]]
     for item in items:
-        found = main_tensor(item, tensor, depth + 1)
-        if found is not None:
-            return found
+        tensor = main_tensor(item, tensor_class, depth + 1)
+        if tensor is not None:
+            return tensor
     return None
 
 
-def _leading_items(value: Any, most: int | None = MAX_ITEMS) -> Any:
+def _leading_items(value: Any, limit: int | None = MAX_ITEMS) -> Any:
     """Return the first items of a list or tuple, or None for anything else."""
-    if is_a(value, tuple):
-        return tuple.__getitem__(value, slice(most))
-    return list.__getitem__(value, slice(most)) if is_a(value, list) else None
+    if is_instance(value, tuple):
+        return tuple.__getitem__(value, slice(limit))
+    return list.__getitem__(value, slice(limit)) if is_instance(value, list) else None
 
 
-def _is_side(name: Any) -> bool:
-    return isinstance(name, str) and (name == "y" or any(word in name for word in SIDE_NAMES))
+def _is_auxiliary(name: Any) -> bool:
+    """Say whether a field's name suggests a label, mask or index, and not the model's main input."""
+    return isinstance(name, str) and (name == "y" or any(word in name for word in AUXILIARY_NAMES))
 
 
-def batch_of(inputs: Any, tensor: Any, loaded: int | None = None, sequence_first: bool = False) -> Batch | None:
-    """`loaded` is the batch size of the loader that they came from."""
-    found = main_tensor(inputs, tensor)
-    if found is None:
+def batch_of(
+    inputs: Any, tensor_class: Any, loader_batch_size: int | None = None, sequence_first: bool = False
+) -> Batch | None:
+    """Describe the batch in a model's inputs, or return None if they have no tensor of a known size.
+
+    `loader_batch_size` corrects the size where the tensor's first dimension does not count samples.
+    """
+    tensor = main_tensor(inputs, tensor_class)
+    if tensor is None:
         return None
-    shape = tuple(tensor.size(found))
+    shape = tuple(tensor_class.size(tensor))
     if not isinstance(shape[0], int):  # traced, or symbolic
         return None
     size, elements = shape[1 if sequence_first and len(shape) > 1 else 0], prod(shape)
-    if loaded and size != loaded:
+    if loader_batch_size and size != loader_batch_size:
         arguments = _leading_items(inputs)
-        samples = _leading_items(arguments[0], most=None) if arguments else None
-        if samples and len(samples) == loaded and samples[0] is found:  # a tensor a sample
-            size, shape, elements = loaded, (loaded, *shape), elements * loaded
-        elif size > loaded and size % loaded:  # the nodes of graphs, or sequences end to end
-            size = loaded
-    return Batch(size, shape, elements, len(shape) > 1 and str(found.dtype) in ID_TYPES, found.requires_grad)
+        samples = _leading_items(arguments[0], limit=None) if arguments else None
+        if samples and len(samples) == loader_batch_size and samples[0] is tensor:  # a list with one tensor per sample
+            size, shape, elements = loader_batch_size, (loader_batch_size, *shape), elements * loader_batch_size
+        elif (
+            size > loader_batch_size and size % loader_batch_size
+        ):  # the rows are graph nodes or packed tokens, not samples
+            size = loader_batch_size
+    return Batch(size, shape, elements, len(shape) > 1 and str(tensor.dtype) in TOKEN_DTYPES, tensor.requires_grad)

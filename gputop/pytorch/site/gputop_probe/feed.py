@@ -1,4 +1,4 @@
-"""Writes the process's report into the feed folder, from a thread of its own. Failing to is not the job's problem."""
+"""Writes the process's report into the feed folder from a background thread. A failed write is ignored."""
 
 from __future__ import annotations
 
@@ -16,40 +16,46 @@ from typing import Any
 SCHEMA = "gputop.feed/1"
 INTERVAL_S = 0.5
 LAST_WRITE_S = 2  # how long a disk that hangs may hold up the job's exit
-LEFT_OVER_S = 600  # a report this old has neither a writer nor a reader
+STALE_AFTER_S = 600  # a report this old has neither a writer nor a reader, and is deleted
 
 
 class Feed:
-    def __init__(self, folder: str, report: Callable[[bool], dict[str, Any] | None]) -> None:
-        self._folder, self._report = folder, report
+    """A background thread that writes the report to `<pid>.json` every `INTERVAL_S`."""
+
+    def __init__(self, folder: str, make_report: Callable[[bool], dict[str, Any] | None]) -> None:
+        """Start the thread. `make_report(ended)` returns the report, or None to skip a write."""
+        self._folder, self._make_report = folder, make_report
         self._ending = False
         self._wake, self._done = _thread.allocate_lock(), _thread.allocate_lock()
         self._done.acquire()
         try:
-            # Not one of `threading`'s, so that a job that counts or joins its threads does not meet it.
+            # A raw thread is invisible to `threading`, so a job that counts or joins its threads is unaffected.
             _thread.start_new_thread(self._run, ())
         except RuntimeError:  # Python is shutting down, or there are no threads to be had
             self._threaded = False
         else:
             self._threaded = True
 
-    def hurry(self) -> None:
+    def write_soon(self) -> None:
+        """Wake the thread, so that it writes a report now."""
         with contextlib.suppress(RuntimeError):
             self._wake.release()
 
     def end(self) -> None:
+        """Write the final report, waiting at most `LAST_WRITE_S` for the thread to do so."""
         self._ending = True
         if self._threaded:
-            self.hurry()
+            self.write_soon()
             self._done.acquire(timeout=LAST_WRITE_S)
         else:
             self._write(True)
 
     def _run(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # they must interrupt the job's own threads
+        """Delete stale reports, then write a report at each interval until `end` is called."""
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # signals must go to the job's threads
         try:
             with contextlib.suppress(OSError):
-                self._sweep()
+                self._delete_stale_reports()
             ending = False
             while not ending:
                 self._wake.acquire(timeout=INTERVAL_S)
@@ -59,8 +65,11 @@ class Feed:
             self._done.release()
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[int]:
-        """What is checked is what is written to, even if someone swaps the folder in between."""
+    def _open_folder(self) -> Iterator[int]:
+        """Yield a descriptor of the feed folder, after checking that only this user can access it.
+
+        Writing through the descriptor is safe even if someone swaps the folder after the check.
+        """
         folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
             status = os.fstat(folder)
@@ -71,10 +80,11 @@ class Feed:
             os.close(folder)
 
     def _write(self, ended: bool) -> None:
-        report, pid = self._report(ended), os.getpid()
+        """Replace this process's report atomically, by writing a draft and renaming it."""
+        report, pid = self._make_report(ended), os.getpid()
         if report is None:
             return
-        with contextlib.suppress(OSError, MemoryError), self._opened() as folder:
+        with contextlib.suppress(OSError, MemoryError), self._open_folder() as folder:
             draft = f"{pid}.gputop-draft"
             try:
                 file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
@@ -84,19 +94,21 @@ class Feed:
             except OSError:
                 os.unlink(draft, dir_fd=folder)
 
-    def _sweep(self) -> None:
-        with self._opened() as folder:
+    def _delete_stale_reports(self) -> None:
+        """Delete the reports and drafts that dead processes left in the folder."""
+        with self._open_folder() as folder:
             for name in os.listdir(folder):
                 with contextlib.suppress(OSError):
-                    if _is_left_over(name, folder):
+                    if _is_stale_report(name, folder):
                         os.unlink(name, dir_fd=folder)
 
 
-def _is_left_over(name: str, folder: int) -> bool:
+def _is_stale_report(name: str, folder: int) -> bool:
+    """Say whether a file is a probe's report or draft that has not been written for a long time."""
     if not re.fullmatch(r"\d+\.(json|gputop-draft)", name):
         return False
     status = os.lstat(name, dir_fd=folder)
-    if not stat.S_ISREG(status.st_mode) or time.time() - status.st_mtime < LEFT_OVER_S:
+    if not stat.S_ISREG(status.st_mode) or time.time() - status.st_mtime < STALE_AFTER_S:
         return False
     with open(os.open(name, os.O_RDONLY, dir_fd=folder), "rb") as file:
         return name.endswith("draft") or SCHEMA.encode() in file.read(64)

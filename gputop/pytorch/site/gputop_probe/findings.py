@@ -10,47 +10,56 @@ from time import monotonic
 from typing import Any
 
 from . import runtime
-from .attributes import stored
+from .attributes import instance_dict
 from .batches import Batch
-from .layers import Look
-from .models import QUANTIZED, has_compiled_part, weigh
-from .spans import Call
+from .layers import LayerInspection
+from .models import QUANTIZED, describe_weights, has_compiled_part
+from .spans import CallKind
 from .steps import PAUSE_ON_GPU_S, Steps
 from .totals import RECENT, WARM_UP_STEPS, Totals
 
-SURVEY_GROWTH = 4  # going over every layer and weight is slow, so it is done ever more seldom:
-SURVEY_EVERY = 1024  # until it is this many steps apart
-MAX_NEWCOMERS = 32  # a new model brings a survey forward, unless the job keeps making them
-VALIDATION_S = 20  # where there is an optimizer, passes without it are taken for a first validation for this long
+# A survey goes over every layer and weight, which is slow. So each comes at this many times the step count of the
+# last, until they are MAX_SURVEY_GAP steps apart.
+SURVEY_GROWTH = 4
+MAX_SURVEY_GAP = 1024
+MAX_EARLY_SURVEYS = 32  # a new kind of call triggers a survey early, unless the job keeps making new ones
+VALIDATION_S = 20  # in a job with an optimizer, passes before its first step count as validation for this long
 
 
-class _Reference(weakref.ref):  # type: ignore[type-arg]
-    """A weak reference that is compared by its own identity, so also after its object has died."""
+class _IdentityReference(weakref.ref):  # type: ignore[type-arg]
+    """A weak reference that is hashed and compared by its own identity, which still works after its target dies."""
 
     __hash__, __eq__ = object.__hash__, object.__eq__
 
 
 class Findings:
+    """Everything that the probe knows about this process: its steps, models, optimizers and memory."""
+
     def __init__(self) -> None:
         self.steps = Steps()
         # By id: a weak reference, and the step at which it last stepped.
         self.optimizers: dict[int, tuple[Any, int]] = {}
         self.out_of_memory_errors = 0
-        self.told_samples: int | None = None
-        self.attempt: tuple[Call, Batch | None] | None = None  # the latest call, which may never return
+        self.manual_samples: int | None = None
+        self.latest_call: tuple[CallKind, Batch | None] | None = None  # set as it begins, since it may never return
         self.fault: str | None = None
         self._facts: dict[str, Any] = {}  # of the process; those of each model are with its totals
         self._memory: dict[str, int] = {}
         self._device: Any = None
-        self._calls: dict[Call, int] = {}  # and the last step with each
-        self._totals, self._count = self.steps.totals, 0  # as they were last seen
-        self._has_work = False  # a step's products had been observed by then
-        self._surveyed = self._newcomers = 0
+        self._calls: dict[CallKind, int] = {}  # each recent kind of call, and the last step that made it
+        # What `advance` saw when it last ran:
+        self._totals, self._count = self.steps.totals, 0
+        self._has_work = False  # some step's products had been counted
+        self._last_survey_step = self._early_surveys = 0
         self._graphs = self._graphs_of_earlier_models = 0  # that torch.compile had made by the last survey
-        self._first_s: float | None = None
+        self._first_survey_s: float | None = None  # on the monotonic clock
 
-    def is_due(self) -> bool:
-        """Whether a step has just ended after which to survey."""
+    def advance(self) -> bool:
+        """Take in the step that has just ended, if any, and return whether a survey of the weights is due.
+
+        One is due in the warm-up, at growing intervals, when FLOPs are first counted, and when a new kind of call
+        appears.
+        """
         steps, totals = self.steps, self.steps.totals
         if totals is self._totals and totals.count == self._count:
             return False
@@ -59,78 +68,114 @@ class Findings:
         self._count = totals.count
         if totals.count == WARM_UP_STEPS:  # the first step also has whatever ran before it
             self._calls = {}
-        known = len(self._calls)
+        known_calls = len(self._calls)
         for call in steps.last.calls:
             self._calls[call] = totals.count
         had_work, self._has_work = self._has_work, totals.flops.latest is not None
-        gap = min(self._surveyed * (SURVEY_GROWTH - 1), SURVEY_EVERY)
-        if totals.count <= WARM_UP_STEPS or totals.count >= self._surveyed + gap or had_work != self._has_work:
-            self._surveyed = totals.count
+        gap = min(self._last_survey_step * (SURVEY_GROWTH - 1), MAX_SURVEY_GAP)
+        is_scheduled = totals.count <= WARM_UP_STEPS or totals.count >= self._last_survey_step + gap
+        if is_scheduled or had_work != self._has_work:
+            self._last_survey_step = totals.count
             return totals.count > 0
-        self._newcomers += known < len(self._calls)
-        return known < len(self._calls) and self._newcomers <= MAX_NEWCOMERS
+        if known_calls == len(self._calls):
+            return False
+        self._early_surveys += 1
+        return self._early_surveys <= MAX_EARLY_SURVEYS
 
     def _begin_model(self) -> None:
-        self._totals, self._calls, self._surveyed, self._newcomers = self.steps.totals, {}, 0, 0
+        """Restart the survey schedule for a new model, and forget the optimizers of the previous one."""
+        self._totals, self._calls, self._last_survey_step, self._early_surveys = self.steps.totals, {}, 0, 0
         if self._totals.number > 1:
-            ours, self._graphs_of_earlier_models = self.steps.last.optimizer, self._graphs
-            self.optimizers = {key: (kept, 0) for key, (kept, _) in self.optimizers.items() if kept is ours}
+            self._graphs_of_earlier_models = self._graphs
+            current = self.steps.last.optimizer
+            self.optimizers = {key: (ref, 0) for key, (ref, _) in self.optimizers.items() if ref is current}
 
-    def stepped(self, optimizer: Any) -> Any:
-        """Return a weak reference to the optimizer, which is the same for as long as the optimizer lives."""
-        if "param_groups" not in stored(optimizer):
+    def track_optimizer(self, optimizer: Any) -> Any:
+        """Note that the optimizer has stepped, and return a weak reference to it, or None if it is no real optimizer.
+
+        The same reference is returned for as long as the optimizer lives.
+        """
+        if "param_groups" not in instance_dict(optimizer):
             return None
         reference, _ = self.optimizers.get(id(optimizer), (None, 0))
         if reference is None or reference() is not optimizer:
-            reference = _Reference(optimizer)
+            reference = _IdentityReference(optimizer)
         self.optimizers[id(optimizer)] = reference, self.steps.count
         return reference
 
     def ran_out_of_memory(self) -> None:
+        """Count an out-of-memory error, and attribute it to the model that was called last."""
         self.out_of_memory_errors += 1
-        if self.attempt:
-            self.steps.failed_in(self.attempt[0])
-            self.is_due()
+        if self.latest_call:
+            call, _ = self.latest_call
+            self.steps.record_out_of_memory(call)
+            self.advance()
 
-    def wants_look(self, call: Call) -> bool:
-        """At each model, once between surveys."""
-        return bool(call.model.looked_at.get(call.gradients) != (self._surveyed, self.steps.training))
+    def wants_inspection(self, call: CallKind) -> bool:
+        """Say whether to inspect this call layer by layer.
 
-    def looked(self, call: Call, look: Look, module: Any) -> None:
+        Each model is inspected once between surveys, with gradients and without, and again when training begins.
+        """
+        return bool(call.model.inspected_at.get(call.gradients) != (self._last_survey_step, self.steps.training))
+
+    def store_inspection(self, call: CallKind, inspection: LayerInspection, module: Any) -> None:
+        """Store what an inspection found with the model that it inspected."""
         model = call.model
-        model.looked_at[call.gradients] = (self._surveyed, self.steps.training)
-        model.precisions[call.gradients] = look.precisions(module)
-        if look.problem:
-            model.problems[call.gradients] = look.problem
+        model.inspected_at[call.gradients] = (self._last_survey_step, self.steps.training)
+        model.precisions[call.gradients] = inspection.precisions(module)
+        if inspection.problem:
+            model.problems[call.gradients] = inspection.problem
 
     def survey(self, torch: Any) -> None:
-        """In the job's own thread, while its gradients exist."""
+        """Update the facts about the weights, precision and settings.
+
+        It must run in the job's own thread, while the gradients exist.
+        """
         if torch is None:
             return
-        self._first_s = self._first_s or monotonic()
-        totals, since = self.steps.totals, self.steps.count - RECENT
-        self._calls = {call: step for call, step in self._calls.items() if step >= since}
-        self.optimizers = {key: kept for key, kept in self.optimizers.items() if kept[1] >= since}
-        calls: list[Any] = list(self._calls or self.steps.current.calls or (self.attempt or ())[:1])
-        optimizers = _alive(reference for reference, _ in self.optimizers.values())
+        self._first_survey_s = self._first_survey_s or monotonic()
+        totals = self.steps.totals
+        calls = self._recent_calls()
+        optimizers = self._recent_optimizers()
         modules = _alive(model.owner for model in {call.model for call in calls})
-        facts, device = weigh(torch, modules, optimizers)
-        if "parameters" in totals.facts and not modules and (calls or not optimizers):  # the job has let go of them
+        facts, device = describe_weights(torch, modules, optimizers)
+        model_was_freed = not modules and (calls or not optimizers)
+        if model_was_freed and "parameters" in totals.facts:  # keep the facts from when it was alive
             return
         self._device = device or self._device
         self._facts.update(runtime.settings(torch, self._device), **runtime.rank(torch))
         if self._device is not None:
             self._graphs = runtime.compiled_graphs()
-            has_new_graphs = self._graphs > self._graphs_of_earlier_models
-            reuses_graphs = self._graphs > 0 and not has_new_graphs and any(map(has_compiled_part, modules))
-            facts.update(device=self._device.type, compiled=has_new_graphs or reuses_graphs)
+            facts.update(device=self._device.type, compiled=self._is_compiled(modules))
             facts["precision"], facts["autocast"] = self._precision(torch, calls)
             if self._device.type != "cpu":
                 self.steps.pause_s = PAUSE_ON_GPU_S
         totals.facts = {**totals.facts, **facts}
         totals.flops.problem = totals.flops.problem or self._flops_problem(calls)
 
-    def _flops_problem(self, calls: list[Call]) -> str | None:
+    def _recent_calls(self) -> list[CallKind]:
+        """Forget the calls of old steps, and return the rest, or else the calls in progress."""
+        oldest_step = self.steps.count - RECENT
+        self._calls = {call: step for call, step in self._calls.items() if step >= oldest_step}
+        calls = list(self._calls or self.steps.current.calls)
+        if not calls and self.latest_call:
+            call, _ = self.latest_call
+            return [call]
+        return calls
+
+    def _recent_optimizers(self) -> list[Any]:
+        """Forget the optimizers that have not stepped recently, and return those of the rest that are alive."""
+        oldest_step = self.steps.count - RECENT
+        self.optimizers = {key: (ref, step) for key, (ref, step) in self.optimizers.items() if step >= oldest_step}
+        return _alive(ref for ref, _ in self.optimizers.values())
+
+    def _is_compiled(self, modules: list[Any]) -> bool:
+        """Say whether torch.compile has made graphs for the current model, or it reuses an earlier model's."""
+        if self._graphs > self._graphs_of_earlier_models:
+            return True
+        return self._graphs > 0 and any(map(has_compiled_part, modules))
+
+    def _flops_problem(self, calls: list[CallKind]) -> str | None:
         """Return the reason why the observed products are not the model's arithmetic, if there is one."""
         work, facts = self.steps.totals.flops.latest, self.steps.totals.facts
         if work is None:
@@ -143,60 +188,79 @@ class Findings:
             )
         return next(filter(None, (call.model.problems.get(call.gradients) for call in calls)), None)
 
-    def _precision(self, torch: Any, calls: list[Call]) -> tuple[str | None, bool | None]:
+    def _precision(self, torch: Any, calls: list[CallKind]) -> tuple[str | None, bool | None]:
         """Return the precision of the observed products, or else of the layers, and whether autocast chose it."""
-        weights: Counter[tuple[str, bool]] = Counter()
-        for call in [call for call in calls if call.gradients] or calls:
-            weights.update(call.model.precisions.get(call.gradients, ()))
-        precision, autocast = weights.most_common(1)[0][0] if weights else (None, None)
+        precision, autocast = _precision_of_layers(calls)
         convolves = any(call.model.convolves for call in calls)
         work = self.steps.totals.flops.latest
         if work and work.precision and precision not in QUANTIZED.values():
-            if work.precision != precision:  # the layers do not show it: compiled code casts the weights
+            if work.precision != precision:  # compiled code casts the weights, which the layers do not show
+                # For the same reason, 16-bit products outside an autocast block leave the answer unknown.
                 autocast = (work.autocast or None) if work.precision in ("fp16", "bf16") else False
             precision, convolves = work.precision, work.mostly_convolves
-        if precision == "fp32" and "tf32" in self._facts:
-            allows_tf32 = runtime.convolves_in_tf32(torch, self._device) if convolves else self._facts["tf32"]
-            precision = "tf32" if allows_tf32 else precision
+        if precision == "fp32" and self._allows_tf32(torch, convolves):
+            precision = "tf32"
         return precision, autocast
 
+    def _allows_tf32(self, torch: Any, convolves: bool) -> bool:
+        """Say whether fp32 work runs in TF32. Convolutions and matrix products each have their own setting."""
+        if "tf32" not in self._facts:  # the device is not a CUDA GPU
+            return False
+        return runtime.convolves_in_tf32(torch, self._device) if convolves else bool(self._facts["tf32"])
+
     def read_memory(self, torch: Any) -> None:
-        """The job may reset torch's peaks, so the highest that was ever read is kept."""
+        """Update the memory peaks. The job may reset torch's own, so the highest ever read is kept."""
         for name, value in runtime.memory(torch, self._device).items():
             self._memory[name] = max(value, self._memory.get(name, 0))
 
     def report(self, ended: bool) -> dict[str, Any]:
+        """Return the facts and counts for the feed. Unknown values are left out."""
         steps, totals = self.steps, self.steps.totals
         facts = {"pid": os.getpid(), "fault": self.fault, **self._facts, **totals.facts, "model_number": totals.number}
         counts: dict[str, Any] = {**self._memory, "out_of_memory_errors": self.out_of_memory_errors, "ended": ended}
-        validating = steps.has_optimizer and not ended and monotonic() - (self._first_s or monotonic()) < VALIDATION_S
-        first = self._first_training_call()
-        if first:
-            facts.update(workload="train", batch_size=first.size, batch_shape=first.shape)
-        elif steps.training or steps.manual or not validating:
+        elapsed_s = monotonic() - self._first_survey_s if self._first_survey_s else 0
+        may_be_validating = steps.has_optimizer and not ended and elapsed_s < VALIDATION_S
+        first_batch = self._first_training_batch()
+        if first_batch:
+            facts.update(workload="train", batch_size=first_batch.size, batch_shape=first_batch.shape)
+        elif steps.training or steps.manual or not may_be_validating:
             facts.update(self._step_facts(totals))
             counts.update(_step_counts(totals))
-            facts["earlier_models"] = [
-                _known({**each.facts, "model_number": each.number, **self._step_facts(each), **_step_counts(each)})
-                for each in steps.models.earlier
-            ]
-        return {"facts": _known(facts), "counts": _known(counts)}
+            facts["earlier_models"] = [self._earlier_model_report(earlier) for earlier in steps.models.earlier]
+        return {"facts": _without_unknowns(facts), "counts": _without_unknowns(counts)}
 
-    def _first_training_call(self) -> Batch | None:
-        """Its batch, if the job has got that far and no further, as when it runs out of memory."""
+    def _earlier_model_report(self, totals: Totals) -> dict[str, Any]:
+        """Return the facts and counts of a model that the job has moved on from."""
+        facts = {**totals.facts, "model_number": totals.number, **self._step_facts(totals)}
+        return _without_unknowns({**facts, **_step_counts(totals)})
+
+    def _first_training_batch(self) -> Batch | None:
+        """Return the batch of the first training call if the job has got no further, or else None.
+
+        A job that runs out of memory at once then still reports its batch size.
+        """
         steps = self.steps
-        if self.attempt is None or steps.training or steps.manual or steps.last.learns or not steps.has_optimizer:
+        is_past_first_call = steps.training or steps.manual or steps.last.learns
+        if self.latest_call is None or is_past_first_call or not steps.has_optimizer:
             return None
-        call, batch = self.attempt
+        call, batch = self.latest_call
         return batch if call.gradients and call.training else None
 
     def _step_facts(self, totals: Totals) -> dict[str, Any]:
+        """Return the workload, batch size, loader settings and FLOPs of one model's steps."""
         steps = self.steps
-        facts: dict[str, Any] = {"workload": "train" if steps.training else "infer" if steps.last.forwards else None}
-        batches = list(totals.batches) or list(filter(None, (self.attempt or (None, None))[1:]))
-        facts["batch_size"] = size = _usual([batch.size for batch in batches]) or self.told_samples
+        facts: dict[str, Any] = {"workload": None}
+        if steps.training:
+            facts["workload"] = "train"
+        elif steps.last.forwards:
+            facts["workload"] = "infer"
+        batches = list(totals.batches)
+        if not batches and self.latest_call:
+            _, attempted_batch = self.latest_call
+            batches = [attempted_batch] if attempted_batch else []
+        facts["batch_size"] = size = _usual_value([batch.size for batch in batches]) or self.manual_samples
         facts["batch_shape"] = next((batch.shape for batch in reversed(batches) if batch.size == size), None)
-        facts["accumulation_steps"] = _usual(list(totals.accumulations))
+        facts["accumulation_steps"] = _usual_value(list(totals.accumulations))
         if totals.loader and (totals.sums.get("data_wait_s") or not totals.timed):
             facts.update(
                 {name: getattr(totals.loader, name) for name in ("workers", "pin_memory", "persistent_workers")}
@@ -205,21 +269,36 @@ class Findings:
         return facts
 
 
+def _precision_of_layers(calls: list[CallKind]) -> tuple[str | None, bool | None]:
+    """Return the precision in which most weights are multiplied, and whether autocast chose it.
+
+    Calls without gradients, such as a teacher model's, count only if there are no others.
+    """
+    weights: Counter[tuple[str, bool]] = Counter()
+    for call in [call for call in calls if call.gradients] or calls:
+        weights.update(call.model.precisions.get(call.gradients, ()))
+    return weights.most_common(1)[0][0] if weights else (None, None)
+
+
 def _step_counts(totals: Totals) -> dict[str, Any]:
-    # What was never seen to happen is unknown.
+    """Return a model's step counts and sums. A sum of 0 was never observed, so it is left out as unknown."""
     sums = {name: round(value, 6) for name, value in totals.sums.items() if value or name in ("paused_s", "timed_s")}
     return {"steps": totals.count, "timed_steps": totals.timed, **sums}
 
 
 def _alive(references: Iterable[Any]) -> list[Any]:
-    return [held for held in (reference() for reference in references) if held is not None]
+    """Return the targets of the weak references that are still alive."""
+    return [target for target in (reference() for reference in references) if target is not None]
 
 
-def _usual(values: list[int]) -> int | None:
-    """The largest of the common ones: an epoch's last batch is short, and can be every second one."""
+def _usual_value(values: list[int]) -> int | None:
+    """Return the largest of the values that occur at least half as often as the commonest.
+
+    The plain mode would not do: an epoch's last batch is short, and in a tiny dataset that is every second batch.
+    """
     tally = Counter(values)
     return max((value for value, times in tally.items() if 2 * times >= max(tally.values())), default=None)
 
 
-def _known(fields: dict[str, Any]) -> dict[str, Any]:
+def _without_unknowns(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}

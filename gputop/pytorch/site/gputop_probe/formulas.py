@@ -26,13 +26,15 @@ LOOKALIKE_NAMES = re.compile(r"prepack$|prepack_|unpack|reorder|flatten_weight|u
 ELEMENTWISE_NAMES = re.compile(r"norm|rope|rotary|glu|gelu|silu|relu|softmax|dropout|cross_entropy|reduce|gather|cache")
 
 
-class Counted(NamedTuple):
+class OperatorCount(NamedTuple):
+    """The FLOPs of one call of an operator, and what it multiplied."""
+
     flops: int
     kind: Kind
     factors: Sequence[Any]  # the tensors that were multiplied; the first has the product's precision
 
 
-def _matrix_product(first: int, args: Sequence[Any], result: Any) -> Counted:
+def _matrix_product(first: int, args: Sequence[Any], result: Any) -> OperatorCount:
     """Count a product whose two factors are the arguments from position `first` on."""
     left, right = args[first : first + 2]
     rows_times_depth = prod(left.shape[-2:])
@@ -40,46 +42,58 @@ def _matrix_product(first: int, args: Sequence[Any], result: Any) -> Counted:
     batches = left.shape[0] if left.ndim == right.ndim == 3 else 1
     # Attention that is written out by hand is a batched product. One of depth 1 only makes a table of positions.
     is_batched = left.ndim == right.ndim == 3 and left.shape[-1] > 1
-    return Counted(2 * batches * rows_times_depth * columns, "attention" if is_batched else "matrix", (left, right))
+    return OperatorCount(
+        2 * batches * rows_times_depth * columns, "attention" if is_batched else "matrix", (left, right)
+    )
 
 
 def _convolution_flops(image: Any, weight: Any, output: Any, transposed: bool) -> int:
+    """Return a convolution's forward FLOPs: each output element, or input if transposed, meets one filter."""
     return int(2 * (image if transposed else output).numel() * prod(weight.shape[1:]))
 
 
-def _convolution(args: Sequence[Any], result: Any) -> Counted:
+def _convolution(args: Sequence[Any], result: Any) -> OperatorCount:
+    """Count `aten::convolution` from its positional arguments."""
     image, weight, transposed = args[0], args[1], args[6]
-    return Counted(_convolution_flops(image, weight, result, transposed), "convolution", (image, weight))
+    return OperatorCount(_convolution_flops(image, weight, result, transposed), "convolution", (image, weight))
 
 
-def _convolution_backward(args: Sequence[Any], result: Any) -> Counted:
-    """The gradients of the image and of the weight each cost as much as the forward pass, if they are asked for."""
-    output_gradient, image, weight, transposed, asked_for = args[0], args[1], args[2], args[7], args[10]
-    flops = sum(asked_for[:2]) * _convolution_flops(image, weight, output_gradient, transposed)
-    return Counted(flops, "convolution", (image, weight))
+def _convolution_backward(args: Sequence[Any], result: Any) -> OperatorCount:
+    """Count `aten::convolution_backward`.
+
+    The image's gradient and the weight's each cost one forward pass, if `output_mask` asks for them.
+    """
+    output_gradient, image, weight, transposed, output_mask = args[0], args[1], args[2], args[7], args[10]
+    flops = sum(output_mask[:2]) * _convolution_flops(image, weight, output_gradient, transposed)
+    return OperatorCount(flops, "convolution", (image, weight))
 
 
-def _attention(args: Sequence[Any], result: Any) -> Counted:
+def _attention(args: Sequence[Any], result: Any) -> OperatorCount:
+    """Count fused attention: each query-key pair takes one dot product, and weights one value."""
     query, key, value = args[:3]
     pairs = prod(query.shape[:-1]) * key.shape[-2]
-    return Counted(2 * pairs * (query.shape[-1] + value.shape[-1]), "attention", (query, key, value))
+    return OperatorCount(2 * pairs * (query.shape[-1] + value.shape[-1]), "attention", (query, key, value))
 
 
-def _attention_backward(args: Sequence[Any], result: Any) -> Counted:
-    """The scores that a fused kernel computes again are left out, like any other recomputation."""
+def _attention_backward(args: Sequence[Any], result: Any) -> OperatorCount:
+    """Count fused attention's backward pass as twice the forward one, leaving out the recomputed scores."""
     forward = _attention(args[1:], result)
     return forward._replace(flops=2 * forward.flops)
 
 
-def _recurrent(args: Sequence[Any], result: Any) -> Counted:
-    """cuDNN takes the weights of all layers in one list, and oneDNN takes one layer's two matrices one by one."""
+def _recurrent(args: Sequence[Any], result: Any) -> OperatorCount:
+    """Count a fused recurrent layer: each time step of each sample is multiplied by every weight matrix.
+
+    cuDNN takes the weights of all layers in one list, and oneDNN takes one layer's two matrices as two arguments.
+    """
     sequence = args[0]
     weights = [weight for weight in (args[1] if isinstance(args[1], list) else args[1:3]) if weight.ndim == 2]
     flops = 2 * prod(sequence.shape[:-1]) * sum(weight.numel() for weight in weights)
-    return Counted(flops, "matrix", (sequence, *weights))
+    return OperatorCount(flops, "matrix", (sequence, *weights))
 
 
-def _recurrent_backward(args: Sequence[Any], result: Any) -> Counted:
+def _recurrent_backward(args: Sequence[Any], result: Any) -> OperatorCount:
+    """Count a recurrent backward pass as twice the forward one, less the input's gradient if it needs none."""
     forward = _recurrent(args, result)
     sequence, input_weight = forward.factors[:2]
     unneeded = 0 if sequence.requires_grad else 2 * prod(sequence.shape[:-1]) * input_weight.numel()
@@ -99,7 +113,7 @@ _FUSED_ATTENTION = [
     )
 ]
 _RECURRENT = ["mkldnn_rnn_layer", "_cudnn_rnn", "miopen_rnn"]
-_ATEN_FORMULAS: dict[str, Callable[..., Counted]] = {
+_ATEN_FORMULAS: dict[str, Callable[..., OperatorCount]] = {
     **dict.fromkeys(_PRODUCTS.split(), partial(_matrix_product, 0)),
     **dict.fromkeys(_PRODUCTS_AFTER_A_BIAS.split(), partial(_matrix_product, 1)),
     **dict.fromkeys(("convolution", "_convolution"), _convolution),
@@ -113,7 +127,7 @@ FORMULAS = {f"aten::{name}": formula for name, formula in _ATEN_FORMULAS.items()
 
 
 def may_multiply(operator: str) -> bool:
-    """Say whether an operator may multiply matrices. One of another library may, unless its name says otherwise."""
+    """Say whether an operator may multiply matrices. An unknown library's may, unless its name says otherwise."""
     if operator in FORMULAS:
         return True
     namespace, _, name = operator.partition("::")

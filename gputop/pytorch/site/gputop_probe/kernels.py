@@ -16,24 +16,29 @@ from threading import get_ident
 from typing import Any
 
 from . import runtime
-from .hooks import hide_frames
 
 KEY = "BackendSelect"
 OLDEST_TORCH = "2.4"  # before it, a kernel written in Python cannot pass the call on
 
 
 def can_install(torch: Any) -> bool:
+    """Say whether this torch lets a Python kernel pass a call on to the device's kernel."""
     return hasattr(getattr(torch._C, "_DispatchOperatorHandle", None), "redispatch_boxed")
 
 
 class Kernels:
+    """A set of Python kernels that intercept operators, and that can be installed and removed repeatedly."""
+
     def __init__(self, torch: Any, around: Callable[..., Any]) -> None:
-        """`around(operator, run, args)` is called in place of each operator, and returns `run()`."""
+        """Install nothing yet.
+
+        `around(operator, run, args)` will be called for each operator, and must return `run()`.
+        """
         self._torch, self._around = torch, around
         self._libraries: list[Any] = []
         self._overloads: list[str] = []
         self._callers: set[int] = set()  # the threads that have come through a kernel, other than autograd's
-        self._removed: list[Any] = []
+        self._removed: list[Any] = []  # references that keep the removed kernels alive
 
     def install(self, overloads: Iterable[str]) -> None:
         """Register a kernel for each overload, such as `aten::mm.out`, that has none for the key yet."""
@@ -51,7 +56,7 @@ class Kernels:
         if not self._libraries:
             return
         # A thread may be waiting for the GIL on its way into a kernel, and must not find that kernel freed. From torch
-        # 2.9 on, a reference keeps it. Before that, the thread is let in first, which makes it known.
+        # 2.9 on, a reference keeps it alive. Before that, a short sleep lets the thread in, so it shows in _callers.
         reference_to = getattr(self._torch._C, "_dispatch_get_computed_kernel_for_dispatch_key", None)
         if reference_to is None:
             time.sleep(0.001)
@@ -67,17 +72,23 @@ class Kernels:
             self._libraries.pop().reset()
 
     def _is_free(self, overload: str) -> bool:
+        """Say whether the overload exists and has no BackendSelect kernel yet."""
         try:
             return not self._torch._C._dispatch_has_kernel_for_dispatch_key(overload, KEY)
         except RuntimeError:  # the job has deleted an operator of its own
             return False
 
     def _kernel(self, overload: str) -> Callable[..., Any]:
+        """Return a kernel for one overload, which hands `around` a function that runs the real operator."""
         torch, handle = self._torch, None
         operator, _, variant = overload.partition(".")
         key = torch._C.DispatchKey.BackendSelect
 
         def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+            """Note the calling thread, and pass the call to `around`.
+
+            The operator's handle is looked up on first use.
+            """
             nonlocal handle
             if handle is None:
                 handle = torch._C._dispatch_find_schema_or_throw(operator, variant)
@@ -86,7 +97,7 @@ class Kernels:
             try:
                 return self._around(operator, lambda: handle.redispatch_boxed(keys.remove(key), *args, **kwargs), args)
             except BaseException as error:
-                hide_frames(error)
+                runtime.hide_frames(error)
                 raise
 
         return kernel

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from . import runtime
-from .attributes import children, is_a, own_parameters, stored, submodules
+from .attributes import children, instance_dict, is_instance, own_parameters, submodules
 from .batches import main_tensor
 from .models import QUANTIZED, precision_name
-
-if TYPE_CHECKING:
-    from .products import ProductObserver
+from .products import ProductObserver
 
 # The weights of these layers are looked up or multiplied element by element.
 NO_PRODUCT_CLASSES = re.compile(r"Embed|Norm|Pos(ition|Enc|Emb)")
@@ -21,7 +19,7 @@ WEIGHT_NAMES = re.compile(r"weight|kernel|^w\d*$", re.IGNORECASE)
 QUERY_PROJECTION_NAMES = re.compile(r"\w*qkv\w*|(w|w_|to_)?q(_proj|_lin)?|query(_key_value)?|c_attn", re.IGNORECASE)
 
 
-class Entry(NamedTuple):
+class LayerEntry(NamedTuple):
     """The running totals as a layer is entered."""
 
     layers: int
@@ -29,53 +27,70 @@ class Entry(NamedTuple):
     attention_products: int
 
 
-class Look:
+class LayerInspection:
+    """An inspection of one call of a model, which is told as each layer is entered and left."""
+
     def __init__(self, torch: Any, observer: ProductObserver, module: Any, inputs: Any) -> None:
+        """Begin to inspect a call of the model `module`, which counts as the first layer entered."""
         self.sequence_first: bool | None = None
         self.problem: str | None = None  # why the operators do not show all of the model's arithmetic
-        self._torch, self._observer, self._layers = torch, observer, 0
-        self._observed = observer.on
+        self._torch, self._observer, self._layers_entered = torch, observer, 0
+        self._began_observed = observer.on
         # The weights of the layers that were seen, by their precision and whether autocast chose it.
         self._weights: Counter[tuple[str, bool]] = Counter()
-        found = main_tensor(inputs, torch.Tensor)
-        self._shape = None if found is None else torch.Tensor.size(found)[:2]
+        tensor = main_tensor(inputs, torch.Tensor)
+        self._input_shape = None if tensor is None else torch.Tensor.size(tensor)[:2]
         self.model_entry = self.enter(module, inputs)
 
-    def enter(self, module: Any, inputs: Any) -> Entry:
-        batch_first = stored(module).get("batch_first")
-        if batch_first is not None and self.sequence_first is None:
-            found = main_tensor(inputs, self._torch.Tensor)
-            shape: Any = () if found is None else self._torch.Tensor.size(found)
-            if len(shape) == 3:
-                same = shape[:2] == self._shape and shape[0] != shape[1]
-                self.sequence_first = same and not batch_first
-        self._layers += 1
-        return Entry(self._layers, self._observer.noted, self._observer.noted_attention)
+    def enter(self, module: Any, inputs: Any) -> LayerEntry:
+        """Note that a layer is entered, and return the running totals to pass to `leave`.
 
-    def leave(self, module: Any, entry: Entry, output: Any) -> None:
-        """A layer's output has the precision that it computed in, however its weights got there."""
-        found = main_tensor(output, self._torch.Tensor)
-        is_leaf_output = found is not None and found.is_floating_point() and entry.layers == self._layers
-        self._weigh(module, found.dtype if is_leaf_output else None, self._weights)
-        if self._observed and self._observer.on and not self.problem:
+        The first layer with a `batch_first` setting shows whether the model's input has the sequence first.
+        """
+        batch_first = instance_dict(module).get("batch_first")
+        if batch_first is not None and self.sequence_first is None:
+            tensor = main_tensor(inputs, self._torch.Tensor)
+            shape: Any = () if tensor is None else self._torch.Tensor.size(tensor)
+            if len(shape) == 3:
+                # The layer tells the layout of the model's input only if it gets the same two, unequal, dimensions.
+                shows_input_layout = shape[:2] == self._input_shape and shape[0] != shape[1]
+                self.sequence_first = shows_input_layout and not batch_first
+        self._layers_entered += 1
+        return LayerEntry(self._layers_entered, self._observer.product_count, self._observer.attention_count)
+
+    def leave(self, module: Any, entry: LayerEntry, output: Any) -> None:
+        """Count the layer's weights by precision, and check that its products were observed.
+
+        The output of a layer that called no other shows the precision that it computed in, whatever its weights are
+        stored in.
+        """
+        tensor = main_tensor(output, self._torch.Tensor)
+        is_leaf_output = tensor is not None and tensor.is_floating_point() and entry.layers == self._layers_entered
+        self._count_weights(module, tensor.dtype if is_leaf_output else None, self._weights)
+        if self._began_observed and self._observer.on and not self.problem:
             self.problem = self._unseen_arithmetic(module, entry)
 
     def precisions(self, model: Any) -> Counter[tuple[str, bool]]:
         """Return the number of weights that are multiplied in each precision, or nothing if that is unknown."""
         every_layer: Counter[tuple[str, bool]] = Counter()
-        for part in submodules(model):
-            self._weigh(part, None, every_layer)
-        if 2 * sum(self._weights.values()) >= sum(every_layer.values()):
+        for layer in submodules(model):
+            self._count_weights(layer, None, every_layer)
+        if 2 * sum(self._weights.values()) >= sum(
+            every_layer.values()
+        ):  # at least half of the weights were seen in use
             return self._weights
         if not runtime.has_compiled():  # the other layers are fused, scripted or unused
             return self._weights or every_layer
         # Compiled code may cast fp32 weights to anything.
         return Counter() if ("fp32", False) in every_layer else every_layer
 
-    def _weigh(self, module: Any, dtype: Any, weights: Counter[tuple[str, bool]]) -> None:
-        """Add the layer's own weights. Without the `dtype` of its output, they count as autocast would cast them."""
-        if "_packed_params" in children(module):
-            state = stored(module)
+    def _count_weights(self, module: Any, dtype: Any, weights: Counter[tuple[str, bool]]) -> None:
+        """Add the layer's own matrix elements to `weights`, by precision and by whether autocast chose it.
+
+        The precision is the quantized type, or else autocast's, or else the output's `dtype`, or else the weight's own.
+        """
+        if "_packed_params" in children(module):  # a layer quantized by torch.ao
+            state = instance_dict(module)
             weights["int8", False] += state.get("in_features", 1) * state.get("out_features", 1)
         for weight in self._matrices(module).values():
             cast = None if weight.dtype == self._torch.float64 else runtime.autocast_dtype(self._torch, weight.device)
@@ -83,29 +98,36 @@ class Look:
             weights[name, cast is not None] += weight.numel()
 
     def _matrices(self, module: Any) -> dict[str, Any]:
-        """Return the layer's own weights that belong in a product. The first FSDP keeps them as plain attributes."""
-        weights = own_parameters(module) or {"weight": stored(module).get("weight")}
-        matrices = {name: each for name, each in weights.items() if is_a(each, self._torch.Tensor) and each.ndim > 1}
-        if matrices and any(NO_PRODUCT_CLASSES.search(kind.__name__) for kind in type(module).__mro__):
+        """Return the layer's own weights that belong in a matrix product. FSDP 1 keeps them as plain attributes."""
+        weights = own_parameters(module) or {"weight": instance_dict(module).get("weight")}
+        matrices = {
+            name: weight
+            for name, weight in weights.items()
+            if is_instance(weight, self._torch.Tensor) and weight.ndim > 1
+        }
+        if matrices and any(NO_PRODUCT_CLASSES.search(cls.__name__) for cls in type(module).__mro__):
             return {}
         return matrices
 
-    def _unseen_arithmetic(self, module: Any, entry: Entry) -> str | None:
+    def _unseen_arithmetic(self, module: Any, entry: LayerEntry) -> str | None:
         """Return a reason if the layer has run without the products that its weights or its attention call for."""
-        products = self._observer.noted - entry.products
-        attention_products = self._observer.noted_attention - entry.attention_products
-        is_compiled = entry.layers == self._layers and bool(children(module)) and runtime.has_compiled()
-        parts = list(submodules(module)) if is_compiled else [module]
+        products = self._observer.product_count - entry.products
+        attention_products = self._observer.attention_count - entry.attention_products
+        # A compiled module has children but calls none of them, so it answers for all their weights.
+        called_no_layer = entry.layers == self._layers_entered
+        is_compiled = called_no_layer and bool(children(module)) and runtime.has_compiled()
+        layers = list(submodules(module)) if is_compiled else [module]
         name = type(module).__name__
-        has_weights = any(_must_be_multiplied(*named) for part in parts for named in self._matrices(part).items())
-        if has_weights and products == (attention_products if is_compiled else 0):
+        has_weights = any(_must_be_multiplied(*named) for layer in layers for named in self._matrices(layer).items())
+        weight_products = products - attention_products if is_compiled else products
+        if has_weights and not weight_products:
             return f"{name} multiplies its weights in a kernel that gputop cannot see"
-        has_attention = any(QUERY_PROJECTION_NAMES.fullmatch(child) for part in parts for child in children(part))
+        has_attention = any(QUERY_PROJECTION_NAMES.fullmatch(child) for layer in layers for child in children(layer))
         if has_attention and products and not attention_products:
             return f"{name} computes attention in a kernel that gputop cannot see"
         return None
 
 
 def _must_be_multiplied(name: str, weight: Any) -> bool:
-    """A table of positions has another name, and a scale for each channel has only one dimension of any size."""
+    """Say whether a parameter is a weight matrix, as opposed to a position table or a per-channel scale."""
     return bool(WEIGHT_NAMES.search(name)) and sum(size > 1 for size in weight.shape) > 1

@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 from . import runtime
 from .formulas import FORMULAS, Kind, may_multiply
-from .hooks import PLACE
 from .kernels import Kernels
 from .models import precision_name
+from .thread_state import THREAD
 
 MAX_PRODUCTS = 200_000  # in one step; noting them takes about two seconds
 
@@ -19,6 +19,8 @@ Phase = Literal["forward", "backward", "compiled backward", "recomputed"]
 
 
 class Product(NamedTuple):
+    """One observed call of an operator that multiplies matrices."""
+
     time_s: float
     operator: str
     flops: int = 0
@@ -30,14 +32,16 @@ class Product(NamedTuple):
 
 
 class ProductObserver:
+    """Intercepts torch's operators while it is on, and collects a Product for each call that multiplies matrices."""
+
     def __init__(self, torch: Any) -> None:
         self.on = self.is_thorough = False
-        self.noted = 0  # products, ever
-        self.noted_attention = 0
-        self.noted_in_step = 0
+        self.product_count = 0  # since the process began
+        self.attention_count = 0
+        self.step_product_count = 0
         self._torch = torch
-        self._kernels = Kernels(torch, self._around)
-        self._with_formulas: list[str] = []  # overloads
+        self._kernels = Kernels(torch, self._run_and_note)
+        self._overloads_with_formulas: list[str] = []  # found at the first start
         self._products: list[Product] = []
 
     def start(self, thoroughly: bool) -> None:
@@ -45,53 +49,56 @@ class ProductObserver:
 
         The others take several milliseconds to find and to register, and the job may define more at any time.
         """
-        overloads = self._with_formulas
+        overloads = self._overloads_with_formulas
         if thoroughly or not overloads:
             overloads = _overloads_to_observe(self._torch)
         self._kernels.install(overloads)
-        if not self._with_formulas:
-            self._try_out()
-            self._with_formulas = [name for name in overloads if name.partition(".")[0] in FORMULAS]
+        if not self._overloads_with_formulas:
+            self._test_kernels()
+            self._overloads_with_formulas = [name for name in overloads if name.partition(".")[0] in FORMULAS]
         if not self.on:
-            self._products, self.noted_in_step = [], 0
-        self.on = PLACE.takes_steps = True
+            self._products, self.step_product_count = [], 0
+        self.on = THREAD.takes_steps = True
         self.is_thorough = thoroughly
 
     def stop(self) -> None:
+        """Stop observing, and drop the products that were not taken."""
         self.on, self.is_thorough, self._products = False, False, []
         self._kernels.remove()
 
     def take(self) -> list[Product] | None:
         """Return the products since the last call, or None if they were not observed."""
         products, self._products = self._products, []
-        return products if self.on and self.noted_in_step <= MAX_PRODUCTS else None
+        return products if self.on and self.step_product_count <= MAX_PRODUCTS else None
 
     def discard_since(self, time_s: float) -> None:
         """Forget the latest products, which were a data loader's or an optimizer's and not the model's."""
         while self._products and self._products[-1].time_s >= time_s:
             self._products.pop()
 
-    def _try_out(self) -> None:
+    def _test_kernels(self) -> None:
         """Multiply two numbers, so that a torch on which the kernels fail raises here and not in the job."""
         with self._torch._C._DisableTorchDispatch():
             one = self._torch.ones(1, 1, device="cpu")
             one.mm(one)
 
-    def _around(self, operator: str, run: Callable[[], Any], args: Sequence[Any]) -> Any:
-        is_the_steps = PLACE.takes_steps or runtime.in_backward(self._torch)
-        if not self.on or not is_the_steps or PLACE.in_product or runtime.is_compiling():
+    def _run_and_note(self, operator: str, run: Callable[[], Any], args: Sequence[Any]) -> Any:
+        """Run an intercepted operator and return its result. Note it as a product if it is part of a step."""
+        belongs_to_step = THREAD.takes_steps or runtime.in_backward(self._torch)
+        is_wanted = self.on and belongs_to_step and not THREAD.in_product
+        if not is_wanted or runtime.is_compiling():
             return run()
         if operator not in FORMULAS:
-            noted = self.noted
+            count_before = self.product_count
             result = run()
-            if self.noted == noted:  # otherwise it is made of other operators, which have been counted
+            if self.product_count == count_before:  # otherwise it is made of other operators, which have been counted
                 self._note(_uncounted(operator, "whose arithmetic gputop cannot count"))
             return result
-        PLACE.in_product = True  # the products that it is made of are not counted again
+        THREAD.in_product = True  # the products that it is made of are not counted again
         try:
             result = run()
         finally:
-            PLACE.in_product = False
+            THREAD.in_product = False
         try:
             with self._torch._C.DisableTorchFunction():
                 if not args[0].is_meta:  # on such tensors the job only works out shapes
@@ -103,6 +110,7 @@ class ProductObserver:
         return result
 
     def _count(self, operator: str, args: Sequence[Any], result: Any) -> Product:
+        """Return the Product for a call of an operator that has a FLOP formula."""
         torch = self._torch
         flops, kind, factors = FORMULAS[operator](args, result)
         precision = precision_name(factors[0].dtype)
@@ -112,14 +120,17 @@ class ProductObserver:
         return Product(perf_counter(), operator, flops, kind, _phase(torch), precision, autocast)
 
     def _note(self, product: Product) -> None:
-        self.noted += 1
-        self.noted_attention += product.kind == "attention"
-        self.noted_in_step += 1
-        if self.noted_in_step <= MAX_PRODUCTS:
+        """Count a product, and keep it unless the step already has too many."""
+        self.product_count += 1
+        if product.kind == "attention":
+            self.attention_count += 1
+        self.step_product_count += 1
+        if self.step_product_count <= MAX_PRODUCTS:
             self._products.append(product)
 
 
 def _uncounted(operator: str, why: str) -> Product:
+    """Return a Product whose FLOPs are unknown. `why` completes the sentence "the step runs <operator>, ..."."""
     return Product(perf_counter(), operator, problem=f"the step runs {operator}, {why}")
 
 
@@ -131,7 +142,7 @@ def _overloads_to_observe(torch: Any) -> list[str]:
 
 
 def _phase(torch: Any) -> Phase:
-    """Tell a gradient's product from one that checkpointing computes again during the backward pass."""
+    """Return the phase that the running operator is in. "recomputed" is forward work that checkpointing repeats."""
     if not runtime.in_backward(torch):
         return "forward"
     runs_as_forward = torch.is_grad_enabled() or runtime.in_autograd_function(torch)

@@ -1,4 +1,4 @@
-"""Hears from the hooks, and keeps what a report needs. A fault in here never reaches the job."""
+"""Receives events from the hooks, and keeps what a report needs. A fault in here never reaches the job."""
 
 from __future__ import annotations
 
@@ -13,38 +13,47 @@ from collections.abc import Callable
 from time import perf_counter, process_time
 from typing import Any, NamedTuple
 
-from . import complain, hooks, runtime
-from .attributes import is_training, stored
+from . import print_fault, runtime
+from .attributes import instance_dict, is_training
 from .batches import Batch, batch_of
 from .feed import Feed
 from .findings import Findings
-from .flops import Flops
-from .hooks import PLACE, QUIET
+from .flops import FlopEstimator
 from .kernels import OLDEST_TORCH, can_install
-from .layers import Entry, Look
-from .models import Model, has_weights, is_redirected, owner_of
+from .layers import LayerEntry, LayerInspection
+from .models import Model, has_weights, is_lightning_wrapper, owner_of
 from .products import MAX_PRODUCTS, ProductObserver
-from .spans import Call
+from .spans import CallKind
+from .thread_state import IN_TIMED_CALL, THREAD
 from .totals import WARM_UP_STEPS, Loader
 
-MAX_QUEUED = 4096  # beyond this the job's thread works the queue off: the reporting one may be stuck on a disk
+LAST_LOCK_WAIT_S = 0.5  # the final report waits this long for the lock, and is then made without it
+MAX_QUEUED = 4096  # beyond this the job's thread drains the queue, since the feed's may be stuck on a disk
 
 
-class Entered(NamedTuple):
-    call: Call
+class ActiveCall(NamedTuple):
+    """A call of a model that has begun: its kind, its batch, and its inspection if it gets one."""
+
+    call: CallKind
     batch: Batch | None
-    look: Look | None
+    inspection: LayerInspection | None
 
 
 def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a Watcher method safe to call from the job.
+
+    The method runs only while the probe is on, under the lock, and after the queued events. If it raises, the probe
+    turns itself off and the call returns None.
+    """
+
     @functools.wraps(method)
     def guarded(self: Watcher, *args: Any) -> Any:
         if self.on:
             try:
                 # A tensor subclass or a function mode of the job's would be called for each attribute that is read.
                 with self._lock, self.torch._C.DisableTorchFunction() if self.torch else contextlib.nullcontext():
-                    self._work_off()
-                    self.found.steps.cpu_s = process_time()
+                    self._drain_queue()
+                    self.findings.steps.cpu_s = process_time()
                     return method(self, *args)
             except Exception as error:
                 if runtime.is_from_signal_handler(error):
@@ -56,55 +65,70 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Watcher:
-    def __init__(self) -> None:
+    """The probe's state in one process. The hooks report each event to it, and the feed asks it for reports."""
+
+    def __init__(self, install_hooks: Callable[[Any, Watcher], None]) -> None:
+        """`install_hooks(torch, watcher)` is called once, when the probe is on and torch has been imported."""
+        self._install_hooks = install_hooks
         self.on = False
         self.torch: Any = None
         self._folder: str | None = None
         self._observer, self._can_observe = ProductObserver(None), False
-        self._forget()
+        self._reset()
 
-    def _forget(self) -> None:
-        """A forked child starts afresh too: it may be a rank."""
+    def _reset(self) -> None:
+        """Discard all that was observed.
+
+        This also runs in a forked child, which may be a rank with steps of its own.
+        """
         self._lock = threading.RLock()
-        self.found = Findings()
+        self.findings = Findings()
         self._feed: Feed | None = None
         self._models: dict[int, Model] = {}
-        self._thread: int | None = None  # that runs the steps
+        self._stepping_thread: int | None = None
         self._stepped_in_backward = False
         self._queue: deque[tuple[Any, ...]] = deque()  # the CPU time if it matters, a method of Steps, its arguments
-        self._loader: Loader | None = None  # the last, if its batches need not be looked into
-        self._settled = self._survey_due = False
+        self._loader: Loader | None = None  # the latest loader, if the fast path may queue its batches
+        self._is_steady = False  # the job is in a steady state, so the fast path may queue events
+        self._survey_due = False
         self._max_queued = MAX_QUEUED
         self._observed_step = 0
         self._observer.stop()
 
     def start(self, folder: str) -> None:
+        """Start observing, with reports going to `folder`.
+
+        The first start also arranges a last report at exit, even through `os._exit`.
+        """
         if self._folder is None:
             atexit.register(self.stop)
-            os.register_at_fork(after_in_child=self._forget)
-            leave = os._exit
+            os.register_at_fork(after_in_child=self._reset)
+            original_exit = os._exit
 
-            @functools.wraps(leave)
-            def report_and_leave(status: int) -> None:
+            @functools.wraps(original_exit)
+            def report_and_exit(status: int) -> None:
+                """Stand in for `os._exit`, which skips `atexit`: write the final report, then exit."""
                 try:
                     self.stop()
                 finally:
-                    leave(status)
+                    original_exit(status)
 
-            os._exit = report_and_leave  # type: ignore[assignment]
+            os._exit = report_and_exit  # type: ignore[assignment]
         self._folder = os.path.abspath(folder)
-        self._forget()
+        self._reset()
         self.on = True
         self.attach()
 
     @_guarded
     def attach(self) -> None:
+        """Install the hooks, once, if torch has been imported."""
         if self.torch is None and "torch" in sys.modules:
             self.torch = sys.modules["torch"]
-            hooks.install(self.torch, self)
+            self._install_hooks(self.torch, self)
             self._observer, self._can_observe = ProductObserver(self.torch), can_install(self.torch)
 
     def stop(self) -> None:
+        """Stop observing, and write the final report."""
         self._finish()
         feed, self._feed = self._feed, None
         self._switch_off()
@@ -113,42 +137,53 @@ class Watcher:
 
     @_guarded
     def _finish(self) -> None:
-        error = getattr(sys, "last_value", None)  # that ended the process
+        """Record the error that ended the process, if any, and the last step, ready for the final report."""
+        error = getattr(sys, "last_value", None)
         if error is not None:
-            self.raised(error)
-        self.found.steps.finish()
+            self.record_error(error)
+        self.findings.steps.finish()
         if self._feed:
-            self._tell_now()
+            self._report_now()
 
     def _switch_off(self) -> None:
+        """Stop observing, without ever raising."""
         self.on = False
         with contextlib.suppress(Exception):
             self._observer.stop()
 
     def _fail(self, error: Exception) -> None:
+        """Turn the probe off after a fault of its own, and report the fault on stderr and in the feed."""
         if self.on:
             self._switch_off()
-            self.found.fault = complain(error)
+            self.findings.fault = print_fault(error)
             with contextlib.suppress(Exception):
-                self._open()
+                self._start_feed()
 
-    def _open(self) -> None:
-        """There is something to tell."""
+    def _start_feed(self) -> None:
+        """Start the feed if it is not running.
+
+        In a loader's worker, which must not report, turn the probe off instead.
+        """
         if self._feed is None and self._folder:
             if self.torch is not None and self.torch.utils.data.get_worker_info() is not None:
                 self._switch_off()
             else:
-                self._feed = Feed(self._folder, functools.partial(self._report, self.found, self._lock))
+                self._feed = Feed(self._folder, functools.partial(self._report, self.findings, self._lock))
 
-    def _report(self, found: Findings, lock: Any, ended: bool) -> dict[str, Any] | None:
+    def _report(self, findings: Findings, lock: Any, ended: bool) -> dict[str, Any] | None:
+        """Return the report for the feed's thread, or None if memory is short.
+
+        If making it fails, the report holds only the fault. `findings` and `lock` are those from when the feed started,
+        since a restart replaces the watcher's own.
+        """
         try:
-            found.read_memory(self.torch)
+            findings.read_memory(self.torch)
             # At the very end, the lock may be with a thread that will never run again.
-            locked = lock.acquire(timeout=0.5 if ended else -1)
+            locked = lock.acquire(timeout=LAST_LOCK_WAIT_S if ended else -1)
             try:
-                if found is self.found and not found.fault:
-                    self._work_off()
-                return found.report(ended)
+                if findings is self.findings and not findings.fault:
+                    self._drain_queue()
+                return findings.report(ended)
             finally:
                 if locked:
                     lock.release()
@@ -156,116 +191,129 @@ class Watcher:
             return None
         except Exception as error:
             self.on = self._observer.on = False  # only the job's thread may remove the kernels
-            found.fault = found.fault or complain(error)
-            return {"facts": {"pid": os.getpid(), "fault": found.fault}, "counts": {"ended": ended}}
+            findings.fault = findings.fault or print_fault(error)
+            return {"facts": {"pid": os.getpid(), "fault": findings.fault}, "counts": {"ended": ended}}
 
-    def _work_off(self) -> None:
-        queue, found, steps = self._queue, self.found, self.found.steps
+    def _drain_queue(self) -> None:
+        """Apply the events that the fast path has queued, and set how many it may queue next."""
+        queue, findings, steps = self._queue, self.findings, self.findings.steps
         for _ in range(len(queue)):
             if not queue:  # a signal's handler has done the rest
                 break
             cpu_s, method, *arguments = queue.popleft()
-            steps.cpu_s, last = cpu_s or steps.cpu_s, steps.last
+            steps.cpu_s, last_step = cpu_s or steps.cpu_s, steps.last
             method(*arguments)
-            if steps.last is not last and found.is_due():  # which only the job's thread can do
-                self._settled, self._survey_due = False, True
-        # The job's thread is to be back here in time for the next step whose products are to be observed.
+            if steps.last is not last_step and findings.advance():  # only the job's thread may survey, on the slow path
+                self._is_steady, self._survey_due = False, True
+        # The job's thread must return to the slow path in time for the next step that is to be observed.
         self._max_queued = min(steps.totals.flops.steps_until_observing * steps.activities_per_step, MAX_QUEUED)
 
     def _survey(self) -> None:
+        """Update the facts about the models, and empty the fast path's caches so that each is inspected again."""
         self._survey_due = False
-        self.found.survey(self.torch)
+        self.findings.survey(self.torch)
         for model in list(self._models.values()):
-            model.routine.clear()
+            model.cached_calls.clear()
 
-    def _progressed(self) -> None:
-        steps = self.found.steps
-        # Within a training step there may be no gradients yet, and sharded weights are gathered.
-        if self.found.is_due() or (self._survey_due and (steps.between_steps or not steps.training)):
+    def _after_event(self) -> None:
+        """After an event, survey if due, start or stop observing products, and allow or forbid the fast path."""
+        steps = self.findings.steps
+        # A postponed survey waits for the end of a training step: within one there may be no gradients yet, and
+        # sharded weights are gathered.
+        if self.findings.advance() or (self._survey_due and (steps.between_steps or not steps.training)):
             self._survey()
-            self._open()
+            self._start_feed()
             if self._feed and steps.count == 1:
-                self._feed.hurry()
+                self._feed.write_soon()
         self._steer_observer()
-        self._settled = steps.count >= WARM_UP_STEPS and not self._survey_due and not self._observer.on
+        self._is_steady = steps.count >= WARM_UP_STEPS and not self._survey_due and not self._observer.on
 
     def _steer_observer(self) -> None:
         """Observe products while the count of FLOPs needs it, but not in the first step, which compiles the model."""
-        steps, observer = self.found.steps, self._observer
+        steps, observer = self.findings.steps, self._observer
         flops = steps.totals.flops
         if not self._can_observe:
             flops.problem = f"counting them needs PyTorch {OLDEST_TORCH} or later"
-        if steps.count != self._observed_step:
-            self._observed_step, observer.noted_in_step = steps.count, 0
-        elif observer.noted_in_step > MAX_PRODUCTS:
-            flops.observed_too_many(observer.noted_in_step)
-            observer.noted_in_step = 0
+        if steps.count != self._observed_step:  # a new step has begun
+            self._observed_step, observer.step_product_count = steps.count, 0
+        elif observer.step_product_count > MAX_PRODUCTS:
+            flops.observed_too_many(observer.step_product_count)
+            observer.step_product_count = 0
         # In inference the first step is known to have ended only once the second has run.
         has_run_once = steps.count > 0 or (steps.current.forwards > 0 and not steps.has_optimizer)
         wanted = self.on and has_run_once and flops.steps_until_observing == 0
-        if not wanted and observer.on:
-            observer.stop()
-        elif wanted and (not observer.on or (flops.needs_thorough_look and not observer.is_thorough)):
+        if not wanted:
+            if observer.on:
+                observer.stop()
+        elif not observer.on or (flops.needs_thorough_observing and not observer.is_thorough):
             self._start_observing(flops)
 
-    def _start_observing(self, flops: Flops) -> None:
-        """A version of PyTorch that refuses the kernels costs the FLOPs, and not the rest of the report."""
+    def _start_observing(self, flops: FlopEstimator) -> None:
+        """Start observing products. If this PyTorch refuses, only the FLOPs are lost, not the rest of the report."""
         try:
-            self._observer.start(thoroughly=flops.needs_thorough_look)
+            self._observer.start(thoroughly=flops.needs_thorough_observing)
         except Exception as error:
             self._observer.stop()
             if runtime.is_from_signal_handler(error):
                 raise
             flops.problem = f"this PyTorch does not let gputop observe its operators ({type(error).__name__})"
 
-    def _tell_now(self) -> None:
-        if not self.found.steps.count or not self.found.steps.training:
+    def _report_now(self) -> None:
+        """Have a report written now. Survey first, unless training steps have already supplied the facts."""
+        if not self.findings.steps.count or not self.findings.steps.training:
             self._survey()
-        self._open()
+        self._start_feed()
         if self._feed:
-            self._feed.hurry()
+            self._feed.write_soon()
 
     def _is_stepping_thread(self) -> bool:
-        """Nobody waits for a loader that is read ahead in another."""
-        return threading.get_ident() == (self._thread or threading.main_thread().ident)
+        """Say whether this thread runs the steps. Time in others, such as a prefetching thread, delays no step."""
+        return threading.get_ident() == (self._stepping_thread or threading.main_thread().ident)
 
-    def calling(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entered | None:
+    def before_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ActiveCall | None:
+        """Describe a module call that is about to run, or return None if it is not to be recorded."""
         if not self.on:
-            PLACE.inside = QUIET
+            THREAD.inside = IN_TIMED_CALL
             return None
-        entered: Entered | None = self._calling(module, args, kwargs)
-        return entered
+        active_call: ActiveCall | None = self._describe_call(module, args, kwargs)
+        return active_call
 
     @_guarded
-    def _calling(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Entered | None:
-        torch, found, steps = self.torch, self.found, self.found.steps
-        if "_is_replica" in stored(module):  # a copy on another GPU
-            PLACE.inside, PLACE.takes_steps = QUIET, True
+    def _describe_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ActiveCall | None:
+        """Return the kind and batch of a model's call, and begin an inspection if one is due.
+
+        Return None for a module that is not a model, and for a call that is not a real forward pass.
+        """
+        torch, findings, steps = self.torch, self.findings, self.findings.steps
+        if "_is_replica" in instance_dict(module):  # DataParallel's copy on another GPU
+            THREAD.inside, THREAD.takes_steps = IN_TIMED_CALL, True
             return None
         model = self._models.get(id(module))
         if model is None and not has_weights(module):
             return None  # a loss or a transform
-        if is_redirected(module):
+        if is_lightning_wrapper(module):
             return None
-        PLACE.inside = QUIET
-        # Layers that are computed again for a backward pass, which on a GPU has a thread of its own; and traces.
+        THREAD.inside = IN_TIMED_CALL
+        # Ignore traces, and layers that are recomputed for a backward pass, which on a GPU has a thread of its own.
         in_other_thread = steps.training and not self._is_stepping_thread()
-        PLACE.takes_steps = not in_other_thread or torch.is_grad_enabled()
+        THREAD.takes_steps = not in_other_thread or torch.is_grad_enabled()
         if in_other_thread or runtime.in_backward(torch) or runtime.is_tracing(torch):
             return None
         if model is None:
-            model = self._meet(module)
+            model = self._register_model(module)
         inputs, loader = (*args, kwargs), steps.current.loader
-        batch = batch_of(inputs, torch.Tensor, loader and loader.batch_size, model.sequence_first)
+        batch = batch_of(inputs, torch.Tensor, loader.batch_size if loader else None, model.sequence_first)
         gradients = torch.is_grad_enabled() or runtime.in_autograd_function(torch)
-        kind = (batch.needs_gradient, batch.ids and batch.elements == batch.size) if batch else (False, False)
-        call = Call(model, gradients, is_training(module), *kind)
-        found.attempt, look = (call, batch), None
-        if found.wants_look(call):
-            look = PLACE.inside = Look(torch, self._observer, module, inputs)
-        return Entered(call, batch, look)
+        needs_input_gradient = batch is not None and batch.needs_gradient
+        decodes = batch is not None and batch.is_tokens and batch.elements == batch.size
+        call = CallKind(model, gradients, is_training(module), needs_input_gradient, decodes)
+        findings.latest_call, inspection = (call, batch), None
+        if findings.wants_inspection(call):
+            inspection = THREAD.inside = LayerInspection(torch, self._observer, module, inputs)
+        return ActiveCall(call, batch, inspection)
 
-    def _meet(self, module: Any) -> Model:
+    def _register_model(self, module: Any) -> Model:
+        """Register a module as a model, until it is freed. Its owner is looked for in the job's calling frames."""
         frame: Any = sys._getframe()
         while frame and frame.f_globals.get("__package__") == __package__:
             frame = frame.f_back
@@ -274,114 +322,131 @@ class Watcher:
         return models[key]
 
     @_guarded
-    def layer_entered(self, look: Look, module: Any, inputs: Any) -> Entry:
-        return look.enter(module, inputs)
+    def layer_entered(self, inspection: LayerInspection, module: Any, inputs: Any) -> LayerEntry:
+        """Tell an inspection that a layer is about to run, guarding against faults."""
+        return inspection.enter(module, inputs)
 
     @_guarded
-    def layer_left(self, look: Look, module: Any, entry: Entry, output: Any) -> None:
-        look.leave(module, entry, output)
+    def layer_left(self, inspection: LayerInspection, module: Any, entry: LayerEntry, output: Any) -> None:
+        """Tell an inspection that a layer has returned, guarding against faults."""
+        inspection.leave(module, entry, output)
 
     @_guarded
-    def called(self, entered: Entered, module: Any, output: Any, began_s: float, ended_s: float) -> None:
-        call, batch, look = entered
-        found, model = self.found, call.model
-        PLACE.inside = QUIET
-        if look:
-            look.leave(module, look.model_entry, output)
-            found.looked(call, look, module)
-            if look.sequence_first and batch and not model.sequence_first:
+    def after_call(self, active_call: ActiveCall, module: Any, output: Any, began_s: float, ended_s: float) -> None:
+        """Record a model's finished forward call, and the result of its inspection if it had one."""
+        call, batch, inspection = active_call
+        findings, model = self.findings, call.model
+        THREAD.inside = IN_TIMED_CALL
+        if inspection:
+            inspection.leave(module, inspection.model_entry, output)
+            findings.store_inspection(call, inspection, module)
+            if inspection.sequence_first and batch and not model.sequence_first:
                 model.sequence_first, batch = True, batch._replace(size=batch.shape[1])
-        self._thread = threading.get_ident()
-        found.steps.forward(began_s, ended_s, call, batch, self._observer.take())
+        self._stepping_thread = threading.get_ident()
+        findings.steps.record_forward(began_s, ended_s, call, batch, self._observer.take())
         if self._feed is None:
             self._survey()
-            self._open()
-        self._progressed()
+            self._start_feed()
+        self._after_event()
 
     @_guarded
-    def loader_started(self, loader: Any, iterator: Any, began_s: float, ended_s: float, cpu_s: float) -> None:
+    def record_loader_start(self, loader: Any, iterator: Any, began_s: float, ended_s: float, cpu_s: float) -> None:
+        """Record the time that a data loader took to make its iterator, which includes starting its workers."""
         if self._is_stepping_thread():
             self._loader = None
             self._observer.discard_since(began_s)
-            self.found.steps.fetched(began_s, ended_s, cpu_s, None, None)
+            self.findings.steps.record_fetch(began_s, ended_s, cpu_s, None, None)
 
     @_guarded
-    def fetched(self, iterator: Any, data: Any, began_s: float, ended_s: float, cpu_s: float) -> None:
+    def record_fetch(self, iterator: Any, data: Any, began_s: float, ended_s: float, cpu_s: float) -> None:
+        """Record the wait for a batch, and the settings of the loader that delivered it."""
         if self._is_stepping_thread():
             self._observer.discard_since(began_s)
-            state = stored(iterator)
+            state = instance_dict(iterator)
             sampler = state.get("_index_sampler")
-            size = stored(stored(sampler).get("batch_sampler", sampler)).get("batch_size")
-            size = size if type(size) is int else None
-            workers, pinned, kept = map(state.get, ("_num_workers", "_pin_memory", "_persistent_workers"))
-            loader = Loader(id(iterator), size, workers or 0, bool(pinned), bool(kept))
-            steps = self.found.steps
+            batch_size = instance_dict(instance_dict(sampler).get("batch_sampler", sampler)).get("batch_size")
+            batch_size = batch_size if type(batch_size) is int else None
+            workers, pinned, persistent = map(state.get, ("_num_workers", "_pin_memory", "_persistent_workers"))
+            loader = Loader(id(iterator), batch_size, workers or 0, bool(pinned), bool(persistent))
+            steps = self.findings.steps
             # The batch is looked into only where no model will be seen to take it.
-            batch = None if steps.last.forwards else batch_of(data, self.torch.Tensor, size)
+            batch = None if steps.last.forwards else batch_of(data, self.torch.Tensor, batch_size)
             self._loader = loader if steps.last.forwards else None
-            steps.fetched(began_s, ended_s, cpu_s, loader, batch)
-            self._progressed()
+            steps.record_fetch(began_s, ended_s, cpu_s, loader, batch)
+            self._after_event()
 
     @_guarded
-    def exhausted(self, began_s: float, ended_s: float, cpu_s: float) -> None:
+    def record_loader_end(self, began_s: float, ended_s: float, cpu_s: float) -> None:
+        """Record that a data loader has run out, and how long it took to say so."""
         if self._is_stepping_thread():
-            self.found.steps.exhausted(began_s, ended_s, cpu_s)
+            self.findings.steps.record_loader_end(began_s, ended_s, cpu_s)
 
     @_guarded
-    def went_backward(self, tensors: Any, result: None, began_s: float, ended_s: float, cpu_s: float) -> None:
-        is_aside = not self._stepped_in_backward and self.found.steps.training and not self._is_stepping_thread()
-        if is_aside or runtime.in_backward(self.torch):
+    def record_backward(self, tensors: Any, result: None, began_s: float, ended_s: float, cpu_s: float) -> None:
+        """Record a finished backward pass, and the optimizer step if the job took that inside it."""
+        in_other_thread = self.findings.steps.training and not self._is_stepping_thread()
+        if (in_other_thread and not self._stepped_in_backward) or runtime.in_backward(self.torch):
             return  # the engine's own thread, inside another backward pass
-        self._thread = threading.get_ident()
-        PLACE.backwards += 1
-        self.found.steps.backward(began_s, ended_s, PLACE.optimizing and PLACE.backwards > 1, self._observer.take())
+        self._stepping_thread = threading.get_ident()
+        THREAD.backwards += 1
+        repeated = THREAD.optimizing and THREAD.backwards > 1
+        self.findings.steps.record_backward(began_s, ended_s, repeated, self._observer.take())
         if self._stepped_in_backward:
-            self.found.steps.optimized(ended_s, ended_s, 0, None, self._observer.take())
+            self.findings.steps.record_optimizer_step(ended_s, ended_s, 0, None, self._observer.take())
             self._stepped_in_backward = False
-        self._progressed()
+        self._after_event()
 
     @_guarded
-    def saved(self, *_: Any) -> None:
+    def record_save(self, *_: Any) -> None:
+        """Note a call of `torch.save`, so that the gap before the next activity counts as a pause."""
         if self._is_stepping_thread():
-            self.found.steps.saved = True
+            self.findings.steps.saved = True
 
     @_guarded
-    def optimizer_made(self) -> None:
-        self.found.steps.has_optimizer = True
+    def record_new_optimizer(self) -> None:
+        """Note that the job has made an optimizer, so that it is expected to train."""
+        self.findings.steps.has_optimizer = True
 
     @_guarded
-    def stepped(self, optimizer: Any, outermost: bool, began_s: float, ended_s: float) -> None:
-        steps, reference = self.found.steps, self.found.stepped(optimizer)
-        if PLACE.inside is not None or runtime.in_backward(self.torch):
+    def record_optimizer_step(self, optimizer: Any, outermost: bool, began_s: float, ended_s: float) -> None:
+        """Record an optimizer's step.
+
+        One that is nested in another's, as under a gradient scaler, is not `outermost`. A `began_s` of 0 means that the
+        start is unknown. A step inside a backward pass is recorded when that pass ends.
+        """
+        steps, reference = self.findings.steps, self.findings.track_optimizer(optimizer)
+        if THREAD.inside is not None or runtime.in_backward(self.torch):
             self._stepped_in_backward = True
         elif outermost:
-            self._thread = threading.get_ident()
-            began_s = began_s or steps.mark_s or ended_s
+            self._stepping_thread = threading.get_ident()
+            began_s = began_s or steps.last_activity_end_s or ended_s
             self._observer.discard_since(began_s)
-            steps.optimized(began_s, ended_s, id(optimizer), reference, self._observer.take())
-            self._progressed()
+            steps.record_optimizer_step(began_s, ended_s, id(optimizer), reference, self._observer.take())
+            self._after_event()
 
     @_guarded
-    def told(self, samples: int | None, tokens: int | None) -> None:
-        now_s, steps = perf_counter(), self.found.steps
+    def record_manual_step(self, samples: int | None, tokens: int | None) -> None:
+        """Record that the job called `probe.step()`. From the first such call on, nothing else ends a step."""
+        now_s, steps = perf_counter(), self.findings.steps
         self.attach()
         if not steps.manual:
             steps.manual = True
             steps.restart()
-        self._thread = threading.get_ident()
-        self.found.told_samples = samples or self.found.told_samples
-        steps.told(now_s, samples, tokens, self._observer.take())
-        self._progressed()
+        self._stepping_thread = threading.get_ident()
+        self.findings.manual_samples = samples or self.findings.manual_samples
+        steps.record_manual_step(now_s, samples, tokens, self._observer.take())
+        self._after_event()
 
     @_guarded
-    def raised(self, error: BaseException) -> None:
+    def record_error(self, error: BaseException) -> None:
+        """If the error or one of its causes is an out-of-memory error, count it once and report at once."""
         chain: list[BaseException] = []
         cause: BaseException | None = error
-        while cause is not None and not any(cause is seen for seen in chain):
+        while cause is not None and not any(cause is earlier for earlier in chain):
             chain.append(cause)
             cause = cause.__cause__ or cause.__context__
-        found = next(filter(runtime.is_out_of_memory, chain), None)
-        if found is not None and not hasattr(found, "_gputop_counted"):
-            found._gputop_counted = True  # type: ignore[attr-defined]
-            self.found.ran_out_of_memory()
-            self._tell_now()
+        out_of_memory = next(filter(runtime.is_out_of_memory, chain), None)
+        if out_of_memory is not None and not hasattr(out_of_memory, "_gputop_counted"):
+            out_of_memory._gputop_counted = True  # type: ignore[attr-defined]
+            self.findings.ran_out_of_memory()
+            self._report_now()

@@ -9,7 +9,9 @@ from typing import NamedTuple
 from .products import Product
 
 
-class Work(NamedTuple):
+class StepWork(NamedTuple):
+    """The FLOPs of one observed step, and what its products show about precision."""
+
     flops: int
     products: int
     precision: str | None  # in which the weights were mostly multiplied
@@ -19,7 +21,7 @@ class Work(NamedTuple):
     problem: str | None  # why `flops` leaves something out
 
 
-def add_up(products: Sequence[Product]) -> Work:
+def sum_products(products: Sequence[Product]) -> StepWork:
     """Return the step's work. What checkpointing computes a second time is left out."""
     by_phase: Counter[str] = Counter()
     by_kind: Counter[str] = Counter()
@@ -35,7 +37,7 @@ def add_up(products: Sequence[Product]) -> Work:
     recomputes = exceeds_gradients or any(map(_is_forward_kernel_in_compiled_backward, products))
     flops = forward + (2 * forward if exceeds_gradients else backward)
     precision = by_precision.most_common(1)[0][0] if by_precision else None
-    return Work(
+    return StepWork(
         flops=flops,
         products=len(products),
         precision=precision,
@@ -47,6 +49,7 @@ def add_up(products: Sequence[Product]) -> Work:
 
 
 def _is_forward_kernel_in_compiled_backward(product: Product) -> bool:
+    """Say whether compiled backward code ran a forward convolution or attention, which shows recomputation."""
     if product.phase != "compiled backward":
         return False
     return product.operator.endswith(("convolution", "attention", "attention_for_cpu"))
