@@ -8,7 +8,7 @@ def workloads(monkeypatch):
     pytest.importorskip("torch")
     from gputop.pytorch.bench import workloads
 
-    small = {"CPU_SIDE": 128, "CPU_COPY_BYTES": 2**20, "BERT_WIDTH": 24, "BERT_WORDS": 50, "SEQUENCE": 8}
+    small = {"CPU_SIDE": 128, "CPU_COPY_BYTES": 2**20, "BERT_WIDTH": 24, "BERT_VOCABULARY": 50, "SEQUENCE": 8}
     for name, value in small.items():
         monkeypatch.setattr(workloads, name, value)
     return workloads
@@ -47,7 +47,7 @@ def test_one_wrong_element_is_found_in_the_first_product_or_a_later_one(workload
             product.check()
         product()
         product.result[place] += error
-        with pytest.raises(workloads.WrongError):
+        with pytest.raises(workloads.WrongResultError):
             product.check()
 
 

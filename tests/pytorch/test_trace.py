@@ -55,12 +55,12 @@ def around(body, parts="pass"):
 
 def test_the_traced_peak_is_what_the_allocator_reports_of_a_real_run():
     shape, recipe = decoder(1), Recipe(precision="fp32", batch=4, seq_len=64, attention="eager")
-    subject = standin.subject(shape)
+    traceable = standin.build_model(shape)
     model = standin.Transformer(shape)
     optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
         for _ in range(2):
-            subject.call(model, recipe).loss.backward()
+            traceable.call(model, recipe).loss.backward()
             optimizer.step()
             optimizer.zero_grad()
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())

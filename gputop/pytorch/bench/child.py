@@ -1,78 +1,92 @@
-"""Run the tests that gputop asks for, and tell it of each in a line of JSON.
+"""Run the tests that gputop asks for, and report to it in lines of JSON.
 
-`say` is `imported`, `ready`, `refused`, `begin`, `end` or `beat`. Silence means that the device hangs.
+Each message's `say` field is `imported`, `ready`, `refused`, `begin`, `end` or `beat`. Silence means that the device
+hangs.
 """
 
-import ctypes
 import importlib.util
 import json
 import os
-import signal
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-PR_SET_PDEATHSIG = 1
-Say = Callable[..., None]
+Send = Callable[..., None]  # takes the kind of a message, and its fields as keywords
 
 
-def _words(error: BaseException) -> str:
-    """CUDA's errors go on with lines of general advice."""
+def _first_line(error: BaseException) -> str:
+    """Return the first line of an error, since CUDA's go on with general advice, or else the error's type."""
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _start(kind: str, say: Say) -> Any:
-    """The device, or None once it has been said why not."""
+def _open_device(kind: str, send: Send) -> Any:
+    """Import torch and return a working Device, "cuda" or "cpu". If there is none, send the reason and return None."""
     if importlib.util.find_spec("torch") is None:
-        return say("refused", code="no-torch", detail="")
+        send("refused", code="no-torch", detail="")
+        return None
     import torch
 
     from gputop.pytorch.bench.timing import Device
 
-    say("imported", torch=str(torch.__version__), torch_cuda=torch.version.cuda)
+    send("imported", torch=str(torch.__version__), torch_cuda=torch.version.cuda)
     if kind == "cuda" and torch.version.cuda is None:
-        return say("refused", code="torch-without-cuda", detail="")
+        send("refused", code="torch-without-cuda", detail="")
+        return None
     try:
-        device = Device(kind, lambda: say("beat"))
+        device = Device(kind, lambda: send("beat"))
         device.check()
     except Exception as error:
-        return say(
-            "refused", code="torch-too-old" if "no kernel image" in str(error) else "no-cuda", detail=_words(error)
-        )
+        code = "torch-too-old" if "no kernel image" in str(error) else "no-cuda"
+        send("refused", code=code, detail=_first_line(error))
+        return None
     torch.manual_seed(0)
-    say("ready", threads=None if device.is_gpu else torch.get_num_threads())
+    send("ready", threads=None if device.is_gpu else torch.get_num_threads())
     return device
 
 
-def measure(kind: str, plan: dict[str, float], say: Say) -> None:
-    """`plan` has the seconds for each test. It ends at a fault, which leaves CUDA useless to this process."""
-    if (device := _start(kind, say)) is None:
+def _still_works(device: Any) -> bool:
+    """Release the memory that a failed test held, and say whether the device can still run a kernel."""
+    try:
+        device.free_bytes()  # this empties the allocator's cache
+        device.check()
+    except Exception:
+        return False
+    return True
+
+
+def measure(kind: str, plan: dict[str, float], send: Send) -> None:
+    """Run each test in `plan` for its number of seconds, and send the results.
+
+    Stop early after a device fault, which leaves CUDA unusable in this process.
+    """
+    device = _open_device(kind, send)
+    if device is None:
         return
-    from gputop.pytorch.bench.workloads import WORKLOADS, UnsupportedError, WrongError
+    from gputop.pytorch.bench.workloads import WORKLOADS, UnsupportedError, WrongResultError
 
     for test, seconds in plan.items():
-        say("begin", test=test)
+        send("begin", test=test)
         try:
-            say("end", outcome="ok", **WORKLOADS[test](device, seconds)._asdict())
+            send("end", outcome="ok", **WORKLOADS[test](device, seconds)._asdict())
             continue
         except Exception as error:
-            outcome = {UnsupportedError: "skipped", WrongError: "wrong"}.get(type(error), "failed")
-            detail = "out of memory" if "out of memory" in str(error) else _words(error)
-        try:
-            device.free_bytes()  # which gives back what the test held
-            device.check()
-        except Exception:
-            if detail != "out of memory":
-                say("end", outcome="crashed", detail=detail)
-                return
-        say("end", outcome=outcome, detail=detail)
+            outcome = {UnsupportedError: "skipped", WrongResultError: "wrong"}.get(type(error), "failed")
+            is_out_of_memory = "out of memory" in str(error)
+            detail = "out of memory" if is_out_of_memory else _first_line(error)
+        # This comes after the `except` block, whose traceback keeps the test's tensors alive.
+        if not _still_works(device) and not is_out_of_memory:
+            send("end", outcome="crashed", detail=detail)
+            return
+        send("end", outcome=outcome, detail=detail)
 
 
 def main(kind: str, plan: str) -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)  # even if gputop is killed outright
+    """Run a plan, given as JSON, on a device of this kind. Stdout carries the messages and nothing else."""
     warnings.simplefilter("ignore")
     channel = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # whatever a library prints is no message
-    measure(
-        kind, json.loads(plan), lambda say, **facts: print(json.dumps({"say": say, **facts}), file=channel, flush=True)
-    )
+    os.dup2(2, 1)  # whatever a library prints goes to stderr
+
+    def send(message: str, **fields: Any) -> None:
+        print(json.dumps({"say": message, **fields}), file=channel, flush=True)
+
+    measure(kind, json.loads(plan), send)

@@ -1,4 +1,7 @@
-"""The tests. All use random data, since zeros draw less power and so run faster, and all check what they computed."""
+"""The workloads of `gputop bench`.
+
+All check their results, and use random data, since zeros draw less power and so run faster.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,18 +13,20 @@ from gputop.pytorch.bench.timing import WARM_SHARE, Device
 
 MIB, GIB = 2**20, 2**30
 SIDE, SMALL_SIDE, CPU_SIDE = 8192, 4096, 1024
-ROOMY_BYTES = 6 * GIB  # the large product and its checks take under 2 GiB
+FREE_BYTES_FOR_FULL_SIDE = 6 * GIB  # the large product and its checks take under 2 GiB
 LONGEST_PRODUCT_S = 1  # a precision that is only emulated gets smaller matrices
-CHECKED_LINES = 64  # rows, and columns: where they cross, every tile of 128 × 128 is met
+CHECKED_LINES = 64  # rows and columns compared with the host; their crossings sample every 128 × 128 tile
 COPY_BYTES, CPU_COPY_BYTES, TRANSFER_BYTES = GIB, 256 * MIB, 256 * MIB  # the largest L2 cache is an eighth of a GiB
-BERT_LAYERS, BERT_WIDTH, BERT_HEADS, BERT_WORDS, SEQUENCE = 12, 768, 12, 30522, 128
+BERT_LAYERS, BERT_WIDTH, BERT_HEADS, BERT_VOCABULARY, SEQUENCE = 12, 768, 12, 30522, 128
 
 
 class Precision(NamedTuple):
+    """A number format in which matrix products are benchmarked."""
+
     dtype: str
-    capability: tuple[int, int]  # the first with units for it
+    capability: tuple[int, int]  # the first compute capability that supports it in hardware
     on_cpu: bool
-    tolerance: float  # of a typical element: several times what rounding can give, and far less than a wrong exponent
+    tolerance: float  # as a share of a typical element: well above rounding error, and far below a wrong exponent
 
 
 PRECISIONS = {
@@ -34,20 +39,22 @@ PRECISIONS = {
 
 
 class UnsupportedError(Exception):
-    """The device has no such thing."""
+    """The device or this torch cannot run the workload."""
 
 
-class WrongError(Exception):
-    """The device computed something else than it was asked to."""
+class WrongResultError(Exception):
+    """The device computed a wrong result."""
 
 
-class Timed(NamedTuple):
-    values: list[float]  # one a round, in the test's unit
-    size: str
+class Measurement(NamedTuple):
+    """The measurements of one workload."""
+
+    values: list[float]  # one for each round, in the test's unit
+    size: str  # the problem size, as shown to the user
 
 
 class Product:
-    """A × Bᵀ, as in a linear layer. It is the only layout that fp8 allows."""
+    """A product A × Bᵀ of random square matrices, as in a linear layer. fp8 allows no other layout."""
 
     def __init__(self, device: Device, precision: str, side: int) -> None:
         torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
@@ -61,25 +68,34 @@ class Product:
             self._multiply = partial(torch.mm, a, b.t(), out=torch.empty_like(a))
 
     def __call__(self) -> None:
+        """Multiply the matrices, and keep the result for `check`."""
         result = self._multiply()
         self.result = result[0] if isinstance(result, tuple) else result  # up to torch 2.4, fp8 also gives the maximum
 
     def check(self) -> None:
-        """The first result against the host's in fp64, on a grid; each later one against the first, everywhere."""
+        """Raise WrongResultError if the latest result is wrong.
+
+        The first result is compared with the host's in fp64, on a grid of elements. Each later one is compared with the
+        first, in full.
+        """
         if self._first is None:
             self._first = self.result.clone()
             grid = slice(None, None, max(self.side // CHECKED_LINES, 1))
-            a, b = (each.float()[grid].cpu().double() for each in (self._a, self._b))
-            errors, other = self.result[grid, grid].cpu().double() - a @ b.t(), "the same product on the host"
+            a, b = (matrix.float()[grid].cpu().double() for matrix in (self._a, self._b))
+            errors, reference = self.result[grid, grid].cpu().double() - a @ b.t(), "the same product on the host"
         else:
-            errors, other = self.result - self._first, "the same product a moment before"
-        error = errors.abs().max().item() / self.side**0.5
-        if not error <= self._tolerance:  # NaN too
-            raise WrongError(f"it differs from {other} by {error:.2g} times a typical element")
+            errors, reference = self.result - self._first, "the same product a moment before"
+        typical_element = self.side**0.5  # the standard deviation of a sum of `side` products of standard normals
+        error = errors.abs().max().item() / typical_element
+        if not error <= self._tolerance:  # written so that NaN fails too
+            raise WrongResultError(f"it differs from {reference} by {error:.2g} times a typical element")
 
 
-def _side(device: Device, precision: str) -> int:
-    side = CPU_SIDE if not device.is_gpu else SIDE if device.free_bytes() >= ROOMY_BYTES else SMALL_SIDE
+def _choose_side(device: Device, precision: str) -> int:
+    """Return the largest matrix size that fits, halved while a small trial predicts that it is too slow."""
+    side = CPU_SIDE
+    if device.is_gpu:
+        side = SIDE if device.free_bytes() >= FREE_BYTES_FOR_FULL_SIDE else SMALL_SIDE
     trial = Product(device, precision, side // 4)
     trial_s = min(device.seconds_each(trial) for _ in range(3))
     while side > trial.side and trial_s * (side / trial.side) ** 3 > LONGEST_PRODUCT_S:
@@ -87,80 +103,87 @@ def _side(device: Device, precision: str) -> int:
     return side
 
 
-def matmul(precision: str, device: Device, seconds: float, warm_share: float = WARM_SHARE) -> Timed:
-    needs = PRECISIONS[precision]
-    if device.is_gpu and device.capability < needs.capability:
-        raise UnsupportedError("needs compute capability {}.{}".format(*needs.capability))
-    if not (device.is_gpu or needs.on_cpu):
+def matmul(precision: str, device: Device, seconds: float, warm_share: float = WARM_SHARE) -> Measurement:
+    """Measure the TFLOPS of a large matrix product in this precision."""
+    requirements = PRECISIONS[precision]
+    if device.is_gpu and device.capability < requirements.capability:
+        raise UnsupportedError("needs compute capability {}.{}".format(*requirements.capability))
+    if not (device.is_gpu or requirements.on_cpu):
         raise UnsupportedError("needs a GPU")
     if precision == "fp8" and not hasattr(torch, "_scaled_mm"):
         raise UnsupportedError("needs a newer torch")
-    product = Product(device, precision, side := _side(device, precision))
+    side = _choose_side(device, precision)
+    product = Product(device, precision, side)
     times = device.rounds(product, seconds, warm_share, product.check)
-    return Timed([2 * side**3 / 1e12 / each_s for each_s in times], f"{precision}, {side} x {side}")
+    return Measurement([2 * side**3 / 1e12 / call_s for call_s in times], f"{precision}, {side} x {side}")
 
 
-def sustained(device: Device, seconds: float) -> Timed:
-    """In the precision that training would use, from its first moment."""
+def sustained(device: Device, seconds: float) -> Measurement:
+    """Measure TFLOPS in the precision that training would use, with no warm-up, so that a slowdown shows."""
     precision = next(name for name in ("bf16", "fp16", "fp32") if device.capability >= PRECISIONS[name].capability)
     return matmul(precision, device, seconds, warm_share=0)
 
 
-def _random(size_bytes: int, kind: str) -> Any:
+def _random_tensor(size_bytes: int, kind: str) -> Any:
+    """Return a tensor of random integers of this many bytes, on a device of this kind."""
     return torch.empty(size_bytes // 4, dtype=torch.int32, device=kind).random_()
 
 
-def _copies(device: Device, seconds: float, source: Any, target: Any, passes: int) -> Timed:
+def _time_copies(device: Device, seconds: float, source: Any, target: Any, passes: int) -> Measurement:
+    """Measure the GB/s of copying `source` to `target`, counting each byte `passes` times, and check the copy."""
     times = device.rounds(partial(target.copy_, source, non_blocking=True), seconds)
     if not torch.equal(source.to(device.kind), target.to(device.kind)):
-        raise WrongError("the copy differs from its source")
+        raise WrongResultError("the copy differs from its source")
     size_bytes = 4 * source.numel()
-    return Timed([passes * size_bytes / 1e9 / each_s for each_s in times], f"{size_bytes // MIB} MiB")
+    return Measurement([passes * size_bytes / 1e9 / call_s for call_s in times], f"{size_bytes // MIB} MiB")
 
 
-def memory(device: Device, seconds: float) -> Timed:
-    """Each byte counts twice: it is read and written."""
-    size_bytes, free_bytes = COPY_BYTES if device.is_gpu else CPU_COPY_BYTES, device.free_bytes()
-    source = _random(size_bytes if 3 * size_bytes <= free_bytes else size_bytes // 4, device.kind)
-    return _copies(device, seconds, source, torch.empty_like(source), passes=2)
+def memory(device: Device, seconds: float) -> Measurement:
+    """Measure the bandwidth of the device's memory in GB/s. Each byte counts twice, as it is read and written."""
+    size_bytes = COPY_BYTES if device.is_gpu else CPU_COPY_BYTES
+    if 3 * size_bytes > device.free_bytes():  # the source, the target and room to compare them
+        size_bytes //= 4
+    source = _random_tensor(size_bytes, device.kind)
+    return _time_copies(device, seconds, source, torch.empty_like(source), passes=2)
 
 
-def transfer(to_device: bool, device: Device, seconds: float) -> Timed:
+def transfer(to_device: bool, device: Device, seconds: float) -> Measurement:
+    """Measure the GB/s of copies from pinned host memory to the GPU, or the other way."""
     if not device.is_gpu:
         raise UnsupportedError("needs a GPU")
-    there = _random(TRANSFER_BYTES, device.kind)
-    here = torch.empty(there.shape, dtype=there.dtype, pin_memory=True).copy_(there)
-    source, target = (here, there) if to_device else (there, here)
-    return _copies(device, seconds, source, target.zero_(), passes=1)
+    on_device = _random_tensor(TRANSFER_BYTES, device.kind)
+    on_host = torch.empty(on_device.shape, dtype=on_device.dtype, pin_memory=True).copy_(on_device)
+    source, target = (on_host, on_device) if to_device else (on_device, on_host)
+    return _time_copies(device, seconds, source, target.zero_(), passes=1)
 
 
-def encoder(batch: int, device: Device, seconds: float) -> Timed:
-    """Each pass is waited for, as a request would be."""
+def encoder(batch: int, device: Device, seconds: float) -> Measurement:
+    """Measure the milliseconds per forward pass of a BERT-base encoder, waiting for each as a request would."""
     precision = "fp16" if device.capability >= PRECISIONS["fp16"].capability else "fp32"
     torch.backends.cuda.matmul.allow_tf32 = False
-    where = {"device": device.kind, "dtype": getattr(torch, PRECISIONS[precision].dtype)}
+    placement = {"device": device.kind, "dtype": getattr(torch, PRECISIONS[precision].dtype)}
     layer = torch.nn.TransformerEncoderLayer(
-        BERT_WIDTH, BERT_HEADS, 4 * BERT_WIDTH, activation="gelu", batch_first=True, **where
+        BERT_WIDTH, BERT_HEADS, 4 * BERT_WIDTH, activation="gelu", batch_first=True, **placement
     )
     model = torch.nn.Sequential(
-        torch.nn.Embedding(BERT_WORDS, BERT_WIDTH, **where),
-        torch.nn.LayerNorm(BERT_WIDTH, **where),
+        torch.nn.Embedding(BERT_VOCABULARY, BERT_WIDTH, **placement),
+        torch.nn.LayerNorm(BERT_WIDTH, **placement),
         torch.nn.TransformerEncoder(layer, BERT_LAYERS, enable_nested_tensor=False),
     ).eval()
-    tokens, last = torch.randint(BERT_WORDS, (batch, SEQUENCE), device=device.kind), {}
+    tokens, latest_output = torch.randint(BERT_VOCABULARY, (batch, SEQUENCE), device=device.kind), {}
 
-    def answer() -> None:
-        last["states"] = model(tokens)
+    def run_once() -> None:
+        latest_output["states"] = model(tokens)
         device.wait()
 
     with torch.inference_mode():
-        times = device.rounds(answer, seconds)
-        if not last["states"].isfinite().all():
-            raise WrongError("its output is not finite")
-    return Timed([1000 * each_s for each_s in times], f"{precision}, {batch} x {SEQUENCE} tokens")
+        times = device.rounds(run_once, seconds)
+        if not latest_output["states"].isfinite().all():
+            raise WrongResultError("its output is not finite")
+    return Measurement([1000 * call_s for call_s in times], f"{precision}, {batch} x {SEQUENCE} tokens")
 
 
-WORKLOADS: dict[str, Callable[[Device, float], Timed]] = {
+WORKLOADS: dict[str, Callable[[Device, float], Measurement]] = {
     **{f"matmul-{precision}": partial(matmul, precision) for precision in PRECISIONS},
     "memory": memory,
     "transfer-in": partial(transfer, True),

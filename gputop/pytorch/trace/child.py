@@ -2,20 +2,17 @@
 
 import gc
 import os
-import threading
 from multiprocessing.connection import Connection
 
 from gputop.errors import GputopError
 
 
-def _end_with_parent(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    os._exit(0)
-
-
 def serve(descriptor: int) -> None:
-    threading.Thread(target=_end_with_parent, args=[os.dup(0)], daemon=True).start()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a user's file that asks for input must not wait for it
+    """Answer the client's requests on this socket until the process is ended.
+
+    A request is a source and a recipe to trace, or None only to build the model. A reply is ("progress", share, text),
+    ("answer", result), or an error's code and message.
+    """
     os.set_inheritable(descriptor, False)
     channel = Connection(descriptor)
     gc.set_threshold(200_000)  # the imports make millions of objects, and no garbage
@@ -31,7 +28,7 @@ def serve(descriptor: int) -> None:
     tracing = None
     while True:
         if tracing is None or tracing.source != source:
-            tracing = Tracing(source, lambda share, words: channel.send(("progress", share, words)))
+            tracing = Tracing(source, lambda share, text: channel.send(("progress", share, text)))
         try:
             channel.send(("answer", tracing.trace(recipe) if recipe else tracing.build()))
         except GputopError as error:

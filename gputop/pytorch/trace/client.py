@@ -106,7 +106,7 @@ class Tracer:
         with child_channel:
             self._child = ChildProcess(
                 [sys.executable, "-c", START, str(Path(gputop.__file__).parent.parent), str(child_channel.fileno())],
-                stdin=subprocess.PIPE,
+                stdin=subprocess.DEVNULL,  # a user's file that asks for input must not wait for it
                 stdout=self._output,
                 stderr=self._output,
                 pass_fds=[child_channel.fileno()],

@@ -11,149 +11,182 @@ from collections.abc import Callable
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
+import torch
+
 MAX_DEPTH = 3  # of other objects within one another: a module may refer to its whole trainer
 MAX_ITEMS = 1024  # a longer container is a vocabulary or a data set, and its items are shared
+# Modules that only wrap a model, and the name of the child that is the model.
 WRAPPERS = {"OptimizedModule": "_orig_mod", "DistributedDataParallel": "module", "DataParallel": "module"}
-_PLAIN = (type(None), bool, int, float, str, bytes)
-_LIBRARIES = (os.path.dirname(os.__file__), "<frozen")
+_IMMUTABLE_TYPES = (type(None), bool, int, float, str, bytes)
+_STANDARD_LIBRARY_PATHS = (os.path.dirname(os.__file__), "<frozen")
 
 
-def is_the_jobs_own(function: Any) -> bool:
+def _is_users_function(function: Any) -> bool:
+    """Say whether this is a Python function from the user's code, not from a library or from the tracer."""
     if not isinstance(function, FunctionType):
         return False
     path = function.__code__.co_filename
-    return (
-        "-packages" not in path and not path.startswith(_LIBRARIES) and not path.startswith(os.path.dirname(__file__))
-    )
+    is_installed = "-packages" in path  # site-packages or dist-packages
+    return not is_installed and not path.startswith((*_STANDARD_LIBRARY_PATHS, os.path.dirname(__file__)))
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+def _names_used(code: CodeType) -> set[str]:
+    """Return the global and attribute names that the code uses, including the functions nested in it."""
+    return set(code.co_names).union(*(_names_used(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _calls_original_module(name: str, value: Any) -> bool:
+    """Say whether a module's attribute is a compiled call or a patched `forward`, which would bypass a copy."""
+    return name == "_compiled_call_impl" or (name == "forward" and not isinstance(value, MethodType))
 
 
 class Copier:
-    """Unlike `deepcopy`, it runs none of the job's code, and shares what it cannot copy."""
+    """Makes deep copies with each tensor replaced.
 
-    def __init__(self, torch: Any, tensor: Callable[[Any], Any]) -> None:
-        self._torch, self._tensor = torch, tensor
-        self._made: dict[int, tuple[Any, Any]] = {}  # the original is held so that its id stays its own
+    Unlike `deepcopy`, it runs none of the user's code, and shares what it cannot copy.
+    """
+
+    def __init__(self, replace_tensor: Callable[[Any], Any]) -> None:
+        self._replace_tensor = replace_tensor
+        self._copies: dict[int, Any] = {}  # by the id of the original
+        self._originals: list[Any] = []  # kept alive, so that their ids are not reused
 
     def __call__(self, value: Any, depth: int = 0) -> Any:
-        if type(value) in _PLAIN:
+        """Return the copy of a value, making it only once. `depth` counts the plain objects that it is nested in."""
+        if type(value) in _IMMUTABLE_TYPES:
             return value
-        if id(value) not in self._made:
-            self._note(value, self._copy(value, depth))
-        return self._made[id(value)][1]
+        if id(value) not in self._copies:
+            self._remember(value, self._copy(value, depth))
+        return self._copies[id(value)]
 
-    def _note(self, value: Any, made: Any) -> Any:
-        self._made[id(value)] = value, made
-        return made
+    def _remember(self, value: Any, duplicate: Any) -> Any:
+        """Record and return a copy. Doing so before its contents are copied lets them refer back to it."""
+        self._copies[id(value)] = duplicate
+        self._originals.append(value)
+        return duplicate
 
     def _copy(self, value: Any, depth: int) -> Any:
-        kind = type(value)
-        if issubclass(kind, self._torch.Tensor):
-            return self._tensor(value)
-        if issubclass(kind, self._torch.nn.Module):
-            return self._module(value)
-        if issubclass(kind, tuple):
-            items = [self(item, depth) for item in value[:MAX_ITEMS]]
-            same = len(value) > MAX_ITEMS or all(item is old for item, old in zip(items, value))
-            return value if same else tuple.__new__(kind, items) if hasattr(kind, "_fields") else kind(items)
-        if issubclass(kind, (dict, list, set, deque)):
-            return self._container(value, depth)
-        if issubclass(kind, random.Random) or (kind.__module__ or "").startswith("numpy.random"):
+        """Return a new copy of a value according to its type, or the value itself if it is to be shared."""
+        cls = type(value)
+        if issubclass(cls, torch.Tensor):
+            return self._replace_tensor(value)
+        if issubclass(cls, torch.nn.Module):
+            return self._copy_module(value)
+        if issubclass(cls, tuple):
+            return self._copy_tuple(value, depth)
+        if issubclass(cls, (dict, list, set, deque)):
+            return self._copy_container(value, depth)
+        if issubclass(cls, random.Random) or (cls.__module__ or "").startswith("numpy.random"):
             return copy.deepcopy(value)
-        if kind is weakref.ref and isinstance(value(), self._torch.Tensor):
+        if cls is weakref.ref and isinstance(value(), torch.Tensor):
             return weakref.ref(self(value()))
-        if kind is MethodType:
-            return MethodType(self(value.__func__, depth), self(value.__self__, depth))
-        if kind is functools.partial:
-            return kind(self(value.func, depth), *self(value.args, depth), **self(value.keywords, depth))
-        if kind is FunctionType:
-            return self._function(value) if is_the_jobs_own(value) else value
-        return self._object(value, depth) if depth < MAX_DEPTH else value
+        if cls in (MethodType, functools.partial, FunctionType):
+            return self._copy_callable(value, depth)
+        return self._copy_object(value, depth) if depth < MAX_DEPTH else value
 
-    def _container(self, value: Any, depth: int) -> Any:
-        kind: Any = type(value)
-        if kind in (dict, list, set, deque, OrderedDict, defaultdict):
-            made = self._note(value, value.copy())
-            base = kind
-        elif issubclass(kind, dict):  # one with attributes, such as a model's output
-            base = OrderedDict if issubclass(kind, OrderedDict) else dict
-            made = self._note(value, base.__new__(kind))
+    def _copy_callable(self, value: Any, depth: int) -> Any:
+        """Copy a bound method or a partial with what it is bound to, or a function if it is the user's."""
+        if isinstance(value, MethodType):
+            return MethodType(self(value.__func__, depth), self(value.__self__, depth))
+        if isinstance(value, functools.partial):
+            return functools.partial(self(value.func, depth), *self(value.args, depth), **self(value.keywords, depth))
+        return self._copy_function(value) if _is_users_function(value) else value
+
+    def _copy_tuple(self, value: Any, depth: int) -> Any:
+        """Copy a tuple or named tuple. It is shared if it is too long, or if none of its items needed a copy."""
+        cls = type(value)
+        items = [self(item, depth) for item in value[:MAX_ITEMS]]
+        if len(value) > MAX_ITEMS or all(item is original for item, original in zip(items, value)):
+            return value
+        return tuple.__new__(cls, items) if hasattr(cls, "_fields") else cls(items)
+
+    def _copy_container(self, value: Any, depth: int) -> Any:
+        """Copy a dict, list, set or deque, and its items unless it is a set or is too long.
+
+        A subclass of dict is filled through its base class, so that none of its own methods run. Other subclasses are
+        shared.
+        """
+        cls: Any = type(value)
+        if cls in (dict, list, set, deque, OrderedDict, defaultdict):
+            duplicate = self._remember(value, value.copy())
+            base = cls
+        elif issubclass(cls, dict):  # one with attributes, such as a model's output
+            base = OrderedDict if issubclass(cls, OrderedDict) else dict
+            duplicate = self._remember(value, base.__new__(cls))
             if hasattr(value, "__dict__") and vars(value) is not value:
-                vars(made).update(self(vars(value), depth))
+                vars(duplicate).update(self(vars(value), depth))
             for key, item in base.items(value):
-                base.__setitem__(made, key, item)
+                base.__setitem__(duplicate, key, item)
         else:
             return value
-        if len(value) <= MAX_ITEMS and kind is not set:
-            for key, item in list(base.items(made) if isinstance(made, dict) else enumerate(made)):
-                base.__setitem__(made, key, self(item, depth))
-        return made
+        if len(value) <= MAX_ITEMS and cls is not set:
+            for key, item in list(base.items(duplicate) if isinstance(duplicate, dict) else enumerate(duplicate)):
+                base.__setitem__(duplicate, key, self(item, depth))
+        return duplicate
 
-    def _object(self, value: Any, depth: int) -> Any:
-        kind = type(value)
-        if (
-            issubclass(kind, (type, ModuleType, enum.Enum))
-            or hasattr(kind, "__del__")
-            or getattr(kind, "__slots__", False)
-        ):
+    def _copy_object(self, value: Any, depth: int) -> Any:
+        """Copy an ordinary object through its `__dict__`. Share one that cannot be copied safely that way."""
+        cls = type(value)
+        is_singleton = issubclass(cls, (type, ModuleType, enum.Enum))
+        if is_singleton or hasattr(cls, "__del__") or getattr(cls, "__slots__", False):
             return value
         try:
             state = object.__getattribute__(value, "__dict__")
-            made = SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
+            duplicate = SimpleNamespace() if cls is SimpleNamespace else object.__new__(cls)
         except (AttributeError, TypeError):  # it is written in C
             return value
         if not state:  # a marker, which is compared by identity
             return value
-        self._note(value, made)
-        object.__getattribute__(made, "__dict__").update(self(state, depth + 1))
-        return made
+        self._remember(value, duplicate)
+        object.__getattribute__(duplicate, "__dict__").update(self(state, depth + 1))
+        return duplicate
 
-    def _module(self, module: Any) -> Any:
-        kind = type(module)
-        if kind.__name__ in WRAPPERS:
-            return self(module._modules[WRAPPERS[kind.__name__]])
-        if isinstance(module, self._torch.jit.ScriptModule) or hasattr(kind, "__del__"):
+    def _copy_module(self, module: Any) -> Any:
+        """Copy a torch module without its hooks, and without any wrapper for compiling or data parallelism."""
+        cls = type(module)
+        if cls.__name__ in WRAPPERS:
+            return self(module._modules[WRAPPERS[cls.__name__]])
+        if isinstance(module, torch.jit.ScriptModule) or hasattr(cls, "__del__"):
             raise TypeError("its state cannot be copied")
-        made = self._note(module, object.__new__(kind))
-        state = vars(made)
+        duplicate = self._remember(module, object.__new__(cls))
+        state = vars(duplicate)
         for name, value in list(vars(module).items()):
             if name.endswith("_hooks") and isinstance(value, dict):
                 state[name] = OrderedDict()
             elif name in ("_modules", "_parameters", "_buffers"):
                 state[name] = {key: self(item) for key, item in value.items()}
-            # A function that was put in the place of `forward` calls the real module.
-            elif name != "_compiled_call_impl" and (name != "forward" or isinstance(value, MethodType)):
+            elif not _calls_original_module(name, value):
                 state[name] = self(value, 1)
-        self._bind(made, "forward")
-        return made
+        self._copy_method(duplicate, "forward")
+        return duplicate
 
-    def _bind(self, made: Any, name: str) -> None:
-        """Gives the copy its own version of a method, and of those that this one names."""
-        method = next((vars(kind)[name] for kind in type(made).__mro__ if name in vars(kind)), None)
-        if name not in vars(made) and not name.startswith("__") and method is not None and is_the_jobs_own(method):
-            vars(made)[name] = MethodType(self(method), made)
-            for other in _names(method.__code__):
-                self._bind(made, other)
+    def _copy_method(self, duplicate: Any, name: str) -> None:
+        """Give a copied module its own copy of a method that the user wrote, and of the methods that this one uses."""
+        method = next((vars(cls)[name] for cls in type(duplicate).__mro__ if name in vars(cls)), None)
+        if name in vars(duplicate) or name.startswith("__"):
+            return
+        if method is not None and _is_users_function(method):
+            vars(duplicate)[name] = MethodType(self(method), duplicate)
+            for used_name in _names_used(method.__code__):
+                self._copy_method(duplicate, used_name)
 
-    def _function(self, function: FunctionType) -> FunctionType:
-        """With its own globals and closure, so that what it counts or collects there is not the job's."""
-        real = function.__globals__
-        if id(real) not in self._made:
-            self._note(real, dict(real))
-        scope, cells = self._made[id(real)][1], function.__closure__ or ()
-        fresh = [cell for cell in cells if id(cell) not in self._made]
-        for cell in fresh:
-            self._note(cell, CellType())
-        closure = tuple(self._made[id(cell)][1] for cell in cells)
-        made = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, closure)
-        made.__kwdefaults__ = function.__kwdefaults__
-        vars(made).update(vars(function))
-        self._note(function, made)
-        for cell in fresh:
+    def _copy_function(self, function: FunctionType) -> FunctionType:
+        """Copy a function with its own globals and closure, so that calling it changes none of the user's state."""
+        original_globals = function.__globals__
+        if id(original_globals) not in self._copies:
+            self._remember(original_globals, dict(original_globals))
+        scope, cells = self._copies[id(original_globals)], function.__closure__ or ()
+        uncopied_cells = [cell for cell in cells if id(cell) not in self._copies]
+        for cell in uncopied_cells:
+            self._remember(cell, CellType())
+        closure = tuple(self._copies[id(cell)] for cell in cells)
+        duplicate = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, closure)
+        duplicate.__kwdefaults__ = function.__kwdefaults__
+        vars(duplicate).update(vars(function))
+        self._remember(function, duplicate)
+        for cell in uncopied_cells:
             if cell != CellType():  # it is not empty
-                self._made[id(cell)][1].cell_contents = self(cell.cell_contents, 1)
-        scope.update({name: self(real[name], 1) for name in _names(function.__code__) if name in real})
-        return made
+                self._copies[id(cell)].cell_contents = self(cell.cell_contents, 1)
+        for name in _names_used(function.__code__) & original_globals.keys():
+            scope[name] = self(original_globals[name], 1)
+        return duplicate

@@ -1,4 +1,4 @@
-"""Makes fake CPU tensors take the paths that CUDA tensors take, where those keep other tensors.
+"""Makes fake CPU tensors take the paths that CUDA tensors take, where the two save different tensors.
 
 A build of torch without CUDA cannot give a fake CUDA tensor a gradient. The replacements sit in the dispatcher, so
 they also reach calls made inside torch's own layers, and those repeated by a checkpoint.
@@ -18,42 +18,46 @@ IN_FP32 = (
     *("pow.Tensor_Scalar", "pow.Tensor_Tensor", "exp", "expm1", "log", "log1p", "rsqrt", "reciprocal", "cumsum"),
     *("logsumexp", "linalg_vector_norm", "upsample_nearest2d", "upsample_bilinear2d", "upsample_bicubic2d"),
 )
+# It runs these in 16 bits.
 IN_HALF = ("einsum", "mv", "addmv")
 HALVES = (torch.float16, torch.bfloat16)
 
 
-def _cast(value: Any, wide: bool) -> Any:
+def _cast(value: Any, to_fp32: bool) -> Any:
+    """Cast a float tensor, or those in a list, to fp32 or else to autocast's 16-bit type. Leave fp64 alone."""
     if isinstance(value, list):
-        return [_cast(item, wide) for item in value]
+        return [_cast(item, to_fp32) for item in value]
     if isinstance(value, torch.Tensor) and value.dtype in (*HALVES, torch.float32):
-        return value.to(torch.float32 if wide else torch.get_autocast_dtype("cpu"))
+        return value.to(torch.float32 if to_fp32 else torch.get_autocast_dtype("cpu"))
     return value
 
 
-def _autocast(operator: Any, wide: bool, *args: Any, **kwargs: Any) -> Any:
+def _autocast(operator: Any, to_fp32: bool, *args: Any, **kwargs: Any) -> Any:
+    """Run an operator as CUDA's autocast would: on arguments cast to fp32, or else to 16 bits."""
     with torch.autocast("cpu", enabled=False):
-        return operator(*_cast(list(args), wide), **kwargs)
+        return operator(*_cast(list(args), to_fp32), **kwargs)
 
 
 def _dropout(values: Any, probability: float, train: bool) -> Any:
-    """Its mask has one byte a value."""
+    """Run dropout as on CUDA, where the saved mask takes one byte for each value."""
     return torch.native_dropout(values, probability, True)[0] if train and probability else values
 
 
 def _rms_norm(values: Any, shape: Any, weight: Any = None, eps: Any = None) -> Any:
-    """One kernel, which keeps what layer norm's does."""
+    """Stand in for CUDA's fused RMS norm with layer norm, which saves the same tensors."""
     return torch.native_layer_norm(values, shape, weight, None, 1e-6)[0]
 
 
 def _attention(
     fused: bool, query: Any, key: Any, value: Any, mask: Any = None, dropout: float = 0, causal: bool = False, **_: Any
 ) -> Any:
+    """Run scaled dot-product attention with the kernel that CUDA would choose, or unfused if `fused` is false."""
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.empty_like(mask, dtype=query.dtype)
-    if query.ndim == 4 and key.shape[1] < query.shape[1]:
+    if query.ndim == 4 and key.shape[1] < query.shape[1]:  # grouped-query attention
         if fused and mask is None:  # only the flash kernel takes grouped keys as they are
             return aten._scaled_dot_product_flash_attention(query, key, value, dropout, causal)[0]
-        key, value = (each.repeat_interleave(query.shape[1] // key.shape[1], 1) for each in (key, value))
+        key, value = (tensor.repeat_interleave(query.shape[1] // key.shape[1], 1) for tensor in (key, value))
     if fused and query.ndim == 4:
         bias = None if mask is None else mask.expand(*query.shape[:-1], key.shape[-2])
         return aten._scaled_dot_product_efficient_attention(query, key, value, bias, True, dropout, causal)[0]
@@ -62,6 +66,7 @@ def _attention(
 
 @contextlib.contextmanager
 def like_cuda(fused_attention: bool) -> Iterator[None]:
+    """Within the block, make CPU dropout, RMS norm, attention and autocast allocate what they do on CUDA."""
     fast_path = torch.backends.mha.get_fastpath_enabled()
     with torch.library._scoped_library("aten", "IMPL") as library:
         library.impl("dropout", _dropout, "AutogradCPU")

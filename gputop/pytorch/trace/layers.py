@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,69 +15,107 @@ LONGEST_PERIOD = 8  # of a pattern, such as five layers with a window and one wi
 
 
 class Stack(NamedTuple):
+    """A model's repeated layers, and the ModuleList or Sequential that holds them."""
+
     container: Any
     layers: list[Any]
 
     @property
     def parameters(self) -> int:
+        """Return the number of parameters in the layers."""
         return sum(parameter.numel() for layer in self.layers for parameter in layer.parameters())
 
 
-def stacks(module: Any) -> list[Stack]:
-    """The outermost lists of blocks of one class, the largest first."""
-    children = list(module.children())
-    if isinstance(module, torch.nn.ModuleList | torch.nn.Sequential):
-        blocks = [child for child in children if any(child.children()) or isinstance(module, torch.nn.ModuleList)]
-        for kind, count in Counter(map(type, blocks)).most_common(1):
-            if count > 1 and kind is not torch.nn.ModuleList:
-                return [Stack(module, [block for block in blocks if type(block) is kind])]
-    return sorted((stack for child in children for stack in stacks(child)), key=lambda stack: -stack.parameters)
+def find_stacks(module: Any) -> list[Stack]:
+    """Return the outermost lists of repeated layers in a module, the one with the most parameters first."""
+    if layers := _repeated_children(module):
+        return [Stack(module, layers)]
+    nested = (stack for child in module.children() for stack in find_stacks(child))
+    return sorted(nested, key=lambda stack: -stack.parameters)
 
 
-def depths(stack: Stack, kinds: Sequence[Any], fewest: int) -> tuple[int, int] | None:
-    """Two numbers of layers, a period apart, from which the whole follows; None if that would save nothing."""
+def _repeated_children(module: Any) -> list[Any]:
+    """Return the children of a ModuleList or Sequential that are of its commonest class, if there are several."""
+    if isinstance(module, torch.nn.ModuleList):
+        blocks = list(module.children())
+    elif isinstance(module, torch.nn.Sequential):  # a lone Linear or activation in it is not a block
+        blocks = [child for child in module.children() if any(child.children())]
+    else:
+        return []
+    if not blocks:
+        return []
+    [(commonest, count)] = Counter(map(type, blocks)).most_common(1)
+    if count < 2 or commonest is torch.nn.ModuleList:
+        return []
+    return [block for block in blocks if type(block) is commonest]
+
+
+def choose_depths(stack: Stack, kinds: Sequence[Any], fewest: int) -> tuple[int, int] | None:
+    """Choose two small numbers of layers to trace, or return None if that would save nothing.
+
+    They are one period of the layers' pattern apart, and a whole number of periods short of the full stack. Layers
+    match if their weights have the same shapes and their `kinds` are equal.
+    """
     count = len(stack.layers)
-    looks = [
+    signatures = [
         ([parameter.shape for parameter in layer.parameters()], kind)
         for layer, kind in zip(stack.layers, itertools.chain(kinds, itertools.repeat(None)))
     ]
-    found = [
+    # A pair will do if every layer beyond the shorter depth is like the one a period before it.
+    candidates = [
         (short, short + period)
         for period in range(1, LONGEST_PERIOD + 1)
         for short in range(max(period + 1, fewest), (count - period + 1) // 2)
-        if (count - short) % period == 0 and looks[short - period : -period] == looks[short:]
+        if (count - short) % period == 0 and signatures[short - period : -period] == signatures[short:]
     ]
-    return min(found, key=sum, default=None)
+    return min(candidates, key=sum, default=None)
 
 
 @contextlib.contextmanager
 def shortened(stack: Stack, depth: int) -> Iterator[None]:
-    whole, dropped = stack.container._modules, set(stack.layers[depth:])
-    stack.container._modules = dict(zip(whole, (child for child in whole.values() if child not in dropped)))
+    """Within the block, remove all but the first `depth` layers from the stack's container."""
+    all_children, dropped = stack.container._modules, set(stack.layers[depth:])
+    stack.container._modules = dict(
+        zip(all_children, (child for child in all_children.values() if child not in dropped))
+    )
     try:
         yield
     finally:
-        stack.container._modules = whole
+        stack.container._modules = all_children
 
 
-def _alike(pair: tuple[Moment, Moment]) -> bool:
-    return pair[0][:2] == pair[1][:2]
+def _matching_prefix(short: Iterable[Moment], long: Iterable[Moment]) -> list[tuple[Memory, Memory]]:
+    """Pair the memory at the moments of two traces, for as long as they have the same operators and sizes."""
+    pairs = []
+    for in_short, in_long in zip(short, long):
+        if (in_short.operator, in_short.size_bytes) != (in_long.operator, in_long.size_bytes):
+            break
+        pairs.append((in_short.memory, in_long.memory))
+    return pairs
 
 
-def extended(
+def _extrapolate(short: Memory, long: Memory, periods: int) -> Memory:
+    """Return the memory so many periods deeper than `long`, given that `short` is one period shallower."""
+    return Memory(*(after + (after - before) * periods for before, after in zip(short, long)))
+
+
+def extrapolate_peak(
     short: Sequence[Moment], long: Sequence[Moment], period: int, periods: int, left_out: int
 ) -> Memory | None:
-    """The peak of a phase, so many periods deeper than `long`; None if the layers do not repeat their work.
+    """Return a phase's peak in a model `periods` periods deeper than `long`, or None if the layers' work differs.
 
-    The peak is no straight line in the depth: a shallow model has it at the loss, and a deep one at its last
-    gradient. Each moment is one, though. So the moments are paired from both ends, and each is extended by itself.
+    `short` and `long` are traces that are `period` layers apart. The peak is not linear in the depth: a shallow model
+    has it at the loss, and a deep one at its last gradient. The memory at any one moment is linear, though. So the
+    moments are paired from both ends, and each pair is extrapolated. The last `left_out` layers of each run of pairs
+    are dropped, because there the short trace's final layer is paired with one from the middle of the long trace.
     """
-    from_start = list(itertools.takewhile(_alike, zip(short, long)))
-    from_end = list(itertools.takewhile(_alike, zip(reversed(short), reversed(long))))
-    layer = (len(long) - len(short)) // period  # in moments
-    if len(from_start) + len(from_end) < len(short) + layer:
+    from_start = _matching_prefix(short, long)
+    from_end = _matching_prefix(reversed(short), reversed(long))
+    moments_per_layer = (len(long) - len(short)) // period
+    if len(from_start) + len(from_end) < len(short) + moments_per_layer:
         return None
-    # So many layers at the far end are left out, as the last of them is paired with one from the middle.
-    paired = [pair for each in (from_start, from_end) for pair in each[: max(len(each) - left_out * layer, 1)]]
-    pairs = ((before.memory, after.memory) for before, after in paired)
-    return max((Memory(*(b + (b - a) * periods for a, b in zip(*pair))) for pair in pairs), key=sum)
+    candidates = []
+    for pairs in (from_start, from_end):
+        usable = max(len(pairs) - left_out * moments_per_layer, 1)
+        candidates += [_extrapolate(in_short, in_long, periods) for in_short, in_long in pairs[:usable]]
+    return max(candidates, key=sum)

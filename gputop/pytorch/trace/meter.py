@@ -1,8 +1,10 @@
 """Counts the bytes of every tensor from the operator that makes it until it is dropped."""
 
+import math
 import weakref
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -13,17 +15,20 @@ from torch.utils.flop_counter import flop_registry
 from gputop.estimate.memory.peak import Memory
 
 BLOCK_BYTES = 512  # CUDA's allocator rounds up to these
-WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, KV_CACHE = range(5)  # Memory's fields
+WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, KV_CACHE = range(5)  # the categories, in the order of Memory's fields
 
 
 def _attention_scratch(gradient: Any, query: Any, key: Any, *_: Any) -> int:
-    """The queries' gradient is summed in fp32, and grouped keys and values get theirs for each head first."""
+    """Return the scratch bytes of fused attention's backward kernel.
+
+    It sums the queries' gradient in fp32. Grouped keys and values first get a gradient for each query head.
+    """
     return int(query.numel() * 4 + (2 * query.nbytes if key.shape[1] < query.shape[1] else 0))
 
 
 def _product_scratch(*factors: Any) -> int:
-    """cuBLAS takes a matrix by rows or by columns, so one that is broadcast is copied."""
-    return sum(each.nbytes for each in factors if 1 not in each.stride())
+    """Return the bytes that cuBLAS copies for a product: each factor that is neither row-major nor column-major."""
+    return sum(factor.nbytes for factor in factors if 1 not in factor.stride())
 
 
 # What CUDA's kernels allocate for themselves while they run, given their arguments.
@@ -37,81 +42,122 @@ PRODUCTS = ("mm", "addmm", "bmm", "_grouped_mm")
 
 
 class Moment(NamedTuple):
-    """Just after an operator has allocated."""
+    """The memory in use just after an operator has allocated `size_bytes`."""
 
     operator: str
     size_bytes: int
     memory: Memory
 
 
-class Meter(TorchDispatchMode):  # type: ignore[misc]
-    """A tensor's part can be named afterwards: only later is a product seen to have been a gradient."""
+@dataclass
+class Allocation:
+    """One block of memory: a tensor's storage, or a kernel's scratch space."""
+
+    size_bytes: int
+    category: int  # WEIGHTS, GRADIENTS and so on
+    is_packed: bool = False  # it is a quantized weight
+
+
+class Event(NamedTuple):
+    """The making or the freeing of an allocation."""
+
+    allocation: Allocation
+    operator: str | None  # that made it, or None when it is freed
+    phase: str
+
+
+class MemoryMeter(TorchDispatchMode):  # type: ignore[misc]
+    """A dispatch mode that records when each tensor's memory is allocated and freed, and counts FLOPs.
+
+    Totals are worked out at the end, because only later does a tensor turn out to be, say, a gradient.
+    """
 
     def __init__(self, cuda: bool) -> None:
         super().__init__()
         self.phase = ""  # moments outside a phase are not kept
         self.flops = 0
         self._scratch = SCRATCH if cuda else {}
-        self._live: dict[int, int] = {}  # a storage's id, to its place in the next two
-        self._sizes: list[int] = []
-        self._parts: list[int] = []
-        self._packed: set[int] = set()
-        self._events: list[tuple[int, str | None, str]] = []  # place, operator or None for its end, phase
+        self._live: dict[int, Allocation] = {}  # by the id of the storage
+        self._has_packed_weights = False
+        self._events: list[Event] = []
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # Two short cuts, which save a third of the time. An optimizer's scalars are its counts of steps.
+        """Run an operator, and record what it allocates and its FLOPs."""
+        # Two shortcuts save a third of the time: a query of the device is answered here, and an optimizer's in-place
+        # updates allocate nothing and are skipped. Those of scalars must run, as they are its step counts.
         if operator is torch.ops.prim.device.default:
             return torch.device("cpu")
         name = operator.overloadpacket.__name__
-        if name.startswith("_foreach_") and name.endswith("_") and any(tensor.ndim for tensor in args[0]):
+        is_in_place_update = name.startswith("_foreach_") and name.endswith("_")
+        if is_in_place_update and any(tensor.ndim for tensor in args[0]):
             return None
-        result = operator(*args, **(kwargs or {}))
-        for made in result if isinstance(result, tuple | list) else [result]:
-            if isinstance(made, torch.Tensor) and id(storage := made.untyped_storage()) not in self._live:
-                self._live[id(storage)] = self._begin(storage.nbytes(), name)
-                weakref.finalize(storage, self._drop, id(storage)).atexit = False
-        scratch_bytes = self._scratch[name](*args) if name in self._scratch else 0
-        if self._packed and name in PRODUCTS:  # a quantized matrix is unpacked for each product
-            scratch_bytes += sum(arg.shape[-2:].numel() * arg.itemsize for arg in args if self.is_packed(arg))
-        if scratch_bytes:
-            self._events.append((self._begin(scratch_bytes, name), None, self.phase))
+        kwargs = kwargs or {}
+        result = operator(*args, **kwargs)
+        self._record_outputs(name, result)
+        self._record_scratch(name, args)
         if operator.overloadpacket in flop_registry:
-            self.flops += flop_registry[operator.overloadpacket](*args, **(kwargs or {}), out_val=result)
+            self.flops += flop_registry[operator.overloadpacket](*args, **kwargs, out_val=result)
         return result
 
-    def _begin(self, size_bytes: int, operator: str) -> int:
-        self._events.append((len(self._sizes), operator, self.phase))
-        self._sizes.append(size_bytes)
-        self._parts.append(OPTIMIZER if self.phase == "optimizer" else ACTIVATIONS)
-        return len(self._sizes) - 1
+    def _record_outputs(self, operator: str, result: Any) -> None:
+        """Record each new storage among an operator's results, and arrange to hear when it is freed."""
+        for output in result if isinstance(result, tuple | list) else [result]:
+            if not isinstance(output, torch.Tensor):
+                continue
+            storage = output.untyped_storage()
+            if id(storage) not in self._live:
+                self._live[id(storage)] = self._allocate(storage.nbytes(), operator)
+                weakref.finalize(storage, self._storage_freed, id(storage)).atexit = False
 
-    def _drop(self, storage: int) -> None:
-        self._events.append((self._live.pop(storage), None, self.phase))
+    def _record_scratch(self, operator: str, args: Any) -> None:
+        """Record the memory that the operator's kernel would take and free again while it runs."""
+        scratch_bytes = self._scratch[operator](*args) if operator in self._scratch else 0
+        if self._has_packed_weights and operator in PRODUCTS:  # a quantized matrix is unpacked for each product
+            scratch_bytes += sum(arg.shape[-2:].numel() * arg.itemsize for arg in args if self.is_packed(arg))
+        if scratch_bytes:
+            scratch = self._allocate(scratch_bytes, operator)
+            self._events.append(Event(scratch, None, self.phase))
+
+    def _allocate(self, size_bytes: int, operator: str) -> Allocation:
+        """Record a new allocation. Unless labelled, it counts as activations, or as the optimizer's in its phase."""
+        allocation = Allocation(size_bytes, OPTIMIZER if self.phase == "optimizer" else ACTIVATIONS)
+        self._events.append(Event(allocation, operator, self.phase))
+        return allocation
+
+    def _storage_freed(self, storage_id: int) -> None:
+        self._events.append(Event(self._live.pop(storage_id), None, self.phase))
+
+    def _allocation_of(self, value: Any) -> Allocation | None:
+        """Return the live allocation behind a tensor, or None if there is none or the value is no tensor."""
+        return self._live.get(id(value.untyped_storage())) if isinstance(value, torch.Tensor) else None
 
     def is_packed(self, tensor: Any) -> bool:
-        return isinstance(tensor, torch.Tensor) and self._live.get(id(tensor.untyped_storage())) in self._packed
+        """Say whether the tensor is a quantized weight, or a view of one."""
+        allocation = self._allocation_of(tensor)
+        return allocation is not None and allocation.is_packed
 
-    def name(self, tensors: Any, part: int) -> None:
+    def label(self, tensors: Any, category: int) -> None:
+        """Count the tensors, however nested, under this category for their whole lives."""
         for tensor in tree_leaves(tensors):
-            if isinstance(tensor, torch.Tensor) and id(tensor.untyped_storage()) in self._live:
-                self._parts[self._live[id(tensor.untyped_storage())]] = part
+            if allocation := self._allocation_of(tensor):
+                allocation.category = category
 
     def pack(self, weight: Any, bits: float) -> None:
-        """Counts a weight as quantized to so many bits a value."""
-        place = self._live[id(weight.untyped_storage())]
-        self._sizes[place] = int(weight.numel() * bits / 8)
-        self._packed.add(place)
+        """Count a weight as quantized to this many bits for each value."""
+        allocation = self._live[id(weight.untyped_storage())]
+        allocation.size_bytes = int(weight.numel() * bits / 8)
+        allocation.is_packed = self._has_packed_weights = True
 
     def mark(self) -> None:
-        """A moment at which nothing is allocated."""
-        self._begin(0, "mark")
+        """Record a moment that allocates nothing, so that the current phase has at least one."""
+        self._allocate(0, "mark")
 
     def moments(self) -> dict[str, list[Moment]]:
-        """By phase."""
-        totals, found = [0] * len(Memory._fields), defaultdict(list)
-        for place, operator, phase in list(self._events):
-            size_bytes = -(-self._sizes[place] // BLOCK_BYTES) * BLOCK_BYTES
-            totals[self._parts[place]] += size_bytes if operator else -size_bytes
+        """Replay the events, and return for each phase the memory in use after each of its allocations."""
+        totals, by_phase = [0] * len(Memory._fields), defaultdict(list)
+        for allocation, operator, phase in list(self._events):  # a copy, since a storage may be freed meanwhile
+            size_bytes = math.ceil(allocation.size_bytes / BLOCK_BYTES) * BLOCK_BYTES
+            totals[allocation.category] += size_bytes if operator else -size_bytes
             if operator and phase:
-                found[phase].append(Moment(operator, size_bytes, Memory(*totals)))
-        return dict(found)
+                by_phase[phase].append(Moment(operator, size_bytes, Memory(*totals)))
+        return dict(by_phase)

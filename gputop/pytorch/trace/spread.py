@@ -1,4 +1,4 @@
-"""One GPU's share of a traced step. The arithmetic of sharing is the formula's; the amounts are the trace's."""
+"""One GPU's share of a traced step. The formula gives the proportions, and the trace gives the amounts."""
 
 from gputop.estimate.memory.formula import end_stages, phases
 from gputop.estimate.memory.groups import tower_bytes
@@ -10,80 +10,102 @@ from gputop.pytorch.trace.traced import Traced, UntraceableError
 
 
 def spread(traced: Traced, shape: Shape | None, recipe: Recipe) -> Memory:
-    """On the fullest GPU. `traced` is of the same recipe on one. Tensor and pipeline parallelism need the shape."""
+    """Return the peak memory of the fullest GPU, given a trace of the same recipe on one GPU.
+
+    Tensor and pipeline parallelism need the `shape`, and raise UntraceableError without it.
+    """
     if recipe.gpus == 1:
         return traced.memory
-    alone = recipe._replace(data=1, tensor=1, pipeline=1)
-    if recipe.gpus == recipe.data:
-        return max(_replicated(traced, shape or _bare_shape(traced), alone, recipe), key=sum)
+    one_gpu_recipe = recipe._replace(data=1, tensor=1, pipeline=1)
+    if recipe.gpus == recipe.data:  # data parallelism only
+        return max(_data_parallel_peaks(traced, shape or _bare_shape(traced), one_gpu_recipe, recipe), key=sum)
     if shape is None:
         raise UntraceableError("Tensor and pipeline parallelism need a transformer's config.")
-    return max(_split(traced, shape._replace(parameters=traced.parameters), alone, recipe), key=sum)
+    return max(
+        _model_parallel_peaks(traced, shape._replace(parameters=traced.parameters), one_gpu_recipe, recipe), key=sum
+    )
 
 
 def with_images(traced: Traced, shape: Shape, recipe: Recipe) -> Traced:
-    """Add to a trace of text alone what the formula counts for the tower: its activations and its gradients."""
+    """Return a text-only trace with the formula's activations and gradients for the vision tower added."""
     activations_bytes = tower_bytes(shape, recipe)
     gradients_bytes = shape.tower_parameters * stream_bytes(recipe) if recipe.mode == "train" else 0
-    has_them_already = recipe.accumulation > 1 or recipe.optimizer_in_backward
-    changed = {}
+    skips_gradients = recipe.accumulation > 1 or recipe.optimizer_in_backward
+    new_phases = {}
     for name, memory in traced.phases.items():
         if name not in ("optimizer", "decode"):
             memory = memory._replace(activations_bytes=memory.activations_bytes + activations_bytes)
-        if name in ("backward", "optimizer") and not has_them_already:
+        if name in ("backward", "optimizer") and not skips_gradients:
             memory = memory._replace(gradients_bytes=memory.gradients_bytes + gradients_bytes)
-        changed[name] = memory
-    return traced._replace(phases=changed)
+        new_phases[name] = memory
+    return traced._replace(phases=new_phases)
 
 
 def _bare_shape(traced: Traced) -> Shape:
-    """Parameters in equal layers, which is all that sharding asks about."""
+    """Return a Shape with only the numbers of parameters and layers, which is all that sharding needs."""
     return Shape(traced.what, traced.parameters, traced.layers, 0, 1, 1, 0, 1, 0)
 
 
 def _ratio(part: float, whole: float) -> float:
+    """Return part / whole, or 1 if the whole is 0."""
     return part / whole if whole else 1
 
 
-def _replicated(traced: Traced, shape: Shape, alone: Recipe, recipe: Recipe) -> list[Memory]:
-    """Every GPU runs the whole model, so its activations stay as traced."""
-    one, each = (states(shape, how, Stage(shape.layers)) for how in (alone, recipe))
+def _data_parallel_peaks(traced: Traced, shape: Shape, one_gpu_recipe: Recipe, recipe: Recipe) -> list[Memory]:
+    """Return one GPU's peak in each phase under data parallelism.
+
+    Weights, gradients and optimizer state are scaled as the formula shards them. Activations stay as traced, since
+    every GPU runs the whole model.
+    """
+    unsharded = states(shape, one_gpu_recipe, Stage(shape.layers))
+    sharded = states(shape, recipe, Stage(shape.layers))
     gradients_bytes = max(memory.gradients_bytes for memory in traced.phases.values())
-    buckets_bytes = each.buckets_bytes * _ratio(gradients_bytes, one.gradients_bytes)
-    originals_bytes = 0 if one.optimizer_bytes else each.optimizer_bytes  # fp32 weights, where there is no other state
-    found = []
+    buckets_bytes = sharded.buckets_bytes * _ratio(gradients_bytes, unsharded.gradients_bytes)
+    # An optimizer with no state leaves nothing to scale, but sharding may still add fp32 master weights.
+    master_weights_bytes = 0 if unsharded.optimizer_bytes else sharded.optimizer_bytes
+    peaks = []
     for name, memory in traced.phases.items():
-        working_bytes = 0 if name == "optimizer" else each.working_bytes
-        cast_bytes = min(one.working_bytes, memory.activations_bytes)  # the trace counts these among the activations
-        if each.working_bytes == one.working_bytes:
+        working_bytes = 0 if name == "optimizer" else sharded.working_bytes
+        cast_bytes = min(
+            unsharded.working_bytes, memory.activations_bytes
+        )  # the trace counts these among the activations
+        if sharded.working_bytes == unsharded.working_bytes:
             working_bytes = cast_bytes = 0
-        found.append(
+        peaks.append(
             Memory(
-                memory.weights_bytes * _ratio(each.weights_bytes, one.weights_bytes) + working_bytes,
-                memory.gradients_bytes * _ratio(each.gradients_bytes, one.gradients_bytes) + buckets_bytes,
-                memory.optimizer_bytes * _ratio(each.optimizer_bytes, one.optimizer_bytes) + originals_bytes,
+                memory.weights_bytes * _ratio(sharded.weights_bytes, unsharded.weights_bytes) + working_bytes,
+                memory.gradients_bytes * _ratio(sharded.gradients_bytes, unsharded.gradients_bytes) + buckets_bytes,
+                memory.optimizer_bytes * _ratio(sharded.optimizer_bytes, unsharded.optimizer_bytes)
+                + master_weights_bytes,
                 memory.activations_bytes - cast_bytes,
                 memory.kv_cache_bytes,
             )
         )
-    return found
+    return peaks
 
 
-def _split(traced: Traced, shape: Shape, alone: Recipe, recipe: Recipe) -> list[Memory]:
-    """The formula's moments, with the weights, activations and cache scaled to what the trace found of each."""
-    expected = phases(shape, alone, Stage(shape.layers))
-    held = states(shape, alone, Stage(shape.layers))
-    cast_bytes, weights = held.working_bytes, _ratio(traced.memory.weights_bytes, held.weights_bytes)
-    activations = _ratio(
+def _model_parallel_peaks(traced: Traced, shape: Shape, one_gpu_recipe: Recipe, recipe: Recipe) -> list[Memory]:
+    """Return the peaks of the first and last stage under tensor or pipeline parallelism.
+
+    They are the formula's, with weights, activations and cache each scaled by how the trace differs from the formula on
+    one GPU.
+    """
+    formula_peaks = phases(shape, one_gpu_recipe, Stage(shape.layers))
+    unsharded = states(shape, one_gpu_recipe, Stage(shape.layers))
+    cast_bytes, weights_scale = unsharded.working_bytes, _ratio(traced.memory.weights_bytes, unsharded.weights_bytes)
+    activations_scale = _ratio(
         max(0, *(memory.activations_bytes - cast_bytes for memory in traced.phases.values())),
-        max(memory.activations_bytes for memory in expected),
+        max(memory.activations_bytes for memory in formula_peaks),
     )
-    cache = _ratio(*(max(memory.kv_cache_bytes for memory in each) for each in (traced.phases.values(), expected)))
+    cache_scale = _ratio(
+        max(memory.kv_cache_bytes for memory in traced.phases.values()),
+        max(memory.kv_cache_bytes for memory in formula_peaks),
+    )
     return [
         memory._replace(
-            weights_bytes=memory.weights_bytes * weights,
-            activations_bytes=memory.activations_bytes * activations,
-            kv_cache_bytes=memory.kv_cache_bytes * cache,
+            weights_bytes=memory.weights_bytes * weights_scale,
+            activations_bytes=memory.activations_bytes * activations_scale,
+            kv_cache_bytes=memory.kv_cache_bytes * cache_scale,
         )
         for stage in end_stages(shape, recipe)
         for memory in phases(shape, recipe, stage)

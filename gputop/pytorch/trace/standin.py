@@ -1,4 +1,7 @@
-"""A transformer built from a shape, which keeps the tensors that the usual code in transformers keeps."""
+"""A transformer built from a shape, which keeps the tensors that the usual code in transformers keeps.
+
+A local variable keeps its tensor alive, so adding or removing one here can change the traced peak.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,7 +13,7 @@ from torch.nn import functional
 
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.shape import Shape
-from gputop.pytorch.trace.subject import Outcome, Subject, summed, token_loss
+from gputop.pytorch.trace.model import ForwardResult, TraceableModel, sum_outputs, token_loss
 from gputop.pytorch.trace.traced import UntraceableError
 
 # Some are written out in Python, so that every operator keeps its input. Any other keeps one tensor, as SiLU does.
@@ -22,78 +25,98 @@ ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "relu": functional.relu,
     "relu2": lambda x: functional.relu(x).square(),
 }
-DROPOUT = 0.1  # any share keeps the same mask
-MOST_EXCESS = 0.005  # of the parameters: a stand-in with more of them than the model would not be its likeness
+DROPOUT = 0.1  # any rate above 0 saves a mask of the same size
+MAX_EXCESS_PARAMETERS = 0.005  # a stand-in with this share more parameters than the model does not resemble it
 
 
-class Pass(NamedTuple):
-    """What all layers share."""
+class PassState(NamedTuple):
+    """The state that all layers share during one forward pass."""
 
-    eager: bool
-    angles: Any = None
-    cache: list[Any] | None = None
-    encoded: Any = None
+    eager: bool  # attention is not fused
+    angles: Any = None  # the cosines and sines of rotary position embeddings
+    cache: list[Any] | None = None  # the KV cache, which each attention layer adds to
+    encoded: Any = None  # the encoder's output, for cross-attention
 
 
 class RMSNorm(nn.Module):  # type: ignore[misc]
+    """RMS norm written out as in transformers, with its fp32 temporaries."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(width))
 
     def forward(self, x: Any) -> Any:
-        wide = x.float()
-        wide = wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)
-        return self.weight * wide.to(x.dtype)
+        x_fp32 = x.float()
+        x_fp32 = x_fp32 * torch.rsqrt(x_fp32.pow(2).mean(-1, keepdim=True) + 1e-6)
+        return self.weight * x_fp32.to(x.dtype)
 
 
 def _norm(shape: Shape) -> Any:
+    """Return a new norm layer of the kind that the shape uses."""
     return (RMSNorm if shape.rms_norm else nn.LayerNorm)(shape.hidden)
 
 
-def _rotated(x: Any, angles: Any) -> Any:
+def _dropout(shape: Shape) -> Any:
+    return nn.Dropout(DROPOUT if shape.dropout else 0.0)
+
+
+def _apply_rotary(x: Any, angles: Any) -> Any:
+    """Apply rotary position embeddings to queries or keys. `angles` holds the cosines and then the sines."""
     first, second = x.chunk(2, -1)
     return x * angles[0] + torch.cat((-second, first), -1) * angles[1]
 
 
 class Attention(nn.Module):  # type: ignore[misc]
-    def __init__(self, shape: Shape, fused: bool) -> None:
+    """Multi-head attention, with grouped or latent keys and values if the shape has them."""
+
+    def __init__(self, shape: Shape, fused_qkv: bool) -> None:
         super().__init__()
-        self.shape, self.widths = shape, [each * shape.head_size for each in (shape.heads, *[shape.kv_heads] * 2)]
-        self.qkv = nn.Linear(shape.hidden, sum(self.widths), bias=False) if fused else None
+        self.shape = shape
+        query_width, key_width = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+        self.widths = [query_width, key_width, key_width]
+        self.qkv = nn.Linear(shape.hidden, sum(self.widths), bias=False) if fused_qkv else None
         if shape.latent:  # keys and values are unfolded from one short vector, and only that is cached
             self.fold = nn.Linear(shape.hidden, shape.latent, bias=False)
-        if not fused:
-            sizes = zip((shape.hidden, *[shape.latent or shape.hidden] * 2), self.widths)
-            self.q, self.k, self.v = (nn.Linear(*size, bias=False) for size in sizes)
-        self.o = nn.Linear(self.widths[0], shape.hidden, bias=False)
-        self.q_norm, self.k_norm = (RMSNorm(shape.head_size) if shape.head_norm else nn.Identity() for _ in "qk")
+        if not fused_qkv:
+            source_width = shape.latent or shape.hidden
+            self.q = nn.Linear(shape.hidden, query_width, bias=False)
+            self.k = nn.Linear(source_width, key_width, bias=False)
+            self.v = nn.Linear(source_width, key_width, bias=False)
+        self.o = nn.Linear(query_width, shape.hidden, bias=False)
+        self.q_norm = RMSNorm(shape.head_size) if shape.head_norm else nn.Identity()
+        self.k_norm = RMSNorm(shape.head_size) if shape.head_norm else nn.Identity()
 
     def _heads(self, x: Any, source: Any) -> list[Any]:
-        flat = self.qkv(x).split(self.widths, -1) if self.qkv else (self.q(x), self.k(source), self.v(source))
-        query, key, value = (each.unflatten(-1, (-1, self.shape.head_size)) for each in flat)
-        return [each.transpose(1, 2) for each in (self.q_norm(query), self.k_norm(key), value)]
+        """Return queries from `x` and keys and values from `source`, each as (batch, heads, tokens, head size)."""
+        projections = self.qkv(x).split(self.widths, -1) if self.qkv else (self.q(x), self.k(source), self.v(source))
+        query, key, value = (tensor.unflatten(-1, (-1, self.shape.head_size)) for tensor in projections)
+        return [tensor.transpose(1, 2) for tensor in (self.q_norm(query), self.k_norm(key), value)]
 
-    def forward(self, x: Any, source: Any, shared: Pass) -> Any:
-        shape, dropout = self.shape, DROPOUT * self.shape.attention_dropout * self.training
+    def forward(self, x: Any, source: Any, shared: PassState) -> Any:
+        """Attend from `x` to `source`, which is `x` itself or the encoder's output, and fill any cache."""
+        shape = self.shape
+        dropout = DROPOUT if shape.attention_dropout and self.training else 0.0
         source = self.fold(source) if shape.latent else source
         query, key, value = self._heads(x, source)
         if shared.angles is not None:
-            query, key = _rotated(query, shared.angles), _rotated(key, shared.angles)
+            query, key = _apply_rotary(query, shared.angles), _apply_rotary(key, shared.angles)
         if shared.cache is not None:
-            key, value = key.clone(), value.clone()
+            key, value = key.clone(), value.clone()  # a real cache copies them as it appends
             shared.cache.append(source if shape.latent else (key, value))
         if shared.eager:
             if (group := shape.heads // shape.kv_heads) > 1:
                 key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
             weights = query @ key.mT / math.sqrt(shape.head_size)
             weights = weights.softmax(-1, dtype=torch.float32 if shape.rms_norm else None).to(query.dtype)
-            mixed = functional.dropout(weights, dropout) @ value
+            attended = functional.dropout(weights, dropout) @ value
         else:
-            mixed = functional.scaled_dot_product_attention(query, key, value, None, dropout, True, enable_gqa=True)
-        return self.o(mixed.transpose(1, 2).flatten(2))
+            attended = functional.scaled_dot_product_attention(query, key, value, None, dropout, True, enable_gqa=True)
+        return self.o(attended.transpose(1, 2).flatten(2))
 
 
 class MLP(nn.Module):  # type: ignore[misc]
+    """A transformer's feed-forward block, gated or plain."""
+
     def __init__(self, shape: Shape, width: int) -> None:
         super().__init__()
         self.activation = ACTIVATIONS.get(shape.activation, functional.silu)
@@ -107,43 +130,50 @@ class MLP(nn.Module):  # type: ignore[misc]
 
 
 class Experts(nn.Module):  # type: ignore[misc]
-    """Each gets as many tokens."""
+    """A mixture-of-experts block in which every expert gets the same number of tokens."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape, self.activation = shape, ACTIVATIONS.get(shape.activation, functional.silu)
         self.router = nn.Parameter(torch.empty(shape.hidden, shape.experts))
-        self.up = nn.Parameter(torch.empty(shape.experts, shape.hidden, shape.mlp * (1 + shape.gated)))
+        up_width = 2 * shape.mlp if shape.gated else shape.mlp  # the gate is in the same matrix
+        self.up = nn.Parameter(torch.empty(shape.experts, shape.hidden, up_width))
         self.down = nn.Parameter(torch.empty(shape.experts, shape.mlp, shape.hidden))
         self.shared = MLP(shape, shape.shared_mlp) if shape.shared_mlp else None
 
     def forward(self, x: Any) -> Any:
+        """Route the tokens evenly, run all experts as one batched product, and sum each token's weighted results."""
         tokens, experts = x.flatten(0, 1), self.shape.experts
-        shares = (tokens @ self.router).float().softmax(-1).topk(self.shape.active_experts).values.flatten()
-        dealt = tokens[torch.zeros(experts, -(-len(shares) // experts), dtype=torch.long)]
-        inner = dealt @ self.up
+        routing_weights = (tokens @ self.router).float().softmax(-1).topk(self.shape.active_experts).values.flatten()
+        expert_inputs = tokens[torch.zeros(experts, math.ceil(len(routing_weights) / experts), dtype=torch.long)]
+        inner = expert_inputs @ self.up
         if self.shape.gated:
             gate, up = inner.chunk(2, -1)
             inner = self.activation(gate) * up
         else:
             inner = self.activation(inner)
-        weighted = (inner @ self.down).flatten(0, 1)[: len(shares)] * shares[:, None].to(x.dtype)
+        weighted = (inner @ self.down).flatten(0, 1)[: len(routing_weights)] * routing_weights[:, None].to(x.dtype)
         mixed = weighted.view(*x.shape[:2], -1, x.shape[-1]).sum(2)
         return mixed + self.shared(x) if self.shared else mixed
 
 
 class Layer(nn.Module):  # type: ignore[misc]
-    def __init__(self, shape: Shape, dense: bool = False, crosses: bool = False) -> None:
+    """One transformer layer: self-attention, optional cross-attention, and an MLP or experts."""
+
+    def __init__(self, shape: Shape, dense: bool = False, cross_attends: bool = False) -> None:
+        """`dense` gives a mixture-of-experts model's layer a plain MLP. `cross_attends` adds cross-attention."""
         super().__init__()
         self.attention, self.norm = Attention(shape, shape.fused_qkv and not shape.latent), _norm(shape)
-        self.cross = Attention(shape, fused=False) if crosses else None
-        self.cross_norm = _norm(shape) if crosses else None
+        self.cross = Attention(shape, fused_qkv=False) if cross_attends else None
+        self.cross_norm = _norm(shape) if cross_attends else None
         width = shape.mlp * shape.active_experts + shape.shared_mlp
         self.mlp = Experts(shape) if shape.experts > 1 and not dense else MLP(shape, width)
         self.mlp_norm = _norm(shape) if shape.norms > 1 else None
-        self.after = nn.Sequential(*[_norm(shape)] * (shape.norms > 2), nn.Dropout(DROPOUT * shape.dropout))
+        post_norm = [_norm(shape)] if shape.norms > 2 else []
+        self.after = nn.Sequential(*post_norm, _dropout(shape))  # applied to each branch before the residual sum
 
-    def forward(self, x: Any, shared: Pass) -> Any:
+    def forward(self, x: Any, shared: PassState) -> Any:
+        """Apply the layer. With only one norm, the MLP reads the same normed input as attention does."""
         normed = self.norm(x)
         x = x + self.after(self.attention(normed, normed, shared))
         if self.cross and self.cross_norm:
@@ -153,16 +183,19 @@ class Layer(nn.Module):  # type: ignore[misc]
 
 
 class Transformer(nn.Module):  # type: ignore[misc]
+    """A decoder, encoder, encoder-decoder or vision transformer with the sizes of a shape."""
+
     def __init__(self, shape: Shape) -> None:
+        """Build the layers, and one flat parameter, `rest`, that brings the count up to the shape's."""
         super().__init__()
-        self.shape, patch, crosses = shape, shape.patch, shape.encoder_layers > 0
+        self.shape, patch, cross_attends = shape, shape.patch, shape.encoder_layers > 0
         self.embedding = (
             nn.Conv2d(3, shape.hidden, patch, patch) if patch else nn.Embedding(shape.vocabulary, shape.hidden)
         )
         self.encoder = nn.ModuleList(Layer(shape) for _ in range(shape.encoder_layers))
         depth = shape.layers - shape.encoder_layers
-        self.layers = nn.ModuleList(Layer(shape, index < shape.dense_layers, crosses) for index in range(depth))
-        self.norm, self.dropout = _norm(shape), nn.Dropout(DROPOUT * shape.dropout)
+        self.layers = nn.ModuleList(Layer(shape, index < shape.dense_layers, cross_attends) for index in range(depth))
+        self.norm, self.dropout = _norm(shape), _dropout(shape)
         outputs = shape.vocabulary if shape.labels is None else shape.labels
         self.output = nn.Linear(shape.hidden, outputs, bias=False) if outputs else nn.Identity()
         if shape.tied and shape.labels is None:
@@ -171,48 +204,58 @@ class Transformer(nn.Module):  # type: ignore[misc]
         rest = shape.parameters - sum(parameter.numel() for parameter in self.parameters())
         self.rest = nn.Parameter(torch.empty(max(0, rest)))
 
-    def _embedded(self, batch: int, length: int) -> Any:
+    def _embed_dummy_batch(self, batch: int, length: int) -> Any:
+        """Return the embeddings of a dummy batch: `length` tokens, or a square image of about that many patches."""
         if self.shape.patch:
             side = math.isqrt(length) * self.shape.patch
             return self.embedding(self.rest.new_empty(batch, 3, side, side)).flatten(2).mT.contiguous()
         return self.embedding(torch.zeros(batch, length, dtype=torch.long))
 
+    def _with_cache_and_angles(self, shared: PassState, embedded: Any, length: int, recipe: Recipe) -> PassState:
+        """Return the pass's state with an empty KV cache and rotary angles added, if this model would have them."""
+        if not self.shape.causal:
+            return shared
+        if not (self.training and recipe.checkpointing):  # the cache is on by default, even in training
+            shared = shared._replace(cache=[])
+        if not self.shape.dropout and not self.encoder:  # models with dropout are older, and learn their positions
+            shared = shared._replace(angles=embedded.new_empty(2, length, self.shape.head_size))
+        return shared
+
     def forward(self, recipe: Recipe) -> tuple[Any, list[Any] | None]:
-        shape, shared, length = self.shape, Pass(recipe.attention == "eager"), recipe.seq_len
+        """Run a dummy batch of the recipe's size, and return the logits and the KV cache."""
+        shape, shared, length = self.shape, PassState(recipe.attention == "eager"), recipe.seq_len
         if self.encoder:
-            x = self.dropout(self._embedded(recipe.batch, length))
+            x = self.dropout(self._embed_dummy_batch(recipe.batch, length))
             for layer in self.encoder:
                 x = layer(x, shared)
             shared, length = shared._replace(encoded=self.norm(x)), recipe.target_length
-        embedded = self._embedded(recipe.batch, length)
-        if shape.causal and not (
-            self.training and recipe.checkpointing
-        ):  # the cache is on by default, even in training
-            shared = shared._replace(cache=[])
-        if shape.causal and not shape.dropout and not self.encoder:  # those with dropout are older, and learn positions
-            shared = shared._replace(angles=embedded.new_empty(2, length, shape.head_size))
+        embedded = self._embed_dummy_batch(recipe.batch, length)
+        shared = self._with_cache_and_angles(shared, embedded, length, recipe)
+        # Adding `rest` gives it a gradient.
         x = self.dropout(embedded + self.rest.sum() if self.rest.requires_grad else embedded)
         for layer in self.layers:
             x = layer(x, shared)
         x = self.norm(x)
-        logits = self.output(x[:, -1:] if shape.labels or (shape.causal and not self.training) else x)
+        needs_last_token_only = shape.labels or (shape.causal and not self.training)
+        logits = self.output(x[:, -1:] if needs_last_token_only else x)
         return torch.tanh(logits / 30) * 30 if shape.capped_logits else logits, shared.cache
 
 
-def _call(model: Any, recipe: Recipe) -> Outcome:
+def _run_forward(model: Any, recipe: Recipe) -> ForwardResult:
+    """Run one forward pass of the stand-in. Return the cache in inference, and a loss in training."""
     shape = model.shape
     if shape.window and recipe.seq_len + recipe.new_tokens >= shape.window:
         raise UntraceableError("A trace of a sliding window needs the model's own class in transformers.")
     logits, cache = model(recipe)
     if recipe.mode == "infer":
-        return Outcome(cache=cache)
-    widened = shape.causal and not shape.encoder_layers
-    return Outcome(
-        token_loss(logits, recipe, widened) if shape.labels is None else summed(logits), output=(logits, cache)
+        return ForwardResult(cache=cache)
+    in_fp32 = shape.causal and not shape.encoder_layers
+    return ForwardResult(
+        token_loss(logits, recipe, in_fp32) if shape.labels is None else sum_outputs(logits), output=(logits, cache)
     )
 
 
-def subject(shape: Shape) -> Subject:
+def build_model(shape: Shape) -> TraceableModel:
     """Build the stand-in, or raise UntraceableError if the model has parts that it cannot stand for."""
     needs_own_class = UntraceableError("A trace of this model needs its own class in transformers.")
     other_parts = shape.uncached_layers, shape.table_parameters, shape.encoder_tokens, shape.position_bias, shape.tower
@@ -220,7 +263,9 @@ def subject(shape: Shape) -> Subject:
         raise needs_own_class
     with torch.device("meta"):
         model = Transformer(shape)
-    if sum(parameter.numel() for parameter in model.parameters()) > (1 + MOST_EXCESS) * shape.parameters:
+    if sum(parameter.numel() for parameter in model.parameters()) > (1 + MAX_EXCESS_PARAMETERS) * shape.parameters:
         raise needs_own_class
     generates = shape.causal and not shape.encoder_layers
-    return Subject(model, _call, "a stand-in of its shape", "stand-in", (), not shape.patch, generates)
+    return TraceableModel(
+        model, _run_forward, "a stand-in of its shape", "stand-in", reads_tokens=not shape.patch, generates=generates
+    )

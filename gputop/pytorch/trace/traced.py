@@ -11,7 +11,7 @@ Report = Callable[[float | None, str], None]  # the share that is done, and what
 
 
 class Source(NamedTuple):
-    """A function, or else a config's own class, or else a stand-in of that shape."""
+    """Where the model to trace comes from: a user's function, or else a config's class, or else a shape's stand-in."""
 
     config: Mapping[str, Any] | None = None
     shape: Shape | None = None
@@ -28,7 +28,7 @@ class Built(NamedTuple):
 
 
 class Traced(NamedTuple):
-    """One step on one GPU, with nothing sharded."""
+    """The result of tracing one step on one GPU, with nothing sharded."""
 
     phases: dict[str, Memory]  # the peak of each: forward, loss, backward and optimizer; or prefill and decode
     parameters: int
@@ -43,15 +43,19 @@ class Traced(NamedTuple):
 
     @property
     def memory(self) -> Memory:
-        """At the peak."""
+        """Return the memory of the phase with the highest peak."""
         return max(self.phases.values(), key=sum)
 
 
 class TorchMissingError(GputopError):
+    """PyTorch is not installed, or cannot be imported."""
+
     def __init__(self, message: str = "Tracing needs PyTorch: pip install torch") -> None:
         super().__init__("torch_missing", message)
 
 
 class UntraceableError(GputopError):
+    """The model cannot be built or traced. The message says why."""
+
     def __init__(self, message: str) -> None:
         super().__init__("untraceable", message)

@@ -1,4 +1,4 @@
-"""From a source to its trace: which module stands for it, and how many of its layers are run."""
+"""Chooses which module to build for a source, and how many of its layers to run."""
 
 import importlib.util
 import traceback
@@ -13,23 +13,25 @@ from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.memory.states import quantization
 from gputop.pytorch.trace import function, layers, standin
-from gputop.pytorch.trace.step import Step, step
-from gputop.pytorch.trace.subject import Subject, needs_loss
+from gputop.pytorch.trace.model import TraceableModel, needs_loss
+from gputop.pytorch.trace.step import StepTrace, trace_step
 from gputop.pytorch.trace.traced import Built, Report, Source, Traced, UntraceableError
 
-# In full training. Other modes take one more, as their first layer differs: with adapters the backward pass stops part
-# of the way through it, and in inference no earlier layer's results are still held.
+# The fewest layers to trace in full training. Other modes need one more, as their first layer differs: with adapters
+# the backward pass stops partway through it, and in inference no earlier layer's results are still held.
 FEWEST_LAYERS = 2
-MAX_REASON = 300  # characters: some errors list every model that transformers has
+MAX_REASON_LENGTH = 300  # characters: some errors list every model that transformers has
+NO_LOSS_NOTE = "With no optimizer there is no loss: the outputs are summed."
 NEEDS_TRANSFORMERS = "Tracing this model needs transformers: pip install transformers"
 
 
 class Tracing:
-    """It keeps the modules that it has built. `Tracer` runs one in a process of its own."""
+    """Traces recipes for one source, reusing the models that it builds. `Tracer` runs one in a child process."""
 
-    def __init__(self, source: Source, report: Report = lambda share, words: None, cuda: bool = True) -> None:
+    def __init__(self, source: Source, report: Report = lambda share, text: None, cuda: bool = True) -> None:
+        """`report` is told of progress. With `cuda` false, traces follow the CPU's kernels and not CUDA's."""
         self.source, self._report, self._cuda = source, report, cuda
-        self._built: dict[str, Subject] = {}
+        self._models: dict[str, TraceableModel] = {}
 
     def build(self) -> Built:
         """Build the config's own class, which is quicker than a trace and works for more models."""
@@ -39,122 +41,149 @@ class Tracing:
         try:
             from gputop.pytorch.trace import pretrained
 
-            return pretrained.built(self.source)
+            return pretrained.describe_model(self.source)
         except (Exception, SystemExit) as error:
-            raise UntraceableError(self._reason(error)) from None
+            raise UntraceableError(self._explain(error)) from None
 
     def _has_own_class(self) -> bool:
+        """Say whether the source has a config with a model type, and transformers is installed to build it."""
         config = self.source.config
         return bool(config and "model_type" in config and importlib.util.find_spec("transformers"))
 
     def trace(self, recipe: Recipe, whole: bool = False) -> Traced:
-        """With `whole`, every layer is run."""
+        """Trace the recipe on the first model that can be built and run, or raise UntraceableError.
+
+        With `whole`, every layer is run, instead of extrapolating from a few.
+        """
         failures: list[str] = []
         for key, build in self._builders(recipe):
             try:
-                if key not in self._built:
-                    self._built[key] = build()
-                traced = self._trace(self._built[key], recipe, whole)
+                if key not in self._models:
+                    self._models[key] = build()
+                traced = self._trace_model(self._models[key], recipe, whole)
             except (Exception, SystemExit) as error:
-                failures.append(self._reason(error))
+                failures.append(self._explain(error))
             else:
                 notes = [f"Its own class was not traced. {failure}" for failure in failures]
                 return traced._replace(notes=(*notes, *traced.notes))
         raise UntraceableError(failures[0] if failures else NEEDS_TRANSFORMERS)
 
-    def _builders(self, recipe: Recipe) -> Iterator[tuple[str, Callable[[], Subject]]]:
+    def _builders(self, recipe: Recipe) -> Iterator[tuple[str, Callable[[], TraceableModel]]]:
+        """Yield the ways to build the source's model, best first, each as a cache key and a function."""
         source = self.source
         if source.function:
             self._report(None, f"Calling {source.function}")
-            yield "function", partial(function.subject, source)
+            yield "function", partial(function.build_model, source)
             return
         if self._has_own_class():
             self._report(None, "Building the model with transformers")
-            yield recipe.attention, partial(_own_class, source, recipe.attention)
+            yield recipe.attention, partial(_build_own_class, source, recipe.attention)
         if source.shape:
-            yield "stand-in", partial(standin.subject, source.shape)
+            yield "stand-in", partial(standin.build_model, source.shape)
 
-    def _reason(self, error: BaseException) -> str:
+    def _explain(self, error: BaseException) -> str:
+        """Return a one-line explanation of an error, with its line in the user's file if it came from there."""
         if isinstance(error, UntraceableError):
             return str(error)
         path = Path((self.source.function or "").rpartition(":")[0])
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if Path(frame.filename) == path.resolve()]
-        where = f" at line {lines[-1]} of {path.name}" if lines else ""
+        location = f" at line {lines[-1]} of {path.name}" if lines else ""
         if isinstance(error, DataDependentOutputException | DynamicOutputShapeException):
-            return f"The model reads a tensor's values{where}, and a trace has only shapes."
-        message = str(error).strip().partition("\n")[0][:MAX_REASON]
-        return f"The model raised {type(error).__name__}{where}: {message}"
+            return f"The model reads a tensor's values{location}, and a trace has only shapes."
+        message = str(error).strip().partition("\n")[0][:MAX_REASON_LENGTH]
+        return f"The model raised {type(error).__name__}{location}: {message}"
 
-    def _step(self, subject: Subject, recipe: Recipe, share: float, what: str) -> Step:
-        self._report(share, f"Tracing {what} at batch {recipe.batch}")
-        return step(subject, recipe, quantization(self.source.shape, recipe), self._cuda)
+    def _trace_step(self, model: TraceableModel, recipe: Recipe, share_done: float, description: str) -> StepTrace:
+        """Report progress, then trace one step of the model as it is now."""
+        self._report(share_done, f"Tracing {description} at batch {recipe.batch}")
+        return trace_step(model, recipe, quantization(self.source.shape, recipe), self._cuda)
 
-    def _trace(self, subject: Subject, recipe: Recipe, whole: bool) -> Traced:
-        stack = next(iter(layers.stacks(subject.module)), None)
-        parameters = sum(parameter.numel() for parameter in subject.module.parameters())
-        traced = Traced({}, parameters, 0, 0, subject.name, subject.kind, subject.notes, subject.reads_tokens)
-        traced = traced._replace(layers=len(stack.layers) if stack else 1)
-        found = None if whole or not stack else self._extrapolated(subject, stack, recipe, traced)
-        if found is None:
-            run = self._step(subject, recipe, 0.5, subject.name)
-            phases = {name: max((each.memory for each in moments), key=sum) for name, moments in run.moments.items()}
-            found = _with(traced, run)._replace(phases=phases)
-        if subject.generates and recipe.mode == "infer" and recipe.new_tokens:
-            found.phases["decode"] = _last_token(found)
+    def _trace_model(self, model: TraceableModel, recipe: Recipe, whole: bool) -> Traced:
+        """Trace one model, from a few of its layers if possible. In generation, add the peak at the last token."""
+        stack = next(iter(layers.find_stacks(model.module)), None)
+        parameters = sum(parameter.numel() for parameter in model.module.parameters())
+        traced = Traced(
+            phases={},
+            parameters=parameters,
+            trainable_parameters=0,
+            flops=0,
+            what=model.name,
+            kind=model.kind,
+            notes=model.notes,
+            reads_tokens=model.reads_tokens,
+            layers=len(stack.layers) if stack else 1,
+        )
+        result = None if whole or not stack else self._trace_few_layers(model, stack, recipe, traced)
+        if result is None:
+            step = self._trace_step(model, recipe, 0.5, model.name)
+            result = _with_step_totals(traced, step)._replace(phases=step.peaks())
+        if model.generates and recipe.mode == "infer" and recipe.new_tokens:
+            result.phases["decode"] = _memory_at_last_token(result)
         if recipe.mode != "infer" and not needs_loss(recipe):
-            found = found._replace(notes=(*found.notes, "With no optimizer there is no loss: the outputs are summed."))
-        return found
+            result = result._replace(notes=(*result.notes, NO_LOSS_NOTE))
+        return result
 
-    def _extrapolated(self, subject: Subject, stack: layers.Stack, recipe: Recipe, traced: Traced) -> Traced | None:
-        depths = layers.depths(stack, subject.layer_kinds, FEWEST_LAYERS + (recipe.mode != "train"))
+    def _trace_few_layers(
+        self, model: TraceableModel, stack: layers.Stack, recipe: Recipe, traced: Traced
+    ) -> Traced | None:
+        """Trace two shortened versions of the model, and return `traced` filled in for its full depth.
+
+        Return None if the layers do not repeat regularly enough for that.
+        """
+        fewest = FEWEST_LAYERS if recipe.mode == "train" else FEWEST_LAYERS + 1
+        depths = layers.choose_depths(stack, model.layer_kinds, fewest)
         if depths is None:
             return None
-        runs = []
+        steps = []
         for index, depth in enumerate(depths):
             with layers.shortened(stack, depth):
                 try:
-                    runs.append(self._step(subject, recipe, index / 2, f"{depth} layers of {subject.name}"))
-                except Exception:  # it may count on having them all; any other fault shows again in the whole
+                    steps.append(self._trace_step(model, recipe, index / 2, f"{depth} layers of {model.name}"))
+                except Exception:  # the model may need all its layers; any other fault recurs in the full trace
                     return None
-        short, long = runs
-        period = depths[1] - depths[0]
-        periods = (len(stack.layers) - depths[1]) // period
-        # The operators before the first layer may resemble the end of a layer, and so hide where that one begins.
-        left_out = dict.fromkeys(("prefill", "forward"), min(depths[0] - period, 2))
+        short, long = steps
+        short_depth, long_depth = depths
+        period = long_depth - short_depth
+        periods = (len(stack.layers) - long_depth) // period
+        # A forward pass leaves out up to two layers, not one: the operators before the first layer may resemble the
+        # end of a layer, and so hide where that one begins.
+        left_out = dict.fromkeys(("prefill", "forward"), min(short_depth - period, 2))
         peaks = {
-            name: layers.extended(short.moments[name], moments, period, periods, left_out.get(name, 1))
+            name: layers.extrapolate_peak(short.moments[name], moments, period, periods, left_out.get(name, 1))
             for name, moments in long.moments.items()
         }
         if None in peaks.values():
             return None
-        grown = long._replace(
+        full_depth = long._replace(
             trainable_parameters=long.trainable_parameters * (periods + 1) - short.trainable_parameters * periods,
             flops=long.flops * (periods + 1) - short.flops * periods,
             kept_cache_bytes=long.kept_cache_bytes * (periods + 1) - short.kept_cache_bytes * periods,
         )
-        return _with(traced, grown)._replace(
+        return _with_step_totals(traced, full_depth)._replace(
             phases={name: peak for name, peak in peaks.items() if peak},
-            what=f"{subject.name}, {depths[1]} of {len(stack.layers)} layers",
+            what=f"{model.name}, {long_depth} of {len(stack.layers)} layers",
         )
 
 
-def _own_class(source: Source, attention: str) -> Subject:
+def _build_own_class(source: Source, attention: str) -> TraceableModel:
+    """Build a config's own class. The import is late because transformers is optional and slow to load."""
     from gputop.pytorch.trace import pretrained
 
-    return pretrained.subject(source, attention)
+    return pretrained.build_model(source, attention)
 
 
-def _with(traced: Traced, run: Step) -> Traced:
+def _with_step_totals(traced: Traced, step: StepTrace) -> Traced:
+    """Return `traced` with a step's totals and notes added."""
     return traced._replace(
-        trainable_parameters=run.trainable_parameters,
-        flops=run.flops,
-        notes=(*traced.notes, *run.notes),
-        kept_cache_bytes=run.kept_cache_bytes,
+        trainable_parameters=step.trainable_parameters,
+        flops=step.flops,
+        notes=(*traced.notes, *step.notes),
+        kept_cache_bytes=step.kept_cache_bytes,
     )
 
 
-def _last_token(traced: Traced) -> Memory:
+def _memory_at_last_token(traced: Traced) -> Memory:
     """Return the memory with a full cache. One layer's keys exist twice as they grow, beside cuBLAS's workspace."""
     weights_bytes, cache_bytes = traced.phases["prefill"].weights_bytes, traced.kept_cache_bytes
     working_bytes = cache_bytes / traced.layers / 2 + WORKSPACE_BYTES
