@@ -8,6 +8,7 @@ import importlib.util
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.accuracy.scores import percentile
 from benchmarks.fit.rows import Row, read
@@ -18,21 +19,32 @@ from gputop.pytorch.trace.spread import spread
 from gputop.pytorch.trace.traced import Source
 from gputop.units import GIB
 
-PLAIN_MEDIAN, ALL_MEDIAN, ALL_P90 = 0.04, 0.08, 0.2  # the targets, for a trace
+PLAIN_MEDIAN, ALL_MEDIAN, ALL_P90 = 0.04, 0.08, 0.2  # the targets for a trace's error
 RULE = "4 × weights"
+PLAIN_GROUP, ALL_GROUP = "Allocated, one GPU", "All"
+
+
+class Score(NamedTuple):
+    """The size of one method's relative errors on a group of rows."""
+
+    median: float
+    p90: float
 
 
 def _by_formula(row: Row) -> float:
+    """Return the formula's prediction of the bytes that the row measured."""
     assert row.model.shape
     return row.as_measured(formula(row.model.shape, row.recipe))
 
 
 def _by_rule(row: Row) -> float:
+    """Return the rule of thumb: four times the bytes of the weights."""
     assert row.model.shape
     return 4 * row.model.shape.parameters * (FP32 if row.recipe.mixed else compute_bytes(row.recipe))
 
 
 def _by_trace(tracer: Tracer, rows: Sequence[Row], kind: str) -> Iterator[float]:
+    """Yield the traced prediction for each row. `kind` is "transformers" for the real class, or "stand-in"."""
     for row in rows:
         # Without transformers, only the shape counts.
         tracer.source = Source(row.model.config if kind == "transformers" else None, row.model.shape)
@@ -42,8 +54,46 @@ def _by_trace(tracer: Tracer, rows: Sequence[Row], kind: str) -> Iterator[float]
         yield row.as_measured(spread(traced, row.model.shape, row.recipe))
 
 
-def _scores(errors: Sequence[float]) -> tuple[float, float]:
-    return percentile(map(abs, errors), 50), percentile(map(abs, errors), 90)
+def _relative_errors(rows: Sequence[Row], trace_kinds: Sequence[str]) -> dict[str, list[float]]:
+    """Return, for each method of prediction, its error on each row as a share of the published peak."""
+    with Tracer() as tracer:
+        predicted = {kind: list(_by_trace(tracer, rows, kind)) for kind in trace_kinds}
+    predicted |= {"formula": list(map(_by_formula, rows)), RULE: list(map(_by_rule, rows))}
+    return {
+        method: [peak / row.peak_bytes - 1 for peak, row in zip(peaks, rows)] for method, peaks in predicted.items()
+    }
+
+
+def _print_errors(rows: Sequence[Row], errors: dict[str, list[float]]) -> None:
+    """Print a table with a line for each published peak, and a column for each method's error."""
+    print(f"| Suite | Run | GiB | {' | '.join(errors)} |\n|---|---|--:|{'--:|' * len(errors)}")
+    for row, *row_errors in zip(rows, *errors.values()):
+        figures = " | ".join(f"{error:+.1%}" for error in row_errors)
+        print(f"| {row.suite} | {row.label} | {row.peak_bytes / GIB:.2f} | {figures} |")
+
+
+def _score(errors: Sequence[float], indexes: Sequence[int]) -> Score:
+    sizes = [abs(errors[index]) for index in indexes]
+    return Score(percentile(sizes, 50), percentile(sizes, 90))
+
+
+def _print_scores(rows: Sequence[Row], errors: dict[str, list[float]]) -> dict[str, dict[str, Score]]:
+    """Print each method's score on the plain rows, on all rows and on each suite. Return them by group and method."""
+    groups = {PLAIN_GROUP: [index for index, row in enumerate(rows) if row.is_plain], ALL_GROUP: [*range(len(rows))]}
+    for index, row in enumerate(rows):
+        groups.setdefault(row.suite, []).append(index)
+    print(f"\n| Error, median / p90 | Rows | {' | '.join(errors)} |\n|---|--:|{'--:|' * len(errors)}")
+    scores = {}
+    for title, indexes in groups.items():
+        if indexes:
+            scores[title] = {method: _score(errors[method], indexes) for method in errors}
+            figures = " | ".join(f"{score.median:.1%} / {score.p90:.1%}" for score in scores[title].values())
+            print(f"| {title} | {len(indexes)} | {figures} |")
+    return scores
+
+
+def _misses_a_target(plain: Score, overall: Score) -> bool:
+    return plain.median > PLAIN_MEDIAN or overall.median > ALL_MEDIAN or overall.p90 > ALL_P90
 
 
 def main() -> int:
@@ -54,31 +104,19 @@ def main() -> int:
     args = parser.parse_args()
     rows, left_out = read(args.folder)
     rows = [row for row in rows if args.only in f"{row.suite} {row.label}"]
-    kinds = [] if args.formula else ["transformers"] * bool(importlib.util.find_spec("transformers")) + ["stand-in"]
-    with Tracer() as tracer:
-        predicted = {kind: list(_by_trace(tracer, rows, kind)) for kind in kinds}
-    predicted |= {"formula": list(map(_by_formula, rows)), RULE: list(map(_by_rule, rows))}
-    errors = {name: [value / row.peak_bytes - 1 for value, row in zip(each, rows)] for name, each in predicted.items()}
-
-    print(f"| Suite | Run | GiB | {' | '.join(errors)} |\n|---|---|--:|{'--:|' * len(errors)}")
-    for row, *each in zip(rows, *errors.values()):
-        print(f"| {row.suite} | {row.label} | {row.peak_bytes / GIB:.2f} | {' | '.join(f'{e:+.1%}' for e in each)} |")
-    groups = {"Allocated, one GPU": [row.is_plain for row in rows], "All": [True] * len(rows)}
-    groups |= {suite: [row.suite == suite for row in rows] for suite in dict.fromkeys(row.suite for row in rows)}
-    print(f"\n| Error, median / p90 | Rows | {' | '.join(errors)} |\n|---|--:|{'--:|' * len(errors)}")
-    scores = {}
-    for title, members in groups.items():
-        if any(members):
-            scores[title] = {name: _scores([e for e, m in zip(each, members) if m]) for name, each in errors.items()}
-            figures = " | ".join("{:.1%} / {:.1%}".format(*score) for score in scores[title].values())
-            print(f"| {title} | {sum(members)} | {figures} |")
+    trace_kinds = []
+    if not args.formula:
+        trace_kinds = ["transformers", "stand-in"] if importlib.util.find_spec("transformers") else ["stand-in"]
+    errors = _relative_errors(rows, trace_kinds)
+    _print_errors(rows, errors)
+    scores = _print_scores(rows, errors)
     print(f"\nLeft out: {'; '.join(left_out) or 'none'}.")
     if args.only:
         return 0
-    plain, every = scores["Allocated, one GPU"], scores["All"]
-    missed = [k for k in kinds if plain[k][0] > PLAIN_MEDIAN or every[k][0] > ALL_MEDIAN or every[k][1] > ALL_P90]
-    print(*(f"\nThe trace of the {kind} model misses a target." for kind in missed), sep="", end="\n" * bool(missed))
-    return bool(missed)
+    missed = [kind for kind in trace_kinds if _misses_a_target(scores[PLAIN_GROUP][kind], scores[ALL_GROUP][kind])]
+    for kind in missed:
+        print(f"\nThe trace of the {kind} model misses a target.")
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

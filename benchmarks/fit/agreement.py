@@ -22,7 +22,7 @@ from gputop.estimate.models.shape import Shape
 from gputop.pytorch.trace.client import Tracer
 from gputop.pytorch.trace.traced import Source
 
-SAME_CACHE = 0.01
+CACHE_TOLERANCE = 0.01
 LONG_PROMPT = 12288  # beyond every default window
 RECURRENT_TOKENS = 512  # linear attention loops over chunks of the sequence, which is slow to trace
 JOBS = {
@@ -33,9 +33,10 @@ JOBS = {
 }
 
 
-def _adapted(recipe: Recipe, shape: Shape) -> Recipe:
+def _recipe_for_model(recipe: Recipe, shape: Shape) -> Recipe:
     """Return the job with a length and an attention that the model has."""
-    length = min(recipe.seq_len, shape.context or 512) if not (shape.rotary and shape.window) else recipe.seq_len
+    may_exceed_context = shape.rotary and shape.window  # so that the prompt is longer than the window
+    length = recipe.seq_len if may_exceed_context else min(recipe.seq_len, shape.context or 512)
     if shape.recurrent:
         length = RECURRENT_TOKENS
     if shape.patch:
@@ -43,28 +44,32 @@ def _adapted(recipe: Recipe, shape: Shape) -> Recipe:
     return recipe._replace(seq_len=length, attention="sdpa" if shape.fused_attention == "sdpa" else "eager")
 
 
-def _compared(tracer: Tracer, shape: Shape) -> Iterator[tuple[str, float, str]]:
+def _compare_jobs(tracer: Tracer, shape: Shape) -> Iterator[tuple[str, float, str]]:
     """Yield each job with the formula's error on the peak, and with what is wrong, if anything is."""
     for job, usual in JOBS.items():
-        recipe = _adapted(usual, shape)
+        recipe = _recipe_for_model(usual, shape)
         traced, predicted = tracer.trace(recipe), formula(shape, recipe)
         problems = [] if traced.kind == "transformers" else [" ".join(traced.notes)]
         if traced.memory.peak_bytes > needed_bytes(predicted, "formula") - CONTEXT_BYTES:
             problems.append("the trace is above the margin")
         cache_bytes = final_cache_bytes(shape, recipe)
-        if job == "inference" and abs(cache_bytes - traced.kept_cache_bytes) > SAME_CACHE * traced.kept_cache_bytes:
+        if (
+            job == "inference"
+            and abs(cache_bytes - traced.kept_cache_bytes) > CACHE_TOLERANCE * traced.kept_cache_bytes
+        ):
             problems.append(f"the cache is {cache_bytes:,.0f} bytes, and {traced.kept_cache_bytes:,.0f} in the trace")
         yield job, predicted.peak_bytes / traced.memory.peak_bytes - 1, "; ".join(problems)
 
 
-def _by_type(model_types: list[str]) -> Iterator[tuple[str, list[tuple[str, float, str]]]]:
+def _compare_types(model_types: list[str]) -> Iterator[tuple[str, list[tuple[str, float, str]]]]:
+    """Yield each model type with the comparison of its jobs, on that type's default config."""
     with Tracer() as tracer:
         for model_type in model_types:
             if architecture := usual_architecture(model_type):
                 config = next(sized_cases(model_type, architecture)).config
                 shape = shape_of(config, model_type)
                 tracer.source = Source(config, shape)
-                yield model_type, list(_compared(tracer, shape))
+                yield model_type, list(_compare_jobs(tracer, shape))
 
 
 def main() -> int:
@@ -74,7 +79,7 @@ def main() -> int:
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     errors: dict[str, list[float]] = {job: [] for job in JOBS}
     missed = 0
-    for model_type, compared in _by_type(parser.parse_args().types or [*FAMILIES, *WRAPPERS]):
+    for model_type, compared in _compare_types(parser.parse_args().types or [*FAMILIES, *WRAPPERS]):
         print(
             model_type,
             *(f"{job} {error:+.1%} {problem}".strip() for job, error, problem in compared),
@@ -85,9 +90,9 @@ def main() -> int:
             errors[job].append(error)
             missed += bool(problem)
     print("\n| Job | Types | Median | p90 | Lowest | Highest |\n|---|--:|--:|--:|--:|--:|")
-    for job, each in errors.items():
-        median, p90 = (percentile(map(abs, each), share) for share in (50, 90))
-        print(f"| {job} | {len(each)} | {median:.1%} | {p90:.1%} | {min(each):+.1%} | {max(each):+.1%} |")
+    for job, values in errors.items():
+        median, p90 = (percentile(map(abs, values), share) for share in (50, 90))
+        print(f"| {job} | {len(values)} | {median:.1%} | {p90:.1%} | {min(values):+.1%} | {max(values):+.1%} |")
     return bool(missed)
 
 

@@ -4,11 +4,13 @@ from typing import Any
 
 
 def _decoder(kind: str, name: str, *sizes: int, **more: Any) -> dict[str, Any]:
+    """Return a config. `sizes` are the layers, width, heads, key-value heads, MLP width and vocabulary."""
     keys = "num_hidden_layers hidden_size num_attention_heads num_key_value_heads intermediate_size vocab_size"
     return {"model_type": kind, "architectures": [name], **dict(zip(keys.split(), sizes, strict=True)), **more}
 
 
 def _llama(*sizes: int, context: int, tied: bool = False, kind: str = "llama") -> dict[str, Any]:
+    """Return the config of a Llama-like model, with `sizes` in the order that `_decoder` takes."""
     more = {"hidden_act": "silu", "rms_norm_eps": 1e-5, "max_position_embeddings": context, "tie_word_embeddings": tied}
     return _decoder(kind, f"{kind.title()}ForCausalLM", *sizes, **more)
 

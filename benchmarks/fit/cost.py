@@ -25,35 +25,38 @@ SIZES = {"7b": ("meta-llama/Llama-2-7b-hf", 20), "70b": ("meta-llama/Llama-2-70b
 FORMULA_LIMIT_S = 1
 
 
-def _cpu_s() -> float:
+def _children_cpu_s() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime
 
 
-def _within(title: str, limit_s: float, *arguments: str) -> bool:
-    began_s, cpu_s, most_bytes = time.monotonic(), _cpu_s(), 0
+def _meets_targets(title: str, limit_s: float, *arguments: str) -> bool:
+    """Run `gputop fit`, print a table row of its time and memory, and say whether both are within their limits."""
+    began_s, cpu_s, peak_rss_bytes = time.monotonic(), _children_cpu_s(), 0
     command = psutil.Popen([sys.executable, "-m", "gputop", "fit", *arguments], stdout=subprocess.DEVNULL)
     while command.poll() is None:
         with contextlib.suppress(psutil.Error):
-            most_bytes = max(most_bytes, sum(each.memory_info().rss for each in (command, *command.children())))
+            peak_rss_bytes = max(
+                peak_rss_bytes, sum(process.memory_info().rss for process in (command, *command.children()))
+            )
         time.sleep(POLL_S)
     if command.returncode:
         raise SystemExit(f"gputop fit {' '.join(arguments)} failed.")
     wall_s, load = time.monotonic() - began_s, os.getloadavg()[0]
-    figures = f"{wall_s:.1f} | {_cpu_s() - cpu_s:.1f} | {limit_s} | {most_bytes / 10**6:.0f} | {load:.1f}"
+    figures = f"{wall_s:.1f} | {_children_cpu_s() - cpu_s:.1f} | {limit_s} | {peak_rss_bytes / 10**6:.0f} | {load:.1f}"
     print(f"| {title} | {figures} |", flush=True)
-    return wall_s < limit_s and most_bytes < LIMIT_BYTES
+    return wall_s < limit_s and peak_rss_bytes < LIMIT_BYTES
 
 
 def main() -> int:
     print("| Run | Wall s | CPU s | Target s | Peak RSS of both processes, MB | Load |\n|---|--:|--:|--:|--:|--:|")
-    met = [_within("7B, formula", FORMULA_LIMIT_S, "7b", "--formula")]
+    met = [_meets_targets("7B, formula", FORMULA_LIMIT_S, "7b", "--formula")]
     with tempfile.TemporaryDirectory() as folder:
         for size, (name, limit_s) in SIZES.items():
-            met.append(_within(f"{size.upper()}, stand-in", limit_s, size))
+            met.append(_meets_targets(f"{size.upper()}, stand-in", limit_s, size))
             if importlib.util.find_spec("transformers"):
                 Path(folder, "config.json").write_text(json.dumps(CONFIGS[name]))
-                met.append(_within(f"{size.upper()}, transformers", limit_s, folder))
+                met.append(_meets_targets(f"{size.upper()}, transformers", limit_s, folder))
     return not all(met)
 
 

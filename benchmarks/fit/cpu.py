@@ -31,14 +31,15 @@ RECIPES = {
 
 
 def allocated_peak_bytes(run: Callable[[], object]) -> int:
-    """Beyond what there was before."""
+    """Call `run`, and return the most bytes that it had allocated at once, beyond what existed before."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
         run()
     events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
-    return int(max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns()))))
+    return int(max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda item: item.start_ns()))))
 
 
-def _run(model: Any, recipe: Recipe) -> None:
+def _run_job(model: Any, recipe: Recipe) -> None:
+    """Run a real model on random tokens as the recipe says, in the usual loop for inference or training."""
     tokens = torch.randint(1000, 2000, (recipe.batch, recipe.seq_len))
     if recipe.mode == "infer":
         with torch.no_grad():
@@ -66,14 +67,14 @@ def main() -> int:
     for name in parser.parse_args().models:
         opened = open_model(name)
         assert opened.config
-        own, standin = Source(opened.config), Source(shape=opened.shape)
-        tracings = Tracing(own, cuda=False), Tracing(own), Tracing(standin, cuda=False)
+        real_class, standin = Source(opened.config), Source(shape=opened.shape)
+        tracings = Tracing(real_class, cuda=False), Tracing(real_class), Tracing(standin, cuda=False)
         for title, recipe in RECIPES.items():
             model = getattr(transformers, opened.config["architectures"][0]).from_pretrained(name, dtype=torch.float32)
-            held_bytes = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
-            measured = held_bytes + allocated_peak_bytes(partial(_run, model, recipe))
+            weights_bytes = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+            measured = weights_bytes + allocated_peak_bytes(partial(_run_job, model, recipe))
             errors = [tracing.trace(recipe).memory.peak_bytes / measured - 1 for tracing in tracings]
-            run, figures = f"{title}, {recipe.batch}×{recipe.seq_len}", " | ".join(f"{e:+.1%}" for e in errors)
+            run, figures = f"{title}, {recipe.batch}×{recipe.seq_len}", " | ".join(f"{item:+.1%}" for item in errors)
             print(f"| {name.partition('/')[2]} | {run} | {measured / MIB:,.0f} | {figures} |", flush=True)
             worst = max(worst, abs(errors[0]))
     return worst > TARGET

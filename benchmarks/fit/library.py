@@ -38,6 +38,8 @@ SHALLOW_LAYERS = 12  # enough for every pattern of layers, and quick to build
 
 
 class Case(NamedTuple):
+    """A config to test, with the true count of parameters of the model that transformers builds from it."""
+
     label: str
     config: Config  # as config.json would hold it
     parameters: int
@@ -74,6 +76,7 @@ def written_in_full(config: Config) -> Config:
 
 
 def _declared_keys(model_type: str) -> list[str]:
+    """Return the keys that a type's config class declares, without those that every config has."""
     shared = {field.name for field in dataclasses.fields(transformers.PreTrainedConfig)}
     return [
         field.name for field in dataclasses.fields(transformers.CONFIG_MAPPING[model_type]) if field.name not in shared
@@ -86,10 +89,11 @@ def _parts(full: Config) -> Config:
     return {key: {"model_type": value["model_type"]} for key, value in parts.items()}
 
 
-def _other_sizes(full: Config, chance: random.Random) -> Config:
+def _other_sizes(full: Config, generator: random.Random) -> Config:
+    """Return the size keys of a config's language model, each multiplied by a random one of SIZE_FACTORS."""
     if isinstance(text := full.get("text_config"), dict):
-        return _parts(full) | {"text_config": {"model_type": text["model_type"]} | _other_sizes(text, chance)}
-    return {key: int(full[key] * chance.choice(SIZE_FACTORS)) for key in SIZE_KEYS if type(full.get(key)) is int}
+        return _parts(full) | {"text_config": {"model_type": text["model_type"]} | _other_sizes(text, generator)}
+    return {key: int(full[key] * generator.choice(SIZE_FACTORS)) for key in SIZE_KEYS if type(full.get(key)) is int}
 
 
 def sized_cases(model_type: str, architecture: str) -> Iterator[Case]:
@@ -101,16 +105,17 @@ def sized_cases(model_type: str, architecture: str) -> Iterator[Case]:
         return
     if parameters := count_parameters(default):
         yield Case("default", default, parameters)
-    chance = random.Random(model_type)
+    generator = random.Random(model_type)
     for label in ("other sizes", "keys omitted"):
         for _ in range(RESIZE_ATTEMPTS):
-            config = named | _other_sizes(default, chance)
+            config = named | _other_sizes(default, generator)
             if parameters := count_parameters(config):
                 yield Case(label, config if label == "keys omitted" else written_in_full(config), parameters)
                 break
 
 
 def _other_values(value: Any) -> list[Any]:
+    """Return other values to try for a config key that has this value."""
     if isinstance(value, bool):
         return [not value]
     if isinstance(value, int | float):

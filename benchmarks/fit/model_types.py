@@ -38,7 +38,7 @@ JOB = "--mode infer --precision bf16 --seq-len 16 --gpu too-small,vast --json"
 
 
 class InProcessTracer(Tracing):
-    """This traces as the child process does, and saves importing torch anew for each of several hundred models."""
+    """A tracer that runs in this process, so that torch is not imported anew for each of several hundred models."""
 
     def __init__(self, progress: Report) -> None:
         super().__init__(Source())
@@ -103,12 +103,12 @@ def _outcomes(model_type: str, architecture: str, methods: list[str]) -> Iterato
         for method in methods:
             if method == "trace" and case.label == "other sizes":
                 continue  # the config that omits keys has other sizes too, and a trace takes seconds
-            asked = [(case.label, case, *(_traced_outcome(case) if method == "trace" else outcome(case, False)))]
-            if (method, case.label) == ("formula", "default") and asked[0][2] == "exact":
-                asked += [("one key changed", each, *outcome(each, False)) for each in one_key_cases(case.config)]
-            for kind, each, result, detail in asked:
+            results = [(case.label, case, *(_traced_outcome(case) if method == "trace" else outcome(case, False)))]
+            if (method, case.label) == ("formula", "default") and results[0][2] == "exact":
+                results += [("one key changed", item, *outcome(item, False)) for item in one_key_cases(case.config)]
+            for kind, item, result, detail in results:
                 if result in ("wrong", "false Fits") or (result, method) == ("unknown", "trace"):
-                    print(f"{model_type}, {each.label}, by {method}: {result}: {detail}", flush=True)
+                    print(f"{model_type}, {item.label}, by {method}: {result}: {detail}", flush=True)
                 yield method, kind, result
 
 
@@ -117,9 +117,9 @@ def _score(title: str, classes: dict[str, str], methods: list[str]) -> tuple[str
     tally: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     unbuilt = []
     for model_type, architecture in classes.items():
-        found = list(_outcomes(model_type, architecture, methods))
-        unbuilt += [] if found else [model_type]
-        for method, kind, result in found:
+        outcomes = list(_outcomes(model_type, architecture, methods))
+        unbuilt += [] if outcomes else [model_type]
+        for method, kind, result in outcomes:
             tally[method, kind][result] += 1
     lines = [
         f"| {title} | Config | Cases | Exact | Unknown | Wrong | Of these, Fits |",
@@ -148,7 +148,7 @@ def main() -> int:
     usual = {model_type: usual_architecture(model_type) for model_type in (*FAMILIES, *WRAPPERS)}
     others = {model_type: name for model_type, name in usual.items() if name and name != causal.get(model_type)}
     scores = [
-        _score(title, {each: name for each, name in classes.items() if each in (args.types or classes)}, methods)
+        _score(title, {item: name for item, name in classes.items() if item in (args.types or classes)}, methods)
         for title, classes in (("Causal language models", causal), ("Other classes", others))
     ]
     print("", *(table for table, _ in scores), sep="\n\n")

@@ -1,4 +1,4 @@
-"""A published peak as a model and a recipe. A row gives what it states, and the rest is gputop's default."""
+"""Read published peaks as models and recipes. A setting that a row does not state gets gputop's default."""
 
 import csv
 from pathlib import Path
@@ -16,23 +16,44 @@ UNMODELLED = ("compile", "activation_offload", "quant=nf4-dq")  # such rows are 
 
 
 class Row(NamedTuple):
+    """One published peak of GPU memory, with the job that reached it."""
+
     suite: str
     label: str
     model: Model
     recipe: Recipe
-    measure: str
+    measure: str  # "allocated", or a figure that includes reserved memory
     peak_bytes: float  # without the CUDA context, where the source states it
 
     @property
     def is_plain(self) -> bool:
-        """Allocated memory on one GPU, which is just what is predicted."""
+        """Say whether the row measured allocated memory on one GPU, which is exactly what is predicted."""
         return self.measure == "allocated" and self.recipe.gpus == 1
 
     def as_measured(self, predicted: Memory) -> float:
-        return predicted.peak_bytes + ALLOCATOR_SLACK * uncertain_bytes(predicted) * (self.measure != "allocated")
+        """Return the predicted bytes in the row's own measure, which may include the allocator's slack."""
+        if self.measure == "allocated":
+            return predicted.peak_bytes
+        return predicted.peak_bytes + ALLOCATOR_SLACK * uncertain_bytes(predicted)
+
+
+def _label(model_id: str, precision: str, recipe: Recipe, stated_settings: list[str]) -> str:
+    """Name a run in a few words: its model, mode, precision and batch, and whatever is not usual about it."""
+    words = [model_id.partition("/")[2][:22], recipe.mode, precision, f"{recipe.batch}×{recipe.seq_len}"]
+    if recipe.optimizer not in ("adamw", "none"):
+        words.append(recipe.optimizer)
+    if recipe.attention == "eager":
+        words.append("eager")
+    if recipe.checkpointing:
+        words.append("checkpointing")
+    if recipe.gpus > 1:
+        words.append(f"{recipe.gpus} GPUs")
+    words += [name for name in stated_settings if name in ("chunked_loss", "optimizer_in_backward", *UNMODELLED)]
+    return " ".join(words)
 
 
 def _row(cells: dict[str, str]) -> Row:
+    """Parse one line of peak_memory.csv."""
     stated = [part for part in cells["other_settings"].split("; ") if not part.startswith("assumed=")]
     settings = dict(part.partition("=")[::2] for part in stated)
     name, batch, gpus = cells["model"], int(cells["batch"]), int(cells["gpus"])
@@ -59,19 +80,17 @@ def _row(cells: dict[str, str]) -> Row:
         fused_optimizer=settings.get("code") == "torchtune",  # its recipes all ask for it
         optimizer_in_backward="optimizer_in_backward" in settings,
     )
-    words = [name.partition("/")[2][:22], recipe.mode, cells["precision"], f"{batch}×{recipe.seq_len}"]
-    words += [recipe.optimizer] * (recipe.optimizer not in ("adamw", "none")) + ["eager"] * (
-        recipe.attention == "eager"
-    )
-    words += ["checkpointing"] * recipe.checkpointing + [f"{gpus} GPUs"] * (gpus > 1)
-    words += [each for each in stated if each in ("chunked_loss", "optimizer_in_backward", *UNMODELLED)]
     peak_bytes = float(cells["peak_gib"]) * GIB - int(settings.get("context_mib", 0)) * MIB
-    return Row(cells["suite"], " ".join(words), model, recipe, cells["measure"], peak_bytes)
+    return Row(
+        cells["suite"], _label(name, cells["precision"], recipe, stated), model, recipe, cells["measure"], peak_bytes
+    )
 
 
 def read(folder: Path) -> tuple[list[Row], list[str]]:
-    """The rows, and why any other was left out."""
+    """Return the rows of peak_memory.csv, and the reason for each line that was left out."""
     with (folder / "peak_memory.csv").open(newline="", encoding="utf-8") as file:
         lines = list(enumerate(csv.DictReader(file), 2))
-    unknown = [f"line {at}: no config for {cells['model']}" for at, cells in lines if cells["model"] not in CONFIGS]
+    unknown = [
+        f"line {number}: no config for {cells['model']}" for number, cells in lines if cells["model"] not in CONFIGS
+    ]
     return [_row(cells) for _, cells in lines if cells["model"] in CONFIGS], unknown

@@ -4,7 +4,7 @@ import argparse
 import re
 from collections.abc import Iterable
 
-from gputop.errors import GputopError
+from gputop.errors import usage_error
 from gputop.estimate.memory.quantization import METHODS
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.memory.states import LORA_TARGETS
@@ -78,7 +78,7 @@ def _default_recipe(model: Model, given_attention: str | None, notes: list[str])
 def _with_lora_targets(args: argparse.Namespace, recipe: Recipe) -> Recipe:
     """Apply --lora-targets. Without --mode, any LoRA flag also means --mode lora."""
     if unknown := [name for name in args.lora_targets if not lora_targets([name])]:
-        raise GputopError("usage", f"--lora-targets takes {', '.join(LORA_TARGETS)} or all, not {unknown[0]!r}.")
+        raise usage_error(f"--lora-targets takes {', '.join(LORA_TARGETS)} or all, not {unknown[0]!r}.")
     if not args.mode and (args.lora_rank or args.lora_targets):
         recipe = recipe._replace(mode="lora")
     return recipe._replace(lora_targets=lora_targets(args.lora_targets) or recipe.lora_targets)
@@ -88,13 +88,11 @@ def _refuse_conflicting_flags(args: argparse.Namespace, model: Model, recipe: Re
     """Raise GputopError for a flag that does not go with the model, or with another flag."""
     is_encoder_decoder = model.shape and model.shape.encoder_layers  # it trains on a target of --new-tokens
     if args.new_tokens and recipe.mode != "infer" and not is_encoder_decoder:
-        raise GputopError("usage", "--new-tokens is for --mode infer.")
+        raise usage_error("--new-tokens is for --mode infer.")
     if args.images and not has_tower(model.config or {}):
-        raise GputopError(
-            "usage", f"--images is for a language model that also takes images, which {model.name} is not."
-        )
+        raise usage_error(f"--images is for a language model that also takes images, which {model.name} is not.")
     if recipe.optimizer_in_backward and recipe.accumulation > 1:
-        raise GputopError("usage", "--optimizer-in-backward keeps no gradients, so none can be accumulated.")
+        raise usage_error("--optimizer-in-backward keeps no gradients, so none can be accumulated.")
 
 
 def _default_precision(args: argparse.Namespace, model: Model, mode: str, half_precision: str) -> str:
@@ -123,7 +121,7 @@ def _with_precision(args: argparse.Namespace, model: Model, recipe: Recipe, half
     elif stored_precision and mode in ("train", "infer"):
         notes.append(f"The checkpoint is stored in {stored_precision}, and this job unpacks it to {precision}.")
     if mixed and precision not in ("fp16", "bf16"):
-        raise GputopError("usage", f"--mixed casts fp32 weights to bf16 or fp16, and not to {precision}.")
+        raise usage_error(f"--mixed casts fp32 weights to bf16 or fp16, and not to {precision}.")
     return recipe._replace(mode=mode, precision=precision, mixed=mixed)
 
 
@@ -131,7 +129,7 @@ def _trainable_precision(quantized_precision: str, half: str, notes: list[str]) 
     """Return `half` for training in fp8. Raise GputopError for any other quantized precision."""
     if quantized_precision != "fp8":
         hint = "Give --mode infer, or --mode qlora, which is 4-bit by itself."
-        raise GputopError("usage", f"Weights in {quantized_precision} cannot be trained. {hint}")
+        raise usage_error(f"Weights in {quantized_precision} cannot be trained. {hint}")
     notes.append(f"Training in fp8 keeps its weights in 16 bits or more, so it is counted as {half}.")
     return half
 
@@ -141,12 +139,12 @@ def _with_image_size(args: argparse.Namespace, shape: Shape | None, recipe: Reci
     if shape and shape.patch:
         side = args.image_size or args.seq_len or shape.image_size or shape.patch
         if side < shape.patch:
-            raise GputopError("usage", f"An image must be at least one patch a side, which is {shape.patch} pixels.")
+            raise usage_error(f"An image must be at least one patch a side, which is {shape.patch} pixels.")
         return recipe._replace(seq_len=(side // shape.patch) ** 2 + 1)  # the patches, and a class token
     if shape is None or not args.image_size:
         return recipe
     if not shape.tower:
-        raise GputopError("usage", f"--image-size is for image models. {shape.name} takes --seq-len.")
+        raise usage_error(f"--image-size is for image models. {shape.name} takes --seq-len.")
     return recipe._replace(images=1 if args.images is None else args.images, image_size=args.image_size)
 
 
@@ -174,7 +172,7 @@ def _with_gpus(args: argparse.Namespace, shape: Shape | None, recipe: Recipe, no
         notes.append(f"The GPUs split the model as with {flag} {gpus}. For a whole copy on each, leave out --gpus.")
     replicas, left_over = divmod(gpus, recipe.gpus)
     if left_over:
-        raise GputopError("usage", f"--gpus {gpus} is no multiple of --tensor times --pipeline, {recipe.gpus}.")
+        raise usage_error(f"--gpus {gpus} is no multiple of --tensor times --pipeline, {recipe.gpus}.")
     if shape:
         _refuse_impossible_split(shape, recipe)
     if replicas == 1 and recipe.sharding != "ddp":
@@ -185,6 +183,6 @@ def _with_gpus(args: argparse.Namespace, shape: Shape | None, recipe: Recipe, no
 def _refuse_impossible_split(shape: Shape, recipe: Recipe) -> None:
     """Raise GputopError if the model's heads or layers cannot be divided as --tensor and --pipeline ask."""
     if shape.heads % recipe.tensor:
-        raise GputopError("usage", f"The model's {shape.heads} heads cannot be split by --tensor {recipe.tensor}.")
+        raise usage_error(f"The model's {shape.heads} heads cannot be split by --tensor {recipe.tensor}.")
     if recipe.pipeline > shape.layers:
-        raise GputopError("usage", f"The model's {shape.layers} layers are too few for --pipeline {recipe.pipeline}.")
+        raise usage_error(f"The model's {shape.layers} layers are too few for --pipeline {recipe.pipeline}.")

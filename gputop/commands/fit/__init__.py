@@ -14,7 +14,7 @@ from gputop.commands.fit.flags import EXAMPLES, add_arguments
 from gputop.commands.fit.json_result import fit_report
 from gputop.commands.fit.methods import answer_by_best_method
 from gputop.commands.fit.text import fit_lines, no_estimate_lines
-from gputop.errors import CHECK_FAILED, GputopError
+from gputop.errors import CHECK_FAILED, usage_error
 from gputop.estimate.memory.recipe import Recipe
 from gputop.pytorch.trace import client
 from gputop.render.terminal import print_lines, text_width
@@ -67,7 +67,7 @@ def _cards_with_prices(context: CommandContext) -> Prices:
     args, catalog = context.args, context.catalog
     cards = [card for name in args.cards for card in catalog.search(name)] or list(catalog.cards.values())
     if args.price and len(set(cards)) > 1:
-        raise GputopError("usage", "--price is what one kind of GPU costs. Give its id with --gpu.")
+        raise usage_error("--price is what one kind of GPU costs. Give its id with --gpu.")
     return {card: Price(args.price) if args.price else catalog.price(card) for card in cards}
 
 

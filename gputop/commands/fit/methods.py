@@ -5,7 +5,7 @@ import argparse
 from gputop.cli.training_job.open_choices import unknown_size_reason
 from gputop.commands.fit.answer import FitAnswer, ModelSummary, NoEstimate, Prices, judge_job, judge_without_estimate
 from gputop.commands.fit.predictors import FormulaPredictor, TracePredictor
-from gputop.errors import GputopError
+from gputop.errors import GputopError, usage_error
 from gputop.estimate.memory.cache import final_cache_bytes
 from gputop.estimate.memory.job import TrainingJob
 from gputop.estimate.memory.peak import Memory
@@ -37,7 +37,7 @@ def answer_by_best_method(
             why_no_trace = str(error)
             notes.append(f"This is the formula's answer, not a trace. {why_no_trace}")
     if model.function:
-        raise GputopError("usage", f"The formula is for transformers, and {model.name} can only be traced.")
+        raise usage_error(f"The formula is for transformers, and {model.name} can only be traced.")
     if model.unknown or model.shape is None:
         reason, lower_bound = f"{model.unknown} {why_no_trace}", _lower_bound(args, model, job.recipe)
         return _summary_without_shape(model), judge_without_estimate(job, reason, lower_bound, prices)

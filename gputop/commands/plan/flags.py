@@ -17,7 +17,7 @@ from gputop.cli.training_job.flags import (
 from gputop.cli.values import listed, number
 from gputop.commands.plan.layout import LINKS
 from gputop.commands.plan.search_space import PIPELINE_SHARDINGS, FixedSettings
-from gputop.errors import GputopError
+from gputop.errors import usage_error
 from gputop.estimate.memory.job import TrainingJob
 from gputop.estimate.memory.recipe import SHARDINGS, Recipe
 from gputop.estimate.models.model import Model
@@ -130,11 +130,8 @@ def fixed_settings_of(args: argparse.Namespace) -> FixedSettings:
     fixed = FixedSettings(*(getattr(args, name) for name in FixedSettings._fields))
     if fixed.sharding == "fsdp":
         fixed = fixed._replace(sharding="zero3")
-    if (fixed.pipeline or 1) > 1:
-        if fixed.sharding and fixed.sharding not in PIPELINE_SHARDINGS:
-            raise GputopError("usage", f"A pipeline goes with --sharding ddp or zero1, and not with {args.sharding}.")
-        if args.optimizer_in_backward:
-            raise GputopError("usage", "--optimizer-in-backward keeps no gradients, and a pipeline accumulates them.")
+    if fixed.pipeline and fixed.pipeline > 1:
+        _refuse_conflicts_with_pipeline(args)
     if args.optimizer_in_backward:  # it keeps no gradients, so a step is one pass
         fixed = fixed._replace(accumulation=1, pipeline=1)
     is_sharding_known = fixed.sharding or fixed.gpus == 1
@@ -143,3 +140,11 @@ def fixed_settings_of(args: argparse.Namespace) -> FixedSettings:
             tensor=fixed.tensor or 1, pipeline=fixed.pipeline or 1, checkpointing=bool(fixed.checkpointing)
         )
     return fixed
+
+
+def _refuse_conflicts_with_pipeline(args: argparse.Namespace) -> None:
+    """Raise GputopError for a flag that cannot be combined with --pipeline."""
+    if args.sharding and args.sharding not in PIPELINE_SHARDINGS:
+        raise usage_error(f"A pipeline goes with --sharding ddp or zero1, and not with {args.sharding}.")
+    if args.optimizer_in_backward:
+        raise usage_error("--optimizer-in-backward keeps no gradients, and a pipeline accumulates them.")

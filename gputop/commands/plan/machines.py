@@ -18,7 +18,7 @@ from gputop.commands.plan.layout import (
     resolved_link,
     usual_node,
 )
-from gputop.errors import GputopError
+from gputop.errors import usage_error
 
 
 class AvailableMachines(NamedTuple):
@@ -57,11 +57,11 @@ def _inventory_nodes(
     """Return the nodes of --inventory. If --gpu names cards, return only the nodes that have those."""
     nodes, every_network_is_given = read_inventory(args.inventory, catalog, args.network)
     if args.link:
-        raise GputopError("usage", "--link is for the catalog's cards. In an inventory, give each node its `link`.")
+        raise usage_error("--link is for the catalog's cards. In an inventory, give each node its `link`.")
     if named_cards:
         nodes = [node for node in nodes if node.card in named_cards]
     if not nodes:
-        raise GputopError("usage", f"{args.inventory} has none of the cards that --gpu names.")
+        raise usage_error(f"{args.inventory} has none of the cards that --gpu names.")
     if not every_network_is_given and sum(node.copies for node in nodes) > 1:
         notes.append(f"A machine with no network_gbits is taken to have {ETHERNET_GBITS} Gbit/s.")
     return nodes
@@ -76,7 +76,7 @@ def _cards_to_rent(
         return chosen, True
     if owns_gpus:
         hint = "Give --inventory or --gpu, or list available_gpus there."
-        raise GputopError("usage", f"The config has `billing: {config.billing}`, but names no cards. {hint}")
+        raise usage_error(f"The config has `billing: {config.billing}`, but names no cards. {hint}")
     notes.append(f"Only cards with {WELL_QUOTED_OFFERS} or more rental offers are tried. Name any other with --gpu.")
     return [card for card in catalog.cards.values() if _is_widely_rented(catalog.price(card))], False
 
@@ -98,7 +98,7 @@ def _rented_node(args: argparse.Namespace, card: Card) -> Node:
     boards = max((args.max_gpus or DEFAULT_MAX_GPUS) // BOARD_GPUS, 1) if may_span_machines else 1
     node = usual_node(card, args.gpus or boards * BOARD_GPUS)
     if problem := link_problem(card, args.link):
-        raise GputopError("usage", f"--link {args.link}: {problem}")
+        raise usage_error(f"--link {args.link}: {problem}")
     return node._replace(link=resolved_link(card, args.link), network_gbits=args.network or node.network_gbits)
 
 
@@ -108,7 +108,7 @@ def _with_prices(context: CommandContext, nodes: list[Node]) -> list[Node]:
     is_one_kind_of_card = len({node.card for node in nodes}) == 1
     if flag_usd and not is_one_kind_of_card:
         hint = "Name one with --gpu ID, or give each a price in an inventory or in prices.yaml."
-        raise GputopError("usage", f"--price is for one kind of GPU. {hint}")
+        raise usage_error(f"--price is for one kind of GPU. {hint}")
     if flag_usd:
         return [node._replace(price=Price(flag_usd)) for node in nodes]
     config_price = Price(config_usd) if config_usd and is_one_kind_of_card else None
@@ -122,7 +122,7 @@ def _compares_in_dollars(context: CommandContext, nodes: list[Node], owns_gpus: 
         return True
     if context.args.budget:
         cause = f"the config has `billing: {context.config.billing}`" if owns_gpus else f"the {unpriced} has no price"
-        raise GputopError("usage", f"--budget is in dollars, and {cause}. Give --price, or prices in an inventory.")
+        raise usage_error(f"--budget is in dollars, and {cause}. Give --price, or prices in an inventory.")
     if not owns_gpus:
         notes.append(f"There is no price for the {unpriced}, so layouts are compared by GPU-hours.")
     return False

@@ -14,7 +14,7 @@ from gputop.commands.plan.layout import Layout, Node
 from gputop.commands.plan.machines import AvailableMachines
 from gputop.commands.plan.search_space import FixedSettings, SearchSpace
 from gputop.commands.plan.step_time import SpeedModel
-from gputop.errors import GputopError
+from gputop.errors import GputopError, usage_error
 from gputop.estimate.memory.job import TrainingJob, flags_for, settings_in_words
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.keys import UnknownArchitectureError
@@ -138,12 +138,12 @@ def _total_tokens(args: argparse.Namespace, job: Recipe, notes: list[str]) -> fl
     """Return the tokens in the whole run, from --tokens, --samples or --steps, or else a default with a note."""
     if args.steps:
         if args.epochs or not args.global_batch:
-            raise GputopError("usage", "--steps needs --global-batch, and does not go with --epochs.")
+            raise usage_error("--steps needs --global-batch, and does not go with --epochs.")
         return float(args.steps * args.global_batch * job.seq_len)
     if args.tokens or args.samples:
         tokens_an_epoch = args.tokens or args.samples * job.seq_len
         return float(tokens_an_epoch * (args.epochs or 1))
     if args.budget or args.deadline or args.epochs:
-        raise GputopError("usage", "Say how much work there is, with --tokens, --samples or --steps.")
+        raise usage_error("Say how much work there is, with --tokens, --samples or --steps.")
     notes.append("Times and costs are for 1B tokens. Give your own number with --tokens.")
     return DEFAULT_TOKENS

@@ -1,6 +1,6 @@
 """Write the result of `gputop plan` as text: the verdict, the front as a plot and a table, and the pick's settings."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from math import log
 from string import ascii_letters
@@ -275,15 +275,23 @@ def _unmeasured_features(labels: Mapping[Plan, str]) -> Iterator[str]:
             yield words if len(rows) == len(labels) else f"{words} ({', '.join(rows)})"
 
 
+def _list_price_caveat(plans: Iterable[Plan]) -> str | None:
+    """Return a sentence on the age of the list prices that the plans use, and on those that rest on few offers."""
+    nodes = [node for plan in plans if plan.cost_usd for node in plan.layout.nodes]
+    prices = {node.card.label: node.price for node in nodes if node.price and node.price.is_list_price}
+    if not prices:
+        return None
+    sentence = f"Prices marked ~list are list prices as of {min(str(price.date) for price in prices.values())}"
+    scarce = ", ".join(card for card, price in prices.items() if (price.offers or 0) < WELL_QUOTED_OFFERS)
+    return f"{sentence}, with few offers for the {scarce}." if scarce else f"{sentence}."
+
+
 def _caveats(labels: Mapping[Plan, str]) -> Iterator[str]:
     """Yield the sentences that end the output: what was not measured, where prices come from, and what is left out."""
     if features := "; ".join(_unmeasured_features(labels)):
         yield f"? Not checked against any measurement: {features}."
-    nodes = [node for plan in labels if plan.cost_usd for node in plan.layout.nodes]
-    if list_prices := {node.card.label: node.price for node in nodes if node.price and node.price.is_list_price}:
-        scarce = ", ".join(card for card, price in list_prices.items() if (price.offers or 0) < WELL_QUOTED_OFFERS)
-        sentence = f"Prices marked ~list are list prices of {min(str(price.date) for price in list_prices.values())}"
-        yield f"{sentence}, with few offers for the {scarce}." if scarce else f"{sentence}."
+    if price_caveat := _list_price_caveat(labels):
+        yield price_caveat
     yield "Estimates for tuned code, without start-up, evaluation or saving. A range holds about 80% of outcomes."
 
 

@@ -11,7 +11,7 @@ from gputop.commands.whatif.flags import EXAMPLES, add_arguments
 from gputop.commands.whatif.json_result import whatif_report
 from gputop.commands.whatif.recorded import JobDescription, recorded_job
 from gputop.commands.whatif.text import whatif_lines
-from gputop.errors import GputopError
+from gputop.errors import GputopError, usage_error
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed import Workload
 from gputop.estimate.speed.forecast import Setting, change_between, forecast
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     context = CommandContext.of(args)
     if not any(getattr(args, name) for name in CHANGE_FLAGS):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in CHANGE_FLAGS)
-        raise GputopError("usage", f"Nothing to change. Give one or more of {flags}.")
+        raise usage_error(f"Nothing to change. Give one or more of {flags}.")
     new_card = context.catalog.one(args.to) if args.to else None
     job = recorded_job(context) if context.is_recorded else JobDescription()
     card = context.catalog.one(args.gpu) if args.gpu else job.card

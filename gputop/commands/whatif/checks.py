@@ -4,7 +4,7 @@ import argparse
 
 from gputop import units
 from gputop.catalog import Card
-from gputop.errors import GputopError
+from gputop.errors import GputopError, usage_error
 from gputop.estimate.speed import Workload, supports
 from gputop.estimate.speed.forecast import Setting
 from gputop.estimate.speed.power import LOWEST_LIMIT_SHARE
@@ -17,15 +17,15 @@ HIGHEST_LIMIT_SHARE = 1.5  # of the TDP: an RTX 4090 can be raised from 450 to 6
 def check_question(args: argparse.Namespace, workload: Workload, current: Setting, proposed: Setting) -> None:
     """Raise GputopError, with the flag to correct, if this change to this job cannot be forecast."""
     if args.to_batch and not current.batch:
-        raise GputopError("usage", "--to-batch needs the present batch size. Give it with --batch.")
+        raise usage_error("--to-batch needs the present batch size. Give it with --batch.")
     if args.util is not None and (args.sm_active or 0) > args.util + SM_OVER_UTIL_PCT:
-        raise GputopError("usage", "--sm-active cannot exceed --util: SMs are active only while a kernel runs.")
+        raise usage_error("--sm-active cannot exceed --util: SMs are active only while a kernel runs.")
     if current.card and proposed.card:
         _check_memory(args.memory_mib, current.card)
         _check_slice(proposed, proposed.card)
         _check_power_limit(proposed.power_limit_w, proposed.card)
     elif any((args.to, args.to_gpus, args.to_slice, args.to_power_limit)):
-        raise GputopError("usage", "The GPU that the job runs on is unknown. Name it with --gpu ID.")
+        raise usage_error("The GPU that the job runs on is unknown. Name it with --gpu ID.")
     is_switch = proposed.precision != current.precision
     _check_precision(workload, current, "--precision", is_switch, allow_tf32_as_fp32=True)
     _check_precision(workload, proposed, "--to-precision", is_switch, allow_tf32_as_fp32=not is_switch)
@@ -35,7 +35,7 @@ def _check_memory(memory_mib: float | None, card: Card) -> None:
     """Raise GputopError if --memory-mib is more than the card has, as when it is the total of several GPUs."""
     if memory_mib and memory_mib * units.MIB > card.memory_gb * units.GIB:
         capacity = f"the {card.label} has {card.memory_gb:g} GB"
-        raise GputopError("usage", f"--memory-mib is the memory of one GPU, in MiB, and {capacity}.")
+        raise usage_error(f"--memory-mib is the memory of one GPU, in MiB, and {capacity}.")
 
 
 def _check_slice(proposed: Setting, card: Card) -> None:
@@ -51,7 +51,7 @@ def _check_power_limit(limit_w: float | None, card: Card) -> None:
     if not (limit_w and card.tdp_w):
         return
     if limit_w > HIGHEST_LIMIT_SHARE * card.tdp_w:
-        raise GputopError("usage", f"--to-power-limit is in watts, and the {card.label} has {card.tdp_w:g}.")
+        raise usage_error(f"--to-power-limit is in watts, and the {card.label} has {card.tdp_w:g}.")
     lowest_w = LOWEST_LIMIT_SHARE * card.tdp_w
     if limit_w < lowest_w:
         raise GputopError("no-estimate", f"No run was measured below a third of the TDP, here {lowest_w:.0f} W.")

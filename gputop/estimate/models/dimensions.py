@@ -111,13 +111,14 @@ def _with_cache(shape: Shape, keys: Keys, layers: list[Layer]) -> Shape:
     """Return the shape with the fields that decide the size of its KV cache."""
     window, latent_rank = window_of(keys), keys.size("kv_lora_rank")
     caching = [layer for layer in layers if layer.kind not in RECURRENT and not layer.reuses_cache]
-    full = [layer for layer in caching if layer.kind == FULL]
+    first_full = next((layer for layer in caching if layer.kind == FULL), None)
+    windowed = [layer for layer in layers if layer.kind in WINDOWED] if window else []
     return shape._replace(
         window=window or None,
-        windowed_layers=sum(layer.kind in WINDOWED for layer in caching) if window else 0,
-        masked_layers=sum(layer.kind in WINDOWED for layer in layers) if window else 0,
+        windowed_layers=sum(not layer.reuses_cache for layer in windowed),
+        masked_layers=len(windowed),
         uncached_layers=len(layers) - len(caching),
-        full_attention_keys=(full[0].kv_heads, full[0].head_size) if full else None,
+        full_attention_keys=(first_full.kv_heads, first_full.head_size) if first_full else None,
         recurrent=_recurrent(keys, shape.hidden, sum(layer.kind in RECURRENT for layer in layers)),
         latent=latent_rank + keys.size("qk_rope_head_dim") if latent_rank else None,
     )

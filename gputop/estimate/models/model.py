@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gputop.errors import GputopError
+from gputop.errors import GputopError, usage_error
 from gputop.estimate.models.config import architecture_of, shape_of, text_part
 from gputop.estimate.models.families import FAMILIES
 from gputop.estimate.models.files import read_json
@@ -137,7 +137,7 @@ def as_classifier(model: Model, labels: int) -> Model:
     """Return the model with a classification head in place of the head that it was pretrained with."""
     if not model.config:
         if not (shape := model.shape):
-            raise GputopError("usage", f"--labels cannot change what {model.name} returns.")
+            raise usage_error(f"--labels cannot change what {model.name} returns.")
         parameters = shape.body_parameters + shape.embedding_parameters + labels * shape.hidden
         return model._replace(shape=shape._replace(parameters=parameters, labels=labels, causal=False))
     class_prefix = re.split("For|LMHead|Model", architecture_of(model.config))[0]
@@ -180,7 +180,7 @@ def _file_in_folder(text: str, folder: Path) -> Path | None:
 def _readable_file(text: str, path: Path) -> Path:
     """Return the file, or for an adapter's weights its config. Raise GputopError for a format that is not read."""
     if path.suffix == ".py":
-        raise GputopError("usage", f"Name the function that returns the module, as in {text}:build.")
+        raise usage_error(f"Name the function that returns the module, as in {text}:build.")
     if path.suffix in _OTHER_WEIGHTS:
         hint = f"Give the model's {CONFIG}, its Hugging Face id or a size such as 7b."
         raise GputopError("bad-model", f"{path.name} cannot be read: only safetensors weights can. {hint}")
@@ -193,7 +193,7 @@ def _function_model(text: str, path: Path, name: str) -> Model:
     if not path.is_file():
         raise GputopError("unknown-model", f"There is no file {path}.")
     if not name.isidentifier():
-        raise GputopError("usage", f"Name the function that returns the module, as in {path}:build.")
+        raise usage_error(f"Name the function that returns the module, as in {path}:build.")
     return Model(text, function=f"{path}:{name}")
 
 

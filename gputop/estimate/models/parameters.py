@@ -101,6 +101,13 @@ def _parameters_in_layers(keys: Keys, family: Family, shape: Shape, layers: list
     return total
 
 
+def _position_rows(keys: Keys, shape: Shape) -> int:
+    """Count the rows of the learned tables of positions, an encoder's included, and of BERT's token types."""
+    context = shape.context or 0
+    encoder_positions = (shape.encoder_tokens or context) if shape.encoder_layers else 0
+    return context + encoder_positions + keys.size("type_vocab_size")
+
+
 def _input_parameters(keys: Keys, family: Family, shape: Shape) -> int:
     """Count the embeddings of tokens, patches, sound and positions."""
     hidden = shape.hidden
@@ -113,9 +120,7 @@ def _input_parameters(keys: Keys, family: Family, shape: Shape) -> int:
     if width != hidden:  # a matrix widens the embedding, and in a decoder another narrows the result again
         total += hidden * width * (2 if family.causal else 1)
     if family.learned_positions and keys.get("position_embedding_type") != "rotary":
-        encoder_positions = (shape.encoder_tokens or shape.context or 0) if shape.encoder_layers else 0
-        positions = (shape.context or 0) + encoder_positions + keys.size("type_vocab_size")
-        total += positions * (hidden if family.causal else width)
+        total += _position_rows(keys, shape) * (hidden if family.causal else width)
     if shape.encoder_tokens:  # two convolutions of width 3 turn the spectrogram into frames
         total += 3 * hidden * (keys.size("num_mel_bins") + hidden)
     return total
