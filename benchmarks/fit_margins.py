@@ -11,11 +11,11 @@ from typing import NamedTuple
 from benchmarks.accuracy.scores import held_out, percentile
 from benchmarks.fit.rows import Row, read
 from gputop.estimate.memory import fitted
-from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.margin import uncertain_bytes
 from gputop.estimate.memory.peak import ErrorFactors, Memory
 from gputop.pytorch.trace.client import Tracer
-from gputop.pytorch.trace.traced import Source
+from gputop.pytorch.trace.traced import ModelSource
 
 SAFE_PERCENTILE = 98  # as for the safe bound of `gputop whatif`
 UNSEEN_DATA_FACTOR = 1.05  # assumed: both methods were made with these same rows in view
@@ -39,9 +39,9 @@ def _factors(rows: list[Row]) -> dict[str, list[Factor]]:
         for row in rows:
             shape = row.model.shape
             assert shape
-            factors["formula"].append(_factor(row, formula(shape, row.recipe)))
+            factors["formula"].append(_factor(row, peak_by_formula(shape, row.recipe)))
             for config in (None, row.model.config):
-                tracer.source = Source(config, shape)
+                tracer.source = ModelSource(config, shape)
                 factors["trace"].append(_factor(row, tracer.trace(row.recipe).memory))
     return factors
 

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from gputop.cli.values import number
+from gputop.cli.flag_values import number
 from gputop.recording.recorder.history import RecordedHistory
-from gputop.recording.recorder.timeline import parts_in
+from gputop.recording.recorder.timeline import place_segments
 
 RIG = [sys.executable, str(Path(__file__).parent.parent / "tests/rig/rig"), "h100x8-training", "--at", "20", "--"]
 LOSS_AT_MOST_S = 5
@@ -64,7 +64,7 @@ def kill(trial: Trial) -> Outcome:
             time.sleep(trial.after_s)
             process.kill()
             killed_s = time.time()
-        parts = parts_in(Path(folder))
+        parts = place_segments(Path(folder))
         history = RecordedHistory(parts)
         last_s = max((sample.time_s for sample in history.samples()), default=began_s)
         return Outcome(killed_s - last_s, parts[-1].segment.number if parts else 0, history.notes)

@@ -27,7 +27,7 @@ from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
 from gputop.collectors.gpus import poller
 from gputop.collectors.live import LiveCollector
-from gputop.commands.record.news import News
+from gputop.commands.record.new_events import NewEvents
 from gputop.config import Config
 from gputop.recording.spool import FILES, Spool
 from gputop.render.view import SPANS_S, Row, View
@@ -94,7 +94,7 @@ def week(gpus: int, interval_s: int) -> bool:
     history.READINGS_KEPT //= interval_s
     import_module("gputop.cli.screen")  # as the monitor has
     session = Session(Origin(simulated=True), Config(interval=interval_s), Catalog())
-    spool, news, view = Spool(session.origin, Config().history_mb * 1e6), News(session), View()
+    spool, news, view = Spool(session.origin, Config().history_mb * 1e6), NewEvents(session), View()
     state = MonitorState(cast(Any, SimpleNamespace(session=session)), view)
     pages = [create_page(f"host.{name}", state) for name in PAGES]
     rng, jobs, days = random.Random(0), 0, []

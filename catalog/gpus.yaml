@@ -1,5 +1,5 @@
 # Dense peaks, per GPU. A key that is absent is unknown or unsupported.
-# docs/catalog.md explains the keys, credits the sources and lists the figures that are unconfirmed.
+# docs/reference/config.md explains the keys, credits the sources and lists the figures that are unconfirmed.
 
 gb300:
   label: GB300

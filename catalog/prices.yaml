@@ -1,4 +1,4 @@
-# US dollars for one GPU for one hour, without storage, traffic or tax. docs/catalog.md credits the sources.
+# US dollars for one GPU for one hour, without storage, traffic or tax. docs/reference/config.md credits the sources.
 
 b300:
   - {provider: RunPod, tier: community, usd_per_hour: 6.94, date: 2026-11-28, source: ewyluda/gpu-price-index}

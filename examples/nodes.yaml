@@ -1,4 +1,4 @@
-# An inventory for `gputop plan MODEL --inventory examples/nodes.yaml`. docs/plan.md explains the keys.
+# An inventory for `gputop plan MODEL --inventory examples/nodes.yaml`. docs/reference/plan.md explains the keys.
 network_gbits: 100
 nodes:
   - gpu: h100-sxm5-80gb

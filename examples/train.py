@@ -1,4 +1,4 @@
-"""A small training job for docs/tutorial.md. It needs only torch, and runs on the CPU where there is no GPU."""
+"""A small training job for docs/guide/speed-up.md. It needs only torch, and runs on the CPU where there is no GPU."""
 
 import argparse
 import time

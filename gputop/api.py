@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from gputop.advisor.advice import Severity
-from gputop.collectors.poller_thread import PollerThreads, without_loop
+from gputop.collectors.poller_thread import PollerThreads, run_without_event_loop
 from gputop.errors import GputopError, usage_error
 from gputop.estimate.ranges import Estimate
 from gputop.samples import Sample
@@ -29,7 +29,7 @@ def _collector() -> "LiveCollector":
     """Return this process's collector. The first call starts the driver."""
     from gputop.collectors.live import LiveCollector
 
-    return without_loop(LiveCollector.start())
+    return run_without_event_loop(LiveCollector.start())
 
 
 # A forked child has none of its parent's threads, so it must start its own.
@@ -41,7 +41,7 @@ def read() -> Sample:
     """Return a sample of this machine now. Rates and CPU shares are since the last call, and None at the first."""
 
     def take_sample() -> Sample:
-        return without_loop(_collector().sample(with_processes=True))
+        return run_without_event_loop(_collector().sample(with_processes=True))
 
     return _reader_thread().run(take_sample).result()
 

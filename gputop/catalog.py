@@ -12,7 +12,7 @@ from gputop.bundled import bundled
 from gputop.errors import GputopError
 from gputop.samples import Device
 from gputop.units import GIB, count, dollars
-from gputop.yamlfile import POSITIVE, SWITCH, TEXT, Kind, YamlFile, list_of, lists_as_tuples, one_of, suggestion
+from gputop.yamlfile import POSITIVE, SWITCH, TEXT, ValueKind, YamlFile, did_you_mean, list_of, lists_as_tuples, one_of
 
 USABLE_MEMORY_SHARE = 0.91  # ECC and the driver's reserve: a 16 GB T4 offers 14.6 GiB, a 48 GB L40S 44.4
 _VARIANTS = {"ti", "super", "d", "max", "server"}  # words that make a model a different product; "max" as in Max-Q
@@ -61,7 +61,7 @@ class Card(NamedTuple):
         return self.memory_gb * GIB * USABLE_MEMORY_SHARE
 
     @property
-    def data_centre(self) -> bool:
+    def is_data_centre(self) -> bool:
         """Whether it is a data centre card, and not a GeForce or a workstation card."""
         return not self.desktop and ("RTX" not in self.label or self.label.endswith("Server"))
 
@@ -108,7 +108,7 @@ class Price(NamedTuple):
         return "list" if self.is_list_price else "user"
 
     @property
-    def in_a_column(self) -> str:
+    def table_text(self) -> str:
         """The price without its unit, for a table. A list price is marked with ~."""
         return f"~{self.usd_per_hour:.2f}" if self.is_list_price else f"{self.usd_per_hour:.2f}"
 
@@ -121,7 +121,7 @@ class Price(NamedTuple):
         return f"{dollars(self.usd_per_hour)}/h" + (" ~list" if self.is_list_price else "")
 
 
-_PCI_ID = Kind(
+_PCI_ID = ValueKind(
     'four hex digits in quotes, as "2330"',
     lambda value: type(value) is str and bool(re.fullmatch("[0-9a-f]{4}", value)),
 )
@@ -140,7 +140,7 @@ _OFFER_KEYS = {
     "provider": TEXT,
     "tier": one_of("on-demand", "community", "spot"),
     "usd_per_hour": POSITIVE,
-    "date": Kind("a date, as 2026-11-28", lambda value: type(value) is datetime.date),
+    "date": ValueKind("a date, as 2026-11-28", lambda value: type(value) is datetime.date),
     "source": TEXT,
 }
 _REQUIRED_OFFER_KEYS = ("provider", "tier", "usd_per_hour", "date")
@@ -224,7 +224,7 @@ class Catalog:
         """Check and add the entries of a prices.yaml. Each is a list of offers, or one number: the user's own price."""
         for card_id, entry in file.entries.items():
             if card_id not in self.cards:
-                raise file.error(f"no GPU has the id {card_id!r}.{suggestion(card_id, self.cards)}")
+                raise file.error(f"no GPU has the id {card_id!r}.{did_you_mean(card_id, self.cards)}")
             if type(entry) is list:
                 offers = [Offer(**file.checked(item, _OFFER_KEYS, card_id, _REQUIRED_OFFER_KEYS)) for item in entry]
                 self.offers.setdefault(card_id, []).extend(offers)
@@ -266,7 +266,7 @@ class Catalog:
         words = _words(query)
         candidates = [card for card in self.cards.values() if words and words <= _words(f"{card.label} {card.id}")]
         if not candidates:
-            hint = suggestion(query, self.cards) or " `gputop catalog` lists them."
+            hint = did_you_mean(query, self.cards) or " `gputop catalog` lists them."
         elif matches := _without_other_variants(candidates, words):
             return matches
         else:

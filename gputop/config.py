@@ -15,10 +15,10 @@ from gputop.yamlfile import (
     SWITCH,
     TEXT,
     YamlFile,
+    did_you_mean,
     list_of,
     number_between,
     one_of,
-    suggestion,
 )
 
 RECORD_MB_RANGE = (0.1, 10**7)  # the lower bound holds a few samples of a crowded host
@@ -81,5 +81,5 @@ def load_config(catalog: Catalog, path: Path | None = None) -> Config:
     config = Config(**file.checked(file.entries, _KIND_OF_KEY))
     for card_id in config.available_gpus:
         if card_id not in catalog.cards:
-            raise file.error(f"available_gpus: no GPU has the id {card_id!r}.{suggestion(card_id, catalog.cards)}")
+            raise file.error(f"available_gpus: no GPU has the id {card_id!r}.{did_you_mean(card_id, catalog.cards)}")
     return config

@@ -78,11 +78,6 @@ class Host(NamedTuple):
     work_has_left: bool = False  # it is not ok only because the watched job or pods no longer run there
 
     @property
-    def has_left(self) -> bool:
-        """Whether it is silent only because the work that is watched is over there."""
-        return self.work_has_left
-
-    @property
     def may_omit_gpus(self) -> bool:
         """Whether a healthy GPU can vanish from the samples, as when it stops matching a Prometheus selector."""
         return self.via == "prometheus"

@@ -22,7 +22,7 @@ class Scope:
         self.job_running = False
         self.was_in_job = False  # the pid was one of the job's own processes, and not a script that started it
 
-    def follow(self, samples: Iterator[Sample], past_job_end: bool) -> Iterator[Sample]:
+    def narrow_all(self, samples: Iterator[Sample], past_job_end: bool) -> Iterator[Sample]:
         """Yield the samples narrowed. When the job ends, yield one without GPUs and stop, unless `past_job_end`."""
         if not (self._only or self.only_visible or self._pid):
             yield from samples

@@ -9,27 +9,27 @@ from typing import Any, NamedTuple
 from gputop.errors import GputopError
 
 
-class Kind(NamedTuple):
+class ValueKind(NamedTuple):
     """The values that a key may hold: a description for error messages, and a test."""
 
     description: str
     accepts: Callable[[Any], bool]
 
 
-def number_between(low: float, high: float) -> Kind:
+def number_between(low: float, high: float) -> ValueKind:
     """Return the kind for a number from `low` to `high`, both included."""
-    return Kind(f"a number from {low:g} to {high:g}", lambda value: _is_number(value) and low <= value <= high)
+    return ValueKind(f"a number from {low:g} to {high:g}", lambda value: _is_number(value) and low <= value <= high)
 
 
-def one_of(*choices: str) -> Kind:
+def one_of(*choices: str) -> ValueKind:
     """Return the kind for one of these words."""
-    return Kind("one of " + ", ".join(choices), lambda value: value in choices)
+    return ValueKind("one of " + ", ".join(choices), lambda value: value in choices)
 
 
-def list_of(item_kind: Kind) -> Kind:
+def list_of(item_kind: ValueKind) -> ValueKind:
     """Return the kind for a list whose items are all of `item_kind`."""
     description = f"a list, each item {item_kind.description}"
-    return Kind(description, lambda value: type(value) is list and all(map(item_kind.accepts, value)))
+    return ValueKind(description, lambda value: type(value) is list and all(map(item_kind.accepts, value)))
 
 
 def _is_number(value: Any) -> bool:
@@ -43,14 +43,16 @@ def _is_command(value: Any) -> bool:
     return bool(value) and all(type(word) is str and "\0" not in word for word in words)
 
 
-TEXT = Kind("text", lambda value: type(value) is str and value.isprintable())
-SWITCH = Kind("true or false", lambda value: type(value) is bool)
-POSITIVE = Kind("a number above 0", lambda value: _is_number(value) and 0 < value < math.inf)
-FULL_PATH = Kind("a path that starts with / or ~/", lambda value: TEXT.accepts(value) and value.startswith(("/", "~/")))
-COMMAND = Kind("a shell command, or a list of a program and its arguments with any numbers in quotes", _is_command)
+TEXT = ValueKind("text", lambda value: type(value) is str and value.isprintable())
+SWITCH = ValueKind("true or false", lambda value: type(value) is bool)
+POSITIVE = ValueKind("a number above 0", lambda value: _is_number(value) and 0 < value < math.inf)
+FULL_PATH = ValueKind(
+    "a path that starts with / or ~/", lambda value: TEXT.accepts(value) and value.startswith(("/", "~/"))
+)
+COMMAND = ValueKind("a shell command, or a list of a program and its arguments with any numbers in quotes", _is_command)
 
 
-def suggestion(word: object, choices: Collection[str]) -> str:
+def did_you_mean(word: object, choices: Collection[str]) -> str:
     """Return " Did you mean …?" to append to an error message, or "" if no choice is close to `word`."""
     import difflib
 
@@ -101,7 +103,7 @@ class YamlFile:
         return {str(key): item for key, item in value.items()}
 
     def checked(
-        self, value: object, kinds: Mapping[str, Kind], where: str = "", required: Collection[str] = ()
+        self, value: object, kinds: Mapping[str, ValueKind], where: str = "", required: Collection[str] = ()
     ) -> dict[str, Any]:
         """Return the mapping `value` without its empty keys, and with its lists as tuples.
 
@@ -117,10 +119,10 @@ class YamlFile:
                 raise self.error(f"{prefix}{key} is missing.")
         return lists_as_tuples(mapping)
 
-    def _check_entry(self, key: str, value: object, kinds: Mapping[str, Kind], prefix: str) -> None:
+    def _check_entry(self, key: str, value: object, kinds: Mapping[str, ValueKind], prefix: str) -> None:
         """Raise an error that starts with `prefix` if the key is unknown, or its value is of the wrong kind."""
         if key not in kinds:
-            hint = suggestion(key, kinds) or f" The keys are {', '.join(kinds)}."
+            hint = did_you_mean(key, kinds) or f" The keys are {', '.join(kinds)}."
             raise self.error(f"{prefix}unknown key {key!r}.{hint}")
         if not kinds[key].accepts(value):
             raise self.error(f"{prefix}{key} must be {kinds[key].description}, not {value!r:.60}.")

@@ -15,7 +15,7 @@ from scripts.check_part import run_steps
 from scripts.check_report import OUTCOME_WORDS, Result
 from scripts.check_target import GPUTOP, CommandFailed, Step, Target, job_command, json_of
 
-# The probe's targets, as docs/probe.md gives them.
+# The probe's targets, as docs/reference/run.md gives them.
 MAX_STEP_ERROR, MAX_FLOPS_ERROR, MAX_DATA_WAIT_POINTS = 0.03, 0.05, 3
 LEAST_LEAD_STEPS = 2
 TUNE = [*GPUTOP, "tune", "--json", "--yes", "--trial-time", "3", "--budget", "45s"]

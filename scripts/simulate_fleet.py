@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from heapq import merge
 
-from gputop.collectors.fleet_source import unheard
+from gputop.collectors.fleet_source import silent_sample
 from gputop.samples import Sample
 from scripts.simulate import H100, START_S, Work, level, simulate, square
 
@@ -40,7 +40,7 @@ def together(hosts: Iterable[Iterable[Sample]]) -> Iterator[Sample]:
 
 def silenced(samples: Iterable[Sample], is_silent: Callable[[float], bool], reason: str) -> Iterator[Sample]:
     for sample in samples:
-        yield unheard(sample, sample.time_s, "lost", reason) if is_silent(sample.time_s - START_S) else sample
+        yield silent_sample(sample, sample.time_s, "lost", reason) if is_silent(sample.time_s - START_S) else sample
 
 
 def paced_by(samples: Iterable[Sample], hot: Iterable[int], from_s: float) -> Iterator[Sample]:

@@ -10,8 +10,8 @@ from typing import Any
 
 from benchmarks.diff.pairs import Job, samples, write
 from gputop.cli.arguments import parse_arguments
+from gputop.cli.context import CommandContext
 from gputop.cli.main import main
-from gputop.cli.setup import CommandContext
 from gputop.commands.diff.command import read_run
 from gputop.commands.diff.compared_run import ComparedRun
 from gputop.commands.diff.comparison import Comparison

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from benchmarks.accuracy.scores import percentile
 from benchmarks.fit.rows import Row, read
-from gputop.estimate.memory.formula import formula
-from gputop.estimate.memory.states import FP32, compute_bytes
+from gputop.estimate.memory.formula import peak_by_formula
+from gputop.estimate.memory.states import FP32, matmul_element_bytes
 from gputop.pytorch.trace.client import Tracer
-from gputop.pytorch.trace.spread import spread
-from gputop.pytorch.trace.traced import Source
+from gputop.pytorch.trace.spread import memory_per_gpu
+from gputop.pytorch.trace.traced import ModelSource
 from gputop.units import GIB
 
 PLAIN_MEDIAN, ALL_MEDIAN, ALL_P90 = 0.04, 0.08, 0.2  # the targets for a trace's error
@@ -34,24 +34,24 @@ class Score(NamedTuple):
 def _by_formula(row: Row) -> float:
     """Return the formula's prediction of the bytes that the row measured."""
     assert row.model.shape
-    return row.as_measured(formula(row.model.shape, row.recipe))
+    return row.as_measured(peak_by_formula(row.model.shape, row.recipe))
 
 
 def _by_rule(row: Row) -> float:
     """Return the rule of thumb: four times the bytes of the weights."""
     assert row.model.shape
-    return 4 * row.model.shape.parameters * (FP32 if row.recipe.mixed else compute_bytes(row.recipe))
+    return 4 * row.model.shape.parameters * (FP32 if row.recipe.mixed else matmul_element_bytes(row.recipe))
 
 
 def _by_trace(tracer: Tracer, rows: Sequence[Row], kind: str) -> Iterator[float]:
     """Yield the traced prediction for each row. `kind` is "transformers" for the real class, or "stand-in"."""
     for row in rows:
         # Without transformers, only the shape counts.
-        tracer.source = Source(row.model.config if kind == "transformers" else None, row.model.shape)
+        tracer.source = ModelSource(row.model.config if kind == "transformers" else None, row.model.shape)
         traced = tracer.trace(row.recipe)
         if traced.kind != kind:
             raise SystemExit(f"{row.label} was traced as {traced.what}. {' '.join(traced.notes)}")
-        yield row.as_measured(spread(traced, row.model.shape, row.recipe))
+        yield row.as_measured(memory_per_gpu(traced, row.model.shape, row.recipe))
 
 
 def _relative_errors(rows: Sequence[Row], trace_kinds: Sequence[str]) -> dict[str, list[float]]:

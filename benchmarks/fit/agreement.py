@@ -13,14 +13,14 @@ import transformers
 from benchmarks.accuracy.scores import percentile
 from benchmarks.fit.library import sized_cases, usual_architecture
 from gputop.estimate.memory.cache import final_cache_bytes
-from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.margin import CONTEXT_BYTES, needed_bytes
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.config import shape_of
 from gputop.estimate.models.families import FAMILIES, WRAPPERS
 from gputop.estimate.models.shape import Shape
 from gputop.pytorch.trace.client import Tracer
-from gputop.pytorch.trace.traced import Source
+from gputop.pytorch.trace.traced import ModelSource
 
 CACHE_TOLERANCE = 0.01
 LONG_PROMPT = 12288  # beyond every default window
@@ -48,7 +48,7 @@ def _compare_jobs(tracer: Tracer, shape: Shape) -> Iterator[tuple[str, float, st
     """Yield each job with the formula's error on the peak, and with what is wrong, if anything is."""
     for job, usual in JOBS.items():
         recipe = _recipe_for_model(usual, shape)
-        traced, predicted = tracer.trace(recipe), formula(shape, recipe)
+        traced, predicted = tracer.trace(recipe), peak_by_formula(shape, recipe)
         problems = [] if traced.kind == "transformers" else [" ".join(traced.notes)]
         if traced.memory.peak_bytes > needed_bytes(predicted, "formula") - CONTEXT_BYTES:
             problems.append("the trace is above the margin")
@@ -68,7 +68,7 @@ def _compare_types(model_types: list[str]) -> Iterator[tuple[str, list[tuple[str
             if architecture := usual_architecture(model_type):
                 config = next(sized_cases(model_type, architecture)).config
                 shape = shape_of(config, model_type)
-                tracer.source = Source(config, shape)
+                tracer.source = ModelSource(config, shape)
                 yield model_type, list(_compare_jobs(tracer, shape))
 
 

@@ -16,7 +16,7 @@ import transformers
 
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.model import open_model
-from gputop.pytorch.trace.traced import Source
+from gputop.pytorch.trace.traced import ModelSource
 from gputop.pytorch.trace.tracing import Tracing
 from gputop.units import MIB
 
@@ -67,7 +67,7 @@ def main() -> int:
     for name in parser.parse_args().models:
         opened = open_model(name)
         assert opened.config
-        real_class, standin = Source(opened.config), Source(shape=opened.shape)
+        real_class, standin = ModelSource(opened.config), ModelSource(shape=opened.shape)
         tracings = Tracing(real_class, cuda=False), Tracing(real_class), Tracing(standin, cuda=False)
         for title, recipe in RECIPES.items():
             model = getattr(transformers, opened.config["architectures"][0]).from_pretrained(name, dtype=torch.float32)

@@ -28,7 +28,7 @@ from benchmarks.fit.library import Case, one_key_cases, sized_cases, usual_archi
 from gputop.cli.main import main as gputop
 from gputop.estimate.memory.margin import DRIVER_BYTES, DRIVER_SHARE
 from gputop.estimate.models.families import FAMILIES, WRAPPERS
-from gputop.pytorch.trace.traced import Report, Source
+from gputop.pytorch.trace.traced import ModelSource, ReportProgress
 from gputop.pytorch.trace.tracing import Tracing
 from gputop.units import GIB
 
@@ -40,8 +40,8 @@ JOB = "--mode infer --precision bf16 --seq-len 16 --gpu too-small,vast --json"
 class InProcessTracer(Tracing):
     """A tracer that runs in this process, so that torch is not imported anew for each of several hundred models."""
 
-    def __init__(self, progress: Report) -> None:
-        super().__init__(Source())
+    def __init__(self, progress: ReportProgress) -> None:
+        super().__init__(ModelSource())
 
     def __enter__(self) -> "InProcessTracer":
         return self

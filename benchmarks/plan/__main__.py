@@ -1,7 +1,7 @@
 """Fit the planner to published measurements, and score it on what each fit left out.
 
-FOLDER holds llm_training.csv and multi_gpu.csv; docs/plan.md says what each prediction is given. The exit status is 1
-if the fit differs from gputop/commands/plan/fitted.py.
+FOLDER holds llm_training.csv and multi_gpu.csv; docs/reference/plan.md says what each prediction is given.
+The exit status is 1 if the fit differs from gputop/commands/plan/fitted.py.
 """
 
 import argparse

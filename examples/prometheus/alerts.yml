@@ -1,4 +1,4 @@
-# Alerts on `gputop serve`. Add this file to rule_files; docs/serve.md has the rest.
+# Alerts on `gputop serve`. Add this file to rule_files; docs/reference/prometheus.md has the rest.
 # gputop's rules have already waited for their evidence, so `for` only bridges a scrape or two.
 groups:
   - name: gputop

@@ -12,7 +12,7 @@ from gputop.advisor.capabilities import Capabilities, capabilities_of
 from gputop.advisor.session.history import mean
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.phases import STABLE, Gaps, PhaseName
-from gputop.advisor.session.steps import Rank, Step, pace_of
+from gputop.advisor.session.steps import Rank, Step, timing_of
 from gputop.advisor.session.track import GpuTrack
 from gputop.advisor.throttle_reasons import throttle_reasons
 from gputop.catalog import Card, Catalog
@@ -203,7 +203,7 @@ class Observation:
     @cached_property
     def step(self) -> Step | None:
         """The mean of the recent steps, or None until the probe has timed enough of them."""
-        pace = pace_of(self.probed_ranks)
+        pace = timing_of(self.probed_ranks)
         return pace.step if pace and pace.step.steps >= LEAST_STEPS else None
 
     @property

@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from gputop.cli.command_line import CommandLine, split_command_line
 from gputop.cli.command_list import COMMANDS, Command
 from gputop.cli.command_parser import Parser, parser_for
 from gputop.cli.remotes import check_remote_settings, remote_modules
-from gputop.cli.separator import CommandLine, split_command_line
 from gputop.errors import GputopError, usage_error
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn
 
 from gputop.cli.command_list import COMMANDS, MONITOR_MODULE, NO_COMMAND, import_command
-from gputop.cli.parser import QUERY_GROUP, SHARED_GROUPS, FlagGroup
+from gputop.cli.shared_flags import QUERY_GROUP, SHARED_GROUPS, FlagGroup
 from gputop.errors import usage_error
 
 HELP_WIDTH = 78  # argparse's own, on a terminal of 80 columns

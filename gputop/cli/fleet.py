@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.advisor.session.session import Session
-from gputop.cli.checks import status_after_export
-from gputop.cli.folding import PROGRESS_AFTER_S, first_seconds, reading_progress, skim_note
-from gputop.cli.judging import Wait, expected_wait, show_wait, watch_limit_s
+from gputop.cli.context import CommandContext, print_json, print_notes
+from gputop.cli.exit_status import status_after_export
 from gputop.cli.progress import Progress
+from gputop.cli.read_recording import PROGRESS_AFTER_S, first_seconds, reading_progress, skim_note
 from gputop.cli.remotes import open_remote
-from gputop.cli.setup import CommandContext, print_json, print_notes
-from gputop.cli.sources import open_export, until_signalled
+from gputop.cli.wait_for_advice import Wait, expected_wait, show_wait, watch_limit_s
+from gputop.cli.watching import open_export, until_signalled
 from gputop.errors import GputopError
 from gputop.recording.live_export import LiveExport
 from gputop.recording.recording import PartialNote, Recording
-from gputop.render.fleet.notices import silences
+from gputop.render.fleet.notices import silent_host_notices
 from gputop.render.json_report.fleet import fleet_report
 from gputop.render.terminal import print_lines, text_width
 from gputop.render.text_report import fleet as fleet_text
@@ -55,7 +55,7 @@ def fold_fleet(context: CommandContext, recording: Recording, each: Callable[[Se
     """Return the fleet after all the recording's samples. `each` is called with a host's session after its sample."""
     args = context.args
     notes: list[str] = []
-    fleet, follow_printer = context.fleet(recording.origin), _FollowPrinter(context)
+    fleet, follow_printer = context.new_fleet(recording.origin), _FollowPrinter(context)
     live_export = LiveExport(notes)
     live_export.start(lambda: open_export(context, fleet.origin))
     with reading_progress(context, recording) as update_progress:
@@ -96,7 +96,7 @@ def run_live_fleet(context: CommandContext) -> int:
 async def _run_live_fleet(context: CommandContext) -> int:
     """Connect to the hosts, watch them, and disconnect before any result is printed."""
     args, on_screen = context.args, context.wants_screen
-    watch = await FleetWatch.start(open_remote(context), context.fleet)
+    watch = await FleetWatch.start(open_remote(context), context.new_fleet)
     try:
         watch.live_export.start(lambda: open_export(context, watch.fleet.origin))
         if on_screen:
@@ -104,7 +104,7 @@ async def _run_live_fleet(context: CommandContext) -> int:
 
             status = await monitor(context, View(), watch, context.duration_s)
         else:
-            with Progress(context.look, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
+            with Progress(context.appearance, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
                 await until_signalled(_watch_without_screen(context, watch, progress))
     finally:
         await watch.close()
@@ -165,11 +165,13 @@ def _print_result(context: CommandContext, fleet: Fleet, notes: Sequence[str]) -
         print_json(fleet_report(fleet, notes))
     else:
         draw = fleet_text.summary if context.wants_advice else fleet_text.frame
-        print_lines(draw(fleet, notes, text_width()), context.look)
+        print_lines(draw(fleet, notes, text_width()), context.appearance)
     return fleet_status(context, fleet, notes)
 
 
 def fleet_status(context: CommandContext, fleet: Fleet, notes: Sequence[str]) -> int:
     """Return the exit status for --fail-on over all hosts. A host that does not answer counts as not judged."""
-    silent_hosts = [PartialNote(notice.sentence) for notice in silences(fleet)] if context.args.fail_on else []
+    silent_hosts = (
+        [PartialNote(notice.sentence) for notice in silent_host_notices(fleet)] if context.args.fail_on else []
+    )
     return context.exit_status(*fleet.sessions.values(), notes=[*notes, *silent_hosts])

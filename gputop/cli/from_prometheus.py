@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from gputop.cli.setup import CommandContext
-from gputop.collectors.prometheus.api import Api, base_url
-from gputop.collectors.prometheus.live import LOOKS_BACK_S, Live
-from gputop.collectors.prometheus.past import Past, step_for
+from gputop.cli.context import CommandContext
+from gputop.collectors.prometheus.api import PrometheusApi, base_url
+from gputop.collectors.prometheus.live import LOOKS_BACK_S, PrometheusSource
+from gputop.collectors.prometheus.past import PrometheusRecording, step_for
 from gputop.collectors.prometheus.selector import parse_selector
 from gputop.collectors.prometheus.survey import Survey, survey
 from gputop.collectors.web import Access, Endpoint, read_secret
@@ -26,15 +26,15 @@ DEFAULT_PERIOD_S = 3600  # before --until, if there is no --since
 PeriodFromNow = Callable[[float], tuple[float, float]]  # takes the server's time, and returns a start and an end
 
 
-def open_remote(context: CommandContext) -> Live:
+def open_remote(context: CommandContext) -> PrometheusSource:
     """Return a live source that polls Prometheus for the series that the flags select."""
     notes: list[str] = []
-    api = Api(partial(_endpoint, context.args, LIVE_TIMEOUT_S), notes)
+    api = PrometheusApi(partial(_endpoint, context.args, LIVE_TIMEOUT_S), notes)
     series = _find_series(context.args, api, lambda now_s: (now_s - LOOKS_BACK_S, now_s))
-    return Live(api, series, context.args.host, context.config.interval, notes)
+    return PrometheusSource(api, series, context.args.host, context.config.interval, notes)
 
 
-def open_past(context: CommandContext, period_bounds: Callable[[Clock], tuple[float, float]]) -> Past:
+def open_past(context: CommandContext, period_bounds: Callable[[Clock], tuple[float, float]]) -> PrometheusRecording:
     """Return a recording of a past period in Prometheus.
 
     `period_bounds` reads --since and --until by a clock, which has the server's time and this machine's zone.
@@ -53,12 +53,12 @@ def open_past(context: CommandContext, period_bounds: Callable[[Clock], tuple[fl
     if args.since is None and (args.at or args.until is None):
         raise usage_error("Give --since, for the period to fetch from Prometheus.")
     notes: list[str] = []
-    api = Api(partial(_endpoint, args, PAST_TIMEOUT_S), notes)
+    api = PrometheusApi(partial(_endpoint, args, PAST_TIMEOUT_S), notes)
     series = _find_series(args, api, period)
-    return Past(api, series, args.host, step_for(series, args.step, bool(args.skim)), notes)
+    return PrometheusRecording(api, series, args.host, step_for(series, args.step, bool(args.skim)), notes)
 
 
-def _find_series(args: argparse.Namespace, api: Api, period: PeriodFromNow) -> Survey:
+def _find_series(args: argparse.Namespace, api: PrometheusApi, period: PeriodFromNow) -> Survey:
     """Ask the server which series of that period match --selector, -o and --host."""
     matchers = [matcher for text in args.selector for matcher in parse_selector(text)]
     if args.only:

@@ -5,17 +5,17 @@ import shlex
 import sys
 from functools import partial
 
+from gputop.cli.context import CommandContext
 from gputop.cli.from_ssh import filter_for_only, new_pool, remote_command
-from gputop.cli.setup import CommandContext
-from gputop.collectors.fleet_source import Remote
-from gputop.collectors.slurm.controller import JOB_ID, Gres, Part, environment, srun_route
+from gputop.collectors.fleet_source import FleetSource
+from gputop.collectors.slurm.controller import JOB_ID, Gres, QueueEntry, environment, srun_route
 from gputop.collectors.slurm.job import SlurmJob
 from gputop.collectors.ssh.link import Route
 from gputop.collectors.ssh.route import ssh_route
 from gputop.errors import usage_error
 
 
-def open_remote(context: CommandContext) -> Remote:
+def open_remote(context: CommandContext) -> FleetSource:
     """Return a live source that runs gputop on each node of the Slurm job."""
     job_id = context.args.slurm_job.strip()
     if not JOB_ID.fullmatch(job_id):
@@ -26,7 +26,9 @@ def open_remote(context: CommandContext) -> Remote:
     return SlurmJob(job_id, pool, partial(_routes_to_node, context), gpu_filter_for_node)
 
 
-def _routes_to_node(context: CommandContext, part: Part, node: str, gres: Gres, is_this_host: bool) -> list[Route]:
+def _routes_to_node(
+    context: CommandContext, part: QueueEntry, node: str, gres: Gres, is_this_host: bool
+) -> list[Route]:
     """Return the ways to start gputop on one of the job's nodes, in the order to try them: locally, ssh, srun."""
     own_command = _command_for_this_python()
     command, via = remote_command(context) or own_command, context.args.slurm_via

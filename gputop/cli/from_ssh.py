@@ -3,25 +3,25 @@
 import os
 import shutil
 
-from gputop.cli.setup import CommandContext
-from gputop.collectors.fleet_source import Remote
+from gputop.cli.context import CommandContext
+from gputop.collectors.fleet_source import FleetSource
 from gputop.collectors.ssh.feed import FeedConnection
-from gputop.collectors.ssh.hostlist import hosts_of, lists_in
-from gputop.collectors.ssh.link import Narrow
-from gputop.collectors.ssh.pool import Pool
+from gputop.collectors.ssh.hostlist import expand_hosts, read_host_file
+from gputop.collectors.ssh.link import SampleFilter
+from gputop.collectors.ssh.pool import LinkPool
 from gputop.collectors.ssh.route import ssh_route
 from gputop.errors import GputopError, SourceError
 from gputop.samples import Origin, Sample
 from gputop.units import index_ranges
 
 
-def open_remote(context: CommandContext) -> Remote:
+def open_remote(context: CommandContext) -> FleetSource:
     """Return a live source that runs gputop on each of the named hosts."""
     args = context.args
     host_lists = list(args.ssh or ())
     if args.hosts:
-        host_lists += lists_in(args.hosts)
-    hosts = hosts_of(host_lists)
+        host_lists += read_host_file(args.hosts)
+    hosts = expand_hosts(host_lists)
     if not hosts:
         raise GputopError("bad-host", f"{args.hosts or '--ssh'} names no host.")
     if not shutil.which("ssh"):
@@ -33,12 +33,12 @@ def open_remote(context: CommandContext) -> Remote:
     return pool
 
 
-def new_pool(context: CommandContext) -> Pool:
+def new_pool(context: CommandContext) -> LinkPool:
     """Return a pool of connections with no hosts yet. Raise an error if --ssh-config cannot be read."""
     ssh_config = context.args.ssh_config
     if ssh_config and (not os.access(ssh_config, os.R_OK) or ssh_config.is_dir()):
         raise GputopError("cannot-read", f"Cannot read {ssh_config}, which --ssh-config names.")
-    return Pool(Origin(usd_per_hour=context.config.price), context.config.interval)
+    return LinkPool(Origin(usd_per_hour=context.config.price), context.config.interval)
 
 
 def remote_command(context: CommandContext) -> str:
@@ -47,8 +47,8 @@ def remote_command(context: CommandContext) -> str:
 
 
 def filter_for_only(
-    pool: Pool, indices: frozenset[int], host: str, first_filter: Narrow = lambda sample, _: sample
-) -> Narrow:
+    pool: LinkPool, indices: frozenset[int], host: str, first_filter: SampleFilter = lambda sample, _: sample
+) -> SampleFilter:
     """Return a filter for a host's samples that applies `first_filter`, and then keeps only the GPUs of -o.
 
     Hosts differ, so one that lacks such a GPU gets a note, and not an error.

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from gputop.advisor.session.session import Session
-from gputop.cli.judging import watch_until_judged
-from gputop.cli.setup import CommandContext, print_json, print_notes
-from gputop.cli.sources import watch_until
+from gputop.cli.context import CommandContext, print_json, print_notes
+from gputop.cli.wait_for_advice import watch_until_judged
+from gputop.cli.watching import watch_until
 from gputop.render.json_report.host import report
 from gputop.render.terminal import print_lines, text_width
 from gputop.render.text_report import host as host_text
@@ -57,7 +57,7 @@ def print_result(context: CommandContext, view: View, session: Session, notes: S
     elif args.json or args.fail_on:
         return print_summary(context, session, notes)
     else:
-        print_lines(host_text.frame(session, view, notes, text_width()), context.look)
+        print_lines(host_text.frame(session, view, notes, text_width()), context.appearance)
     return context.exit_status(session, notes=notes)
 
 
@@ -66,5 +66,5 @@ def print_summary(context: CommandContext, session: Session, notes: Sequence[str
     if context.args.json:
         print_json(report(session, notes))
     elif context.args.export != "-":
-        print_lines(host_text.summary(session, notes, text_width(), heading), context.look)
+        print_lines(host_text.summary(session, notes, text_width(), heading), context.appearance)
     return context.exit_status(session, notes=notes)

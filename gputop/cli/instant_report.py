@@ -5,7 +5,7 @@ from concurrent.futures import wait
 from contextlib import closing
 
 from gputop.cli import garbage
-from gputop.collectors.opening import begin_opening, require_process
+from gputop.collectors.first_sample import require_process, start_first_sample
 from gputop.scope import Scope
 
 # The driver's thread gets this long to reach its blocking calls. Once the imports have begun, it would have to wait
@@ -15,13 +15,13 @@ HEAD_START_S = 0.005
 
 def print_instant_report(args: argparse.Namespace) -> int:
     """Print the JSON report of one sample, and return the exit status."""
-    opening = begin_opening(args.pid)
+    opening = start_first_sample(args.pid)
     wait([opening], HEAD_START_S)
     with garbage.paused():  # these imports overlap with the wait for the driver, which saves a tenth of the time
-        from gputop.cli.setup import CommandContext, print_json
+        from gputop.cli.context import CommandContext, print_json
         from gputop.render.json_report.host import report
 
-    session = CommandContext.of(args).session()
+    session = CommandContext.of(args).new_session()
     scope = Scope(args.only, args.only_visible, args.pid)
     require_process(args.pid)
     collector, sample, notes = opening.result()

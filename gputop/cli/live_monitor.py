@@ -4,9 +4,9 @@ import asyncio
 from importlib import import_module
 
 from gputop.cli import garbage
-from gputop.cli.checks import status_after_export
-from gputop.cli.setup import CommandContext
-from gputop.cli.sources import watching
+from gputop.cli.context import CommandContext
+from gputop.cli.exit_status import status_after_export
+from gputop.cli.watching import watching
 from gputop.render.view import View
 
 

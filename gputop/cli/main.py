@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from gputop.cli import garbage
 from gputop.cli.arguments import count_queries, parse_arguments
+from gputop.cli.command_line import CommandLine, split_command_line
 from gputop.cli.command_list import MONITOR_MODULE, QUERY_MODULE, import_command
-from gputop.cli.separator import CommandLine, split_command_line
 from gputop.errors import ERROR, GputopError
 from gputop.privacy.redact import printable
 

@@ -23,8 +23,8 @@ def run_monitor(args: argparse.Namespace) -> int:
 
         return print_instant_report(args)
     with garbage.paused():
+        from gputop.cli.context import CommandContext
         from gputop.cli.live_monitor import monitor_this_host
-        from gputop.cli.setup import CommandContext
         from gputop.render.view import View
 
     context = CommandContext.of(args)

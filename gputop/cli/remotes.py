@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, cast
 from gputop.errors import usage_error
 
 if TYPE_CHECKING:
-    from gputop.cli.setup import CommandContext
-    from gputop.collectors.fleet_source import Remote
+    from gputop.cli.context import CommandContext
+    from gputop.collectors.fleet_source import FleetSource
 
 _MODULE_OF_FLAG = {"ssh": "from_ssh", "hosts": "from_ssh", "slurm_job": "from_slurm", "prometheus": "from_prometheus"}
 # For each set of flags that name a source, the flags that only adjust that source.
@@ -33,7 +33,7 @@ def remote_modules(args: argparse.Namespace) -> set[str]:
     return {module for flag, module in _MODULE_OF_FLAG.items() if getattr(args, flag) is not None}
 
 
-def open_remote(context: "CommandContext") -> "Remote":
+def open_remote(context: "CommandContext") -> "FleetSource":
     """Return the live source of other machines' samples that the flags name."""
     (module,) = remote_modules(context.args)
-    return cast("Remote", importlib.import_module(f"gputop.cli.{module}").open_remote(context))
+    return cast("FleetSource", importlib.import_module(f"gputop.cli.{module}").open_remote(context))

@@ -5,11 +5,11 @@ import sys
 from typing import Any
 
 from gputop.cli import garbage
-from gputop.cli.folding import fold_recording
+from gputop.cli.context import CommandContext
+from gputop.cli.from_recording import recording_of, time_in_recording
 from gputop.cli.host_printing import print_report_line, print_result
-from gputop.cli.recordings import recording_of, time_in_recording
-from gputop.cli.setup import CommandContext
-from gputop.cli.sources import scope_of
+from gputop.cli.read_recording import fold_recording
+from gputop.cli.watching import scope_of
 from gputop.errors import GputopError
 from gputop.recording.one_host import first_hosts
 from gputop.recording.period import Period
@@ -99,7 +99,7 @@ def _new_player(context: CommandContext, recording: Recording, end_s: float | No
         from gputop.advisor.fleet.fleet import fleet_marks
 
         hosts = max(len(first_hosts(recording, COUNT_HOSTS_FOR_S)), 1)
-        return Player(recording, Scope(), context.fleet(recording.origin), end_s, marks_of=fleet_marks, hosts=hosts)
+        return Player(recording, Scope(), context.new_fleet(recording.origin), end_s, marks_of=fleet_marks, hosts=hosts)
     # The recorder's journal lists the events. In any other recording they are found only by reading it.
     marks = recording.known_marks() if isinstance(recording, RecordedHistory) else None
-    return Player(recording, scope_of(context), context.session(recording.origin), end_s, marks)
+    return Player(recording, scope_of(context), context.new_session(recording.origin), end_s, marks)

@@ -7,8 +7,8 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 import gputop.screens.host.overview  # noqa: F401  (the first page: load it with this module, while the driver starts)
-from gputop.cli.setup import CommandContext
-from gputop.cli.sources import STOP_SIGNALS
+from gputop.cli.context import CommandContext, print_notes
+from gputop.cli.watching import STOP_SIGNALS
 from gputop.privacy.redact import printable
 from gputop.render.view import View
 from gputop.screens.app import Monitor
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 async def show(context: CommandContext, view: View, feed: Feed[Any]) -> int:
     """Run the monitor on a feed until it ends or the user quits. Name the saved snapshots, and return the status."""
-    app = Monitor(feed, view, context.look)
+    app = Monitor(feed, view, context.appearance)
     for signal_number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(signal_number, app.exit)
     with guarded_terminal():
@@ -38,5 +38,5 @@ async def monitor(context: CommandContext, view: View, watch: "HostWatch | Fleet
     status = await show(context, view, feed)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a hang-up must not stop the caller from finishing the export
     with contextlib.suppress(OSError):
-        sys.stderr.writelines(f"gputop: {printable(note)}\n" for note in watch.notes)
+        print_notes(watch.notes)
     return status

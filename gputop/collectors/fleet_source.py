@@ -8,7 +8,7 @@ from gputop.samples import Gpu, Host, HostStatus, Origin, Sample, Usage
 TIME_STEP_S = 0.001  # the precision of a sample's time
 
 
-class Remote(Protocol):
+class FleetSource(Protocol):
     """A live source of several hosts' samples, such as ssh, a Slurm job or Prometheus.
 
     Each host has a name of its own, and its times run forwards on one clock that all hosts share.
@@ -24,7 +24,9 @@ class Remote(Protocol):
         """Yield batches of new samples until there is no more to watch. Raise a GputopError that the user must fix."""
 
 
-def unheard(last: Sample, time_s: float, status: HostStatus, reason: str | None, work_has_left: bool = False) -> Sample:
+def silent_sample(
+    last: Sample, time_s: float, status: HostStatus, reason: str | None, work_has_left: bool = False
+) -> Sample:
     """Return a sample for a silent host: its last GPUs and processes, without any figures.
 
     The GPUs are stale rather than lost, because nothing is known to be wrong with them.

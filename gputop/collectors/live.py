@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 PATIENT_TIMEOUT_S = 10  # for the processes of the first and the last sample, which no later sample can make up for
 PROCESSES_EVERY_S = 1.9  # just under a round figure, so that jitter does not put it off by a whole interval
 HEALTH_EVERY_S = 4.9
-IDLE_SLOWDOWN = 5  # while `at_ease`, processes and health are read this many times less often
+IDLE_SLOWDOWN = 5  # while `is_idle`, processes and health are read this many times less often
 MIN_SPACING_S = 0.05  # between two samples
 CLOCK_STEP_S = 2  # a smaller step of the wall clock is not worth a break in the session
-NO_DRIVER = Drivers()  # for watching only probes and inference servers
+NO_DRIVERS = Drivers()  # for watching only probes and inference servers
 
 
 class LiveCollector:
@@ -40,7 +40,7 @@ class LiveCollector:
         self.gpus = GpuPoller(drivers.backends)
         self.driver_failures = drivers.failures  # of makers whose GPUs are missing from the samples
         self.servers: Servers | None = None  # inference servers whose metrics are added to each sample
-        self.at_ease = False  # set by the caller while the machine is idle, to read less
+        self.is_idle = False  # set by the caller while the machine is idle, to read less
         self._attached_pid = attached_pid
         self._since_s = time.time() if since_s is None else since_s
         self._started_at = self._sampled_at = time.monotonic()
@@ -115,7 +115,7 @@ class LiveCollector:
         """Read the machine now. The processes are read again only if they are due, or `with_processes` is set."""
         now, time_s = time.monotonic(), self._unix_time_s()
         self._sampled_at = now
-        slowdown = IDLE_SLOWDOWN if self.at_ease else 1
+        slowdown = IDLE_SLOWDOWN if self.is_idle else 1
         is_first = self._processes_read_at is None
         if self._processes_read_at is None or now - self._processes_read_at >= slowdown * PROCESSES_EVERY_S:
             with_processes = True

@@ -53,7 +53,7 @@ class PollerThreads:
                 future.set_exception(error)
 
 
-def aside(name: str, work: Callable[[], T]) -> Future[T]:
+def run_in_thread(name: str, work: Callable[[], T]) -> Future[T]:
     """Run one call on a new daemon thread with that name, and return the future of its result."""
     with contextlib.closing(PollerThreads(name)) as thread:
         return thread.run(work)
@@ -93,7 +93,7 @@ def _block_until_done(futures: Collection[Future[Any]], timeout_s: float) -> Non
             future.exception(max(deadline - time.monotonic(), 0))  # waits like `result`, but raises no failure
 
 
-def without_loop(work: Coroutine[Any, Any, T]) -> T:
+def run_without_event_loop(work: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine to its end without an event loop, and return its result.
 
     The coroutine may await only this module's `wait`, which then blocks the thread instead of suspending. Not importing

@@ -4,15 +4,15 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from gputop.cli.checks import status_after_export
-from gputop.cli.folding import fold_recording
+from gputop.cli.context import CommandContext
+from gputop.cli.exit_status import status_after_export
+from gputop.cli.from_recording import recording_of
 from gputop.cli.host_printing import JOB_ENDED_HEADING, print_summary
-from gputop.cli.judging import watch_until_judged
-from gputop.cli.parser import FILE_HELP
-from gputop.cli.recordings import recording_of
+from gputop.cli.read_recording import fold_recording
 from gputop.cli.remotes import remote_modules
-from gputop.cli.setup import CommandContext
-from gputop.cli.sources import watching
+from gputop.cli.shared_flags import FILE_HELP
+from gputop.cli.wait_for_advice import watch_until_judged
+from gputop.cli.watching import watching
 
 SHARED_FLAGS = ("watch", "fleet", "know", "history", "results", "logs")
 EXAMPLES = """\

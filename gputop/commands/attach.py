@@ -3,7 +3,7 @@
 import argparse
 
 from gputop.cli.monitor import run_monitor
-from gputop.cli.parser import parse_pid
+from gputop.cli.shared_flags import parse_pid
 
 SHARED_FLAGS = ("watch", "know", "results")
 EXAMPLES = """\

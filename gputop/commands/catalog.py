@@ -5,8 +5,8 @@ from typing import Any
 
 from gputop import units
 from gputop.catalog import Card, Catalog
-from gputop.cli.setup import CommandContext, print_json
-from gputop.render.lines import Line, labelled, stack
+from gputop.cli.context import CommandContext, print_json
+from gputop.render.lines import Line, stack, wrap_beside_label
 from gputop.render.table import text_table
 from gputop.render.terminal import fact_lines, print_lines, text_width
 
@@ -76,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
     parts = [_listing(cards, catalog) if len(cards) > MAX_COMPARED else _comparison(cards, catalog)]
     if len(cards) == 1:
         parts += [_offers_table(cards[0], catalog), _identity_and_sources(cards[0], catalog, width)]
-    print_lines(stack(*parts, labelled([], _LEGEND, width, "dim")).lines, context.look)
+    print_lines(stack(*parts, wrap_beside_label([], _LEGEND, width, "dim")).lines, context.appearance)
     return 0
 
 
@@ -109,7 +109,7 @@ def _value_text(value: object) -> str:
 
 def _price_text(card: Card, catalog: Catalog) -> str:
     price = catalog.price(card)
-    return price.in_a_column if price else units.UNKNOWN
+    return price.table_text if price else units.UNKNOWN
 
 
 def _listing(cards: list[Card], catalog: Catalog) -> list[Line]:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from gputop.cli.monitor import run_monitor
-from gputop.cli.parser import FILE_HELP
+from gputop.cli.shared_flags import FILE_HELP
 from gputop.errors import usage_error
 
 SHARED_FLAGS = ("watch", "fleet", "know", "history", "results", "logs", "replay")

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gputop import units
+from gputop.cli.context import print_json
 from gputop.cli.progress import Progress
-from gputop.cli.setup import print_json
 from gputop.errors import CHECK_FAILED, GputopError
 from gputop.privacy.redact import printable
 from gputop.recording.snapshot.verify import Verdict, verify
 from gputop.render.json_report.host import provenance
 from gputop.render.json_values import Json
-from gputop.render.lines import Line, labelled
+from gputop.render.lines import Line, wrap_beside_label
 from gputop.render.palette import Appearance
 from gputop.render.terminal import print_lines, text_width
 from gputop.when import date_and_time
@@ -38,16 +38,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """Check and print each file, and return the worst exit status. One unreadable file does not stop the others."""
     results: list[Verdict | GputopError] = []
-    look = Appearance.of_terminal(args.ascii, args.light)
+    appearance = Appearance.of_terminal(args.ascii, args.light)
     for path in args.files:
         try:
-            results.append(_verify_with_progress(path, look))
+            results.append(_verify_with_progress(path, appearance))
         except GputopError as error:
             if len(args.files) == 1:
                 raise
             results.append(error)
         if not args.json:
-            print_lines(_result_lines(path, results[-1]), look)
+            print_lines(_result_lines(path, results[-1]), appearance)
     status = max(map(_exit_status, results))
     if args.json:
         print_json({"schema": SCHEMA, "ok": status == 0, "files": list(map(_result_json, args.files, results))})
@@ -61,9 +61,9 @@ def _exit_status(result: Verdict | GputopError) -> int:
     return CHECK_FAILED if result.flaws else 0
 
 
-def _verify_with_progress(path: Path, look: Appearance) -> Verdict:
+def _verify_with_progress(path: Path, appearance: Appearance) -> Verdict:
     """Check one file, with a progress line if that takes more than a second."""
-    with Progress(look, after_s=1) as progress:
+    with Progress(appearance, after_s=1) as progress:
         label = f"Checking {printable(path.name)}"
         return verify(path, lambda share: progress.show(share, label))
 
@@ -99,7 +99,7 @@ def _result_lines(path: Path, result: Verdict | GputopError) -> Iterator[Line]:
     symbol, colour = _SYMBOLS.get(status, _FAILURE_SYMBOL)
     yield [(symbol, colour), (f"{printable(str(path))}: ", ""), (status, colour)]
     for label, text in rows:
-        yield from labelled([(f"  {label:<9}", "dim")], printable(text), text_width())
+        yield from wrap_beside_label([(f"  {label:<9}", "dim")], printable(text), text_width())
 
 
 def _fact_rows(verdict: Verdict) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,7 @@ from gputop.errors import write_error
 from gputop.recording.snapshot.codec import FULL_LINE, Tally, header_line
 from gputop.recording.snapshot.export import COMPRESS_LEVEL, create_file
 from gputop.recording.snapshot.fleet import encoder_for
-from gputop.recording.snapshot.members import GZIP_WBITS
+from gputop.recording.snapshot.lines import GZIP_WBITS
 from gputop.samples import Origin, Sample
 
 CHUNK_BYTES = 2**16

@@ -7,7 +7,17 @@ from gputop import units
 from gputop.advisor.advice import SEVERITIES, Advice
 from gputop.advisor.findings import Finding
 from gputop.advisor.session.session import Session
-from gputop.render.lines import Block, Line, Target, cells, cut, ends, labelled, rule, width_of
+from gputop.render.lines import (
+    Block,
+    Line,
+    MouseTarget,
+    cell_count,
+    left_and_right,
+    section_title,
+    truncate,
+    width_of,
+    wrap_beside_label,
+)
 from gputop.rule_list import RULES
 from gputop.when import date_and_time
 
@@ -36,7 +46,7 @@ def _merge_key(finding: Finding) -> Hashable:
     return advice.rule, advice.severity, tuple(advice.suggest.items()), title, finding.until_s is None
 
 
-def merged(findings: Iterable[Finding]) -> list[Finding]:
+def merge_alike(findings: Iterable[Finding]) -> list[Finding]:
     """Join the findings that give the same advice to different GPUs. GPUs with no known job are judged one by one."""
     by_key: dict[Hashable, Finding] = {}
     for finding in findings:
@@ -63,7 +73,7 @@ def address_of(url: str) -> str:
     return url.rpartition("://")[2].removesuffix("/metrics")
 
 
-def where(finding: Finding, session: Session) -> str:
+def place_of(finding: Finding, session: Session) -> str:
     """Name the server, job or GPUs that a finding is about. Return nothing if the session has only that one."""
     if finding.server and not finding.job:
         return address_of(finding.server) if session.tracks or len(session.servers) > 1 else ""
@@ -152,21 +162,23 @@ def card(finding: Finding, session: Session, width: int, brief: bool = False, pl
     """Return a finding's card. `brief` cuts each row to one line, and `place` replaces the label at the top right."""
     advice = finding.advice
     if place is None:
-        place = where(finding, session)
+        place = place_of(finding, session)
     symbol: Line = [(SYMBOLS[advice.severity] + " ", advice.severity)]
-    lines = labelled(symbol, card_title(advice), width - cells(place) - 2, "bold" if advice.actionable else "")
-    lines[0] = ends(lines[0], [(place, "dim")], width)
+    lines = wrap_beside_label(
+        symbol, card_title(advice), width - cell_count(place) - 2, "bold" if advice.actionable else ""
+    )
+    lines[0] = left_and_right(lines[0], [(place, "dim")], width)
     for label, text, style in _card_rows(advice, brief):
         if brief:
-            lines.append([*_card_label(label), (cut(text, width - LABEL_WIDTH), style)])
+            lines.append([*_card_label(label), (truncate(text, width - LABEL_WIDTH), style)])
         else:
-            lines += labelled(_card_label(label), text, width, style)
+            lines += wrap_beside_label(_card_label(label), text, width, style)
     if confidence := confidence_text(advice):
         fits_beside_effect = advice.effect and width_of(lines[-1]) + len(confidence) + 2 <= width
         if fits_beside_effect:
-            lines[-1] = ends(lines[-1], [(confidence, "dim")], width)
+            lines[-1] = left_and_right(lines[-1], [(confidence, "dim")], width)
         elif not brief:
-            lines += labelled(_card_label("Sure"), confidence, width, "dim")
+            lines += wrap_beside_label(_card_label("Sure"), confidence, width, "dim")
     return lines
 
 
@@ -174,7 +186,7 @@ def full_card(finding: Finding, session: Session, width: int, place: str | None 
     """Return a finding's card with a last row that says when it held. A current remark gets no such row."""
     lines = card(finding, session, width, place=place)
     if finding.advice.actionable or finding.until_s is not None:
-        lines += labelled(_card_label("When"), _when(finding, session), width, "dim")
+        lines += wrap_beside_label(_card_label("When"), _when(finding, session), width, "dim")
     return lines
 
 
@@ -184,8 +196,8 @@ def summary(finding: Finding, width: int, aside: Line) -> list[Line]:
     topic = (f" {RULES[advice.rule].topic:<{TOPIC_WIDTH}}", "bold" if advice.actionable else "dim")
     label = [(SYMBOLS[advice.severity], advice.severity), topic]
     text_width = width - width_of(aside) - 1 if aside else width
-    first, *rest = labelled(label, advice.title, text_width, "" if advice.actionable else "dim")
-    return [ends(first, aside, width), *rest]
+    first, *rest = wrap_beside_label(label, advice.title, text_width, "" if advice.actionable else "dim")
+    return [left_and_right(first, aside, width), *rest]
 
 
 def without_repeats(findings: Iterable[Finding]) -> list[Finding]:
@@ -204,7 +216,7 @@ def _is_about_other_gpus(finding: Finding, gpus: Sequence[int]) -> bool:
     return set(gpus).isdisjoint(finding.gpus)
 
 
-def in_focus(session: Session, gpus: Sequence[int]) -> list[Finding]:
+def findings_for_pane(session: Session, gpus: Sequence[int]) -> list[Finding]:
     """Return the current findings for the advice pane: all advice to act on, and the remarks on the selected `gpus`.
 
     The most severe come first. Within a severity below critical, those about the selected GPUs do.
@@ -215,13 +227,13 @@ def in_focus(session: Session, gpus: Sequence[int]) -> list[Finding]:
         can_wait = severity != "critical" and _is_about_other_gpus(finding, gpus)
         return SEVERITIES.index(severity), not is_worth_showing(finding), can_wait
 
-    findings = merged(session.findings.current)
+    findings = merge_alike(session.findings.current)
     return sorted((f for f in findings if f.advice.actionable or not _is_about_other_gpus(f, gpus)), key=order)
 
 
 def _summary_with_place(finding: Finding, session: Session, width: int) -> list[Line]:
     """Return a finding's topic and title, with its GPUs, job or server named at the right."""
-    place = where(finding, session)
+    place = place_of(finding, session)
     return summary(finding, width, [(place, "dim")] if place else [])
 
 
@@ -253,7 +265,7 @@ def _pane_body(session: Session, findings: list[Finding], width: int, height: in
             rows_reserved = ROWS_PER_SUMMARY * (advice_left - 1)
             form = _largest_form(finding, session, width, rows_left, rows_reserved, is_first=not lines)
         elif title_counts[finding.advice.title] > 1:  # a remark that several rules make has no one topic
-            form = labelled([("○ ", "info")], finding.advice.title, width, "dim")
+            form = wrap_beside_label([("○ ", "info")], finding.advice.title, width, "dim")
         else:
             form = _summary_with_place(finding, session, width)
         if lines and len(form) > rows_left:
@@ -266,7 +278,7 @@ def _pane_body(session: Session, findings: list[Finding], width: int, height: in
 
 def advice_pane(session: Session, gpus: Sequence[int], width: int, height: int) -> Block:
     """Return the titled pane of current findings, in at most `height` lines. `gpus` are the selected ones."""
-    findings = in_focus(session, gpus)
+    findings = findings_for_pane(session, gpus)
     body, left_out = _pane_body(session, findings, width, height - 1)
     if not findings:
         why = "the GPU is not in use" if session.tracks else "no job is running steps"
@@ -274,6 +286,6 @@ def advice_pane(session: Session, gpus: Sequence[int], width: int, height: int) 
     elif not body[-1]:
         body.pop()  # the blank line after the last card
     total = sum(finding.advice.actionable for finding in findings)
-    title = rule("Advice", width, f"{total - left_out} of {total}" if left_out else "")
+    title = section_title("Advice", width, f"{total - left_out} of {total}" if left_out else "")
     lines = [title, *body][:height]
-    return Block(lines, [Target(0, 0, width, len(lines), "show", "advice")])
+    return Block(lines, [MouseTarget(0, 0, width, len(lines), "show", "advice")])

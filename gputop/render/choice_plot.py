@@ -13,7 +13,7 @@ from gputop.advisor.gpu_choice.pick import is_well_quoted, shortlist
 from gputop.advisor.gpu_choice.ranking import Option
 from gputop.estimate.ranges import Estimate
 from gputop.render.choice_table import OPTION_SYMBOLS, spend_name, spend_of, symbol_of
-from gputop.render.lines import Block, Line, Target, ends, rule, width_of
+from gputop.render.lines import Block, Line, MouseTarget, left_and_right, section_title, width_of
 
 AXIS_WIDTH = 6
 FRAME_ROWS = 3  # the title, the horizontal axis and the legend
@@ -158,7 +158,7 @@ def _short_label(option: Option) -> str:
 def _drawing_order(option: Option) -> tuple[bool, bool, bool, str]:
     """Sort first the options that deserve a contested cell: those that suit, have many offers, and are server cards."""
     has_few_offers = option.kind == "card" and not is_well_quoted(option)
-    return not option.is_safe, has_few_offers, not option.card.data_centre, _short_label(option)
+    return not option.is_safe, has_few_offers, not option.card.is_data_centre, _short_label(option)
 
 
 def _grid_with_guides(x_axis: Axis, y_axis: Axis) -> Grid:
@@ -199,9 +199,11 @@ def _spends_to_plot(choice: Choice, selected: Option, height: int) -> dict[Optio
     return {option: spend for option in options if (spend := spend_of(option, choice.ranking))}
 
 
-def _mouse_targets(visible: Mapping[Point, Option], grid: Grid) -> list[Target]:
+def _mouse_targets(visible: Mapping[Point, Option], grid: Grid) -> list[MouseTarget]:
     """Return a target that selects the option at each point. The screen counts rows downwards, from the title."""
-    return [Target(AXIS_WIDTH + x, grid.height - y, 1, 1, "option", option.label) for (x, y), option in visible.items()]
+    return [
+        MouseTarget(AXIS_WIDTH + x, grid.height - y, 1, 1, "option", option.label) for (x, y), option in visible.items()
+    ]
 
 
 def choice_plot(choice: Choice, selected: Option, width: int, height: int) -> Block:
@@ -229,7 +231,7 @@ def _title(choice: Choice, options_plotted: int, width: int) -> Line:
     note = "up and left is better"
     if options_plotted < len(choice.ranking.options):
         note += f"; {options_plotted} of {len(choice.ranking.options)}"
-    return rule(f"Speed against {spend_name(choice.ranking)} to finish", width, note)
+    return section_title(f"Speed against {spend_name(choice.ranking)} to finish", width, note)
 
 
 def _legend(choice: Choice, width: int) -> Line:
@@ -240,4 +242,4 @@ def _legend(choice: Choice, width: int) -> Line:
         if mark in in_use:
             line += [(mark.symbol, mark.style), (f" {mark.meaning}  ", "dim")]
     axis_name: Line = [(f"{spend_name(choice.ranking)} →", "dim")]
-    return ends(line, axis_name if width_of(line + axis_name) < width else [], width)
+    return left_and_right(line, axis_name if width_of(line + axis_name) < width else [], width)

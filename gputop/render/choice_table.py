@@ -11,7 +11,7 @@ from gputop.advisor.gpu_choice.ranking import Option, Ranking
 from gputop.advisor.session.session import Session
 from gputop.estimate.ranges import Estimate
 from gputop.render.advice import period_of
-from gputop.render.lines import Block, Line, Target, fit, labelled, rule, with_style
+from gputop.render.lines import Block, Line, MouseTarget, fit_to_width, section_title, with_style, wrap_beside_label
 from gputop.render.table import Column, fit_columns, heading_line, row_line, sized_to_content
 
 SYMBOL_WIDTH = 2
@@ -93,7 +93,7 @@ def _price_text(option: Option) -> str:
     """Write the option's price per hour. That of a MIG slice is an estimate: its share of the card's."""
     if option.price is None:
         return units.UNKNOWN
-    return f"~{option.price.usd_per_hour:.2f}" if option.profile else option.price.in_a_column
+    return f"~{option.price.usd_per_hour:.2f}" if option.profile else option.price.table_text
 
 
 def _offers_text(option: Option) -> str:
@@ -148,11 +148,11 @@ def choice_columns(ranking: Ranking) -> list[Column[Option]]:
 def ranked_table(choice: Choice, options: Sequence[Option], width: int, selected: Option | None = None) -> Block:
     """Return a heading and a row for each of `options`, which are some or all of the choice's ranking."""
     columns = fit_columns(choice_columns(choice.ranking), width - SYMBOL_WIDTH)
-    block = Block([fit([(" " * SYMBOL_WIDTH, ""), *heading_line(columns)], width)])
+    block = Block([fit_to_width([(" " * SYMBOL_WIDTH, ""), *heading_line(columns)], width)])
     for option in options:
         mark = symbol_of(option, choice)
-        line = fit([(f"{mark.symbol} ", mark.style), *row_line(columns, option, mark.row_style)], width)
-        block.targets.append(Target(0, len(block), width, 1, "option", option.label))
+        line = fit_to_width([(f"{mark.symbol} ", mark.style), *row_line(columns, option, mark.row_style)], width)
+        block.targets.append(MouseTarget(0, len(block), width, 1, "option", option.label))
         block.add([with_style(line, "selected") if option == selected else line])
     return block
 
@@ -274,7 +274,7 @@ def footnote(ranking: Ranking) -> str:
     return " ".join(sentences)
 
 
-def whose(session: Session, finding: Finding) -> str:
+def gpus_and_period(session: Session, finding: Finding) -> str:
     """Return which GPUs a finding is about and, if it has ended, when it held."""
     gpus = f"GPU {units.index_ranges(finding.gpus)}"
     if finding.until_s is None:
@@ -294,8 +294,8 @@ def short_table(session: Session, finding: Finding, choice: Choice, width: int) 
         notes.append("Sharded state takes more memory on fewer GPUs.")
     if assumptions := footnote(ranking):
         notes.append(assumptions)
-    lines = [rule(f"Which GPU, by {spend_name(ranking)} to finish", width, whose(session, finding))]
+    lines = [section_title(f"Which GPU, by {spend_name(ranking)} to finish", width, gpus_and_period(session, finding))]
     lines += ranked_table(choice, options, width).lines
     if notes:
-        lines += labelled([("  ", "")], " ".join(notes), width, "dim")
+        lines += wrap_beside_label([("  ", "")], " ".join(notes), width, "dim")
     return lines

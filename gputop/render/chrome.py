@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gputop import units
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
-from gputop.render.lines import Line, ends, fit, width_of
+from gputop.render.lines import Line, fit_to_width, left_and_right, width_of
 from gputop.render.view import View
 from gputop.samples import Host
 
@@ -91,7 +91,7 @@ def title_line(subject: Line, figures: Sequence[TitleFigure], width: int) -> Lin
     shown = [figure for figure in figures if figure.text]
     while shown and sum(len(FIGURE_GAP + figure.text) for figure in shown) > room:
         shown.remove(max(shown, key=lambda figure: figure.drop_order))
-    return ends(left, [(FIGURE_GAP + figure.text, figure.style) for figure in shown], width)
+    return left_and_right(left, [(FIGURE_GAP + figure.text, figure.style) for figure in shown], width)
 
 
 def banner(session: Session, view: View, width: int) -> list[Line]:
@@ -99,4 +99,4 @@ def banner(session: Session, view: View, width: int) -> list[Line]:
     if not session.origin.simulated:
         return []
     description = view.banner or session.origin.about or ""
-    return [fit([(" SIMULATED ", "banner"), (f" {description}", "dim")], width)]
+    return [fit_to_width([(" SIMULATED ", "banner"), (f" {description}", "dim")], width)]

@@ -4,7 +4,7 @@ from gputop import units
 from gputop.advisor.session.hardware import shares_host_memory, uses_pcie
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
-from gputop.render.lines import Line, labelled, rule
+from gputop.render.lines import Line, section_title, wrap_beside_label
 from gputop.samples import Gpu, Host, HostLoad, MigInstance, Reading, throttle_names
 
 LABEL_WIDTH = 11
@@ -177,5 +177,5 @@ def details(session: Session, track: GpuTrack, width: int) -> list[Line]:
     lines = []
     for label, text in facts.items():
         if text:
-            lines += labelled([(f" {label:<{LABEL_WIDTH}}", "dim")], text, width)
-    return [rule("Details", width), *lines] if lines else []
+            lines += wrap_beside_label([(f" {label:<{LABEL_WIDTH}}", "dim")], text, width)
+    return [section_title("Details", width), *lines] if lines else []

@@ -7,7 +7,7 @@ from gputop import recovery, units
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.advice import SYMBOLS, is_worth_showing
-from gputop.render.lines import Block, Line, Span, Target, fit, with_style
+from gputop.render.lines import Block, Line, MouseTarget, Span, fit_to_width, with_style
 from gputop.render.meters import bar, sparkline
 from gputop.render.metrics import KV_CACHE, MEMORY, UTIL, Metric, has_data, metrics_of
 from gputop.render.table import Column, fit_columns, heading_line, row_line, table_width
@@ -73,7 +73,7 @@ def _price_cell(track: GpuTrack) -> Line:
     """Show the GPU's price per hour, dimmed if it is only a list price."""
     if track.price is None:
         return UNKNOWN_CELL
-    return _dimmed_if_silent(track, [(track.price.in_a_column, "dim" if track.price.is_list_price else "")])
+    return _dimmed_if_silent(track, [(track.price.table_text, "dim" if track.price.is_list_price else "")])
 
 
 def _shows_kv_cache_instead(metric: Metric, track: GpuTrack) -> bool:
@@ -257,8 +257,8 @@ def gpu_table(
     for track in tracks:
         line = _index_cell(track, session.time_s, severities.get(track.index)) + row_line(columns, track)
         if track.index == selected:
-            line, selected_y = with_style(fit(line, width), "selected"), len(body)
-        body.targets.append(Target(0, len(body), width, 1, "select", Row(gpu=track.index)))
+            line, selected_y = with_style(fit_to_width(line, width), "selected"), len(body)
+        body.targets.append(MouseTarget(0, len(body), width, 1, "select", Row(gpu=track.index)))
         body.add([line, *(_mig_row(instance, width) for instance in track.gpu.mig)])
     visible_rows = max(min(len(body), height - 1), 1)
     corner = "GPU" if visible_rows == len(body) else " ↑↓"

@@ -8,7 +8,7 @@ from gputop import units
 from gputop.advisor.session.history import READINGS_KEPT, READINGS_PER_BUCKET, History
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
-from gputop.render.lines import Block, Line, Target, beside, rule
+from gputop.render.lines import Block, Line, MouseTarget, beside, section_title
 from gputop.render.meters import area
 from gputop.render.metrics import Metric, has_data, metrics_of
 from gputop.render.timeline import (
@@ -170,11 +170,11 @@ def _graph(
         value = values[2 * column + 1]
         rows = [_with_cursor(row, column) for row in rows]
     value_text = units.UNKNOWN if value is None else metric.digits(value) + metric.unit
-    lines = [rule(metric.title, plot_width + AXIS_WIDTH, note, f"heading {metric.style}", value_text)]
+    lines = [section_title(metric.title, plot_width + AXIS_WIDTH, note, f"heading {metric.style}", value_text)]
     ticks = _ticks_by_row(metric, scale, len(rows))
     for y, row in enumerate(rows):
         lines.append([(ticks.get(y, "").rjust(AXIS_WIDTH - 1), "dim"), ("┤" if y in ticks else "│", "faint"), *row])
-    return Block(lines, [Target(AXIS_WIDTH, 1, plot_width, height - 1, "graph")])
+    return Block(lines, [MouseTarget(AXIS_WIDTH, 1, plot_width, height - 1, "graph")])
 
 
 def _ticks_by_row(metric: Metric, scale: float, row_count: int) -> dict[int, str]:

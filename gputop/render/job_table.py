@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from gputop import units
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
-from gputop.render.lines import Block, Line, Span, Target, cells, fit, rule, with_style
+from gputop.render.lines import Block, Line, MouseTarget, Span, cell_count, fit_to_width, section_title, with_style
 from gputop.render.table import Column, fit_columns, heading_line, row_line, sort_rows, sort_targets
 from gputop.render.view import Row, View
 from gputop.samples import Placement, Process, Usage
@@ -26,7 +26,7 @@ _PROGRAM_FOLDERS = re.compile(r"(?<!\S)/\S*/s?bin/(?=[^/\s]+(?:\s|$))")
 _gpu_instance_and_attribution = attrgetter("gpu", "gpu_instance", "attribution")
 
 
-class Entry(NamedTuple):
+class JobRow(NamedTuple):
     """One row of the job table: a whole job, or one of its processes."""
 
     row: Row
@@ -55,7 +55,7 @@ def _sum_of_known(values: Iterable[float | None]) -> float | None:
     return sum(known) if known else None
 
 
-def _gpus(entry: Entry) -> str:
+def _gpus(entry: JobRow) -> str:
     """Return the row's text for the GPU column, such as "0-3"."""
     return _gpus_text(tuple(map(_gpu_instance_and_attribution, entry.placements)))
 
@@ -74,13 +74,13 @@ def _gpus_text(placements: tuple[tuple[int, int | None, str], ...]) -> str:
     return f"~{text}" if "inferred" in attributions else text
 
 
-def _gpu_memory_bytes(entry: Entry) -> float | None:
+def _gpu_memory_bytes(entry: JobRow) -> float | None:
     """Return the row's GPU memory, or None if any part is unknown: a partial sum would pass for the whole."""
     parts = [placement.memory_bytes for placement in entry.placements]
     return None if None in parts else _sum_of_known(parts)
 
 
-def _mean_util_pct(entry: Entry) -> float | None:
+def _mean_util_pct(entry: JobRow) -> float | None:
     """Return the utilization that the row's processes cause, averaged over the GPUs that report it."""
     total_pct = _sum_of_known(placement.util_pct for placement in entry.placements)
     if total_pct is None:
@@ -88,22 +88,22 @@ def _mean_util_pct(entry: Entry) -> float | None:
     return total_pct / len({placement.gpu for placement in entry.placements if placement.util_pct is not None})
 
 
-def _cpu_pct(entry: Entry) -> float | None:
+def _cpu_pct(entry: JobRow) -> float | None:
     """Return the CPU use of the row's processes together with their workers."""
     return _sum_of_known(pct for usage in entry.usage for pct in (usage.cpu_pct, usage.workers_cpu_pct))
 
 
-def _ram_bytes(entry: Entry) -> float | None:
+def _ram_bytes(entry: JobRow) -> float | None:
     return _sum_of_known(usage.rss_bytes for usage in entry.usage)
 
 
-def _age_s(time_s: float, entry: Entry) -> float | None:
+def _age_s(time_s: float, entry: JobRow) -> float | None:
     """Return how long the row's process has been running at `time_s`."""
     started_s = entry.process.started_s
     return None if started_s is None else time_s - started_s
 
 
-def _memory_cell(entry: Entry) -> Line:
+def _memory_cell(entry: JobRow) -> Line:
     """Show the row's GPU memory. An inference server reserves its memory at start, so its KV cache is shown instead."""
     server = entry.job.server
     if server and entry.process is entry.job.root:
@@ -113,22 +113,27 @@ def _memory_cell(entry: Entry) -> Line:
     return [(units.size(memory_bytes), "dim" if memory_bytes is None else "memory")]
 
 
-def _command_or_name(entry: Entry) -> str | None:
+def _command_or_name(entry: JobRow) -> str | None:
     return entry.process.command or entry.process.name
 
 
-def _command_cell(entry: Entry) -> Line:
+def _command_cell(entry: JobRow) -> Line:
     """Show the row's place in its job's tree and its command, or else why there is no command."""
     command = without_folders(_command_or_name(entry) or "")
     return [(entry.prefix, "dim"), (command, "") if command else (command_of(entry.process), "dim")]
 
 
 def _number_column(
-    name: str, value_of: Callable[[Entry], Any], write: Callable[[Any], str], width: int, priority: int, style: str = ""
-) -> Column[Entry]:
+    name: str,
+    value_of: Callable[[JobRow], Any],
+    write: Callable[[Any], str],
+    width: int,
+    priority: int,
+    style: str = "",
+) -> Column[JobRow]:
     """Return a right-aligned column that shows `value_of` each row, and sorts the largest first."""
 
-    def cell(entry: Entry) -> Line:
+    def cell(entry: JobRow) -> Line:
         value = value_of(entry)
         return [(units.UNKNOWN, "dim") if value is None else (write(value), style)]
 
@@ -136,14 +141,14 @@ def _number_column(
 
 
 def _text_column(
-    name: str, text_of: Callable[[Entry], str | None], width: int, priority: int, style: str = ""
-) -> Column[Entry]:
+    name: str, text_of: Callable[[JobRow], str | None], width: int, priority: int, style: str = ""
+) -> Column[JobRow]:
     """Return a left-aligned column that shows `text_of` each row, and sorts from A to Z."""
     return replace(_number_column(name, text_of, str, width, priority, style), align_left=True, largest_first=False)
 
 
 @lru_cache(maxsize=1)  # one frame asks several times
-def job_columns(time_s: float) -> dict[str, Column[Entry]]:
+def job_columns(time_s: float) -> dict[str, Column[JobRow]]:
     """Return every column of the job table by its name, from left to right."""
     pid = _number_column("PID", attrgetter("process.known_pid"), str, width=7, priority=0)
     command = _text_column("Command", _command_or_name, MIN_COMMAND_WIDTH, priority=0)
@@ -188,10 +193,10 @@ def _tree_prefix(job: Job, process: Process) -> str:
     return prefix
 
 
-def process_entries(job: Job) -> list[Entry]:
+def process_entries(job: Job) -> list[JobRow]:
     """Return a row for each of the job's processes."""
     return [
-        Entry(
+        JobRow(
             Row(job=job.id, pid=process.pid),
             job,
             process,
@@ -213,11 +218,11 @@ def _is_unfolded(job: Job, view: View) -> bool:
     return _can_unfold(job) and view.tree != (job.id in view.toggled)
 
 
-def table_entries(session: Session, view: View) -> list[Entry]:
+def table_entries(session: Session, view: View) -> list[JobRow]:
     """Return the table's rows: filtered, sorted and unfolded as the view says."""
     words = view.filter.casefold().split()
     jobs = [job for job in session.shown_jobs() if not words or _matches_filter(job, words)]
-    job_entries = [Entry(Row(job=job.id), job, job.root, job.placements, list(job.usage.values())) for job in jobs]
+    job_entries = [JobRow(Row(job=job.id), job, job.root, job.placements, list(job.usage.values())) for job in jobs]
     entries = []
     for entry in sort_rows(job_entries, job_columns(session.time_s)[view.sort], view.reverse):
         if _is_unfolded(entry.job, view):
@@ -228,12 +233,12 @@ def table_entries(session: Session, view: View) -> list[Entry]:
     return entries
 
 
-def _distinct_texts(column: Column[Entry], entries: Sequence[Entry]) -> set[str]:
+def _distinct_texts(column: Column[JobRow], entries: Sequence[JobRow]) -> set[str]:
     """Return the different values, other than empty ones, that a text column has in these rows."""
     return set(filter(None, map(column.sort_value, entries))) if column.sort_value else set()
 
 
-def _visible_columns(time_s: float, entries: Sequence[Entry], sorted_by: str, width: int) -> list[Column[Entry]]:
+def _visible_columns(time_s: float, entries: Sequence[JobRow], sorted_by: str, width: int) -> list[Column[JobRow]]:
     """Return the columns that have something to show and fit in `width`."""
     columns = []
     for name, column in job_columns(time_s).items():
@@ -241,7 +246,7 @@ def _visible_columns(time_s: float, entries: Sequence[Entry], sorted_by: str, wi
             continue
         if name in SIZED_TO_CONTENT:
             title_and_arrow = len(column.title) + 1
-            needed = max([title_and_arrow, *map(cells, _distinct_texts(column, entries))])
+            needed = max([title_and_arrow, *map(cell_count, _distinct_texts(column, entries))])
             column = replace(column, width=min(needed, MAX_TEXT_WIDTH))
         if name == sorted_by:
             column = replace(column, priority=min(column.priority, SORTED_PRIORITY))
@@ -249,7 +254,7 @@ def _visible_columns(time_s: float, entries: Sequence[Entry], sorted_by: str, wi
     return fit_columns(columns, width)
 
 
-def _marker(entry: Entry, view: View) -> Span:
+def _marker(entry: JobRow, view: View) -> Span:
     """Return the first cell of a row: `*` if it is tagged, or else an arrow if it is a job that can be unfolded."""
     if entry.row in view.tagged:
         return "*", "warning"
@@ -259,24 +264,24 @@ def _marker(entry: Entry, view: View) -> Span:
 
 
 def process_rows(
-    session: Session, view: View, entries: Sequence[Entry], width: int, shown: slice = slice(None)
+    session: Session, view: View, entries: Sequence[JobRow], width: int, shown: slice = slice(None)
 ) -> Block:
     """Return the heading and the `shown` slice of the rows. The columns are sized for all the rows."""
     columns = _visible_columns(session.time_s, entries, view.sort, width - MARKER_WIDTH)
     on_overview = view.page == "overview"  # the only page where rows are sorted and selected
     heading = heading_line(columns, view.sort if on_overview else None, view.reverse)
-    block = Block([fit([(" " * MARKER_WIDTH, ""), *heading], width)], sort_targets(columns, MARKER_WIDTH))
+    block = Block([fit_to_width([(" " * MARKER_WIDTH, ""), *heading], width)], sort_targets(columns, MARKER_WIDTH))
     for entry in entries[shown]:
-        line = fit([_marker(entry, view), *row_line(columns, entry)], width)
+        line = fit_to_width([_marker(entry, view), *row_line(columns, entry)], width)
         block.targets += [
-            Target(0, len(block), width, 1, "select", entry.row),
-            Target(0, len(block), 2, 1, "fold_row", entry.row),
+            MouseTarget(0, len(block), width, 1, "select", entry.row),
+            MouseTarget(0, len(block), 2, 1, "fold_row", entry.row),
         ]
         block.add([with_style(line, "selected") if on_overview and entry.row == view.selected else line])
     return block
 
 
-def _scroll_to_selection(view: View, entries: Sequence[Entry], visible_rows: int) -> None:
+def _scroll_to_selection(view: View, entries: Sequence[JobRow], visible_rows: int) -> None:
     """Move `view.scroll` just enough to have the selected row in sight, and no blank rows at the end."""
     position = next((i for i, entry in enumerate(entries) if entry.row == view.selected), None)
     if position is not None:
@@ -284,7 +289,7 @@ def _scroll_to_selection(view: View, entries: Sequence[Entry], visible_rows: int
     view.scroll = max(min(view.scroll, len(entries) - visible_rows), 0)
 
 
-def _title_note(session: Session, view: View, entries: Sequence[Entry], visible_rows: int) -> str:
+def _title_note(session: Session, view: View, entries: Sequence[JobRow], visible_rows: int) -> str:
     """Return the note beside the table's title: the filters, a key to the GPU column's marks, and the rows shown."""
     notes = []
     if session.users:
@@ -301,11 +306,11 @@ def _title_note(session: Session, view: View, entries: Sequence[Entry], visible_
     return ", ".join(notes)
 
 
-def job_table(session: Session, view: View, entries: Sequence[Entry], width: int, height: int) -> Block:
+def job_table(session: Session, view: View, entries: Sequence[JobRow], width: int, height: int) -> Block:
     """Return the table under its title, in at most `height` lines. This scrolls `view` to its selected row."""
     visible_rows = max(height - 2, 1)  # the title and the heading take a line each
     _scroll_to_selection(view, entries, visible_rows)
-    block = Block([rule("Jobs", width, _title_note(session, view, entries, visible_rows))])
+    block = Block([section_title("Jobs", width, _title_note(session, view, entries, visible_rows))])
     if entries:
         return block.add(process_rows(session, view, entries, width, slice(view.scroll, view.scroll + visible_rows)))
     return block.add([[("  " + _why_empty(session), "dim")]])

@@ -18,6 +18,6 @@ def significant(value: Any, digits: int = 5) -> Any:
     return float(f"{value:.{digits}g}") if isinstance(value, float) else value
 
 
-def ranged(estimate: Estimate | None, rounding: Callable[..., float], *digits: int) -> Json | None:
+def estimate_json(estimate: Estimate | None, rounding: Callable[..., float], *digits: int) -> Json | None:
     """Return an estimate as {"value", "low", "high"}, with `rounding(number, *digits)` applied to each."""
     return {key: rounding(number, *digits) for key, number in estimate._asdict().items()} if estimate else None

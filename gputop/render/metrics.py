@@ -48,7 +48,7 @@ def _memory_capacity_bytes(track: GpuTrack) -> float | None:
 
 UTIL = Metric("Utilization", "Util", "util_pct", "util", lambda _: 100, units.number, "%")
 MEMORY = Metric("Memory", "Mem", "memory_used_bytes", "memory", _memory_capacity_bytes, units.gib, " GiB")
-POWER = Metric("Power", "Power", "power_w", "power", lambda track: track.power_peak_w, units.number, " W")
+POWER = Metric("Power", "Power", "power_w", "power", lambda track: track.power_limit_w, units.number, " W")
 # A server's history keeps the use of its cache in the field `util_pct`.
 KV_CACHE = Metric("KV cache", "KV", "util_pct", "memory", lambda _: 100, units.number, "%")
 

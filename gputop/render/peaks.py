@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gputop import units
 from gputop.advisor.session.history import mean
 from gputop.advisor.session.track import GpuTrack
-from gputop.render.lines import Line, rule
+from gputop.render.lines import Line, section_title
 from gputop.render.meters import bar
 from gputop.render.metrics import MEMORY, POWER, Metric
 
@@ -106,4 +106,4 @@ def peaks(tracks: Sequence[GpuTrack], width: int, title: str = "Against this car
     if first.card and _mean_now(tracks, "tensor_pct") is None:
         lines.append(_no_counters_line(first))
     gpus = first.label if len(tracks) == 1 else f"mean of {len(tracks)} × {first.label}"
-    return [rule(title, width, gpus), *lines]
+    return [section_title(title, width, gpus), *lines]

@@ -8,7 +8,7 @@ from gputop.advisor.serving.log import ServerLog
 from gputop.advisor.serving.traffic import Traffic, latency
 from gputop.advisor.session.session import Session
 from gputop.render.advice import address_of
-from gputop.render.lines import Line, cut, labelled, rule
+from gputop.render.lines import Line, section_title, truncate, wrap_beside_label
 from gputop.render.meters import bar
 from gputop.render.steps import labelled_rows, row_label
 from gputop.units import small_dollars
@@ -115,7 +115,7 @@ def _title(log: ServerLog, width: int) -> Line:
     """Return the pane's title: the server's name, its model as far as there is room, and its address."""
     address = address_of(log.facts.url)
     room = width - len(address) - len(log.name) - TITLE_PADDING_CELLS
-    return rule(log.name, width, address, value=cut(log.facts.model or "", max(room, MIN_MODEL_WIDTH)))
+    return section_title(log.name, width, address, value=truncate(log.facts.model or "", max(room, MIN_MODEL_WIDTH)))
 
 
 def _cache_meter_lines(log: ServerLog, width: int) -> list[Line]:
@@ -123,7 +123,7 @@ def _cache_meter_lines(log: ServerLog, width: int) -> list[Line]:
     used_pct = log.now.kv_cache_pct
     bar_width = min(max(width - CACHE_TEXT_CELLS, MIN_BAR_WIDTH), MAX_BAR_WIDTH)
     meter = [*row_label("KV cache"), *bar(used_pct, 100, bar_width, "memory")]
-    return labelled([*meter, (f"{units.percent(used_pct):>5}  ", "bold")], _cache_text(log), width, "dim")
+    return wrap_beside_label([*meter, (f"{units.percent(used_pct):>5}  ", "bold")], _cache_text(log), width, "dim")
 
 
 def server_pane(session: Session, log: ServerLog, width: int, live: bool = True, brief: bool = False) -> list[Line]:
@@ -134,11 +134,13 @@ def server_pane(session: Session, log: ServerLog, width: int, live: bool = True,
     lines = [_title(log, width)]
     if log.reason:
         warning = f"No answer for {units.duration(session.time_s - log.read_at_s)}. {log.reason}"
-        lines += labelled([("▲ ", "warning")], warning, width, "warning")
+        lines += wrap_beside_label([("▲ ", "warning")], warning, width, "warning")
         if live:
             return lines
     traffic = log.traffic() if live else log.total
-    lines += _cache_meter_lines(log, width) if live else labelled(row_label("KV cache"), _cache_text(log), width)
+    lines += (
+        _cache_meter_lines(log, width) if live else wrap_beside_label(row_label("KV cache"), _cache_text(log), width)
+    )
     rows = [("Requests", _requests_text(log, traffic, live))]
     if traffic.seconds:
         rows += [("Tokens/s", _token_rates_text(log, traffic)), ("Latency", _latencies_text(log, traffic))]
@@ -178,6 +180,6 @@ def server_lines(logs: list[ServerLog], session: Session, width: int) -> list[Li
     lines = []
     for log in logs:
         name = f" {log.name} {_LOCAL_HOST.sub('', address_of(log.facts.url))}  "
-        status = cut(_one_line_status(session, log), width - len(name))
+        status = truncate(_one_line_status(session, log), width - len(name))
         lines.append([(name, "bold"), (status, "warning" if log.reason else "")])
     return lines

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from gputop import units
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
-from gputop.advisor.session.steps import Rank, Step, StepLog, pace_of
+from gputop.advisor.session.steps import Rank, Step, StepLog, timing_of
 from gputop.advisor.session.throughput import Throughput, throughput
-from gputop.render.lines import Line, labelled, rule, width_of
+from gputop.render.lines import Line, section_title, width_of, wrap_beside_label
 from gputop.render.meters import sparkline
 from gputop.samples import ProbeFacts
 
@@ -43,7 +43,7 @@ def row_label(text: str) -> Line:
 
 def labelled_rows(rows: Iterable[tuple[str, str]], width: int) -> list[Line]:
     """Return each (label, text) pair with the text wrapped beside the label. A pair with no text is left out."""
-    return [line for label, text in rows if text for line in labelled(row_label(label), text, width)]
+    return [line for label, text in rows if text for line in wrap_beside_label(row_label(label), text, width)]
 
 
 def _stacked_bar(step: Step, width: int) -> Line:
@@ -188,7 +188,7 @@ def _timing_lines(log: StepLog, ranks: Sequence[Rank], step: Step, width: int, d
 
 def earlier_model_in_words(session: Session, job: Job, ranks: Sequence[Rank]) -> str:
     """Describe a model that the job had before its latest: its steps, throughput, setup and size."""
-    facts, timing, rates = ranks[0].facts, pace_of(ranks), throughput(session, job, ranks)
+    facts, timing, rates = ranks[0].facts, timing_of(ranks), throughput(session, job, ranks)
     steps = _step_count_text(ranks[0])
     if timing:
         steps += f" of {units.short_time(timing.step.step_s)}"
@@ -207,7 +207,7 @@ def _earlier_models_lines(session: Session, job: Job, log: StepLog, width: int) 
     if not models:
         return []
     total = (log.facts.model_number or 1) - 1
-    title = rule("Earlier models", width, f"the last {len(models)} of {total}" if len(models) < total else "")
+    title = section_title("Earlier models", width, f"the last {len(models)} of {total}" if len(models) < total else "")
     rows = [(f"Model {ranks[0].facts.model_number}", earlier_model_in_words(session, job, ranks)) for ranks in models]
     return [title, *labelled_rows(rows, width)]
 
@@ -218,7 +218,7 @@ def _title(rank: Rank, step: Step | None, width: int) -> Line:
     if (rank.facts.model_number or 1) > 1:
         done += f" of model {rank.facts.model_number}"
     step_time = f"{units.short_time(step.step_s)} each" if step else ""
-    return rule("Steps", width, f"{done}, from the probe", value=step_time)
+    return section_title("Steps", width, f"{done}, from the probe", value=step_time)
 
 
 def steps_pane(session: Session, job: Job, width: int, live: bool = True, brief: bool = False) -> list[Line]:
@@ -231,7 +231,7 @@ def steps_pane(session: Session, job: Job, width: int, live: bool = True, brief:
     if log is None:
         return []
     ranks = log.recent() if live else log.overall()
-    facts, timing, rates = ranks[0].facts, pace_of(ranks), throughput(session, job, ranks)
+    facts, timing, rates = ranks[0].facts, timing_of(ranks), throughput(session, job, ranks)
     step = timing.step if timing else None
     lines = [_title(ranks[0], step, width)]
     if step:

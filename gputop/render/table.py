@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from gputop.render.lines import Line, Target, cells, fit, width_of
+from gputop.render.lines import Line, MouseTarget, cell_count, fit_to_width, width_of
 
 RowT = TypeVar("RowT")
 
@@ -36,7 +36,7 @@ class Column(Generic[RowT]):
 def sized_to_content(column: Column[RowT], rows: Iterable[RowT]) -> Column[RowT]:
     """Return the column, made as wide as its title and its widest cell."""
     widest_cell = max((width_of(column.cell(row)) for row in rows), default=0)
-    return replace(column, width=max(widest_cell, cells(column.title)))
+    return replace(column, width=max(widest_cell, cell_count(column.title)))
 
 
 def table_width(columns: Iterable[Column[RowT]]) -> int:
@@ -61,7 +61,7 @@ def fit_columns(columns: Iterable[Column[RowT]], width: int, drop_from_priority:
 def _aligned(column: Column[RowT], content: Line) -> Line:
     """Return a cell with its gap and padding. Left-aligned text is cut to fit, but a number never is."""
     if column.align_left:
-        return [(" " * column.gap, ""), *(content if column.runs_to_edge else fit(content, column.width))]
+        return [(" " * column.gap, ""), *(content if column.runs_to_edge else fit_to_width(content, column.width))]
     padding = max(column.width - width_of(content), 0)
     return [(" " * (column.gap + padding), ""), *content]
 
@@ -81,7 +81,7 @@ def heading_line(columns: Sequence[Column[RowT]], sorted_by: str | None = None, 
     for column in columns:
         end_x += column.gap + column.width
         title = column.title
-        start_x = end_x - (column.width if column.align_left else cells(title))
+        start_x = end_x - (column.width if column.align_left else cell_count(title))
         line.append((" " * (start_x - width_of(line)), ""))
         if column.name == sorted_by:  # after a right-aligned title, the arrow stands in the next column's gap
             line.append((title + ("▽" if column.largest_first != reverse else "△"), "bold"))
@@ -90,14 +90,16 @@ def heading_line(columns: Sequence[Column[RowT]], sorted_by: str | None = None, 
     return [*line, (" " * (end_x - width_of(line)), "")]
 
 
-def sort_targets(columns: Sequence[Column[RowT]], left_margin: int = 0) -> list[Target]:
+def sort_targets(columns: Sequence[Column[RowT]], left_margin: int = 0) -> list[MouseTarget]:
     """Return a mouse target over the heading of each column that can be sorted by."""
     targets = []
     x = left_margin
     for column in columns:
         x += column.gap
         if column.sort_value:
-            targets.append(Target(x, 0, column.width + 1, 1, "sort_by", column.name))  # one more cell for the arrow
+            targets.append(
+                MouseTarget(x, 0, column.width + 1, 1, "sort_by", column.name)
+            )  # one more cell for the arrow
         x += column.width
     return targets
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from gputop.privacy.redact import printable
-from gputop.render.lines import Line, labelled
+from gputop.render.lines import Line, wrap_beside_label
 from gputop.render.palette import Appearance
 
 WIDTH_OFF_TERMINAL = 120
@@ -17,22 +17,22 @@ def text_width() -> int:
     return shutil.get_terminal_size((WIDTH_OFF_TERMINAL, 0)).columns
 
 
-def print_lines(lines: Iterable[Line], look: Appearance) -> None:
+def print_lines(lines: Iterable[Line], appearance: Appearance) -> None:
     """Write the lines to stdout: in colour on a terminal that allows it, and otherwise as plain text."""
-    if sys.stdout.isatty() and look.colour:
+    if sys.stdout.isatty() and appearance.colour:
         from rich.console import Console
         from rich.text import Text
 
         console = Console(soft_wrap=True)
         for line in lines:
-            console.print(Text.assemble(*((look.text(text), look.style(roles)) for text, roles in line)))
+            console.print(Text.assemble(*((appearance.text(text), appearance.style(roles)) for text, roles in line)))
     else:
-        sys.stdout.writelines(look.text("".join(text for text, _ in line)).rstrip() + "\n" for line in lines)
+        sys.stdout.writelines(appearance.text("".join(text for text, _ in line)).rstrip() + "\n" for line in lines)
 
 
 def note_lines(notes: Sequence[str], width: int) -> list[Line]:
     """Return each note wrapped beside the label "Note:", with unprintable characters made harmless."""
-    return [line for note in notes for line in labelled([("Note: ", "warning")], printable(note), width)]
+    return [line for note in notes for line in wrap_beside_label([("Note: ", "warning")], printable(note), width)]
 
 
 def fact_lines(facts: Iterable[tuple[str, str | None]], label_cells: int, width: int, style: str = "") -> list[Line]:
@@ -40,7 +40,7 @@ def fact_lines(facts: Iterable[tuple[str, str | None]], label_cells: int, width:
     lines = []
     for label, text in facts:
         if text:
-            lines += labelled([(label.ljust(label_cells), "dim")], text, width, style)
+            lines += wrap_beside_label([(label.ljust(label_cells), "dim")], text, width, style)
     return lines
 
 

@@ -8,7 +8,7 @@ from gputop.advisor.observation import joint_phase
 from gputop.advisor.session.phases import STABLE
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
-from gputop.render.advice import SYMBOLS, is_worth_showing, merged
+from gputop.render.advice import SYMBOLS, is_worth_showing, merge_alike
 from gputop.render.lines import Line
 from gputop.samples import FAULT_SLOWDOWN, THERMAL_SLOWDOWN
 
@@ -93,7 +93,7 @@ def _top_advice(session: Session, tracks: Sequence[GpuTrack]) -> Verdict | None:
     """Return the title of the most severe current finding that concerns what is in view."""
     indices = {track.index for track in tracks}
     shows_whole_host = len(tracks) == len(session.tracks)
-    for finding in merged(filter(is_worth_showing, session.findings.current)):
+    for finding in merge_alike(filter(is_worth_showing, session.findings.current)):
         advice = finding.advice
         if not finding.gpus:  # it is about a job on the CPU, or a server whose GPUs are unknown
             if not indices or (finding.server and shows_whole_host):

@@ -45,12 +45,12 @@ class Monitor(App[None], inherit_bindings=False):
     TITLE = "gputop"
     BINDINGS: ClassVar[list[BindingType]] = [INTERRUPT_KEY, *replay.REPLAY_KEYS]
 
-    def __init__(self, feed: Feed[Any], view: View, look: Appearance) -> None:
+    def __init__(self, feed: Feed[Any], view: View, appearance: Appearance) -> None:
         super().__init__(ansi_color=True)
         self.state = MonitorState(feed, view)
         self.saved_paths: list[Path] = []
-        self._look = look
-        self._painter = Painter(look, COLOR_SYSTEMS.get(self.console.color_system or ""))
+        self._appearance = appearance
+        self._painter = Painter(appearance, COLOR_SYSTEMS.get(self.console.color_system or ""))
         self._navigation = Navigation(self, self.state)
         self._first_page_name = FLEET_PAGES[0].name if self.state.fleet else f"host.{view.page}"
         self._notes_shown: set[str] = set()
@@ -69,7 +69,7 @@ class Monitor(App[None], inherit_bindings=False):
         """
         home: Page = create_page((FLEET_PAGES if self.state.fleet else HOST_PAGES)[0].name, self.state)
         if home.name == self._first_page_name and not self.state.fleet and self.state.session.samples:
-            home.set_frame(home.draw(*self.size), self._look)
+            home.set_frame(home.draw(*self.size), self._appearance)
             self._send_changes(home)
         return home
 
@@ -102,7 +102,7 @@ class Monitor(App[None], inherit_bindings=False):
         prompt = top if isinstance(top, FilterPrompt) else None
         frame = page.draw(self.size.width, self.size.height, prompt)
         has_changed = frame.lines != page.frame.lines
-        page.set_frame(frame, self._look)
+        page.set_frame(frame, self._appearance)
         if isinstance(top, Canvas):
             self._send_changes(page)
         elif has_changed:
@@ -170,12 +170,12 @@ class Monitor(App[None], inherit_bindings=False):
         for owner, bindings in ((page, page_bindings), (self, replay_bindings)):
             action_of = {binding.tooltip: binding.action for binding in bindings}
             for sentence, keys in keys_by_help(bindings).items():
-                title = self._look.text(f"{sentence:<{PALETTE_SENTENCE_WIDTH}} {keys}")
+                title = self._appearance.text(f"{sentence:<{PALETTE_SENTENCE_WIDTH}} {keys}")
                 yield SystemCommand(title, "", partial(self.run_action, action_of[sentence], owner))
 
     def action_command_palette(self) -> None:
         """Open Textual's command palette. Under `--ascii` it gets ASCII borders."""
-        css_class = "ascii" if self._look.ascii else ""
+        css_class = "ascii" if self._appearance.ascii else ""
         self.push_screen(CommandPalette(placeholder="Search for a command", classes=css_class))
 
     def action_interrupt(self) -> None:

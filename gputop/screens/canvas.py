@@ -8,7 +8,7 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.strip import Strip
 
-from gputop.render.lines import Block, fit
+from gputop.render.lines import Block, fit_to_width
 from gputop.render.palette import Appearance
 from gputop.screens.painter import style_of
 
@@ -28,11 +28,11 @@ class Canvas(Screen[None], inherit_bindings=False):
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name)
-        self.frame, self._look = Block(), Appearance()
+        self.frame, self._appearance = Block(), Appearance()
 
-    def set_frame(self, frame: Block, look: Appearance) -> None:
+    def set_frame(self, frame: Block, appearance: Appearance) -> None:
         """Keep the latest frame and its colours, without sending anything to the terminal."""
-        self.frame, self._look = frame, look
+        self.frame, self._appearance = frame, appearance
 
     def request_redraw(self) -> None:
         """Ask for a new frame. This is not needed after a binding's action, since the app then draws one anyway."""
@@ -46,9 +46,9 @@ class Canvas(Screen[None], inherit_bindings=False):
 
     def render_line(self, y: int) -> Strip:
         """Return one line of the frame, for Textual."""
-        look, width = self._look, self.app.size.width
-        line = fit(self.frame.lines[y] if y < len(self.frame) else [], width)
-        return Strip([Segment(look.text(text), style_of(look, roles)) for text, roles in line], width)
+        appearance, width = self._appearance, self.app.size.width
+        line = fit_to_width(self.frame.lines[y] if y < len(self.frame) else [], width)
+        return Strip([Segment(appearance.text(text), style_of(appearance, roles)) for text, roles in line], width)
 
     def render_lines(self, crop: Region) -> list[Strip]:
         """Return part of the frame, for Textual. This bypasses its cache, which does not know when a frame changes."""

@@ -6,7 +6,7 @@ from typing import ClassVar
 from textual import events
 from textual.binding import BindingType
 
-from gputop.render.lines import Block, Line, ends
+from gputop.render.lines import Block, Line, left_and_right
 from gputop.render.view import View
 from gputop.screens.canvas import Canvas
 from gputop.screens.footer import HINT_GAP, Hint
@@ -31,7 +31,7 @@ class FilterPrompt(Canvas):
         """Return the filter as typed so far, with hints for the keys that end the typing."""
         keep, cancel = (Hint.of(bindings_by_key(FilterPrompt)[key]) for key in ("enter", "escape"))
         typed: Line = [("Filter: ", "key"), (self._view.filter, "bold"), ("▏", "key")]
-        return Block([ends(typed, [*keep.spans, (HINT_GAP, ""), *cancel.spans], width)])
+        return Block([left_and_right(typed, [*keep.spans, (HINT_GAP, ""), *cancel.spans], width)])
 
     def _set_filter(self, text: str) -> None:
         """Change the filter, tell the page below, and show the result."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from textual.binding import Binding
 
-from gputop.render.lines import Block, Line, Target, ends, width_of
+from gputop.render.lines import Block, Line, MouseTarget, left_and_right, width_of
 from gputop.screens.keys import key_name
 from gputop.screens.state import FooterMessage
 
@@ -37,7 +37,7 @@ def _join_hints(hints: tuple[Hint, ...]) -> Block:
     for hint in hints:
         if line:
             line.append((HINT_GAP, ""))
-        targets.append(Target(width_of(line), 0, width_of(hint.spans), 1, "press", hint.key))
+        targets.append(MouseTarget(width_of(line), 0, width_of(hint.spans), 1, "press", hint.key))
         line += hint.spans
     return Block([line], targets)
 
@@ -50,7 +50,7 @@ def hint_line(optional: tuple[Hint, ...], required: tuple[Hint, ...], width: int
     while optional and width_of(_join_hints(optional + required).lines[0]) > room:
         optional = optional[:-1]
     hints = _join_hints(optional + required)
-    return Block([ends(hints.lines[0], more, width)], hints.targets)
+    return Block([left_and_right(hints.lines[0], more, width)], hints.targets)
 
 
 def message_lines(message: FooterMessage, width: int) -> Block:

@@ -4,7 +4,7 @@ from functools import cache
 
 from textual.binding import Binding
 
-from gputop.render.lines import Block, Line, beside, labelled, rule, stack
+from gputop.render.lines import Block, Line, beside, section_title, stack, wrap_beside_label
 from gputop.screens.keys import GROUP_ORDER, INTERRUPT_KEY, declared_bindings, keys_by_help
 from gputop.screens.navigation import page_class
 from gputop.screens.page import PANE_GAP
@@ -40,9 +40,9 @@ def _key_sections(pages: tuple[PageEntry, ...]) -> dict[str, Section]:
 
 def _draw_section(title: str, rows: Section, width: int) -> list[Line]:
     """Return a section's title, and each term with its explanation wrapped beside it."""
-    lines = [rule(title, width)]
+    lines = [section_title(title, width)]
     for term, explanation in rows:
-        lines += labelled([(f" {term:<{TERM_WIDTH}}", "key")], explanation, width)
+        lines += wrap_beside_label([(f" {term:<{TERM_WIDTH}}", "key")], explanation, width)
     return lines
 
 

@@ -7,7 +7,7 @@ from textual import actions, events
 from textual.binding import Binding, BindingType
 
 from gputop.advisor.advice import Advice
-from gputop.render.lines import Block, Line, Target
+from gputop.render.lines import Block, Line, MouseTarget
 from gputop.screens import replay
 from gputop.screens.canvas import Canvas
 from gputop.screens.filter_prompt import FilterPrompt
@@ -177,7 +177,7 @@ class Page(Canvas):
 
     # The mouse
 
-    def handle_click(self, target: Target) -> None:
+    def handle_click(self, target: MouseTarget) -> None:
         """Act on a click on a target that the page drew. A page handles its own kinds, and passes the rest here."""
         if target.action == "press":
             self.app.simulate_key(str(target.argument))
@@ -210,7 +210,7 @@ class Page(Canvas):
         self.request_redraw()
 
 
-def _share_across(target: Target, event: events.MouseEvent) -> float:
+def _share_across(target: MouseTarget, event: events.MouseEvent) -> float:
     """Return where the middle of the mouse's cell lies on a target: 0 is the left edge, and 1 the right."""
     return (event.screen_x - target.x + 0.5) / target.width
 

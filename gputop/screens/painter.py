@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.color import ColorSystem
 from rich.style import Style
 
-from gputop.render.lines import Line, fit, is_narrow
+from gputop.render.lines import Line, fit_to_width, is_narrow
 from gputop.render.palette import Appearance
 
 CSI = "\x1b["  # begins an escape sequence
@@ -31,9 +31,9 @@ _PLAIN = Pen(RESET, has_background=False)
 
 
 @cache
-def style_of(look: Appearance, roles: str) -> Style:
+def style_of(appearance: Appearance, roles: str) -> Style:
     """Return the Rich style for the palette's roles, such as "selected dim"."""
-    return Style.parse(look.style(roles))
+    return Style.parse(appearance.style(roles))
 
 
 class PaintedLine(NamedTuple):
@@ -47,8 +47,8 @@ class PaintedLine(NamedTuple):
 class Painter:
     """Remembers what the terminal shows, so that it can send only what changes."""
 
-    def __init__(self, look: Appearance, colours: ColorSystem | None) -> None:
-        self._look, self._colours = look, colours
+    def __init__(self, appearance: Appearance, colours: ColorSystem | None) -> None:
+        self._appearance, self._colours = appearance, colours
         self._pen_of = cache(self._make_pen)
         self._painted: list[PaintedLine] = []
         self._width = 0
@@ -78,15 +78,15 @@ class Painter:
 
     def _make_pen(self, roles: str) -> Pen:
         """Return the pen for the palette's roles. Rich gives a style's codes only around text, so it styles a "|"."""
-        style = style_of(self._look, roles)
+        style = style_of(self._appearance, roles)
         codes = style.render("|", color_system=self._colours).partition("|")[0].removeprefix(CSI)
         return Pen(f"{CSI}0;{codes}", has_background=bool(style.bgcolor or style.reverse)) if codes else _PLAIN
 
     def _lay_out(self, line: Line) -> PaintedLine:
         """Return the characters of a line, at the terminal's width, and the pen of each."""
-        spans, pens = fit(line, self._width), []
-        if self._look.ascii:
-            spans = [(self._look.text(text), roles) for text, roles in spans]
+        spans, pens = fit_to_width(line, self._width), []
+        if self._appearance.ascii:
+            spans = [(self._appearance.text(text), roles) for text, roles in spans]
         for text, roles in spans:
             pens += [self._pen_of(roles)] * len(text)
         return PaintedLine(line, "".join([text for text, _ in spans]), pens)

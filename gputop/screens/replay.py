@@ -8,9 +8,9 @@ from gputop import units
 from gputop.advisor.advice import SEVERITIES
 from gputop.advisor.session.marks import Mark
 from gputop.advisor.session.session import Session
-from gputop.render.lines import Block, Line, Target, cut, width_of
+from gputop.render.event_symbols import symbol
+from gputop.render.lines import Block, Line, MouseTarget, truncate, width_of
 from gputop.render.meters import bar
-from gputop.render.playback import symbol
 from gputop.render.view import Row
 from gputop.screens.footer import Hint
 from gputop.screens.keys import REPLAY, bind
@@ -99,7 +99,10 @@ def playback_bar(state: MonitorState, width: int) -> Block:
         right = with_hint
     bar_width = max(width - STATUS_WIDTH - width_of(right), 1)
     line = [(_status(player).ljust(STATUS_WIDTH), "bold"), *_bar_with_events(player, bar_width), *right]
-    targets = [Target(0, 0, STATUS_WIDTH - 1, 1, "press", "p"), Target(STATUS_WIDTH, 0, bar_width, 1, "timeline")]
+    targets = [
+        MouseTarget(0, 0, STATUS_WIDTH - 1, 1, "press", "p"),
+        MouseTarget(STATUS_WIDTH, 0, bar_width, 1, "timeline"),
+    ]
     return Block([line], targets)
 
 
@@ -140,5 +143,5 @@ def go_to_event(state: MonitorState, mark: Mark) -> None:
         state.view.selected = Row(gpu=mark.gpus[0])
     sign, _style = symbol(mark)
     number = f"{player.marks.index(mark) + 1} of {len(player.marks)}"
-    text = f"{sign} {event_time(state, mark).strip()}, event {number}: {cut(mark.text, MAX_EVENT_TEXT)}"
+    text = f"{sign} {event_time(state, mark).strip()}, event {number}: {truncate(mark.text, MAX_EVENT_TEXT)}"
     state.show_message(text, "" if mark.severity == "info" else mark.severity)

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 
 from gputop.advisor.fleet.fleet import Fleet
-from gputop.collectors.fleet_source import Remote
+from gputop.collectors.fleet_source import FleetSource
 from gputop.errors import SourceError
 from gputop.recording.live_export import LiveExport
 from gputop.samples import Host, Origin, Sample
@@ -25,7 +25,7 @@ class FleetWatch:
         self._first: list[Sample] = []  # the first batch, until all of it has been added
 
     @classmethod
-    async def start(cls, remote: Remote, fleet_of: Callable[[Origin], Fleet]) -> "FleetWatch":
+    async def start(cls, remote: FleetSource, fleet_of: Callable[[Origin], Fleet]) -> "FleetWatch":
         """Wait until one host answers, and return the watch. Raise SourceError if none does."""
         arrivals = remote.samples()
         try:

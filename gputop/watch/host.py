@@ -5,8 +5,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from gputop.advisor.session.session import Session
+from gputop.collectors.first_sample import FirstSample
 from gputop.collectors.jobs.control import is_alive
-from gputop.collectors.opening import Opening
 from gputop.recording.live_export import LiveExport
 from gputop.recording.recording import TICK_S
 from gputop.samples import Sample
@@ -16,7 +16,7 @@ from gputop.scope import Scope
 class HostWatch:
     """Feeds a session, and the export if there is one, from this machine's collector."""
 
-    def __init__(self, opening: Opening, scope: Scope, session: Session) -> None:
+    def __init__(self, opening: FirstSample, scope: Scope, session: Session) -> None:
         self.session = session
         self.notes = [*scope.notes_on(opening.first), *opening.notes]
         self.live_export = LiveExport(self.notes)
@@ -45,7 +45,7 @@ class HostWatch:
             yield self._add(sample.without_gpus()._replace(time_s=round(sample.time_s + TICK_S, 3)))
 
     @property
-    def is_spent(self) -> bool:
+    def has_nothing_to_watch(self) -> bool:
         """Whether nothing is left to watch: no GPU, no server, no running job, and no probe still to come."""
         collector = self._collector
         return not (collector.gpus.readers or collector.servers or self.session.jobs or collector.expects_probe(None))

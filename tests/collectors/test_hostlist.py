@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gputop.collectors.ssh.hostlist import hosts_of, lists_in, parse_host
+from gputop.collectors.ssh.hostlist import expand_hosts, parse_host, read_host_file
 from gputop.errors import GputopError
 
 
@@ -16,7 +16,7 @@ from gputop.errors import GputopError
     ],
 )
 def test_lists_and_ranges_are_read_as_slurm_reads_them(text, hosts):
-    assert hosts_of([text]) == hosts.split()
+    assert expand_hosts([text]) == hosts.split()
 
 
 def test_a_port_is_told_from_the_end_of_an_ipv6_parse_host():
@@ -40,25 +40,25 @@ def test_a_port_is_told_from_the_end_of_an_ipv6_parse_host():
 )
 def test_what_is_no_host_is_refused_with_the_cause(text, cause):
     with pytest.raises(GputopError, match=cause):
-        hosts_of([text])
+        expand_hosts([text])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_hosts_file_may_be_mpis_and_saved_on_windows(encoding):
     text = '# Zoë\'s\r\n\r\nn1 slots=8 max_slots=8\r\n  n[2-3]\t# new\r\nn1\r\nn4 slots = 2\r\n"n5",n6'
     (path := Path("hosts")).write_bytes(text.encode(encoding))
-    assert hosts_of(lists_in(path)) == ["n1", "n2", "n3", "n4", "n5", "n6"]
+    assert expand_hosts(read_host_file(path)) == ["n1", "n2", "n3", "n4", "n5", "n6"]
 
 
 def test_a_bad_line_of_a_hosts_file_is_named():
     (path := Path("hosts")).write_text("n1\n-n2\n")
     with pytest.raises(GputopError, match="hosts, line 2: '-n2'"):
-        lists_in(path)
+        read_host_file(path)
 
 
 def test_a_number_that_may_be_mpichs_count_of_processes_is_not_taken_for_a_port():
     (path := Path("hosts")).write_text("n1:2222\nn2:22\nssh://n3:8\nml@n4:8\n")
-    assert len(lists_in(path)) == 4
+    assert len(read_host_file(path)) == 4
     path.write_text("n1\nn2:8\n")
     with pytest.raises(GputopError, match=r"line 2: .*MPICH.*ssh://n2:8"):
-        lists_in(path)
+        read_host_file(path)

@@ -34,7 +34,7 @@ def start():
         started.append(job)
         if not in_code:
             feed.write_run(
-                folder, feed.RunFolder(job.pid, time.time(), "the command", (os.getpid(),), feed.pid_space())
+                folder, feed.RunCommand(job.pid, time.time(), "the command", (os.getpid(),), feed.pid_space())
             )
         job.folder, job.pids = folder, sorted(int(job.stdout.readline()) for _ in range(lines))
         return job
@@ -137,7 +137,7 @@ def test_a_report_is_never_pinned_on_another_process_with_its_pid(start):
     plant(job.folder, job.pid, age_s=60)  # by one that had the pid before
     plant(feed.feed_folder(), job.pid)  # by one in another container
     foreign = feed.make_run_folder()
-    feed.write_run(foreign, feed.RunFolder(job.pid, time.time(), "theirs", (), "another container"))
+    feed.write_run(foreign, feed.RunCommand(job.pid, time.time(), "theirs", (), "another container"))
     plant(foreign, job.pid, ended=True)
     census = watching.read([], [Placement(job.pid, 0)])
     assert heard(census) == [] and [process.command for process in census.processes] == ["cat"]

@@ -22,7 +22,7 @@ from gputop.commands.serve.metrics import Metrics
 from gputop.config import Config
 from gputop.errors import GputopError, SourceError
 from gputop.recording.snapshot.export import Export
-from gputop.render.fleet.figures import Moment
+from gputop.render.fleet.figures import FleetTick
 from gputop.render.fleet.tiles import all_tiles
 from gputop.samples import Gpu, Origin
 from scripts.simulate import A100, H100, Work, level, simulate, square
@@ -52,7 +52,7 @@ def selected(selector, series):
     hosts.assign_names(scrapes := fetch_scrapes(SimpleNamespace(query=lambda *_: series), [], 0, 1))
     for sample in hosts.samples(scrapes):
         fleet.add(sample)
-    return Moment.of(fleet)
+    return FleetTick.of(fleet)
 
 
 BUSY = {"DEV_GPU_UTIL": 90, "DEV_FB_USED": 9000, "DEV_TOTAL_ENERGY_CONSUMPTION": lambda t: 1000 + 300_000 * t}

@@ -2,11 +2,11 @@ import pytest
 
 from gputop.catalog import Catalog
 from gputop.commands.fit.predictors import TracePredictor
-from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.margin import capacity_bytes
 from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe, Stage
-from gputop.estimate.memory.states import adapter_parameters, states
+from gputop.estimate.memory.states import adapter_parameters, model_states
 from gputop.estimate.models.config import shape_of
 from gputop.estimate.models.sizes import shape_of_size
 from gputop.units import GIB, MIB
@@ -17,14 +17,14 @@ INFER = Recipe(mode="infer")
 
 
 def peak(shape=LLAMA, **settings):
-    return formula(shape, Recipe(**settings)).peak_bytes
+    return peak_by_formula(shape, Recipe(**settings)).peak_bytes
 
 
 @pytest.mark.parametrize(("sharding", "gb"), [("ddp", 120), ("zero1", 31.4), ("zero2", 16.6), ("zero3", 1.9)])
 def test_sharded_state_is_as_in_the_zero_paper(sharding, gb):
     """Its first figure: 7.5B parameters on 64 GPUs (Rajbhandari and others, 2020)."""
     shape = shape_of_size("7.5b")
-    held = states(shape, Recipe(mixed=True, data=64, sharding=sharding), Stage(shape.layers))
+    held = model_states(shape, Recipe(mixed=True, data=64, sharding=sharding), Stage(shape.layers))
     assert sum(held[:3]) == pytest.approx(gb * 1e9, rel=0.02)
 
 
@@ -38,24 +38,24 @@ def test_adapters_have_the_count_that_peft_prints():
     ("config", "bytes_a_token"), [(LLAMA_7B, 512 * 1024), (MISTRAL, 128 * 1024), (DEEPSEEK_V3, 61 * 576 * 2)]
 )
 def test_the_cache_follows_the_kind_of_attention(config, bytes_a_token):
-    memory = formula(shape_of(config, "m"), INFER._replace(batch=3, seq_len=1, new_tokens=999))
+    memory = peak_by_formula(shape_of(config, "m"), INFER._replace(batch=3, seq_len=1, new_tokens=999))
     assert memory.kv_cache_bytes == 3000 * bytes_a_token and memory.gradients_bytes == memory.optimizer_bytes == 0
 
 
 def test_a_sliding_window_bounds_the_cache_of_what_is_generated():
     windowed = shape_of(MISTRAL | {"sliding_window": 4096}, "m")
-    assert formula(windowed, INFER._replace(seq_len=1, new_tokens=30000)).kv_cache_bytes == 4096 * 128 * 1024
+    assert peak_by_formula(windowed, INFER._replace(seq_len=1, new_tokens=30000)).kv_cache_bytes == 4096 * 128 * 1024
 
 
 def test_every_expert_is_stored_but_only_some_compute():
-    mixture, dense = (formula(shape_of(each, "m"), Recipe(mode="lora")) for each in (MIXTRAL, MISTRAL))
+    mixture, dense = (peak_by_formula(shape_of(each, "m"), Recipe(mode="lora")) for each in (MIXTRAL, MISTRAL))
     assert mixture.weights_bytes == pytest.approx(2 * 46.7e9, rel=0.001)
     assert 1.3 < mixture.activations_bytes / dense.activations_bytes < 2.2
 
 
 def test_only_eager_attention_grows_with_the_square_of_the_length():
     def activations(**settings):
-        return formula(LLAMA, Recipe(mode="lora", **settings)).activations_bytes
+        return peak_by_formula(LLAMA, Recipe(mode="lora", **settings)).activations_bytes
 
     assert activations(seq_len=8192) / activations(seq_len=4096) == pytest.approx(2, rel=0.01)
     assert activations(seq_len=8192, attention="eager") / activations(seq_len=4096, attention="eager") > 3.5
@@ -80,15 +80,15 @@ def test_each_saving_saves(saving):
 
 def test_dropout_inside_the_mlp_keeps_its_mask_and_its_result():
     plain, recipe = LLAMA._replace(gated=False, activation="relu"), Recipe(batch=8)
-    more = sum(formula(plain._replace(mlp_dropout=True), recipe)) - sum(formula(plain, recipe))
+    more = sum(peak_by_formula(plain._replace(mlp_dropout=True), recipe)) - sum(peak_by_formula(plain, recipe))
     assert more == (1 + 2) * 11008 * 32 * 8 * 2048
 
 
 def test_a_pipeline_keeps_the_activations_of_each_pass_in_flight():
-    one, four = (formula(LLAMA, Recipe(batch=4, pipeline=4), Stage(8, True, False, n)) for n in (1, 4))
+    one, four = (peak_by_formula(LLAMA, Recipe(batch=4, pipeline=4), Stage(8, True, False, n)) for n in (1, 4))
     assert four.weights_bytes == pytest.approx(2 * (8 * 202_383_360 + 32000 * 4096), rel=1e-5)
     assert four.activations_bytes / one.activations_bytes == pytest.approx(4, rel=0.05)
-    assert formula(LLAMA, Recipe(batch=4, pipeline=4)) == four
+    assert peak_by_formula(LLAMA, Recipe(batch=4, pipeline=4)) == four
 
 
 @pytest.mark.parametrize(

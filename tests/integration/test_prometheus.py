@@ -15,9 +15,9 @@ import pytest
 from benchmarks.prometheus.round_trip import serving
 from benchmarks.prometheus.server import Prometheus, backfill, free_port, scraping
 from gputop.cli.arguments import parse_arguments
+from gputop.cli.context import CommandContext
 from gputop.cli.from_prometheus import open_remote
 from gputop.cli.main import main
-from gputop.cli.setup import CommandContext
 from gputop.collectors.web import Access, Endpoint
 from tests.docs.examples import shell_commands
 from tests.support import MIB, RIG_SECRETS, ROOT

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gputop.cli.main import main
-from gputop.commands.record.news import News
+from gputop.commands.record.new_events import NewEvents
 from gputop.privacy.command_summary import shared_form
 from gputop.privacy.redact import mask_command
 from scripts.simulate import A100, Work, level, simulate
@@ -79,7 +79,7 @@ def running(command):
 
 def alerts(samples, **options):
     session = fold([])
-    news = News(session, **options)
+    news = NewEvents(session, **options)
     entries = [entry for sample in samples for _ in [session.add(sample)] for entry in news.take()]
     assert {entry.kind for entry in entries} >= {"job-start", "job-end"}
     return b"".join(entry.as_line() for entry in entries).decode()

@@ -14,8 +14,8 @@ from gputop.estimate.memory.recipe import Recipe  # noqa: E402
 from gputop.estimate.models.shape import Shape  # noqa: E402
 from gputop.pytorch.trace import client, standin  # noqa: E402
 from gputop.pytorch.trace.cache import cached_tensors, kept_bytes  # noqa: E402
-from gputop.pytorch.trace.spread import spread  # noqa: E402
-from gputop.pytorch.trace.traced import Source, TorchMissingError, Traced, UntraceableError  # noqa: E402
+from gputop.pytorch.trace.spread import memory_per_gpu  # noqa: E402
+from gputop.pytorch.trace.traced import ModelSource, TorchMissingError, Traced, UntraceableError  # noqa: E402
 from gputop.pytorch.trace.tracing import Tracing  # noqa: E402
 
 MIB = 2**20
@@ -65,7 +65,7 @@ def test_the_traced_peak_is_what_the_allocator_reports_of_a_real_run():
             optimizer.zero_grad()
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     measured = max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
-    traced = Tracing(Source(shape=shape), cuda=False).trace(recipe)
+    traced = Tracing(ModelSource(shape=shape), cuda=False).trace(recipe)
     assert traced.memory.peak_bytes == pytest.approx(measured + 4 * shape.parameters, rel=0.02)
 
 
@@ -80,7 +80,7 @@ def test_the_traced_peak_is_what_the_allocator_reports_of_a_real_run():
 )
 def test_a_few_layers_give_the_peaks_of_them_all(recipe):
     tracing = Tracing(
-        Source(
+        ModelSource(
             shape=decoder(6 if recipe.mode == "train" else 8, gated=False, rms_norm=False, dropout=True, fused_qkv=True)
         )
     )
@@ -95,7 +95,7 @@ def test_blocks_that_look_alike_and_shrink_their_input_are_all_traced(written):
         def block(): return nn.Sequential(nn.Conv1d(4, 4, 2, stride=2))
         def build(): return nn.Sequential(*(block() for _ in range(9)))
     """
-    assert Tracing(Source(function=written(code))).trace(Recipe("infer", seq_len=2**16)).what == "Sequential"
+    assert Tracing(ModelSource(function=written(code))).trace(Recipe("infer", seq_len=2**16)).what == "Sequential"
 
 
 @pytest.mark.parametrize(
@@ -114,12 +114,12 @@ def test_blocks_that_look_alike_and_shrink_their_input_are_all_traced(written):
     ],
 )
 def test_what_stands_at_the_optimizer_step_in_mib(written, changes, weights, gradients, optimizer):
-    memory = Tracing(Source(function=written(MLP))).trace(FP32._replace(**changes)).phases["optimizer"]
+    memory = Tracing(ModelSource(function=written(MLP))).trace(FP32._replace(**changes)).phases["optimizer"]
     assert [part / MIB for part in memory[:3]] == pytest.approx([weights, gradients, optimizer], abs=0.02)
 
 
 def test_accumulated_gradients_outlive_a_pass_and_products_are_counted(written):
-    tracing = Tracing(Source(function=written(MLP)))
+    tracing = Tracing(ModelSource(function=written(MLP)))
     once, often = tracing.trace(FP32), tracing.trace(FP32._replace(accumulation=4))
     assert (once.phases["forward"].gradients_bytes, often.phases["forward"].gradients_bytes) == (0, 8 * MIB)
     assert once.flops == 5 * 2 * 256 * WIDE**2  # the input needs no gradient
@@ -136,18 +136,18 @@ def test_accumulated_gradients_outlive_a_pass_and_products_are_counted(written):
     ids=["dropout", "autocast", "attention"],
 )
 def test_operators_keep_what_they_keep_on_cuda(written, body, changes, mib):
-    traced = Tracing(Source(function=written(around(body)))).trace(FP32._replace(**changes))
+    traced = Tracing(ModelSource(function=written(around(body)))).trace(FP32._replace(**changes))
     assert traced.phases["forward"].activations_bytes / MIB == pytest.approx(mib, abs=0.02)
 
 
 def test_torch_is_as_it_was_after_a_trace(written):
-    Tracing(Source(function=written(MLP))).trace(FP32)
+    Tracing(ModelSource(function=written(MLP))).trace(FP32)
     with torch.autocast("cpu"):
         assert torch.ones(2, dtype=torch.bfloat16).softmax(0).dtype == torch.bfloat16
 
 
 def test_generation_ends_with_a_cache_of_the_grouped_keys_and_values():
-    traced = Tracing(Source(shape=decoder(2))).trace(Recipe("infer", batch=3, seq_len=64, new_tokens=192))
+    traced = Tracing(ModelSource(shape=decoder(2))).trace(Recipe("infer", batch=3, seq_len=64, new_tokens=192))
     assert traced.phases["decode"].kv_cache_bytes == 2 * 2 * (2 * 32) * 2 * 3 * 256
 
 
@@ -164,13 +164,13 @@ def test_a_cache_grows_up_to_its_window_and_a_state_not_at_all():
 )
 def test_bitsandbytes_leaves_stacked_experts_alone(written, precision, linear_bytes, expert_bytes):
     parts = "self.mlp = type('Experts', (nn.Module,), {})(); self.mlp.up = nn.Parameter(torch.empty(4, 1024, 1024))"
-    traced = Tracing(Source(function=written(around("return x", parts)))).trace(Recipe("infer", precision))
+    traced = Tracing(ModelSource(function=written(around("return x", parts)))).trace(Recipe("infer", precision))
     assert traced.memory.weights_bytes == (linear_bytes + 4 * expert_bytes) * MIB
 
 
 def test_a_stand_in_takes_an_image_at_the_size_of_the_job():
     shape = Shape("vit", 10**6, 1, 128, 4, 4, 32, 256, 0, causal=False, labels=2, patch=16, image_size=32)
-    small, large = (Tracing(Source(shape=shape)).trace(Recipe("infer", seq_len=n**2 + 1)) for n in (8, 16))
+    small, large = (Tracing(ModelSource(shape=shape)).trace(Recipe("infer", seq_len=n**2 + 1)) for n in (8, 16))
     assert large.memory.activations_bytes == pytest.approx(4 * small.memory.activations_bytes, rel=0.01)
 
 
@@ -179,7 +179,7 @@ def test_a_stand_in_takes_an_image_at_the_size_of_the_job():
 )
 def test_no_stand_in_is_traced_for_what_it_does_not_resemble(more):
     with pytest.raises(UntraceableError, match="own class"):
-        Tracing(Source(shape=decoder(2, **more))).trace(Recipe("infer", seq_len=128))
+        Tracing(ModelSource(shape=decoder(2, **more))).trace(Recipe("infer", seq_len=128))
 
 
 def test_a_router_is_taken_to_deal_its_tokens_evenly(written):
@@ -188,7 +188,7 @@ def test_a_router_is_taken_to_deal_its_tokens_evenly(written):
         "return sum(each(x[(chosen == n).any(-1)]).sum() for n, each in enumerate(self.experts))"
     )
     code = around(body, "self.experts = nn.ModuleList(nn.Linear(1024, 1024, bias=False) for _ in range(4))")
-    traced = Tracing(Source(function=written(code))).trace(FP32._replace(mode="infer"))
+    traced = Tracing(ModelSource(function=written(code))).trace(FP32._replace(mode="infer"))
     assert traced.flops == (1 + 2) * 2 * 256 * WIDE**2
     assert any("expert" in note for note in traced.notes)
 
@@ -197,7 +197,7 @@ def test_example_inputs_take_the_batch_and_no_weight_takes_memory(written):
     code = (
         "def build(): return nn.Bilinear(2**10, 2**10, 2**8, bias=False), (torch.ones(2, 2**10), torch.ones(2, 2**10))"
     )
-    tracing = Tracing(Source(function=written(code)))
+    tracing = Tracing(ModelSource(function=written(code)))
     memory = tracing.trace(Recipe("infer", "fp32", batch=256)).memory
     assert (memory.weights_bytes, memory.activations_bytes) == (2**30, 2.25 * MIB)
 
@@ -215,7 +215,7 @@ def test_example_inputs_take_the_batch_and_no_weight_takes_memory(written):
 )
 def test_a_function_that_cannot_be_traced_says_why(written, code, words):
     with pytest.raises(UntraceableError, match=words):
-        Tracing(Source(function=written(code))).trace(FP32)
+        Tracing(ModelSource(function=written(code))).trace(FP32)
 
 
 def test_the_child_reports_progress_and_its_crash_is_an_error(written):
@@ -223,7 +223,7 @@ def test_the_child_reports_progress_and_its_crash_is_an_error(written):
     code = "import os\ndef build(): print('the last words', flush=True); os._exit(7)"
     with client.Tracer(function=written(MLP), progress=lambda share, words: said.append(words)) as tracer:
         assert tracer.trace(FP32).parameters == 2 * WIDE**2
-        tracer.source = Source(function=written(code), input_shape=(4,))
+        tracer.source = ModelSource(function=written(code), input_shape=(4,))
         with pytest.raises(UntraceableError, match=r"exit status 7\): the last words"):
             tracer.trace(FP32)
     assert said[0] == "Importing PyTorch" and "Tracing Sequential at batch 256" in said
@@ -241,13 +241,13 @@ def test_missing_torch_is_an_error_of_its_own(monkeypatch):
 )
 def test_sharding_divides_the_states_and_leaves_the_activations(sharding, expected):
     traced = Traced({"backward": Memory(2e9, 2e9, 4e9, 3e9)}, 10**9, 10**9, 0, "net", "function", layers=100)
-    memory = spread(traced, None, Recipe(data=4, sharding=sharding))
+    memory = memory_per_gpu(traced, None, Recipe(data=4, sharding=sharding))
     assert [part / 1e9 for part in memory[:4]] == pytest.approx([*expected, 3], abs=0.05)
 
 
 def test_tensor_parallelism_divides_the_cache_and_needs_a_shape():
     shape, recipe = decoder(2), Recipe("infer", seq_len=4096, tensor=2)
-    traced = Tracing(Source(shape=shape)).trace(recipe)
-    assert spread(traced, shape, recipe).kv_cache_bytes == traced.memory.kv_cache_bytes / 2
+    traced = Tracing(ModelSource(shape=shape)).trace(recipe)
+    assert memory_per_gpu(traced, shape, recipe).kv_cache_bytes == traced.memory.kv_cache_bytes / 2
     with pytest.raises(UntraceableError, match="config"):
-        spread(traced, None, recipe)
+        memory_per_gpu(traced, None, recipe)

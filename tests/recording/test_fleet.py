@@ -9,7 +9,7 @@ import pytest
 
 from gputop.cli.main import main
 from gputop.collectors.files import demo_path, open_recording
-from gputop.collectors.fleet_source import connecting, unheard
+from gputop.collectors.fleet_source import connecting, silent_sample
 from gputop.recording.snapshot import fleet
 from gputop.recording.snapshot.export import Export
 from gputop.recording.spool import Spool
@@ -30,7 +30,7 @@ def samples():
             yield sample._replace(time_s=BEGAN_S + late_s + second, host=sample.host._replace(name=name))
 
     early, late = list(host("node10", "starved", 0)), list(host("node2", "leak", 10.5))
-    late[130:] = [unheard(late[129], each.time_s, "lost", "secret.example refused") for each in late[130:]]
+    late[130:] = [silent_sample(late[129], each.time_s, "lost", "secret.example refused") for each in late[130:]]
     arrived = sorted([*early, *late], key=lambda sample: sample.time_s - 0.7 * (sample.host.name == "node2"))
     return [connecting("node3", BEGAN_S, "ssh"), *arrived]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from gputop.errors import GputopError
-from gputop.recording.snapshot.export import create_file, whole_or_not_at_all
+from gputop.recording.snapshot.export import atomic_write, create_file
 
 FILE = Path("out")
 
@@ -27,7 +27,7 @@ def test_another_users_file_is_refused_and_left_alone(content):
     os.chown(FILE, 12345, 12345)
     with pytest.raises(GputopError, match="another user"):
         create_file(FILE, overwrite=True)
-    with pytest.raises(GputopError, match="another user"), whole_or_not_at_all(FILE, overwrite=True):
+    with pytest.raises(GputopError, match="another user"), atomic_write(FILE, overwrite=True):
         pass
     assert FILE.read_text() == content
 
@@ -36,7 +36,7 @@ def test_a_draft_is_on_disk_before_it_replaces_the_file(monkeypatch):
     FILE.write_text("old")
     at_sync = []
     monkeypatch.setattr(os, "fsync", lambda descriptor: at_sync.append((os.pread(descriptor, 9, 0), FILE.read_text())))
-    with whole_or_not_at_all(FILE, overwrite=True) as draft:
+    with atomic_write(FILE, overwrite=True) as draft:
         draft.write_text("new")
     assert (at_sync, FILE.read_text()) == ([(b"new", "old")], "new")
 

@@ -9,7 +9,7 @@ from gputop.cli.main import main
 from gputop.recording.recorder.folder import Segment, default_folder
 from gputop.recording.recorder.history import RecordedHistory
 from gputop.recording.recorder.journal import Entry
-from gputop.recording.recorder.timeline import parts_in
+from gputop.recording.recorder.timeline import place_segments
 from gputop.recording.snapshot.export import Export
 from gputop.samples import Origin
 from scripts.simulate import H100, Work, level, simulate
@@ -56,7 +56,7 @@ def ask(capsys, *argv):
 def test_segments_are_one_recording_and_those_left_unfinished_need_no_note(folder):
     hours(folder, 3, finished=False)
     Segment.of(folder, 4, NIGHT_S + 3 * 3600).path.touch()
-    history = RecordedHistory(parts_in(folder))
+    history = RecordedHistory(place_segments(folder))
     assert times(history) == list(range(NIGHT_S, NIGHT_S + 3 * 3600, 300))
     assert times(history, NIGHT_S + 6900)[0] == NIGHT_S + 7200
     assert (history.end_s(), history.read_share(), history.notes) == (NIGHT_S + 10500, 1, [])
@@ -64,7 +64,7 @@ def test_segments_are_one_recording_and_those_left_unfinished_need_no_note(folde
 
 def test_a_segment_that_is_damaged_or_deleted_meanwhile_is_passed_over_with_a_note(folder):
     segments = hours(folder, 4)
-    history = RecordedHistory(parts_in(folder))
+    history = RecordedHistory(place_segments(folder))
     segments[0].path.unlink()
     segments[1].path.write_bytes(bytes(500))
     content = segments[2].path.read_bytes()
@@ -80,7 +80,7 @@ def test_a_clock_that_was_set_back_loses_no_sample(folder):
         Entry(NIGHT_S + 10**8, "xid", "warning", "Xid 79").as_line()
     )
     write(folder, 3, [NIGHT_S + 100, NIGHT_S + 110])
-    history = RecordedHistory(parts_in(folder))
+    history = RecordedHistory(place_segments(folder))
     assert [round(time_s - NIGHT_S) for time_s in times(history)] == [0, 10, 90, 100, 100, 110]
     assert [round(mark.time_s - NIGHT_S) for mark in history.known_marks()] == [90]
     assert "set back" in history.notes[0]
@@ -126,7 +126,7 @@ def test_with_no_history_or_none_in_the_period_it_says_what_to_do(folder, capsys
 def test_a_journal_gives_the_marks_of_the_period_and_only_as_text(folder):
     lines = [Entry(NIGHT_S + s, "job-start", "info", "Started: \x1b[2J", gpus=(0,)).as_line() for s in (5, 700, 2000)]
     hours(folder, 1)[0].journal.write_bytes(b"".join([b'{"time_s":"x"}\n[]\n', *lines, lines[1][:40]]))
-    (mark,) = RecordedHistory(parts_in(folder), NIGHT_S + 600, NIGHT_S + 900).known_marks()
+    (mark,) = RecordedHistory(place_segments(folder), NIGHT_S + 600, NIGHT_S + 900).known_marks()
     assert (mark.time_s, mark.gpus, mark.text) == (NIGHT_S + 700, (0,), "Started: \\x1b[2J")
 
 
@@ -134,12 +134,12 @@ def test_a_journal_gives_the_marks_of_the_period_and_only_as_text(folder):
 @pytest.mark.parametrize("records_again", [True, False])
 def test_a_clock_that_was_slow_for_a_moment_moves_only_what_it_dated(folder, slow_s, records_again):
     hours(folder, 3)
-    right, boot_s = times(RecordedHistory(parts_in(folder))), NIGHT_S + 3 * 3600
+    right, boot_s = times(RecordedHistory(place_segments(folder))), NIGHT_S + 3 * 3600
     write(folder, 4, [boot_s - slow_s, boot_s - slow_s + 2])
     later = [boot_s + 5, boot_s + 9] if records_again else []
     if later:
         write(folder, 5, later)
-    history = RecordedHistory(parts_in(folder))
+    history = RecordedHistory(place_segments(folder))
     found = times(history)
     assert (found[: len(right)], found[len(right) + 2 :]) == (right, later)
     assert len(found) == len(right) + 2 + len(later) and "slow" in history.notes[0]
@@ -150,5 +150,5 @@ def test_a_clock_that_was_fast_for_a_moment_moves_only_what_it_dated(folder):
     write(folder, 2, [NIGHT_S + 3700, NIGHT_S + 3702])
     write(folder, 3, [NIGHT_S + 200, NIGHT_S + 900])
     write(folder, 4, [NIGHT_S + 86400])
-    found = [round(time_s - NIGHT_S) for time_s in times(RecordedHistory(parts_in(folder)))]
+    found = [round(time_s - NIGHT_S) for time_s in times(RecordedHistory(place_segments(folder)))]
     assert found == [0, 100, 198, 200, 200, 900, 86400]

@@ -1,5 +1,5 @@
 from gputop.advisor.findings import choices
-from gputop.render.lines import fit
+from gputop.render.lines import fit_to_width
 from gputop.render.palette import Appearance
 from gputop.render.view import Row, View
 from scripts.make_demos import STARVED
@@ -14,7 +14,7 @@ def drawn(session, size=(80, 24), option=None):
     page = host_page(session, View("choice", Row(gpu=0)))
     page.selected_label = option
     lines = page.draw(*size).lines
-    return ["".join(text for text, _ in fit(line, size[0])) for line in lines]
+    return ["".join(text for text, _ in fit_to_width(line, size[0])) for line in lines]
 
 
 def place_of(symbol, lines):

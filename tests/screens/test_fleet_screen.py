@@ -14,13 +14,13 @@ from gputop.advisor.fleet.fleet import Fleet
 from gputop.cli.arguments import parse_arguments
 from gputop.cli.main import main
 from gputop.collectors.files import open_recording
-from gputop.collectors.fleet_source import connecting, unheard
+from gputop.collectors.fleet_source import connecting, silent_sample
 from gputop.collectors.jobs import control
 from gputop.config import Config
 from gputop.errors import GputopError
-from gputop.recording.playback.cursor import Cursor, Kept
+from gputop.recording.playback.cursor import Checkpoint, Cursor
 from gputop.recording.snapshot.export import Export
-from gputop.render.fleet.figures import Moment
+from gputop.render.fleet.figures import FleetTick
 from gputop.render.fleet.names import host_list, short_names
 from gputop.render.fleet.view import FleetView
 from gputop.render.json_report.fleet import fleet_report
@@ -139,9 +139,9 @@ def test_every_page_fits_any_terminal(page):
 
 def test_the_selected_row_keeps_its_place_and_none_moves_while_the_user_chooses():
     view = FleetView(orders={"hosts": list("abcd")}, selected={"hosts": "b"}, is_order_frozen=True)
-    assert view.ordered("hosts", list("edcba")) == list("abcde")
+    assert view.stable_order("hosts", list("edcba")) == list("abcde")
     view.is_order_frozen = False
-    assert view.ordered("hosts", list("edcba")) == list("ebdca")
+    assert view.stable_order("hosts", list("edcba")) == list("ebdca")
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_columns_are_numbered_only_if_they_hold_the_same_gpu_on_every_host(on_n2
 
 def test_a_narrow_screen_keeps_the_cause_of_a_silence():
     reason = "ssh: connect to host gpu4.lab.example.org port 22: Connection refused."
-    lost = unheard(connecting("gpu4", START_S, "ssh"), START_S + 1, "lost", reason)
+    lost = silent_sample(connecting("gpu4", START_S, "ssh"), START_S + 1, "lost", reason)
     fleet = fleet_of([*samples()[:4], lost])
     narrow, wide = (text_of(draw_fleet(fleet, width, 24)) for width in (80, 160))
     assert all(told in narrow for told in ("cannot be read: Connection refused.", "lost 0s: Connection refused."))
@@ -194,8 +194,8 @@ def test_a_replay_that_went_back_to_a_copy_equals_the_live_run_however_often_tha
     for count, sample in enumerate(samples()):
         live.add(sample)
         if count % 9 == 0:
-            Moment.of(live)
-    first = Cursor(open_recording(Path(file)), Kept(fleet_of([]), Scope()))
+            FleetTick.of(live)
+    first = Cursor(open_recording(Path(file)), Checkpoint(fleet_of([]), Scope()))
     first.advance(samples()[41].time_s, math.inf)
     second = Cursor(open_recording(Path(file)), first.kept())
     second.advance(math.inf, math.inf)

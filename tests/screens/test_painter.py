@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gputop.collectors.files import demo_path, open_recording
-from gputop.render.lines import fit
+from gputop.render.lines import fit_to_width
 from gputop.render.palette import Appearance
 from gputop.render.view import Row, View
 from gputop.screens.painter import Painter
@@ -27,7 +27,9 @@ def seen(screen):
 def printed(lines, width, look):
     console = Console(file=io.StringIO(), color_system="256", no_color=False, soft_wrap=True)
     for line in lines:
-        console.print(Text.assemble(*((look.text(text), look.style(roles)) for text, roles in fit(line, width))))
+        console.print(
+            Text.assemble(*((look.text(text), look.style(roles)) for text, roles in fit_to_width(line, width)))
+        )
     screen = pyte.Screen(width, len(lines))
     pyte.Stream(screen).feed(console.file.getvalue()[:-1].replace("\n", "\r\n"))
     return seen(screen)

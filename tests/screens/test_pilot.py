@@ -13,7 +13,7 @@ from gputop.advisor.session.marks import marks
 from gputop.collectors.files import demo_path, open_recording
 from gputop.recording.playback.player import Player
 from gputop.render.json_report.host import report
-from gputop.render.lines import fit
+from gputop.render.lines import fit_to_width
 from gputop.render.palette import Appearance
 from gputop.render.view import Row, View
 from gputop.scope import Scope
@@ -89,7 +89,7 @@ def test_every_page_fits_any_terminal_and_has_an_ascii_form(page):
         lines = draw_screen(session, View(page, Row(gpu=4), pointer=0.99), width, height).lines
         assert len(lines) == height
         for line in lines:
-            text = "".join(part for part, _ in fit(line, width))
+            text = "".join(part for part, _ in fit_to_width(line, width))
             assert cell_len(text) == len(look.text(text)) == width
             assert look.text(text).isascii() and look.text(text).count("?") == text.count("?")
 

@@ -32,7 +32,7 @@ class Account:
     gpus: set[tuple[str, int]] = field(default_factory=set)  # host and index
     parts: dict[tuple[str, str], None] = field(default_factory=dict)  # an ordered set of (host, its job id there)
     findings: dict[str, list[Finding]] = field(default_factory=dict)  # by host
-    lags: dict[str, list[Finding]] = field(default_factory=dict)  # its straggler findings, by host
+    stragglers: dict[str, list[Finding]] = field(default_factory=dict)  # its straggler findings, by host
     slurm_job: str | None = None
 
     @property

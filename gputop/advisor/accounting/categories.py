@@ -1,4 +1,4 @@
-"""Sort a GPU's time into categories: productive, idle, paused and so on. docs/report.md defines each."""
+"""Sort a GPU's time into categories: productive, idle, paused and so on. docs/reference/report.md defines each."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,9 +13,9 @@ from gputop.advisor.session.history import INTERVAL_READINGS
 from gputop.advisor.session.phases import PhaseName
 from gputop.advisor.session.track import BREAK_INTERVALS, BREAK_MIN_S, GpuTrack
 
-Use = Literal["productive", "gaps", "paused", "stalled", "warming", "idle", "lost", "unknown"]
-USES: tuple[Use, ...] = ("productive", "gaps", "paused", "stalled", "warming", "idle", "lost", "unknown")
-Doing = PhaseName | Literal["paused"]
+Category = Literal["productive", "gaps", "paused", "stalled", "warming", "idle", "lost", "unknown"]
+CATEGORIES: tuple[Category, ...] = ("productive", "gaps", "paused", "stalled", "warming", "idle", "lost", "unknown")
+PhaseOrPause = PhaseName | Literal["paused"]
 
 
 class TimeSpan(NamedTuple):
@@ -25,12 +25,12 @@ class TimeSpan(NamedTuple):
     end_s: float
 
 
-class Step(NamedTuple):
+class PhaseStretch(NamedTuple):
     """A stretch of readings in one phase or pause."""
 
     start_s: float
     end_s: float
-    doing: Doing
+    doing: PhaseOrPause
 
 
 class ClassifiedTime(NamedTuple):
@@ -38,7 +38,7 @@ class ClassifiedTime(NamedTuple):
 
     seconds: dict[str, float]  # by category
     until_s: float  # the time of the last reading
-    stretches: Iterable[Step] = ()  # for a timeline; it can be iterated only once
+    stretches: Iterable[PhaseStretch] = ()  # for a timeline; it can be iterated only once
 
 
 def classify_readings(
@@ -50,13 +50,13 @@ def classify_readings(
     With `only_shown`, time counts only for the share of the GPU that the users named by -u had.
     """
     times, utils_pct, samples_pct = track.history.times, track.history.columns["util_pct"], track.history.util_samples
-    seconds: dict[str, float] = dict.fromkeys(USES, 0.0)
+    seconds: dict[str, float] = dict.fromkeys(CATEGORIES, 0.0)
     first = max(bisect_right(times, after_s), 1)  # a reading stands for the time since the one before it
     if first >= stop:
         return ClassifiedTime(seconds, after_s)
     phases = _phase_of_each_reading(track, first, stop)
     starved = _indices_within(times, first, stop, starved_spans)
-    category: Use = "unknown"
+    category: Category = "unknown"
     for index in reversed(range(first, stop)):  # backwards, because an idle phase is recognised late
         interval_s = times[index] - times[index - 1]
         if interval_s > BREAK_MIN_S and _follows_hole(times, index):
@@ -75,7 +75,7 @@ def classify_readings(
     return ClassifiedTime(seconds, times[stop - 1], _stretches(times[first - 1 : stop], phases))
 
 
-def _category(phase: Doing | None, util_pct: float, next_category: Use) -> Use:
+def _category(phase: PhaseOrPause | None, util_pct: float, next_category: Category) -> Category:
     """Return the category of one reading, given its phase and the category of the reading that follows it."""
     if phase == "paused" or phase == "stalled":
         return phase
@@ -114,10 +114,10 @@ def _indices_within(times: Sequence[float], first: int, stop: int, spans: Iterab
     return indices
 
 
-def _phase_of_each_reading(track: GpuTrack, first: int, stop: int) -> list[Doing | None]:
+def _phase_of_each_reading(track: GpuTrack, first: int, stop: int) -> list[PhaseOrPause | None]:
     """Return the phase of each reading from index `first` up to `stop`, or "paused" for those within a pause."""
     times = track.history.times
-    phases: list[Doing | None] = ["unknown"] * (stop - first)
+    phases: list[PhaseOrPause | None] = ["unknown"] * (stop - first)
     end = stop
     for began_s, name in reversed(track.phase_changes):
         start = bisect_left(times, began_s, first, end)
@@ -131,11 +131,11 @@ def _phase_of_each_reading(track: GpuTrack, first: int, stop: int) -> list[Doing
     return phases
 
 
-def _stretches(times: Sequence[float], phases: Sequence[Doing | None]) -> Iterator[Step]:
+def _stretches(times: Sequence[float], phases: Sequence[PhaseOrPause | None]) -> Iterator[PhaseStretch]:
     """Yield each run of equal phases, except None. `times` has one more item: it starts with the reading before."""
     start = 0
     for phase, run in groupby(phases):
         end = start + len(list(run))
         if phase:
-            yield Step(times[start], times[end], phase)
+            yield PhaseStretch(times[start], times[end], phase)
         start = end

@@ -1,4 +1,4 @@
-"""Where one host's paid GPU time went. Goodput is the share that was productive; docs/report.md defines it."""
+"""Where one host's paid GPU time went. Goodput is the productive share, as docs/reference/report.md defines it."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from gputop.advisor.accounting.billing import cost_usd, hourly_price
-from gputop.advisor.accounting.categories import USES, Step, Use
+from gputop.advisor.accounting.categories import CATEGORIES, Category, PhaseStretch
 from gputop.advisor.accounting.ledger import GpuLedger
 from gputop.advisor.session.activity import MAX_PAUSE_S
 from gputop.advisor.session.phases import WINDOWS
@@ -31,7 +31,7 @@ class CategoryTotal(NamedTuple):
 class Totals(NamedTuple):
     """The time, cost and energy of one GPU or of several."""
 
-    uses: dict[Use, CategoryTotal]
+    uses: dict[Category, CategoryTotal]
     energy_j: float | None
     estimated: frozenset[str]  # which of "time", "cost" and "energy" are estimates
     partial: frozenset[str]  # which of "cost" and "energy" lack some of the GPUs
@@ -45,7 +45,7 @@ class Totals(NamedTuple):
     def usd(self) -> float | None:
         return _sum_known(category.usd for category in self.uses.values())
 
-    def pct(self, use: Use) -> float | None:
+    def pct(self, use: Category) -> float | None:
         """Return that category's percentage of the GPU time, or None if there is no time."""
         return 100 * self.uses[use].gpu_s / self.gpu_s if self.gpu_s else None
 
@@ -55,13 +55,13 @@ class Totals(NamedTuple):
         return self.pct("productive") if self.uses["unknown"].gpu_s <= MAX_UNKNOWN_SHARE * self.gpu_s else None
 
 
-class Ledger:
+class HostLedger:
     """Keeps a ledger for each GPU of one host, and sums them up for a report.
 
     Call `add` after each sample. Without that, `totals` can judge only the readings that the history still has.
     """
 
-    def __init__(self, on_step: Callable[[int, Step], None] | None = None) -> None:
+    def __init__(self, on_step: Callable[[int, PhaseStretch], None] | None = None) -> None:
         """`on_step` is called with a GPU's index and each stretch of its time, as that is booked."""
         self._ledgers: dict[GpuTrack, GpuLedger] = {}
         self._on_step = on_step
@@ -93,22 +93,22 @@ class Ledger:
         seconds = {track: self._final_seconds(session, track) for track in tracks}
         energy_j = _sum_known(_energy_j(session, track) for track in tracks)
         if session.origin.interval_unknown:
-            no_time = dict.fromkeys(USES, CategoryTotal(0, None))
+            no_time = dict.fromkeys(CATEGORIES, CategoryTotal(0, None))
             return Totals(no_time, energy_j, frozenset(), frozenset(), is_timed=False)
         # Priced only now, because a host's first Slurm job may show late that its time costs no money.
         billing = session.billing
         prices = {track: price for track in tracks if (price := hourly_price(track, billing)) is not None}
         uses = {}
-        for use in USES:
+        for use in CATEGORIES:
             usd = _sum_known(cost_usd(seconds[track][use], price) for track, price in prices.items())
             uses[use] = CategoryTotal(sum(seconds[track][use] for track in tracks), usd)
         return Totals(uses, energy_j, _estimated_figures(session, tracks), _partial_figures(billing, tracks))
 
-    def _final_seconds(self, session: Session, track: GpuTrack) -> dict[Use, float]:
+    def _final_seconds(self, session: Session, track: GpuTrack) -> dict[Category, float]:
         """Book the rest of the GPU's readings, and return its seconds by category for the whole session."""
         self._book(session, track, keep=0)
         booked = self._ledgers[track].booked
-        seconds = {use: booked.seconds_in(use) for use in USES}
+        seconds = {use: booked.seconds_in(use) for use in CATEGORIES}
         watched_s = track.shown_s if session.users else track.watched_s
         seconds["unknown"] += max(round(watched_s - booked.gpu_s, 3), 0)  # readings that the history dropped unbooked
         seconds["lost"] = _lost_s(session, track)

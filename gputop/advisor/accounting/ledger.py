@@ -6,7 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from gputop.advisor.accounting.billing import cost_usd
-from gputop.advisor.accounting.categories import ClassifiedTime, Step, TimeSpan, classify_readings
+from gputop.advisor.accounting.categories import ClassifiedTime, PhaseStretch, TimeSpan, classify_readings
 from gputop.advisor.findings import Finding
 from gputop.advisor.session.track import GpuTrack
 from gputop.rule_list import RULES
@@ -90,7 +90,7 @@ class Booking(NamedTuple):
     """What one call of `GpuLedger.book` added."""
 
     time: GpuTime
-    stretches: Iterable[Step]
+    stretches: Iterable[PhaseStretch]
 
 
 class GpuLedger:

@@ -9,7 +9,7 @@ from gputop.advisor.accounting.billing import HOUR_S
 from gputop.advisor.accounting.ledger import GpuTime, total
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
-from gputop.advisor.fleet.member import FleetHost
+from gputop.advisor.fleet.host import FleetHost
 
 Key = TypeVar("Key")
 
@@ -52,7 +52,7 @@ class FleetWaste(NamedTuple):
         return spend.wasted_usd + spend.unpriced_waste_s * usd_per_s
 
 
-def standings(fleet: Fleet, exactly: bool = True) -> FleetWaste:
+def fleet_waste(fleet: Fleet, exactly: bool = True) -> FleetWaste:
     """Return the fleet's waste. Unless `exactly`, each host is as of its rules' last run, which is far cheaper."""
     members = fleet.sessions.values()
     for member in members:
@@ -88,7 +88,7 @@ def _as_billed(booked: GpuTime, member: FleetHost) -> GpuTime:
 def _host_share(member: FleetHost) -> WasteShare:
     """Return the booked and unbooked time of all of one host's GPUs."""
     meters = member.meters.values()
-    unbooked = [WasteShare(meter.recent, meter.now, int(member.is_heard)) for meter in meters]
+    unbooked = [WasteShare(meter.recent, meter.now, int(member.is_answering)) for meter in meters]
     return _add_up(_as_billed(total(meter.booked for meter in meters), member), unbooked)
 
 
@@ -98,7 +98,7 @@ def _unbooked_by_job(fleet: Fleet) -> dict[str | None, list[WasteShare]]:
     for member in fleet.sessions.values():
         for meter in member.meters.values():
             fraction = 1 / (len(meter.jobs) or 1)
-            share = WasteShare(meter.recent.scaled(fraction), meter.now.scaled(fraction), int(member.is_heard))
+            share = WasteShare(meter.recent.scaled(fraction), meter.now.scaled(fraction), int(member.is_answering))
             for key in meter.jobs or (None,):
                 by_job[key].append(share)
     return by_job

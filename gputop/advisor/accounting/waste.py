@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from gputop.advisor.accounting.billing import HOUR_S as HOUR_S
+from gputop.advisor.accounting.billing import HOUR_S
 from gputop.advisor.accounting.categories import ClassifiedTime
-from gputop.advisor.accounting.ledger import Booking, GpuLedger
-from gputop.advisor.accounting.ledger import GpuTime as GpuTime
+from gputop.advisor.accounting.ledger import Booking, GpuLedger, GpuTime
 from gputop.advisor.findings import Finding
 from gputop.advisor.rules.idle_holder import SERVER_IDLE_S
 from gputop.advisor.session.track import GpuTrack
 from gputop.rule_list import RULES
 
-BASIS = (
+WASTE_DEFINITION = (
     "Waste is an estimate. It counts paid time that was idle, stalled, paused, warming up or in gaps between kernels, "
     "and the time that following the advice should save. It does not count a server's shorter waits for requests, or "
     "time that could not be judged."

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from gputop.advisor.accounting.accounts import JOBS_KEPT
 from gputop.advisor.advice import at_least
-from gputop.advisor.fleet.member import FleetHost
+from gputop.advisor.fleet.host import FleetHost
 from gputop.advisor.fleet.state import FleetState
 from gputop.advisor.session.marks import Mark, marks
 from gputop.advisor.session.session import ADVISE_EVERY_S
@@ -29,12 +29,12 @@ class Fleet(FleetState):
     @property
     def silent(self) -> list[FleetHost]:
         """The hosts that should answer and do not."""
-        return [member for member in self.sessions.values() if not (member.is_heard or member.host.work_has_left)]
+        return [member for member in self.sessions.values() if not (member.is_answering or member.host.work_has_left)]
 
     @property
     def first(self) -> FleetHost:
         """The first host that has ever answered, or else the first of all. Times are shown in its time zone."""
-        return min(self.sessions.values(), key=lambda member: member.heard_s is None)
+        return min(self.sessions.values(), key=lambda member: member.answered_at_s is None)
 
     def add(self, sample: Sample) -> None:
         """Add a sample to the session of its host, which is started if the host is new."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from gputop.advisor.accounting.accounts import Accounts
-from gputop.advisor.fleet.spans import PartsByJob
+from gputop.advisor.fleet.job_parts import PartsByJob
 from gputop.advisor.session.skim import Skim
 from gputop.catalog import Catalog
 from gputop.config import Config

@@ -56,7 +56,7 @@ def _are_tensor_cores_idle(observation: Observation) -> bool:
 
 
 def _draws_little_power(observation: Observation) -> bool:
-    power_w, limit_w = observation.mean("power_w"), observation.tracks[0].power_peak_w
+    power_w, limit_w = observation.mean("power_w"), observation.tracks[0].power_limit_w
     return bool(power_w and limit_w and power_w < WORKING_POWER_SHARE * limit_w)
 
 

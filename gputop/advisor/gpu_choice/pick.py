@@ -41,13 +41,13 @@ def best_value(options: Sequence[Option], ranking: Ranking) -> Option:
     costs = costs or {option: option.gpu_hours.value for option in options}
     lowest = min(costs.values())
     tied = [option for option, cost in costs.items() if cost <= max(lowest * NEAR_FACTOR, lowest + tie_margin)]
-    return max(tied, key=lambda option: _tie_break(option, demand.card.data_centre))
+    return max(tied, key=lambda option: _tie_break(option, demand.card.is_data_centre))
 
 
 def _tie_break(option: Option, prefers_data_centre: bool) -> tuple[bool, int, float, str]:
     """Return a key that is highest for the preferred option. No reading affects it, so the pick does not flicker."""
     card, offers = option.card, option.price.offers if option.price else None
-    return prefers_data_centre and card.data_centre, offers or 0, card.bandwidth_gbs or 0, card.id
+    return prefers_data_centre and card.is_data_centre, offers or 0, card.bandwidth_gbs or 0, card.id
 
 
 def shortlist(choice: Choice) -> list[Option]:
@@ -62,7 +62,7 @@ def shortlist(choice: Choice) -> list[Option]:
     by_priority = (
         ranking.stay,
         choice.pick,
-        next((option for option in cards if option.card.data_centre), None),
+        next((option for option in cards if option.card.is_data_centre), None),
         max(cards, key=lambda option: option.speedup.value, default=None),
         useful[0],
         _best_of_kind("slice", useful, ranking),

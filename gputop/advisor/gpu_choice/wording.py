@@ -82,10 +82,10 @@ def _comparison(ranking: Ranking, best: Option) -> tuple[str, ...]:
 
 def _data_centre_alternative(ranking: Ranking, best: Option, least_speedup: float) -> Option | None:
     """Return the best data-centre GPU, if the job is on one and the pick is not one. A fast enough one is preferred."""
-    if not ranking.demand.card.data_centre or best.card.data_centre:
+    if not ranking.demand.card.is_data_centre or best.card.is_data_centre:
         return None
-    options = [option for option in candidates(ranking) if option.card.data_centre]
-    options = options or [option for option in ranking.options if option.kind == "card" and option.card.data_centre]
+    options = [option for option in candidates(ranking) if option.card.is_data_centre]
+    options = options or [option for option in ranking.options if option.kind == "card" and option.card.is_data_centre]
     fast_enough = [option for option in options if option.speedup.value >= least_speedup]
     return best_value(fast_enough or options, ranking) if options else None
 

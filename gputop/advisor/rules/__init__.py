@@ -10,10 +10,12 @@ from gputop.advisor.rules.obstacle import obstacle_remark, sizing_obstacle
 from gputop.rule_list import RULES, Need
 
 # A rule's function takes the observation, and the advice of the earlier rules by id.
-Rule = Callable[[Observation, Mapping[str, Advice]], Advice | None]
+RuleFunction = Callable[[Observation, Mapping[str, Advice]], Advice | None]
 
 
-def advise(observation: Observation, replacements: Mapping[Rule, Rule] | None = None) -> dict[str, Advice]:
+def advise(
+    observation: Observation, replacements: Mapping[RuleFunction, RuleFunction] | None = None
+) -> dict[str, Advice]:
     """Run the rules that apply to the observation, and return the advice to show, by rule id.
 
     A fleet passes `replacements`: versions of some rules' functions that also look at the job's other hosts.
@@ -27,7 +29,7 @@ def advise(observation: Observation, replacements: Mapping[Rule, Rule] | None = 
     return {rule_id: advice for rule_id, advice in advice_by_rule.items() if _is_shown(advice, observation)}
 
 
-def _run_rules(observation: Observation, replacements: Mapping[Rule, Rule]) -> dict[str, Advice]:
+def _run_rules(observation: Observation, replacements: Mapping[RuleFunction, RuleFunction]) -> dict[str, Advice]:
     """Run the applicable rules in order, and return all of their advice by rule id."""
     advice_by_rule: dict[str, Advice] = {}
     silenced: set[str] = set()
@@ -69,10 +71,10 @@ def _applicable_rules(unmet_needs: frozenset[Need]) -> list[str]:
 
 
 @cache
-def _import_rule(rule_id: str) -> Rule:
+def _import_rule(rule_id: str) -> RuleFunction:
     """Import a rule's function. This waits for its first use, as the sizing rules load the slow speed estimator."""
     name = rule_id.replace("-", "_")
-    function: Rule = getattr(import_module(f"{__name__}.{name}"), name)
+    function: RuleFunction = getattr(import_module(f"{__name__}.{name}"), name)
     return function
 
 

@@ -31,7 +31,7 @@ def power_cap(observation: Observation, earlier: Mapping[str, Advice]) -> Advice
     if observation.billing != "owned" or first_actionable(earlier, "gpu-upgrade"):
         return None
     track, power_w = observation.working[0], observation.mean("power_w")
-    limit_w = track.power_peak_w
+    limit_w = track.power_limit_w
     if not power_w or not limit_w or is_limit_lowered(track.gpu.health, track.default_limit_w):
         return None
     if limit_w < MIN_LIMIT_W or power_w < NEAR_LIMIT_SHARE * limit_w:

@@ -56,6 +56,6 @@ def _is_at_lowered_limit(track: GpuTrack, reasons: ThrottleReasons, clock_share:
 
 def _is_slow_without_reason(track: GpuTrack, reasons: ThrottleReasons, clock_share: float | None) -> bool:
     """Return whether the clock is far below the GPU's own earlier one, and neither heat nor power explains it."""
-    if not track.hardware.free_clock_mhz or not clock_share or clock_share > STUCK_CLOCK_SHARE:
+    if not track.hardware.unthrottled_clock_mhz or not clock_share or clock_share > STUCK_CLOCK_SHARE:
         return False
     return not (reasons.is_fault or reasons.power_cap or at_power_limit(track))

@@ -10,7 +10,7 @@ from gputop.advisor.rules.py_spy import profiler_command
 from gputop.advisor.rules.slow_rank import slow_rank
 from gputop.advisor.rules.throttling import speedup_at_clock
 from gputop.advisor.session.activity import MIN_PAUSE_S
-from gputop.advisor.session.history import mean, reach
+from gputop.advisor.session.history import mean, window_start
 from gputop.advisor.session.phases import thirds
 from gputop.advisor.session.track import GpuTrack
 from gputop.advisor.throttle_reasons import throttle_reasons
@@ -95,7 +95,7 @@ def windows(ranks: Sequence[GpuTrack], time_s: float) -> Iterator[Window]:
     """Yield the recent windows in which all ranks worked: a short one to find a lag soon, then a long, steadier one."""
     times = ranks[0].history.times
     for seconds, readings in WINDOWS:
-        start_s = times[reach(times, seconds, readings)]
+        start_s = times[window_start(times, seconds, readings)]
         is_long_enough = len(times) >= readings and time_s - start_s >= seconds - WINDOW_SLACK_S
         if is_long_enough and all(_worked_throughout(track, start_s, time_s) for track in ranks):
             yield Window(ranks, start_s)
@@ -170,7 +170,7 @@ def slow_clock(window: Window) -> tuple[GpuTrack, Lag] | None:
     if not (outlier := window.outlier("sm_clock_mhz", 1)):
         return None
     slow, own, others = outlier
-    was_throttled = slow.hardware.hindered_at_s >= window.start_s
+    was_throttled = slow.hardware.throttled_at_s >= window.start_s
     slow_share = SLOW_CLOCK_SHARE if was_throttled else UNTHROTTLED_CLOCK_SHARE
     if not min(own) or any(own_mhz > slow_share * others_mhz for own_mhz, others_mhz in zip(own, others)):
         return None

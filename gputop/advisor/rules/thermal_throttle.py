@@ -46,4 +46,4 @@ def _is_throttled_by_heat(track: GpuTrack, reasons: ThrottleReasons, clock_share
         return reasons.heat
     if clock_share is None or (track.last_reading.temperature_c or 0) < HOT_C or at_power_limit(track):
         return False
-    return clock_share <= (OF_OWN_CLOCK if track.hardware.free_clock_mhz else OF_ESTIMATED_CLOCK)
+    return clock_share <= (OF_OWN_CLOCK if track.hardware.unthrottled_clock_mhz else OF_ESTIMATED_CLOCK)

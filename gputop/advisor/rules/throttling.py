@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gputop.advisor.advice import Advice, Confidence, Severity
 from gputop.advisor.observation import Observation
 from gputop.advisor.session.hardware import LOADED_PCT
-from gputop.advisor.session.history import mean, reach
+from gputop.advisor.session.history import mean, window_start
 from gputop.advisor.session.track import GpuTrack
 from gputop.advisor.throttle_reasons import ThrottleReasons, throttle_reasons
 from gputop.estimate.ranges import Estimate
@@ -73,7 +73,7 @@ class Slowdown(NamedTuple):
 
 def at_power_limit(track: GpuTrack) -> bool:
     """Return whether the GPU's last reading drew about as much power as its limit allows."""
-    return (track.last_reading.power_w or 0) >= AT_LIMIT_SHARE * (track.power_peak_w or inf)
+    return (track.last_reading.power_w or 0) >= AT_LIMIT_SHARE * (track.power_limit_w or inf)
 
 
 def speedup_at_clock(clock_ratio: float) -> Estimate:
@@ -111,7 +111,7 @@ def slowdown_advice(rule: str, slowdowns: Sequence[Slowdown], state: str, action
 def just_throttled(rule: str, observation: Observation, is_throttled: IsThrottled, cause: str) -> Advice | None:
     """Return a waiting remark if a GPU is throttled in its last reading, so that a check does not end too soon."""
     for track in observation.tracks:
-        if track.hardware.hindered_at_s < track.read_at_s or track.activity.state != "working":
+        if track.hardware.throttled_at_s < track.read_at_s or track.activity.state != "working":
             continue
         reading, unthrottled_mhz = track.last_reading, _unthrottled_clock(track, observation.ranks)
         clock_share = reading.sm_clock_mhz / unthrottled_mhz if reading.sm_clock_mhz and unthrottled_mhz else None
@@ -123,15 +123,15 @@ def just_throttled(rule: str, observation: Observation, is_throttled: IsThrottle
 
 def _find_slowdown(track: GpuTrack, ranks: Sequence[GpuTrack], is_throttled: IsThrottled) -> Slowdown | None:
     """Return a GPU's slowdown in the first of the `WINDOWS` that has enough throttled readings, or None."""
-    if track.hardware.hindered_at_s == -inf:  # it has never shown a sign of throttling
+    if track.hardware.throttled_at_s == -inf:  # it has never shown a sign of throttling
         return None
     times = track.history.times
     for window in WINDOWS:
-        first = reach(times, window.seconds, window.readings)
+        first = window_start(times, window.seconds, window.readings)
         reading_count, span_s = len(times) - first, times[-1] - times[first]
         if reading_count < window.readings or span_s < COVERED_SHARE * window.seconds:
             return None
-        if track.hardware.hindered_at_s < times[first]:
+        if track.hardware.throttled_at_s < times[first]:
             continue
         loaded, unthrottled_mhz = _readings_under_load(track, first), _unthrottled_clock(track, ranks)
         throttled_count = sum(
@@ -161,9 +161,9 @@ def _unthrottled_clock(track: GpuTrack, ranks: Sequence[GpuTrack]) -> float | No
 
     The rated clock comes last, because few GPUs hold it under load.
     """
-    if own_mhz := track.hardware.free_clock_mhz:
+    if own_mhz := track.hardware.unthrottled_clock_mhz:
         return own_mhz
-    if peers_mhz := [other.hardware.free_clock_mhz for other in ranks if other.hardware.free_clock_mhz]:
+    if peers_mhz := [other.hardware.unthrottled_clock_mhz for other in ranks if other.hardware.unthrottled_clock_mhz]:
         return median(peers_mhz)
     rated_mhz = (track.gpu.device.max_sm_clock_mhz, track.card.boost_mhz if track.card else None)
     return min(filter(None, rated_mhz), default=None)

@@ -54,9 +54,9 @@ class HardwareLog:
     def __init__(self) -> None:
         self.xids: deque[tuple[float, int | None]] = deque(maxlen=XIDS_KEPT)  # the time and the code of each
         self.first_ecc_uncorrected: int | None = None
-        self.free_clock_mhz: float | None = None  # under load, while nothing but the default power limit held it
+        self.unthrottled_clock_mhz: float | None = None  # under load, while nothing but the default power limit held it
         self.limit_lowered = False
-        self.hindered_at_s = -inf  # when heat, a power brake, a lowered limit or a stuck clock last slowed it
+        self.throttled_at_s = -inf  # when heat, a power brake, a lowered limit or a stuck clock last slowed it
         self.link: Link | None = None  # the last that held under load
         self.best_link: Link | None = None
         self.most_nvlinks = 0
@@ -72,15 +72,15 @@ class HardwareLog:
             self._add_health(time_s, health)
         is_throttled = self.limit_lowered or self._shows_throttling(reading)
         if is_throttled:
-            self.hindered_at_s = time_s
+            self.throttled_at_s = time_s
         if working_pct is None or working_pct < LOADED_PCT:
             if time_s - self._loaded_at_s > LINK_SLEEPS_S:
                 self._loaded_link = None
             return
         self._loaded_at_s = time_s
         if reading.sm_clock_mhz and not is_throttled:
-            free_mhz = self.free_clock_mhz or reading.sm_clock_mhz
-            self.free_clock_mhz = free_mhz + CLOCK_SMOOTHING * (reading.sm_clock_mhz - free_mhz)
+            free_mhz = self.unthrottled_clock_mhz or reading.sm_clock_mhz
+            self.unthrottled_clock_mhz = free_mhz + CLOCK_SMOOTHING * (reading.sm_clock_mhz - free_mhz)
         if health.pcie_gen and health.pcie_width:
             self._add_link(time_s, health.pcie_gen, health.pcie_width)
 
@@ -91,9 +91,12 @@ class HardwareLog:
                 return True
         elif reading.throttle_mask & FAULT_SLOWDOWN:
             return True
-        if not (reading.sm_clock_mhz and self.free_clock_mhz):
+        if not (reading.sm_clock_mhz and self.unthrottled_clock_mhz):
             return False
-        return reading.sm_clock_mhz <= STUCK_CLOCK_SHARE * self.free_clock_mhz and (reading.util_pct or 0) >= FULL_PCT
+        return (
+            reading.sm_clock_mhz <= STUCK_CLOCK_SHARE * self.unthrottled_clock_mhz
+            and (reading.util_pct or 0) >= FULL_PCT
+        )
 
     def _add_link(self, time_s: float, gen: int, width: int) -> None:
         """Record the PCIe link seen under load. It becomes `link` once it has held for long enough."""

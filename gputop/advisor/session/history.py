@@ -74,7 +74,7 @@ class Mean:
         return (self.total - earlier.total) / (self.count - earlier.count) if self.count > earlier.count else None
 
 
-def reach(times: Sequence[float], seconds: float, readings: int) -> int:
+def window_start(times: Sequence[float], seconds: float, readings: int) -> int:
     """Return the index at which the latest window of at least that many seconds and readings begins, or else 0."""
     if not times:
         return 0

@@ -52,7 +52,7 @@ def all_marks(session: Session) -> list[Mark]:
     return sorted(timeline, key=lambda mark: mark.time_s)
 
 
-def joined(timeline: Iterable[Mark]) -> list[Mark]:
+def merge_marks(timeline: Iterable[Mark]) -> list[Mark]:
     """Merge the marks that one rule gave to several GPUs at one moment, as happens when a log lists no jobs."""
     merged: dict[Mark, Mark] = {}
     for mark in timeline:

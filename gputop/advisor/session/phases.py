@@ -15,7 +15,7 @@ from statistics import median
 from typing import Literal, NamedTuple, get_args
 
 from gputop.advisor.session.activity import IDLE_PCT, Activity
-from gputop.advisor.session.history import TIME_SLACK_S, History, reach
+from gputop.advisor.session.history import TIME_SLACK_S, History, window_start
 
 PhaseName = Literal["idle", "warming", "steady", "periodic", "drifting", "erratic", "stalled", "unknown"]
 _NAMES: tuple[PhaseName, ...] = get_args(PhaseName)
@@ -108,7 +108,7 @@ def detect_phase(
     history: History, activity: Activity, since_s: float, power_limit_w: float | None, is_young: bool
 ) -> Phase:
     """Return the GPU's phase, from its readings since `since_s`. An unstable load that `is_young` is warming up."""
-    first = max(bisect_left(history.times, since_s), reach(history.times, *WINDOWS[0]))
+    first = max(bisect_left(history.times, since_s), window_start(history.times, *WINDOWS[0]))
     load = _load_from(history, first, power_limit_w)
     if len(load.pct) < RECENT.readings or load.times[-1] - load.times[0] < RECENT.seconds / 2:
         return Phase("unknown")
@@ -126,7 +126,7 @@ def detect_phase(
 
 def _stopped_phase(load: _Load, activity: Activity) -> Phase | None:
     """Return the idle or the stalled phase if the last few seconds show one."""
-    first_recent = reach(load.times, *RECENT)
+    first_recent = window_start(load.times, *RECENT)
     if max(load.pct[first_recent:]) <= IDLE_PCT and not _is_within_usual_gap(load.pct):
         return Phase("idle")
     if activity.waiting_share(load.times[first_recent], len(load.times) - first_recent) >= STALLED_SHARE:
@@ -137,7 +137,7 @@ def _stopped_phase(load: _Load, activity: Activity) -> Phase | None:
 def _longest_stable_phase(history: History, load: _Load, starts: Sequence[int]) -> Phase | None:
     """Return the phase of the longest window in which the load keeps its level. `starts` has each window's index."""
     running_sums = [0.0, *accumulate(load.pct)]
-    recent_readings = len(load.pct) - reach(load.times, *RECENT)
+    recent_readings = len(load.pct) - window_start(load.times, *RECENT)
     for start in starts:
         window_pct, start_s = load.pct[start:], load.times[start]
         if not (_thirds_agree(window_pct) and _ends_are_typical(running_sums[start:], recent_readings)):
@@ -173,7 +173,7 @@ def _window_starts(times: Sequence[float]) -> list[int]:
     shortest = WINDOWS[-1]
     if times[-1] - times[0] < shortest.seconds - TIME_SLACK_S or len(times) < shortest.readings:
         return []
-    return list(dict.fromkeys(reach(times, *window) for window in WINDOWS))
+    return list(dict.fromkeys(window_start(times, *window) for window in WINDOWS))
 
 
 def _load_from(history: History, first: int, limit_w: float | None) -> _Load:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
-from gputop.advisor.session.steps import Step, pace_of, step_between
+from gputop.advisor.session.steps import Step, step_between, timing_of
 from gputop.samples import ProbeCounts
 
 MOST_REPORTS = 512  # when they are used up, every other one goes
@@ -89,7 +89,7 @@ class StepHistory:
         """Drop the reports of the processes that the session no longer remembers."""
         self._reports = {key: reports for key, reports in self._reports.items() if _session_has_probe(session, *key)}
 
-    def strides(self, job: Job) -> Iterator[StepTotals]:
+    def step_totals(self, job: Job) -> Iterator[StepTotals]:
         """Yield the steps that the job's first rank took between each two of its kept reports, oldest first."""
         reports = self._reports.get((job.id, job.steps.facts.pid)) if job.steps else None
         for (from_s, before), (until_s, after) in pairwise(reports.kept if reports else ()):
@@ -110,7 +110,7 @@ def all_ranks_factor(job: Job, unit: str) -> float:
     if not job.steps or unit == "steps":
         return 1
     ranks = job.steps.overall()
-    all_timing, first_timing = pace_of(ranks), pace_of(ranks[:1])
+    all_timing, first_timing = timing_of(ranks), timing_of(ranks[:1])
     if not (all_timing and first_timing):
         return 1
     all_per_s, first_per_s = all_timing.per_s(unit), first_timing.per_s(unit)

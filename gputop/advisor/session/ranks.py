@@ -33,7 +33,7 @@ def waiting_ceiling_w(track: GpuTrack, ranks: Sequence[GpuTrack]) -> float:
         for other in ranks
         if other is not track and _is_resting(other)
     ]
-    ceiling_w, limit_w = OVER_RESTING_POWER * min(resting_powers_w, default=0), track.power_peak_w
+    ceiling_w, limit_w = OVER_RESTING_POWER * min(resting_powers_w, default=0), track.power_limit_w
     if not limit_w:
         return ceiling_w
     return min(max(ceiling_w, MIN_SHARE_OF_LIMIT * limit_w), MAX_SHARE_OF_LIMIT * limit_w)

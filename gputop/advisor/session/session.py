@@ -13,7 +13,7 @@ from gputop.advisor.session.job import Job
 from gputop.advisor.session.observations import observe
 from gputop.advisor.session.phases import PhaseName
 from gputop.advisor.session.ranks import waiting_ceiling_w
-from gputop.advisor.session.skim import GLANCE, Skim, gap_for
+from gputop.advisor.session.skim import CHECK_EVERY_SAMPLES, Skim, gap_for
 from gputop.advisor.session.state import EVENTS_KEPT, HostState
 from gputop.advisor.session.track import GpuTrack
 from gputop.catalog import Catalog, Price
@@ -24,7 +24,7 @@ from gputop.units import count
 ADVISE_EVERY_S = 5
 EARLY_S, ADVISE_EARLY_EVERY_S = 30, 2  # the rules run more often at first, because the user is waiting
 JITTER_S = 0.25  # a sample that comes this much before the rules are due still runs them
-AT_EASE_DELAY_S = 10  # while nothing happens, a recorder updates jobs and runs the rules this much later
+IDLE_DELAY_S = 10  # while nothing happens, a recorder updates jobs and runs the rules this much later
 BYSTANDER_S = 60  # a job that has not used the GPU for this long, beside one that has, does not share its figures
 UPDATE_JOBS_EVERY_S = 2.5  # even if nothing changed: a job's timers must advance
 ENDED_JOBS_KEPT = 200
@@ -49,7 +49,7 @@ class Session(HostState):
         self.findings = Findings()
         self.observations: list[Observation] = []  # of the GPUs in use, at the last run of the rules
         self.skim: Skim | None = None
-        self.at_ease = False  # set by a recorder while nothing happens
+        self.is_idle = False  # set by a recorder while nothing happens
         self._last_process_lists: object = None
         self._jobs_updated_s = 0.0
         self._advice_due_s = 0.0
@@ -240,13 +240,15 @@ class Session(HostState):
     @property
     def _delay_s(self) -> float:
         """How much later than usual the routine work is done."""
-        return AT_EASE_DELAY_S if self.at_ease else 0
+        return IDLE_DELAY_S if self.is_idle else 0
 
     def _should_run_rules(self) -> bool:
         """Return whether a routine run of the rules is due: by the clock or, while skimming, by the skim's choice."""
         if self.skim is None:
             return self.time_s >= self._advice_due_s + self._delay_s
-        return self.samples % GLANCE == 0 and self.skim.should_run(self.samples, self.tracks, self.findings.undecided)
+        return self.samples % CHECK_EVERY_SAMPLES == 0 and self.skim.should_run(
+            self.samples, self.tracks, self.findings.undecided
+        )
 
     def _next_advice_s(self) -> float:
         """Return when the rules are next due: at the next multiple of their interval since the session began."""

@@ -14,7 +14,7 @@ from gputop.advisor.session.track import GpuTrack
 
 GAPS = (30, 60, 120, 240, 480)  # in samples. The longest is within the ten minutes that phases look back
 LOOKS = 4000  # runs of the rules on one GPU that fit in about six seconds. Half of them are routine
-GLANCE = 30  # samples between quick checks: about what a log needs for a new phase to count
+CHECK_EVERY_SAMPLES = 30  # samples between quick checks: about what a log needs for a new phase to count
 EXTRA_RUNS_EARNED = 0.5  # for each routine run
 MAX_EXTRA_RUNS, RUNS_RESERVED_FOR_TROUBLE = 120, 60
 LEVEL_CHANGE_PCT = 15
@@ -54,7 +54,7 @@ class Skim:
 
         `undecided` says that a finding is about to begin or end.
         """
-        self._extra_runs = min(self._extra_runs + EXTRA_RUNS_EARNED * GLANCE / self.gap, MAX_EXTRA_RUNS)
+        self._extra_runs = min(self._extra_runs + EXTRA_RUNS_EARNED * CHECK_EVERY_SAMPLES / self.gap, MAX_EXTRA_RUNS)
         has_changed = any(map(self._has_changed, tracks))
         for track in tracks:
             self._util_at_last_check[track.index] = Mean(track.util_pct.total, track.util_pct.count)
@@ -81,7 +81,7 @@ class Skim:
             last is None
             or track.growth is not None
             or (track.memory_peak_bytes or 0) >= last.memory_peak_bytes + MIN_GROWTH_BYTES
-            or track.hardware.hindered_at_s > last.time_s
+            or track.hardware.throttled_at_s > last.time_s
             or track.activity.state == "waiting"
         )
 

@@ -90,7 +90,7 @@ class StepTiming(NamedTuple):
         return sum(count / step_s for count, step_s in counts) if all(count for count, _ in counts) else None
 
 
-def pace_of(ranks: Sequence[Rank]) -> StepTiming | None:
+def timing_of(ranks: Sequence[Rank]) -> StepTiming | None:
     """Return the timing of those ranks that have timed a step, or None if none has."""
     steps = [rank.step for rank in ranks if rank.step]
     return StepTiming(steps) if steps else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
-from gputop.advisor.session.steps import Rank, Step, pace_of
+from gputop.advisor.session.steps import Rank, Step, timing_of
 from gputop.advisor.session.track import GpuTrack
 from gputop.catalog import Price
 
@@ -25,7 +25,7 @@ class Throughput(NamedTuple):
 
 def throughput(session: Session, job: Job, ranks: Sequence[Rank]) -> Throughput:
     """Return the job's throughput over the steps in `ranks`."""
-    timing = pace_of(ranks)
+    timing = timing_of(ranks)
     if timing is None:
         return Throughput()
     facts, step = ranks[0].facts, timing.step

@@ -45,7 +45,7 @@ class GpuTrack:
         self.host, self.gpu, self.is_timed = host, gpu, is_timed
         self.card: Card | None = None
         self.price: Price | None = None
-        self.power_peak_w: float | None = None  # the driver's power limit, or else the catalog's
+        self.power_limit_w: float | None = None  # the driver's power limit, or else the catalog's
         self.default_limit_w: float | None = None
         self.history, self.activity, self.hardware = History(), Activity(), HardwareLog()
         self.last_reading, self.read_at_s = Reading(), time_s
@@ -116,7 +116,7 @@ class GpuTrack:
     def _update_power_limits(self) -> None:
         """Take the present and the default power limit from the driver, or else from the catalog."""
         tdp_w = self.card.tdp_w if self.card else None
-        self.power_peak_w = self.gpu.health.power_limit_w or tdp_w
+        self.power_limit_w = self.gpu.health.power_limit_w or tdp_w
         self.default_limit_w = self.gpu.device.default_power_limit_w or tdp_w
         self.hardware.limit_lowered = is_limit_lowered(self.gpu.health, self.default_limit_w)
 
@@ -144,7 +144,7 @@ class GpuTrack:
         self.power_w.add(reading.power_w)
         if util_pct is not None:
             self.util_pct.add(util_pct)
-            activity.add(time_s, interval_s, util_pct, reading, self.power_peak_w)
+            activity.add(time_s, interval_s, util_pct, reading, self.power_limit_w)
         self.hardware.add(time_s, gpu.health, reading, util_pct if activity.state == "working" else None)
 
     def _add_time_and_energy(self, interval_s: float, reading: Reading, was_watched: bool) -> None:
@@ -222,7 +222,7 @@ class GpuTrack:
         self.watched_s += times[-1] - self.read_at_s
         self.seconds_in[self.phase.name] += times[-1] - self.read_at_s
         self.last_reading, self.read_at_s = readings[-1], times[-1]
-        activity, health, limit_w = self.activity, self.gpu.health, self.power_peak_w
+        activity, health, limit_w = self.activity, self.gpu.health, self.power_limit_w
         has_clocks = any(columns["sm_clock_mhz"]) or any(columns["throttle_mask"])
         for time_s, interval_s, util_pct, reading in zip(times, intervals_s, utils_pct, readings):
             activity.add(time_s, interval_s, util_pct, reading, limit_w)
@@ -316,7 +316,7 @@ class GpuTrack:
     def _detect_phase(self, time_s: float) -> Phase:
         """Return the phase that the load shows, corrected for a mere desktop and for memory that still grows."""
         is_young = self._load_began_s is not None and time_s - self._load_began_s < WARM_UP_S
-        phase = detect_phase(self.history, self.activity, self.since_s, self.power_peak_w, is_young)
+        phase = detect_phase(self.history, self.activity, self.since_s, self.power_limit_w, is_young)
         if self.only_graphics and phase.name != "unknown":
             util_pct = mean(self.history.since("util_pct", time_s - RECENT_S))
             if util_pct is not None and util_pct < DESKTOP_IDLE_PCT:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gputop.cli.values import listed, number
+from gputop.cli.flag_values import list_options, number
 from gputop.estimate.memory.recipe import ATTENTIONS, OPTIMIZERS
 from gputop.estimate.memory.states import LORA_TARGETS
 
@@ -88,7 +88,7 @@ def add_training_arguments(add: AddArgument) -> None:
     add("--optimizer", metavar="NAME", help="%(choices)s (default: adamw)", **choice_options(OPTIMIZERS))
     add("--lora-rank", help="rank of the LoRA adapters (default: 8)", **count_options())
     targets_help = f"matrices that get LoRA adapters: {', '.join(LORA_TARGETS)} or all (default: q,v)"
-    add("--lora-targets", metavar="NAME,...", help=targets_help, **listed(str))
+    add("--lora-targets", metavar="NAME,...", help=targets_help, **list_options(str))
     add("--chunked-loss", action="store_true", help="compute the loss a few tokens at a time, as in Liger or torchtune")
     add("--fused-optimizer", action="store_true", help="use Adam with fused=True, which makes no temporary copy")
     add("--optimizer-in-backward", action="store_true", help="apply and drop each gradient as it arrives")

@@ -5,7 +5,7 @@ import contextlib
 
 from gputop.estimate.models.model import Model, as_classifier, open_model, recounted_as_built, recounted_from_headers
 from gputop.pytorch.trace.client import Tracer
-from gputop.pytorch.trace.traced import Source, TorchMissingError, UntraceableError
+from gputop.pytorch.trace.traced import ModelSource, TorchMissingError, UntraceableError
 
 
 def model_of(args: argparse.Namespace, tracer: Tracer) -> Model:
@@ -20,7 +20,7 @@ def model_of(args: argparse.Namespace, tracer: Tracer) -> Model:
     if not (model.unknown and model.config):
         return model
     if not args.formula:
-        tracer.source = Source(model.config)
+        tracer.source = ModelSource(model.config)
         with contextlib.suppress(TorchMissingError, UntraceableError):  # a later trace reports the same error
             return recounted_as_built(model, *tracer.build())
     return recounted_from_headers(model)

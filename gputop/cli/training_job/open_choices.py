@@ -5,7 +5,7 @@ import argparse
 from gputop.cli.training_job.recipe import recipe_of
 from gputop.estimate.memory.job import TrainingJob
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.memory.states import quantization
+from gputop.estimate.memory.states import weight_quantization
 from gputop.estimate.models.config import has_tower, text_part
 from gputop.estimate.models.model import Model
 from gputop.estimate.models.quantization import large_unquantized_module, unknown_method_reason
@@ -33,7 +33,7 @@ def _heaviest_recipe(args: argparse.Namespace, model: Model, recipe: Recipe) -> 
 
 def _with_fp32_weights_if_likely(model: Model, recipe: Recipe) -> Recipe:
     """Return the recipe with fp32 weights, if common code would hold this job's weights in fp32."""
-    loads_in_fp32 = _is_stored_in_fp32(model) and not quantization(model.shape, recipe)  # as transformers does
+    loads_in_fp32 = _is_stored_in_fp32(model) and not weight_quantization(model.shape, recipe)  # as transformers does
     if recipe.mode == "infer":
         return recipe._replace(precision="fp32") if loads_in_fp32 else recipe
     if recipe.mode == "train" or loads_in_fp32:  # most trainers keep the trained weights in fp32
@@ -47,7 +47,7 @@ def _uncounted_memory(args: argparse.Namespace, model: Model, recipe: Recipe) ->
     has_unknown_tower = has_tower(config) and not (shape and shape.tower)
     if has_unknown_tower and args.images != 0:
         return "The model also takes images or sound, and the memory for those is unknown. For text, give --images 0."
-    stays_quantized = shape and shape.quantized and quantization(shape, recipe) == shape.quantized
+    stays_quantized = shape and shape.quantized and weight_quantization(shape, recipe) == shape.quantized
     if stays_quantized and (module := large_unquantized_module(config)):
         return f"The checkpoint leaves modules such as {module:.60} unquantized, and they are counted as quantized."
     return _uncounted_adapter_memory(model, recipe) if recipe.mode in ("lora", "qlora") else None

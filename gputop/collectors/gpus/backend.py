@@ -52,7 +52,7 @@ class GpuReader(ABC):
         return -math.inf
 
     @property
-    def hears_xids(self) -> bool:
+    def reports_xids(self) -> bool:
         """Whether the driver reports Xid errors to this reader, so that no event means no error."""
         return False
 

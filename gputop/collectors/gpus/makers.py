@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gputop.collectors.gpus.backend import Backend
 from gputop.collectors.gpus.nvidia.backend import NvidiaBackend
-from gputop.collectors.poller_thread import aside, wait
+from gputop.collectors.poller_thread import run_in_thread, wait
 from gputop.errors import SourceError
 
 # On a host with GPUs of several makers, they are numbered in this order.
@@ -25,7 +25,7 @@ class Drivers(NamedTuple):
 
 async def start_drivers() -> Drivers:
     """Start every maker's driver at once. If none starts, raise the SourceError that best explains why."""
-    starts = [aside("driver", backend_class) for backend_class in BACKENDS]
+    starts = [run_in_thread("driver", backend_class) for backend_class in BACKENDS]
     await wait(starts, START_TIMEOUT_S)
     backends: list[Backend] = []
     errors: list[SourceError] = []

@@ -21,7 +21,7 @@ RUN_PREFIX = "gputop-run-"  # starts the name of the subfolder of a `gputop run`
 RUN_FILE = "command"  # in that subfolder
 
 
-class RunFolder(NamedTuple):
+class RunCommand(NamedTuple):
     """The command that a `gputop run` started, as it is saved in that run's subfolder."""
 
     pid: int
@@ -92,18 +92,18 @@ def _make_folder(folder: Path, exist_ok: bool) -> None:
         raise GputopError("no-feed", f"Cannot make {folder}: {error.strerror}. GPUTOP_FEED names another.") from None
 
 
-def write_run(folder: Path, run: RunFolder) -> None:
+def write_run(folder: Path, run: RunCommand) -> None:
     """Save the description of a run's command in its subfolder. A failure to write is ignored."""
     with contextlib.suppress(OSError):
         (folder / RUN_FILE).write_text(json.dumps(run._asdict()))
 
 
-def read_run(folder: Path) -> RunFolder | None:
+def read_run(folder: Path) -> RunCommand | None:
     """Return the command that is described in a run's subfolder, or None if the file is missing or damaged."""
     from gputop.recording.snapshot.decoder import parse, record_of  # late, as most machines have no feed
 
     try:
-        run: RunFolder = record_of(RunFolder, parse((folder / RUN_FILE).read_bytes()))
+        run: RunCommand = record_of(RunCommand, parse((folder / RUN_FILE).read_bytes()))
     except (OSError, ValueError):
         return None
     return run

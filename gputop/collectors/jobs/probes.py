@@ -11,7 +11,7 @@ from typing import NamedTuple
 from gputop.collectors.host.procfs import clock_step_s, own_user
 from gputop.collectors.jobs.feed import (
     RUN_PREFIX,
-    RunFolder,
+    RunCommand,
     default_feed_folder,
     feed_folder,
     is_private,
@@ -69,7 +69,7 @@ class _Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.modified_s = 0.0
-        self.run: RunFolder | None = None  # the top folder has none
+        self.run: RunCommand | None = None  # the top folder has none
         self.files: dict[str, _ReportFile] = {}  # by name
 
     def read_files(self, entries: list[os.DirEntry[str]]) -> None:
@@ -91,7 +91,7 @@ class ProbeReader:
         self._run_folders: dict[str, _Folder] = {}  # by name
         self._cleaned_up_s = 0.0
         # `match_reports` fills these three.
-        self._run_by_pid: dict[int, RunFolder] = {}
+        self._run_by_pid: dict[int, RunCommand] = {}
         self.command_pids: set[int] = set()  # of the running commands that a `gputop run` started
         self.gpu_uuids: dict[int, str | None] = {}  # by pid, the GPU that each running probe names; None for the CPU
 
@@ -191,7 +191,7 @@ class ProbeReader:
         fallback = _fallback_process(pid, file.written_s, folder.run)._replace(rank=facts.rank)
         return ProbeReport(probe, is_alive, fallback, file.written_s)
 
-    def _note_running_probe(self, pid: int, probe: Probe, run: RunFolder | None) -> None:
+    def _note_running_probe(self, pid: int, probe: Probe, run: RunCommand | None) -> None:
         """Record which GPU a running process says that it uses, and which `gputop run` it belongs to."""
         if probe.facts.gpu_uuid or probe.facts.device == "cpu":
             self.gpu_uuids[pid] = probe.facts.gpu_uuid
@@ -290,7 +290,7 @@ def _read_if_changed(path: Path, previous: _ReportFile | None) -> _ReportFile:
     return _ReportFile(written_s, read_report(path) or previous.probe, writer)
 
 
-def _fallback_process(pid: int, written_s: float, run: RunFolder | None) -> Process:
+def _fallback_process(pid: int, written_s: float, run: RunCommand | None) -> Process:
     """Describe a probe's process from the feed alone. Its start is unknown, unless it is the run's command itself."""
     process = Process(pid, f"{pid}@{written_s:.0f}", user=own_user())
     if run is None:

@@ -95,7 +95,7 @@ class Column:
 
     field: str
     units: Mapping[str, float] | None = None
-    whole: bool = False  # whether to round to an integer
+    is_integer: bool = False  # whether to round to an integer
     convert: Callable[[str], Any] = printable
 
     def with_default_unit(self, unit: str) -> "Column":
@@ -126,20 +126,20 @@ class Column:
         is_dcgm_blank = _DCGM_BLANK <= number < 2**31 or number >= 2**62
         if is_dcgm_blank or not plausible(self.field, value):
             return None
-        return round(value) if self.whole else round(value, 2)
+        return round(value) if self.is_integer else round(value, 2)
 
 
-def word(field: str, convert: Callable[[str], Any] = printable) -> Column:
+def text_column(field: str, convert: Callable[[str], Any] = printable) -> Column:
     """Return a column of text, which `convert` turns into the field's value."""
     return Column(field, convert=convert)
 
 
-def whole(field: str, units: Mapping[str, float] = COUNT) -> Column:
+def integer_column(field: str, units: Mapping[str, float] = COUNT) -> Column:
     """Return a column of numbers that are rounded to integers."""
-    return Column(field, units, whole=True)
+    return Column(field, units, is_integer=True)
 
 
-RECOVERY_ACTION = word("recovery_action", action_of_text)
+RECOVERY_ACTION = text_column("recovery_action", action_of_text)
 
 
 def row_of(cells: Iterable[tuple[Column, object]]) -> Row:

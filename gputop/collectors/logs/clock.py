@@ -7,7 +7,7 @@ from functools import partial
 from itertools import pairwise
 
 from gputop.collectors.logs.lines import Diagnostics
-from gputop.collectors.logs.sweeps import LogFormat, RawSample
+from gputop.collectors.logs.records import LogFormat, RawSample
 from gputop.errors import GputopError
 from gputop.samples import Gpu, HostLoad, Sample
 from gputop.units import count

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gputop.collectors.logs.cells import CELSIUS, FRACTION, MEMORY, RECOVERY_ACTION, Column, whole
+from gputop.collectors.logs.cells import CELSIUS, FRACTION, MEMORY, RECOVERY_ACTION, Column, integer_column
 from gputop.collectors.logs.columns import column_of
 
 # Where a log has several for one field, the first here wins.
@@ -18,7 +18,7 @@ _FIELDS = (
     ("DEV_FB_USED", "FBUSD", "memory.used"),
     ("DEV_FB_FREE", "FBFRE", "memory.free"),
     ("DEV_FB_TOTAL", "FBTTL", "memory.total"),
-    ("DEV_FB_RESERVED", "FBRSV", whole("memory_reserved_bytes", MEMORY)),
+    ("DEV_FB_RESERVED", "FBRSV", integer_column("memory_reserved_bytes", MEMORY)),
     ("DEV_POWER_USAGE", "POWER", "power.draw"),
     ("DEV_POWER_USAGE_INSTANT", "POWINST", "power.draw"),
     ("DEV_ENFORCED_POWER_LIMIT", "EPLMT", "power.limit"),
@@ -27,7 +27,7 @@ _FIELDS = (
     ("DEV_TOTAL_ENERGY_CONSUMPTION", "TOTEC", Column("energy_total_j", {"mj": 0.001})),
     ("DEV_GPU_TEMP", "TMPTR", "temperature.gpu"),
     ("DEV_MEMORY_TEMP", "MMTMP", "temperature.memory"),
-    ("DEV_SLOWDOWN_TEMP", "SDTMP", whole("slowdown_temperature_c", CELSIUS)),
+    ("DEV_SLOWDOWN_TEMP", "SDTMP", integer_column("slowdown_temperature_c", CELSIUS)),
     ("DEV_FAN_SPEED", "FANSP", "fan.speed"),
     ("DEV_PSTATE", "PSTAT", "pstate"),
     ("DEV_SM_CLOCK", "SMCLK", "clocks.sm"),
@@ -46,7 +46,7 @@ _FIELDS = (
     ("DEV_PCIE_MAX_LINK_GEN", None, "pcie.link.gen.max"),
     ("DEV_PCIE_MAX_LINK_WIDTH", None, "pcie.link.width.max"),
     ("DEV_MIG_MODE", None, "mig.mode.current"),
-    ("DEV_XID_ERRORS", None, whole("last_xid")),
+    ("DEV_XID_ERRORS", None, integer_column("last_xid")),
     ("DEV_GET_GPU_RECOVERY_ACTION", "GPURECOV", RECOVERY_ACTION),
     ("PROF_SM_ACTIVE", "SMACT", "sm_active"),
     ("PROF_SM_OCCUPANCY", "SMOCC", "sm_occupancy"),

@@ -8,7 +8,7 @@ from gputop.collectors.logs.cells import BoundedCache, Row, looks_cut
 from gputop.collectors.logs.dcgm import BY_METRIC
 from gputop.collectors.logs.dcgm_rows import facts_of, new_xids, rows_of
 from gputop.collectors.logs.lines import Batch, Diagnostics, is_blank
-from gputop.collectors.logs.sweeps import BuildersByHost, Census, LogFormat, RawSample, RecordBuilder
+from gputop.collectors.logs.records import BuildersByHost, LogFormat, ProcessRecords, RawSample, RecordBuilder
 
 MAX_LABELS_CHARS = 10_000
 MAX_SERIES = 50_000  # of one scrape: 56 MIG instances with 100 metrics have a tenth of it
@@ -101,7 +101,7 @@ class DcgmExporter(LogFormat):
             host_record = host.builder.host(driver=next(iter(rows.values())).get("driver"))
             timestamp_s, _, gpus, _ = host.builder.raw_sample(scrape.timestamp_s, host_record, rows)
             events = tuple(new_xids(rows, host.xids, diagnostics.note))
-            yield timestamp_s, host_record, gpus, Census(events=events)
+            yield timestamp_s, host_record, gpus, ProcessRecords(events=events)
 
     def _series_lines(
         self, batches: Iterable[Batch], diagnostics: Diagnostics

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from gputop.collectors.logs.cells import MAX_CELL_CHARS, Column, Row, row_of, value_or_none, whole, word
+from gputop.collectors.logs.cells import MAX_CELL_CHARS, Column, Row, integer_column, row_of, text_column, value_or_none
 from gputop.collectors.logs.columns import COLUMNS
-from gputop.collectors.logs.sweeps import GPU_INSTANCE
+from gputop.collectors.logs.records import GPU_INSTANCE
 from gputop.samples import Event
 
 Cell = tuple[str, Column, Row, str]  # a metric, its column, the facts in its labels, and its value
@@ -17,8 +17,8 @@ _LABELS = {
     "dcgm_fi_driver_version": COLUMNS["driver_version"],
     "dcgm_fi_system_driver_version": COLUMNS["driver_version"],
     "gpu_i_id": GPU_INSTANCE,
-    "gpu_i_profile": word("profile"),
-    "err_code": whole("last_xid"),
+    "gpu_i_profile": text_column("profile"),
+    "err_code": integer_column("last_xid"),
 }
 _INSTANCE_FIELDS = ("gpu_instance", "profile", "memory_used_bytes", "memory_total_bytes")
 _MEMORY_PARTS = ("memory_used_bytes", "memory_free_bytes", "memory_reserved_bytes")
@@ -78,7 +78,7 @@ def new_xids(rows: dict[int, Row], last_codes: dict[int, int], note: Callable[[s
             last_codes.setdefault(index, 0)
             continue
         if code and index not in last_codes:
-            note(f"GPU {index} had reported Xid {code} at some time before the log began.")
+            note(f"GPU {index} had reported Xid {code} at some time before these readings.")
         elif code and code != last_codes[index]:
             yield Event("xid", index, code)
         last_codes[index] = code

@@ -12,8 +12,8 @@ from gputop.collectors.logs.nvidia_smi_csv import NvidiaSmiCsv
 from gputop.collectors.logs.nvidia_smi_dmon import NvidiaSmiDmon
 from gputop.collectors.logs.nvidia_smi_table import NvidiaSmiTable
 from gputop.collectors.logs.nvidia_smi_xml import NvidiaSmiXml
+from gputop.collectors.logs.records import LogFormat
 from gputop.collectors.logs.several_hosts import FleetLog
-from gputop.collectors.logs.sweeps import LogFormat
 from gputop.errors import GputopError
 from gputop.recording.recording import LogHints, Recording
 from gputop.recording.source import HEAD_BYTES, Source

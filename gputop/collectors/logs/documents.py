@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gputop.collectors.logs.lines import MAX_DEPTH, MAX_PARTS, MAX_RECORD_CHARS, Batch, Diagnostics, is_blank, too_large
-from gputop.collectors.logs.sweeps import BuildersByHost, LogFormat, RawSample
+from gputop.collectors.logs.records import BuildersByHost, LogFormat, RawSample
 
 
 class Document(NamedTuple):

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gputop.collectors.logs.cells import MEMORY, Column, Row, row_of, whole, word
+from gputop.collectors.logs.cells import MEMORY, Column, Row, integer_column, row_of, text_column
 from gputop.collectors.logs.columns import COLUMNS
 from gputop.collectors.logs.documents import Document, DocumentCollector, DocumentFormat
 from gputop.collectors.logs.lines import MAX_DEPTH
-from gputop.collectors.logs.sweeps import MAX_GPUS, PID, PROCESS_MEMORY, BuildersByHost, RawSample
+from gputop.collectors.logs.records import MAX_GPUS, PID, PROCESS_MEMORY, BuildersByHost, RawSample
 
 _GPU = {
     **{name: COLUMNS[name] for name in ("index", "uuid", "name", "temperature.gpu", "fan.speed", "utilization.gpu")},
@@ -19,12 +19,12 @@ _GPU = {
 }
 _PROCESS = {
     "pid": PID,
-    "username": word("user", lambda name: None if name == "?" else COLUMNS["name"].convert(name)),
+    "username": text_column("user", lambda name: None if name == "?" else COLUMNS["name"].convert(name)),
     "gpu_memory_usage": PROCESS_MEMORY,
     "cpu_percent": Column("cpu", {"": 1}),
-    "cpu_memory_usage": whole("rss_bytes", MEMORY).with_default_unit("bytes"),
+    "cpu_memory_usage": integer_column("rss_bytes", MEMORY).with_default_unit("bytes"),
 }
-_HOST = {"hostname": word("name"), "driver_version": COLUMNS["driver_version"]}
+_HOST = {"hostname": text_column("name"), "driver_version": COLUMNS["driver_version"]}
 # Up to the next bracket that is not in a string.
 _TOKEN = re.compile(r'(?:[^"\[\]{}]+|"[^"\\]*(?:\\.[^"\\]*)*"?){0,100}([\[\]{}])?')
 _BRACKET = re.compile(r"[\[\]{}]")

@@ -15,8 +15,8 @@ from typing import NamedTuple
 from gputop.collectors.logs.cells import MEMORY, is_unknown, number_and_unit
 from gputop.collectors.logs.columns import COLUMNS, column_of, name_and_unit
 from gputop.collectors.logs.numbering import MAX_UNNAMED_GPUS
+from gputop.collectors.logs.records import MEASUREMENTS
 from gputop.collectors.logs.rows import MAX_ROW_CHARS, splitter
-from gputop.collectors.logs.sweeps import MEASUREMENTS
 from gputop.collectors.logs.times import TimeParser
 from gputop.errors import GputopError
 

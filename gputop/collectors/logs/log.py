@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from gputop.collectors.logs.clock import SampleClock
 from gputop.collectors.logs.lines import Batch, Diagnostics, batches
-from gputop.collectors.logs.sweeps import LogFormat, RawSample
+from gputop.collectors.logs.records import LogFormat, RawSample
 from gputop.errors import GputopError
 from gputop.recording.recording import no_such_host
 from gputop.recording.source import HEAD_BYTES

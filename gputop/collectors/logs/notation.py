@@ -18,7 +18,7 @@ from gputop.collectors.logs.cells import (
     number_and_unit,
 )
 from gputop.collectors.logs.lines import Diagnostics
-from gputop.collectors.logs.sweeps import MAX_GPUS
+from gputop.collectors.logs.records import MAX_GPUS
 from gputop.units import GIB
 
 BAD_CELL = object()  # stands for a cell that cannot belong in its column

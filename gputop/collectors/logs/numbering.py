@@ -6,7 +6,7 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
-from gputop.collectors.logs.sweeps import Block
+from gputop.collectors.logs.records import Block
 
 MAX_UNNAMED_GPUS = 16
 GAP_CONTRAST = 4  # the gap between two samples is at least this many times any gap between the rows of one

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
-from gputop.collectors.logs.cells import MEMORY, Column, Row, is_value, number_and_unit, word
+from gputop.collectors.logs.cells import MEMORY, Column, Row, is_value, number_and_unit, text_column
 from gputop.collectors.logs.columns import COLUMNS, column_of, name_and_unit
 from gputop.collectors.logs.guess import (
     DELIMITERS,
@@ -20,7 +20,7 @@ from gputop.collectors.logs.rows import Cells, Layout, Split, Table, layout_of, 
 from gputop.collectors.logs.tabular import TabularFormat
 from gputop.errors import GputopError
 from gputop.privacy.redact import printable
-from gputop.yamlfile import suggestion
+from gputop.yamlfile import did_you_mean
 
 _SPLITS = {delimiter: splitter(delimiter) for delimiter in DELIMITERS}
 _RANKS = {name: rank for rank, name in enumerate(COLUMNS)}
@@ -33,9 +33,9 @@ _EXPORTED = {
     "utilization.gpu.mean [%]": COLUMNS["utilization.gpu"],
     "elapsed [s]": COLUMNS["timestamp"],
     "energy [J]": Column("energy_j", {"j": 1}),
-    "status": word("status", lambda status: status if status in ("lost", "stale") else None),
-    "simulated": word("simulated"),
-    "clock_assumed": word("clock_assumed"),
+    "status": text_column("status", lambda status: status if status in ("lost", "stale") else None),
+    "simulated": text_column("simulated"),
+    "clock_assumed": text_column("clock_assumed"),
 }
 
 
@@ -185,7 +185,7 @@ def _require_known_column(heading: str) -> None:
     if name in COLUMNS:
         problem, hint = f"{name} in {unit!r}", ""
     else:
-        problem, hint = repr(name), suggestion(name, COLUMNS)
+        problem, hint = repr(name), did_you_mean(name, COLUMNS)
     raise GputopError("bad-columns", f"--columns: gputop does not read {problem}; _ skips a column.{hint}")
 
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from gputop.collectors.logs.cells import BoundedCache, Row, row_of, whole
+from gputop.collectors.logs.cells import BoundedCache, Row, integer_column, row_of
 from gputop.collectors.logs.columns import COLUMNS
 from gputop.collectors.logs.lines import HOST_LABEL, Batch, Diagnostics, is_blank, too_large
-from gputop.collectors.logs.sweeps import (
+from gputop.collectors.logs.records import (
     GPU_INSTANCE,
     MAX_GPUS,
     MAX_PROCESSES,
@@ -37,12 +37,12 @@ _LOAD_COLUMNS = [
 ]
 _IDENTITY_COLUMNS = [COLUMNS[name] for name in ("index", "name", "pci.bus_id", "ecc.errors.uncorrected.volatile.total")]
 _INSTANCE_COLUMNS = [
-    whole("gpu"),
+    integer_column("gpu"),
     GPU_INSTANCE,
-    whole("compute_instance"),
+    integer_column("compute_instance"),
     COLUMNS["memory.used"],
     COLUMNS["memory.total"],
-    whole("sms"),
+    integer_column("sms"),
 ]
 
 

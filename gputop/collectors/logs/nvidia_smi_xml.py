@@ -12,14 +12,14 @@ from gputop.collectors.logs.cells import (
     REQUIRES_RESET,
     Column,
     Row,
+    integer_column,
     row_of,
-    whole,
-    word,
+    text_column,
 )
 from gputop.collectors.logs.columns import COLUMNS, SLOWDOWN
 from gputop.collectors.logs.documents import Document, DocumentCollector, DocumentFormat
 from gputop.collectors.logs.lines import MAX_DEPTH, MAX_PARTS, too_large
-from gputop.collectors.logs.sweeps import GPU_INSTANCE, MAX_GPUS, PID, PROCESS_MEMORY, BuildersByHost, RawSample
+from gputop.collectors.logs.records import GPU_INSTANCE, MAX_GPUS, PID, PROCESS_MEMORY, BuildersByHost, RawSample
 from gputop.errors import GputopError
 
 _POWER = ("gpu_power_readings", "power_readings")  # since driver 535, and before
@@ -28,14 +28,16 @@ _LINK = "pci/pci_gpu_link_info"
 _GPU = {
     "product_name": COLUMNS["name"],
     "uuid": COLUMNS["uuid"],
-    "minor_number": whole("minor"),
+    "minor_number": integer_column("minor"),
     "pci/pci_bus_id": COLUMNS["pci.bus_id"],
     "pci/pci_device_id": COLUMNS["pci.device_id"],
-    "gpu_virtualization_mode/virtualization_mode": word("virtual", lambda mode: mode == "VGPU"),
-    "c2c_mode": word("c2c", lambda mode: mode == "Enabled"),
+    "gpu_virtualization_mode/virtualization_mode": text_column("virtual", lambda mode: mode == "VGPU"),
+    "c2c_mode": text_column("c2c", lambda mode: mode == "Enabled"),
     "gpu_recovery_action": RECOVERY_ACTION,
-    "gpu_reset_status/reset_required": word("recovery_action", {"Yes": recovery.RESET}.get),  # in older drivers
-    "gpu_reset_status/drain_and_reset_recommended": word("recovery_action", {"Yes": recovery.DRAIN_AND_RESET}.get),
+    "gpu_reset_status/reset_required": text_column("recovery_action", {"Yes": recovery.RESET}.get),  # in older drivers
+    "gpu_reset_status/drain_and_reset_recommended": text_column(
+        "recovery_action", {"Yes": recovery.DRAIN_AND_RESET}.get
+    ),
     "mig_mode/current_mig": COLUMNS["mig.mode.current"],
     "utilization/gpu_util": COLUMNS["utilization.gpu"],
     "utilization/memory_util": COLUMNS["utilization.memory"],
@@ -57,7 +59,7 @@ _GPU = {
     },
     "temperature/gpu_temp": COLUMNS["temperature.gpu"],
     "temperature/memory_temp": COLUMNS["temperature.memory"],
-    "temperature/gpu_temp_slow_threshold": whole("slowdown_temperature_c", CELSIUS),
+    "temperature/gpu_temp_slow_threshold": integer_column("slowdown_temperature_c", CELSIUS),
     "fan_speed": COLUMNS["fan.speed"],
     "performance_state": COLUMNS["pstate"],
     "clocks/sm_clock": COLUMNS["clocks.sm"],
@@ -86,16 +88,18 @@ _ECC = {  # the counts that add up to each, in new drivers and in old
         *("dram_uncorrectable", "double_bit/total"),
     ),
 }
-_ECC_COLUMNS = {field: {f"ecc_errors/volatile/{path}": whole(path) for path in paths} for field, paths in _ECC.items()}
+_ECC_COLUMNS = {
+    field: {f"ecc_errors/volatile/{path}": integer_column(path) for path in paths} for field, paths in _ECC.items()
+}
 _INSTANCE = {
     "gpu_instance_id": GPU_INSTANCE,
-    "compute_instance_id": whole("compute_instance"),
-    "device_attributes/shared/multiprocessor_count": whole("sms"),
+    "compute_instance_id": integer_column("compute_instance"),
+    "device_attributes/shared/multiprocessor_count": integer_column("sms"),
     "fb_memory_usage/used": COLUMNS["memory.used"],
     "fb_memory_usage/total": COLUMNS["memory.total"],
 }
-_PROCESS = {"pid": PID, "type": word("type"), "used_memory": PROCESS_MEMORY, "gpu_instance_id": GPU_INSTANCE}
-_HOST = {"driver_version": COLUMNS["driver_version"], "cuda_version": word("cuda")}
+_PROCESS = {"pid": PID, "type": text_column("type"), "used_memory": PROCESS_MEMORY, "gpu_instance_id": GPU_INSTANCE}
+_HOST = {"driver_version": COLUMNS["driver_version"], "cuda_version": text_column("cuda")}
 _ROOT = re.compile(r"(<nvidia_smi_log\b|</nvidia_smi_log>)")
 _BARE_AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x\w+);)")  # nvidia-smi does not escape a path
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 from gputop.collectors.logs.cells import CELLS_KEPT, BoundedCache, Column, is_value, looks_cut, value_or_none
 from gputop.collectors.logs.lines import Batch, Diagnostics, is_blank
-from gputop.collectors.logs.sweeps import MEASUREMENTS
+from gputop.collectors.logs.records import MEASUREMENTS
 from gputop.collectors.logs.times import TimeParser
 
 MAX_ROW_CHARS = 10_000  # a header of every field that nvidia-smi has takes 6,000

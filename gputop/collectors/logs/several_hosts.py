@@ -15,7 +15,7 @@ from operator import attrgetter
 from gputop.collectors.logs.clock import SampleClock
 from gputop.collectors.logs.lines import Diagnostics, batches
 from gputop.collectors.logs.log import SAMPLES_SURVEYED, origin_of, unnamed_gpu_notes
-from gputop.collectors.logs.sweeps import LogFormat, RawSample
+from gputop.collectors.logs.records import LogFormat, RawSample
 from gputop.errors import GputopError
 from gputop.recording.snapshot.fleet import MAX_GPUS_IN_ALL
 from gputop.samples import Sample

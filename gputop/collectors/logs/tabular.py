@@ -11,8 +11,8 @@ from gputop.collectors.logs.cells import LOST, PERCENT, REQUIRES_RESET, Column, 
 from gputop.collectors.logs.lines import Batch, Diagnostics, batches
 from gputop.collectors.logs.notation import BAD_CELL, CellReaders, NumberNotation
 from gputop.collectors.logs.numbering import IDENTITIES, MAX_UNNAMED_GPUS, GpuNumbering, GpuPattern, find_gpu_pattern
+from gputop.collectors.logs.records import NO_PROCESSES, Block, BuildersByHost, LogFormat, RawSample, RecordBuilder
 from gputop.collectors.logs.rows import MAX_ROW_CHARS, Cells, Layout, RowScanner, Table, by_host
-from gputop.collectors.logs.sweeps import NO_PROCESSES, Block, BuildersByHost, LogFormat, RawSample, RecordBuilder
 from gputop.collectors.logs.totals import TotalsDetector
 from gputop.errors import GputopError
 from gputop.recording.recording import LogHints

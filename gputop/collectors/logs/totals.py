@@ -3,7 +3,7 @@
 from collections import defaultdict
 from math import isclose
 
-from gputop.collectors.logs.sweeps import Block
+from gputop.collectors.logs.records import Block
 
 SUMMED = ("util_pct", "memory_used_bytes", "power_w")
 ROUNDING = 1e-4

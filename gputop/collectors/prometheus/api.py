@@ -53,7 +53,7 @@ def _decode_series(json_object: dict[str, Any]) -> Any:
     return Series(labels, [(round(float(time_s), 3), str(value)) for time_s, value in points])
 
 
-class Api:
+class PrometheusApi:
     """The query API of one Prometheus server. Its methods block, and raise a SourceError if a query fails."""
 
     def __init__(self, make_endpoint: Callable[[], Endpoint], notes: list[str]) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gputop.units import MIB
 
 
-class Figure(NamedTuple):
+class FieldGauge(NamedTuple):
     """A gauge that holds one numeric field of a sample's record."""
 
     metric: str
@@ -31,37 +31,37 @@ PLACEMENT_LABELS = {"kind": "kind", "attribution": "attribution", "gpu_instance"
 
 # The gauges for the fields of each record: Host, HostLoad, Device, Health, Process, Usage and Placement.
 OF_HOST = (
-    Figure("gputop_host_cpus", "cpus", "Logical cores of the host."),
-    Figure("gputop_host_memory_size_bytes", "memory_total_bytes", "Memory of the host."),
+    FieldGauge("gputop_host_cpus", "cpus", "Logical cores of the host."),
+    FieldGauge("gputop_host_memory_size_bytes", "memory_total_bytes", "Memory of the host."),
 )
 OF_LOAD = (
-    Figure("gputop_host_cpu_ratio", "cpu_pct", "Share of all cores in use.", 0.01),
-    Figure("gputop_host_iowait_ratio", "iowait_pct", "Share of all cores that wait for storage.", 0.01),
-    Figure("gputop_host_memory_used_bytes", "memory_used_bytes", "Host memory in use."),
-    Figure("gputop_host_disk_read_bytes_per_second", "disk_read_mibs", "Reads from local disks.", MIB),
-    Figure("gputop_host_disk_write_bytes_per_second", "disk_write_mibs", "Writes to local disks.", MIB),
-    Figure("gputop_host_network_receive_bytes_per_second", "net_rx_mibs", "Network traffic in.", MIB),
-    Figure("gputop_host_network_transmit_bytes_per_second", "net_tx_mibs", "Network traffic out.", MIB),
+    FieldGauge("gputop_host_cpu_ratio", "cpu_pct", "Share of all cores in use.", 0.01),
+    FieldGauge("gputop_host_iowait_ratio", "iowait_pct", "Share of all cores that wait for storage.", 0.01),
+    FieldGauge("gputop_host_memory_used_bytes", "memory_used_bytes", "Host memory in use."),
+    FieldGauge("gputop_host_disk_read_bytes_per_second", "disk_read_mibs", "Reads from local disks.", MIB),
+    FieldGauge("gputop_host_disk_write_bytes_per_second", "disk_write_mibs", "Writes to local disks.", MIB),
+    FieldGauge("gputop_host_network_receive_bytes_per_second", "net_rx_mibs", "Network traffic in.", MIB),
+    FieldGauge("gputop_host_network_transmit_bytes_per_second", "net_tx_mibs", "Network traffic out.", MIB),
 )
-OF_DEVICE = (Figure("gputop_gpu_memory_size_bytes", "memory_total_bytes", "Memory of the whole GPU, MIG or not."),)
-OF_HEALTH = (Figure("gputop_gpu_nvlinks", "nvlinks", "NVLinks that are up."),)
-OF_PROCESS = (Figure("gputop_process_start_time_seconds", "started_s", "When the process began, in Unix time."),)
+OF_DEVICE = (FieldGauge("gputop_gpu_memory_size_bytes", "memory_total_bytes", "Memory of the whole GPU, MIG or not."),)
+OF_HEALTH = (FieldGauge("gputop_gpu_nvlinks", "nvlinks", "NVLinks that are up."),)
+OF_PROCESS = (FieldGauge("gputop_process_start_time_seconds", "started_s", "When the process began, in Unix time."),)
 OF_USAGE = (
-    Figure("gputop_process_cpu_cores", "cpu_pct", "Cores that the process itself uses.", 0.01),
-    Figure("gputop_process_resident_bytes", "rss_bytes", "Host memory of the process and its workers."),
-    Figure("gputop_process_workers", "workers", "Its loader workers."),
-    Figure("gputop_process_workers_cpu_cores", "workers_cpu_pct", "Cores that its workers use.", 0.01),
-    Figure("gputop_process_workers_busy", "busy_workers", "Workers that take most of a core, or would."),
-    Figure("gputop_process_allowed_cores", "cores", "Cores that its affinity and CPU quota allow."),
-    Figure("gputop_process_quota_cores", "quota_cores", "Its CPU quota."),
-    Figure("gputop_process_throttled_ratio", "throttled_pct", "Share of the quota's periods that ran out.", 0.01),
-    Figure("gputop_process_blocked", "blocked", "Of it and its workers, those that wait for storage."),
-    Figure("gputop_process_write_bytes_per_second", "write_mibs", "What it writes.", MIB),
-    Figure("gputop_process_compiler_cpu_cores", "compiler_cpu_pct", "Cores that its compilers use.", 0.01),
+    FieldGauge("gputop_process_cpu_cores", "cpu_pct", "Cores that the process itself uses.", 0.01),
+    FieldGauge("gputop_process_resident_bytes", "rss_bytes", "Host memory of the process and its workers."),
+    FieldGauge("gputop_process_workers", "workers", "Its loader workers."),
+    FieldGauge("gputop_process_workers_cpu_cores", "workers_cpu_pct", "Cores that its workers use.", 0.01),
+    FieldGauge("gputop_process_workers_busy", "busy_workers", "Workers that take most of a core, or would."),
+    FieldGauge("gputop_process_allowed_cores", "cores", "Cores that its affinity and CPU quota allow."),
+    FieldGauge("gputop_process_quota_cores", "quota_cores", "Its CPU quota."),
+    FieldGauge("gputop_process_throttled_ratio", "throttled_pct", "Share of the quota's periods that ran out.", 0.01),
+    FieldGauge("gputop_process_blocked", "blocked", "Of it and its workers, those that wait for storage."),
+    FieldGauge("gputop_process_write_bytes_per_second", "write_mibs", "What it writes.", MIB),
+    FieldGauge("gputop_process_compiler_cpu_cores", "compiler_cpu_pct", "Cores that its compilers use.", 0.01),
 )
 OF_PLACEMENT = (
-    Figure("gputop_process_gpu_memory_bytes", "memory_bytes", "What the process holds on the GPU."),
-    Figure("gputop_process_gpu_util_ratio", "util_pct", "Its part in the GPU's utilization.", 0.01),
+    FieldGauge("gputop_process_gpu_memory_bytes", "memory_bytes", "What the process holds on the GPU."),
+    FieldGauge("gputop_process_gpu_util_ratio", "util_pct", "Its part in the GPU's utilization.", 0.01),
 )
 FIGURES = {
     figure.metric: figure

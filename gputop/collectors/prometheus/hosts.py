@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from gputop.collectors.fleet_source import TIME_STEP_S, time_after, unheard
+from gputop.collectors.fleet_source import TIME_STEP_S, silent_sample, time_after
 from gputop.collectors.logs.cells import Row, record
 from gputop.collectors.logs.dcgm_rows import new_xids, rows_of
 from gputop.collectors.prometheus.labels import Target, label_text
@@ -68,7 +68,7 @@ class HostStream:
     def mark_silent(self, time_s: float, status: HostStatus, reason: str, work_has_left: bool = False) -> Sample:
         """Return a sample which says that the host is stale or lost. A lost host's jobs are taken to have ended."""
         last = self.last._replace(processes=(), usage=(), placements=()) if status == "lost" else self.last
-        self.last = unheard(last, time_after(last, time_s), status, reason, work_has_left)
+        self.last = silent_sample(last, time_after(last, time_s), status, reason, work_has_left)
         return self.last
 
     def _follow_target(self, scrape: Scrape) -> bool:
@@ -127,12 +127,8 @@ class HostStream:
             listing.usage,
             listing.placements,
             load,
-            tuple(new_xids(rows, self._last_xids, self._note_earlier_xid)),
+            tuple(new_xids(rows, self._last_xids, lambda note: self._add_note(f"{self.name}: {note}"))),
         )
-
-    def _note_earlier_xid(self, note: str) -> None:
-        """Pass on a note about an Xid from before the data began, which is worded for a log file."""
-        self._add_note(f"{self.name}: {note.replace('log', 'period')}")
 
     def _gpu(self, row: Row, time_s: float, util_samples: tuple[int, ...]) -> Gpu:
         """Return the Gpu record for one row of a scrape."""

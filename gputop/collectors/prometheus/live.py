@@ -7,7 +7,7 @@ from functools import partial
 from statistics import median
 
 from gputop.collectors.poller_thread import PollerThreads, wait
-from gputop.collectors.prometheus.api import Api, fetch_in_chunks
+from gputop.collectors.prometheus.api import PrometheusApi, fetch_in_chunks
 from gputop.collectors.prometheus.hosts import LOST_AFTER_S, HostStream, HostStreams
 from gputop.collectors.prometheus.scrapes import Scrape, fetch_scrapes
 from gputop.collectors.prometheus.survey import Survey
@@ -23,10 +23,12 @@ MAX_POLL_INTERVAL_S = 15
 FAILURES_TOLERATED = 1  # in a row, before the hosts are shown as stale
 
 
-class Live:
+class PrometheusSource:
     """A live source of a fleet's samples, which polls Prometheus. Times are by the server's clock."""
 
-    def __init__(self, api: Api, survey: Survey, host: str | None, interval_s: float, notes: list[str]) -> None:
+    def __init__(
+        self, api: PrometheusApi, survey: Survey, host: str | None, interval_s: float, notes: list[str]
+    ) -> None:
         self.origin, self.notes = survey.origin, notes
         self._api, self._survey = api, survey
         self._min_poll_interval_s = interval_s

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 
-from gputop.collectors.prometheus.api import MAX_POINTS, Api, fetch_in_chunks
+from gputop.collectors.prometheus.api import MAX_POINTS, PrometheusApi, fetch_in_chunks
 from gputop.collectors.prometheus.hosts import HostStreams
 from gputop.collectors.prometheus.scrapes import UTIL_SAMPLES_PER_STEP, Scrape, fetch_scrapes, fetch_steps
 from gputop.collectors.prometheus.survey import Survey
@@ -27,10 +27,12 @@ def step_for(survey: Survey, wanted_s: float | None, may_skim: bool) -> float | 
     return math.ceil(wanted_s) if wanted_s >= MIN_SCRAPES_PER_STEP * survey.interval_s else None
 
 
-class Past:
+class PrometheusRecording:
     """A surveyed period as a Recording: every scrape, or one summary for each step of `step_s`."""
 
-    def __init__(self, api: Api, survey: Survey, host: str | None, step_s: float | None, notes: list[str]) -> None:
+    def __init__(
+        self, api: PrometheusApi, survey: Survey, host: str | None, step_s: float | None, notes: list[str]
+    ) -> None:
         self.origin, self.notes = survey.origin, notes
         self._api, self._survey, self._host, self._step_s = api, survey, host, step_s
         self._read_until_s = survey.spans[0].start_s

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hint
 from gputop.collectors.jobs.process_list import ProcessList
 from gputop.collectors.logs.cells import Row, record
 from gputop.collectors.logs.dcgm_rows import facts_of
-from gputop.collectors.logs.sweeps import MAX_GPUS
+from gputop.collectors.logs.records import MAX_GPUS
 from gputop.collectors.prometheus import exposition
 from gputop.collectors.prometheus.labels import Labels, label_text
 from gputop.collectors.prometheus.scrapes import GpuSlice, Scrape

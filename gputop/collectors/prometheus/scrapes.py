@@ -12,9 +12,9 @@ from typing import NamedTuple
 from gputop.collectors.logs.cells import Row, value_or_none
 from gputop.collectors.logs.dcgm import BY_METRIC, ENGINE_ACTIVE, metrics_of
 from gputop.collectors.logs.dcgm_rows import Cell, facts_of
-from gputop.collectors.logs.sweeps import MAX_GPUS
+from gputop.collectors.logs.records import MAX_GPUS
 from gputop.collectors.prometheus import exposition
-from gputop.collectors.prometheus.api import Api, Series, promql_range
+from gputop.collectors.prometheus.api import PrometheusApi, Series, promql_range
 from gputop.collectors.prometheus.labels import Labels, Target, Workload, target_of, workload_of
 from gputop.collectors.prometheus.selector import Matcher, promql_selector
 
@@ -66,13 +66,15 @@ class _ParsedSeries(NamedTuple):
     workload: Workload | None
 
 
-def fetch_scrapes(api: Api, matchers: Sequence[Matcher], after_s: float, until_s: float) -> list[Scrape]:
+def fetch_scrapes(api: PrometheusApi, matchers: Sequence[Matcher], after_s: float, until_s: float) -> list[Scrape]:
     """Return every scrape between two times, in order of time."""
     query = promql_selector(METRICS, matchers) + promql_range(until_s - after_s + EDGE_S)
     return _group_into_scrapes(api.query(query, until_s), {})
 
 
-def fetch_steps(api: Api, matchers: Sequence[Matcher], after_s: float, until_s: float, step_s: float) -> list[Scrape]:
+def fetch_steps(
+    api: PrometheusApi, matchers: Sequence[Matcher], after_s: float, until_s: float, step_s: float
+) -> list[Scrape]:
     """Return one Scrape for each target and step that has samples. It sums the step up, and is timed at its end."""
 
     def query_over_time(function: str, metrics: Iterable[str], window_s: float) -> list[Series]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gputop.collectors.logs.dcgm import metrics_of
 from gputop.collectors.prometheus import exposition
-from gputop.collectors.prometheus.api import Api, Series, fetch_in_chunks, promql_range
+from gputop.collectors.prometheus.api import PrometheusApi, Series, fetch_in_chunks, promql_range
 from gputop.collectors.prometheus.exposition import SIMULATED
 from gputop.collectors.prometheus.labels import HOST_LABELS, OLD_WORKLOAD_LABELS, WORKLOAD_LABELS
 from gputop.collectors.prometheus.selector import Matcher, promql_selector
@@ -58,7 +58,7 @@ class Survey(NamedTuple):
 class _BucketCounter:
     """Counts readings and GPUs in each bucket of a period."""
 
-    def __init__(self, api: Api, period: TimeSpan) -> None:
+    def __init__(self, api: PrometheusApi, period: TimeSpan) -> None:
         self._api = api
         span_s = max(period.end_s - period.start_s, 1)
         self.bucket_s = MIN_BUCKET_S * math.ceil(span_s / MAX_BUCKETS / MIN_BUCKET_S)
@@ -91,7 +91,7 @@ class _BucketCounter:
         return [series for chunk in chunks for series in chunk]
 
 
-def survey(api: Api, matchers: Sequence[Matcher], host: str | None, since_s: float, until_s: float) -> Survey:
+def survey(api: PrometheusApi, matchers: Sequence[Matcher], host: str | None, since_s: float, until_s: float) -> Survey:
     """Survey the GPU metrics that match, of one host or of all. Raise a SourceError if the period has none."""
     period = TimeSpan(since_s, until_s)
     counter = _BucketCounter(api, period)
@@ -121,7 +121,9 @@ def survey(api: Api, matchers: Sequence[Matcher], host: str | None, since_s: flo
     )
 
 
-def _adapt_workload_labels(api: Api, counter: _BucketCounter, matchers: Sequence[Matcher]) -> Sequence[Matcher]:
+def _adapt_workload_labels(
+    api: PrometheusApi, counter: _BucketCounter, matchers: Sequence[Matcher]
+) -> Sequence[Matcher]:
     """Return the matchers with pod, namespace and container changed to exported_..., if this server renames them so."""
     on_workload = [matcher for matcher in matchers if matcher.label in WORKLOAD_LABELS]
     if not on_workload or not counter.count_gpus([Matcher("exported_pod", "!=", "")]):
@@ -166,7 +168,7 @@ def _join_buckets(bucket_ends_s: list[float], bucket_s: float, period: TimeSpan)
     return spans
 
 
-def _stated_price(api: Api, matchers: Sequence[Matcher], time_s: float, bucket_s: float) -> float | None:
+def _stated_price(api: PrometheusApi, matchers: Sequence[Matcher], time_s: float, bucket_s: float) -> float | None:
     """Return the price of a GPU-hour that the user gave to `gputop serve`, if it is the same on every host."""
     prices = f"last_over_time({promql_selector([exposition.PRICE], matchers)}{promql_range(bucket_s)})"
     distinct_prices = api.query(f'count_values by (source) ("price", {prices})', time_s)
@@ -176,7 +178,7 @@ def _stated_price(api: Api, matchers: Sequence[Matcher], time_s: float, bucket_s
     return float(price) if re.fullmatch(r"\d{1,5}(\.\d+)?", price) else None
 
 
-def _no_metrics_error(api: Api, matchers: Sequence[Matcher], host: str | None, span_s: float) -> SourceError:
+def _no_metrics_error(api: PrometheusApi, matchers: Sequence[Matcher], host: str | None, span_s: float) -> SourceError:
     """Return the error for a period with no GPU metrics, which names any filters that the user gave."""
     filters = [str(matcher) for matcher in matchers]
     if host:

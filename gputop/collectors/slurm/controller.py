@@ -9,7 +9,7 @@ import subprocess
 from typing import NamedTuple
 
 from gputop.collectors.ssh.feed import safe_sentence
-from gputop.collectors.ssh.hostlist import hosts_of
+from gputop.collectors.ssh.hostlist import expand_hosts
 from gputop.collectors.ssh.link import Route
 from gputop.errors import GputopError, SourceError
 from gputop.recording.snapshot.decoder import MAX_GPUS
@@ -28,7 +28,7 @@ _GPU_SHARES = re.compile(r"(?:^|[,/])(?:shard|mps)[^(,]*\(([\d/,]+)\)")  # for e
 _UNWANTED_VARIABLE = re.compile("(?:SLURM|SLURMD|SRUN|SQUEUE|SCONTROL)_(?!(?:CONF|CONF_SERVER|CLUSTERS|JWT)$)")
 
 
-class Part(NamedTuple):
+class QueueEntry(NamedTuple):
     """One line of squeue: a job, a task of an array, or a component of a heterogeneous job."""
 
     job_id: str  # the number that its processes carry
@@ -96,15 +96,15 @@ async def _run_tool(*argv: str) -> str:
     return output.decode(errors="replace")
 
 
-async def parts_of(job: str) -> list[Part]:
+async def parts_of(job: str) -> list[QueueEntry]:
     """Return a job's parts. There are none if Slurm does not know the job, or has forgotten it."""
     flags = "--noheader", "--all", "--states=all", f"--jobs={job}", f"--format={_SQUEUE_FORMAT}"
     parts = []
     for line in (await _run_tool("squeue", *flags)).splitlines():
-        cells = line.strip().split("|", len(Part._fields) - 1)
-        if len(cells) == len(Part._fields) and JOB_ID.fullmatch(cells[0]):
+        cells = line.strip().split("|", len(QueueEntry._fields) - 1)
+        if len(cells) == len(QueueEntry._fields) and JOB_ID.fullmatch(cells[0]):
             job_id, label, state, uid, nodes, time_left, start_time, reason = cells
-            parts.append(Part(job_id, label, state, uid, nodes, _parse_duration_s(time_left), start_time, reason))
+            parts.append(QueueEntry(job_id, label, state, uid, nodes, _parse_duration_s(time_left), start_time, reason))
     return parts
 
 
@@ -126,7 +126,7 @@ async def gres_of(job: str) -> dict[PartOnNode, Gres]:
         job_id = new_job_id or job_id
         # A comment on the job may look like such a line. It comes after the real ones, so the first is kept.
         with contextlib.suppress(GputopError):
-            for node in hosts_of([nodes]):
+            for node in expand_hosts([nodes]):
                 allocations.setdefault(PartOnNode(job_id, node), _parse_gres(gres_text))
     fewest: dict[str, int] = {}
     for place, gres in allocations.items():
@@ -157,7 +157,7 @@ async def local_node_names() -> set[str]:
     return names
 
 
-def srun_route(part: Part, node: str, gpu_count: int, command: str) -> Route:
+def srun_route(part: QueueEntry, node: str, gpu_count: int, command: str) -> Route:
     """Return the route to a node through a new step of the job, which overlaps its other steps and takes nothing.
 
     With a `gpu_count` of 0 the step names no GPUs, and inherits the job's --gpus and --gpus-per-task.

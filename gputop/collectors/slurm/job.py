@@ -7,13 +7,13 @@ from contextlib import aclosing
 from functools import partial
 
 from gputop.collectors.slurm import controller
-from gputop.collectors.slurm.controller import Gres, Part, PartOnNode
+from gputop.collectors.slurm.controller import Gres, PartOnNode, QueueEntry
 from gputop.collectors.slurm.share import NodeShare
 from gputop.collectors.ssh.clock import now_s
 from gputop.collectors.ssh.feed import safe_sentence
-from gputop.collectors.ssh.hostlist import hosts_of
-from gputop.collectors.ssh.link import Narrow, Route
-from gputop.collectors.ssh.pool import Pool
+from gputop.collectors.ssh.hostlist import expand_hosts
+from gputop.collectors.ssh.link import Route, SampleFilter
+from gputop.collectors.ssh.pool import LinkPool
 from gputop.errors import GputopError, SourceError
 from gputop.recording.snapshot.fleet import MAX_HOSTS
 from gputop.samples import Sample
@@ -23,13 +23,17 @@ ASK_SOONER_S = 10  # the same, after a sign that the job has ended
 ANSWER_WAIT_S = 1  # samples wait this long for squeue, so that a job's end is not first shown as the loss of its nodes
 END_TIME_JITTER_S = 5  # a smaller change in a job's end time is only the delay of asking
 
-Routes = Callable[[Part, str, Gres, bool], Sequence[Route]]  # from a part, a node, its GPUs, and whether it is local
+Routes = Callable[
+    [QueueEntry, str, Gres, bool], Sequence[Route]
+]  # from a part, a node, its GPUs, and whether it is local
 
 
 class SlurmJob:
     """A live source of samples from the nodes of one Slurm job, narrowed to the job's GPUs."""
 
-    def __init__(self, job: str, pool: Pool, routes: Routes, narrow_further: Callable[[str, Narrow], Narrow]) -> None:
+    def __init__(
+        self, job: str, pool: LinkPool, routes: Routes, narrow_further: Callable[[str, SampleFilter], SampleFilter]
+    ) -> None:
         """`narrow_further` takes a host's name and the filter for the job's GPUs, and adds the user's own filter."""
         self.origin, self.notes = pool.origin, pool.notes
         self._job, self._pool, self._routes, self._narrow_further = job, pool, routes, narrow_further
@@ -117,10 +121,10 @@ class SlurmJob:
             self._pool.note(f"Job {self._job}", str(error))
         return True
 
-    async def _update_hosts(self, parts: Sequence[Part]) -> None:
+    async def _update_hosts(self, parts: Sequence[QueueEntry]) -> None:
         """Make the pool's hosts match the nodes of the running parts, and update when each part ends."""
         running = {part.job_id: part for part in parts if part.is_running}
-        places = [PartOnNode(part.job_id, node) for part in running.values() for node in hosts_of([part.nodes])]
+        places = [PartOnNode(part.job_id, node) for part in running.values() for node in expand_hosts([part.nodes])]
         if len(places) > MAX_HOSTS:
             raise GputopError("too-large", f"That is over {MAX_HOSTS:,} tasks. Name one, as in {parts[-1].label}.")
         for place in self._places.difference(places):
@@ -132,7 +136,7 @@ class SlurmJob:
         self._places = set(places)
         self._update_end_times(running)
 
-    async def _add_new_hosts(self, running: dict[str, Part], places: list[PartOnNode]) -> None:
+    async def _add_new_hosts(self, running: dict[str, QueueEntry], places: list[PartOnNode]) -> None:
         """Add a host for each new place. Those without GPUs are left out, unless the job has none anywhere."""
         allocations = await controller.gres_of(self._job)
         with_gpus = [place for place in places if allocations.get(place, Gres()).indices]
@@ -140,7 +144,7 @@ class SlurmJob:
             if place not in self._places:
                 self._add_host(running[place.job_id], place.node, allocations.get(place, Gres()))
 
-    def _add_host(self, part: Part, node: str, gres: Gres) -> None:
+    def _add_host(self, part: QueueEntry, node: str, gres: Gres) -> None:
         """Start to watch one part on one node.
 
         Parts that may share a node are each a host named NODE/PART, because each may see only its own GPUs.
@@ -153,7 +157,7 @@ class SlurmJob:
         routes = self._routes(part, node, gres, node in self._local_node_names)
         self._pool.add(name, routes, self._narrow_further(name, share.narrow))
 
-    def _update_end_times(self, running: dict[str, Part]) -> None:
+    def _update_end_times(self, running: dict[str, QueueEntry]) -> None:
         """Set when each part reaches its time limit, and arrange to ask Slurm again no later than the first does."""
         time_s = now_s()
         for share in self._shares.values():
@@ -166,7 +170,7 @@ class SlurmJob:
         self._next_ask_s = min(time_s + ASK_EVERY_S, max(first_end_s, time_s + ASK_SOONER_S))
 
 
-def _describe_not_running(job: str, parts: Sequence[Part]) -> str:
+def _describe_not_running(job: str, parts: Sequence[QueueEntry]) -> str:
     """Return a message that says why a job is waiting and when it may start, or else how it ended."""
     if waiting := next((part for part in parts if part.is_waiting), None):
         reason = "" if waiting.reason == "None" else f" ({safe_sentence(waiting.reason).rstrip('.')})"
@@ -178,7 +182,7 @@ def _describe_not_running(job: str, parts: Sequence[Part]) -> str:
     return safe_sentence(f"Job {job} has ended ({states})" if states else f"Job {job} has ended")
 
 
-def _not_running_error(job: str, parts: Sequence[Part]) -> GputopError:
+def _not_running_error(job: str, parts: Sequence[QueueEntry]) -> GputopError:
     """Return the error for a job that cannot be watched because it is unknown, waiting or over."""
     if not parts:
         return GputopError("no-such-job", f"Slurm knows no job {job}. For one that has ended, see `sacct -j {job}`.")

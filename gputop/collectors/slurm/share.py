@@ -6,7 +6,7 @@ job's device cgroup NVML shows that job's alone, and counts them from 0.
 
 from collections.abc import Callable, Sequence
 
-from gputop.collectors.slurm.controller import Part
+from gputop.collectors.slurm.controller import QueueEntry
 from gputop.collectors.ssh.feed import FeedConnection
 from gputop.collectors.ssh.link import WrongRoute
 from gputop.samples import Gpu, Sample
@@ -20,7 +20,7 @@ AMBIGUOUS_ORDER = (
 class NodeShare:
     """One part's share of one node. It narrows the node's samples to that part's GPUs."""
 
-    def __init__(self, part: Part, slurm_indices: frozenset[int], add_note: Callable[[str], None]) -> None:
+    def __init__(self, part: QueueEntry, slurm_indices: frozenset[int], add_note: Callable[[str], None]) -> None:
         self.part = part
         self.slurm_indices = slurm_indices  # of the part's GPUs; empty if the cluster does not schedule GPUs
         self.ends_s: float | None = None  # when the part reaches its time limit

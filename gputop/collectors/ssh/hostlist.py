@@ -27,7 +27,7 @@ _HOST = re.compile(
 _BLANK_CSV_MARKS = str.maketrans('";', "  ")  # the quotes and separators with which a spreadsheet saves a list
 
 
-def hosts_of(lists: Iterable[str]) -> list[str]:
+def expand_hosts(lists: Iterable[str]) -> list[str]:
     """Expand lists of hosts, such as "gpu[01-02],login", into valid names: each once, in the order given."""
     hosts: dict[str, None] = {}
     for text in lists:
@@ -76,7 +76,7 @@ def parse_host(host: str) -> tuple[str, str | None]:
     return destination, match["port"]
 
 
-def lists_in(path: Path) -> list[str]:
+def read_host_file(path: Path) -> list[str]:
     """Return the hosts in a host file. A line's hosts end at a comment or at a setting, such as MPI's `slots=8`."""
     try:
         with path.open("rb") as file:
@@ -90,7 +90,7 @@ def lists_in(path: Path) -> list[str]:
     for line_number, line in enumerate(text.splitlines(), 1):
         host_list = re.split(r"#|(?:^|\s)[\w-]+\s*=", line)[0].translate(_BLANK_CSV_MARKS)
         try:
-            for host in hosts_of([host_list]):
+            for host in expand_hosts([host_list]):
                 _reject_ambiguous_port(host)
                 hosts.append(host)
         except GputopError as error:

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from gputop.collectors.fleet_source import connecting, time_after, unheard
+from gputop.collectors.fleet_source import connecting, silent_sample, time_after
 from gputop.collectors.ssh.child import Children
 from gputop.collectors.ssh.clock import ClockSkew
 from gputop.collectors.ssh.feed import (
@@ -56,7 +56,7 @@ class Route(NamedTuple):
     command: str = ""  # how to start gputop there, to be tried first
 
 
-Narrow = Callable[[Sample, FeedConnection], Sample]  # returns the part of a sample to show, or raises WrongRoute
+SampleFilter = Callable[[Sample, FeedConnection], Sample]  # returns the part of a sample to show, or raises WrongRoute
 
 
 class WrongRoute(FeedEnded):
@@ -107,7 +107,9 @@ class _SampleLocalizer:
 class Link:
     """Keeps one host connected, trying its routes in order, and collects its samples in `new_samples`."""
 
-    def __init__(self, name: str, routes: Sequence[Route], narrow: Narrow, interval_s: float, now_s: float) -> None:
+    def __init__(
+        self, name: str, routes: Sequence[Route], narrow: SampleFilter, interval_s: float, now_s: float
+    ) -> None:
         self.name = name
         self.last = connecting(name, now_s, routes[0].via)  # the latest sample
         self.new_samples = [self.last]  # the caller empties this and `notes`
@@ -168,7 +170,7 @@ class Link:
 
     def set_status(self, status: HostStatus, reason: str | None, now_s: float, work_has_left: bool = False) -> None:
         """Add a sample without figures, which says that the host is stale or lost, and why."""
-        self.last = unheard(self.last, time_after(self.last, now_s), status, reason, work_has_left)
+        self.last = silent_sample(self.last, time_after(self.last, now_s), status, reason, work_has_left)
         self.new_samples.append(self.last)
 
     def _read(self, feed: FeedConnection, now_s: float) -> Failure | None:

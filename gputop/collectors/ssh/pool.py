@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Sequence
 
 from gputop.collectors.ssh.child import Children
 from gputop.collectors.ssh.clock import now_s
-from gputop.collectors.ssh.link import SLOW_LOGIN_S, Failure, Link, Narrow, Route
+from gputop.collectors.ssh.link import SLOW_LOGIN_S, Failure, Link, Route, SampleFilter
 from gputop.recording.snapshot.fleet import MAX_HOSTS
 from gputop.samples import Origin, Sample
 
@@ -24,7 +24,7 @@ FILES_PER_HOST = 4  # three pipes, and one to spare
 MAX_NOTES = 10
 
 
-class Pool:
+class LinkPool:
     """A live source of samples from the hosts that are added to it."""
 
     def __init__(self, origin: Origin, interval_s: float) -> None:
@@ -35,7 +35,7 @@ class Pool:
         self._removed: list[Link] = []  # whose connections are yet to be closed
         self._noted_texts: set[str] = set()
 
-    def add(self, name: str, routes: Sequence[Route], narrow: Narrow) -> None:
+    def add(self, name: str, routes: Sequence[Route], narrow: SampleFilter) -> None:
         """Start to watch a host, by the first of the routes that works. `narrow` is applied to each of its samples."""
         self.links[name] = Link(name, routes, narrow, self.interval_s, now_s())
 

@@ -4,9 +4,9 @@ from datetime import datetime, timezone
 
 from gputop import recovery
 from gputop.collectors.jobs.process_list import ProcessList
-from gputop.collectors.logs.cells import LOST, REQUIRES_RESET, Column, Row, record, row_of, whole, word
+from gputop.collectors.logs.cells import LOST, REQUIRES_RESET, Column, Row, integer_column, record, row_of, text_column
 from gputop.collectors.logs.columns import COLUMNS, column_of, name_and_unit
-from gputop.collectors.logs.sweeps import MAX_COMMAND_CHARS, MAX_GPUS, MAX_PROCESSES, PID, PROCESS_MEMORY
+from gputop.collectors.logs.records import MAX_COMMAND_CHARS, MAX_GPUS, MAX_PROCESSES, PID, PROCESS_MEMORY
 from gputop.privacy.redact import mask_command, printable
 from gputop.samples import Device, Gpu, Health, Host, Placement, Process, Reading, Sample, Usage
 
@@ -20,7 +20,14 @@ FIELDS = (
     "compute_cap,gpu_recovery_action"
 )
 # The cells of a "#gputop process" line, which the command follows.
-_PROCESS_COLUMNS = (COLUMNS["uuid"], PID, PROCESS_MEMORY, word("slurm_job"), whole("age_s"), word("user"))
+_PROCESS_COLUMNS = (
+    COLUMNS["uuid"],
+    PID,
+    PROCESS_MEMORY,
+    text_column("slurm_job"),
+    integer_column("age_s"),
+    text_column("user"),
+)
 
 
 class SmiReader:

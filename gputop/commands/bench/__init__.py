@@ -6,9 +6,9 @@ import re
 import signal
 import sys
 
-from gputop.cli.setup import CommandContext, print_json
-from gputop.cli.sources import until_signalled
-from gputop.cli.values import listed, number
+from gputop.cli.context import CommandContext, print_json
+from gputop.cli.flag_values import list_options, number
+from gputop.cli.watching import until_signalled
 from gputop.commands.bench import saved_runs
 from gputop.commands.bench.benchmark import Benchmark
 from gputop.commands.bench.comparison import compare
@@ -56,14 +56,14 @@ def _parse_test(text: str) -> str:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the flags of `gputop bench`."""
     add = parser.add_argument_group("what to measure").add_argument
-    add("-o", "--only", metavar="INDEX", help="the GPU, by nvidia-smi's index", **listed(number(int, 0)))
+    add("-o", "--only", metavar="INDEX", help="the GPU, by nvidia-smi's index", **list_options(number(int, 0)))
     about = "cuda:N, a GPU's or MIG instance's UUID, or cpu (default: cuda)"
     add("--device", type=_parse_device, default="cuda", help=about)
     add("--quick", action="store_true", help=f"take {QUICK_S} s, which is too short to show poor cooling")
     about = f"seconds for all the tests (default: {DURATION_S})"
     add("--duration", metavar="S", type=number(float, 0.1, 86400), help=about)
     about = f"only these groups ({', '.join(_GROUPS)}) or tests (such as matmul-bf16)"
-    add("--tests", metavar="NAME,...", help=about, **listed(_parse_test))
+    add("--tests", metavar="NAME,...", help=about, **list_options(_parse_test))
     add("--force", action="store_true", help="run even on a GPU that is in use")
     about = "measure with this Python's torch (default: gputop's own Python)"
     add("--python", metavar="PATH", default=sys.executable, help=about)
@@ -89,7 +89,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(bench_json(report))
     else:
-        print_lines(bench_text(report, text_width()), context.look)
+        print_lines(bench_text(report, text_width()), context.appearance)
     return INTERRUPTED if benchmark.was_stopped else report.judgement.exit_status
 
 
@@ -120,7 +120,7 @@ def _print_history(context: CommandContext) -> None:
     if context.args.json:
         print_json(history_json(saved, notes))
     else:
-        print_lines(history_text(saved, notes, saved_runs.runs_folder(), text_width()), context.look)
+        print_lines(history_text(saved, notes, saved_runs.runs_folder(), text_width()), context.appearance)
 
 
 def _report(benchmark: Benchmark) -> BenchReport:

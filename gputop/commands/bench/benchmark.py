@@ -10,8 +10,8 @@ from pathlib import Path
 
 from gputop import units
 from gputop.advisor.session.session import Session
+from gputop.cli.context import CommandContext
 from gputop.cli.progress import Progress
-from gputop.cli.setup import CommandContext
 from gputop.collectors.live import LiveCollector
 from gputop.commands.bench.load import summarize_load
 from gputop.commands.bench.results import TESTS, BenchResult
@@ -50,7 +50,7 @@ class Benchmark:
 
     async def _run_tests(self) -> None:
         """Run the tests, with a progress line."""
-        with Progress(self._context.look) as progress:
+        with Progress(self._context.appearance) as progress:
             await self.runner.run(lambda: self._show_progress(progress))
 
     def _show_progress(self, progress: Progress) -> None:

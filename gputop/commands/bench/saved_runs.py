@@ -12,7 +12,7 @@ from gputop import units
 from gputop.commands.bench.json_result import SCHEMA, BenchReport, bench_json, result_from_json
 from gputop.commands.bench.results import BenchResult, SavedRun
 from gputop.errors import GputopError, write_error
-from gputop.recording.snapshot.export import whole_or_not_at_all
+from gputop.recording.snapshot.export import atomic_write
 
 
 def runs_folder(device_id: str = "") -> Path:
@@ -58,7 +58,7 @@ def save(report: BenchReport) -> BenchReport:
     saved = report._replace(saved_to=path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with whole_or_not_at_all(path) as draft:
+        with atomic_write(path) as draft:
             draft.write_text(json.dumps(bench_json(saved), indent=2, allow_nan=False) + "\n")
     except (OSError, GputopError) as error:
         cause = write_error(path.parent, error) if isinstance(error, OSError) else error

@@ -11,7 +11,7 @@ from gputop.commands.bench.load import SustainedLoad
 from gputop.commands.bench.results import TESTS, BenchResult, Measurement, SavedRun, format_value, start_and_end
 from gputop.privacy.redact import printable
 from gputop.render.advice import SYMBOLS
-from gputop.render.lines import Line, cut, labelled, rule, stack
+from gputop.render.lines import Line, section_title, stack, truncate, wrap_beside_label
 from gputop.render.meters import bar
 from gputop.render.table import text_table
 from gputop.render.terminal import PROSE_WIDTH, fact_lines, note_lines
@@ -89,7 +89,10 @@ class _TestTable:
         if measurement.values:
             return [label, *self._figures(measurement)]
         text = printable(f"{units.UNKNOWN:>{VALUE_CELLS}} {measurement.outcome}: {measurement.detail}")
-        return [label, (cut(text, self._width - LABEL_CELLS), _OUTCOME_STYLES.get(measurement.outcome, "critical"))]
+        return [
+            label,
+            (truncate(text, self._width - LABEL_CELLS), _OUTCOME_STYLES.get(measurement.outcome, "critical")),
+        ]
 
     def _figures(self, measurement: Measurement) -> Line:
         """Return a measured test's value and noise, its shares of the references, and its change since the last run."""
@@ -169,7 +172,7 @@ def _sustained_lines(report: BenchReport, width: int) -> list[Line]:
 
 def _advice_lines(advice: Advice, width: int) -> list[Line]:
     """Return a piece of advice: its title, its evidence, and what to do."""
-    lines = labelled([(f"{SYMBOLS[advice.severity]} ", advice.severity)], advice.title, width, "bold")
+    lines = wrap_beside_label([(f"{SYMBOLS[advice.severity]} ", advice.severity)], advice.title, width, "bold")
     for index, evidence in enumerate(advice.evidence):
         lines += _fact("  Seen" if index == 0 else "", evidence, width)
     return [*lines, *_fact("  Do", advice.action, width), *_fact("", advice.paste, width, "code")]
@@ -204,25 +207,27 @@ def bench_text(report: BenchReport, width: int) -> list[Line]:
     width = min(width, PROSE_WIDTH)
     verdict, style = _VERDICTS[judgement.verdict]
     title = run.name if device.gpu is None else f"GPU {device.gpu.device.index}: {run.name}"
-    reasons = labelled([(f"{verdict}  ", f"bold {style}")], printable(" ".join(judgement.reasons)), width)
+    reasons = wrap_beside_label([(f"{verdict}  ", f"bold {style}")], printable(" ".join(judgement.reasons)), width)
     details = [
         *_sustained_lines(report, width),
         *_fact("With", _describe_versions(run), width),
         *_fact("Since", _describe_comparison(comparison) if comparison else None, width),
         *_fact("", report.credit, width, "dim"),
         *note_lines([*judgement.remarks, *map(printable, notes)], width),
-        rule(verdict, width, "saved; --history lists the runs" if saved_to else "not saved", style),
+        section_title(verdict, width, "saved; --history lists the runs" if saved_to else "not saved", style),
     ]
     advice_sections = [_advice_lines(advice, width) for advice in judgement.advice]
-    return stack([rule(title, width), *reasons], *advice_sections, _TestTable(report, width).lines(), details).lines
+    return stack(
+        [section_title(title, width), *reasons], *advice_sections, _TestTable(report, width).lines(), details
+    ).lines
 
 
 def _history_row(saved: SavedRun) -> list[str]:
     """Return a saved run's time, verdict, driver and torch versions, and its sustained and memory speeds."""
     run = saved.run
-    row = [_time_to_the_minute(run), "shared" if run.shared else cut(printable(saved.verdict), VERDICT_CELLS)]
+    row = [_time_to_the_minute(run), "shared" if run.shared else truncate(printable(saved.verdict), VERDICT_CELLS)]
     for name in ("driver", "torch"):
-        row.append(cut(_format_setup_value(run.setup.get(name) or units.UNKNOWN), VERSION_CELLS))
+        row.append(truncate(_format_setup_value(run.setup.get(name) or units.UNKNOWN), VERSION_CELLS))
     for test in ("sustained", "memory"):
         row.append(format_value(test, run.measured[test].value) if test in run.measured else units.UNKNOWN)
     return row
@@ -236,7 +241,7 @@ def history_text(saved_runs: Sequence[SavedRun], notes: list[str], folder: Path,
     tables = []
     for device_id, name in device_names.items():
         rows = [_history_row(saved) for saved in saved_runs if saved.run.device_id == device_id]
-        tables.append([rule(name, width, device_id), *text_table(headings, rows, left=4)])
+        tables.append([section_title(name, width, device_id), *text_table(headings, rows, left=4)])
     where = "The runs are in" if saved_runs else "No run is saved yet. `gputop bench` keeps them in"
     folder_line = [(printable(f"{where} {folder}"), "dim")]
     return stack(*tables, [folder_line], note_lines([*map(printable, notes)], width)).lines

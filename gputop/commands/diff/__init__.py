@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from gputop.cli.parser import FILE_HELP
+from gputop.cli.shared_flags import FILE_HELP
 from gputop.commands.diff.flags import ONE_RUN_FLAGS
 from gputop.errors import usage_error
 from gputop.estimate.blas import single_threaded_blas

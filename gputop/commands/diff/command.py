@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
-from gputop.cli.folding import fold_recording
-from gputop.cli.recordings import recording_of
-from gputop.cli.setup import CommandContext, print_json
+from gputop.cli.context import CommandContext, print_json
+from gputop.cli.from_recording import recording_of
+from gputop.cli.read_recording import fold_recording
 from gputop.commands.diff.compared_run import ComparedRun, summarize_run
 from gputop.commands.diff.comparison import Comparison
 from gputop.commands.diff.flags import arguments_for
@@ -26,7 +26,7 @@ def diff(args: argparse.Namespace) -> int:
     if args.json:
         print_json(diff_json(comparison, files))
     else:
-        print_lines(diff_text(comparison, files, text_width()), context.look)
+        print_lines(diff_text(comparison, files, text_width()), context.appearance)
     return exit_status
 
 

@@ -76,7 +76,7 @@ def summarize_run(session: Session, timeline: Timeline, is_whole_job: bool = Fal
     chosen = choose_job(session, timeline.slots)
     job, readings = chosen.job, _JobReadings(timeline, chosen)
     price = _price(session, chosen.gpus)
-    reports = list(timeline.steps.strides(job)) if job else []
+    reports = list(timeline.steps.step_totals(job)) if job else []
     usd_per_hour = price.usd_per_hour if price else None
     speed = measure_speed(session, job, reports, usd_per_hour, readings.total_power()) if job else None
     if readings.span:

@@ -3,18 +3,18 @@
 import argparse
 from typing import Any
 
-from gputop.cli.parser import DATE_ORDERS
-from gputop.cli.values import listed, number
+from gputop.cli.flag_values import list_options, number
+from gputop.cli.shared_flags import DATE_ORDERS
 from gputop.commandline import PRECISIONS
 
 ONE_RUN_FLAGS: dict[str, dict[str, Any]] = {  # each with its options for `add_argument`
     "gpu": {},
     "price": {"type": number(float, 0.001, 10**4)},
-    "columns": listed(str),
+    "columns": list_options(str),
     "interval": {"type": number(float, 0.1, 3600)},
     "date-order": {"choices": DATE_ORDERS},
     "pid": {"type": number(int, 1, 2**31 - 1)},
-    "only": listed(number(int, 0)),
+    "only": list_options(number(int, 0)),
     "since": {},
     "until": {},
     "batch": {"type": number(int, 1, 10**9)},

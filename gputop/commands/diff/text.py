@@ -12,7 +12,7 @@ from gputop.commands.diff.wording import format_values
 from gputop.privacy.redact import printable
 from gputop.render.advice import SYMBOLS
 from gputop.render.job_settings import in_words
-from gputop.render.lines import Line, labelled, rule, stack
+from gputop.render.lines import Line, section_title, stack, wrap_beside_label
 from gputop.render.table import text_table
 from gputop.render.terminal import PROSE_WIDTH, fact_lines
 from gputop.render.text_report import totals
@@ -34,8 +34,8 @@ def diff_text(comparison: Comparison, files: Sequence[str], width: int) -> list[
     width = min(width, PROSE_WIDTH)
     run_lines = []
     for (name, run), file in zip(comparison.runs.items(), files):
-        run_lines += labelled([(f"{name}  ", "bold")], printable(file), width)
-        run_lines += labelled([("   ", "")], printable(_describe_run(run)), width, "dim")
+        run_lines += wrap_beside_label([(f"{name}  ", "bold")], printable(file), width)
+        run_lines += wrap_beside_label([("   ", "")], printable(_describe_run(run)), width, "dim")
     return stack(
         [*_simulation_banner(comparison), *_verdict_lines(comparison, width)],
         _metric_table(comparison, width),
@@ -48,7 +48,7 @@ def diff_text(comparison: Comparison, files: Sequence[str], width: int) -> list[
 
 def _section(title: str, lines: list[Line], width: int) -> list[Line]:
     """Return the lines under a title, or nothing if there are none."""
-    return [rule(title, width), *lines] if lines else []
+    return [section_title(title, width), *lines] if lines else []
 
 
 def _simulation_banner(comparison: Comparison) -> list[Line]:
@@ -116,7 +116,7 @@ def _metric_table(comparison: Comparison, width: int) -> list[Line]:
         call, style = _call_and_style(change)
         lines.append([*row_line, (f"  {call}", style)])
     if any(change.difference for change in changes):
-        lines += labelled([], _legend(comparison, has_several_gpus), width, "dim")
+        lines += wrap_beside_label([], _legend(comparison, has_several_gpus), width, "dim")
     return lines
 
 
@@ -139,11 +139,13 @@ def _setup_lines(comparison: Comparison, width: int) -> list[Line]:
         label = difference.label
         in_a, in_b = in_words(difference.name, difference.a), in_words(difference.name, difference.b)
         if difference.name != "command":
-            lines += labelled([(label.ljust(indent), "")], f"{in_a} in A, {in_b} in B", width)
+            lines += wrap_beside_label([(label.ljust(indent), "")], f"{in_a} in A, {in_b} in B", width)
             continue
         for name, arguments in (("A", in_a), ("B", in_b)):
             if arguments:
-                lines += labelled([(label.ljust(indent), ""), (f"only in {name}: ", "dim")], arguments, width, "code")
+                lines += wrap_beside_label(
+                    [(label.ljust(indent), ""), (f"only in {name}: ", "dim")], arguments, width, "code"
+                )
                 label = ""  # it stands before the first line only
     return lines
 
@@ -159,7 +161,7 @@ def _advice_lines(comparison: Comparison, width: int) -> list[Line]:
     for label, style, advice_list in groups:
         for advice in advice_list:
             prefix = [(label, style), (f"{SYMBOLS[advice.severity]} ", advice.severity)]
-            lines += labelled(prefix, printable(f"{advice.rule}: {advice.title}"), width)
+            lines += wrap_beside_label(prefix, printable(f"{advice.rule}: {advice.title}"), width)
     return lines
 
 
@@ -168,7 +170,7 @@ def _note_lines(comparison: Comparison, width: int) -> list[Line]:
     lines = []
     for note in dict.fromkeys((*comparison.a.notes, *comparison.b.notes)):
         names = " and ".join(name for name, run in comparison.runs.items() if note in run.notes)
-        lines += labelled([(f"Note on {names}: ", "warning")], printable(note), width)
+        lines += wrap_beside_label([(f"Note on {names}: ", "warning")], printable(note), width)
     return lines
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from gputop import __version__, units
 from gputop.catalog import Catalog
-from gputop.cli.recordings import history_folder
-from gputop.cli.setup import CommandContext, print_json
+from gputop.cli.context import CommandContext, print_json
+from gputop.cli.from_recording import history_folder
 from gputop.collectors.jobs.feed import feed_folder, is_private
 from gputop.collectors.live import LiveCollector
 from gputop.commands.doctor.check import Check
@@ -23,8 +23,8 @@ from gputop.errors import CHECK_FAILED, GputopError
 from gputop.privacy.redact import printable
 from gputop.recording.recorder.folder import recorder_in
 from gputop.recording.recorder.history import RecordedHistory
-from gputop.recording.recorder.timeline import parts_in
-from gputop.render.lines import labelled
+from gputop.recording.recorder.timeline import place_segments
+from gputop.render.lines import wrap_beside_label
 from gputop.render.palette import Appearance
 from gputop.render.terminal import print_lines, text_width
 from gputop.samples import Sample
@@ -86,12 +86,12 @@ def _checks_json(checks: Sequence[Check], error: GputopError | None) -> dict[str
     return document
 
 
-def _print_checks(checks: Sequence[Check], look: Appearance) -> None:
+def _print_checks(checks: Sequence[Check], appearance: Appearance) -> None:
     """Print each check as a symbol for its status, its topic, and its wrapped detail."""
     width = min(text_width(), MAX_TEXT_WIDTH)
     for check in checks:
         label = [_SYMBOLS[check.status], (f"{check.topic:<11}", "bold")]
-        print_lines(labelled(label, printable(check.detail), width), look)
+        print_lines(wrap_beside_label(label, printable(check.detail), width), appearance)
 
 
 async def _read_twice() -> tuple[LiveCollector, Sample]:
@@ -105,7 +105,7 @@ async def _read_twice() -> tuple[LiveCollector, Sample]:
 def _recorder_check(folder: Path, config: Config) -> Check:
     """Check whether a recorder is running and writing to this folder, and how much history is there."""
     try:
-        parts = parts_in(folder)
+        parts = place_segments(folder)
     except GputopError as error:
         return Check("recorder", "warning", str(error))
     running_recorder = recorder_in(folder)

@@ -11,18 +11,18 @@ from itertools import chain
 from pathlib import Path
 
 from gputop import units
-from gputop.cli.folding import PROGRESS_AFTER_S, SHARE_EVERY
-from gputop.cli.parser import FILE_HELP, FULL_COMMANDS_HELP
+from gputop.cli.context import CommandContext, print_json
+from gputop.cli.from_recording import recording_of
 from gputop.cli.progress import Progress
-from gputop.cli.recordings import recording_of
-from gputop.cli.setup import CommandContext, print_json
-from gputop.cli.sources import scope_of
+from gputop.cli.read_recording import PROGRESS_AFTER_S, SAMPLES_BETWEEN_UPDATES
+from gputop.cli.shared_flags import FILE_HELP, FULL_COMMANDS_HELP
+from gputop.cli.watching import scope_of
 from gputop.commands.export.csv_table import CsvWriter
 from gputop.errors import GputopError, usage_error
 from gputop.privacy.redact import printable
 from gputop.recording.anonymize import Anonymizer, anonymous_origin
 from gputop.recording.recording import Recording, unknown_date_order
-from gputop.recording.snapshot.export import Export, whole_or_not_at_all
+from gputop.recording.snapshot.export import Export, atomic_write
 from gputop.samples import Origin, Sample
 
 SHARED_FLAGS = ("know", "logs", "history")
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     _check_usage(context, path)
     recording = recording_of(context, takes_fleet=not (args.pid or args.only or args.only_visible))
     samples = _samples_in_scope(context, recording)
-    origin = context.session(recording.origin).origin  # with what the flags state, such as --price
+    origin = context.new_session(recording.origin).origin  # with what the flags state, such as --price
     if origin.date_order_unknown:
         raise unknown_date_order("an export")
     if args.anonymize:
@@ -69,7 +69,7 @@ def _write_samples(
     if first is None:
         raise GputopError("bad-file", " ".join([f"{args.file} holds no samples.", *recording.notes]))
     rows_go_to_terminal = path is None and sys.stdout.isatty()  # a progress bar would be mixed into them
-    progress = Progress(context.look, math.inf if rows_go_to_terminal else PROGRESS_AFTER_S)
+    progress = Progress(context.appearance, math.inf if rows_go_to_terminal else PROGRESS_AFTER_S)
     count = 0
     with progress, _open_writer(path, origin, args) as writer:
         for sample in chain([first], samples):
@@ -78,7 +78,7 @@ def _write_samples(
                 break
             writer.add(sample)
             count += 1
-            if count % SHARE_EVERY == 0:
+            if count % SAMPLES_BETWEEN_UPDATES == 0:
                 written = units.length(elapsed_s, origin.interval_unknown)
                 progress.show(recording.read_share(), f"Writing: {written} so far")
     return count
@@ -111,7 +111,7 @@ def _print_result(
 def _samples_in_scope(context: CommandContext, recording: Recording) -> Iterator[Sample]:
     """Yield the samples, narrowed to the chosen GPUs or job. With -p, they start when that job is first seen."""
     scope, pid = scope_of(context), context.args.pid
-    samples = scope.follow(recording.samples(), pid == recording.origin.attached_pid)
+    samples = scope.narrow_all(recording.samples(), pid == recording.origin.attached_pid)
     if pid:
         first = next((sample for sample in samples if scope.job_running), None)
         if first is None:
@@ -158,7 +158,7 @@ def _open_writer(path: Path | None, origin: Origin, args: argparse.Namespace) ->
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or what is buffered fails again at exit
             raise GputopError("cannot-write", f"Cannot write to standard output: {error.strerror}.") from None
         return
-    with whole_or_not_at_all(path, args.force) as draft:
+    with atomic_write(path, args.force) as draft:
         if _is_snapshot(path):
             with contextlib.closing(Export(draft, origin)) as export:
                 yield export

@@ -4,8 +4,8 @@ import argparse
 import sys
 
 from gputop.catalog import Price
+from gputop.cli.context import CommandContext, print_json
 from gputop.cli.progress import Progress
-from gputop.cli.setup import CommandContext, print_json
 from gputop.cli.training_job.check import not_judged
 from gputop.cli.training_job.model import model_of
 from gputop.cli.training_job.open_choices import job_of
@@ -27,8 +27,8 @@ SHARED_FLAGS = ()
 def run(args: argparse.Namespace) -> int:
     """Estimate the job's memory, print the verdict for each GPU, and return the exit status."""
     context = CommandContext.of(args)
-    prices, look = _cards_with_prices(context), context.look
-    with Progress(look) as progress, client.Tracer(progress=progress.show) as tracer:
+    prices, appearance = _cards_with_prices(context), context.appearance
+    with Progress(appearance) as progress, client.Tracer(progress=progress.show) as tracer:
         model = model_of(args, tracer)
         job, notes = job_of(args, model, half_precision(list(prices)))
         summary, answer = answer_by_best_method(args, model, job, prices, tracer)
@@ -36,10 +36,10 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(fit_report(summary, answer))
     elif isinstance(answer, NoEstimate):
-        print_lines(no_estimate_lines(summary, answer, text_width(), args.all), look)
+        print_lines(no_estimate_lines(summary, answer, text_width(), args.all), appearance)
     else:
-        has_colour_blocks = sys.stdout.isatty() and look.colour and not look.ascii
-        print_lines(fit_lines(summary, answer, text_width(), args.all, has_colour_blocks), look)
+        has_colour_blocks = sys.stdout.isatty() and appearance.colour and not appearance.ascii
+        print_lines(fit_lines(summary, answer, text_width(), args.all, has_colour_blocks), appearance)
     return _check_status(context, answer.cards) if args.check else 0
 
 

@@ -3,6 +3,7 @@
 import argparse
 import re
 
+from gputop.cli.flag_values import list_options, number
 from gputop.cli.training_job.flags import (
     add_job_arguments,
     add_model_argument,
@@ -10,7 +11,6 @@ from gputop.cli.training_job.flags import (
     choice_options,
     count_options,
 )
-from gputop.cli.values import listed, number
 from gputop.estimate.memory.recipe import MODES, SHARDINGS
 
 EXAMPLES = """\
@@ -36,7 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_argument(parser)
 
     add = parser.add_argument_group("GPUs").add_argument
-    add("--gpu", dest="cards", metavar="ID,...", help="one GPU, or several to compare (default: all)", **listed(str))
+    add(
+        "--gpu",
+        dest="cards",
+        metavar="ID,...",
+        help="one GPU, or several to compare (default: all)",
+        **list_options(str),
+    )
     add("--gpus", help="how many GPUs in all (default: 1)", **count_options())
     add("--sharding", metavar="KIND", help="%(choices)s (default: ddp)", **choice_options(SHARDINGS))
     add("--tensor", help="how many GPUs share each layer", **count_options())

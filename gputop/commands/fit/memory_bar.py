@@ -6,9 +6,9 @@ from gputop import units
 from gputop.commands.fit.answer import CardVerdict, FitAnswer, ModelSummary
 from gputop.estimate.memory.margin import capacity_bytes
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.memory.states import quantization
+from gputop.estimate.memory.states import weight_quantization
 from gputop.estimate.models.shape import Shape
-from gputop.render.lines import Line, labelled
+from gputop.render.lines import Line, wrap_beside_label
 
 FREED_SHARE = 0.01  # of the peak: with fewer activations than this, the legend says that they were freed
 SHRUNK_SHARE = 0.95  # of the cache at the peak: where a window keeps less than this, both figures are shown
@@ -28,7 +28,7 @@ class BarSegment(NamedTuple):
 
 def _weights_text(shape: Shape | None, recipe: Recipe) -> str:
     """Say how the weights are stored, and which of them bitsandbytes cannot quantize."""
-    method = quantization(shape, recipe)
+    method = weight_quantization(shape, recipe)
     if method is None:
         return _unquantized_weights_text(recipe)
     text = method.precision if recipe.mode == "infer" else f"{method.precision}, with adapters in fp32"
@@ -135,7 +135,7 @@ def _bar(segments: list[BarSegment], verdict: CardVerdict, width: int) -> list[L
 def _legend_lines(segment: BarSegment, width: int) -> list[Line]:
     size = "~" + units.size(segment.size_bytes) if segment.size_bytes else "0"
     label = [(segment.glyph, segment.style), (f" {segment.title:<16}{size:>10}  ", "")]
-    return labelled(label, segment.description, width, "dim")
+    return wrap_beside_label(label, segment.description, width, "dim")
 
 
 def memory_bar_lines(summary: ModelSummary, answer: FitAnswer, width: int, solid: bool) -> list[Line]:

@@ -10,12 +10,12 @@ from gputop.estimate.memory.cache import final_cache_bytes
 from gputop.estimate.memory.job import TrainingJob
 from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.memory.states import adapter_parameters, least_memory, quantization
+from gputop.estimate.memory.states import adapter_parameters, least_memory, weight_quantization
 from gputop.estimate.models.model import Model
 from gputop.estimate.models.shape import Shape
 from gputop.pytorch.trace.client import Tracer
-from gputop.pytorch.trace.spread import spread, with_images
-from gputop.pytorch.trace.traced import Source, TorchMissingError, Traced, UntraceableError
+from gputop.pytorch.trace.spread import memory_per_gpu, with_images
+from gputop.pytorch.trace.traced import ModelSource, TorchMissingError, Traced, UntraceableError
 
 IMAGE_CHANNELS = 3
 
@@ -56,7 +56,7 @@ def _lower_bound(args: argparse.Namespace, model: Model, recipe: Recipe) -> Memo
         return None
     user_chose_precision = args.precision or args.mixed
     lightest = recipe if user_chose_precision else recipe._replace(precision="bf16", mixed=False)
-    return least_memory(model.parameters, quantization(model.shape, recipe), lightest)
+    return least_memory(model.parameters, weight_quantization(model.shape, recipe), lightest)
 
 
 def _formula_summary(name: str, shape: Shape, recipe: Recipe, notes: list[str]) -> ModelSummary:
@@ -89,15 +89,15 @@ class _TraceCache:
     def phases(self, recipe: Recipe) -> list[Memory]:
         """Return the peak of each phase of a step. With several GPUs, return only the peak of the fullest."""
         traced = self.on_one_gpu(recipe)
-        return list(traced.phases.values()) if recipe.gpus == 1 else [spread(traced, self._shape, recipe)]
+        return list(traced.phases.values()) if recipe.gpus == 1 else [memory_per_gpu(traced, self._shape, recipe)]
 
 
-def _trace_source(args: argparse.Namespace, model: Model, job: TrainingJob) -> Source:
+def _trace_source(args: argparse.Namespace, model: Model, job: TrainingJob) -> ModelSource:
     """Return what the tracer is to build, with the shape of a sample if --input or --image-size gives one."""
     sample, dtype = args.input or (None, None)
     if sample is None and args.image_size and not job.heaviest.images:  # a tower's images are not traced
         sample = (IMAGE_CHANNELS, args.image_size, args.image_size)
-    return Source(model.config, model.shape, model.function, sample, dtype)
+    return ModelSource(model.config, model.shape, model.function, sample, dtype)
 
 
 def _answer_by_trace(

@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Callable
 
-from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.shape import Shape
@@ -33,7 +33,7 @@ class FormulaPredictor:
 
     def memory(self, recipe: Recipe) -> Memory:
         """Return the recipe's peak on the fullest GPU."""
-        return formula(self._shape, recipe)
+        return peak_by_formula(self._shape, recipe)
 
     quick_memory = memory
 

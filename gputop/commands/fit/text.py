@@ -10,7 +10,7 @@ from gputop.estimate.memory.job import flags_for, settings_in_words
 from gputop.estimate.memory.margin import capacity_bytes, peak_range
 from gputop.estimate.memory.recipe import Recipe
 from gputop.privacy.redact import printable
-from gputop.render.lines import Line, labelled, rule, stack
+from gputop.render.lines import Line, section_title, stack, wrap_beside_label
 from gputop.render.table import text_table
 from gputop.render.terminal import PROSE_WIDTH, fact_lines, verdict_in_view
 
@@ -69,7 +69,7 @@ def _verdict_sentence(answer: FitAnswer) -> str:
 def _option_lines(flags: str, size_bytes: float, description: str, width: int) -> list[Line]:
     """Return flags on a line that is never wrapped, so that it can be pasted, with a size and a description below."""
     size = "~" + units.size(size_bytes)
-    return [[(flags, "code")], *labelled([(f"{size:>11}  ", "")], description, width, "dim")]
+    return [[(flags, "code")], *wrap_beside_label([(f"{size:>11}  ", "")], description, width, "dim")]
 
 
 def _open_settings_lines(answer: FitAnswer, width: int) -> list[Line]:
@@ -77,7 +77,7 @@ def _open_settings_lines(answer: FitAnswer, width: int) -> list[Line]:
     job, card = answer.job, answer.cards[0].card
     if not job.heavier:
         return []
-    lines = [rule("You did not say which of these you use", width, "memory needed")]
+    lines = [section_title("You did not say which of these you use", width, "memory needed")]
     for recipe, memory, needed_bytes, remark in (
         (job.recipe, answer.memory, answer.needed_bytes, ", as drawn above"),
         (job.heavier, answer.heaviest_memory, answer.heaviest_needed_bytes, ""),
@@ -167,7 +167,7 @@ def _card_row(verdict: CardVerdict, gpus: int) -> list[str]:
     fits = f"no {verdict.missing_precision}" if lacks_only_precision else verdict.verdict
     price = units.UNKNOWN
     if verdict.price:
-        price = verdict.price._replace(usd_per_hour=verdict.price.usd_per_hour * gpus).in_a_column
+        price = verdict.price._replace(usd_per_hour=verdict.price.usd_per_hour * gpus).table_text
     return [verdict.card.id, fits, f"~{units.size(capacity_bytes(verdict.card))}", _largest_batch_text(verdict), price]
 
 
@@ -178,7 +178,10 @@ def _card_table(verdicts: list[CardVerdict], gpus: int, width: int, every_card: 
     shown = verdicts if every_card else _cards_worth_showing(verdicts)
     hint = f"--all lists {len(verdicts)}" if len(shown) < len(verdicts) else ""
     headings = ("GPU", "Fits", "Usable", "Largest batch", f"$/h for {gpus}" if gpus > 1 else "$/h")
-    return [rule("GPUs", width, hint), *text_table(headings, [_card_row(verdict, gpus) for verdict in shown], left=2)]
+    return [
+        section_title("GPUs", width, hint),
+        *text_table(headings, [_card_row(verdict, gpus) for verdict in shown], left=2),
+    ]
 
 
 def _change_lines(answer: FitAnswer, width: int) -> list[Line]:
@@ -188,8 +191,8 @@ def _change_lines(answer: FitAnswer, width: int) -> list[Line]:
     if best.verdict == "yes" or is_unreliable:
         return []
     if not answer.changes:
-        return labelled([], "No small set of changes is enough. It takes a larger GPU.", width)
-    lines = [rule(f"To fit the {best.card.label}, add one of", width, "peak with the change")]
+        return wrap_beside_label([], "No small set of changes is enough. It takes a larger GPU.", width)
+    lines = [section_title(f"To fit the {best.card.label}, add one of", width, "peak with the change")]
     for change, memory in answer.changes:
         lines += _option_lines(change.flags(answer.job), memory.peak_bytes, "; ".join(change.effects), width)
     return lines
@@ -202,7 +205,7 @@ def _note_lines(summary: ModelSummary, width: int) -> list[Line]:
 def fit_lines(summary: ModelSummary, answer: FitAnswer, width: int, every_card: bool, solid_bar: bool) -> list[Line]:
     """Return the whole text for an estimated job. With `solid_bar`, colour alone tells the bar's parts apart."""
     width = min(width, PROSE_WIDTH)
-    verdict = labelled([_SYMBOLS[answer.cards[0].verdict]], _verdict_sentence(answer), width, "bold")
+    verdict = wrap_beside_label([_SYMBOLS[answer.cards[0].verdict]], _verdict_sentence(answer), width, "bold")
     lines = stack(
         [*verdict, *_summary_lines(summary, answer, width)],
         memory_bar_lines(summary, answer, width, solid_bar),
@@ -241,7 +244,7 @@ def no_estimate_lines(summary: ModelSummary, answer: NoEstimate, width: int, eve
     if answer.lower_bound:
         rows["Peak"] = f"unknown; {_lower_bound_text(recipe, answer.lower_bound.peak_bytes)}"
     rows["Why"] = printable(answer.reason)
-    verdict = labelled([_SYMBOLS[answer.cards[0].verdict]], _no_estimate_sentence(answer), width, "bold")
+    verdict = wrap_beside_label([_SYMBOLS[answer.cards[0].verdict]], _no_estimate_sentence(answer), width, "bold")
     return stack(
         [*verdict, *fact_lines(rows.items(), LABEL_WIDTH, width)],
         _card_table(answer.cards, recipe.gpus, width, every_card) if answer.lower_bound else [],

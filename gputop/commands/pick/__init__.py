@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from gputop import units
+from gputop.cli.context import print_json
+from gputop.cli.flag_quantities import size_bytes
+from gputop.cli.flag_values import number
 from gputop.cli.progress import Progress
-from gputop.cli.quantities import size_bytes
-from gputop.cli.setup import print_json
-from gputop.cli.values import number
 from gputop.collectors.live import LiveCollector
 from gputop.commands.pick.picker import Choice, Picker, describe_candidates
 from gputop.commands.pick.slots import Slot

@@ -4,8 +4,8 @@ import argparse
 from math import inf
 
 from gputop import units
+from gputop.cli.context import CommandContext, print_json
 from gputop.cli.progress import Progress
-from gputop.cli.setup import CommandContext, print_json
 from gputop.cli.training_job.check import not_judged
 from gputop.cli.training_job.model import model_of
 from gputop.commands.plan.answer import answer_request
@@ -34,13 +34,13 @@ def run(args: argparse.Namespace) -> int:
     """Search for the best layouts of the job, print them, and return the exit status."""
     context = CommandContext.of(args)
     machines = available_machines(context)
-    with Progress(context.look) as progress, Tracer(progress=progress.show) as tracer:
+    with Progress(context.appearance) as progress, Tracer(progress=progress.show) as tracer:
         model = model_of(args, tracer)
     try:
         request = build_request(context, model, machines)
     except UnknownArchitectureError as error:
         return _print_unknown(context, model, str(error))
-    with Progress(context.look, PROGRESS_AFTER_S) as progress:
+    with Progress(context.appearance, PROGRESS_AFTER_S) as progress:
         front = search(request.space, request.speed_model, lambda share: progress.show(share, "Searching layouts"))
         if not front:
             _raise_unless_out_of_memory(request.space, request.speed_model)
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(plan_report(request, answer))
     else:
-        print_lines(plan_lines(request, answer, text_width(), args.all), context.look)
+        print_lines(plan_lines(request, answer, text_width(), args.all), context.appearance)
     if not args.check or answer.front:
         return 0
     return not_judged(answer.reason) if answer.reason else CHECK_FAILED
@@ -60,7 +60,7 @@ def _print_unknown(context: CommandContext, model: Model, reason: str) -> int:
     if context.args.json:
         print_json(unknown_report(model.name, model.parameters, reason))
     else:
-        print_lines(unknown_lines(reason, text_width()), context.look)
+        print_lines(unknown_lines(reason, text_width()), context.appearance)
     return not_judged(reason) if context.args.check else 0
 
 

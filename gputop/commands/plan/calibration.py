@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gputop import units
-from gputop.advisor.session.steps import StepTiming, pace_of
+from gputop.advisor.session.steps import StepTiming, timing_of
 from gputop.catalog import Card
-from gputop.cli.folding import fold_recording
-from gputop.cli.recordings import recording_of
-from gputop.cli.setup import CommandContext
+from gputop.cli.context import CommandContext
+from gputop.cli.from_recording import recording_of
+from gputop.cli.read_recording import fold_recording
 from gputop.commands.plan.compute_time import can_run
 from gputop.commands.plan.layout import Layout, usual_node
 from gputop.commands.plan.memory_fit import fits
@@ -83,7 +83,7 @@ def read_calibration_run(context: CommandContext, path: Path) -> CalibrationRun:
     card = tracks[0].card
     if card is None or any(track.card != card or track.gpu.health.mig_mode for track in tracks):
         raise _error(path, f"it must have run on whole cards of one kind in the catalog, and ran on {tracks[0].label}.")
-    timing = _usable_timing(path, steps.facts, pace_of(steps.overall()))
+    timing = _usable_timing(path, steps.facts, timing_of(steps.overall()))
     return CalibrationRun(path, card, steps.facts, timing, session.origin.simulated)
 
 

@@ -8,7 +8,7 @@ from gputop.commands.plan.compute_time import Block, forward_passes
 from gputop.commands.plan.layout import Node
 from gputop.estimate.memory.quantization import NF4_BYTES
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.memory.states import compute_bytes, stored_bytes
+from gputop.estimate.memory.states import matmul_element_bytes, stored_bytes
 
 # These are assumed: no published run is limited by NVLink or a network for long enough to fit them.
 NVLINK_SHARE = 0.75  # of one direction's rate
@@ -83,7 +83,7 @@ def replica_interconnect(node: Node, recipe: Recipe, fitted: CommunicationCoeffi
 
 def _activation_bytes(hidden: int, recipe: Recipe) -> int:
     """Return the bytes that one micro-batch passes from a layer to the next."""
-    return recipe.batch * recipe.seq_len * hidden * compute_bytes(recipe)
+    return recipe.batch * recipe.seq_len * hidden * matmul_element_bytes(recipe)
 
 
 def tensor_parallel_s(hidden: int, node: Node, recipe: Recipe, fitted: CommunicationCoefficients) -> float:
@@ -126,14 +126,14 @@ def data_parallel_time(
         return BlockTime(compute_s, block.update_s + _exposed_s(all_reduce_s, backward_s, fitted.overlap))
 
     # ZeRO scatters the gradients, updates one shard on each replica, and gathers the weights again.
-    scatter_s = gather_s = interconnect.all_gather_s(block.trained_parameters * compute_bytes(recipe), replicas)
+    scatter_s = gather_s = interconnect.all_gather_s(block.trained_parameters * matmul_element_bytes(recipe), replicas)
     update_s = block.update_s / replicas
     if recipe.zero_stage == 1:  # it scatters once a step
         return BlockTime(compute_s, update_s + _exposed_s(scatter_s, backward_s, fitted.overlap) + gather_s)
     if recipe.zero_stage == 2:  # it scatters for each micro-batch
         return BlockTime(compute_s + _exposed_s(scatter_s, backward_s, fitted.overlap), update_s + gather_s)
     # ZeRO 3 also gathers every weight, trained or not, for the forward pass and again for the backward pass.
-    bytes_per_weight = NF4_BYTES if recipe.mode == "qlora" else compute_bytes(recipe)
+    bytes_per_weight = NF4_BYTES if recipe.mode == "qlora" else matmul_element_bytes(recipe)
     gather_s = interconnect.all_gather_s(block.parameters * bytes_per_weight, replicas)
     return BlockTime(compute_s + _exposed_s(2 * gather_s + scatter_s, compute_s, fitted.overlap), update_s)
 

@@ -8,7 +8,7 @@ from gputop.catalog import Card
 from gputop.commands.plan.coefficients import KernelCoefficients
 from gputop.estimate.memory.groups import output_tokens, tower_group
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.memory.states import adapter_parameters, compute_bytes, stored_bytes
+from gputop.estimate.memory.states import adapter_parameters, matmul_element_bytes, stored_bytes
 from gputop.estimate.models.shape import Shape
 from gputop.estimate.speed.fitted import FITTED as ADVISOR
 from gputop.estimate.speed.machine import FP32_TFLOPS_PER_SM_GHZ, REFERENCE, machine, supports
@@ -138,7 +138,7 @@ def _attention_s(shape: Shape, recipe: Recipe, rates: GpuRates, work: _SampleWor
         return passes * FLOPS_PER_SCORE * scores * shape.head_size / rates.attention_flops
     scores = recipe.batch * work.scores * shape.heads / recipe.tensor
     products_s = FLOPS_PER_SCORE * scores * shape.head_size / rates.output_flops
-    traffic_s = scores * compute_bytes(recipe) * EAGER_SCORE_MOVES / rates.moved_bytes
+    traffic_s = scores * matmul_element_bytes(recipe) * EAGER_SCORE_MOVES / rates.moved_bytes
     return (forward_passes(recipe) + BACKWARD_PASSES) * (products_s + traffic_s)
 
 
@@ -160,7 +160,9 @@ def layer_block(shape: Shape, recipe: Recipe, rates: GpuRates, kernels: KernelCo
     idle_experts = (shape.parameters - shape.active_parameters) / shape.layers / recipe.tensor
     matmul_s = weight_passes * FLOPS_PER_WEIGHT * (parameters - idle_experts) * tokens / rates.layer_flops
 
-    activation_bytes = passes * (tokens * _activation_moves(shape, recipe, adapters, kernels)) * compute_bytes(recipe)
+    activation_bytes = (
+        passes * (tokens * _activation_moves(shape, recipe, adapters, kernels)) * matmul_element_bytes(recipe)
+    )
     bytes_per_weight = DEQUANTIZING_BYTES if recipe.mode == "qlora" else stored_bytes(recipe)
     traffic_s = (activation_bytes + weight_passes * parameters * bytes_per_weight) / rates.moved_bytes
     gpu_s = matmul_s + _attention_s(shape, recipe, rates, work) + traffic_s
@@ -190,7 +192,7 @@ def output_block(
     logits = shape.output_parameters / shape.hidden / recipe.tensor  # for each token
     passes = 3 if is_trained else 2  # forward, the input's gradient, and the matrix's own if it is trained
     matmul_s = passes * FLOPS_PER_WEIGHT * logits * shape.hidden / rates.output_flops
-    traffic_s = logits * kernels.logit_moves * compute_bytes(recipe) / rates.moved_bytes
+    traffic_s = logits * kernels.logit_moves * matmul_element_bytes(recipe) / rates.moved_bytes
     compute_s = recipe.batch * output_tokens(shape, recipe) * (matmul_s + traffic_s)
     parameters = 0 if shares_embedding else logits * shape.hidden
     return _block(compute_s, parameters, parameters if is_trained else 0, recipe, rates)

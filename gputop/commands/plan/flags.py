@@ -4,7 +4,8 @@ import argparse
 import re
 from pathlib import Path
 
-from gputop.cli.quantities import length_s
+from gputop.cli.flag_quantities import length_s
+from gputop.cli.flag_values import list_options, number
 from gputop.cli.training_job import open_choices
 from gputop.cli.training_job.flags import (
     AddArgument,
@@ -14,7 +15,6 @@ from gputop.cli.training_job.flags import (
     choice_options,
     count_options,
 )
-from gputop.cli.values import listed, number
 from gputop.commands.plan.layout import LINKS
 from gputop.commands.plan.search_space import PIPELINE_SHARDINGS, FixedSettings
 from gputop.errors import usage_error
@@ -86,7 +86,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_gpu_arguments(add: AddArgument) -> None:
-    add("--gpu", dest="cards", metavar="ID,...", help="try only these GPUs", **listed(str))
+    add("--gpu", dest="cards", metavar="ID,...", help="try only these GPUs", **list_options(str))
     add("--inventory", metavar="FILE", type=Path, help="use your own machines, which may be mixed; see below")
     add("--max-gpus", help=f"the most to use (default: {DEFAULT_MAX_GPUS}, or the whole inventory)", **_GPU_COUNT)
     add("--price", metavar="USD", type=number(float, 0.001, 10**4), help="what one --gpu costs you an hour")

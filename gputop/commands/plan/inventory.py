@@ -9,33 +9,33 @@ import yaml
 from gputop.catalog import Catalog, Price
 from gputop.commands.plan.layout import ETHERNET_GBITS, LINKS, Node, link_problem, resolved_link
 from gputop.errors import GputopError
-from gputop.yamlfile import TEXT, Kind, YamlFile, number_between, one_of
+from gputop.yamlfile import TEXT, ValueKind, YamlFile, number_between, one_of
 
 MOST_GPUS_IN_A_NODE = 72  # a rack of GB200s
 MOST_NODES = 2048
 
 
-def _whole_number_up_to(most: int) -> Kind:
-    return Kind(
+def _whole_number_up_to(most: int) -> ValueKind:
+    return ValueKind(
         f"a whole number from 1 to {most}", lambda value: type(value) in (int, float) and value in range(1, most + 1)
     )
 
 
 _TOP_KEYS = {
-    "nodes": Kind(
+    "nodes": ValueKind(
         "a list of machines, each beginning with `- gpu:`", lambda value: type(value) is list and bool(value)
     ),
     "network_gbits": number_between(0.01, 10**5),
 }
 _NODE_KEYS = {
-    "gpu": Kind("a GPU of `gputop catalog`", lambda value: TEXT.accepts(value) or type(value) is int),
+    "gpu": ValueKind("a GPU of `gputop catalog`", lambda value: TEXT.accepts(value) or type(value) is int),
     "gpus": _whole_number_up_to(MOST_GPUS_IN_A_NODE),
     "count": _whole_number_up_to(MOST_NODES),
     "price": number_between(0.001, 10**4),
     "node_price": number_between(0.001, 10**6),
-    "link": Kind(one_of(*LINKS).description, lambda value: type(value) is str and value.lower() in LINKS),
+    "link": ValueKind(one_of(*LINKS).description, lambda value: type(value) is str and value.lower() in LINKS),
     "network_gbits": _TOP_KEYS["network_gbits"],
-    "name": Kind("a name", lambda value: type(value) not in (list, dict)),  # only a label: gputop ignores it
+    "name": ValueKind("a name", lambda value: type(value) not in (list, dict)),  # only a label: gputop ignores it
 }
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from gputop.commands.plan.answer import Plan, PlanAnswer
 from gputop.commands.plan.request import PlanRequest
 from gputop.estimate.memory.margin import capacity_bytes
-from gputop.render.json_values import ranged, significant
+from gputop.render.json_values import estimate_json, significant
 
 SIGNIFICANT_DIGITS = 6
 
@@ -14,10 +14,10 @@ def _plan_json(plan: Plan) -> dict[str, Any]:
     """Describe one plan: its estimates, its settings and each of its pipeline stages."""
     layout, recipe = plan.layout, plan.layout.recipe
     return {
-        "tokens_per_s": ranged(plan.speed.tokens_per_s, significant, SIGNIFICANT_DIGITS),
-        "time_s": ranged(plan.time_s, significant, SIGNIFICANT_DIGITS),
-        "cost_usd": ranged(plan.cost_usd, significant, SIGNIFICANT_DIGITS),
-        "gpu_hours": ranged(plan.gpu_hours, significant, SIGNIFICANT_DIGITS),
+        "tokens_per_s": estimate_json(plan.speed.tokens_per_s, significant, SIGNIFICANT_DIGITS),
+        "time_s": estimate_json(plan.time_s, significant, SIGNIFICANT_DIGITS),
+        "cost_usd": estimate_json(plan.cost_usd, significant, SIGNIFICANT_DIGITS),
+        "gpu_hours": estimate_json(plan.gpu_hours, significant, SIGNIFICANT_DIGITS),
         "usd_per_hour": round(layout.usd_per_hour or 0, 4) if plan.cost_usd else None,
         "fits": plan.fits,
         "gpus": recipe.gpus,

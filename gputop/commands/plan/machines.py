@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gputop.advisor.gpu_choice.pick import WELL_QUOTED_OFFERS
 from gputop.catalog import Card, Catalog, Price
-from gputop.cli.setup import CommandContext
+from gputop.cli.context import CommandContext
 from gputop.commands.plan.flags import DEFAULT_MAX_GPUS
 from gputop.commands.plan.inventory import read_inventory
 from gputop.commands.plan.layout import (

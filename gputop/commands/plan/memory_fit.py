@@ -3,7 +3,7 @@
 from functools import cache
 
 from gputop.commands.plan.layout import Layout
-from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.margin import capacity_bytes, needed_bytes
 from gputop.estimate.memory.recipe import Recipe, Stage
 from gputop.estimate.models.shape import Shape
@@ -13,7 +13,7 @@ def stage_bytes(shape: Shape, recipe: Recipe, stage: Stage) -> float:
     """Return the usable memory that each GPU of a stage needs, with the overhead and the margin."""
     if recipe.precision == "fp8":  # training in fp8 keeps its weights in 16 bits
         recipe = recipe._replace(precision="bf16")
-    return needed_bytes(formula(shape, recipe, stage), "formula", recipe.gpus)
+    return needed_bytes(peak_by_formula(shape, recipe, stage), "formula", recipe.gpus)
 
 
 def layout_bytes(shape: Shape, layout: Layout) -> list[float]:

@@ -6,7 +6,7 @@ from gputop import units
 from gputop.commands.plan.answer import Plan, PlanAnswer
 from gputop.commands.plan.request import PlanRequest
 from gputop.render.choice_plot import Axis, Grid, framed, whiskers
-from gputop.render.lines import Line, rule
+from gputop.render.lines import Line, section_title
 
 AXIS_WIDTH = 8
 PADDING = 1.1  # the factor by which an axis reaches beyond its values
@@ -77,5 +77,5 @@ def plan_plot(
 
     title, prefix = ("Cost against time", "$") if pick.cost_usd else ("GPU-hours against time", "")
     cost_ticks = cost_axis.ticks(COST_TICK_GAP, {cost: prefix + _cost_label(cost) for cost in COST_TICKS})
-    heading = rule(title, width, "  ".join([*legend, "down and left is better"]))
+    heading = section_title(title, width, "  ".join([*legend, "down and left is better"]))
     return [heading, *framed(grid, time_axis.ticks(TIME_TICK_GAP, TIME_TICKS), cost_ticks, AXIS_WIDTH)]

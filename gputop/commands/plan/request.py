@@ -5,7 +5,7 @@ from math import inf
 from typing import NamedTuple
 
 from gputop import units
-from gputop.cli.setup import CommandContext
+from gputop.cli.context import CommandContext
 from gputop.cli.training_job.open_choices import unknown_size_reason
 from gputop.commands.plan.calibration import CalibrationRun, calibrate, read_calibration_run
 from gputop.commands.plan.compute_time import can_run

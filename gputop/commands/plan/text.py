@@ -17,7 +17,7 @@ from gputop.estimate.memory.margin import capacity_bytes
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.ranges import Estimate
 from gputop.privacy.redact import printable
-from gputop.render.lines import Line, cells, cut, labelled, rule, stack, with_style
+from gputop.render.lines import Line, cell_count, section_title, stack, truncate, with_style, wrap_beside_label
 from gputop.render.table import text_table
 from gputop.render.terminal import fact_lines, note_lines, verdict_in_view
 
@@ -104,7 +104,7 @@ def _fact(label: str, text: str, width: int, style: str = "") -> list[Line]:
 
 
 def _dim_lines(texts: Sequence[str], width: int) -> list[Line]:
-    return [line for text in texts for line in labelled([], printable(text), width, "dim")]
+    return [line for text in texts for line in wrap_beside_label([], printable(text), width, "dim")]
 
 
 def _overruns_text(request: PlanRequest, time_s: float, spend: float) -> str:
@@ -189,14 +189,14 @@ def _table_lines(labels: Mapping[Plan, str], pick: Plan, width: int) -> list[Lin
     """Return the table of the labelled plans. A mix of GPUs that is too wide for its column continues below its row."""
     headings = ["", "GPUs", "Layout", "Time", "Cost" if pick.cost_usd else "GPU-hours", ""]
     figures = {plan: _figure_cells(plan) for plan in labels}
-    figures_width = sum(max(map(cells, column)) for column in zip(*figures.values()))
+    figures_width = sum(max(map(cell_count, column)) for column in zip(*figures.values()))
     gpus_width = max(width - LABEL_AND_GAPS_WIDTH - figures_width, LEAST_GPUS_WIDTH)
     rows, plan_of_row = [], []
     for plan, label in labels.items():
         gpus = printable(_gpus_text(plan.layout))
-        first_gpus, *more_gpus = [gpus] if cells(gpus) <= gpus_width else gpus.replace(" + ", "\n+ ").split("\n")
-        rows.append([label, cut(first_gpus, gpus_width), *figures[plan]])
-        rows += [["", cut(text, gpus_width), "", "", "", ""] for text in more_gpus]
+        first_gpus, *more_gpus = [gpus] if cell_count(gpus) <= gpus_width else gpus.replace(" + ", "\n+ ").split("\n")
+        rows.append([label, truncate(first_gpus, gpus_width), *figures[plan]])
+        rows += [["", truncate(text, gpus_width), "", "", "", ""] for text in more_gpus]
         plan_of_row += [plan] * (1 + len(more_gpus))
     heading, *lines = text_table(headings, rows, left=len(headings))
     return [heading, *(with_style(line, "key") if plan == pick else line for plan, line in zip(plan_of_row, lines))]
@@ -300,7 +300,7 @@ def _title_lines(request: PlanRequest, width: int) -> list[Line]:
     job = request.space.job
     precision = f"amp-{job.precision}" if job.mixed else job.precision
     description = f"{job.mode}, {precision}, {units.amount(request.tokens)} tokens, length {job.seq_len}"
-    title = rule(cut(printable(request.speed_model.shape.name), MODEL_NAME_WIDTH), width, description)
+    title = section_title(truncate(printable(request.speed_model.shape.name), MODEL_NAME_WIDTH), width, description)
     return [[(" SIMULATED ", "banner")], title] if request.simulated else [title]
 
 
@@ -316,7 +316,11 @@ def _nothing_fits_lines(request: PlanRequest, answer: PlanAnswer, width: int) ->
     if answer.remedies:
         remedy = f"It would fit with {', or with '.join(answer.remedies)}."
     return stack(
-        [*_title_lines(request, width), *labelled([], printable(verdict), width, style), *labelled([], remedy, width)],
+        [
+            *_title_lines(request, width),
+            *wrap_beside_label([], printable(verdict), width, style),
+            *wrap_beside_label([], remedy, width),
+        ],
         _settings_lines(too_large, width) if too_large else [],
         note_lines(request.notes, width),
     ).lines
@@ -337,7 +341,9 @@ def plan_lines(request: PlanRequest, answer: PlanAnswer, width: int, show_all: b
         )
         sections.append(plan_plot(request, answer, labels, width, PLOT_HEIGHT))
         sections.append([*_table_lines(labels, pick, width), *_dim_lines(hints, width)])
-    sections.append([rule("Settings for ★" if has_choice else "Settings", width), *_settings_lines(pick, width)])
+    sections.append(
+        [section_title("Settings for ★" if has_choice else "Settings", width), *_settings_lines(pick, width)]
+    )
     sections.append([*note_lines(request.notes, width), *_dim_lines(list(_caveats(labels)), width)])
     return verdict_in_view(stack(*sections).lines, _headline(answer, pick, width))
 
@@ -345,4 +351,4 @@ def plan_lines(request: PlanRequest, answer: PlanAnswer, width: int, show_all: b
 def unknown_lines(reason: str, width: int) -> list[Line]:
     """Return the whole text for a model whose memory cannot be counted."""
     text = printable(f"Unknown: the memory cannot be estimated, so no layout is known to fit. {reason}")
-    return labelled([], text, min(width, MAX_WIDTH), "warning")
+    return wrap_beside_label([], text, min(width, MAX_WIDTH), "warning")

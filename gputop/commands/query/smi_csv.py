@@ -9,7 +9,7 @@ from gputop.errors import GputopError
 from gputop.privacy.redact import words_of
 from gputop.samples import SMI_SLOWDOWNS, Gpu, Health, Placement, Process, Reading, Sample
 from gputop.units import MIB
-from gputop.yamlfile import suggestion
+from gputop.yamlfile import did_you_mean
 
 # What nvidia-smi prints for a missing value, by the status of the GPU.
 MISSING_VALUE_TEXTS = {"ok": "[N/A]", "stale": "[Unknown Error]", "lost": "[GPU is lost]"}
@@ -152,7 +152,7 @@ def _unknown_field(name: str, known: dict[str, tuple[str, Field]]) -> GputopErro
     """Return the error for a name that is no field. It suggests a similar name, or else lists all the fields."""
     # The many clocks_event_reasons.NAME fields are listed once, as clocks_event_reasons.*
     headings = dict.fromkeys(re.sub("(?<=_reasons.).*", "*", heading) for heading, _ in known.values())
-    hint = suggestion(name, known) or f" It has: {', '.join(headings)}"
+    hint = did_you_mean(name, known) or f" It has: {', '.join(headings)}"
     return GputopError("unknown-field", f"gputop has no field {name!r} to query.{hint}")
 
 

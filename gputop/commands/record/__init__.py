@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 
 from gputop.cli.arguments import refuse_flags
-from gputop.cli.parser import FULL_COMMANDS_HELP
-from gputop.cli.setup import CommandContext, print_json
-from gputop.cli.values import listed, number
+from gputop.cli.context import CommandContext, print_json
+from gputop.cli.flag_values import list_options, number
+from gputop.cli.shared_flags import FULL_COMMANDS_HELP
 from gputop.commands.record.alerts import AlertCommand
 from gputop.commands.record.event_text import print_events
 from gputop.commands.record.service import record_until_stopped
@@ -40,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--interval", metavar="S", type=number(float, 0.1, 3600), help="seconds between readings (default: 1)")
     add("--duration", metavar="S", type=number(float, 0), help="stop after this long")
-    add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **listed(number(int, 0)))
-    add("--server-metrics", metavar="URL,...", help="record a vLLM or SGLang server's metrics too", **listed(str))
+    add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **list_options(number(int, 0)))
+    add("--server-metrics", metavar="URL,...", help="record a vLLM or SGLang server's metrics too", **list_options(str))
     add("--full-commands", action="store_true", help=f"in alerts, {FULL_COMMANDS_HELP}")
 
     group = parser.add_argument_group("instead of recording")

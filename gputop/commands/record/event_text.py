@@ -4,11 +4,11 @@ import sys
 import time
 
 from gputop import units
-from gputop.cli.recordings import history_folder, open_history, require_samples
-from gputop.cli.setup import CommandContext, print_json
+from gputop.cli.context import CommandContext, print_json
+from gputop.cli.from_recording import history_folder, open_history, require_samples
 from gputop.recording.recorder.journal import Entry
 from gputop.render.advice import SYMBOLS
-from gputop.render.lines import Line, labelled
+from gputop.render.lines import Line, wrap_beside_label
 from gputop.render.terminal import note_lines, print_lines, text_width
 from gputop.rule_list import RULES
 from gputop.when import date_and_time
@@ -31,11 +31,13 @@ def print_events(context: CommandContext) -> None:
         print_json({"schema": SCHEMA, "simulated": is_simulated, "events": events, "notes": notes})
         return
     width = text_width() if sys.stdout.isatty() else UNWRAPPED_WIDTH
-    lines = [line for entry in entries for line in labelled(_time_and_severity(entry), _description(entry), width)]
+    lines = [
+        line for entry in entries for line in wrap_beside_label(_time_and_severity(entry), _description(entry), width)
+    ]
     if not lines:
         history_name = "simulated history" if is_simulated else "history"
         lines = [[(f"No events in the {history_name} of that period.", "")]]
-    print_lines([*lines, *note_lines(notes, width)], context.look)
+    print_lines([*lines, *note_lines(notes, width)], context.appearance)
 
 
 def plain_event_line(entry: Entry) -> str:

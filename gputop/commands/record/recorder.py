@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from gputop.advisor.session.session import Session
 from gputop.commands.record.idle_backoff import IdleBackoff
-from gputop.commands.record.news import News
+from gputop.commands.record.new_events import NewEvents
 from gputop.recording.recorder.journal import Entry
 from gputop.recording.recorder.writer import Writer
 from gputop.samples import Sample
@@ -29,7 +29,7 @@ class Recorder:
     def _start_session(self) -> None:
         """Start a new session, and forget what was tracked about the one before."""
         self.session = self._new_session()
-        self._new_events = News(self.session, self._full_commands)
+        self._new_events = NewEvents(self.session, self._full_commands)
         self._backoff = IdleBackoff()
 
     def add(self, sample: Sample) -> None:
@@ -40,7 +40,7 @@ class Recorder:
         self._writer.add(sample)
         observations_before = self.session.observations
         self.session.add(sample)
-        self.session.at_ease = self._backoff.update(self.session)
+        self.session.is_idle = self._backoff.update(self.session)
         rules_have_run = self.session.observations is not observations_before
         if sample.events or rules_have_run:
             self._publish(self._new_events.take())

@@ -8,9 +8,9 @@ import sys
 from typing import TextIO
 
 from gputop import units
-from gputop.cli.recordings import folder_flag, history_folder
-from gputop.cli.setup import CommandContext
-from gputop.cli.sources import scope_of, scraping_servers, stop_signals
+from gputop.cli.context import CommandContext
+from gputop.cli.from_recording import folder_flag, history_folder
+from gputop.cli.watching import scope_of, scraping_servers, stop_signals
 from gputop.collectors.live import LiveCollector
 from gputop.commands.record.alerts import Alerts
 from gputop.commands.record.event_text import plain_event_line
@@ -37,11 +37,11 @@ async def _record_samples(context: CommandContext, collector: LiveCollector) -> 
     budget_mb = args.disk_mb or config.record_mb
     first = scope.narrow(await collector.sample())
     with contextlib.ExitStack() as cleanup:
-        writer = Writer(folder, budget_mb * 1e6, context.session().origin, _log)
+        writer = Writer(folder, budget_mb * 1e6, context.new_session().origin, _log)
         cleanup.callback(writer.close)
         alerts = cleanup.enter_context(contextlib.closing(Alerts(config, _log))) if config.alert_command else None
         recorder = Recorder(
-            context.session, writer, lambda entry: _announce(context, alerts, entry), args.full_commands
+            context.new_session, writer, lambda entry: _announce(context, alerts, entry), args.full_commands
         )
         cleanup.callback(recorder.finish)
 
@@ -54,12 +54,12 @@ async def _record_samples(context: CommandContext, collector: LiveCollector) -> 
         async with contextlib.aclosing(collector.samples(config.interval, context.duration_s)) as samples:
             async for sample in samples:
                 recorder.add(scope.narrow(sample))
-                collector.at_ease = recorder.session.at_ease
+                collector.is_idle = recorder.session.is_idle
 
 
 def _announce(context: CommandContext, alerts: Alerts | None, entry: Entry) -> None:
     """Print a new event on standard output, and queue it for the alert command if there is one."""
-    line = entry.as_line().decode() if context.args.json else context.look.text(plain_event_line(entry)) + "\n"
+    line = entry.as_line().decode() if context.args.json else context.appearance.text(plain_event_line(entry)) + "\n"
     _write_or_drop(sys.stdout, line)
     if alerts:
         alerts.send(entry)

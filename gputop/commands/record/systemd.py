@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 
-from gputop.cli.recordings import history_folder
-from gputop.cli.setup import CommandContext, print_json
+from gputop.cli.context import CommandContext, print_json
+from gputop.cli.from_recording import history_folder
 
 UNIT = """\
 # Save as ~/.config/systemd/user/gputop-record.service, then:

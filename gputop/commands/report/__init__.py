@@ -9,19 +9,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gputop.advisor.accounting.goodput import Ledger
+from gputop.advisor.accounting.goodput import HostLedger
 from gputop.advisor.session.session import Session
-from gputop.cli.checks import worst_status
-from gputop.cli.folding import fold_recording
-from gputop.cli.parser import FILE_HELP, FULL_COMMANDS_HELP
-from gputop.cli.recordings import recording_of
-from gputop.cli.setup import CommandContext, print_json
+from gputop.cli.context import CommandContext, print_json
+from gputop.cli.exit_status import worst_status
+from gputop.cli.from_recording import recording_of
+from gputop.cli.read_recording import fold_recording
+from gputop.cli.shared_flags import FILE_HELP, FULL_COMMANDS_HELP
 from gputop.commands.report.content import Section, section
 from gputop.commands.report.json_result import page_figures, run_figures
 from gputop.commands.report.series import HostSeries
 from gputop.errors import GputopError, SourceError, usage_error
 from gputop.privacy.redact import printable
-from gputop.recording.snapshot.export import whole_or_not_at_all
+from gputop.recording.snapshot.export import atomic_write
 from gputop.render.json_values import Json
 
 SHARED_FLAGS = ("know", "logs", "history")
@@ -62,7 +62,7 @@ class HostRecord:
 
     def __init__(self) -> None:
         self._series = HostSeries()
-        self._ledger = Ledger(self._series.add_phase)
+        self._ledger = HostLedger(self._series.add_phase)
 
     def add(self, session: Session) -> None:
         """Take what is new in the host's session. Call this after each sample."""
@@ -213,7 +213,7 @@ def _write(path: Path, page: bytes, force: bool) -> None:
     if path == STANDARD_STREAM:
         sys.stdout.buffer.write(page)
         return
-    with whole_or_not_at_all(path, force) as draft:
+    with atomic_write(path, force) as draft:
         if draft.is_file():
             draft.unlink()  # a page is for sharing, so it gets the usual permissions and not a snapshot's
         draft.write_bytes(page)

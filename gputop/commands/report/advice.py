@@ -17,12 +17,12 @@ from gputop.render.advice import (
     confidence_text,
     effects,
     is_worth_showing,
-    merged,
+    merge_alike,
     part_time_note,
-    where,
+    place_of,
     without_repeats,
 )
-from gputop.render.lines import cut
+from gputop.render.lines import truncate
 from gputop.render.text_report import totals
 
 MAX_CARDS = 30
@@ -91,7 +91,7 @@ def verdict(session: Session, sums: Totals) -> Verdict:
         return _verdict_without_advice(session, sums)
     # Faults are in the order of urgency. Among mere suggestions, the one that held longest matters most.
     top = _longest_held(findings) if findings[0].advice.severity == "suggestion" else findings[0]
-    place = where(top, session)
+    place = place_of(top, session)
     is_about_part_of_host = place and len(top.gpus) < len(session.tracks)
     return Verdict(top.advice.severity, top.advice.title_at(place) if is_about_part_of_host else top.advice.title)
 
@@ -140,8 +140,8 @@ def _card(group: Sequence[Finding], session: Session, axis: TimeAxis) -> Card:
         severity=advice.severity,
         symbol=SYMBOLS[advice.severity],
         title=card_title(advice),
-        place=where(finding, session),
-        evidence=[cut(fact, MAX_TEXT_CHARS) for fact in advice.evidence],
+        place=place_of(finding, session),
+        evidence=[truncate(fact, MAX_TEXT_CHARS) for fact in advice.evidence],
         action=advice.action,
         paste=(advice.paste or "").splitlines(),
         effects=effects(advice),
@@ -162,7 +162,7 @@ def _rule_and_subjects(finding: Finding) -> set[tuple[str, object]]:
 
 def remark_cards(session: Session, axis: TimeAxis) -> list[Card]:
     """Return the cards of what else was checked: one remark from each rule on each GPU where it gave no advice."""
-    findings = merged(session.findings.all)  # the current ones come first
+    findings = merge_alike(session.findings.all)  # the current ones come first
     covered = {pair for finding in findings if finding.advice.actionable for pair in _rule_and_subjects(finding)}
     remarks = []
     for finding in findings:

@@ -45,7 +45,7 @@ def _capacity_bytes(track: GpuTrack) -> float | None:
 GPU_METRICS = (
     ChartMetric("util_pct", "Utilization", "util", units.percent),
     ChartMetric("memory_used_bytes", "Memory", "memory", units.size, _capacity_bytes, by_peak=True),
-    ChartMetric("power_w", "Power", "power", units.watts, lambda track: track.power_peak_w),
+    ChartMetric("power_w", "Power", "power", units.watts, lambda track: track.power_limit_w),
     ChartMetric("sm_active_pct", "SM activity", "counter", units.percent),
     ChartMetric("tensor_pct", "Tensor activity", "counter", units.percent),
     ChartMetric(

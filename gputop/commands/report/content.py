@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gputop import units
-from gputop.advisor.accounting.categories import USES, Use
-from gputop.advisor.accounting.goodput import Ledger, Totals
+from gputop.advisor.accounting.categories import CATEGORIES, Category
+from gputop.advisor.accounting.goodput import HostLedger, Totals
 from gputop.advisor.serving.log import ServerLog
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
@@ -25,7 +25,7 @@ from gputop.render.text_report import totals
 
 MAX_JOBS = 50
 MAX_WORKLOADS = 10  # of probed jobs, and again of servers
-_USE_MEANINGS: dict[Use, str] = {
+_USE_MEANINGS: dict[Category, str] = {
     "productive": "at work, in a steady phase or a changing one",
     "gaps": "a job ran, but gave the GPU nothing to do",
     "paused": "as for checkpoints and evaluations",
@@ -85,7 +85,7 @@ class Section(NamedTuple):
 
 def _uses_table_and_bar(sums: Totals, hidden_columns: Sequence[str]) -> tuple[Table, list[BarSegment]]:
     """Return where the GPU time went: a row and a segment of the bar for each use that took a notable share."""
-    shares = {use: pct for use in USES if (pct := sums.pct(use) or 0) >= totals.NOTABLE_PCT}
+    shares = {use: pct for use in CATEGORIES if (pct := sums.pct(use) or 0) >= totals.NOTABLE_PCT}
     rows = [
         [
             totals.NAMES[use].capitalize(),
@@ -195,7 +195,12 @@ def _workloads_and_charts(
 
 
 def section(
-    name: str, session: Session, series: HostSeries, ledger: Ledger, notes: Sequence[str], full_commands: bool = False
+    name: str,
+    session: Session,
+    series: HostSeries,
+    ledger: HostLedger,
+    notes: Sequence[str],
+    full_commands: bool = False,
 ) -> Section:
     """Return the page's section on a session that has been read to its end, with `series` and `ledger` following it."""
     tracks, jobs, axis = session.shown_tracks, shown_jobs(session), TimeAxis(session)

@@ -9,8 +9,8 @@ from gputop.advisor.session.marks import Mark, marks
 from gputop.advisor.session.session import Session
 from gputop.commands.report.advice import MAX_TEXT_CHARS
 from gputop.commands.report.time_axis import TimeAxis
-from gputop.render.lines import cut
-from gputop.render.playback import symbol
+from gputop.render.event_symbols import symbol
+from gputop.render.lines import truncate
 
 MAX_EVENTS = 100
 # Marks that are closer than this many seconds, or this share of the session, would be drawn on top of each other.
@@ -71,7 +71,7 @@ def _joined_across_gpus(all_marks: Sequence[Mark], within_s: float) -> list[Mark
 def _event(mark: Mark, axis: TimeAxis) -> Event:
     """Return a mark of the session's timeline as the page shows it."""
     character, _ = symbol(mark)
-    text = cut(mark.text, MAX_TEXT_CHARS)
+    text = truncate(mark.text, MAX_TEXT_CHARS)
     return Event(axis.pct(mark.time_s), axis.words(mark.time_s), mark.severity, character, mark.gpus, text)
 
 

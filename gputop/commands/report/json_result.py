@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gputop import __version__
-from gputop.advisor.accounting.goodput import Ledger, Totals
+from gputop.advisor.accounting.goodput import HostLedger, Totals
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.marks import marks
 from gputop.advisor.session.progress import StepHistory, StepTotals, all_ranks_factor
@@ -32,7 +32,7 @@ def _totals(sums: Totals) -> Json:
     }
 
 
-def _stride(job: Job, period: StepTotals) -> Json:
+def _period_speed(job: Job, period: StepTotals) -> Json:
     """Give a job's speed from one report of its probe to the next. The rates are those of all its ranks together."""
     step = period.step
 
@@ -52,11 +52,15 @@ def _stride(job: Job, period: StepTotals) -> Json:
 
 def _throughput(job: Job, progress: StepHistory) -> Json:
     """Give a probed job's speed over the course of the session."""
-    return {"job": job.id, "pid": job.root.pid, "strides": [_stride(job, period) for period in progress.strides(job)]}
+    return {
+        "job": job.id,
+        "pid": job.root.pid,
+        "strides": [_period_speed(job, period) for period in progress.step_totals(job)],
+    }
 
 
 def run_figures(
-    name: str, session: Session, ledger: Ledger, progress: StepHistory, notes: Sequence[str], full_commands: bool
+    name: str, session: Session, ledger: HostLedger, progress: StepHistory, notes: Sequence[str], full_commands: bool
 ) -> Json:
     """Give the figures of one run, with its whole JSON report. Commands are summarized unless `full_commands`."""
     jobs, host_report = shown_jobs(session), report(session, notes)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
 
-from gputop.advisor.accounting.categories import Doing, Step
+from gputop.advisor.accounting.categories import PhaseOrPause, PhaseStretch
 from gputop.advisor.session.progress import StepHistory
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
@@ -82,7 +82,7 @@ class GpuSeries:
     def __init__(self, track: GpuTrack) -> None:
         self.track = track
         self.buckets: dict[int, Bucket] = {}
-        self.phase_seconds: dict[tuple[int, Doing], float] = defaultdict(float)  # by slot and phase
+        self.phase_seconds: dict[tuple[int, PhaseOrPause], float] = defaultdict(float)  # by slot and phase
         self._pending: list[Reading] = []  # not yet in a bucket
         self._pending_first_s = self._pending_last_s = 0.0
         self._samples_seen = 0
@@ -160,7 +160,7 @@ class HostSeries:
     def _start_of(self, slot: int) -> float:
         return self._began_s + slot * self._slot_s
 
-    def add_phase(self, index: int, period: Step) -> None:
+    def add_phase(self, index: int, period: PhaseStretch) -> None:
         """Record that the GPU with this index spent a period in one phase, divided among the slots that it overlaps."""
         for slot in range(self._slot_of(period.start_s), self._slot_of(period.end_s) + 1):
             slot_start_s = self._start_of(slot)
@@ -185,7 +185,7 @@ class HostSeries:
         interval_s = max(earlier.interval_s, later.interval_s)
         return later.first_s - earlier.last_s > max(self._slot_s, HOLE_INTERVALS * interval_s)
 
-    def phases(self, index: int) -> Iterator[Step]:
+    def phases(self, index: int) -> Iterator[PhaseStretch]:
         """Yield a GPU's phases as periods of whole slots. Each slot counts for the phase that filled the most of it."""
         phase_seconds = self.gpus[index].phase_seconds
         shortest_first = sorted(phase_seconds, key=phase_seconds.__getitem__)
@@ -193,4 +193,4 @@ class HostSeries:
         for phase, group in groupby(range(MAX_BUCKETS), key=main_phase.get):
             if phase:
                 slots = list(group)
-                yield Step(self._start_of(slots[0]), self._start_of(slots[-1] + 1), phase)
+                yield PhaseStretch(self._start_of(slots[0]), self._start_of(slots[-1] + 1), phase)

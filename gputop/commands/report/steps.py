@@ -7,7 +7,7 @@ from gputop import units
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.progress import StepHistory, StepTotals, all_ranks_factor
 from gputop.advisor.session.session import Session
-from gputop.advisor.session.steps import Rank, Step, StepLog, pace_of
+from gputop.advisor.session.steps import Rank, Step, StepLog, timing_of
 from gputop.advisor.session.throughput import Throughput, throughput
 from gputop.commands.report.advice import MAX_TEXT_CHARS
 from gputop.commands.report.charts import HEADROOM, Chart, ChartMetric, peak_of, single_plot_chart
@@ -15,7 +15,7 @@ from gputop.commands.report.series import Bucket, Stats
 from gputop.commands.report.tables import BarSegment, ColumnKind, Figure, Table, bar_segments, table_of
 from gputop.commands.report.time_axis import TimeAxis
 from gputop.render.job_settings import LABELS, in_words, measured_settings
-from gputop.render.lines import cut
+from gputop.render.lines import truncate
 from gputop.render.steps import earlier_model_in_words, memory_peaks_text
 
 NOTABLE_WAIT_PCT = 5  # less is not worth a chart
@@ -135,7 +135,7 @@ def _setup(session: Session, job: Job, log: StepLog, step: Step | None) -> dict[
         texts["Model"] = f"number {facts.model_number}, the job's latest"
     for ranks in log.earlier_models():
         texts[f"Earlier model {ranks[0].facts.model_number}"] = earlier_model_in_words(session, job, ranks)
-    return {label: cut(text, MAX_TEXT_CHARS) for label, text in texts.items() if text}
+    return {label: truncate(text, MAX_TEXT_CHARS) for label, text in texts.items() if text}
 
 
 def _rank_row(rank: Rank) -> list[str]:
@@ -157,7 +157,7 @@ def _ranks_table(ranks: Sequence[Rank]) -> Table:
 def probed_workload(session: Session, job: Job, log: StepLog, command: str | None) -> Workload:
     """Describe a probed job. `command` is the job's as the page may show it, or None if the page has no other job."""
     ranks = log.overall()
-    timing = pace_of(ranks)
+    timing = timing_of(ranks)
     untimed = Workload(
         title="Steps" if command is None else f"Steps of pid {job.root.pid}",
         figures=[],
@@ -197,7 +197,7 @@ def _rate_stretches(periods: Sequence[StepTotals], field: str, factor: float, be
 
 def step_charts(history: StepHistory, job: Job, axis: TimeAxis, is_only_job: bool) -> Iterator[Chart]:
     """Yield a chart of the job's throughput, and one of its wait for data if that was ever notable."""
-    periods = list(history.strides(job))
+    periods = list(history.step_totals(job))
     if not periods:
         return
     of_job = "" if is_only_job else f" of pid {job.root.pid}"

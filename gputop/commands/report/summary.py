@@ -13,7 +13,7 @@ from gputop.commands.report.advice import MAX_TEXT_CHARS
 from gputop.commands.report.tables import Figure
 from gputop.commands.report.time_axis import TimeAxis
 from gputop.privacy.command_summary import shared_form
-from gputop.render.lines import cut
+from gputop.render.lines import truncate
 from gputop.render.text_report import totals
 
 NOTABLE_MISSING_SHARE = 0.01  # of the session: less time without readings is not worth a note
@@ -113,7 +113,7 @@ def gpu_models(session: Session) -> str:
 
 def shared_command(job: Job, in_full: bool) -> str:
     """Return a job's command as a page for other people may show it: summarized unless `in_full`, and not too long."""
-    return cut(shared_form(job.root.command, in_full) or "", MAX_TEXT_CHARS)
+    return truncate(shared_form(job.root.command, in_full) or "", MAX_TEXT_CHARS)
 
 
 def git_commit(job: Job) -> str | None:

@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from gputop.collectors.jobs.feed import RunFolder, make_run_folder, pid_space, write_run
+from gputop.collectors.jobs.feed import RunCommand, make_run_folder, pid_space, write_run
 from gputop.commands.run.flags import EXAMPLES, add_arguments, check_flags, descriptors_of, output_files
 from gputop.commands.run.missing_probe import starts_python, why_no_probe
 from gputop.commands.run.outcome import FINISH_TIMEOUT_S, WATCHER_CRASHED, Launch, Outcome, not_judged_message
@@ -79,7 +79,7 @@ def _start_monitoring(launch: Launch, feed_folder: Path | None, output_descripto
         release_descriptors(keep=output_descriptors)
         if feed_folder:
             command, ancestors = mask_command(launch.args.words), (os.getpid(), os.getppid())
-            write_run(feed_folder, RunFolder(launch.pid, time.time(), command, ancestors, pid_space()))
+            write_run(feed_folder, RunCommand(launch.pid, time.time(), command, ancestors, pid_space()))
         watcher = _fork_watcher(launch)
     for descriptor in output_descriptors:
         os.close(descriptor)

@@ -8,7 +8,7 @@ import stat
 from pathlib import Path
 
 from gputop.advisor.advice import SEVERITIES
-from gputop.cli.values import number
+from gputop.cli.flag_values import number
 from gputop.errors import usage_error, write_error
 from gputop.recording.snapshot.export import create_file
 
@@ -56,7 +56,7 @@ def check_flags(args: argparse.Namespace) -> None:
         _check_not_standard_stream(path)
         _check_writable(Path(path), args.force)
     if args.config:
-        from gputop.cli.setup import CommandContext
+        from gputop.cli.context import CommandContext
 
         CommandContext.of(args)  # raises if the config is bad; the watcher would only fall back on the defaults
 

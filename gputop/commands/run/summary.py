@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from gputop import units
-from gputop.advisor.accounting.goodput import Ledger
+from gputop.advisor.accounting.goodput import HostLedger
 from gputop.advisor.findings import Finding
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
 from gputop.render import advice, chrome
-from gputop.render.lines import Line, rule, stack
-from gputop.render.pages.advice import MAX_WIDTH
+from gputop.render.all_advice import MAX_WIDTH
+from gputop.render.lines import Line, section_title, stack
 from gputop.render.steps import steps_pane
 from gputop.render.terminal import note_lines
 from gputop.render.text_report.host import gpu_figures, job_line
@@ -21,7 +21,7 @@ MIN_READINGS = 3  # for a GPU's figures to be shown; the last is from after the 
 def _actionable_findings(session: Session) -> list[Finding]:
     """Return one finding for each rule and job, however often it came and went. Those worth a full card come first."""
     by_rule_and_job: dict[object, Finding] = {}
-    for finding in advice.merged(session.findings.all):
+    for finding in advice.merge_alike(session.findings.all):
         if finding.advice.actionable:
             by_rule_and_job.setdefault((finding.advice.rule, finding.job or finding.gpus[0]), finding)
     return sorted(by_rule_and_job.values(), key=lambda finding: not advice.is_worth_showing(finding))
@@ -36,7 +36,7 @@ def _advice_lines(session: Session, jobs: Sequence[Job], width: int) -> list[Lin
     in_full = [finding for finding in findings if advice.is_worth_showing(finding)][:CARDS_SHOWN] or findings[:1]
     as_titles = findings[len(in_full) : len(in_full) + TITLES_SHOWN]
     shown_count = len(in_full) + len(as_titles)
-    heading = rule("Advice", width, f"{shown_count} of {len(findings)}" if shown_count < len(findings) else "")
+    heading = section_title("Advice", width, f"{shown_count} of {len(findings)}" if shown_count < len(findings) else "")
     names_jobs = len(jobs) > 1
     cards = [_card_lines(session, finding, names_jobs, width) for finding in in_full]
     titles = [line for finding in as_titles for line in _title_lines(session, finding, names_jobs, width)]
@@ -58,11 +58,13 @@ def _title_lines(session: Session, finding: Finding, names_job: bool, width: int
 def _heading(session: Session, probed_count: int, outcome: str, width: int) -> Line:
     """Return the summary's first line: how the command ended, whether jobs are left out, and what the run cost."""
     left_out = f"the last {JOBS_SHOWN} of {units.count(probed_count, 'job')}" if probed_count > JOBS_SHOWN else ""
-    return rule("gputop", width, ", ".join(filter(None, (left_out, chrome.cost_of(session.tracks)))), value=outcome)
+    return section_title(
+        "gputop", width, ", ".join(filter(None, (left_out, chrome.cost_of(session.tracks)))), value=outcome
+    )
 
 
 def run_summary(
-    session: Session, ledger: Ledger, jobs: Sequence[Job], outcome: str, notes: Sequence[str], width: int
+    session: Session, ledger: HostLedger, jobs: Sequence[Job], outcome: str, notes: Sequence[str], width: int
 ) -> list[Line]:
     """Return the summary of the command's jobs, or a single line if it had none. `outcome` says how it ended."""
     width = min(width, MAX_WIDTH)

@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gputop.advisor.accounting.goodput import Ledger
+from gputop.advisor.accounting.goodput import HostLedger
 from gputop.advisor.session.job import Job
 from gputop.catalog import Catalog
-from gputop.cli.setup import CommandContext, print_json
+from gputop.cli.context import CommandContext, print_json
 from gputop.collectors import poller_thread
+from gputop.collectors.first_sample import FirstSample, no_driver_note
 from gputop.collectors.gpus.makers import ABSENT_CODES, maker_names, start_drivers
-from gputop.collectors.live import NO_DRIVER, LiveCollector
-from gputop.collectors.opening import Opening, without_driver
+from gputop.collectors.live import NO_DRIVERS, LiveCollector
 from gputop.commands.run.background_export import BackgroundExport
 from gputop.commands.run.missing_probe import PythonProcess, python_processes, why_no_probe
 from gputop.commands.run.outcome import FINISH_TIMEOUT_S, Launch, Outcome, not_judged_message
@@ -25,7 +25,7 @@ from gputop.commands.run.summary import run_summary
 from gputop.config import Config
 from gputop.errors import CHECK_FAILED, ERROR, NOT_JUDGED, GputopError, SourceError, write_error
 from gputop.privacy.redact import mask_command, printable
-from gputop.recording.snapshot.export import whole_or_not_at_all
+from gputop.recording.snapshot.export import atomic_write
 from gputop.render.json_report.host import report
 from gputop.render.json_values import Json
 from gputop.render.terminal import print_lines, text_width
@@ -84,7 +84,7 @@ class _RunMonitor:
 
     def __init__(self, context: CommandContext, launch: Launch) -> None:
         self._context, self._launch, self._args = context, launch, context.args
-        self._ledger = Ledger()
+        self._ledger = HostLedger()
         self._why_incomplete: str | None = None  # why some of the run was not monitored
         self._has_incomplete_file = False  # one that --output or --export asked for
         self._python_processes: dict[int, PythonProcess] = {}  # by pid; they may explain a missing probe
@@ -96,7 +96,7 @@ class _RunMonitor:
         ended.add_done_callback(lambda _: scanning.cancel())
         export = None
         if self._args.export:
-            export = BackgroundExport(Path(self._args.export), self._context.session().origin, self._args.force)
+            export = BackgroundExport(Path(self._args.export), self._context.new_session().origin, self._args.force)
         host = await self._start_watching(ended)
         ended.add_done_callback(lambda _: host.end_job() if ended.result() else host.stop())
         await self._follow_samples(host, export, scanning)
@@ -123,20 +123,20 @@ class _RunMonitor:
         if problem.code not in ABSENT_CODES:  # there may be GPUs, which go unseen
             self._why_incomplete = f"the GPUs could not be read ({str(problem).rstrip('.')})"
         host = await self._open_host(with_drivers=False)
-        host.notes.append(without_driver(problem))
+        host.notes.append(no_driver_note(problem))
         return host
 
     async def _open_host(self, with_drivers: bool) -> HostWatch:
         """Take the first sample, and return a watch that is limited to the command's job."""
-        pid, drivers = self._launch.pid, await start_drivers() if with_drivers else NO_DRIVER
+        pid, drivers = self._launch.pid, await start_drivers() if with_drivers else NO_DRIVERS
         collector = LiveCollector(drivers, pid, since_s=self._launch.began_s)
-        return HostWatch(Opening(collector, await collector.sample()), Scope(pid=pid), self._context.session())
+        return HostWatch(FirstSample(collector, await collector.sample()), Scope(pid=pid), self._context.new_session())
 
     async def _scan_python_processes(self) -> None:
         """Keep noting the command's Python processes, ever less often. They are gone by the time they are needed."""
         pause_s = FIRST_SCAN_S
         while True:
-            scan = poller_thread.aside("pythons", lambda: python_processes(self._launch.pid))
+            scan = poller_thread.run_in_thread("pythons", lambda: python_processes(self._launch.pid))
             await poller_thread.wait([scan], FINISH_TIMEOUT_S)
             if not scan.done():  # reading a process that is stuck in the driver may never return
                 return
@@ -193,7 +193,7 @@ class _RunMonitor:
         with contextlib.suppress(OSError):  # after a hang-up there is no terminal to print on
             if not args.json:
                 summary = run_summary(session, self._ledger, jobs, str(outcome), host.notes, text_width())
-                print_lines(summary, self._context.look)
+                print_lines(summary, self._context.appearance)
             elif not args.output:
                 print_json(document)
             sys.stdout.flush()
@@ -201,7 +201,7 @@ class _RunMonitor:
     def _write_output_file(self, path: Path, document: Json) -> None:
         """Write the JSON report, or say why it could not be written."""
         try:
-            with whole_or_not_at_all(path, self._args.force) as draft:
+            with atomic_write(path, self._args.force) as draft:
                 draft.write_text(json.dumps(document, indent=2, allow_nan=False, default=str) + "\n")
         except (GputopError, BrokenPipeError) as error:
             self._has_incomplete_file = True

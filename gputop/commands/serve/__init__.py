@@ -12,9 +12,9 @@ from collections.abc import AsyncGenerator
 
 from gputop import units
 from gputop.cli.arguments import refuse_flags
-from gputop.cli.setup import CommandContext, print_json
-from gputop.cli.sources import scope_of, until_signalled
-from gputop.cli.values import listed, number
+from gputop.cli.context import CommandContext, print_json
+from gputop.cli.flag_values import list_options, number
+from gputop.cli.watching import scope_of, until_signalled
 from gputop.collectors.files import demo_path, open_recording
 from gputop.collectors.live import LiveCollector
 from gputop.commands.serve.metrics import Metrics
@@ -59,7 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--interval", metavar="S", type=number(float, 0.1, 3600), help="seconds between readings (default: 1)")
     add("--duration", metavar="S", type=number(float, 0), help="stop after this long")
-    add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **listed(number(int, 0)))
+    add("-o", "--only", metavar="INDEX,...", help="only these GPUs", **list_options(number(int, 0)))
     add("--demo", metavar="NAME", nargs="?", const="", help="serve a simulated session: node, starved, fp32 or leak")
 
 
@@ -76,9 +76,9 @@ async def _open_source(context: CommandContext, duration_s: float) -> tuple[Metr
     """Return empty metrics and the samples to feed them with: this machine's, or a demo's."""
     if context.args.demo is not None:
         demo = open_recording(demo_path(context.args.demo))
-        return Metrics(context.session(demo.origin)), _demo_samples(demo)
+        return Metrics(context.new_session(demo.origin)), _demo_samples(demo)
     collector = await LiveCollector.start()
-    metrics = Metrics(context.session(), hears_xids=lambda index: collector.gpus.readers[index].hears_xids)
+    metrics = Metrics(context.new_session(), reports_xids=lambda index: collector.gpus.readers[index].reports_xids)
     return metrics, _live_samples(collector, context.config.interval, duration_s)
 
 

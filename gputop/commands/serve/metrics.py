@@ -31,12 +31,12 @@ class Metrics:
     """Adds samples to a session, and writes its present state as metrics.
 
     The counters are kept here, because they must never fall and a session's own totals may be revised downwards.
-    `hears_xids` tells whether Xid errors would be noticed on the GPU with an index; only then is a count of 0 given.
+    `reports_xids` tells whether Xid errors would be noticed on the GPU with an index; only then is a count of 0 given.
     """
 
-    def __init__(self, session: Session, hears_xids: Callable[[int], bool] = lambda _index: True) -> None:
+    def __init__(self, session: Session, reports_xids: Callable[[int], bool] = lambda _index: True) -> None:
         self.session = session
-        self._hears_xids = hears_xids
+        self._hears_xids = reports_xids
         self._sample = Sample(0, session.host)
         self._energy_j: dict[int, float] = defaultdict(float)
         self._busy_s: dict[int, float] = defaultdict(float)

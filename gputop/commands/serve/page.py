@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 
-from gputop.collectors.prometheus.exposition import Figure
+from gputop.collectors.prometheus.exposition import FieldGauge
 from gputop.privacy.redact import printable
 
 Labels = Mapping[str, object]
@@ -42,7 +42,7 @@ class MetricsPage:
             self._series_added.add(series)
             self._metrics[name].add_sample(name, label_texts, round(float(value), 9))
 
-    def add_figures(self, figures: Iterable[Figure], labels: Labels, record: object) -> None:
+    def add_figures(self, figures: Iterable[FieldGauge], labels: Labels, record: object) -> None:
         """Add a series for each figure, from that field of the record, converted to the metric's unit."""
         for metric, field, help_text, unit in figures:
             value = getattr(record, field)

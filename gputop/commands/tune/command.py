@@ -12,9 +12,9 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 
 from gputop import units
+from gputop.cli.context import CommandContext, print_json
 from gputop.cli.progress import Progress
-from gputop.cli.setup import CommandContext, print_json
-from gputop.cli.sources import STOP_SIGNALS
+from gputop.cli.watching import STOP_SIGNALS
 from gputop.commands.tune.flags import BUDGET_S, search_space
 from gputop.commands.tune.json_result import tune_json
 from gputop.commands.tune.machine import Machine
@@ -26,7 +26,7 @@ from gputop.commands.tune.throughput import Measurement
 from gputop.commands.tune.tuning import Tuning
 from gputop.errors import GputopError
 from gputop.privacy.redact import printable
-from gputop.recording.snapshot.export import whole_or_not_at_all
+from gputop.recording.snapshot.export import atomic_write
 from gputop.render.lines import wrap
 from gputop.render.palette import Appearance
 from gputop.render.terminal import print_lines, text_width
@@ -42,7 +42,7 @@ WARNING = (
 
 def tune(args: argparse.Namespace) -> int:
     """Search for the best setting, write the result, and return the exit status. The flags have been checked."""
-    look = CommandContext.of(args).look
+    appearance = CommandContext.of(args).appearance
     if args.output == Path("-"):
         args.output, args.json = None, True
     if args.output:
@@ -50,13 +50,13 @@ def tune(args: argparse.Namespace) -> int:
     machine = Machine()
     tuning = Tuning(args.words, search_space(args, machine.cores, machine.lowest_compute_capability()))
     budget_s = args.budget or args.duration or BUDGET_S
-    _announce(tuning, machine, budget_s, look)
+    _announce(tuning, machine, budget_s, appearance)
     if not args.yes:
-        _pause_in_terminal(look)
+        _pause_in_terminal(appearance)
     with _recording_signals() as signals:
         runner = TrialRunner(machine, args.memory_limit, args.trial_time, time.monotonic() + budget_s, signals)
-        _search(tuning, runner, look)
-        _write_result(tuning, args, look, signals)
+        _search(tuning, runner, appearance)
+        _write_result(tuning, args, appearance, signals)
     if tuning.error and not args.json:
         raise tuning.error
     if tuning.ended == "signal":
@@ -68,7 +68,7 @@ def _check_output(path: Path, force: bool) -> None:
     """Raise an error now, and not after the trials, if the result could not be written to this path."""
     if path.is_dir():
         raise GputopError("cannot-write", f"Cannot write {path}: it is a folder.")
-    with contextlib.suppress(CancelledError), whole_or_not_at_all(path, force):
+    with contextlib.suppress(CancelledError), atomic_write(path, force):
         raise CancelledError  # abandons the write, which leaves the file as it was
 
 
@@ -88,36 +88,38 @@ def _recording_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _print_status(look: Appearance, text: str, indent: str = "") -> None:
+def _print_status(appearance: Appearance, text: str, indent: str = "") -> None:
     """Print a message on standard error. In a terminal it is wrapped, with `indent` before its later rows."""
     rows = wrap(text, text_width() - 1 - len(indent)) if sys.stderr.isatty() else [text]
     with contextlib.suppress(OSError):
-        print(look.text(f"\n{indent}".join(map(printable, rows))), file=sys.stderr, flush=True)
+        print(appearance.text(f"\n{indent}".join(map(printable, rows))), file=sys.stderr, flush=True)
 
 
-def _announce(tuning: Tuning, machine: Machine, budget_s: float, look: Appearance) -> None:
+def _announce(tuning: Tuning, machine: Machine, budget_s: float, appearance: Appearance) -> None:
     """Say what will be searched, and warn of side effects and of GPUs that another job is using."""
     space = tuning.space
     ranges = [f"batch {space.batches[0]} to {space.batches[-1]}"] if space.batches else []
     ranges += [f"{choices.name} {', '.join(choices.values)}" for choices in space.others]
-    _print_status(look, f"Searching {'; '.join(ranges)}, for at most {units.duration(budget_s)}.")
+    _print_status(appearance, f"Searching {'; '.join(ranges)}, for at most {units.duration(budget_s)}.")
     for name in placeholders(tuning.template):
         if name not in space.names:
-            _print_status(look, f"{{{name}}} stays as it is. --try {name}=A,B would give it values.")
-    _print_status(look, WARNING)
+            _print_status(appearance, f"{{{name}}} stays as it is. --try {name}=A,B would give it values.")
+    _print_status(appearance, WARNING)
     if busy := machine.busy_at_start():
         consequence = "Trials there will slow it, and be slowed by it."
-        _print_status(look, f"{units.gpus_are(busy)} in use by another job. {consequence}")
+        _print_status(appearance, f"{units.gpus_are(busy)} in use by another job. {consequence}")
 
 
-def _pause_in_terminal(look: Appearance) -> None:
+def _pause_in_terminal(appearance: Appearance) -> None:
     """If someone is at a terminal, give them a few seconds to cancel."""
     if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty():
-        _print_status(look, f"Starting in {PAUSE_S} s. Ctrl-C cancels; during the trials, it shows the result so far.")
+        _print_status(
+            appearance, f"Starting in {PAUSE_S} s. Ctrl-C cancels; during the trials, it shows the result so far."
+        )
         time.sleep(PAUSE_S)
 
 
-def _search(tuning: Tuning, runner: TrialRunner, look: Appearance) -> None:
+def _search(tuning: Tuning, runner: TrialRunner, appearance: Appearance) -> None:
     """Run trials until none is worth running, the search fails, a signal comes or the time is up."""
     began_s, machine = time.monotonic(), runner.machine
     busy = set(machine.busy_at_start())
@@ -126,7 +128,7 @@ def _search(tuning: Tuning, runner: TrialRunner, look: Appearance) -> None:
         if runner.must_stop(needed_s=shortest_s / 2):
             tuning.ended = runner.stop_reason
             break
-        _run_trial(setting, tuning, runner, look)
+        _run_trial(setting, tuning, runner, appearance)
         tuning.memory_budget = runner.memory_budget
         tuning.uses_host_memory = machine.uses_host_memory(runner.facts)
         busy.update(machine.busy_between_trials())
@@ -144,52 +146,52 @@ def _stall_timeout_s(tuning: Tuning, runner: TrialRunner) -> float:
     return max(STALL_FACTOR * longest_s, STALL_BUDGET_SHARE * (runner.deadline_s - time.monotonic()))
 
 
-def _run_trial(setting: Setting, tuning: Tuning, runner: TrialRunner, look: Appearance) -> None:
+def _run_trial(setting: Setting, tuning: Tuning, runner: TrialRunner, appearance: Appearance) -> None:
     """Run one trial with a progress line, add it to `tuning`, and print how it went."""
     name = f"Trial {len(tuning.trials) + 1}, {tuning.space.label(setting)}"
-    began_s, progress = time.monotonic(), Progress(look)
+    began_s, progress = time.monotonic(), Progress(appearance)
 
     def show_progress(measurement: Measurement | None, memory_bytes: int | None) -> None:
-        state = progress_text(measurement, memory_bytes, look.ascii)
+        state = progress_text(measurement, memory_bytes, appearance.ascii)
         with contextlib.suppress(OSError):
             progress.show(None, printable(f"{name}: {state}, {units.elapsed(time.monotonic() - began_s)}"))
 
     if not sys.stderr.isatty():
-        _print_status(look, f"{name}: starting")
+        _print_status(appearance, f"{name}: starting")
     recommendation = tuning.recommendation
     best_rate = recommendation.fastest.rate if recommendation else 0
     command = fill_placeholders(tuning.template, tuning.space.values(setting))
     tuning.add(runner.run(setting, command, best_rate, _stall_timeout_s(tuning, runner), show_progress))
     with contextlib.suppress(OSError), progress:  # leaving the block wipes the progress line
         trial = tuning.trials[-1]  # `add` may have changed its outcome
-    _print_status(look, f"{name}: {trial_summary(tuning, trial)}", "  ")
+    _print_status(appearance, f"{name}: {trial_summary(tuning, trial)}", "  ")
     ran_out_of_time = trial.outcome == "stopped" and not runner.signals
     if trial.is_broken or ran_out_of_time:
         with contextlib.suppress(OSError):
-            sys.stderr.writelines(look.text(f"  │ {line}\n") for line in trial.log_tail)
+            sys.stderr.writelines(appearance.text(f"  │ {line}\n") for line in trial.log_tail)
 
 
-def _write_result(tuning: Tuning, args: argparse.Namespace, look: Appearance, signals: list[int]) -> None:
+def _write_result(tuning: Tuning, args: argparse.Namespace, appearance: Appearance, signals: list[int]) -> None:
     """Write the --output file, if any, and print the result even if that fails."""
     try:
         if args.output:
-            with whole_or_not_at_all(args.output, args.force) as draft:
+            with atomic_write(args.output, args.force) as draft:
                 draft.write_text(json.dumps(tune_json(tuning), indent=2) + "\n")
     finally:
         try:
-            _print_result(tuning, look, args.json)
+            _print_result(tuning, appearance, args.json)
         except OSError:
             if signal.SIGHUP not in signals:  # after a hang-up the terminal is gone, and that is no error
                 raise
 
 
-def _print_result(tuning: Tuning, look: Appearance, as_json: bool) -> None:
+def _print_result(tuning: Tuning, appearance: Appearance, as_json: bool) -> None:
     """Print the JSON, or the text followed by the recommended command. A single failed trial gets no text."""
     if as_json:
         print_json(tune_json(tuning))
     elif tuning.measured or len(tuning.trials) > 1:
-        _print_status(look, "")
-        print_lines(tune_text(tuning, text_width()), look)
+        _print_status(appearance, "")
+        print_lines(tune_text(tuning, text_width()), appearance)
         if recommendation := tuning.recommendation:  # printed unwrapped and unstyled, so that it can be pasted
             print(f"\n{shell_line(tuning.command(recommendation.trial))}")
         sys.stdout.flush()

@@ -6,8 +6,8 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from gputop.cli.quantities import length_s, size_bytes
-from gputop.cli.values import number
+from gputop.cli.flag_quantities import length_s, size_bytes
+from gputop.cli.flag_values import number
 from gputop.commands.tune import space
 from gputop.commands.tune.space import BATCH, Choices, SearchSpace
 from gputop.errors import GputopError, usage_error

@@ -8,7 +8,7 @@ from gputop.commands.tune.trial import Trial
 from gputop.commands.tune.tuning import Tuning
 from gputop.privacy.redact import printable
 from gputop.render.choice_plot import Grid
-from gputop.render.lines import Line, ends, rule, width_of
+from gputop.render.lines import Line, left_and_right, section_title, width_of
 
 AXIS_WIDTH = 8
 MIN_WIDTH = 4 * AXIS_WIDTH
@@ -81,7 +81,7 @@ class _TrialPlot:
         title = f"{self._tuning.unit.capitalize()} a second against memory"
         unit_bytes, unit_name = (units.GIB, "GiB") if self._right_bytes > 2 * units.GIB else (units.MIB, "MiB")
         return [
-            rule(title, self._width, "/".join(self._tuning.space.names)),
+            section_title(title, self._width, "/".join(self._tuning.space.names)),
             *self._rows_with_axis(),
             self._memory_axis(unit_bytes),
             self._legend(unit_name),
@@ -158,4 +158,4 @@ class _TrialPlot:
             if mark in used_marks:
                 legend += [mark, (f" {meaning}  ", "dim")]
         title: Line = [(f"{'host' if self._tuning.uses_host_memory else 'GPU'} peak, {unit_name} →", "dim")]
-        return ends(legend, title if width_of([*legend, *title]) < self._width else [], self._width)
+        return left_and_right(legend, title if width_of([*legend, *title]) < self._width else [], self._width)

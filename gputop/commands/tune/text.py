@@ -8,7 +8,7 @@ from gputop.commands.tune.throughput import Measurement
 from gputop.commands.tune.trial import Trial
 from gputop.commands.tune.tuning import Tuning
 from gputop.privacy.redact import MASK, printable
-from gputop.render.lines import Line, cut, labelled, rule, stack
+from gputop.render.lines import Line, section_title, stack, truncate, wrap_beside_label
 from gputop.render.table import text_table
 from gputop.render.terminal import PROSE_WIDTH
 
@@ -69,7 +69,7 @@ def trial_summary(tuning: Tuning, trial: Trial) -> str:
 
 def _trial_cells(tuning: Tuning, trial: Trial, fastest: Trial | None) -> list[str]:
     """Return a trial's row: its placeholders' values, throughput, range, share of the fastest, and memory."""
-    values = [cut(printable(value), VALUE_CELLS) for value in tuning.space.values(trial.setting).values()]
+    values = [truncate(printable(value), VALUE_CELLS) for value in tuning.space.values(trial.setting).values()]
     if not trial.rate:
         return [*values, units.UNKNOWN, units.UNKNOWN, units.UNKNOWN, _memory_text(trial)]
     of_fastest = units.percent(100 * trial.rate / fastest.rate if fastest else None)
@@ -123,9 +123,9 @@ def _recommendation_lines(tuning: Tuning, recommendation: Recommendation, width:
         notes.append(f"Secrets in the command are shown as {MASK}.")
     headline = printable(f"Use {tuning.space.label(recommendation.trial.setting)}")
     return [
-        *labelled([("★ ", "good")], headline, width, "bold"),
-        *labelled([("  ", "")], _recommendation_reason(tuning, recommendation), width),
-        *(line for note in notes for line in labelled([("  Note: ", "warning")], note, width)),
+        *wrap_beside_label([("★ ", "good")], headline, width, "bold"),
+        *wrap_beside_label([("  ", "")], _recommendation_reason(tuning, recommendation), width),
+        *(line for note in notes for line in wrap_beside_label([("  Note: ", "warning")], note, width)),
     ]
 
 
@@ -133,7 +133,7 @@ def tune_text(tuning: Tuning, width: int) -> list[Line]:
     """Return the table of trials, the plot and the recommendation. The caller prints the command to run after them."""
     width = min(width, PROSE_WIDTH)
     totals = f"{units.count(len(tuning.trials), 'trial')} in {units.duration(tuning.seconds)}"
-    sections = [[rule("Trials", width, totals), *_trial_table(tuning, width)]]
+    sections = [[section_title("Trials", width, totals), *_trial_table(tuning, width)]]
     if recommendation := tuning.recommendation:
         sections += [tune_plot(tuning, width, PLOT_ROWS), _recommendation_lines(tuning, recommendation, width)]
     return stack(*sections).lines

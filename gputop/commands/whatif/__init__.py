@@ -4,7 +4,7 @@ import argparse
 
 from gputop import units
 from gputop.catalog import Card, Price
-from gputop.cli.setup import CommandContext, print_json
+from gputop.cli.context import CommandContext, print_json
 from gputop.commands.whatif.assumptions import assumptions_of
 from gputop.commands.whatif.checks import check_question
 from gputop.commands.whatif.flags import EXAMPLES, add_arguments
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(whatif_report(job, workload, current, proposed, result, assumptions))
     else:
-        print_lines(whatif_lines(job, workload, current, proposed, result, assumptions), context.look)
+        print_lines(whatif_lines(job, workload, current, proposed, result, assumptions), context.appearance)
     return 0
 
 

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from gputop.cli.parser import FILE_HELP
-from gputop.cli.values import number
+from gputop.cli.flag_values import number
+from gputop.cli.shared_flags import FILE_HELP
 from gputop.commandline import PRECISIONS
 from gputop.estimate.speed import FAMILIES, KINDS
 

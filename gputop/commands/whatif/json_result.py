@@ -5,7 +5,7 @@ from typing import Any
 from gputop.commands.whatif.recorded import JobDescription
 from gputop.estimate.speed import Workload
 from gputop.estimate.speed.forecast import Forecast, Setting
-from gputop.render.json_values import ranged
+from gputop.render.json_values import estimate_json
 
 
 def _rounded(value: float | None, decimals: int | None = None) -> float | None:
@@ -46,12 +46,12 @@ def whatif_report(
         | {"memory_bytes": _rounded(workload.memory_bytes)},
         "from": _setting_json(current),
         "to": _setting_json(proposed),
-        "speedup": ranged(result.speedup, round, 4),
-        "memory_bytes": ranged(result.memory_bytes, round),
+        "speedup": estimate_json(result.speedup, round, 4),
+        "memory_bytes": estimate_json(result.memory_bytes, round),
         "usable_bytes": _rounded(result.usable_bytes),
         "fits": result.fits,
-        "cost_factor": ranged(result.cost_factor, round, 4),
-        "energy_factor": ranged(result.energy_factor, round, 4),
+        "cost_factor": estimate_json(result.cost_factor, round, 4),
+        "energy_factor": estimate_json(result.energy_factor, round, 4),
         "assumed": assumptions,
         "notes": list(job.notes),
     }

@@ -7,9 +7,9 @@ from gputop import units
 from gputop.advisor.observation import Observation
 from gputop.advisor.session.session import Session
 from gputop.catalog import Card, Price
-from gputop.cli.folding import fold_recording
-from gputop.cli.recordings import recording_of
-from gputop.cli.setup import CommandContext
+from gputop.cli.context import CommandContext
+from gputop.cli.from_recording import recording_of
+from gputop.cli.read_recording import fold_recording
 from gputop.commandline import PRECISIONS
 from gputop.errors import GputopError
 from gputop.estimate.speed import Workload

@@ -5,7 +5,7 @@ from gputop.commands.whatif.recorded import JobDescription
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed import Workload
 from gputop.estimate.speed.forecast import Forecast, Setting
-from gputop.render.lines import Line, labelled, stack
+from gputop.render.lines import Line, stack, wrap_beside_label
 from gputop.render.terminal import fact_lines, text_width
 
 _FITS = {"yes": "fits in", "likely": "probably fits in", "no": "does not fit in"}
@@ -92,5 +92,5 @@ def whatif_lines(
         [*banner, *fact_lines(question.items(), LABEL_WIDTH, width)],
         fact_lines(answer.items(), LABEL_WIDTH, width, "bold"),
         fact_lines(remarks, LABEL_WIDTH, width),
-        labelled([], "Estimates, not measurements. A range holds about 80% of outcomes.", width, "dim"),
+        wrap_beside_label([], "Estimates, not measurements. A range holds about 80% of outcomes.", width, "dim"),
     ).lines

@@ -7,7 +7,13 @@ that are alive at the same time.
 from typing import Literal, NamedTuple
 
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.memory.states import FP32, compute_bytes, lora_matrices, stream_bytes, uses_autocast
+from gputop.estimate.memory.states import (
+    FP32,
+    lora_matrices,
+    matmul_element_bytes,
+    residual_element_bytes,
+    uses_autocast,
+)
 from gputop.estimate.models.shape import Shape
 
 MASK_BYTES = 1  # CUDA's dropout saves a boolean for each element
@@ -56,14 +62,14 @@ def _saves_matrix_inputs(recipe: Recipe) -> bool:
 def _norm_element_bytes(shape: Shape, recipe: Recipe) -> int:
     """Return the bytes that a norm saves for each element of its input."""
     if not shape.rms_norm:
-        return stream_bytes(recipe)
+        return residual_element_bytes(recipe)
     # RMS norm saves its input in fp32, and also the normalized values if its weight is trained.
-    return FP32 + stream_bytes(recipe) if recipe.mode == "train" else FP32
+    return FP32 + residual_element_bytes(recipe) if recipe.mode == "train" else FP32
 
 
 def _eager_score_bytes(shape: Shape, recipe: Recipe) -> int:
     """Return the bytes that eager attention saves for each score."""
-    element_bytes = compute_bytes(recipe)
+    element_bytes = matmul_element_bytes(recipe)
     softmax_bytes = FP32 if shape.wide_softmax or uses_autocast(recipe) else element_bytes
     total = softmax_bytes
     if shape.attention_dropout:  # its mask and its result
@@ -79,7 +85,7 @@ def _saved_by_attention(shape: Shape, recipe: Recipe, kind: AttentionKind, width
     """Return the bytes that a layer's attention saves for each token."""
     if kind == "linear":
         return FP32 * LINEAR_SAVED_TENSORS * widths.linear_values
-    element_bytes = compute_bytes(recipe)
+    element_bytes = matmul_element_bytes(recipe)
     # Attention saves four tensors: queries, keys, values and its output. Grouped keys and values are repeated to the
     # width of the queries by eager attention, and by sdpa when it has a mask.
     if widths.scores:
@@ -103,7 +109,7 @@ def saved_by_cross_attention(shape: Shape, recipe: Recipe, source_tokens: int, t
 
     The target's tokens have the queries, and the source's tokens have the keys and values.
     """
-    element_bytes, over_source = compute_bytes(recipe), recipe._replace(seq_len=source_tokens)
+    element_bytes, over_source = matmul_element_bytes(recipe), recipe._replace(seq_len=source_tokens)
     widths = _widths(shape, over_source)
     keys_and_values_bytes = 2 * element_bytes * widths.keys
     attention_bytes = _saved_by_attention(shape, over_source, "full", widths) - keys_and_values_bytes
@@ -118,7 +124,7 @@ def saved_by_cross_attention(shape: Shape, recipe: Recipe, source_tokens: int, t
 
 def _saved_matrix_inputs(shape: Shape, recipe: Recipe) -> int:
     """Return the bytes for each token that a layer's first matrices and its LoRA adapters save of their inputs."""
-    element_bytes, saved = compute_bytes(recipe), 0
+    element_bytes, saved = matmul_element_bytes(recipe), 0
     if _saves_matrix_inputs(recipe):
         if uses_autocast(recipe):  # each matrix saves a 16-bit copy of its own
             copies = (1 if shape.fused_qkv else 3) + (2 if shape.gated else 1)
@@ -133,7 +139,7 @@ def _saved_matrix_inputs(shape: Shape, recipe: Recipe) -> int:
 
 def _mlp_element_bytes(shape: Shape, recipe: Recipe) -> int:
     """Return the bytes that an MLP saves for each element of its inner width."""
-    element_bytes, saves_inputs = compute_bytes(recipe), _saves_matrix_inputs(recipe)
+    element_bytes, saves_inputs = matmul_element_bytes(recipe), _saves_matrix_inputs(recipe)
     saved_by_activation = _SAVED_BY_ACTIVATION.get(shape.activation, 1)
     saves_own_result = saved_by_activation == 0  # as ReLU does, in place of its input
     tensors = saved_by_activation
@@ -141,7 +147,9 @@ def _mlp_element_bytes(shape: Shape, recipe: Recipe) -> int:
         tensors += 3 if saves_inputs else 2
     elif saves_inputs or saves_own_result:
         tensors += 1
-    total = element_bytes * tensors + (stream_bytes(recipe) - element_bytes) * _SAVED_IN_FP32.get(shape.activation, 0)
+    total = element_bytes * tensors + (residual_element_bytes(recipe) - element_bytes) * _SAVED_IN_FP32.get(
+        shape.activation, 0
+    )
     if shape.mlp_dropout:
         total += MASK_BYTES
         if saves_inputs and saves_own_result:  # dropout makes them two different tensors
@@ -157,7 +165,7 @@ def saved_by_layer(shape: Shape, recipe: Recipe, kind: AttentionKind) -> float:
     dropout_masks = 2 * MASK_BYTES * shape.hidden if shape.dropout else 0  # after attention, and after the MLP
     attention = _saved_by_attention(shape, recipe, kind, widths)
     mlp = widths.mlp * _mlp_element_bytes(shape, recipe)
-    routed_copies = 3 * compute_bytes(recipe) * widths.routed  # gathered, computed and weighted
+    routed_copies = 3 * matmul_element_bytes(recipe) * widths.routed  # gathered, computed and weighted
     return norms + dropout_masks + _saved_matrix_inputs(shape, recipe) + attention + mlp + routed_copies
 
 
@@ -167,13 +175,15 @@ def backward_working_bytes(shape: Shape, recipe: Recipe) -> float:
     They are the residual stream's gradient, and two gradients of the layer's widest tensor.
     """
     widths = _widths(shape, recipe)
-    return stream_bytes(recipe) * shape.hidden + 2 * compute_bytes(recipe) * max(widths.mlp, widths.scores)
+    return residual_element_bytes(recipe) * shape.hidden + 2 * matmul_element_bytes(recipe) * max(
+        widths.mlp, widths.scores
+    )
 
 
 def loss_bytes(shape: Shape, recipe: Recipe) -> float:
     """Return the bytes for each token that the last norm and the loss hold as the backward pass begins."""
-    element_bytes = compute_bytes(recipe)
-    norm_bytes = FP32 + element_bytes if shape.rms_norm else stream_bytes(recipe)
+    element_bytes = matmul_element_bytes(recipe)
+    norm_bytes = FP32 + element_bytes if shape.rms_norm else residual_element_bytes(recipe)
     last_norm_bytes = (norm_bytes + element_bytes) * shape.hidden
     if shape.labels is not None:  # a classifier has too few logits to count
         return last_norm_bytes
@@ -194,7 +204,7 @@ def loss_bytes(shape: Shape, recipe: Recipe) -> float:
 
 def _live_in_mlp(shape: Shape, recipe: Recipe, widths: _Widths) -> float:
     """Return the most bytes for each token that are alive at once in an MLP during inference."""
-    element_bytes = compute_bytes(recipe)
+    element_bytes = matmul_element_bytes(recipe)
     in_activation = min(_SAVED_BY_ACTIVATION.get(shape.activation, 1), MOST_LIVE_ACTIVATION_TENSORS)
     inner_bytes = element_bytes * widths.mlp * max(3 if shape.gated else 2, in_activation)
     # The routed copies wait while the experts run. Four are alive as the results are sorted back and weighted.
@@ -206,7 +216,7 @@ def _live_in_attention(shape: Shape, recipe: Recipe, kind: AttentionKind, widths
     """Return the most bytes for each token that are alive at once in attention during inference."""
     if kind == "linear":
         return FP32 * LINEAR_WORKING_TENSORS * widths.linear_values
-    element_bytes = compute_bytes(recipe)
+    element_bytes = matmul_element_bytes(recipe)
     live = element_bytes * (3 * widths.queries + 2 * widths.keys)
     if shape.attention_sinks:
         live += element_bytes * widths.scores
@@ -222,6 +232,8 @@ def _live_in_attention(shape: Shape, recipe: Recipe, kind: AttentionKind, widths
 def inference_working_bytes(shape: Shape, recipe: Recipe, kind: AttentionKind) -> float:
     """Return the most bytes for each token that are alive at once in a layer during inference."""
     widths = _widths(shape, recipe)
-    stream = 4 * stream_bytes(recipe) * shape.hidden  # the embeddings, the layer's input, the residual and its norm
+    stream = (
+        4 * residual_element_bytes(recipe) * shape.hidden
+    )  # the embeddings, the layer's input, the residual and its norm
     mask = MASK_BYTES * recipe.seq_len if kind == "masked" else 0
     return stream + mask + max(_live_in_mlp(shape, recipe, widths), _live_in_attention(shape, recipe, kind, widths))

@@ -1,19 +1,19 @@
 """Count the KV cache of a batch that is being generated, with the fixed-size states of recurrent layers."""
 
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.memory.states import FP32, compute_bytes
+from gputop.estimate.memory.states import FP32, matmul_element_bytes
 from gputop.estimate.models.shape import Shape
 
 
 def token_bytes(shape: Shape, recipe: Recipe, windowed: bool = False) -> float:
     """Return the bytes that one layer caches for one token, on one GPU. `windowed` layers have a sliding window."""
     if shape.latent:
-        return compute_bytes(recipe) * shape.latent
+        return matmul_element_bytes(recipe) * shape.latent
     kv_heads, head_size = shape.kv_heads, shape.head_size
     if shape.full_attention_keys and not windowed:
         kv_heads, head_size = shape.full_attention_keys
     kv_heads_per_gpu = max(kv_heads / recipe.tensor, 1)
-    return compute_bytes(recipe) * (2 * kv_heads_per_gpu * head_size)  # a key and a value for each head
+    return matmul_element_bytes(recipe) * (2 * kv_heads_per_gpu * head_size)  # a key and a value for each head
 
 
 def _cache_bytes(shape: Shape, recipe: Recipe, tokens: int, tokens_in_window: int) -> float:
@@ -24,7 +24,7 @@ def _cache_bytes(shape: Shape, recipe: Recipe, tokens: int, tokens_in_window: in
     total = full_layers * tokens * token_bytes(shape, recipe)
     total += shape.windowed_layers * tokens_in_window * token_bytes(shape, recipe, windowed=True)
     if recurrent := shape.recurrent:
-        state_bytes = FP32 * recurrent.state_elements + compute_bytes(recipe) * recurrent.input_elements
+        state_bytes = FP32 * recurrent.state_elements + matmul_element_bytes(recipe) * recurrent.input_elements
         total += recurrent.layers * state_bytes / recipe.tensor
     return recipe.batch * total
 

@@ -6,7 +6,7 @@ from gputop.estimate.memory import activations, cache
 from gputop.estimate.memory.groups import LayerGroup, layer_groups, output_tokens, tower_bytes
 from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe, Stage
-from gputop.estimate.memory.states import FP32, compute_bytes, states, stream_bytes
+from gputop.estimate.memory.states import FP32, matmul_element_bytes, model_states, residual_element_bytes
 from gputop.estimate.models.shape import Shape
 from gputop.units import MIB
 
@@ -14,7 +14,7 @@ WORKSPACE_BYTES = 8.125 * MIB  # PyTorch allocates this for cuBLAS in each threa
 TRAINING_WORKSPACES_BYTES = 2 * WORKSPACE_BYTES  # the backward pass runs in a thread of its own
 
 
-def formula(shape: Shape, recipe: Recipe, stage: Stage | None = None) -> Memory:
+def peak_by_formula(shape: Shape, recipe: Recipe, stage: Stage | None = None) -> Memory:
     """Return the peak memory on a GPU that runs `stage`, or by default on the fullest GPU of an even pipeline."""
     stages = [stage] if stage else end_stages(shape, recipe)
     return max((memory for candidate in stages for memory in phases(shape, recipe, candidate)), key=sum)
@@ -64,7 +64,7 @@ def _output_gradient_bytes(shape: Shape, recipe: Recipe, stage: Stage) -> float:
     """Return the bytes of the output matrix's gradient, which is the first that the backward pass makes."""
     if recipe.mode != "train" or not stage.last:
         return 0
-    return stream_bytes(recipe) * shape.output_parameters / recipe.tensor
+    return residual_element_bytes(recipe) * shape.output_parameters / recipe.tensor
 
 
 def _extra_embedding_gradient_bytes(shape: Shape, recipe: Recipe, stage: Stage, accumulates: bool) -> float:
@@ -74,12 +74,12 @@ def _extra_embedding_gradient_bytes(shape: Shape, recipe: Recipe, stage: Stage, 
     copies = 2 if shape.has_tied_output and stage.last else 0  # a tied matrix gets two gradients, and then their sum
     if accumulates:  # the new gradient exists beside the one that it is added to
         copies += 1
-    return copies * stream_bytes(recipe) * shape.embedding_parameters / recipe.tensor
+    return copies * residual_element_bytes(recipe) * shape.embedding_parameters / recipe.tensor
 
 
 def _training_phases(shape: Shape, recipe: Recipe, stage: Stage) -> list[Memory]:
     """Return the memory at five moments of a training step, from the loss to the optimizer's update."""
-    model, groups = states(shape, recipe, stage), layer_groups(shape, recipe)
+    model, groups = model_states(shape, recipe, stage), layer_groups(shape, recipe)
     tower = tower_bytes(shape, recipe) if stage.first else 0
     saved_by_one_layer = recipe.batch * _saved_by_layers(shape, recipe, groups, 1) + tower
     saved_by_all_layers = recipe.batch * _saved_by_layers(shape, recipe, groups, stage.layers) + tower
@@ -94,7 +94,7 @@ def _training_phases(shape: Shape, recipe: Recipe, stage: Stage) -> list[Memory]
     embedding_gradients = _extra_embedding_gradient_bytes(shape, recipe, stage, accumulates=bool(earlier_gradients))
 
     # Autocast frees its copies of the weights as the backward pass uses them. Other working copies stay.
-    late_copies = 0 if recipe.mixed and stream_bytes(recipe) == FP32 else model.working_bytes
+    late_copies = 0 if recipe.mixed and residual_element_bytes(recipe) == FP32 else model.working_bytes
     early_copies = late_copies if recipe.checkpointing else model.working_bytes
 
     def memory(gradients: float, temporaries: float, weight_copies: float, step: float = 0) -> Memory:
@@ -111,11 +111,13 @@ def _training_phases(shape: Shape, recipe: Recipe, stage: Stage) -> list[Memory]
 
 def _inference_phases(shape: Shape, recipe: Recipe, stage: Stage) -> list[Memory]:
     """Return the memory while the prompt is read, and at the last token to be generated."""
-    model, batch, share_of_layers = states(shape, recipe, stage), recipe.batch, stage.layers / shape.layers
+    model, batch, share_of_layers = model_states(shape, recipe, stage), recipe.batch, stage.layers / shape.layers
     weights = model.weights_bytes + model.working_bytes
     prefill = batch * max(group.working_bytes for group in layer_groups(shape, recipe))
     if shape.labels is None and not shape.causal:  # a masked language model has logits for every token
-        prefill = max(prefill, batch * recipe.seq_len * compute_bytes(recipe) * (shape.vocabulary + 2 * shape.hidden))
+        prefill = max(
+            prefill, batch * recipe.seq_len * matmul_element_bytes(recipe) * (shape.vocabulary + 2 * shape.hidden)
+        )
     if stage.first:
         prefill += tower_bytes(shape, recipe)
     next_token_logits = batch * 2 * FP32 * shape.vocabulary if stage.last and shape.causal else 0  # and a copy

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gputop.estimate.memory import activations
 from gputop.estimate.memory.activations import AttentionKind
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.memory.states import stream_bytes
+from gputop.estimate.memory.states import residual_element_bytes
 from gputop.estimate.models.shape import Shape
 
 
@@ -19,7 +19,7 @@ class LayerGroup(NamedTuple):
 
     def bytes_kept_until_backward(self, shape: Shape, recipe: Recipe) -> float:
         """Return what one layer keeps after its forward pass. With checkpointing, that is only its input."""
-        return self.tokens * stream_bytes(recipe) * shape.hidden if recipe.checkpointing else self.saved_bytes
+        return self.tokens * residual_element_bytes(recipe) * shape.hidden if recipe.checkpointing else self.saved_bytes
 
 
 def output_tokens(shape: Shape, recipe: Recipe) -> int:

@@ -19,7 +19,7 @@ GDDR7_CAPABILITY = 12.0  # like HBM, GDDR7 has separate storage for ECC
 def capacity_bytes(card: Card) -> float:
     """Return the memory that a process can use on an idle card, after the driver and ECC have taken theirs."""
     has_separate_ecc = card.compute_capability in (*HBM_CAPABILITIES, GDDR7_CAPABILITY)
-    ecc_share = ECC_SHARE if card.data_centre and not has_separate_ecc else 0  # other cards come with ECC off
+    ecc_share = ECC_SHARE if card.is_data_centre and not has_separate_ecc else 0  # other cards come with ECC off
     return max(card.memory_gb * GIB * (1 - DRIVER_SHARE - ecc_share) - DRIVER_BYTES, 0)
 
 

@@ -37,28 +37,28 @@ class _StageParameters(NamedTuple):
     outside_layers: float  # the embeddings, the output and the towers
 
 
-def compute_bytes(recipe: Recipe) -> int:
+def matmul_element_bytes(recipe: Recipe) -> int:
     """Return the bytes of one element of a matrix product."""
     return FP32 if recipe.precision in ("fp32", "tf32") else 2
 
 
-def stream_bytes(recipe: Recipe) -> int:
+def residual_element_bytes(recipe: Recipe) -> int:
     """Return the bytes of one element of the residual stream, which has the type of the unquantized weights."""
     # DeepSpeed and FSDP cast the weights themselves to 16 bits, where autocast casts them for each product.
-    return FP32 if recipe.mixed and recipe.zero_stage == 0 else compute_bytes(recipe)
+    return FP32 if recipe.mixed and recipe.zero_stage == 0 else matmul_element_bytes(recipe)
 
 
 def stored_bytes(recipe: Recipe) -> int:
     """Return the bytes of one unquantized weight as it is stored. Mixed precision stores weights in fp32."""
-    return FP32 if recipe.mixed else compute_bytes(recipe)
+    return FP32 if recipe.mixed else matmul_element_bytes(recipe)
 
 
 def uses_autocast(recipe: Recipe) -> bool:
     """Say whether fp32 weights and inputs are copied to 16 bits for each matrix product."""
-    return stream_bytes(recipe) > compute_bytes(recipe)
+    return residual_element_bytes(recipe) > matmul_element_bytes(recipe)
 
 
-def quantization(shape: Shape | None, recipe: Recipe) -> Quantization | None:
+def weight_quantization(shape: Shape | None, recipe: Recipe) -> Quantization | None:
     """Return how the job's weights are quantized, or None if they are not. Full training never quantizes them."""
     if recipe.mode == "train":
         return None
@@ -100,9 +100,9 @@ def adapter_parameters(shape: Shape, recipe: Recipe) -> int:
     return shape.layers * recipe.lora_rank * sum(inputs + outputs for inputs, outputs in lora_matrices(shape, recipe))
 
 
-def states(shape: Shape, recipe: Recipe, stage: Stage) -> ModelStates:
+def model_states(shape: Shape, recipe: Recipe, stage: Stage) -> ModelStates:
     """Return the model states on one GPU of a pipeline stage, after sharding."""
-    parameters, method = _stage_parameters(shape, recipe, stage), quantization(shape, recipe)
+    parameters, method = _stage_parameters(shape, recipe, stage), weight_quantization(shape, recipe)
     all_layers_bytes, towers_bytes = _layer_and_tower_bytes(shape, method, stored_bytes(recipe))
     layers_bytes = all_layers_bytes * parameters.share_of_layers
     weights_bytes = layers_bytes + parameters.in_embeddings_and_output * stored_bytes(recipe)
@@ -155,7 +155,7 @@ def _working_copies_bytes(
     shape: Shape, recipe: Recipe, stage: Stage, parameters: _StageParameters, layers_bytes: float, is_quantized: bool
 ) -> float:
     """Return the bytes of the temporary copies of weights that a pass makes. `layers_bytes` is for this stage."""
-    element_bytes, total = compute_bytes(recipe), 0.0
+    element_bytes, total = matmul_element_bytes(recipe), 0.0
     if is_quantized:  # one MLP matrix at a time is dequantized
         total += element_bytes * shape.hidden * shape.mlp / recipe.tensor
     if uses_autocast(recipe):  # it keeps its copies until the backward pass has used them
@@ -195,7 +195,7 @@ def _sharded(
 ) -> ModelStates:
     """Return one replica's share of the states under ZeRO 1, 2 or 3. `trained` counts the trained parameters."""
     weights, gradients, optimizer = unsharded.weights_bytes, unsharded.gradients_bytes, unsharded.optimizer_bytes
-    element_bytes, replicas, buckets = compute_bytes(recipe), recipe.data, 0.0
+    element_bytes, replicas, buckets = matmul_element_bytes(recipe), recipe.data, 0.0
     if recipe.mode == "train":  # the largest block's gradient is held as computed and as stored, until it is scattered
         buckets = (element_bytes + stored_bytes(recipe)) * max(parameters.in_one_layer, parameters.outside_layers)
     if recipe.zero_stage == 3:
@@ -215,10 +215,10 @@ def least_memory(parameters: int, method: Quantization | None, recipe: Recipe) -
     """Return a lower bound on one GPU's memory for any model of this size. It has no activations and no buffers."""
     if method:
         quantized_bytes = [size for size in (method.linear_bytes, method.expert_bytes) if size]
-        smallest_weight_bytes = min(quantized_bytes, default=compute_bytes(recipe))
+        smallest_weight_bytes = min(quantized_bytes, default=matmul_element_bytes(recipe))
         shards = recipe.gpus if recipe.zero_stage == 3 else recipe.tensor * recipe.pipeline
         return Memory(parameters * smallest_weight_bytes / shards)
     # This model has nothing but parameters, in one equal layer for each stage.
     shape = Shape("", parameters, recipe.pipeline, hidden=0, heads=1, kv_heads=1, head_size=0, mlp=1, vocabulary=0)
-    least = states(shape, recipe, Stage(layers=1))
+    least = model_states(shape, recipe, Stage(layers=1))
     return Memory(least.weights_bytes, least.gradients_bytes, least.optimizer_bytes)

@@ -15,7 +15,14 @@ import gputop
 from gputop.children.process import ChildProcess, describe_exit, last_line_of
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.shape import Shape
-from gputop.pytorch.trace.traced import Built, Report, Source, TorchMissingError, Traced, UntraceableError
+from gputop.pytorch.trace.traced import (
+    BuiltModel,
+    ModelSource,
+    ReportProgress,
+    TorchMissingError,
+    Traced,
+    UntraceableError,
+)
 
 # gputop need not be installed, and a file in the current folder must not take the place of a library.
 START = (
@@ -48,9 +55,9 @@ class Tracer:
         function: str | None = None,
         input_shape: tuple[int, ...] | None = None,
         input_dtype: str | None = None,
-        progress: Report = lambda share, text: None,
+        progress: ReportProgress = lambda share, text: None,
     ) -> None:
-        self.source = Source(config, shape, function, input_shape, input_dtype)  # it may change between traces
+        self.source = ModelSource(config, shape, function, input_shape, input_dtype)  # it may change between traces
         self._progress = progress
         self._child: ChildProcess | None = None
         self._resources = contextlib.ExitStack()
@@ -69,9 +76,9 @@ class Tracer:
         """
         return cast(Traced, self._request(recipe))
 
-    def build(self) -> Built:
+    def build(self) -> BuiltModel:
         """Build the config's own model class without running it. It raises the same errors as `trace`."""
-        return cast(Built, self._request(None))
+        return cast(BuiltModel, self._request(None))
 
     def _request(self, recipe: Recipe | None) -> Any:
         """Have the child trace a recipe, or with None only build the model. Report progress until it answers."""

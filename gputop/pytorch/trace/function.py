@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from gputop.estimate.memory.recipe import Recipe
 from gputop.pytorch.trace.model import ForwardResult, TraceableModel, needs_loss, sum_outputs, token_loss
 from gputop.pytorch.trace.prepare import storage_dtype
-from gputop.pytorch.trace.traced import Source, UntraceableError
+from gputop.pytorch.trace.traced import ModelSource, UntraceableError
 
 IMAGE_SIDE = 224  # ImageNet's
 ASK_FOR_INPUT = "Return (module, example_input) from the function"
@@ -89,7 +89,7 @@ def _first_layer(module: Any) -> Any:
     return next(layer for layer in module.modules() if list(layer.parameters(recurse=False)))
 
 
-def _input_spec(module: Any, source: Source) -> InputSpec:
+def _input_spec(module: Any, source: ModelSource) -> InputSpec:
     """Return the input that the user gave, guessing from the model's first layer whatever they left out."""
     first = _first_layer(module)
     takes_tokens = isinstance(first, nn.Embedding) and len(source.input_shape or ()) < 2
@@ -183,7 +183,7 @@ def _check_module(module: Any, function: str) -> None:
         raise UntraceableError("The module has lazy layers, whose sizes are unknown. Give them their input sizes.")
 
 
-def build_model(source: Source) -> TraceableModel:
+def build_model(source: ModelSource) -> TraceableModel:
     """Call the user's function, which returns a module or (module, example inputs), and make that traceable."""
     assert source.function
     returned = _call_users_function(source.function)

@@ -14,7 +14,7 @@ from transformers.models.auto import modeling_auto
 from gputop.estimate.memory.recipe import Recipe
 from gputop.pytorch.trace.model import ForwardResult, TraceableModel, needs_loss, sum_outputs, token_loss
 from gputop.pytorch.trace.prepare import storage_dtype
-from gputop.pytorch.trace.traced import Built, Source, UntraceableError
+from gputop.pytorch.trace.traced import BuiltModel, ModelSource, UntraceableError
 
 IMAGE_SIDE = 224  # where the config names none
 AUDIO_SAMPLES_PER_FRAME = 320  # so that a length means frames, as the layers see them
@@ -50,7 +50,7 @@ def _class_of(config: Any) -> Any:
     raise UntraceableError(f"transformers has no model for {config.model_type}.")
 
 
-def _media_inputs(model: Any, accepted: Collection[str], source: Source, recipe: Recipe) -> dict[str, Any]:
+def _media_inputs(model: Any, accepted: Collection[str], source: ModelSource, recipe: Recipe) -> dict[str, Any]:
     """Return a batch of audio or images if the model needs one. `accepted` names the parameters of its `forward`."""
     config, main_input = model.config, model.main_input_name
     zeros = partial(torch.zeros, recipe.batch, dtype=storage_dtype(recipe))
@@ -72,7 +72,7 @@ def _image_shape(config: Any) -> tuple[int, ...]:
     return (getattr(vision, "num_channels", 3), *sides)
 
 
-def _inputs(model: Any, source: Source, recipe: Recipe) -> dict[str, Any]:
+def _inputs(model: Any, source: ModelSource, recipe: Recipe) -> dict[str, Any]:
     """Return the keyword arguments for one forward pass of the model, with inputs of zeros."""
     config, accepted = model.config, inspect.signature(model.forward).parameters
     tokens = torch.zeros(recipe.batch, recipe.seq_len, dtype=torch.long)
@@ -92,7 +92,7 @@ def _inputs(model: Any, source: Source, recipe: Recipe) -> dict[str, Any]:
     return inputs
 
 
-def _run_forward(source: Source, model: Any, recipe: Recipe) -> ForwardResult:
+def _run_forward(source: ModelSource, model: Any, recipe: Recipe) -> ForwardResult:
     """Run one forward pass. Return the cache in inference, and a loss in training."""
     masks = transformers.masking_utils
     # Unable to see that fake positions only count up, transformers would build a mask for packed sequences.
@@ -120,7 +120,7 @@ def decoded(config: dict[str, Any]) -> Any:
     )
 
 
-def _config_and_class(source: Source) -> tuple[Any, Any]:
+def _config_and_class(source: ModelSource) -> tuple[Any, Any]:
     """Return the transformers config object and the model class for a source.
 
     A text-only class gets only the text part of a multimodal config. Raise UntraceableError if transformers lacks the
@@ -150,7 +150,7 @@ def untie_output(model: Any) -> None:
         output.weight = torch.nn.Parameter(torch.empty_like(output.weight))
 
 
-def _build_on_meta_device(source: Source, model_class: Any, config: Any, attention: str | None) -> Any:
+def _build_on_meta_device(source: ModelSource, model_class: Any, config: Any, attention: str | None) -> Any:
     """Build the model without memory for its weights, and untie its output layer if the real model's is untied."""
     with torch.device("meta"):
         model = model_class._from_config(config, attn_implementation=attention, dtype=torch.float32)
@@ -161,15 +161,15 @@ def _build_on_meta_device(source: Source, model_class: Any, config: Any, attenti
     return model
 
 
-def describe_model(source: Source) -> Built:
+def describe_model(source: ModelSource) -> BuiltModel:
     """Build the model without running it, and return its complete config and its number of parameters."""
     config, model_class = _config_and_class(source)
     full_config = json.loads(config.to_json_string(use_diff=False)) | {"architectures": [model_class.__name__]}
     model = _build_on_meta_device(source, model_class, config, "eager")
-    return Built(full_config, sum(parameter.numel() for parameter in model.parameters()))
+    return BuiltModel(full_config, sum(parameter.numel() for parameter in model.parameters()))
 
 
-def _build_with_attention(source: Source, model_class: Any, config: Any, wants_fused: bool) -> tuple[Any, bool]:
+def _build_with_attention(source: ModelSource, model_class: Any, config: Any, wants_fused: bool) -> tuple[Any, bool]:
     """Build the model with fused attention if that is wanted and it has any. Return it, and whether it is fused."""
     if not wants_fused:
         return _build_on_meta_device(source, model_class, config, "eager"), False
@@ -184,7 +184,7 @@ def _build_with_attention(source: Source, model_class: Any, config: Any, wants_f
     return model, has_flash_attention
 
 
-def build_model(source: Source, attention: str) -> TraceableModel:
+def build_model(source: ModelSource, attention: str) -> TraceableModel:
     """Build the config's own class, with this kind of attention where it can, and make it traceable."""
     config, model_class = _config_and_class(source)
     wants_fused = attention != "eager"

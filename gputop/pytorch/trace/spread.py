@@ -4,12 +4,12 @@ from gputop.estimate.memory.formula import end_stages, phases
 from gputop.estimate.memory.groups import tower_bytes
 from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe, Stage
-from gputop.estimate.memory.states import states, stream_bytes
+from gputop.estimate.memory.states import model_states, residual_element_bytes
 from gputop.estimate.models.shape import Shape
 from gputop.pytorch.trace.traced import Traced, UntraceableError
 
 
-def spread(traced: Traced, shape: Shape | None, recipe: Recipe) -> Memory:
+def memory_per_gpu(traced: Traced, shape: Shape | None, recipe: Recipe) -> Memory:
     """Return the peak memory of the fullest GPU, given a trace of the same recipe on one GPU.
 
     Tensor and pipeline parallelism need the `shape`, and raise UntraceableError without it.
@@ -29,7 +29,7 @@ def spread(traced: Traced, shape: Shape | None, recipe: Recipe) -> Memory:
 def with_images(traced: Traced, shape: Shape, recipe: Recipe) -> Traced:
     """Return a text-only trace with the formula's activations and gradients for the vision tower added."""
     activations_bytes = tower_bytes(shape, recipe)
-    gradients_bytes = shape.tower_parameters * stream_bytes(recipe) if recipe.mode == "train" else 0
+    gradients_bytes = shape.tower_parameters * residual_element_bytes(recipe) if recipe.mode == "train" else 0
     skips_gradients = recipe.accumulation > 1 or recipe.optimizer_in_backward
     new_phases = {}
     for name, memory in traced.phases.items():
@@ -57,8 +57,8 @@ def _data_parallel_peaks(traced: Traced, shape: Shape, one_gpu_recipe: Recipe, r
     Weights, gradients and optimizer state are scaled as the formula shards them. Activations stay as traced, since
     every GPU runs the whole model.
     """
-    unsharded = states(shape, one_gpu_recipe, Stage(shape.layers))
-    sharded = states(shape, recipe, Stage(shape.layers))
+    unsharded = model_states(shape, one_gpu_recipe, Stage(shape.layers))
+    sharded = model_states(shape, recipe, Stage(shape.layers))
     gradients_bytes = max(memory.gradients_bytes for memory in traced.phases.values())
     buckets_bytes = sharded.buckets_bytes * _ratio(gradients_bytes, unsharded.gradients_bytes)
     # An optimizer with no state leaves nothing to scale, but sharding may still add fp32 master weights.
@@ -91,7 +91,7 @@ def _model_parallel_peaks(traced: Traced, shape: Shape, one_gpu_recipe: Recipe, 
     one GPU.
     """
     formula_peaks = phases(shape, one_gpu_recipe, Stage(shape.layers))
-    unsharded = states(shape, one_gpu_recipe, Stage(shape.layers))
+    unsharded = model_states(shape, one_gpu_recipe, Stage(shape.layers))
     cast_bytes, weights_scale = unsharded.working_bytes, _ratio(traced.memory.weights_bytes, unsharded.weights_bytes)
     activations_scale = _ratio(
         max(0, *(memory.activations_bytes - cast_bytes for memory in traced.phases.values())),

@@ -7,10 +7,10 @@ from gputop.errors import GputopError
 from gputop.estimate.memory.peak import Memory
 from gputop.estimate.models.shape import Shape
 
-Report = Callable[[float | None, str], None]  # the share that is done, and what is going on
+ReportProgress = Callable[[float | None, str], None]  # the share that is done, and what is going on
 
 
-class Source(NamedTuple):
+class ModelSource(NamedTuple):
     """Where the model to trace comes from: a user's function, or else a config's class, or else a shape's stand-in."""
 
     config: Mapping[str, Any] | None = None
@@ -20,7 +20,7 @@ class Source(NamedTuple):
     input_dtype: str | None = None  # as torch names it
 
 
-class Built(NamedTuple):
+class BuiltModel(NamedTuple):
     """What transformers makes of a config, before anything is run."""
 
     config: dict[str, Any]  # with every default filled in, and the class that was built as its architecture

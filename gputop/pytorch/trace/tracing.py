@@ -11,11 +11,11 @@ from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicO
 from gputop.estimate.memory.formula import WORKSPACE_BYTES
 from gputop.estimate.memory.peak import Memory
 from gputop.estimate.memory.recipe import Recipe
-from gputop.estimate.memory.states import quantization
+from gputop.estimate.memory.states import weight_quantization
 from gputop.pytorch.trace import function, layers, standin
 from gputop.pytorch.trace.model import TraceableModel, needs_loss
 from gputop.pytorch.trace.step import StepTrace, trace_step
-from gputop.pytorch.trace.traced import Built, Report, Source, Traced, UntraceableError
+from gputop.pytorch.trace.traced import BuiltModel, ModelSource, ReportProgress, Traced, UntraceableError
 
 # The fewest layers to trace in full training. Other modes need one more, as their first layer differs: with adapters
 # the backward pass stops partway through it, and in inference no earlier layer's results are still held.
@@ -28,12 +28,14 @@ NEEDS_TRANSFORMERS = "Tracing this model needs transformers: pip install transfo
 class Tracing:
     """Traces recipes for one source, reusing the models that it builds. `Tracer` runs one in a child process."""
 
-    def __init__(self, source: Source, report: Report = lambda share, text: None, cuda: bool = True) -> None:
+    def __init__(
+        self, source: ModelSource, report: ReportProgress = lambda share, text: None, cuda: bool = True
+    ) -> None:
         """`report` is told of progress. With `cuda` false, traces follow the CPU's kernels and not CUDA's."""
         self.source, self._report, self._cuda = source, report, cuda
         self._models: dict[str, TraceableModel] = {}
 
-    def build(self) -> Built:
+    def build(self) -> BuiltModel:
         """Build the config's own class, which is quicker than a trace and works for more models."""
         if not self._has_own_class():
             raise UntraceableError(NEEDS_TRANSFORMERS)
@@ -97,7 +99,7 @@ class Tracing:
     def _trace_step(self, model: TraceableModel, recipe: Recipe, share_done: float, description: str) -> StepTrace:
         """Report progress, then trace one step of the model as it is now."""
         self._report(share_done, f"Tracing {description} at batch {recipe.batch}")
-        return trace_step(model, recipe, quantization(self.source.shape, recipe), self._cuda)
+        return trace_step(model, recipe, weight_quantization(self.source.shape, recipe), self._cuda)
 
     def _trace_model(self, model: TraceableModel, recipe: Recipe, whole: bool) -> Traced:
         """Trace one model, from a few of its layers if possible. In generation, add the peak at the last token."""
@@ -166,7 +168,7 @@ class Tracing:
         )
 
 
-def _build_own_class(source: Source, attention: str) -> TraceableModel:
+def _build_own_class(source: ModelSource, attention: str) -> TraceableModel:
     """Build a config's own class. The import is late because transformers is optional and slow to load."""
     from gputop.pytorch.trace import pretrained
 

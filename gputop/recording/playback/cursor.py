@@ -36,14 +36,14 @@ SessionT = TypeVar("SessionT", bound=SessionOrFleet)
 
 
 @dataclass
-class Kept(Generic[SessionT]):
+class Checkpoint(Generic[SessionT]):
     """A checkpoint of playback. A session can only move forwards, so going back starts from a copy of one of these."""
 
     session: SessionT
     scope: Scope
     reached_s: dict[str | None, float] = field(default_factory=dict)  # in a fleet: each host's last sample
 
-    def copy(self) -> "Kept[SessionT]":
+    def copy(self) -> "Checkpoint[SessionT]":
         """Return a deep copy, which shares only the catalog."""
         return copy.deepcopy(self, {id(self.session.catalog): self.session.catalog})
 
@@ -51,7 +51,7 @@ class Kept(Generic[SessionT]):
 class Cursor(Generic[SessionT]):
     """Reads a recording forwards, and adds its samples to a session of its own."""
 
-    def __init__(self, recording: Recording, checkpoint: Kept[SessionT], after_s: float = -1) -> None:
+    def __init__(self, recording: Recording, checkpoint: Checkpoint[SessionT], after_s: float = -1) -> None:
         """Continue from a copy of `checkpoint` or, if that is empty, begin after `after_s`."""
         self._state = checkpoint.copy()
         self.session = self._state.session
@@ -76,6 +76,6 @@ class Cursor(Generic[SessionT]):
                     self._state.reached_s[sample.host.name] = sample.time_s
             self.next = next(self._samples, None)
 
-    def kept(self) -> Kept[SessionT]:
+    def kept(self) -> Checkpoint[SessionT]:
         """Return a checkpoint from which another cursor can continue."""
         return self._state.copy()

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any, Generic
 
 from gputop.advisor.advice import SEVERITIES
-from gputop.advisor.session.marks import Mark, joined, marks
+from gputop.advisor.session.marks import Mark, marks, merge_marks
 from gputop.advisor.session.skim import Skim
 from gputop.errors import GputopError, write_error
-from gputop.recording.playback.cursor import Cursor, Kept, SessionT
+from gputop.recording.playback.cursor import Checkpoint, Cursor, SessionT
 from gputop.recording.recording import Recording
 from gputop.recording.snapshot.export import Export
 from gputop.recording.spool import Saved
@@ -54,7 +54,7 @@ class Player(Generic[SessionT]):
         hosts: int = 1,
     ) -> None:
         """`session` is empty, and may be a fleet of that many `hosts`. With `known_marks` there is no survey."""
-        self.recording, self._empty, self._marks_of = recording, Kept(session, scope), marks_of
+        self.recording, self._empty, self._marks_of = recording, Checkpoint(session, scope), marks_of
         self._is_large = hosts > MAX_SURVEYED_HOSTS
         self._quick_readings = max(min(QUICK_READINGS, QUICK_SAMPLES // hosts), MIN_QUICK_READINGS)
         self._shown = Cursor(recording, self._empty)
@@ -204,7 +204,7 @@ class Player(Generic[SessionT]):
         cursor.session.skim = Skim(SEEK_SKIM_GAP)
         return cursor
 
-    def _checkpoint_within(self, reach_s: float) -> Kept[SessionT] | None:
+    def _checkpoint_within(self, reach_s: float) -> Checkpoint[SessionT] | None:
         """Return the latest checkpoint that is at most `reach_s` before the position, if there is one."""
         near = [saved for saved in self._checkpoints if 0 <= self._goal_s - saved.session.time_s <= reach_s]
         return near[-1] if near else None
@@ -278,7 +278,9 @@ class Player(Generic[SessionT]):
 
     def _marks_in_range(self, timeline: Sequence[Mark]) -> list[Mark]:
         """Return the marks that lie within the recording, with those of one rule and moment merged."""
-        return [mark for mark in joined(timeline) if -SLACK_S <= mark.time_s - self.began_s <= self.length_s + SLACK_S]
+        return [
+            mark for mark in merge_marks(timeline) if -SLACK_S <= mark.time_s - self.began_s <= self.length_s + SLACK_S
+        ]
 
     def saver(self) -> Callable[[Path], Saved]:
         """Return a function that saves the recording up to the present position. It may run in another thread."""

@@ -10,7 +10,6 @@ from gputop.errors import GputopError
 from gputop.recording.period import last_time_s
 from gputop.recording.recorder.journal import Entry, entries_in
 from gputop.recording.recorder.timeline import PlacedSegment, last_sample_s, open_segment
-from gputop.recording.recorder.timeline import parts_in as parts_in
 from gputop.recording.recording import TICK_S, PartialNote, Recording
 from gputop.samples import Origin, Sample
 from gputop.units import duration

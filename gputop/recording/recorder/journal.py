@@ -17,7 +17,7 @@ DAY_S = 86_400
 
 
 class Entry(NamedTuple):
-    """One event in the journal. The field names are the keys of its JSON, which docs/recorder.md describes."""
+    """One event in the journal. The field names are the keys of its JSON, as in docs/reference/recorder.md."""
 
     time_s: float
     kind: Kind

@@ -56,7 +56,7 @@ def _end_s(segment: Segment) -> float:
     return last_sample_s(segment) or segment.start_s
 
 
-def parts_in(folder: Path) -> list[PlacedSegment]:
+def place_segments(folder: Path) -> list[PlacedSegment]:
     """Place the segments in the order in which they were written, so that a clock that was set back loses nothing.
 
     Segments of a clock that was slow for a while are moved forward. After that the later clock is taken to be the

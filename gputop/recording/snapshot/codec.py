@@ -1,4 +1,4 @@
-"""Encode samples as JSON lines. docs/snapshots.md describes the format.
+"""Encode samples as JSON lines. docs/reference/snapshots.md describes the format.
 
 A line holds only the parts of a sample that changed since the line before. Each minute opens with a full line.
 """

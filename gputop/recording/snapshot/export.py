@@ -19,7 +19,7 @@ from gputop.errors import GputopError, write_error
 from gputop.recording.recording import unknown_date_order, unknown_interval
 from gputop.recording.snapshot.codec import FULL_LINE, Tally, header_line
 from gputop.recording.snapshot.fleet import MAX_HOSTS, encoder_for
-from gputop.recording.snapshot.members import GZIP_WBITS
+from gputop.recording.snapshot.lines import GZIP_WBITS
 from gputop.samples import Origin, Sample
 
 FLUSH_WITHIN_S = 3.5  # so that a kill loses under 5 s, even when a wedged GPU makes the next tick a second late
@@ -64,7 +64,7 @@ def _owner_of_new_files(folder: Path) -> int | None:
 
 
 @contextlib.contextmanager
-def whole_or_not_at_all(path: Path, overwrite: bool = False) -> Iterator[Path]:
+def atomic_write(path: Path, overwrite: bool = False) -> Iterator[Path]:
     """Yield an empty private file to write, which replaces `path` if no error occurs. A device is written directly."""
 
     def require_replaceable() -> None:

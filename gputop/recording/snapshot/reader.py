@@ -15,7 +15,7 @@ from gputop.recording.recording import MAX_LINE_BYTES, TICK_S, PartialNote, open
 from gputop.recording.snapshot.codec import FLEET_SCHEMA, SCHEMA, Tally
 from gputop.recording.snapshot.decoder import parse
 from gputop.recording.snapshot.fleet import decoder_for
-from gputop.recording.snapshot.members import MAX_BUFFERED_BYTES, MINUTE_START, DamagedBytes, LineReader
+from gputop.recording.snapshot.lines import MAX_BUFFERED_BYTES, MINUTE_START, DamagedBytes, LineReader
 from gputop.samples import Sample
 
 MAX_IDLE_LINES = 1000  # in a row without time going on: a real file has two, where it was joined to another

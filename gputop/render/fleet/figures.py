@@ -5,7 +5,7 @@ from typing import Any
 
 from gputop import units
 from gputop.advisor.accounting.ledger import GpuTime
-from gputop.advisor.accounting.standings import FleetWaste, standings
+from gputop.advisor.accounting.standings import FleetWaste, fleet_waste
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.render.fleet.notices import Notice, notices
@@ -22,7 +22,7 @@ CAUSE_NAMES = {
 }
 
 
-def in_a_word(finding: Finding) -> str:
+def status_word_of(finding: Finding) -> str:
     """Return a word or two for a job or host that has this finding, such as "hung" or "starved"."""
     rule = RULES[finding.advice.rule]
     return rule.status_word or rule.topic.lower()
@@ -41,26 +41,26 @@ def _wasted_hours(gpu_time: GpuTime) -> str:
 
 
 @dataclass
-class Moment:
+class FleetTick:
     """What the screens show of a fleet at one tick. It is computed once, so that a key press costs only the drawing."""
 
     fleet: Fleet
-    standings: FleetWaste
+    waste: FleetWaste
     notices: list[Notice]
     drawn: dict[object, Any] = field(default_factory=dict)  # a cache of the parts that were drawn for this tick
 
     @classmethod
-    def of(cls, fleet: Fleet, exactly: bool = True) -> "Moment":
+    def of(cls, fleet: Fleet, exactly: bool = True) -> "FleetTick":
         """Compute the fleet's waste and notices. Unless `exactly`, each host is as of its rules' last run."""
-        waste = standings(fleet, exactly)
+        waste = fleet_waste(fleet, exactly)
         return cls(fleet, waste, notices(fleet, waste))
 
     @property
     def headings(self) -> tuple[str, str]:
         """The headings of the columns for waste now and waste so far: in money if prices are known, else in GPUs."""
-        return ("Waste/h", "So far") if self.standings.is_priced else ("Wasting", "GPU-h")
+        return ("Waste/h", "So far") if self.waste.is_priced else ("Wasting", "GPU-h")
 
-    def waste(self, spend: GpuTime) -> str:
+    def waste_text(self, spend: GpuTime) -> str:
         """Write the wasted part of some GPU time for a column: in dollars if it has a price, and else in GPU-hours.
 
         A `+` after the dollars says that GPUs with no price wasted time too.
@@ -71,11 +71,11 @@ class Moment:
             dollars = f"~${_five_characters(spend.wasted_usd, decimals=2)}"
             return f"{dollars}+" if spend.unpriced_waste_s > 0 else dollars
         # In a column of dollars, hours need their unit.
-        return f"{_wasted_hours(spend)} h" if self.standings.is_priced else _wasted_hours(spend)
+        return f"{_wasted_hours(spend)} h" if self.waste.is_priced else _wasted_hours(spend)
 
     def rate(self, now: GpuTime) -> str:
         """Write the present rate of waste for a sentence. `now` covers one hour, so its GPU-hours are a GPU count."""
-        return f"{self.waste(now)}/h" if now.priced_s else f"{_wasted_hours(now)} GPUs"
+        return f"{self.waste_text(now)}/h" if now.priced_s else f"{_wasted_hours(now)} GPUs"
 
 
 def share(spend: GpuTime) -> str:

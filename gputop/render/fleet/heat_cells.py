@@ -6,12 +6,12 @@ from operator import itemgetter
 from typing import NamedTuple, cast
 
 from gputop import units
-from gputop.advisor.fleet.member import FleetHost
+from gputop.advisor.fleet.host import FleetHost
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.advice import SYMBOLS
-from gputop.render.fleet.figures import Moment
+from gputop.render.fleet.figures import FleetTick
 from gputop.render.fleet.tiles import Tile, is_unused
-from gputop.render.lines import Line, Span, fit
+from gputop.render.lines import Line, Span, fit_to_width
 from gputop.render.palette import HEAT_LEVELS
 from gputop.samples import Reading
 
@@ -55,7 +55,7 @@ METRICS = (
     Metric("Utilization", "util", lambda member, track, reading: reading.mean_util_pct),
     Metric("~Waste", "waste", _waste_pct),
     Metric("Memory", "memory", _memory_pct),
-    Metric("Power", "power", lambda member, track, reading: _percent_of(reading.power_w, track.power_peak_w)),
+    Metric("Power", "power", lambda member, track, reading: _percent_of(reading.power_w, track.power_limit_w)),
     Metric("Tensor cores", "counter", lambda member, track, reading: reading.tensor_pct),
     Metric("Temperature", "waste", lambda member, track, reading: reading.temperature_c, 40, 90, " °C"),
 )
@@ -87,10 +87,10 @@ def _figure_cell(tile: Tile, track: GpuTrack, metric: Metric, value: float | Non
     return f"{text} ".rjust(width), style
 
 
-def gpu_cells(moment: Moment, tile: Tile, metric: Metric, cell_width: int, gpu_count: int) -> Line:
+def gpu_cells(tick: FleetTick, tile: Tile, metric: Metric, cell_width: int, gpu_count: int) -> Line:
     """Return a cell for each of a host's GPUs, padded to `gpu_count` cells. They are drawn once for each moment."""
     cache_key = (tile.member.name, metric.name, cell_width)
-    if cache_key not in moment.drawn:
+    if cache_key not in tick.drawn:
         draw_cell = _figure_cell if cell_width >= FIGURE_WIDTH else _bar_cell
         spans = []
         for track in tile.member.tracks:
@@ -98,8 +98,8 @@ def gpu_cells(moment: Moment, tile: Tile, metric: Metric, cell_width: int, gpu_c
             spans.append(draw_cell(tile, track, metric, value, cell_width))
         # Neighbours of one style are joined, since fewer spans are quicker to paint.
         joined = [("".join(text for text, _ in run), style) for style, run in groupby(spans, key=itemgetter(1))]
-        moment.drawn[cache_key] = fit(joined, cell_width * gpu_count)
-    return cast(Line, moment.drawn[cache_key])
+        tick.drawn[cache_key] = fit_to_width(joined, cell_width * gpu_count)
+    return cast(Line, tick.drawn[cache_key])
 
 
 def colour_scale(metric: Metric) -> Line:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from gputop import units
-from gputop.render.lines import cells, cut
+from gputop.render.lines import cell_count, truncate
 
 MAX_LIST_WIDTH = 26
 _STEM_AND_NUMBER = re.compile(r"(.*?)(\d{1,9})")
@@ -40,7 +40,7 @@ def short_list(names: Sequence[str], width: int = MAX_LIST_WIDTH) -> str:
 
 def _cut_start(name: str, width: int) -> str:
     """Return the end of a name, with an ellipsis in place of what does not fit."""
-    return cut(name[::-1], width)[::-1]
+    return truncate(name[::-1], width)[::-1]
 
 
 def short_names(names: Collection[str], width: int) -> dict[str, str]:
@@ -49,8 +49,8 @@ def short_names(names: Collection[str], width: int) -> dict[str, str]:
     All names lose their domain, or their end, or their start: whichever leaves the most of them distinct.
     """
     without_domain = {
-        name: name if cells(name) <= width else _cut_start(_DOMAIN.sub("", name), width) for name in names
+        name: name if cell_count(name) <= width else _cut_start(_DOMAIN.sub("", name), width) for name in names
     }
-    without_end = {name: cut(name, width) for name in names}
+    without_end = {name: truncate(name, width) for name in names}
     without_start = {name: _cut_start(name, width) for name in names}
     return max(without_domain, without_end, without_start, key=lambda short: len(set(short.values())))

@@ -10,11 +10,11 @@ from gputop.advisor.accounting.standings import FleetWaste
 from gputop.advisor.advice import SEVERITIES, Severity
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
-from gputop.advisor.fleet.member import FleetHost
-from gputop.advisor.fleet.spans import job_key
-from gputop.render.advice import SYMBOLS, card, full_card, is_worth_showing, merged
+from gputop.advisor.fleet.host import FleetHost
+from gputop.advisor.fleet.job_parts import job_key
+from gputop.render.advice import SYMBOLS, card, full_card, is_worth_showing, merge_alike
 from gputop.render.fleet.names import short_list
-from gputop.render.lines import Line, cells, cut, labelled
+from gputop.render.lines import Line, cell_count, truncate, wrap_beside_label
 from gputop.rule_list import RULES
 
 
@@ -72,7 +72,7 @@ class Notice(NamedTuple):
     def within(self, width: int) -> str:
         """Return the sentence. If it is wider than `width`, a silent host's reason is shortened to its cause."""
         sentence = self.sentence
-        if self.finding or cells(sentence) <= width:
+        if self.finding or cell_count(sentence) <= width:
             return sentence
         return self._silence_sentence(cause_of(self.members[0].host.reason))
 
@@ -81,7 +81,7 @@ class Notice(NamedTuple):
         first = self.members[0]
         if first.host.status == "connecting":
             return f"Connecting to {self.hosts}"
-        if first.heard_s:
+        if first.answered_at_s:
             verb = "have" if len(self.members) > 1 else "has"
             silent = units.duration(min(member.silent_s for member in self.members))
             sentence = f"{self.hosts} {verb} been {first.host.status} for {silent}"
@@ -91,19 +91,19 @@ class Notice(NamedTuple):
 
     def line(self, width: int) -> Line:
         """Return the notice on one line, after the symbol of its severity."""
-        return [(f"{SYMBOLS[self.severity]} ", self.severity), (cut(self.within(width - 2), width - 2), "")]
+        return [(f"{SYMBOLS[self.severity]} ", self.severity), (truncate(self.within(width - 2), width - 2), "")]
 
     def lines(self, width: int, brief: bool = False) -> list[Line]:
         """Return the finding's card, brief or full. For silent hosts, return the wrapped sentence."""
         if self.finding is None:
-            return labelled([(f"{SYMBOLS[self.severity]} ", self.severity)], self.sentence, width, "bold")
-        place, session = cut(self.place, width // 3), self.members[0]
+            return wrap_beside_label([(f"{SYMBOLS[self.severity]} ", self.severity)], self.sentence, width, "bold")
+        place, session = truncate(self.place, width // 3), self.members[0]
         if brief:
             return card(self.finding, session, width, brief=True, place=place)
         return full_card(self.finding, session, width, place)
 
 
-def silences(fleet: Fleet) -> list[Notice]:
+def silent_host_notices(fleet: Fleet) -> list[Notice]:
     """Return a notice for each group of hosts that do not answer and have the same status and reason."""
     groups: dict[str, list[FleetHost]] = {}
     for member in fleet.silent:
@@ -131,9 +131,9 @@ def _findings_to_list(member: FleetHost, ended_too: bool) -> list[Finding]:
     findings: Iterable[Finding] = ()
     if ended_too:
         findings = member.findings.all
-    elif member.is_heard:
+    elif member.is_answering:
         findings = member.findings.current
-    return merged(filter(_deserves_notice, findings))
+    return merge_alike(filter(_deserves_notice, findings))
 
 
 def _waste_now(finding: Finding, member: FleetHost, waste: FleetWaste) -> float:
@@ -165,4 +165,4 @@ def notices(fleet: Fleet, waste: FleetWaste, ended_too: bool = False) -> list[No
         wasted = float(f"{_waste_now(finding, notice.members[0], waste):.1g}")  # rounded, so that near ties stay put
         return severity, has_ended, -wasted, finding.advice.rule != "straggler"  # in a tie, a straggler comes first
 
-    return sorted([*silences(fleet), *by_key.values()], key=order)
+    return sorted([*silent_host_notices(fleet), *by_key.values()], key=order)

@@ -5,25 +5,25 @@ from gputop.advisor.accounting.billing import HOUR_S
 from gputop.render import chrome
 from gputop.render.advice import SYMBOLS
 from gputop.render.chrome import TitleFigure
-from gputop.render.fleet.figures import Moment, share
+from gputop.render.fleet.figures import FleetTick, share
 from gputop.render.fleet.notices import Notice
 from gputop.render.fleet.view import FleetView
-from gputop.render.lines import Block, Line, Target, ends, rule, width_of
+from gputop.render.lines import Block, Line, MouseTarget, left_and_right, section_title, width_of
 
 FULL_CARD_ROWS = 7  # that a notice usually takes when none of its sentences is cut
 MIN_CARD_ROWS = 3
 MIN_SAMPLES_TO_WATCH = 3  # with fewer, as for a single frame, no advice is on its way
 
 
-def running_job_count(moment: Moment) -> int:
+def running_job_count(tick: FleetTick) -> int:
     """Return the number of jobs that are on a GPU now."""
-    return sum(1 for job in moment.standings.jobs.values() if job.gpus)
+    return sum(1 for job in tick.waste.jobs.values() if job.gpus)
 
 
-def title(moment: Moment, width: int) -> Line:
+def title(tick: FleetTick, width: int) -> Line:
     """Return the fleet's title: the hosts that answer, their GPUs, power and cost, and the time."""
-    fleet = moment.fleet
-    answering = [member for member in fleet.sessions.values() if member.is_heard]
+    fleet = tick.fleet
+    answering = [member for member in fleet.sessions.values() if member.is_answering]
     tracks = [track for member in answering for track in member.tracks]
     hosts = units.count(len(fleet.sessions), "host")
     if len(answering) < len(fleet.sessions):
@@ -32,7 +32,7 @@ def title(moment: Moment, width: int) -> Line:
     model = chrome.hardware_of(tracks) if is_one_model else ""
     figures = [
         TitleFigure(_total_power(chrome.powers_w(tracks)), "power", drop_order=3),
-        TitleFigure(chrome.cost_of(tracks) if moment.standings.is_priced else "", "", drop_order=1),
+        TitleFigure(chrome.cost_of(tracks) if tick.waste.is_priced else "", "", drop_order=1),
         *chrome.time_figures(fleet.first.host, fleet.time_s, fleet.origin.clock_assumed),
     ]
     return chrome.title_line([(f"{hosts}  ", "bold"), (model or units.count(len(tracks), "GPU"), "")], figures, width)
@@ -46,57 +46,57 @@ def _total_power(powers_w: list[float | None]) -> str:
     return f"{total}+" if None in powers_w else total
 
 
-def verdict(moment: Moment, width: int) -> Line:
+def verdict(tick: FleetTick, width: int) -> Line:
     """Return the fleet's state in one line. Its current waste stands at the right, as far as there is room."""
-    now = moment.standings.whole.now
-    rate: Line = [(f"waste {moment.rate(now)}", "bold")] if now.is_judged else []
-    role, text = _verdict_text(moment, width - width_of(rate) - 3)  # less the symbol and two spaces
+    now = tick.waste.whole.now
+    rate: Line = [(f"waste {tick.rate(now)}", "bold")] if now.is_judged else []
+    role, text = _verdict_text(tick, width - width_of(rate) - 3)  # less the symbol and two spaces
     line = [(f"{SYMBOLS.get(role, '●')} ", role), (text, role if role in ("critical", "warning") else "")]
     waste = [*rate, (f", {share(now)}", "dim")] if rate else []
     if width_of(line + waste) >= width:
         waste = rate
-    return ends(line, waste if width_of(waste) < width // 3 else [], width)
+    return left_and_right(line, waste if width_of(waste) < width // 3 else [], width)
 
 
-def _verdict_text(moment: Moment, width: int) -> tuple[str, str]:
+def _verdict_text(tick: FleetTick, width: int) -> tuple[str, str]:
     """Return the verdict's role in the palette and its text: the most urgent notice, or else how the fleet is doing."""
-    if moment.notices:
-        most_urgent = moment.notices[0]
+    if tick.notices:
+        most_urgent = tick.notices[0]
         if most_urgent.severity != "info" or most_urgent.finding is None:
             return most_urgent.severity, most_urgent.within(width)
-    now = moment.standings.whole.now
+    now = tick.waste.whole.now
     if now.unjudged_s >= now.gpu_s / 2:
-        if moment.fleet.first.samples < MIN_SAMPLES_TO_WATCH:
+        if tick.fleet.first.samples < MIN_SAMPLES_TO_WATCH:
             return "info", "Too little seen to advise on"
         return "info", "Watching: advice needs about 15 s of steady work"
     text = "No trouble"
-    if jobs := running_job_count(moment):
+    if jobs := running_job_count(tick):
         text += f" in {units.count(jobs, 'job')}"
     if idle_gpus := round(now.idle / HOUR_S):  # `now` is in GPU-seconds per hour
         text += f"; {units.count(idle_gpus, 'GPU')} idle"
     return "good", text
 
 
-def filtered_notices(moment: Moment, view: FleetView) -> list[Notice]:
+def filtered_notices(tick: FleetTick, view: FleetView) -> list[Notice]:
     """Return the notices that match the filter. Below the map, those about a host that matches count too."""
-    if not view.common.filter:
-        return moment.notices
+    if not view.host_view.filter:
+        return tick.notices
     hosts_on_map = set(view.orders.get("hosts", ())) if view.page == "hosts" else set()
     return [
         notice
-        for notice in moment.notices
+        for notice in tick.notices
         if view.matches(notice.sentence) or any(member.name in hosts_on_map for member in notice.members)
     ]
 
 
-def no_notices_line(moment: Moment) -> Line:
+def no_notices_line(tick: FleetTick) -> Line:
     """Return the line that says why a list of notices is empty."""
-    return [("  No advice matches the filter." if moment.notices else "  Nothing to act on.", "dim")]
+    return [("  No advice matches the filter." if tick.notices else "  Nothing to act on.", "dim")]
 
 
-def advice_pane(moment: Moment, view: FleetView, width: int, height: int) -> Block:
+def advice_pane(tick: FleetTick, view: FleetView, width: int, height: int) -> Block:
     """Return the most urgent notices: as cards while that leaves a line for each of the next, and then a line each."""
-    notices = filtered_notices(moment, view)
+    notices = filtered_notices(tick, view)
     all_fit_in_full = len(notices) * FULL_CARD_ROWS <= height
     body, shown = Block(), 0
     for notice in notices:
@@ -105,11 +105,11 @@ def advice_pane(moment: Moment, view: FleetView, width: int, height: int) -> Blo
             break
         rows_for_later = min(len(notices) - shown - 1, max(height // 2, 2))
         lines = _largest_form(notice, width, rows_left, rows_for_later, all_fit_in_full)
-        body.add(Block(lines, [Target(0, 0, width, len(lines), "notice", notice.key)]))
+        body.add(Block(lines, [MouseTarget(0, 0, width, len(lines), "notice", notice.key)]))
         shown += 1
-    heading = rule("Advice", width, f"{shown} of {len(notices)}" if shown < len(notices) else "")
-    pane = Block([heading], [Target(0, 0, width, 1, "page", "notices")])
-    pane.add(body if notices else [no_notices_line(moment)])
+    heading = section_title("Advice", width, f"{shown} of {len(notices)}" if shown < len(notices) else "")
+    pane = Block([heading], [MouseTarget(0, 0, width, 1, "page", "notices")])
+    pane.add(body if notices else [no_notices_line(tick)])
     rows_without_last_blank = len(pane) if pane.lines[-1] else len(pane) - 1
     return pane.window(0, min(rows_without_last_blank, height))
 

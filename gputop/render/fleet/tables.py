@@ -8,11 +8,11 @@ from gputop import units
 from gputop.advisor.accounting.accounts import Account
 from gputop.advisor.accounting.standings import WasteShare
 from gputop.render.advice import SYMBOLS
-from gputop.render.fleet.figures import Moment, in_a_word, share
+from gputop.render.fleet.figures import FleetTick, share, status_word_of
 from gputop.render.fleet.names import short_list
 from gputop.render.fleet.view import FleetView
 from gputop.render.job_table import without_folders
-from gputop.render.lines import Block, Line, Target, cells, rule, with_style
+from gputop.render.lines import Block, Line, MouseTarget, cell_count, section_title, with_style
 from gputop.render.table import Column, fit_columns, heading_line, row_line, table_width
 
 NO_JOB, NO_USER = "(no job known)", "(user unknown)"
@@ -72,23 +72,23 @@ def _cause_cell(row: WasteRow) -> Line:
     account = row.waste.account
     if account and (finding := account.main_finding(gpu_time, current=is_running)):
         severity = finding.advice.severity
-        return [(f"{SYMBOLS[severity]} {in_a_word(finding)}", severity)]
+        return [(f"{SYMBOLS[severity]} {status_word_of(finding)}", severity)]
     if (gpu_time.wasted_pct or 0) >= NOTABLE_PCT:
         return [(gpu_time.main_cause or "", "dim")]
     return [("standby" if gpu_time.standby_pct >= NOTABLE_PCT else "", "dim")]
 
 
-def _waste_columns(moment: Moment) -> list[Column[WasteRow]]:
+def _waste_columns(tick: FleetTick) -> list[Column[WasteRow]]:
     """Return the columns that both tables have: the GPUs held, the waste now, and the waste so far."""
 
     def waste_now(row: WasteRow) -> Line:
         is_notable = (row.waste.now.wasted_pct or 0) >= NOTABLE_PCT
-        return [(moment.waste(row.waste.now), "" if is_notable else "dim")]
+        return [(tick.waste_text(row.waste.now), "" if is_notable else "dim")]
 
     def waste_so_far(row: WasteRow) -> Line:
-        return [(moment.waste(row.waste.so_far), "")]
+        return [(tick.waste_text(row.waste.so_far), "")]
 
-    now_heading, so_far_heading = moment.headings
+    now_heading, so_far_heading = tick.headings
     return [
         Column("GPUs", _gpu_count_cell, width=5, priority=2, gap=1),
         Column("Now", waste_now, width=8, priority=0, heading=now_heading, gap=1),
@@ -107,18 +107,18 @@ def _with_name_column(
     return [replace(name_column, width=min(room, max_name_width)), *fitting]
 
 
-def _sort_by_waste(moment: Moment, view: FleetView, page: str, rows: dict[str, WasteRow]) -> list[str]:
+def _sort_by_waste(tick: FleetTick, view: FleetView, page: str, rows: dict[str, WasteRow]) -> list[str]:
     """Return the rows' keys, the most wasteful first, and record that order in the view."""
     by_waste_now = view.sorts[page] == "now"
 
     def rank(key: str) -> tuple[bool, float]:
         waste = rows[key].waste
         gpu_time = waste.now if by_waste_now and waste.gpus else waste.so_far
-        weight = float(f"{moment.standings.weight(gpu_time):.2g}")  # rounded, so that near ties do not swap each tick
+        weight = float(f"{tick.waste.weight(gpu_time):.2g}")  # rounded, so that near ties do not swap each tick
         goes_last = by_waste_now and not waste.gpus
         return goes_last, -weight
 
-    return view.ordered(page, sorted(sorted(rows), key=rank))
+    return view.stable_order(page, sorted(sorted(rows), key=rank))
 
 
 class TablePage(NamedTuple):
@@ -133,7 +133,7 @@ JOBS, USERS = TablePage("jobs", "Jobs", "job"), TablePage("users", "Users", "use
 
 
 def _scrolled_table(
-    moment: Moment,
+    tick: FleetTick,
     view: FleetView,
     page: TablePage,
     rows: dict[str, WasteRow],
@@ -142,7 +142,7 @@ def _scrolled_table(
     height: int,
 ) -> Block:
     """Return a table under its title, sorted by waste and scrolled so that the selected row is in sight."""
-    keys = _sort_by_waste(moment, view, page.name, rows)
+    keys = _sort_by_waste(tick, view, page.name, rows)
     visible_rows = max(height - 2, 1)  # the title and the heading take a line each
     has_focus = view.page == page.name
     position = view.position(page.name) if has_focus else 0
@@ -150,59 +150,59 @@ def _scrolled_table(
     notes = [f"by waste {view.sorts[page.name]}"] if has_focus else []
     if len(keys) > visible_rows:
         notes.append(f"{top + 1}-{top + visible_rows} of {len(keys)}")
-    title = rule(page.title, width, ", ".join(notes))
-    block = Block([title, heading_line(columns)], [Target(0, 0, width, 2, "page", page.name)])
+    title = section_title(page.title, width, ", ".join(notes))
+    block = Block([title, heading_line(columns)], [MouseTarget(0, 0, width, 2, "page", page.name)])
     for key in keys[top : top + visible_rows]:
         line = row_line(columns, rows[key])
-        block.targets.append(Target(0, len(block), width, 1, page.row_name, key))
-        block.add([with_style(line, "selected") if view.is_marked(page.name, key) else line])
+        block.targets.append(MouseTarget(0, len(block), width, 1, page.row_name, key))
+        block.add([with_style(line, "selected") if view.is_highlighted(page.name, key) else line])
     if not keys:
-        why = f"No {page.row_name} matches." if view.common.filter else f"No {page.row_name} is known."
+        why = f"No {page.row_name} matches." if view.host_view.filter else f"No {page.row_name} is known."
         block.add([[(f"  {why}", "dim")]])
     return block
 
 
-def job_table(moment: Moment, view: FleetView, width: int, height: int, ended_too: bool = True) -> Block:
+def job_table(tick: FleetTick, view: FleetView, width: int, height: int, ended_too: bool = True) -> Block:
     """Return the table of the jobs that match the view's filter."""
     rows = {}
     owner_width = 0
-    for key, waste in moment.standings.jobs.items():
+    for key, waste in tick.waste.jobs.items():
         account = waste.account
         if account is None or not (ended_too or waste.gpus):
             continue
         name = job_name(account)
-        if not view.common.filter or view.matches(name, account.user, *hosts_of(account)):
+        if not view.host_view.filter or view.matches(name, account.user, *hosts_of(account)):
             rows[key] = WasteRow(name, waste)
-            owner_width = max(owner_width, cells(account.user or ""))
+            owner_width = max(owner_width, cell_count(account.user or ""))
     columns = [
         Column("Hosts", _hosts_cell, HOSTS_WIDTH, priority=5, align_left=True),
-        *_waste_columns(moment),
+        *_waste_columns(tick),
         Column("Why", _cause_cell, width=12, priority=1, align_left=True),
     ]
     if owner_width:
         owner_width = min(max(owner_width, len("User")), MAX_OWNER_WIDTH)
         columns.insert(0, Column("User", _owner_cell, owner_width, priority=4, align_left=True))
     columns = _with_name_column("Job", columns, width, MIN_JOB_NAME_WIDTH, max_name_width=width)
-    return _scrolled_table(moment, view, JOBS, rows, columns, width, height)
+    return _scrolled_table(tick, view, JOBS, rows, columns, width, height)
 
 
-def user_rows(moment: Moment) -> dict[str, WasteShare]:
+def user_rows(tick: FleetTick) -> dict[str, WasteShare]:
     """Return each user's waste by name, with one more entry for the GPUs that have no known job."""
-    rows = {user or NO_USER: waste for user, waste in moment.standings.users.items()}
-    unused = moment.standings.unused
+    rows = {user or NO_USER: waste for user, waste in tick.waste.users.items()}
+    unused = tick.waste.unused
     if unused.gpus or unused.so_far.gpu_s:
         rows[NO_JOB] = unused
     return rows
 
 
-def user_table(moment: Moment, view: FleetView, width: int, height: int) -> Block:
+def user_table(tick: FleetTick, view: FleetView, width: int, height: int) -> Block:
     """Return the table of users. The view's filter applies only while that table has the focus."""
     rows = {
         name: WasteRow(name, waste, is_placeholder=name in (NO_JOB, NO_USER))
-        for name, waste in user_rows(moment).items()
+        for name, waste in user_rows(tick).items()
         if view.page != USERS.name or view.matches(name)
     }
-    longest_name = max(map(cells, rows), default=0)
+    longest_name = max(map(cell_count, rows), default=0)
     min_name_width, max_name_width = min(longest_name, MIN_USER_NAME_WIDTH), max(longest_name, USUAL_USER_NAME_WIDTH)
-    columns = _with_name_column("User", _waste_columns(moment), width, min_name_width, max_name_width)
-    return _scrolled_table(moment, view, USERS, rows, columns, width, height)
+    columns = _with_name_column("User", _waste_columns(tick), width, min_name_width, max_name_width)
+    return _scrolled_table(tick, view, USERS, rows, columns, width, height)

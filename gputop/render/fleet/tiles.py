@@ -8,11 +8,11 @@ from gputop.advisor.accounting.accounts import Account
 from gputop.advisor.accounting.ledger import GpuTime
 from gputop.advisor.advice import SEVERITIES, Severity, at_least
 from gputop.advisor.findings import Finding
-from gputop.advisor.fleet.member import FleetHost
+from gputop.advisor.fleet.host import FleetHost
 from gputop.advisor.observation import joint_phase
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.advice import is_worth_showing
-from gputop.render.fleet.figures import Moment, in_a_word
+from gputop.render.fleet.figures import FleetTick, status_word_of
 from gputop.render.fleet.notices import cause_of
 from gputop.render.fleet.view import FleetView
 
@@ -40,11 +40,11 @@ class _HostState(NamedTuple):
     short_text: str = ""
 
 
-def _make_tile(moment: Moment, member: FleetHost) -> Tile:
+def _make_tile(tick: FleetTick, member: FleetHost) -> Tile:
     """Gather a host's findings, users and waste. The findings of a silent host are left out, as they may be stale."""
-    findings = list(filter(is_worth_showing, member.findings.current)) if member.is_heard else []
+    findings = list(filter(is_worth_showing, member.findings.current)) if member.is_answering else []
     job_keys = dict.fromkeys(key for meter in member.meters.values() for key in meter.jobs)
-    accounts = [moment.fleet.accounts.jobs[key] for key in job_keys]
+    accounts = [tick.fleet.accounts.jobs[key] for key in job_keys]
     state = _host_state(member, findings, accounts)
     users = ",".join(dict.fromkeys(account.user for account in accounts if account.user))
     jobs = (f"{account.name} {account.slurm_job or ''}" for account in accounts)
@@ -56,7 +56,7 @@ def _make_tile(moment: Moment, member: FleetHost) -> Tile:
         users=users,
         state=state.text,
         short_state=state.short_text,
-        now=moment.standings.hosts[member.name].now,
+        now=tick.waste.hosts[member.name].now,
         searchable_text=" ".join([member.name, users, state.text, state.short_text, *jobs, *models]),
     )
 
@@ -73,12 +73,12 @@ def _flagged_gpus(findings: Sequence[Finding]) -> dict[int, Severity]:
 
 def _host_state(member: FleetHost, findings: Sequence[Finding], accounts: Sequence[Account]) -> _HostState:
     """Return the most important thing to say about a host: its silence, its worst finding, or what it is doing."""
-    if member.host.work_has_left or not member.is_heard:
+    if member.host.work_has_left or not member.is_answering:
         return _absent_host_state(member)
     if findings:
         worst = findings[0].advice
         title = worst.title_without_host or worst.title  # its row names the host
-        return _HostState(worst.severity, title, ", ".join(dict.fromkeys(map(in_a_word, findings))))
+        return _HostState(worst.severity, title, ", ".join(dict.fromkeys(map(status_word_of, findings))))
     unread_gpus = [track.index for track in member.tracks if track.gpu.status != "ok"]
     if unread_gpus and not member.host.may_omit_gpus:
         return _HostState("warning", f"{units.gpus_are(unread_gpus)} not answering")
@@ -101,8 +101,8 @@ def _absent_host_state(member: FleetHost) -> _HostState:
 def _slow_host(accounts: Sequence[Account]) -> str | None:
     """Return the name of a host whose straggler is holding up one of these jobs, if there is one."""
     for account in accounts:
-        for host_name, lags in account.lags.items():
-            if any(not lag.until_s for lag in lags):
+        for host_name, findings in account.stragglers.items():
+            if any(not finding.until_s for finding in findings):
                 return host_name
     return None
 
@@ -126,11 +126,11 @@ def is_unused(track: GpuTrack) -> bool:
     return track.phase.name == "idle" and is_empty
 
 
-def all_tiles(moment: Moment) -> dict[str, Tile]:
+def all_tiles(tick: FleetTick) -> dict[str, Tile]:
     """Return every host's tile, by name. They are made once for each moment."""
-    if "tiles" not in moment.drawn:
-        moment.drawn["tiles"] = {name: _make_tile(moment, member) for name, member in moment.fleet.sessions.items()}
-    return cast("dict[str, Tile]", moment.drawn["tiles"])
+    if "tiles" not in tick.drawn:
+        tick.drawn["tiles"] = {name: _make_tile(tick, member) for name, member in tick.fleet.sessions.items()}
+    return cast("dict[str, Tile]", tick.drawn["tiles"])
 
 
 def _trouble_rank(tile: Tile) -> float:
@@ -138,23 +138,23 @@ def _trouble_rank(tile: Tile) -> float:
     rank = SEVERITIES.index(tile.severity) if tile.severity else len(SEVERITIES)
     if tile.member.host.work_has_left:
         return rank + 1
-    return rank if tile.member.is_heard else rank - 0.5
+    return rank if tile.member.is_answering else rank - 0.5
 
 
-def _waste_rank(moment: Moment, tile: Tile) -> float:
+def _waste_rank(tick: FleetTick, tile: Tile) -> float:
     """Return a sort key with the most waste first: the wasted share, in steps, times what the whole host costs."""
     now = tile.now
     steps = round((now.wasted_pct or 0) / WASTE_STEP_PCT)
-    cost_if_all_wasted = moment.standings.weight(GpuTime(wasted_usd=now.usd, unpriced_waste_s=now.gpu_s - now.priced_s))
+    cost_if_all_wasted = tick.waste.weight(GpuTime(wasted_usd=now.usd, unpriced_waste_s=now.gpu_s - now.priced_s))
     return -round(steps * cost_if_all_wasted, 3)
 
 
-def shown_tiles(moment: Moment, view: FleetView) -> list[Tile]:
+def shown_tiles(tick: FleetTick, view: FleetView) -> list[Tile]:
     """Return the tiles that match the filter, in the order in which the map shows them."""
-    tiles, sort = all_tiles(moment), view.sorts["hosts"]
+    tiles, sort = all_tiles(tick), view.sorts["hosts"]
     matching = [tile for tile in tiles.values() if view.matches(tile.searchable_text)]  # in order of name
     if sort == "trouble":
-        matching.sort(key=lambda tile: (_trouble_rank(tile), _waste_rank(moment, tile)))
+        matching.sort(key=lambda tile: (_trouble_rank(tile), _waste_rank(tick, tile)))
     elif sort == "waste":
-        matching.sort(key=lambda tile: _waste_rank(moment, tile))
-    return [tiles[name] for name in view.ordered("hosts", [tile.member.name for tile in matching])]
+        matching.sort(key=lambda tile: _waste_rank(tick, tile))
+    return [tiles[name] for name in view.stable_order("hosts", [tile.member.name for tile in matching])]

@@ -15,7 +15,7 @@ class FleetView:
     The dictionaries are by page: "hosts", "jobs", "users" or "notices". Each row has a key, such as a host's name.
     """
 
-    common: View = field(default_factory=View)  # has the filter and the banner
+    host_view: View = field(default_factory=View)  # has the filter and the banner
     page: str = "hosts"
     metric_index: int = 0  # of the metric that the map shows
     sorts: dict[str, str] = field(default_factory=lambda: {page: names[0] for page, names in SORTS.items()})
@@ -26,7 +26,7 @@ class FleetView:
     is_screen: bool = True  # False for printed text, which shows no selection
     tiles_per_column: int = 0  # on the map as it was last drawn; 0 if it had rows instead of tiles
 
-    def ordered(self, page: str, keys: list[str]) -> list[str]:
+    def stable_order(self, page: str, keys: list[str]) -> list[str]:
         """Return the order in which to draw a page's rows, given as they sort now, and remember it.
 
         The selected row keeps its position, and so do all rows while the order is frozen. If the selected row is
@@ -55,14 +55,14 @@ class FleetView:
         order, selected = self.orders.get(page, []), self.selected.get(page)
         return order.index(selected) if selected in order else 0
 
-    def chosen(self, page: str) -> str | None:
+    def selected_key(self, page: str) -> str | None:
         """Return the key of the page's selected row, or None if it has no rows."""
         order = self.orders.get(page)
         return order[self.position(page)] if order else None
 
-    def is_marked(self, page: str, key: str) -> bool:
+    def is_highlighted(self, page: str, key: str) -> bool:
         """Return whether to highlight a row: it is the selected one, on the page that is open."""
-        return self.is_screen and self.page == page and key == self.chosen(page)
+        return self.is_screen and self.page == page and key == self.selected_key(page)
 
     def scroll_to(self, page: str, first: int, last: int, shown: int, length: int) -> int:
         """Scroll just enough to have rows `first` to `last` among the `shown` of `length`. Return the top row."""
@@ -73,4 +73,4 @@ class FleetView:
     def matches(self, *facts: object) -> bool:
         """Return whether every word of the filter occurs somewhere in the facts, in any case."""
         text = " ".join(str(fact) for fact in facts if fact).casefold()
-        return all(word in text for word in self.common.filter.casefold().split())
+        return all(word in text for word in self.host_view.filter.casefold().split())

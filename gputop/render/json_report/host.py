@@ -10,7 +10,7 @@ from gputop.advisor.session.marks import Mark, marks
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.json_report.probe import probe_of
-from gputop.render.json_values import Json, ranged, rounded
+from gputop.render.json_values import Json, estimate_json, rounded
 from gputop.samples import Gpu, Health, Host, Origin, Reading, Usage, throttle_names
 
 if TYPE_CHECKING:
@@ -241,7 +241,7 @@ def _advice(finding: Finding, session: Session) -> Json:
         "confidence": advice.confidence,
         "grade": advice.grade,
         "suggest": dict(advice.suggest),
-        "effect": {name: ranged(estimate, round, 3) for name, estimate in advice.effect.items()},
+        "effect": {name: estimate_json(estimate, round, 3) for name, estimate in advice.effect.items()},
         "from_s": _since_start(finding.from_s, session),
         "until_s": _since_start(finding.until_s, session),
     }
@@ -290,9 +290,9 @@ def _option(option: "Option", picked: bool) -> Json:
         "gpu_count": option.gpus,
         "mig_profile": option.profile,
         "picked": picked,
-        "speedup": ranged(option.speedup, round, 3),
-        "cost_factor": ranged(option.cost, round, 3),
-        "gpu_hours_factor": ranged(option.gpu_hours, round, 3),
+        "speedup": estimate_json(option.speedup, round, 3),
+        "cost_factor": estimate_json(option.cost, round, 3),
+        "gpu_hours_factor": estimate_json(option.gpu_hours, round, 3),
         **_option_price(option),
         "memory_gb": option.memory_gb,
         "loses": [{"what": loss.name, "detail": loss.detail, "may_matter": loss.matters} for loss in option.losses],

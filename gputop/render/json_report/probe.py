@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
-from gputop.advisor.session.steps import Rank, Step, pace_of
+from gputop.advisor.session.steps import Rank, Step, timing_of
 from gputop.advisor.session.throughput import throughput
 from gputop.render.json_values import Json, significant
 from gputop.samples import EarlierModel, ProbeFacts
@@ -29,7 +29,7 @@ def _timing(step: Step | None) -> Json:
 
 def _model(job: Job, session: Session, ranks: Sequence[Rank], fact_names: Sequence[str]) -> Json:
     """Describe one of a job's models: its steps, timing, throughput, and the probe's facts named in `fact_names`."""
-    timing, facts = pace_of(ranks), ranks[0].facts
+    timing, facts = timing_of(ranks), ranks[0].facts
     return {
         "steps": ranks[0].counts.steps,
         **_timing(timing.step if timing else None),

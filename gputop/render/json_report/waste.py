@@ -2,8 +2,8 @@
 
 from gputop.advisor.accounting.accounts import Account
 from gputop.advisor.accounting.ledger import CAUSES, total
-from gputop.advisor.accounting.standings import WasteShare, standings
-from gputop.advisor.accounting.waste import BASIS
+from gputop.advisor.accounting.standings import WasteShare, fleet_waste
+from gputop.advisor.accounting.waste import WASTE_DEFINITION
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.render.json_values import Json
@@ -74,16 +74,16 @@ def _gpus(fleet: Fleet) -> list[Json]:
 
 def waste_of(fleet: Fleet, brief: bool = False) -> Json:
     """Return a fleet's waste in all, by job, by user and by GPU. `brief` leaves out ended jobs and the GPUs."""
-    fleet_waste = standings(fleet)
-    jobs = [job for job in fleet_waste.jobs.values() if job.gpus or not brief]
+    totals = fleet_waste(fleet)
+    jobs = [job for job in totals.jobs.values() if job.gpus or not brief]
     return {
-        "basis": BASIS,
-        "ranked_by": "wasted_usd" if fleet_waste.is_priced else "wasted_gpu_hours",
-        "list_prices": fleet_waste.uses_list_prices,
-        "total": _figures(fleet_waste.whole),
-        "without_job": _figures(fleet_waste.unused),
+        "basis": WASTE_DEFINITION,
+        "ranked_by": "wasted_usd" if totals.is_priced else "wasted_gpu_hours",
+        "list_prices": totals.uses_list_prices,
+        "total": _figures(totals.whole),
+        "without_job": _figures(totals.unused),
         "jobs": [_job(fleet, job, job.account) for job in jobs if job.account],
         "jobs_left_out": fleet.accounts.jobs_dropped,
-        "users": [{"user": user, **_figures(waste)} for user, waste in fleet_waste.users.items()],
+        "users": [{"user": user, **_figures(waste)} for user, waste in totals.users.items()],
         "gpus": [] if brief else _gpus(fleet),
     }

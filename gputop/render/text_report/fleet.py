@@ -6,20 +6,20 @@ from gputop import units
 from gputop.advisor.accounting.accounts import Account
 from gputop.advisor.accounting.ledger import CAUSES, GpuTime
 from gputop.advisor.accounting.standings import WasteShare
-from gputop.advisor.accounting.waste import BASIS
+from gputop.advisor.accounting.waste import WASTE_DEFINITION
 from gputop.advisor.findings import Finding
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.render import chrome
 from gputop.render.advice import SYMBOLS, period_of
-from gputop.render.fleet.figures import CAUSE_NAMES, Moment, share
+from gputop.render.all_advice import MAX_WIDTH
+from gputop.render.fleet.figures import CAUSE_NAMES, FleetTick, share
 from gputop.render.fleet.heat import heat_map
 from gputop.render.fleet.names import short_list
-from gputop.render.fleet.notices import Notice, is_about_one_place, notices, silences
+from gputop.render.fleet.notices import Notice, is_about_one_place, notices, silent_host_notices
 from gputop.render.fleet.summary import advice_pane, title, verdict
 from gputop.render.fleet.tables import NOTABLE_PCT, hosts_of, job_name, job_table, user_rows, user_table
 from gputop.render.fleet.view import FleetView
-from gputop.render.lines import Block, Line, cut, fit, labelled, rule, stack, width_of
-from gputop.render.pages.advice import MAX_WIDTH
+from gputop.render.lines import Block, Line, fit_to_width, section_title, stack, truncate, width_of, wrap_beside_label
 from gputop.render.table import text_table
 from gputop.render.terminal import note_lines
 from gputop.render.text_report import host as host_text
@@ -39,13 +39,13 @@ def frame(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:
         return host_text.frame(fleet.first, View(), notes, width)
     if fleet.origin.interval_unknown:
         return summary(fleet, notes, width)
-    moment, view = Moment.of(fleet), FleetView(is_screen=False)
+    tick, view = FleetTick.of(fleet), FleetView(is_screen=False)
     return stack(
-        [*chrome.banner(fleet.first, view.common, width), title(moment, width), verdict(moment, width)],
-        heat_map(moment, view, width, UNLIMITED_ROWS),
-        job_table(moment, view, width, UNLIMITED_ROWS, ended_too=False),
-        user_table(moment, view, width, UNLIMITED_ROWS) if any(moment.standings.users) else [],
-        advice_pane(moment, view, min(width, MAX_WIDTH), UNLIMITED_ROWS) if moment.notices else [],
+        [*chrome.banner(fleet.first, view.host_view, width), title(tick, width), verdict(tick, width)],
+        heat_map(tick, view, width, UNLIMITED_ROWS),
+        job_table(tick, view, width, UNLIMITED_ROWS, ended_too=False),
+        user_table(tick, view, width, UNLIMITED_ROWS) if any(tick.waste.users) else [],
+        advice_pane(tick, view, min(width, MAX_WIDTH), UNLIMITED_ROWS) if tick.notices else [],
         note_lines(notes, width),
     ).lines
 
@@ -74,29 +74,29 @@ def _total_waste_text(gpu_time: GpuTime, uses_list_prices: bool) -> str:
     return text
 
 
-def _total_waste_lines(moment: Moment, width: int) -> list[Line]:
+def _total_waste_lines(tick: FleetTick, width: int) -> list[Line]:
     """Return the paragraph on what the whole fleet has wasted so far."""
-    whole, without_job = moment.standings.whole.so_far, moment.standings.unused.so_far
+    whole, without_job = tick.waste.whole.so_far, tick.waste.unused.so_far
     if not whole.is_judged:
         return [[("Too little was seen to judge the waste.", "dim")]]
-    sentences = [_total_waste_text(whole, moment.standings.uses_list_prices)]
+    sentences = [_total_waste_text(whole, tick.waste.uses_list_prices)]
     if whole.standby_pct >= MIN_NAMED_PCT:
         sentences.append(f"Servers waited for requests for another {units.percent(whole.standby_pct)}")
     if without_job.wasted_s >= MIN_NAMED_PCT / 100 * whole.gpu_s:
         unit = "" if without_job.priced_s else " GPU-hours"
-        sentences.append(f"GPUs with no known job account for {moment.waste(without_job)}{unit}")
-    return labelled([("Waste  ", "dim")], ". ".join(sentences) + ".", width, "bold")
+        sentences.append(f"GPUs with no known job account for {tick.waste_text(without_job)}{unit}")
+    return wrap_beside_label([("Waste  ", "dim")], ". ".join(sentences) + ".", width, "bold")
 
 
-def _waste_headings(moment: Moment) -> list[str]:
+def _waste_headings(tick: FleetTick) -> list[str]:
     """Return the headings over `_waste_cells`."""
-    return ["Wasted", "GPU-h", "Share"] if moment.standings.is_priced else ["GPU-h", "Share"]
+    return ["Wasted", "GPU-h", "Share"] if tick.waste.is_priced else ["GPU-h", "Share"]
 
 
-def _waste_cells(moment: Moment, gpu_time: GpuTime) -> list[str]:
+def _waste_cells(tick: FleetTick, gpu_time: GpuTime) -> list[str]:
     """Return the wasted money if the fleet has prices, the wasted GPU-hours, and their share of all the time."""
     hours = f"~{_hours(gpu_time.wasted_s)}" if gpu_time.is_judged else units.UNKNOWN
-    if not moment.standings.is_priced:
+    if not tick.waste.is_priced:
         return [hours, share(gpu_time)]
     money = f"~{units.dollars(gpu_time.wasted_usd)}" if gpu_time.priced_s and gpu_time.is_judged else units.UNKNOWN
     if gpu_time.priced_s and gpu_time.unpriced_waste_s:
@@ -112,23 +112,23 @@ def _unexplained_waste_lines(gpu_time: GpuTime, width: int) -> list[Line]:
     if gpu_time.standby_pct >= NOTABLE_PCT:
         standby = units.percent(gpu_time.standby_pct)
         sentences.append(f"This server waits for requests {standby} of the time, which is not counted as waste")
-    return [line for sentence in sentences for line in labelled(REASON_INDENT, sentence, width, "dim")]
+    return [line for sentence in sentences for line in wrap_beside_label(REASON_INDENT, sentence, width, "dim")]
 
 
-def _reason_lines(moment: Moment, job: WasteShare, width: int) -> list[Line]:
+def _reason_lines(tick: FleetTick, job: WasteShare, width: int) -> list[Line]:
     """Return the lines under a job's row: its main finding with what to do, or else where its time went."""
     finding = job.finding
     if finding is None:
         return _unexplained_waste_lines(job.so_far, width)
     advice, title = finding.advice, finding.advice.title
     if finding.until_s:
-        title += f" ({period_of(finding.from_s, finding.until_s, moment.fleet.sessions[finding.host or ''])})"
-    lines = labelled([(f"    {SYMBOLS[advice.severity]} ", advice.severity)], title, width, "bold")
+        title += f" ({period_of(finding.from_s, finding.until_s, tick.fleet.sessions[finding.host or ''])})"
+    lines = wrap_beside_label([(f"    {SYMBOLS[advice.severity]} ", advice.severity)], title, width, "bold")
     if advice.action:
-        lines += labelled(REASON_INDENT, advice.action, width)
+        lines += wrap_beside_label(REASON_INDENT, advice.action, width)
     if advice.paste:
         first_code_line = advice.paste.splitlines()[0]
-        lines.append([*REASON_INDENT, (cut(first_code_line, width - width_of(REASON_INDENT)), "code")])
+        lines.append([*REASON_INDENT, (truncate(first_code_line, width - width_of(REASON_INDENT)), "code")])
     return lines
 
 
@@ -150,24 +150,24 @@ def _with_job_name(figures: Line, account: Account, width: int) -> Line:
     """Return a row of figures followed by the job's name, its user and its hosts."""
     hosts = f"on {short_list(hosts_of(account))}"
     owner = f"{account.user} {hosts}" if account.user else hosts
-    name = cut(job_name(account), max(width - width_of(figures) - len(owner) - 4, MIN_JOB_NAME_WIDTH))
-    return fit([*figures, (f"  {name}  ", ""), (owner, "dim")], width)
+    name = truncate(job_name(account), max(width - width_of(figures) - len(owner) - 4, MIN_JOB_NAME_WIDTH))
+    return fit_to_width([*figures, (f"  {name}  ", ""), (owner, "dim")], width)
 
 
-def _job_ranking(moment: Moment, width: int) -> Block:
+def _job_ranking(tick: FleetTick, width: int) -> Block:
     """Return the jobs that have wasted the most, each with the reason under it."""
-    jobs = [(job, job.account) for job in moment.standings.jobs.values() if job.account]
+    jobs = [(job, job.account) for job in tick.waste.jobs.values() if job.account]
     if not jobs:
         return Block()
     rows = []
     for rank, (job, account) in enumerate(jobs[:JOBS_SHOWN], 1):
         seen_for = units.elapsed(account.seen_s - account.began_s)
-        rows.append([str(rank), *_waste_cells(moment, job.so_far), str(len(account.gpus)), seen_for])
-    heading, *row_lines = text_table([" #", *_waste_headings(moment), "GPUs", "Seen"], rows, left=0)
-    title = rule("Jobs, by what they waste", width, _jobs_shown_note(moment.fleet, len(jobs)))
+        rows.append([str(rank), *_waste_cells(tick, job.so_far), str(len(account.gpus)), seen_for])
+    heading, *row_lines = text_table([" #", *_waste_headings(tick), "GPUs", "Seen"], rows, left=0)
+    title = section_title("Jobs, by what they waste", width, _jobs_shown_note(tick.fleet, len(jobs)))
     block = Block([title, [*heading, ("  Job", "dim")]])
     for figures, (job, account) in zip(row_lines, jobs):
-        block.add([_with_job_name(figures, account, width), *_reason_lines(moment, job, width)])
+        block.add([_with_job_name(figures, account, width), *_reason_lines(tick, job, width)])
     return block
 
 
@@ -193,52 +193,52 @@ def _notice_section(title: str, listed: Sequence[Notice], limit: int, width: int
     if not listed:
         return Block()
     cards = stack(*(notice.lines(width, brief) for notice in listed[:limit]))
-    return Block([rule(title, width, _shown_note(limit, len(listed)))]).add(cards)
+    return Block([section_title(title, width, _shown_note(limit, len(listed)))]).add(cards)
 
 
-def _faults_and_other_advice(moment: Moment, width: int, already_shown: Sequence[Finding] = ()) -> Block:
+def _faults_and_other_advice(tick: FleetTick, width: int, already_shown: Sequence[Finding] = ()) -> Block:
     """Return every fault in full, and then briefly the other advice that is not among `already_shown`."""
-    all_notices = notices(moment.fleet, moment.standings, ended_too=True)
+    all_notices = notices(tick.fleet, tick.waste, ended_too=True)
     faults = [notice for notice in all_notices if _is_fault(notice)]
     others = [notice for notice in all_notices if not _is_fault(notice) and not _repeats(notice, already_shown)]
-    limit = max(NOTICES_SHOWN, len(silences(moment.fleet)))
+    limit = max(NOTICES_SHOWN, len(silent_host_notices(tick.fleet)))
     return stack(
         _notice_section("Faults", faults, limit, width, brief=False),
         _notice_section("Other advice", others, limit, width, brief=True),
     )
 
 
-def _user_ranking(moment: Moment, width: int) -> list[Line]:
+def _user_ranking(tick: FleetTick, width: int) -> list[Line]:
     """Return the table of the users who have wasted the most, or no lines if no user is known."""
-    if not any(moment.standings.users):
+    if not any(tick.waste.users):
         return []
-    times = {name: waste.so_far for name, waste in user_rows(moment).items()}
-    names = sorted(times, key=lambda name: -moment.standings.weight(times[name]))
+    times = {name: waste.so_far for name, waste in user_rows(tick).items()}
+    names = sorted(times, key=lambda name: -tick.waste.weight(times[name]))
     rows = [
-        [cut(name, MAX_USER_NAME_WIDTH), *_waste_cells(moment, times[name]), _hours(times[name].gpu_s)]
+        [truncate(name, MAX_USER_NAME_WIDTH), *_waste_cells(tick, times[name]), _hours(times[name].gpu_s)]
         for name in names[:USERS_SHOWN]
     ]
-    title = rule("Users", width, _shown_note(USERS_SHOWN, len(names)))
-    return [title, *text_table(["User", *_waste_headings(moment), "Total GPU-h"], rows)]
+    title = section_title("Users", width, _shown_note(USERS_SHOWN, len(names)))
+    return [title, *text_table(["User", *_waste_headings(tick), "Total GPU-h"], rows)]
 
 
 def summary(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:
     """Return the summary of a fleet: its waste, its jobs and users ranked by waste, its faults, and other advice."""
-    moment, prose_width = Moment.of(fleet), min(width, MAX_WIDTH)
-    if len(fleet.sessions) == 1 and len(moment.standings.jobs) <= 1:  # there is nothing to rank
+    tick, prose_width = FleetTick.of(fleet), min(width, MAX_WIDTH)
+    if len(fleet.sessions) == 1 and len(tick.waste.jobs) <= 1:  # there is nothing to rank
         return host_text.summary(fleet.first, notes, width)
     gpu_count = sum(len(member.tracks) for member in fleet.sessions.values())
     watched = totals.watched(fleet.origin, fleet.duration_s)
     about = f"{units.count(len(fleet.sessions), 'host')}, {units.count(gpu_count, 'GPU')}, {watched}"
-    top = [*chrome.banner(fleet.first, View(), width), rule("Fleet", prose_width, about)]
+    top = [*chrome.banner(fleet.first, View(), width), section_title("Fleet", prose_width, about)]
     if fleet.origin.interval_unknown:  # without times there is no waste to give
-        return stack(top, _faults_and_other_advice(moment, prose_width), note_lines(notes, width)).lines
-    ranked_jobs = list(moment.standings.jobs.values())[:JOBS_SHOWN]
+        return stack(top, _faults_and_other_advice(tick, prose_width), note_lines(notes, width)).lines
+    ranked_jobs = list(tick.waste.jobs.values())[:JOBS_SHOWN]
     return stack(
-        [*top, *_total_waste_lines(moment, prose_width)],
-        _job_ranking(moment, prose_width),
-        _faults_and_other_advice(moment, prose_width, [job.finding for job in ranked_jobs if job.finding]),
-        _user_ranking(moment, prose_width),
-        labelled([], BASIS, prose_width, "dim"),
+        [*top, *_total_waste_lines(tick, prose_width)],
+        _job_ranking(tick, prose_width),
+        _faults_and_other_advice(tick, prose_width, [job.finding for job in ranked_jobs if job.finding]),
+        _user_ranking(tick, prose_width),
+        wrap_beside_label([], WASTE_DEFINITION, prose_width, "dim"),
         note_lines(notes, width),
     ).lines

@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Sequence
 
 from gputop import units
-from gputop.advisor.accounting.goodput import Ledger, Totals
+from gputop.advisor.accounting.goodput import HostLedger, Totals
 from gputop.advisor.findings import choices
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.render import chrome
-from gputop.render.advice import advice_pane, merged
+from gputop.render.advice import advice_pane, merge_alike
+from gputop.render.all_advice import MAX_WIDTH, all_advice
 from gputop.render.gpu_table import gpu_table
 from gputop.render.job_table import job_table, table_entries
-from gputop.render.lines import Line, fit, labelled, rule, stack
-from gputop.render.pages.advice import MAX_WIDTH, all_advice
+from gputop.render.lines import Line, fit_to_width, section_title, stack, wrap_beside_label
 from gputop.render.steps import steps_pane
 from gputop.render.table import text_table
 from gputop.render.terminal import note_lines
@@ -48,7 +48,7 @@ def frame(session: Session, view: View, notes: Sequence[str], width: int) -> lis
     jobs = job_table(session, view, table_entries(session, view), width, UNLIMITED_ROWS)
     has_advice = any(finding.advice.actionable for finding in session.findings.current)
     return stack(
-        [*top, fit(verdict(session, tracks), width)],
+        [*top, fit_to_width(verdict(session, tracks), width)],
         gpu_table(session, view, tracks, width, UNLIMITED_ROWS, None) if tracks else [],
         jobs,
         *(steps_pane(session, job, min(width, MAX_WIDTH), brief=True) for job in session.shown_jobs()),
@@ -90,16 +90,16 @@ def _goodput_lines(sums: Totals, gpu_count: int, width: int) -> list[Line]:
         text += f" ({spent})"
     if losses := ", ".join(f"{totals.NAMES[use]} {units.percent(sums.pct(use))}" for use in totals.losses(sums)):
         text += f"; {losses}"
-    return labelled([("Busy ", "dim")], text, width)
+    return wrap_beside_label([("Busy ", "dim")], text, width)
 
 
 def job_line(job: Job, width: int) -> Line:
     """Return one line that names a job: its GPUs, its label and its command."""
     gpus = f"GPU {units.index_ranges(job.gpus)}, " if job.gpus else ""
-    return fit([(f"{gpus}{job.root.label}  ", "dim"), (job.root.command or "", "")], width)
+    return fit_to_width([(f"{gpus}{job.root.label}  ", "dim"), (job.root.command or "", "")], width)
 
 
-def gpu_figures(session: Session, width: int, ledger: Ledger | None) -> tuple[list[Line], list[Line]]:
+def gpu_figures(session: Session, width: int, ledger: HostLedger | None) -> tuple[list[Line], list[Line]]:
     """Return the table of each GPU's totals, and the line on how busy they were.
 
     Without a `ledger` that followed the session, that line is given only if the history still has every reading.
@@ -108,7 +108,7 @@ def gpu_figures(session: Session, width: int, ledger: Ledger | None) -> tuple[li
     if not tracks:
         return [], []
     knows_whole_session = ledger is not None or all(len(track.history.times) == track.samples for track in tracks)
-    ledger = ledger or Ledger()
+    ledger = ledger or HostLedger()
     rows = [_gpu_row(track, ledger.totals(session, [track])) for track in tracks]
     table = text_table(GPU_HEADINGS, rows, left=3, width=width, priorities={GPU_HEADINGS.index("Mostly"): 1})
     if not knows_whole_session:
@@ -126,12 +126,12 @@ def _choice_tables(session: Session, width: int) -> list[list[Line]]:
     """Return a short ranking of GPUs for each finding that has one. Findings that advise alike share a table."""
     from gputop.render.choice_table import short_table  # it imports the predictor, which a single frame does not need
 
-    findings = merged(finding for finding, _ in choices(session.findings.all))
+    findings = merge_alike(finding for finding, _ in choices(session.findings.all))
     return [short_table(session, finding, choice, width) for finding, choice in choices(findings)]
 
 
 def summary(
-    session: Session, notes: Sequence[str], width: int, heading: str | None = None, ledger: Ledger | None = None
+    session: Session, notes: Sequence[str], width: int, heading: str | None = None, ledger: HostLedger | None = None
 ) -> list[Line]:
     """Return the summary of a whole session: its GPUs' totals, its jobs, its advice, and notes.
 
@@ -140,7 +140,7 @@ def summary(
     prose_width = min(width, MAX_WIDTH)
     watched = totals.watched(session.origin, session.duration_s)
     about = ", ".join(filter(None, (session.host.name, watched, chrome.cost_of(session.shown_tracks))))
-    top = [*chrome.banner(session, View(), width), rule(heading or "Session", prose_width, about)]
+    top = [*chrome.banner(session, View(), width), section_title(heading or "Session", prose_width, about)]
     gpus, goodput = gpu_figures(session, width, ledger)
     jobs = {job.id: job for job in session.all_jobs if session.shows(job)}.values()
     probed_jobs = [job for job in jobs if job.steps]

@@ -3,12 +3,12 @@
 from math import floor, log10
 
 from gputop import units
-from gputop.advisor.accounting.categories import USES, Use
+from gputop.advisor.accounting.categories import CATEGORIES, Category
 from gputop.advisor.accounting.goodput import Totals
 from gputop.advisor.session.session import Session
 from gputop.samples import Origin
 
-NAMES: dict[Use, str] = {
+NAMES: dict[Category, str] = {
     "productive": "productive",
     "gaps": "gaps in the work",
     "paused": "pauses",
@@ -48,7 +48,7 @@ def user_filter_notes(session: Session) -> list[str]:
     ]
 
 
-def cost(totals: Totals, use: Use | None = None) -> str:
+def cost(totals: Totals, use: Category | None = None) -> str:
     """Write the cost of all the GPU time, or of the part that went to one `use`."""
     usd = totals.uses[use].usd if use else totals.usd
     return _with_marks(totals, "cost", units.dollars(usd)) if totals.gpu_s else units.UNKNOWN
@@ -58,7 +58,7 @@ def energy(totals: Totals) -> str:
     return _with_marks(totals, "energy", units.watt_hours(totals.energy_j))
 
 
-def gpu_hours(totals: Totals, use: Use | None = None) -> str:
+def gpu_hours(totals: Totals, use: Category | None = None) -> str:
     """Write all the GPU-hours, or those of one `use`, with the decimals that give the total three digits."""
     gpu_s = totals.uses[use].gpu_s if use else totals.gpu_s
     if not gpu_s:
@@ -83,7 +83,7 @@ def goodput(totals: Totals) -> str:
     return f"{least_pct:.0f} to {least_pct + unjudged_pct:.0f}%"
 
 
-def losses(totals: Totals) -> list[Use]:
+def losses(totals: Totals) -> list[Category]:
     """Return the unproductive uses that took a notable share of the GPU time, the largest first."""
-    notable = (use for use in USES if use != "productive" and (totals.pct(use) or 0) >= NOTABLE_PCT)
+    notable = (use for use in CATEGORIES if use != "productive" and (totals.pct(use) or 0) >= NOTABLE_PCT)
     return sorted(notable, key=lambda use: -totals.uses[use].gpu_s)

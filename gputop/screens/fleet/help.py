@@ -1,6 +1,6 @@
 """A fleet's help page."""
 
-from gputop.advisor.accounting.waste import BASIS
+from gputop.advisor.accounting.waste import WASTE_DEFINITION
 from gputop.render.fleet.heat_cells import BARS, UNUSED
 from gputop.render.lines import Block
 from gputop.screens.fleet.page import FleetPage
@@ -23,7 +23,7 @@ NOTES: dict[str, Section] = {
         *COMMON_SYMBOLS,
     ],
     "Figures": [
-        ("Waste", BASIS),
+        ("Waste", WASTE_DEFINITION),
         ("Wasting", "Waste as a number of GPUs, where there is no price or the cards are your own"),
         UTILIZATION,
     ],

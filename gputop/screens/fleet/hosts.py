@@ -56,26 +56,26 @@ class HostsPage(FleetPage):
     def draw_body(self, width: int, height: int) -> Block:
         """Return the heat map, and below it as much of the tables and the advice as fits."""
         reserved_rows = max(ROWS_BELOW_MAP, round(height * SHARE_BELOW_MAP)) if height >= 2 * ROWS_BELOW_MAP else 0
-        heat = heat_map(self.moment, self.fleet_view, width, height - reserved_rows)
+        heat = heat_map(self.tick, self.fleet_view, width, height - reserved_rows)
         blank_rows = 1 if height >= BLANK_LINES_FROM_ROWS else 0
         rows_left = height - len(heat) - blank_rows
         if rows_left <= 1:
             return heat
         if rows_left < TABLES_FROM_ROWS:
-            return heat.add(advice_pane(self.moment, self.fleet_view, width, rows_left))
+            return heat.add(advice_pane(self.tick, self.fleet_view, width, rows_left))
         if width >= SIDE_PANE_FROM:
             return stack(heat, self._draw_two_panes(width, rows_left))
         return self._draw_one_column(heat, width, rows_left, blank_rows)
 
     def _draw_two_panes(self, width: int, height: int) -> Block:
         """Return the jobs above the users, beside the advice. The users get half, or what the jobs do not need."""
-        moment, view = self.moment, self.fleet_view
+        tick, view = self.tick, self.fleet_view
         main_width, side_width = pane_widths(width)
-        rows_jobs_leave = height - running_job_count(moment) - TABLE_HEADING_ROWS - 1
-        users_rows = min(len(user_rows(moment)) + TABLE_HEADING_ROWS, max(height // 2 - 1, rows_jobs_leave))
-        jobs = job_table(moment, view, main_width, height - users_rows - 1, ended_too=False)
-        users = user_table(moment, view, main_width, height - len(jobs) - 1)
-        return beside(stack(jobs, users), main_width, advice_pane(moment, view, side_width, height))
+        rows_jobs_leave = height - running_job_count(tick) - TABLE_HEADING_ROWS - 1
+        users_rows = min(len(user_rows(tick)) + TABLE_HEADING_ROWS, max(height // 2 - 1, rows_jobs_leave))
+        jobs = job_table(tick, view, main_width, height - users_rows - 1, ended_too=False)
+        users = user_table(tick, view, main_width, height - len(jobs) - 1)
+        return beside(stack(jobs, users), main_width, advice_pane(tick, view, side_width, height))
 
     def _draw_one_column(self, heat: Block, width: int, height: int, blank_rows: int) -> Block:
         """Return the map with the tables and the advice in the `height` rows below it.
@@ -83,26 +83,26 @@ class HostsPage(FleetPage):
         `blank_rows` is 1 if a blank line below the map is already allowed for. Without it, blank lines are added
         only if the advice has rows to spare.
         """
-        moment = self.moment
-        wanted_rows = max(running_job_count(moment), len(user_rows(moment)), 1) + TABLE_HEADING_ROWS
-        rule_and_a_line_each = 1 + max(len(moment.notices), 1)
+        tick = self.tick
+        wanted_rows = max(running_job_count(tick), len(user_rows(tick)), 1) + TABLE_HEADING_ROWS
+        rule_and_a_line_each = 1 + max(len(tick.notices), 1)
         advice_rows = min(rule_and_a_line_each, max(height // 2, MIN_ADVICE_ROWS))
         tables = self._draw_jobs_beside_users(width, min(wanted_rows, height - blank_rows - advice_rows))
         rows_left = height - len(tables)
-        if blank_rows or rows_left >= len(moment.notices) + ADVICE_CARD_ROWS:
+        if blank_rows or rows_left >= len(tick.notices) + ADVICE_CARD_ROWS:
             rows_left -= 2 - blank_rows  # `stack` puts a blank line above the tables, and one below
-            return stack(heat, tables, advice_pane(moment, self.fleet_view, width, rows_left))
-        return heat.add(tables).add(advice_pane(moment, self.fleet_view, width, rows_left))
+            return stack(heat, tables, advice_pane(tick, self.fleet_view, width, rows_left))
+        return heat.add(tables).add(advice_pane(tick, self.fleet_view, width, rows_left))
 
     def _draw_jobs_beside_users(self, width: int, height: int) -> Block:
         """Return the running jobs, and the users too if any is known and there is room."""
-        moment, view = self.moment, self.fleet_view
-        if width < USERS_FROM or not any(moment.standings.users):
-            return job_table(moment, view, width, height, ended_too=False)
+        tick, view = self.tick, self.fleet_view
+        if width < USERS_FROM or not any(tick.waste.users):
+            return job_table(tick, view, width, height, ended_too=False)
         users_width = WIDE_USERS_WIDTH if width >= WIDE_USERS_FROM else USERS_WIDTH
         jobs_width = width - users_width - TABLE_GAP
-        jobs = job_table(moment, view, jobs_width, height, ended_too=False)
-        return beside(jobs, jobs_width, user_table(moment, view, users_width, height), TABLE_GAP)
+        jobs = job_table(tick, view, jobs_width, height, ended_too=False)
+        return beside(jobs, jobs_width, user_table(tick, view, users_width, height), TABLE_GAP)
 
 
 PAGE = HostsPage

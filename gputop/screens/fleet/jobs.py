@@ -12,7 +12,7 @@ class JobsPage(FleetPage):
     FOOTER_KEYS = ("escape", "enter", "full_stop", "tab", "slash", "s")
 
     def draw_body(self, width: int, height: int) -> Block:
-        return job_table(self.moment, self.fleet_view, width, height)
+        return job_table(self.tick, self.fleet_view, width, height)
 
     def open_row(self, key: str) -> None:
         """Open the job on the host that has its main finding, or else on the last of its hosts.
@@ -23,7 +23,7 @@ class JobsPage(FleetPage):
         account = fleet.accounts.jobs.get(key)
         if account is None:
             return
-        finding = account.main_finding(self.moment.standings.jobs[key].now, current=True)
+        finding = account.main_finding(self.tick.waste.jobs[key].now, current=True)
         hosts_and_ids = list(account.parts)  # a job has an id of its own on each host
         with_finding = [(host, job_id) for host, job_id in hosts_and_ids if finding and finding.host == host]
         host, job_id = (with_finding or hosts_and_ids)[-1]

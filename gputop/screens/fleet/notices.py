@@ -1,9 +1,9 @@
 """The page with all of a fleet's advice."""
 
+from gputop.render.all_advice import MAX_WIDTH
 from gputop.render.fleet.notices import Notice
 from gputop.render.fleet.summary import filtered_notices, no_notices_line
-from gputop.render.lines import Block, Line, Target, rule, with_style
-from gputop.render.pages.advice import MAX_WIDTH
+from gputop.render.lines import Block, Line, MouseTarget, section_title, with_style
 from gputop.render.view import Row
 from gputop.screens.fleet.page import FleetPage
 
@@ -18,7 +18,7 @@ class NoticesPage(FleetPage):
     def selected_notice(self) -> Notice | None:
         """Return the notice that is selected in this page's list."""
         key = self.selected_key
-        return next((notice for notice in self.moment.notices if notice.key == key), None)
+        return next((notice for notice in self.tick.notices if notice.key == key), None)
 
     def open_row(self, key: str) -> None:
         """Open the notice's first host, with its first GPU selected."""
@@ -29,10 +29,10 @@ class NoticesPage(FleetPage):
     def draw_body(self, width: int, height: int) -> Block:
         """Return a card for each notice around the selected one. A large fleet has too many to draw them all."""
         view, width = self.fleet_view, min(width, MAX_WIDTH)
-        notices = {notice.key: notice for notice in filtered_notices(self.moment, view)}
-        order = view.ordered(self.short_name, list(notices))
+        notices = {notice.key: notice for notice in filtered_notices(self.tick, view)}
+        order = view.stable_order(self.short_name, list(notices))
         if not order:
-            return Block([rule("Advice", width), no_notices_line(self.moment)])
+            return Block([section_title("Advice", width), no_notices_line(self.tick)])
         selected = view.position(self.short_name)
         most_cards = height // 2  # a card takes at least a line and a blank one
         first = max(min(self._first_shown, selected), selected - most_cards)
@@ -44,7 +44,7 @@ class NoticesPage(FleetPage):
             del cards[0]  # scroll down until the whole of the selected card is in sight
             first += 1
         self._first_shown = first
-        body = Block([rule("Advice", width, f"{selected + 1} of {len(order)}")])
+        body = Block([section_title("Advice", width, f"{selected + 1} of {len(order)}")])
         for card in cards:
             body.add(card)
         return body
@@ -53,7 +53,7 @@ class NoticesPage(FleetPage):
 def _clickable_card(key: str, lines: list[Line], width: int, is_selected: bool) -> Block:
     """Return a notice's lines and a blank one. The first line of the selected notice is highlighted."""
     title, *rest = lines
-    target = Target(0, 0, width, len(lines), "notice", key)
+    target = MouseTarget(0, 0, width, len(lines), "notice", key)
     return Block([with_style(title, "selected") if is_selected else title, *rest, []], [target])
 
 

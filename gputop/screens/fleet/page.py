@@ -6,11 +6,11 @@ from textual.binding import BindingType
 
 from gputop.advisor.advice import Advice
 from gputop.render import chrome
-from gputop.render.fleet.figures import Moment
+from gputop.render.fleet.figures import FleetTick
 from gputop.render.fleet.notices import Notice
 from gputop.render.fleet.summary import title, verdict
 from gputop.render.fleet.view import SORTS
-from gputop.render.lines import Line, Target
+from gputop.render.lines import Line, MouseTarget
 from gputop.render.view import Row
 from gputop.screens.fleet.state import FleetState
 from gputop.screens.host.page import REMOTE_PROCESS
@@ -43,14 +43,14 @@ class FleetPage(Page):
         self.fleet_view = self.fleet_state.view
 
     @property
-    def moment(self) -> Moment:
+    def tick(self) -> FleetTick:
         """The fleet's figures for the current frame."""
-        return self.fleet_state.moment
+        return self.fleet_state.tick
 
     @property
     def selected_key(self) -> str | None:
         """The key of the selected row, such as a host's name. It is None if the page has no rows."""
-        return self.fleet_view.chosen(self.short_name)
+        return self.fleet_view.selected_key(self.short_name)
 
     def prepare(self) -> None:
         """Tell the tables which page they are on, and whether their rows may move."""
@@ -59,11 +59,11 @@ class FleetPage(Page):
 
     def draw_header(self, width: int, terminal_height: int) -> list[Line]:
         """Return the banner of a simulation, the title and the verdict. They are drawn once for each moment."""
-        moment, cache_key = self.moment, ("header", width)
-        if cache_key not in moment.drawn:
-            banner = chrome.banner(moment.fleet.first, self.view, width)
-            moment.drawn[cache_key] = [*banner, title(moment, width), verdict(moment, width)]
-        lines = list(moment.drawn[cache_key])
+        tick, cache_key = self.tick, ("header", width)
+        if cache_key not in tick.drawn:
+            banner = chrome.banner(tick.fleet.first, self.view, width)
+            tick.drawn[cache_key] = [*banner, title(tick, width), verdict(tick, width)]
+        lines = list(tick.drawn[cache_key])
         return [*lines, []] if terminal_height >= BLANK_LINES_FROM_ROWS else lines
 
     def action_move(self, rows: int) -> None:
@@ -107,8 +107,8 @@ class FleetPage(Page):
 
     def selected_notice(self) -> Notice | None:
         """Return the first notice about the host that is selected on the map."""
-        host = self.fleet_view.chosen("hosts")
-        for notice in self.moment.notices:
+        host = self.fleet_view.selected_key("hosts")
+        for notice in self.tick.notices:
             if any(member.name == host for member in notice.members):
                 return notice
         return None
@@ -118,7 +118,7 @@ class FleetPage(Page):
         notice = self.selected_notice()
         return notice.finding.advice if notice and notice.finding else None
 
-    def handle_click(self, target: Target) -> None:
+    def handle_click(self, target: MouseTarget) -> None:
         """Answer a click on a table's heading or on a row. The map shows parts of other pages, which a click opens."""
         if target.action == "page" and target.argument == self.short_name:
             self.action_next_sort(1)

@@ -7,7 +7,7 @@ from textual.app import App
 
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.advisor.session.session import Session
-from gputop.render.fleet.figures import Moment
+from gputop.render.fleet.figures import FleetTick
 from gputop.render.fleet.tiles import all_tiles
 from gputop.render.fleet.view import FleetView
 from gputop.render.view import Row, View
@@ -27,7 +27,7 @@ class FleetState:
         self._feed = feed
         self.view = FleetView(view)
         self._open_host: str | None = None
-        self._moment: Moment | None = None
+        self._tick: FleetTick | None = None
         self._fleet_filter = ""  # set aside while a host is open, which has a filter of its own
         self._selected_at_s = 0.0
 
@@ -50,18 +50,18 @@ class FleetState:
         return self.fleet.sessions.get(self._open_host or "") or self.fleet.first
 
     @property
-    def moment(self) -> Moment:
+    def tick(self) -> FleetTick:
         """The fleet's figures. They are reused until `refresh_figures`, a replay's seek or the arrival of a host."""
-        moment, fleet = self._moment, self.fleet
-        if moment is None or moment.fleet is not fleet or len(moment.standings.hosts) != len(fleet.sessions):
-            moment = self._moment = Moment.of(fleet, exactly=False)
-        return moment
+        tick, fleet = self._tick, self.fleet
+        if tick is None or tick.fleet is not fleet or len(tick.waste.hosts) != len(fleet.sessions):
+            tick = self._tick = FleetTick.of(fleet, exactly=False)
+        return tick
 
     def refresh_figures(self) -> None:
         """Compute the figures again from the latest samples, unless a host's pages are hiding them."""
-        self._moment = None
+        self._tick = None
         if not self.shows_one_host:
-            all_tiles(self.moment)  # the slowest part of a frame; the moment caches it
+            all_tiles(self.tick)  # the slowest part of a frame; the moment caches it
 
     @property
     def user_is_choosing(self) -> bool:
@@ -75,14 +75,14 @@ class FleetState:
 
     def enter_host(self, name: str, selected: Row) -> None:
         """Make that the open host, with a row selected and no filter, tags or unfolded jobs."""
-        host_view = self.view.common
+        host_view = self.view.host_view
         self._open_host, self._fleet_filter = name, host_view.filter
         host_view.filter, host_view.selected, host_view.scroll = "", selected, 0
         host_view.tagged, host_view.toggled = set(), set()
 
     def leave_host(self) -> None:
         """Close the open host and restore the fleet's filter. The host's row stays in place for a while."""
-        self._open_host, self.view.common.filter = None, self._fleet_filter
+        self._open_host, self.view.host_view.filter = None, self._fleet_filter
         self._selected_at_s = time.monotonic()
 
 

@@ -21,7 +21,7 @@ class UsersPage(FleetPage):
     FOOTER_KEYS = ("escape", "enter", "full_stop", "tab", "slash", "s")
 
     def draw_body(self, width: int, height: int) -> Block:
-        return user_table(self.moment, self.fleet_view, width, height)
+        return user_table(self.tick, self.fleet_view, width, height)
 
     def open_row(self, key: str) -> None:
         """Go to the map, filtered to the hosts of the user with that name."""

@@ -1,7 +1,7 @@
 """The page with all the advice."""
 
+from gputop.render.all_advice import all_advice
 from gputop.render.lines import Block
-from gputop.render.pages.advice import all_advice
 from gputop.screens.host.page import HostPage
 
 

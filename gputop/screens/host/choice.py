@@ -5,8 +5,15 @@ from typing import NamedTuple
 from gputop.advisor.findings import Choice, Finding, choices
 from gputop.advisor.gpu_choice.ranking import Option
 from gputop.render.choice_plot import choice_plot
-from gputop.render.choice_table import facts_by_importance, facts_of, footnote, ranked_table, spend_name, whose
-from gputop.render.lines import Block, Line, Target, beside, cut, labelled, rule, stack
+from gputop.render.choice_table import (
+    facts_by_importance,
+    facts_of,
+    footnote,
+    gpus_and_period,
+    ranked_table,
+    spend_name,
+)
+from gputop.render.lines import Block, Line, MouseTarget, beside, section_title, stack, truncate, wrap_beside_label
 from gputop.rule_list import RULES
 from gputop.screens.host.page import Heading, HostPage
 from gputop.screens.page import PANE_GAP, SIDE_PANE_FROM, clamp_index, first_row_to_centre
@@ -69,7 +76,7 @@ class ChoicePage(HostPage):
         super().action_next_gpu(step)
         self.selected_label = None
 
-    def handle_click(self, target: Target) -> None:
+    def handle_click(self, target: MouseTarget) -> None:
         """Select the option that was clicked in the plot or in the table."""
         if target.action == "option":
             self.selected_label = str(target.argument)
@@ -88,7 +95,7 @@ class ChoicePage(HostPage):
         job = session.job(finding.job)
         command = f"  {job.root.command or ''}" if job else ""
         tracks = [track for track in session.tracks if track.index in finding.gpus]
-        return Heading([title, (whose(session, finding), ""), (command, "dim")], tracks)
+        return Heading([title, (gpus_and_period(session, finding), ""), (command, "dim")], tracks)
 
     def draw_body(self, width: int, height: int) -> Block:
         """Return the plot, the table and the details. No height depends on the selection, so that nothing jumps."""
@@ -116,13 +123,13 @@ class ChoicePage(HostPage):
     def _draw_why_no_comparison(self, width: int) -> Block:
         """Return the body for a GPU that has no ranking: the reason, and what a ranking needs."""
         indent: Line = [(" ", "")]
-        lines = [rule("Nothing to compare", width)]
+        lines = [section_title("Nothing to compare", width)]
         for reason in self._reasons_for_no_comparison():
-            lines += labelled(indent, reason, width)
+            lines += wrap_beside_label(indent, reason, width)
         explanation = "Cards are compared on a job's usual load, once that is stable."
         if len(self.session.tracks) > 1:
             explanation += " g goes to the next GPU."
-        return stack(lines, labelled(indent, explanation, width, "dim"))
+        return stack(lines, wrap_beside_label(indent, explanation, width, "dim"))
 
 
 def _draw_two_panes(choice: Choice, selected: Option, width: int, height: int) -> Block:
@@ -158,7 +165,7 @@ def _draw_one_column(choice: Choice, selected: Option, width: int, height: int) 
 def _draw_footnote(choice: Choice, width: int) -> list[Line]:
     """Return the note below the table, wrapped. It is empty if the ranking needs none."""
     text = footnote(choice.ranking)
-    return labelled([("  ", "")], text, width, "dim") if text else []
+    return wrap_beside_label([("  ", "")], text, width, "dim") if text else []
 
 
 def _draw_table(choice: Choice, selected: Option, width: int, height: int) -> Block:
@@ -168,7 +175,7 @@ def _draw_table(choice: Choice, selected: Option, width: int, height: int) -> Bl
     option_rows, position = max(height - heading_rows, 1), options.index(selected)
     first = first_row_to_centre(position, option_rows, len(options))
     title = f"By {spend_name(choice.ranking)} to finish the same work"
-    table = Block([rule(title, width, f"{position + 1} of {len(options)}")])
+    table = Block([section_title(title, width, f"{position + 1} of {len(options)}")])
     table.add(ranked_table(choice, options[first : first + option_rows], width, selected))
     dropped_rows = TABLE_HEADING_ROWS - heading_rows
     return table.window(dropped_rows, min(height, len(table) - dropped_rows))
@@ -181,16 +188,18 @@ def _fact_label(label: str) -> Line:
 
 def _draw_full_details(choice: Choice, selected: Option, width: int) -> list[Line]:
     """Return the selected option's name and its facts, wrapped, as far as they fit."""
-    lines = [rule(selected.label, width, selected.card.id)]
+    lines = [section_title(selected.label, width, selected.card.id)]
     for label, text in facts_of(selected, choice):
-        lines += labelled(_fact_label(label), text, width)
+        lines += wrap_beside_label(_fact_label(label), text, width)
     return lines[:FULL_DETAIL_ROWS]
 
 
 def _draw_brief_details(choice: Choice, selected: Option, width: int) -> list[Line]:
     """Return the most important facts about the selected option that the table does not give, on a line each."""
     facts = facts_by_importance(selected, choice)
-    return [[*_fact_label(label), (cut(text, width - LABEL_WIDTH), "")] for label, text in facts[:BRIEF_DETAIL_ROWS]]
+    return [
+        [*_fact_label(label), (truncate(text, width - LABEL_WIDTH), "")] for label, text in facts[:BRIEF_DETAIL_ROWS]
+    ]
 
 
 PAGE = ChoicePage

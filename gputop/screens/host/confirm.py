@@ -9,7 +9,7 @@ from textual.binding import BindingType
 from gputop import units
 from gputop.collectors.jobs import control
 from gputop.errors import GputopError
-from gputop.render.lines import Block, Line, labelled, rule
+from gputop.render.lines import Block, Line, section_title, wrap_beside_label
 from gputop.samples import Process
 from gputop.screens.host.page import HostPage
 from gputop.screens.keys import JOBS, bind
@@ -67,10 +67,10 @@ class ConfirmPage(HostPage):
     def draw_body(self, width: int, height: int) -> Block:
         """Return the question, and the pid, user and command of each process."""
         question = f"Send {self._signal.name} to {units.count(len(self._processes), 'process')}?"
-        body = Block([rule(question, width, style="heading warning"), []])
+        body = Block([section_title(question, width, style="heading warning"), []])
         for process in self._processes:
             pid_and_user: Line = [(f"{process.pid:>8}  ", "bold"), (f"{process.user or '':<8}  ", "dim")]
-            body.add(labelled(pid_and_user, process.command or "", width))
+            body.add(wrap_beside_label(pid_and_user, process.command or "", width))
         return body
 
 

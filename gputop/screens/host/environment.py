@@ -3,7 +3,7 @@
 from gputop.collectors.jobs import control
 from gputop.errors import GputopError
 from gputop.render.job_table import command_of
-from gputop.render.lines import Block, Line, labelled, rule, stack
+from gputop.render.lines import Block, Line, section_title, stack, wrap_beside_label
 from gputop.samples import Process
 from gputop.screens.host.job import job_heading, no_job_note
 from gputop.screens.host.page import REMOTE_PROCESS, Heading, HostPage
@@ -32,8 +32,11 @@ class EnvironmentPage(HostPage):
         if self._read_from != (process.pid, process.started_s):
             self._read_environment(process)
         return stack(
-            [rule("Command", width, process.label), *labelled([(" ", "")], command_of(process), width)],
-            [rule("Environment", width, "as at its start; secrets are masked"), *self._draw_variables(width)],
+            [
+                section_title("Command", width, process.label),
+                *wrap_beside_label([(" ", "")], command_of(process), width),
+            ],
+            [section_title("Environment", width, "as at its start; secrets are masked"), *self._draw_variables(width)],
         )
 
     def _read_environment(self, process: Process) -> None:
@@ -52,11 +55,11 @@ class EnvironmentPage(HostPage):
     def _draw_variables(self, width: int) -> list[Line]:
         """Return the variables in order of name, or the reason why there are none."""
         if not self._variables:
-            return labelled([(" ", "")], self._why_empty, width, "dim")
+            return wrap_beside_label([(" ", "")], self._why_empty, width, "dim")
         name_width = min(max(map(len, self._variables)), width // 3)
         lines = []
         for name, value in sorted(self._variables.items()):
-            lines += labelled([(f" {name:<{name_width}}  ", "code")], value, width)
+            lines += wrap_beside_label([(f" {name:<{name_width}}  ", "code")], value, width)
         return lines
 
 

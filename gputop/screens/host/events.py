@@ -6,9 +6,9 @@ from typing import ClassVar, cast
 from textual.binding import BindingType
 
 from gputop import units
-from gputop.advisor.session.marks import Mark, joined, marks
-from gputop.render.lines import Block, Line, Target, fit, rule, with_style
-from gputop.render.playback import symbol
+from gputop.advisor.session.marks import Mark, marks, merge_marks
+from gputop.render.event_symbols import symbol
+from gputop.render.lines import Block, Line, MouseTarget, fit_to_width, section_title, with_style
 from gputop.screens import replay
 from gputop.screens.host.page import HostPage
 from gputop.screens.keys import REPLAY, bind
@@ -33,7 +33,7 @@ class EventsPage(HostPage):
 
     def _events(self) -> Sequence[Mark]:
         """Return the events so far. A replay also knows those that are still to come."""
-        return self.state.player.marks if self.state.player else joined(marks(self.session))
+        return self.state.player.marks if self.state.player else merge_marks(marks(self.session))
 
     def _selected_position(self, events: Sequence[Mark]) -> int:
         """Return the index of the selected event. If that is not listed, return that of the last one before it."""
@@ -58,7 +58,7 @@ class EventsPage(HostPage):
             replay.go_to_event(self.state, events[self._selected_position(events)])
             self.navigation.back()
 
-    def handle_click(self, target: Target) -> None:
+    def handle_click(self, target: MouseTarget) -> None:
         """Select the clicked event. A second click is the same as Enter."""
         if target.action != "mark":
             super().handle_click(target)
@@ -71,7 +71,7 @@ class EventsPage(HostPage):
         """Return a line for each of the events around the selected one."""
         events = self._events()
         selected = self._selected_position(events)
-        body = Block([rule("Events", width, self._position_note(selected, len(events)))])
+        body = Block([section_title("Events", width, self._position_note(selected, len(events)))])
         if not events:
             return body.add([[("None so far. Jobs that start or end, faults and advice are listed here.", "dim")]])
         rows = max(height - 1, 1)
@@ -79,8 +79,8 @@ class EventsPage(HostPage):
         shown = events[first : first + rows]
         gpus_width = min(max(len(_gpus_text(event)) for event in shown), MAX_GPUS_WIDTH)
         for position, event in enumerate(shown, first):
-            line = fit(self._event_line(event, gpus_width), width)
-            body.targets.append(Target(0, len(body), width, 1, "mark", event))
+            line = fit_to_width(self._event_line(event, gpus_width), width)
+            body.targets.append(MouseTarget(0, len(body), width, 1, "mark", event))
             body.add([with_style(line, "selected") if position == selected else line])
         return body
 
@@ -98,7 +98,7 @@ class EventsPage(HostPage):
             (" ", ""),
             symbol(event),
             (f" {replay.event_time(self.state, event)}  ", ""),
-            *fit([(_gpus_text(event), "dim")], gpus_width + 2),
+            *fit_to_width([(_gpus_text(event), "dim")], gpus_width + 2),
             (event.text, event.severity if event.severity in ("critical", "warning") else ""),
         ]
 

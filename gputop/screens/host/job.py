@@ -3,12 +3,12 @@
 from gputop.advisor.findings import Finding
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
-from gputop.render.advice import card, merged, summary
+from gputop.render.advice import card, merge_alike, summary
+from gputop.render.all_advice import MAX_WIDTH
 from gputop.render.gpu_table import gpu_table
 from gputop.render.graphs import graphs
 from gputop.render.job_table import command_of, process_entries, process_rows
-from gputop.render.lines import Block, Line, beside, labelled, rule, stack
-from gputop.render.pages.advice import MAX_WIDTH
+from gputop.render.lines import Block, Line, beside, section_title, stack, wrap_beside_label
 from gputop.render.peaks import peaks
 from gputop.render.steps import steps_pane
 from gputop.render.view import Row
@@ -116,15 +116,18 @@ class JobPage(HostPage):
         session, tracks = self.session, self.session.tracks_of(job)
         facts = {"user": job.root.user, "Slurm job": job.slurm_job, "container": job.root.container}
         note = ", ".join(f"{name} {value}" for name, value in facts.items() if value)
-        command = [rule("Command", width, note), *labelled([(" ", "")], command_of(job.root), width)]
-        processes = [rule("Processes", width), *process_rows(session, self.view, process_entries(job), width).lines]
+        command = [section_title("Command", width, note), *wrap_beside_label([(" ", "")], command_of(job.root), width)]
+        processes = [
+            section_title("Processes", width),
+            *process_rows(session, self.view, process_entries(job), width).lines,
+        ]
         gpus = gpu_table(session, self.view, tracks, width, len(tracks) + 1, None).lines if len(tracks) > 1 else []
         return stack(command, processes, gpus)
 
     def _draw_advice(self, job: Job, width: int, in_full: bool) -> list[Line]:
         """Return the current findings on the job and its GPUs. With `in_full`, those to act on have their evidence."""
-        lines = [rule("Advice", width)]
-        findings = merged(finding for finding in self.session.findings.current if _is_about(finding, job))
+        lines = [section_title("Advice", width)]
+        findings = merge_alike(finding for finding in self.session.findings.current if _is_about(finding, job))
         if not findings:
             return [*lines, [("  None: the job has ended, or is idle on a GPU that another job is using.", "dim")]]
         for finding in findings:
@@ -155,9 +158,9 @@ def _brief_advice(finding: Finding, job: Job, width: int) -> list[Line]:
     indent: Line = [(" " * ACTION_INDENT, "")]
     code_says_it_all = advice.rule == "precision" and not job.server
     if not code_says_it_all:
-        lines += labelled(indent, advice.action, width, "dim")
+        lines += wrap_beside_label(indent, advice.action, width, "dim")
     for code in (advice.paste or "").splitlines():
-        lines += labelled(indent, code, width, "code")
+        lines += wrap_beside_label(indent, code, width, "code")
     return lines
 
 

@@ -7,12 +7,12 @@ from textual.binding import BindingType
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.advice import advice_pane, is_worth_showing
+from gputop.render.all_advice import MAX_WIDTH
 from gputop.render.details import details
 from gputop.render.gpu_table import gpu_table
 from gputop.render.graphs import MAX_ROWS, graphs
 from gputop.render.job_table import SORT_KEYS, job_table, table_entries
-from gputop.render.lines import Block, Target, beside, stack
-from gputop.render.pages.advice import MAX_WIDTH
+from gputop.render.lines import Block, MouseTarget, beside, stack
 from gputop.render.peaks import peaks
 from gputop.render.steps import steps_pane
 from gputop.render.view import Row
@@ -134,7 +134,7 @@ class OverviewPage(HostPage):
             self.view.tagged ^= {self.view.selected}
             self.action_move(1)
 
-    def handle_click(self, target: Target) -> None:
+    def handle_click(self, target: MouseTarget) -> None:
         """Select or open a row, fold a job, sort by a column, or open the advice."""
         if target.action == "select" and target.argument == self.view.selected:
             self.action_open_selected()

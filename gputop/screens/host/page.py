@@ -9,8 +9,8 @@ from gputop.advisor.advice import Advice
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.render import chrome
-from gputop.render.advice import in_focus
-from gputop.render.lines import Line, ends
+from gputop.render.advice import findings_for_pane
+from gputop.render.lines import Line, left_and_right
 from gputop.render.verdict import verdict
 from gputop.render.view import SPANS_S, Row
 from gputop.samples import Process
@@ -67,7 +67,7 @@ class HostPage(Page):
         lines = [
             *banner,
             chrome.title(session, heading.tracks, heading.name, width),
-            ends(verdict(session, heading.tracks), partial_history_note(self.state), width),
+            left_and_right(verdict(session, heading.tracks), partial_history_note(self.state), width),
         ]
         if terminal_height >= (HEADER_GAP_WITH_BANNER_FROM_ROWS if banner else HEADER_GAP_FROM_ROWS):
             lines.append([])
@@ -92,7 +92,7 @@ class HostPage(Page):
     def advice_to_copy(self) -> Advice | None:
         """Return the first advice with an action. Advice on other GPUs counts only if the selected one has none."""
         track = self.view.track_of(self.session)
-        findings = in_focus(self.session, [track.index] if track else [])
+        findings = findings_for_pane(self.session, [track.index] if track else [])
         on_selected_gpu = [finding.advice for finding in findings if track and track.index in finding.gpus]
         worth_copying = [advice for advice in on_selected_gpu if advice.actionable or advice.paste]
         candidates = worth_copying or [finding.advice for finding in findings]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gputop.advisor.accounting.goodput import Ledger
+from gputop.advisor.accounting.goodput import HostLedger
 from gputop.advisor.session.session import Session
 from gputop.config import Config
 from gputop.render.text_report import host as host_text
@@ -14,7 +14,7 @@ TRAINING = Work("python train.py", level(95), level(30000))
 
 
 def totals_of(samples, origin=None):
-    session, ledger = Session(origin or Origin(), Config(), catalog()), Ledger()
+    session, ledger = Session(origin or Origin(), Config(), catalog()), HostLedger()
     for sample in samples:
         session.add(sample)
         ledger.add(session)

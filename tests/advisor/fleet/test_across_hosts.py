@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.fleet import rules
 from gputop.advisor.accounting import accounts
-from gputop.advisor.accounting.goodput import Ledger
-from gputop.advisor.accounting.standings import standings
+from gputop.advisor.accounting.goodput import HostLedger
+from gputop.advisor.accounting.standings import fleet_waste
 from gputop.advisor.fleet.fleet import Fleet, fleet_marks
 from gputop.advisor.session.skim import Skim
 from gputop.collectors.jobs.grouping import group_of
@@ -78,7 +78,7 @@ def test_silence_gives_no_finding_and_counts_for_no_waste_or_energy():
     whole, broken = idle(lambda t: False), idle(lambda t: 100 < t < 158)
     assert found(whole, "idle-holder") == [("a", [0], "warning")]
     assert [f for f in broken.first.findings.all if f.advice.actionable] == []
-    assert standings(broken).whole.so_far.wasted_s == pytest.approx(280 - 62, abs=3)
+    assert fleet_waste(broken).whole.so_far.wasted_s == pytest.approx(280 - 62, abs=3)
     assert broken.first.tracks[0].energy_j == pytest.approx(H100.idle_w * (280 - 62), rel=0.03)
 
 
@@ -86,7 +86,7 @@ def test_waste_is_what_goodput_leaves_and_an_even_low_load_is_not_all_waste():
     light = TRAINING._replace(gpus=(2,), util_pct=level(45), launcher=None, user="light")
     works = STARVED, NOTEBOOK._replace(gpus=(1,)), light
     fleet = fleet_of(host("a", *works, gpus=4, seconds=600), price=3.6, mute=("batch-size", "gpu-downgrade"))
-    ranked, member = standings(fleet), fleet.first
+    ranked, member = fleet_waste(fleet), fleet.first
     wasted_usd = {user: standing.so_far.wasted_usd for user, standing in ranked.users.items()}
     assert wasted_usd == pytest.approx({"intern": 0.6, "vision": 0.6 * (1 - 0.96 * 0.38), "light": 0}, abs=0.02)
     assert [job.finding and job.finding.advice.rule for job in ranked.jobs.values()] == [
@@ -96,7 +96,7 @@ def test_waste_is_what_goodput_leaves_and_an_even_low_load_is_not_all_waste():
     ]
     assert (ranked.unused.so_far.wasted_usd, ranked.unused.now.wasted_usd) == pytest.approx((0.6, 3.6), abs=0.01)
     assert ranked.whole.so_far.wasted_pct == pytest.approx(
-        100 - Ledger().totals(member, member.tracks).goodput_pct, abs=1
+        100 - HostLedger().totals(member, member.tracks).goodput_pct, abs=1
     )
 
 
@@ -113,7 +113,7 @@ def test_a_server_between_requests_is_on_standby_and_ranks_below_a_job_that_can_
 ):
     server = Work("x", bursts, level(memory_mib), (0, 1), workers=0, user="web")
     hosts = with_processes(host("a", server, seconds=400), command=command), host("b", STARVED, gpus=1, seconds=400)
-    ranked = standings(fleet_of(*hosts))
+    ranked = fleet_waste(fleet_of(*hosts))
     spend = ranked.users["web"].so_far
     assert list(ranked.users) == (["vision", "web"] if is_server else ["web", "vision"])
     assert (spend.wasted_pct < 5 and 45 < spend.standby_pct < 70) if is_server else not spend.standby_s
@@ -122,13 +122,13 @@ def test_a_server_between_requests_is_on_standby_and_ranks_below_a_job_that_can_
 @pytest.mark.parametrize(("seconds", "wasted_pct"), [(1500, 0), (3000, 100)])
 def test_a_server_without_a_request_for_half_an_hour_is_idle_like_any_job(seconds, wasted_pct):
     server = NOTEBOOK._replace(command="vllm serve m")
-    (job,) = standings(fleet_of(host("a", server, gpus=1, seconds=seconds, interval_s=30))).jobs.values()
+    (job,) = fleet_waste(fleet_of(host("a", server, gpus=1, seconds=seconds, interval_s=30))).jobs.values()
     assert (job.so_far.wasted_pct, job.now.wasted_pct) == pytest.approx((wasted_pct,) * 2, abs=3)
 
 
 def test_a_straggler_wastes_the_time_of_every_host_of_its_job_and_owned_cards_cost_no_money():
     hosts = (paced_by(host(name, PAIR, group="g"), hot, 20) for name, hot in (("a", [1]), ("b", [])))
-    ranked = standings(fleet_of(*hosts, billing="owned"))
+    ranked = fleet_waste(fleet_of(*hosts, billing="owned"))
     (job,) = ranked.jobs.values()
     assert (job.gpus, job.finding.advice.rule, ranked.is_priced) == (4, "straggler", False)
     assert 25 < ranked.hosts["b"].now.wasted_pct < 40  # it runs at 1,200 of 1,980 MHz
@@ -143,7 +143,9 @@ def test_days_of_jobs_are_ranked_in_bounded_memory_and_their_users_lose_nothing(
         (NOTEBOOK if n in (3, 20) else busy)._replace(start_s=3 * n * hour_s, end_s=3 * (n + 1) * hour_s)
         for n in range(30)
     ]
-    ranked = standings(fleet_of(host("a", *works, gpus=1, seconds=89 * hour_s, interval_s=300), price=2, skim=Skim(15)))
+    ranked = fleet_waste(
+        fleet_of(host("a", *works, gpus=1, seconds=89 * hour_s, interval_s=300), price=2, skim=Skim(15))
+    )
     assert len(ranked.jobs) < 15
     worst = [(job.account.user, job.finding.advice.rule) for job in list(ranked.jobs.values())[:2]]
     assert worst == [("intern", "idle-holder")] * 2
@@ -157,14 +159,14 @@ def test_a_lost_gpu_of_a_host_that_answers_is_waste():
         return sample._replace(gpus=(sample.gpus[0], sample.gpus[1]._replace(reading=None, status="lost")))
 
     samples = list(host("a", PAIR))
-    spend = standings(fleet_of([*samples[:15], *map(lost, samples[15:])])).whole.so_far
+    spend = fleet_waste(fleet_of([*samples[:15], *map(lost, samples[15:])])).whole.so_far
     assert (spend.lost, spend.gpu_s) == pytest.approx((60, 240), abs=5)
 
 
 def test_anonymized_slurm_jobs_stay_apart():
     hidden, jobs = Anonymizer(fleet=True), (("a", "1"), ("b", "1"), ("c", "2"))
     hosts = (map(hidden.anonymous, with_processes(host(name, PAIR, seconds=4), slurm_job=job)) for name, job in jobs)
-    assert sorted(job.gpus for job in standings(fleet_of(*hosts)).jobs.values()) == [2, 4]
+    assert sorted(job.gpus for job in fleet_waste(fleet_of(*hosts)).jobs.values()) == [2, 4]
 
 
 def test_a_group_is_a_rendezvous_or_a_step_that_reaches_beyond_the_host():

@@ -93,7 +93,7 @@ def test_a_downgrade_rests_on_several_offers_and_shows_a_data_centre_card(model)
     evidence = choice.advice.evidence
     assert choice.pick.price.offers >= 3 and f"{choice.pick.price.offers} offers, 2026-" in " ".join(evidence)
     named = [o for o in choice.ranking.options if any(line.startswith(f"{o.label}:") for line in evidence)]
-    assert any(option.kind == "card" and option.card.data_centre for option in named)
+    assert any(option.kind == "card" and option.card.is_data_centre for option in named)
 
 
 def test_a_lone_offer_is_picked_with_low_confidence_if_the_user_lists_that_card():

@@ -132,7 +132,7 @@ def test_the_steps_of_an_earlier_model_are_not_mixed_into_the_next_ones():
         session.add(sample)
         progress.add(session)
     [job] = session.jobs.values()
-    step_times_s = [*job.steps.step_times_s(100), *(stride.step.step_s for stride in progress.strides(job))]
+    step_times_s = [*job.steps.step_times_s(100), *(stride.step.step_s for stride in progress.step_totals(job))]
     assert step_times_s and step_times_s == pytest.approx([0.1] * len(step_times_s))
 
 

@@ -50,6 +50,6 @@ def test_rows_that_are_folded_together_give_what_each_alone_gives():
     singly.skim, together.skim = skim.Skim(120), skim.Skim(120)
     for sample in samples:
         singly.add(sample)
-    for start in range(0, len(samples), skim.GLANCE):
-        together.add_all(samples[start : start + skim.GLANCE])
+    for start in range(0, len(samples), skim.CHECK_EVERY_SAMPLES):
+        together.add_all(samples[start : start + skim.CHECK_EVERY_SAMPLES])
     assert report(together) == report(singly) and report(singly)["advice"]

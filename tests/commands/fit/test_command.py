@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from gputop.catalog import Catalog
-from gputop.cli import setup
+from gputop.cli import context
 from gputop.cli.main import main
-from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.peak import Memory
 from gputop.pytorch.trace.client import Tracer
 from gputop.pytorch.trace.traced import Traced, UntraceableError
@@ -19,7 +19,7 @@ CATALOG = Catalog()
 
 @pytest.fixture(autouse=True)
 def configs(monkeypatch):
-    monkeypatch.setattr(setup, "Catalog", lambda folder: CATALOG)
+    monkeypatch.setattr(context, "Catalog", lambda folder: CATALOG)
     quantized = LLAMA_7B | {"quantization_config": {"bits": 4}}
     named = {"llama": LLAMA_7B, "bert": BERT, "gpt2": GPT2, "vit": VIT, "gptq": quantized}
     for name, config in named.items():
@@ -187,7 +187,7 @@ def test_a_trace_has_the_last_word_on_every_change(fit, monkeypatch):
     """In this stand-in, checkpointing saves nothing."""
 
     def trace(tracer, recipe):
-        memory = formula(tracer.source.shape, recipe._replace(checkpointing=False))
+        memory = peak_by_formula(tracer.source.shape, recipe._replace(checkpointing=False))
         return Traced({"backward": memory}, 1, 1, 0, "a stand-in", "stand-in")
 
     job = "llama --mode lora --seq-len 4096 --gpu rtx-4090"

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from gputop.catalog import Catalog
-from gputop.cli import setup
+from gputop.cli import context
 from gputop.cli.main import main
 from gputop.commands.fit import flags as fit_flags
 from gputop.commands.plan import flags as plan_flags
 from gputop.estimate.memory.peak import Memory
 from gputop.pytorch.trace.client import Tracer
-from gputop.pytorch.trace.traced import Built, Traced, UntraceableError
+from gputop.pytorch.trace.traced import BuiltModel, Traced, UntraceableError
 from tests.estimate.models.configs import GEMMA3_4B, HYBRID, LLAMA_7B, QWEN3_30B_A3B, WHISPER_SMALL, WINDOWED
 from tests.estimate.models.test_model import write_header
 from tests.support import GIB
@@ -39,7 +39,7 @@ CONFIGS = {
 
 @pytest.fixture(autouse=True)
 def configs(monkeypatch):
-    monkeypatch.setattr(setup, "Catalog", lambda folder: CATALOG)
+    monkeypatch.setattr(context, "Catalog", lambda folder: CATALOG)
     for name, config in CONFIGS.items():
         Path(name).write_text(json.dumps(config))
 
@@ -126,7 +126,7 @@ def test_the_class_in_transformers_gives_the_count_whether_or_not_it_can_be_trac
         raise UntraceableError("It reads a tensor's values.")
 
     traced = Traced({"prefill": Memory(50e9, activations_bytes=GIB)}, 25 * 10**9, 0, 0, "Novel", "transformers")
-    monkeypatch.setattr(Tracer, "build", lambda tracer: Built(NOVEL, 25 * 10**9))
+    monkeypatch.setattr(Tracer, "build", lambda tracer: BuiltModel(NOVEL, 25 * 10**9))
     for trace, on_large in ((lambda tracer, recipe: traced, "yes"), (refuse, "unknown")):
         monkeypatch.setattr(Tracer, "trace", trace)
         found = ask("fit novel --mode infer --gpu l40s,b300", method="")

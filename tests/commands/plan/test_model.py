@@ -14,7 +14,7 @@ from gputop.commands.plan.search import search
 from gputop.commands.plan.search_space import FixedSettings, SearchSpace
 from gputop.commands.plan.step_time import SpeedModel
 from gputop.commands.plan.uncertainty import estimate_speed
-from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.margin import capacity_bytes, needed_bytes
 from gputop.estimate.memory.recipe import Recipe, Stage
 from gputop.estimate.models.shape import Shape
@@ -87,7 +87,7 @@ def test_the_faster_card_of_a_mixed_pipeline_takes_more_layers():
 
 
 def every_layout(shape, job, nodes, global_batch):
-    """By the rules in docs/plan.md, with none of the search's code. Each comes with its price an hour."""
+    """By the rules in docs/reference/plan.md, with none of the search's code. Each comes with its price an hour."""
     for data, tensor, depth in product(range(1, 9), (1, 2), range(1, shape.layers + 1)):
         width = data * tensor
         for order in product(nodes, repeat=depth):
@@ -114,7 +114,7 @@ def holds(shape, layout):
     recipe, depth = layout.recipe, len(layout.layers)
     for at, (node, layers) in enumerate(zip(layout.nodes, layout.layers)):
         stage = Stage(layers, at == 0, at == depth - 1, min(depth - at, recipe.accumulation))
-        if needed_bytes(formula(shape, recipe, stage), "formula", recipe.gpus) > capacity_bytes(node.card):
+        if needed_bytes(peak_by_formula(shape, recipe, stage), "formula", recipe.gpus) > capacity_bytes(node.card):
             return False
     return True
 

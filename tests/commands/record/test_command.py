@@ -13,7 +13,7 @@ from gputop.cli.main import main
 from gputop.commands.record.systemd import UNIT, unit_text
 from gputop.recording.recorder.folder import LOCK_NAME, default_folder, recorder_in
 from gputop.recording.recorder.history import RecordedHistory
-from gputop.recording.recorder.timeline import parts_in
+from gputop.recording.recorder.timeline import place_segments
 from tests.support import GPUTOP, ROOT, rig
 
 
@@ -48,11 +48,11 @@ def test_an_event_is_printed_journalled_and_sent_and_sigterm_ends_it_cleanly(con
         os.kill(pid, signal.SIGTERM)
         assert b"Traceback" not in process.communicate()[1]
     assert process.returncode == 0
-    assert ask(capsys, "advise", str(parts_in(default_folder())[0].segment.path))["notes"] == []
+    assert ask(capsys, "advise", str(place_segments(default_folder())[0].segment.path))["notes"] == []
     fault = json.loads(Path("alerts").read_text().splitlines()[-1])
     assert (fault["rule"], fault["severity"], fault["gpus"]) == ("gpu-fault", "critical", [2])
     assert printed in ask(capsys, "record", "--events")["events"]
-    assert RecordedHistory(parts_in(default_folder())).known_marks()[-1].text == "GPU 2 is lost"
+    assert RecordedHistory(place_segments(default_folder())).known_marks()[-1].text == "GPU 2 is lost"
     main(["record", "--since", "1h"])
     assert re.search(r"critical +GPU 2 is lost\n.*Nothing was recorded from", capsys.readouterr().out, re.DOTALL)
 

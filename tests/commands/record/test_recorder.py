@@ -22,7 +22,7 @@ from gputop.errors import GputopError
 from gputop.recording.recorder.folder import recorder_in, segments_in
 from gputop.recording.recorder.history import RecordedHistory
 from gputop.recording.recorder.journal import Entry
-from gputop.recording.recorder.timeline import parts_in
+from gputop.recording.recorder.timeline import place_segments
 from gputop.recording.recorder.writer import Writer
 from gputop.samples import Event, Origin
 from scripts.simulate import RTX4090, START_S, Work, level, simulate
@@ -57,7 +57,7 @@ def record(samples):
 
 
 def history():
-    return RecordedHistory(parts_in(FOLDER))
+    return RecordedHistory(place_segments(FOLDER))
 
 
 def times():
@@ -71,13 +71,13 @@ def eases(samples):
         for sample in samples:
             before = recorder.session.observations
             recorder.add(sample)
-            seen.append((recorder.session.at_ease, recorder.session.observations is not before))
+            seen.append((recorder.session.is_idle, recorder.session.observations is not before))
     return list(zip(*seen))
 
 
 def test_a_steady_job_puts_the_recorder_at_ease_and_its_rules_then_run_every_15_s():
-    at_ease, ran = eases(busy(240))
-    assert not any(at_ease[:10]) and all(at_ease[120:])
+    is_idle, ran = eases(busy(240))
+    assert not any(is_idle[:10]) and all(is_idle[120:])
     assert sum(ran[120:240]) == 8
 
 
@@ -92,17 +92,17 @@ def test_a_recorder_with_a_long_interval_is_never_at_ease():
     "change", [{"memory_used_bytes": 9300 * MIB}, {"util_pct": 0}, {"throttle_mask": 0x40}, {"memory_used_bytes": None}]
 )
 def test_a_change_ends_the_recorders_ease_within_two_readings(change):
-    at_ease, _ = eases(edited(busy(240), lambda t: change if t >= 200 else None))
-    assert at_ease[199] and not any(at_ease[201:209])
+    is_idle, _ = eases(edited(busy(240), lambda t: change if t >= 200 else None))
+    assert is_idle[199] and not any(is_idle[201:209])
 
 
 async def test_a_collector_at_ease_reads_processes_a_fifth_as_often(monkeypatch):
-    collector, reads = live.LiveCollector(live.NO_DRIVER, None), []
+    collector, reads = live.LiveCollector(live.NO_DRIVERS, None), []
     monkeypatch.setattr(live, "PROCESSES_EVERY_S", 1900)
     monkeypatch.setattr(live, "time", clock := SimpleNamespace(time=time.time))
     monkeypatch.setattr(OomKills, "any_new", lambda _: reads.append(second))
     for second in range(20):
-        clock.monotonic, collector.at_ease = lambda at=second: 1000 * at, 4 < second < 17
+        clock.monotonic, collector.is_idle = lambda at=second: 1000 * at, 4 < second < 17
         await collector.sample()
     assert reads == [0, 2, 4, 14, 17, 19]
 
@@ -241,7 +241,7 @@ async def test_samples_count_a_suspension_and_summer_time_but_only_the_recorders
     monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
     time.tzset()
     try:
-        collector, seen = live.LiveCollector(live.NO_DRIVER, None, follows), []
+        collector, seen = live.LiveCollector(live.NO_DRIVERS, None, follows), []
         for wall_s, up_s in ((0, 0), (7200, 7200), (-600, 1)):
             clocks["wall"], clocks["up"] = clocks["wall"] + wall_s, clocks["up"] + up_s
             sample = await collector.sample()
@@ -257,7 +257,7 @@ async def test_a_kill_for_want_of_memory_is_one_event(monkeypatch):
     monkeypatch.setattr(cgroups, "MOUNT", Path("absent"))
     monkeypatch.setattr(cgroups, "VMSTAT", vmstat := Path("vmstat"))
     vmstat.write_text("pgfault 7\noom_kill 4\n")
-    collector, events = live.LiveCollector(live.NO_DRIVER, None, False), []
+    collector, events = live.LiveCollector(live.NO_DRIVERS, None, False), []
     for kills in (4, 5, 5):
         vmstat.write_text(f"pgfault 9\noom_kill {kills}\n")
         events.append((await collector.sample(with_processes=True)).events)

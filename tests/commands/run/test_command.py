@@ -9,9 +9,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from gputop.cli import judging
+from gputop.cli import wait_for_advice
+from gputop.cli.command_line import with_separator
 from gputop.cli.main import main
-from gputop.cli.separator import with_separator
 from gputop.collectors import live
 from gputop.collectors.gpus import makers
 from gputop.commands.run.missing_probe import PythonProcess, why_no_probe
@@ -60,7 +60,7 @@ def test_without_a_driver_other_terminals_work_for_as_long_as_a_probed_job_runs(
         return main([*words, "--json"]), json.loads(capsys.readouterr().out)
 
     monkeypatch.setattr(makers.NvidiaBackend, "__init__", no_driver)
-    monkeypatch.setattr(judging, "BY_PROBE_S", 0.2)
+    monkeypatch.setattr(wait_for_advice, "MIN_WATCH_WITHOUT_GPU_S", 0.2)
     with subprocess.Popen([*GPUTOP, "run", "--", *STEPPER], **PIPES) as gputop:
         pid = int(gputop.stdout.readline())
         while ask()[0]:  # the job may be quicker than gputop's note of it
@@ -82,7 +82,7 @@ def test_without_a_driver_advise_waits_for_a_job_that_is_still_starting_and_ends
         while main(["--once"]):
             assert gputop.poll() is None
         capsys.readouterr()
-        monkeypatch.setattr(judging.Progress, "show", lambda *_: gputop.stdin.close())
+        monkeypatch.setattr(wait_for_advice.Progress, "show", lambda *_: gputop.stdin.close())
         assert main(["advise", "--interval", "0.1", "--json"]) == 0
         found = json.loads(capsys.readouterr().out)
         assert [job["probe"]["steps"] for job in found["jobs"]] == [60] and found["duration_s"] < 20

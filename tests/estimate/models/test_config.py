@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gputop.errors import GputopError
-from gputop.estimate.memory.formula import formula
+from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.config import shape_of
 from gputop.estimate.models.sizes import shape_of_size
@@ -114,7 +114,7 @@ KEYS = sorted({"head_dim", "sliding_window", "per_layer_config", "quantization_c
 @given(st.sampled_from(DAMAGED), st.dictionaries(st.sampled_from(KEYS), ODD, max_size=3))
 def test_a_damaged_config_gives_an_error_or_a_peak(keys, damage):
     with contextlib.suppress(GputopError):
-        assert formula(shape_of(keys | damage, "m"), Recipe()).peak_bytes > 0
+        assert peak_by_formula(shape_of(keys | damage, "m"), Recipe()).peak_bytes > 0
 
 
 @pytest.mark.parametrize(("text", "parameters"), [("7b", 7e9), ("350m", 350e6), ("1.5B", 1.5e9), ("1t", 1e12)])

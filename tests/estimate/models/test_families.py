@@ -4,7 +4,7 @@ import pytest
 
 from gputop.estimate.memory.cache import final_cache_bytes
 from gputop.estimate.memory.recipe import Recipe, Stage
-from gputop.estimate.memory.states import states
+from gputop.estimate.memory.states import model_states
 from gputop.estimate.models.config import shape_of
 from gputop.estimate.models.families import AUDIO_TYPE, FAMILIES, WRAPPERS
 from gputop.estimate.models.keys import known_types
@@ -123,7 +123,7 @@ def test_each_kind_of_layer_caches_what_it_attends_to(config, batch, tokens, cac
 def test_bitsandbytes_quantizes_plain_linear_layers_alone(config, quantized, parameters, precision, weight_bytes):
     """`quantized` counts the weights of the layers that transformers replaced with those of bitsandbytes 0.51."""
     shape = shape_of(config, "m")
-    held = states(shape, Recipe("infer", precision), Stage(shape.layers))
+    held = model_states(shape, Recipe("infer", precision), Stage(shape.layers))
     assert held.weights_bytes == pytest.approx(quantized * weight_bytes + (parameters - quantized) * 2, rel=0.005)
 
 
@@ -141,4 +141,4 @@ def test_a_checkpoint_that_is_quantized_keeps_its_own_widths(settings, linear_by
     experts, attention, ends = 48 * 128 * 3 * 2048 * 768, 905_969_664, 2 * 151936 * 2048
     expected = experts * expert_bytes + attention * linear_bytes + ends * 2
     for recipe in (Recipe("infer", shape.quantized.precision), Recipe("lora")):
-        assert states(shape, recipe, Stage(48)).weights_bytes == pytest.approx(expected, rel=0.003)
+        assert model_states(shape, recipe, Stage(48)).weights_bytes == pytest.approx(expected, rel=0.003)

@@ -46,7 +46,7 @@ class NvidiaReader(GpuReader):
         return self._caller.last_call_at
 
     @property
-    def hears_xids(self) -> bool:
+    def reports_xids(self) -> bool:
         """Whether this reader has subscribed to the GPU's Xid errors, and the last check for them worked."""
         return self._event_set is not None and XID_TOPIC not in self.problems
 

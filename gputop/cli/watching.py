@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gputop.advisor.session.session import Session
-from gputop.cli.setup import CommandContext
-from gputop.collectors.opening import begin_opening, require_process
+from gputop.cli.context import CommandContext
+from gputop.collectors.first_sample import require_process, start_first_sample
 from gputop.collectors.poller_thread import wait
 from gputop.errors import usage_error
 from gputop.samples import Origin
@@ -67,11 +67,11 @@ async def watching(
     """
     require_process(context.args.pid)
     async with scraping_servers(context) as servers:
-        opening = begin_opening(context.args.pid, servers)
+        opening = start_first_sample(context.args.pid, servers)
         if while_driver_starts:
             while_driver_starts()
         await wait([opening], math.inf)
-        watch = HostWatch(opening.result(), scope_of(context), context.session())
+        watch = HostWatch(opening.result(), scope_of(context), context.new_session())
         watch.live_export.start(lambda: open_export(context, watch.session.origin))
         try:
             yield watch

@@ -5,14 +5,16 @@ from typing import NamedTuple
 from gputop import units
 from gputop.advisor.advice import Advice
 from gputop.advisor.session.session import ADVISE_EVERY_S, Session
+from gputop.cli.context import CommandContext
 from gputop.cli.progress import Progress
-from gputop.cli.setup import CommandContext
-from gputop.cli.sources import watch_until
+from gputop.cli.watching import watch_until
 from gputop.render.advice import is_worth_showing
 from gputop.watch.host import HostWatch
 
 MIN_WATCH_S = 24  # long enough to see memory grow
-BY_PROBE_S = 6  # for a job on no GPU: its probe reports the earlier steps, so only its use of the host must be watched
+MIN_WATCH_WITHOUT_GPU_S = (
+    6  # for a job on no GPU: its probe reports the earlier steps, so only its use of the host must be watched
+)
 MAX_WATCH_S = 300
 MIN_READINGS = 30  # with a long --interval, the limit is raised to allow for this many
 
@@ -40,9 +42,9 @@ async def watch_until_judged(context: CommandContext, watch: HostWatch) -> None:
         if not wait.until_s:
             return True
         show_wait(progress, session.duration_s, wait)
-        return duration_s is None and watch.is_spent
+        return duration_s is None and watch.has_nothing_to_watch
 
-    with Progress(context.look) as progress:
+    with Progress(context.appearance) as progress:
         await watch_until(watch, context.config.interval, limit_s, is_done)
 
 
@@ -71,7 +73,9 @@ def expected_wait(session: Session, limit_s: float) -> Wait:
 def _minimum_watch_s(session: Session) -> float:
     """Return the time from the session's start by which each GPU, job and server has been watched long enough."""
     ready_times_s = [track.since_s + MIN_WATCH_S for track in session.tracks]
-    ready_times_s += [job.began_s + BY_PROBE_S for job in session.shown_jobs() if job.steps and not job.gpus]
+    ready_times_s += [
+        job.began_s + MIN_WATCH_WITHOUT_GPU_S for job in session.shown_jobs() if job.steps and not job.gpus
+    ]
     if session.servers:
         ready_times_s.append(session.began_s + MIN_WATCH_S)
     return max(ready_times_s, default=session.time_s + MIN_WATCH_S) - session.began_s

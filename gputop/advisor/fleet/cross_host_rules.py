@@ -8,9 +8,9 @@ from functools import cached_property, partial
 from statistics import median
 
 from gputop.advisor.advice import Advice
-from gputop.advisor.fleet.spans import JobPart
+from gputop.advisor.fleet.job_parts import JobPart
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules import Rule
+from gputop.advisor.rules import RuleFunction
 from gputop.advisor.rules.hang import LIMIT_S, hang
 from gputop.advisor.rules.idle_holder import idle_holder
 from gputop.advisor.rules.straggler import (
@@ -75,7 +75,7 @@ class CrossHostRules:
         self._silent_hosts = [other.host for other in others if other.session.host.status != "ok"]
 
     @property
-    def replacements(self) -> Mapping[Rule, Rule]:
+    def replacements(self) -> Mapping[RuleFunction, RuleFunction]:
         """The function to run in place of each rule that sees only one host."""
         if not self._is_one_job:
             return {straggler: self._straggler}

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from gputop import units
 from gputop.advisor.session.session import Session
-from gputop.advisor.session.skim import GLANCE
+from gputop.advisor.session.skim import CHECK_EVERY_SAMPLES
+from gputop.cli.context import CommandContext
 from gputop.cli.progress import Progress
-from gputop.cli.setup import CommandContext
-from gputop.cli.sources import open_export, scope_of
+from gputop.cli.watching import open_export, scope_of
 from gputop.errors import GputopError, write_error
 from gputop.recording.recording import PartialNote, Recording
 from gputop.samples import Sample
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from gputop.advisor.fleet.fleet import Fleet
 
 PROGRESS_AFTER_S = 1  # quicker work shows no progress line
-SHARE_EVERY = 4 * GLANCE  # samples between two updates of the progress; a multiple of a skim's batch
+SAMPLES_BETWEEN_UPDATES = (
+    4 * CHECK_EVERY_SAMPLES
+)  # samples between two updates of the progress; a multiple of a skim's batch
 ASSUMED_SHARE_OF_PIPE = 0.5  # a pipe's length is unknown, so --skim takes it to be half read
 
 
@@ -33,16 +35,16 @@ def fold_recording(
     `each` is called with the session after each sample. What the user should know is added to `recording.notes`.
     """
     args = context.args
-    session = context.session(recording.origin)
+    session = context.new_session(recording.origin)
     was_attached_to_pid = args.pid == recording.origin.attached_pid
-    samples = first_seconds(args.duration, scope_of(context).follow(recording.samples(), was_attached_to_pid))
+    samples = first_seconds(args.duration, scope_of(context).narrow_all(recording.samples(), was_attached_to_pid))
     export = open_export(context, session.origin)
     needs_every_sample = bool(export or each)
     try:
         with reading_progress(context, recording) as update_progress:
             for sample in samples:
                 if session.skim and not needs_every_sample:
-                    rest_of_batch = islice(samples, GLANCE - 1 - session.samples % GLANCE)
+                    rest_of_batch = islice(samples, CHECK_EVERY_SAMPLES - 1 - session.samples % CHECK_EVERY_SAMPLES)
                     session.add_all([sample, *rest_of_batch])
                 else:
                     session.add(sample)
@@ -78,14 +80,14 @@ def reading_progress(context: CommandContext, recording: Recording) -> "Iterator
     args = context.args
 
     def update_progress(session: "Session | Fleet") -> None:
-        if session.samples % SHARE_EVERY == 0:
+        if session.samples % SAMPLES_BETWEEN_UPDATES == 0:
             share_read = recording.read_share()
             if args.skim and args.duration is None:
                 session.skim_if_long(share_read or ASSUMED_SHARE_OF_PIPE)
             length = units.length(session.duration_s, session.origin.interval_unknown)
             progress.show(share_read, f"Reading: {length} so far")
 
-    with Progress(context.look, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
+    with Progress(context.appearance, math.inf if args.follow else PROGRESS_AFTER_S) as progress:
         yield update_progress
 
 

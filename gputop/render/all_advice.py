@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from gputop.advisor.findings import Finding
 from gputop.advisor.session.session import Session
-from gputop.render.advice import full_card, merged, without_repeats
-from gputop.render.lines import Block, Line, labelled, rule, stack
+from gputop.render.advice import full_card, merge_alike, without_repeats
+from gputop.render.lines import Block, Line, section_title, stack, wrap_beside_label
 from gputop.units import count, length
 
 MAX_WIDTH = 110  # prose is hard to read any wider
@@ -26,7 +26,7 @@ def _recurring_card(occurrences: Sequence[Finding], session: Session, width: int
         others_s = sum(finding.held_s for finding in occurrences) - shown.held_s
         total = length(others_s, session.origin.interval_unknown)
         others = f"and {count(len(occurrences) - 1, 'other time')}, for {total} in all; --json has each"
-        lines += labelled([(" " * CARD_INDENT, "")], others, width, "dim")
+        lines += wrap_beside_label([(" " * CARD_INDENT, "")], others, width, "dim")
     return lines
 
 
@@ -46,7 +46,7 @@ def _section(title: str, findings: Sequence[Finding], session: Session, width: i
         return Block()
     cards = [_recurring_card(group, session, width) for group in _group_occurrences(findings)]
     body = stack(*cards) if findings[0].advice.actionable else Block([line for card in cards for line in card])
-    return Block([rule(title, width)]).add(body)
+    return Block([section_title(title, width)]).add(body)
 
 
 def _subjects(finding: Finding) -> Sequence[object]:
@@ -67,7 +67,7 @@ def _past_remarks(findings: Sequence[Finding]) -> list[Finding]:
 
 def all_advice(session: Session, width: int) -> Block:
     """Return every finding in four sections: to act on, earlier, also checked, and not judged yet."""
-    width, findings = min(width, MAX_WIDTH), merged(session.findings.all)
+    width, findings = min(width, MAX_WIDTH), merge_alike(session.findings.all)
     sections = [_section(title, members, session, width) for title, members in _by_section(findings).items()]
     nothing: Line = [("No GPU has worked steadily for long enough to be advised on.", "dim")]
     return stack(*sections) or Block([nothing])

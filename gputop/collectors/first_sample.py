@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gputop.collectors.gpus.makers import maker_names
 from gputop.collectors.jobs.feed import feed_folder, is_private
-from gputop.collectors.live import NO_DRIVER, LiveCollector
-from gputop.collectors.poller_thread import aside, without_loop
+from gputop.collectors.live import NO_DRIVERS, LiveCollector
+from gputop.collectors.poller_thread import run_in_thread, run_without_event_loop
 from gputop.errors import GputopError, SourceError
 from gputop.samples import Sample
 from gputop.scope import Scope
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 PROCESSES_LATE = "The processes could not be read in time, so the first readings list none. There may be some."
 
 
-class Opening(NamedTuple):
+class FirstSample(NamedTuple):
     """A started collector, its first sample, and notes for the user on what that sample lacks."""
 
     collector: LiveCollector
@@ -26,7 +26,7 @@ class Opening(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def without_driver(error: SourceError) -> str:
+def no_driver_note(error: SourceError) -> str:
     """Return a note which says that no GPU is watched, with the first sentence of the driver's error as the cause."""
     cause = f"There is no {maker_names()} driver" if error.code == "no-driver" else str(error).partition(". ")[0]
     return f"{cause}, so no GPU is watched."
@@ -40,12 +40,12 @@ def require_process(pid: int | None) -> None:
         raise GputopError("no-such-process", f"There is no process {pid}. `gputop --once` lists those on the GPUs.")
 
 
-def begin_opening(pid: int | None, servers: "Servers | None" = None) -> Future[Opening]:
+def start_first_sample(pid: int | None, servers: "Servers | None" = None) -> Future[FirstSample]:
     """Start a collector and take its first sample, on a thread. `pid` is the process that the user attached to."""
-    return aside("opening", lambda: without_loop(_open(pid, servers)))
+    return run_in_thread("opening", lambda: run_without_event_loop(_open(pid, servers)))
 
 
-async def _open(pid: int | None, servers: "Servers | None") -> Opening:
+async def _open(pid: int | None, servers: "Servers | None") -> FirstSample:
     """Start a collector and take its first sample."""
     try:
         collector = await LiveCollector.start(pid)
@@ -56,17 +56,17 @@ async def _open(pid: int | None, servers: "Servers | None") -> Opening:
     notes = [str(failure) for failure in collector.driver_failures]
     if collector.processes_are_late:
         notes.append(PROCESSES_LATE)
-    return Opening(collector, first, tuple(notes))
+    return FirstSample(collector, first, tuple(notes))
 
 
-async def _open_without_gpus(driver_error: SourceError, pid: int | None, servers: "Servers | None") -> Opening:
+async def _open_without_gpus(driver_error: SourceError, pid: int | None, servers: "Servers | None") -> FirstSample:
     """Watch only inference servers and probes, which need no driver. If there are none, raise `driver_error`."""
     may_have_probes = is_private(feed_folder())
     if not (servers or may_have_probes):
         raise driver_error
-    collector = LiveCollector(NO_DRIVER, pid)
+    collector = LiveCollector(NO_DRIVERS, pid)
     collector.servers = servers
     first = await collector.sample()
     if not (servers or Scope(pid=pid).narrow(first).probes or collector.expects_probe(pid)):
         raise driver_error
-    return Opening(collector, first, (without_driver(driver_error),))
+    return FirstSample(collector, first, (no_driver_note(driver_error),))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gputop import __version__
 from gputop.advisor.advice import SEVERITIES
-from gputop.cli.values import listed, number
+from gputop.cli.flag_values import list_options, number
 from gputop.commandline import PRECISIONS
 
 FILE_HELP = "a snapshot, or a log of nvidia-smi, DCGM or gpustat; - is standard input"
@@ -34,7 +34,7 @@ class FlagGroup(NamedTuple):
 
 _WATCH_FLAGS = [
     Flag("-p", "--pid", common=True, type=parse_pid, help="only the job of this launcher, rank or worker"),
-    Flag("-o", "--only", common=True, metavar="INDEX,...", help="only these GPUs", **listed(number(int, 0))),
+    Flag("-o", "--only", common=True, metavar="INDEX,...", help="only these GPUs", **list_options(number(int, 0))),
     Flag("-ov", "--only-visible", action="store_true", help="only the GPUs in CUDA_VISIBLE_DEVICES"),
     Flag(
         "-u",
@@ -44,13 +44,13 @@ _WATCH_FLAGS = [
         nargs="?",
         const=[""],
         help="only this user's jobs (default: yours)",
-        **listed(str),
+        **list_options(str),
     ),
     Flag(
         "--server-metrics",
         metavar="URL,...",
         help="also read a vLLM or SGLang server's KV cache, queue, latencies and token rates",
-        **listed(str),
+        **list_options(str),
     ),
     Flag("--interval", metavar="S", type=number(float, 0.1, 3600), help="seconds between readings (default: 1)"),
     Flag("--duration", common=True, metavar="S", type=number(float, 0), help="watch for this long, then report"),
@@ -100,7 +100,9 @@ _JOB_FACT_FLAGS = [
 _LOG_FLAGS = [
     Flag("--gpu", metavar="ID", help="the GPU model, for a log that does not name it"),
     Flag("--host", metavar="NAME", help="only this host, of a recording that has several"),
-    Flag("--columns", metavar="NAME,...", help="nvidia-smi's names for a CSV's columns; _ skips one", **listed(str)),
+    Flag(
+        "--columns", metavar="NAME,...", help="nvidia-smi's names for a CSV's columns; _ skips one", **list_options(str)
+    ),
     Flag("--date-order", choices=DATE_ORDERS, help="how to read a log's dates, such as 01/02/2026"),
     Flag(
         "--skim",
@@ -169,10 +171,17 @@ QUERY_GROUP = FlagGroup(
     None,
     "nvidia-smi and gpustat formats",
     [
-        Flag("--query-gpu", metavar="FIELD,...", help="print nvidia-smi's fields for each GPU, as CSV", **listed(str)),
-        Flag("--query-compute-apps", metavar="FIELD,...", help="print its fields for each process", **listed(str)),
-        Flag("--format", metavar="csv,...", help="add noheader or nounits", **listed(str)),
-        Flag("--id", metavar="GPU,...", help="only these indices, UUIDs or bus ids", **listed(str)),
+        Flag(
+            "--query-gpu",
+            metavar="FIELD,...",
+            help="print nvidia-smi's fields for each GPU, as CSV",
+            **list_options(str),
+        ),
+        Flag(
+            "--query-compute-apps", metavar="FIELD,...", help="print its fields for each process", **list_options(str)
+        ),
+        Flag("--format", metavar="csv,...", help="add noheader or nounits", **list_options(str)),
+        Flag("--id", metavar="GPU,...", help="only these indices, UUIDs or bus ids", **list_options(str)),
         Flag("-l", "--loop", metavar="S", type=number(float, 0.1, 86400), nargs="?", const=5, help="repeat every S s"),
         Flag("--gpustat-json", action="store_true", help="print what `gpustat --json` prints"),
     ],

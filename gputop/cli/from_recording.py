@@ -8,14 +8,14 @@ from datetime import date
 from functools import cache, partial
 from pathlib import Path
 
-from gputop.cli.setup import CommandContext
+from gputop.cli.context import CommandContext
 from gputop.collectors.files import demo_path, open_recording
 from gputop.errors import GputopError, usage_error
 from gputop.recording.one_host import OneHost
 from gputop.recording.period import Period
 from gputop.recording.recorder.folder import default_folder, recorder_in, segments_in
 from gputop.recording.recorder.history import RecordedHistory, utc_offset_s
-from gputop.recording.recorder.timeline import parts_in
+from gputop.recording.recorder.timeline import place_segments
 from gputop.recording.recording import LogHints, Recording, unknown_date_order, unknown_interval
 from gputop.samples import Origin
 from gputop.units import duration
@@ -92,7 +92,7 @@ def open_history(context: CommandContext) -> RecordedHistory:
     folder = history_folder(context)
     for flag, text in _time_flags(context.args).items():
         parse_when(text, flag)  # so that a mistyped time is reported before a missing history
-    parts = parts_in(folder)
+    parts = place_segments(folder)
     if not parts:
         raise _no_history_error(context, folder)
     return RecordedHistory(parts, *_period_bounds(context.args, Clock(time.time, partial(utc_offset_s, parts))))
@@ -173,7 +173,7 @@ def require_samples(history: RecordedHistory, folder: Path) -> None:
     """Raise an error if the chosen period of the history is empty. It says what the folder does hold."""
     if next(history.samples(), None) is not None:
         return
-    extent = _describe_extent(RecordedHistory(parts_in(folder)))
+    extent = _describe_extent(RecordedHistory(place_segments(folder)))
     problem = f"has nothing in that period: {extent}" if extent else "holds no samples"
     sentences = [f"The history in {folder} {problem}.", *history.notes]
     if not recorder_in(folder):

@@ -8,11 +8,11 @@ from gputop.advisor.accounting.billing import hourly_price
 from gputop.advisor.accounting.waste import WasteMeter
 from gputop.advisor.advice import Advice
 from gputop.advisor.findings import Finding
-from gputop.advisor.fleet.across import CrossHostRules, has_stopped
-from gputop.advisor.fleet.spans import JobPart, SharedKey, job_key, observation_key, other_parts, rank_commands
+from gputop.advisor.fleet.cross_host_rules import CrossHostRules, has_stopped
+from gputop.advisor.fleet.job_parts import JobPart, SharedKey, job_key, observation_key, other_parts, rank_commands
 from gputop.advisor.fleet.state import FleetState
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules import Rule, advise
+from gputop.advisor.rules import RuleFunction, advise
 from gputop.advisor.rules.input_starved import rests_like_a_server
 from gputop.advisor.session.history import READINGS_KEPT
 from gputop.advisor.session.session import ENDED_JOBS_KEPT, Session
@@ -34,7 +34,7 @@ class FleetHost(Session):
         super().__init__(fleet.origin, fleet.config, fleet.catalog, fleet.users)
         self.fleet, self.name = fleet, name
         self.meters: dict[int, WasteMeter] = {}  # by GPU index
-        self.heard_s: float | None = None  # when it last answered
+        self.answered_at_s: float | None = None  # when it last answered
         self._answering_since_s = 0.0
         self._parts: dict[SharedKey, JobPart] = {}
         self._serving_gpus: set[int] = set()  # those that looked like a server's at the last run of the rules
@@ -42,28 +42,28 @@ class FleetHost(Session):
         self._reviewed_s: float | None = None  # None once the meters' `recent` and `now` are out of date
 
     @property
-    def is_heard(self) -> bool:
+    def is_answering(self) -> bool:
         """Whether the host answers now."""
         return self.host.status == "ok"
 
     @property
     def silent_s(self) -> float:
         """The time since the host last answered or, if it never has, since it was first tried."""
-        return self.fleet.time_s - (self.began_s if self.heard_s is None else self.heard_s)
+        return self.fleet.time_s - (self.began_s if self.answered_at_s is None else self.answered_at_s)
 
     def add(self, sample: Sample) -> None:
         """Add the host's next sample. When the host stops answering, all of its readings so far are booked."""
         if sample.host.status == "ok":
             self._account_for_unread_time(sample.time_s)
-            self.heard_s = sample.time_s
-        elif self.is_heard:
+            self.answered_at_s = sample.time_s
+        elif self.is_answering:
             self._book(list(self.meters.values()), keep=0)
             self._reviewed_s = None
         super().add(sample)
 
     def _account_for_unread_time(self, time_s: float) -> None:
         """Handle the time up to an answer: skip it if the host was silent, or else charge it to any lost GPU."""
-        if not self.is_heard:
+        if not self.is_answering:
             self._answering_since_s = time_s
             for meter in self.meters.values():
                 meter.booked_until_s = time_s
@@ -79,12 +79,12 @@ class FleetHost(Session):
             return
         self._reviewed_s, findings = self.time_s, self._actionable_findings()
         for meter in self.meters.values():
-            meter.review(self._findings_on(meter, findings), self.is_heard)
+            meter.review(self._findings_on(meter, findings), self.is_answering)
         self._update_accounts(list(self.meters.values()), findings)
 
     def catch_up(self) -> None:
         """Run the rules if samples have come since their last run, and set their next run. For the end of skimming."""
-        if self.is_heard and self._rules_ran_s < self.time_s:
+        if self.is_answering and self._rules_ran_s < self.time_s:
             self._advise()
         self._advice_due_s = self._next_advice_s()
 
@@ -133,7 +133,7 @@ class FleetHost(Session):
             if key := observation_key(observation):
                 observations_by_key[key].append(observation)
         self._publish_parts({key: self._part_of(group) for key, group in observations_by_key.items()})
-        replacements: dict[Observation, Mapping[Rule, Rule]] = {}
+        replacements: dict[Observation, Mapping[RuleFunction, RuleFunction]] = {}
         for key, group in observations_by_key.items():
             if others := other_parts(key, self._parts[key], self.fleet.parts_by_job):
                 rules = CrossHostRules(group[0], self._parts[key], others, is_one_job=key.source != "guess")
@@ -179,7 +179,7 @@ class FleetHost(Session):
         for key in {key for meter in self.meters.values() for key in meter.jobs}:
             account = self.fleet.accounts.jobs[key]
             if own := [finding for finding in stragglers if (self.name, finding.job) in account.parts]:
-                account.lags[self.name] = own
+                account.stragglers[self.name] = own
 
     def _update_meters(self) -> None:
         """Point each GPU's meter at its present card, jobs and price. What came before a change is booked first."""
@@ -224,8 +224,8 @@ class FleetHost(Session):
         for key in {key for meter in meters for key in meter.jobs}:
             account = self.fleet.accounts.jobs[key]
             # The first answer after a silence does not count: the job may have ended meanwhile.
-            if self.heard_s and self.heard_s > self._answering_since_s:
-                account.seen_s = max(account.seen_s, self.heard_s)
+            if self.answered_at_s and self.answered_at_s > self._answering_since_s:
+                account.seen_s = max(account.seen_s, self.answered_at_s)
             gpus = {meter.track.index for meter in meters if key in meter.jobs}
             own = [
                 finding
@@ -241,7 +241,7 @@ class FleetHost(Session):
         """Return those findings that affect the meter's unbooked time, and its jobs' stragglers on any host."""
         relevant = [finding for finding in findings if self._affects(finding, meter)]
         for key in meter.jobs:
-            for stragglers in self.fleet.accounts.jobs[key].lags.values():
+            for stragglers in self.fleet.accounts.jobs[key].stragglers.values():
                 relevant += stragglers
         return relevant
 

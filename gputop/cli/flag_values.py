@@ -22,7 +22,7 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
     return parse
 
 
-def listed(parse_item: Callable[[str], Any]) -> dict[str, Any]:
+def list_options(parse_item: Callable[[str], Any]) -> dict[str, Any]:
     """Return the `add_argument` options for a flag that takes a list: with commas, or by repeating the flag.
 
     Items are not separated by spaces, so that the list cannot swallow a file's or a command's name.

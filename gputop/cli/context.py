@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
 from gputop.config import Config, config_folder, load_config
+from gputop.privacy.redact import printable
 from gputop.samples import Origin
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class CommandContext(NamedTuple):
         return cls(args, load_config(catalog, args.config)._replace(**overrides), catalog)
 
     @property
-    def look(self) -> "Appearance":
+    def appearance(self) -> "Appearance":
         """The colours and characters to print with, given the terminal and the config."""
         from gputop.render.palette import Appearance
 
@@ -76,11 +77,11 @@ class CommandContext(NamedTuple):
         prints_output = self.wants_advice or self.streams_to_stdout or self.args.once or self.args.json
         return has_terminal and not prints_output
 
-    def session(self, recorded: Origin | None = None) -> Session:
+    def new_session(self, recorded: Origin | None = None) -> Session:
         """Return an empty session: for a recording with this origin, or else for this machine."""
         return Session(self._origin(recorded), self.config, self.catalog, self.users)
 
-    def fleet(self, origin: Origin) -> "Fleet":
+    def new_fleet(self, origin: Origin) -> "Fleet":
         """Return an empty fleet session for samples with this origin."""
         from gputop.advisor.fleet.fleet import Fleet
 
@@ -100,7 +101,7 @@ class CommandContext(NamedTuple):
 
     def exit_status(self, *sessions: Session, notes: Sequence[str] = ()) -> int:
         """Return the exit status that --fail-on gives these sessions, which is 0 without that flag."""
-        from gputop.cli.checks import check_status
+        from gputop.cli.exit_status import check_status
 
         return check_status(self.args.fail_on, sessions, notes)
 
@@ -112,4 +113,4 @@ def print_json(value: Any, one_line: bool = False) -> None:
 
 def print_notes(notes: Iterable[str]) -> None:
     """Print each note on a line of standard error."""
-    sys.stderr.writelines(f"gputop: {note}\n" for note in notes)
+    sys.stderr.writelines(f"gputop: {printable(note)}\n" for note in notes)

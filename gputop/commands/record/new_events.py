@@ -23,7 +23,7 @@ class _RepeatWindow(NamedTuple):
     latest_repeat: Entry | None = None  # its `repeats` counts those before it
 
 
-class News:
+class NewEvents:
     """Finds the events of a session that have not been reported yet."""
 
     def __init__(self, session: Session, full_commands: bool = False) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import repeat
 from typing import Any, ClassVar, NamedTuple
 
-from gputop.collectors.logs.cells import MEMORY, BoundedCache, Row, whole
+from gputop.collectors.logs.cells import MEMORY, BoundedCache, Row, integer_column
 from gputop.collectors.logs.columns import SLOWDOWN
 from gputop.collectors.logs.lines import Batch, Diagnostics, batches
 from gputop.collectors.logs.times import TimeParser
@@ -43,10 +43,14 @@ FieldNames = tuple[str, ...]
 _KINDS = {"G": "graphics", "C+G": "compute+graphics", "M": "mps", "M+C": "mps"}
 _new_reading, _new_gpu = partial(tuple.__new__, Reading), partial(tuple.__new__, Gpu)  # no call in Python for each
 
-PID, GPU_INSTANCE, PROCESS_MEMORY = whole("pid"), whole("gpu_instance"), whole("memory_bytes", MEMORY)
+PID, GPU_INSTANCE, PROCESS_MEMORY = (
+    integer_column("pid"),
+    integer_column("gpu_instance"),
+    integer_column("memory_bytes", MEMORY),
+)
 
 
-class Census(NamedTuple):
+class ProcessRecords(NamedTuple):
     """The processes and events of one raw sample."""
 
     processes: tuple[Process, ...] = ()
@@ -56,8 +60,8 @@ class Census(NamedTuple):
 
 
 # One reading of all of a host's GPUs, with the log's timestamp if it has one. It is a plain tuple for speed.
-RawSample = tuple[float | None, Host, tuple[Gpu, ...], Census]
-NO_PROCESSES = Census()
+RawSample = tuple[float | None, Host, tuple[Gpu, ...], ProcessRecords]
+NO_PROCESSES = ProcessRecords()
 
 
 class LogFormat(ABC):
@@ -216,7 +220,7 @@ class RecordBuilder:
                     "cards",
                 )
 
-    def _process_records(self, rows: Sequence[Row]) -> Census:
+    def _process_records(self, rows: Sequence[Row]) -> ProcessRecords:
         """Build the records of the processes that a sample lists.
 
         A log does not show parent processes. So processes form one job only if they have the same user and arguments.
@@ -235,7 +239,7 @@ class RecordBuilder:
             kind: Any = _KINDS.get(row.get("type") or "", "compute")
             memory_bytes, instance = row.get("memory_bytes"), row.get("gpu_instance")
             placements.append(Placement(pid, row["gpu"], memory_bytes, kind=kind, gpu_instance=instance))
-        return Census(tuple(processes.values()), tuple(usages.values()), tuple(placements))
+        return ProcessRecords(tuple(processes.values()), tuple(usages.values()), tuple(placements))
 
 
 def _health(fields: FieldNames, values: tuple[Any, ...]) -> Health:

@@ -1,1 +1,0 @@
-"""Parts of pages that the text summaries print too."""
