@@ -22,10 +22,13 @@ class Estimate(NamedTuple):
         return f"{factor} ({low} to {high})"
 
     def divided_into(self, amount: float) -> "Estimate":
-        """Return `amount` divided by this estimate. An hourly cost over a speedup is the cost of the same work."""
+        """Return `amount / self` with its range. For example, an hourly cost over a speedup is the same work's cost."""
         return Estimate(amount / self.value, amount / self.high, amount / self.low)
 
 
 def up_to(bound: float) -> Estimate:
-    """Return an estimate of a speedup of which only the upper bound is known. Most of that bound is likely reached."""
+    """Return an estimate of a speedup of which only the upper bound is known. Most of that bound is likely reached.
+
+    On a logarithmic scale from no speedup to `bound`, the value is put at 75%, and the low end at 40%.
+    """
     return Estimate(bound**0.75, bound**0.4, bound)

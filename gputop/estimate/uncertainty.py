@@ -34,7 +34,10 @@ MIN_DEGREES, MAX_DEGREES = 2, 200
 
 
 class MeanEstimate(NamedTuple):
-    """The mean of a series, with what each candidate spectrum says about its error. A constant has only a mean."""
+    """The mean of a noisy series, with its variance under each of several models of the noise's spectrum.
+
+    A constant series has no noise, so only `mean` is set.
+    """
 
     mean: float
     coefficient_count: int = 0  # the cosine coefficients that the rest is estimated from
@@ -119,7 +122,12 @@ def _without_peaks(squares: list[float]) -> Floats:
 
 
 def estimate_mean(values: Sequence[float]) -> MeanEstimate:
-    """Return the mean of three values or more, with its variance under each candidate noise spectrum."""
+    """Return the mean of three values or more, with its variance under each candidate spectrum of the noise.
+
+    Neighbouring values may be correlated, so the noise is measured from the series' low-frequency cosine coefficients.
+    Each candidate spectrum turns those into a variance of the mean, and gets a likelihood for how well it explains
+    them.
+    """
     if min(values) == max(values):
         return MeanEstimate(values[0])
     mean = sum(values) / len(values)
@@ -137,7 +145,11 @@ def estimate_mean(values: Sequence[float]) -> MeanEstimate:
 
 
 def uncertainty_of(*means: MeanEstimate) -> Uncertainty:
-    """Return the uncertainty of one mean, or of the sum or difference of means whose noise spectra have one shape."""
+    """Return the uncertainty of one mean, or of the sum or difference of means whose noise has the same spectrum.
+
+    Each mean comes with a variance under each candidate spectrum of its noise. The result is their geometric mean over
+    the spectra, weighted by each spectrum's posterior probability.
+    """
     noisy = [mean for mean in means if mean.coefficient_count]
     if not noisy:
         return Uncertainty(0, inf)
@@ -164,7 +176,8 @@ def combine(uncertainties: Sequence[Uncertainty]) -> Uncertainty:
 def _paired_variances(a: MeanEstimate, b: MeanEstimate) -> tuple[float, float, float]:
     """Return the variance of each of two means, and the degrees of freedom of their difference.
 
-    If one spectrum explains the noise of both, they estimate it together.
+    If one noise spectrum explains both series nearly as well as a separate one for each, the two series are pooled to
+    estimate it, and both variances are scaled to add up to the pooled result.
     """
     of_a, of_b = uncertainty_of(a), uncertainty_of(b)
     if not of_a.variance or not of_b.variance:

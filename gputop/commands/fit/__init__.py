@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(fit_report(summary, answer))
     elif isinstance(answer, NoEstimate):
-        print_lines(no_estimate_lines(summary, answer, text_width(), args.all), appearance)
+        print_lines(no_estimate_lines(summary, answer, text_width(), every_card=args.all), appearance)
     else:
         has_colour_blocks = sys.stdout.isatty() and appearance.colour and not appearance.ascii
         print_lines(fit_lines(summary, answer, text_width(), args.all, has_colour_blocks), appearance)
@@ -44,17 +44,18 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_status(context: CommandContext, verdicts: list[CardVerdict]) -> int:
-    """Return the exit status of --check, given the verdicts with the best first.
+    """Return the exit status of --check, given each GPU's verdict with the best first.
 
-    A name that stands for several cards, such as a100, passes only if the job fits them all.
+    A --gpu name can match several cards, as a100 does. The check passes if the job fits every card that one of the
+    names matches, or without --gpu any card. It has no verdict if the job fits only some of a name's cards.
     """
     best = verdicts[0]
     if best.fits is False:
         return CHECK_FAILED
     fitting_cards = {verdict.card for verdict in verdicts if verdict.fits}
     cards_by_name = {name: context.catalog.search(name) for name in context.args.cards}
-    fits_a_whole_name = any(fitting_cards.issuperset(cards) for cards in cards_by_name.values())
-    if best.fits and (fits_a_whole_name or not cards_by_name):
+    fits_all_cards_of_a_name = any(fitting_cards.issuperset(cards) for cards in cards_by_name.values())
+    if best.fits and (fits_all_cards_of_a_name or not cards_by_name):
         return 0
     if best.reason:
         return not_judged(best.reason)
@@ -72,7 +73,7 @@ def _cards_with_prices(context: CommandContext) -> Prices:
 
 
 def _warnings(recipe: Recipe) -> list[str]:
-    """Return notes about a recipe that may fit, but would not train well."""
+    """Return warnings about settings that may fit in memory, but would not train well."""
     trains_fp16_weights = recipe.mode == "train" and recipe.precision == "fp16" and not recipe.mixed
     if trains_fp16_weights and recipe.optimizer.startswith("adam"):
         return ["Adam on fp16 weights usually diverges. Train with --mixed, or in bf16."]

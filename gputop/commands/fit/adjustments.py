@@ -27,22 +27,28 @@ class Adjustment(NamedTuple):
     level_cost: int = 0  # added for each level beyond the first
 
     def applied(self, recipe: Recipe, level: int) -> Recipe:
-        """Return the recipe with this adjustment, at the strength that `level` indexes."""
+        """Return the job's settings with this adjustment made, at the strength `self.levels[level]`."""
         return recipe._replace(**self.fields_at(self.levels[level]))
 
 
 def _switch(cost: int, effect: str, group: str = "", **fields: Any) -> Adjustment:
-    """Return an adjustment with one strength, which sets these fields of the Recipe."""
+    """Return an on-or-off way to save memory, which gives the job's settings the values in `fields`.
+
+    `cost` ranks how invasive it is, and `effect` describes it to the user. Two of one `group` are never combined.
+    """
     return Adjustment(cost, effect, [None], lambda _: fields, group)
 
 
 def _doublings(cost: int, effect: str, field: str, values: Iterable[int]) -> Adjustment:
-    """Return an adjustment that doubles or halves one field of the Recipe at each level."""
+    """Return a way to save memory that sets `field` to each of `values` in turn, each twice or half the last.
+
+    `cost` ranks how invasive the first value is, and `effect` describes the adjustment to the user.
+    """
     return Adjustment(cost, effect, list(values), lambda value: {field: value}, level_cost=DOUBLING_COST)
 
 
 def _gradient_accumulation(recipe: Recipe) -> Adjustment:
-    """Return the adjustment that splits the batch evenly into more and more passes."""
+    """Return the way to save memory that splits the batch evenly into more and more accumulated passes."""
     batch = recipe.batch
     small_divisors = [n for n in range(1, math.isqrt(batch) + 1) if batch % n == 0]
     splits = sorted({*small_divisors, *(batch // n for n in small_divisors)} - {1})
@@ -50,11 +56,14 @@ def _gradient_accumulation(recipe: Recipe) -> Adjustment:
     def fields_at(passes: int) -> dict[str, int]:
         return {"batch": batch // passes, "accumulation": recipe.accumulation * passes}
 
-    return Adjustment(2, "the same batch, in several smaller passes", splits, fields_at)
+    return Adjustment(cost=2, effect="the same batch, in several smaller passes", levels=splits, fields_at=fields_at)
 
 
 def _training_adjustments(recipe: Recipe, half: str) -> Iterator[Adjustment]:
-    """Yield the adjustments for training any module. `half` is the card's 16-bit precision."""
+    """Yield the ways to save memory in training any model. `half` is the GPU's 16-bit precision.
+
+    Each gives a rank of how invasive it is, its text for the user, a group of which only one is used, and its settings.
+    """
     is_32_bit = recipe.precision in ("fp32", "tf32")
     if not recipe.optimizer_in_backward:
         yield _gradient_accumulation(recipe)
@@ -69,35 +78,51 @@ def _training_adjustments(recipe: Recipe, half: str) -> Iterator[Adjustment]:
 
 
 def _transformer_training_adjustments(shape: Shape, recipe: Recipe) -> Iterator[Adjustment]:
-    """Yield the adjustments for training that apply only to a transformer."""
+    """Yield the ways to save memory in training that apply only to a transformer.
+
+    Each begins with a rank of how invasive it is, and its text for the user. Two of one group are never combined.
+    """
     yield _switch(4, "~30% more compute", checkpointing=True)
     if shape.labels is None and recipe.optimizer != "none":
         yield _switch(5, "the same loss, computed in pieces", chunked_loss=True)
     if recipe.data > 1:
         shardings = _STRONGER_SHARDINGS.get(recipe.sharding, ())
-        yield Adjustment(3, "more traffic between GPUs", shardings, lambda kind: {"sharding": kind}, "gpus")
+        yield Adjustment(3, "more traffic between GPUs", shardings, lambda kind: {"sharding": kind}, group="gpus")
     counts = [count for count in GPU_COUNTS if count > recipe.data]
-    yield Adjustment(20, "more GPUs", counts, lambda count: {"data": count, "sharding": "fsdp"}, "gpus", DOUBLING_COST)
+    yield Adjustment(
+        20,
+        "more GPUs",
+        counts,
+        lambda count: {"data": count, "sharding": "fsdp"},
+        group="gpus",
+        level_cost=DOUBLING_COST,
+    )
     if recipe.mode == "train":
-        yield _switch(30, "trains adapters only", "mode", mode="lora", mixed=False)
+        yield _switch(30, "trains adapters only", group="mode", mode="lora", mixed=False)
     qlora_cost = 36 if recipe.mode == "train" else 16
-    yield _switch(qlora_cost, "trains adapters on a 4-bit model", "mode", mode="qlora", mixed=False)
+    yield _switch(qlora_cost, "trains adapters on a 4-bit model", group="mode", mode="qlora", mixed=False)
 
 
 def _inference_adjustments(recipe: Recipe, half: str) -> Iterator[Adjustment]:
-    """Yield the adjustments for inference with any module. `half` is the card's 16-bit precision."""
+    """Yield the ways to save memory in inference with any model. `half` is the GPU's 16-bit precision.
+
+    Each begins with a rank of how invasive it is, and its text for the user.
+    """
     yield Adjustment(2, "fewer samples at once", range(recipe.batch - 1, 0, -1), lambda batch: {"batch": batch})
     if recipe.precision in ("fp32", "tf32") or recipe.mixed:
-        yield _switch(3, "16-bit weights, usually faster too", "precision", precision=half, mixed=False)
+        yield _switch(3, "16-bit weights, usually faster too", group="precision", precision=half, mixed=False)
 
 
 def _transformer_inference_adjustments(shape: Shape, recipe: Recipe) -> Iterator[Adjustment]:
-    """Yield the adjustments for inference that apply only to a transformer."""
-    if recipe.precision not in METHODS:
-        yield _switch(10, "loses little accuracy", "precision", precision="int8", mixed=False)
+    """Yield the ways to save memory in inference that apply only to a transformer.
+
+    Each begins with a rank of how invasive it is, and its text for the user. Two of one group are never combined.
+    """
+    if recipe.precision not in METHODS:  # the weights are not quantized yet
+        yield _switch(10, "loses little accuracy", group="precision", precision="int8", mixed=False)
     if recipe.precision not in ("int4", "nf4"):
         effect = "a GPTQ or AWQ checkpoint, which loses some accuracy"
-        yield _switch(16, effect, "precision", precision="int4", mixed=False)
+        yield _switch(16, effect, group="precision", precision="int4", mixed=False)
     tensor_degrees = (n for n in GPU_COUNTS if recipe.tensor < n <= NODE_GPUS and shape.heads % n == 0)
     yield _doublings(20, "more GPUs, each with part of every layer", "tensor", tensor_degrees)
     depths = (n for n in GPU_COUNTS if recipe.pipeline < n <= shape.layers)
@@ -105,7 +130,10 @@ def _transformer_inference_adjustments(shape: Shape, recipe: Recipe) -> Iterator
 
 
 def _attention_and_input_adjustments(shape: Shape, recipe: Recipe) -> Iterator[Adjustment]:
-    """Yield the adjustments to a transformer's attention and inputs, which apply in every mode."""
+    """Yield the ways to save memory by changing a transformer's attention or inputs, in training or inference.
+
+    Each begins with a rank of how invasive it is, and its text for the user.
+    """
     needs_window_mask = shape.window and recipe.seq_len >= shape.window
     if recipe.attention == "eager" and shape.fused_attention:
         yield _switch(1, "the same result, and faster", attention=shape.fused_attention)
@@ -119,7 +147,10 @@ def _attention_and_input_adjustments(shape: Shape, recipe: Recipe) -> Iterator[A
 
 
 def adjustments_for(shape: Shape | None, recipe: Recipe, half: str) -> list[Adjustment]:
-    """Return the adjustments that the recipe does not have yet. `half` is the card's 16-bit precision."""
+    """Return every way to save memory that the job does not use yet. `half` is the GPU's 16-bit precision.
+
+    `shape` has the dimensions of a transformer, and is None for any other model.
+    """
     is_inference = recipe.mode == "infer"
     options = list(_inference_adjustments(recipe, half) if is_inference else _training_adjustments(recipe, half))
     if shape:

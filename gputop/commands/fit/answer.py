@@ -30,7 +30,7 @@ class ModelSummary(NamedTuple):
     notes: list[str]
     shape: Shape | None = None  # None where the formula does not know its dimensions
     trainable_parameters: int | None = None
-    traced: str | None = None  # what was traced, as in "LlamaForCausalLM, 3 of 32 layers"
+    traced: str | None = None  # the module that was run to find the memory, as in "LlamaForCausalLM, 3 of 32 layers"
     final_cache_bytes: float = 0  # the KV cache once sliding windows have dropped what lies outside them
 
 
@@ -42,7 +42,7 @@ class CardVerdict(NamedTuple):
     verdict: str  # one of VERDICTS
     missing_precision: str | None  # the job's precision, if the card does not support it
     reason: str | None = None  # why the verdict is unknown
-    largest_batch: int | None = None  # of the heaviest recipe, with the margin; 0 if none fits, and None if unknown
+    largest_batch: int | None = None  # that fits with the safety margin; 0 if none does, and None if unknown
 
     @property
     def fits(self) -> bool | None:
@@ -60,8 +60,8 @@ class FitAnswer(NamedTuple):
 
     job: TrainingJob
     method: str  # "trace" or "formula"
-    memory: Memory  # at the peak of the job's recipe
-    heaviest_memory: Memory  # at the peak of its heaviest recipe
+    memory: Memory  # at the peak, if each setting that the user did not give has its lighter value
+    heaviest_memory: Memory  # the same, if each has the value that takes more memory
     cards: list[CardVerdict]  # the best first
     changes: list[tuple[Change, Memory]]  # that would make it fit the first card, each with its peak
 
@@ -76,17 +76,17 @@ class FitAnswer(NamedTuple):
 
     @property
     def needed_bytes(self) -> float:
-        """Return the usable memory that a card needs for the job's recipe, with the overhead and the margin."""
+        """Return the usable memory that a GPU needs for the job, with CUDA's overhead and the safety margin."""
         return needed_bytes(self.memory, self.method, self.recipe.gpus)
 
     @property
     def heaviest_needed_bytes(self) -> float:
-        """Return the usable memory that a card needs for the heaviest recipe, with the overhead and the margin."""
+        """Return `needed_bytes` for the case that each setting that the user did not give takes more memory."""
         return needed_bytes(self.heaviest_memory, self.method, self.recipe.gpus)
 
 
 class NoEstimate(NamedTuple):
-    """The result of `gputop fit` for a model whose peak neither the formula nor a trace can give."""
+    """The result of `gputop fit` for a model whose peak memory could be neither computed nor traced."""
 
     job: TrainingJob
     reason: str
@@ -142,7 +142,11 @@ def _why_unreliable(job: TrainingJob, card: Card) -> str | None:
 
 
 def _judge_card(answer: FitAnswer, card: Card, price: Price | None) -> CardVerdict:
-    """Return the verdict on one card. A "yes" becomes "unknown" unless it is reliable and holds for both recipes."""
+    """Return whether the job fits one kind of GPU.
+
+    A "yes" becomes "unknown" if the estimate is unreliable on this GPU, or if the job would not fit with the heavier
+    value of a setting that the user did not give.
+    """
     job, gpus = answer.job, answer.recipe.gpus
     verdict, reason = verdict_on(card, answer.memory, answer.method, gpus), None
     if verdict == "yes":
@@ -152,7 +156,11 @@ def _judge_card(answer: FitAnswer, card: Card, price: Price | None) -> CardVerdi
 
 
 def _with_largest_batches(predictor: Predictor, job: TrainingJob, verdicts: list[CardVerdict]) -> list[CardVerdict]:
-    """Add each card's largest batch. The first card's is confirmed by a trace; the others' may be interpolated."""
+    """Return the verdicts with the largest batch that fits each GPU, except where the estimate is unreliable.
+
+    Tracing the model at a batch size takes seconds, so only the first GPU's answer must be confirmed that way. The
+    others may be interpolated between batches that were traced.
+    """
     best, *others = (verdict.card for verdict in verdicts)
     batches = {}
     # From the largest card down, most batches lie between two that were traced already, and need no new trace.
@@ -166,7 +174,10 @@ def _with_largest_batches(predictor: Predictor, job: TrainingJob, verdicts: list
 def _changes_to_fit(
     predictor: Predictor, shape: Shape | None, recipe: Recipe, card: Card
 ) -> list[tuple[Change, Memory]]:
-    """Return the few mildest changes that would make the recipe fit the card, each with its peak."""
+    """Return the few least invasive changes to the job's settings that make it fit `card`, each with its peak.
+
+    The search is guided by the predictor's quick estimates, and each result is confirmed by its slow, exact one.
+    """
 
     def may_fit(changed: Recipe) -> bool:
         return _fits_with_margin(card, predictor.quick_memory(changed), predictor.method, changed.gpus)
@@ -174,7 +185,7 @@ def _changes_to_fit(
     def fits(changed: Recipe) -> bool:
         return _fits_with_margin(card, predictor.memory(changed), predictor.method, changed.gpus)
 
-    predictor.memory(recipe)  # quick estimates are scaled by the latest trace, which should be of this recipe
+    predictor.memory(recipe)  # called for its side effect: the latest exact estimate calibrates the quick ones
     changes = changes_that_fit(adjustments_for(shape, recipe, half_precision([card])), recipe, may_fit, fits)
     return [(change, predictor.quick_memory(change.recipe)) for change in itertools.islice(changes, CHANGES_SHOWN)]
 

@@ -18,22 +18,25 @@ MOST_TRIES = 3  # of confirming a change, each of which may take a trace
 
 
 class Change(NamedTuple):
-    """A recipe that fits, with the effect of each adjustment that was made to reach it."""
+    """Changed settings with which the job fits, and a description for the user of each adjustment made."""
 
     recipe: Recipe
     effects: tuple[str, ...]
 
     def flags(self, job: TrainingJob) -> str:
-        """Return the flags to append to the job's command to get this recipe. They also settle its open settings."""
+        """Return the flags to append to the user's command to make this change.
+
+        They include the settings that the user did not give and for which two values were considered (`open_settings`).
+        """
         before, after = job.recipe, self.recipe
-        names = {*changed_settings(before, after), *job.open_settings} - {"data"}  # no flag sets it but --gpus
+        names = {*changed_settings(before, after), *job.open_settings} - {"data"}  # there is no --data; --gpus sets it
         if after.gpus != before.gpus:
             names |= {"gpus", *(name for name in ("tensor", "pipeline") if getattr(after, name) > 1)}
         return flags_for(after, (name for name in ("gpus", *Recipe._fields) if name in names))
 
 
 def _applied(combination: Combination, recipe: Recipe, levels: Sequence[int]) -> Recipe:
-    """Return the recipe with each adjustment at its level."""
+    """Return the job's settings with each adjustment made. `levels` has the index of each one's strength."""
     for adjustment, level in zip(combination, levels):
         recipe = adjustment.applied(recipe, level)
     return recipe
@@ -56,6 +59,7 @@ def _mildest_levels(combination: Combination, recipe: Recipe, fits: RecipeTest) 
         return fits(_applied(combination, recipe, [*levels[:index], level, *levels[index + 1 :]]))
 
     for index in reversed(range(len(combination))):
+        # Bisect for the first level that fits. If no milder one does, this gives the present level.
         levels[index] = bisect.bisect_left(range(levels[index]), True, key=partial(fits_at, index))
     return levels
 
@@ -66,7 +70,10 @@ def _base_cost(combination: Combination) -> int:
 
 
 def _least_invasive_change(combinations: Sequence[Combination], recipe: Recipe, fits: RecipeTest) -> Change | None:
-    """Return the change with the lowest cost that any of the combinations can make fit, or None if none can."""
+    """Return the least invasive change that makes the job fit, from these combinations of adjustments, or None.
+
+    A cost ranks how invasive a change is. It is the sum of its adjustments' costs, plus more for each stronger level.
+    """
     best, best_cost = None, math.inf
     for combination in sorted(combinations, key=_base_cost):
         if _base_cost(combination) >= best_cost:
@@ -81,7 +88,7 @@ def _least_invasive_change(combinations: Sequence[Combination], recipe: Recipe, 
 
 
 def _are_compatible(combination: Combination) -> bool:
-    """Say whether no two of the adjustments are of the same group."""
+    """Say whether the adjustments can be made together. Two of one group, such as two precisions, cannot."""
     groups = [adjustment.group for adjustment in combination if adjustment.group]
     return len(set(groups)) == len(groups)
 
@@ -89,7 +96,10 @@ def _are_compatible(combination: Combination) -> bool:
 def _combinations_that_need(
     main: Adjustment, milder: Sequence[Adjustment], recipe: Recipe, may_fit: RecipeTest
 ) -> Iterator[Combination]:
-    """Yield `main` alone, and with each set of milder adjustments that would not be enough without it."""
+    """Yield the adjustment `main` alone, and then with each small set of the `milder` ones.
+
+    A set that makes the job fit by itself, at its strongest, is skipped: it does not need `main`.
+    """
     yield (main,)
     for size in range(1, MOST_COMBINED):
         for others in itertools.combinations(milder, size):
@@ -100,10 +110,11 @@ def _combinations_that_need(
 def changes_that_fit(
     adjustments: Sequence[Adjustment], recipe: Recipe, may_fit: RecipeTest, fits: RecipeTest
 ) -> Iterator[Change]:
-    """Yield changes that make the recipe fit, the least invasive first. Each needs an adjustment that none before had.
+    """Yield changes to the job's settings that make it fit, the least invasive first.
 
+    Each adjustment in turn is the most invasive part of at most one change, and is combined only with milder ones.
     `may_fit` is a quick estimate that guides the search, and `fits` confirms its result. A call of `fits` also
-    corrects `may_fit`, so a search whose result was not confirmed is worth repeating.
+    recalibrates `may_fit`, so a search whose result was not confirmed is worth repeating.
     """
     ordered = sorted(adjustments, key=lambda adjustment: adjustment.cost)
     for index, main in enumerate(ordered):

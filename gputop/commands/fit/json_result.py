@@ -31,7 +31,10 @@ def _card_json(verdict: CardVerdict) -> dict[str, Any]:
 
 
 def _heavier_recipe_json(answer: FitAnswer) -> dict[str, Any] | None:
-    """Describe the job with its open settings at their heavier values, or return None if no setting is open."""
+    """Describe the job if each setting that the user did not give, such as --mixed, takes its heavier value.
+
+    Return None if the user gave every such setting.
+    """
     job, memory = answer.job, answer.heaviest_memory
     if job.heavier is None:
         return None

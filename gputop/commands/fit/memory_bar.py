@@ -17,7 +17,7 @@ SOLID_GLYPH = "▇"
 
 
 class BarSegment(NamedTuple):
-    """One use of memory, as a stretch of the bar and a row of the legend."""
+    """One use of memory, such as the weights: a part of the stacked bar, and a row of its legend."""
 
     title: str
     glyph: str  # drawn where there is no colour to tell the segments apart
@@ -53,8 +53,8 @@ def _gradients_text(summary: ModelSummary, answer: FitAnswer) -> str:
     """Say which gradients exist at the peak."""
     recipe, gradients_bytes = answer.recipe, answer.memory.gradients_bytes
     trainable = summary.trainable_parameters or 0
-    is_under_a_byte_each = gradients_bytes < trainable / recipe.gpus  # so most of them cannot exist yet
-    if is_under_a_byte_each and not recipe.optimizer_in_backward:
+    most_are_missing = gradients_bytes < trainable / recipe.gpus  # under a byte for each trained parameter
+    if most_are_missing and not recipe.optimizer_in_backward:
         if gradients_bytes:
             return "few at the peak, which comes early in the backward pass"
         return "none at the peak, which comes before the backward pass"
@@ -66,7 +66,9 @@ def _optimizer_text(answer: FitAnswer) -> str:
     """Name the optimizer, and say so if the peak comes during Adam's step, which makes a temporary copy."""
     memory, recipe = answer.memory, answer.recipe
     is_plain_adam = recipe.optimizer in ("adam", "adamw") and not recipe.optimizer_in_backward
-    peaks_in_step = memory.optimizer_bytes > ADAM_STEP_RATIO * memory.gradients_bytes > memory.activations_bytes
+    # Adam's state is twice as large as the gradients, and three times during its step. The threshold lies between.
+    threshold_bytes = ADAM_STEP_RATIO * memory.gradients_bytes
+    peaks_in_step = memory.optimizer_bytes > threshold_bytes and memory.activations_bytes < threshold_bytes
     if is_plain_adam and peaks_in_step and recipe.gpus == 1:  # sharding and buckets would change the ratio
         return f"{recipe.optimizer}, and the temporary copy that its step makes"
     return recipe.optimizer

@@ -23,7 +23,11 @@ IMAGE_CHANNELS = 3
 def answer_by_best_method(
     args: argparse.Namespace, model: Model, job: TrainingJob, prices: Prices, tracer: Tracer
 ) -> tuple[ModelSummary, FitAnswer | NoEstimate]:
-    """Judge the job by a trace, or else by the formula, or else say why neither can estimate its memory."""
+    """Estimate the job's memory by the best method that works, and judge it on each GPU in `prices`.
+
+    The best is a trace, which runs the model's code in PyTorch without allocating memory. Next is a formula from a
+    transformer's dimensions. If neither can be used, the result is a NoEstimate that says why.
+    """
     if reason := unknown_size_reason(args, model, job.recipe):
         return _summary_without_shape(model), judge_without_estimate(job, reason, None, prices)
     notes = list(model.notes)
@@ -60,7 +64,7 @@ def _lower_bound(args: argparse.Namespace, model: Model, recipe: Recipe) -> Memo
 
 
 def _formula_summary(name: str, shape: Shape, recipe: Recipe, notes: list[str]) -> ModelSummary:
-    """Describe a model as the formula counts it."""
+    """Describe the model for the output, where its memory was computed from its dimensions and not traced."""
     summary = ModelSummary(name, shape.parameters, reads_tokens=True, notes=notes, shape=shape)
     if recipe.mode == "infer":
         cache_bytes = final_cache_bytes(shape, recipe) / recipe.pipeline
@@ -72,14 +76,17 @@ def _formula_summary(name: str, shape: Shape, recipe: Recipe, notes: list[str]) 
 
 
 class _TraceCache:
-    """Traces each recipe once, on one GPU and without images. The formula adds the images and the other GPUs."""
+    """Keeps the traces of a model, which find its memory by running its code, so that no settings are traced twice.
+
+    A trace is always of one GPU and no images. The effect of images and of more GPUs is added by arithmetic.
+    """
 
     def __init__(self, tracer: Tracer, shape: Shape | None) -> None:
         self._tracer, self._shape = tracer, shape
         self._traces: dict[Recipe, Traced] = {}
 
     def on_one_gpu(self, recipe: Recipe) -> Traced:
-        """Return the trace of the recipe as if it ran on one GPU, with the memory for its images added."""
+        """Return the traced memory of a job with these settings on one GPU, plus the computed memory of its images."""
         traceable = recipe._replace(data=1, tensor=1, pipeline=1, sharding="ddp", images=0, image_size=None)
         if traceable not in self._traces:
             self._traces[traceable] = self._tracer.trace(traceable)
@@ -87,7 +94,10 @@ class _TraceCache:
         return with_images(traced, self._shape, recipe) if self._shape and recipe.images else traced
 
     def phases(self, recipe: Recipe) -> list[Memory]:
-        """Return the peak of each phase of a step. With several GPUs, return only the peak of the fullest."""
+        """Return the peak memory of each phase of a step, such as forward and backward.
+
+        With several GPUs, return a single item: the overall peak of the fullest GPU.
+        """
         traced = self.on_one_gpu(recipe)
         return list(traced.phases.values()) if recipe.gpus == 1 else [memory_per_gpu(traced, self._shape, recipe)]
 
@@ -95,7 +105,8 @@ class _TraceCache:
 def _trace_source(args: argparse.Namespace, model: Model, job: TrainingJob) -> ModelSource:
     """Return what the tracer is to build, with the shape of a sample if --input or --image-size gives one."""
     sample, dtype = args.input or (None, None)
-    if sample is None and args.image_size and not job.heaviest.images:  # a tower's images are not traced
+    # For an image model, --image-size gives the sample. A multimodal language model is traced on text alone.
+    if sample is None and args.image_size and not job.heaviest.images:
         sample = (IMAGE_CHANNELS, args.image_size, args.image_size)
     return ModelSource(model.config, model.shape, model.function, sample, dtype)
 
@@ -103,12 +114,16 @@ def _trace_source(args: argparse.Namespace, model: Model, job: TrainingJob) -> M
 def _answer_by_trace(
     args: argparse.Namespace, model: Model, job: TrainingJob, prices: Prices, tracer: Tracer
 ) -> tuple[ModelSummary, FitAnswer]:
-    """Judge the job by tracing it. Raise TorchMissingError or UntraceableError if it cannot be traced."""
+    """Judge the job by a trace, which finds its memory by running the model's code without allocating any.
+
+    Raise TorchMissingError or UntraceableError if it cannot be traced.
+    """
     shape = model.shape
     tracer.source = _trace_source(args, model, job)
     traces = _TraceCache(tracer, shape)
     answer = judge_job(TracePredictor(traces.phases, shape), shape, job, prices)
     traced = traces.on_one_gpu(job.recipe)
+    # A stand-in is a generic transformer that was built from the dimensions, so their count of parameters is kept.
     parameters = shape.parameters if shape and traced.kind == "stand-in" else traced.parameters
     summary = ModelSummary(
         model.name,

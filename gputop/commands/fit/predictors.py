@@ -38,7 +38,7 @@ class FormulaPredictor:
     quick_memory = memory
 
     def largest_batch(self, recipe: Recipe, fits: FitsTest, exactly: bool = True) -> int:
-        """Return the largest batch that fits, or 0 if not even one sample does. `exactly` matters only for traces."""
+        """Return the largest batch whose peak memory passes `fits`, or 0. Only TracePredictor uses `exactly`."""
         return _largest_batch_where(lambda batch: fits(self.memory(recipe._replace(batch=batch))))
 
 
@@ -48,25 +48,35 @@ class TracePredictor:
     method = "trace"
 
     def __init__(self, trace: Callable[[Recipe], list[Memory]], shape: Shape | None) -> None:
-        """`trace` returns the peak of each phase of a step. With a `shape`, the formula guides the searches."""
+        """`trace` runs the model with some settings, and returns the peak memory of each phase of a step.
+
+        Given the model's dimensions in `shape`, a quick formula chooses which settings are worth tracing.
+        """
         self._trace = trace
         self._formula = FormulaPredictor(shape) if shape else None
-        self._phases: dict[Recipe, list[Memory]] = {}
+        self._phase_peaks: dict[Recipe, list[Memory]] = {}
         self._trace_over_formula = 1.0  # their ratio at the latest trace, for everything but the weights
 
     def memory(self, recipe: Recipe) -> Memory:
-        """Return the recipe's traced peak, and remember how far the formula was from it."""
-        if recipe not in self._phases:
-            self._phases[recipe] = self._trace(recipe)
-        peak = max(self._phases[recipe], key=sum)
+        """Return the peak memory with these settings, by tracing the model unless that was done already.
+
+        Also record the ratio of this peak to the formula's estimate, by which `quick_memory` corrects the formula.
+        """
+        if recipe not in self._phase_peaks:
+            self._phase_peaks[recipe] = self._trace(recipe)
+        peak = max(self._phase_peaks[recipe], key=sum)
         if self._formula:
             self._trace_over_formula = _bytes_beyond_weights(peak) / _bytes_beyond_weights(self._formula.memory(recipe))
         return peak
 
     def quick_memory(self, recipe: Recipe) -> Memory:
-        """Return the peak without a new trace if possible: an earlier trace, or the formula scaled to the latest."""
-        if recipe in self._phases:
-            return max(self._phases[recipe], key=sum)
+        """Return the peak memory with these settings, without the seconds that a new trace takes if possible.
+
+        Use an earlier trace of the same settings. Or else use the formula, with all but the weights scaled by its error
+        at the latest trace. Only a model that has no formula is traced.
+        """
+        if recipe in self._phase_peaks:
+            return max(self._phase_peaks[recipe], key=sum)
         if not self._formula:
             return self.memory(recipe)
         weights_bytes, *other_parts = self._formula.memory(recipe)
@@ -94,14 +104,20 @@ class TracePredictor:
         return max((batch for batch in traced if fits(self.quick_memory(recipe._replace(batch=batch)))), default=0)
 
     def _least_memory(self, recipe: Recipe) -> Memory:
-        """Return a peak that no batch can be below: that of one sample if it was traced, or else that of none."""
-        phases = self._phases[recipe]
+        """Return a lower bound on the peak at any batch size, from the trace of these settings.
+
+        A trace at batch 1 is such a bound already. From a larger one, drop the parts that grow with the batch.
+        """
+        phases = self._phase_peaks[recipe]
         if recipe.batch > 1:
             phases = [phase._replace(activations_bytes=0, kv_cache_bytes=0) for phase in phases]
         return max(phases, key=sum)
 
     def _second_batch(self, recipe: Recipe, fits: FitsTest) -> int:
-        """Choose another batch to trace, as near as can be guessed to the largest that fits."""
+        """Choose a second batch size to trace, near the largest that fits, so that memory can be interpolated.
+
+        It must differ from `recipe.batch`, which was the first.
+        """
         if self._formula:
             guess = max(self._formula.largest_batch(recipe, fits), 1)
         else:
@@ -110,14 +126,19 @@ class TracePredictor:
 
     def _traced_batches(self, recipe: Recipe) -> list[int]:
         """Return the batch sizes at which this recipe has been traced, in ascending order."""
-        return sorted(traced.batch for traced in self._phases if traced._replace(batch=recipe.batch) == recipe)
+        return sorted(traced.batch for traced in self._phase_peaks if traced._replace(batch=recipe.batch) == recipe)
 
     def _interpolated(self, recipe: Recipe, batch: int) -> Memory:
-        """Estimate the peak at a batch. Each phase follows the straight line through its two nearest traces."""
+        """Estimate the peak memory at a batch size that was not traced.
+
+        Each phase of a step, such as forward or backward, follows the straight line through the two nearest traced
+        batches.
+        """
         batches = self._traced_batches(recipe)
         upper_index = min(max(bisect.bisect_left(batches, batch), 1), len(batches) - 1)
         low, high = batches[upper_index - 1], batches[upper_index]
-        low_phases, high_phases = self._phases[recipe._replace(batch=low)], self._phases[recipe._replace(batch=high)]
+        low_phases = self._phase_peaks[recipe._replace(batch=low)]
+        high_phases = self._phase_peaks[recipe._replace(batch=high)]
         phases = []
         for at_low, at_high in zip(low_phases, high_phases):
             growth_bytes = max(at_high.peak_bytes - at_low.peak_bytes, 0) * (batch - low) / (high - low)

@@ -23,7 +23,7 @@ _VERDICT_WORDS = {"yes": "has room", "tight": "is tight", "no": "is too small"}
 
 
 def _largest_batch_text(verdict: CardVerdict) -> str:
-    """Return a card's largest batch, as in "~12". A plus sign means that the search stopped there."""
+    """Return the largest batch that fits a GPU, as in "~12". A plus sign marks the limit of the search, MAX_BATCH."""
     if verdict.largest_batch is None:
         return units.UNKNOWN
     if verdict.largest_batch == 0:
@@ -37,7 +37,10 @@ def _gpus_text(verdict: CardVerdict, gpus: int) -> str:
 
 
 def _needed_text(answer: FitAnswer) -> str:
-    """Return the memory that each GPU needs. If the job fits with either recipe, it is that of the heavier."""
+    """Write the memory that each GPU needs, as in "~20 GiB each".
+
+    If the user left out a setting, and the job fits even with its heavier value, write "up to" that larger figure.
+    """
     if answer.job.heavier and answer.cards[0].verdict == "yes":
         text = f"up to ~{units.size(answer.heaviest_needed_bytes)}"
     else:
@@ -49,21 +52,21 @@ def _verdict_sentence(answer: FitAnswer) -> str:
     """Return the first line of the output: the verdict on the best card, or on all of them if several were tried."""
     best, card_count = answer.cards[0], len(answer.cards)
     gpus, needed = _gpus_text(best, answer.recipe.gpus), _needed_text(answer)
-    needed_of_usable = f"{needed} of ~{units.size(capacity_bytes(best.card))}"
+    needed_and_usable = f"{needed} of ~{units.size(capacity_bytes(best.card))}"
     if best.is_suitable and card_count > 1:
         suitable = sum(verdict.is_suitable for verdict in answer.cards)
         cheapest = f"; the cheapest is {gpus}" if best.price else ""
         return f"Needs {needed}: fits {suitable} of {card_count} GPU types{cheapest}"
     if best.verdict == "yes":
-        return f"Fits {gpus}: needs {needed_of_usable}, with room up to batch {_largest_batch_text(best)}"
+        return f"Fits {gpus}: needs {needed_and_usable}, with room up to batch {_largest_batch_text(best)}"
     if best.verdict == "unknown":
         return f"Unknown on {gpus}. {printable(best.reason or '')}"
     if best.verdict == "tight":
-        return f"Tight on {gpus}: it may just fit, but needs {needed_of_usable} to be safe"
+        return f"Tight on {gpus}: it may just fit, but needs {needed_and_usable} to be safe"
     if card_count > 1:
         return f"Fits none of {card_count} GPU types: needs {needed}"
     smaller_batch = f"; batch {_largest_batch_text(best)} fits" if best.largest_batch else ""
-    return f"Does not fit {gpus}: needs {needed_of_usable}{smaller_batch}"
+    return f"Does not fit {gpus}: needs {needed_and_usable}{smaller_batch}"
 
 
 def _option_lines(flags: str, size_bytes: float, description: str, width: int) -> list[Line]:
@@ -73,7 +76,7 @@ def _option_lines(flags: str, size_bytes: float, description: str, width: int) -
 
 
 def _open_settings_lines(answer: FitAnswer, width: int) -> list[Line]:
-    """Show what the job needs with each value of the settings that the user left open."""
+    """Show the memory needed with the lighter and the heavier value of each setting that the user did not give."""
     job, card = answer.job, answer.cards[0].card
     if not job.heavier:
         return []
@@ -146,9 +149,10 @@ def _summary_lines(summary: ModelSummary, answer: FitAnswer, width: int) -> list
 
 
 def _cards_worth_showing(verdicts: list[CardVerdict]) -> list[CardVerdict]:
-    """Choose CARDS_SHOWN of the sorted cards: the best, and then each that is the cheapest way to a larger batch.
+    """Choose CARDS_SHOWN rows for the table of GPUs. `verdicts` has those that fit first, from the cheapest.
 
-    If those are too many, they are thinned evenly. If they are too few, the next best cards fill the table.
+    Take the first, and then each that allows a larger batch than all cheaper ones. If those are too many, they are
+    thinned evenly. If they are too few, the next best GPUs fill the table.
     """
     chosen = verdicts[:1]
     for verdict in verdicts:
@@ -187,7 +191,7 @@ def _card_table(verdicts: list[CardVerdict], gpus: int, width: int, every_card: 
 def _change_lines(answer: FitAnswer, width: int) -> list[Line]:
     """List the changes that would make the job fit the best card, if it does not fit already."""
     best = answer.cards[0]
-    is_unreliable = best.largest_batch is None  # then no change was searched for
+    is_unreliable = best.largest_batch is None  # the estimate is not trusted on this GPU, so no change was sought
     if best.verdict == "yes" or is_unreliable:
         return []
     if not answer.changes:

@@ -31,7 +31,7 @@ PROGRESS_AFTER_S = 0.5  # a quicker search shows no progress line
 
 
 def run(args: argparse.Namespace) -> int:
-    """Search for the best layouts of the job, print them, and return the exit status."""
+    """Search for the fastest and cheapest ways to run the job on GPUs, print them, and return the exit status."""
     context = CommandContext.of(args)
     machines = available_machines(context)
     with Progress(context.appearance) as progress, Tracer(progress=progress.show) as tracer:
@@ -41,22 +41,24 @@ def run(args: argparse.Namespace) -> int:
     except UnknownArchitectureError as error:
         return _print_unknown(context, model, str(error))
     with Progress(context.appearance, PROGRESS_AFTER_S) as progress:
-        front = search(request.space, request.speed_model, lambda share: progress.show(share, "Searching layouts"))
-        if not front:
+        pareto_front = search(
+            request.space, request.speed_model, lambda share: progress.show(share, "Searching layouts")
+        )
+        if not pareto_front:
             _raise_unless_out_of_memory(request.space, request.speed_model)
             progress.show(None, "Nothing fits. Looking for what would")
-        answer = answer_request(request, front)
+        answer = answer_request(request, pareto_front)
     if args.json:
         print_json(plan_report(request, answer))
     else:
-        print_lines(plan_lines(request, answer, text_width(), args.all), context.appearance)
-    if not args.check or answer.front:
+        print_lines(plan_lines(request, answer, text_width(), show_all=args.all), context.appearance)
+    if not args.check or answer.verdict == "yes":
         return 0
     return not_judged(answer.reason) if answer.reason else CHECK_FAILED
 
 
 def _print_unknown(context: CommandContext, model: Model, reason: str) -> int:
-    """Print the answer for a model whose memory the formula cannot count, and return the exit status."""
+    """Print the answer for a model whose memory cannot be estimated, and return the exit status."""
     if context.args.json:
         print_json(unknown_report(model.name, model.parameters, reason))
     else:
@@ -65,7 +67,10 @@ def _print_unknown(context: CommandContext, model: Model, reason: str) -> int:
 
 
 def _has_any_layout(space: SearchSpace, shape: Shape) -> bool:
-    """Say whether the flags and the machines allow any layout at all, whether or not it fits in memory."""
+    """Say whether the flags allow any split of the job over the machines, whether or not it fits in memory.
+
+    `depth` is the number of pipeline stages, `width` the GPUs in each stage, and a node is a kind of machine.
+    """
     return any(
         node.most_stages(width) and tensor_groups_fit(node, recipe)
         for width in space.widths()

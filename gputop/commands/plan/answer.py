@@ -1,4 +1,4 @@
-"""Turn the front into an answer: each layout's time and cost with their ranges, and the one to recommend."""
+"""Turn the Pareto front into an answer: each layout's time and cost with their ranges, and the one to recommend."""
 
 from collections.abc import Sequence
 from math import inf
@@ -19,7 +19,7 @@ START_UP_S = 600  # assumed: to boot and load the model. It is why nobody rents 
 
 
 class Plan(NamedTuple):
-    """A layout, with what the whole training run would take on it."""
+    """One way to run the job on GPUs (its layout), with the time, cost and memory of the whole training run."""
 
     layout: Layout
     speed: SpeedEstimate
@@ -43,13 +43,13 @@ class Plan(NamedTuple):
 class PlanAnswer(NamedTuple):
     """The result of `gputop plan`."""
 
-    front: Sequence[Plan]  # from the fastest to the cheapest; empty if nothing fits
+    front: Sequence[Plan]  # the Pareto front of time and cost, the fastest first; empty if nothing fits
     pick: Plan | None = None  # the recommended plan
     within_limits: bool = False  # the pick meets the deadline and the budget; otherwise it comes nearest to them
     too_large: Plan | None = None  # the one layout that the flags describe, if it does not fit
     remedies: tuple[str, ...] = ()  # changes, each of which would make something fit
     data_parallel_pick: Plan | None = None  # if the pick splits the model, the best plan that does not
-    reason: str | None = None  # why the verdict is unknown: something fits with only one value of an open setting
+    reason: str | None = None  # why the verdict is unknown: it depends on a setting that the user did not give
 
     @property
     def verdict(self) -> str:
@@ -81,7 +81,10 @@ def _plan_of(request: PlanRequest, layout: Layout) -> Plan:
 
 
 def answer_request(request: PlanRequest, front: Sequence[FrontPoint]) -> PlanAnswer:
-    """Pick a plan from the front. If it splits the model, also find the best plan that does not."""
+    """Recommend one plan (the "pick") from `front`, the Pareto front of time against cost.
+
+    If it needs tensor or pipeline parallelism that the user did not ask for, also find the best data-parallel plan.
+    """
     if not front:
         return _answer_when_nothing_fits(request)
     answer, fixed = _answer_with_pick(request, front), request.space.fixed
@@ -95,13 +98,15 @@ def answer_request(request: PlanRequest, front: Sequence[FrontPoint]) -> PlanAns
 
 
 def _answer_with_pick(request: PlanRequest, front: Sequence[FrontPoint]) -> PlanAnswer:
-    """Pick the cheapest plan that meets a deadline, or with only a budget the fastest that it buys.
+    """Return the plans of the Pareto front, which runs from the fastest to the cheapest, and recommend one.
 
-    If no plan is within the limits, pick the one that exceeds them by the smallest factor.
+    With a deadline, that is the cheapest within the limits. With only a budget, it is the fastest within it, and with
+    neither the best value. If no plan is within the limits, it is the one that exceeds them by the smallest factor.
     """
     plans = [_plan_of(request, point.layout) for point in front]
 
     def share_of_limits(plan: Plan) -> float:
+        """Return the larger of the plan's time over the deadline and its cost over the budget."""
         return max(plan.time_s.value / (request.deadline_s or inf), plan.spend.value / (request.budget_usd or inf))
 
     within_limits = [plan for plan in plans if share_of_limits(plan) <= 1]
@@ -115,14 +120,21 @@ def _answer_with_pick(request: PlanRequest, front: Sequence[FrontPoint]) -> Plan
 
 
 def _best_value(plans: Sequence[Plan]) -> Plan:
-    """Return the fastest plan that costs nearly the least, counting start-up. Prefer one that keeps the model whole."""
+    """Return the fastest of the plans that cost nearly the least, with start-up paid for too.
+
+    `plans` has the fastest first. One that needs no tensor or pipeline parallelism is preferred.
+    """
     spends = [plan.spend.value * (1 + START_UP_S / plan.time_s.value) for plan in plans]
     nearly_cheapest = [plan for plan, spend in zip(plans, spends) if spend <= NEAR_FACTOR * min(spends)]
     return next((plan for plan in nearly_cheapest if not plan.splits_model), nearly_cheapest[0])
 
 
 def _answer_when_nothing_fits(request: PlanRequest) -> PlanAnswer:
-    """Say what would fit. The verdict is unknown if the job would fit with its open settings at their lighter value."""
+    """Return the answer for a job that fits in memory nowhere, with the changes that would make it fit.
+
+    The search assumed the heavier value of each setting that the user did not give, such as --mixed. If the job fits
+    with the lighter values, the verdict is unknown and `reason` says why.
+    """
     space, speed_model, job = request.space, request.speed_model, request.job
     layout = _fixed_layout(space, speed_model.shape.layers)
     answer = PlanAnswer([], too_large=_plan_of(request, layout) if layout else None, remedies=tuple(remedies(request)))

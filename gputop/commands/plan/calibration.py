@@ -30,7 +30,7 @@ PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8")
 
 
 class CalibrationRun(NamedTuple):
-    """A real training job that the probe timed, as read from a snapshot."""
+    """A real training job, timed by gputop's probe inside its process, as read from a saved recording."""
 
     path: Path
     card: Card
@@ -40,7 +40,7 @@ class CalibrationRun(NamedTuple):
 
     @property
     def seq_len(self) -> int | None:
-        """Return the mean tokens in a sample, or None unless the probe counted both tokens and samples."""
+        """Return the mean number of tokens in a sample, or None unless both tokens and samples were counted."""
         step = self.timing.step
         return max(round(step.tokens / step.samples), 1) if step.tokens and step.samples else None
 
@@ -55,7 +55,7 @@ class CalibrationRun(NamedTuple):
         return 0 < 2 * (self.facts.trainable_parameters or 0) < (self.facts.parameters or 0)
 
     def tokens_per_s(self, seq_len: int) -> float:
-        """Return the speed of the whole job. `seq_len` converts samples, if the probe counted no tokens."""
+        """Return the speed of the whole job. If only samples were counted, each is taken to have `seq_len` tokens."""
         on_this_host = self.timing.per_s("tokens") or (self.timing.per_s("samples") or 0) * seq_len
         return on_this_host * self.gpus / len(self.timing.steps)  # the ranks on other hosts keep the same pace
 
@@ -65,30 +65,38 @@ def _error(path: Path, problem: str) -> GputopError:
 
 
 def read_calibration_run(context: CommandContext, path: Path) -> CalibrationRun:
-    """Return the probed job in a snapshot that trained for longest. Raise GputopError if it cannot calibrate a plan."""
+    """Read the recording at `path`, and return the job in it whose training steps were timed for longest.
+
+    Steps are timed by gputop's probe, which runs inside the job. Raise GputopError if no job can calibrate a plan.
+    """
     # --batch and --precision describe the planned job here, and must not be applied to the recorded one.
     context = context._replace(args=argparse.Namespace(**vars(context.args) | {"batch": None, "precision": None}))
     session = fold_recording(context, recording_of(context, path))
-    probed = [(job, job.steps) for job in (*session.jobs.values(), *session.ended_jobs.values()) if job.steps]
-    if not probed:
+    timed_jobs = [(job, job.steps) for job in (*session.jobs.values(), *session.ended_jobs.values()) if job.steps]
+    if not timed_jobs:
         hint = "`gputop run --export FILE -- python train.py` records one."
         raise _error(path, f"it has no job with a probe, so its speed is unknown. {hint}")
-    preferences = [(steps.facts.workload == "train", steps.most("timed_s") or 0) for _, steps in probed]
-    job, steps = probed[preferences.index(max(preferences))]
-    tracks = session.tracks_of(job)
+    # Prefer a job that trains, and among those the one that was timed for longest.
+    preferences = [(steps.facts.workload == "train", steps.most("timed_s") or 0) for _, steps in timed_jobs]
+    job, steps = timed_jobs[preferences.index(max(preferences))]
+    gpu_histories = session.tracks_of(job)
     if steps.facts.workload == "infer":
         raise _error(path, "its job does not train.")
-    if steps.facts.device == "cpu" or not tracks:
+    if steps.facts.device == "cpu" or not gpu_histories:
         raise _error(path, "its job ran on no GPU, so its speed says nothing about a card.")
-    card = tracks[0].card
-    if card is None or any(track.card != card or track.gpu.health.mig_mode for track in tracks):
-        raise _error(path, f"it must have run on whole cards of one kind in the catalog, and ran on {tracks[0].label}.")
+    card = gpu_histories[0].card
+    if card is None or any(history.card != card or history.gpu.health.mig_mode for history in gpu_histories):
+        ran_on = gpu_histories[0].label
+        raise _error(path, f"it must have run on whole cards of one kind in the catalog, and ran on {ran_on}.")
     timing = _usable_timing(path, steps.facts, timing_of(steps.overall()))
     return CalibrationRun(path, card, steps.facts, timing, session.origin.simulated)
 
 
 def _usable_timing(path: Path, facts: ProbeFacts, timing: StepTiming | None) -> StepTiming:
-    """Return the timing, or raise GputopError unless it gives a speed in a precision that can be planned for."""
+    """Return a recorded job's step timing. Raise GputopError unless it gives a speed in a supported precision.
+
+    `facts` is what gputop's probe, which runs inside the job, reported about it.
+    """
     if timing is None or timing.step.steps < LEAST_STEPS:
         raise _error(path, f"fewer than {LEAST_STEPS} steps were timed after the warm-up. Let it run for longer.")
     if not (facts.batch_size and (timing.per_s("tokens") or timing.per_s("samples"))):
@@ -100,19 +108,20 @@ def _usable_timing(path: Path, facts: ProbeFacts, timing: StepTiming | None) -> 
 
 def _refuse_other_job(run: CalibrationRun, shape: Shape, mode: str) -> None:
     """Raise GputopError if the run was of a model of another size, or was not full training when the plan is."""
-    # The probe sees only one shard of a sharded model, and two 4-bit weights as one.
+    # The run's parameters were counted inside one process. That sees only one GPU's shard of a sharded model, and
+    # counts two packed 4-bit weights as one. So the count may be too low by any of these factors.
     undercounts = (1, run.gpus, 2, 2 * run.gpus) if mode == "qlora" else (1, run.gpus)
-    if probed := run.facts.parameters:
-        size_ratios = (probed * factor / shape.parameters for factor in undercounts)
+    if counted := run.facts.parameters:
+        size_ratios = (counted * factor / shape.parameters for factor in undercounts)
         if not any(1 / SIZE_TOLERANCE < ratio < SIZE_TOLERANCE for ratio in size_ratios):
-            sizes = f"{units.amount(probed)} parameters, and {shape.name} has {units.amount(shape.parameters)}"
+            sizes = f"{units.amount(counted)} parameters, and {shape.name} has {units.amount(shape.parameters)}"
             raise _error(run.path, f"its model has {sizes}.")
     if run.is_mostly_frozen and mode == "train":
         raise _error(run.path, "most of its weights were frozen. Give --mode lora or qlora.")
 
 
 def _recipe_of_run(run: CalibrationRun, job: Recipe) -> Recipe:
-    """Return the planned job's recipe with the precision, batch and GPUs that the probe saw."""
+    """Return the planned job's settings with the precision, batch and number of GPUs of the recorded run."""
     recipe = job._replace(
         precision=run.facts.precision or job.precision,
         batch=run.facts.batch_size or 1,
@@ -126,9 +135,10 @@ def _recipe_of_run(run: CalibrationRun, job: Recipe) -> Recipe:
 
 
 def _layout_of_run(run: CalibrationRun, shape: Shape, space: SearchSpace) -> Layout:
-    """Return the layout that the run most likely had.
+    """Return the machines and settings that the recorded run most likely had.
 
-    The probe sees neither sharding nor checkpointing. The flags give them, or else they are the simplest that fit.
+    A recording shows neither sharding nor checkpointing. The flags give them, or else the simplest that fit in memory
+    are assumed. If none fit, those that take the least memory are.
     """
     matching_nodes = (node for node in space.nodes if node.card == run.card and node.most_stages(run.gpus))
     node, recipe = next(matching_nodes, usual_node(run.card, run.gpus)), _recipe_of_run(run, space.job)

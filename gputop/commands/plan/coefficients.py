@@ -37,8 +37,8 @@ class Spread(NamedTuple):
 
 
 class Coefficients(NamedTuple):
-    """Everything that is fitted. The spreads are fitted to errors on runs that were held out."""
+    """All the coefficients of the speed model that are fitted to published training runs."""
 
     kernels: KernelCoefficients
     communication: CommunicationCoefficients
-    spreads: Mapping[str, Spread]  # by the source of the error
+    spreads: Mapping[str, Spread]  # the ranges of its errors on held-out runs, by their cause, such as "pcie"

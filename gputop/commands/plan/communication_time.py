@@ -40,7 +40,10 @@ class BlockTime(NamedTuple):
 
 
 def link_between(node: Node, gpus: int) -> str:
-    """Return the link that this many GPUs of a machine use: "nvlink", "pcie" or "host". A bridge joins only two."""
+    """Return the link that this many GPUs of a machine use: "nvlink", "pcie", or "host" (PCIe without peer-to-peer).
+
+    An NVLink bridge joins only two GPUs, so more than two communicate over PCIe.
+    """
     if node.link != "bridge":
         return node.link
     if gpus <= 2:
@@ -54,8 +57,9 @@ def _local_interconnect(node: Node, gpus: int, fitted: CommunicationCoefficients
     if link == "nvlink":
         one_direction_bytes_per_s = 1e9 * (node.card.nvlink_gbs or 0) / 2
         return Interconnect(one_direction_bytes_per_s * NVLINK_SHARE)
+    # Two GPUs reach a fitted share of the PCIe slot's rate. With more pairs of GPUs it falls, by a fitted exponent.
     share, crowding = fitted.pcie_share, fitted.pcie_crowding
-    if link == "host":
+    if link == "host":  # PCIe without peer-to-peer transfers
         share, crowding = fitted.host_share, fitted.host_crowding
     generation = min(node.card.pcie_gen or USUAL_PCIE, NEWEST_HOST_PCIE)
     slot_bytes_per_s, pairs = PCIE_3_BYTES_PER_S * 2 ** (generation - 3), max(gpus / 2, 1)
@@ -108,7 +112,11 @@ def pipeline_transfer_s(
 
 
 def _exposed_s(communication_s: float, compute_s: float, overlap: float) -> float:
-    """Return the part of the communication that the compute does not hide. Together they take a soft maximum."""
+    """Return the time that communication adds to a step when it runs at the same time as compute.
+
+    Together they take the p-norm of their times, with p = 1 + `overlap`. At 0 they add up, and at a large `overlap`
+    only the longer one counts.
+    """
     power = 1 + overlap
     return float((communication_s**power + compute_s**power) ** (1 / power) - compute_s)
 
@@ -116,7 +124,11 @@ def _exposed_s(communication_s: float, compute_s: float, overlap: float) -> floa
 def data_parallel_time(
     block: Block, recipe: Recipe, interconnect: Interconnect, fitted: CommunicationCoefficients
 ) -> BlockTime:
-    """Return a block's compute and update, plus the communication between replicas that they do not hide."""
+    """Return the time that one part of the model, such as a layer, takes for each micro-batch and once a step.
+
+    That is its compute and its optimizer update, plus the communication between data-parallel replicas that the compute
+    does not hide.
+    """
     compute_s, replicas = block.compute_s, recipe.data
     if replicas == 1:
         return BlockTime(compute_s, block.update_s)

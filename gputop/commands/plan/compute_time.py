@@ -10,7 +10,7 @@ from gputop.estimate.memory.groups import output_tokens, tower_group
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.memory.states import adapter_parameters, matmul_element_bytes, stored_bytes
 from gputop.estimate.models.shape import Shape
-from gputop.estimate.speed.fitted import FITTED as ADVISOR
+from gputop.estimate.speed.fitted import FITTED as ROOFLINE_FIT
 from gputop.estimate.speed.machine import FP32_TFLOPS_PER_SM_GHZ, REFERENCE, machine, supports
 from gputop.estimate.speed.roofline import POWER_KNEE, held_clock
 
@@ -18,7 +18,7 @@ FLOPS_PER_WEIGHT = 2  # for each token in a matrix product: a multiplication and
 FLOPS_PER_SCORE = 4  # for each element of a head: one product with the keys, and one with the values
 BACKWARD_PASSES = 2  # backward is twice the work of forward: the gradients of the inputs, and of the weights
 # No published run can fit the following. They are counted from what the kernels do.
-SHARED_LANES = 0.7  # the share of the fp32 peak that is reached where half of the lanes also do the integer work
+SHARED_LANES_FACTOR = 0.7  # the share of the fp32 peak that is reached where half of the lanes also do the integer work
 FUSED_BACKWARD_PASSES = 2.5  # a fused attention kernel computes its scores again
 EAGER_SCORE_MOVES = 8  # scale, mask, softmax and dropout each read and write the scores
 DEQUANTIZING_BYTES = 4.5  # a 4-bit weight is read, written in 16 bits, and read again
@@ -29,16 +29,16 @@ ADAM_MOVES = 14  # between the fused kernel's 7 and the multi-tensor default's 2
 
 
 class GpuRates(NamedTuple):
-    """What one card sustains in one precision, for each second."""
+    """The FLOPS and the memory bandwidth that one GPU sustains in one precision."""
 
     layer_flops: float  # in the matrix products of the layers
     output_flops: float  # in other matrix products, which do not use fp8
     attention_flops: float  # in a fused attention kernel
-    moved_bytes: float  # to or from its memory
+    moved_bytes: float  # each second, to or from its memory
 
 
 class Block(NamedTuple):
-    """One GPU's share of a layer, of the embedding or of the output."""
+    """The time and parameters of one part of a model on one GPU: a layer, the embedding or the output."""
 
     compute_s: float  # forward and backward, for one micro-batch
     parameters: float
@@ -48,29 +48,36 @@ class Block(NamedTuple):
 
 def can_run(card: Card, precision: str) -> bool:
     """Say whether the card supports the precision, and the catalog has the figures to predict its speed."""
-    return supports(card, precision) and machine(card, precision, False) is not None
+    return supports(card, precision) and machine(card, precision, generates=False) is not None
 
 
 @lru_cache(maxsize=1024)
 def gpu_rates(card: Card, precision: str, kernels: KernelCoefficients) -> GpuRates:
-    """Return a card's sustained rates. Its clock under the power limit, and the cost of ECC, are the advisor's."""
-    hardware, constants = machine(card, "fp16", False), ADVISOR.constants
+    """Return the FLOPS and the memory bandwidth that a GPU sustains in training, from its peak rates.
+
+    The clock that it holds under its power limit, and the bandwidth lost to ECC, come from the roofline model in
+    gputop.estimate.speed. `hardware.shared_lanes` and `hardware.inline_ecc` are 1 or 0, and so as exponents switch a
+    factor on or off.
+    """
+    hardware, constants = machine(card, "fp16", generates=False), ROOFLINE_FIT.constants
     assert hardware
     assert card.fp32_tflops
     clock_share = held_clock(hardware, constants)
     if precision == "fp32" or hardware.no_tensor_cores:
-        tflops = card.fp32_tflops * clock_share * SHARED_LANES**hardware.shared_lanes
+        tflops = card.fp32_tflops * clock_share * SHARED_LANES_FACTOR**hardware.shared_lanes
     else:
-        fp16_tflops = hardware.narrow_rate * (REFERENCE.fp16_tflops or 0)
+        fp16_tflops = hardware.narrow_rate * (REFERENCE.fp16_tflops or 0)  # that rate is relative to the reference GPU
         peak_tflops = card.tf32_tflops if precision == "tf32" and card.tf32_tflops else fp16_tflops
         tflops = peak_tflops * _power_limited_share(card, fp16_tflops, hardware.generation, kernels)
     matmul_flops = 1e12 * tflops * kernels.matmul_share
     sm_ghz = (card.sms or 0) * (card.boost_mhz or 0) / 1000 or card.fp32_tflops / FP32_TFLOPS_PER_SM_GHZ
     softmax_flops = 1e12 * kernels.softmax_tflops_per_sm_ghz * sm_ghz * clock_share
+    # Fused attention is limited by its matrix products or by its softmax, so take a smooth minimum of the two rates.
+    attention_flops = (matmul_flops**-POWER_KNEE + softmax_flops**-POWER_KNEE) ** (-1 / POWER_KNEE)
     return GpuRates(
         layer_flops=matmul_flops * (2 * kernels.fp8_share if precision == "fp8" else 1),
         output_flops=matmul_flops,
-        attention_flops=(matmul_flops**-POWER_KNEE + softmax_flops**-POWER_KNEE) ** (-1 / POWER_KNEE),  # a soft minimum
+        attention_flops=attention_flops,
         moved_bytes=1e9 * (card.bandwidth_gbs or 0) * constants.inline_ecc**hardware.inline_ecc,
     )
 
@@ -86,7 +93,10 @@ def _power_limited_share(card: Card, fp16_tflops: float, generation: float, kern
 
 
 def _block(compute_s: float, parameters: float, trained: float, recipe: Recipe, rates: GpuRates) -> Block:
-    """Return a block with the time of its optimizer step, which is limited by memory bandwidth."""
+    """Return the Block for one part of the model, with the time to update its `trained` parameters.
+
+    The optimizer's step is limited by memory bandwidth: UPDATE_MOVES counts its reads and writes of each weight.
+    """
     moved_bytes = trained * stored_bytes(recipe) * UPDATE_MOVES.get(recipe.optimizer, ADAM_MOVES)
     return Block(compute_s, parameters, trained, update_s=moved_bytes / rates.moved_bytes)
 
@@ -109,7 +119,7 @@ def _unmasked_share(shape: Shape, recipe: Recipe) -> float:
 
 
 class _SampleWork(NamedTuple):
-    """The work that one sample makes in the average layer."""
+    """The tokens and attention scores of one sample in a layer, averaged over the model's layers."""
 
     tokens: float
     scores: float  # of one attention head
@@ -150,15 +160,18 @@ def _activation_moves(shape: Shape, recipe: Recipe, adapters: int, kernels: Kern
 
 
 def layer_block(shape: Shape, recipe: Recipe, rates: GpuRates, kernels: KernelCoefficients) -> Block:
-    """Return the average layer. Its time is that of the GPU's work, or of launching it if the CPU is slower."""
+    """Return the compute time and the parameters of the model's average layer, on one GPU for one micro-batch.
+
+    The time is that of the GPU's work, or of launching its kernels if the CPU is slower.
+    """
     work = _sample_work(shape, recipe)
     tokens = recipe.batch * work.tokens
     adapters = 0 if recipe.mode == "train" else len(recipe.lora_targets)
     passes = forward_passes(recipe) + BACKWARD_PASSES
     weight_passes = passes - 1 if adapters else passes  # frozen weights get no gradient
     parameters = shape.body_parameters / shape.layers / recipe.tensor
-    idle_experts = (shape.parameters - shape.active_parameters) / shape.layers / recipe.tensor
-    matmul_s = weight_passes * FLOPS_PER_WEIGHT * (parameters - idle_experts) * tokens / rates.layer_flops
+    unused_expert_parameters = (shape.parameters - shape.active_parameters) / shape.layers / recipe.tensor
+    matmul_s = weight_passes * FLOPS_PER_WEIGHT * (parameters - unused_expert_parameters) * tokens / rates.layer_flops
 
     activation_bytes = (
         passes * (tokens * _activation_moves(shape, recipe, adapters, kernels)) * matmul_element_bytes(recipe)
@@ -167,7 +180,7 @@ def layer_block(shape: Shape, recipe: Recipe, rates: GpuRates, kernels: KernelCo
     traffic_s = (activation_bytes + weight_passes * parameters * bytes_per_weight) / rates.moved_bytes
     gpu_s = matmul_s + _attention_s(shape, recipe, rates, work) + traffic_s
 
-    # Half of a dense layer's kernels are its MLP's, and those are launched again for each expert.
+    # Launches are relative to a dense layer's. Half of those are its MLP's, which are repeated for each expert.
     launches = (1 + adapters * ADAPTER_LAUNCHES) * (1 + shape.experts) / 2
     launch_s = passes * launches * kernels.launch_ms / 1000
     trained = adapter_parameters(shape, recipe) / shape.layers / recipe.tensor if adapters else parameters
@@ -175,7 +188,10 @@ def layer_block(shape: Shape, recipe: Recipe, rates: GpuRates, kernels: KernelCo
 
 
 def embedding_block(shape: Shape, recipe: Recipe, rates: GpuRates, kernels: KernelCoefficients) -> Block:
-    """Return all that comes before the layers: the embeddings, and a tower with its work on the images."""
+    """Return the time and parameters of all that comes before the layers: embeddings, and any image encoder.
+
+    Only the image or audio encoder (the "tower") takes compute time. Looking up embeddings is taken to be free.
+    """
     parameters = (shape.embedding_parameters + shape.table_parameters) / recipe.tensor + shape.tower_parameters
     tower_s = 0.0
     if shape.tower and (group := tower_group(shape, recipe)):
@@ -187,7 +203,10 @@ def embedding_block(shape: Shape, recipe: Recipe, rates: GpuRates, kernels: Kern
 def output_block(
     shape: Shape, recipe: Recipe, rates: GpuRates, kernels: KernelCoefficients, shares_embedding: bool
 ) -> Block:
-    """Return the output matrix with the loss. If it `shares_embedding`, it has no parameters of its own."""
+    """Return the compute time and the parameters of the output matrix and the loss, on one GPU.
+
+    With `shares_embedding`, the matrix is tied to an embedding on the same GPU, and has no parameters of its own.
+    """
     is_trained = recipe.mode == "train"
     logits = shape.output_parameters / shape.hidden / recipe.tensor  # for each token
     passes = 3 if is_trained else 2  # forward, the input's gradient, and the matrix's own if it is trained

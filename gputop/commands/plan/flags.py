@@ -105,9 +105,10 @@ def _add_fixed_arguments(add: AddArgument) -> None:
 
 
 def job_of(args: argparse.Namespace, model: Model, half_precision: str) -> tuple[TrainingJob, list[str]]:
-    """Return the job as `gputop fit` reads it, without the settings that the search chooses, and notes for the user.
+    """Return the job's settings from the flags, by the same code as `gputop fit`, and notes for the user.
 
-    `fit` counts training in fp8 as bf16. Here fp8 is put back, because it changes the speed.
+    The batch, sharding, checkpointing and parallelism are reset, because the search chooses them. `fit` treats training
+    in fp8 as bf16, which takes the same memory. Here fp8 is put back, because it changes the speed.
     """
     is_fp8 = args.precision == "fp8"
     fit_args = argparse.Namespace(**vars(args) | dict.fromkeys(("batch", "sharding", "checkpointing")))

@@ -71,7 +71,10 @@ def _checked_entry(file: YamlFile, entry: Any, lines: _EntryLines) -> dict[str, 
 
 
 def _machine(file: YamlFile, keys: dict[str, Any], lines: _EntryLines, catalog: Catalog, gbits: float) -> Node:
-    """Return one machine of an entry. Raise GputopError for an unknown card, an impossible link or two prices."""
+    """Return one machine from the `keys` of an inventory's entry. `gbits` is its network's speed in Gbit/s.
+
+    Raise GputopError for an unknown GPU, a link that it cannot have, or two prices.
+    """
     try:
         card = catalog.one(str(keys["gpu"]))
     except GputopError as error:
@@ -87,9 +90,9 @@ def _machine(file: YamlFile, keys: dict[str, Any], lines: _EntryLines, catalog: 
 
 
 def read_inventory(path: Path, catalog: Catalog, network_gbits: float | None) -> tuple[list[Node], bool]:
-    """Return the inventory's nodes, with machines that are alike merged, and whether every network was given.
+    """Read a YAML list of machines. Return each kind of machine with its count, and whether all had a network speed.
 
-    A machine's own network wins over `network_gbits`, and that wins over the one at the top of the file.
+    A machine's own network speed wins over `network_gbits`, and that wins over the one at the top of the file.
     """
     if not path.is_file():
         raise GputopError("bad-inventory", f"{path}: no such file.")

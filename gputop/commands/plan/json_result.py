@@ -46,7 +46,7 @@ def _plan_json(plan: Plan) -> dict[str, Any]:
 
 
 def unknown_report(model: str, parameters: int | None, reason: str) -> dict[str, Any]:
-    """Return the report for a model whose memory the formula cannot count, so that no layout was searched for."""
+    """Return the JSON report for a model whose memory cannot be estimated, so that no plan was searched for."""
     estimates = ("tokens_per_s", "time_s", "cost_usd", "pick", "plain", "soonest", "cheapest", "too_large")
     return {
         "schema": "gputop.plan/1",
@@ -61,7 +61,10 @@ def unknown_report(model: str, parameters: int | None, reason: str) -> dict[str,
 
 
 def plan_report(request: PlanRequest, answer: PlanAnswer) -> dict[str, Any]:
-    """Return the whole report. Its top-level estimates are the pick's, or those of a fixed layout that does not fit."""
+    """Return the whole JSON report. `front` is the Pareto front of time and cost, and `pick` the recommended plan.
+
+    The top-level estimates are the pick's. If the flags describe one layout and it does not fit, they are that one's.
+    """
     shape, job, front = request.speed_model.shape, request.space.job, [_plan_json(plan) for plan in answer.front]
     pick, too_large = (_plan_json(plan) if plan else None for plan in (answer.pick, answer.too_large))
     return {

@@ -26,24 +26,33 @@ class Node(NamedTuple):
     paid_whole: bool = False  # its idle GPUs are paid for too
 
     def most_stages(self, width: int) -> int:
-        """Return how many stages of `width` GPUs these machines can run. A stage lies within one, or fills several."""
+        """Return how many pipeline stages of `width` GPUs can run on all `copies` of this machine.
+
+        A stage must lie within one machine, or fill several machines exactly.
+        """
         if width <= self.gpus:
             return self.copies * (self.gpus // width)
         return 0 if width % self.gpus else self.copies * self.gpus // width
 
     def machines(self, stages: int, width: int) -> int:
-        """Return how many of these machines it takes to run this many stages of `width` GPUs."""
+        """Return how many of these machines it takes to run this many pipeline stages of `width` GPUs each."""
         if width <= self.gpus:
             return ceil(stages / (self.gpus // width))
         return stages * width // self.gpus
 
     def paid_gpus(self, stages: int, width: int) -> int:
-        """Return how many GPUs are paid for, to run this many stages of `width` GPUs."""
+        """Return how many GPUs are paid for, to run this many pipeline stages of `width` GPUs each.
+
+        In a machine that is rented whole, the idle GPUs are paid for too.
+        """
         return self.machines(stages, width) * self.gpus if self.paid_whole else stages * width
 
 
 def usual_link(card: Card) -> str:
-    """Return the link that machines with this card usually have. Few have the NVLink bridge that a PCIe card needs."""
+    """Return the usual link between such GPUs in a machine: "nvlink", "pcie", or "host" (PCIe without peer-to-peer).
+
+    A PCIe card that needs a bridge for NVLink is taken to have none, as few machines do.
+    """
     if card.nvlink_gbs and not card.needs_nvlink_bridge:
         return "nvlink"
     return "host" if card.desktop else "pcie"
@@ -64,9 +73,9 @@ def link_problem(card: Card, link: str | None) -> str | None:
 
 
 def cluster_gbits(card: Card) -> float | None:
-    """Return the network of a rented training cluster of this card, or None if it is not rented in clusters.
+    """Return each machine's network speed, in Gbit/s, in a rented training cluster of this GPU.
 
-    Only recent cards on NVLink boards are.
+    Return None if it is not rented in clusters. Only recent GPUs with built-in NVLink are.
     """
     if usual_link(card) != "nvlink":
         return None
@@ -74,7 +83,10 @@ def cluster_gbits(card: Card) -> float | None:
 
 
 def usual_node(card: Card, gpus: int) -> Node:
-    """Return the rented machines for this many GPUs: one board, or several of the largest size that divides them."""
+    """Return the machines that a cloud would rent out for this many GPUs.
+
+    That is one machine of BOARD_GPUS (8) GPUs, or for more GPUs several equal machines, as large as divides the number.
+    """
     size = BOARD_GPUS
     if gpus > BOARD_GPUS:
         size = max(divisor for divisor in range(1, BOARD_GPUS + 1) if gpus % divisor == 0)
@@ -90,7 +102,7 @@ def stage_at(position: int, depth: int, layers: int, accumulation: int) -> Stage
 
 
 class Layout(NamedTuple):
-    """One way to run a job: its recipe, and the kind of node and the number of layers of each pipeline stage."""
+    """One way to run a job: its settings, and the kind of machine and the number of layers of each pipeline stage."""
 
     recipe: Recipe
     nodes: tuple[Node, ...]  # one for each stage, in order

@@ -22,12 +22,12 @@ from gputop.errors import usage_error
 
 
 class AvailableMachines(NamedTuple):
-    """The machines to plan for. SearchSpace explains the fields that it shares."""
+    """The machines that a plan may use, and how plans on them are compared."""
 
     nodes: tuple[Node, ...]
     most_gpus: float
-    rented_sizes: bool
-    in_dollars: bool
+    rented_sizes: bool  # only as clouds rent them: 1, 2 or 4 GPUs, or whole 8-GPU machines, and all of one kind
+    in_dollars: bool  # plans are compared by their cost in dollars, and not by GPU-hours
     chosen_by_user: bool  # in the flags, an inventory or the config
     notes: tuple[str, ...]
 
@@ -48,7 +48,8 @@ def available_machines(context: CommandContext) -> AvailableMachines:
         most_gpus = args.gpus or args.max_gpus or DEFAULT_MAX_GPUS
     nodes = _with_prices(context, nodes)
     in_dollars = _compares_in_dollars(context, nodes, owns_gpus, notes)
-    return AvailableMachines(tuple(nodes), most_gpus, not args.inventory, in_dollars, chosen_by_user, tuple(notes))
+    rented_sizes = not args.inventory
+    return AvailableMachines(tuple(nodes), most_gpus, rented_sizes, in_dollars, chosen_by_user, tuple(notes))
 
 
 def _inventory_nodes(
@@ -82,9 +83,9 @@ def _cards_to_rent(
 
 
 def _is_widely_rented(price: Price | None) -> bool:
-    """Say whether a price rests on several offers, or on no count of them, as the user's own prices do.
+    """Say whether a GPU's price comes from enough rental offers, or is one without offers, such as the user's own.
 
-    One provider's bargain would win every plan, whether or not it has such machines.
+    Otherwise one provider's bargain would win every plan, whether or not that provider has such machines.
     """
     return price is not None and (not price.offers or price.offers >= WELL_QUOTED_OFFERS)
 
@@ -95,8 +96,8 @@ def _rented_node(args: argparse.Namespace, card: Card) -> Node:
     A card that is not rented in clusters stays within one machine, unless the flags ask for more.
     """
     may_span_machines = cluster_gbits(card) or args.network or (args.cards and args.max_gpus)
-    boards = max((args.max_gpus or DEFAULT_MAX_GPUS) // BOARD_GPUS, 1) if may_span_machines else 1
-    node = usual_node(card, args.gpus or boards * BOARD_GPUS)
+    machine_count = max((args.max_gpus or DEFAULT_MAX_GPUS) // BOARD_GPUS, 1) if may_span_machines else 1
+    node = usual_node(card, args.gpus or machine_count * BOARD_GPUS)
     if problem := link_problem(card, args.link):
         raise usage_error(f"--link {args.link}: {problem}")
     return node._replace(link=resolved_link(card, args.link), network_gbits=args.network or node.network_gbits)

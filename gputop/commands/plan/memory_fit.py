@@ -27,7 +27,7 @@ def fits(shape: Shape, layout: Layout) -> bool:
 
 
 class LayerCapacity:
-    """Works out how many layers a pipeline stage can hold with one recipe, and caches the answers."""
+    """Works out, and caches, how many layers a pipeline stage can hold in memory with one set of job settings."""
 
     def __init__(self, shape: Shape, recipe: Recipe) -> None:
         self._shape, self._recipe = shape, recipe
@@ -38,7 +38,10 @@ class LayerCapacity:
         return stage_bytes(self._shape, self._recipe, Stage(layers, first, last, in_flight))
 
     def _compute_most_layers(self, usable_bytes: float, first: bool, last: bool, in_flight: int) -> int:
-        """Return the most layers that fit in `usable_bytes`. The other arguments are the fields of a Stage."""
+        """Return the most layers of a pipeline stage that fit in `usable_bytes`.
+
+        `first` and `last` give its place in the pipeline, and `in_flight` the micro-batches whose activations it keeps.
+        """
         position, all_layers = (first, last, in_flight), self._shape.layers
         if (all_layers_bytes := self._needed_bytes(all_layers, *position)) <= usable_bytes:
             return all_layers
@@ -53,9 +56,11 @@ class LayerCapacity:
         return layers
 
     def holds_whole_model(self, usable_bytes: float) -> bool:
-        """Say whether a single stage, which is both the first and the last, fits with every layer."""
-        return self._needed_bytes(self._shape.layers, True, True, 1) <= usable_bytes
+        """Say whether the whole model fits in `usable_bytes`, as a single stage that is both the first and the last."""
+        first, last, in_flight = True, True, 1  # passed by position, as keywords would make another key in the cache
+        return self._needed_bytes(self._shape.layers, first, last, in_flight) <= usable_bytes
 
     def holds_one_layer(self, usable_bytes: float) -> bool:
-        """Say whether the smallest stage fits: one layer, neither first nor last, with one micro-batch."""
-        return self._needed_bytes(1, False, False, 1) <= usable_bytes
+        """Say whether the smallest pipeline stage fits: one layer, neither first nor last, with one micro-batch."""
+        layers, first, last, in_flight = 1, False, False, 1
+        return self._needed_bytes(layers, first, last, in_flight) <= usable_bytes

@@ -10,7 +10,7 @@ from gputop.render.lines import Line, section_title
 
 AXIS_WIDTH = 8
 PADDING = 1.1  # the factor by which an axis reaches beyond its values
-NEAR_LIMIT = 3  # a budget or a deadline more than this factor from the front would squeeze it into a corner
+LIMIT_IN_VIEW_FACTOR = 3  # a budget or a deadline further from the plans would squeeze them into a corner
 TIME_TICK_GAP, COST_TICK_GAP = 8, 2  # the least cells between two ticks
 # Ticks are listed from the roundest, and each is drawn if there is room for it.
 _TICK_COUNTS = ((1,), (10, 100, 1000), (3, 30, 300), (2, 6, 12, 20, 5, 50), (4, 8, 15, 18, 40, 70, 200, 500))
@@ -31,9 +31,9 @@ COST_TICKS = [
 
 
 def _axis(values: Iterable[float], limit: float | None, cells: int) -> Axis:
-    """Return an axis that spans the values, and also the budget or the deadline if that is near them."""
+    """Return an axis of `cells` characters that spans the values, and `limit` (a budget or deadline) if it is near."""
     low, *_, high = sorted(values)
-    if limit and low / NEAR_LIMIT < limit < high * NEAR_LIMIT:
+    if limit and low / LIMIT_IN_VIEW_FACTOR < limit < high * LIMIT_IN_VIEW_FACTOR:
         low, high = min(low, limit), max(high, limit)
     return Axis(low / PADDING, high * PADDING, cells)
 
@@ -61,7 +61,10 @@ def _draw_limits(grid: Grid, request: PlanRequest, time_axis: Axis, cost_axis: A
 def plan_plot(
     request: PlanRequest, answer: PlanAnswer, labels: Mapping[Plan, str], width: int, height: int
 ) -> list[Line]:
-    """Return the plot of the front, with time across, as it has the wider range. `labels` mark the table's plans."""
+    """Plot the cost of each plan on the Pareto front against its time, in characters.
+
+    The recommended plan (`pick`) is a star with error bars. The plans in `labels` get their letter from the table.
+    """
     pick, grid = answer.pick or answer.front[0], Grid(width - AXIS_WIDTH, height - 2)
     time_axis = _axis([*pick.time_s, *(plan.time_s.value for plan in answer.front)], request.deadline_s, grid.width)
     cost_axis = _axis([*pick.spend, *(plan.spend.value for plan in answer.front)], request.budget_usd, grid.height)

@@ -22,7 +22,7 @@ def _with_job(space: SearchSpace, **fields: Any) -> SearchSpace:
 
 
 def _more_gpus(space: SearchSpace) -> Candidates:
-    """Return the search space with twice as many machines, then four times, and so on."""
+    """Return the search space with twice as many machines, four times, and so on, each by its text for the user."""
     candidates, gpus_now = {}, space.widths()[-1]
     for factor in GPU_FACTORS:
         if factor * gpus_now <= MOST_GPUS_SUGGESTED:
@@ -33,7 +33,10 @@ def _more_gpus(space: SearchSpace) -> Candidates:
 
 
 def _kinds_of_change(request: PlanRequest) -> Iterator[Candidates]:
-    """Yield the candidates for each kind of change that applies to this request."""
+    """Yield the changes that might make the job fit, one dict for each kind, such as more GPUs or shorter sequences.
+
+    A dict maps each change's text for the user to the changed search space, the mildest first.
+    """
     space, job = request.space, request.space.job
     only_gpus_fixed = FixedSettings(gpus=space.fixed.gpus)
     if space.fixed != only_gpus_fixed:

@@ -29,8 +29,8 @@ ADAPTER_BATCH_DIVISOR = 4  # fine-tuning with adapters usually takes a smaller b
 class PlanRequest(NamedTuple):
     """What the user asked `gputop plan`: the job, the machines, the amount of work and the limits."""
 
-    job: TrainingJob  # with the settings that the user left open
-    space: SearchSpace  # its job is the heaviest recipe
+    job: TrainingJob  # in a lighter and a heavier version, if the user left out a flag such as --mixed
+    space: SearchSpace  # the layouts to try, for the heavier version
     speed_model: SpeedModel
     tokens: float  # in the whole run
     budget_usd: float | None
@@ -65,7 +65,7 @@ def build_request(context: CommandContext, model: Model, machines: AvailableMach
 
 
 def _known_shape(args: argparse.Namespace, model: Model) -> Shape:
-    """Return the model's shape. Raise an error for a model that only a trace could count."""
+    """Return the transformer's dimensions. Raise an error if they are unknown: unlike `fit`, `plan` cannot trace."""
     if model.function or args.input:
         hint = "Give a Hugging Face id, a config.json or a size such as 7b, without --input."
         raise GputopError("bad-model", f"A plan needs a transformer's dimensions, and cannot trace a function. {hint}")
@@ -88,7 +88,10 @@ def _default_flags_to_run(args: argparse.Namespace, run: CalibrationRun, shape: 
 
 
 def _open_settings_note(job: TrainingJob) -> str:
-    """Return a note that the plan is for the heavier value of the open settings, with the flags for the lighter."""
+    """Return a note that the plan assumes the heavier value of settings that the user did not give.
+
+    The note has the flags that choose the lighter value.
+    """
     heavier = settings_in_words(job.heaviest, job.open_settings)
     lighter = settings_in_words(job.recipe, job.open_settings)
     return f"This is for {heavier}. For {lighter}, give {flags_for(job.recipe, job.open_settings)}."
@@ -123,7 +126,10 @@ def _default_global_batch(job: Recipe, gpus: int) -> int:
 
 
 def _nodes_with_precision(machines: AvailableMachines, precision: str, notes: list[str]) -> tuple[Node, ...]:
-    """Return the nodes that can run the precision. Note any others that the user named; raise an error if none can."""
+    """Return the machines whose GPUs can run the precision, or raise GputopError if none can.
+
+    If the user chose the machines, add a note to `notes` about those that are left out.
+    """
     nodes = tuple(node for node in machines.nodes if can_run(node.card, precision))
     left_out = ", ".join(dict.fromkeys(node.card.label for node in machines.nodes if node not in nodes))
     problem = f"The catalog has no {precision} rate for the {left_out}"

@@ -53,7 +53,10 @@ class SearchSpace(NamedTuple):
     most_usd_per_hour: float = inf
 
     def per_hour(self, node: Node, stages: int, width: int) -> float:
-        """Return the hourly price of this many stages on a node: in dollars, or else as their number of GPUs."""
+        """Return the hourly price of `stages` pipeline stages of `width` GPUs each, on one kind of machine.
+
+        Where plans are compared by GPU-hours and not in dollars, the price is the number of GPUs.
+        """
         if not self.in_dollars:
             return stages * width
         assert node.price
@@ -63,21 +66,22 @@ class SearchSpace(NamedTuple):
         """Say whether a layout may have this many GPUs in all."""
         if self.fixed.gpus:
             return gpus == self.fixed.gpus
-        can_be_rented = BOARD_GPUS % gpus == 0 or gpus % BOARD_GPUS == 0
+        can_be_rented = BOARD_GPUS % gpus == 0 or gpus % BOARD_GPUS == 0  # 1, 2 or 4 GPUs, or whole 8-GPU machines
         return gpus <= self.most_gpus and (can_be_rented or not self.rented_sizes)
 
     def allows_mix(self, mix: NodeMix, most_stages: Sequence[int], kinds_to_come: int) -> bool:
-        """Say whether the search tries a mix, which will get at least `kinds_to_come` more kinds of node.
+        """Say whether the search tries this mix of machines, which will get at least `kinds_to_come` more kinds.
 
-        An inventory of many kinds has too many mixes to try. There, a mix of three or more kinds must use each in
-        full, which is its entry in `most_stages`.
+        `mix` has a pair for each kind of machine: its index, and its number of pipeline stages. An inventory of many
+        kinds has too many mixes to try them all. There, a mix of three or more kinds must run as many stages on each
+        kind as it can, which is its entry in `most_stages`.
         """
         if len(self.nodes) <= MOST_NODE_KINDS or len(mix) + kinds_to_come <= 2:
             return True
         return all(stages == most_stages[index] for index, stages in mix)
 
     def widths(self) -> range:
-        """Return the numbers of GPUs that a stage may have. All of them are on one kind of node."""
+        """Return the numbers of GPUs that a pipeline stage may have. Its GPUs are all in one kind of machine."""
         return range(1, int(min(max(node.gpus * node.copies for node in self.nodes), self.most_gpus)) + 1)
 
     def depths(self, shape: Shape, width: int) -> list[int]:
@@ -89,7 +93,10 @@ class SearchSpace(NamedTuple):
         return [depth for depth in depths if depth <= deepest and self.allows_gpus(depth * width)]
 
     def recipes(self, shape: Shape, width: int, pipelined: bool) -> Iterator[Recipe]:
-        """Yield every recipe for stages of `width` GPUs, the simplest first. A `pipeline` of 2 stands for any depth."""
+        """Yield every set of job settings to try for pipeline stages of `width` GPUs, the simplest first.
+
+        If `pipelined`, their `pipeline` is 2, as a placeholder for any number of stages above one.
+        """
         for tensor in [self.fixed.tensor] if self.fixed.tensor else _tensor_parallel_sizes(shape, self.job):
             replicas, left_over = divmod(width, tensor)
             if left_over:
@@ -133,7 +140,7 @@ class SearchSpace(NamedTuple):
 
 
 def _tensor_parallel_sizes(shape: Shape, job: Recipe) -> list[int]:
-    """Return the numbers of GPUs that can share a layer: those, up to a board, that divide its heads."""
+    """Return the possible tensor-parallel sizes: those, up to one machine's GPUs, that divide the model's heads."""
     if job.mode == "qlora":  # 4-bit weights are packed, and cannot be split
         return [1]
     return [size for size in range(1, BOARD_GPUS + 1) if shape.heads % size == 0 and shape.kv_heads % size == 0]

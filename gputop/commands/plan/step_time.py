@@ -25,7 +25,7 @@ HUGE_BANDWIDTH = 1e12  # in GB/s or Gbit/s: a link so fast takes no time
 
 
 class BlockTimes(NamedTuple):
-    """The times of each kind of block in a model, on one kind of machine with one recipe."""
+    """The times of each part of a model, on one kind of machine with one set of job settings."""
 
     layer: BlockTime
     embedding: BlockTime
@@ -54,12 +54,19 @@ class SpeedModel(NamedTuple):
     coefficients: Coefficients = FITTED
 
     def block_times(self, node: Node, recipe: Recipe) -> BlockTimes:
-        """Return the times of the model's blocks. They are the same for any depth of pipeline."""
+        """Return the times of a layer, the embedding and the output on one kind of machine, with their communication.
+
+        They are the same for any number of pipeline stages.
+        """
         shape, kernels, communication = self.shape, self.coefficients.kernels, self.coefficients.communication
         rates = gpu_rates(node.card, recipe.precision, kernels)
         interconnect = replica_interconnect(node, recipe, communication)
 
         def time_of(block: Block, all_reduces_s: float = 0) -> BlockTime:
+            """Return the time of one part of the model, after calibration and with its communication.
+
+            `all_reduces_s` is the time of its tensor-parallel all-reduces, which calibration does not scale.
+            """
             compute_s = block.compute_s * self.compute_factor + all_reduces_s
             scaled = Block(compute_s, block.parameters, block.trained_parameters, block.update_s * self.compute_factor)
             return data_parallel_time(scaled, recipe, interconnect, communication)
@@ -73,15 +80,18 @@ class SpeedModel(NamedTuple):
         )
 
     def stage_time(self, node: Node, recipe: Recipe, on_one_machine: bool, blocks: BlockTimes) -> StageTime:
-        """Return the parts of a stage's time for one step. `on_one_machine` says that the whole pipeline is on one."""
+        """Return the parts of a pipeline stage's time for one optimizer step.
+
+        `on_one_machine` says that all the stages are in one machine, so that no transfer uses the network.
+        """
         communication, is_pipelined = self.coefficients.communication, recipe.pipeline > 1
         # While the pipeline fills and drains, a stage idles for one micro-batch of each other stage.
-        slots = recipe.accumulation + recipe.pipeline - 1
+        time_slots = recipe.accumulation + recipe.pipeline - 1
         waiting_factor = straggler_factor(recipe.gpus, communication) * (PIPELINE_SLACK if is_pipelined else 1)
         transfer = BlockTime(pipeline_transfer_s(self.shape.hidden, node, recipe, on_one_machine, communication), 0)
         output = blocks.output if is_pipelined else blocks.output_beside_embedding
         parts = blocks.layer, transfer, blocks.embedding, output
-        return StageTime(*[waiting_factor * (slots * part.per_micro_batch_s + part.per_step_s) for part in parts])
+        return StageTime(*[waiting_factor * (time_slots * part.per_micro_batch_s + part.per_step_s) for part in parts])
 
     def least_gpu_s_per_token(self, node: Node, job: Recipe) -> float:
         """Return a lower bound on the GPU-seconds that any layout spends on a token: the layers at a huge batch."""

@@ -108,7 +108,7 @@ def _dim_lines(texts: Sequence[str], width: int) -> list[Line]:
 
 
 def _overruns_text(request: PlanRequest, time_s: float, spend: float) -> str:
-    """Say by how much a time and a cost miss the deadline and the budget. Return "" if they miss neither."""
+    """Say by how much a time and a cost in dollars miss the deadline and the budget. Return "" if they miss neither."""
     overruns = []
     if request.deadline_s and time_s > request.deadline_s:
         overruns.append(f"{units.duration(time_s - request.deadline_s)} past the deadline")
@@ -128,7 +128,10 @@ def _limits_text(request: PlanRequest) -> str:
 
 
 def _reason_for_pick(request: PlanRequest, answer: PlanAnswer, pick: Plan) -> str:
-    """Say why this plan was picked, and whether it may miss the limits. Return "" if there was no choice to make."""
+    """Say why `pick` is the recommended plan, and whether it may miss the deadline or the budget.
+
+    Return "" if there is no such limit, and only one plan to choose from.
+    """
     limits = _limits_text(request)
     if not answer.within_limits:
         overruns = _overruns_text(request, pick.time_s.value, pick.spend.value)
@@ -143,11 +146,15 @@ def _reason_for_pick(request: PlanRequest, answer: PlanAnswer, pick: Plan) -> st
 
 
 def _headline(answer: PlanAnswer, pick: Plan, width: int) -> list[Line]:
+    """Return the first line: the recommended plan, labelled "Nearest" if it misses the deadline or the budget."""
     return _fact("Pick" if answer.within_limits else "Nearest", _plan_summary(pick), width, "bold")
 
 
 def _verdict_lines(request: PlanRequest, answer: PlanAnswer, pick: Plan, width: int) -> list[Line]:
-    """Return the pick and the reason for it, the two ends of the front, and the best data-parallel plan."""
+    """Return the lines on the recommended plan (`pick`) and its reason, and on the fastest and the cheapest plan.
+
+    If the recommended plan needs tensor or pipeline parallelism, add the best plan that does not.
+    """
     lines = _headline(answer, pick, width)
     lines += _fact("", _reason_for_pick(request, answer, pick), width, "" if answer.within_limits else "warning")
     if len(answer.front) > 1:
@@ -165,7 +172,11 @@ def _log_distance(plan: Plan, other: Plan) -> float:
 
 
 def _plans_worth_showing(front: Sequence[Plan], pick: Plan) -> list[Plan]:
-    """Choose the table's rows: the ends of the front and the pick, and then whichever plan is least like those."""
+    """Choose the table's rows from the Pareto front, which runs from the fastest plan to the cheapest.
+
+    Take both ends and the recommended plan, `pick`. Then keep adding the plan that is least like those chosen, until
+    the table is full or the rest are all similar to one of them.
+    """
     chosen = {front[0], front[-1], pick}
 
     def distance_to_chosen(plan: Plan) -> float:
@@ -180,13 +191,16 @@ def _plans_worth_showing(front: Sequence[Plan], pick: Plan) -> list[Plan]:
 
 
 def _figure_cells(plan: Plan) -> list[str]:
-    """Return a plan's cells after its GPUs: its settings, time and cost, and a mark if part of it is unmeasured."""
+    """Return a plan's table cells for its settings, time and cost, and "?" if no measured run had its features."""
     mark = "?" if plan.speed.unmeasured else ""
     return [_abbreviated_settings(plan.layout.recipe), _time_text(plan), _spend_text(plan), mark]
 
 
 def _table_lines(labels: Mapping[Plan, str], pick: Plan, width: int) -> list[Line]:
-    """Return the table of the labelled plans. A mix of GPUs that is too wide for its column continues below its row."""
+    """Return the table of the plans in `labels`, with the recommended one, `pick`, highlighted.
+
+    If a plan's list of GPU types is too wide for its column, it continues on the rows below.
+    """
     headings = ["", "GPUs", "Layout", "Time", "Cost" if pick.cost_usd else "GPU-hours", ""]
     figures = {plan: _figure_cells(plan) for plan in labels}
     figures_width = sum(max(map(cell_count, column)) for column in zip(*figures.values()))
@@ -268,7 +282,11 @@ def _settings_lines(plan: Plan, width: int) -> list[Line]:
 
 
 def _unmeasured_features(labels: Mapping[Plan, str]) -> Iterator[str]:
-    """Yield each feature of the plans that no measurement covers, with the rows that have it unless all do."""
+    """Yield each feature of the plans, such as a pipeline, for which the speed model was never checked on a real run.
+
+    `labels` has each plan's label in the table. Unless all plans have the feature, the labels of those that do follow
+    it.
+    """
     for feature, words in UNMEASURED_IN_WORDS.items():
         rows = [label for plan, label in labels.items() if feature in plan.speed.unmeasured]
         if rows:
@@ -305,7 +323,7 @@ def _title_lines(request: PlanRequest, width: int) -> list[Line]:
 
 
 def _nothing_fits_lines(request: PlanRequest, answer: PlanAnswer, width: int) -> list[Line]:
-    """Return the whole text for an empty front: the verdict, what would fit, and the layout that was asked for."""
+    """Return the whole text if nothing fits: the verdict, what would fit, and any layout that the flags asked for."""
     too_large = answer.too_large
     verdict, style = "Nothing fits.", "critical"
     if answer.reason:
@@ -327,7 +345,10 @@ def _nothing_fits_lines(request: PlanRequest, answer: PlanAnswer, width: int) ->
 
 
 def plan_lines(request: PlanRequest, answer: PlanAnswer, width: int, show_all: bool = False) -> list[Line]:
-    """Return the whole text of `gputop plan`. With `show_all`, the table has every plan of the front."""
+    """Return the whole text of `gputop plan`, in which a star marks the recommended plan (`pick`).
+
+    With `show_all`, the table has every plan on the Pareto front of time against cost, and not a selection.
+    """
     width, pick = min(width, MAX_WIDTH), answer.pick
     if pick is None:
         return _nothing_fits_lines(request, answer, width)

@@ -55,10 +55,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _memory_per_gpu(memory: Estimate | None, workload: Workload, factor: float) -> Estimate | None:
-    """Return the memory of one GPU after a change in their number. `factor` is the old number over the new.
+    """Return the memory of one GPU after a change in the number of GPUs. `factor` is the old number over the new.
 
-    The GPUs of an LLM that generates split its layers. Those of any other job are likely replicas, but they may shard
-    the model or the optimizer's state, which no reading shows. So on fewer GPUs the upper bound is for a sharded job.
+    An LLM that generates text is taken to split its layers among its GPUs, so its memory scales by `factor`. Any other
+    job is likely to have a replica on each GPU, so its estimate stays. But it may be sharded, which no GPU reading
+    shows, so on fewer GPUs its upper bound grows.
     """
     if memory is None:
         return None
@@ -70,7 +71,7 @@ def _memory_per_gpu(memory: Estimate | None, workload: Workload, factor: float) 
 
 def _workload_with_flags(args: argparse.Namespace, recorded: Workload) -> Workload:
     """Return the recorded workload, with each fact that a flag gives replaced."""
-    if args.util is not None:  # the forecast would prefer the file's counters and gaps to --util
+    if args.util is not None:  # drop the recorded readings of the load, which would take priority over --util
         recorded = recorded._replace(sm_active_pct=None, starved=None)
     given = {
         "kind": args.workload,

@@ -50,8 +50,8 @@ def _about_tf32(workload: Workload, current: Setting, proposed: Setting, change:
 
 def _about_the_new_card(workload: Workload, current: Setting, proposed: Setting, change: Change) -> Iterator[str]:
     """Yield what is assumed about a move to another card: its host, the batch there, and how an LLM decodes."""
-    waits_for_host = workload.load_pct is not None and workload.load_pct < WAITING_PCT
-    if change.card and waits_for_host:
+    waits_for_cpu = workload.load_pct is not None and workload.load_pct < WAITING_PCT
+    if change.card and waits_for_cpu:
         yield "The new host is no faster. The job waits for its host, so the CPU matters as much as the card."
     memory_differs = current.card and proposed.card and current.card.memory_gb != proposed.card.memory_gb
     if memory_differs and retunes_batch(workload, change):

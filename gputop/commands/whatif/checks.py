@@ -60,9 +60,10 @@ def _check_power_limit(limit_w: float | None, card: Card) -> None:
 def _check_precision(
     workload: Workload, setting: Setting, flag: str, is_switch: bool, allow_tf32_as_fp32: bool
 ) -> None:
-    """Raise GputopError if the card lacks the setting's precision, or if no such job was measured switching to it.
+    """Raise GputopError if the GPU lacks the setting's precision, or if a switch to or from it cannot be predicted.
 
-    A job that merely allows TF32 runs in fp32 on a card without it, but asking to switch to it there is a mistake.
+    `is_switch` says that the precision is to change, and `flag` is the flag that the message suggests. With
+    `allow_tf32_as_fp32`, TF32 is accepted on a GPU that lacks it, where such a job simply runs in fp32.
     """
     card, precision = setting.card, setting.precision
     if not precision:

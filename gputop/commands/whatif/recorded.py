@@ -25,15 +25,19 @@ class JobDescription(NamedTuple):
     gpus: int = 1
     price: Price | None = None  # of one GPU
     available_bytes: float | None = None  # the memory that the job could have on its present GPU
-    stable_s: float = 0  # the length of the stable phase that the workload's readings come from
-    label: str = ""  # its GPUs, its name and that phase, for the output
+    stable_s: float = 0  # the length of the period of steady load that the workload's readings come from
+    label: str = ""  # its GPUs, its name and that period, for the output
     simulated: bool = False
     notes: tuple[str, ...] = ()
 
 
 def _describe(observation: Observation, stable_s: float) -> JobDescription:
-    """Describe the observed job, whose load has been stable for `stable_s`. If that is 0, leave its load out."""
-    workload, notes = observation.workload._replace(starved=observation.gaps is not None), []
+    """Describe a job from `observation`, which holds its GPUs' recent readings at one moment of a recording.
+
+    Its load has been steady for `stable_s`. If that is 0, the readings are not representative, and are left out.
+    """
+    has_idle_gaps = observation.gaps is not None  # in its utilization, as when it waits for a dataloader
+    workload, notes = observation.workload._replace(starved=has_idle_gaps), []
     label = f"GPU {units.index_ranges([track.index for track in observation.tracks])}"
     if observation.job:
         label += f", {observation.job.root.label}"
@@ -42,12 +46,12 @@ def _describe(observation: Observation, stable_s: float) -> JobDescription:
     else:
         workload = Workload(workload.kind, workload.family, workload.precision, workload.batch)
         notes.append("The job had no stable phase on a GPU of its own, so its load is not used.")
-    if observation.server:
+    if observation.server:  # the name of an inference server, such as vLLM
         notes.append(f"{observation.server} reserves its memory up front. Give what it needs with --memory-mib.")
     return JobDescription(
         workload,
         card=observation.card,
-        gpus=len(observation.working),
+        gpus=len(observation.working),  # not those that it holds and leaves idle
         price=observation.tracks[0].price,
         available_bytes=observation.available_bytes,
         stable_s=stable_s,
@@ -58,14 +62,14 @@ def _describe(observation: Observation, stable_s: float) -> JobDescription:
 
 
 class _StablePhase(NamedTuple):
-    """A stretch of time in which a job has its GPUs to itself, and its utilization stays about the same."""
+    """A period in which a job has its GPUs to itself, and its utilization stays about the same."""
 
     start_s: float
     util_pct: float
 
 
 class _JobTracker:
-    """Follows one job through a recording, to find its longest stable phase and the most memory that it ever held."""
+    """Follows one job through a recording, to find its longest period of steady load and its peak memory."""
 
     def __init__(self) -> None:
         self._at_longest_phase = JobDescription()
@@ -73,7 +77,11 @@ class _JobTracker:
         self._phase: _StablePhase | None = None
 
     def add(self, observation: Observation) -> None:
-        """Take the job's next observation, which continues its present phase, ends it or begins another."""
+        """Take the job's next readings, and keep its description if they extend its longest period of steady load.
+
+        A period ends when another job shares a GPU, or the load is not steady (`settled`). A new one begins when the
+        utilization has moved by more than SAME_LOAD_PCT.
+        """
         util_pct = observation.util_pct or 0
         shares_a_gpu = any(len(track.tenants) > 1 for track in observation.tracks)
         if shares_a_gpu or not observation.settled:
@@ -83,23 +91,24 @@ class _JobTracker:
         stable_s = observation.time_s - self._phase.start_s if self._phase else 0
         if stable_s >= self._at_longest_phase.stable_s:
             self._at_longest_phase = _describe(observation, stable_s)
-        if not observation.server:  # a server's memory is what it reserved, not what it needs
+        if not observation.server:  # an inference server's memory is what it reserved, not what it needs
             self._peak_bytes = max(self._peak_bytes, observation.memory_peak_bytes or 0)
 
     def description(self) -> JobDescription:
-        """Return the job as it was at the end of its longest stable phase, with its peak memory at any time."""
+        """Return the job as it was at the end of its longest period of steady load, with its overall peak memory."""
         job = self._at_longest_phase
         return job._replace(workload=job.workload._replace(memory_bytes=self._peak_bytes or None))
 
 
 def recorded_job(context: CommandContext) -> JobDescription:
-    """Return the job in the recording that was stable for the most GPU-seconds. Raise GputopError if it has none."""
+    """Return the job in the recording whose load was steady for the most GPU-seconds. Raise GputopError if none ran."""
     trackers: defaultdict[str | int, _JobTracker] = defaultdict(_JobTracker)  # by job id, or without one by GPU index
     latest: list[Observation] = []
 
     def track_jobs(session: Session) -> None:
+        """Give each busy job's latest readings to its tracker. This is called after each sample of the recording."""
         nonlocal latest
-        if session.observations is latest:  # not every sample makes new observations
+        if session.observations is latest:  # they are recomputed only after some samples
             return
         latest = session.observations
         for observation in latest:
@@ -118,7 +127,10 @@ def recorded_job(context: CommandContext) -> JobDescription:
 
 
 def _no_job_error(session: Session) -> GputopError:
-    """Return the error for a recording with no busy GPU. If it has a probed job, suggest flags that describe that."""
+    """Return the error for a recording in which no GPU is busy.
+
+    If gputop's probe inside a job reported its batch size or precision, suggest the flags that give those.
+    """
     jobs = (*session.jobs.values(), *session.ended_jobs.values())
     facts = next((job.steps.facts for job in jobs if job.steps), None)
     if facts is None:

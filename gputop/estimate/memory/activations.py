@@ -55,7 +55,10 @@ def _widths(shape: Shape, recipe: Recipe) -> _Widths:
 
 
 def _saves_matrix_inputs(recipe: Recipe) -> bool:
-    """Say whether linear layers save their inputs. Frozen ones need not, but those of bitsandbytes do anyway."""
+    """Say whether linear layers save their inputs for the backward pass.
+
+    Trained layers do. LoRA's frozen layers need not, but the bitsandbytes layers of QLoRA do anyway.
+    """
     return recipe.mode in ("train", "qlora")
 
 
@@ -72,23 +75,26 @@ def _eager_score_bytes(shape: Shape, recipe: Recipe) -> int:
     element_bytes = matmul_element_bytes(recipe)
     softmax_bytes = FP32 if shape.wide_softmax or uses_autocast(recipe) else element_bytes
     total = softmax_bytes
-    if shape.attention_dropout:  # its mask and its result
+    if shape.attention_dropout:  # dropout saves its mask and its result
         total += MASK_BYTES + element_bytes
     elif softmax_bytes > element_bytes:  # the softmax, cast back to 16 bits
         total += element_bytes
-    if shape.attention_sinks:
+    if shape.attention_sinks:  # the scores are copied, to add a column for the sinks
         total += element_bytes
     return total
 
 
 def _saved_by_attention(shape: Shape, recipe: Recipe, kind: AttentionKind, widths: _Widths) -> float:
-    """Return the bytes that a layer's attention saves for each token."""
+    """Return the bytes for each token that a layer's attention saves for the backward pass.
+
+    `kind` is "masked" under a sliding window's mask. `widths` has the elements that one token has in each tensor.
+    """
     if kind == "linear":
         return FP32 * LINEAR_SAVED_TENSORS * widths.linear_values
     element_bytes = matmul_element_bytes(recipe)
     # Attention saves four tensors: queries, keys, values and its output. Grouped keys and values are repeated to the
     # width of the queries by eager attention, and by sdpa when it has a mask.
-    if widths.scores:
+    if widths.scores:  # only eager attention stores its scores
         saved = 4 * element_bytes * widths.queries + widths.scores * _eager_score_bytes(shape, recipe)
     elif kind == "masked":  # sdpa also saves a row of the mask, as numbers
         saved = element_bytes * (4 * widths.queries + recipe.seq_len)
@@ -96,7 +102,8 @@ def _saved_by_attention(shape: Shape, recipe: Recipe, kind: AttentionKind, width
         saved = 2 * element_bytes * (widths.queries + widths.keys)
         if shape.position_bias:
             saved += element_bytes * shape.heads * recipe.seq_len / recipe.tensor
-    # The queries keep the whole fused product alive, and the KV cache, which is on by default, copies the rest.
+    # Queries that are a view of one fused QKV tensor keep all of it alive. The KV cache, which is on by default,
+    # then holds a second copy of the keys and values.
     queries_are_a_view = shape.fused_qkv and not shape.rotary
     fills_kv_cache = shape.causal and not recipe.checkpointing
     if queries_are_a_view and fills_kv_cache:
@@ -123,10 +130,13 @@ def saved_by_cross_attention(shape: Shape, recipe: Recipe, source_tokens: int, t
 
 
 def _saved_matrix_inputs(shape: Shape, recipe: Recipe) -> int:
-    """Return the bytes for each token that a layer's first matrices and its LoRA adapters save of their inputs."""
+    """Return the bytes for each token of the inputs that a layer's linear modules save for the backward pass.
+
+    This counts the q, k, v, gate and up projections, and any LoRA adapters.
+    """
     element_bytes, saved = matmul_element_bytes(recipe), 0
     if _saves_matrix_inputs(recipe):
-        if uses_autocast(recipe):  # each matrix saves a 16-bit copy of its own
+        if uses_autocast(recipe):  # each saves a 16-bit copy of its own: q, k and v, and then gate and up
             copies = (1 if shape.fused_qkv else 3) + (2 if shape.gated else 1)
         else:  # attention and the MLP each save the result of the norm before them, which they may share
             copies = min(shape.norms, 2)
@@ -138,21 +148,21 @@ def _saved_matrix_inputs(shape: Shape, recipe: Recipe) -> int:
 
 
 def _mlp_element_bytes(shape: Shape, recipe: Recipe) -> int:
-    """Return the bytes that an MLP saves for each element of its inner width."""
+    """Return the bytes that an MLP saves for the backward pass, for each element of its inner width."""
     element_bytes, saves_inputs = matmul_element_bytes(recipe), _saves_matrix_inputs(recipe)
     saved_by_activation = _SAVED_BY_ACTIVATION.get(shape.activation, 1)
-    saves_own_result = saved_by_activation == 0  # as ReLU does, in place of its input
+    saves_own_result = saved_by_activation == 0  # ReLU saves its result, and not its input
     tensors = saved_by_activation
-    if shape.gated:  # both factors of the product, and the product itself as the last matrix's input
+    if shape.gated:  # both factors of gate × up, and their product as the input of the last matrix
         tensors += 3 if saves_inputs else 2
     elif saves_inputs or saves_own_result:
         tensors += 1
-    total = element_bytes * tensors + (residual_element_bytes(recipe) - element_bytes) * _SAVED_IN_FP32.get(
-        shape.activation, 0
-    )
+    # Under autocast, some activation functions keep a few of their tensors in fp32.
+    extra_fp32_bytes = (residual_element_bytes(recipe) - element_bytes) * _SAVED_IN_FP32.get(shape.activation, 0)
+    total = element_bytes * tensors + extra_fp32_bytes
     if shape.mlp_dropout:
         total += MASK_BYTES
-        if saves_inputs and saves_own_result:  # dropout makes them two different tensors
+        if saves_inputs and saves_own_result:  # after dropout, the last matrix's input is no longer ReLU's result
             total += element_bytes
     return total
 
@@ -165,7 +175,8 @@ def saved_by_layer(shape: Shape, recipe: Recipe, kind: AttentionKind) -> float:
     dropout_masks = 2 * MASK_BYTES * shape.hidden if shape.dropout else 0  # after attention, and after the MLP
     attention = _saved_by_attention(shape, recipe, kind, widths)
     mlp = widths.mlp * _mlp_element_bytes(shape, recipe)
-    routed_copies = 3 * matmul_element_bytes(recipe) * widths.routed  # gathered, computed and weighted
+    # For each expert that a token is routed to: the gathered input, the expert's output, and that output weighted.
+    routed_copies = 3 * matmul_element_bytes(recipe) * widths.routed
     return norms + dropout_masks + _saved_matrix_inputs(shape, recipe) + attention + mlp + routed_copies
 
 
@@ -175,9 +186,8 @@ def backward_working_bytes(shape: Shape, recipe: Recipe) -> float:
     They are the residual stream's gradient, and two gradients of the layer's widest tensor.
     """
     widths = _widths(shape, recipe)
-    return residual_element_bytes(recipe) * shape.hidden + 2 * matmul_element_bytes(recipe) * max(
-        widths.mlp, widths.scores
-    )
+    widest = max(widths.mlp, widths.scores)
+    return residual_element_bytes(recipe) * shape.hidden + 2 * matmul_element_bytes(recipe) * widest
 
 
 def loss_bytes(shape: Shape, recipe: Recipe) -> float:
@@ -193,11 +203,11 @@ def loss_bytes(shape: Shape, recipe: Recipe) -> float:
     logit_bytes: float
     if recipe.optimizer == "none":  # nothing is learnt, so there is no loss: only the logits and their gradient
         logit_bytes = 2 * element_bytes
-    elif recipe.chunked_loss:
+    elif recipe.chunked_loss:  # cross-entropy runs on one chunk of the tokens at a time
         logit_bytes = 2 * element_bytes + cross_entropy_bytes / LOSS_CHUNKS
     else:
         logit_bytes = cross_entropy_bytes
-    if shape.capped_logits:
+    if shape.capped_logits:  # the tanh that soft-caps them saves its result
         logit_bytes += element_bytes
     return last_norm_bytes + logit_bytes * shape.vocabulary / recipe.tensor
 
@@ -205,20 +215,24 @@ def loss_bytes(shape: Shape, recipe: Recipe) -> float:
 def _live_in_mlp(shape: Shape, recipe: Recipe, widths: _Widths) -> float:
     """Return the most bytes for each token that are alive at once in an MLP during inference."""
     element_bytes = matmul_element_bytes(recipe)
-    in_activation = min(_SAVED_BY_ACTIVATION.get(shape.activation, 1), MOST_LIVE_ACTIVATION_TENSORS)
-    inner_bytes = element_bytes * widths.mlp * max(3 if shape.gated else 2, in_activation)
-    # The routed copies wait while the experts run. Four are alive as the results are sorted back and weighted.
+    activation_tensors = min(_SAVED_BY_ACTIVATION.get(shape.activation, 1), MOST_LIVE_ACTIVATION_TENSORS)
+    inner_bytes = element_bytes * widths.mlp * max(3 if shape.gated else 2, activation_tensors)
+    # A mixture of experts copies each token for every expert that it is routed to. One set of those copies is alive
+    # while the experts run, and four while their results are sorted back into order and weighted.
     routed_bytes = element_bytes * widths.routed
     return max(inner_bytes + routed_bytes, 4 * routed_bytes)
 
 
 def _live_in_attention(shape: Shape, recipe: Recipe, kind: AttentionKind, widths: _Widths) -> float:
-    """Return the most bytes for each token that are alive at once in attention during inference."""
+    """Return the most bytes for each token that are alive at once in attention during inference.
+
+    `widths` has the elements that one token has in each tensor. Its `scores` are 0 unless attention is eager.
+    """
     if kind == "linear":
         return FP32 * LINEAR_WORKING_TENSORS * widths.linear_values
     element_bytes = matmul_element_bytes(recipe)
     live = element_bytes * (3 * widths.queries + 2 * widths.keys)
-    if shape.attention_sinks:
+    if shape.attention_sinks:  # the scores are copied, to add a column for the sinks
         live += element_bytes * widths.scores
     casts_scores = shape.wide_softmax and element_bytes < FP32  # the softmax's input and result are then both fp32
     live += widths.scores * (element_bytes + (2 * FP32 if casts_scores else element_bytes))
@@ -232,8 +246,7 @@ def _live_in_attention(shape: Shape, recipe: Recipe, kind: AttentionKind, widths
 def inference_working_bytes(shape: Shape, recipe: Recipe, kind: AttentionKind) -> float:
     """Return the most bytes for each token that are alive at once in a layer during inference."""
     widths = _widths(shape, recipe)
-    stream = (
-        4 * residual_element_bytes(recipe) * shape.hidden
-    )  # the embeddings, the layer's input, the residual and its norm
+    # Four tensors are as wide as the residual stream: the embeddings, the layer's input, the residual and its norm.
+    stream = 4 * residual_element_bytes(recipe) * shape.hidden
     mask = MASK_BYTES * recipe.seq_len if kind == "masked" else 0
     return stream + mask + max(_live_in_mlp(shape, recipe, widths), _live_in_attention(shape, recipe, kind, widths))

@@ -7,7 +7,7 @@ from gputop.estimate.models.shape import Shape
 
 def token_bytes(shape: Shape, recipe: Recipe, windowed: bool = False) -> float:
     """Return the bytes that one layer caches for one token, on one GPU. `windowed` layers have a sliding window."""
-    if shape.latent:
+    if shape.latent:  # latent attention caches one compressed vector in place of keys and values
         return matmul_element_bytes(recipe) * shape.latent
     kv_heads, head_size = shape.kv_heads, shape.head_size
     if shape.full_attention_keys and not windowed:
@@ -17,7 +17,10 @@ def token_bytes(shape: Shape, recipe: Recipe, windowed: bool = False) -> float:
 
 
 def _cache_bytes(shape: Shape, recipe: Recipe, tokens: int, tokens_in_window: int) -> float:
-    """Return the cache of a batch, where full-attention layers hold `tokens` and the others `tokens_in_window`."""
+    """Return the bytes of a batch's KV cache on one GPU, with the fixed-size states of any recurrent layers.
+
+    A full-attention layer holds `tokens` of each sequence, and a layer with a sliding window `tokens_in_window`.
+    """
     if not shape.causal:
         return 0
     full_layers = shape.layers - shape.encoder_layers - shape.windowed_layers - shape.uncached_layers
@@ -35,13 +38,16 @@ def cached_tokens(shape: Shape, recipe: Recipe) -> int:
 
 
 def prompt_cache_bytes(shape: Shape, recipe: Recipe) -> float:
-    """Return the cache when the prompt has been read in one pass. transformers applies windows only after that."""
+    """Return the bytes of the KV cache just after prefill.
+
+    Layers with a sliding window hold the whole prompt too, as transformers trims them only afterwards.
+    """
     if shape.encoder_layers:  # an encoder reads the prompt, and caches nothing
         return 0
     return _cache_bytes(shape, recipe, recipe.seq_len, recipe.seq_len)
 
 
 def final_cache_bytes(shape: Shape, recipe: Recipe) -> float:
-    """Return the cache at the last token, when each layer with a window has dropped what lies outside it."""
+    """Return the bytes of the KV cache at the last generated token, when sliding windows have dropped old tokens."""
     tokens = cached_tokens(shape, recipe)
     return _cache_bytes(shape, recipe, tokens, min(tokens, shape.window or tokens))

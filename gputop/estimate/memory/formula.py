@@ -15,7 +15,10 @@ TRAINING_WORKSPACES_BYTES = 2 * WORKSPACE_BYTES  # the backward pass runs in a t
 
 
 def peak_by_formula(shape: Shape, recipe: Recipe, stage: Stage | None = None) -> Memory:
-    """Return the peak memory on a GPU that runs `stage`, or by default on the fullest GPU of an even pipeline."""
+    """Compute a job's peak memory on one GPU from the model's dimensions, without running the model.
+
+    The GPU runs the pipeline stage `stage`. By default, it is the fullest GPU of an evenly split pipeline.
+    """
     stages = [stage] if stage else end_stages(shape, recipe)
     return max((memory for candidate in stages for memory in phases(shape, recipe, candidate)), key=sum)
 
@@ -44,7 +47,10 @@ def phases(shape: Shape, recipe: Recipe, stage: Stage) -> list[Memory]:
 
 
 def _saved_by_layers(shape: Shape, recipe: Recipe, groups: list[LayerGroup], layers: int) -> float:
-    """Return the bytes that this many layers save for one sample. Where layers differ, the largest are counted."""
+    """Return the bytes that `layers` of the model's layers save for the backward pass, for one sample.
+
+    `groups` are the model's kinds of layer. The kinds that save the most are counted first, to be safe.
+    """
     total, remaining = 0.0, layers
     for group in sorted(groups, key=lambda group: -group.saved_bytes):
         taken = min(group.layers, remaining)
@@ -54,7 +60,10 @@ def _saved_by_layers(shape: Shape, recipe: Recipe, groups: list[LayerGroup], lay
 
 
 def _backward_layer_bytes(recipe: Recipe, groups: list[LayerGroup]) -> float:
-    """Return the extra bytes for a batch while the largest layer runs backward. Checkpointing first recomputes it."""
+    """Return the temporary bytes that a batch needs while the largest layer runs backward.
+
+    With checkpointing, they include the layer's saved activations, which are recomputed first.
+    """
     if recipe.checkpointing:
         return recipe.batch * max(group.saved_bytes + group.working_bytes for group in groups)
     return recipe.batch * max(group.working_bytes for group in groups)
@@ -80,24 +89,28 @@ def _extra_embedding_gradient_bytes(shape: Shape, recipe: Recipe, stage: Stage, 
 def _training_phases(shape: Shape, recipe: Recipe, stage: Stage) -> list[Memory]:
     """Return the memory at five moments of a training step, from the loss to the optimizer's update."""
     model, groups = model_states(shape, recipe, stage), layer_groups(shape, recipe)
-    tower = tower_bytes(shape, recipe) if stage.first else 0
+    tower = tower_bytes(shape, recipe) if stage.first else 0  # the activations of an image or audio encoder
     saved_by_one_layer = recipe.batch * _saved_by_layers(shape, recipe, groups, 1) + tower
     saved_by_all_layers = recipe.batch * _saved_by_layers(shape, recipe, groups, stage.layers) + tower
-    baseline = saved_by_all_layers * (stage.in_flight - 1) + TRAINING_WORKSPACES_BYTES  # other micro-batches' too
+    # Held throughout: the activations of a pipeline's other micro-batches, and cuBLAS's workspaces.
+    baseline = saved_by_all_layers * (stage.in_flight - 1) + TRAINING_WORKSPACES_BYTES
     backward_layer = _backward_layer_bytes(recipe, groups)
     loss = recipe.batch * output_tokens(shape, recipe) * activations.loss_bytes(shape, recipe) if stage.last else 0
 
+    # With several micro-batches in a step, the gradients of the earlier ones exist from the start.
     earlier_gradients = model.gradients_bytes if recipe.accumulation > 1 or recipe.pipeline > 1 else 0
     first_gradients = earlier_gradients + _output_gradient_bytes(shape, recipe, stage)
     # After a cross-entropy, the output's gradient is made only when most of the loss has been freed.
     gradients_at_loss = first_gradients if recipe.optimizer == "none" else earlier_gradients
     embedding_gradients = _extra_embedding_gradient_bytes(shape, recipe, stage, accumulates=bool(earlier_gradients))
 
-    # Autocast frees its copies of the weights as the backward pass uses them. Other working copies stay.
+    # The temporary copies of the weights, late and early in the backward pass. Autocast frees its 16-bit copies as
+    # that pass uses them. Copies that are gathered or dequantized stay.
     late_copies = 0 if recipe.mixed and residual_element_bytes(recipe) == FP32 else model.working_bytes
     early_copies = late_copies if recipe.checkpointing else model.working_bytes
 
     def memory(gradients: float, temporaries: float, weight_copies: float, step: float = 0) -> Memory:
+        """Return the memory at one moment, given the bytes that vary. `step` is the optimizer's temporary tensors."""
         weights, optimizer = model.weights_bytes + weight_copies, model.optimizer_bytes + step
         return Memory(weights, gradients + model.buckets_bytes, optimizer, temporaries)
 
@@ -115,12 +128,11 @@ def _inference_phases(shape: Shape, recipe: Recipe, stage: Stage) -> list[Memory
     weights = model.weights_bytes + model.working_bytes
     prefill = batch * max(group.working_bytes for group in layer_groups(shape, recipe))
     if shape.labels is None and not shape.causal:  # a masked language model has logits for every token
-        prefill = max(
-            prefill, batch * recipe.seq_len * matmul_element_bytes(recipe) * (shape.vocabulary + 2 * shape.hidden)
-        )
-    if stage.first:
+        head_bytes = batch * recipe.seq_len * matmul_element_bytes(recipe) * (shape.vocabulary + 2 * shape.hidden)
+        prefill = max(prefill, head_bytes)
+    if stage.first:  # it also runs any image or audio encoder
         prefill += tower_bytes(shape, recipe)
-    next_token_logits = batch * 2 * FP32 * shape.vocabulary if stage.last and shape.causal else 0  # and a copy
+    next_token_logits = batch * 2 * FP32 * shape.vocabulary if stage.last and shape.causal else 0  # two fp32 copies
     baseline = next_token_logits + WORKSPACE_BYTES
     # Each new token makes a copy of one layer's cache at a time.
     cache_copy = batch * cache.cached_tokens(shape, recipe) * cache.token_bytes(shape, recipe) if shape.causal else 0

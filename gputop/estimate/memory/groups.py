@@ -40,7 +40,10 @@ def _group(shape: Shape, recipe: Recipe, layers: int, tokens: int, kind: Attenti
 
 
 def layer_groups(shape: Shape, recipe: Recipe) -> list[LayerGroup]:
-    """Return the groups of the model's own layers, without those of an image or audio tower."""
+    """Group the model's layers by their kind of attention, with the activations of a layer of each kind.
+
+    The layers of a multimodal model's image or audio encoder are left out.
+    """
     if shape.encoder_layers:
         return _encoder_and_decoder_groups(shape, recipe)
     linear = shape.recurrent.layers if shape.recurrent and shape.recurrent.width else 0
@@ -60,7 +63,10 @@ def _encoder_and_decoder_groups(shape: Shape, recipe: Recipe) -> list[LayerGroup
 
 
 def tower_group(shape: Shape, recipe: Recipe) -> LayerGroup | None:
-    """Return the layers of the image or audio tower, counted for all of a sample's images. None if there are none."""
+    """Return the layers of a multimodal model's image or audio encoder (its "tower"), as one group.
+
+    Tokens and bytes are summed over a sample's images. Return None if there is no such encoder, or no images.
+    """
     tower, images = shape.tower, recipe.images
     if not (tower and images):
         return None
@@ -72,7 +78,7 @@ def tower_group(shape: Shape, recipe: Recipe) -> LayerGroup | None:
 
 
 def tower_bytes(shape: Shape, recipe: Recipe) -> float:
-    """Return the bytes of activations that the images of one batch add to the peak."""
+    """Return the bytes of activations that a multimodal model's image or audio encoder adds for one batch."""
     group = tower_group(shape, recipe)
     if shape.tower is None or group is None:
         return 0

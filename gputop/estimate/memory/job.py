@@ -7,7 +7,10 @@ from gputop.estimate.memory.recipe import Recipe
 
 
 class TrainingJob(NamedTuple):
-    """A recipe, and a second one where the user left open a setting that changes the memory, such as --mixed."""
+    """A job's settings, in two versions if the user left out a flag that changes the memory, such as --mixed.
+
+    Such a setting is called "open". A Recipe holds one value for every setting.
+    """
 
     recipe: Recipe  # each open setting has the value that takes least memory
     heavier: Recipe | None = None  # each open setting has its other value; None if no setting is open
@@ -16,12 +19,12 @@ class TrainingJob(NamedTuple):
 
     @property
     def heaviest(self) -> Recipe:
-        """Return the recipe that takes the most memory."""
+        """Return the job's settings, with the value that takes more memory for each that the user did not give."""
         return self.heavier or self.recipe
 
     @property
     def open_settings(self) -> list[str]:
-        """Return the names of the fields in which the two recipes differ."""
+        """Return the names of the settings that the user did not give, and for which two values are considered."""
         return changed_settings(self.recipe, self.heaviest)
 
 
@@ -43,7 +46,10 @@ def flags_for(recipe: Recipe, names: Iterable[str]) -> str:
 
 
 def settings_in_words(recipe: Recipe, names: Iterable[str]) -> str:
-    """Describe the values that the recipe gives to the named open settings, as in "bf16 weights and text alone"."""
+    """Describe the named settings of a job for the user, as in "bf16 weights and text alone".
+
+    Only "mixed", "precision" and "images" may be named: they are the settings that a user can leave undecided.
+    """
     words = {
         "mixed": f"{'fp32' if recipe.mixed else recipe.precision} weights and optimizer state",
         "precision": f"{recipe.precision} weights",
@@ -53,7 +59,7 @@ def settings_in_words(recipe: Recipe, names: Iterable[str]) -> str:
 
 
 def ambiguous_fit_reason(job: TrainingJob) -> str:
-    """Return the message for a job that fits with its lighter recipe, but not with its heavier one."""
+    """Return the message for a job that fits or not, depending on settings that the user did not give."""
     lighter, heavier = (
         f"{settings_in_words(recipe, job.open_settings)} ({flags_for(recipe, job.open_settings)})"
         for recipe in (job.recipe, job.heaviest)

@@ -40,7 +40,7 @@ def overhead_bytes(memory: Memory, gpus: int = 1) -> float:
 def needed_bytes(memory: Memory, method: str, gpus: int = 1) -> float:
     """Return the usable memory that a card needs: the peak, the overhead and a margin for the error of `method`.
 
-    `method` is how the peak was predicted: "trace" or "formula".
+    `method` is how the peak was predicted: by a "trace" of the model's code, or by the "formula" from its dimensions.
     """
     margin_bytes = (ERRORS[method].safe - 1) * uncertain_bytes(memory)
     return memory.peak_bytes + overhead_bytes(memory, gpus) + margin_bytes * (1 + ALLOCATOR_SLACK)

@@ -34,17 +34,17 @@ class _StageParameters(NamedTuple):
     in_layers: float
     in_one_layer: float
     in_embeddings_and_output: float
-    outside_layers: float  # the embeddings, the output and the towers
+    outside_layers: float  # the embeddings, the output, and any image and audio encoders
 
 
 def matmul_element_bytes(recipe: Recipe) -> int:
-    """Return the bytes of one element of a matrix product."""
+    """Return the bytes of one element of a matrix product. Quantized weights are multiplied in 16 bits."""
     return FP32 if recipe.precision in ("fp32", "tf32") else 2
 
 
 def residual_element_bytes(recipe: Recipe) -> int:
     """Return the bytes of one element of the residual stream, which has the type of the unquantized weights."""
-    # DeepSpeed and FSDP cast the weights themselves to 16 bits, where autocast casts them for each product.
+    # Plain autocast keeps fp32 weights. With sharding, DeepSpeed and FSDP cast the weights themselves to 16 bits.
     return FP32 if recipe.mixed and recipe.zero_stage == 0 else matmul_element_bytes(recipe)
 
 
@@ -70,7 +70,7 @@ def weight_quantization(shape: Shape | None, recipe: Recipe) -> Quantization | N
     accepted = ("nf4", "int4") if wanted == "nf4" else (wanted,)
     if shape.quantized and (recipe.mode == "lora" or shape.quantized.precision in accepted):
         method = shape.quantized
-    if method and method.is_bitsandbytes and not shape.plain_linear:
+    if method and method.is_bitsandbytes and not shape.plain_linear:  # bitsandbytes skips subclasses of nn.Linear
         return method._replace(linear_bytes=None)
     return method
 
@@ -101,14 +101,14 @@ def adapter_parameters(shape: Shape, recipe: Recipe) -> int:
 
 
 def model_states(shape: Shape, recipe: Recipe, stage: Stage) -> ModelStates:
-    """Return the model states on one GPU of a pipeline stage, after sharding."""
+    """Return the bytes of weights, gradients and optimizer state on one GPU of a pipeline stage, after sharding."""
     parameters, method = _stage_parameters(shape, recipe, stage), weight_quantization(shape, recipe)
-    all_layers_bytes, towers_bytes = _layer_and_tower_bytes(shape, method, stored_bytes(recipe))
+    all_layers_bytes, encoders_bytes = _layer_and_tower_bytes(shape, method, stored_bytes(recipe))
     layers_bytes = all_layers_bytes * parameters.share_of_layers
     weights_bytes = layers_bytes + parameters.in_embeddings_and_output * stored_bytes(recipe)
-    if stage.first:
-        weights_bytes += towers_bytes
-    working_bytes = _working_copies_bytes(shape, recipe, stage, parameters, layers_bytes, bool(method))
+    if stage.first:  # it also holds a multimodal model's image and audio encoders
+        weights_bytes += encoders_bytes
+    working_bytes = _working_copies_bytes(shape, recipe, stage, parameters, layers_bytes, is_quantized=bool(method))
     if recipe.mode == "infer":
         shards = recipe.data if recipe.zero_stage == 3 else 1
         return ModelStates(weights_bytes / shards, working_bytes=working_bytes)
@@ -120,14 +120,17 @@ def model_states(shape: Shape, recipe: Recipe, stage: Stage) -> ModelStates:
         weights_bytes += trained * _trained_weight_bytes(recipe)
     unsharded = ModelStates(weights_bytes, *_update_bytes(shape, recipe, trained), working_bytes=working_bytes)
     if recipe.zero_stage:
-        return _sharded(unsharded, recipe, parameters, trained, bool(method))
+        return _sharded(unsharded, recipe, parameters, trained, is_quantized=bool(method))
     if recipe.data > 1:  # DDP copies every gradient into a bucket
         return unsharded._replace(buckets_bytes=unsharded.gradients_bytes)
     return unsharded
 
 
 def _stage_parameters(shape: Shape, recipe: Recipe, stage: Stage) -> _StageParameters:
-    """Divide the model's parameters by pipeline stage and by tensor parallelism, which leaves the towers whole."""
+    """Count the parameters on one GPU of a pipeline stage.
+
+    Tensor parallelism divides all but those of a multimodal model's image and audio encoders (its "towers").
+    """
     share_of_layers = stage.layers / shape.layers / recipe.tensor
     in_layers = shape.body_parameters * share_of_layers
     embeddings = shape.embedding_parameters + shape.table_parameters if stage.first else 0
@@ -142,7 +145,7 @@ def _stage_parameters(shape: Shape, recipe: Recipe, stage: Stage) -> _StageParam
 
 
 def _layer_and_tower_bytes(shape: Shape, method: Quantization | None, unquantized_bytes: int) -> tuple[float, float]:
-    """Return the bytes of the weights in all layers, and of those in the image and audio towers."""
+    """Return the bytes of the weights in all layers, and of those in the image and audio encoders ("towers")."""
     if method is None:
         return shape.body_parameters * unquantized_bytes, shape.tower_parameters * unquantized_bytes
     linear_bytes, expert_bytes = method.linear_bytes or unquantized_bytes, method.expert_bytes or unquantized_bytes
@@ -158,7 +161,7 @@ def _working_copies_bytes(
     element_bytes, total = matmul_element_bytes(recipe), 0.0
     if is_quantized:  # one MLP matrix at a time is dequantized
         total += element_bytes * shape.hidden * shape.mlp / recipe.tensor
-    if uses_autocast(recipe):  # it keeps its copies until the backward pass has used them
+    if uses_autocast(recipe):  # autocast keeps its 16-bit copies until the backward pass has used them
         keeps_every_layer = recipe.mode == "train" or (recipe.mode == "lora" and not recipe.checkpointing)
         cast_in_layers = parameters.in_layers if keeps_every_layer else parameters.in_one_layer
         cast_in_output = shape.output_parameters / recipe.tensor if stage.last else 0
@@ -196,7 +199,9 @@ def _sharded(
     """Return one replica's share of the states under ZeRO 1, 2 or 3. `trained` counts the trained parameters."""
     weights, gradients, optimizer = unsharded.weights_bytes, unsharded.gradients_bytes, unsharded.optimizer_bytes
     element_bytes, replicas, buckets = matmul_element_bytes(recipe), recipe.data, 0.0
-    if recipe.mode == "train":  # the largest block's gradient is held as computed and as stored, until it is scattered
+    # Until it is reduce-scattered, the gradient of the largest part of the model (a layer, or all that lies outside
+    # the layers) exists whole in two precisions: that of the computation, and that of the stored weights.
+    if recipe.mode == "train":
         buckets = (element_bytes + stored_bytes(recipe)) * max(parameters.in_one_layer, parameters.outside_layers)
     if recipe.zero_stage == 3:
         weights /= replicas
@@ -218,7 +223,9 @@ def least_memory(parameters: int, method: Quantization | None, recipe: Recipe) -
         smallest_weight_bytes = min(quantized_bytes, default=matmul_element_bytes(recipe))
         shards = recipe.gpus if recipe.zero_stage == 3 else recipe.tensor * recipe.pipeline
         return Memory(parameters * smallest_weight_bytes / shards)
-    # This model has nothing but parameters, in one equal layer for each stage.
-    shape = Shape("", parameters, recipe.pipeline, hidden=0, heads=1, kv_heads=1, head_size=0, mlp=1, vocabulary=0)
+    # Count a stand-in model that has nothing but parameters, in one equal layer for each pipeline stage.
+    shape = Shape(
+        "", parameters, layers=recipe.pipeline, hidden=0, heads=1, kv_heads=1, head_size=0, mlp=1, vocabulary=0
+    )
     least = model_states(shape, recipe, Stage(layers=1))
     return Memory(least.weights_bytes, least.gradients_bytes, least.optimizer_bytes)

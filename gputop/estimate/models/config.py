@@ -43,7 +43,7 @@ def _is_text_only_class(config: Config) -> bool:
 
 
 def has_tower(config: Config) -> bool:
-    """Say whether this is a language model with an image or audio encoder, which a job may or may not use."""
+    """Say whether this is a language model with an image or audio encoder (a "tower")."""
     if _is_text_only_class(config):
         return False
     is_known_wrapper = config.get("model_type") in list(WRAPPERS)  # a list, as a bad config's value may be unhashable
@@ -52,10 +52,10 @@ def has_tower(config: Config) -> bool:
 
 
 def shape_of(config: Config, name: str, parameters: int | None = None) -> Shape:
-    """Return the dimensions of a model. Where the formula cannot count it, they are a guess and `unknown` says why.
+    """Return the dimensions of the model that a Hugging Face config describes.
 
-    `parameters` is the true count, if there is one. A model of an unknown type is then taken as the Llama-like
-    decoder that has so many, if there is such a decoder.
+    If gputop's memory formula does not know the architecture, they are a guess, and their `unknown` says why. But if
+    `parameters`, the true count, is given and a Llama-like decoder would have that many, the model is taken to be one.
     """
     try:
         shape = _known_shape(config, name)
@@ -67,7 +67,10 @@ def shape_of(config: Config, name: str, parameters: int | None = None) -> Shape:
 
 
 def _known_shape(config: Config, name: str) -> Shape:
-    """Return the exact shape of a model of a known type. Raise UnknownArchitectureError for any other model."""
+    """Return the exact dimensions of a model of a known type. Raise UnknownArchitectureError for any other model.
+
+    WRAPPERS lists the known multimodal types, and FAMILIES the others.
+    """
     model_type = str(config.get("model_type", ""))
     if model_type not in FAMILIES and model_type not in WRAPPERS:
         problem = f"does not know the model type {model_type:.40}" if model_type else "needs the config's model_type"
@@ -101,7 +104,11 @@ def _refuse_other_class(config: Config, model_type: str) -> None:
 
 
 def _multimodal_shape(config: Config, outer: Keys) -> Shape:
-    """Return the shape of a known multimodal model: its language model, with its towers. `outer` reads `config`."""
+    """Return the dimensions of a known multimodal model: its language model, with its image and audio encoders.
+
+    `outer` reads the top level of `config`. `refuse_unread` raises UnknownArchitectureError for any key that may change
+    the model's size, and that was neither read nor skipped.
+    """
     text_config, text_type = _language_model_config(config, outer.type)
     tied = _is_output_tied(config, outer, Keys(text_config, text_type, outer.name))
     head = {key: config[key] for key in ("architectures", "id2label", "num_labels") if key in config}
@@ -135,7 +142,11 @@ def _language_model_config(config: Config, wrapper_type: str) -> tuple[Config, s
 
 
 def _is_output_tied(config: Config, outer: Keys, text: Keys) -> Any:
-    """Return a multimodal model's tie_word_embeddings, from the part of the config that its type reads."""
+    """Return a multimodal model's tie_word_embeddings.
+
+    `outer` reads the top level of its config, and `text` its language model's part. Which of them decides depends on
+    the model type, and is recorded in `tied_by`.
+    """
     by_outer, by_text = outer.get("tied"), text.get("tied")
     if _is_text_only_class(config):
         return by_text
@@ -149,9 +160,10 @@ def _is_output_tied(config: Config, outer: Keys, text: Keys) -> Any:
 
 
 def _known_towers(config: Config, outer: Keys, text_hidden: int) -> Shape | None:
-    """Return the image tower, or None if there is no tower. Its `parameters` include those of any audio tower.
+    """Return the dimensions of a multimodal model's image encoder, or None if it has no image or audio encoder.
 
-    `outer` reads `config`, and `text_hidden` is the width of the language model.
+    Their `parameters` include those of any audio encoder. `outer` reads the top level of `config`, and `text_hidden` is
+    the width of the language model. Raise UnknownArchitectureError for an encoder that cannot be counted exactly.
     """
     vision, audio = (config.get(key) for key in _TOWER_PARTS)
     vision_type = WRAPPERS[outer.type].vision_type
@@ -178,7 +190,10 @@ def _known_towers(config: Config, outer: Keys, text_hidden: int) -> Shape | None
 
 
 def _generic_keys(config: Config, name: str, **overrides: Any) -> tuple[Keys, Family]:
-    """Return a reader for the language model of a config of any type, and the family that its keys suggest."""
+    """Return a reader for the language model's keys in a config of any type, and that model's family.
+
+    An unknown type is taken to be like Llama if a key mentions RMS norm or RoPE, and otherwise like BERT and GPT-2.
+    """
     text = text_part(config)
     inherited = {key: config[key] for key in ("tie_word_embeddings", "architectures") if key in config}
     merged, model_type = inherited | text | overrides, str(text.get("model_type", ""))
@@ -189,7 +204,10 @@ def _generic_keys(config: Config, name: str, **overrides: Any) -> tuple[Keys, Fa
 
 
 def _guessed_shape(config: Config, name: str) -> Shape:
-    """Guess the shape of a model that the formula cannot count, well enough to set up and guide a trace of it."""
+    """Guess the dimensions of a model whose architecture gputop's memory formula does not know.
+
+    They need only be good enough to set up a trace, which finds the memory by running the model's own code.
+    """
     keys, family = _generic_keys(config, name, layer_types=None, per_layer_config=None, use_sliding_window=False)
     fused_attention = FUSED_ATTENTION.get(str(text_part(config).get("model_type")), "sdpa")
     shape = read_shape(keys, family)._replace(fused_attention=fused_attention)
@@ -200,9 +218,10 @@ def _guessed_shape(config: Config, name: str) -> Shape:
 
 
 def _matching_llama_shape(config: Config, name: str, parameters: int) -> Shape | None:
-    """Return the Llama-like decoder that has this config's dimensions and so many parameters, if there is one.
+    """Return the Llama-like decoder with this config's dimensions, if it has about `parameters` parameters.
 
-    Older decoders, with two matrices in the MLP, differ too much in what else they keep for a count to identify them.
+    Only a gated MLP is tried. Older decoders, without one, differ too much in their activations for a count of
+    parameters to identify them.
     """
     architecture = architecture_of(config)
     is_decoder = architecture.endswith("ForCausalLM") or not architecture

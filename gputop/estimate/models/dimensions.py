@@ -83,7 +83,10 @@ def _layer_counts(keys: Keys, family: Family) -> tuple[int, int]:
 
 
 def _with_experts(shape: Shape, keys: Keys, layers: list[Layer]) -> Shape:
-    """Return the shape with its experts. If no layer has any, its MLP gets the mean width of the layers' MLPs."""
+    """Return the model's dimensions with those of its mixture of experts filled in.
+
+    If no layer has experts, only `mlp` is set, to the mean width of the layers' MLPs.
+    """
     experts, active, width = expert_count(keys), keys.size("active_experts", 2), expert_width(keys)
     sparse = [layer for layer in layers if layer.has_experts]
     if not sparse:
@@ -98,13 +101,17 @@ def _with_experts(shape: Shape, keys: Keys, layers: list[Layer]) -> Shape:
 
 
 def _recurrent(keys: Keys, hidden: int, layers: int) -> Recurrent | None:
-    """Describe the layers that keep a state of a fixed size: linear attention, or a short convolution."""
+    """Describe the layers that keep a fixed-size state: linear attention, or a short convolution.
+
+    `layers` is how many of them the model has. Return None if it has none.
+    """
     value_width, convolution_width = linear_attention_widths(keys)
     # A model has one kind or the other, so one of these two terms is 0.
     input_elements = convolution_width * keys.size("linear_conv_kernel_dim") + hidden * keys.size("conv_L_cache")
     if not layers:
         return None
-    return Recurrent(layers, value_width, value_width * keys.size("linear_key_head_dim"), input_elements)
+    state_elements = value_width * keys.size("linear_key_head_dim")
+    return Recurrent(layers, value_width, state_elements, input_elements)
 
 
 def _with_cache(shape: Shape, keys: Keys, layers: list[Layer]) -> Shape:

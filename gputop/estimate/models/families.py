@@ -21,16 +21,16 @@ class Family(NamedTuple):
     head_norm: bool = False
     output_gate: bool = False  # the queries' matrix is twice as wide, and its second half gates the attention
     wide_softmax: bool = True
-    # One layer in so many has full attention, and the others have `other_layers`. With 0, all are of that kind.
+    # Every nth layer has full attention, and the rest are of the kind `other_layers`. 0 means no such pattern.
     full_attention_every: int = 0
     other_layers: str = "sliding_attention"
     legacy_keys: tuple[str, ...] = ()  # its code reads these, although its config class does not declare them
 
 
 class Wrapper(NamedTuple):
-    """A model type that joins a language model to an image encoder."""
+    """A multimodal model type, which wraps a language model and an image encoder."""
 
-    text_type: str  # of `text_config`, where that names no known type
+    text_type: str  # the language model's type, if `text_config` does not give one of its own
     vision_type: str
     # Which part of the config says that the output shares the embedding's weights. "stated" means the outer part if
     # it has the key, and else `text_config`: transformers' default is then not what the published checkpoints hold.

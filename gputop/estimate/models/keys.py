@@ -76,7 +76,10 @@ class Keys:
     """
 
     def __init__(self, config: dict[str, Any], model_type: str, name: str) -> None:
-        """`name` is the name of the model, for error messages. An unknown `model_type` has no defaults."""
+        """Resolve the config's aliases, and fill in the defaults of `model_type`. An unknown type has neither.
+
+        `name` is the name of the model, for error messages.
+        """
         self.name, self.type = name, model_type
         type_info = known_types().get(model_type, {})
         aliases = type_info.get("aliases", {})
@@ -84,14 +87,19 @@ class Keys:
         self._stated = {key: value for key, value in config.items() if key not in aliases}
         self._stated |= {aliases[key]: value for key, value in config.items() if key in aliases}
         legacy = FAMILIES[model_type].legacy_keys if model_type in FAMILIES else ()
+        # Hide the keys that transformers would ignore for this type. For an unknown type, every key is readable.
         readable = (
             {*self._defaults, *_KEYS_OF_EVERY_TYPE, *legacy, "per_layer_config"} if type_info else set(self._stated)
         )
         self._values = {key: value for key, value in (self._defaults | self._stated).items() if key in readable}
-        self._read: set[str] = set(type_info.get("derived", ()))
+        self._read: set[str] = set(type_info.get("derived", ()))  # keys that transformers computes from others
 
     def _key_with_value(self, dimension: str) -> str | None:
-        """Return the first spelling of a dimension that has a value, and mark all its spellings as read."""
+        """Return the first config key for a dimension that has a value, and mark all of its keys as read.
+
+        Model types spell one dimension differently, as in hidden_size and d_model. `dimension` is a name in SPELLINGS,
+        or else the keys themselves, joined by spaces.
+        """
         present = [key for key in SPELLINGS.get(dimension, dimension).split() if key in self._values]
         self._read.update(present)
         return next((key for key in present if self._values[key] is not None), None)
@@ -125,7 +133,7 @@ class Keys:
         return value
 
     def skip(self, keys: str) -> None:
-        """Mark these space-separated keys as read, because they do not change the size of this model."""
+        """Mark these space-separated config keys as read, so that `refuse_unread` accepts them: they change no size."""
         self._read.update(keys.split())
 
     def error(self, problem: str) -> GputopError:
@@ -133,7 +141,11 @@ class Keys:
         return GputopError("bad-model", f"{self.name}: {problem}.")
 
     def refuse_unread(self) -> None:
-        """Raise UnknownArchitectureError if a key that nobody has read may change the size of the model."""
+        """Raise UnknownArchitectureError if a config key that was never read may change the size of the model.
+
+        That is a key whose value is not its type's default, or a key without a default whose name suggests another
+        architecture.
+        """
         for key, value in self._stated.items():
             if key in self._read or HARMLESS.search(key):
                 continue

@@ -44,7 +44,7 @@ def _full_attention_indexes(keys: Keys, family: Family, count: int) -> list[int]
         raise UnknownArchitectureError(
             "The config has a sliding window, and no layer_types to say which layers use it."
         )
-    if rope_flags := keys.items("no_rope_layers"):  # despite its name, 1 means RoPE; the layers without it are full
+    if rope_flags := keys.items("no_rope_layers"):  # despite the name, 1 means RoPE; layers with 0 attend in full
         return [index for index, has_rope in enumerate(rope_flags) if not has_rope]
     if interval:
         return list(range(interval - 1, count, interval))
@@ -93,7 +93,7 @@ def dense_width(keys: Keys) -> int:
     usual = int(keys.size("hidden") * keys.factor("mlp_ratio", 4))
     width = keys.size("intermediate_size_mlp") or keys.size("mlp", usual)
     multiple, multiplier = keys.size("block_multiple_of", 1), keys.get("block_ffn_dim_multiplier")
-    if keys.get("block_auto_adjust_ff_dim"):  # LFM2 sizes three matrices to hold what two of that width would
+    if keys.get("block_auto_adjust_ff_dim"):  # LFM2 narrows its gated MLP, so that three matrices are as large as two
         width = 2 * width // 3
         if multiplier is not None:
             width = math.ceil(int(width * keys.factor("block_ffn_dim_multiplier", 1)) / multiple) * multiple
@@ -106,7 +106,7 @@ def expert_width(keys: Keys) -> int:
 
 
 def _shared_width(keys: Keys) -> int:
-    """Return the width of the MLP that every token meets in a layer with experts."""
+    """Return the inner width of the shared experts, which run on every token beside the routed ones."""
     if keys.type == "gemma4_text":
         return dense_width(keys)
     shared_experts = keys.size("n_shared_experts", 1 if keys.type == "llama4_text" else 0)
@@ -114,7 +114,7 @@ def _shared_width(keys: Keys) -> int:
 
 
 def usual_attention(keys: Keys) -> tuple[int, int]:
-    """Return the size of a head and the number of key-value heads, for layers that have no values of their own."""
+    """Return the size of a head and the number of key-value heads. The config may override them for some layers."""
     heads = keys.size("heads")
     head_size = keys.size("head_size", max(keys.size("hidden") // heads, 1))
     latent_head_size = keys.size("qk_nope_head_dim") + keys.size("qk_rope_head_dim")
@@ -144,20 +144,20 @@ def _gemma4_overrides(keys: Keys, kinds: list[str]) -> dict[int, Any]:
 
 
 def layers_of(keys: Keys, family: Family, count: int) -> list[Layer]:
-    """Return the layers of a decoder, or of a model that is an encoder alone."""
+    """Return the dimensions of each of the `count` layers of a decoder, or of a model that is only an encoder."""
     if count > MOST_LAYERS:
         raise keys.error(f"{count:,} layers are over the limit of {MOST_LAYERS:,}")
     kinds, expert_indexes = _layer_kinds(keys, family, count), _expert_indexes(keys, count)
     overrides = _gemma4_overrides(keys, kinds) if keys.type == "gemma4_text" else {}
     head_size, kv_heads = usual_attention(keys)
     dense_mlp, shared_mlp = dense_width(keys), _shared_width(keys)
-    first_reusing = count - keys.size("num_kv_shared_layers")
-    reusing_mlp_factor = 2 if keys.get("use_double_wide_mlp") else 1
+    first_sharing_kv = count - keys.size("num_kv_shared_layers")  # later layers reuse an earlier layer's KV cache
+    sharing_kv_mlp_factor = 2 if keys.get("use_double_wide_mlp") else 1
     layers = []
     for index, kind in enumerate(kinds):
         overridden = Keys(overrides.get(index, {}), "", keys.name)
-        reuses_cache, has_experts = index >= first_reusing, index in expert_indexes
-        mlp = (shared_mlp if has_experts else dense_mlp) * (reusing_mlp_factor if reuses_cache else 1)
+        reuses_cache, has_experts = index >= first_sharing_kv, index in expert_indexes
+        mlp = (shared_mlp if has_experts else dense_mlp) * (sharing_kv_mlp_factor if reuses_cache else 1)
         layer_head_size, layer_kv_heads = overridden.size("head_size", head_size), overridden.size("kv_heads", kv_heads)
         layers.append(Layer(kind, layer_head_size, layer_kv_heads, reuses_cache, mlp, has_experts))
     return layers

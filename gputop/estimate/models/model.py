@@ -49,14 +49,14 @@ class Model(NamedTuple):
 
     @property
     def unknown(self) -> str | None:
-        """Return why the formula cannot count this model, or None if it can."""
+        """Return why gputop's memory formula cannot be used for this model's architecture, or None if it can."""
         if self.shape:
             return self.shape.unknown
         return f"The formula does not know the model type {(self.config or {}).get('model_type')!s:.40}."
 
     @property
     def parameters(self) -> int | None:
-        """Return the count of parameters: the formula's if it knows the model, else the true count if there is one."""
+        """Return the count of parameters: from the dimensions if those are exact, else the true count if known."""
         return self.shape.parameters if self.shape and not self.unknown else self.true_parameters
 
     @property
@@ -94,7 +94,10 @@ def _model_in_file(name: str, path: Path, location: Path | str | None, may_be_ad
 
 
 def model_from_config(config: dict[str, Any], name: str, true_parameters: int | None = None) -> Model:
-    """Return the model that a config describes. It has no shape if its type is unknown and its keys make no sense."""
+    """Return the model that a Hugging Face config describes.
+
+    Its `shape` is None if no dimensions can be read or guessed. An invalid config of a known type raises GputopError.
+    """
     model_type = config.get("model_type")
     try:
         shape = shape_of(config, name, true_parameters)
@@ -109,19 +112,29 @@ def model_from_config(config: dict[str, Any], name: str, true_parameters: int | 
 
 
 def _recounted(model: Model, config: dict[str, Any], true_parameters: int) -> Model:
-    """Return the model with its shape read again from `config`, now that its true size is known."""
+    """Return the model with its dimensions read again from `config`, given its true count of parameters.
+
+    The count can identify a model of an unknown type as a Llama-like decoder.
+    """
     shape = model_from_config(config, model.name, true_parameters).shape
     return model._replace(shape=shape, config=config, true_parameters=true_parameters)
 
 
 def recounted_as_built(model: Model, config: dict[str, Any], parameters: int) -> Model:
-    """Return the model with the config that transformers filled in, and the parameters of the class that it built."""
+    """Return the model with its dimensions read again, after transformers has instantiated it.
+
+    `config` is the config with transformers' defaults filled in, and `parameters` the count in the instantiated model.
+    The keys that say how the checkpoint is stored are kept from the original config.
+    """
     checkpoint_keys = {key: value for key, value in (model.config or {}).items() if key in _CHECKPOINT_KEYS}
     return _recounted(model, config | checkpoint_keys, parameters)
 
 
 def recounted_from_headers(model: Model) -> Model:
-    """Return the model with the count of parameters in its checkpoint's headers, if they can be read."""
+    """Count the parameters of a model of an unknown type in its safetensors headers, if they can be read.
+
+    If the count identifies it as a Llama-like decoder, the returned model has those dimensions and a note that says so.
+    """
     config = model.config
     if not (config and model.location) or model.true_parameters:
         return model
@@ -168,7 +181,10 @@ def _local_file(text: str) -> Path | None:
 
 
 def _file_in_folder(text: str, folder: Path) -> Path | None:
-    """Return the file that best describes the model in a folder. Return None for an unrelated folder named like 7b."""
+    """Return the file that best describes the model in a folder. `text` is the MODEL argument as it was typed.
+
+    If the folder has no such file but `text` is also a size, such as 7b, return None so that it is read as a size.
+    """
     for pattern in (CONFIG, ADAPTER, "*.safetensors.index.json", "*.safetensors"):
         if matches := sorted(folder.glob(pattern)):
             return matches[0]
@@ -198,14 +214,18 @@ def _function_model(text: str, path: Path, name: str) -> Model:
 
 
 def _checkpoint_model(name: str, shards: list[Path]) -> Model:
-    """Describe a checkpoint by the config beside it, if that matches its size, or else by its tensors."""
+    """Describe a checkpoint by the config.json beside it, or else by the names and sizes of its tensors.
+
+    The config is passed over only if it gives a count of parameters that the tensors contradict.
+    """
     tensors, config_path = read_tensors(shards), shards[0].with_name(CONFIG)
     parameters = count_parameters(tensors)
     if config_path.is_file():
         config = read_json(config_path)
         model = model_from_config(config, name)
-        if model.unknown:
-            return model_from_config(config, name, count_parameters(tensors, config.get("tie_word_embeddings") is True))
+        if model.unknown:  # the true count of parameters may identify its architecture
+            tied = config.get("tie_word_embeddings") is True
+            return model_from_config(config, name, count_parameters(tensors, tied))
         if not model.shape or parameters is None:
             return model
         # The checkpoint may lack the output matrix, or hold a tied one twice.

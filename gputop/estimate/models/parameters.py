@@ -102,7 +102,7 @@ def _parameters_in_layers(keys: Keys, family: Family, shape: Shape, layers: list
 
 
 def _position_rows(keys: Keys, shape: Shape) -> int:
-    """Count the rows of the learned tables of positions, an encoder's included, and of BERT's token types."""
+    """Count the rows of the learned position embeddings, an encoder's included, and of BERT's token-type embedding."""
     context = shape.context or 0
     encoder_positions = (shape.encoder_tokens or context) if shape.encoder_layers else 0
     return context + encoder_positions + keys.size("type_vocab_size")
@@ -114,7 +114,7 @@ def _input_parameters(keys: Keys, family: Family, shape: Shape) -> int:
     if shape.patch:
         positions = ((shape.image_size or 0) // shape.patch) ** 2
         patch_pixels = keys.size("num_channels", 3) * shape.patch**2
-        return hidden * (patch_pixels + positions + 3)  # with a bias, the class token and that token's position
+        return hidden * (patch_pixels + positions + 3)  # 3 more: a bias, the class token and its position
     width = keys.size("word_embed_proj_dim embedding_size", hidden)
     total = shape.vocabulary * width + shape.table_parameters
     if width != hidden:  # a matrix widens the embedding, and in a decoder another narrows the result again

@@ -24,7 +24,7 @@ def _quantization_config(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _common_weight_scheme(groups: dict[str, Any]) -> dict[str, Any]:
-    """Return the settings for weights that all groups of compressed-tensors share, or none if the groups differ."""
+    """Return the `weights` settings that all `config_groups` of compressed-tensors share, or {} if they differ."""
     schemes = [group.get("weights") for group in groups.values() if isinstance(group, dict)]
     if schemes and isinstance(schemes[0], dict) and all(scheme == schemes[0] for scheme in schemes):
         return schemes[0]
@@ -91,9 +91,13 @@ def unknown_method_reason(config: dict[str, Any]) -> str | None:
 
 
 def large_unquantized_module(config: dict[str, Any]) -> str | None:
-    """Return the name of a large module that the checkpoint leaves unquantized, if there is one."""
+    """Return the name of an attention or MLP module that a quantized checkpoint leaves unquantized, or None.
+
+    Image and audio encoders are ignored, and so are multi-token prediction ("mtp") layers, which transformers does not
+    load.
+    """
     settings = _quantization_config(config)
-    if settings.get("quant_method") == "mxfp4":  # it quantizes only the experts, and is counted that way
+    if settings.get("quant_method") == "mxfp4":  # it only ever quantizes the experts, which the estimate allows for
         return None
     in_layers = (name for name in _unquantized_modules(settings) if not _TOWER.search(name) and "mtp" not in name)
     return next(filter(_LARGE_MODULE.search, in_layers), None)

@@ -42,7 +42,7 @@ def shards_beside(path: Path) -> list[Path]:
     def shard(number: int) -> Path:
         return path.with_name(match["prefix"] + str(number).zfill(len(match["number"])) + match["suffix"])
 
-    first = 0 if shard(0).exists() else 1
+    first = 0 if shard(0).exists() else 1  # some checkpoints number their shards from 0
     return [shard(number) for number in range(first, int(match["count"]) + 1)]
 
 

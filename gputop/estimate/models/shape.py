@@ -120,7 +120,7 @@ class Shape(NamedTuple):
 
     @property
     def body_parameters(self) -> int:
-        """Count the parameters of the layers, which are all but those of embeddings, towers and the output."""
+        """Count the parameters of the layers: all but the embeddings, the output, and any image or audio encoder."""
         output = 0 if self.has_tied_output else self.output_parameters
         before_layers = self.embedding_parameters + self.table_parameters + self.tower_parameters
         return max(self.parameters - before_layers - output, 0)

@@ -45,7 +45,11 @@ def shape_of_size(text: str) -> Shape | None:
 
 
 def _typical_shape(name: str, parameters: float, experts: int) -> Shape:
-    """Take the nearest well-known model, and adjust its layers and MLP to reach `parameters` with one expert."""
+    """Return plausible dimensions for a model that has about `parameters` parameters when it has one expert.
+
+    Start from the well-known model that is nearest in size, scale its number of layers, and give the MLP the width that
+    takes up the remaining parameters.
+    """
     nearest = min(_TYPICAL, key=lambda size: abs(math.log(size / parameters)))
     layers, hidden, heads, kv_heads, vocabulary = _TYPICAL[nearest]
     if experts > 1 and heads % MIXTURE_KV_HEADS == 0:
@@ -54,8 +58,10 @@ def _typical_shape(name: str, parameters: float, experts: int) -> Shape:
     vocabulary = min(vocabulary, int(parameters / 2 / hidden))  # the embedding takes at most half of a tiny model
     tied = parameters < TIED_BELOW
     outside_layers = vocabulary * hidden * (1 if tied else 2)
-    shape = Shape(name, 0, layers, hidden, heads, kv_heads, hidden // heads, 1, vocabulary, tied=tied, assumed=True)
+    head_size = hidden // heads
+    # The count of parameters, 0, and the MLP's width are placeholders until they are computed below.
+    shape = Shape(name, 0, layers, hidden, heads, kv_heads, head_size, mlp=1, vocabulary=vocabulary, tied=tied)
     mlp_parameters = (parameters - outside_layers) / layers - shape.attention_parameters
     mlp = max(round(mlp_parameters / (shape.mlp_matrices * hidden) / MLP_STEP), 1) * MLP_STEP
     shape = shape._replace(mlp=mlp, experts=experts, active_experts=min(experts, MIXTURE_ACTIVE_EXPERTS))
-    return shape._replace(parameters=layers * shape.layer_parameters + outside_layers)
+    return shape._replace(parameters=layers * shape.layer_parameters + outside_layers, assumed=True)

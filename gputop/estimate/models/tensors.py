@@ -21,7 +21,7 @@ _OUTPUT = r"(lm_head|embed_out|^output)\.weight"
 _ATTENTION = re.compile("att(n|ention)", re.IGNORECASE)
 _FUSED = r"(qkv|qkv_proj|c_attn|query_key_value|W_pack|in_proj)[._]weight"
 _DOWN = r"(down_proj|w2|fc2|c_proj|dense_4h_to_h|output\.dense|wo|lin2|linear2|fc_out)(\.weight)?$"
-_DRAFT = re.compile(r"(^|\.)mtp\.")  # layers for speculative decoding, which transformers does not load
+_SPECULATIVE_LAYER = re.compile(r"(^|\.)mtp\.")  # layers for speculative decoding, which transformers does not load
 _PACKED_DTYPES = ("U8", "U32", "I32")
 # Convolutions, recurrent layers, latent attention and towers hold other activations than their size suggests.
 _OTHER_LAYER = re.compile(r"conv|mamba|ssm|linear_attn|kv_a_proj|indexer|vision|visual|audio")
@@ -41,8 +41,15 @@ def _find(tensors: Mapping[str, Tensor], pattern: str, dimensions: int = 2) -> T
 
 
 def count_parameters(tensors: Mapping[str, Tensor], tied: bool = False) -> int | None:
-    """Count the parameters that a model loads. Return None if several quantized weights are packed in an element."""
-    loaded = {name: tensor for name, tensor in tensors.items() if not _BUFFER.search(name) and not _DRAFT.search(name)}
+    """Count the parameters that a model loads. Return None if several quantized weights are packed in an element.
+
+    `tied` says that the output matrix is the embedding, so that a stored copy of it is not counted again.
+    """
+    loaded = {
+        name: tensor
+        for name, tensor in tensors.items()
+        if not _BUFFER.search(name) and not _SPECULATIVE_LAYER.search(name)
+    }
     if any(_PACKED.search(name) or tensor.dtype in _PACKED_DTYPES for name, tensor in loaded.items()):
         return None
     total = sum(tensor.elements for tensor in loaded.values())
@@ -51,7 +58,7 @@ def count_parameters(tensors: Mapping[str, Tensor], tied: bool = False) -> int |
     return total - output.elements if output and stores_tied_matrix_twice else total
 
 
-def _is_plain(tensors: Mapping[str, Tensor], shape: Shape) -> bool:
+def _has_only_attention_and_mlps(tensors: Mapping[str, Tensor], shape: Shape) -> bool:
     """Say whether layers of attention and MLPs with these dimensions are all that the checkpoint holds."""
     if any(_OTHER_LAYER.search(name) for name in tensors):
         return False
@@ -70,7 +77,7 @@ class _Stack(NamedTuple):
 
     @property
     def is_causal(self) -> bool:
-        """Say whether the prefix is that of a decoder. DistilBERT calls its encoder transformer.layer."""
+        """Say whether these layers are a decoder's, by their name. DistilBERT calls its encoder transformer.layer."""
         return "encoder" not in self.prefix and not self.prefix.endswith("transformer.layer")
 
 
@@ -90,7 +97,7 @@ def _largest_stack(tensors: Mapping[str, Tensor]) -> _Stack:
 
 
 def _with_attention(shape: Shape, attention: Mapping[str, Tensor]) -> Shape:
-    """Return the shape with the heads that one layer's attention tensors show."""
+    """Return `shape` with the number and size of its heads, as inferred from one layer's attention tensors."""
     query = _find(attention, r"\b(q_proj|query|wq|q|q_lin)\.weight")
     key, fused = _find(attention, r"\b(k_proj|key|wk|k|k_lin)\.weight"), _find(attention, _FUSED)
     query_width = key_width = query.elements // shape.hidden if query else shape.hidden
@@ -114,14 +121,17 @@ def _with_attention(shape: Shape, attention: Mapping[str, Tensor]) -> Shape:
 
 
 def _with_mlp(shape: Shape, mlp_tensors: Mapping[str, Tensor], down_matrix: Tensor) -> Shape:
-    """Return the shape with the MLP and experts that one layer's tensors show."""
+    """Return `shape` with the MLP's width and experts, as inferred from one layer's MLP tensors.
+
+    `down_matrix` is the MLP's last projection. The activation and the experts for each token are the usual ones.
+    """
     # Experts are either numbered modules, or stacked along the first of three dimensions.
     numbered_experts = {match[1] for name in mlp_tensors if (match := re.search(r"experts\.(\d+)\.", name))}
     stacked_experts = down_matrix.sizes[0] if len(down_matrix.sizes) == 3 else 1
     experts = len(numbered_experts) or stacked_experts
     width = max(down_matrix.elements // stacked_experts // shape.hidden, 1)
     matrices = sum(tensor.elements for tensor in mlp_tensors.values()) / (experts * width * shape.hidden)
-    gated = matrices > GATED_ABOVE
+    gated = matrices > GATED_ABOVE  # a plain MLP has 2 matrices, and a gated one 3
     return shape._replace(
         mlp=width,
         gated=gated,
@@ -133,7 +143,10 @@ def _with_mlp(shape: Shape, mlp_tensors: Mapping[str, Tensor], down_matrix: Tens
 
 
 def _outer_shape(tensors: Mapping[str, Tensor], name: str, parameters: int, stack: _Stack, embedding: Tensor) -> Shape:
-    """Return a shape with the layers, embeddings, norms and head. Attention and the MLP are still placeholders."""
+    """Infer a model's depth, width, vocabulary, norms and head from its tensors. `stack` is its list of layers.
+
+    The dimensions of attention and of the MLP are placeholders, for the caller to fill in.
+    """
     positions = _find(tensors, _POSITIONS)
     predicts_tokens = stack.is_causal or _find(tensors, _MASKED_HEAD, dimensions=1)
     has_norm_bias = any(re.search(r"(norm|ln_\d)\.(bias|beta)", key, re.IGNORECASE) for key in stack.last_layer)
@@ -158,7 +171,10 @@ def _outer_shape(tensors: Mapping[str, Tensor], name: str, parameters: int, stac
 
 
 def shape_from_tensors(tensors: Mapping[str, Tensor], name: str) -> Shape:
-    """Return the shape of the language model in a checkpoint. Raise GputopError if it is quantized, or is none."""
+    """Infer the dimensions of a language model from the names and sizes of its checkpoint's tensors.
+
+    Raise GputopError if its weights are packed by quantization, or if it is not a language model.
+    """
     if (parameters := count_parameters(tensors)) is None:
         raise GputopError("bad-model", f"{name} is quantized, which hides its dimensions. Give its config.json.")
     stack = _largest_stack(tensors)
@@ -171,9 +187,9 @@ def shape_from_tensors(tensors: Mapping[str, Tensor], name: str) -> Shape:
         raise GputopError("bad-model", f"{problem}, so its activations are unknown. {hint}")
     shape = _outer_shape(tensors, name, parameters, stack, embedding)
     shape = _with_mlp(_with_attention(shape, attention), mlp, down_matrix)
-    if _find(attention, "c_attn"):  # GPT-2's name for it
+    if _find(attention, "c_attn"):  # GPT-2's name for its fused QKV matrix, so assume GPT-2's activation
         shape = shape._replace(activation="gelu_new")
-    if _is_plain(tensors, shape):
+    if _has_only_attention_and_mlps(tensors, shape):
         return shape
     return shape._replace(
         unknown="The checkpoint holds more than layers of attention and MLPs, and has no config.json."

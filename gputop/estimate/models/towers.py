@@ -9,7 +9,10 @@ _WITHOUT_BIASES = ("pixtral", "gemma4_vision")
 
 
 def tower_shape(keys: Keys) -> Shape | None:
-    """Return the dimensions of a tower, with the parameters of its layers. Return None if its config lacks one."""
+    """Return the dimensions of an image or audio encoder (a "tower"), or None if its config lacks one of them.
+
+    Its `parameters` count only its layers, without its embedding or projector.
+    """
     hidden, layers = keys.size("embed_dim") or keys.size("hidden"), keys.size("layers") or keys.size("encoder_layers")
     heads = keys.size("heads") or keys.size("encoder_attention_heads")
     patch, frames = keys.size("patch_size"), keys.size("max_source_positions")
@@ -42,7 +45,7 @@ def _norms_and_biases(keys: Keys, tower: Shape) -> int:
 
 
 def _patch_embedding(keys: Keys, tower: Shape) -> int:
-    """Count the embedding of patches and the table of their positions."""
+    """Count the parameters of an image encoder's patch embedding and position embedding."""
     patch = tower.patch or 1
     pixels = keys.size("num_channels in_channels", 3) * keys.size("temporal_patch_size", 1) * patch**2
     positions = keys.size("num_position_embeddings") + 2 * keys.size("position_embedding_size")
@@ -52,9 +55,10 @@ def _patch_embedding(keys: Keys, tower: Shape) -> int:
 
 
 def _projector(outer: Keys, keys: Keys, tower: Shape, text_hidden: int) -> int:
-    """Count the matrices that turn the tower's result into tokens of the language model.
+    """Count the parameters of the projector, which turns an image encoder's output into the language model's tokens.
 
-    `keys` are the tower's config, `outer` is the config around it, and `text_hidden` is the language model's width.
+    `tower` and `keys` are the encoder's dimensions and config, `outer` is the whole model's config, and `text_hidden`
+    is the language model's width. Each branch mirrors that model type's code in transformers.
     """
     hidden = tower.hidden
     if outer.type.startswith("qwen"):
@@ -72,7 +76,10 @@ def _projector(outer: Keys, keys: Keys, tower: Shape, text_hidden: int) -> int:
 
 
 def image_tower_parameters(outer: Keys, keys: Keys, tower: Shape, text_hidden: int) -> int:
-    """Count all of an image tower, with its embedding and projector. `outer` is the config around the tower's."""
+    """Count the parameters of an image encoder (a "tower"), with its patch embedding and its projector.
+
+    `keys` reads the encoder's config and `outer` the whole model's. `text_hidden` is the language model's width.
+    """
     keys.skip(
         "hidden_size projection_dim tokens_per_second fullatt_block_indexes max_position_embeddings"
         " pooling_kernel_size standardize vision_feature_select_strategy pixel_shuffle_ratio"
@@ -82,7 +89,10 @@ def image_tower_parameters(outer: Keys, keys: Keys, tower: Shape, text_hidden: i
 
 
 def audio_tower_parameters(keys: Keys, text_hidden: int) -> int:
-    """Count Gemma 4's conformer. A layer has 24 square matrices: 16 in two MLPs, 5 in attention, 3 in convolution."""
+    """Count the parameters of Gemma 4's audio encoder, a conformer. `text_hidden` is the language model's width.
+
+    A layer has as many as 24 square matrices: 16 in its two MLPs, 5 in attention and 3 in its convolution.
+    """
     keys.skip("num_attention_heads residual_weight attention_chunk_size attention_context_left attention_context_right")
     hidden, output = keys.size("hidden"), keys.size("output_proj_dims")
     layer = hidden * (24 * hidden + keys.size("conv_kernel_size"))

@@ -31,12 +31,12 @@ class Setting(NamedTuple):
 
     @property
     def eighths(self) -> int:
-        """The slice's share of the GPU's memory, in eighths. It is the same as its share of the bandwidth."""
+        """The job's share of the GPU's memory and bandwidth, in eighths: 8 for a whole GPU, and less in a MIG slice."""
         return SLICE_BANDWIDTH_EIGHTHS[self.sevenths or 7]
 
     @property
     def usd_per_hour(self) -> float | None:
-        """The price of all the GPUs. A slice costs its share of the SMs or of the memory, whichever is larger."""
+        """The price of all the GPUs. A MIG slice costs its share of the SMs or of the memory, whichever is larger."""
         share = max((self.sevenths or 7) / 7, self.eighths / 8)
         return self.price.usd_per_hour * self.gpus * share if self.price else None
 
@@ -52,7 +52,7 @@ class Forecast(NamedTuple):
 
     @property
     def fits(self) -> Fits | None:
-        """Whether the job would fit in memory: "yes" by the safe bound, and "likely" by the best guess alone."""
+        """Whether the job would fit: "yes" if its memory's upper bound does, and "likely" if only the estimate does."""
         if self.memory_bytes is None or self.usable_bytes is None:
             return None
         if self.memory_bytes.high <= self.usable_bytes:
@@ -79,7 +79,10 @@ def _product(factors: Sequence[Estimate]) -> Estimate:
 
 
 def _power_limit_speedup(work: Workload, now: Setting, to: Setting, limit_w: float) -> Estimate | None:
-    """Predict the speed under a power limit. On another GPU, the job is taken to draw the same share of the TDP."""
+    """Predict the speed under a power limit. On another GPU, the job is taken to draw the same share of the TDP.
+
+    If the job's power draw is unknown, three assumed shares of the TDP give the estimate and the ends of its range.
+    """
     tdp_w = now.card.tdp_w if now.card else None
     new_tdp_w = to.card.tdp_w if to.card else None
     if work.power_w:
@@ -92,7 +95,11 @@ def _power_limit_speedup(work: Workload, now: Setting, to: Setting, limit_w: flo
 
 
 def _memory_bytes(work: Workload, change: Change) -> Estimate | None:
-    """Predict the memory after all the changes. Each scales the value and both ends, so that `high` stays safe."""
+    """Predict the job's memory after a change of batch, precision and GPU, or None if its present use is unknown.
+
+    Each change is predicted alone, as a factor of the present memory, and the factors are multiplied. The upper bounds
+    are multiplied too, so that `high` still holds if every change turns out at its worst.
+    """
     if not (now_bytes := work.memory_bytes):
         return None
     after_each_change = (
@@ -105,14 +112,18 @@ def _memory_bytes(work: Workload, change: Change) -> Estimate | None:
 
 
 def _usable_bytes(work: Workload, now: Setting, to: Setting, available_bytes: float | None) -> float | None:
-    """Return the memory that the job could use in the setting `to`. `available_bytes` is what it can use now."""
+    """Return the memory that the job could use in the setting `to`. `available_bytes` is what it can use now.
+
+    `to.eighths / 8` is a MIG slice's share of the GPU's memory, and 1 for a whole GPU.
+    """
     if to.card == now.card and available_bytes:
         return available_bytes * to.eighths / 8
     if to.card is None or now.card is None:
         return None
     # A GPU at least as large as the present one offers at least what the job is seen to use now.
     seen_bytes = work.memory_bytes if to.card.memory_gb >= now.card.memory_gb else None
-    card_bytes = to.card.usable_bytes if to.sevenths else capacity_bytes(to.card)  # a slice keeps its own reserve
+    is_mig_slice = bool(to.sevenths)  # each slice reserves memory of its own, so use the catalog's cautious figure
+    card_bytes = to.card.usable_bytes if is_mig_slice else capacity_bytes(to.card)
     return max(card_bytes, seen_bytes or 0) * to.eighths / 8
 
 

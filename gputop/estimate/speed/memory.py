@@ -10,18 +10,22 @@ LEAST_CONTEXT_BYTES = 200 * MIB  # the least that a CUDA context takes, whatever
 CONTEXT_SPREAD_BYTES = 512 * MIB  # between the contexts of small and large cards
 WORKSPACE_SHARE = 0.1  # cuDNN picks other algorithms on another card
 BITS = {"fp32": 32, "tf32": 32, "fp16": 16, "bf16": 16, "fp8": 8, "int8": 8, "int4": 4}
-WITH_CAST_COPIES = 1.5  # mixed precision can take more: it keeps a 16-bit copy of each 32-bit weight
+CAST_COPIES_FACTOR = 1.5  # mixed precision can take more: it keeps a 16-bit copy of each 32-bit weight
 USUAL_BATCH = 16  # the fitted curves are relative to this, which also stands in for an unknown batch
 WEIGHTS_SHARE = 0.8  # assumed of a generating LLM's memory; its cache keeps its own precision
 
 
 def memory_class(work: Workload) -> str:
-    """Return the name of the fitted memory curve for this job."""
+    """Return the key of this job's curve in `Fit.memory`. Jobs whose batch size is unknown have their own curves."""
     return ("train" if work.trains else "infer") + ("" if work.batch else "-any-batch")
 
 
 def growing_odds(memory_bytes: float, batch: float, curve: MemoryCurve) -> float:
-    """Return the likely ratio of the memory that grows with the batch to the memory that does not."""
+    """Return the likely ratio of the memory that grows with the batch to the memory that does not.
+
+    It is a power law in the job's memory and batch, fitted to published runs. `curve.odds` is its value at 4 GiB and
+    USUAL_BATCH.
+    """
     by_memory: float = (memory_bytes / (4 * GIB)) ** curve.memory_exponent
     by_batch: float = (batch / USUAL_BATCH) ** curve.batch_exponent
     return curve.odds * by_memory * by_batch
@@ -36,16 +40,19 @@ def memory_at_batch(
     """
     if not (now_bytes := work.memory_bytes):
         return None
-    # The driver cannot tell fixed memory from that of each sample, so at worst all but the context grows.
+    # Find the most, the likely and the least bytes of the present memory that grow in proportion to the batch.
+    # The driver cannot tell those from fixed memory, so at worst all but the CUDA context grows.
     most = max(now_bytes - LEAST_CONTEXT_BYTES, 0)
     curve = fit.memory[memory_class(work)]
-    odds = growing_odds(now_bytes, work.batch or USUAL_BATCH, curve)
-    likely, least = most * odds / (1 + odds), most * odds / (curve.doubt + odds)
+    odds = growing_odds(now_bytes, work.batch or USUAL_BATCH, curve)  # growing bytes over fixed bytes
+    likely = most * odds / (1 + odds)
+    least = most * odds / (curve.doubt + odds)  # if the odds are lower by their fitted error, the factor `doubt`
     if growing_bytes := _growing_bytes_from_two_runs(now_bytes, work.batch, earlier):
         likely = min(growing_bytes, most)
         least = likely / fit.line_margin
-        if factor > 1:  # the bound is the line through the two runs, with a margin
-            most = min(most, (fit.line_margin * (now_bytes + (factor - 1) * likely) - now_bytes) / (factor - 1))
+        if factor > 1:  # extend the straight line through the two runs, and add a margin, for a tighter upper bound
+            upper_bound_bytes = fit.line_margin * (now_bytes + (factor - 1) * likely)
+            most = min(most, (upper_bound_bytes - now_bytes) / (factor - 1))
     if factor < 1:  # at worst, a smaller batch frees nothing
         return Estimate(now_bytes - (1 - factor) * likely, now_bytes - (1 - factor) * most, now_bytes)
     return Estimate(*(now_bytes + (factor - 1) * growing for growing in (likely, least, most)))
@@ -54,12 +61,16 @@ def memory_at_batch(
 def _growing_bytes_from_two_runs(
     now_bytes: float, batch: int | None, earlier: tuple[int, float] | None
 ) -> float | None:
-    """Return how much of the present memory is proportional to the batch, by the line through an earlier run."""
+    """Return how many of `now_bytes` are proportional to the batch, or None if two runs do not show that.
+
+    `earlier` is the batch and the bytes of another run of the same job. Memory is taken to be linear in the batch.
+    """
     if not earlier or not batch:
         return None
     earlier_batch, earlier_bytes = earlier
-    if (now_bytes - earlier_bytes) * (batch - earlier_batch) <= 0:
-        return None  # a line that does not rise shows an allocator's pool, which hides the growth until it is full
+    larger_batch_took_more = (now_bytes - earlier_bytes) * (batch - earlier_batch) > 0
+    if not larger_batch_took_more:  # an allocator's reserved pool hides the growth until the pool is full
+        return None
     return (now_bytes - earlier_bytes) / (batch - earlier_batch) * batch
 
 
@@ -77,12 +88,12 @@ def memory_in_precision(work: Workload, to_precision: str, fit: Fit = FITTED) ->
         return None
     bits, to_bits = BITS[work.precision or "fp32"], BITS[to_precision]
     ratio = to_bits / bits
-    if work.generates:
-        shares = Estimate(1 + WEIGHTS_SHARE * (ratio - 1), min(ratio, 1), max(ratio, 1))
-    elif (bits == 32) == (to_bits == 32):  # both wide or both narrow: fp8 training keeps weights in 16 bits or more
-        shares = Estimate(1, 1, 1 if bits == to_bits else WITH_CAST_COPIES)
-    elif to_bits < 32:
-        shares = fit.narrow_memory._replace(high=WITH_CAST_COPIES)
-    else:
-        shares = Estimate(1 / fit.narrow_memory.value, 1, 2)
-    return Estimate(*(now_bytes * share for share in shares))
+    if work.generates:  # an LLM that generates text: its weights change size, and its KV cache does not
+        factors = Estimate(1 + WEIGHTS_SHARE * (ratio - 1), low=min(ratio, 1), high=max(ratio, 1))
+    elif (bits == 32) == (to_bits == 32):  # both are 32 bits, or neither is: even fp8 training keeps 16-bit weights
+        factors = Estimate(1, low=1, high=1 if bits == to_bits else CAST_COPIES_FACTOR)
+    elif to_bits < 32:  # from 32 bits to mixed precision, whose saving was fitted to published runs
+        factors = fit.narrow_memory._replace(high=CAST_COPIES_FACTOR)
+    else:  # back to 32 bits
+        factors = Estimate(1 / fit.narrow_memory.value, low=1, high=2)
+    return Estimate(*(now_bytes * factor for factor in factors))

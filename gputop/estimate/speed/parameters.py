@@ -8,12 +8,15 @@ from gputop.estimate.speed.roofline import Constants, Profile
 
 
 class Spread(NamedTuple):
-    """The width of a range for one kind of change, in logarithms. It is fitted to held-out errors."""
+    """How wide the range of a predicted speedup is for one kind of change, such as another GPU or another batch.
+
+    Widths are in logarithms of the speedup. They are fitted to the errors on published runs that were held out.
+    """
 
     floor: float  # the least width
     slope: float  # for each unit of distance: the size of the change, and how unlike the cards are
-    reach: float  # how much of the effect of a misjudged size counts, 0 to 1
-    blind: float  # a factor on the width, where the family or the precision is unknown
+    reach: float  # 0 to 1: how much it counts that the prediction would move if the job was guessed wrongly
+    blind: float  # a factor on the width, where the model's family or its precision is unknown
 
 
 class PowerCurve(NamedTuple):
@@ -41,7 +44,7 @@ class Fit(NamedTuple):
     profiles: Mapping[str, Profile]
     spreads: Mapping[str, Spread]
     power: PowerCurve
-    scaling: Mapping[str, Estimate]  # throughput goes with the number of GPUs to this power
+    scaling: Mapping[str, Estimate]  # throughput is proportional to the number of GPUs to this power
     memory: Mapping[str, MemoryCurve]
-    line_margin: float  # memory at a third batch stayed under the line through two others times this
+    line_margin: float  # a safety factor on memory that is extrapolated from runs at two other batch sizes
     narrow_memory: Estimate  # memory in mixed precision, as a factor of that in 32 bits

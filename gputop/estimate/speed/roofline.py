@@ -15,17 +15,18 @@ POWER_KNEE = 3  # how sharply the clock begins to fall with fewer watts; the fit
 
 
 class Profile(NamedTuple):
-    """The fitted parameters of one family of models.
+    """The fitted parameters of the speed model for one family of neural networks, such as CNNs.
 
-    `matrix` and `traffic` are times on the reference card in 16 bits, relative to the time of its other kernels.
+    `matrix` and `traffic` are the times of matrix products and of memory traffic on the reference card (an A100) in 16
+    bits, relative to the time of all other kernels.
     """
 
     matrix: float
     traffic: float
-    wide_traffic: float  # how many times as much in 32 bits
+    wide_traffic: float  # how many times as much memory traffic there is in 32 bits
     filling: float  # the other kernels speed up with the fp32 peak to this power: small ones cannot fill a wide GPU
-    sample: float  # the size of a training step at batch 16
-    fixed: float  # GPU time of a training step that no batch changes, such as the optimizer's; in host times
+    sample: float  # the GPU time of a training step at batch 16 that grows with the batch, over the host's time
+    fixed: float  # the GPU time that does not, such as the optimizer's, also over the host's time
 
 
 class Constants(NamedTuple):
@@ -75,9 +76,9 @@ class JobFeatures(NamedTuple):
     convolves: float
     maybe_tf32: float  # its "fp32" may really be TF32
     has_batch: float
-    batch: float  # over 16; or, if it is unknown and fills the card, the room for it over that of a 24 GB card
+    batch: float  # divided by 16; for an unknown batch that fills the GPU, its memory relative to that on a 24 GB card
     has_memory: float
-    memory: float  # over 4 GiB
+    memory: float  # divided by 4 GiB
     has_util: float  # only utilization was observed
     has_sm: float  # SM activity was observed
     starved: float
@@ -102,28 +103,37 @@ class StepModel(NamedTuple):
 
 
 def _mix(flag: float, yes: float, no: float) -> float:
-    """Return `yes` if the flag is 1 and `no` if it is 0. Unlike an `if`, this also works on arrays."""
+    """Return `yes` if the flag is 1 and `no` if it is 0, or a blend between. Unlike an `if`, this works on arrays."""
     return flag * yes + (1 - flag) * no
 
 
 def held_clock(machine: Machine, constants: Constants) -> float:
-    """Return the share of its boost clock that a GPU can hold within its power limit."""
+    """Return the share of its boost clock that a GPU can hold within its power limit.
+
+    It is near 1 where `machine.watts`, the TDP for each SM and GHz relative to an A100's, is well over 1. Below that,
+    it bends smoothly into a fitted power law.
+    """
     clock: float = (1 + machine.watts**-POWER_KNEE) ** (-constants.power_exponent / POWER_KNEE)
     return clock
 
 
 def work_times(machine: Machine, job: JobFeatures, profile: Profile, constants: Constants) -> Times:
     """Return the GPU's and the host's time for a given amount of the job's work on this machine."""
-    cast_factor = constants.casts ** (machine.narrow * job.convolves)
-    host_time = cast_factor / constants.host_generation**machine.generation
+    is_mixed_precision_cnn = machine.narrow * job.convolves  # 1 or 0; a half if the precision is unknown
+    cast_factor = constants.casts**is_mixed_precision_cnn  # it launches more kernels, to convert types and layouts
+    host_time = cast_factor / constants.host_generation**machine.generation  # each GPU generation has a faster host
     return Times(_gpu_time(machine, job, profile, constants), host_time)
 
 
 def _gpu_time(machine: Machine, job: JobFeatures, profile: Profile, constants: Constants) -> float:
-    """Return the sum of matrix work, other kernels and memory traffic, relative to the reference card in 16 bits."""
+    """Return the time of the job's matrix products, other kernels and memory traffic, relative to an A100 in 16 bits.
+
+    "Narrow" means 16 bits or fewer, and "wide" 32 bits. Flags are 1 or 0, so `factor**flag` applies a fitted factor
+    only where the flag is set. That takes the place of an `if`, so that the same code can be fitted on arrays.
+    """
     clock = held_clock(machine, constants)
     matrix_work = profile.matrix / (clock * machine.sm_share)
-    kernels = 1 / (clock * machine.lanes**profile.filling * machine.sm_share)
+    kernels = 1 / (clock * machine.lanes**profile.filling * machine.sm_share)  # `lanes` is the fp32 peak rate
     traffic = profile.traffic / _effective_bandwidth(machine, job, constants)
     wide_traffic, narrow_traffic = traffic * profile.wide_traffic, traffic * constants.fp8_traffic**machine.fp8
 
@@ -137,15 +147,21 @@ def _gpu_time(machine: Machine, job: JobFeatures, profile: Profile, constants: C
     in_narrow = matrix_work / _mix(machine.no_tensor_cores, fp32_rate, machine.narrow_rate) + kernels + narrow_traffic
 
     # The precision may be uncertain, so take a geometric mean of the three, weighted by how likely each is.
+    # `strict` says that fp32 was asked for, but cuDNN may run a CNN in TF32 all the same.
     fp32_weight = machine.strict / (1 + constants.default_tf32 * job.maybe_tf32)
     time = in_fp32**fp32_weight * in_narrow**machine.narrow * in_tf32 ** (1 - fp32_weight - machine.narrow)
+    # An LLM decodes faster for each time that quantization has halved its weights.
     quantized_factor = constants.halved_weights ** (machine.halvings * job.decodes)
     relative_time: float = time * (quantized_factor / (profile.matrix + 1 + profile.traffic))
     return relative_time
 
 
 def _effective_bandwidth(machine: Machine, job: JobFeatures, constants: Constants) -> float:
-    """Return the memory bandwidth that the job gets, relative to the reference card's, with caches and ECC counted."""
+    """Return the memory bandwidth that the job gets, relative to an A100's, with the L2 cache and ECC counted.
+
+    `machine.large_cache`, `machine.inline_ecc` and `job.decodes` are 1 or 0. As exponents, they switch the fitted
+    factors in `constants` on or off.
+    """
     # Decoding streams all of the weights for each token, so no cache holds them.
     cache_factor = constants.large_cache ** (machine.large_cache * (1 - job.decodes))
     factor = cache_factor * constants.inline_ecc**machine.inline_ecc
@@ -154,7 +170,13 @@ def _effective_bandwidth(machine: Machine, job: JobFeatures, constants: Constant
 
 
 def model_step(old: Times, new: Times, job: JobFeatures, profile: Profile, constants: Constants) -> StepModel:
-    """Guess the size of the job's step: a weighted geometric mean of what its batch, memory and load each suggest."""
+    """Estimate how the job's step divides between the GPU and the host, and how each part's time changes.
+
+    `old` and `new` are the times for the same work before and after the change. The step's "size" is the GPU time that
+    grows with the batch, divided by the host's time. It cannot be observed, so the job's batch, its memory and its
+    GPU's busy share each give a guess by a fitted power law. The result is their weighted geometric mean, in which a
+    guess whose input is unknown has no weight. `_mix(flag, a, b)` is `a if flag else b`.
+    """
     sample_size = profile.sample * job.batch**constants.batch_exponent * _mix(job.infers, constants.inference_sample, 1)
     usual_size = job.batch * _mix(job.infers, constants.usual_inference, constants.usual_size)
     by_batch = _mix(job.has_batch, sample_size, usual_size) * old.gpu / old.host
@@ -171,12 +193,17 @@ def model_step(old: Times, new: Times, job: JobFeatures, profile: Profile, const
 
 
 def step_speedup(step: StepModel, job: JobFeatures, constants: Constants, size_error: float = 1) -> float:
-    """Return the new throughput over the old, supposing that the job is `size_error` times the size guessed.
+    """Return the new throughput over the old, for a change of GPU or precision and `job.factor` times the batch.
 
-    Times are in units of the present GPU time. A step takes the p-norm of its GPU and host time: with p = 1 the two
-    add up, and with a large p they overlap in full.
+    `step.size` is the guessed GPU time that grows with the batch, and `step.fixed` the rest, both over the host's time.
+    `size_error` multiplies that guess, to show how much an error in it matters. `_mix(flag, a, b)` is `a if flag else
+    b`, and blends the two for a fraction.
+
+    Times are in units of the present GPU time. A step takes the p-norm of its GPU and host time: with p = 1 the two add
+    up, and with a large p they overlap in full.
     """
-    size, is_observed = step.size * size_error, job.has_util + job.has_sm
+    size = step.size * size_error
+    is_observed = job.has_util + job.has_sm  # 1 if utilization or SM activity gave `job.busy`, the GPU's busy share
     gpu = size + step.fixed
     new_gpu = (size * job.factor * step.gpu_ratio + step.fixed * step.gpu_ratio**constants.fixed_exponent) / gpu
 
@@ -184,8 +211,8 @@ def step_speedup(step: StepModel, job: JobFeatures, constants: Constants, size_e
     observed_overlap = _mix(job.has_sm, constants.sm_overlap, UTIL_OVERLAP) * waits_for_host
     p = 1 + _mix(is_observed, observed_overlap, constants.overlap)
 
-    # An observed load gives the host's time. The part that the size does not explain is a loader's, and so grows with
-    # the batch. The rest is for launches, and changes only with the host.
+    # An observed busy share gives the host's time, by solving the p-norm for it. The dataloader's share of that time
+    # grows with the batch. The rest is for kernel launches, and changes only with the host.
     host = _mix(is_observed, (job.busy**-p - 1) ** (1 / p), 1 / gpu)
     loader_share = is_observed * _mix(job.starved, 1, size / (size + constants.loader_size))
     new_host = host * _mix(loader_share, job.factor, step.host_ratio)

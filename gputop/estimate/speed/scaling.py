@@ -9,9 +9,10 @@ from gputop.estimate.speed.workload import Workload
 
 
 def scaling_class(card: Card, work: Workload) -> str:
-    """Return the name of the fitted scaling exponent for this job on this GPU.
+    """Return the key of the fitted exponent by which this job's throughput grows with the number of GPUs.
 
-    GeForce cards have their own, as they lack peer-to-peer transfers and send gradients through the host.
+    An LLM that generates text has one for decoding and one for prefill. For other jobs, GeForce cards have their own,
+    as they lack peer-to-peer transfers and send gradients through the host.
     """
     if work.kind and work.generates:
         return work.kind
@@ -23,7 +24,8 @@ def scaling_speedup(
 ) -> Estimate:
     """Return the total throughput on `to_gpus` GPUs, as a factor of that on `gpus`."""
     exponent = exponents[scaling_class(card, work)]
-    if work.generates:  # the published runs split the layers of one stream; replicas would scale in full
+    # The published LLM runs split one model's layers among the GPUs. Independent replicas would scale linearly.
+    if work.generates:
         exponent = exponent._replace(high=1)
     value, *ends = ((to_gpus / gpus) ** power for power in exponent)  # with fewer GPUs, the ends change places
     return Estimate(value, min(ends), max(ends))

@@ -13,18 +13,18 @@ from gputop.estimate.speed.roofline import Constants, JobFeatures, StepModel, mo
 from gputop.estimate.speed.workload import Change, Workload
 from gputop.units import GIB
 
-SIZE_DOUBT = 10  # the range tries a job this many times smaller and larger; samples of one family differ so much
-SLICE_LOAD_DOUBT = 3  # published jobs that read 33% on a whole A100 slowed in slices as if they had filled it
-BEYOND_LIMITS = 1.1  # measured speeds pass their ideal limits by this much, through caches and noise
+SIZE_ERROR_FACTOR = 10  # the range tries a job this many times smaller and larger; samples of one family differ so much
+SLICE_LOAD_FACTOR = 3  # published jobs that read 33% on a whole A100 slowed in slices as if they had filled it
+LIMIT_TOLERANCE_FACTOR = 1.1  # measured speeds pass their ideal limits by this much, through caches and noise
 TENSOR_IDLE_PCT = 1.5  # counters read a little above 0 in plain fp32
 LEAST_BUSY_PCT, MOST_BUSY_PCT = 1, 99.9  # the model divides by the busy and by the idle share
 RESIDENT_GB = 3  # context, weights and optimizer of a mid-sized model: the rest of a card is room for the batch
 # No published run in the fit varies a decoding batch. Its sequences share the reading of the weights until their own
 # cache and arithmetic cost as much, which is assumed to be at this batch.
-DECODE_KNEE = Estimate(32, 6, 200)
+DECODE_SATURATION_BATCH = Estimate(32, 6, 200)
 # The precisions of llama.cpp, the one engine that was measured. It leaves half of an HBM card's bandwidth unused, so
 # for other precisions, and thus other engines, the range is widened to the plain ratio of the bandwidths.
-MEASURED_DECODING = ("fp16", "int4")
+LLAMA_CPP_PRECISIONS = ("fp16", "int4")
 
 
 class Scenario(NamedTuple):
@@ -40,10 +40,10 @@ class Prediction(NamedTuple):
     """The logarithm of a predicted speedup, with what decides the width of its range."""
 
     value: float
-    below: float  # how far a misjudged size, host or load would move it down
-    above: float  # and up
+    below: float  # how far it would fall if the job's GPU time, host or load was guessed wrongly
+    above: float  # how far it would rise
     distance: float  # the size of the change, and how unlike the two GPUs are
-    blind: bool  # the job's family or its precision is unknown
+    blind: bool  # the model's family or its precision is unknown
 
 
 def retunes_batch(work: Workload, change: Change) -> bool:
@@ -57,23 +57,28 @@ def retunes_batch(work: Workload, change: Change) -> bool:
 
 
 def scenario_of(card: Card, work: Workload, change: Change) -> Scenario | None:
-    """Put a job and a change into the model's terms. Return None if the catalog lacks either GPU's peak rates."""
+    """Return the roofline model's inputs for a job and a change, or None if the catalog lacks a GPU's peak rates."""
     old = machine(card, work.precision, work.generates)
     new = machine(change.card or card, change.precision or work.precision, work.generates, change.sevenths or 7)
     if old is None or new is None:
         return None
-    if work.load_pct is not None:  # a job that was observed is not promised a faster host with a newer GPU
+    # The model gives newer GPU generations faster hosts. Where the job's load was measured, that gain is not assumed.
+    if work.load_pct is not None:
         new = new._replace(generation=min(new.generation, old.generation))
     return Scenario(work.profile, _job_features(card, work, change), old, new)
 
 
 def _job_features(card: Card, work: Workload, change: Change) -> JobFeatures:
-    """Turn what is known of a job on `card`, and the change to its batch, into the model's numbers."""
+    """Turn what is known of a job on `card`, and the change to its batch, into the roofline model's inputs.
+
+    Batch and memory are relative to 16 samples and 4 GiB, as the model was fitted. An unknown input gets a placeholder,
+    which its `has_` flag tells the model to ignore.
+    """
     load_pct, decodes, convolves = work.load_pct, work.kind == "llm-decode", work.family == "cnn"
     batch = None if work.generates else work.batch
-    # Weights and reserved pools also take memory, so it hints at the job's size only where the load is unknown.
+    # Weights and reserved pools also take memory, so it hints at the work in a step only where the load is unknown.
     memory_bytes = work.memory_bytes if load_pct is None and not work.generates else None
-    room = new_room = 1.0
+    room = new_room = 1.0  # the memory left for the batch; it stands in for a batch that is tuned to fill each GPU
     if change.card and retunes_batch(work, change):
         room, new_room = _room_for_batch(card), _room_for_batch(change.card)
     return JobFeatures(
@@ -99,7 +104,11 @@ def _room_for_batch(card: Card) -> float:
 
 
 def predict(scenario: Scenario, fit: Fit) -> Prediction:
-    """Run the roofline model, and see how far its answer moves if the job was misjudged."""
+    """Return the logarithm of the roofline model's speedup, with the figures that decide the width of its range.
+
+    `below` and `above` are how far it moves if the job was guessed wrongly. `distance` grows with the speedup and with
+    how unlike the GPUs are, and `blind` says that the model's family or precision is unknown. Each widens the range.
+    """
     _, job, old, new = scenario
     profile, constants = fit.profiles[scenario.profile], fit.constants
     old_times, new_times = work_times(old, job, profile, constants), work_times(new, job, profile, constants)
@@ -119,33 +128,40 @@ def predict(scenario: Scenario, fit: Fit) -> Prediction:
 
 
 def _speedups_if_misjudged(scenario: Scenario, step: StepModel, constants: Constants) -> Iterator[float]:
-    """Yield the speedup for a much smaller and a much larger job, another new host, and a slice that is fuller."""
+    """Yield the speedup that the job would get if each of the model's guesses about it were wrong."""
     _, job, old, new = scenario
-    for size_error in (1 / SIZE_DOUBT, SIZE_DOUBT):
+    for size_error in (1 / SIZE_ERROR_FACTOR, SIZE_ERROR_FACTOR):  # a step has much less or much more GPU work
         yield step_speedup(step, job, constants, size_error)
-    if not (job.has_util or job.has_sm):
+    is_load_measured = job.has_util or job.has_sm
+    if not is_load_measured:
         return
-    if (new.lanes, new.bandwidth) != (old.lanes, old.bandwidth):
+    is_another_gpu = (new.lanes, new.bandwidth) != (old.lanes, old.bandwidth)
+    if is_another_gpu:  # its host may be a generation slower or faster
         for generations_off in (-1, 1):
             host_ratio = step.host_ratio * constants.host_generation**generations_off
             yield step_speedup(step._replace(host_ratio=host_ratio), job, constants)
-    if new.sm_share < 1:
-        yield step_speedup(step, job._replace(busy=min(job.busy * SLICE_LOAD_DOUBT, MOST_BUSY_PCT / 100)), constants)
+    if new.sm_share < 1:  # published jobs slowed in a MIG slice as if they were busier than they had read
+        yield step_speedup(step, job._replace(busy=min(job.busy * SLICE_LOAD_FACTOR, MOST_BUSY_PCT / 100)), constants)
 
 
 def half_widths(prediction: Prediction, spread: Spread) -> tuple[float, float]:
-    """Return how far a range reaches below and above the prediction, in logarithms. This also works on arrays."""
+    """Return how far a speedup's range reaches below and above it, in logarithms. This also works on arrays.
+
+    Two errors add in quadrature. One is the fitted error for this kind of change, which grows with the size of the
+    change (`distance`) and if the model's family or precision is unknown (`blind`, 1 or 0). The other is a share,
+    `reach`, of how far the prediction would move if the job was guessed wrongly.
+    """
     noise = (spread.floor + spread.slope * prediction.distance) * spread.blind**prediction.blind
     below, above = ((noise**2 + (spread.reach * side) ** 2) ** 0.5 for side in (prediction.below, prediction.above))
     return below, above
 
 
 def change_kinds(card: Card, work: Workload, change: Change) -> list[str]:
-    """Return the kinds of change that are really made, by their names in `Fit.spreads`."""
+    """Name each way in which the change differs from how the job runs now. The names are keys of `Fit.spreads`."""
     kinds = []
     if change.card not in (None, card):
         kinds.append("llm-gpu" if work.generates else "gpu")
-    if change.sevenths not in (None, 7):
+    if change.sevenths not in (None, 7):  # a MIG slice, in sevenths of the GPU
         kinds.append("slice")
     if change.precision not in (None, work.precision):
         kinds.append("precision")
@@ -156,7 +172,8 @@ def change_kinds(card: Card, work: Workload, change: Change) -> list[str]:
 
 def speedup(card: Card | None, work: Workload, change: Change, fit: Fit = FITTED) -> Estimate | None:
     """Predict the speedup from any changes at once. Return None if GPUs are compared and one's peaks are unknown."""
-    if change.card is None and (card is None or machine(card, None, False) is None):
+    has_peak_rates = card is not None and machine(card, precision=None, generates=False) is not None
+    if change.card is None and not has_peak_rates:  # the GPU stays the same, so an A100 can stand in for it
         card = REFERENCE
     if change.precision and not work.precision:
         work = work._replace(precision="fp32")
@@ -165,23 +182,27 @@ def speedup(card: Card | None, work: Workload, change: Change, fit: Fit = FITTED
     return _scenario_speedup(scenario, change_kinds(card, work, change), work, change.batch_factor or 1, fit)
 
 
-def _scenario_speedup(scenario: Scenario, kinds: list[str], work: Workload, batch_factor: float, fit: Fit) -> Estimate:
-    """Return the model's speedup with its range, corrected for what the model leaves out. `kinds` name the changes."""
-    estimate = _with_range(predict(scenario, fit), [fit.spreads[kind] for kind in kinds])
+def _scenario_speedup(
+    scenario: Scenario, kinds_of_change: list[str], work: Workload, batch_factor: float, fit: Fit
+) -> Estimate:
+    """Return the roofline model's speedup with its range, corrected for what that model leaves out."""
+    estimate = _with_range(predict(scenario, fit), [fit.spreads[kind] for kind in kinds_of_change])
     if work.kind == "llm-decode":
         estimate = _with_decoding_batch(estimate, work.batch, batch_factor)
-        if kinds == ["llm-gpu"] and work.precision not in MEASURED_DECODING:
+        # Only llama.cpp was measured. Another engine may gain the whole ratio of the two GPUs' memory bandwidths.
+        if kinds_of_change == ["llm-gpu"] and work.precision not in LLAMA_CPP_PRECISIONS:
             estimate = _widened_to(estimate, scenario.new.bandwidth / scenario.old.bandwidth)
     elif scenario.job.has_util and batch_factor != 1:
-        # Utilization cannot tell launches, which a larger batch spreads thinner, from a loader, which it does not.
+        # Utilization does not show whether the GPU waits for kernel launches, which a larger batch helps, or for a
+        # dataloader, which it does not. So the range must include the case in which the new batch changes nothing.
         at_same_batch = scenario._replace(job=scenario.job._replace(factor=1))
         estimate = _widened_to(estimate, exp(predict(at_same_batch, fit).value))
-    least, most = _physical_limits(kinds, scenario.new, batch_factor)
+    least, most = _physical_limits(kinds_of_change, scenario.new, batch_factor)
     return Estimate(*(min(max(number, least), most) for number in estimate))
 
 
 def _with_range(prediction: Prediction, spreads: Sequence[Spread]) -> Estimate:
-    """Return the predicted speedup, with the widest range that any of the changes' spreads gives on each side."""
+    """Return the predicted speedup with its range. Each kind of change has a spread, and the widest counts."""
     widths = [half_widths(prediction, spread) for spread in spreads]
     below = max((below for below, _ in widths), default=0)
     above = max((above for _, above in widths), default=0)
@@ -189,10 +210,14 @@ def _with_range(prediction: Prediction, spreads: Sequence[Spread]) -> Estimate:
 
 
 def _with_decoding_batch(estimate: Estimate, batch: int | None, factor: float) -> Estimate:
-    """Multiply a speedup by the gain from decoding `factor` times as many sequences at once."""
+    """Multiply an LLM's speedup by the gain from decoding `factor` times as many sequences at once.
+
+    A decoding step reads the weights once for all sequences, so its time is proportional to `knee + batch`. The knee is
+    the batch at which the sequences' own work costs as much as that reading. It is assumed, with a range.
+    """
     present = batch or 1
-    gain, *ends = (factor * (knee + present) / (knee + present * factor) for knee in DECODE_KNEE)
-    if not batch:  # a server with an unknown batch may be far past the knee already
+    gain, *ends = (factor * (knee + present) / (knee + present * factor) for knee in DECODE_SATURATION_BATCH)
+    if not batch:  # the unknown batch may be far past the knee already, so allow for a small gain
         ends.append(factor**0.25)
     return Estimate(estimate.value * gain, estimate.low * min(ends), estimate.high * max(ends))
 
@@ -202,12 +227,14 @@ def _widened_to(estimate: Estimate, outcome: float) -> Estimate:
     return Estimate(estimate.value, min(estimate.low, outcome), max(estimate.high, outcome))
 
 
-def _physical_limits(kinds: list[str], new: Machine, batch_factor: float) -> tuple[float, float]:
-    """Return the least and the most that a speedup can be, where the change is only a slice or only the batch."""
-    if kinds == ["slice"]:  # between the slice's share and the whole GPU
-        return min(new.sm_share, new.bandwidth_share) / BEYOND_LIMITS, 1
-    if kinds in (["batch"], ["observed-batch"]):  # between no change and the batch's own factor
-        return min(batch_factor, 1) / BEYOND_LIMITS, max(batch_factor, 1) * BEYOND_LIMITS
+def _physical_limits(kinds_of_change: list[str], new: Machine, batch_factor: float) -> tuple[float, float]:
+    """Return the least and the most that a speedup can be. Only a MIG slice alone, or a batch alone, has limits."""
+    if kinds_of_change == ["slice"]:  # it is no slower than its share of the GPU, and no faster than the whole
+        return min(new.sm_share, new.bandwidth_share) / LIMIT_TOLERANCE_FACTOR, 1
+    # At one extreme a step's time is proportional to the batch, and the speed stays the same. At the other a step's
+    # time is constant, and the speed is proportional to the batch.
+    if kinds_of_change in (["batch"], ["observed-batch"]):
+        return min(batch_factor, 1) / LIMIT_TOLERANCE_FACTOR, max(batch_factor, 1) * LIMIT_TOLERANCE_FACTOR
     return 0, inf
 
 
@@ -232,7 +259,8 @@ def batch_speedup(card: Card | None, work: Workload, factor: float) -> Estimate:
 
 def precision_is_modelled(work: Workload, precision: str) -> bool:
     """Return whether the model covers this job in that precision. Integer weights were measured only in LLMs."""
-    return work.generates or precision == "fp8" or precision not in WEIGHT_HALVINGS
+    has_integer_weights = precision in WEIGHT_HALVINGS and precision != "fp8"
+    return work.generates or not has_integer_weights
 
 
 def precision_speedup(card: Card | None, work: Workload, to_precision: str) -> Estimate | None:

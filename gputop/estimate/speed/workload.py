@@ -36,14 +36,17 @@ class Workload(NamedTuple):
 
     @property
     def load_pct(self) -> float | None:
-        """How busy the GPU is. SM activity is preferred, as tiny kernels count in full toward utilization."""
+        """How busy the GPU is. SM activity is preferred, as tiny kernels count in full toward utilization.
+
+        SM activity is scaled up so that a saturated GPU, which reads only FULL_SM_SHARE, gives 100.
+        """
         if self.sm_active_pct is None:
             return self.util_pct
         return min(self.sm_active_pct / FULL_SM_SHARE, self.util_pct or 100)
 
     @property
     def profile(self) -> str:
-        """The name of the fitted profile that describes this kind of job."""
+        """The key of the speed model's fitted parameters for this job: prefill or decoding, or else its family."""
         if self.kind and self.generates:
             return self.kind
         return "transformer" if self.family == "llm" else self.family or "unknown"
