@@ -60,13 +60,18 @@ async def _open(pid: int | None, servers: "Servers | None") -> FirstSample:
 
 
 async def _open_without_gpus(driver_error: SourceError, pid: int | None, servers: "Servers | None") -> FirstSample:
-    """Watch only inference servers and probes, which need no driver. If there are none, raise `driver_error`."""
-    may_have_probes = is_private(feed_folder())
+    """Start a collector without a GPU driver, and take its first sample.
+
+    It can still watch inference servers, and jobs that have gputop's probe (its code inside a training process) in
+    them. If there is neither, raise `driver_error`.
+    """
+    may_have_probes = is_private(feed_folder())  # the folder that probes write their reports to exists
     if not (servers or may_have_probes):
         raise driver_error
     collector = LiveCollector(NO_DRIVERS, pid)
     collector.servers = servers
     first = await collector.sample()
-    if not (servers or Scope(pid=pid).narrow(first).probes or collector.expects_probe(pid)):
+    has_something_to_watch = servers or Scope(pid=pid).narrow(first).probes or collector.expects_probe(pid)
+    if not has_something_to_watch:
         raise driver_error
     return FirstSample(collector, first, (no_driver_note(driver_error),))

@@ -14,7 +14,7 @@ class FleetSource(Protocol):
     Each host has a name of its own, and its times run forwards on one clock that all hosts share.
 
     Every host that is known in advance gets a `connecting` sample before any is waited for, and a sample with another
-    status within a bounded time. A host that is not `ok` still gets a sample now and then, made by `unheard`.
+    status within a bounded time. A host that is not `ok` still gets a sample now and then, made by `silent_sample`.
     """
 
     origin: Origin  # final by the first sample that is `ok`
@@ -27,9 +27,10 @@ class FleetSource(Protocol):
 def silent_sample(
     last: Sample, time_s: float, status: HostStatus, reason: str | None, work_has_left: bool = False
 ) -> Sample:
-    """Return a sample for a silent host: its last GPUs and processes, without any figures.
+    """Return a sample for a host that sends no data: the GPUs and processes of its `last` sample, without figures.
 
-    The GPUs are stale rather than lost, because nothing is known to be wrong with them.
+    The GPUs are marked stale rather than lost, because nothing is known to be wrong with them. `work_has_left` says
+    that the silence is, or may be, because the watched job no longer runs on the host.
     """
     return Sample(
         time_s,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gputop.collectors.host.poller import HostPoller
     from gputop.collectors.servers.scraping import Servers
 
-PATIENT_TIMEOUT_S = 10  # for the processes of the first and the last sample, which no later sample can make up for
+FIRST_AND_LAST_TIMEOUT_S = 10  # for reading the processes of those two samples, which no other can make up for
 PROCESSES_EVERY_S = 1.9  # just under a round figure, so that jitter does not put it off by a whole interval
 HEALTH_EVERY_S = 4.9
 IDLE_SLOWDOWN = 5  # while `is_idle`, processes and health are read this many times less often
@@ -33,8 +33,9 @@ class LiveCollector:
     def __init__(
         self, drivers: Drivers, attached_pid: int | None, follows_clock: bool = False, since_s: float | None = None
     ) -> None:
-        """Prepare to read the GPUs of `drivers`. Probes that had ended by `since_s`, or else by now, are ignored.
+        """Prepare to read the GPUs of `drivers`. `attached_pid` is the process that the user asked to watch, if any.
 
+        Reports from gputop's probes inside jobs are ignored if the job had ended by `since_s`, which defaults to now.
         The samples' times ignore changes to the system clock, unless `follows_clock`: then they may even run backwards.
         """
         self.gpus = GpuPoller(drivers.backends)
@@ -68,7 +69,10 @@ class LiveCollector:
         return self._host.is_late
 
     def expects_probe(self, pid: int | None) -> bool:
-        """Return whether a Python process of a `gputop run` is running: at or below `pid`, if that is given."""
+        """Return whether gputop's probe inside a job may yet report, because `gputop run` has a live Python process.
+
+        If `pid` is given, only that process and its descendants count.
+        """
         return self._host.processes.expects_probe(pid)
 
     def stop(self) -> None:
@@ -95,7 +99,9 @@ class LiveCollector:
                     due_at = end_at
                 await self._sleep_until(due_at)
                 if self._is_stopping:
-                    if self._host.is_late:  # collect the read from before the stop, so that the last one is fresh
+                    # A timed-out read of the processes blocks a new one. An extra sample collects it, so that the
+                    # last sample can read them afresh.
+                    if self._host.is_late:
                         yield await self.sample(with_processes=True)
                     due_at = end_at
                 yield await self.sample(with_processes=due_at == end_at)
@@ -115,30 +121,35 @@ class LiveCollector:
         """Read the machine now. The processes are read again only if they are due, or `with_processes` is set."""
         now, time_s = time.monotonic(), self._unix_time_s()
         self._sampled_at = now
-        slowdown = IDLE_SLOWDOWN if self.is_idle else 1
+        period_factor = IDLE_SLOWDOWN if self.is_idle else 1
         is_first = self._processes_read_at is None
-        if self._processes_read_at is None or now - self._processes_read_at >= slowdown * PROCESSES_EVERY_S:
+        if self._processes_read_at is None or now - self._processes_read_at >= period_factor * PROCESSES_EVERY_S:
             with_processes = True
 
-        results = await self.gpus.poll(PollRequest(with_processes, slowdown * HEALTH_EVERY_S), is_first)
+        results = await self.gpus.poll(PollRequest(with_processes, period_factor * HEALTH_EVERY_S), is_first)
         gpus = tuple(result.gpu for result in results)
         events = tuple(event for result in results for event in result.events)
         if with_processes:
             self._processes_read_at = now
-            timeout_s = PATIENT_TIMEOUT_S if is_first or self._is_stopping else POLL_TIMEOUT_S
+            timeout_s = FIRST_AND_LAST_TIMEOUT_S if is_first or self._is_stopping else POLL_TIMEOUT_S
             await self._host.poll(gpus, self.gpus.placements, timeout_s)
             if self._host.oom_kills.any_new():
                 events += (Event("oom-kill"),)
 
         (processes, usage, placements, probes), load = self._host.take_latest()
-        if any(probe.counts.ended for probe in probes):  # read again next time, so that its job is seen to end
+        # When gputop's probe inside a job has sent its final report, read the processes again in the next sample, so
+        # that the job is seen to end.
+        if any(probe.counts.ended for probe in probes):
             self._processes_read_at = -math.inf
         host = self._host.machine.describe(time_s, self.gpus.driver_version, self.gpus.cuda_version)
         sample = Sample(time_s, host, gpus, processes, usage, placements, load, events, probes)
         return self.servers.add_to(sample) if self.servers else sample
 
     def _unix_time_s(self) -> float:
-        """Return the time as the boot time plus the uptime, which setting the clock affects only if `follows_clock`."""
+        """Return the Unix time as the boot time plus the uptime, so that setting the system clock does not affect it.
+
+        With `_follows_clock`, a large step of the system clock is followed instead, by moving the boot time.
+        """
         up_s, wall_s = uptime_s(), time.time()
         if self._follows_clock and abs(wall_s - up_s - self._boot_time_s) > CLOCK_STEP_S:
             self._boot_time_s = wall_s - up_s

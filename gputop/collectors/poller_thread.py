@@ -14,7 +14,7 @@ from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
-_has_no_event_loop = ContextVar("has_no_event_loop", default=False)  # true inside `without_loop`
+_has_no_event_loop = ContextVar("has_no_event_loop", default=False)  # true inside `run_without_event_loop`
 
 
 class PollerThreads:

@@ -17,7 +17,7 @@ def compute_processes(sample: Sample, gpu_index: int, instance: MigInstance | No
         for placement in sample.placements
         if placement.gpu == gpu_index
         and placement.kind in ("compute", "mps")
-        and placement.attribution != "candidate"
+        and placement.attribution != "candidate"  # a candidate is only a guess at which GPU the process is on
         and (instance is None or placement.gpu_instance == instance.gpu_instance)
     ]
 
@@ -30,15 +30,17 @@ def why_busy(sample: Sample, gpu_index: int, instance: MigInstance | None = None
     if processes := compute_processes(sample, gpu_index, instance):
         return _describe_pids(processes)
     if instance:  # the card's utilization says nothing about one instance
-        return _sign_in_load(instance.memory_used_bytes or 0, instance.memory_total_bytes, util_pct=0)
+        return _describe_load_if_busy(instance.memory_used_bytes or 0, instance.memory_total_bytes, util_pct=0)
     for gpu in sample.gpus:
         if gpu.device.index == gpu_index and (reading := gpu.reading):
-            return _sign_in_load(reading.memory_used_bytes or 0, gpu.device.memory_total_bytes, reading.util_pct or 0)
+            return _describe_load_if_busy(
+                reading.memory_used_bytes or 0, gpu.device.memory_total_bytes, reading.util_pct or 0
+            )
     return None
 
 
-def _sign_in_load(used_bytes: int, total_bytes: int | None, util_pct: float) -> str | None:
-    """Return words for the memory or the utilization that shows a job at work, or None if neither does."""
+def _describe_load_if_busy(used_bytes: int, total_bytes: int | None, util_pct: float) -> str | None:
+    """Describe the memory use or utilization that shows that a job is using a GPU, or return None if both are low."""
     if total_bytes and used_bytes > BUSY_MEMORY_SHARE * total_bytes:
         return f"{units.size(used_bytes)} of its memory is taken"
     # After a job is killed, a card can stick at full utilization with nothing on it.

@@ -17,7 +17,7 @@ from gputop.samples import Device, Gpu, Placement
 
 POLL_TIMEOUT_S = 0.9  # a GPU that has not answered by then is stale in this sample
 FIRST_POLL_TIMEOUT_S = 10  # for a driver that is slow, so long as it goes on answering
-ONE_THREAD_S = 0.02  # after this long, each GPU that is still waiting for its turn gets a thread of its own
+ADD_THREADS_AFTER_S = 0.02  # after this long, each GPU that is still waiting for its turn gets a thread of its own
 RESTART_EVERY_S = 4.9  # while all of a backend's GPUs are lost
 
 
@@ -85,17 +85,20 @@ class GpuPoller:
         return list(results.values())
 
     async def _run_polls(self, queue: deque[int], request: PollRequest, is_first: bool) -> None:
-        """Poll the GPUs whose indices are in `queue`, and wait until all have answered or the timeout has passed."""
+        """Poll the GPUs whose indices are in `queue`, and wait until all have answered or the timeout has passed.
+
+        One thread normally polls them all in turn. If it is slow, each GPU that is still queued gets a thread too.
+        """
         if not queue:
             return
-        self._outcomes |= dict.fromkeys(queue)
+        self._outcomes |= dict.fromkeys(queue)  # None marks a poll as not finished
         work = partial(self._poll_queue, queue, request)
         thread_count = len(queue) if is_first else 1  # first polls are slow, so they all start at once
         workers = [self._threads.run(work) for _ in range(thread_count)]
-        await wait(workers, ONE_THREAD_S)
+        await wait(workers, ADD_THREADS_AFTER_S)
         if not all(worker.done() for worker in workers):
             workers += [self._threads.run(work) for _ in range(len(queue))]
-            await wait(workers, POLL_TIMEOUT_S - ONE_THREAD_S)
+            await wait(workers, POLL_TIMEOUT_S - ADD_THREADS_AFTER_S)
         if is_first:
             await self._wait_for_slow_drivers(workers)
 
@@ -112,7 +115,10 @@ class GpuPoller:
                 self._outcomes[index] = error  # `_take_result` raises it on the caller's thread
 
     async def _wait_for_slow_drivers(self, workers: list[Future[None]]) -> None:
-        """Keep waiting for unfinished polls while any of them still makes new calls, up to FIRST_POLL_TIMEOUT_S."""
+        """Keep waiting for unfinished first polls, up to FIRST_POLL_TIMEOUT_S, while their driver is slow but not hung.
+
+        A driver counts as hung once no poll has begun a new call to it for POLL_TIMEOUT_S.
+        """
         deadline = time.monotonic() + FIRST_POLL_TIMEOUT_S
         while unfinished := [self.readers[index] for index, outcome in self._outcomes.items() if outcome is None]:
             hung_at = max(reader.last_call_at for reader in unfinished) + POLL_TIMEOUT_S
@@ -122,7 +128,10 @@ class GpuPoller:
             await wait(workers, wait_s)
 
     def _take_result(self, index: int) -> PollResult:
-        """Return the result of a GPU's finished poll, or the GPU as stale if the poll is still in flight."""
+        """Return the result of a GPU's finished poll, or the GPU as stale if the poll is still in flight.
+
+        This also updates the remembered list of the GPU's processes, and raises any exception that the poll raised.
+        """
         result = self._outcomes[index]
         if result is None:
             result = PollResult(self.readers[index].last_known._replace(status="stale"))

@@ -57,10 +57,10 @@ def parse_cgroups(listing: str, mount: Path) -> Cgroups:
     return Cgroups(_container(listing), slurm_match[1] if slurm_match else None, quota_cores, quota_folder)
 
 
-def _cpu_quotas(listing: str, mount: Path) -> list[tuple[float, Path]]:
+def _cpu_quotas(cgroup_file_text: str, mount: Path) -> list[tuple[float, Path]]:
     """Return each CPU quota, in cores, that is set on a listed group or on one above it, with that group's folder."""
     quotas = []
-    for controllers, path in re.findall(r"^\d+:([^:\n]*):/(.*)$", listing, re.MULTILINE):
+    for controllers, path in re.findall(r"^\d+:([^:\n]*):/(.*)$", cgroup_file_text, re.MULTILINE):
         for group in (Path(path), *Path(path).parents):
             if not controllers:  # cgroup version 2
                 folder = mount / group
@@ -75,23 +75,23 @@ def _cpu_quotas(listing: str, mount: Path) -> list[tuple[float, Path]]:
     return quotas
 
 
-def _container(listing: str) -> str | None:
-    """Return the short id of the innermost container. A path has two ids where containers nest, as in kind."""
-    ids_by_line = (re.findall(r"[/-]([0-9a-f]{64})(?:\.scope)?(?=/|$)", line) for line in listing.splitlines())
+def _container(cgroup_file_text: str) -> str | None:
+    """Return the short id of the innermost container. Nested containers put several ids in a cgroup's path."""
+    ids_by_line = (re.findall(r"[/-]([0-9a-f]{64})(?:\.scope)?(?=/|$)", line) for line in cgroup_file_text.splitlines())
     ids: list[str] = max(ids_by_line, key=len, default=[])
     return ids[-1][:SHORT_ID_CHARS] if ids else None
 
 
-def oom_counters(listing: str, mount: Path) -> list[Path]:
+def oom_counters(cgroup_file_text: str, mount: Path) -> list[Path]:
     """Return the files that may count out-of-memory kills for the groups in /proc/PID/cgroup, the best first.
 
     A Slurm job's or a container's own counter is preferred, because the host's also counts the neighbours' kills.
     """
     # A job's group is job_ID, or from Slurm 26.05 on an "s" and 13 characters.
-    job_groups = re.findall(r"^0::/(.*slurm.*/(?:job_\d+|s[0-9A-Z]{13}))", listing, re.MULTILINE)
+    job_groups = re.findall(r"^0::/(.*slurm.*/(?:job_\d+|s[0-9A-Z]{13}))", cgroup_file_text, re.MULTILINE)
     paths = [mount / group / "memory.events" for group in job_groups]
     paths.append(mount / "memory.events")  # a container's root group has this file, and the host's does not
-    for group in re.findall(r"^\d+:memory:/(.+)$", listing, re.MULTILINE):
+    for group in re.findall(r"^\d+:memory:/(.+)$", cgroup_file_text, re.MULTILINE):
         if not (mount / "memory" / group).exists():  # version 1, with the container's group mounted as the root
             paths.append(mount / "memory/memory.oom_control")
     return [*paths, VMSTAT]

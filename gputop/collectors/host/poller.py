@@ -44,7 +44,11 @@ class HostPoller:
             self._pending = None
 
     def take_latest(self) -> tuple[ProcessList, HostLoad]:
-        """Return the latest processes and load. The final report of a probe that has ended is returned only once."""
+        """Return the latest processes and host load.
+
+        The list includes the reports of gputop's probes inside jobs. The final report of a job that has ended is
+        returned only once, and is then dropped from the stored list.
+        """
         latest = self._process_list
         if any(probe.counts.ended for probe in latest.probes):
             running = tuple(probe for probe in latest.probes if not probe.counts.ended)

@@ -42,10 +42,11 @@ class HostReader:
         increases = {name: totals[name] - previous[name] for name in totals.keys() & previous.keys()}
         increases = {name: increase for name, increase in increases.items() if increase >= 0}
         rates: dict[str, float] = {}
-        if cpu_s := increases.pop("cpu_s", 0):
+        # Each total has the name of the field that it gives: bytes become MiB/s, and CPU seconds a share of all cores.
+        if all_cores_s := increases.pop("cpu_s", 0):
             for name, increase in increases.items():
                 is_bytes = name.endswith("_mibs")
-                rates[name] = round(increase / MIB / span_s, 1) if is_bytes else round(100 * increase / cpu_s)
+                rates[name] = round(increase / MIB / span_s, 1) if is_bytes else round(100 * increase / all_cores_s)
         memory = psutil.virtual_memory()
         used_bytes = (memory.total - memory.available) // MEMORY_STEP_BYTES * MEMORY_STEP_BYTES
         return HostLoad(memory_used_bytes=used_bytes, **rates)

@@ -40,20 +40,29 @@ def pid_namespace() -> int:
 
 
 def pid_space() -> str:
-    """Return an id of this boot and pid namespace. Containers and hosts may share a feed, but their pids differ."""
+    """Return an id of this boot and pid namespace, which together say where a pid is valid.
+
+    Several containers or hosts may write their jobs' reports to one shared folder, and this id tells them apart.
+    """
     with contextlib.suppress(OSError):
         return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{pid_namespace()}"
     return f"{os.uname().nodename}/{pid_namespace()}"
 
 
 def default_feed_folder() -> Path:
-    """Return the default feed folder. It is in /tmp, as TMPDIR and XDG_RUNTIME_DIR differ between Slurm steps."""
+    """Return the default folder to which gputop's probes inside jobs write their reports.
+
+    It is in /tmp, because TMPDIR and XDG_RUNTIME_DIR differ between Slurm steps.
+    """
     container = "" if pid_namespace() == HOST_PID_NAMESPACE else f"-{pid_namespace()}"
     return Path(f"/tmp/gputop-{os.getuid()}{container}")
 
 
 def feed_folder() -> Path:
-    """Return the feed's top folder, even inside a `gputop run`, where GPUTOP_FEED names that run's subfolder."""
+    """Return the folder to which gputop's probes inside jobs write their reports: GPUTOP_FEED, or else the default.
+
+    Inside a `gputop run`, GPUTOP_FEED names that run's own subfolder, so its parent is returned.
+    """
     folder = Path(os.environ.get("GPUTOP_FEED") or default_feed_folder())
     return folder.parent if folder.name.startswith(RUN_PREFIX) else folder
 
@@ -69,7 +78,10 @@ def is_private(folder: Path) -> bool:
 
 
 def make_feed_folder() -> Path:
-    """Create the feed folder if need be, and return it. Raise a GputopError unless it is private to this user."""
+    """Create the folder to which gputop's probes inside jobs write their reports, if need be, and return it.
+
+    Raise a GputopError unless it is private to this user.
+    """
     folder = feed_folder().absolute()
     _make_folder(folder, exist_ok=True)
     if not is_private(folder):
@@ -78,7 +90,7 @@ def make_feed_folder() -> Path:
 
 
 def make_run_folder() -> Path:
-    """Create and return a new subfolder of the feed, for one `gputop run`."""
+    """Create and return a new subfolder, for the reports from the processes of one `gputop run`."""
     folder = make_feed_folder() / f"{RUN_PREFIX}{os.urandom(6).hex()}"
     _make_folder(folder, exist_ok=False)
     return folder
@@ -93,14 +105,14 @@ def _make_folder(folder: Path, exist_ok: bool) -> None:
 
 
 def write_run(folder: Path, run: RunCommand) -> None:
-    """Save the description of a run's command in its subfolder. A failure to write is ignored."""
+    """Save the command that a `gputop run` started in that run's subfolder. A failure to write is ignored."""
     with contextlib.suppress(OSError):
         (folder / RUN_FILE).write_text(json.dumps(run._asdict()))
 
 
 def read_run(folder: Path) -> RunCommand | None:
-    """Return the command that is described in a run's subfolder, or None if the file is missing or damaged."""
-    from gputop.recording.snapshot.decoder import parse, record_of  # late, as most machines have no feed
+    """Return the command saved in the subfolder of a `gputop run`, or None if the file is missing or damaged."""
+    from gputop.recording.snapshot.decoder import parse, record_of  # late, as it is seldom needed
 
     try:
         run: RunCommand = record_of(RunCommand, parse((folder / RUN_FILE).read_bytes()))
@@ -110,13 +122,16 @@ def read_run(folder: Path) -> RunCommand | None:
 
 
 def read_feed(folder: Path) -> list[Probe]:
-    """Return the reports in a private folder, in order of pid. Some may be from processes that have ended."""
+    """Return the reports that gputop's probes inside jobs have written to a folder, in order of pid.
+
+    Some may be from processes that have ended. A folder that is not private to this user gives none.
+    """
     reports = map(read_report, folder.glob("*.json")) if is_private(folder) else ()
     return sorted(filter(None, reports), key=lambda probe: probe.facts.pid)
 
 
 def read_report(path: Path) -> Probe | None:
-    """Return the report in a probe's file, or None if it is unreadable, damaged or in another format."""
+    """Return the report that gputop's probe inside a job wrote to a file, or None if it is not a valid report."""
     from gputop.recording.snapshot.decoder import parse, record_of
 
     try:

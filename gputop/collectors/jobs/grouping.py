@@ -22,7 +22,7 @@ _EMPTY_OR_LOOPBACK = re.compile(r"|localhost(?:\..*)?|127\..*|\[?::1?\]?|0\.0\.0
 SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "csh", "tcsh"})
 
 
-class _WorldVariables(NamedTuple):
+class _LauncherVariables(NamedTuple):
     """The names of the environment variables in which one kind of launcher describes a distributed job."""
 
     size: str
@@ -31,10 +31,10 @@ class _WorldVariables(NamedTuple):
     details: tuple[str, ...]  # these tell apart jobs with the same `identity`
 
 
-_WORLDS = (
-    _WorldVariables("WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", ("MASTER_PORT", "TORCHELASTIC_RUN_ID")),
-    _WorldVariables("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE", ()),
-    _WorldVariables("SLURM_STEP_NUM_NODES", "", "SLURM_JOB_ID", ("SLURM_STEP_ID",)),
+_LAUNCHER_VARIABLES = (
+    _LauncherVariables("WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", ("MASTER_PORT", "TORCHELASTIC_RUN_ID")),
+    _LauncherVariables("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "PMIX_NAMESPACE", ()),
+    _LauncherVariables("SLURM_STEP_NUM_NODES", "", "SLURM_JOB_ID", ("SLURM_STEP_ID",)),
 )
 
 
@@ -60,15 +60,21 @@ def local_rank_of(process: LocalProcess) -> int | None:
 
 
 def group_of(process: LocalProcess) -> str | None:
-    """Return an id that all ranks of a job on several hosts share, or None if nothing shows that it is on several."""
-    for world in _WORLDS:
-        size = _first_number(process, world.size)
-        if not size:
+    """Return an id that all ranks of a job on several hosts share, or None if nothing shows that it is on several.
+
+    The id is a hash of the launcher's environment variables: the world size, the rendezvous address and the like.
+    """
+    for variables in _LAUNCHER_VARIABLES:
+        world_size = _first_number(process, variables.size)
+        if not world_size:
             continue
-        if size <= (_first_number(process, world.local_size) or 1):
+        is_on_one_host = world_size <= (_first_number(process, variables.local_size) or 1)
+        if is_on_one_host:
             return None
-        if not _EMPTY_OR_LOOPBACK.fullmatch(process.environment.get(world.identity, "")):
-            values = [process.environment.get(name) for name in (world.size, world.identity, *world.details)]
+        if not _EMPTY_OR_LOOPBACK.fullmatch(process.environment.get(variables.identity, "")):
+            values = [
+                process.environment.get(name) for name in (variables.size, variables.identity, *variables.details)
+            ]
             return f"{zlib.crc32(ascii(values).encode()):08x}"
     return None
 
@@ -116,8 +122,8 @@ def group_into_jobs(
 ) -> list[list[LocalProcess]]:
     """Group the processes with these pids into jobs. Each job's list begins with its root, such as its launcher.
 
-    A process that is not in `computing_pids` only draws, and is its own root. A notebook server or a sweep script
-    starts jobs, but is in none.
+    A process that is not in `computing_pids` uses the GPU only for graphics, so it is its own root. A notebook server
+    or a sweep script starts jobs, but is not part of them.
     """
     jobs: dict[object, dict[int, LocalProcess]] = {}
     for pid in sorted(pids):
@@ -143,7 +149,10 @@ def _job_root(tree: ProcessTree, process: LocalProcess, computing_pids: Collecti
 
 
 def _is_same_job(child: LocalProcess, parent: LocalProcess, computing_pids: Collection[int]) -> bool:
-    """Return whether a child belongs to its parent's job: it is a copy, or the parent computes or is a launcher."""
+    """Return whether a child process belongs to its parent's job.
+
+    It does if multiprocessing spawned it or it was forked, or if the parent computes on a GPU or is a launcher.
+    """
     is_spawned = any(word.startswith("from multiprocessing.") for word in child.argv[:6])
     is_forked = child.argv == parent.argv
     return is_spawned or is_forked or parent.pid in computing_pids or is_launcher(parent)

@@ -54,7 +54,7 @@ class DeviceHolders:
         folder = Path(os.environ.get("GPUTOP_DEV_DIR", "/dev")).resolve()
         suffixes = {str(path): path.name.removeprefix("nvidia") for path in folder.glob("nvidia*")}
         self._minors_by_path = {path: int(suffix) for path, suffix in suffixes.items() if suffix.isdecimal()}
-        self._cuda_file = str(folder / "nvidia-uvm")  # CUDA opens it, and a mere monitor does not
+        self._uvm_device_path = str(folder / "nvidia-uvm")  # CUDA opens it, and a mere monitor does not
 
     def open_minors(self, pid: int) -> set[int] | None:
         """Return the N of each /dev/nvidiaN that a process has open.
@@ -69,18 +69,21 @@ class DeviceHolders:
     def possible_gpus(
         self, gpus: Sequence[Gpu], unexplained: Collection[int], placed_pids: Collection[int]
     ) -> dict[int, list[int]]:
-        """Return, by pid, the indices among `unexplained` of the GPUs that each local process may be computing on.
+        """Return, by pid, the indices of the GPUs that each local process may be computing on, going by its open files.
 
+        Only the GPUs in `unexplained` count: they are in use, and the driver does not say by which local process.
         Processes in `placed_pids` are left out, since the driver has said where they are.
         """
-        holders = self._find_holders(gpus)
-        user_pids = [pid for pid in holders if not self._is_helper(pid, holders, placed_pids)]
-        job_pids = {*user_pids, *placed_pids}
+        open_gpus_by_pid = self._find_holders(gpus)
+        main_pids = [
+            pid for pid in open_gpus_by_pid if not self._is_worker_or_launcher(pid, open_gpus_by_pid, placed_pids)
+        ]
+        job_pids = {*main_pids, *placed_pids}
         possible = {}
-        for pid in user_pids:
-            if pid in placed_pids or self._only_watches_a_job(pid, job_pids):
+        for pid in main_pids:
+            if pid in placed_pids or self._is_monitor_of_a_job(pid, job_pids):
                 continue
-            open_unexplained = holders[pid].intersection(unexplained)
+            open_unexplained = open_gpus_by_pid[pid].intersection(unexplained)
             if indices := [index for index in self._selected_gpus(pid, gpus) if index in open_unexplained]:
                 possible[pid] = indices
         return possible
@@ -95,7 +98,10 @@ class DeviceHolders:
         return holders
 
     def _open_gpus(self, process: LocalProcess, gpus: Sequence[Gpu]) -> set[int]:
-        """Return the indices of the GPUs that a process has open. Without device files, it is all of them or none."""
+        """Return the indices of the GPUs whose device files a process has open.
+
+        Where there are no device files, as on WSL, assume all GPUs if it looks like a GPU job, and otherwise none.
+        """
         if self._minors_by_path:
             minors = self.open_minors(process.pid) or ()
             return {gpu.device.index for gpu in gpus if gpu.device.minor in minors}
@@ -109,7 +115,11 @@ class DeviceHolders:
         return gputop is not None and process in self._tree.ancestors(gputop)
 
     def _looks_like_gpu_job(self, process: LocalProcess) -> bool:
-        """Return whether the user attached to the process or an ancestor, or it is Python with a GPU assigned to it."""
+        """Guess whether a process uses a GPU, where there are no device files to show it.
+
+        It does if the user asked gputop to watch it or an ancestor, or if it is Python with a local rank or with
+        CUDA_VISIBLE_DEVICES set. Shells never count, and nor do Python tools such as TensorBoard unless so watched.
+        """
         if process.name in SHELLS:
             return False
         if self._attached_pid in (process.pid, *(ancestor.pid for ancestor in self._tree.ancestors(process))):
@@ -119,10 +129,11 @@ class DeviceHolders:
             return False
         return local_rank_of(process) is not None or bool(self._tree.getenv(process, "CUDA_VISIBLE_DEVICES"))
 
-    def _is_helper(self, pid: int, holder_pids: Collection[int], placed_pids: Collection[int]) -> bool:
+    def _is_worker_or_launcher(self, pid: int, holder_pids: Collection[int], placed_pids: Collection[int]) -> bool:
         """Return whether a process has a GPU open only as a worker or a launcher.
 
-        A forked worker inherits its parent's open files, and a launcher opens them to count the GPUs.
+        A forked worker inherits its parent's open files, and a launcher opens them to count the GPUs. `holder_pids`
+        have a GPU's device file open, and `placed_pids` are those that the driver lists on a GPU.
         """
         process = self._tree.by_pid[pid]
         parent = self._tree.by_pid.get(process.parent_pid)
@@ -132,7 +143,7 @@ class DeviceHolders:
             return True
         return is_launcher(process) and any(child.pid in holder_pids for child in self._tree.descendants(process))
 
-    def _only_watches_a_job(self, pid: int, job_pids: Collection[int]) -> bool:
+    def _is_monitor_of_a_job(self, pid: int, job_pids: Collection[int]) -> bool:
         """Return whether one of `job_pids` started the process, and nothing suggests that it computes too.
 
         An experiment tracker's monitor opens the device files to read the driver, under any name.
@@ -144,11 +155,15 @@ class DeviceHolders:
         return not self._shows_signs_of_computing(process, starter)
 
     def _shows_signs_of_computing(self, process: LocalProcess, starter: LocalProcess) -> bool:
-        """Return whether a process uses CUDA, has a rank or GPUs other than its starter's, or reads like a GPU job."""
+        """Return whether a process that `starter` started seems to compute on a GPU itself, rather than monitor one.
+
+        The signs are an open /dev/nvidia-uvm, which CUDA needs and a monitor does not; a local rank or
+        CUDA_VISIBLE_DEVICES of its own; or a command line that suggests training or inference.
+        """
         command = " ".join(process.argv)
         visible = self._tree.getenv(process, "CUDA_VISIBLE_DEVICES")
         signs = (
-            self._cuda_file in (_open_files(process.pid) or ()),
+            self._uvm_device_path in (_open_files(process.pid) or ()),
             local_rank_of(process) not in (None, local_rank_of(starter)),
             bool(visible) and visible != self._tree.getenv(starter, "CUDA_VISIBLE_DEVICES"),
             says_training(command) or says_inference(command) or inference_server(command),
@@ -156,7 +171,7 @@ class DeviceHolders:
         return any(signs)
 
     def _selected_gpus(self, pid: int, gpus: Sequence[Gpu]) -> list[int]:
-        """Return the indices of the GPUs that a process's CUDA_VISIBLE_DEVICES and local rank leave it."""
+        """Return the indices of the GPUs that a process would use, given its CUDA_VISIBLE_DEVICES and local rank."""
         process = self._tree.by_pid[pid]
         setting = self._tree.getenv(process, "CUDA_VISIBLE_DEVICES")
         visible = visible_gpus(gpus, setting, self._tree.getenv(process, "CUDA_DEVICE_ORDER"))

@@ -22,16 +22,16 @@ from gputop.collectors.jobs.feed import (
 from gputop.collectors.jobs.proctree import LocalProcess, ProcessTree
 from gputop.samples import Probe, Process
 
-SILENT_S = 2  # a probe writes twice a second, so a report this old is final if its process cannot be found
+MAX_REPORT_AGE_S = 2  # a probe writes twice a second, so a report this old is final if its process cannot be found
 CLOCK_SLACK_S = 0.05  # files and processes are timed by the kernel's tick
 DELETE_AFTER_S = 3700  # by then every gputop has read a report, even at the longest interval
-DELETE_FOREIGN_AFTER_S = 7 * 86400  # whether another container's command still runs cannot be seen from here
+DELETE_IF_REMOTE_AFTER_S = 7 * 86400  # whether another container's command still runs cannot be seen from here
 CLEAN_UP_EVERY_S = 600
 _REPORT_NAME = re.compile(r"[0-9]+\.json")
 
 
 class ProbeReport(NamedTuple):
-    """A probe's latest report, with what is known of the process that wrote it."""
+    """The latest report of gputop's probe inside a job, with what is known of the process that wrote it."""
 
     probe: Probe
     is_alive: bool
@@ -47,14 +47,14 @@ class ProbeReport(NamedTuple):
 
         It could not if it started after the report was written, or is outside the `gputop run` that the report is from.
         """
-        run_ancestors = self.fallback_process.ancestors
+        run_ancestors = self.fallback_process.ancestors  # the run's command first, or its parent if it is the writer
         if run_ancestors and run_ancestors[0] not in (process.pid, *process.ancestors):
             return False
-        return process.started_s is not None and _started_by(process.started_s, self.written_s)
+        return process.started_s is not None and _had_started_by(process.started_s, self.written_s)
 
 
 class _ReportFile:
-    """One probe's file, as it was last read."""
+    """The file to which gputop's probe inside one process writes its report, as it was last read."""
 
     def __init__(self, written_s: float, probe: Probe | None, writer: LocalProcess | None) -> None:
         self.written_s = written_s
@@ -64,7 +64,7 @@ class _ReportFile:
 
 
 class _Folder:
-    """The feed's top folder, or the subfolder of one `gputop run`."""
+    """A folder of reports from gputop's probes inside jobs: the top one, or the subfolder of one `gputop run`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -81,12 +81,15 @@ class _Folder:
 
 
 class ProbeReader:
-    """Reads the probes' reports. Call `read_files`, then scan the process tree, and then call `match_reports`."""
+    """Reads the report files that gputop's probes write from inside jobs, and finds the process that wrote each.
+
+    Call `read_files`, then scan the process tree, and then call `match_reports`.
+    """
 
     def __init__(self, tree: ProcessTree, since_s: float) -> None:
         self._tree = tree
-        self._since_s = since_s - CLOCK_SLACK_S  # probes that ended before this are ignored
-        self._pid_space = pid_space()
+        self._since_s = since_s - CLOCK_SLACK_S  # the reports of jobs that ended before this are ignored
+        self._own_pid_space = pid_space()  # an id of this boot and pid namespace
         self._top_folder = _Folder(feed_folder().absolute())
         self._run_folders: dict[str, _Folder] = {}  # by name
         self._cleaned_up_s = 0.0
@@ -96,12 +99,15 @@ class ProbeReader:
         self.gpu_uuids: dict[int, str | None] = {}  # by pid, the GPU that each running probe names; None for the CPU
 
     def run_ancestors(self, pid: int) -> tuple[int, ...]:
-        """Return the pids of the `gputop run` command that a process descends from, and of that one's ancestors."""
+        """Return the pid of the command that `gputop run` started above this process, and that command's ancestors.
+
+        The result is empty if the process is that command itself, or has sent no report to a run's folder.
+        """
         run = self._run_by_pid.get(pid)
         return (run.pid, *run.ancestors) if run and run.pid != pid else ()
 
     def read_files(self) -> None:
-        """Read the files that have changed. If there is no feed folder, this costs one system call."""
+        """Read the report files that have changed. If their folder does not exist, this costs one system call."""
         if not is_private(self._top_folder.path):
             self._top_folder.files, self._run_folders = {}, {}
             return
@@ -116,20 +122,30 @@ class ProbeReader:
             self._read_run_folder(folder)
 
     def _read_run_folder(self, folder: _Folder) -> None:
-        """Read a run's subfolder if it may have changed. Reports from another host or container are not read."""
+        """Read the reports in the subfolder of one `gputop run`, if it may have changed since the last call.
+
+        Reports from a run on another host or in another container are not read, since their pids mean nothing here.
+        """
         modified_s = _modified_s(folder.path)
-        is_recent = time.time() - modified_s < SILENT_S  # a second change may have left the same coarse timestamp
+        # Timestamps are coarse, so a recently changed folder may have changed again without getting a new one.
+        is_recent = time.time() - modified_s < MAX_REPORT_AGE_S
         if modified_s == folder.modified_s and not is_recent and folder.run is not None:
             return
         folder.modified_s = modified_s
         folder.run = folder.run or read_run(folder.path)
-        if folder.run and folder.run.pid_space == self._pid_space:
+        if folder.run and folder.run.pid_space == self._own_pid_space:
             folder.read_files(_list_folder(folder.path))
 
     def match_reports(self) -> list[ProbeReport]:
-        """Return the reports in order of pid. A final report is returned only once, and has `counts.ended` set."""
+        """Match each report file from inside a job to the process that wrote it, and return the reports in pid order.
+
+        The last report of a process that has ended is returned only once, and has `counts.ended` set. This also
+        refreshes `command_pids` and `gpu_uuids`, and now and then deletes old files.
+        """
         self._run_by_pid, self.gpu_uuids = {}, {}
-        self.command_pids = {command.pid for command in map(self._command, self._run_folders.values()) if command}
+        self.command_pids = {
+            command.pid for command in map(self._running_command, self._run_folders.values()) if command
+        }
         reports: dict[int, ProbeReport] = {}
         for folder in (self._top_folder, *self._run_folders.values()):
             reports |= {report.pid: report for report in self._match_folder(folder)}
@@ -138,20 +154,27 @@ class ProbeReader:
         return [reports[pid] for pid in sorted(reports)]
 
     def _match_folder(self, folder: _Folder) -> list[ProbeReport]:
-        """Return a folder's reports. In a run's subfolder, the fallback processes of all ranks are put in one job."""
-        reports, ranks_job = [], None
+        """Return the reports in one folder, each matched to the process that wrote it.
+
+        A report's `fallback_process` stands in for a process that ended before gputop saw it. In the subfolder of a
+        `gputop run`, those of all distributed ranks get the same job id, so that they show as one job.
+        """
+        reports, shared_job_id = [], None
         for name in sorted(folder.files):
             report = self._match_file(folder, name)
             if report is None:
                 continue
             if folder.run and report.probe.facts.rank is not None:
-                ranks_job = ranks_job or report.fallback_process.job
-                report = report._replace(fallback_process=report.fallback_process._replace(job=ranks_job))
+                shared_job_id = shared_job_id or report.fallback_process.job
+                report = report._replace(fallback_process=report.fallback_process._replace(job=shared_job_id))
             reports.append(report)
         return reports
 
     def _match_file(self, folder: _Folder, name: str) -> ProbeReport | None:
-        """Find the process that wrote one file, and return the file's report unless there is nothing to pass on."""
+        """Find the process that wrote one report file, and return the report.
+
+        Return None if its final report was returned before, or if `_take_report` holds it back.
+        """
         file = folder.files[name]
         if file.is_finished and not file.writer:
             return None
@@ -167,24 +190,25 @@ class ProbeReader:
     def _take_report(
         self, folder: _Folder, file: _ReportFile, writer: LocalProcess | None, is_alive: bool
     ) -> ProbeReport | None:
-        """Return a file's report under its writer's local pid, and mark the file as finished if the report is final.
+        """Return the report in a file under the local pid of the process that wrote it, or None to show none.
 
-        Without a `writer`, a report is passed on only once it is final.
+        A report is final if it says so or its process has ended, and the file is then marked as finished. If the
+        `writer` was not found among the processes, the report is returned only once it is final.
         """
         if file.probe is None:
             return None
         facts, counts = file.probe
         if writer:
             is_final = counts.ended or not is_alive
-            had_ended = counts.ended
+            had_ended_when_written = counts.ended
         else:
-            is_final = had_ended = counts.ended or self._has_gone_silent(folder, file)
+            is_final = had_ended_when_written = counts.ended or self._writer_must_have_ended(folder, file)
         file.is_finished = is_final
-        if had_ended and file.written_s < self._since_s:  # it was over before gputop began to watch
+        if had_ended_when_written and file.written_s < self._since_s:  # it was over before gputop began to watch
             return None
         if writer is None:
-            pid_is_anothers = folder.run is None and facts.pid in self._tree.by_pid
-            if not is_final or pid_is_anothers:
+            pid_belongs_to_another_process = folder.run is None and facts.pid in self._tree.by_pid
+            if not is_final or pid_belongs_to_another_process:
                 return None
         pid = writer.pid if writer else facts.pid
         probe = Probe(facts._replace(pid=pid), counts._replace(ended=is_final))
@@ -192,29 +216,35 @@ class ProbeReader:
         return ProbeReport(probe, is_alive, fallback, file.written_s)
 
     def _note_running_probe(self, pid: int, probe: Probe, run: RunCommand | None) -> None:
-        """Record which GPU a running process says that it uses, and which `gputop run` it belongs to."""
+        """Record which GPU a running process says that it uses, and which `gputop run` it belongs to.
+
+        `probe` is the latest report of gputop's code inside that process. A process on the CPU gets the UUID None.
+        """
         if probe.facts.gpu_uuid or probe.facts.device == "cpu":
             self.gpu_uuids[pid] = probe.facts.gpu_uuid
         if run:
             self._run_by_pid[pid] = run
 
-    def _has_gone_silent(self, folder: _Folder, file: _ReportFile) -> bool:
-        """Return whether a file's unknown writer must have ended: the file is old, or its run's command has ended."""
+    def _writer_must_have_ended(self, folder: _Folder, file: _ReportFile) -> bool:
+        """Return whether the process that wrote a report file, and cannot be found, must have ended.
+
+        It has if the command of its `gputop run` has ended, or the file is old: a live one is rewritten twice a second.
+        """
         command_has_ended = folder.run is not None and folder.run.pid not in self.command_pids
-        return command_has_ended or time.time() - file.written_s > SILENT_S
+        return command_has_ended or time.time() - file.written_s > MAX_REPORT_AGE_S
 
     def _is_alive(self, process: LocalProcess) -> bool:
         """Check now that the process still runs, and that its pid has not been reused."""
         current = self._tree.by_pid.get(process.pid)
         return current is not None and current.started_s == process.started_s and not current.has_ended()
 
-    def _command(self, folder: _Folder) -> LocalProcess | None:
-        """Return the process of the command that a run's subfolder describes, if it is still running here."""
+    def _running_command(self, folder: _Folder) -> LocalProcess | None:
+        """Return the process that a `gputop run` started, given the run's folder, or None unless it still runs here."""
         run = folder.run
-        if run is None or run.pid_space != self._pid_space:
+        if run is None or run.pid_space != self._own_pid_space:
             return None
         process = self._tree.by_pid.get(run.pid)
-        return process if process and _started_by(process.started_s, run.started_s) else None
+        return process if process and _had_started_by(process.started_s, run.started_s) else None
 
     def _find_writer(self, folder: _Folder, file: _ReportFile) -> LocalProcess | None:
         """Return the process that wrote a report, or None if it cannot be found.
@@ -223,18 +253,21 @@ class ProbeReader:
         """
         if file.probe is None:
             return None
-        pid, command = file.probe.facts.pid, self._command(folder)
+        pid, command = file.probe.facts.pid, self._running_command(folder)
         candidates = [command, *self._tree.descendants(command, stop_at=self.command_pids)] if command else []
         same_pid = self._tree.by_pid.get(pid)
         if same_pid and self._may_write_to(same_pid, folder):
             candidates.append(same_pid)
         for candidate in candidates:
-            if candidate.namespace_pid == pid and _started_by(candidate.started_s, file.written_s):
+            if candidate.namespace_pid == pid and _had_started_by(candidate.started_s, file.written_s):
                 return candidate
         return None
 
     def _may_write_to(self, process: LocalProcess, folder: _Folder) -> bool:
-        """Return whether a probe in this process would report to this folder."""
+        """Return whether gputop's probe, if it is inside this process, would write its reports to this folder.
+
+        That is the folder which GPUTOP_FEED names, or the default folder for any Python process.
+        """
         named_folder = Path(self._tree.getenv(process, "GPUTOP_FEED") or "")
         return named_folder.name == folder.path.name or (folder.path == default_feed_folder() and process.is_python())
 
@@ -250,14 +283,19 @@ class ProbeReader:
                 shutil.rmtree(folder.path, ignore_errors=True)
 
     def _is_abandoned(self, folder: _Folder, now_s: float) -> bool:
-        """Return whether a run's subfolder has no running process, and has been unchanged long enough to delete."""
-        if self._command(folder) or any(file.writer for file in folder.files.values()):
+        """Return whether the subfolder of a `gputop run` has no running process, and is old enough to delete.
+
+        One from another host or container is kept for longer, because its processes cannot be seen from here.
+        """
+        if self._running_command(folder) or any(file.writer for file in folder.files.values()):
             return False
-        is_foreign = folder.run is not None and folder.run.pid_space != self._pid_space
-        return now_s - folder.modified_s > (DELETE_FOREIGN_AFTER_S if is_foreign else DELETE_AFTER_S)
+        is_from_another_host_or_container = folder.run is not None and folder.run.pid_space != self._own_pid_space
+        return now_s - folder.modified_s > (
+            DELETE_IF_REMOTE_AFTER_S if is_from_another_host_or_container else DELETE_AFTER_S
+        )
 
 
-def _started_by(process_started_s: float, wall_clock_s: float) -> bool:
+def _had_started_by(process_started_s: float, wall_clock_s: float) -> bool:
     """Return whether a process had started by that time, allowing for any change to the clock since gputop started."""
     return process_started_s + clock_step_s() <= wall_clock_s + CLOCK_SLACK_S
 
@@ -291,8 +329,12 @@ def _read_if_changed(path: Path, previous: _ReportFile | None) -> _ReportFile:
 
 
 def _fallback_process(pid: int, written_s: float, run: RunCommand | None) -> Process:
-    """Describe a probe's process from the feed alone. Its start is unknown, unless it is the run's command itself."""
-    process = Process(pid, f"{pid}@{written_s:.0f}", user=own_user())
+    """Return a stand-in record for a process that wrote a report at `written_s`, and may have ended unseen.
+
+    It is built from what `gputop run` saved of its command, if anything. The start time is known only if the process is
+    that command itself.
+    """
+    process = Process(pid, job=f"{pid}@{written_s:.0f}", user=own_user())
     if run is None:
         return process
     if pid == run.pid:

@@ -19,7 +19,8 @@ class ProcessList(NamedTuple):
 def gpu_index_of(uuid: str | None, gpus: Sequence[Gpu]) -> int | None:
     """Return the index of the GPU that has this UUID, or whose MIG instance has it.
 
-    The prefix is ignored: torch leaves it out, so the probe writes GPU- even where the driver has MIG-.
+    The prefix is ignored: torch leaves it out, so a UUID reported from inside a job is given GPU- even where the driver
+    has MIG-.
     """
     if not uuid:
         return None
@@ -41,15 +42,16 @@ def with_ended_processes(
     final_reports: Sequence[ProbeReport],
     gpus: Sequence[Gpu],
 ) -> ProcessList:
-    """Return `current` with the final reports of probes whose processes have ended, and those processes' jobs.
+    """Return `current` with the jobs added that have just ended and left a final report from gputop's probe in them.
 
+    This keeps the report in the same sample as its job's processes. `previous` is the list of the sample before.
     `starting_jobs` has, by pid, the jobs that were seen under `gputop run` before they used a GPU.
     """
     running = {process.pid: process for process in current.processes}
     ended: dict[int, Process] = {}
     probes = []
     for report in final_reports:
-        # The driver may list an ended process for a while yet. But if its pid is now another's, the report is dropped.
+        # The driver may still list a process that has ended. But if another process has its pid, drop the report.
         if report.pid not in running or report.could_be_from(running[report.pid]):
             ended |= {process.pid: process for process in _job_of_ended(report, previous, starting_jobs)}
             probes.append(report.probe)
@@ -72,7 +74,11 @@ def with_ended_processes(
 def _job_of_ended(
     report: ProbeReport, previous: ProcessList, starting_jobs: Mapping[int, Sequence[Process]]
 ) -> Sequence[Process]:
-    """Return the processes of the job that wrote a final report, from the best record that there is of it."""
+    """Return the processes of the job that wrote a final report and has since ended.
+
+    They come from the previous sample if it had the writer, or else from the jobs seen starting under `gputop run`,
+    whose last process is the writer. Failing both, the report's own stand-in for its process is used.
+    """
     writer = next((process for process in previous.processes if process.pid == report.pid), None)
     if writer and report.could_be_from(writer):
         return [process for process in previous.processes if process.job == writer.job]
@@ -83,7 +89,7 @@ def _job_of_ended(
 
 
 def _placements_from_probes(probes: Sequence[Probe], placed_pids: set[int], gpus: Sequence[Gpu]) -> list[Placement]:
-    """Place each probe's process on the GPU that the probe names, unless it is among `placed_pids`."""
+    """Return a placement for each process on the GPU that gputop's probe inside it reported, except `placed_pids`."""
     placements = []
     for facts, _ in probes:
         index = gpu_index_of(facts.gpu_uuid, gpus)

@@ -19,12 +19,13 @@ MAX_STARTING_JOBS = 256
 
 
 class ProcessReader:
-    """Reads the processes that are on the GPUs or have a probe, with their launchers and workers."""
+    """Reads the processes that are on a GPU or have gputop's probe inside them, with their launchers and workers."""
 
     def __init__(self, own_namespace: bool, attached_pid: int | None = None, since_s: float | None = None) -> None:
         """`own_namespace` says that gputop runs in a container's pid namespace, where the driver's pids may differ.
 
-        Probes that had ended by `since_s`, or else by now, are ignored.
+        `attached_pid` is the process that the user asked to watch. Reports from gputop's probes inside jobs are ignored
+        if the job had ended by `since_s`, which defaults to now.
         """
         self._tree = ProcessTree()
         self._attributor = Attributor(self._tree, own_namespace, attached_pid)
@@ -35,14 +36,19 @@ class ProcessReader:
         self._workers: dict[int, list[LocalProcess]] = {}  # by the pid of the process that they work for
         self._grouping_inputs: object = None  # what `_processes` and `_workers` were worked out from
 
-    def read(self, gpus: Sequence[Gpu], listed: Sequence[Placement]) -> ProcessList:
-        """Return the processes for a sample, given the GPUs and what their drivers list on them."""
+    def read(self, gpus: Sequence[Gpu], driver_entries: Sequence[Placement]) -> ProcessList:
+        """Return the processes for a sample, given the GPUs and what their drivers list on them.
+
+        The result includes the reports of gputop's probes inside jobs, and any job that has just ended and left one.
+        """
         self._probes.read_files()  # before the scan, so that the scan includes each report's writer if it still runs
         worker_pids = (worker.pid for workers in self._workers.values() for worker in workers)
-        tree_changed = self._tree.scan({*self._processes, *worker_pids, *(placement.pid for placement in listed)})
+        tree_changed = self._tree.scan(
+            {*self._processes, *worker_pids, *(placement.pid for placement in driver_entries)}
+        )
         reports = self._probes.match_reports()
         running_probes = {report.pid: report.probe for report in reports if report.is_alive}
-        current = self._list_running(gpus, listed, set(running_probes), tree_changed)
+        current = self._list_running(gpus, driver_entries, set(running_probes), tree_changed)
         current = current._replace(probes=tuple(running_probes.values()))
         previous, self._previous = self._previous, current
         if final_reports := [report for report in reports if not report.is_alive]:
@@ -51,7 +57,10 @@ class ProcessReader:
         return current
 
     def expects_probe(self, pid: int | None) -> bool:
-        """Return whether a Python process of a `gputop run` is running: at or below `pid`, if that is given."""
+        """Return whether gputop's probe inside a job may yet report, because `gputop run` has a live Python process.
+
+        If `pid` is given, only that process and its descendants count.
+        """
         for *_, process in list(self._starting_jobs.values()):  # copied, as another thread may be reading processes
             is_in_scope = pid is None or pid == process.pid or pid in process.ancestors
             if is_in_scope and process.pid in self._tree.by_pid:
@@ -59,65 +68,74 @@ class ProcessReader:
         return False
 
     def _remember_starting_jobs(self) -> None:
-        """Describe each new Python process under a `gputop run`, which may do its work and end before the next read."""
-        listed_pids = {pid for process in self._processes.values() for pid in (process.pid, *process.worker_pids)}
+        """Save a description of each new Python process under a `gputop run`.
+
+        It may do its work and end before the next read, and its final report then still needs a process to belong to.
+        """
+        known_pids = {pid for process in self._processes.values() for pid in (process.pid, *process.worker_pids)}
         command_pids = self._probes.command_pids
         for command in (self._tree.by_pid[pid] for pid in command_pids):
             for process in (command, *self._tree.descendants(command, stop_at=command_pids)):
                 remembered = self._starting_jobs.get(process.pid)
                 is_remembered = remembered is not None and remembered[-1].started_s == process.started_s
-                if process.pid not in listed_pids and not is_remembered and process.is_python():
+                if process.pid not in known_pids and not is_remembered and process.is_python():
                     self._starting_jobs[process.pid] = self._describe_starting_job(process)
         self._starting_jobs = dict(list(self._starting_jobs.items())[-MAX_STARTING_JOBS:])
 
     def _describe_starting_job(self, process: LocalProcess) -> list[Process]:
-        """Return the records of a process's launcher, if it has one, and of the process itself."""
-        process.forget_program()
-        (job,) = group_into_jobs(self._tree, [process.pid], [process.pid])
+        """Return the records of a new process's launcher, if it has one, and of the process itself, as one job."""
+        process.forget_cached_command()
+        (job,) = group_into_jobs(self._tree, pids=[process.pid], computing_pids=[process.pid])
         job_id, commit = _job_id(job[0]), commit_of(job[0].pid)
         return [self._describe(member)._replace(job=job_id, git_commit=commit) for member in job]
 
     def _list_running(
-        self, gpus: Sequence[Gpu], listed: Sequence[Placement], probe_pids: set[int], tree_changed: bool
+        self, gpus: Sequence[Gpu], driver_entries: Sequence[Placement], probe_pids: set[int], tree_changed: bool
     ) -> ProcessList:
-        """Return the running processes with their usage and placements, but without the probes' reports."""
-        local, foreign = self._attributor.attribute(gpus, listed, self._probes.gpu_uuids)
+        """Return the running processes, with their use of the host and of the GPUs.
+
+        They are those that the driver lists, and `probe_pids`, in which gputop's probe reports from inside the job. A
+        pid of the driver's that matches no process in this container is the host's, and gets a bare record.
+        """
+        local, unmatched = self._attributor.attribute(gpus, driver_entries, self._probes.gpu_uuids)
         active_pids = {placement.pid for placement in local} | probe_pids
         computing_pids = {placement.pid for placement in local if placement.kind != "graphics"} | probe_pids
         inputs = active_pids, computing_pids, probe_pids, self._probes.command_pids
         if tree_changed or inputs != self._grouping_inputs:
             self._grouping_inputs = inputs
             self._regroup(active_pids, computing_pids)
-        foreign = [placement for placement in foreign if placement.pid not in self._processes]
-        foreign_pids = dict.fromkeys(placement.pid for placement in foreign)
+        unmatched = [placement for placement in unmatched if placement.pid not in self._processes]
+        host_pids = dict.fromkeys(placement.pid for placement in unmatched)
         return ProcessList(
-            (*self._processes.values(), *(Process(pid, f"{pid}@host") for pid in foreign_pids)),
-            (*map(self._usage, self._processes), *map(Usage, foreign_pids)),
-            (*local, *foreign),
+            (*self._processes.values(), *(Process(pid, f"{pid}@host") for pid in host_pids)),
+            (*map(self._usage, self._processes), *map(Usage, host_pids)),
+            (*local, *unmatched),
         )
 
     def _regroup(self, active_pids: set[int], computing_pids: set[int]) -> None:
         """Group the processes into jobs again, and rebuild `_processes` and `_workers`.
 
-        `active_pids` are on a GPU or have a probe. `computing_pids` are the same, without those that only draw.
+        `active_pids` are on a GPU, or have gputop's probe reporting from inside them. `computing_pids` are the same,
+        without the processes that use a GPU only for graphics.
         """
         for pid in active_pids - self._processes.keys():
-            self._tree.by_pid[pid].forget_program()
+            self._tree.by_pid[pid].forget_cached_command()
         jobs = group_into_jobs(self._tree, active_pids, computing_pids)
         non_worker_pids = {process.pid for job in jobs for process in job} | self._probes.command_pids
-        drawing_pids = active_pids - computing_pids  # a desktop's children are not its workers
-        earlier, self._processes, self._workers = self._processes, {}, {}
+        graphics_only_pids = active_pids - computing_pids  # a desktop's children are not its workers
+        previous_records, self._processes, self._workers = self._processes, {}, {}
         commits = CommitCache()
         for job in jobs:
-            known = _still_running(earlier, job)
-            if first_known := next(iter(known.values()), None):  # a job keeps its id when its first rank ends early
+            known_records = _still_running(previous_records, job)
+            # A job keeps its id even when its first rank ends early.
+            if first_known := next(iter(known_records.values()), None):
                 job_id, commit = first_known.job, first_known.git_commit
             else:
                 job_id, commit = _job_id(job[0]), commits.commit_of(job[0].pid)
             for process in job:
-                has_workers = process.pid not in drawing_pids
+                has_workers = process.pid not in graphics_only_pids
                 workers = list(self._tree.descendants(process, stop_at=non_worker_pids)) if has_workers else []
-                record = known.get(process.pid) or self._describe(process)
+                record = known_records.get(process.pid) or self._describe(process)
                 self._workers[process.pid] = workers
                 self._processes[process.pid] = self._with_run_ancestors(record)._replace(
                     job=job_id, git_commit=commit, worker_pids=tuple(sorted(worker.pid for worker in workers))
@@ -184,7 +202,10 @@ def _still_running(records: dict[int, Process], job: list[LocalProcess]) -> dict
 
 
 def _workers_and_compilers(children: list[LocalProcess]) -> tuple[list[LocalProcess], list[LocalProcess]]:
-    """Sort a process's descendants into workers and compilers. If it has dataloader workers, only those count."""
+    """Split a process's descendants into its workers and its compilers.
+
+    The workers are its DataLoader workers or, if it has none, all the descendants that are not compilers.
+    """
     loaders, compilers, others = [], [], []
     for child in children:
         if child.name == LOADER_WORKER_NAME:

@@ -15,7 +15,7 @@ from gputop.units import MIB
 
 LOADER_WORKER_NAME = "pt_data_worker"  # what PyTorch calls a DataLoader's worker process
 STATES_KEPT = 2  # a process that was runnable at this many readings in a row wants more CPU
-SAME_SCAN_S = 0.5  # what was read more recently than this is from the current scan
+STAT_IS_FRESH_S = 0.5  # what was read more recently than this is from the current scan
 PID_REUSE_S = 20  # between scans closer than this, a pid is assumed not to have been reused, unless it is watched
 _BYTES_WRITTEN = re.compile(rb"wchar: (\d+)")
 
@@ -90,8 +90,8 @@ class LocalProcess:
     def cpu_pct(self) -> int | None:
         """Return the CPU use since the last call, where 100 is one core. This also notes the process's state."""
         self._recent_states.append(self.stat.state)
-        cores = self._rate("cpu", self.stat.cpu_s, self._stat_read_at)
-        return None if cores is None else round(100 * cores)
+        cores_used = self._rate("cpu", self.stat.cpu_s, self._stat_read_at)
+        return None if cores_used is None else round(100 * cores_used)
 
     @property
     def is_blocked(self) -> bool:
@@ -129,9 +129,9 @@ class LocalProcess:
             return Path(f"/proc/{self.pid}/exe").readlink().name.startswith(("python", "pypy"))
         return False
 
-    def forget_program(self) -> None:
+    def forget_cached_command(self) -> None:
         """Drop the cached name, command line and environment, which are out of date if the process has called exec."""
-        if time.monotonic() - self._stat_read_at > SAME_SCAN_S:
+        if time.monotonic() - self._stat_read_at > STAT_IS_FRESH_S:
             self.refresh()
         self.name = self.stat.name
         for cached_name in ("argv", "environment"):
@@ -172,7 +172,10 @@ class ProcessTree:
         return not self._update(ended, started).isdisjoint(watched_pids)
 
     def _update(self, ended: set[int], started: set[int]) -> set[int]:
-        """Apply the changes to the tree. Return their pids, with those of new parents and of orphaned descendants."""
+        """Remove the `ended` pids from the tree, add the `started` ones, and return the pids that this affects.
+
+        Those are the pids themselves, the parents that gained a child, and the descendants of the ended processes.
+        """
         orphans = {child.pid for pid in ended for child in self._children.get(pid, ())}
         for pid in ended | orphans:
             self.by_pid.pop(pid, None)

@@ -23,7 +23,7 @@ _UNKNOWN = re.compile(
     r"#[\w/]+[!?]|#NV|#N/[BD]|##+|" + LOST.pattern,  # a spreadsheet's errors
     re.IGNORECASE,
 )
-_AS_TOOLS_WRITE = re.compile(r" ?([0-9]+(?:\.[0-9]+)?) ?(%|MiB|W|MHz|)")
+_PLAIN_QUANTITY = re.compile(r" ?([0-9]+(?:\.[0-9]+)?) ?(%|MiB|W|MHz|)")
 _QUANTITY = re.compile(r"([-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d{1,3})?) ?(\D*)")
 _SPACE_IN_NUMBER = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
@@ -51,7 +51,7 @@ def _normalized(cell: str) -> str:
 
 def is_value(cell: str) -> bool:
     """Return whether the cell is a number or a mark such as N/A. A heading is neither."""
-    if _AS_TOOLS_WRITE.fullmatch(cell):  # the usual case, and quick to test
+    if _PLAIN_QUANTITY.fullmatch(cell):  # the usual case, and quick to test
         return True
     return bool(cell.strip()) and (number_and_unit(cell) is not None or is_unknown(cell))
 
@@ -77,7 +77,7 @@ def decimal_mark(digits: str) -> str | None:
 
 
 def _number(digits: str, thousands: str) -> float:
-    """Parse digits that may have a decimal comma. `thousands` is the log's thousands separator, if known."""
+    """Parse a number that may have a decimal comma. `thousands` is the log's thousands separator, or empty."""
     if "." in digits and "," in digits:
         digits = digits.replace("." if decimal_mark(digits) == "," else ",", "")
     elif thousands and grouping_mark(digits) == thousands:
@@ -107,12 +107,13 @@ class Column:
     def read(self, cell: str, thousands: str = "") -> Any:
         """Return the cell's value, or None if it is unknown or out of range.
 
-        Raise ValueError if the cell cannot belong in this column, as when it has another column's unit.
+        `thousands` is the log's thousands separator, if known. Raise ValueError if the cell cannot belong in this
+        column, as when it has another column's unit.
         """
         if len(cell) > MAX_CELL_CHARS:
             raise ValueError(cell)
-        if self.units and thousands != "." and (usual := _AS_TOOLS_WRITE.fullmatch(cell)):
-            number, unit = float(usual[1]), usual[2].lower()
+        if self.units and thousands != "." and (plain := _PLAIN_QUANTITY.fullmatch(cell)):  # the quick, usual case
+            number, unit = float(plain[1]), plain[2].lower()
         elif is_unknown(cell):
             return None
         elif self.units is None:
@@ -122,7 +123,9 @@ class Column:
             number = _number(digits, thousands)
         if unit and unit not in self.units:
             raise ValueError(cell)
-        value = number * self.units.get(unit, next(iter(self.units.values())))
+        default_scale = next(iter(self.units.values()))
+        value = number * self.units.get(unit, default_scale)
+        # DCGM writes a number near the largest 32-bit or 64-bit integer where it has no value.
         is_dcgm_blank = _DCGM_BLANK <= number < 2**31 or number >= 2**62
         if is_dcgm_blank or not plausible(self.field, value):
             return None
@@ -167,19 +170,23 @@ def value_or_none(column: Column, cell: str) -> Any:
 
 
 def looks_cut(cell: str, earlier_cells: Iterable[str]) -> bool:
-    """Return whether a file's last cell seems cut short, as `23` does below `231.50 W` and `229.75 W`."""
-    shape = _shape(cell)
-    earlier_shapes = {_shape(earlier) for earlier in earlier_cells}
-    is_plain_zero = cell.strip() == "0" and any(map(str.isdigit, earlier_shapes))
-    if shape in earlier_shapes or is_plain_zero:
+    """Return whether a file's last cell seems cut short, as `23` does below `231.50 W` and `229.75 W`.
+
+    Cells are compared with every digit replaced by 9. One is cut if it is then the start of an earlier cell, or lacks
+    their unit. A plain 0 among whole numbers is taken as complete.
+    """
+    pattern = _digit_pattern(cell)
+    earlier_patterns = {_digit_pattern(earlier) for earlier in earlier_cells}
+    is_plain_zero = cell.strip() == "0" and any(map(str.isdigit, earlier_patterns))
+    if pattern in earlier_patterns or is_plain_zero:
         return False
     digits, unit = number_and_unit(cell) or ("", "")
-    earlier_units = {quantity[1] for quantity in map(number_and_unit, earlier_shapes) if quantity}
+    earlier_units = {quantity[1] for quantity in map(number_and_unit, earlier_patterns) if quantity}
     has_lost_its_unit = bool(digits and earlier_units) and unit not in earlier_units
-    return has_lost_its_unit or any(earlier.startswith(shape) for earlier in earlier_shapes)
+    return has_lost_its_unit or any(earlier.startswith(pattern) for earlier in earlier_patterns)
 
 
-def _shape(cell: str) -> str:
+def _digit_pattern(cell: str) -> str:
     """Return the cell with every digit as a 9, so that `231.50 W` and `229.75 W` are equal."""
     return re.sub(r"\d", "9", cell.strip())
 

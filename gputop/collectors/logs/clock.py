@@ -20,7 +20,10 @@ _new_sample = partial(tuple.__new__, Sample)  # builds a Sample with no Python c
 
 
 def _require_common_gpu(first: Sequence[Gpu], later: Sequence[Gpu], file_name: str) -> None:
-    """Refuse a log whose clock goes back where the rows of other GPUs begin: it is sorted by GPU, not by time."""
+    """Raise an error if a log's first GPUs and those after its clock went backwards have no GPU in common.
+
+    Such a log is sorted by GPU, not by time.
+    """
     if {gpu.device.index for gpu in first}.isdisjoint(gpu.device.index for gpu in later):
         problem = f"{file_name} is in order of GPU, not of time."
         raise GputopError("bad-file", f"{problem} Sort it by time, oldest first, or give each GPU its own file.")
@@ -55,15 +58,15 @@ class SampleClock:
     """
 
     def __init__(self, log: LogFormat, timestamps: Sequence[float | None]) -> None:
-        """Work out how the log keeps time, from the timestamps of its first samples."""
+        """Work out how the log keeps time, from the timestamps of its first samples. None is a sample without one."""
         self._log = log
         self._interval_s = log.hints.interval_s or 1.0
-        self._tick_s = 0.0  # 0 unless the clock is coarse
-        self._first_offset_s = 0.0  # how far into its tick the first sample was taken
+        self._tick_s = 0.0  # the time between distinct timestamps if several samples share each, or else 0
+        self._first_offset_s = 0.0  # how long after its timestamp the first sample was taken
         self.notes: list[str] = []
         changes = _timestamp_changes(timestamps)
         self._has_timestamps = bool(changes)
-        self.is_assumed = not changes
+        self.is_assumed = not changes  # whether gputop makes up the samples' times
         first_position, first_timestamp_s = next(iter(changes.items()), (0, 0))
         self._first_s = first_timestamp_s - first_position * self._interval_s
         if changes:
@@ -76,7 +79,11 @@ class SampleClock:
             ]
 
     def _detect_coarse_clock(self, timestamps: Sequence[float | None], changes: dict[int, float]) -> None:
-        """If several samples share each timestamp, set the length of a tick and the interval within it."""
+        """If several samples share each timestamp, as when the seconds were dropped, work out how to space them.
+
+        `changes` has each new timestamp by its sample's position, and a tick is the time from one to the next. Ticks
+        that are too long say nothing of the interval, so the samples' times are then marked as assumed.
+        """
         gaps_s = [later - earlier for earlier, later in pairwise(changes.values())]
         _require_order(gaps_s, self._log.source.name)
         samples_per_tick = [later - earlier for earlier, later in pairwise([*changes, len(timestamps)])]
@@ -91,7 +98,10 @@ class SampleClock:
             self.is_assumed, self._tick_s = True, math.inf
 
     def _spread_over_ticks(self, tick_s: float, samples_per_tick: Sequence[int]) -> None:
-        """Set the interval at which a tick's samples fill it evenly, unless the user gave the interval."""
+        """Set the interval so that the samples which share a timestamp are evenly spaced until the next timestamp.
+
+        `tick_s` is the time between distinct timestamps. An interval that the user gave takes precedence.
+        """
         whole_ticks = samples_per_tick[1:-1]  # the log may begin and end in the middle of one
         usual_count = statistics.mean(whole_ticks) if whole_ticks else max(samples_per_tick)
         self._tick_s = tick_s
@@ -106,11 +116,14 @@ class SampleClock:
 
     @property
     def uses_timestamps_as_given(self) -> bool:
-        """Whether the log has fine timestamps with dates, so that a sample's time is simply its timestamp."""
+        """Whether each sample has a timestamp of its own, with a date, so that its time is simply that timestamp."""
         return self._has_timestamps and not self._tick_s and not self._log.times.wrap_s
 
     def samples(self, raw_samples: Iterable[RawSample], diagnostics: Diagnostics, after_s: float) -> Iterator[Sample]:
-        """Yield a sample for each raw sample whose time comes after `after_s`."""
+        """Give each parsed sample its final time, and yield those that come after `after_s`.
+
+        The time never goes backwards. A sample without a timestamp comes one interval after the one before it.
+        """
         no_load = HostLoad()
         time_s = max(self._first_s, 0) - self._interval_s + self._first_offset_s
         corrector = TimestampCorrector(self._log.times.wrap_s, diagnostics)
@@ -119,7 +132,8 @@ class SampleClock:
                 time_s += self._interval_s
             else:
                 corrected_s = corrector.corrected(timestamp_s, time_s, gpus)
-                if self._tick_s:  # go on by one interval, but stay within this timestamp's tick
+                # Where samples share a timestamp, advance by one interval, but not past the next timestamp.
+                if self._tick_s:
                     time_s = max(corrected_s, time_s, min(time_s + self._interval_s, corrected_s + self._tick_s))
                 elif corrected_s > time_s:
                     time_s = corrected_s
@@ -139,7 +153,10 @@ class TimestampCorrector:
         self._first_gpus: Sequence[Gpu] = ()
 
     def corrected(self, timestamp_s: float, latest_time_s: float, gpus: Sequence[Gpu]) -> float:
-        """Return the timestamp with the shift added. `latest_time_s` is the time given to the previous sample."""
+        """Return a log's timestamp, shifted forward to make up for each time that its clock has gone backwards.
+
+        `latest_time_s` is the time given to the previous sample, and `gpus` are this sample's.
+        """
         self._first_gpus = self._first_gpus or gpus
         if timestamp_s == self._previous_s:
             self._count_repeat()
@@ -159,9 +176,8 @@ class TimestampCorrector:
 
     def _shift_past_jump(self, timestamp_s: float, latest_time_s: float, gpus: Sequence[Gpu]) -> None:
         """Raise the shift so that a timestamp that went backwards comes after the previous sample."""
-        if (
-            self._wrap_s and self._previous_s - timestamp_s > self._wrap_s / 2
-        ):  # such as midnight, in times with no date
+        # Times with no date start again from zero every `_wrap_s` seconds, as at midnight.
+        if self._wrap_s and self._previous_s - timestamp_s > self._wrap_s / 2:
             self._shift_s += self._wrap_s
             return
         # Summer time ended, or another run was appended to the file.

@@ -96,7 +96,7 @@ COLUMNS = {name: column for names, column in _SPELLINGS.items() for name in name
 _UNIT_AT_END = re.compile(r"[\[(]([^\[\]()]*)[\])]$")
 _UNIT_WORDS = {"": "", "pct": "%", "percent": "%"} | {unit: unit for unit in (*MEMORY, *PERCENT, *WATTS, *MHZ, "c")}
 _BETWEEN_WORDS = re.compile(r"[ ._-]")
-_BY_LETTERS = {
+_NAME_AND_UNIT_BY_SPELLING = {
     _BETWEEN_WORDS.sub("", name) + ending: (name, unit)
     for name, column in COLUMNS.items()
     for ending, unit in _UNIT_WORDS.items()
@@ -114,7 +114,7 @@ def name_and_unit(heading: str) -> tuple[str, str]:
     bracketed_unit = _UNIT_AT_END.search(name)
     if bracketed_unit:
         name = name[: bracketed_unit.start()].strip()
-    name, unit = _BY_LETTERS.get(_BETWEEN_WORDS.sub("", name), (name, ""))
+    name, unit = _NAME_AND_UNIT_BY_SPELLING.get(_BETWEEN_WORDS.sub("", name), (name, ""))
     if bracketed_unit:
         unit = bracketed_unit[1].replace(" ", "")
     return name, unit

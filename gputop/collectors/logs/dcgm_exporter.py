@@ -50,35 +50,39 @@ class HostScrapes:
 
     def __init__(self, builder: RecordBuilder) -> None:
         self.builder = builder
-        self.scrape, self.before = Scrape(0, None), Scrape(0, None)
+        self.scrape, self.previous_scrape = Scrape(0, None), Scrape(0, None)
         self.xids: dict[int, int] = {}
         self._last_metric = ""
 
     def add(self, key: Key, series: Series, line_number: int, latest_date: DateLine) -> Scrape | None:
-        """Add a series. If it begins a new scrape, return the finished one."""
+        """Add one line's series to the current scrape. If the line begins a new scrape, return the finished one.
+
+        `key` is its metric, GPU and MIG instance. A new scrape begins after a line that `date` printed, or when a key
+        comes again.
+        """
         metric = key[0]
         finished = None
-        earlier = self.scrape.series.get(key)
+        same_key = self.scrape.series.get(key)
         # Pods that share a GPU each have the series, directly after one another and with different labels.
-        is_repeat = earlier is not None and (metric != self._last_metric or earlier.labels == series.labels)
+        comes_round_again = same_key is not None and (metric != self._last_metric or same_key.labels == series.labels)
         follows_date = latest_date.number > self.scrape.number
-        if follows_date or is_repeat:
+        if follows_date or comes_round_again:
             if self.scrape.series:
-                finished = self.before = self.scrape
+                finished = self.previous_scrape = self.scrape
             self.scrape = Scrape(line_number, latest_date.time_s if follows_date else None)
-            earlier = None
-        if earlier is None or _OF_A_POD.search(earlier.labels):  # the whole GPU's series wins over a pod's
+            same_key = None
+        if same_key is None or _OF_A_POD.search(same_key.labels):  # the whole GPU's series wins over a pod's
             self.scrape.series[key] = series
         self._last_metric = metric
         return finished
 
     def seems_cut(self, key: Key, value: str) -> bool:
-        """Return whether a value at the end of the file is shorter in form than it was in the previous scrape."""
-        return key in self.before.series and looks_cut(value, [self.before.series[key].value])
+        """Return whether the file's last value seems cut short, compared with its series in the previous scrape."""
+        return key in self.previous_scrape.series and looks_cut(value, [self.previous_scrape.series[key].value])
 
     def finish(self, diagnostics: Diagnostics) -> Scrape | None:
         """Return the last scrape, unless it lacks series that the one before had, which means that it was cut short."""
-        if self.scrape.series.keys() < self.before.series.keys():
+        if self.scrape.series.keys() < self.previous_scrape.series.keys():
             diagnostics.skip("of a last scrape that is cut short", self.scrape.number, len(self.scrape.series))
             return None
         return self.scrape if self.scrape.series else None
@@ -92,6 +96,7 @@ class DcgmExporter(LogFormat):
     host_pattern = re.compile(r'(?:Hostname|hostname)="([^"]{1,300})"')
 
     def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
+        """Yield a sample, still with the log's own timestamp, for each scrape of each host."""
         parsed_labels = BoundedCache(_parse_labels, max_key_chars=MAX_LABELS_CHARS)
         for host, scrape in self._scrapes(batches, diagnostics, parsed_labels):
             rows = rows_of(
@@ -130,7 +135,7 @@ class DcgmExporter(LogFormat):
         host_name = None
         for number, match, latest_date, is_unterminated in self._series_lines(batches, diagnostics):
             metric, labels, value, timestamp = match.groups("")
-            facts = parsed_labels[labels]
+            facts = parsed_labels[labels]  # the host, the GPU's index and the MIG instance
             host_name = facts.get("host") or host_name
             if host_name not in hosts:
                 hosts[host_name] = HostScrapes(builders.of(host_name))
@@ -144,7 +149,7 @@ class DcgmExporter(LogFormat):
                 continue
             if finished := host.add(key, Series(labels, value), number, latest_date):
                 yield host, finished
-            if timestamp and len(host.scrape.series) == 1:
+            if timestamp and len(host.scrape.series) == 1:  # a scrape takes the timestamp of its first series
                 host.scrape.timestamp_s = self.times.read(timestamp)
         for host in hosts.values():
             if last := host.finish(diagnostics):

@@ -30,7 +30,10 @@ def facts_of(labels: Iterable[tuple[str, str]]) -> Row:
 
 
 def rows_of(cells: Iterable[Cell]) -> dict[int, Row]:
-    """Return a row for each GPU index, with the GPU's MIG instances in the row's "mig" list."""
+    """Group one scrape's values into a row of fields for each GPU index, with its MIG instances in the "mig" list.
+
+    Each cell has a DCGM metric's name, the column that parses it, what its labels say of the GPU, and its value.
+    """
     rows: dict[int, Row] = {}
     instances: dict[tuple[int, int], Row] = {}
     for metric, column, facts, text in cells:

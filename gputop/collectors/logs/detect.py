@@ -38,7 +38,7 @@ _CONTAINERS = {
     rb"(?s:.{257})ustar": "a tar archive. Unpack it, and give one of its files.",
     rb"\{\\rtf": "rich text. Save it as plain text.",
 }
-_NEAR_MISSES = {
+_KNOWN_UNSUPPORTED = {
     r'"schema": ?"gputop\.snapshot': "a snapshot that was saved in another encoding or layout. Give the original.",
     r'"schema": ?"gputop': "a report of gputop's, which has no readings. `gputop --export FILE` records a snapshot.",
     r"=NVSMI LOG=": "the text of `nvidia-smi -q`. gputop reads its XML: record with `nvidia-smi -q -x -l 1`.",
@@ -64,8 +64,8 @@ def open_log(source: Source, hints: LogHints) -> Recording:
     logs, errors = _try_formats(source, hints, head, text)
     if not logs:
         raise _unreadable_error(source.name, text, errors[0])
-    best = max(reversed(logs), key=lambda log: log.samples_surveyed)
-    is_only_a_preamble = best.samples_surveyed == 1 and not best.is_only_log
+    best = max(reversed(logs), key=lambda log: log.first_sample_count)
+    is_only_a_preamble = best.first_sample_count == 1 and not best.covers_most_lines
     if is_only_a_preamble and errors and errors[-1].code in ("needs-columns", "bad-columns"):
         raise errors[-1]  # the real log is a CSV that could not be read
     if not hints.host and best.has_other_hosts():
@@ -84,14 +84,17 @@ def _refuse_archive(source: Source) -> None:
 def _try_formats(
     source: Source, hints: LogHints, head: list[Batch], head_text: str
 ) -> tuple[list[OneHostLog], list[GputopError]]:
-    """Open the file in each format that may match. Return the logs that opened, and the errors of the others."""
+    """Open the file in each format that may match. Return the logs that opened, and the errors of the other formats.
+
+    `head` is the file's first lines. CSV is tried last, and is skipped if another format reads the file well.
+    """
     logs: list[OneHostLog] = []
     errors: list[GputopError] = []
     matching = [log_format for log_format in _FORMATS if log_format.signature.search(head_text)]
     matching.append(NvidiaSmiCsv)  # it can also propose --columns for a file with no known header
     for log_format in matching:
-        is_settled = any(log.is_only_log and log.samples_surveyed > 1 for log in logs)
-        if log_format is NvidiaSmiCsv and is_settled and not hints.columns:
+        another_format_fits = any(log.covers_most_lines and log.first_sample_count > 1 for log in logs)
+        if log_format is NvidiaSmiCsv and another_format_fits and not hints.columns:
             continue
         try:
             logs.append(OneHostLog(log_format(source, hints, head), head))
@@ -117,7 +120,7 @@ def _head(source: Source, diagnostics: Diagnostics) -> Iterator[Batch]:
 def _unreadable_error(name: str, text: str, first_error: GputopError) -> GputopError:
     """Return the most helpful error for a file that no format could read. `text` is its beginning."""
     if first_error.code in ("unknown-format", "needs-columns"):
-        for pattern, description in _NEAR_MISSES.items():
+        for pattern, description in _KNOWN_UNSUPPORTED.items():
             if re.search(pattern, text):
                 return GputopError("bad-file", f"{name} is {description}")
     if first_error.code != "unknown-format":

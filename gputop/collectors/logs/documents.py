@@ -96,6 +96,7 @@ class DocumentFormat(LogFormat):
         return too_large(self.source.name, number, f"a document nested over {MAX_DEPTH} deep")
 
     def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
+        """Yield a sample, still with the log's own timestamp, for each XML or JSON document. Skip damaged ones."""
         builders, collector = BuildersByHost(self, diagnostics), DocumentCollector(self, diagnostics)
         for batch in batches:
             for collector.number, line in enumerate(batch.lines, batch.first):

@@ -57,7 +57,7 @@ class GpustatJson(DocumentFormat):
     host_pattern = re.compile(r'"hostname" ?: ?"([^"]{0,300})"')
 
     def split_line(self, line: str, collector: DocumentCollector) -> Iterator[Document]:
-        """Follow the brackets in the line, and yield a document whenever the outermost one closes."""
+        """Pass a line to the collector, and yield a JSON document whenever its outermost bracket closes."""
         if collector.depth and (_NEW_DOCUMENT.match(line) or (line == "{" and collector.is_indented)):
             collector.abandon()  # a new document begins, so the open one was cut short
         position = 0  # in the line, up to which the collector has the text
@@ -85,9 +85,11 @@ class GpustatJson(DocumentFormat):
         return not text.strip("[], \t")
 
     def raw_sample(self, document: Document, builders: BuildersByHost) -> RawSample:
+        """Parse one JSON document into a sample with the log's own timestamp. Raise ValueError if it lists no GPU."""
         content = json.loads(document.text)
         rows, processes = {}, []
-        for position, gpu in enumerate(_objects(content.get("gpus"))[: MAX_GPUS + 1]):  # one too many raises the error
+        # One GPU over the limit is kept, so that the builder refuses the log instead of dropping GPUs silently.
+        for position, gpu in enumerate(_objects(content.get("gpus"))[: MAX_GPUS + 1]):
             row = _row(gpu, _GPU)
             index = row["index"] if row.get("index") in range(MAX_GPUS) else position
             rows[index] = row

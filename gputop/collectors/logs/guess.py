@@ -23,10 +23,10 @@ from gputop.errors import GputopError
 DELIMITERS = ",;\t|"
 LINES_TRIED = 2000
 MAX_COLUMNS = 400  # nvidia-smi has about 200 fields
-MOST_MIB = 2**20  # no GPU has a TiB, so more than this counts bytes
+MAX_PLAUSIBLE_MIB = 2**20  # no GPU has a TiB, so more than this counts bytes
 _MEMORY = r"(?=.*(?:mem|vram|\bfb\b))"
 # A heading's words, and what they mean. The first that matches stands.
-_HEADINGS = {
+_NAMES_BY_HEADING_PATTERN = {
     r"\b(?:cpu|sys|system|host \w|ram|disk|swap|proc|process|energy|pcie|nvlink|step|epoch|loss|reserved)": "_",
     r"^(?:host|hostname|node)$": "hostname",
     r"^date$": "date",
@@ -48,7 +48,7 @@ _HEADINGS = {
     _MEMORY: "memory.used",
     r"util|usage|load|busy|^sm\b|^gpu (?:%|pct|percent)": "utilization.gpu",
 }
-_TEXTS = {
+_NAMES_BY_CELL_PATTERN = {
     r"GPU-[0-9a-f-]+": "uuid",
     r"[0-9A-Fa-f]{4,8}:\w\w:\w\w\.\d": "pci.bus_id",
     r"P\d\d?": "pstate",
@@ -57,7 +57,7 @@ _TEXTS = {
     r"(?:NVIDIA|Tesla|GeForce|Quadro|GRID|TITAN|RTX|[AHLTV]\d{1,3}\b).*": "name",
 }
 # For columns of one kind, in the order in which people query them.
-_IN_ORDER = {
+_USUAL_NAMES_BY_UNIT = {
     "%": ("utilization.gpu", "utilization.memory"),
     "mhz": ("clocks.sm", "clocks.mem"),
     "c": ("temperature.gpu", "temperature.memory"),
@@ -110,7 +110,7 @@ def guess_column_name(heading: str) -> str | None:
     words = " ".join(re.findall(r"[a-z0-9]+|%", without_camel_case))
     if not words:
         return None
-    return next((guess for pattern, guess in _HEADINGS.items() if re.search(pattern, words)), None)
+    return next((guess for pattern, guess in _NAMES_BY_HEADING_PATTERN.items() if re.search(pattern, words)), None)
 
 
 def propose_columns(lines: Sequence[str], times: TimeParser) -> ColumnsProposal | None:
@@ -130,7 +130,7 @@ def propose_columns(lines: Sequence[str], times: TimeParser) -> ColumnsProposal 
 
 
 def _tidy(names: list[str]) -> list[str]:
-    """Make a date the timestamp if there is no other, and replace each repeated name with `_`."""
+    """Make a date column the timestamp if there is no other, and replace each repeated name with `_`, to skip it."""
     if "timestamp" not in names:
         names = ["timestamp" if name == "date" else name for name in names]
     return ["_" if name.partition("[")[0] in names[:position] else name for position, name in enumerate(names)]
@@ -143,14 +143,15 @@ def _count_numbers(cells: Sequence[str]) -> int:
 def _split_into_rows(lines: Sequence[str]) -> list[list[str]]:
     """Split the lines with the delimiter that gives the most rows of one width, and return those rows.
 
-    A comma may be a decimal mark, so it is tried late, and a later delimiter must give half as many rows again to win.
+    A comma may be a decimal mark, so it is tried late, and a later delimiter must give 1.5 times as many rows to win. A
+    delimiter must split at least a quarter of the lines. If none does, lines of single numbers are one column.
     """
     best: list[list[str]] = []
     for delimiter in (";", "\t", ", ", ",", " "):
         rows = _candidate_rows(lines, delimiter)
         rows_by_width = Counter(len(row) for row in rows if _count_numbers(row))
-        data_rows = rows_by_width.total()
-        if data_rows > 1.5 * len(best) and data_rows >= len(lines) / 4:
+        data_row_count = rows_by_width.total()
+        if data_row_count > 1.5 * len(best) and data_row_count >= len(lines) / 4:
             common_widths = [width for width, n in rows_by_width.items() if n >= max(rows_by_width.values()) / 4]
             best = [row for row in rows if len(row) == min(common_widths)]
     is_single_column = not best and _count_numbers(lines) > len(lines) / 2
@@ -179,7 +180,10 @@ def _column_values(cells: Sequence[str]) -> ColumnValues:
 
 
 def _names_from_headings(headings: Sequence[str], columns: Sequence[ColumnValues]) -> list[str]:
-    """Guess each column's name from its heading, and correct the guess where the values contradict it."""
+    """Guess each column's name from its heading, and correct the guess where the values contradict it.
+
+    The names are nvidia-smi's, and `_` stands for a column to skip.
+    """
     names = []
     for heading, values in zip(headings, columns):
         name = guess_column_name(heading) or "_"
@@ -209,7 +213,7 @@ def _unit_suffix(name: str, heading: str, values: ColumnValues) -> str:
 
 def _memory_unit(numbers: Sequence[float]) -> str:
     """Guess that huge memory figures are in bytes, and small ones with decimals in GiB. Otherwise return nothing."""
-    if max(numbers) > MOST_MIB:
+    if max(numbers) > MAX_PLAUSIBLE_MIB:
         return "bytes"
     return "gib" if max(numbers) < 200 and any(number % 1 for number in numbers) else ""
 
@@ -218,32 +222,43 @@ def _name_from_text(values: ColumnValues) -> str | None:
     """Return the column's name if its first cell has a telling form, such as that of a UUID or a bus id."""
     if not values.cells:
         return None
-    return next((name for form, name in _TEXTS.items() if re.fullmatch(form, values.cells[0])), None)
+    return next((name for form, name in _NAMES_BY_CELL_PATTERN.items() if re.fullmatch(form, values.cells[0])), None)
 
 
 def _names_from_values(columns: Sequence[ColumnValues], times: TimeParser) -> list[str]:
-    """Guess the names of columns that have no headings, from their values and the order in which people query them."""
-    kinds = [_name_or_unit(values, times) for values in columns]
-    if "index" not in kinds and (index_position := _constant_index_position(columns, kinds)) is not None:
-        kinds[index_position] = "index"
-    for position in range(1, len(kinds)):  # with no other percentage, a steady bare number is one, not a temperature
-        if kinds[position] == "c" and not columns[position].unit and "%" not in kinds:
-            kinds[position] = "%"
-    names = {position: kind for position, kind in enumerate(kinds) if kind in COLUMNS}
-    for unit, usual_names in _IN_ORDER.items():
-        names.update(zip(_positions_of(unit, kinds), usual_names))
-    varying_power_first = sorted(_positions_of("w", kinds), key=lambda position: columns[position].is_constant)
+    """Guess nvidia-smi's name for each column of a log without headings, or `_` for a column to skip.
+
+    Each column first gets a name or only a unit, such as "%", "c" (Celsius), "w" or "mib", from its values. Columns
+    with the same unit are then named in the order in which people usually query them.
+    """
+    names_or_units = [_name_or_unit(values, times) for values in columns]
+    if (
+        "index" not in names_or_units
+        and (index_position := _constant_index_position(columns, names_or_units)) is not None
+    ):
+        names_or_units[index_position] = "index"
+    # If no column is a percentage, a unitless one that looked like a temperature is taken for a steady utilization.
+    for position in range(1, len(names_or_units)):
+        if names_or_units[position] == "c" and not columns[position].unit and "%" not in names_or_units:
+            names_or_units[position] = "%"
+    names = {position: name_or_unit for position, name_or_unit in enumerate(names_or_units) if name_or_unit in COLUMNS}
+    for unit, usual_names in _USUAL_NAMES_BY_UNIT.items():
+        names.update(zip(_positions_of(unit, names_or_units), usual_names))
+    varying_power_first = sorted(_positions_of("w", names_or_units), key=lambda position: columns[position].is_constant)
     names.update(zip(varying_power_first, ("power.draw", "power.limit")))
-    names.update(_memory_names(columns, _positions_of("mib", kinds)))
-    return [names.get(position, "_") for position in range(len(kinds))]
+    names.update(_memory_names(columns, _positions_of("mib", names_or_units)))
+    return [names.get(position, "_") for position in range(len(names_or_units))]
 
 
-def _positions_of(wanted: str, kinds: Sequence[str]) -> list[int]:
-    return [position for position, kind in enumerate(kinds) if kind == wanted]
+def _positions_of(wanted: str, names_or_units: Sequence[str]) -> list[int]:
+    return [position for position, name_or_unit in enumerate(names_or_units) if name_or_unit == wanted]
 
 
 def _memory_names(columns: Sequence[ColumnValues], positions: list[int]) -> dict[int, str]:
-    """Name the memory columns at these positions. The largest is the total if it is constant; then used, then free."""
+    """Return nvidia-smi's names for the memory columns at these positions.
+
+    Of several columns, the largest is the total if it is constant. The others are used and then free memory.
+    """
     names = {}
     if len(positions) > 1:
         largest = max(positions, key=lambda position: min(columns[position].numbers))
@@ -253,20 +268,26 @@ def _memory_names(columns: Sequence[ColumnValues], positions: list[int]) -> dict
     return names | dict(zip(others, ("memory.used", "memory.free")))
 
 
-def _constant_index_position(columns: Sequence[ColumnValues], kinds: Sequence[str]) -> int | None:
-    """Return the position of the index column in a log of one GPU: the first number, if it is small and constant.
+def _constant_index_position(columns: Sequence[ColumnValues], names_or_units: Sequence[str]) -> int | None:
+    """Return the position of the GPU index column in a headerless log of one GPU, or None if it seems to have none.
 
-    An idle GPU's utilization looks the same, so a later column must have a name, a unit or a load above zero.
+    It is the first numeric column, if that is a small constant with no unit, which was so far guessed to be a "%". An
+    idle GPU's utilization looks the same, so a later column must be the GPU's name, have a unit, or be a percentage
+    above zero.
     """
-    numeric = (position for position, values in enumerate(columns) if values.numbers and kinds[position] != "timestamp")
+    numeric = (
+        position
+        for position, values in enumerate(columns)
+        if values.numbers and names_or_units[position] != "timestamp"
+    )
     position = next(numeric, None)
     if position is None:
         return None
     first = columns[position]
-    if kinds[position] != "%" or first.unit or not first.is_constant or first.numbers[0] >= MAX_UNNAMED_GPUS:
+    if names_or_units[position] != "%" or first.unit or not first.is_constant or first.numbers[0] >= MAX_UNNAMED_GPUS:
         return None
-    for values, kind in zip(columns[position + 1 :], kinds[position + 1 :]):
-        if kind == "name" or values.unit or (kind == "%" and max(values.numbers) > 0):
+    for values, name_or_unit in zip(columns[position + 1 :], names_or_units[position + 1 :]):
+        if name_or_unit == "name" or values.unit or (name_or_unit == "%" and max(values.numbers) > 0):
             return position
     return None
 
@@ -287,14 +308,17 @@ def _name_or_unit(values: ColumnValues, times: TimeParser) -> str:
 
 
 def _name_or_unit_of_bare_numbers(values: ColumnValues) -> str:
-    """Guess what a column of numbers with no unit holds, from their size and how they change."""
+    """Guess what a column of numbers with no unit holds, from their size and how they change.
+
+    Return the name "timestamp" or "index", or else a unit: "w" (watts), "mib", "c" (Celsius) or "%".
+    """
     numbers = values.numbers
     if min(numbers) > 10**9 and list(numbers) == sorted(numbers):  # Unix times
         return "timestamp"
     gpu_count = int(min(max(numbers), 64)) + 1
     if gpu_count > 1 and all(number == (numbers[0] + row) % gpu_count for row, number in enumerate(numbers[:200])):
         return "index"  # it counts 0, 1, 2, 0, 1, 2
-    if any("." in cell or "," in cell for cell in values.cells):
+    if any("." in cell or "," in cell for cell in values.cells):  # nvidia-smi writes power with decimals
         return "w" if max(numbers) < 2000 else "mib"
     if max(numbers) > 100:
         return "mib"

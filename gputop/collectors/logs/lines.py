@@ -77,6 +77,7 @@ class Diagnostics:
 
     @property
     def notes(self) -> list[str]:
+        """A note for each reason for which lines were skipped, and then the other notes."""
         skips = (
             f"Skipped {count(n, 'line')} {why} (first: {self._first_examples[why]})."
             for why, n in self._skipped.items()

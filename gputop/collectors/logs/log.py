@@ -14,8 +14,8 @@ from gputop.recording.recording import no_such_host
 from gputop.recording.source import HEAD_BYTES
 from gputop.samples import Origin, Sample
 
-SAMPLES_SURVEYED = 2000  # three minutes at ten a second, for a clock that has lost its seconds
-STRAY_LINES = 5  # this many skipped lines are noise, and not another log in the same file
+FIRST_SAMPLES_READ = 2000  # three minutes at ten a second, for a clock that has lost its seconds
+MAX_STRAY_LINES = 5  # this many skipped lines are noise, and not another log in the same file
 QUICK_BYTES = 8 * HEAD_BYTES  # a log of this size is read through in half a second
 
 
@@ -27,9 +27,10 @@ class OneHostLog:
         self.format, self._source, self._head = log, log.source, head
         # An ordered set of the hosts met so far. The first is the one that this recording follows.
         self._host_names: dict[str | None, None] = {log.hints.host: None} if log.hints.host else {}
-        first_samples, diagnostics = self._survey()
-        self.samples_surveyed = len(first_samples)
-        self.is_only_log = diagnostics.skipped_lines <= max(len(first_samples), STRAY_LINES)
+        first_samples, diagnostics = self._read_first_samples()
+        self.first_sample_count = len(first_samples)
+        # Many skipped lines suggest that the file's real log is in another format.
+        self.covers_most_lines = diagnostics.skipped_lines <= max(len(first_samples), MAX_STRAY_LINES)
         self._clock = SampleClock(log, [timestamp_s for timestamp_s, *_ in first_samples])
         self.origin = origin_of(log, [self._clock])
         self._assumptions = [
@@ -41,14 +42,14 @@ class OneHostLog:
         self.notes = self._assumptions
         self._last_s: float | None = None  # known once a pass has run to its end
 
-    def _survey(self) -> tuple[list[RawSample], Diagnostics]:
+    def _read_first_samples(self) -> tuple[list[RawSample], Diagnostics]:
         """Return the first raw samples, and what was skipped among them. Raise an error if there are none."""
         source = self._source
         diagnostics = Diagnostics(source.name)
-        raw_samples = list(islice(self._raw_samples(self._head, diagnostics), SAMPLES_SURVEYED))
-        if not raw_samples:  # the first may be longer than the head, or still on its way through a pipe
+        raw_samples = list(islice(self._raw_samples(self._head, diagnostics), FIRST_SAMPLES_READ))
+        if not raw_samples:  # the first sample may extend past the lines in `_head`, or be still to come in a pipe
             diagnostics = Diagnostics(source.name)
-            wanted = 1 if source.is_live else SAMPLES_SURVEYED
+            wanted = 1 if source.is_live else FIRST_SAMPLES_READ
             raw_samples = list(islice(self._raw_samples(batches(source, diagnostics), diagnostics), wanted))
         if not raw_samples and len(self._host_names) > 1:
             other_hosts = [name for name in self._host_names if name][1:]
@@ -58,7 +59,7 @@ class OneHostLog:
         return raw_samples, diagnostics
 
     def _raw_samples(self, lines: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
-        """Yield the raw samples of the followed host, and remember the names of any others."""
+        """Yield the parsed samples of one host: the one that the user named, or else the first. Note other hosts."""
         for raw_sample in self.format.raw_samples(lines, diagnostics):
             _, host, _, _ = raw_sample
             self._host_names[host.name] = None
@@ -123,13 +124,14 @@ class OneHostLog:
             next(tail, None)  # the first batch begins in the middle of a line
             raw_samples = self._raw_samples(chain(self._head, tail), diagnostics)
             timestamps = [timestamp_s for timestamp_s, *_ in raw_samples if timestamp_s is not None]
-            if timestamps == sorted(timestamps) and diagnostics.skipped_lines < len(timestamps) / 4:
+            few_lines_skipped = diagnostics.skipped_lines < len(timestamps) / 4
+            if timestamps == sorted(timestamps) and few_lines_skipped:
                 return round(timestamps[-1], 3)
         return None
 
 
 def origin_of(log: LogFormat, clocks: Sequence[SampleClock]) -> Origin:
-    """Return the log's origin, with what its clocks had to assume or could not know."""
+    """Return the record of where a log's samples come from, flagged if their times are assumed or ambiguous."""
     return log.origin._replace(
         clock_assumed=log.origin.clock_assumed or any(clock.is_assumed for clock in clocks),
         interval_unknown=any(clock.interval_unknown for clock in clocks),

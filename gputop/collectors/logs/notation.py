@@ -60,7 +60,11 @@ class NumberNotation:
     def _find_separator(
         self, column: Column, quantities: Sequence[tuple[str, str]], log_decimal_marks: set[str]
     ) -> None:
-        """If the column has a number such as 1,234, decide whether its mark separates thousands, and record that."""
+        """If the column has a number such as 1,234, decide whether its mark separates thousands, and record that.
+
+        It does not if the column uses that mark for decimals. It does if the log uses only the other mark for decimals,
+        or if nvidia-smi writes only whole numbers in this column. `quantities` are the column's digits and units.
+        """
         digits, unit = next(((digits, unit) for digits, unit in quantities if grouping_mark(digits)), ("", ""))
         mark = grouping_mark(digits)
         if mark is None or mark in _decimal_marks(quantities):

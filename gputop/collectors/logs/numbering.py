@@ -9,10 +9,10 @@ from typing import NamedTuple
 from gputop.collectors.logs.records import Block
 
 MAX_UNNAMED_GPUS = 16
-GAP_CONTRAST = 4  # the gap between two samples is at least this many times any gap between the rows of one
-MEMORY_CONTRAST = 4  # GPUs differ in memory by at least this many times what one GPU changes from sample to sample
+MIN_GAP_RATIO = 4  # the gap between two samples is at least this many times any gap between the rows of one
+MIN_MEMORY_RATIO = 4  # GPUs differ in memory by at least this many times what one GPU changes from sample to sample
 REGULAR_SHARE = 0.9  # of the samples must have the same number of rows
-IDENTITIES = ("index", "uuid", "bus_id")
+GPU_ID_FIELDS = ("index", "uuid", "bus_id")
 
 
 class GpuPattern(NamedTuple):
@@ -40,8 +40,13 @@ class GpuPattern(NamedTuple):
 
 
 def find_gpu_pattern(block: Block, starts: Sequence[int]) -> GpuPattern:
-    """Find how to tell the GPUs apart from the first rows. `starts` are the rows that follow a header or a date."""
-    for field in IDENTITIES:
+    """Work out from a log's first rows which GPU each row belongs to.
+
+    A column such as the index or UUID says so directly. Otherwise the number of GPUs is guessed from the timestamps,
+    from the number of rows under each header, or from values that repeat in a cycle. `starts` are the positions of the
+    rows that follow a header or a date line.
+    """
+    for field in GPU_ID_FIELDS:
         if field in block:
             return GpuPattern(identity=field)
     has_times = "time_s" in block
@@ -56,18 +61,25 @@ def find_gpu_pattern(block: Block, starts: Sequence[int]) -> GpuPattern:
 
 
 def _pattern_in_times(times_s: Sequence[float]) -> GpuPattern:
-    """Count the GPUs from the rows' times: nvidia-smi reads all its GPUs within milliseconds, and then sleeps."""
+    """Count the GPUs from the rows' times: nvidia-smi reads all its GPUs within milliseconds, and then sleeps.
+
+    With N GPUs, every Nth gap between rows is therefore long. Return the first N that fits, or else one GPU.
+    """
     gaps_s = [later - earlier for earlier, later in pairwise(times_s)]
     ascending = sorted(gaps_s)
     for gpu_count in range(2, min(MAX_UNNAMED_GPUS, len(gaps_s) // 2) + 1):
-        short_gaps = len(gaps_s) - len(gaps_s) // gpu_count  # with this many GPUs, all other gaps would be sleeps
-        within_s, between_s = statistics.median(ascending[:short_gaps]), statistics.median(ascending[short_gaps:])
-        sample_gap_s = max(between_s / GAP_CONTRAST, 2 * within_s)
-        if not (between_s > GAP_CONTRAST * within_s >= 0 and _sleeps_regularly(gaps_s, sample_gap_s, gpu_count)):
+        short_gap_count = len(gaps_s) - len(gaps_s) // gpu_count  # with this many GPUs, all other gaps would be sleeps
+        within_sample_s = statistics.median(ascending[:short_gap_count])
+        between_samples_s = statistics.median(ascending[short_gap_count:])
+        sample_gap_s = max(between_samples_s / MIN_GAP_RATIO, 2 * within_sample_s)
+        gaps_differ_clearly = between_samples_s > MIN_GAP_RATIO * within_sample_s >= 0
+        if not (gaps_differ_clearly and _sleeps_regularly(gaps_s, sample_gap_s, gpu_count)):
             continue
-        if within_s == 0 and between_s in (1, 60):  # it may be one GPU that is read faster than the clock ticks
-            return GpuPattern(rows_per_second=gpu_count if between_s == 1 else 1)
-        if not any(time_s % 1 for time_s in times_s):  # in whole seconds, a tick within a sample looks like a sleep
+        # Rows that share a timestamp in whole seconds or minutes may be of one GPU that is read more often than that.
+        if within_sample_s == 0 and between_samples_s in (1, 60):
+            return GpuPattern(rows_per_second=gpu_count if between_samples_s == 1 else 1)
+        # With whole seconds, a new second in the middle of a sample looks like a sleep, so rows are only counted.
+        if not any(time_s % 1 for time_s in times_s):
             return GpuPattern(gpu_count=gpu_count, evidence="timestamps")
         return GpuPattern(gpu_count=gpu_count, sample_gap_s=sample_gap_s, evidence="timestamps")
     return GpuPattern()
@@ -81,10 +93,14 @@ def _sleeps_regularly(gaps_s: Sequence[float], sleep_s: float, rows: int) -> boo
 
 
 def _pattern_in_values(block: Block) -> GpuPattern:
-    """Count the GPUs from names or memory figures that repeat in a cycle. On one GPU they would hardly change."""
+    """Count the GPUs of a log without an index, from names or memory figures that repeat every few rows.
+
+    In a log of one GPU, these would hardly change from row to row.
+    """
     row_count = len(block["line"])
     models = list(zip(*(block[field] for field in ("name", "memory_total_bytes") if field in block)))
-    # If most rows have a time of their own and those times showed one GPU, cycling memory is that GPU's own.
+    # If most rows have a timestamp of their own, the timestamps would have shown several GPUs. A cycle in the memory
+    # is then one GPU's own, and is ignored.
     has_fine_clock = len(set(block.get("time_s", ()))) > row_count / 1.5
     memory_used = [] if has_fine_clock else block.get("memory_used_bytes", ())
     for gpu_count in range(2, min(MAX_UNNAMED_GPUS, row_count // 3) + 1):
@@ -103,7 +119,7 @@ def _repeats_in_cycle(values: Sequence[float | None], length: int) -> bool:
     repeats = []
     for earlier, later in pairwise(cycles):
         largest_change = max(abs(old - new) for old, new in zip(earlier, later))
-        repeats.append(MEMORY_CONTRAST * largest_change < max(later) - min(later))
+        repeats.append(MIN_MEMORY_RATIO * largest_change < max(later) - min(later))
     return sum(repeats) > len(repeats) / 2
 
 
@@ -128,7 +144,10 @@ class GpuNumbering:
         return [self._next_index(time_s) for time_s in block.get("time_s") or block["line"]]
 
     def _next_index(self, time_s: float) -> int:
-        """Count on to the next GPU. After a gap between samples, go back to GPU 0, in case a row was lost."""
+        """Return the GPU index of the next row, by counting rows in a cycle.
+
+        A long gap in time begins a new sample, so the count restarts at GPU 0 in case a row was lost.
+        """
         gap_s = self._pattern.sample_gap_s
         begins_sample = gap_s and abs(time_s - self._time_s) > gap_s
         self._index = 0 if begins_sample else (self._index + 1) % self._pattern.gpu_count

@@ -23,7 +23,7 @@ from gputop.privacy.redact import printable
 from gputop.yamlfile import did_you_mean
 
 _SPLITS = {delimiter: splitter(delimiter) for delimiter in DELIMITERS}
-_RANKS = {name: rank for rank, name in enumerate(COLUMNS)}
+_PREFERENCE_BY_NAME = {name: rank for rank, name in enumerate(COLUMNS)}
 _DECORATION = re.compile(r'"?sep=.?"?[,;\t]*|[-|: ]+|```\w*')  # for Excel, and of Markdown
 _QUERY_FIELD = re.compile(f"(?:{'|'.join(map(re.escape, COLUMNS))})" + r"(?: \[\w*%?\])?(?:, |$)")
 # If an unread column seems to be one of these, the log is refused: the report would lack it or mix GPUs up.
@@ -40,14 +40,19 @@ _EXPORTED = {
 
 
 def _layout(headings: Sequence[str], split: Split) -> Layout | None:
-    """Return the layout that these headings describe. Of two columns for one field, the preferred spelling wins."""
-    preferred_first = sorted(enumerate(headings), key=lambda entry: _RANKS.get(name_and_unit(entry[1])[0], 0))
+    """Return which field each heading's column gives, or None if none is a GPU measurement.
+
+    If two columns give the same field, the one whose name comes first in COLUMNS wins.
+    """
+    preferred_first = sorted(
+        enumerate(headings), key=lambda entry: _PREFERENCE_BY_NAME.get(name_and_unit(entry[1])[0], 0)
+    )
     columns = [(position, column_of(heading)) for position, heading in preferred_first]
     names = [heading.strip() for heading in headings]
     if "clock_assumed" in names:  # only `gputop export` writes this column
         exported = {name: (names.index(name), column) for name, column in _EXPORTED.items() if name in names}
         elapsed = [exported.pop("elapsed [s]")] if "elapsed [s]" in exported else []
-        columns = [*exported.values(), *columns, *elapsed]
+        columns = [*exported.values(), *columns, *elapsed]  # the elapsed time is used only if there is no timestamp
     return layout_of(split, headings, columns)
 
 
@@ -74,7 +79,7 @@ class NvidiaSmiCsv(TabularFormat):
         """Return the layout if the line is a header, split with the delimiter that gives the most known columns."""
         if not self.signature.search(line):
             return None
-        first_field = _QUERY_FIELD.search(line)
+        first_field = _QUERY_FIELD.search(line)  # other text, such as a time or a host's name, may come before it
         if first_field and (layout := self._header_after(line[: first_field.start()], line[first_field.start() :])):
             return layout
         layouts = []
@@ -146,11 +151,15 @@ class NvidiaSmiCsv(TabularFormat):
         return cells if len(cells) == len(layout.headings) > 1 else None
 
     def check(self, table: Table) -> None:
-        """Refuse a header that would be misread, and note the columns that are left unread."""
+        """Check the header against the first rows, and add a note if columns that may matter are left unread.
+
+        Raise an error that proposes --columns if a memory column has no unit, or an unread heading seems to be a vital
+        column under another name. Columns that the user named, or that `gputop export` wrote, are not checked.
+        """
         layout = table.layout
         if self.has_given_columns:
             return
-        if "clock_assumed" in layout.columns:
+        if "clock_assumed" in layout.columns:  # only `gputop export` writes this column
             self._read_export_flags(table)
             return
         read_positions = {position for position, _ in layout.columns.values()}

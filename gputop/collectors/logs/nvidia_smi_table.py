@@ -80,12 +80,15 @@ class SmiTable:
         self._latest_gpu: Row = {}
 
     def add(self, kind: str, row: Row) -> None:
-        """Add the values of one line, whose `kind` comes from `_parse_line`."""
+        """Add the values of one line of nvidia-smi's table.
+
+        `kind` comes from `_parse_line`. A GPU has an "identity" line with its index and name, a "load" line with its
+        readings, and perhaps a MIG "mode" line. The "heading" is that of the process list.
+        """
         if kind == "identity":
             self._identity = row
-        elif kind == "load" and self._identity.get("index") in range(
-            MAX_GPUS + 1
-        ):  # one too many raises the error later
+        # One GPU over the limit is kept, so that the log is later refused instead of losing GPUs silently.
+        elif kind == "load" and self._identity.get("index") in range(MAX_GPUS + 1):
             self._latest_gpu = self.gpus[self._identity["index"]] = self._identity | row
             self._identity = {}
         elif kind == "mode":
@@ -106,20 +109,24 @@ class HostTables:
     """Gathers one host's lines into tables."""
 
     def __init__(self) -> None:
-        self._table, self._before = SmiTable(1, None, {}), SmiTable(1, None, {})
+        self._table, self._previous_table = SmiTable(1, None, {}), SmiTable(1, None, {})
         self._date_s: float | None = None
-        self._number = 0
+        self._last_line_number = 0
 
     def add(self, number: int, date_s: float | None, kind: str, row: Row) -> SmiTable | None:
-        """Add one line, with any date that came before it. If the line begins a new table, return the finished one."""
-        self._number = number
+        """Add one line of nvidia-smi's output. If the line begins a new table, return the finished one.
+
+        `date_s` is any date that was printed before the line. A table begins at a "banner" line, which has the driver's
+        version, or when an "identity" line names a GPU that the current table already has.
+        """
+        self._last_line_number = number
         table, finished = self._table, None
         if date_s is not None:
             self._date_s = date_s
-        repeats_a_gpu = kind == "identity" and row["index"] in table.gpus  # the banners were filtered out
+        repeats_a_gpu = kind == "identity" and row["index"] in table.gpus  # a new table without its banner
         if kind == "banner" or repeats_a_gpu:
             if table.gpus:
-                finished = self._before = table
+                finished = self._previous_table = table
             self._table = SmiTable(number, self._date_s, row if kind == "banner" else table.banner)
             self._date_s = None
         elif kind == "identity" and not table.gpus and table.timestamp_s is None:
@@ -128,11 +135,14 @@ class HostTables:
         return finished
 
     def finish(self, diagnostics: Diagnostics) -> SmiTable | None:
-        """Return the last table, unless it is cut short."""
-        table, before = self._table, self._before
-        is_cut = not table.is_closed and (before.is_closed or len(table.gpus) < len(before.gpus))
+        """Return the last table, or None if it has no GPUs or is cut short.
+
+        It is cut short if it lacks its closing border, and the previous table had one or had more GPUs.
+        """
+        table, previous = self._table, self._previous_table
+        is_cut = not table.is_closed and (previous.is_closed or len(table.gpus) < len(previous.gpus))
         if is_cut or (table.banner and not table.gpus):
-            lines = min(self._number - table.number + 1, MAX_PROCESSES)
+            lines = min(self._last_line_number - table.number + 1, MAX_PROCESSES)
             diagnostics.skip("of a last table that is cut short", table.number, lines)
             return None
         return table if table.gpus else None
@@ -146,6 +156,7 @@ class NvidiaSmiTable(LogFormat):
     host_pattern = re.compile(rf'(?m)^"?{HOST_LABEL.pattern}[^|\n]{{0,50}}\| ?NVIDIA-SMI ')
 
     def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
+        """Yield a sample, still with the log's own timestamp, for each table that nvidia-smi printed."""
         builders = BuildersByHost(self, diagnostics)
         for host_name, table in self._tables(batches, diagnostics):
             builder = builders.of(host_name)

@@ -156,8 +156,9 @@ class NvidiaSmiXml(DocumentFormat):
         return text.lstrip().startswith(("<?xml", "<!"))
 
     def raw_sample(self, document: Document, builders: BuildersByHost) -> RawSample:
+        """Parse one XML document into a sample with the log's own timestamp. Raise ValueError if it lists no GPU."""
         root = self._parse(document)
-        gpus = root.findall("gpu")[: MAX_GPUS + 1]  # one too many raises the error later
+        gpus = root.findall("gpu")[: MAX_GPUS + 1]  # one over the limit makes the builder refuse the log
         if not gpus:
             raise ValueError("no GPU")
         processes = [
@@ -173,8 +174,9 @@ class NvidiaSmiXml(DocumentFormat):
         return builder.raw_sample(timestamp_s, host, rows, processes)
 
     def _parse(self, document: Document) -> Element:
-        """Return the document's root element. Refuse one that is too large or too deep, and raise ValueError if
-        damaged.
+        """Return the document's root element.
+
+        Raise a GputopError if the document is too large or too deeply nested, and ValueError if it is damaged.
         """
         if document.text.count("<") > 2 * MAX_PARTS:
             raise too_large(self.source.name, document.number, f"a document of over {MAX_PARTS:,} elements")

@@ -34,13 +34,13 @@ from gputop.samples import (
 
 MAX_GPUS = 256  # of one host, as in a snapshot
 # If one index changes its card this often, and in this share of its rows, the log mixes the rows of several hosts.
-MIXED_CHANGES, MIXED_SHARE = 8, 0.25
+MAX_CARD_CHANGES, MAX_CARD_CHANGE_SHARE = 8, 0.25
 MAX_PROCESSES = 4096  # of one sample
 MAX_COMMAND_CHARS = 8192
 MEASUREMENTS = frozenset(Reading._fields)
 Block = dict[str, Sequence[Any]]  # consecutive rows, as a column of values for each field
 FieldNames = tuple[str, ...]
-_KINDS = {"G": "graphics", "C+G": "compute+graphics", "M": "mps", "M+C": "mps"}
+_KIND_BY_PROCESS_TYPE = {"G": "graphics", "C+G": "compute+graphics", "M": "mps", "M+C": "mps"}
 _new_reading, _new_gpu = partial(tuple.__new__, Reading), partial(tuple.__new__, Gpu)  # no call in Python for each
 
 PID, GPU_INSTANCE, PROCESS_MEMORY = (
@@ -116,7 +116,7 @@ class RecordBuilder:
         self._hosts: dict[tuple[str | None, str | None], Host] = BoundedCache(self._new_host)
         self._masked_commands = BoundedCache(mask_command)
         self._energy_totals_j: dict[int, float] = {}
-        self._changing_field: str | None = None  # uuid, bus_id or name, once an index has had two values of it
+        self._card_id_field: str | None = None  # uuid, bus_id or name, once an index has had two values of it
         self._latest_cards: dict[int, object] = {}
         self._card_changes: Counter[int] = Counter()
         self._rows_since_first_change: Counter[int] = Counter()
@@ -130,7 +130,10 @@ class RecordBuilder:
         return Host(self._host_name, driver, cuda, utc_offset_s=self._log.times.utc_offset_s or 0)
 
     def gpus(self, block: Block) -> Iterable[Gpu]:
-        """Return a GPU record for each row of the block. It works on whole columns, for speed."""
+        """Return a GPU record for each row of `block`, which has a column of values for each field.
+
+        The records are built from whole columns rather than row by row, for speed.
+        """
         self._add_derived_columns(block)
         reading_columns = [block.get(field) or repeat(default) for field, default in Reading._field_defaults.items()]
         readings = map(_new_reading, zip(*reading_columns))
@@ -138,8 +141,8 @@ class RecordBuilder:
         has_health = not block.keys().isdisjoint(Health._fields)
         healths = _cached_records(block, Health._fields, self._health_caches) if has_health else repeat(Health())
         gpus = list(map(_new_gpu, zip(devices, readings, healths, repeat("ok"), block.get("mig") or repeat(()))))
-        if self._changing_field in block:
-            self._count_card_changes(block["index"], block[self._changing_field])
+        if self._card_id_field in block:
+            self._count_card_changes(block["index"], block[self._card_id_field])
         statuses = block.get("status", ())  # None for a GPU that is ok
         if not any(statuses):
             return gpus
@@ -159,17 +162,19 @@ class RecordBuilder:
         return timestamp_s, host, tuple(self.gpus(block)), self._process_records(on_listed_gpus)
 
     def _count_card_changes(self, indices: Sequence[int], cards: Sequence[object]) -> None:
-        """Count how often each index changes its card, and refuse a log where that happens all the time.
+        """Count how often each GPU index changes to another physical card, and refuse a log where it keeps doing so.
 
-        A few changes are normal, as when a job is restarted on another host. Constant changes mean that hosts are
-        mixed.
+        `cards` has each row's UUID, bus id or name. A few changes are normal, as when a job is restarted on another
+        host. Constant changes mean that the log mixes the rows of several hosts.
         """
         for index, card in zip(indices, cards):
             self._rows_since_first_change[index] += 1
             if card and card != self._latest_cards.setdefault(index, card):
                 self._latest_cards[index] = card
                 self._card_changes[index] += 1
-                if self._card_changes[index] > max(MIXED_CHANGES, MIXED_SHARE * self._rows_since_first_change[index]):
+                if self._card_changes[index] > max(
+                    MAX_CARD_CHANGES, MAX_CARD_CHANGE_SHARE * self._rows_since_first_change[index]
+                ):
                     problem = f"Several cards take turns as GPU {index} in {self._diagnostics.name}."
                     raise GputopError("mixed-cards", f"{problem} Give each host its own file, or a hostname column.")
 
@@ -191,7 +196,10 @@ class RecordBuilder:
         return round(total_j - before_j, 2) if before_j is not None and total_j >= before_j else None
 
     def _device(self, fields: FieldNames, values: tuple[Any, ...]) -> Device:
-        """Return the record of the GPU that a row describes. A row may add facts, but not change them."""
+        """Return the record of a GPU's fixed facts, such as its name, given one row's `values` of those `fields`.
+
+        A row may fill in facts that were unknown, but does not change known ones.
+        """
         facts = {field: value for field, value in zip(fields, values) if value is not None}
         index = facts["index"]
         if index >= MAX_GPUS:
@@ -213,7 +221,7 @@ class RecordBuilder:
         for field in ("uuid", "bus_id", "name"):
             earlier, later = getattr(device, field), facts.get(field)
             if earlier is not None and later is not None and earlier != later:
-                self._changing_field = self._changing_field or field
+                self._card_id_field = self._card_id_field or field
                 self._diagnostics.note(
                     f"GPU {device.index} is more than one card in this log ({earlier}, then {later}), as when a job is "
                     "restarted on another host. Their figures are taken together.",
@@ -236,7 +244,7 @@ class RecordBuilder:
             command = self._masked_commands[argv] if 0 < sum(map(len, argv)) <= MAX_COMMAND_CHARS else None
             processes[pid] = Process(pid, job_id, command, user)
             usages[pid] = Usage(pid, row.get("cpu"), row.get("rss_bytes"))
-            kind: Any = _KINDS.get(row.get("type") or "", "compute")
+            kind: Any = _KIND_BY_PROCESS_TYPE.get(row.get("type") or "", "compute")
             memory_bytes, instance = row.get("memory_bytes"), row.get("gpu_instance")
             placements.append(Placement(pid, row["gpu"], memory_bytes, kind=kind, gpu_instance=instance))
         return ProcessRecords(tuple(processes.values()), tuple(usages.values()), tuple(placements))
@@ -261,7 +269,7 @@ def _throttle_mask(bits: Iterable[int], flags: Sequence[bool | None]) -> int | N
 
 
 def _unreadable(gpu: Gpu, status: Status) -> Gpu:
-    """Return the GPU without its figures, but with what the driver says that it needs."""
+    """Return a lost or stale GPU without its readings, keeping only the driver's recovery action, such as a reset."""
     return Gpu(gpu.device, health=Health(recovery_action=gpu.health.recovery_action), status=status)
 
 

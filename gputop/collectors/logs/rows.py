@@ -93,7 +93,8 @@ class Table(NamedTuple):
 def by_host(tables: Iterable[Table]) -> Iterator[tuple[str | None, Table]]:
     """Split each table into one for each host, and yield those with the host's name.
 
-    A header or a date line applies to the next row of every host, not only to the row directly after it.
+    A table's `starts` marks the rows that follow a header or a date line. Such a line applies to the next row of every
+    host, not only to the row directly after it, so each host's table gets the mark.
     """
     host: str | None = None
     start_line, start_date_s = 0, None  # of the latest row that followed a header or a date
@@ -118,12 +119,12 @@ def by_host(tables: Iterable[Table]) -> Iterator[tuple[str | None, Table]]:
         yield from host_tables.items()
 
 
-class Dialect(Protocol):
-    """What the scanner needs from a format. `TabularFormat` describes each member."""
+class RowFormat(Protocol):
+    """What `RowScanner` needs from a log's format. `TabularFormat` describes each member."""
 
     times: TimeParser
-    layout: Layout  # the first
-    has_given_columns: bool  # by --columns, so it holds whatever the headers say
+    layout: Layout  # from the log's first header
+    has_given_columns: bool  # the user named them with --columns, which overrides the log's headers
 
     def header(self, line: str) -> Layout | None: ...
 
@@ -135,12 +136,12 @@ class Dialect(Protocol):
 class RowScanner:
     """Picks the rows out of a log's lines during one pass, and follows any change of header."""
 
-    def __init__(self, dialect: Dialect, diagnostics: Diagnostics) -> None:
-        self._dialect, self._diagnostics = dialect, diagnostics
-        self._table = Table(dialect.layout, [], [], {})  # the rows that have not been yielded yet
-        self._headers = BoundedCache(dialect.header)
+    def __init__(self, log_format: RowFormat, diagnostics: Diagnostics) -> None:
+        self._format, self._diagnostics = log_format, diagnostics
+        self._table = Table(log_format.layout, [], [], {})  # the rows that have not been yielded yet
+        self._headers = BoundedCache(log_format.header)
         self._is_value = BoundedCache(is_value, CELLS_KEPT)
-        self._is_past_header = dialect.has_given_columns
+        self._is_past_header = log_format.has_given_columns
         self._header_line: str | None = None
         self._recent_rows: list[Cells] = []
 
@@ -187,7 +188,7 @@ class RowScanner:
                     self._is_past_header = True
                     layout, rows, numbers, _ = self._table
                     measurement_position = layout.measurement_position
-                self._table.starts.setdefault(len(rows), None)
+                self._table.starts.setdefault(len(rows), None)  # mark the next row as following a header
 
     def _flush(self, next_layout: Layout) -> Iterator[Table]:
         """Yield the rows collected so far, if there are any, and begin a new table."""
@@ -200,13 +201,16 @@ class RowScanner:
             yield table
 
     def _take_unusual_line(self, number: int, line: str, cells: Cells, is_unterminated: bool) -> Layout | None:
-        """Handle a line that is not a well-formed row. If it is a header, return the layout for the rows below it."""
-        dialect, (layout, rows, _, starts) = self._dialect, self._table
+        """Handle a line that may not be a plain row: a header, a date, a row to repair, or noise to skip.
+
+        If it is a header, return the layout for the rows below it. Otherwise return None.
+        """
+        log_format, (layout, rows, _, starts) = self._format, self._table
         if self._header_line and line.endswith(self._header_line):
             if line != self._header_line:  # the logger was killed in the middle of a row, and started again
                 self._diagnostics.skip("cut short", number)
             return layout
-        if is_blank(line) or dialect.is_decoration(line):
+        if is_blank(line) or log_format.is_decoration(line):
             return None
         if len(line) > MAX_ROW_CHARS:
             self._diagnostics.skip(f"of over {MAX_ROW_CHARS:,} characters", number)
@@ -214,9 +218,9 @@ class RowScanner:
         header: Layout | None = self._headers[line]
         if header or self._is_replaced_header(cells):
             self._header_line = line
-            return layout if dialect.has_given_columns else header
-        if "time_s" not in layout.columns and (date_s := dialect.times.read_line(line)) is not None:
-            starts[len(rows)] = date_s
+            return layout if log_format.has_given_columns else header
+        if "time_s" not in layout.columns and (date_s := log_format.times.read_line(line)) is not None:
+            starts[len(rows)] = date_s  # the date belongs to the next row
         elif self._is_past_header:
             self._add_if_repairable(number, line, cells, is_unterminated)
         else:
@@ -225,7 +229,7 @@ class RowScanner:
 
     def _is_replaced_header(self, cells: Cells) -> bool:
         """Return whether these are the file's own headings, above the first row, which --columns replaces."""
-        if not self._dialect.has_given_columns or self._recent_rows or self._table.rows:
+        if not self._format.has_given_columns or self._recent_rows or self._table.rows:
             return False
         return len(cells) >= len(self._table.layout.headings) and not any(map(is_value, cells))
 
@@ -246,7 +250,11 @@ class RowScanner:
             self._diagnostics.skip("cut short" if is_unterminated else f"with fewer than {width} columns", number)
 
     def _repaired(self, line: str, cells: Cells) -> Cells | None:
-        """Return the line's cells without empty ones at the end or a date or label in front, if they then fit."""
+        """Return a line's cells, repaired so that there are as many as headings, or None if they cannot be.
+
+        Empty cells at the end are dropped, and so is a date or a label in front. Failing that, the format may split the
+        line in another way.
+        """
         layout, rows, _, starts = self._table
         width = len(layout.headings)
         while len(cells) > width and not cells[-1].strip():
@@ -255,18 +263,18 @@ class RowScanner:
             return cells
         prefix, row = cells[:-width], cells[-width:]
         if prefix and "time_s" not in layout.columns:  # `ts` or awk may put a date before each line
-            date_s = self._dialect.times.read_line(" ".join(prefix))
+            date_s = self._format.times.read_line(" ".join(prefix))
             if date_s is not None:
                 starts[len(rows)] = date_s
                 return row
         if prefix and all(cell.strip()[:1].isalpha() for cell in prefix) and self._has_time_in_place(row):
             self._diagnostics.note("Some rows begin with more words than the others. Those words are left out.")
             return row
-        return self._dialect.split_again(line, layout)
+        return self._format.split_again(line, layout)
 
     def _has_time_in_place(self, row: Cells) -> bool:
         """Return whether the row's time column holds a time, which shows that its other cells are aligned too."""
         if "time_s" not in self._table.layout.columns:
             return False
         position, _ = self._table.layout.columns["time_s"]
-        return ":" in row[position] and self._dialect.times.read(row[position]) is not None
+        return ":" in row[position] and self._format.times.read(row[position]) is not None

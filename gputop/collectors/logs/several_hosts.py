@@ -14,7 +14,7 @@ from operator import attrgetter
 
 from gputop.collectors.logs.clock import SampleClock
 from gputop.collectors.logs.lines import Diagnostics, batches
-from gputop.collectors.logs.log import SAMPLES_SURVEYED, origin_of, unnamed_gpu_notes
+from gputop.collectors.logs.log import FIRST_SAMPLES_READ, origin_of, unnamed_gpu_notes
 from gputop.collectors.logs.records import LogFormat, RawSample
 from gputop.errors import GputopError
 from gputop.recording.snapshot.fleet import MAX_GPUS_IN_ALL
@@ -66,7 +66,7 @@ class FleetLog:
                 self._store(host)
             host.latest.append(raw_sample)
             host.sample_count += 1
-            if host.sample_count <= SAMPLES_SURVEYED:
+            if host.sample_count <= FIRST_SAMPLES_READ:
                 host.first_timestamps.append(timestamp_s)
             if len(gpus) > host.gpu_count:
                 host.gpu_count = len(gpus)
@@ -76,7 +76,7 @@ class FleetLog:
                 return
 
     def _has_lasted_long_enough(self, host: StoredHost, timestamp_s: float | None) -> bool:
-        """Return whether the host's samples cover --duration, which is the only end that a live pipe has."""
+        """Return whether the host's samples cover --duration. A live pipe never ends, so reading it stops there."""
         hints, first_s = self._log.hints, host.first_timestamps[0]
         if hints.duration_s is None:
             return False

@@ -10,7 +10,7 @@ from gputop import recovery
 from gputop.collectors.logs.cells import LOST, PERCENT, REQUIRES_RESET, Column, is_unknown
 from gputop.collectors.logs.lines import Batch, Diagnostics, batches
 from gputop.collectors.logs.notation import BAD_CELL, CellReaders, NumberNotation
-from gputop.collectors.logs.numbering import IDENTITIES, MAX_UNNAMED_GPUS, GpuNumbering, GpuPattern, find_gpu_pattern
+from gputop.collectors.logs.numbering import GPU_ID_FIELDS, MAX_UNNAMED_GPUS, GpuNumbering, GpuPattern, find_gpu_pattern
 from gputop.collectors.logs.records import NO_PROCESSES, Block, BuildersByHost, LogFormat, RawSample, RecordBuilder
 from gputop.collectors.logs.rows import MAX_ROW_CHARS, Cells, Layout, RowScanner, Table, by_host
 from gputop.collectors.logs.totals import TotalsDetector
@@ -19,7 +19,7 @@ from gputop.recording.recording import LogHints
 from gputop.recording.source import Source
 from gputop.samples import Gpu
 
-ROWS_SURVEYED = 1000
+FIRST_ROWS_READ = 1000
 
 
 class PendingRows(NamedTuple):
@@ -32,14 +32,15 @@ class PendingRows(NamedTuple):
     def take_samples(self, gpu_order: list[int]) -> tuple[list[float | None], Iterable[tuple[Gpu, ...]]]:
         """Remove the rows of all complete samples, and return those samples' timestamps and GPUs.
 
-        `gpu_order` is the usual order of a sample's GPU indices. The last sample stays, as more of its rows may come.
+        A sample is one row for each GPU, and `gpu_order` is the usual order of their indices. The last sample's rows
+        are kept, since more of them may come.
         """
-        size = len(gpu_order)
-        end = (len(self.indices) - 1) // size * size
-        is_regular = self.indices[: end + 1] == sorted(gpu_order) * (end // size) + gpu_order[:1]
+        gpu_count = len(gpu_order)
+        end = (len(self.indices) - 1) // gpu_count * gpu_count  # where the last sample begins, if none lacks a row
+        is_regular = self.indices[: end + 1] == sorted(gpu_order) * (end // gpu_count) + gpu_order[:1]
         if is_regular:  # every sample has every GPU in ascending order, so slices are enough
-            timestamps = self.timestamps[:end:size]
-            gpus: Iterable[tuple[Gpu, ...]] = zip(*(self.gpus[offset:end:size] for offset in range(size)))
+            timestamps = self.timestamps[:end:gpu_count]
+            gpus: Iterable[tuple[Gpu, ...]] = zip(*(self.gpus[offset:end:gpu_count] for offset in range(gpu_count)))
         else:
             starts = self._sample_starts(gpu_order[0])
             end = starts[-1]
@@ -79,7 +80,7 @@ class HostRows:
         self._host = builder.host()
 
     def add(self, block: Block) -> Iterator[RawSample]:
-        """Add a block of rows, and return the raw samples that are now complete."""
+        """Add parsed rows, given as a column of values for each field, and return the samples that are now complete."""
         block["index"] = self._numbering.indices(block)
         driver = next(filter(None, block.get("driver", ())), None)
         self._host = self._builder.host(driver=driver)
@@ -110,11 +111,11 @@ class TabularFormat(LogFormat):
         super().__init__(source, hints, head)
         self.layout = self.first_layout([line for batch in head for line in batch.lines if len(line) <= MAX_ROW_CHARS])
         self._numbers = NumberNotation({}, {})
-        self._empty: set[str] = set()  # time or GPU id columns that are ignored, because they say nothing
+        self._ignored_fields: set[str] = set()  # time or GPU id columns that are ignored, because they say nothing
         self._orders: dict[str | None, RowOrder] = {}  # by host
         if table := _first_rows(RowScanner(self, Diagnostics(source.name)).tables(head)):
             self.check(table)
-            self._survey(table)
+            self._learn_from_first_rows(table)
 
     @abstractmethod
     def header(self, line: str) -> Layout | None:
@@ -138,21 +139,22 @@ class TabularFormat(LogFormat):
         """Try another way to split a line that gave the wrong number of cells. Return None if there is none."""
         return None
 
-    def _survey(self, table: Table) -> None:
+    def _learn_from_first_rows(self, table: Table) -> None:
         """Learn from the first rows which columns to ignore, how times and numbers are written, and the GPUs' order."""
         cells = table.cells()
-        self._empty = {
-            field for field in (*IDENTITIES, "time_s") if field in cells and all(map(is_unknown, cells[field]))
+        self._ignored_fields = {
+            field for field in (*GPU_ID_FIELDS, "time_s") if field in cells and all(map(is_unknown, cells[field]))
         }
-        if len(set(cells.get("index", ()))) == len(table.rows) > MAX_UNNAMED_GPUS:  # pandas numbers rows like this
-            self._empty.add("index")
+        index_counts_rows = len(set(cells.get("index", ()))) == len(table.rows) > MAX_UNNAMED_GPUS
+        if index_counts_rows:  # as pandas writes it
+            self._ignored_fields.add("index")
             self.notes.append("No index in the log comes twice, so that column is taken to count rows and not GPUs.")
-        self.times.survey(cells.get("time_s", ()))
-        self._survey_numbers(cells, {field: table.layout.columns[field][1] for field in cells})
+        self.times.detect_day_counts(cells.get("time_s", ()))
+        self._learn_number_notation(cells, {field: table.layout.columns[field][1] for field in cells})
         if "host" not in cells:
             self._orders[None] = self._order_in(table)
 
-    def _survey_numbers(self, cells: dict[str, Sequence[str]], columns: dict[str, Column]) -> None:
+    def _learn_number_notation(self, cells: dict[str, Sequence[str]], columns: dict[str, Column]) -> None:
         """Learn the log's thousands separators, and whether its percentages are written as fractions."""
         self._numbers = NumberNotation(cells, columns)
         percent_fields = [field for field, column in columns.items() if column.units in (PERCENT, {**PERCENT, "": 1})]
@@ -162,10 +164,13 @@ class TabularFormat(LogFormat):
         self.notes += self._numbers.notes
 
     def _order_of(self, host_name: str | None, first_table: Table) -> RowOrder:
-        """Return the order of a host's rows, working it out on first use. Hosts may have different numbers of GPUs."""
+        """Return how a host's rows are told apart by GPU and ordered, working it out on first use.
+
+        This is done for each host, because hosts may have different numbers of GPUs.
+        """
         if host_name not in self._orders:
-            names_its_gpus = (first_table.layout.columns.keys() & IDENTITIES) - self._empty
-            if not names_its_gpus:  # it then takes many rows to tell the GPUs apart
+            gpu_id_fields = (first_table.layout.columns.keys() & GPU_ID_FIELDS) - self._ignored_fields
+            if not gpu_id_fields:  # without an index, UUID or bus id, it takes many rows to tell the GPUs apart
                 host_tables = (table for name, table in by_host(self._tables()) if name == host_name)
                 first_table = _first_rows(host_tables) or first_table
             self._orders[host_name] = self._order_in(first_table)
@@ -174,7 +179,7 @@ class TabularFormat(LogFormat):
     def _order_in(self, table: Table) -> RowOrder:
         """Work out from one host's rows how its GPUs are told apart, and in which order a sample lists them."""
         diagnostics = Diagnostics(self.source.name)
-        block = self._block(table, CellReaders(self._numbers, diagnostics), diagnostics)
+        block = self._parse_table(table, CellReaders(self._numbers, diagnostics), diagnostics)
         pattern = find_gpu_pattern(block, sorted(table.starts))
         self.notes += [note for note in pattern.notes if note not in self.notes]
         indices = GpuNumbering(pattern).indices(block) or [0]
@@ -198,15 +203,17 @@ class TabularFormat(LogFormat):
             yield {row[position] for position in positions for row in table.rows}
 
     def host_names(self) -> Iterator[str | None]:
+        """Yield the names in the log's hostname column, with repeats, or nothing if it has no such column."""
         if "host" in self.layout.columns:
             yield from (name for name, _ in by_host(self._tables()))
 
     def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
+        """Parse the rows, and yield each host's samples of all its GPUs, still with the log's own timestamps."""
         builders, readers = BuildersByHost(self, diagnostics), CellReaders(self._numbers, diagnostics)
         hosts: dict[str | None, HostRows] = {}
         for name, table in by_host(RowScanner(self, diagnostics).tables(batches)):
-            block = self._block(table, readers, diagnostics)
-            if block["line"]:
+            block = self._parse_table(table, readers, diagnostics)
+            if block["line"]:  # the line numbers of the rows that could be parsed
                 diagnostics.skipped_in_a_row = 0
                 if name not in hosts:
                     hosts[name] = HostRows(builders.of(name), self._order_of(name, table))
@@ -214,11 +221,11 @@ class TabularFormat(LogFormat):
         for host in hosts.values():
             yield from host.finish(diagnostics)
 
-    def _block(self, table: Table, readers: CellReaders, diagnostics: Diagnostics) -> Block:
+    def _parse_table(self, table: Table, readers: CellReaders, diagnostics: Diagnostics) -> Block:
         """Parse a table into a column of values for each field. Rows with a bad cell are skipped."""
         cells = table.cells()
         block, bad_fields = self._parse_columns(table, cells, readers)
-        if table.starts:
+        if table.starts:  # the rows that follow a header or a date line, with that date
             block["date_s"] = list(map(table.starts.get, range(len(table.rows))))
         if readers.saw_lost_gpu:
             _mark_lost_gpus(block, table)
@@ -239,7 +246,8 @@ class TabularFormat(LogFormat):
         columns = table.layout.columns
         block: Block = {"line": table.numbers}
         bad_fields: dict[int, str] = {}
-        right_to_left = sorted(cells.keys() - self._empty, key=lambda field: columns[field][0], reverse=True)
+        # Going from right to left lets the leftmost bad cell of a row overwrite the others.
+        right_to_left = sorted(cells.keys() - self._ignored_fields, key=lambda field: columns[field][0], reverse=True)
         for field in right_to_left:
             position, column = columns[field]
             if field == "time_s":
@@ -264,9 +272,9 @@ def _mark_lost_gpus(block: Block, table: Table) -> None:
 
 
 def _first_rows(tables: Iterator[Table]) -> Table | None:
-    """Join the first tables into one, until it has enough rows to survey or the layout changes."""
+    """Join the first tables into one, until it has FIRST_ROWS_READ rows or the layout changes."""
     joined = next(tables, None)
-    while joined and len(joined.rows) < ROWS_SURVEYED:
+    while joined and len(joined.rows) < FIRST_ROWS_READ:
         table = next(tables, None)
         if table is None or table.layout is not joined.layout:
             break

@@ -17,8 +17,8 @@ from gputop.recording.source import Source
 
 DAY_S = 86400
 LATEST_S = 2**36
-_SERIAL_DAYS = (36526, 73051)  # the years 2000 to 2099, as a spreadsheet counts days
-_SERIAL_1970 = 25569
+_SPREADSHEET_DAY_RANGE = (36526, 73051)  # the years 2000 to 2099, as a spreadsheet counts days
+_SPREADSHEET_DAY_OF_1970 = 25569
 _FIRST_LOGS_S = 40 * 365 * DAY_S  # about 2010. 05/05/26 is not of the year 2005
 _MAX_CHARS = 64
 _MAX_DATES = 2000
@@ -87,7 +87,7 @@ class TimeParser:
         self._source, self._stated_order = source, stated_order
         self.order_unknown = False  # true if nothing shows whether the day or the month comes first
         self._days, self._minutes = BoundedCache(self._date_s), BoundedCache(self._minute_s)
-        self._is_serial = False  # whether numbers are a spreadsheet's count of days
+        self._counts_days = False  # whether numbers are a spreadsheet's count of days
         self.utc_offset_s: int | None = None  # of the first time that has one
         self.wrap_s: int | None = None  # where there is no date, the clock starts again after this long
         self.notes: dict[str, str] = {}
@@ -117,16 +117,16 @@ class TimeParser:
         text = line.strip(' \t#=-*[]|,;:"')
         return self.read(text) if text.count(":") >= 2 or _EPOCH.fullmatch(text) else None
 
-    def survey(self, cells: Sequence[str]) -> None:
+    def detect_day_counts(self, cells: Sequence[str]) -> None:
         """Decide from the first cells whether numeric times are a spreadsheet's count of days, instead of seconds.
 
         Such a count lies in the range of this century's days, and grows by tiny steps.
         """
         numbers = [number for cell in cells if ":" not in cell and (number := self.read(cell))]
         steps = [later - earlier for earlier, later in pairwise(numbers) if later > earlier]
-        if steps and _SERIAL_DAYS[0] <= min(numbers) <= max(numbers) < _SERIAL_DAYS[1]:
-            self._is_serial = statistics.median(steps) < 0.01
-        if self._is_serial:
+        if steps and _SPREADSHEET_DAY_RANGE[0] <= min(numbers) <= max(numbers) < _SPREADSHEET_DAY_RANGE[1]:
+            self._counts_days = statistics.median(steps) < 0.01
+        if self._counts_days:
             self.notes["serial"] = f"Times such as {numbers[0]} are read as a spreadsheet's count of days."
 
     def _minute_s(self, start: str) -> float | None:
@@ -134,7 +134,11 @@ class TimeParser:
         return self.read(start + "00") if _UP_TO_SECONDS.fullmatch(start) else None
 
     def _read(self, cell: str) -> float:
-        """Return the time in a cell, or raise ValueError."""
+        """Return the time in a cell in seconds, or raise ValueError.
+
+        It is Unix time if the cell has a date. Otherwise it counts from the start of the day or the hour, and `wrap_s`
+        is set to that period.
+        """
         if ":" not in cell:
             compact = _COMPACT.fullmatch(cell) or _NO_COLONS.fullmatch(cell)
             if not compact:
@@ -161,8 +165,8 @@ class TimeParser:
 
     def _number_s(self, number: float) -> float:
         """Turn a numeric time into seconds. Its size shows whether it counts seconds, ms, µs or ns."""
-        if self._is_serial:
-            number = (number - _SERIAL_1970) * DAY_S
+        if self._counts_days:
+            number = (number - _SPREADSHEET_DAY_OF_1970) * DAY_S
         for per_second in (1, 1e3, 1e6, 1e9):
             if 0 <= number / per_second < LATEST_S:
                 return number / per_second
@@ -196,9 +200,11 @@ class TimeParser:
 
     @cached_property
     def _order(self) -> tuple[int, int, int]:
-        """Return the places of the year, the month and the day in dates such as 01/02/2026.
+        """The positions of the year, the month and the day in dates such as 01/02/2026.
 
-        The file settles that if most of its dates are valid in only one order, or are days in a row in only one.
+        --date-order decides if it is given. Otherwise the order is the one that makes the most of the file's dates
+        valid, with recent and then consecutive dates preferred. If orders that give different dates remain, the log is
+        refused or gets a note.
         """
         dates = self._written_dates()
         if not dates:
@@ -215,7 +221,7 @@ class TimeParser:
             del days_by_order["mdy"]
         possible = _likeliest_orders(days_by_order)
         if len({tuple(days_s) for days_s in possible.values()}) > 1:
-            self._withhold_dates(
+            self._handle_ambiguous_order(
                 example, list(possible), has_one_day=all(len(days_s) == 1 for days_s in possible.values())
             )
         return _ORDERS[next(iter(possible))]
@@ -229,7 +235,7 @@ class TimeParser:
                 break
         return list(dates)
 
-    def _withhold_dates(self, example: str, orders: Sequence[str], has_one_day: bool) -> None:
+    def _handle_ambiguous_order(self, example: str, orders: Sequence[str], has_one_day: bool) -> None:
         """Handle dates whose order is ambiguous. Refuse a log of several days, since all its durations depend on it.
 
         A log within one day is read, with a note that its date is unknown.

@@ -7,7 +7,7 @@ from gputop.collectors.logs.records import Block
 
 SUMMED = ("util_pct", "memory_used_bytes", "power_w")
 ROUNDING = 1e-4
-OVER_THE_LARGEST = 2.5  # a reading that doubles, as when a second job starts, is no sum
+MIN_RATIO_TO_LARGEST = 2.5  # a reading that doubles, as when a second job starts, is no sum
 
 
 class TotalsDetector:
@@ -20,7 +20,10 @@ class TotalsDetector:
         self._largest: dict[str, float] = defaultdict(float)
 
     def add(self, block: Block) -> None:
-        """Add a block of rows to the sums. Its last row is kept out of them until more rows come."""
+        """Add rows to the running sums of each column. The last row is kept out of the sums until more rows come.
+
+        A log with timestamps is ignored: a row of totals has no valid time, so it is skipped there anyway.
+        """
         if "time_s" in block:
             return
         self.last_line = block["line"][-1]
@@ -35,4 +38,6 @@ class TotalsDetector:
         """Whether every known value in the last row is its column's sum, and one is far above any single reading."""
         last_values = {field: value for field, value in self._last.items() if value}
         are_sums = all(isclose(value, self._sums[field], rel_tol=ROUNDING) for field, value in last_values.items())
-        return are_sums and any(value > OVER_THE_LARGEST * self._largest[field] for field, value in last_values.items())
+        return are_sums and any(
+            value > MIN_RATIO_TO_LARGEST * self._largest[field] for field, value in last_values.items()
+        )

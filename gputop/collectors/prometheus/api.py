@@ -57,7 +57,10 @@ class PrometheusApi:
     """The query API of one Prometheus server. Its methods block, and raise a SourceError if a query fails."""
 
     def __init__(self, make_endpoint: Callable[[], Endpoint], notes: list[str]) -> None:
-        """`make_endpoint` is called again to reload refused credentials. Notes for the user are added to `notes`."""
+        """Prepare to query the server. Notes for the user are added to `notes`.
+
+        `make_endpoint` is called again whenever the credentials are refused, to reload them.
+        """
         self._make_endpoint = make_endpoint
         self._endpoint = make_endpoint()
         self._notes = notes

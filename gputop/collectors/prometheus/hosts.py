@@ -30,7 +30,10 @@ SILENT_OR_LEFT = "It is silent, or the selected work has left it."
 
 
 class HostStream:
-    """Turns one host's scrapes into samples. It follows one target at a time, and drops repeats."""
+    """Turns one host's Prometheus scrapes into samples, and drops repeats.
+
+    Several targets (an exporter, as one server scrapes it) may cover the host. Only one is followed at a time.
+    """
 
     def __init__(self, name: str, interval_s: float, add_note: Callable[[str], None]) -> None:
         self.name = name
@@ -66,24 +69,28 @@ class HostStream:
         return self.last
 
     def mark_silent(self, time_s: float, status: HostStatus, reason: str, work_has_left: bool = False) -> Sample:
-        """Return a sample which says that the host is stale or lost. A lost host's jobs are taken to have ended."""
+        """Return a sample which says that the host is stale or lost. A lost host's jobs are taken to have ended.
+
+        `work_has_left` says that the silence may be because the selected pods or jobs no longer run on the host.
+        """
         last = self.last._replace(processes=(), usage=(), placements=()) if status == "lost" else self.last
         self.last = silent_sample(last, time_after(last, time_s), status, reason, work_has_left)
         return self.last
 
     def _follow_target(self, scrape: Scrape) -> bool:
-        """Return whether to use a scrape, and update the followed target and its interval.
+        """Return whether to use a scrape, and update which Prometheus target is followed and its scrape interval.
 
-        Another target takes over if the current one has gone silent, or if it is `gputop serve` and that one is not.
+        Only one of a host's targets is followed. Another takes over if the current one has gone silent, or if the other
+        is `gputop serve`, which also gives processes, and the current one is dcgm-exporter.
         """
-        silent_s = scrape.time_s - self.scraped_s
+        since_last_scrape_s = scrape.time_s - self.scraped_s
         if scrape.target == self._target:
             if self.last.host.status == "ok" or not self._recent_intervals:
-                self._recent_intervals.append(silent_s)
+                self._recent_intervals.append(since_last_scrape_s)
                 self.interval_s = median(self._recent_intervals)
             return True
-        is_better = bool(scrape.gputop_series) and self.last.host.via != VIA_GPUTOP
-        if not is_better and silent_s <= SWITCH_AFTER_SCRAPES * self.interval_s:
+        is_richer_exporter = bool(scrape.gputop_series) and self.last.host.via != VIA_GPUTOP
+        if not is_richer_exporter and since_last_scrape_s <= SWITCH_AFTER_SCRAPES * self.interval_s:
             return False
         if self._target and scrape.target.instance != self._target.instance:
             self._energy_totals.clear()  # another exporter counts from another start
@@ -93,7 +100,8 @@ class HostStream:
     def _is_repeat(self, scrape: Scrape, rows: dict[int, Row]) -> bool:
         """Return whether a scrape only repeats values that the exporter had cached, and should be dropped.
 
-        Only an energy counter can show that: a GPU that is really read again has used energy, however idle it is.
+        Only an energy counter can show that: a GPU that is really read again has used energy, however idle it is. A
+        repeat is still kept if the host was silent, or if no sample was made for DCGM_COLLECTS_EVERY_S.
         """
         values = [text for *_, text in scrape.cells], scrape.workloads.keys()
         if values != self._last_values or not any(row.get("energy_total_j") for row in rows.values()):
@@ -104,7 +112,10 @@ class HostStream:
         return self.last.host.status == "ok" and scrape.time_s - self.last.time_s < DCGM_COLLECTS_EVERY_S
 
     def _sample(self, scrape: Scrape, rows: dict[int, Row]) -> Sample:
-        """Build the sample for a scrape, given its rows by GPU. A known GPU that the scrape lacks is stale."""
+        """Build the sample for a scrape, given its values by GPU index. A known GPU that the scrape lacks is stale.
+
+        Processes come from the metrics of `gputop serve` if there are any, or else from the pod and Slurm job labels.
+        """
         extras = read_gputop_series(scrape.gputop_series, rows) if scrape.gputop_series else None
         gpus = {index: self._gpu(row, scrape.time_s, scrape.util_samples.get(index, ())) for index, row in rows.items()}
         self._gpus = {index: Gpu(gpu.device, status="stale") for index, gpu in self._gpus.items()} | gpus
@@ -155,7 +166,10 @@ class HostStream:
         return round(used_j, 2) if plausible("power_w", used_j / (time_s - previous_s)) else None
 
     def _number_workloads(self, scrape: Scrape) -> dict[str, int]:
-        """Return a number for each workload's name, to stand in for a pid. It lasts while the workload is present."""
+        """Return a number for each pod or Slurm job in a scrape, to stand in for the pid, which is unknown.
+
+        A name keeps its number for as long as it is in every scrape.
+        """
         ids = {}
         for name in sorted({workload.name for workload, _ in scrape.workloads}):
             if name in self._workload_ids:
@@ -181,12 +195,12 @@ class _SeenGpus(NamedTuple):
 
 
 class HostStreams:
-    """The streams of all the hosts, and which target feeds which."""
+    """Keeps a stream of samples for each host, and decides which host each Prometheus target belongs to."""
 
     def __init__(
         self, interval_s: float, only_host: str | None, add_note: Callable[[str], None], selects_work: bool = False
     ) -> None:
-        """`interval_s` is assumed until a host shows its own. If `only_host` is given, every target is named so.
+        """`interval_s` is the scrape interval to assume at first. `only_host`, if given, is every target's host name.
 
         `selects_work` says that the query matches certain pods or jobs, so that a host falls silent when they end.
         """
@@ -212,7 +226,11 @@ class HostStreams:
             self._assign_name(first, last_times_s[first.target])
 
     def _assign_name(self, first: Scrape, last_time_s: float) -> None:
-        """Name the host of one target, given its first scrape and the time of its last, and note its GPUs."""
+        """Decide the host name of one Prometheus target, given its first scrape and the time of its last.
+
+        If a new target reports other GPUs than were seen under its name at the same time, it is another host, and is
+        named NAME@INSTANCE.
+        """
         target = first.target
         uuids = {uuid for _, _, facts, _ in first.cells if (uuid := facts.get("uuid"))}
         name = self._names.get(target) or self._only_host or target.host
@@ -244,7 +262,10 @@ class HostStreams:
                 yield sample
 
     def mark_no_samples(self, stream: HostStream, time_s: float, status: HostStatus) -> Sample:
-        """Return a stale or lost sample for a host of which Prometheus has nothing new."""
+        """Return a stale or lost sample for a host of which Prometheus has nothing new.
+
+        If the query selects certain pods or jobs, the sample says that they may simply have left the host.
+        """
         reason = SILENT_OR_LEFT if self._selects_work else NO_SAMPLES
         return stream.mark_silent(time_s, status, reason, work_has_left=self._selects_work)
 

@@ -60,7 +60,7 @@ def label_text(value: str) -> str:
 
 
 def target_of(labels: Labels) -> Target:
-    """Return the target that a series came from."""
+    """Return the Prometheus target that a series came from: one exporter, as one server or replica scrapes it."""
     scraper = tuple(sorted(value for name, value in labels.items() if _TARGET_LABEL.fullmatch(name)))
     return Target(host_of(labels), labels.get("instance", ""), labels.get(SIMULATED, ""), scraper)
 
@@ -80,7 +80,7 @@ def host_of(labels: Labels) -> str:
 def workload_of(labels: Labels) -> Workload | None:
     """Return the Slurm job or the pod that a series' labels name, or None. The exporter's own pod does not count."""
     if job := label_text(labels.get("hpc_job", "")):
-        return Workload(f"slurm-{job}", f"slurm:{job}", slurm_job=job)
+        return Workload(name=f"slurm-{job}", group=f"slurm:{job}", slurm_job=job)
     for label_names in (_EXPORTED_WORKLOAD_LABELS, OLD_WORKLOAD_LABELS, WORKLOAD_LABELS):
         pod, namespace, container = (label_text(labels.get(name, "")) for name in label_names)
         if pod and not _is_exporter(pod, container):
@@ -94,7 +94,7 @@ def _is_exporter(pod: str, container: str) -> bool:
 
 
 def _pod_workload(labels: Labels, pod: str, namespace: str, container: str) -> Workload:
-    """Return the workload for a pod. The namespace and the container are empty if they are unknown."""
+    """Return the record of a pod that uses a GPU. The namespace and the container are empty if they are unknown."""
     prefix = f"{namespace}/" if namespace else ""
     group = _pod_group(labels, pod, container)
     return Workload(

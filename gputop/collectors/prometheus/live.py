@@ -29,13 +29,14 @@ class PrometheusSource:
     def __init__(
         self, api: PrometheusApi, survey: Survey, host: str | None, interval_s: float, notes: list[str]
     ) -> None:
+        """`survey` says which GPU metrics the server has and how often it scrapes. `interval_s` limits the polling."""
         self.origin, self.notes = survey.origin, notes
         self._api, self._survey = api, survey
         self._min_poll_interval_s = interval_s
         self._hosts = HostStreams(survey.interval_s, host, api.add_note, survey.selects_work)
         self._fetched_until_s: float | None = None
         self._clock_offset_s = 0.0  # the server's clock minus the monotonic one
-        self._lag_s = 0.0  # the longest delay with which samples have arrived, as they do through remote write
+        self._ingest_lag_s = 0.0  # the longest delay with which samples have arrived, as they do through remote write
         self._deferred: set[tuple[str, float]] = set()  # the hosts and times of scrapes that seemed incomplete
         self._failures_in_a_row = 0
 
@@ -79,20 +80,21 @@ class PrometheusSource:
         self._clock_offset_s = now_s - time.monotonic()
         scrapes = self._fetch_between(max(self._fetch_start_s(now_s), now_s - LOOKS_BACK_S), now_s)
         if not scrapes and self._fetched_until_s is None:  # the exporters have stopped, so show them as they last were
-            end_s = self._survey.spans[-1].end_s
+            end_s = self._survey.spans[-1].end_s  # of the last period with samples, to the nearest `bucket_s`
             scrapes = self._fetch_between(end_s - self._survey.bucket_s, end_s)
         return now_s, scrapes
 
     def _fetch_start_s(self, now_s: float) -> float:
-        """Return the time from which to fetch.
+        """Return the time from which the next poll fetches.
 
-        Polls overlap, because a sample is stored when its scrape ends but has the time at which that began.
+        The first poll goes some way back, so that there are graphs at once. Later polls overlap the one before, because
+        Prometheus stores a sample when its scrape ends but gives it the time at which the scrape began.
         """
         if self._fetched_until_s is None:
             scrape_count = BACKFILL_READINGS // self._survey.gpu_count
             return now_s - min(max(scrape_count, MIN_BACKFILL_SCRAPES), MAX_BACKFILL_SCRAPES) * self._survey.interval_s
         streams = self._hosts.streams.values()
-        start_s = self._fetched_until_s - self._lag_s
+        start_s = self._fetched_until_s - self._ingest_lag_s
         if self._failures_in_a_row or any(stream.last.host.status == "stale" for stream in streams):
             start_s -= 2 * self._shortest_stale_after_s  # to find samples that were missed
         return min([start_s, *(stream.scraped_s for stream in streams if stream.last.host.status == "ok")])
@@ -112,7 +114,7 @@ class PrometheusSource:
         for scrape in scrapes:
             stream = self._hosts.stream_of(scrape)
             self._measure_lag(stream, scrape, now_s)
-            # Remote write delivers a scrape in pieces, so a newest scrape that is short waits for one more poll.
+            # Remote write delivers a scrape in pieces, so a newest scrape that lacks series waits one more poll.
             may_be_partial = scrape is newest_scrapes[scrape.target] and len(scrape.cells) < stream.series_count
             key = stream.name, scrape.time_s
             if may_be_partial and key not in deferred_before and self._fetched_until_s is not None:
@@ -125,15 +127,20 @@ class PrometheusSource:
         return samples + self._mark_overdue_hosts(now_s)
 
     def _measure_lag(self, stream: HostStream, scrape: Scrape, now_s: float) -> None:
-        """Raise `_lag_s` if a scrape has arrived only after its host was marked as silent for that time."""
+        """Update the estimate of how late samples reach Prometheus, from a scrape that arrived late.
+
+        It is late if it is new, and yet its host has already been reported as silent at or after its time.
+        """
         is_late = stream.scraped_s < scrape.time_s <= stream.last.time_s
         if is_late and not self._failures_in_a_row:
-            self._lag_s = min(max(self._lag_s, now_s - scrape.time_s), LOST_AFTER_S)
+            self._ingest_lag_s = min(max(self._ingest_lag_s, now_s - scrape.time_s), LOST_AFTER_S)
 
     def _mark_overdue_hosts(self, fetched_until_s: float) -> list[Sample]:
         """Return a stale or lost sample for each host whose next scrape is overdue."""
         return [
-            self._hosts.mark_no_samples(stream, self._mark_time_s(stream), self._silent_status(stream, fetched_until_s))
+            self._hosts.mark_no_samples(
+                stream, self._silent_sample_time_s(stream), self._silent_status(stream, fetched_until_s)
+            )
             for stream in self._hosts.streams.values()
             if fetched_until_s - stream.scraped_s > self._allowed_silence_s(stream)
         ]
@@ -142,18 +149,18 @@ class PrometheusSource:
         """Return a stale or lost sample for every host, because Prometheus itself cannot be read."""
         now_s = time.monotonic() + self._clock_offset_s
         return [
-            stream.mark_silent(self._mark_time_s(stream), self._silent_status(stream, now_s), reason)
+            stream.mark_silent(self._silent_sample_time_s(stream), self._silent_status(stream, now_s), reason)
             for stream in self._hosts.streams.values()
         ]
 
     def _allowed_silence_s(self, stream: HostStream) -> float:
         """Return how long a host may seem silent before it is stale, given how late samples have been arriving."""
-        return stream.stale_after_s + self._lag_s
+        return stream.stale_after_s + self._ingest_lag_s
 
     def _silent_status(self, stream: HostStream, now_s: float) -> HostStatus:
         """Return "lost" for a host that has been silent for long, or else "stale"."""
         return "lost" if now_s - stream.scraped_s > self._allowed_silence_s(stream) + LOST_AFTER_S else "stale"
 
-    def _mark_time_s(self, stream: HostStream) -> float:
+    def _silent_sample_time_s(self, stream: HostStream) -> float:
         """Return the time for a stale or lost sample. It lags the clock, to leave room for samples on their way."""
         return time.monotonic() + self._clock_offset_s - self._allowed_silence_s(stream)

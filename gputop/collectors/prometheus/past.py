@@ -12,27 +12,33 @@ from gputop.recording.recording import PartialNote
 from gputop.samples import Sample
 from gputop.units import duration
 
-SKIM_READINGS = 150_000  # the most that --skim reads, of all GPUs together: a week of 64 GPUs in steps of 5 minutes
+MAX_SKIM_READINGS = 150_000  # the most that --skim reads, of all GPUs together: a week of 64 GPUs in steps of 5 minutes
 SKIM_STEPS_S = (10, 30, 60, 120, 300, 600, 900, 1800, 3600)
 MIN_SCRAPES_PER_STEP = 1.9  # with fewer, jitter would leave some steps empty
 
 
-def step_for(survey: Survey, wanted_s: float | None, may_skim: bool) -> float | None:
-    """Return the step to read in, or None for every scrape. A step is chosen only if the user asked to skim."""
-    if wanted_s is None:
-        if survey.reading_count <= SKIM_READINGS or not may_skim:
+def step_for(survey: Survey, requested_step_s: float | None, may_skim: bool) -> float | None:
+    """Return the step in seconds at which to summarize a period from Prometheus, or None to read every scrape.
+
+    `survey` has the period's scrape interval and its number of readings. Without a requested step, one is chosen only
+    if `may_skim` (the flag --skim, which trades detail for speed) and there are too many readings. A step that is too
+    short to hold about two scrapes is not used.
+    """
+    if requested_step_s is None:
+        if survey.reading_count <= MAX_SKIM_READINGS or not may_skim:
             return None
-        shortest_s = survey.interval_s * max(survey.reading_count / SKIM_READINGS, MIN_SCRAPES_PER_STEP)
-        wanted_s = next((step_s for step_s in SKIM_STEPS_S if step_s >= shortest_s), SKIM_STEPS_S[-1])
-    return math.ceil(wanted_s) if wanted_s >= MIN_SCRAPES_PER_STEP * survey.interval_s else None
+        shortest_step_s = survey.interval_s * max(survey.reading_count / MAX_SKIM_READINGS, MIN_SCRAPES_PER_STEP)
+        requested_step_s = next((step_s for step_s in SKIM_STEPS_S if step_s >= shortest_step_s), SKIM_STEPS_S[-1])
+    return math.ceil(requested_step_s) if requested_step_s >= MIN_SCRAPES_PER_STEP * survey.interval_s else None
 
 
 class PrometheusRecording:
-    """A surveyed period as a Recording: every scrape, or one summary for each step of `step_s`."""
+    """A past period from Prometheus as a Recording: every scrape, or one summary for each step of `step_s`."""
 
     def __init__(
         self, api: PrometheusApi, survey: Survey, host: str | None, step_s: float | None, notes: list[str]
     ) -> None:
+        """`survey` says which parts of the period have GPU metrics. Notes for the user are added to `notes`."""
         self.origin, self.notes = survey.origin, notes
         self._api, self._survey, self._host, self._step_s = api, survey, host, step_s
         self._read_until_s = survey.spans[0].start_s

@@ -12,7 +12,7 @@ from gputop.collectors.logs.dcgm_rows import facts_of
 from gputop.collectors.logs.records import MAX_GPUS
 from gputop.collectors.prometheus import exposition
 from gputop.collectors.prometheus.labels import Labels, label_text
-from gputop.collectors.prometheus.scrapes import GpuSlice, Scrape
+from gputop.collectors.prometheus.scrapes import GpuOrMig, Scrape
 from gputop.recording.snapshot.decoder import limits
 from gputop.samples import Device, Gpu, Health, Host, HostLoad, MigInstance, Placement, Process, Reading, Status, Usage
 
@@ -47,11 +47,11 @@ class GputopExtras(NamedTuple):
     listing: ProcessList
 
 
-class _Tenant(NamedTuple):
+class _WorkloadOnGpu(NamedTuple):
     """A workload's name, and a GPU or MIG instance that it is on."""
 
     name: str
-    gpu_slice: GpuSlice
+    gpu_or_mig: GpuOrMig
 
 
 def gpu_of(row: Row) -> Gpu:
@@ -64,8 +64,8 @@ def gpu_of(row: Row) -> Gpu:
 
 
 def read_gputop_series(series: Iterable[tuple[str, Labels, str]], gpu_rows: dict[int, Row]) -> GputopExtras:
-    """Return the host and the processes in gputop's own series, and add what they say about GPUs to `gpu_rows`."""
-    fields = _collect_fields(series)
+    """Return the host and the processes in the series of `gputop serve`, and add their GPU fields to `gpu_rows`."""
+    fields = _collect_fields(series)  # by record type, and then by (pid, GPU index), each None if it does not apply
     for (_, index), row in (*fields[Device].items(), *fields[Health].items()):
         if index is not None and index < MAX_GPUS:
             gpu_rows.setdefault(index, {"index": index}).update(row)
@@ -74,7 +74,10 @@ def read_gputop_series(series: Iterable[tuple[str, Labels, str]], gpu_rows: dict
 
 
 def _collect_fields(series: Iterable[tuple[str, Labels, str]]) -> _FieldsByRecord:
-    """Parse each of gputop's series, given as a metric, its labels and its value, into the fields that it fills."""
+    """Parse the series of `gputop serve`, each a metric with its labels and value, into the fields of records.
+
+    The result is keyed by the record's type, and then by (pid, GPU index), each None if it does not apply.
+    """
     fields: _FieldsByRecord = defaultdict(lambda: defaultdict(dict))
     for metric, labels, text in series:
         pid = _parse_field(Placement, "pid", labels.get("pid", ""))
@@ -115,7 +118,11 @@ def _parse_field(record_type: Any, field: str, text: str, unit: float = 1) -> An
 
 
 def _process_list(fields: _FieldsByRecord, gpu_indices: Container[int | None]) -> ProcessList:
-    """Build the processes, usage and placements from their fields. In each job, the launcher comes first."""
+    """Build the records of the processes, their use of the host and their use of the GPUs, from parsed metrics.
+
+    `fields` is keyed by the record's type, and then by (pid, GPU index). Within each job, a process that is on no GPU,
+    such as the launcher, comes first.
+    """
     placement_rows = {(pid, index): row for (pid, index), row in fields[Placement].items() if index in gpu_indices}
     pids_on_gpus = {pid for pid, _ in placement_rows}
     processes = [
@@ -135,15 +142,15 @@ def _process_list(fields: _FieldsByRecord, gpu_indices: Container[int | None]) -
 
 def processes_from_labels(scrape: Scrape, gpus: Mapping[int, Gpu], workload_ids: Mapping[str, int]) -> ProcessList:
     """Return a process for each pod or Slurm job in a scrape's labels. Its pid is the negative of its workload id."""
-    tenants = dict.fromkeys(_Tenant(workload.name, gpu_slice) for workload, gpu_slice in scrape.workloads)
-    tenant_counts = Counter(tenant.gpu_slice for tenant in tenants)
+    on_gpus = dict.fromkeys(_WorkloadOnGpu(workload.name, gpu_or_mig) for workload, gpu_or_mig in scrape.workloads)
+    workload_counts = Counter(on_gpu.gpu_or_mig for on_gpu in on_gpus)
     placements = []
-    for name, gpu_slice in sorted(tenants, key=lambda tenant: (tenant.name, tenant.gpu_slice.gpu)):
+    for name, gpu_or_mig in sorted(on_gpus, key=lambda on_gpu: (on_gpu.name, on_gpu.gpu_or_mig.gpu)):
         placement = Placement(
-            -workload_ids[name], gpu_slice.gpu, attribution="scheduler", gpu_instance=gpu_slice.mig_instance
+            -workload_ids[name], gpu_or_mig.gpu, attribution="scheduler", gpu_instance=gpu_or_mig.mig_instance
         )
-        if tenant_counts[gpu_slice] == 1:  # a shared GPU's figures belong to no single workload
-            placement = _with_figures_of(gpus[gpu_slice.gpu], placement)
+        if workload_counts[gpu_or_mig] == 1:  # a shared GPU's figures belong to no single workload
+            placement = _with_figures_of(gpus[gpu_or_mig.gpu], placement)
         placements.append(placement)
     workloads = {workload.name: workload for workload, _ in sorted(scrape.workloads, key=str)}
     processes = tuple(workload.as_process(workload_ids[name]) for name, workload in workloads.items())

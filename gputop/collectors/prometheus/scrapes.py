@@ -22,7 +22,7 @@ UTIL_METRICS = metrics_of("util_pct")
 DCGM_COLUMNS = BY_METRIC | {f"DCGM_FI_PROF_GR_ENGINE_{name}": ENGINE_ACTIVE for name in ("ACTIVE", "UTIL_RATIO")}
 METRICS = (*DCGM_COLUMNS, *exposition.READ_BACK)  # where two give the same field, the earlier is preferred
 UTIL_SAMPLES_PER_STEP = 10  # these take the place of the driver's own samples, and show gaps within a step
-EDGE_S = 0.001  # before Prometheus 3, a range includes both its ends
+RANGE_EDGE_S = 0.001  # before Prometheus 3, a range includes both its ends
 _METRIC_ORDER = {metric: position for position, metric in enumerate(METRICS)}
 # How a metric is summed up over a step. Any other metric is a state or a counter, for which the last value will do.
 _STEP_FUNCTIONS = {
@@ -37,7 +37,7 @@ GpuStep = tuple[Target, int, float]  # a target, the index of one of its GPUs, a
 StepUtilization = dict[GpuStep, dict[Workload | None, list[int]]]
 
 
-class GpuSlice(NamedTuple):
+class GpuOrMig(NamedTuple):
     """A whole GPU, or one MIG instance of it."""
 
     gpu: int
@@ -52,7 +52,7 @@ class Scrape:
     time_s: float
     cells: list[Cell] = field(default_factory=list)  # the values of DCGM's metrics
     gputop_series: list[tuple[str, Labels, str]] = field(default_factory=list)  # a metric, its labels and its value
-    workloads: dict[tuple[Workload, GpuSlice], None] = field(default_factory=dict)  # used as an ordered set
+    workloads: dict[tuple[Workload, GpuOrMig], None] = field(default_factory=dict)  # used as an ordered set
     util_samples: dict[int, tuple[int, ...]] = field(default_factory=dict)  # by GPU; only when read in steps
 
 
@@ -68,18 +68,21 @@ class _ParsedSeries(NamedTuple):
 
 def fetch_scrapes(api: PrometheusApi, matchers: Sequence[Matcher], after_s: float, until_s: float) -> list[Scrape]:
     """Return every scrape between two times, in order of time."""
-    query = promql_selector(METRICS, matchers) + promql_range(until_s - after_s + EDGE_S)
+    query = promql_selector(METRICS, matchers) + promql_range(until_s - after_s + RANGE_EDGE_S)
     return _group_into_scrapes(api.query(query, until_s), {})
 
 
 def fetch_steps(
     api: PrometheusApi, matchers: Sequence[Matcher], after_s: float, until_s: float, step_s: float
 ) -> list[Scrape]:
-    """Return one Scrape for each target and step that has samples. It sums the step up, and is timed at its end."""
+    """Return one Scrape for each exporter and each step of `step_s` seconds that has samples.
+
+    Each summarizes its step, with the mean, peak or last value of each metric, and has the time at which the step ends.
+    """
 
     def query_over_time(function: str, metrics: Iterable[str], window_s: float) -> list[Series]:
         """Return the result of <function>_over_time for each window in the period."""
-        query = f"{function}_over_time({promql_selector(metrics, matchers)}{promql_range(window_s - EDGE_S)})"
+        query = f"{function}_over_time({promql_selector(metrics, matchers)}{promql_range(window_s - RANGE_EDGE_S)})"
         return api.query_range(query, after_s + window_s, until_s, window_s)
 
     all_series = query_over_time("last", (metric for metric in METRICS if metric not in _STEP_FUNCTIONS), step_s)
@@ -94,9 +97,10 @@ def fetch_steps(
 
 
 def _utilization_by_step(util_series: Iterable[Series], step_s: float) -> StepUtilization:
-    """Sort finely spaced utilization series into steps.
+    """Group finely spaced utilization series by GPU and time step, and then by the pod or Slurm job on the GPU.
 
-    A step in which a GPU changed hands keeps only the newcomer. Otherwise the two would seem to share the GPU.
+    Only those that are still on the GPU at the end of a step are kept in it. Otherwise one that left and one that came
+    during the step would seem to share the GPU.
     """
     points_by_step: dict[GpuStep, dict[Workload | None, dict[float, int]]] = defaultdict(dict)
     for series in util_series:
@@ -125,7 +129,10 @@ def _split_into_steps(util_series: Series, step_s: float) -> dict[float, dict[fl
 
 
 def _add_util_samples(scrape: Scrape, utilization: StepUtilization) -> None:
-    """Fill in a step's `util_samples` for each GPU: those of the whole GPU, or else of its first workload."""
+    """Fill in each GPU's `util_samples` in the scrape that summarizes one time step.
+
+    They are the whole GPU's, which have the key None, or else those of the first pod or Slurm job on it.
+    """
     for index in {facts["index"] for metric, _, facts, _ in scrape.cells if metric in UTIL_METRICS}:
         by_workload = utilization.get((scrape.target, index, scrape.time_s), {})
         scrape.util_samples[index] = tuple(by_workload.get(None) or next(iter(by_workload.values()), ()))
@@ -141,8 +148,8 @@ def _gpu_facts(labels: Labels) -> Row:
 def _parse_labels(all_series: Iterable[Series]) -> list[_ParsedSeries]:
     """Parse the labels of each series of a known metric, and return those series in order of preference.
 
-    The first value for a field stands. Where pods share a GPU and each has a series, the series with no pod is of the
-    whole GPU, so it comes first.
+    The order matters because the first value for a field is the one that is used. Where pods share a GPU and each has a
+    series, the series with no pod is of the whole GPU, so it comes first.
     """
     cache: dict[object, tuple[Target, Row, Workload | None]] = {}  # all of a GPU's metrics have the same labels
     parsed = []
@@ -159,22 +166,23 @@ def _parse_labels(all_series: Iterable[Series]) -> list[_ParsedSeries]:
 
 
 def _group_into_scrapes(all_series: Iterable[Series], utilization: StepUtilization) -> list[Scrape]:
-    """Group the points of the series by target and time, and return the scrapes in order of time.
+    """Group the points of the series by exporter and time, and return the scrapes in order of time.
 
-    When reading in steps, a workload's points are left out of a step if `utilization` shows that it had left the GPU.
+    `utilization` is empty unless the points summarize time steps. It then has the pods or Slurm jobs that are on each
+    GPU at the end of each step, and the points of one that had left by then are dropped.
     """
     by_target: dict[Target, dict[float, Scrape]] = defaultdict(dict)
-    for metric, series, target, facts, workload in _parse_labels(all_series):
-        column, by_time = DCGM_COLUMNS.get(metric), by_target[target]
-        if column and not facts:
+    for metric, series, target, gpu_facts, workload in _parse_labels(all_series):
+        dcgm_column, by_time = DCGM_COLUMNS.get(metric), by_target[target]
+        if dcgm_column and not gpu_facts:
             continue
-        placement = (workload, GpuSlice(facts.get("index", 0), facts.get("gpu_instance"))) if workload else None
+        placement = (workload, GpuOrMig(gpu_facts.get("index", 0), gpu_facts.get("gpu_instance"))) if workload else None
         for time_s, text in series.points:
             scrape = by_time.get(time_s) or by_time.setdefault(time_s, Scrape(target, time_s))
-            if not column:
+            if not dcgm_column:
                 scrape.gputop_series.append((metric, series.labels, text))
-            elif not utilization or not _had_left(workload, utilization.get((target, facts["index"], time_s))):
-                scrape.cells.append((metric, column, facts, text))
+            elif not utilization or not _had_left(workload, utilization.get((target, gpu_facts["index"], time_s))):
+                scrape.cells.append((metric, dcgm_column, gpu_facts, text))
                 if placement:
                     scrape.workloads[placement] = None
     scrapes = [scrape for by_time in by_target.values() for scrape in by_time.values()]

@@ -33,7 +33,7 @@ class TimeSpan(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """What Prometheus has for a period."""
+    """An overview of the GPU metrics that Prometheus has for a period: when there are any, and how many."""
 
     matchers: Sequence[Matcher]  # the user's, adapted to the server's labels and narrowed to the host
     period: TimeSpan
@@ -56,7 +56,7 @@ class Survey(NamedTuple):
 
 
 class _BucketCounter:
-    """Counts readings and GPUs in each bucket of a period."""
+    """Splits a period into equal buckets of time, and counts the GPU readings and the GPUs in each."""
 
     def __init__(self, api: PrometheusApi, period: TimeSpan) -> None:
         self._api = api
@@ -75,7 +75,10 @@ class _BucketCounter:
         return self._query(f"count{self._readings_of_each_gpu(matchers)}")
 
     def _readings_of_each_gpu(self, matchers: Sequence[Matcher]) -> str:
-        """Return PromQL, in brackets, for each GPU's number of samples in a bucket, of the first metric that it has."""
+        """Return PromQL, in parentheses, for the number of samples that each GPU has in one bucket of time.
+
+        No one metric exists for every GPU, so `or` takes the first of several that the GPU has.
+        """
         selectors = [promql_selector([metric], matchers) + promql_range(self.bucket_s) for metric in _GPU_METRICS]
         counts = [f"max by (job, instance, gpu, UUID, {SIMULATED}) (count_over_time({text}))" for text in selectors]
         return f"({' or '.join(counts)})"
@@ -92,7 +95,10 @@ class _BucketCounter:
 
 
 def survey(api: PrometheusApi, matchers: Sequence[Matcher], host: str | None, since_s: float, until_s: float) -> Survey:
-    """Survey the GPU metrics that match, of one host or of all. Raise a SourceError if the period has none."""
+    """Find out with a few cheap queries when a period has GPU metrics, for how many GPUs, and how often scraped.
+
+    Only series that fit `matchers`, and `host` if it is given, count. Raise a SourceError if there are none.
+    """
     period = TimeSpan(since_s, until_s)
     counter = _BucketCounter(api, period)
     matchers = _adapt_workload_labels(api, counter, matchers)
@@ -100,11 +106,11 @@ def survey(api: PrometheusApi, matchers: Sequence[Matcher], host: str | None, si
         narrowed = [*matchers, *host_matchers]
         if reading_series := counter.count_readings(narrowed):
             break
-    readings = _totals_by_time(reading_series)
-    gpus = _totals_by_time(counter.count_gpus(narrowed)) if readings else {}
-    if not gpus:
+    readings_by_bucket = _totals_by_time(reading_series)
+    gpus_by_bucket = _totals_by_time(counter.count_gpus(narrowed)) if readings_by_bucket else {}
+    if not gpus_by_bucket:
         raise _no_metrics_error(api, matchers, host, until_s - since_s)
-    spans = _join_buckets(sorted(readings), counter.bucket_s, period)
+    spans = _join_buckets(sorted(readings_by_bucket), counter.bucket_s, period)
     simulated = {SIMULATED in series.labels for series in reading_series}
     if simulated == {True, False}:
         api.add_note(f"""Only some of these hosts are simulated. --selector '{SIMULATED}=""' leaves them out.""")
@@ -113,9 +119,11 @@ def survey(api: PrometheusApi, matchers: Sequence[Matcher], host: str | None, si
         narrowed,
         period,
         spans,
-        reading_count=sum(readings.values()),
-        gpu_count=max(gpus.values()),
-        interval_s=min(counter.bucket_s * gpus.get(end_s, 1) / count for end_s, count in readings.items()),
+        reading_count=sum(readings_by_bucket.values()),
+        gpu_count=max(gpus_by_bucket.values()),
+        interval_s=min(
+            counter.bucket_s * gpus_by_bucket.get(end_s, 1) / count for end_s, count in readings_by_bucket.items()
+        ),
         bucket_s=counter.bucket_s,
         origin=Origin(simulated=any(simulated), usd_per_hour=price, log_format="prometheus", fleet=True),
     )
@@ -157,7 +165,10 @@ def _totals_by_time(counts: Sequence[Series]) -> dict[float, int]:
 
 
 def _join_buckets(bucket_ends_s: list[float], bucket_s: float, period: TimeSpan) -> list[TimeSpan]:
-    """Return the spans that adjacent buckets cover, cut to the period. Each starts a second early, as a margin."""
+    """Merge adjacent buckets of time, given by their ends, into spans within the period.
+
+    Each span starts a second early, as a margin.
+    """
     spans: list[TimeSpan] = []
     for end_s in bucket_ends_s:
         if spans and spans[-1].end_s >= end_s - bucket_s:
@@ -172,7 +183,7 @@ def _stated_price(api: PrometheusApi, matchers: Sequence[Matcher], time_s: float
     """Return the price of a GPU-hour that the user gave to `gputop serve`, if it is the same on every host."""
     prices = f"last_over_time({promql_selector([exposition.PRICE], matchers)}{promql_range(bucket_s)})"
     distinct_prices = api.query(f'count_values by (source) ("price", {prices})', time_s)
-    if len(distinct_prices) != 1 or distinct_prices[0].labels.get("source") != "own":
+    if len(distinct_prices) != 1 or distinct_prices[0].labels.get("source") != "own":  # not the user's own price
         return None
     price = distinct_prices[0].labels.get("price", "")
     return float(price) if re.fullmatch(r"\d{1,5}(\.\d+)?", price) else None

@@ -39,7 +39,8 @@ def find_listener(host: str, port: int) -> Listener:
         if is_local and (pid := _listening_pid(addresses, port)):
             process = psutil.Process(pid)
             is_server = bool(inference_server(_program(process.cmdline())))
-            return Listener(port, not TUNNELS.match(process.name()), pid, is_server)
+            is_tunnel = TUNNELS.match(process.name())  # such as ssh, which forwards the port to another machine
+            return Listener(port, is_local=not is_tunnel, pid=pid, is_server=is_server)
     return Listener(port, is_local)
 
 
@@ -53,7 +54,7 @@ def _any_is_local(addresses: set[str]) -> bool:
 
 
 def _listening_pid(addresses: set[str], port: int) -> int | None:
-    """Return the lowest pid that listens on the port at one of the addresses, or failing that at every address."""
+    """Return the lowest pid that listens on the port at one of the addresses, or else at a wildcard such as 0.0.0.0."""
     listening = [
         (connection.laddr.ip, connection.pid)
         for connection in psutil.net_connections("tcp")
@@ -71,7 +72,11 @@ def _program(argv: list[str]) -> str:
 
 
 def jobs_serving(sample: Sample, servers: Sequence[tuple[ServerFacts, Listener]]) -> list[str | None]:
-    """Return the id of each server's job, or None. A job that two servers match goes to neither."""
+    """Return the id of the job that runs each inference server, or None where that is unsure.
+
+    The process that listens on the server's port decides. Failing that, the commands of the remaining jobs are compared
+    with the server's metrics. A job that two servers match goes to neither.
+    """
     certain_jobs = [_job_of_listener(sample, listener) for _, listener in servers]
     other_commands: dict[str, list[str]] = defaultdict(list)
     for process in sample.processes:
@@ -90,13 +95,13 @@ def _only_one(jobs: set[str]) -> str | None:
 
 
 def _job_of_listener(sample: Sample, listener: Listener) -> str | None:
-    """Return the job that the listening process is part of, or else that of the inference server which it started."""
+    """Return the job of the process that listens on a server's port, or else of an inference server that it started."""
     if listener.pid is None or not listener.is_local:
         return None
     own_jobs = {process.job for process in sample.processes if listener.pid in (process.pid, *process.worker_pids)}
     if own_jobs:
         return _only_one(own_jobs)
-    if listener.pid == INIT_PID and not listener.is_server:  # init starts everything, so its children show nothing
+    if listener.pid == INIT_PID and not listener.is_server:  # being a child of init is no evidence
         return None
     children = (process for process in sample.processes if process.ancestors[:1] == (listener.pid,))
     return _only_one({child.job for child in children if inference_server(child.command or "")})

@@ -102,7 +102,10 @@ def _parse_name_and_labels(text: str) -> tuple[str, Labels]:
 
 
 def _total(series: Series) -> int | None:
-    """Return the sum of the series, or None if there are none. Those that differ only in their rank count once."""
+    """Return the sum of the series, or None if there are none.
+
+    Series that differ only in a rank label count once, because the ranks of one replica all report the same requests.
+    """
     by_other_labels: dict[object, float] = {}
     for labels, value in series:
         key = frozenset((label, text) for label, text in labels.items() if label not in RANK_LABELS)
@@ -120,7 +123,10 @@ def _where(series: Series, label: str, wanted: str) -> Series:
 
 
 def _request_count(series: Series) -> int | None:
-    """Return the total of a gauge of requests. SGLang may give a series for each priority beside one for them all."""
+    """Return the total of a gauge of requests.
+
+    SGLang may give a series for each priority as well as one for all of them. Only the latter is then counted.
+    """
     return _total(_where(series, "priority", "") or series)
 
 
@@ -130,7 +136,8 @@ def _counts(page: Page) -> ServerCounts:
     if waiting is not None:
         waiting += _total(page["swapped"]) or 0
     preemptions = _total(page["preemptions"])
-    if preemptions is None and page["live_tokens"]:  # an SGLang this new shows the counter only once it is above 0
+    # The versions of SGLang that have a live token count leave out the preemption counter until it is above 0.
+    if preemptions is None and page["live_tokens"]:
         preemptions = 0
     # SGLang's live count of decoded tokens is preferred, as its other count grows only when requests end.
     output_tokens = _where(page["live_tokens"], "mode", "decode") or page["output_tokens"]

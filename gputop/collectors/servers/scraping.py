@@ -85,9 +85,10 @@ class Scraper:
                 self._failure = str(error)
 
     def counts(self, reading: ServerReading, sample_time_s: float, max_age_s: float) -> ServerCounts:
-        """Return a reading's counts for a sample, or only a reason if the reading is not new and is out of date.
+        """Return a server's counters for a sample, or a record with only the reason why they are unavailable.
 
-        A reading gets its `read_s` only once, so that a later sample that repeats it is not taken for a new reading.
+        A reading is always returned the first time. It is repeated in later samples until it is older than `max_age_s`
+        or a scrape fails. Its time, `read_s`, is set only once, so that a repeat is not taken for a new reading.
         """
         age_s = time.monotonic() - reading.read_at
         if reading is not self._reported:

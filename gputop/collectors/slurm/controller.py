@@ -18,7 +18,7 @@ TOOL_TIMEOUT_S = 30  # the tools themselves try a controller that is down for ab
 JOB_ID = re.compile(r"[1-9]\d{0,9}(?:[_+]\d{1,10})?", re.ASCII)
 _RUNNING_STATES = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
 _WAITING_STATES = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
-_SQUEUE_FORMAT = "%A|%i|%T|%U|%N|%L|%S|%r"  # the fields of Part, with no text of the job's owner, such as its name
+_SQUEUE_FORMAT = "%A|%i|%T|%U|%N|%L|%S|%r"  # QueueEntry's fields. None is free text, such as the job's name
 _TIME_LEFT = re.compile(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)")
 # In scontrol's details, either the line that begins a job, or one with the resources on some of its nodes.
 _DETAIL_LINE = re.compile(r"^JobId=(\d+) |^ +Nodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES(?:_IDX)?=(.*)", re.MULTILINE)
@@ -52,18 +52,19 @@ class QueueEntry(NamedTuple):
 
 
 class PartOnNode(NamedTuple):
-    """A part of a job, and one of the nodes that it runs on."""
+    """One line of squeue (a job, an array task or a heterogeneous component), and one of the nodes that it runs on."""
 
     job_id: str
     node: str
 
 
 class Gres(NamedTuple):
-    """The GPUs that a part has on one node. GRES is Slurm's word for such resources."""
+    """The GPUs that a job, array task or component has on one node. GRES is Slurm's word for such resources."""
 
     indices: frozenset[int] = frozenset()  # as Slurm numbers them, including GPUs of which it has only a share
     whole: int = 0  # how many of those it has to itself
-    fewest: int = 0  # the least `whole` on any of its nodes. Slurm 22.05 may refuse a step more, on any node
+    # The smallest `whole` among all its nodes. On any node, Slurm 22.05 may refuse a step that asks for more GPUs.
+    fewest: int = 0
 
 
 def environment() -> dict[str, str]:
@@ -97,7 +98,10 @@ async def _run_tool(*argv: str) -> str:
 
 
 async def parts_of(job: str) -> list[QueueEntry]:
-    """Return a job's parts. There are none if Slurm does not know the job, or has forgotten it."""
+    """Return squeue's lines for a job: one, or one for each array task or heterogeneous component.
+
+    There are none if Slurm does not know the job, or has forgotten it.
+    """
     flags = "--noheader", "--all", "--states=all", f"--jobs={job}", f"--format={_SQUEUE_FORMAT}"
     parts = []
     for line in (await _run_tool("squeue", *flags)).splitlines():
@@ -118,7 +122,10 @@ def _parse_duration_s(text: str) -> int | None:
 
 
 async def gres_of(job: str) -> dict[PartOnNode, Gres]:
-    """Return the GPUs that each part of a job has on each of its nodes."""
+    """Return the GPUs that a job has on each of its nodes, separately for each array task or component.
+
+    Each result also gets `fewest`: the smallest number of whole GPUs that its job id has on any node.
+    """
     details = await _run_tool("scontrol", "--details", "show", "job", job)
     allocations: dict[PartOnNode, Gres] = {}
     job_id = ""
@@ -129,9 +136,11 @@ async def gres_of(job: str) -> dict[PartOnNode, Gres]:
             for node in expand_hosts([nodes]):
                 allocations.setdefault(PartOnNode(job_id, node), _parse_gres(gres_text))
     fewest: dict[str, int] = {}
-    for place, gres in allocations.items():
-        fewest[place.job_id] = min(gres.whole, fewest.get(place.job_id, gres.whole))
-    return {place: gres._replace(fewest=fewest[place.job_id]) for place, gres in allocations.items()}
+    for part_on_node, gres in allocations.items():
+        fewest[part_on_node.job_id] = min(gres.whole, fewest.get(part_on_node.job_id, gres.whole))
+    return {
+        part_on_node: gres._replace(fewest=fewest[part_on_node.job_id]) for part_on_node, gres in allocations.items()
+    }
 
 
 def _parse_gres(text: str) -> Gres:
@@ -145,7 +154,7 @@ def _parse_gres(text: str) -> Gres:
     shared: set[int] = set()
     for share_list in _GPU_SHARES.findall(text):
         shared.update(index for index, share in enumerate(share_list.split(",")) if not share.startswith("0"))
-    return Gres(frozenset(whole | shared), len(whole))
+    return Gres(indices=frozenset(whole | shared), whole=len(whole))
 
 
 async def local_node_names() -> set[str]:
@@ -158,9 +167,10 @@ async def local_node_names() -> set[str]:
 
 
 def srun_route(part: QueueEntry, node: str, gpu_count: int, command: str) -> Route:
-    """Return the route to a node through a new step of the job, which overlaps its other steps and takes nothing.
+    """Return how to run a command on a node through srun, as a new step of the job that overlaps its other steps.
 
-    With a `gpu_count` of 0 the step names no GPUs, and inherits the job's --gpus and --gpus-per-task.
+    `command` is how to start gputop there. With a `gpu_count` of 0 the step names no GPUs, and inherits the job's
+    --gpus and --gpus-per-task.
     """
     leader_id, _, component = part.label.partition("+")
     job_flags = [f"--jobid={leader_id}", f"--het-group={component}"] if component else [f"--jobid={part.job_id}"]

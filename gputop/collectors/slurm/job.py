@@ -23,9 +23,8 @@ ASK_SOONER_S = 10  # the same, after a sign that the job has ended
 ANSWER_WAIT_S = 1  # samples wait this long for squeue, so that a job's end is not first shown as the loss of its nodes
 END_TIME_JITTER_S = 5  # a smaller change in a job's end time is only the delay of asking
 
-Routes = Callable[
-    [QueueEntry, str, Gres, bool], Sequence[Route]
-]  # from a part, a node, its GPUs, and whether it is local
+# Gives the ways to reach a node, from squeue's entry, the node's name, its GPUs, and whether it is this machine.
+Routes = Callable[[QueueEntry, str, Gres, bool], Sequence[Route]]
 
 
 class SlurmJob:
@@ -34,12 +33,15 @@ class SlurmJob:
     def __init__(
         self, job: str, pool: LinkPool, routes: Routes, narrow_further: Callable[[str, SampleFilter], SampleFilter]
     ) -> None:
-        """`narrow_further` takes a host's name and the filter for the job's GPUs, and adds the user's own filter."""
+        """`pool` connects to the nodes, and `routes` gives the ways to reach each one, such as ssh or srun.
+
+        `narrow_further` takes a host's name and the filter for the job's GPUs, and adds the user's own filter.
+        """
         self.origin, self.notes = pool.origin, pool.notes
         self._job, self._pool, self._routes, self._narrow_further = job, pool, routes, narrow_further
-        self._shares: dict[str, NodeShare] = {}  # by the host's name
+        self._node_shares: dict[str, NodeShare] = {}  # by the host's name
         self._host_names: dict[PartOnNode, str] = {}
-        self._places: set[PartOnNode] = set()  # where the job ran when Slurm was last asked
+        self._parts_on_nodes: set[PartOnNode] = set()  # where the job ran when Slurm was last asked
         self._local_node_names: set[str] = set()
         self._answering_hosts: set[str] = set()
         self._hosts_with_processes: set[str] = set()
@@ -48,27 +50,27 @@ class SlurmJob:
     async def samples(self) -> AsyncGenerator[list[Sample], None]:
         """Yield batches of samples until Slurm says that the job has ended. Raise an error if it is not running."""
         await self._start()
-        check: asyncio.Task[bool] | None = None  # runs beside the sampling, as the controller may be slow
+        squeue_check: asyncio.Task[bool] | None = None  # runs beside the sampling, as the controller may be slow
         async with aclosing(self._pool.samples()) as batches:
             try:
-                has_gpus = any(share.slurm_indices for share in self._shares.values())
+                has_gpus = any(share.slurm_indices for share in self._node_shares.values())
                 batch = [] if has_gpus else await self._wait_for_used_gpus(batches)
                 while True:
-                    if not check and self._is_time_to_ask():
-                        check = asyncio.create_task(self._is_still_running())
-                        await asyncio.wait([check], timeout=ANSWER_WAIT_S)
-                    if check and check.done():
-                        if not check.result():
+                    if not squeue_check and self._is_time_to_ask():
+                        squeue_check = asyncio.create_task(self._is_still_running())
+                        await asyncio.wait([squeue_check], timeout=ANSWER_WAIT_S)
+                    if squeue_check and squeue_check.done():
+                        if not squeue_check.result():
                             return
-                        check = None
+                        squeue_check = None
                     self.origin = self._pool.origin
                     if batch:
                         yield batch
                     batch = await anext(batches)
             finally:
-                if check:
-                    check.cancel()
-                    await asyncio.wait([check])
+                if squeue_check:
+                    squeue_check.cancel()
+                    await asyncio.wait([squeue_check])
 
     async def _start(self) -> None:
         """Add the job's nodes to the pool, or raise a GputopError if the job is not running."""
@@ -99,7 +101,7 @@ class SlurmJob:
     def _is_time_to_ask(self) -> bool:
         """Return whether to ask Slurm again. It is due sooner if a node falls silent or loses the job's processes."""
         answering = {name for name, link in self._pool.links.items() if link.last.host.status == "ok"}
-        with_processes = {name for name, share in self._shares.items() if share.has_processes}
+        with_processes = {name for name, share in self._node_shares.items() if share.has_processes}
         if self._answering_hosts - answering or self._hosts_with_processes - with_processes:
             self._next_ask_s = min(self._next_ask_s, self._asked_s + ASK_SOONER_S)
         self._answering_hosts, self._hosts_with_processes = answering, with_processes
@@ -122,30 +124,38 @@ class SlurmJob:
         return True
 
     async def _update_hosts(self, parts: Sequence[QueueEntry]) -> None:
-        """Make the pool's hosts match the nodes of the running parts, and update when each part ends."""
+        """Watch the nodes that the job now runs on, stop watching those that it has left, and update its time limits.
+
+        `parts` are squeue's lines for the job: one, or one for each array task or heterogeneous component.
+        """
         running = {part.job_id: part for part in parts if part.is_running}
-        places = [PartOnNode(part.job_id, node) for part in running.values() for node in expand_hosts([part.nodes])]
-        if len(places) > MAX_HOSTS:
+        parts_on_nodes = [
+            PartOnNode(part.job_id, node) for part in running.values() for node in expand_hosts([part.nodes])
+        ]
+        if len(parts_on_nodes) > MAX_HOSTS:
             raise GputopError("too-large", f"That is over {MAX_HOSTS:,} tasks. Name one, as in {parts[-1].label}.")
-        for place in self._places.difference(places):
-            name = self._host_names.get(place, "")
-            if share := self._shares.pop(name, None):
+        for part_on_node in self._parts_on_nodes.difference(parts_on_nodes):
+            name = self._host_names.get(part_on_node, "")
+            if share := self._node_shares.pop(name, None):
                 self._pool.remove(name, f"Job {share.part.label} has left it.")
-        if not self._places.issuperset(places):
-            await self._add_new_hosts(running, places)
-        self._places = set(places)
+        if not self._parts_on_nodes.issuperset(parts_on_nodes):
+            await self._add_new_hosts(running, parts_on_nodes)
+        self._parts_on_nodes = set(parts_on_nodes)
         self._update_end_times(running)
 
-    async def _add_new_hosts(self, running: dict[str, QueueEntry], places: list[PartOnNode]) -> None:
-        """Add a host for each new place. Those without GPUs are left out, unless the job has none anywhere."""
+    async def _add_new_hosts(self, running: dict[str, QueueEntry], parts_on_nodes: list[PartOnNode]) -> None:
+        """Start to watch each new pair of a node and a part of the job (the job itself, an array task or a component).
+
+        Pairs without GPUs are left out, unless the job has no GPUs anywhere.
+        """
         allocations = await controller.gres_of(self._job)
-        with_gpus = [place for place in places if allocations.get(place, Gres()).indices]
-        for place in with_gpus or places:
-            if place not in self._places:
-                self._add_host(running[place.job_id], place.node, allocations.get(place, Gres()))
+        with_gpus = [part_on_node for part_on_node in parts_on_nodes if allocations.get(part_on_node, Gres()).indices]
+        for part_on_node in with_gpus or parts_on_nodes:
+            if part_on_node not in self._parts_on_nodes:
+                self._add_host(running[part_on_node.job_id], part_on_node.node, allocations.get(part_on_node, Gres()))
 
     def _add_host(self, part: QueueEntry, node: str, gres: Gres) -> None:
-        """Start to watch one part on one node.
+        """Start to watch one part of the job (the job itself, an array task or a component) on one node.
 
         Parts that may share a node are each a host named NODE/PART, because each may see only its own GPUs.
         """
@@ -153,20 +163,23 @@ class SlurmJob:
         may_share_node = is_task_of_watched_array or node in self._host_names.values()
         name = f"{node}/{part.label}" if may_share_node else node
         name = self._host_names.setdefault(PartOnNode(part.job_id, node), name)  # a requeued part keeps its name
-        share = self._shares[name] = NodeShare(part, gres.indices, partial(self._pool.note, name))
+        share = self._node_shares[name] = NodeShare(part, gres.indices, partial(self._pool.note, name))
         routes = self._routes(part, node, gres, node in self._local_node_names)
         self._pool.add(name, routes, self._narrow_further(name, share.narrow))
 
     def _update_end_times(self, running: dict[str, QueueEntry]) -> None:
-        """Set when each part reaches its time limit, and arrange to ask Slurm again no later than the first does."""
+        """Set when each running job or array task reaches its time limit, and schedule the next call of squeue.
+
+        That call is brought forward to the first time limit, but is at least ASK_SOONER_S away.
+        """
         time_s = now_s()
-        for share in self._shares.values():
+        for share in self._node_shares.values():
             time_left_s = running[share.part.job_id].time_left_s
             if time_left_s is None:
                 share.ends_s = None
             elif share.ends_s is None or abs(time_s + time_left_s - share.ends_s) > END_TIME_JITTER_S:
                 share.ends_s = round(time_s + time_left_s)
-        first_end_s = min((share.ends_s or math.inf for share in self._shares.values()), default=math.inf)
+        first_end_s = min((share.ends_s or math.inf for share in self._node_shares.values()), default=math.inf)
         self._next_ask_s = min(time_s + ASK_EVERY_S, max(first_end_s, time_s + ASK_SOONER_S))
 
 

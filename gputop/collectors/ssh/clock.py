@@ -31,7 +31,12 @@ class ClockSkew:
         self._late_in_a_row = 0
 
     def local_time_s(self, remote_s: float, arrived_s: float) -> float:
-        """Update the offset from a sample's own time and its time of arrival, and return its time on this clock."""
+        """Update the clock offset from a sample's remote time and its time of arrival, and return its local time.
+
+        Network delay only makes the offset look larger, so the offset may fall at once but rise only as fast as clocks
+        drift. Several late samples in a row at the usual pace show that the remote clock was set back, and the offset
+        then jumps.
+        """
         offset_s = arrived_s - remote_s
         if self._last_remote_s is not None and remote_s > self._last_remote_s:
             step_s = remote_s - self._last_remote_s

@@ -38,7 +38,11 @@ def remote_script(command: str, interval_s: float) -> bytes:
 
 
 def remote_argv(interval_s: float) -> list[str]:
-    """Return the command that runs the script. Every login shell reads it alike, and every gputop has these flags."""
+    """Return the remote command, which runs the script that is sent to its standard input.
+
+    It has no shell syntax, so it works under any login shell. The words after `sh -s` are the script's arguments: flags
+    that every version of gputop has.
+    """
     return ["sh", "-s", "gputop", "--interval", f"{interval_s:g}", "--export", "-"]
 
 
@@ -56,7 +60,11 @@ def error_lines(child: Child) -> list[str]:
 
 
 class FeedConnection:
-    """Turns the output of one run of feed.sh into samples, and tells the script when to try its next program."""
+    """Turns the output of one run of feed.sh, gputop's script on a remote host, into samples.
+
+    The script tries the user's command, gputop and nvidia-smi in turn. A newline sent to it ends the running program,
+    or starts the next.
+    """
 
     def __init__(self, child: Child, add_note: Callable[[str], None]) -> None:
         self.child = child
@@ -69,7 +77,7 @@ class FeedConnection:
         self._decoder: Decoder | None = None  # once a gputop has sent its header
         self._partial_line = bytearray()
         self._program = ""  # which kind feed.sh is trying: "command", "gputop" or "nvidia-smi"
-        self._give_up_s: float | None = None  # when to stop waiting for that program's first output
+        self._give_up_at_s: float | None = None  # when to stop waiting for that program's first output
         self._failure: str | None = None  # from the first program that could say what is wrong
 
     @property
@@ -84,18 +92,21 @@ class FeedConnection:
             self._partial_line = bytearray(rest)
             for line in lines:
                 if line and (sample := self._handle_line(line.rstrip(b"\r"), now_s)):
-                    self.has_samples, self._give_up_s = True, None
+                    self.has_samples, self._give_up_at_s = True, None
                     yield sample
         if self._partial_line and not self._decoder:
             self._on_other_output(now_s)
         if len(self._partial_line) > MAX_LINE_BYTES:
             raise FeedEnded(f"It sent a line of over {MAX_LINE_BYTES // 2**20} MiB.")
-        if self._give_up_s and now_s > self._give_up_s:
+        if self._give_up_at_s and now_s > self._give_up_at_s:
             self._give_up_on_program()
 
     def _give_up_on_program(self) -> None:
-        """Tell feed.sh to end a program that has given no sample in time. If that was the last, raise FeedEnded."""
-        self._give_up_s = None
+        """Tell the remote script to end a program that has given no sample in time, by sending it a newline.
+
+        If the program is nvidia-smi, which is the last that the script tries, raise FeedEnded instead.
+        """
+        self._give_up_at_s = None
         if self.smi_reader:
             raise FeedEnded(self._failure or f"nvidia-smi gave no reading in {START_TIMEOUT_S} s.")
         self.child.send(b"\n")
@@ -126,12 +137,12 @@ class FeedConnection:
             problem = f"It sends {header['schema']!r:.40}, and this gputop reads {SCHEMA} from a host"
             raise FeedEnded(safe_sentence(problem))
         self._decoder = Decoder(header)
-        self.origin, self.has_logged_in, self._give_up_s = self._decoder.origin, True, None
+        self.origin, self.has_logged_in, self._give_up_at_s = self._decoder.origin, True, None
 
     def _on_other_output(self, now_s: float) -> None:
         """Give up sooner on a program named gputop that prints something other than a snapshot."""
-        if self._give_up_s and self._program == "gputop":
-            self._give_up_s = min(self._give_up_s, now_s + OTHER_OUTPUT_TIMEOUT_S)
+        if self._give_up_at_s and self._program == "gputop":
+            self._give_up_at_s = min(self._give_up_at_s, now_s + OTHER_OUTPUT_TIMEOUT_S)
 
     def _handle_control_line(self, keyword: str, argument: str, now_s: float) -> Sample | None:
         """Act on a line "#gputop KEYWORD ARGUMENT" from feed.sh, and return the sample that it completes, if any."""
@@ -140,7 +151,7 @@ class FeedConnection:
             self.slurm_job = argument.strip() or None
         elif keyword == "try":
             self._program, self._decoder = argument, None
-            self._give_up_s = now_s + START_TIMEOUT_S
+            self._give_up_at_s = now_s + START_TIMEOUT_S
             self.smi_reader = smi.SmiReader() if argument == "nvidia-smi" else None
         elif keyword == "exit":
             self._on_program_exit(argument)
@@ -155,7 +166,7 @@ class FeedConnection:
         return None
 
     def _on_program_exit(self, status: str) -> None:
-        """Tell feed.sh to try its next program.
+        """Handle the exit of the remote program: send a newline, which tells the remote script to try its next one.
 
         If this one had been working, raise FeedEnded instead, so that a new connection starts it again.
         """
@@ -166,11 +177,15 @@ class FeedConnection:
             program = "nvidia-smi" if self.smi_reader else "gputop"
             raise FeedEnded(safe_sentence(f"{program} has ended there, with status {status}. {gputop_error}"))
         self._record_failure(status, lines, gputop_error)
-        self._give_up_s = None
+        self._give_up_at_s = None
         self.child.send(b"\n")
 
     def _record_failure(self, status: str, lines: list[str], gputop_error: str) -> None:
-        """Keep the reason why a program gave no sample, if it is informative, in case no later program works."""
+        """Keep the reason why a remote program gave no sample, to show if no later program works.
+
+        `status` is its exit status, `lines` its standard error, and `gputop_error` gputop's own message among them. A
+        gputop that the script found by itself counts only if it failed to read the GPUs.
+        """
         is_users_command = self._program == "command"
         if self.smi_reader:
             reason = " ".join(lines[-2:]) or f"nvidia-smi gave no reading (exit {status})"

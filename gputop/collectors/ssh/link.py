@@ -51,7 +51,7 @@ class Route(NamedTuple):
 
     via: str  # its name for the user: ssh, srun or local
     argv: Sequence[str]  # the command to run on the host is appended to this
-    explain: Callable[[list[str]], Failure | None] = lambda _: None  # a failed login, from the lines of standard error
+    explain: Callable[[list[str]], Failure | None] = lambda _: None  # why a login failed, from standard error
     environment: Mapping[str, str] = os.environ
     command: str = ""  # how to start gputop there, to be tried first
 
@@ -105,7 +105,10 @@ class _SampleLocalizer:
 
 
 class Link:
-    """Keeps one host connected, trying its routes in order, and collects its samples in `new_samples`."""
+    """Keeps one remote host connected, and collects its samples in `new_samples`.
+
+    A route is a way to reach the host, such as ssh or srun. The routes are tried in order.
+    """
 
     def __init__(
         self, name: str, routes: Sequence[Route], narrow: SampleFilter, interval_s: float, now_s: float
@@ -152,7 +155,10 @@ class Link:
             self.feed = FeedConnection(child, self.notes.append)
 
     def poll(self, children: Children, now_s: float) -> None:
-        """Add what has arrived to `new_samples`, and end a failed connection. A silent host's status is repeated."""
+        """Add the samples that have arrived to `new_samples`, and end the connection if it has failed.
+
+        While the host is stale or lost, a sample with that status is added every few seconds.
+        """
         feed = self.feed
         if feed and (failure := self._read(feed, now_s)):
             children.end(feed.child)
@@ -164,7 +170,7 @@ class Link:
             self.set_status(host.status, host.reason, now_s, host.work_has_left)
 
     def fail_untried(self, failure: Failure, now_s: float) -> None:
-        """Count another host's failure as this one's too, without trying to connect."""
+        """Fail this host without trying it, because other hosts met a failure such as a jump host's refusal."""
         reason = f"Not tried, because other hosts failed: {failure.reason}"
         self._fail(failure._replace(reason=reason), now_s, had_logged_in=False)
 
@@ -224,7 +230,11 @@ class Link:
         return self._route.explain(lines) or Failure(safe_sentence(last_line or exit_text))
 
     def _fail(self, failure: Failure, now_s: float, had_logged_in: bool) -> None:
-        """After a failed login, go to the next route if there is one. Otherwise mark the host lost and back off."""
+        """Handle a failed connection: go on to the next way of reaching the host, or mark it lost and schedule a retry.
+
+        The next way is tried only if the login failed. The retry delay doubles with each failure in a row, up to a
+        maximum that is higher if the login works but no sample ever comes.
+        """
         self.last_failure = failure
         if not had_logged_in and self._can_try_next_route:
             self._route_index += 1
@@ -240,12 +250,13 @@ class Link:
         self.set_status("lost", " ".join([*self._earlier_reasons, failure.reason]), now_s)
 
     def _add(self, sample: Sample) -> None:
-        """Add a localized sample to `new_samples`.
+        """Add a sample, whose time is already on the local clock, to `new_samples`.
 
-        A sample that was held up is skipped if its time has been reported already. Its totals go into the next one.
+        A delayed sample is skipped if its time is before or too soon after the last one's. Its energy and events are
+        then added to the next sample, so that they are not lost.
         """
         if self._skipped:
-            sample, self._skipped = _with_totals_of(self._skipped, sample), None
+            sample, self._skipped = _with_energy_and_events_of(self._skipped, sample), None
         min_spacing_s = self._interval_s * MIN_SPACING_SHARE if self.last.host.status == "ok" else 0
         if self._is_first_sample:
             self._is_first_sample, self._route_has_worked, self._earlier_reasons = False, True, []
@@ -257,7 +268,7 @@ class Link:
         self.new_samples.append(sample)
 
 
-def _with_totals_of(skipped: Sample, sample: Sample) -> Sample:
+def _with_energy_and_events_of(skipped: Sample, sample: Sample) -> Sample:
     """Add the energy and events of a skipped sample to the next one, since each counts only from the one before."""
     skipped_j = {gpu.device.index: gpu.reading.energy_j for gpu in skipped.gpus if gpu.reading}
     gpus = tuple(_with_more_energy(gpu, skipped_j.get(gpu.device.index)) for gpu in sample.gpus)

@@ -68,7 +68,7 @@ class LinkPool:
             children.close()
 
     def _connect_due_links(self, children: Children) -> bool:
-        """Start the connections that are due, a few at a time. Return whether any host awaits its first outcome."""
+        """Start the connections that are due, a few at a time. Return whether any host is on its first try."""
         time_s = now_s()
         starting = [link for link in self.links.values() if link.feed and not link.feed.has_samples]
         due = [link for link in self.links.values() if not link.feed and link.reconnect_s <= time_s]
@@ -82,11 +82,15 @@ class LinkPool:
         return any(link.last.host.status == "connecting" for link in (*starting, *due))
 
     def _free_login_slots(self, starting: list[Link], time_s: float) -> int:
-        """Return how many more logins may begin. One that takes far longer than the others gives up its slot."""
+        """Return how many more logins may begin, given that sshd drops connections if too many are logging in at once.
+
+        A login stops counting against the limit once it has taken several times as long as the slowest one that worked,
+        since its host is probably down.
+        """
         durations_s = [link.first_login_took_s for link in self.links.values() if link.first_login_took_s is not None]
-        slot_s = min(max(SLOT_IN_LOGINS * max(durations_s, default=SLOW_LOGIN_S), MIN_SLOT_S), SLOW_LOGIN_S)
+        counts_for_s = min(max(SLOT_IN_LOGINS * max(durations_s, default=SLOW_LOGIN_S), MIN_SLOT_S), SLOW_LOGIN_S)
         logging_in = [link for link in starting if link.feed and not link.feed.has_logged_in]
-        taken = sum(time_s - link.connected_s < slot_s for link in logging_in)
+        taken = sum(time_s - link.connected_s < counts_for_s for link in logging_in)
         return max(LOGINS_AT_ONCE - taken, 0)
 
     def _fail_if_jump_host_refuses(self, due: list[Link], time_s: float) -> bool:
@@ -108,7 +112,10 @@ class LinkPool:
         return refusals[0] if len(refusals) >= JUMP_HOST_REFUSALS else None
 
     async def _poll(self, children: Children) -> list[Sample]:
-        """Poll every link, and return the new samples in order of time."""
+        """Poll every host's connection, and return the new samples in order of time.
+
+        This pauses every few milliseconds, so that the event loop can keep the screen responsive.
+        """
         samples: list[Sample] = []
         while self._removed:
             link = self._removed.pop()
@@ -116,7 +123,7 @@ class LinkPool:
                 children.end(link.feed.child)
             samples += link.new_samples
         children.reap()
-        time_s = slice_began_s = now_s()
+        time_s = last_pause_s = now_s()
         for link in list(self.links.values()):
             link.poll(children, time_s)
             while link.notes:
@@ -127,13 +134,13 @@ class LinkPool:
             samples += link.new_samples
             link.new_samples = []
             time_s = now_s()
-            if time_s - slice_began_s > WORK_SLICE_S:
+            if time_s - last_pause_s > WORK_SLICE_S:
                 await asyncio.sleep(PAUSE_S)
-                time_s = slice_began_s = now_s()
+                time_s = last_pause_s = now_s()
         return sorted(samples, key=lambda sample: sample.time_s)
 
     def _adopt_simulated_origin(self, link: Link) -> None:
-        """Mark the whole session as simulated if this is the first host to say that it is."""
+        """Mark the whole pool's samples as simulated, if this is the first host to say that its GPUs are."""
         origin = link.feed.origin if link.feed else None
         if origin and origin.simulated and not self.origin.simulated:
             self.origin = self.origin._replace(simulated=True, about=origin.about)

@@ -69,6 +69,7 @@ def _explain_failure(manual_command: str, error_lines: list[str]) -> Failure | N
     for pattern, message, retry_s in _FAILURES:
         if line := next((line for line in reversed(error_lines) if re.search(pattern, line)), None):
             reason = message.format(ssh=manual_command, line=safe_sentence(line).rstrip("."))
-            is_refusal = retry_s == RETRY_AFTER_REFUSAL_S
-            return Failure(reason, retry_s, is_refusal and bool(_JUMP_HOST_CLOSED.search(error_lines[-1])))
+            is_refusal = retry_s == RETRY_AFTER_REFUSAL_S  # only a refused login or a changed host key has this delay
+            came_from_jump_host = bool(_JUMP_HOST_CLOSED.search(error_lines[-1]))
+            return Failure(reason, retry_s, refused_by_jump_host=is_refusal and came_from_jump_host)
     return None

@@ -115,7 +115,7 @@ class SmiReader:
         for row in sorted(rows, key=lambda row: (row["pid"] not in known, row["pid"])):  # so that a job keeps its id
             pid, argv, user, slurm_job = row["pid"], row["argv"], row.get("user"), row.get("slurm_job")
             process = known.get(pid) or _new_process(pid, row.get("age_s"), time_s)
-            job_key = (argv, user, slurm_job) if len(argv) > 1 else pid  # a bare `python` shows no kinship
+            job_key = (argv, user, slurm_job) if len(argv) > 1 else pid  # a bare `python` is too common to group by
             job = job_ids.setdefault(job_key, process.job)
             command = printable(mask_command(argv)) or None
             self._processes[pid] = process._replace(job=job, command=command, user=user, slurm_job=slurm_job)

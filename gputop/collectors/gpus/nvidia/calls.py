@@ -11,7 +11,7 @@ T = TypeVar("T")
 RETRY_REFUSED_S = 60  # a call that the driver refuses is not repeated sooner
 OUT_OF_RANGE = "the driver's value is out of range"
 # Errors which mean that the call is not available here, rather than that something is wrong with the GPU.
-_REFUSALS = (nv.NVML_ERROR_NOT_SUPPORTED, nv.NVML_ERROR_NO_PERMISSION, nv.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+_REFUSAL_CODES = (nv.NVML_ERROR_NOT_SUPPORTED, nv.NVML_ERROR_NO_PERMISSION, nv.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
 _NO_DATA_YET = (nv.NVML_SUCCESS, nv.NVML_ERROR_NOT_FOUND, nv.NVML_ERROR_TIMEOUT)
 
 _GetterKey = tuple[str, int]  # a topic, and a getter's position among those for the topic
@@ -48,24 +48,28 @@ class NvmlCaller:
         self._last_error_codes: dict[str, int] = {}  # by topic
 
     def begin_poll(self) -> None:
-        """Reset the counts by which `gpu_is_lost` judges."""
+        """Reset the counts of successful and failed calls, so that `gpu_is_lost` judges only this poll's calls."""
         self._success_count = self.fault_count = 0
         self._reported_lost = False
 
     @property
     def gpu_is_lost(self) -> bool:
-        """Whether a call in this poll said that the GPU is lost, or all failed: a dead GPU may only say "Unknown"."""
+        """Whether a call in this poll said that the GPU is lost, or every call failed.
+
+        The second test is needed because a dead GPU may answer only "Unknown Error".
+        """
         return self._reported_lost or (self.fault_count > 0 and self._success_count == 0)
 
     def is_unsupported(self, topic: str) -> bool:
-        """Return whether the topic is unreadable because the GPU has no such thing."""
+        """Return whether a value, such as "power_w", is unreadable because the GPU does not support it."""
         return topic in self.problems and self._last_error_codes.get(topic) == nv.NVML_ERROR_NOT_SUPPORTED
 
     def read(self, topic: str, handle: Any, *getters: Callable[[Any], T]) -> T | None:
         """Call each getter with `handle` until one works, and return its value.
 
-        The getters are alternatives, such as a new NVML function and the one that it replaced. If none works, return
-        None and note the reason in `problems`.
+        `topic` names what is read, such as "power_w". The getters are alternatives, such as a new NVML function and the
+        one that it replaced. One that the driver refused recently is skipped. If none works, return None and note the
+        reason in `problems`. If the driver only has no data yet, return None with no problem noted.
         """
         self.last_call_at = time.monotonic()
         for position, getter in enumerate(getters):
@@ -94,14 +98,18 @@ class NvmlCaller:
         return None
 
     def _record_error(self, key: _GetterKey, error: Any) -> None:
-        """Note why a getter failed, and either count it as a fault of the GPU or put off its next try."""
+        """Note why an NVML call failed, and decide when to make it again.
+
+        A function that the driver lacks is never called again. A refusal, such as "not supported", is retried after a
+        pause. Any other error counts as a fault of the GPU.
+        """
         topic, _ = key
         self.problems[topic] = describe_error(error)
         self._last_error_codes[topic] = error.value
         if error.value == nv.NVML_ERROR_FUNCTION_NOT_FOUND:
             self._retry_at[key] = math.inf
             self.problems[topic] = "this driver is too old for it"
-        elif error.value not in _REFUSALS:
+        elif error.value not in _REFUSAL_CODES:
             self.fault_count += 1
             self._reported_lost |= error.value == nv.NVML_ERROR_GPU_IS_LOST
             self.reset_required |= error.value == nv.NVML_ERROR_RESET_REQUIRED

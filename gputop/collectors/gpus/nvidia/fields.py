@@ -30,7 +30,10 @@ class Field:
 
 
 def read_fields(caller: NvmlCaller, handle: Any, fields: Iterable[Field]) -> dict[str, Any]:
-    """Read the fields of a device, and return by name the values that could be read and are within their range."""
+    """Read the fields of a device through NVML, and return by name the values that could be read and are in range.
+
+    One call may give several values, and `field.ranges` has the name and the valid range of each.
+    """
     values = {}
     for field in fields:
         result = caller.read(field.topic, handle, *field.getters)

@@ -51,7 +51,8 @@ class ProcessLister:
         if not listed:
             return carried_over
         util_by_pid = self._read_utilization(gpu, set(listed))
-        # Only busy processes get a sample. But many polls bring no samples at all, and then nothing is known.
+        # The driver samples the utilization of busy processes only, so one without a sample is at 0%. But many polls
+        # bring no samples at all, and then the utilization is unknown unless the whole GPU is idle.
         default_pct = 0 if util_by_pid or gpu_is_idle else None
         placements = [listed[pid]._replace(util_pct=util_by_pid.get(pid, default_pct)) for pid in listed]
         return placements + carried_over
@@ -72,7 +73,11 @@ class ProcessLister:
         return listed, has_failed
 
     def _placement(self, entry: Any, kind: ProcessKind, earlier: Placement | None) -> Placement:
-        """Convert one of NVML's process entries. `earlier` is the same process from another of its lists, if any."""
+        """Return the record of a process on this GPU, from its entry in NVML's list of processes of that `kind`.
+
+        `earlier` is its record from another of NVML's lists, if it was in one. That record is kept, and is marked if
+        the process does both compute and graphics.
+        """
         if earlier:
             computes_and_draws = {earlier.kind, kind} == {"compute", "graphics"}
             return earlier._replace(kind="compute+graphics") if computes_and_draws else earlier

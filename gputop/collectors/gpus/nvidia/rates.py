@@ -60,7 +60,11 @@ class RateReader:
         self._gpm_sampled_at: float | None = None
 
     def read(self, handle: Any) -> dict[str, Any]:
-        """Return the figures that could be read, by their field names in Reading."""
+        """Return the figures that cover the time since the previous poll, by their field names in Reading.
+
+        They are the counters of GPM (NVML's GPU Performance Monitoring), the driver's sub-second utilization samples,
+        the energy used and the NVLink traffic. One that is unreadable or implausible is left out.
+        """
         values: dict[str, Any] = self._caller.read("GPM counters", handle, self._read_gpm) or {}
         values["util_samples_pct"] = self._caller.read("util_samples_pct", handle, self._read_util_samples) or ()
         energy = self._increase("energy_j", self._caller.read("energy_j", handle, ENERGY_J_GETTER))
@@ -100,7 +104,10 @@ class RateReader:
         return tuple(util_pct for _, util_pct in samples[-MAX_SAMPLES_PER_READING:])
 
     def _read_gpm(self, handle: Any) -> dict[str, float]:
-        """Take a GPM sample, and return the metrics since the previous one, by field. The first call returns none."""
+        """Take a sample of NVML's GPU Performance Monitoring (GPM), and return the metrics since the previous sample.
+
+        The metrics are keyed by their field in Reading. There are none at the first call, or too soon after the last.
+        """
         if self._gpm_request is None:
             self._prepare_gpm(handle)
         previous_at, now = self._gpm_sampled_at, time.monotonic()

@@ -52,7 +52,8 @@ class NvidiaReader(GpuReader):
 
     def poll(self, request: PollRequest) -> PollResult:
         """Read the GPU. It counts as lost while any call answers that it needs a reset, even if others still work."""
-        if self._reset_required:  # repeat every call, since the one that said so may be one that is seldom made
+        # To learn whether a reset is still needed, make every call again, including those that are seldom made.
+        if self._reset_required:
             self._handle, self._is_identified, self._health_read_at = None, False, NEVER
             request = request._replace(with_processes=True)
             for caller in self._all_callers:
@@ -66,7 +67,7 @@ class NvidiaReader(GpuReader):
 
     @property
     def _all_callers(self) -> list[NvmlCaller]:
-        """The callers of the GPU and of its MIG instances."""
+        """The objects that make the NVML calls and track their errors: the GPU's, and each MIG instance's."""
         return [self._caller, *self._mig_callers.values()]
 
     @property
@@ -80,7 +81,8 @@ class NvidiaReader(GpuReader):
             self._handle = self._caller.read("handle", self._position, self._open)
         if self._handle is None:  # calling NVML without a handle crashes the process
             return PollResult(self.last_known._replace(status="lost"))
-        if self._health_read_at == NEVER:  # these calls only wait, which costs nothing while gputop is still starting
+        # The PCIe calls block for 20 ms each. The first poll makes them first, while gputop is still starting anyway.
+        if self._health_read_at == NEVER:
             self._pcie_traffic = read_fields(self._caller, self._handle, fields.PCIE_TRAFFIC)
         if not self._is_identified:
             self._identify()
@@ -104,7 +106,10 @@ class NvidiaReader(GpuReader):
         return PollResult(Gpu(device, Reading(**self._pcie_traffic | load), health, "ok", mig), placements, events)
 
     def _open(self, position: int) -> Any:
-        """Return NVML's handle of the GPU. One that was never opened, and may not be, is marked as forbidden."""
+        """Return NVML's handle of the GPU, or raise NVMLError.
+
+        If permission is denied and the GPU was never identified before, also set `is_forbidden`, which hides it.
+        """
         self.is_forbidden = False
         try:
             return nv.nvmlDeviceGetHandleByIndex(position)
@@ -123,17 +128,17 @@ class NvidiaReader(GpuReader):
         self.last_known = self.last_known._replace(device=self.last_known.device._replace(**values))
 
     def _device_with_memory(self, total_bytes: int | None) -> Device:
-        """Return the GPU's identity, updated with the memory size just read, or with the fact that it has no memory."""
+        """Return the GPU's Device record with the memory size just read, or marked as sharing the host's memory."""
         device = self.last_known.device
         if total_bytes and total_bytes != device.memory_total_bytes:
             return device._replace(memory_total_bytes=total_bytes, unified_memory=False)
         if device.unified_memory is None and self._caller.is_unsupported(fields.MEMORY.topic):
-            return device._replace(unified_memory=True)  # nvml.h gives this answer for a GPU that shares the host's
+            return device._replace(unified_memory=True)  # by nvml.h, such a GPU answers "not supported"
         return device
 
     def _read_health(self, has_pcie_counters: bool) -> Health:
         """Read the fields that seldom change. Also refresh the PCIe traffic, unless GPM counters give it."""
-        is_first_read = self._health_read_at == NEVER  # then this poll has read the traffic already
+        is_first_read = self._health_read_at == NEVER  # the first poll has read the PCIe traffic already
         self._health_read_at = time.monotonic()
         health = Health(**read_fields(self._caller, self._handle, fields.HEALTH))
         if has_pcie_counters:
