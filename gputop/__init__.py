@@ -58,14 +58,20 @@ def probe() -> "Probing":
 
 
 def trainer_callback() -> "Any":
-    """Return a callback that probes a Hugging Face run: `Trainer(..., callbacks=[gputop.trainer_callback()])`."""
+    """Return a Hugging Face callback that times a run's steps and reports on them, as `gputop.probe()` does.
+
+    Use it as `Trainer(..., callbacks=[gputop.trainer_callback()])`.
+    """
     from gputop.pytorch.trainer import GputopCallback
 
     return GputopCallback()
 
 
 def lightning_callback() -> "Any":
-    """Return a callback that probes a Lightning run: `Trainer(callbacks=[gputop.lightning_callback()])`."""
+    """Return a Lightning callback that times a run's steps and reports on them, as `gputop.probe()` does.
+
+    Use it as `Trainer(callbacks=[gputop.lightning_callback()])`.
+    """
     from gputop.pytorch.lightning import GputopCallback
 
     return GputopCallback()

@@ -26,7 +26,7 @@ def _reader_thread() -> PollerThreads:
 
 @cache
 def _collector() -> "LiveCollector":
-    """Return this process's collector. The first call starts the driver."""
+    """Return the one object that reads this machine's GPUs and processes. The first call initializes NVML."""
     from gputop.collectors.live import LiveCollector
 
     return run_without_event_loop(LiveCollector.start())
@@ -88,7 +88,10 @@ class Snapshot:
         return list(self._recording.notes)
 
     def report(self) -> dict[str, Any]:
-        """Return what `gputop advise FILE --no-skim --json` prints, as a new dictionary."""
+        """Return the JSON report on the recording, as a new dictionary.
+
+        It is what `gputop advise FILE --no-skim --json` prints: no part of a long file is analysed less closely.
+        """
         return cast("dict[str, Any]", json.loads(self._report_json))
 
     def advice(self) -> list[Advice]:

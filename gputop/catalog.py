@@ -62,7 +62,7 @@ class Card(NamedTuple):
 
     @property
     def is_data_centre(self) -> bool:
-        """Whether it is a data centre card, and not a GeForce or a workstation card."""
+        """Whether it is a data centre card. "RTX" marks a GeForce or workstation card, except in a Server edition."""
         return not self.desktop and ("RTX" not in self.label or self.label.endswith("Server"))
 
     @property
@@ -114,7 +114,7 @@ class Price(NamedTuple):
 
     @property
     def basis(self) -> str:
-        """What the price rests on, as in "3 offers, 2026-11-28" or "your price"."""
+        """Where the price is from, in words: "3 offers, 2026-11-28" for a list price, or else "your price"."""
         return f"{count(self.offers, 'offer')}, {self.date}" if self.offers else "your price"
 
     def __str__(self) -> str:
@@ -206,7 +206,7 @@ class Catalog:
 
     def _load_cards(self, file: YamlFile) -> None:
         """Check and add the cards of a gpus.yaml. An entry for a known id changes only the fields that it gives."""
-        id_by_name: dict[str, str] = {}  # of this file alone, since it may take a name from an earlier one
+        id_by_name: dict[str, str] = {}  # a name must be unique in this file, but may override an earlier file's
         for card_id, entry in file.entries.items():
             if not TEXT.accepts(card_id):
                 raise file.error(f"{card_id!r} cannot be an id.")
@@ -232,9 +232,10 @@ class Catalog:
                 self._user_prices |= file.checked({card_id: entry}, {card_id: POSITIVE})
 
     def match(self, device: Device) -> Card | None:
-        """Return the card that this device is, or None.
+        """Return the catalog's card for this device, or None if it is unknown or a vGPU.
 
-        The whole name must match, and so must the PCI id if both have one. A device with no name goes by its PCI id.
+        The whole name must match, and so must the PCI id if both have one. A device that the driver cannot name is
+        matched by its PCI id.
         """
         if device.virtual:  # a vGPU has the whole card's PCI id, but only a share of its speed
             return None
@@ -267,7 +268,7 @@ class Catalog:
         candidates = [card for card in self.cards.values() if words and words <= _words(f"{card.label} {card.id}")]
         if not candidates:
             hint = did_you_mean(query, self.cards) or " `gputop catalog` lists them."
-        elif matches := _without_other_variants(candidates, words):
+        elif matches := _without_other_variants(candidates, words):  # "2080" does not mean the 2080 Ti
             return matches
         else:
             hint = f" Did you mean {' or '.join(card.id for card in candidates)}?"

@@ -55,9 +55,9 @@ def is_python(command: str) -> bool:
     return bool(re.search(r"python|torch|\.py\b|ipykernel|::", command))
 
 
-def _option(command: str, names: str) -> NumberOption | None:
-    """Return the option whose flag matches the pattern `names`, or None if there is none or two of them disagree."""
-    matches = re.findall(rf"(?:^| )((?:{names})[ =])([0-9]{{1,9}})(?= |$)", command)
+def _option(command: str, flag_pattern: str) -> NumberOption | None:
+    """Return the option whose flag matches `flag_pattern`, or None if there is none or two such flags disagree."""
+    matches = re.findall(rf"(?:^| )((?:{flag_pattern})[ =])([0-9]{{1,9}})(?= |$)", command)
     values_by_flag = {flag: int(value) for flag, value in matches}  # of a flag that is repeated, the last value counts
     if len(set(values_by_flag.values())) != 1:
         return None
@@ -103,7 +103,10 @@ def shares_attention(command: str) -> bool:
 
 
 def server_options(command: str) -> list[str]:
-    """Return a server's options that the rules read: on sequences, memory, the KV cache's type and attention."""
+    """Return the inference server options that gputop's advice depends on, as they are written in the command.
+
+    They are the limit on sequences, the share of GPU memory, the KV cache's dtype and data-parallel attention.
+    """
     options = rf"(?:{_SEQUENCES})[ =][0-9]+|(?:{_MEMORY_SHARE})[ =]{_FRACTION}|{_KV_DTYPE}|--enable-dp-attention"
     return [match[0] for match in re.finditer(options, command)]
 
@@ -115,7 +118,8 @@ def billions_in_name(model: str) -> float | None:
     """
     name = model.rstrip("/")
     is_several_models = ", " in name
-    if is_several_models or re.search(r"(?i)[0-9]x[0-9]|[-_][0-9]+e(?![a-z0-9])", name):
+    is_mixture_of_experts = re.search(r"(?i)[0-9]x[0-9]|[-_][0-9]+e(?![a-z0-9])", name)
+    if is_several_models or is_mixture_of_experts:
         return None
     # A number and a "B", as a word of their own. The 5B of 1_5B is the end of a decimal, and is not taken.
     sizes = re.findall(r"(?i)(?<![a-z0-9.])(?<![0-9]_(?=[0-9]b))([0-9]{1,4}(?:\.[0-9]{1,2})?)b(?![a-z0-9])", name)
@@ -161,9 +165,10 @@ def stated_precision(command: str) -> str | None:
 
 
 def is_setting(text: str) -> bool:
-    """Return whether the text is exactly one setting that gputop reads, such as `--bs 32` or `data.batch_size=32`.
+    """Return whether the text is exactly one training or serving option that gputop knows, such as `--bs 32`.
 
-    Apart from a prefix with dots, such a setting is made of fixed words and numbers alone.
+    Such text is safe to show when secrets are masked: apart from a prefix with dots, as in `data.batch_size=32`, it is
+    made of fixed words and numbers alone.
     """
     precisions = "|".join(_PRECISION_VALUES.values())
     settings = (
@@ -177,7 +182,12 @@ def is_setting(text: str) -> bool:
 
 
 # Stand-ins for a command line that is kept private. Each word makes the function beside it give the same answer.
-_WORDS = {says_training: "training", says_inference: "inferring.py", says_serving: "serves", is_interactive: "ipython"}
+_STAND_IN_WORDS = {
+    says_training: "training",
+    says_inference: "inferring.py",
+    says_serving: "serves",
+    is_interactive: "ipython",
+}
 _SERVER_WORDS = {
     "vLLM": "vllm.entrypoints",
     "SGLang": "sglang.launch_server",
@@ -189,15 +199,22 @@ _SERVER_WORDS = {
 
 
 def kind_words(command: str) -> list[str]:
-    """Return fixed words from which the rules read the same kind of program as from the command itself."""
-    words = [word for matches, word in _WORDS.items() if matches(command)]
+    """Return words to put in place of a private command, which say only what kind of program it runs.
+
+    Tests such as `says_training` and `inference_server` give the same answer for these words as for the command, so the
+    advice stays the same after the command is hidden.
+    """
+    words = [word for matches, word in _STAND_IN_WORDS.items() if matches(command)]
     if server := inference_server(command):
         words.append(_SERVER_WORDS[server])
     return words
 
 
 def traits(command: str) -> str:
-    """Return a stand-in for a private command, made of fixed words and the batch size, which the rules can read."""
+    """Return a stand-in for a command that must stay private, such as "python-program training batch_size=32".
+
+    It keeps only what gputop's advice reads from a command: the kind of program, the precision and the batch size.
+    """
     words = ["python-program" if is_python(command) else "other-program", *kind_words(command)]
     if precision := stated_precision(command):
         words.append(f"precision={precision}")

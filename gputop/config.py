@@ -74,7 +74,7 @@ def config_folder() -> Path:
 
 
 def load_config(catalog: Catalog, path: Path | None = None) -> Config:
-    """Read and check the config at `path`, or else the usual one. Only the usual one may be absent."""
+    """Read and check the config at `path`, or else the default config.yaml. Only the default one may be absent."""
     if path is not None and not path.exists():
         raise GputopError("bad-config", f"{path}: no such file.")
     file = YamlFile(path or config_folder() / "config.yaml", "bad-config", is_named_by_user=path is not None)

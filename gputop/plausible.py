@@ -22,7 +22,10 @@ _BY_UNIT = {"pct": (0, 100), "bytes": (0, 2**43), "c": (1, 150), "mhz": (0, 50_0
 
 @cache
 def range_of(field: str) -> tuple[float, float]:
-    """Return the lowest and highest plausible value of a field, by its name or else by the unit that ends its name."""
+    """Return the lowest and highest plausible value of a sample's field, such as "power_w".
+
+    A field with no range of its own gets that of the unit at the end of its name, or else any value from 0 up.
+    """
     return _BY_NAME.get(field) or _BY_UNIT.get(field.rpartition("_")[2], (0, inf))
 
 

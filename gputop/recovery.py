@@ -15,7 +15,7 @@ HIGHEST_NUMBER = 255  # a larger number is garbage, or DCGM's mark for a missing
 
 
 def action_of_number(number: int) -> str | None:
-    """Return the action with this number in NVML and DCGM. Zero means that the GPU needs none."""
+    """Return the recovery action with this number in NVML and DCGM, or None for 0 (none needed) or for garbage."""
     return _BY_NUMBER.get(number, OTHER) if 0 < number <= HIGHEST_NUMBER else None
 
 
@@ -26,7 +26,7 @@ def action_of_text(text: str) -> str | None:
     """
     if text.isdecimal():
         return action_of_number(int(text))
-    words = text.lower().split()
+    words = text.lower().split()  # "GPU Reset" becomes "reset", and "Drain and Reset" becomes "drain-and-reset"
     name = "-".join(word for word in words if word not in ("gpu", "node", "system", "required"))
     return name if name in _BY_NUMBER.values() else None
 

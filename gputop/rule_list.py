@@ -19,22 +19,26 @@ Need = Literal[
 
 
 class Hold(NamedTuple):
-    """How a rule's finding stops the rules that need a steady load. It must be listed before all of them."""
+    """Marks a rule whose problem distorts the GPU's load, as throttling does.
 
-    reason: str  # follows "Not judged while"
+    While that rule reports `least_severity` or worse, the rules that need a "steady load", such as those on the batch
+    size and the choice of GPU, give no advice. It must be listed before all of them.
+    """
+
+    reason: str  # completes their message, "Not judged while …"
     least_severity: Literal["warning", "suggestion"] = "suggestion"
 
 
 class Rule(NamedTuple):
-    """The description of one rule. Only the id and the topic are required."""
+    """The description of one advice rule, which checks for one problem. Only the id and the topic are required."""
 
     id: str  # as in the config, the JSON and the metrics
     topic: str  # the label before its remarks on screen, of at most 11 characters
     needs: tuple[Need, ...] = ("gpu",)
-    holds_sizing: Hold | None = None
+    holds_sizing: Hold | None = None  # set if its problem should suspend advice on batch size, precision and GPU
     silences: tuple[str, ...] = ()  # later rules that do not run while this one has advice to act on
     status_word: str | None = None  # for a job or host with this finding, in a fleet's tables; by default, the topic
-    severity_if_it_lasts: Literal["critical", "warning"] | None = None  # if it waits to see whether trouble lasts
+    severity_if_it_lasts: Literal["critical", "warning"] | None = None  # reached only once the trouble persists
 
     # What kind of trouble it finds.
     is_hardware: bool = False  # it is about a GPU, whichever job runs there
@@ -42,13 +46,13 @@ class Rule(NamedTuple):
     is_fault: bool = False  # something is broken, as against badly tuned
     is_fatal: bool = False  # the job will not finish, however fast it runs
     is_optional: bool = False  # it offers a trade-off, which is no reason to flag a healthy job
-    chooses_gpu: bool = False  # these rules answer one question, so a job has a finding from only one at a time
-    leaves_gpu_waiting: bool = False  # so utilization or power should rise once it is fixed
+    chooses_gpu: bool = False  # it advises which GPU to use; a job hears from only one such rule at a time
+    leaves_gpu_waiting: bool = False  # the GPU waits, so utilization or power should rise once it is fixed
     waits_at_full_utilization: bool = False  # the waiting GPUs may spin, and then only their power shows it
 
     # How wasted GPU time is attributed to it.
     explains_waste: tuple[str, ...] = ()  # of the causes "idle", "stalled", "gaps", "paused" and "lost"
-    slowdown: Literal["measured", "predicted"] | None = None  # its speedup counts as waste; this says how it is known
+    slowdown: Literal["measured", "predicted"] | None = None  # set if the time that a fix would save is waste
 
 
 _THROTTLED = Hold("the GPU is throttled")

@@ -44,7 +44,7 @@ def throttle_names(mask: int) -> list[str]:
 
 
 class Origin(NamedTuple):
-    """Where a session's samples come from, and what the user stated about the job. It is fixed for the session."""
+    """Where a series of samples comes from, and what the user stated about the job. It never changes in a series."""
 
     simulated: bool = False
     clock_assumed: bool = False  # the source had no timestamps, so gputop made up the times
@@ -209,10 +209,10 @@ class Process(NamedTuple):
     rank: int | None = None
     container: str | None = None
     slurm_job: str | None = None
-    git_commit: str | None = None  # of its job's working folder, when the job was first seen
+    git_commit: str | None = None  # checked out in its job's working folder when the job was first seen
     group: str | None = None  # processes with the same one, on whichever hosts, are one job
     name: str | None = None  # for a job known only from a scheduler's labels, whose `pid` is a made-up negative number
-    traits: str | None = None  # if the command is withheld: fixed words that the rules read in its place
+    traits: str | None = None  # stands in for a private command, as "python-program training batch_size=32"
 
     @property
     def known_pid(self) -> int | None:
@@ -231,19 +231,23 @@ class Usage(NamedTuple):
     pid: int
     cpu_pct: float | None = None
     rss_bytes: int | None = None
-    workers: int | None = None  # loader workers where they can be told from its other children
+    workers: int | None = None  # its child processes; only the dataloader's, if those can be told apart
     workers_cpu_pct: float | None = None
-    busy_workers: int | None = None  # those that take most of a core, or would if they were given it
+    busy_workers: int | None = None  # workers that use most of a core, or would if one were free
     cores: float | None = None  # what its affinity and CPU quota allow
     quota_cores: float | None = None  # the quota alone, where there is one
-    throttled_pct: float | None = None  # of the quota's periods, those in which it ran out
-    blocked: int | None = None  # of the process and its workers, those in uninterruptible sleep: waiting for storage
+    throttled_pct: float | None = None  # the share of the cgroup's periods in which the CPU quota ran out
+    blocked: int | None = None  # how many of these processes are in uninterruptible sleep, waiting for storage
     write_mibs: float | None = None  # by the process itself
     compiler_cpu_pct: float | None = None  # of its children that are compilers, which are not counted as workers
 
 
 class Placement(NamedTuple):
-    """One process's use of one GPU. `attribution` says how that is known; a `candidate` is a guess among several."""
+    """One process's use of one GPU.
+
+    `attribution` says how gputop knows that the process is on that GPU: from the driver, by inference, from its own
+    probe inside the process, or from a scheduler. A "candidate" is a guess among several processes.
+    """
 
     pid: int
     gpu: int
@@ -261,9 +265,9 @@ class Placement(NamedTuple):
 
 
 class EarlierModel(NamedTuple):
-    """A model that a process had finished with before it took steps with another.
+    """The set-up and step timings of a model that a process ran before it moved on to another model.
 
-    The fields are those of ProbeFacts and ProbeCounts. A snapshot holds them as a row, so new ones go at the end.
+    The fields are those of ProbeFacts and ProbeCounts. Snapshots store them by position, so new ones go at the end.
     """
 
     model_number: int
@@ -292,7 +296,10 @@ class EarlierModel(NamedTuple):
 
 
 class ProbeFacts(NamedTuple):
-    """A PyTorch process's set-up, as the probe inside it sees it. Of several models, this describes the latest."""
+    """A PyTorch process's set-up, as reported by the probe: gputop's code that runs inside the process.
+
+    If the process has run several models in turn, this describes the latest.
+    """
 
     pid: int
     torch: str | None = None
@@ -328,24 +335,25 @@ class ProbeFacts(NamedTuple):
 
 
 class ProbeCounts(NamedTuple):
-    """A probe's running totals. A step is an optimizer step, or one pass of an inference loop.
+    """The running totals of the probe, which is gputop's code that times steps inside a PyTorch process.
 
-    The first steps are warm-up and are not timed. From `timed_s` to `tokens`, each figure is a sum over the timed ones.
+    A step is an optimizer step, or one pass of an inference loop. The first steps are warm-up and are not timed. The
+    fields from `timed_s` to `tokens` are sums over the timed steps.
     """
 
     steps: int = 0
     timed_steps: int = 0
     timed_s: float | None = None
     data_wait_s: float | None = None
-    epoch_wait_s: float | None = None  # of that, for a loader to start and give its first batch
+    epoch_wait_s: float | None = None  # the part of `data_wait_s` spent waiting for a loader's first batch
     forward_s: float | None = None
     backward_s: float | None = None
     optimizer_s: float | None = None
     cpu_s: float | None = None  # of all the process's threads, without its workers
-    data_cpu_s: float | None = None  # of the thread that waits for data, while it does
+    data_cpu_s: float | None = None  # the CPU time that the training thread uses while it fetches a batch
     samples: int | None = None
     tokens: int | None = None
-    paused_s: float | None = None  # between timed steps and in none of them: evaluation, saving
+    paused_s: float | None = None  # the time between timed steps, as for evaluation or saving
     allocated_peak_bytes: int | None = None
     reserved_peak_bytes: int | None = None
     rss_peak_bytes: int | None = None
@@ -355,13 +363,13 @@ class ProbeCounts(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """The latest report of the probe in one process."""
+    """The latest report from gputop's probe, the code that it runs inside a PyTorch process to time its steps."""
 
     facts: ProbeFacts
     counts: ProbeCounts = ProbeCounts()
 
     def belongs_to(self, pids: Container[int], jobs: Container[str]) -> bool:
-        """Return whether this stays in a sample that is narrowed to those processes and jobs."""
+        """Return whether this report is from one of `pids`. `jobs` is there to match `Server.belongs_to`."""
         return self.facts.pid in pids
 
 
@@ -371,16 +379,16 @@ class ServerFacts(NamedTuple):
     url: str  # without credentials
     engine: str  # vLLM or SGLang
     model: str | None = None
-    job: str | None = None  # that serves it, where that is certain
+    job: str | None = None  # the id of the job that runs the server, if that is certain
     is_local: bool = False  # it may be on this host's GPUs, even if its job is not known
     replicas: int | None = None  # engines, each with a cache and a queue of its own
     kv_cache_tokens: int | None = None  # of one replica
     kv_cache_dtype: str | None = None
     kv_cache_bytes: int | None = None  # on one GPU
     weights_bytes: int | None = None  # on one GPU
-    memory_share_pct: float | None = None  # of a GPU, that it is told to take
+    memory_share_pct: float | None = None  # the share of a GPU's memory that it is told to reserve
     context_tokens: int | None = None
-    first_token_edges_us: tuple[int, ...] = ()  # the upper edges of a histogram's buckets, but for the last
+    first_token_edges_us: tuple[int, ...] = ()  # a histogram's upper bucket edges, without the last, infinite one
     token_gap_edges_us: tuple[int, ...] = ()
     prompt_edges_tokens: tuple[int, ...] = ()
 
@@ -398,7 +406,7 @@ class ServerCounts(NamedTuple):
     requests: int | None = None
     prompt_tokens: int | None = None
     output_tokens: int | None = None
-    first_tokens: tuple[int, ...] = ()  # in each bucket alone
+    first_tokens: tuple[int, ...] = ()  # this and the next two are histograms: a count per bucket, not cumulative
     token_gaps: tuple[int, ...] = ()
     prompts: tuple[int, ...] = ()
 
@@ -410,7 +418,7 @@ class Server(NamedTuple):
     counts: ServerCounts = ServerCounts()
 
     def belongs_to(self, pids: Container[int], jobs: Container[str]) -> bool:
-        """Return whether this stays in a sample that is narrowed to those jobs. One of no known job always stays."""
+        """Return whether to keep this server when a sample is filtered to `jobs`. One of no known job is kept."""
         return self.facts.job is None or self.facts.job in jobs
 
 
@@ -438,7 +446,10 @@ class Sample(NamedTuple):
     servers: tuple[Server, ...] = ()
 
     def on_gpus(self, indices: frozenset[int], with_jobs: Iterable[str] = ()) -> "Sample":
-        """Return a copy with only those GPUs and the jobs on them. `with_jobs` stay too, if they are on no GPU."""
+        """Return a copy with only the GPUs at `indices` and the jobs on them.
+
+        The jobs whose ids are in `with_jobs` are kept too, provided that they are on no GPU at all.
+        """
         placements = tuple(placed for placed in self.placements if placed.gpu in indices)
         jobs = self._jobs_with(placements)
         if with_jobs:
@@ -450,7 +461,7 @@ class Sample(NamedTuple):
         )
 
     def _with_only_jobs(self, jobs: set[str]) -> "Sample":
-        """Return a copy with only those jobs' processes, usage and evidence."""
+        """Return a copy with only those jobs' processes, CPU usage, step timings and inference server metrics."""
         pids = {process.pid for process in self.processes if process.job in jobs}
         evidence: dict[str, Any] = {
             field: tuple(record for record in records if record.belongs_to(pids, jobs))
@@ -469,7 +480,7 @@ class Sample(NamedTuple):
         return {process.job for process in self.processes if process.pid in pids}
 
     def without_gpus(self) -> "Sample":
-        """Return a copy with only the host's own figures. Once an attached job ends, its GPUs say nothing about it."""
+        """Return a copy with only the host's own figures. It marks the end of a job that gputop was watching."""
         return Sample(self.time_s, self.host, load=self.load)
 
     def jobs_of(self, pid: int) -> set[str]:

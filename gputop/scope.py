@@ -10,7 +10,7 @@ from gputop.visible_gpus import visible_gpus
 
 
 class Scope:
-    """A filter for samples: the GPUs of -o and -ov, and the job of -p. It remembers the job between samples."""
+    """Filters samples to the GPUs chosen by index (-o) or CUDA_VISIBLE_DEVICES (-ov), and to a pid's job (-p)."""
 
     def __init__(self, only: Collection[int] = (), only_visible: bool = False, pid: int | None = None) -> None:
         self._only = frozenset(only)
@@ -23,7 +23,10 @@ class Scope:
         self.was_in_job = False  # the pid was one of the job's own processes, and not a script that started it
 
     def narrow_all(self, samples: Iterator[Sample], past_job_end: bool) -> Iterator[Sample]:
-        """Yield the samples narrowed. When the job ends, yield one without GPUs and stop, unless `past_job_end`."""
+        """Yield each sample filtered to the chosen GPUs and job.
+
+        When the chosen job ends, yield one last sample without GPUs and stop, unless `past_job_end` is set.
+        """
         if not (self._only or self.only_visible or self._pid):
             yield from samples
             return
@@ -53,7 +56,7 @@ class Scope:
         return sample.on_gpus(self._job_gpus, self._jobs)
 
     def notes_on(self, first: Sample) -> list[str]:
-        """Return a note for the user if -ov hides every GPU of the first sample, and otherwise none."""
+        """Return a warning if --only-visible hides every GPU of the first sample, and otherwise an empty list."""
         if self._pid or not self.only_visible:
             return []
         if first.gpus and not self._choose_gpus(first):
@@ -61,7 +64,10 @@ class Scope:
         return []
 
     def _choose_gpus(self, sample: Sample) -> frozenset[int]:
-        """Return the indices that -o and -ov choose. Raise an error if a GPU is missing or its index is ambiguous."""
+        """Return the indices of the GPUs that the user listed, or that CUDA_VISIBLE_DEVICES names, or that are both.
+
+        Raise an error if a listed GPU is missing, or if CUDA may number the GPUs differently from the driver.
+        """
         present = frozenset(gpu.device.index for gpu in sample.gpus)
         if missing := self._only - present:
             hint = f"The indices here are {index_ranges(list(present))}" if present else "There are none here"

@@ -123,7 +123,10 @@ def amount(value: float | None) -> str:
 
 
 def length(seconds: float, counts_readings: bool) -> str:
-    """Write a duration, or a number of readings for a log whose interval is unknown, where a "second" is a reading."""
+    """Write a duration or, with `counts_readings`, a number of readings.
+
+    A log with no timestamps and no known interval is loaded with one reading to each "second".
+    """
     return count(round(seconds), "reading") if counts_readings else duration(seconds)
 
 

@@ -28,7 +28,10 @@ _DAY_AND_TIME = (
 
 
 class Clock(NamedTuple):
-    """A recording's present and time zone. Both are functions, because a log has to be read to answer them."""
+    """Gives the time that counts as "now" in a recording, and its time zone.
+
+    Both are functions, so that the log is read to find them only if they are needed.
+    """
 
     now_s: Callable[[], float]  # the Unix time from which "3h" counts back
     utc_offset_s: Callable[[float], int]  # at the given Unix time, since summer time changes it
@@ -48,7 +51,10 @@ class When(NamedTuple):
         return self.ago_s is None and self.day is None
 
     def unix_time_s(self, clock: Clock, after_s: float | None = None) -> float:
-        """Return the Unix time that this means. A bare time of day is the latest one, or the first after `after_s`."""
+        """Return the Unix time that this means.
+
+        A time of day with no day means its latest occurrence up to now or, given `after_s`, its first after that.
+        """
         if self.ago_s is not None:
             return clock.now_s() - self.ago_s
         if isinstance(self.day, date):

@@ -17,17 +17,17 @@ class ValueKind(NamedTuple):
 
 
 def number_between(low: float, high: float) -> ValueKind:
-    """Return the kind for a number from `low` to `high`, both included."""
+    """Return a validator for a number from `low` to `high`, both included."""
     return ValueKind(f"a number from {low:g} to {high:g}", lambda value: _is_number(value) and low <= value <= high)
 
 
 def one_of(*choices: str) -> ValueKind:
-    """Return the kind for one of these words."""
+    """Return a validator that accepts only these words."""
     return ValueKind("one of " + ", ".join(choices), lambda value: value in choices)
 
 
 def list_of(item_kind: ValueKind) -> ValueKind:
-    """Return the kind for a list whose items are all of `item_kind`."""
+    """Return a validator for a list whose items all pass the validator `item_kind`."""
     description = f"a list, each item {item_kind.description}"
     return ValueKind(description, lambda value: type(value) is list and all(map(item_kind.accepts, value)))
 
@@ -64,7 +64,7 @@ class YamlFile:
     """A YAML file that holds one mapping, which is in `entries`. A file that is absent or empty has no entries."""
 
     def __init__(self, path: Path, error_code: str, is_named_by_user: bool = False) -> None:
-        """Read the file. One that gputop looks for by itself, such as config.yaml, may end in .yml instead."""
+        """Read the file. Unless the user gave the path, a file that ends in .yml is accepted in place of .yaml."""
         self._path = path
         self._error_code = error_code
         self.text = ""
@@ -103,29 +103,29 @@ class YamlFile:
         return {str(key): item for key, item in value.items()}
 
     def checked(
-        self, value: object, kinds: Mapping[str, ValueKind], where: str = "", required: Collection[str] = ()
+        self, value: object, kind_by_key: Mapping[str, ValueKind], where: str = "", required: Collection[str] = ()
     ) -> dict[str, Any]:
         """Return the mapping `value` without its empty keys, and with its lists as tuples.
 
-        Raise an error if a key is not in `kinds`, holds the wrong kind, or is `required` and missing. `where` names
-        the mapping's place in the file for that error.
+        Raise an error if a key is not in `kind_by_key`, holds the wrong kind of value, or is `required` and missing.
+        `where` names the mapping's place in the file for that error.
         """
         prefix = f"{where}: " if where else ""
         mapping = {key: item for key, item in self._as_mapping(value, prefix).items() if item is not None}
         for key, item in mapping.items():
-            self._check_entry(key, item, kinds, prefix)
+            self._check_entry(key, item, kind_by_key, prefix)
         for key in required:
             if key not in mapping:
                 raise self.error(f"{prefix}{key} is missing.")
         return lists_as_tuples(mapping)
 
-    def _check_entry(self, key: str, value: object, kinds: Mapping[str, ValueKind], prefix: str) -> None:
+    def _check_entry(self, key: str, value: object, kind_by_key: Mapping[str, ValueKind], prefix: str) -> None:
         """Raise an error that starts with `prefix` if the key is unknown, or its value is of the wrong kind."""
-        if key not in kinds:
-            hint = did_you_mean(key, kinds) or f" The keys are {', '.join(kinds)}."
+        if key not in kind_by_key:
+            hint = did_you_mean(key, kind_by_key) or f" The keys are {', '.join(kind_by_key)}."
             raise self.error(f"{prefix}unknown key {key!r}.{hint}")
-        if not kinds[key].accepts(value):
-            raise self.error(f"{prefix}{key} must be {kinds[key].description}, not {value!r:.60}.")
+        if not kind_by_key[key].accepts(value):
+            raise self.error(f"{prefix}{key} must be {kind_by_key[key].description}, not {value!r:.60}.")
 
 
 def lists_as_tuples(mapping: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""Findings as cards and as the advice pane. A card says what was seen, what to do, the gain, and how sure that is."""
+"""Draw findings as cards and as the advice pane.
+
+A finding is one rule's advice about a job or GPU, with the time for which it held. One that needs no action is a
+remark. A card is a few lines of text: what was seen, what to do, the gain, and how sure that is.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
@@ -22,14 +26,14 @@ from gputop.rule_list import RULES
 from gputop.when import date_and_time
 
 SYMBOLS = {"critical": "✖", "warning": "▲", "suggestion": "●", "info": "○"}
-GRADES = {
+EVIDENCE_SOURCES = {
     "nvml": "from basic readings",
     "counters": "from counters",
     "probe": "from the probe",
     "server": "from its metrics",
 }
 MOSTLY_HELD_SHARE = 0.8  # of its span: advice that held for less came and went
-HOLD_SLACK_S = 15  # a finding is confirmed and withdrawn with a delay, which does not count as coming and going
+CONFIRMATION_DELAY_S = 15  # a finding is confirmed and withdrawn with a delay, which does not count as coming and going
 LABEL_WIDTH = len("  Seen  ")
 TOPIC_WIDTH = 12
 ROWS_PER_SUMMARY = 2  # kept free in the pane for each finding that is still to come
@@ -37,17 +41,25 @@ MIN_CARD_ROWS = 3
 
 
 def _merge_key(finding: Finding) -> Hashable:
-    """Return a key that is equal for findings which give the same advice to GPUs with no known job."""
+    """Return a key that is equal for findings which give the same advice, and so can be shown as one.
+
+    Only findings about GPUs with no known job are merged. One about a job or a server gets a unique key.
+    """
     if finding.job or finding.server:
         return id(finding)
     advice = finding.advice
-    # The titles of one piece of advice may differ in their figures. Remarks, and titles that name GPUs, must be equal.
-    title = advice.title if advice.title_names_gpus or not advice.actionable else None
-    return advice.rule, advice.severity, tuple(advice.suggest.items()), title, finding.until_s is None
+    # The same advice may quote different figures for each GPU, so its title is usually left out of the key.
+    titles_must_match = advice.title_names_gpus or not advice.actionable
+    title = advice.title if titles_must_match else None
+    is_current = finding.until_s is None
+    return advice.rule, advice.severity, tuple(advice.suggest.items()), title, is_current
 
 
 def merge_alike(findings: Iterable[Finding]) -> list[Finding]:
-    """Join the findings that give the same advice to different GPUs. GPUs with no known job are judged one by one."""
+    """Merge the findings that give the same advice to different GPUs into one that lists all those GPUs.
+
+    Such repeats arise because GPUs with no known job are analysed one by one.
+    """
     by_key: dict[Hashable, Finding] = {}
     for finding in findings:
         key = _merge_key(finding)
@@ -62,9 +74,10 @@ def merge_alike(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def is_worth_showing(finding: Finding) -> bool:
-    """Return whether a finding should flag its job. An optional trade-off, such as a faster card, should not."""
+    """Return whether a finding is a problem that should flag its job, and not just an optional trade-off."""
     advice = finding.advice
-    server_is_overloaded = advice.grade == "server"  # only then is a server offered a faster card
+    # Optional advice that rests on an inference server's metrics is given only when that server is overloaded.
+    server_is_overloaded = advice.grade == "server"
     return advice.actionable and (not RULES[advice.rule].is_optional or server_is_overloaded)
 
 
@@ -74,7 +87,7 @@ def address_of(url: str) -> str:
 
 
 def place_of(finding: Finding, session: Session) -> str:
-    """Name the server, job or GPUs that a finding is about. Return nothing if the session has only that one."""
+    """Name the server, job or GPUs that a finding is about, or return "" if gputop is watching no others."""
     if finding.server and not finding.job:
         return address_of(finding.server) if session.tracks or len(session.servers) > 1 else ""
     if not finding.gpus and (job := session.job(finding.job)):
@@ -83,8 +96,12 @@ def place_of(finding: Finding, session: Session) -> str:
 
 
 def part_time_note(held_s: float, span_s: float, counts_readings: bool) -> str:
-    """Return ", in force for 2 min of that" for advice that came and went during its span, and otherwise nothing."""
-    if held_s >= MOSTLY_HELD_SHARE * span_s - HOLD_SLACK_S:
+    """Return a note such as ", in force for 2 min of that", or "" if the advice applied for most of its span.
+
+    Advice that came and went applied for only `held_s` of the `span_s` from its start to its end. `counts_readings` is
+    for a log with no clock, whose times are numbers of readings.
+    """
+    if held_s >= MOSTLY_HELD_SHARE * span_s - CONFIRMATION_DELAY_S:
         return ""
     return f", in force for {units.length(held_s, counts_readings)} of that"
 
@@ -135,17 +152,20 @@ def effects(advice: Advice) -> list[tuple[str, str]]:
 
 
 def card_title(advice: Advice) -> str:
-    """Return the title of a card. A mere remark, such as "Not the limit", needs its topic in front."""
+    """Return the advice's title. One that needs no action, such as "Not the limit", gets its rule's topic in front."""
     return advice.title if advice.actionable else f"{RULES[advice.rule].topic} – {advice.title}"
 
 
 def confidence_text(advice: Advice) -> str:
     """Write how sure the advice is and what it rests on, or nothing if it does not say."""
-    return f"{advice.confidence} confidence, {GRADES[advice.grade]}" if advice.confidence else ""
+    return f"{advice.confidence} confidence, {EVIDENCE_SOURCES[advice.grade]}" if advice.confidence else ""
 
 
 def _card_rows(advice: Advice, brief: bool) -> list[tuple[str, str, str]]:
-    """Return the label, text and style of each row under a card's title. `brief` keeps one fact and one code line."""
+    """Return the label, text and style of each row under the advice's title: the evidence, action, code and effects.
+
+    `brief` keeps only the first piece of evidence and the first line of code.
+    """
     limit = 1 if brief else None
     rows = [("" if position else "Seen", fact, "") for position, fact in enumerate(advice.evidence[:limit])]
     if advice.action:
@@ -159,7 +179,10 @@ def _card_label(label: str) -> Line:
 
 
 def card(finding: Finding, session: Session, width: int, brief: bool = False, place: str | None = None) -> list[Line]:
-    """Return a finding's card. `brief` cuts each row to one line, and `place` replaces the label at the top right."""
+    """Return the lines that present a finding: its title, evidence, action, predicted effect and confidence.
+
+    `brief` cuts each row to one line. `place`, such as "GPU 0-3", replaces the label at the top right.
+    """
     advice = finding.advice
     if place is None:
         place = place_of(finding, session)
@@ -183,7 +206,7 @@ def card(finding: Finding, session: Session, width: int, brief: bool = False, pl
 
 
 def full_card(finding: Finding, session: Session, width: int, place: str | None = None) -> list[Line]:
-    """Return a finding's card with a last row that says when it held. A current remark gets no such row."""
+    """Return a finding's lines and a last row that says when it applied, unless it is current and needs no action."""
     lines = card(finding, session, width, place=place)
     if finding.advice.actionable or finding.until_s is not None:
         lines += wrap_beside_label(_card_label("When"), _when(finding, session), width, "dim")
@@ -201,7 +224,10 @@ def summary(finding: Finding, width: int, aside: Line) -> list[Line]:
 
 
 def without_repeats(findings: Iterable[Finding]) -> list[Finding]:
-    """Keep only the first of equal remarks about the same GPUs: one reason often stops several rules from judging."""
+    """Drop each informational finding that repeats an earlier one's title for the same GPUs. Keep all real advice.
+
+    Several rules often report the same thing, such as "Not judged while the GPU is throttled".
+    """
     kept: dict[Hashable, Finding] = {}
     for finding in findings:
         key = id(finding) if finding.advice.actionable else (finding.advice.title, finding.server, *finding.gpus)
@@ -210,16 +236,20 @@ def without_repeats(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _is_about_other_gpus(finding: Finding, gpus: Sequence[int]) -> bool:
-    """Return whether a finding concerns none of the selected `gpus`. One about a server on no known GPU never does."""
+    """Return whether a finding is unrelated to the selected `gpus`.
+
+    One that names no GPU is unrelated whenever some are selected, unless it is about an inference server.
+    """
     if not finding.gpus:
         return bool(gpus) and not finding.server
     return set(gpus).isdisjoint(finding.gpus)
 
 
 def findings_for_pane(session: Session, gpus: Sequence[int]) -> list[Finding]:
-    """Return the current findings for the advice pane: all advice to act on, and the remarks on the selected `gpus`.
+    """Return the current findings for the advice pane: all that need action, and the rest only on the selected `gpus`.
 
-    The most severe come first. Within a severity below critical, those about the selected GPUs do.
+    The most severe come first. Within a severity, problems come before optional trade-offs and then, unless they are
+    critical, those about the selected GPUs come before the others.
     """
 
     def order(finding: Finding) -> tuple[int, bool, bool]:
@@ -228,7 +258,8 @@ def findings_for_pane(session: Session, gpus: Sequence[int]) -> list[Finding]:
         return SEVERITIES.index(severity), not is_worth_showing(finding), can_wait
 
     findings = merge_alike(session.findings.current)
-    return sorted((f for f in findings if f.advice.actionable or not _is_about_other_gpus(f, gpus)), key=order)
+    shown = [finding for finding in findings if finding.advice.actionable or not _is_about_other_gpus(finding, gpus)]
+    return sorted(shown, key=order)
 
 
 def _summary_with_place(finding: Finding, session: Session, width: int) -> list[Line]:
@@ -240,7 +271,10 @@ def _summary_with_place(finding: Finding, session: Session, width: int) -> list[
 def _largest_form(
     finding: Finding, session: Session, width: int, rows_left: int, rows_reserved: int, is_first: bool
 ) -> list[Line]:
-    """Return the fullest form of a piece of advice that leaves `rows_reserved` free: card, brief card or summary."""
+    """Draw a finding as fully as it fits in `rows_left`, with `rows_reserved` kept free for later findings.
+
+    The forms are the full text, one line for each of its parts, or only the title.
+    """
     room = rows_left - rows_reserved
     full = card(finding, session, width)
     if len(full) < room:
@@ -248,7 +282,7 @@ def _largest_form(
     brief = card(finding, session, width, brief=True)
     if len(brief) < room:
         return [*brief, []]
-    if is_first and rows_left >= MIN_CARD_ROWS:  # the top advice stays a card, and keeps its last row: the gain
+    if is_first and rows_left >= MIN_CARD_ROWS:  # the top advice is cut instead, but keeps its last row: the gain
         *upper_rows, last_row = brief
         return [*upper_rows[: rows_left - 1], last_row]
     return _summary_with_place(finding, session, width)
@@ -257,14 +291,14 @@ def _largest_form(
 def _pane_body(session: Session, findings: list[Finding], width: int, height: int) -> tuple[list[Line], int]:
     """Return the lines of as many findings as fit in `height`, and how many pieces of advice did not fit."""
     title_counts = Counter(finding.advice.title for finding in findings)
-    advice_left = sum(finding.advice.actionable for finding in findings)
+    actionable_not_drawn = sum(finding.advice.actionable for finding in findings)
     lines: list[Line] = []
     for finding in without_repeats(findings):
         rows_left = height - len(lines)
         if finding.advice.actionable:
-            rows_reserved = ROWS_PER_SUMMARY * (advice_left - 1)
+            rows_reserved = ROWS_PER_SUMMARY * (actionable_not_drawn - 1)
             form = _largest_form(finding, session, width, rows_left, rows_reserved, is_first=not lines)
-        elif title_counts[finding.advice.title] > 1:  # a remark that several rules make has no one topic
+        elif title_counts[finding.advice.title] > 1:  # several rules say this, so no one rule's topic is shown
             form = wrap_beside_label([("○ ", "info")], finding.advice.title, width, "dim")
         else:
             form = _summary_with_place(finding, session, width)
@@ -272,8 +306,8 @@ def _pane_body(session: Session, findings: list[Finding], width: int, height: in
             break
         lines += form
         if finding.advice.actionable:
-            advice_left -= 1
-    return lines, advice_left
+            actionable_not_drawn -= 1
+    return lines, actionable_not_drawn
 
 
 def advice_pane(session: Session, gpus: Sequence[int], width: int, height: int) -> Block:

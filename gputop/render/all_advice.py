@@ -14,9 +14,10 @@ CARD_INDENT = 8  # where the text of a card's parts begins
 
 
 def _recurring_card(occurrences: Sequence[Finding], session: Session, width: int) -> list[Line]:
-    """Return one card for a finding that may have come and gone. The most severe occurrence must be the first.
+    """Draw advice that may have been given several times as one entry. `occurrences` start with the most severe.
 
-    The card shows the longest of the most severe occurrences, and says how often and how long the others were.
+    The entry shows the longest of the most severe occurrences, and says how many others there were and how long they
+    lasted.
     """
     severity = occurrences[0].advice.severity
     most_severe = (finding for finding in occurrences if finding.advice.severity == severity)
@@ -41,7 +42,7 @@ def _group_occurrences(findings: Sequence[Finding]) -> list[list[Finding]]:
 
 
 def _section(title: str, findings: Sequence[Finding], session: Session, width: int) -> Block:
-    """Return the findings under a title, or nothing if there are none. Only advice has blank lines between cards."""
+    """Return the findings under a title, or nothing if there are none. Those to act on get blank lines between."""
     if not findings:
         return Block()
     cards = [_recurring_card(group, session, width) for group in _group_occurrences(findings)]
@@ -55,14 +56,18 @@ def _subjects(finding: Finding) -> Sequence[object]:
 
 
 def _past_remarks(findings: Sequence[Finding]) -> list[Finding]:
-    """Return ended remarks whose rule has said nothing better about that GPU since, as at the idle end of a log."""
-    covered: set[tuple[str, object]] = set()
+    """Return the informational findings that have ended, but are still their rule's last word on a GPU or job.
+
+    This keeps "all is well" on show when a log ends with the GPU idle. A finding is superseded if its rule has advice
+    to act on for the same GPU or job, or a current result other than "waiting for more readings".
+    """
+    superseded: set[tuple[str, object]] = set()
     for finding in findings:
-        is_current_remark = finding.until_s is None and not finding.advice.waiting
-        if finding.advice.actionable or is_current_remark:
-            covered.update((finding.advice.rule, subject) for subject in _subjects(finding))
+        is_current_result = finding.until_s is None and not finding.advice.waiting
+        if finding.advice.actionable or is_current_result:
+            superseded.update((finding.advice.rule, subject) for subject in _subjects(finding))
     ended = (finding for finding in findings if finding.until_s is not None and not finding.advice.actionable)
-    return [finding for finding in ended if (finding.advice.rule, _subjects(finding)[0]) not in covered]
+    return [finding for finding in ended if (finding.advice.rule, _subjects(finding)[0]) not in superseded]
 
 
 def all_advice(session: Session, width: int) -> Block:

@@ -21,7 +21,7 @@ TICKS = (1, 0.1, 10, 0.01, 100, 0.5, 2, 0.2, 5, 0.05, 20, 0.02, 50, 0.3, 3, 0.7,
 FACTOR_LABELS = {value: f"{value:g}×" for value in TICKS}
 MIN_AXIS_FACTOR = 1.5  # an axis spans at least this factor on either side of 1
 AXIS_MARGIN_FACTOR = 1.12  # keeps the outermost points off the frame
-ALL_OPTIONS_FROM_ROWS = 16  # a lower plot has room for only the shortlist
+MIN_ROWS_FOR_ALL_OPTIONS = 16  # a lower plot has room for only the shortlist
 MAX_POINTS_FOR_LOOSE_LABELS = 14  # among more points, a label that is not beside its own is read as another's
 CELLS_PER_LABEL = 60  # more labels than this allows would hide the points
 
@@ -73,7 +73,7 @@ class Grid:
         self.taken: set[Point] = set()
 
     def write(self, x: int, y: int, text: str, style: str, guide: bool = False) -> None:
-        """Write `text` rightwards from (x, y) into the cells that are free, and take them unless it is a guide."""
+        """Write `text` rightwards from (x, y), skipping occupied cells. A `guide` may be overwritten later."""
         for column, char in enumerate(text, x):
             if (column, y) not in self.taken:
                 self.rows[y][column] = char, style
@@ -109,7 +109,10 @@ class Grid:
 
 
 def _range_characters(axis: Axis, estimate: Estimate, line: str, caps: str, arrows: str) -> dict[int, str]:
-    """Return the characters, by cell, that draw an estimate's range. `caps` and `arrows` hold a low and a high end."""
+    """Return the characters, by cell, of an error bar from an estimate's low end to its high end.
+
+    `line` fills the bar. Each end gets one of the two `caps` or, if it runs off the axis, one of the two `arrows`.
+    """
     first, last = axis.cell(estimate.low), axis.cell(estimate.high)
     characters = dict.fromkeys(range(first, last), line)
     characters[first] = arrows[0] if estimate.low < axis.low else caps[0]
@@ -147,7 +150,7 @@ def framed(grid: Grid, across: dict[int, str], up: dict[int, str], margin: int =
 
 
 def _short_label(option: Option) -> str:
-    """Return the label of an option's point: "stay", a number of GPUs, a MIG profile or a card's name."""
+    """Return a point's label: "stay" for the current GPU, or else a smaller GPU count, a MIG profile or a model."""
     if option.kind == "stay":
         return "stay"
     if option.kind == "fewer":
@@ -156,7 +159,11 @@ def _short_label(option: Option) -> str:
 
 
 def _drawing_order(option: Option) -> tuple[bool, bool, bool, str]:
-    """Sort first the options that deserve a contested cell: those that suit, have many offers, and are server cards."""
+    """Return a sort key for GPU options. Where several fall on one cell of the plot, the first is the one drawn.
+
+    First come those that keep every feature that the job may use, then those with a reliable price, and then data
+    centre cards.
+    """
     has_few_offers = option.kind == "card" and not is_well_quoted(option)
     return not option.is_safe, has_few_offers, not option.card.is_data_centre, _short_label(option)
 
@@ -173,7 +180,10 @@ def _grid_with_guides(x_axis: Axis, y_axis: Axis) -> Grid:
 def _draw_points(
     grid: Grid, choice: Choice, points: Mapping[Option, Point], key_options: list[Option], selected: Option
 ) -> dict[Point, Option]:
-    """Draw each option's symbol, and return the option that shows at each point. `key_options` win a shared one."""
+    """Draw each GPU option's symbol, and return the option that is visible at each point.
+
+    `key_options` (the selected, current and recommended ones) are drawn first, so that no other hides them.
+    """
     others = sorted((option for option in points if option not in key_options), key=_drawing_order)
     visible: dict[Point, Option] = {}
     for option in (*key_options, *others):
@@ -186,16 +196,24 @@ def _draw_points(
 def _draw_labels(
     grid: Grid, points: Mapping[Option, Point], key_options: list[Option], others: list[Option], selected: Option
 ) -> None:
-    """Label the key options wherever there is room nearby, and then the `others` where that cannot mislead."""
+    """Label the points. `key_options` (the selected, current and recommended GPUs) go first.
+
+    Their labels may move to a nearby row. Those of the `others` may only if the plot has few points, since in a crowd
+    such a label would be read as another point's.
+    """
     for option in key_options:
         grid.label(*points[option], _short_label(option), "key" if option == selected else "bold", insist=True)
+    has_few_points = len(points) <= MAX_POINTS_FOR_LOOSE_LABELS
     for option in others:
-        grid.label(*points[option], _short_label(option), "dim", insist=len(points) <= MAX_POINTS_FOR_LOOSE_LABELS)
+        grid.label(*points[option], _short_label(option), "dim", insist=has_few_points)
 
 
 def _spends_to_plot(choice: Choice, selected: Option, height: int) -> dict[Option, Estimate]:
-    """Return the options that get a point, each with what it would spend. A low plot has only the shortlist."""
-    options = choice.ranking.options if height >= ALL_OPTIONS_FROM_ROWS else (*shortlist(choice), selected)
+    """Return the GPU options to plot, each with its cost or GPU-hours relative to the current GPU.
+
+    A plot with few rows gets only the best few options and the selected one.
+    """
+    options = choice.ranking.options if height >= MIN_ROWS_FOR_ALL_OPTIONS else (*shortlist(choice), selected)
     return {option: spend for option in options if (spend := spend_of(option, choice.ranking))}
 
 
@@ -207,18 +225,21 @@ def _mouse_targets(visible: Mapping[Point, Option], grid: Grid) -> list[MouseTar
 
 
 def choice_plot(choice: Choice, selected: Option, width: int, height: int) -> Block:
-    """Return the plot of a choice's options, with error bars on the selected one."""
-    spends = _spends_to_plot(choice, selected, height)
-    x_axis = Axis.over((spend.value for spend in spends.values()), width - AXIS_WIDTH)
-    y_axis = Axis.over((option.speedup.value for option in spends), height - FRAME_ROWS)
-    points = {option: (x_axis.cell(spend.value), y_axis.cell(option.speedup.value)) for option, spend in spends.items()}
-    selected_current_and_advised = dict.fromkeys(filter(None, (selected, choice.ranking.stay, choice.pick)))
-    key_options = [option for option in selected_current_and_advised if option in points]
+    """Return a scatter plot of the GPUs that a job could use, as speed against cost. `selected` gets error bars.
+
+    Both axes are relative to the current GPU. The cost is in GPU-hours if there are no prices.
+    """
+    costs = _spends_to_plot(choice, selected, height)
+    x_axis = Axis.over((cost.value for cost in costs.values()), width - AXIS_WIDTH)
+    y_axis = Axis.over((option.speedup.value for option in costs), height - FRAME_ROWS)
+    points = {option: (x_axis.cell(cost.value), y_axis.cell(option.speedup.value)) for option, cost in costs.items()}
+    current, recommended = choice.ranking.stay, choice.pick
+    key_options = [option for option in dict.fromkeys((selected, current, recommended)) if option and option in points]
 
     grid = _grid_with_guides(x_axis, y_axis)
     visible = _draw_points(grid, choice, points, key_options, selected)
-    if selected in points and selected.kind != "stay":
-        whiskers(grid, points[selected], (x_axis, spends[selected]), (y_axis, selected.speedup))
+    if selected in points and selected != current:
+        whiskers(grid, points[selected], (x_axis, costs[selected]), (y_axis, selected.speedup))
     others = [option for option in visible.values() if option not in key_options]
     _draw_labels(grid, points, key_options, others[: width * height // CELLS_PER_LABEL], selected)
 

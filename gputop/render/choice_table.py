@@ -36,7 +36,7 @@ OPTION_SYMBOLS = (CURRENT, ADVISED, FITS, FEW_OFFERS, MAY_NOT_SUIT)
 
 
 def symbol_of(option: Option, choice: Choice) -> OptionSymbol:
-    """Return the symbol that marks this option among the others."""
+    """Return the symbol for a GPU option: current, recommended, lacking a feature, with few price quotes, or fine."""
     if option.kind == "stay":
         return CURRENT
     if option == choice.pick:
@@ -48,7 +48,7 @@ def symbol_of(option: Option, choice: Choice) -> OptionSymbol:
 
 
 def spend_of(option: Option, ranking: Ranking) -> Estimate | None:
-    """Return what the option would spend to finish the job, relative to staying: money if priced, else GPU-hours."""
+    """Return what the job would cost on this option, relative to the current GPU: in money, or else in GPU-hours."""
     return option.cost if ranking.is_priced else option.gpu_hours
 
 
@@ -86,6 +86,7 @@ def _factor_in_words(estimate: Estimate, quantity: str) -> str:
 
 
 def _label_text(option: Option) -> str:
+    """Return the option's name. The current GPU is marked "stay", since choosing it means not moving the job."""
     return f"{option.label}, stay" if option.kind == "stay" else option.label
 
 
@@ -97,7 +98,7 @@ def _price_text(option: Option) -> str:
 
 
 def _offers_text(option: Option) -> str:
-    """Write where the price comes from: a number of offers, a MIG slice's "share", or "yours" from the config."""
+    """Write how many providers' offers the price rests on, "share" for a MIG slice, or "yours" for the user's own."""
     if option.price is None:
         return units.UNKNOWN
     return "share" if option.profile else str(option.price.offers or "yours")
@@ -108,6 +109,7 @@ def _price_date_text(option: Option) -> str:
 
 
 def _losses_text(option: Option) -> str:
+    """List the features that the job has on its current GPU and would lose on this option."""
     return ", ".join(loss.name for loss in option.losses)
 
 
@@ -162,7 +164,7 @@ LABELS_BY_IMPORTANCE = LOSES, WHY, DO, PRICE, NOTE, HOLDS, GAIN = "Loses", "Why"
 
 
 def facts_of(option: Option, choice: Choice) -> list[Fact]:
-    """Describe one option: what it gains, why it is advised, its price, what it lacks, and whether the job fits."""
+    """Return (label, sentence) pairs on one GPU option: its gain, the advice, its price, what it lacks, its memory."""
     ranking = choice.ranking
     memory = f"{option.memory_gb:g} GB; the job's peak so far is {units.gib(ranking.demand.memory_bytes)} GiB"
     return [
@@ -175,9 +177,9 @@ def facts_of(option: Option, choice: Choice) -> list[Fact]:
 
 
 def facts_by_importance(option: Option, choice: Choice) -> list[Fact]:
-    """Return the facts of `facts_of` with the most important first, for where only a few fit.
+    """Return the (label, sentence) pairs on a GPU option, the most important first, for where only a few fit.
 
-    What the option loses comes first if the job may miss it, and is left out if not.
+    The features that the option lacks come first if the job may be using one of them, and are left out if not.
     """
     facts = facts_of(option, choice)
     labels = [label for label in LABELS_BY_IMPORTANCE if label != LOSES or not option.is_safe]
@@ -185,7 +187,7 @@ def facts_by_importance(option: Option, choice: Choice) -> list[Fact]:
 
 
 def _gain_facts(option: Option, ranking: Ranking) -> list[Fact]:
-    """Give the option's speed and spend relative to the current GPU."""
+    """Give the option's speed and cost relative to the current GPU. The current GPU itself gets nothing."""
     if option.kind == "stay":
         return []
     gain = _factor_in_words(option.speedup, "speed")
@@ -195,9 +197,12 @@ def _gain_facts(option: Option, ranking: Ranking) -> list[Fact]:
 
 
 def _advice_facts(option: Option, choice: Choice) -> list[Fact]:
-    """Say why this option is the advised one. If no move is advised, the current GPU carries the reason."""
+    """Say why this option is the recommended one (`choice.pick`).
+
+    If none is recommended, the option of keeping the current GPU ("stay") says why not, and what to do instead.
+    """
     if option == choice.pick:
-        return [(WHY, _why_picked(option, choice))]
+        return [(WHY, _why_recommended(option, choice))]
     if option.kind != "stay" or choice.pick is not None:
         return []
     facts = [(WHY, choice.advice.title)]
@@ -206,19 +211,20 @@ def _advice_facts(option: Option, choice: Choice) -> list[Fact]:
     return facts
 
 
-def _why_picked(pick: Option, choice: Choice) -> str:
-    """Return the criterion by which the advised option was picked."""
-    if pick.price is None:
+def _why_recommended(recommended: Option, choice: Choice) -> str:
+    """Return in words why this GPU was recommended over the others that could run the job."""
+    if recommended.price is None:
         return "about the fastest that will do"
     speed = "clearly faster" if choice.advice.rule == "gpu-upgrade" else "fast enough"
     reason = f"about the cheapest that is {speed}"
-    if is_well_quoted(pick) and not choice.ranking.demand.available:
+    user_listed_gpus = bool(choice.ranking.demand.available)  # then the number of price offers plays no part
+    if is_well_quoted(recommended) and not user_listed_gpus:
         reason += f" and has {WELL_QUOTED_OFFERS} offers or more"
     return reason
 
 
 def _price_facts(option: Option, ranking: Ranking) -> list[Fact]:
-    """Give the option's price, where it comes from, and any reason to doubt it."""
+    """Give the option's price and its source, with a caveat for a MIG slice, too few offers, or a broken budget."""
     price = option.price
     if option.kind == "slice":
         caveat = "it saves only if the rest is used"
@@ -237,8 +243,9 @@ def _price_facts(option: Option, ranking: Ranking) -> list[Fact]:
 
 
 def _caveat_facts(option: Option, ranking: Ranking) -> list[Fact]:
-    """List what the job would lose on this option, and other reasons for care."""
+    """List the features that the job would lose on this GPU option, and any warning on fewer GPUs or a desktop card."""
     facts = []
+    # "headroom" is the loss of spare memory, which is no feature that a job could "use".
     losses = [
         f"{loss.detail}, and the job may use it" if loss.matters and loss.name != "headroom" else loss.detail
         for loss in option.losses
@@ -260,7 +267,7 @@ def footnote(ranking: Ranking) -> str:
     sentences = []
     if demand.one_job_assumed:
         sentences.append(f"The {demand.gpus} busy GPUs are assumed to run one job.")
-    if demand.available:
+    if demand.available:  # the config's `available_gpus`
         sentences.append("Only available_gpus are compared.")
     elif not demand.rented:
         sentences.append("List other cards under available_gpus to compare them.")
@@ -283,7 +290,7 @@ def gpus_and_period(session: Session, finding: Finding) -> str:
 
 
 def short_table(session: Session, finding: Finding, choice: Choice, width: int) -> list[Line]:
-    """Return the best few options with a title and notes, for the summary of a session."""
+    """Return a table of the best few GPUs for a job, with a title and notes, for the printed summary."""
     ranking, options = choice.ranking, shortlist(choice)
     notes = []
     if len(options) < len(ranking.options):

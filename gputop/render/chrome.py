@@ -51,7 +51,7 @@ def powers_w(tracks: Sequence[GpuTrack]) -> list[float | None]:
 
 
 def time_figures(host: Host, time_s: float, clock_assumed: bool) -> list[TitleFigure]:
-    """Return the time that the watched Slurm job has left, and the time of day if the source has a real clock."""
+    """Return the time that the watched Slurm job has left, and the time of day unless the log had no timestamps."""
     time_left = "" if host.slurm_ends_s is None else f"{units.elapsed(host.slurm_ends_s - time_s)} left"
     clock = "" if clock_assumed else units.clock(time_s, host.utc_offset_s)
     return [TitleFigure(time_left, "", drop_order=0), TitleFigure(clock, "dim", drop_order=4)]

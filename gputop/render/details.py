@@ -118,7 +118,7 @@ def _mig_instance(instance: MigInstance) -> str:
 
 
 def _session_totals(session: Session, track: GpuTrack) -> str:
-    """Write the GPU's mean utilization, energy and cost since the session began. `~` marks an estimate."""
+    """Write the GPU's mean utilization, energy and cost since gputop began to watch it. `~` marks an estimate."""
     totals = []
     if track.util_pct.value is not None:
         totals.append(f"{units.percent(track.util_pct.value)} utilization over {units.duration(track.watched_s)}")

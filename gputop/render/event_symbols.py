@@ -7,8 +7,8 @@ from gputop.render.lines import Span
 _JOB_SYMBOLS = {"job-start": "▸", "job-end": "▪"}
 
 
-def symbol(mark: Mark) -> Span:
+def symbol(event: Mark) -> Span:
     """Return an event's symbol and its style. A job's start and end have their own; the rest go by severity."""
-    if mark.kind in _JOB_SYMBOLS:
-        return _JOB_SYMBOLS[mark.kind], "bold"
-    return SYMBOLS[mark.severity], mark.severity
+    if event.kind in _JOB_SYMBOLS:
+        return _JOB_SYMBOLS[event.kind], "bold"
+    return SYMBOLS[event.severity], event.severity

@@ -18,20 +18,20 @@ INDEX_WIDTH = 3  # a severity symbol and the GPU's index
 MAX_NAME_WIDTH = 16
 STATE_WIDTH = len("12m02 old")
 VALUE_WIDTH = len("79.6")
-PEAK_WIDTH = len("/79.6")
+LIMIT_WIDTH = len("/79.6")
 KV_CACHE_WIDTH = len("KV 100%")
 MIN_METER_WIDTH = 6
-BOTH_METERS_FROM_WIDTH = 20  # a meter this wide has room for both a sparkline and a bar
+MIN_WIDTH_FOR_SPARKLINE_AND_BAR = 20  # a meter this wide has room for both a sparkline and a bar
 BAR_SHARE = 0.4  # of the width of such a meter
 SPARKLINE_SPAN_SHARE = 0.2  # of the time that the graphs show
-MINOR_PRIORITY = 8  # the clock and the fan are shown only if they leave `METER_GROWTH_CELLS` for wider meters
+CLOCK_AND_FAN_PRIORITY = 8  # these columns are shown only if they leave `METER_GROWTH_CELLS` for wider meters
 METER_GROWTH_CELLS = 24
 PHASE_STYLES = {"steady": "good", "periodic": "good", "stalled": "warning", "idle": "dim", "unknown": "dim"}
 UNKNOWN_CELL: Line = [(units.UNKNOWN, "dim")]
 
 
 def gpu_state(track: GpuTrack, time_s: float) -> Span:
-    """Return the text and style for the State column: a fault if there is one, or else the GPU's phase."""
+    """Return the text and style for the State column: a fault, or else the kind of load, such as "steady"."""
     throttle_mask = track.last_reading.throttle_mask or 0
     if action := track.gpu.health.recovery_action:
         return f"needs {recovery.need_of(action).removeprefix('a ')}", "critical"
@@ -46,7 +46,7 @@ def gpu_state(track: GpuTrack, time_s: float) -> Span:
     return track.phase.name, PHASE_STYLES.get(track.phase.name, "")
 
 
-def _dimmed_if_silent(track: GpuTrack, cell: Line) -> Line:
+def _dimmed_if_stale(track: GpuTrack, cell: Line) -> Line:
     """Return the cell, dimmed if the GPU has stopped answering, since its figures are then old."""
     return cell if track.gpu.status == "ok" else [(text, "dim") for text, _ in cell]
 
@@ -56,13 +56,13 @@ def _reading_cell(field: str, format_value: Callable[[float], str], style: str =
 
     def cell(track: GpuTrack) -> Line:
         value = getattr(track.last_reading, field)
-        return UNKNOWN_CELL if value is None else _dimmed_if_silent(track, [(format_value(value), style)])
+        return UNKNOWN_CELL if value is None else _dimmed_if_stale(track, [(format_value(value), style)])
 
     return cell
 
 
 def _name_cell(track: GpuTrack) -> Line:
-    return _dimmed_if_silent(track, [(track.label, "")])
+    return _dimmed_if_stale(track, [(track.label, "")])
 
 
 def _fan_cell(track: GpuTrack) -> Line:
@@ -73,7 +73,7 @@ def _price_cell(track: GpuTrack) -> Line:
     """Show the GPU's price per hour, dimmed if it is only a list price."""
     if track.price is None:
         return UNKNOWN_CELL
-    return _dimmed_if_silent(track, [(track.price.table_text, "dim" if track.price.is_list_price else "")])
+    return _dimmed_if_stale(track, [(track.price.table_text, "dim" if track.price.is_list_price else "")])
 
 
 def _shows_kv_cache_instead(metric: Metric, track: GpuTrack) -> bool:
@@ -88,7 +88,9 @@ class MeterCell:
     session: Session
     span_s: float  # of the sparkline
     metric: Metric
-    peaks: set[float | None]  # the distinct limits of the GPUs. If there are several, each row shows its own.
+    limits: set[
+        float | None
+    ]  # the GPUs' distinct capacities or power limits. If there are several, each row shows its own.
     value_width: int
     meter_width: int = MIN_METER_WIDTH
 
@@ -103,7 +105,7 @@ class MeterCell:
         else:
             return UNKNOWN_CELL
         meter_width = self.meter_width + self.value_width - sum(len(text) for text, _ in value)
-        return _dimmed_if_silent(track, [*self._meter(track, metric, meter_width), (" ", ""), *value])
+        return _dimmed_if_stale(track, [*self._meter(track, metric, meter_width), (" ", ""), *value])
 
     def _value(self, track: GpuTrack) -> Line:
         """Return the GPU's latest value, followed by its own limit where the GPUs' limits differ."""
@@ -111,20 +113,23 @@ class MeterCell:
         text = self.metric.digits(value).replace(",", "")
         if self.metric.is_percentage and value is not None:
             text += "%"
-        if len(self.peaks) <= 1:
+        if len(self.limits) <= 1:
             return [(text.rjust(self.value_width), "")]
-        peak = self.metric.digits(self.metric.peak(track)).replace(",", "")
-        return [(text.rjust(self.value_width - PEAK_WIDTH), ""), (f"/{peak}".ljust(PEAK_WIDTH), "dim")]
+        limit = self.metric.digits(self.metric.peak(track)).replace(",", "")
+        return [(text.rjust(self.value_width - LIMIT_WIDTH), ""), (f"/{limit}".ljust(LIMIT_WIDTH), "dim")]
 
     def _meter(self, track: GpuTrack, metric: Metric, width: int) -> Line:
-        """Return a sparkline of the recent past and a bar of the present, or only one of them in a narrow column."""
-        value, peak = metric.value(track, track.last_reading), metric.peak(track)
-        if peak and width >= BOTH_METERS_FROM_WIDTH:
+        """Return a sparkline of the recent past and a bar of the present value.
+
+        A narrow column has only the bar, or only the sparkline for utilization. With no known limit there is no bar.
+        """
+        value, limit = metric.value(track, track.last_reading), metric.peak(track)
+        if limit and width >= MIN_WIDTH_FOR_SPARKLINE_AND_BAR:
             points = int(width * (1 - BAR_SHARE))
             history = self._sparkline(track, metric, points)
-            return [history, (" ", ""), *bar(value, peak, width - points - 1, metric.style)]
-        if peak and metric is not UTIL:
-            return bar(value, peak, width, metric.style)
+            return [history, (" ", ""), *bar(value, limit, width - points - 1, metric.style)]
+        if limit and metric is not UTIL:
+            return bar(value, limit, width, metric.style)
         return [self._sparkline(track, metric, width)]
 
     def _sparkline(self, track: GpuTrack, metric: Metric, points: int) -> Span:
@@ -137,11 +142,11 @@ class MeterCell:
     def heading(self, width: int) -> str:
         """Return the longest heading that fits, such as "Memory, of 80 GiB", "Mem /80 GiB" or "Memory"."""
         metric = self.metric
-        shared_peak = next(iter(self.peaks)) if len(self.peaks) == 1 else None
+        shared_limit = next(iter(self.limits)) if len(self.limits) == 1 else None
         if metric.is_percentage:
             forms = []
-        elif shared_peak:
-            limit = units.number(shared_peak / units.GIB if metric is MEMORY else shared_peak) + metric.unit
+        elif shared_limit:
+            limit = units.number(shared_limit / units.GIB if metric is MEMORY else shared_limit) + metric.unit
             forms = [f"{metric.title}, of {limit}", f"{metric.title} /{limit}", f"{metric.short_title} /{limit}"]
         else:
             forms = [f"{metric.title},{metric.unit}", f"{metric.short_title},{metric.unit}"]
@@ -151,12 +156,12 @@ class MeterCell:
 def _meter_column(
     session: Session, span_s: float, tracks: Sequence[GpuTrack], metric: Metric, priority: int
 ) -> Column[GpuTrack]:
-    """Return the column of one metric, with its meter at the smallest width."""
-    peaks = {metric.peak(track) for track in tracks if has_data(metric, track)}
-    value_width = VALUE_WIDTH + PEAK_WIDTH if len(peaks) > 1 else VALUE_WIDTH
+    """Return the column of one metric, as a bar or sparkline of the smallest width followed by the value."""
+    limits = {metric.peak(track) for track in tracks if has_data(metric, track)}
+    value_width = VALUE_WIDTH + LIMIT_WIDTH if len(limits) > 1 else VALUE_WIDTH
     if any(_shows_kv_cache_instead(metric, track) for track in tracks):
         value_width = max(value_width, KV_CACHE_WIDTH)
-    cell = MeterCell(session, span_s, metric, peaks, value_width)
+    cell = MeterCell(session, span_s, metric, limits, value_width)
     return Column(metric.title, cell, MIN_METER_WIDTH + 1 + value_width, priority)
 
 
@@ -168,7 +173,7 @@ def _state_column(session: Session, tracks: Sequence[GpuTrack]) -> Column[GpuTra
 
 
 def _has_content(column: Column[GpuTrack], tracks: Sequence[GpuTrack]) -> bool:
-    """Return whether any GPU has a value for the column. A meter is asked without being drawn, which is slow."""
+    """Return whether any GPU has a value for the column. Drawing a bar or sparkline is slow, so its data is checked."""
     if isinstance(column.cell, MeterCell):
         metric = column.cell.metric
         return any(has_data(metric, track) or _shows_kv_cache_instead(metric, track) for track in tracks)
@@ -196,9 +201,10 @@ def gpu_columns(session: Session, span_s: float, tracks: Sequence[GpuTrack]) -> 
     return [column for column in columns if _has_content(column, tracks)]
 
 
-def _laid_out(columns: list[Column[GpuTrack]], width: int) -> list[Column[GpuTrack]]:
-    """Return the columns that fit in `width`, with the room that is left shared equally among the meters."""
-    columns = fit_columns(columns, width - METER_GROWTH_CELLS, drop_from_priority=MINOR_PRIORITY)
+def _fit_and_widen(columns: list[Column[GpuTrack]], width: int) -> list[Column[GpuTrack]]:
+    """Return the columns that fit in `width`. The room that is left goes equally to those with a bar or sparkline."""
+    # The least important columns are dropped before the table is full, to leave the bars room to grow.
+    columns = fit_columns(columns, width - METER_GROWTH_CELLS, drop_from_priority=CLOCK_AND_FAN_PRIORITY)
     columns = fit_columns(columns, width)
     spare_cells = max(width - table_width(columns), 0)
     meter_count = sum(isinstance(column.cell, MeterCell) for column in columns)
@@ -251,7 +257,7 @@ def gpu_table(
     if not tracks:
         return Block()
     span_s = view.span_s or SPARKLINE_SPAN_SHARE * view.span_of(session)
-    columns = _laid_out(gpu_columns(session, span_s, tracks), width - INDEX_WIDTH)
+    columns = _fit_and_widen(gpu_columns(session, span_s, tracks), width - INDEX_WIDTH)
     severities = _worst_severities(session)
     body, selected_y = Block(), 0
     for track in tracks:

@@ -24,9 +24,9 @@ from gputop.render.view import View
 
 MIN_ROWS, MIN_WIDTH = 4, 20  # in less room no graph is drawn
 MAX_ROWS = 52
-STACKED_FROM_ROWS = 13
-TIME_AXIS_FROM_ROWS = 16
-MIDDLE_TICK_FROM_ROWS = 7
+MIN_ROWS_TO_STACK = 13
+MIN_ROWS_FOR_TIME_AXIS = 16
+MIN_ROWS_FOR_MIDDLE_TICK = 7
 AXIS_WIDTH = 6
 TITLE_CELLS = 24  # a title with its value, and the line around a note
 # Side by side, the first graph is about twice as wide as each of the others, since it has the phases.
@@ -55,7 +55,7 @@ def graphs(session: Session, view: View, tracks: Sequence[GpuTrack], width: int,
     height = min(height, MAX_ROWS)
     if not metrics or height < MIN_ROWS or width < MIN_WIDTH:
         return Block()
-    if height < STACKED_FROM_ROWS:
+    if height < MIN_ROWS_TO_STACK:
         metrics = metrics[: max(width // CELLS_PER_GRAPH, 1)]
         if len(metrics) > 1:
             return _side_by_side(session, view, tracks, metrics, width, height)
@@ -65,12 +65,15 @@ def graphs(session: Session, view: View, tracks: Sequence[GpuTrack], width: int,
 def _stacked(
     session: Session, view: View, tracks: Sequence[GpuTrack], metrics: Sequence[Metric], width: int, height: int
 ) -> Block:
-    """Return full-width graphs one below the other, then the time axis if there is room, and the phases."""
+    """Return full-width graphs one below the other, and a time axis if there is room.
+
+    The last line is a band that labels the load's phases, such as "warming", "steady" or "idle".
+    """
     window = Window(session.time_s, view.span_of(session), width - AXIS_WIDTH)
     series = [_mean_series(tracks, metric, window) for metric in metrics]
     band, caption = _phase_band_and_caption(session, view, tracks, window, series[0])
     footer = [band]
-    if height >= TIME_AXIS_FROM_ROWS:
+    if height >= MIN_ROWS_FOR_TIME_AXIS:
         footer.insert(0, [("└".rjust(AXIS_WIDTH), "faint"), *time_axis(window)])
     block, rows_left = Block(), height - len(footer)
     for position, (metric, values) in enumerate(zip(metrics, series)):
@@ -84,7 +87,10 @@ def _stacked(
 def _side_by_side(
     session: Session, view: View, tracks: Sequence[GpuTrack], metrics: Sequence[Metric], width: int, height: int
 ) -> Block:
-    """Return a wide graph of the first metric with the phases beneath, and small graphs of the others beside it."""
+    """Return a wide graph of the first metric, and small graphs of the others beside it.
+
+    Under the wide one is a band that labels the load's phases, such as "warming", "steady" or "idle".
+    """
     first, *others = metrics
     small_width = max(width // (len(metrics) + 1) - 1, MIN_SMALL_WIDTH)
     first_width = width - len(others) * (small_width + GAP)
@@ -103,7 +109,11 @@ def _side_by_side(
 def _phase_band_and_caption(
     session: Session, view: View, tracks: Sequence[GpuTrack], window: Window, values: Values
 ) -> tuple[Line, Caption]:
-    """Return the line of phases under the graph of `values`, and a caption for the window or the mouse's column."""
+    """Return the line under the graph of `values` that labels the load's phases ("steady", "idle"), and a caption.
+
+    The caption describes the whole time window or, if the mouse is on the graph, the moment that it points at.
+    """
+    # There are two values for each column, since a braille character is two dots wide.
     has_reading = [left is not None or right is not None for left, right in zip(values[::2], values[1::2])]
     phases, pauses = phases_by_column(tracks, window, has_reading), pauses_in(tracks, window)
     paused = {column for column in paused_columns(pauses, window) if has_reading[column]}
@@ -160,7 +170,7 @@ def _graph(
     view: View, tracks: Sequence[GpuTrack], metric: Metric, values: Values, height: int, note: str = ""
 ) -> Block:
     """Return one graph with its axis, under a title that gives the latest value or the one under the mouse."""
-    plot_width = len(values) // 2
+    plot_width = len(values) // 2  # a braille character shows two values
     scale = max(metric.scale(track) for track in tracks)
     rows = area(values, scale, height - 1, metric.style)
     if view.pointer is None:
@@ -180,7 +190,7 @@ def _graph(
 def _ticks_by_row(metric: Metric, scale: float, row_count: int) -> dict[int, str]:
     """Return the labels of the vertical axis: the top, the bottom, and the middle if a tall graph has a middle row."""
     ticks = {0: metric.digits(scale), row_count - 1: "0"}
-    if row_count % 2 == 1 and row_count >= MIDDLE_TICK_FROM_ROWS:
+    if row_count % 2 == 1 and row_count >= MIN_ROWS_FOR_MIDDLE_TICK:
         ticks[row_count // 2] = metric.digits(scale / 2)
     return ticks
 

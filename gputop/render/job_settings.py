@@ -36,7 +36,7 @@ COMMIT_DIGITS = 12
 
 
 def measured_settings(facts: ProbeFacts) -> dict[str, Value]:
-    """Return the settings that the probe has measured in a job, by their names in `LABELS`."""
+    """Return the settings that gputop's probe saw inside a PyTorch job, by their names in `LABELS`."""
     settings = {name: value for name, value in facts._asdict().items() if name in LABELS}
     settings["ranks"] = facts.world_size or 1
     settings["sample_shape"] = " × ".join(map(str, facts.batch_shape[1:])) or None  # the first dimension is the batch

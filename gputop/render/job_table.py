@@ -62,7 +62,10 @@ def _gpus(entry: JobRow) -> str:
 
 @lru_cache(maxsize=256)  # every job's text is needed for the column's width, and most jobs share theirs with others
 def _gpus_text(placements: tuple[tuple[int, int | None, str], ...]) -> str:
-    """Write (GPU, MIG instance, attribution) triples as "0-3", as "0:2" on MIG, "~0" if inferred or "0?" if unsure."""
+    """Write the GPUs of (GPU index, MIG instance, how it is known) triples, such as "0-3", or "0:2" for a MIG instance.
+
+    "~0" means that gputop inferred the GPU, and "0?" that the process is only one of several candidates for it.
+    """
     text = units.index_ranges([gpu for gpu, _, _ in placements])
     if len(placements) == 1:
         ((_, mig_instance, _),) = placements
@@ -214,7 +217,7 @@ def _can_unfold(job: Job) -> bool:
 
 
 def _is_unfolded(job: Job, view: View) -> bool:
-    """Return whether the job's processes are listed. `view.tree` sets that for all jobs but those in `view.toggled`."""
+    """Return whether the job's processes are listed. `view.tree` is the default; `view.toggled` has the exceptions."""
     return _can_unfold(job) and view.tree != (job.id in view.toggled)
 
 
@@ -255,7 +258,7 @@ def _visible_columns(time_s: float, entries: Sequence[JobRow], sorted_by: str, w
 
 
 def _marker(entry: JobRow, view: View) -> Span:
-    """Return the first cell of a row: `*` if it is tagged, or else an arrow if it is a job that can be unfolded."""
+    """Return a row's first cell: `*` if the user tagged it for a signal, or else an arrow if it can be unfolded."""
     if entry.row in view.tagged:
         return "*", "warning"
     if entry.row.pid is None and _can_unfold(entry.job):
@@ -318,7 +321,7 @@ def job_table(session: Session, view: View, entries: Sequence[JobRow], width: in
 
 def _why_empty(session: Session) -> str:
     """Return the sentence that stands in place of a job table with no rows."""
-    if session.jobs:
+    if session.jobs:  # a filter hides them all
         return "No job matches."
     if session.host.name is None:
         return "This log holds no processes."

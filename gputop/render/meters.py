@@ -37,7 +37,10 @@ def sparkline(values: Sequence[float | None], peak: float) -> str:
 
 @lru_cache(maxsize=4096)
 def _braille_column(left_dots: int, right_dots: int, rows: int) -> str:
-    """Return one column of an area graph, top first, whose left and right halves are filled that many dots high."""
+    """Return one column of an area graph, top first, whose left and right halves are filled that many dots high.
+
+    A cell wholly below the curve gets the placeholder `_INSIDE`, so that it can be coloured apart from the edge.
+    """
     characters = []
     for row in reversed(range(rows)):
         dots_below = row * _DOTS_PER_ROW

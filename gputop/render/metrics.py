@@ -25,11 +25,11 @@ class Metric(NamedTuple):
         return self.unit == "%"
 
     def history(self, track: GpuTrack) -> History:
-        """Return the history that holds this metric: the server's for the KV cache, and otherwise the GPU's."""
+        """Return the readings that hold this metric: the inference server's for the KV cache, and else the GPU's."""
         return track.server.history if self is KV_CACHE and track.server else track.history
 
     def value(self, track: GpuTrack, reading: Reading | None) -> float | None:
-        """Return the metric's value in `reading`. That of the KV cache comes from the GPU's server instead."""
+        """Return the metric's value in `reading`. The KV cache's comes from the GPU's inference server instead."""
         if self is KV_CACHE:
             return track.server.now.kv_cache_pct if track.server else None
         return getattr(reading, self.field, None)
@@ -38,7 +38,7 @@ class Metric(NamedTuple):
         """Return the value at the top of a graph: the GPU's limit or, where a log gives none, the highest seen."""
         if peak := self.peak(track):
             return peak
-        _, highest = track.history.extremes(self.field, 0) or (0, 0)
+        _, highest = track.history.extremes(self.field, start_s=0) or (0, 0)
         return highest or 1
 
 

@@ -46,7 +46,10 @@ _TEXT_ON_DARK_RAMP = (245, 253, 255, 16, 16)  # the colour that is legible on ea
 
 
 def _heat_roles() -> dict[str, tuple[str, ...]]:
-    """Return two roles for each level of each ramp: "util-on3" colours the background, and "util3" the text."""
+    """Return two styles for each level of each colour ramp: "util-on3" colours the background, "util3" the text.
+
+    Each has three variants: for a dark terminal, for a light one, and for one without colour.
+    """
     roles: dict[str, tuple[str, ...]] = {}
     for name, (on_dark, on_light) in _RAMPS.items():
         for level in range(HEAT_LEVELS):
@@ -105,7 +108,7 @@ class Appearance(NamedTuple):
         )
 
     def style(self, roles: str) -> str:
-        """Return the Rich style for some roles, which are separated by spaces."""
+        """Return the Rich style for names of the palette's styles with spaces between, such as "selected warning"."""
         variant = _ON_LIGHT if self.light else _ON_DARK
         if not self.colour:
             variant = _WITHOUT_COLOUR

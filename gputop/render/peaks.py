@@ -80,7 +80,7 @@ def _metric_bar(tracks: Sequence[GpuTrack], metric: Metric, label: str) -> Capac
 
 
 def _no_counters_line(track: GpuTrack) -> Line:
-    """Return the line that gives the card's peaks where there are no counters to draw against them."""
+    """Return the line that gives the card's peak TFLOPS and bandwidth when no profiling counters could be read."""
     figures = [_tensor_peak_note(track)]
     if track.card and track.card.bandwidth_gbs:
         figures.append(f"{track.card.bandwidth_gbs:,g} GB/s")
@@ -88,14 +88,16 @@ def _no_counters_line(track: GpuTrack) -> Line:
 
 
 def peaks(tracks: Sequence[GpuTrack], width: int, title: str = "Against this card's peaks") -> list[Line]:
-    """Return a titled pane with a bar for each capacity that was read, averaged over the GPUs.
+    """Return a titled pane with a bar for each of the GPUs' resources, such as tensor cores, memory and power.
 
-    A counter is the share of the time that a unit was active, so it is never converted into TFLOPS.
+    The bars show the mean over the GPUs. A profiling counter is the share of the time that a unit was active, so it is
+    never converted into TFLOPS.
     """
     first = tracks[0]
+    memory_label = "Reserved" if first.server else MEMORY.title  # an inference server takes its memory at start
     bars = [
         *_activity_bars(tracks),
-        _metric_bar(tracks, MEMORY, "Reserved" if first.server else MEMORY.title),
+        _metric_bar(tracks, MEMORY, memory_label),
         _metric_bar(tracks, POWER, POWER.title),
     ]
     room = width - LABEL_WIDTH - VALUE_WIDTH - max(len(f"  {capacity.note}") for capacity in bars)

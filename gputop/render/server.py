@@ -38,7 +38,10 @@ def _cache_text(log: ServerLog) -> str:
 
 
 def _requests_text(log: ServerLog, traffic: Traffic, live: bool) -> str:
-    """Write how many requests run and wait, now if `live` and else at most, and how many `traffic` saw end."""
+    """Write how many requests are running and waiting: now if `live`, and otherwise at their peaks.
+
+    Then add how many ended or were preempted in the period that `traffic` covers.
+    """
     if live:
         queue = f"{units.number(log.now.running)} running, {units.number(log.now.waiting)} waiting"
     else:
@@ -127,12 +130,13 @@ def _cache_meter_lines(log: ServerLog, width: int) -> list[Line]:
 
 
 def server_pane(session: Session, log: ServerLog, width: int, live: bool = True, brief: bool = False) -> list[Line]:
-    """Return the pane of one server.
+    """Return the pane of one inference server: its KV cache, requests, token rates, latency, cost and set-up.
 
-    `live` shows the last half minute rather than the whole session. `brief` keeps to the main lines.
+    `live` shows the last half minute rather than all the time watched. `brief` leaves out the set-up, and the cost too
+    if the server's job is unknown.
     """
     lines = [_title(log, width)]
-    if log.reason:
+    if log.reason:  # why its metrics cannot be read now
         warning = f"No answer for {units.duration(session.time_s - log.read_at_s)}. {log.reason}"
         lines += wrap_beside_label([("▲ ", "warning")], warning, width, "warning")
         if live:
@@ -166,7 +170,7 @@ def serving_summary(logs: list[ServerLog]) -> str | None:
 
 def _one_line_status(session: Session, log: ServerLog) -> str:
     """Write a server's cache use, queue, token rate and time to first token, or how long it has been silent."""
-    if log.reason:
+    if log.reason:  # why its metrics cannot be read now
         return f"no answer for {units.duration(session.time_s - log.read_at_s)}"
     now, traffic = log.now, log.traffic()
     queue = f"{units.number(now.running)} running, {units.number(now.waiting)} waiting"
@@ -175,11 +179,11 @@ def _one_line_status(session: Session, log: ServerLog) -> str:
     return f"KV {units.percent(now.kv_cache_pct)}, {queue}, {speed}, first {first_token}"
 
 
-def server_lines(logs: list[ServerLog], session: Session, width: int) -> list[Line]:
+def server_lines(servers: list[ServerLog], session: Session, width: int) -> list[Line]:
     """Return one line for each server, for a screen with no room for their panes. A local one shows only its port."""
     lines = []
-    for log in logs:
-        name = f" {log.name} {_LOCAL_HOST.sub('', address_of(log.facts.url))}  "
-        status = truncate(_one_line_status(session, log), width - len(name))
-        lines.append([(name, "bold"), (status, "warning" if log.reason else "")])
+    for server in servers:
+        name = f" {server.name} {_LOCAL_HOST.sub('', address_of(server.facts.url))}  "
+        status = truncate(_one_line_status(session, server), width - len(name))
+        lines.append([(name, "bold"), (status, "warning" if server.reason else "")])
     return lines

@@ -47,14 +47,17 @@ def labelled_rows(rows: Iterable[tuple[str, str]], width: int) -> list[Line]:
 
 
 def _stacked_bar(step: Step, width: int) -> Line:
-    """Return a bar of `width` cells, divided among the parts of a step in proportion to their times."""
+    """Return a bar of `width` cells, divided among a step's data wait, forward, backward and so on by their times."""
     times_s = [getattr(step, part.field) or 0 for part in STEP_PARTS]
     edges = [round(width * so_far_s / sum(times_s)) for so_far_s in accumulate(times_s, initial=0)]
     return [(part.char * (end - start), part.style) for part, (start, end) in zip(STEP_PARTS, pairwise(edges))]
 
 
 def _legend(step: Step, width: int) -> list[Line]:
-    """Return each part's name and share: under the bar if they fit on one line, and else wrapped from the margin."""
+    """Return the name and share of each part of a training step, such as "forward 30%".
+
+    They are indented to stand under the step's bar if they fit on one line, and otherwise wrap from the margin.
+    """
     gap = "  "
     entries: list[Line] = [
         [(part.char, part.style), (f" {part.name} ", "dim"), (units.percent(pct) + gap, "bold")]
@@ -187,7 +190,7 @@ def _timing_lines(log: StepLog, ranks: Sequence[Rank], step: Step, width: int, d
 
 
 def earlier_model_in_words(session: Session, job: Job, ranks: Sequence[Rank]) -> str:
-    """Describe a model that the job had before its latest: its steps, throughput, setup and size."""
+    """Describe a model that the job ran before its current one: its steps, throughput, setup and size."""
     facts, timing, rates = ranks[0].facts, timing_of(ranks), throughput(session, job, ranks)
     steps = _step_count_text(ranks[0])
     if timing:
@@ -222,10 +225,10 @@ def _title(rank: Rank, step: Step | None, width: int) -> Line:
 
 
 def steps_pane(session: Session, job: Job, width: int, live: bool = True, brief: bool = False) -> list[Line]:
-    """Return the pane of a job's steps, or no lines if the job is not probed.
+    """Return the pane on a job's training steps, or no lines if gputop's probe is not timing them inside the job.
 
-    `live` shows the last minute, with each rank, rather than the whole run with its earlier models.
-    `brief` keeps to the main lines.
+    `live` shows the last minute, with each rank, rather than the whole run and any models that the job ran before.
+    `brief` leaves out the ranks, the step times, the model's size and the peak memory.
     """
     log = job.steps
     if log is None:
@@ -245,7 +248,7 @@ def steps_pane(session: Session, job: Job, width: int, live: bool = True, brief:
     ]
     if not brief:
         rows += [("Model", _model_text(facts)), ("Peak memory", _memory_text(log))]
-    if facts.fault:
+    if facts.fault:  # an error made the probe stop
         rows.append(("Probe", f"switched off: {facts.fault}"))
     lines += labelled_rows(rows, width)
     return lines if live else lines + _earlier_models_lines(session, job, log, width)

@@ -97,9 +97,8 @@ def sort_targets(columns: Sequence[Column[RowT]], left_margin: int = 0) -> list[
     for column in columns:
         x += column.gap
         if column.sort_value:
-            targets.append(
-                MouseTarget(x, 0, column.width + 1, 1, "sort_by", column.name)
-            )  # one more cell for the arrow
+            width_with_arrow = column.width + 1
+            targets.append(MouseTarget(x, 0, width_with_arrow, 1, "sort_by", column.name))
         x += column.width
     return targets
 

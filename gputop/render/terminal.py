@@ -45,6 +45,6 @@ def fact_lines(facts: Iterable[tuple[str, str | None]], label_cells: int, width:
 
 
 def verdict_in_view(lines: list[Line], verdict: list[Line]) -> list[Line]:
-    """Return `lines`, with the verdict repeated at the end if they are so many that the top scrolls out of sight."""
+    """Return a report's `lines`, with its conclusion repeated at the end if the top would scroll off the terminal."""
     scrolls = sys.stdout.isatty() and len(lines) >= shutil.get_terminal_size().lines
     return [*lines, [], *verdict] if scrolls else lines

@@ -20,20 +20,20 @@ TICK_STEPS_S = (
 )
 MIN_CELLS_BETWEEN_TICKS = 14
 PAUSE = "‖"
-CROWDED_SHARE = 0.5  # with pauses in more of the columns than this, marks would hide the band and say nothing
+MAX_SHARE_OF_COLUMNS_MARKED = 0.5  # more pause marks than this would hide the band and say nothing
 
 Period = tuple[float, float]  # from and until, in Unix seconds
 
 
 class Stroke(NamedTuple):
-    """How one phase is drawn in the band."""
+    """How one phase of a GPU's load, such as "steady" or "idle", is drawn in the band under a graph."""
 
     char: str
     style: str
     short_labels: tuple[str, ...]  # for a phase too brief for its name, the longest first
 
 
-STROKES: dict[PhaseName, Stroke] = {  # the least settled first
+PHASE_STROKES: dict[PhaseName, Stroke] = {  # the least stable first
     "stalled": Stroke("━", "warning", ("└stall", "▲")),
     "warming": Stroke("─", "", ("└warm", "└w")),
     "erratic": Stroke("─", "", ("└e",)),
@@ -54,7 +54,7 @@ class Window(NamedTuple):
 
     @property
     def start_s(self) -> float:
-        """The time at the left edge. It lies on the grid of `History.series`, which has two points to a column."""
+        """The time at the left edge. It is rounded to half a column, as the times of the graph's points are."""
         step_s = self.span_s / (2 * self.columns)
         return ceil(self.now_s / step_s) * step_s - self.span_s
 
@@ -104,19 +104,22 @@ def _in_whole_units(seconds: float) -> str:
 
 
 def phases_by_column(tracks: Sequence[GpuTrack], window: Window, has_reading: Sequence[bool]) -> list[PhaseName]:
-    """Return the phase to show in each column: the least settled of the GPUs', or "unknown" where nothing was read."""
+    """Return the load's phase, such as "steady", for each column of a graph, or "unknown" where nothing was read.
+
+    Where the GPUs are in different phases, the least stable is shown: "stalled" rather than "steady", for example.
+    """
     columns = zip(*(_longest_phases(track, window) for track in tracks))
-    return [_least_settled(phases) if was_read else "unknown" for phases, was_read in zip(columns, has_reading)]
+    return [_least_stable(phases) if was_read else "unknown" for phases, was_read in zip(columns, has_reading)]
 
 
 @lru_cache(maxsize=256)
-def _least_settled(names: tuple[PhaseName, ...]) -> PhaseName:
-    """Return the one of these phases that comes first in `STROKES`."""
-    return next((name for name in STROKES if name in names), "unknown")
+def _least_stable(names: tuple[PhaseName, ...]) -> PhaseName:
+    """Return the least stable of these phases of load. `PHASE_STROKES` has them in order, "stalled" first."""
+    return next((name for name in PHASE_STROKES if name in names), "unknown")
 
 
 def _longest_phases(track: GpuTrack, window: Window) -> list[PhaseName]:
-    """Return for each column the phase in which one GPU spent the most of that column's time."""
+    """Return for each column of a graph the phase, such as "steady" or "idle", in which one GPU spent the most time."""
     longest: list[PhaseName] = ["unknown"] * window.columns
     longest_share = [0.0] * window.columns
     for phase, periods in _periods_by_phase(track, window).items():
@@ -127,7 +130,7 @@ def _longest_phases(track: GpuTrack, window: Window) -> list[PhaseName]:
 
 
 def _periods_by_phase(track: GpuTrack, window: Window) -> dict[PhaseName, list[Period]]:
-    """Return the periods that a GPU spent in each phase, back to the start of the window."""
+    """Return the (from, until) periods that a GPU spent in each phase, such as "steady", back to the window's start."""
     periods: dict[PhaseName, list[Period]] = defaultdict(list)
     start_s = window.start_s
     until_s = window.now_s + window.span_s  # the current phase runs on past the right edge
@@ -140,7 +143,7 @@ def _periods_by_phase(track: GpuTrack, window: Window) -> dict[PhaseName, list[P
 
 
 def pauses_in(tracks: Sequence[GpuTrack], window: Window) -> list[Period]:
-    """Return the GPUs' pauses that reach into the window. Overlapping ones, as a job's ranks have, are joined."""
+    """Return the GPUs' pauses, as for checkpoints, that reach into the window. Overlapping ones are joined."""
     start_s = window.start_s
     pauses = [(pause.start_s, pause.end_s) for track in tracks for pause in track.pauses if pause.end_s > start_s]
     joined: list[Period] = []
@@ -155,13 +158,13 @@ def pauses_in(tracks: Sequence[GpuTrack], window: Window) -> list[Period]:
 
 
 def paused_columns(pauses: Sequence[Period], window: Window) -> set[int]:
-    """Return the columns to mark as paused: those that are at least half pause, and the middle of each pause.
+    """Return the graph's columns to mark as paused: those that are at least half pause, and each pause's middle one.
 
-    The middles make short pauses visible. They are left out if they would crowd the band.
+    The middle ones make short pauses visible. They are left out if there are so many that they would hide the rest.
     """
     mostly_paused = {column for column, share in enumerate(window.coverage(pauses)) if share >= 0.5}
     middles = {window.column_at((from_s + until_s) / 2) for from_s, until_s in pauses}
-    return mostly_paused if len(middles) > CROWDED_SHARE * window.columns else mostly_paused | middles
+    return mostly_paused if len(middles) > MAX_SHARE_OF_COLUMNS_MARKED * window.columns else mostly_paused | middles
 
 
 def pause_note(pauses: Sequence[Period]) -> str:
@@ -171,30 +174,37 @@ def pause_note(pauses: Sequence[Period]) -> str:
 
 
 def phase_band(phases: Sequence[PhaseName], paused: set[int]) -> Line:
-    """Return the band under a graph: a labelled stroke for each stretch of one phase, with the pauses marked in it."""
+    """Return the line under a graph that labels each run of one phase of load, such as "└ steady ━━━‖━━".
+
+    `phases` has an entry for each column, and the columns in `paused` get the pause mark "‖".
+    """
     line: Line = []
     for phase, columns in groupby(range(len(phases)), key=phases.__getitem__):
-        stroke = STROKES.get(phase, _BLANK)
-        stretch = "".join(PAUSE if column in paused else stroke.char for column in columns)
-        if phase in STROKES:
-            stretch = _with_label(stretch, phase, stroke)
-        for is_pause, characters in groupby(stretch, key=PAUSE.__eq__):
+        stroke = PHASE_STROKES.get(phase, _BLANK)
+        segment = "".join(PAUSE if column in paused else stroke.char for column in columns)
+        if phase in PHASE_STROKES:
+            segment = _with_label(segment, phase, stroke)
+        for is_pause, characters in groupby(segment, key=PAUSE.__eq__):
             line.append(("".join(characters), "bold" if is_pause else stroke.style))
     return line
 
 
-def _with_label(stretch: str, phase: str, stroke: Stroke) -> str:
-    """Write the phase's name into its stretch of the band, at the start if that hides no pause mark."""
+def _with_label(segment: str, phase: str, stroke: Stroke) -> str:
+    """Write a phase's name, such as "steady", into its segment of the line under a graph.
+
+    The name goes at the start if that hides no pause mark, or else in the first gap between marks that has room.
+    Failing that, a long segment gets the name over its marks, and a short one gets an abbreviation or nothing.
+    """
 
     def is_free_at_start(label: str) -> bool:
-        return stretch.startswith(stroke.char * len(label))
+        return segment.startswith(stroke.char * len(label))
 
     full_label, inner_label = f"└ {phase} ", f" {phase} "
     label = next(filter(is_free_at_start, (full_label, f"└{phase}")), None)
     if label is None:
         room_after_a_pause = stroke.char * len(inner_label)
-        if room_after_a_pause in stretch:
-            return stretch.replace(room_after_a_pause, inner_label, 1)
-        is_long = len(stretch) >= 3 * len(phase)  # then the name matters more than the few marks that it hides
+        if room_after_a_pause in segment:
+            return segment.replace(room_after_a_pause, inner_label, 1)
+        is_long = len(segment) >= 3 * len(phase)  # then the name matters more than the few marks that it hides
         label = full_label if is_long else next(filter(is_free_at_start, stroke.short_labels), "")
-    return label + stretch[len(label) :]
+    return label + segment[len(label) :]

@@ -15,13 +15,13 @@ from gputop.samples import FAULT_SLOWDOWN, THERMAL_SLOWDOWN
 if TYPE_CHECKING:
     from gputop.advisor.serving.log import ServerLog
 
-IDLE_WORTH_TIMING_S = 10
-FEW_SAMPLES = 2  # a single frame takes no more than this
+MIN_IDLE_TIME_SHOWN_S = 10
+MAX_SAMPLES_OF_ONE_FRAME = 2  # as `gputop -1` prints
 UNSTABLE_PHASE_TEXTS = {"warming": "Warming up", "drifting": "The load is drifting", "erratic": "The load is erratic"}
 
 
 class Verdict(NamedTuple):
-    """A sentence, with a severity or "good" for its symbol and colour."""
+    """The one-sentence status under the title. `level` is a severity or "good", and sets its symbol and colour."""
 
     level: str
     text: str
@@ -32,14 +32,18 @@ class Verdict(NamedTuple):
 
 
 def verdict(session: Session, tracks: Sequence[GpuTrack]) -> Line:
-    """Return the verdict on these GPUs as a line that starts with its symbol."""
+    """Return the status line under the title: a symbol, and the most important thing to say about these GPUs."""
     result = _most_important(session, tracks)
     symbol = SYMBOLS.get(result.level, "●")
     return [(f"{symbol} ", result.level), (result.text, result.level if result.is_urgent else "")]
 
 
 def _most_important(session: Session, tracks: Sequence[GpuTrack]) -> Verdict:
-    """Return the first that applies: a silent host, urgent advice, trouble right now, other advice, or the activity."""
+    """Return the most important thing to say about these GPUs.
+
+    That is the first that applies of: the host does not answer, there is urgent advice, a GPU or server does not
+    answer, a GPU is throttled or stalled right now, there is other advice, or else what the GPUs are doing.
+    """
     host = session.host
     if host.status != "ok":  # what it last showed may no longer hold
         silent = f" for {units.duration(session.time_s - tracks[0].read_at_s)}" if tracks else ""
@@ -64,6 +68,7 @@ def _servers_in_view(session: Session, tracks: Sequence[GpuTrack]) -> "list[Serv
 
 def _not_answering(session: Session, tracks: Sequence[GpuTrack]) -> Verdict | None:
     """Return a warning if a GPU or a server has stopped answering."""
+    # With some sources, such as Prometheus, a healthy GPU may drop out of the samples. That is no fault.
     stale = [track for track in tracks if track.gpu.status == "stale" and not track.host.may_omit_gpus]
     if stale:
         silent = units.duration(session.time_s - stale[0].read_at_s)
@@ -83,6 +88,7 @@ def _slowed_or_waiting(tracks: Sequence[GpuTrack]) -> Verdict | None:
             reading = slowed[0].last_reading
             figures = f"{units.number(reading.temperature_c, ' °C')}, {units.number(reading.sm_clock_mhz, ' MHz')}"
             return Verdict("warning", f"{_gpus_are(slowed)} slowed by {cause}: {figures}")
+    # A GPU is "stalled" when it shows full utilization at low power. Inference servers are exempt.
     stalled = [track for track in tracks if track.phase.name == "stalled" and not track.server]
     if stalled:
         return Verdict("info", f"{_gpus_are(stalled)} waiting: 100% utilization at low power, as during a checkpoint")
@@ -118,7 +124,7 @@ def _activity(session: Session, tracks: Sequence[GpuTrack]) -> Verdict:
         return _busy_activity(session, busy, idle)
     text = _idle_text(idle)
     idle_s = session.time_s - max(track.phase_began_s for track in idle)
-    if idle_s >= IDLE_WORTH_TIMING_S:
+    if idle_s >= MIN_IDLE_TIME_SHOWN_S:
         text += f": no work for {units.length(idle_s, session.origin.interval_unknown)}"
     return Verdict("info", text)
 
@@ -128,7 +134,8 @@ def _server_activity(session: Session, servers: "list[ServerLog]") -> Verdict:
     from gputop.render.server import serving_summary  # only a session with servers pays for this import
 
     for finding in session.findings.current:
-        if finding.server and finding.advice.rule == "hang":  # still a remark, or `_top_advice` would have given it
+        # A confirmed hang was reported before this function was reached, so this one is only suspected.
+        if finding.server and finding.advice.rule == "hang":
             return Verdict("info", finding.advice.title)
     subject = f"{servers[0].name} is" if len(servers) == 1 else f"{len(servers)} servers are"
     if serving := serving_summary(servers):
@@ -137,10 +144,10 @@ def _server_activity(session: Session, servers: "list[ServerLog]") -> Verdict:
 
 
 def _activity_without_gpus(session: Session) -> Verdict:
-    """Say what a probed job on the CPU is doing, or else why there is no GPU to show."""
-    probed_jobs = [job for job in session.shown_jobs() if job.steps]
-    if probed_jobs:
-        if all(session.phase_of(job) in STABLE for job in probed_jobs):
+    """Say what a job on the CPU is doing, if gputop is timing its steps, or else why there is no GPU to show."""
+    timed_jobs = [job for job in session.shown_jobs() if job.steps]
+    if timed_jobs:
+        if all(session.phase_of(job) in STABLE for job in timed_jobs):
             return Verdict("good", "The job is running steps, without a GPU")
         return Verdict("info", "Waiting for the job's first steps")
     if any(job.steps for job in session.ended_jobs.values()):
@@ -151,16 +158,17 @@ def _activity_without_gpus(session: Session) -> Verdict:
 
 def _idle_text(idle: Sequence[GpuTrack]) -> str:
     """Write which GPUs are idle, and how much memory their jobs still hold."""
-    held_bytes = sum(track.last_reading.memory_used_bytes or 0 for track in idle if track.tenants)
+    idle_with_jobs = [track for track in idle if track.tenants]
+    held_bytes = sum(track.last_reading.memory_used_bytes or 0 for track in idle_with_jobs)
     text = f"{_gpus_are(idle)} idle"
     return f"{text}, with {units.size(held_bytes)} held" if held_bytes else text
 
 
 def _busy_activity(session: Session, busy: Sequence[GpuTrack], idle: Sequence[GpuTrack]) -> Verdict:
-    """Say which phase the busy GPUs are in, and then which others are idle."""
+    """Describe the busy GPUs' load, such as "Steady for 2 min" or "Warming up", and then say which others are idle."""
     phase = joint_phase(busy)
     if phase == "unknown":
-        if session.samples <= FEW_SAMPLES:
+        if session.samples <= MAX_SAMPLES_OF_ONE_FRAME:
             return Verdict("info", "Too few readings to give advice")
         return Verdict("info", "Watching: advice needs about 15 s of steady work")
     parts = [_stable_text(session, busy, phase) if phase in STABLE else UNSTABLE_PHASE_TEXTS.get(phase)]
@@ -170,9 +178,10 @@ def _busy_activity(session: Session, busy: Sequence[GpuTrack], idle: Sequence[Gp
 
 
 def _stable_text(session: Session, busy: Sequence[GpuTrack], phase: str) -> str:
-    """Write how long a stable phase has lasted and its mean load, such as "Steady for 2 min at 97% utilization"."""
+    """Write how long the load has been steady or periodic, such as "Steady for 2 min at 97% utilization"."""
     stable_s = session.time_s - max(track.phase_began_s for track in busy)
     text = f"{phase.capitalize()} for {units.length(stable_s, session.origin.interval_unknown)}"
+    # An observation summarizes the recent readings of one job's GPUs.
     utils_pct = [
         observation.util_pct
         for observation in session.observations

@@ -40,7 +40,10 @@ class View:
     readonly: bool = False  # forbids signals
 
     def span_of(self, session: Session) -> float:
-        """Return the seconds that the graphs cover: the user's choice, or the longest span that the session fills."""
+        """Return the seconds that the graphs cover: the user's choice, or else a preset span that the data fills.
+
+        The automatic span has an upper limit, which is higher when the readings are far apart.
+        """
         if self.span_s:
             return self.span_s
         interval_s = session.tracks[0].history.interval_s if session.tracks else 1
@@ -48,7 +51,7 @@ class View:
         return max((span_s for span_s in SPANS_S if span_s <= limit_s), default=SPANS_S[0])
 
     def job_of(self, session: Session) -> Job | None:
-        """Return the selected job, or else the main job of the selected GPU. With no GPUs, return a probed job."""
+        """Return the selected job, or else the selected GPU's main job. With no GPUs, return one with timed steps."""
         if self.selected.job:
             return session.job(self.selected.job)
         if track := self.track_of(session):
@@ -66,7 +69,9 @@ class View:
     def track_of(self, session: Session) -> GpuTrack | None:
         """Return the selected GPU. If there is none, return the first that has a job, or else the first of all."""
         index = self._selected_gpu_index(session)
-        return min(session.tracks, key=lambda track: (track.index != index, not track.tenants), default=None)
+        selected = [track for track in session.tracks if track.index == index]
+        with_jobs = [track for track in session.tracks if track.tenants]
+        return next(iter(selected or with_jobs or session.tracks), None)
 
     def _selected_gpu_index(self, session: Session) -> int | None:
         """Return the index of the selected GPU, or of the first GPU of the selected process or job."""
@@ -78,7 +83,7 @@ class View:
 
 
 def _main_job(session: Session, track: GpuTrack) -> Job | None:
-    """Return the job that holds the most memory on a GPU. The GPU's tenants come before any other job on it."""
+    """Return the job that holds the most memory on a GPU, preferring its `tenants`: the jobs that cause its load."""
     candidates = [
         (job.id in track.tenants, placement.memory_bytes or 0, job.id)
         for job in session.shown_jobs()

@@ -63,9 +63,10 @@ class Monitor(App[None], inherit_bindings=False):
     # Starting
 
     def get_default_screen(self) -> Page:
-        """Return the home page, which stays at the bottom of the stack.
+        """Return the home page, which stays at the bottom of Textual's stack of screens.
 
-        If that is the page to show first, paint it now: it need not wait for Textual to parse styles and lay it out.
+        If it is a single host's, is shown first and already has data, paint it now. The user then sees a frame without
+        waiting for Textual to parse styles and lay it out.
         """
         home: Page = create_page((FLEET_PAGES if self.state.fleet else HOST_PAGES)[0].name, self.state)
         if home.name == self._first_page_name and not self.state.fleet and self.state.session.samples:
@@ -81,7 +82,7 @@ class Monitor(App[None], inherit_bindings=False):
         self.run_worker(self._play_feed())
 
     async def _play_feed(self) -> None:
-        """Redraw whenever the feed has new data, and exit when it ends."""
+        """Redraw whenever the live source or the recording has new data, and exit when it ends."""
         await self.state.feed.play(self._redraw_limiter.request_redraw if self._redraw_limiter else self.redraw)
         self.exit()
 
@@ -97,19 +98,19 @@ class Monitor(App[None], inherit_bindings=False):
         if not self.state.feed.session.samples or not self.screen_stack:
             return
         self._show_new_notes()
-        self._navigation.follow_fleet()
+        self._navigation.sync_with_hosts()
         page, top = self.page, self.screen
         prompt = top if isinstance(top, FilterPrompt) else None
         frame = page.draw(self.size.width, self.size.height, prompt)
         has_changed = frame.lines != page.frame.lines
         page.set_frame(frame, self._appearance)
-        if isinstance(top, Canvas):
+        if isinstance(top, Canvas):  # gputop's own screens bypass Textual's rendering
             self._send_changes(page)
         elif has_changed:
             page.refresh()  # Textual draws it, behind the screen that is on top
 
     def _show_new_notes(self) -> None:
-        """Put the feed's notes in the footer, each only once."""
+        """Show the data source's warnings in the footer, each only once."""
         if notes := [note for note in self.state.feed.notes if note not in self._notes_shown]:
             self._notes_shown.update(notes)
             self.state.show_message(" ".join(notes), "warning")
@@ -123,7 +124,11 @@ class Monitor(App[None], inherit_bindings=False):
             self._driver.write(patch)
 
     def _display(self, screen: Screen[Any], renderable: RenderableType | None) -> None:
-        """Decide who updates the terminal when Textual wants to: the painter for a page, and Textual for the rest."""
+        """Override Textual's screen update, so that gputop's own pages send only the cells that changed.
+
+        Textual still draws any other screen, such as the command palette. That overwrites the terminal, so the painter
+        must forget what it last sent.
+        """
         if isinstance(screen, Canvas):
             self._send_changes(self.page)
         else:
@@ -140,7 +145,7 @@ class Monitor(App[None], inherit_bindings=False):
     # Bindings
 
     async def run_action(self, action: Any, default_namespace: Any = None, namespaces: Any = None) -> bool:
-        """Run the action of a key or of a command from the palette, and show its result in place of any message."""
+        """Run the action of a key or a palette command. Clear the footer's message first, and redraw afterwards."""
         had_message = self.state.message is not None
         self.state.clear_message()
         if self._redraw_limiter:
@@ -153,7 +158,8 @@ class Monitor(App[None], inherit_bindings=False):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """Return whether one of the app's actions is available. If it is not, its key goes to the screen on top.
 
-        Only Ctrl-C always works. The others need a page on top that allows them, and a replay's need a player.
+        Only Ctrl-C always works. The others need a page on top that allows them, and the replay actions work only while
+        a recording is being played.
         """
         if action == "interrupt":
             return True

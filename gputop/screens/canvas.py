@@ -39,7 +39,10 @@ class Canvas(Screen[None], inherit_bindings=False):
         self.app.post_message(self.Changed())
 
     async def handle_earlier_keys(self) -> None:
-        """Wait until this screen has handled its queue. A bound key's action overtakes the unbound keys in it."""
+        """Wait until this screen has handled the keys that were typed before the current one.
+
+        Textual runs a priority binding at once, ahead of ordinary keys that are still in the screen's queue.
+        """
         handled = asyncio.Event()
         if self.call_later(handled.set):
             await handled.wait()

@@ -26,7 +26,7 @@ class Feed(Protocol[SessionT_co]):
 
     @property
     def session(self) -> SessionT_co:
-        """The data so far: a host's `Session`, or a `Fleet`."""
+        """The analysed data so far: a `Session` for one host, or a `Fleet` for several."""
 
     @property
     def notes(self) -> list[str]:
@@ -40,18 +40,19 @@ class Feed(Protocol[SessionT_co]):
 
 
 class _SpooledFeed:
-    """The base of the live feeds. It keeps their samples in a spool, from which a snapshot can be saved."""
+    """The base of the live data sources. It keeps all samples in temporary files, so that a snapshot can be saved."""
 
     session: "Session | Fleet"
 
     @cached_property
     def _spool(self) -> "Spool":
-        """The spool. It is made on first use, so that the first frame does not wait for its imports."""
+        """The temporary files of samples. They are set up on first use, so that the first frame is not delayed."""
         from gputop.recording.spool import Spool
 
         return Spool(self.session.origin, self.session.config.history_mb * 1e6)
 
     def saver(self) -> "Callable[[Path], Saved]":
+        """Return a function that writes the samples so far to a snapshot file. It may run in another thread."""
         return self._spool.saver()
 
 
@@ -63,10 +64,13 @@ class LiveFeed(_SpooledFeed):
     def __init__(self, watch: HostWatch, duration_s: float = math.inf) -> None:
         self.session, self.notes = watch.session, watch.notes
         self._watch, self._duration_s = watch, duration_s
-        watch.begin()
+        watch.begin()  # adds the first sample, so that a frame can be drawn at once
 
     async def play(self, changed: Callable[[], None]) -> None:
-        """Keep each of this machine's samples as it is read, and call `changed`. The watch updates the session."""
+        """Store each of this machine's samples for a later snapshot, and call `changed`, until the duration is over.
+
+        `HostWatch.samples` has already added each sample to the session that the pages draw.
+        """
         async with aclosing(self._watch.samples(self.session.config.interval, self._duration_s)) as samples:
             async for sample in samples:
                 self._spool.add(sample)
@@ -83,15 +87,18 @@ class FleetFeed(_SpooledFeed):
         self._watch, self._duration_s = watch, duration_s
 
     async def play(self, changed: Callable[[], None]) -> None:
-        """Take in the hosts' samples. The duration is in real time, since a source may begin with past samples."""
+        """Store each of the hosts' samples for a later snapshot, and call `changed`, until the duration is over.
+
+        The duration is measured on the real clock, since a source such as Prometheus may begin with past samples.
+        """
         until_s = time.monotonic() + self._duration_s
         async with aclosing(self._watch.samples()) as samples:
             async for sample in samples:
                 self._spool.add(sample)
-                # Run this host's rules now if they are due. Otherwise the next frame would run every host's at once.
+                # Update this host's waste figures now if they are due, or the next frame would do all hosts at once.
                 self.session.sessions[sample.host.name or ""].review(exactly=False)
                 if self.session.samples == GC_FREEZE_AFTER_SAMPLES:
-                    gc.freeze()  # the sessions live on, and a garbage collection that scans them would delay keys
+                    gc.freeze()  # the hosts' data is long-lived, and collections that scan it would delay key presses
                 changed()
                 if time.monotonic() >= until_s:
                     return

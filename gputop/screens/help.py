@@ -14,7 +14,7 @@ from gputop.screens.replay import REPLAY_KEYS
 Section = list[tuple[str, str]]  # rows of a term, such as a key or a symbol, and its explanation
 
 TERM_WIDTH = 13
-TWO_COLUMNS_FROM, MAX_COLUMN_WIDTH = 130, 80
+MIN_WIDTH_FOR_TWO_COLUMNS, MAX_COLUMN_WIDTH = 130, 80
 
 COMMON_SYMBOLS: Section = [
     ("~", "An estimate, a list price or an inference. Ranges aim to cover 80% of outcomes"),
@@ -26,7 +26,7 @@ UTILIZATION = ("Utilization", "The share of time in which any kernel ran, not ho
 
 @cache
 def _key_sections(pages: tuple[PageEntry, ...]) -> dict[str, Section]:
-    """Return the keys of the pages, the app and a replay, under the titles of their groups."""
+    """Return the help's (keys, explanation) rows by section title, for these pages, Ctrl-C and the replay keys."""
     bindings = [binding for page in pages for binding in declared_bindings(page_class(page.name))]
     by_group: dict[Binding.Group | None, list[Binding]] = {group: [] for group in GROUP_ORDER}
     for binding in (*bindings, INTERRUPT_KEY, *REPLAY_KEYS):
@@ -49,7 +49,7 @@ def _draw_section(title: str, rows: Section, width: int) -> list[Line]:
 def draw_help(pages: tuple[PageEntry, ...], notes: dict[str, Section], width: int) -> Block:
     """Return the help for a list of pages, followed by the notes. A wide terminal gets two balanced columns."""
     sections = _key_sections(pages) | notes
-    column_width = min((width - PANE_GAP) // 2, MAX_COLUMN_WIDTH) if width >= TWO_COLUMNS_FROM else width
+    column_width = min((width - PANE_GAP) // 2, MAX_COLUMN_WIDTH) if width >= MIN_WIDTH_FOR_TWO_COLUMNS else width
     drawn = [_draw_section(title, rows, column_width) for title, rows in sections.items()]
     if column_width == width:
         return stack(*drawn)

@@ -55,7 +55,7 @@ class Navigation:
             self.open(name)
 
     def back(self) -> None:
-        """Close the current page. Closing the last page of a host returns to the fleet."""
+        """Close the current page. Closing the last page of one host returns to the pages on all hosts, if any."""
         self._state.view.pointer = None
         was_on_host = _is_in(HOST_PAGES, self._top_name)
         if len(self._app.screen_stack) > 1:
@@ -64,21 +64,27 @@ class Navigation:
             self._state.fleet.leave_host()
 
     def switch_to(self, name: str) -> None:
-        """Open a page directly above its home page, and forget the way that led to the current one."""
+        """Open a page directly above its home page, so that Esc then leads home and not to the current page."""
         home = (HOST_PAGES if _is_in(HOST_PAGES, name) else FLEET_PAGES)[0].name
-        if not self._is_open(home):  # the fleet opened a job's page directly
+        if not self._is_open(home):  # a job's page was opened straight from the list of all hosts' jobs
             self._close_host_pages()
         self.open(home)
         self.open(name)
 
     def next_page(self, step: int) -> None:
-        """Go to the next page in Tab's order, or to the previous one with a step of -1. From other pages, go home."""
+        """Go to the next page in Tab's order, or to the previous one with a step of -1.
+
+        From a page that Tab does not visit, such as the help, go to the home page.
+        """
         pages = HOST_PAGES if _is_in(HOST_PAGES, self._top_name) else FLEET_PAGES
         order, current = [page.name for page in pages if page.tab], self._top_name
         self.switch_to(order[(order.index(current) + step) % len(order)] if current in order else order[0])
 
-    def follow_fleet(self) -> None:
-        """Switch between the fleet's pages and a host's as hosts come and go. A fleet of one shows its host."""
+    def sync_with_hosts(self) -> None:
+        """When watching remote hosts, show one host's pages if the user opened it or it is the only one.
+
+        Otherwise show the pages on all the hosts. This runs before each frame, since hosts come and go.
+        """
         fleet = self._state.fleet
         if fleet is None:
             return

@@ -17,8 +17,8 @@ from gputop.screens.navigation import Navigation
 from gputop.screens.state import MonitorState
 
 MARGIN = 1  # blank columns at the left and at the right
-ALL_THE_WAY = 10**6  # more rows than any page has
-SIDE_PANE_FROM = 138  # columns, inside the margins, from which a page has a second pane
+MORE_ROWS_THAN_ANY_PAGE = 10**6
+MIN_WIDTH_FOR_SIDE_PANE = 138  # in columns, inside the margins
 PANE_GAP = 3
 MIN_SIDE_PANE_WIDTH, MAX_SIDE_PANE_WIDTH = 62, 78
 
@@ -50,8 +50,8 @@ class Page(Canvas):
         bind("down,j", "move(1)", "Move down", MOVING, "move", "↑↓"),
         bind("pageup", "move_half_screen(-1)", "Move up by half a screen", MOVING),
         bind("pagedown", "move_half_screen(1)", "Move down by half a screen", MOVING),
-        bind("home", f"move({-ALL_THE_WAY})", "Go to the top", MOVING),
-        bind("end", f"move({ALL_THE_WAY})", "Go to the bottom", MOVING),
+        bind("home", f"move({-MORE_ROWS_THAN_ANY_PAGE})", "Go to the top", MOVING),
+        bind("end", f"move({MORE_ROWS_THAN_ANY_PAGE})", "Go to the bottom", MOVING),
         bind("tab", "next_page(1)", "Go to the next page", PAGES, "next"),
         bind("shift+tab", "next_page(-1)", "Go to the previous page", PAGES),
         bind("escape", "back", "Go back", PAGES, "back"),
@@ -103,7 +103,7 @@ class Page(Canvas):
         self._top_row = max(min(self._top_row, hidden_rows), 0)
         if not footer:
             optional, required = self._hints(self.footer_keys()), self._hints(self.REQUIRED_FOOTER_KEYS)
-            footer = hint_line(optional, required, width, self._top_row < hidden_rows)
+            footer = hint_line(optional, required, width, has_more_below=self._top_row < hidden_rows)
         frame.add(body.window(self._top_row, body_height)).add(bar).add(footer)
         return _with_margin(frame, terminal_height)
 
@@ -178,7 +178,7 @@ class Page(Canvas):
     # The mouse
 
     def handle_click(self, target: MouseTarget) -> None:
-        """Act on a click on a target that the page drew. A page handles its own kinds, and passes the rest here."""
+        """Act on a click. Here, a click on a key's hint presses that key. Subclasses add their own targets."""
         if target.action == "press":
             self.app.simulate_key(str(target.argument))
 

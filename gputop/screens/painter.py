@@ -59,7 +59,10 @@ class Painter:
         self._painted = []
 
     def patch(self, lines: Sequence[Line], width: int) -> str:
-        """Return what to write so that the terminal shows `lines`. It assumes the plain style, and ends in it."""
+        """Return the escape sequences and text that make the terminal show `lines`, sending only what changed.
+
+        The terminal's text style must be the default beforehand, and is left as the default.
+        """
         if (width, len(lines)) != (self._width, len(self._painted)):
             self.forget()
         previous, self._painted, self._width = self._painted, [], width
@@ -77,13 +80,16 @@ class Painter:
         return "".join(output)
 
     def _make_pen(self, roles: str) -> Pen:
-        """Return the pen for the palette's roles. Rich gives a style's codes only around text, so it styles a "|"."""
+        """Return the escape sequence for named styles such as "selected dim", and whether it sets a background.
+
+        Rich gives a style's codes only wrapped around some text, so this renders a "|" and takes what precedes it.
+        """
         style = style_of(self._appearance, roles)
         codes = style.render("|", color_system=self._colours).partition("|")[0].removeprefix(CSI)
         return Pen(f"{CSI}0;{codes}", has_background=bool(style.bgcolor or style.reverse)) if codes else _PLAIN
 
     def _lay_out(self, line: Line) -> PaintedLine:
-        """Return the characters of a line, at the terminal's width, and the pen of each."""
+        """Return a line padded or cut to the terminal's width, as plain text and the style of each character."""
         spans, pens = fit_to_width(line, self._width), []
         if self._appearance.ascii:
             spans = [(self._appearance.text(text), roles) for text, roles in spans]
@@ -102,10 +108,9 @@ class Painter:
             x = start
             for pen, run in groupby(new.pens[start:end]):
                 text = new.text[x : x + len(list(run))]
-                # Spaces look the same in any two pens that have no background.
-                if pen != self._current_pen and (
-                    pen.has_background or self._current_pen.has_background or not text.isspace()
-                ):
+                # Spaces look the same in any two styles that have no background, so they need no change of style.
+                style_is_visible = pen.has_background or self._current_pen.has_background or not text.isspace()
+                if pen != self._current_pen and style_is_visible:
                     self._current_pen = pen
                     yield pen.escape
                 yield text
@@ -113,7 +118,7 @@ class Painter:
 
 
 def _changed_ranges(old: PaintedLine | None, new: PaintedLine) -> list[tuple[int, int]]:
-    """Return the start and end of each run of characters that must be sent.
+    """Return the start and end of each run of characters whose text or style differs between the two lines.
 
     Terminals disagree on how wide some characters are, so a line with one of those is sent whole.
     """

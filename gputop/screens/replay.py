@@ -38,27 +38,32 @@ REPLAY_BINDINGS = {binding.key: binding for binding in Binding.make_bindings(REP
 _BAR_HINTS = [Hint.of(REPLAY_BINDINGS[key]) for key in ("n", "p", "left", "left_square_bracket")]  # as many as fit
 
 STATUS_WIDTH, MIN_BAR_WIDTH = 9, 26
-SHOW_DATE_FROM_S = 6 * 3600  # in a shorter session the time of day is enough
+MIN_LENGTH_FOR_DATES_S = 6 * 3600  # in a shorter session the time of day is enough
 MAX_EVENT_TEXT = 110  # characters in the message about an event: two lines of a small terminal
 
 
 def _shows_date(session: Session, length_s: float) -> bool:
-    """Return whether times need their date, and the source can be trusted to give it."""
-    return length_s >= SHOW_DATE_FROM_S and not (session.origin.clock_assumed or session.origin.date_order_unknown)
+    """Return whether to show dates with times: the recording is long, and its log has real, unambiguous dates."""
+    return length_s >= MIN_LENGTH_FOR_DATES_S and not (
+        session.origin.clock_assumed or session.origin.date_order_unknown
+    )
 
 
-def event_time(state: MonitorState, mark: Mark) -> str:
-    """Return an event's time of day. If the source has no clock, return the time since its start."""
+def event_time(state: MonitorState, event: Mark) -> str:
+    """Return an event's time of day. If the log has no timestamps, return the time since its start."""
     session, player = state.session, state.player
     began_s, length_s = (player.began_s, player.length_s) if player else (session.began_s, session.duration_s)
     if session.origin.clock_assumed:
-        return f"~{units.elapsed(mark.time_s - began_s)}".rjust(6)
+        return f"~{units.elapsed(event.time_s - began_s)}".rjust(6)
     pattern = "%a %d %b %H:%M:%S" if _shows_date(session, length_s) else "%H:%M:%S"
-    return local_time(mark.time_s, session.host.utc_offset_s).strftime(pattern)
+    return local_time(event.time_s, session.host.utc_offset_s).strftime(pattern)
 
 
 def partial_history_note(state: MonitorState) -> Line:
-    """Return a note on how much has been read, if a far seek skipped the recording's start. Totals cover only that."""
+    """Return a note such as "last 10 min read" if a long seek skipped the start of the recording.
+
+    It warns that the totals on screen cover only the part that was read.
+    """
     if state.player is None or state.session.began_s <= state.player.began_s:
         return []
     return [(f"last {units.duration(state.session.duration_s)} read", "dim")]
@@ -77,9 +82,9 @@ def _bar_with_events(player: "Player[Any]", width: int) -> Line:
     """Return the progress bar with a symbol at each event. Of those in one cell, the most severe is shown."""
     length_s = player.length_s or 1
     cells = [(char, style) for text, style in bar(player.position_s, length_s, width, "suggestion") for char in text]
-    for mark in sorted(player.marks, key=lambda mark: -SEVERITIES.index(mark.severity)):
-        column = int((mark.time_s - player.began_s) / length_s * width)
-        cells[max(min(column, width - 1), 0)] = symbol(mark)
+    for event in sorted(player.marks, key=lambda event: -SEVERITIES.index(event.severity)):
+        column = int((event.time_s - player.began_s) / length_s * width)
+        cells[max(min(column, width - 1), 0)] = symbol(event)
     return cells
 
 
@@ -112,8 +117,8 @@ def seek_to_click(state: MonitorState, share: float, bar_width: int) -> None:
     if player is None:
         return
     half_a_cell = 0.5 / bar_width
-    if mark := player.mark_at(share, half_a_cell):
-        go_to_event(state, mark)
+    if event := player.mark_at(share, half_a_cell):
+        go_to_event(state, event)
     else:
         player.seek(share * player.length_s)
 
@@ -123,8 +128,8 @@ def go_to_next_event(state: MonitorState, step: int) -> None:
     player = state.player
     if player is None:
         return
-    if mark := player.mark_after(step):
-        go_to_event(state, mark)
+    if event := player.mark_after(step):
+        go_to_event(state, event)
         return
     text = "There is no later event" if step > 0 else "There is no earlier event"
     if player.surveyed_share < 1:
@@ -132,16 +137,16 @@ def go_to_next_event(state: MonitorState, step: int) -> None:
     state.show_message(f"{text}.")
 
 
-def go_to_event(state: MonitorState, mark: Mark) -> None:
+def go_to_event(state: MonitorState, event: Mark) -> None:
     """Pause at an event, select its GPU, and describe it in the footer."""
     player = state.player
     if player is None:
         return
-    player.go_to(mark)
-    state.selected_mark = mark
-    if mark.gpus:
-        state.view.selected = Row(gpu=mark.gpus[0])
-    sign, _style = symbol(mark)
-    number = f"{player.marks.index(mark) + 1} of {len(player.marks)}"
-    text = f"{sign} {event_time(state, mark).strip()}, event {number}: {truncate(mark.text, MAX_EVENT_TEXT)}"
-    state.show_message(text, "" if mark.severity == "info" else mark.severity)
+    player.go_to(event)
+    state.selected_mark = event
+    if event.gpus:
+        state.view.selected = Row(gpu=event.gpus[0])
+    sign, _style = symbol(event)
+    number = f"{player.marks.index(event) + 1} of {len(player.marks)}"
+    text = f"{sign} {event_time(state, event).strip()}, event {number}: {truncate(event.text, MAX_EVENT_TEXT)}"
+    state.show_message(text, "" if event.severity == "info" else event.severity)

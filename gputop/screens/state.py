@@ -29,7 +29,7 @@ class MonitorState:
 
     def __init__(self, feed: Feed[Any], view: View) -> None:
         self.feed, self.view = feed, view
-        # Testing for the class would make the live monitor import the player.
+        # Only a recording's player can seek. `isinstance` would make the live monitor import its class.
         self.player = cast("Player[Any]", feed) if hasattr(feed, "seek") else None
         self.fleet: FleetState | None = None
         if not isinstance(feed.session, Session):
@@ -41,7 +41,7 @@ class MonitorState:
 
     @property
     def session(self) -> Session:
-        """The session of the host that is shown. A replay replaces it at each seek, so do not keep it."""
+        """The data of the host that is shown. A replay replaces this object at each seek, so do not keep it."""
         return self.fleet.host_session if self.fleet else cast(Session, self.feed.session)
 
     @property

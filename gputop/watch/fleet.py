@@ -11,71 +11,77 @@ from gputop.errors import SourceError
 from gputop.recording.live_export import LiveExport
 from gputop.samples import Host, Origin, Sample
 
-WORK_SLICE_S, YIELD_S = 0.006, 0.001  # work pauses this often: a key takes several turns of the loop to be answered
+MAX_BUSY_S, PAUSE_S = 0.006, 0.001  # work pauses this often: a key takes several turns of the loop to be answered
 REASONS_SHOWN = 3
 SLOW_HOSTS_AWAITED_S = 2
 
 
 class FleetWatch:
-    """Feeds a fleet, and the export if there is one, from a remote source. Create one with `start`."""
+    """Reads samples from remote hosts, and adds each to the `Fleet` and to any export file. Create one with `start`."""
 
-    def __init__(self, fleet: Fleet, arrivals: AsyncGenerator[list[Sample], None], notes: list[str]) -> None:
+    def __init__(self, fleet: Fleet, batches: AsyncGenerator[list[Sample], None], notes: list[str]) -> None:
         self.fleet, self.notes, self.live_export = fleet, notes, LiveExport(notes)
-        self._arrivals = arrivals
-        self._first: list[Sample] = []  # the first batch, until all of it has been added
+        self._batches = batches
+        self._first_batch: list[Sample] = []  # the first batch, until all of it has been added
 
     @classmethod
-    async def start(cls, remote: FleetSource, fleet_of: Callable[[Origin], Fleet]) -> "FleetWatch":
+    async def start(cls, remote: FleetSource, make_fleet: Callable[[Origin], Fleet]) -> "FleetWatch":
         """Wait until one host answers, and return the watch. Raise SourceError if none does."""
-        arrivals = remote.samples()
+        batches = remote.samples()
         try:
-            first = await _first_answer(arrivals)
+            first = await _first_answer(batches)
         except BaseException:
-            await arrivals.aclose()
+            await batches.aclose()
             raise
-        watch = cls(fleet_of(remote.origin), arrivals, remote.notes)
-        watch._first = first
+        watch = cls(make_fleet(remote.origin), batches, remote.notes)
+        watch._first_batch = first
         return watch
 
     @property
     def is_complete(self) -> bool:
-        """Whether every host has answered, or has been given up for now."""
-        return not self._first and all(member.host.status != "connecting" for member in self.fleet.sessions.values())
+        """Whether the first batch of samples has been added, and no host is still connecting."""
+        return not self._first_batch and all(
+            member.host.status != "connecting" for member in self.fleet.sessions.values()
+        )
 
     @property
     def is_under_way(self) -> bool:
-        """Whether a stream of reports has waited long enough for the hosts that are slow to answer."""
-        return not self._first and self.fleet.duration_s >= SLOW_HOSTS_AWAITED_S
+        """Whether --follow has waited long enough for slow hosts, and should start to print reports without them."""
+        return not self._first_batch and self.fleet.duration_s >= SLOW_HOSTS_AWAITED_S
 
     async def samples(self) -> AsyncGenerator[Sample, None]:
-        """Yield each sample after adding it to the fleet. A large batch pauses now and then, to let keys through."""
-        async with aclosing(self._arrivals):
-            arrived: list[Sample] | None = self._first
-            while arrived is not None:
-                pause_at = time.monotonic() + WORK_SLICE_S
-                for sample in arrived:
+        """Yield each sample after adding it to the fleet.
+
+        During a large batch it sleeps now and then, so that the event loop can handle key presses.
+        """
+        async with aclosing(self._batches):
+            batch: list[Sample] | None = self._first_batch
+            while batch is not None:
+                pause_at = time.monotonic() + MAX_BUSY_S
+                for sample in batch:
                     self.live_export.add(sample)
                     self.fleet.add(sample)
-                    if sample is arrived[-1]:
-                        self._first = []
+                    if sample is batch[-1]:
+                        self._first_batch = []  # tells `is_complete` that all of it has been added
                     yield sample
                     if time.monotonic() > pause_at:
-                        await asyncio.sleep(YIELD_S)
-                        pause_at = time.monotonic() + WORK_SLICE_S
-                arrived = await anext(self._arrivals, None)
+                        await asyncio.sleep(PAUSE_S)
+                        pause_at = time.monotonic() + MAX_BUSY_S
+                batch = await anext(self._batches, None)
 
     async def close(self) -> None:
-        await self._arrivals.aclose()
+        await self._batches.aclose()
         self.live_export.close()
 
 
-async def _first_answer(arrivals: AsyncGenerator[list[Sample], None]) -> list[Sample]:
-    """Return the first batch in which a host is ok, with the latest status of each other host, in order of time.
+async def _first_answer(batches: AsyncGenerator[list[Sample], None]) -> list[Sample]:
+    """Wait for the first batch of samples in which some host is ok, and return it in order of time.
 
-    Raise SourceError if every host is lost first, or the source ends.
+    Each host that is not in that batch is represented by its latest earlier sample, which carries its status. Raise
+    SourceError if every host is lost first, or the batches end.
     """
     latest_by_host: dict[str | None, Sample] = {}
-    async for batch in arrivals:
+    async for batch in batches:
         if any(sample.host.status == "ok" for sample in batch):
             return _with_other_hosts(batch, latest_by_host.values())
         latest_by_host |= {sample.host.name: sample for sample in batch}
@@ -85,9 +91,9 @@ async def _first_answer(arrivals: AsyncGenerator[list[Sample], None]) -> list[Sa
 
 
 def _with_other_hosts(batch: list[Sample], earlier: Iterable[Sample]) -> list[Sample]:
-    """Return the batch with the `earlier` samples of the hosts that it lacks, in order of time.
+    """Return the batch, with the `earlier` samples of the hosts that it lacks, in order of time.
 
-    Those are moved up to the batch's start, because the wait for a first answer is not part of the watch.
+    Those samples' times are moved up to the batch's start, so that the wait to connect is not counted as time watched.
     """
     names = {sample.host.name for sample in batch}
     began_s = min(sample.time_s for sample in batch)  # a source may begin with its recent past

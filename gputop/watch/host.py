@@ -14,14 +14,14 @@ from gputop.scope import Scope
 
 
 class HostWatch:
-    """Feeds a session, and the export if there is one, from this machine's collector."""
+    """Reads this machine's samples, and adds each to the `Session` that analyses them and to any export file."""
 
-    def __init__(self, opening: FirstSample, scope: Scope, session: Session) -> None:
+    def __init__(self, startup: FirstSample, scope: Scope, session: Session) -> None:
         self.session = session
-        self.notes = [*scope.notes_on(opening.first), *opening.notes]
+        self.notes = [*scope.notes_on(startup.first), *startup.notes]
         self.live_export = LiveExport(self.notes)
         self.job_ended = False
-        self._collector, self._scope, self._first = opening.collector, scope, scope.narrow(opening.first)
+        self._collector, self._scope, self._first = startup.collector, scope, scope.narrow(startup.first)
 
     def begin(self) -> None:
         """Add the first sample to the session, once, so that a frame can be drawn before `samples` is iterated."""
@@ -29,7 +29,10 @@ class HostWatch:
             self._add(self._first)
 
     async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
-        """Yield each sample after adding it to the session, until the duration is over or the attached job ends."""
+        """Yield each sample after adding it to the session, until the duration is over or the watched job ends.
+
+        The end of the job is recorded as one more sample, without GPUs.
+        """
         self.begin()
         sample = self._first
         yield sample
@@ -38,7 +41,8 @@ class HostWatch:
             async for sample in samples:
                 sample = self._scope.narrow(sample)
                 if pid is not None and not self._scope.job_running and not is_alive(pid):
-                    self.end_job()  # the collector still takes one more sample, for a probe's last report
+                    # The loop runs once more, so that the last step timings from inside the job are collected.
+                    self.end_job()
                 else:
                     yield self._add(sample)
         if self.job_ended:
@@ -46,12 +50,12 @@ class HostWatch:
 
     @property
     def has_nothing_to_watch(self) -> bool:
-        """Whether nothing is left to watch: no GPU, no server, no running job, and no probe still to come."""
+        """Whether there is no GPU, no inference server, no running job, and no job about to report its steps."""
         collector = self._collector
         return not (collector.gpus.readers or collector.servers or self.session.jobs or collector.expects_probe(None))
 
     def end_job(self) -> None:
-        """Record that the attached job has ended, and stop collecting."""
+        """Record that the job which gputop was asked to watch has ended, and stop collecting."""
         self.job_ended = True
         self.stop()
 

@@ -29,7 +29,10 @@ def status_word_of(finding: Finding) -> str:
 
 
 def _five_characters(value: float, decimals: int) -> str:
-    """Write a number in at most five characters. Only a value under 10 that does not round to 0 gets `decimals`."""
+    """Write a number in at most five characters, such as "1.25", "1,250" or "12.5k".
+
+    Only a value under 10 that does not round to 0 is written with `decimals` decimal places.
+    """
     if value >= 9999.5:
         return units.large(value)
     return units.number(value, digits=decimals if 0.005 <= value < 9.95 else 0)
@@ -42,7 +45,10 @@ def _wasted_hours(gpu_time: GpuTime) -> str:
 
 @dataclass
 class FleetTick:
-    """What the screens show of a fleet at one tick. It is computed once, so that a key press costs only the drawing."""
+    """The wasted GPU time and the list of problems (`notices`) of a group of hosts at one moment.
+
+    It is computed once for each refresh, so that a key press costs only the drawing.
+    """
 
     fleet: Fleet
     waste: FleetWaste
@@ -51,7 +57,11 @@ class FleetTick:
 
     @classmethod
     def of(cls, fleet: Fleet, exactly: bool = True) -> "FleetTick":
-        """Compute the fleet's waste and notices. Unless `exactly`, each host is as of its rules' last run."""
+        """Compute the hosts' wasted GPU time and list of problems.
+
+        `exactly` analyses every host up to its latest sample. Without it, each host's last routine analysis is reused,
+        which is far cheaper.
+        """
         waste = fleet_waste(fleet, exactly)
         return cls(fleet, waste, notices(fleet, waste))
 
@@ -60,24 +70,28 @@ class FleetTick:
         """The headings of the columns for waste now and waste so far: in money if prices are known, else in GPUs."""
         return ("Waste/h", "So far") if self.waste.is_priced else ("Wasting", "GPU-h")
 
-    def waste_text(self, spend: GpuTime) -> str:
+    def waste_text(self, gpu_time: GpuTime) -> str:
         """Write the wasted part of some GPU time for a column: in dollars if it has a price, and else in GPU-hours.
 
         A `+` after the dollars says that GPUs with no price wasted time too.
         """
-        if not spend.is_judged:
+        if not gpu_time.is_judged:  # too little of it could be classed as useful or wasted
             return units.UNKNOWN
-        if spend.priced_s:
-            dollars = f"~${_five_characters(spend.wasted_usd, decimals=2)}"
-            return f"{dollars}+" if spend.unpriced_waste_s > 0 else dollars
+        if gpu_time.priced_s:
+            dollars = f"~${_five_characters(gpu_time.wasted_usd, decimals=2)}"
+            return f"{dollars}+" if gpu_time.unpriced_waste_s > 0 else dollars
         # In a column of dollars, hours need their unit.
-        return f"{_wasted_hours(spend)} h" if self.waste.is_priced else _wasted_hours(spend)
+        return f"{_wasted_hours(gpu_time)} h" if self.waste.is_priced else _wasted_hours(gpu_time)
 
-    def rate(self, now: GpuTime) -> str:
-        """Write the present rate of waste for a sentence. `now` covers one hour, so its GPU-hours are a GPU count."""
-        return f"{self.waste_text(now)}/h" if now.priced_s else f"{_wasted_hours(now)} GPUs"
+    def rate(self, hour_at_present_rate: GpuTime) -> str:
+        """Write a rate of waste as "~$1.20/h" or, without prices, as "~1.5 GPUs", which is GPU-hours per hour."""
+        return (
+            f"{self.waste_text(hour_at_present_rate)}/h"
+            if hour_at_present_rate.priced_s
+            else f"{_wasted_hours(hour_at_present_rate)} GPUs"
+        )
 
 
-def share(spend: GpuTime) -> str:
+def share(gpu_time: GpuTime) -> str:
     """Write the share of some GPU time that was wasted, such as "~35%"."""
-    return units.UNKNOWN if spend.wasted_pct is None else f"~{units.percent(spend.wasted_pct)}"
+    return units.UNKNOWN if gpu_time.wasted_pct is None else f"~{units.percent(gpu_time.wasted_pct)}"

@@ -63,7 +63,10 @@ class _TileLayout(NamedTuple):
 
 
 def heat_map(tick: FleetTick, view: FleetView, width: int, height: int) -> Block:
-    """Return the map: as rows if all hosts fit that way or no two tiles fit side by side, and otherwise as tiles."""
+    """Return the heat map of all hosts' GPUs, with a full row for each host if they all fit.
+
+    Otherwise each host is a small tile in a grid, provided that at least two tiles fit side by side.
+    """
     tiles, rows = shown_tiles(tick, view), max(height - FRAME_ROWS, 1)
     gpu_count = max(1, *(len(member.tracks) for member in tick.fleet.sessions.values()))
     if len(tiles) > rows:
@@ -76,14 +79,14 @@ def heat_map(tick: FleetTick, view: FleetView, width: int, height: int) -> Block
 # Parts that rows and tiles share
 
 
-def _draw_heading(view: FleetView, width: int, first: int, shown_count: int, host_count: int) -> Block:
+def _draw_heading(view: FleetView, width: int, first_shown_index: int, shown_count: int, host_count: int) -> Block:
     """Return the line above the map: the sort order, the hosts in sight and the filter, and then the legend.
 
     A click on the left part changes the order, and one on the legend changes the metric.
     """
     notes = [f"by {view.sorts['hosts']}"]
     if shown_count < host_count:
-        notes.append(f"{first + 1}-{first + shown_count} of {host_count}")
+        notes.append(f"{first_shown_index + 1}-{first_shown_index + shown_count} of {host_count}")
     if view.host_view.filter:
         notes.append(f"filter: {view.host_view.filter}")
     title: Line = [("─ ", "faint"), ("Hosts", "heading"), (f" {', '.join(notes)} ", "dim")]
@@ -118,9 +121,10 @@ def _draw_waste(tick: FleetTick, tile: Tile, width: int) -> Span:
 
 
 def _draw_state(tile: Tile, width: int) -> Span:
-    """Return a host's state, in its short form if `width` would cut off too much.
+    """Return the text and style of a host's status, in its short form if `width` would cut off too much.
 
-    A finding's title still reads well when its end is cut. The reason for a silence ends with its cause.
+    The title of some advice still reads well with its end cut off. The error of a host that does not answer ends with
+    its cause, so that must fit whole.
     """
     needed_width = (
         min(cell_count(tile.state), READABLE_STATE_WIDTH) if tile.member.is_answering else cell_count(tile.state)
@@ -135,10 +139,16 @@ def _draw_state(tile: Tile, width: int) -> Span:
 
 
 def _row_layout(tick: FleetTick, tiles: Sequence[Tile], gpu_count: int, width: int) -> _RowLayout:
-    """Choose the widest cells that leave room for the rest of a row, and show the users if they fit as well."""
+    """Return the column widths of a heat map with a row for each host.
+
+    Each GPU gets the widest cell that leaves room for the rest of the row. The users get a column if that fits too.
+    """
     name_width = min(max(len("Host"), *map(cell_count, tick.fleet.sessions)), MAX_NAME_WIDTH, width // 5)
     room = width - name_width - NAME_PADDING - WASTE_WIDTH - 3  # a space before the waste, and two after it
-    cell_width = next((cell for cell, reserved in _ROW_CELL_WIDTHS if cell * gpu_count + reserved <= room), 1)
+    cell_width = next(
+        (candidate for candidate, width_for_rest in _ROW_CELL_WIDTHS if candidate * gpu_count + width_for_rest <= room),
+        1,
+    )
     longest_users = max((cell_count(tile.users) for tile in tiles), default=0)
     user_width = 0
     if longest_users and cell_width * gpu_count + USER_WIDTH + MIN_STATE_WIDTH <= room:
@@ -151,8 +161,9 @@ def _draw_column_titles(tick: FleetTick, layout: _RowLayout) -> Line:
     """Return the titles above the rows. The cells are numbered only if each column is the same GPU on every host."""
     members = tick.fleet.sessions.values()
     columns = sorted({(column, track.index) for member in members for column, track in enumerate(member.tracks)})
+    each_column_is_one_index = len(columns) <= layout.gpu_count
     gpus = "GPUs"
-    if layout.cell_width >= FIGURE_WIDTH and len(columns) <= layout.gpu_count:
+    if layout.cell_width >= FIGURE_WIDTH and each_column_is_one_index:
         gpus = "".join(f"{index} ".rjust(layout.cell_width) for _, index in columns)
     gpus_width, (waste, _so_far) = layout.cell_width * layout.gpu_count, tick.headings
     user = "User".ljust(layout.user_width) if layout.user_width else ""
@@ -161,7 +172,7 @@ def _draw_column_titles(tick: FleetTick, layout: _RowLayout) -> Line:
 
 
 def _draw_row(tick: FleetTick, view: FleetView, tile: Tile, layout: _RowLayout, width: int) -> Line:
-    """Return a host's name, GPUs, waste, users and state. A silent host has only its name and its state."""
+    """Return a host's name, GPUs, waste, users and state. A host that does not answer has only its name and state."""
     line = _draw_name(tick, view, tile, layout.name_width)
     if tile.member.is_answering:
         waste, waste_style = _draw_waste(tick, tile, WASTE_WIDTH)
@@ -177,7 +188,7 @@ def _draw_rows(
     """Return the map with a row for each host, scrolled to keep the selected one in sight."""
     view.tiles_per_column = 0
     selected = view.position("hosts")
-    first = view.scroll_to("hosts", selected, selected, rows, len(tiles))
+    first = view.scroll_to("hosts", selected, visible_count=rows, total_count=len(tiles))
     visible = tiles[first : first + rows]
     block = _draw_heading(view, width, first, len(visible), len(tiles)).add([_draw_column_titles(tick, layout)])
     for tile in visible:
@@ -190,7 +201,7 @@ def _draw_rows(
 
 
 def _tile_layout(tick: FleetTick, tile_count: int, gpu_count: int, width: int, rows: int) -> _TileLayout:
-    """Return the largest layout in which all the tiles fit, or else the smallest."""
+    """Return the largest size of a host's tile on the heat map at which all hosts fit, or else the smallest size."""
     name_width = min(max(map(cell_count, tick.fleet.sessions)), MAX_TILE_NAME_WIDTH)
     layouts = [_TileLayout(name_width, cell_width, gpu_count, WASTE_WIDTH) for cell_width in (FIGURE_WIDTH, 2, 1)]
     smallest = _TileLayout(name_width, cell_width=1, gpu_count=gpu_count, waste_width=0)
@@ -198,7 +209,11 @@ def _tile_layout(tick: FleetTick, tile_count: int, gpu_count: int, width: int, r
 
 
 def _draw_tile(tick: FleetTick, view: FleetView, tile: Tile, layout: _TileLayout) -> Line:
-    """Return a host's name, GPUs and waste. A silent host has its status instead, and for how long if that fits."""
+    """Return a host's tile on the heat map: its name, a cell for each GPU, and what it wastes.
+
+    A host that does not answer shows its connection's status instead, and for how long if that fits. It shows "ended"
+    if the watched job has left it.
+    """
     name, member = _draw_name(tick, view, tile, layout.name_width), tile.member
     if member.is_answering:
         waste, waste_style = _draw_waste(tick, tile, max(layout.waste_width - 1, 0))
@@ -223,8 +238,8 @@ def _draw_tiles(
     """Return the map as columns of tiles, filled downwards, and scrolled sideways to keep the selected one in sight."""
     columns, selected = layout.columns_in(width), view.position("hosts")
     rows = view.tiles_per_column = min(ceil(len(tiles) / columns), max_rows)
-    selected_column = selected // rows
-    first = rows * view.scroll_to("hosts", selected_column, selected_column, columns, ceil(len(tiles) / rows))
+    first_column = view.scroll_to("hosts", selected // rows, visible_count=columns, total_count=ceil(len(tiles) / rows))
+    first = first_column * rows
     visible = tiles[first : first + rows * columns]
     column_width = (width + TILE_GAP) // columns
     grid = Block([[] for _ in range(rows)])

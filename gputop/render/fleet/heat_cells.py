@@ -43,7 +43,8 @@ def _percent_of(value: float | None, peak: float | None) -> float | None:
 
 def _waste_pct(member: FleetHost, track: GpuTrack, reading: Reading) -> float | None:
     """Return the share of the GPU's time that is being wasted now, or None if it is unknown."""
-    return member.meters[track.index].now.wasted_pct if track.index in member.meters else None
+    waste_meter = member.meters.get(track.index)
+    return None if waste_meter is None else waste_meter.now.wasted_pct
 
 
 def _memory_pct(member: FleetHost, track: GpuTrack, reading: Reading) -> float | None:
@@ -64,6 +65,7 @@ METRICS = (
 def _bar_cell(tile: Tile, track: GpuTrack, metric: Metric, value: float | None, width: int) -> Span:
     """Return a narrow cell: a bar for the value, or a symbol if the GPU is in trouble, unknown or unused."""
     severity = tile.flagged.get(track.index)
+    # If many of a host's GPUs have a warning, they keep their bars, drawn in the warning's colour.
     shows_symbol = severity == "critical" or len(tile.flagged) <= MAX_WARNING_SYMBOLS or value is None
     if severity and shows_symbol:
         return SYMBOLS[severity] * width, severity
@@ -88,7 +90,7 @@ def _figure_cell(tile: Tile, track: GpuTrack, metric: Metric, value: float | Non
 
 
 def gpu_cells(tick: FleetTick, tile: Tile, metric: Metric, cell_width: int, gpu_count: int) -> Line:
-    """Return a cell for each of a host's GPUs, padded to `gpu_count` cells. They are drawn once for each moment."""
+    """Return a coloured cell for each of a host's GPUs, padded to `gpu_count` cells. They are cached in `tick`."""
     cache_key = (tile.member.name, metric.name, cell_width)
     if cache_key not in tick.drawn:
         draw_cell = _figure_cell if cell_width >= FIGURE_WIDTH else _bar_cell

@@ -44,9 +44,10 @@ def _cut_start(name: str, width: int) -> str:
 
 
 def short_names(names: Collection[str], width: int) -> dict[str, str]:
-    """Return each name's short form, of at most `width` cells.
+    """Return each host name's short form, of at most `width` cells.
 
-    All names lose their domain, or their end, or their start: whichever leaves the most of them distinct.
+    Names that are too long are all shortened in the same way: by dropping the domain, the end or the start, whichever
+    leaves the most of them distinct.
     """
     without_domain = {
         name: name if cell_count(name) <= width else _cut_start(_DOMAIN.sub("", name), width) for name in names

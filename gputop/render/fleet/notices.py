@@ -32,15 +32,15 @@ def is_about_one_place(finding: Finding) -> bool:
 
 
 class Notice(NamedTuple):
-    """One item in a fleet's list of what needs attention: a finding, or some hosts that do not answer."""
+    """One item in the list of problems across many hosts: a rule's advice, or some hosts that do not answer."""
 
     key: str  # identifies it from one tick to the next
-    members: Sequence[FleetHost]
+    members: Sequence[FleetHost]  # the hosts that it is about
     finding: Finding | None = None  # None for hosts that do not answer
 
     @property
     def severity(self) -> Severity:
-        """The finding's severity. A silent host is a warning, unless it is still connecting."""
+        """The advice's severity. A host that does not answer is a warning, unless it is still connecting."""
         if self.finding:
             return self.finding.advice.severity
         return "info" if self.members[0].host.status == "connecting" else "warning"
@@ -70,7 +70,7 @@ class Notice(NamedTuple):
         return f"{place}: {title}" if place else title
 
     def within(self, width: int) -> str:
-        """Return the sentence. If it is wider than `width`, a silent host's reason is shortened to its cause."""
+        """Return the notice as a sentence. If that exceeds `width`, a connection error is shortened to its cause."""
         sentence = self.sentence
         if self.finding or cell_count(sentence) <= width:
             return sentence
@@ -94,7 +94,7 @@ class Notice(NamedTuple):
         return [(f"{SYMBOLS[self.severity]} ", self.severity), (truncate(self.within(width - 2), width - 2), "")]
 
     def lines(self, width: int, brief: bool = False) -> list[Line]:
-        """Return the finding's card, brief or full. For silent hosts, return the wrapped sentence."""
+        """Return the advice with its evidence and action or, for hosts that do not answer, one wrapped sentence."""
         if self.finding is None:
             return wrap_beside_label([(f"{SYMBOLS[self.severity]} ", self.severity)], self.sentence, width, "bold")
         place, session = truncate(self.place, width // 3), self.members[0]
@@ -112,22 +112,29 @@ def silent_host_notices(fleet: Fleet) -> list[Notice]:
 
 
 def _notice_key(member: FleetHost, finding: Finding) -> str:
-    """Return the key of a finding's notice. A finding about a whole job has the same key on each of the job's hosts."""
+    """Return the key by which findings are grouped into one item of the list of problems across hosts.
+
+    A finding about a whole multi-host job gets the same key on each of its hosts, so that it is listed once.
+    """
     job = member.job(finding.job)
     if job and set(finding.gpus) == set(job.gpus) and not is_about_one_place(finding):
         subject = job_key(job)
     else:
         subject = f"{member.name} {finding.job or finding.server} {finding.gpus}"
-    return f"{finding.advice.rule} {subject} {finding.until_s is None}"
+    is_current = finding.until_s is None
+    return f"{finding.advice.rule} {subject} {is_current}"
 
 
 def _deserves_notice(finding: Finding) -> bool:
-    """Return whether a fleet lists this finding. A possible straggler is listed although it is only a remark."""
+    """Return whether to list this finding as a problem. A straggler is listed even while it is only suspected."""
     return is_worth_showing(finding) or finding.advice.rule == "straggler"
 
 
 def _findings_to_list(member: FleetHost, ended_too: bool) -> list[Finding]:
-    """Return a host's findings for the list. A silent host has no current ones: they may no longer hold."""
+    """Return a host's findings to list as problems: all of them with `ended_too`, and else only the current ones.
+
+    A host that does not answer has no current ones, since they may no longer be true.
+    """
     findings: Iterable[Finding] = ()
     if ended_too:
         findings = member.findings.all
@@ -137,17 +144,21 @@ def _findings_to_list(member: FleetHost, ended_too: bool) -> list[Finding]:
 
 
 def _waste_now(finding: Finding, member: FleetHost, waste: FleetWaste) -> float:
-    """Return the present waste of the jobs on a finding's GPUs, or of the GPUs themselves if no job is known."""
-    meters = [member.meters[index] for index in finding.gpus if index in member.meters]
-    job_keys = {key for meter in meters for key in meter.jobs if key in waste.jobs}
-    gpu_times = [waste.jobs[key].now for key in job_keys] or [meter.now for meter in meters]
+    """Return the present rate of waste of the jobs on a finding's GPUs, or of those GPUs if no job is known.
+
+    It is one number to rank by: dollars an hour, or GPU-hours an hour if there are no prices.
+    """
+    gpu_waste_meters = [member.meters[index] for index in finding.gpus if index in member.meters]
+    job_keys = {key for meter in gpu_waste_meters for key in meter.jobs if key in waste.jobs}
+    gpu_times = [waste.jobs[key].now for key in job_keys] or [meter.now for meter in gpu_waste_meters]
     return waste.weight(total(gpu_times))
 
 
 def notices(fleet: Fleet, waste: FleetWaste, ended_too: bool = False) -> list[Notice]:
-    """Return the fleet's notices, the most severe first.
+    """Return the problems across all hosts, the most severe first: hosts that do not answer, and the rules' findings.
 
-    Within a severity come silent hosts, then current findings before ended ones, and then what wastes the most.
+    Within a severity, hosts that do not answer come first, then current findings, and then ended ones. Findings are
+    then ordered by how much is being wasted.
     """
     by_key: dict[str, Notice] = {}
     for member in fleet.sessions.values():

@@ -12,7 +12,7 @@ from gputop.render.lines import Block, Line, MouseTarget, left_and_right, sectio
 
 FULL_CARD_ROWS = 7  # that a notice usually takes when none of its sentences is cut
 MIN_CARD_ROWS = 3
-MIN_SAMPLES_TO_WATCH = 3  # with fewer, as for a single frame, no advice is on its way
+MIN_SAMPLES_TO_EXPECT_ADVICE = 3  # with fewer, as for a single frame, no advice is on its way
 
 
 def running_job_count(tick: FleetTick) -> int:
@@ -47,11 +47,11 @@ def _total_power(powers_w: list[float | None]) -> str:
 
 
 def verdict(tick: FleetTick, width: int) -> Line:
-    """Return the fleet's state in one line. Its current waste stands at the right, as far as there is room."""
+    """Return the status line for all the hosts. Their current waste stands at the right, as far as there is room."""
     now = tick.waste.whole.now
     rate: Line = [(f"waste {tick.rate(now)}", "bold")] if now.is_judged else []
-    role, text = _verdict_text(tick, width - width_of(rate) - 3)  # less the symbol and two spaces
-    line = [(f"{SYMBOLS.get(role, '●')} ", role), (text, role if role in ("critical", "warning") else "")]
+    style, text = _verdict_text(tick, width - width_of(rate) - 3)  # less the symbol and two spaces
+    line = [(f"{SYMBOLS.get(style, '●')} ", style), (text, style if style in ("critical", "warning") else "")]
     waste = [*rate, (f", {share(now)}", "dim")] if rate else []
     if width_of(line + waste) >= width:
         waste = rate
@@ -59,14 +59,15 @@ def verdict(tick: FleetTick, width: int) -> Line:
 
 
 def _verdict_text(tick: FleetTick, width: int) -> tuple[str, str]:
-    """Return the verdict's role in the palette and its text: the most urgent notice, or else how the fleet is doing."""
+    """Return the style and text of the status line: the most urgent problem, or else how the hosts are doing."""
     if tick.notices:
         most_urgent = tick.notices[0]
-        if most_urgent.severity != "info" or most_urgent.finding is None:
+        is_connection_problem = most_urgent.finding is None
+        if most_urgent.severity != "info" or is_connection_problem:
             return most_urgent.severity, most_urgent.within(width)
     now = tick.waste.whole.now
-    if now.unjudged_s >= now.gpu_s / 2:
-        if tick.fleet.first.samples < MIN_SAMPLES_TO_WATCH:
+    if now.unjudged_s >= now.gpu_s / 2:  # half of the GPU time cannot yet be classed as useful or wasted
+        if tick.fleet.first.samples < MIN_SAMPLES_TO_EXPECT_ADVICE:
             return "info", "Too little seen to advise on"
         return "info", "Watching: advice needs about 15 s of steady work"
     text = "No trouble"
@@ -78,7 +79,10 @@ def _verdict_text(tick: FleetTick, width: int) -> tuple[str, str]:
 
 
 def filtered_notices(tick: FleetTick, view: FleetView) -> list[Notice]:
-    """Return the notices that match the filter. Below the map, those about a host that matches count too."""
+    """Return the problems whose text matches the user's filter.
+
+    On the page with the heat map, a problem on any host that the filter leaves on the map is included too.
+    """
     if not view.host_view.filter:
         return tick.notices
     hosts_on_map = set(view.orders.get("hosts", ())) if view.page == "hosts" else set()
@@ -95,7 +99,10 @@ def no_notices_line(tick: FleetTick) -> Line:
 
 
 def advice_pane(tick: FleetTick, view: FleetView, width: int, height: int) -> Block:
-    """Return the most urgent notices: as cards while that leaves a line for each of the next, and then a line each."""
+    """Return the pane of the most urgent problems across the hosts.
+
+    Each is shown in detail while that leaves a line for each of the next few. The rest get one line each.
+    """
     notices = filtered_notices(tick, view)
     all_fit_in_full = len(notices) * FULL_CARD_ROWS <= height
     body, shown = Block(), 0
@@ -115,11 +122,15 @@ def advice_pane(tick: FleetTick, view: FleetView, width: int, height: int) -> Bl
 
 
 def _largest_form(notice: Notice, width: int, rows_left: int, rows_for_later: int, may_be_full: bool) -> list[Line]:
-    """Return the notice as a full card, a brief card or one line: the first that leaves `rows_for_later` free."""
+    """Draw a problem as fully as it fits in `rows_left`, with `rows_for_later` kept free for the next ones.
+
+    The forms are the full text (only if `may_be_full`), one line for each of its parts, or a single line.
+    """
     if notice.severity == "info" or rows_left - rows_for_later < MIN_CARD_ROWS:
         return [notice.line(width)]
-    room = rows_left - rows_for_later - 1 if rows_for_later else rows_left  # the last card needs no blank line
-    for brief in (False, True) if may_be_full else (True,):
+    room = rows_left - rows_for_later - 1 if rows_for_later else rows_left  # the last one needs no blank line after it
+    brief_settings_to_try = (False, True) if may_be_full else (True,)
+    for brief in brief_settings_to_try:
         card = notice.lines(width, brief)
         if len(card) <= room:
             is_one_sentence = len(card) == 1 and notice.finding is None

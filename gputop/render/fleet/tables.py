@@ -31,16 +31,16 @@ class WasteRow(NamedTuple):
     is_placeholder: bool = False  # the row of GPUs with no known job, or of jobs with no known user
 
 
-def hosts_of(account: Account) -> list[str]:
+def hosts_of(job: Account) -> list[str]:
     """Return the names of the hosts that a job has run on, in natural order."""
-    return sorted({host for host, _ in account.parts}, key=units.natural_order)
+    return sorted({host for host, _job_id in job.parts}, key=units.natural_order)
 
 
-def job_name(account: Account) -> str:
+def job_name(job: Account) -> str:
     """Return a short name for a job: its Slurm id, if any, and its command without the Python interpreter."""
-    name = _INTERPRETER.sub("", without_folders(account.name))
-    if account.slurm_job and account.slurm_job not in account.name:
-        return f"{account.slurm_job} {name}"
+    name = _INTERPRETER.sub("", without_folders(job.name))
+    if job.slurm_job and job.slurm_job not in job.name:
+        return f"{job.slurm_job} {name}"
     return name
 
 
@@ -49,28 +49,34 @@ def _name_cell(row: WasteRow) -> Line:
 
 
 def _owner_cell(row: WasteRow) -> Line:
-    account = row.waste.account
-    return [(account.user if account and account.user else units.UNKNOWN, "")]
+    """Show the user who runs the row's job."""
+    job = row.waste.account
+    return [(job.user if job and job.user else units.UNKNOWN, "")]
 
 
 def _hosts_cell(row: WasteRow) -> Line:
-    account = row.waste.account
-    return [(short_list(hosts_of(account), HOSTS_WIDTH) if account else "", "dim")]
+    """Show the hosts of the row's job."""
+    job = row.waste.account
+    return [(short_list(hosts_of(job), HOSTS_WIDTH) if job else "", "dim")]
 
 
 def _gpu_count_cell(row: WasteRow) -> Line:
-    """Show how many GPUs are held now. With none, a job has ended and a user has 0."""
+    """Show how many GPUs a job or user holds now. With none, a job's row says "ended" and a user's row says 0."""
     if row.waste.gpus:
         return [(f"{row.waste.gpus:,}", "")]
-    return [("ended" if row.waste.account else "0", "dim")]
+    is_job = row.waste.account is not None
+    return [("ended" if is_job else "0", "dim")]
 
 
 def _cause_cell(row: WasteRow) -> Line:
-    """Show in a word why a job wastes time: its main finding, or else where most of the wasted time goes."""
+    """Show in a word why a job wastes GPU time: its main problem, or else where most of the wasted time goes.
+
+    With little waste, an inference server that often waits for requests shows "standby".
+    """
     is_running = bool(row.waste.gpus)
     gpu_time = row.waste.now if is_running else row.waste.so_far
-    account = row.waste.account
-    if account and (finding := account.main_finding(gpu_time, current=is_running)):
+    job = row.waste.account
+    if job and (finding := job.main_finding(gpu_time, current=is_running)):
         severity = finding.advice.severity
         return [(f"{SYMBOLS[severity]} {status_word_of(finding)}", severity)]
     if (gpu_time.wasted_pct or 0) >= NOTABLE_PCT:
@@ -108,7 +114,11 @@ def _with_name_column(
 
 
 def _sort_by_waste(tick: FleetTick, view: FleetView, page: str, rows: dict[str, WasteRow]) -> list[str]:
-    """Return the rows' keys, the most wasteful first, and record that order in the view."""
+    """Return the rows' keys, the most wasteful first, and record that order in the view.
+
+    The user chooses between the waste now and so far. Under "now", rows that hold no GPU go last, by their waste so
+    far.
+    """
     by_waste_now = view.sorts[page] == "now"
 
     def rank(key: str) -> tuple[bool, float]:
@@ -122,7 +132,7 @@ def _sort_by_waste(tick: FleetTick, view: FleetView, page: str, rows: dict[str, 
 
 
 class TablePage(NamedTuple):
-    """What tells the table of jobs from the table of users."""
+    """The names that differ between the table of jobs and the table of users, which share their drawing code."""
 
     name: str  # of its page in a `FleetView`
     title: str
@@ -146,7 +156,7 @@ def _scrolled_table(
     visible_rows = max(height - 2, 1)  # the title and the heading take a line each
     has_focus = view.page == page.name
     position = view.position(page.name) if has_focus else 0
-    top = view.scroll_to(page.name, position, position, visible_rows, len(keys))
+    top = view.scroll_to(page.name, position, visible_count=visible_rows, total_count=len(keys))
     notes = [f"by waste {view.sorts[page.name]}"] if has_focus else []
     if len(keys) > visible_rows:
         notes.append(f"{top + 1}-{top + visible_rows} of {len(keys)}")
@@ -163,17 +173,18 @@ def _scrolled_table(
 
 
 def job_table(tick: FleetTick, view: FleetView, width: int, height: int, ended_too: bool = True) -> Block:
-    """Return the table of the jobs that match the view's filter."""
+    """Return the table of wasted GPU time by job, for the jobs that match the user's filter."""
     rows = {}
     owner_width = 0
     for key, waste in tick.waste.jobs.items():
-        account = waste.account
-        if account is None or not (ended_too or waste.gpus):
+        job = waste.account
+        has_ended = not waste.gpus
+        if job is None or (has_ended and not ended_too):
             continue
-        name = job_name(account)
-        if not view.host_view.filter or view.matches(name, account.user, *hosts_of(account)):
+        name = job_name(job)
+        if not view.host_view.filter or view.matches(name, job.user, *hosts_of(job)):
             rows[key] = WasteRow(name, waste)
-            owner_width = max(owner_width, cell_count(account.user or ""))
+            owner_width = max(owner_width, cell_count(job.user or ""))
     columns = [
         Column("Hosts", _hosts_cell, HOSTS_WIDTH, priority=5, align_left=True),
         *_waste_columns(tick),

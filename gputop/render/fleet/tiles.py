@@ -41,13 +41,13 @@ class _HostState(NamedTuple):
 
 
 def _make_tile(tick: FleetTick, member: FleetHost) -> Tile:
-    """Gather a host's findings, users and waste. The findings of a silent host are left out, as they may be stale."""
+    """Return what the heat map shows of one host. One that does not answer shows no findings, as they may be stale."""
     findings = list(filter(is_worth_showing, member.findings.current)) if member.is_answering else []
     job_keys = dict.fromkeys(key for meter in member.meters.values() for key in meter.jobs)
-    accounts = [tick.fleet.accounts.jobs[key] for key in job_keys]
-    state = _host_state(member, findings, accounts)
-    users = ",".join(dict.fromkeys(account.user for account in accounts if account.user))
-    jobs = (f"{account.name} {account.slurm_job or ''}" for account in accounts)
+    jobs = [tick.fleet.accounts.jobs[key] for key in job_keys]
+    state = _host_state(member, findings, jobs)
+    users = ",".join(dict.fromkeys(job.user for job in jobs if job.user))
+    job_names = (f"{job.name} {job.slurm_job or ''}" for job in jobs)
     models = {track.label for track in member.tracks}
     return Tile(
         member=member,
@@ -57,7 +57,7 @@ def _make_tile(tick: FleetTick, member: FleetHost) -> Tile:
         state=state.text,
         short_state=state.short_text,
         now=tick.waste.hosts[member.name].now,
-        searchable_text=" ".join([member.name, users, state.text, state.short_text, *jobs, *models]),
+        searchable_text=" ".join([member.name, users, state.text, state.short_text, *job_names, *models]),
     )
 
 
@@ -71,8 +71,12 @@ def _flagged_gpus(findings: Sequence[Finding]) -> dict[int, Severity]:
     return flagged
 
 
-def _host_state(member: FleetHost, findings: Sequence[Finding], accounts: Sequence[Account]) -> _HostState:
-    """Return the most important thing to say about a host: its silence, its worst finding, or what it is doing."""
+def _host_state(member: FleetHost, findings: Sequence[Finding], jobs: Sequence[Account]) -> _HostState:
+    """Return the most important thing to say about a host.
+
+    That is the first that applies of: it does not answer, its worst finding, some of its GPUs do not answer, its jobs
+    wait for a straggler on some host, or else what its GPUs are doing.
+    """
     if member.host.work_has_left or not member.is_answering:
         return _absent_host_state(member)
     if findings:
@@ -80,16 +84,16 @@ def _host_state(member: FleetHost, findings: Sequence[Finding], accounts: Sequen
         title = worst.title_without_host or worst.title  # its row names the host
         return _HostState(worst.severity, title, ", ".join(dict.fromkeys(map(status_word_of, findings))))
     unread_gpus = [track.index for track in member.tracks if track.gpu.status != "ok"]
-    if unread_gpus and not member.host.may_omit_gpus:
+    if unread_gpus and not member.host.may_omit_gpus:  # under Prometheus, a healthy GPU may drop out of the samples
         return _HostState("warning", f"{units.gpus_are(unread_gpus)} not answering")
-    if slow_host := _slow_host(accounts):
+    if slow_host := _slow_host(jobs):
         return _HostState(None, f"waits for {slow_host}")
     activity = _activity(member)
     return _HostState(None, f"{activity}, {len(unread_gpus)} unseen" if unread_gpus else activity)
 
 
 def _absent_host_state(member: FleetHost) -> _HostState:
-    """Return the state of a host that sends no readings. That is no trouble if the watched work has left it."""
+    """Return the state of a host that sends no readings. That is no problem if the watched job has merely left it."""
     host = member.host
     if host.work_has_left:
         return _HostState(None, host.reason or "")
@@ -98,10 +102,10 @@ def _absent_host_state(member: FleetHost) -> _HostState:
     return _HostState("info" if host.status == "connecting" else "warning", text, short_text)
 
 
-def _slow_host(accounts: Sequence[Account]) -> str | None:
+def _slow_host(jobs: Sequence[Account]) -> str | None:
     """Return the name of a host whose straggler is holding up one of these jobs, if there is one."""
-    for account in accounts:
-        for host_name, findings in account.stragglers.items():
+    for job in jobs:
+        for host_name, findings in job.stragglers.items():
             if any(not finding.until_s for finding in findings):
                 return host_name
     return None
@@ -122,19 +126,23 @@ def _activity(member: FleetHost) -> str:
 
 def is_unused(track: GpuTrack) -> bool:
     """Return whether a GPU is idle, has no job, and has under 1 GiB of its memory in use."""
-    is_empty = not track.tenants and (track.last_reading.memory_used_bytes or 0) < units.GIB
+    has_job = bool(track.tenants)
+    is_empty = not has_job and (track.last_reading.memory_used_bytes or 0) < units.GIB
     return track.phase.name == "idle" and is_empty
 
 
 def all_tiles(tick: FleetTick) -> dict[str, Tile]:
-    """Return every host's tile, by name. They are made once for each moment."""
+    """Return what the heat map shows of each host, by the host's name. The result is cached in `tick`."""
     if "tiles" not in tick.drawn:
         tick.drawn["tiles"] = {name: _make_tile(tick, member) for name, member in tick.fleet.sessions.items()}
     return cast("dict[str, Tile]", tick.drawn["tiles"])
 
 
 def _trouble_rank(tile: Tile) -> float:
-    """Return a sort key with the worst trouble first. A silent host leads its severity, and one that left is last."""
+    """Return a sort key that puts the host with the most severe problem first.
+
+    Within a severity, a host that does not answer comes first. One that the watched job has left comes last of all.
+    """
     rank = SEVERITIES.index(tile.severity) if tile.severity else len(SEVERITIES)
     if tile.member.host.work_has_left:
         return rank + 1
@@ -142,7 +150,11 @@ def _trouble_rank(tile: Tile) -> float:
 
 
 def _waste_rank(tick: FleetTick, tile: Tile) -> float:
-    """Return a sort key with the most waste first: the wasted share, in steps, times what the whole host costs."""
+    """Return a sort key that puts the host that wastes the most first.
+
+    The key is the host's wasted share times its whole cost. The share is rounded to steps, so that small changes do not
+    reorder the hosts.
+    """
     now = tile.now
     steps = round((now.wasted_pct or 0) / WASTE_STEP_PCT)
     cost_if_all_wasted = tick.waste.weight(GpuTime(wasted_usd=now.usd, unpriced_waste_s=now.gpu_s - now.priced_s))

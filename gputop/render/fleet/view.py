@@ -27,10 +27,10 @@ class FleetView:
     tiles_per_column: int = 0  # on the map as it was last drawn; 0 if it had rows instead of tiles
 
     def stable_order(self, page: str, keys: list[str]) -> list[str]:
-        """Return the order in which to draw a page's rows, given as they sort now, and remember it.
+        """Return the order in which to draw a page's rows, and remember it. `keys` name the rows, freshly sorted.
 
-        The selected row keeps its position, and so do all rows while the order is frozen. If the selected row is
-        gone, the one that takes its position is selected.
+        So that a row does not move from under the user, the selected row keeps its last position, and so do all rows
+        while the order is frozen. If the selected row is gone, the one that takes its position is selected.
         """
         previous, selected, present = self.orders.get(page, []), self.selected.get(page), set(keys)
         if self.is_order_frozen:
@@ -64,13 +64,13 @@ class FleetView:
         """Return whether to highlight a row: it is the selected one, on the page that is open."""
         return self.is_screen and self.page == page and key == self.selected_key(page)
 
-    def scroll_to(self, page: str, first: int, last: int, shown: int, length: int) -> int:
-        """Scroll just enough to have rows `first` to `last` among the `shown` of `length`. Return the top row."""
-        scroll = min(max(self.scrolls.get(page, 0), last - shown + 1), first)
-        self.scrolls[page] = max(min(scroll, length - shown), 0)
+    def scroll_to(self, page: str, index: int, visible_count: int, total_count: int) -> int:
+        """Scroll a page's list just enough to show the item at `index`. Return the index of the first visible item."""
+        scroll = min(max(self.scrolls.get(page, 0), index - visible_count + 1), index)
+        self.scrolls[page] = max(min(scroll, total_count - visible_count), 0)
         return self.scrolls[page]
 
-    def matches(self, *facts: object) -> bool:
-        """Return whether every word of the filter occurs somewhere in the facts, in any case."""
-        text = " ".join(str(fact) for fact in facts if fact).casefold()
+    def matches(self, *values: object) -> bool:
+        """Return whether every word of the user's filter occurs somewhere in the values, ignoring case."""
+        text = " ".join(str(value) for value in values if value).casefold()
         return all(word in text for word in self.host_view.filter.casefold().split())

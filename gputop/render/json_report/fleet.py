@@ -21,6 +21,7 @@ def fleet_report(fleet: Fleet, notes: Sequence[str] = (), brief: bool = False) -
     joined["hosts"] = [host for host_report in host_reports.values() for host in host_report["hosts"]]
     joined["time_s"] = unix_time(fleet.time_s, fleet.first)
     joined["duration_s"] = None if fleet.origin.interval_unknown else fleet.duration_s
+    # These notes say what a long recording no longer keeps, such as its oldest jobs.
     dropped = [f"{host}: {note}" for host, session in fleet.sessions.items() for note in session.dropped_notes]
     joined["notes"] = [*notes, *dropped]
     if len(host_reports) > 1:  # no one host's name or driver stands for them all

@@ -32,9 +32,10 @@ PEAKS = (
 
 
 def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> Json:
-    """Return the JSON report of a session.
+    """Return the JSON report on one host: its GPUs, processes, jobs, advice and timeline.
 
-    `brief` keeps only the best few options of each ranking and the latest marks, so that a line of --follow is short.
+    `brief` keeps only the best few GPUs of each comparison and the timeline's latest entries ("marks"), so that each
+    line that --follow prints is short.
     """
     jobs = session.shown_jobs()
     uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
@@ -73,14 +74,14 @@ def provenance(origin: Origin, host: Host, commits: Mapping[str, str]) -> Json:
 
 
 def _host(session: Session) -> Json:
-    """Describe the host and its present load."""
+    """Describe the host and its present CPU, memory, disk and network load."""
     facts = session.host._asdict()
-    facts.pop("work_has_left", None)  # internal to the accounting
+    facts.pop("work_has_left", None)  # used inside gputop only, and not part of the JSON schema
     return facts | {"now": session.load._asdict()}
 
 
 def _ended_jobs(session: Session) -> list[Job]:
-    """Return the ended jobs that still have something to report: those attached to, probed, or serving."""
+    """Return the ended jobs to report: those that the user chose by pid, had their steps timed, or served a model."""
     ended = filter(session.shows, session.ended_jobs.values())
     return [job for job in ended if job.id in session.attached or job.steps or job.server]
 
@@ -104,27 +105,28 @@ def mark_json(mark: Mark, session: Session) -> Json:
 
 
 def _marks(session: Session, brief: bool) -> list[Json]:
-    """List the session's marks, oldest first. `brief` keeps only the latest few."""
+    """List the timeline's entries, such as job starts and faults, oldest first. `brief` keeps only the latest few."""
     listed = marks(session)[-BRIEF_MARKS:] if brief else marks(session)
     return [{"at_s": _since_start(mark.time_s, session), **mark_json(mark, session)} for mark in listed]
 
 
 def _since_start(time_s: float | None, session: Session) -> float | None:
-    """Return a time as seconds since the session began, or None if it or the log's interval is unknown."""
+    """Return a time as seconds since the first sample. Return None if it is unknown, or the log has no real times."""
     return None if time_s is None or session.origin.interval_unknown else round(time_s - session.began_s, 1)
 
 
 def unix_time(time_s: float, session: Session) -> float | None:
-    """Return `time_s`, or None if the log does not show the interval or the order of day and month that it rests on."""
+    """Return `time_s`, or None if it is only a guess: the log's interval is unknown, or its dates are ambiguous."""
     return None if session.origin.interval_unknown or session.origin.date_order_unknown else time_s
 
 
 def _gpu_now(gpu: Gpu) -> Json:
-    """Give a GPU's latest reading and health. All but its memory size and recovery action are null if it is silent."""
+    """Give a GPU's latest reading and health. If it does not answer, only memory size and recovery action are set."""
     reading = gpu.reading or Reading()
     health = gpu.health if gpu.reading else Health()
     now = reading._asdict() | health._asdict()
-    del now["throttle_mask"], now["energy_j"]  # the first is given by name below, the second as a total in the summary
+    del now["throttle_mask"]  # "throttle" below names its bits instead
+    del now["energy_j"]  # the GPU's "summary" has the total instead
     return now | {
         "memory_total_bytes": gpu.device.memory_total_bytes,
         "recovery_action": gpu.health.recovery_action,
@@ -200,7 +202,7 @@ def _processes(job: Job, uuids: dict[int, str | None]) -> list[Json]:
 
 
 def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
-    """Describe a job, with what the probe or its server metrics say of it. `uuids` are by GPU index."""
+    """Describe a job, with its step timings ("probe") or its inference server's metrics. `uuids` are by GPU index."""
     return {
         "id": job.id,
         "host": job.host,
@@ -248,8 +250,8 @@ def _advice(finding: Finding, session: Session) -> Json:
 
 
 def _choice(finding: Finding, choice: Choice, session: Session, brief: bool) -> Json:
-    """Describe the ranking of GPUs behind a finding. `brief` keeps only its shortlist."""
-    from gputop.advisor.gpu_choice.pick import shortlist  # it imports the predictor, which few reports need
+    """Describe the ranking of the GPUs that a job could run on. `brief` keeps only the best few options."""
+    from gputop.advisor.gpu_choice.pick import shortlist  # slow to import, and few reports need it
 
     ranking = choice.ranking
     return {
@@ -262,7 +264,8 @@ def _choice(finding: Finding, choice: Choice, session: Session, brief: bool) -> 
         "ranked_by": "cost_factor" if ranking.is_priced else "gpu_hours_factor",
         "one_job_assumed": ranking.demand.one_job_assumed,
         "options": [
-            _option(option, option == choice.pick) for option in (shortlist(choice) if brief else ranking.options)
+            _option(option, is_recommended=option == choice.pick)
+            for option in (shortlist(choice) if brief else ranking.options)
         ],
         "left_out": {"too_small": ranking.too_small, "unpriced": ranking.unpriced, "over_budget": ranking.over_budget},
     }
@@ -281,7 +284,7 @@ def _option_price(option: "Option") -> Json:
     }
 
 
-def _option(option: "Option", picked: bool) -> Json:
+def _option(option: "Option", is_recommended: bool) -> Json:
     """Describe one option in a ranking of GPUs. Its factors are relative to staying on the current GPU."""
     return {
         "kind": option.kind,
@@ -289,7 +292,7 @@ def _option(option: "Option", picked: bool) -> Json:
         "catalog_id": option.card.id,
         "gpu_count": option.gpus,
         "mig_profile": option.profile,
-        "picked": picked,
+        "picked": is_recommended,
         "speedup": estimate_json(option.speedup, round, 3),
         "cost_factor": estimate_json(option.cost, round, 3),
         "gpu_hours_factor": estimate_json(option.gpu_hours, round, 3),

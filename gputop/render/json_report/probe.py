@@ -28,7 +28,7 @@ def _timing(step: Step | None) -> Json:
 
 
 def _model(job: Job, session: Session, ranks: Sequence[Rank], fact_names: Sequence[str]) -> Json:
-    """Describe one of a job's models: its steps, timing, throughput, and the probe's facts named in `fact_names`."""
+    """Describe one of the models that a job has run: its steps, timing, throughput and the settings in `fact_names`."""
     timing, facts = timing_of(ranks), ranks[0].facts
     return {
         "steps": ranks[0].counts.steps,
@@ -40,7 +40,7 @@ def _model(job: Job, session: Session, ranks: Sequence[Rank], fact_names: Sequen
 
 
 def probe_of(job: Job, session: Session) -> Json | None:
-    """Return what the probe has measured in a job, or None if the job is not probed."""
+    """Return what gputop's probe measured inside a PyTorch job, such as step times, or None if it had no probe."""
     if (log := job.steps) is None:
         return None
     ranks = log.overall()

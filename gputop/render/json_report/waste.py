@@ -15,7 +15,11 @@ def _hours(seconds: float) -> float:
 
 
 def _figures(waste: WasteShare) -> Json:
-    """Give the GPU time, cost and waste of a job, user or GPU. Waste is null if unjudged, and money if unpriced."""
+    """Give the GPU time, cost and waste of a job, user or GPU.
+
+    The waste is null if too little of the time could be classed as useful or wasted, and the money is null if there is
+    no price. `waste.now` is one hour at the present rate, so its GPU-hours are a number of GPUs.
+    """
     so_far, now = waste.so_far, waste.now
     return {
         "gpu_hours": _hours(so_far.gpu_s),
@@ -45,7 +49,7 @@ def _finding(finding: Finding) -> Json:
 
 
 def _job(fleet: Fleet, waste: WasteShare, account: Account) -> Json:
-    """Describe a job of the fleet, with its waste. `parts` are its job on each of its hosts."""
+    """Describe a job and its waste. A job may span hosts, and "parts" gives its id on each of them."""
     parts = sorted(account.parts, key=lambda host_and_job: natural_order(host_and_job[0]))
     return {
         "id": account.key,
@@ -67,7 +71,8 @@ def _gpus(fleet: Fleet) -> list[Json]:
     entries = []
     for host, member in fleet.sessions.items():
         for index, meter in sorted(member.meters.items()):
-            waste = WasteShare(so_far=total((meter.booked, meter.recent)), now=meter.now, gpus=1)
+            so_far = total((meter.booked, meter.recent))  # the time already classed for good, and the time since
+            waste = WasteShare(so_far=so_far, now=meter.now, gpus=1)
             entries.append({"host": host, "index": index, **_figures(waste)})
     return entries
 

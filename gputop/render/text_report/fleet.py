@@ -34,10 +34,10 @@ REASON_INDENT: Line = [(" " * 6, "")]
 
 
 def frame(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:
-    """Return the fleet's overview as text of any height. A fleet of one host gets that host's frame."""
+    """Return the overview of several hosts as text of any height. A single host gets its own overview instead."""
     if len(fleet.sessions) == 1:
         return host_text.frame(fleet.first, View(), notes, width)
-    if fleet.origin.interval_unknown:
+    if fleet.origin.interval_unknown:  # the overview is built on waste, which a log without times cannot give
         return summary(fleet, notes, width)
     tick, view = FleetTick.of(fleet), FleetView(is_screen=False)
     return stack(
@@ -89,7 +89,7 @@ def _total_waste_lines(tick: FleetTick, width: int) -> list[Line]:
 
 
 def _waste_headings(tick: FleetTick) -> list[str]:
-    """Return the headings over `_waste_cells`."""
+    """Return the headings of the columns for wasted money (if there are prices), GPU-hours and share."""
     return ["Wasted", "GPU-h", "Share"] if tick.waste.is_priced else ["GPU-h", "Share"]
 
 
@@ -105,7 +105,10 @@ def _waste_cells(tick: FleetTick, gpu_time: GpuTime) -> list[str]:
 
 
 def _unexplained_waste_lines(gpu_time: GpuTime, width: int) -> list[Line]:
-    """Say where the time of a job with no finding went, if a notable share was wasted or spent on standby."""
+    """For a job in which no rule found a problem, say what its time was wasted on, if that is a notable share.
+
+    An inference server's wait for requests ("standby") is mentioned too, although it is not waste.
+    """
     sentences = []
     if (gpu_time.wasted_pct or 0) >= NOTABLE_PCT:
         sentences.append(f"No finding: {_causes_text(gpu_time)}")
@@ -138,19 +141,23 @@ def _shown_note(shown: int, total: int) -> str:
 
 
 def _jobs_shown_note(fleet: Fleet, kept: int) -> str:
-    """Return the note for the title of the jobs, which allows for those that a long session no longer keeps."""
+    """Return a note such as "20 of 310; --json has 200" for a list of jobs that was cut short, or else "".
+
+    A long recording remembers only `kept` jobs, and just counts the ones that it has dropped.
+    """
     dropped = fleet.accounts.jobs_dropped
     if kept <= JOBS_SHOWN or not dropped:
         return _shown_note(JOBS_SHOWN, kept)
-    total = f"at least {kept:,}" if fleet.users else f"{kept + dropped:,}"  # the dropped jobs' users are unknown
+    # Under a filter by user the true total is unknown, since the dropped jobs' users were not recorded.
+    total = f"at least {kept:,}" if fleet.users else f"{kept + dropped:,}"
     return f"{JOBS_SHOWN} of {total}; --json has {kept:,}"
 
 
-def _with_job_name(figures: Line, account: Account, width: int) -> Line:
+def _with_job_name(figures: Line, job: Account, width: int) -> Line:
     """Return a row of figures followed by the job's name, its user and its hosts."""
-    hosts = f"on {short_list(hosts_of(account))}"
-    owner = f"{account.user} {hosts}" if account.user else hosts
-    name = truncate(job_name(account), max(width - width_of(figures) - len(owner) - 4, MIN_JOB_NAME_WIDTH))
+    hosts = f"on {short_list(hosts_of(job))}"
+    owner = f"{job.user} {hosts}" if job.user else hosts
+    name = truncate(job_name(job), max(width - width_of(figures) - len(owner) - 4, MIN_JOB_NAME_WIDTH))
     return fit_to_width([*figures, (f"  {name}  ", ""), (owner, "dim")], width)
 
 
@@ -172,7 +179,10 @@ def _job_ranking(tick: FleetTick, width: int) -> Block:
 
 
 def _is_fault(notice: Notice) -> bool:
-    """Return whether a notice belongs under "Faults": a silent host, bad hardware, a straggler, or critical now."""
+    """Return whether a problem is listed under "Faults" rather than "Other advice".
+
+    Faults are hosts that do not answer, bad hardware, stragglers, and anything critical that is still going on.
+    """
     finding = notice.finding
     if finding is None or is_about_one_place(finding):
         return True
@@ -189,7 +199,7 @@ def _repeats(notice: Notice, findings: Sequence[Finding]) -> bool:
 
 
 def _notice_section(title: str, listed: Sequence[Notice], limit: int, width: int, brief: bool) -> Block:
-    """Return the cards of the first `limit` notices under a title, or an empty block if there are none."""
+    """Return the first `limit` problems, each with its evidence and action, under a title. It is empty without any."""
     if not listed:
         return Block()
     cards = stack(*(notice.lines(width, brief) for notice in listed[:limit]))
@@ -197,11 +207,11 @@ def _notice_section(title: str, listed: Sequence[Notice], limit: int, width: int
 
 
 def _faults_and_other_advice(tick: FleetTick, width: int, already_shown: Sequence[Finding] = ()) -> Block:
-    """Return every fault in full, and then briefly the other advice that is not among `already_shown`."""
+    """Return the faults in full, and then briefly the other advice that is not among `already_shown`."""
     all_notices = notices(tick.fleet, tick.waste, ended_too=True)
     faults = [notice for notice in all_notices if _is_fault(notice)]
     others = [notice for notice in all_notices if not _is_fault(notice) and not _repeats(notice, already_shown)]
-    limit = max(NOTICES_SHOWN, len(silent_host_notices(tick.fleet)))
+    limit = max(NOTICES_SHOWN, len(silent_host_notices(tick.fleet)))  # higher if many hosts do not answer
     return stack(
         _notice_section("Faults", faults, limit, width, brief=False),
         _notice_section("Other advice", others, limit, width, brief=True),

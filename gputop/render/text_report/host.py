@@ -59,7 +59,7 @@ def frame(session: Session, view: View, notes: Sequence[str], width: int) -> lis
 
 
 def _main_phase(track: GpuTrack) -> str:
-    """Write the phase in which a GPU spent the most time, with its share, such as "steady 92%"."""
+    """Write the kind of load under which a GPU spent the most time, with its share, such as "steady 92%"."""
     seconds_by_phase = {phase: seconds for phase, seconds in track.seconds_in.items() if phase != "unknown"}
     if not seconds_by_phase:
         return units.UNKNOWN
@@ -102,7 +102,8 @@ def job_line(job: Job, width: int) -> Line:
 def gpu_figures(session: Session, width: int, ledger: HostLedger | None) -> tuple[list[Line], list[Line]]:
     """Return the table of each GPU's totals, and the line on how busy they were.
 
-    Without a `ledger` that followed the session, that line is given only if the history still has every reading.
+    A `ledger` has added up the GPUs' time as the samples arrived. Without one, only the readings still in memory can be
+    counted, so the line is left out if older ones have been dropped.
     """
     tracks = session.shown_tracks
     if not tracks:
@@ -117,14 +118,17 @@ def gpu_figures(session: Session, width: int, ledger: HostLedger | None) -> tupl
 
 
 def _command_lines(session: Session, jobs: Iterable[Job], width: int) -> list[Line]:
-    """Return a line for each job that has a finding or was attached to. A probed job's line comes with its pane."""
+    """Return a line with the command of each job that has advice, or that the user chose by pid.
+
+    Jobs whose steps were timed are left out, because their commands are printed above their step timings.
+    """
     job_ids = {finding.job for finding in session.findings.all} | session.attached
     return [job_line(job, width) for job in jobs if job.id in job_ids and job.root.command and not job.steps]
 
 
 def _choice_tables(session: Session, width: int) -> list[list[Line]]:
-    """Return a short ranking of GPUs for each finding that has one. Findings that advise alike share a table."""
-    from gputop.render.choice_table import short_table  # it imports the predictor, which a single frame does not need
+    """Return a table of the best few GPUs for each job whose GPUs were compared. Equal advice shares one table."""
+    from gputop.render.choice_table import short_table  # slow to import, and a single frame does not need it
 
     findings = merge_alike(finding for finding, _ in choices(session.findings.all))
     return [short_table(session, finding, choice, width) for finding, choice in choices(findings)]
@@ -133,9 +137,10 @@ def _choice_tables(session: Session, width: int) -> list[list[Line]]:
 def summary(
     session: Session, notes: Sequence[str], width: int, heading: str | None = None, ledger: HostLedger | None = None
 ) -> list[Line]:
-    """Return the summary of a whole session: its GPUs' totals, its jobs, its advice, and notes.
+    """Return the summary of all the time that one host was watched: its GPUs' totals, its jobs, its advice, and notes.
 
-    A session that is longer than its history needs a `ledger` that followed it, or the busy share is left out.
+    A `ledger` has added up the GPUs' time as the samples arrived. Without one, the share of time that they were busy is
+    left out if old readings have been dropped from memory.
     """
     prose_width = min(width, MAX_WIDTH)
     watched = totals.watched(session.origin, session.duration_s)
@@ -143,16 +148,14 @@ def summary(
     top = [*chrome.banner(session, View(), width), section_title(heading or "Session", prose_width, about)]
     gpus, goodput = gpu_figures(session, width, ledger)
     jobs = {job.id: job for job in session.all_jobs if session.shows(job)}.values()
-    probed_jobs = [job for job in jobs if job.steps]
+    timed_jobs = [job for job in jobs if job.steps]
     step_panes = [
         [job_line(job, width), *steps_pane(session, job, prose_width, live=False)]
-        for job in probed_jobs[-PROBED_JOBS_SHOWN:]
+        for job in timed_jobs[-PROBED_JOBS_SHOWN:]
     ]
     notes = [*notes, *totals.user_filter_notes(session), *session.dropped_notes]
-    if len(probed_jobs) > PROBED_JOBS_SHOWN:
-        notes.append(
-            f"The last {PROBED_JOBS_SHOWN} of {len(probed_jobs)} probed jobs are shown. --json has the others."
-        )
+    if len(timed_jobs) > PROBED_JOBS_SHOWN:
+        notes.append(f"The last {PROBED_JOBS_SHOWN} of {len(timed_jobs)} probed jobs are shown. --json has the others.")
     return stack(
         [*top, *gpus],
         goodput,

@@ -32,7 +32,10 @@ def _with_marks(totals: Totals, quantity: str, text: str) -> str:
 
 
 def watched(origin: Origin, seconds: float) -> str:
-    """Write the length of a recording: in readings if its interval is unknown, and with `~` if it was only stated."""
+    """Write the length of a recording, as a number of readings if the time between them is unknown.
+
+    `~` marks a length that rests on an assumed interval, because the log had no timestamps.
+    """
     if origin.interval_unknown:
         return units.count(round(seconds) + 1, "reading")
     return f"~{units.duration(seconds)}" if origin.clock_assumed else units.duration(seconds)
@@ -48,9 +51,9 @@ def user_filter_notes(session: Session) -> list[str]:
     ]
 
 
-def cost(totals: Totals, use: Category | None = None) -> str:
-    """Write the cost of all the GPU time, or of the part that went to one `use`."""
-    usd = totals.uses[use].usd if use else totals.usd
+def cost(totals: Totals, category: Category | None = None) -> str:
+    """Write the cost of all the GPU time, or of the part in one `category`, such as "idle"."""
+    usd = totals.uses[category].usd if category else totals.usd
     return _with_marks(totals, "cost", units.dollars(usd)) if totals.gpu_s else units.UNKNOWN
 
 
@@ -58,9 +61,12 @@ def energy(totals: Totals) -> str:
     return _with_marks(totals, "energy", units.watt_hours(totals.energy_j))
 
 
-def gpu_hours(totals: Totals, use: Category | None = None) -> str:
-    """Write all the GPU-hours, or those of one `use`, with the decimals that give the total three digits."""
-    gpu_s = totals.uses[use].gpu_s if use else totals.gpu_s
+def gpu_hours(totals: Totals, category: Category | None = None) -> str:
+    """Write all the GPU-hours, or those in one `category`, such as "idle".
+
+    Every category gets the same decimals: enough to give the total three significant digits, and at least one.
+    """
+    gpu_s = totals.uses[category].gpu_s if category else totals.gpu_s
     if not gpu_s:
         return units.UNKNOWN
     decimals = max(2 - floor(log10(totals.gpu_s / units.HOUR_S)), 1)
@@ -76,7 +82,7 @@ def gpu_time(totals: Totals, gpu_count: int) -> str:
 
 
 def goodput(totals: Totals) -> str:
-    """Write the productive share of the GPU time. It is a range where the time that was not judged could raise it."""
+    """Write the productive share of the GPU time, as a range if time that could not be classed may add to it."""
     least_pct, unjudged_pct = totals.goodput_pct, totals.pct("unknown") or 0
     if least_pct is None or unjudged_pct < RANGE_FROM_UNJUDGED_PCT:
         return units.percent(least_pct)
@@ -84,6 +90,8 @@ def goodput(totals: Totals) -> str:
 
 
 def losses(totals: Totals) -> list[Category]:
-    """Return the unproductive uses that took a notable share of the GPU time, the largest first."""
-    notable = (use for use in CATEGORIES if use != "productive" and (totals.pct(use) or 0) >= NOTABLE_PCT)
-    return sorted(notable, key=lambda use: -totals.uses[use].gpu_s)
+    """Return the unproductive categories, such as "idle", that took a notable share of the GPU time, largest first."""
+    notable = (
+        category for category in CATEGORIES if category != "productive" and (totals.pct(category) or 0) >= NOTABLE_PCT
+    )
+    return sorted(notable, key=lambda category: -totals.uses[category].gpu_s)

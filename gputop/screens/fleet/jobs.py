@@ -15,9 +15,9 @@ class JobsPage(FleetPage):
         return job_table(self.tick, self.fleet_view, width, height)
 
     def open_row(self, key: str) -> None:
-        """Open the job on the host that has its main finding, or else on the last of its hosts.
+        """Open the job's page on the host where its main problem is, or else on the last of its hosts.
 
-        If that host no longer remembers the job, open its overview.
+        If that host no longer remembers the job, open that host's overview.
         """
         fleet = self.fleet_state.fleet
         account = fleet.accounts.jobs.get(key)

@@ -9,7 +9,7 @@ from gputop.screens.fleet.page import FleetPage
 
 
 class NoticesPage(FleetPage):
-    """Silent hosts, and findings with their evidence. Enter opens the host that the selected one is about."""
+    """Lists the problems across all hosts, with their evidence. Enter opens the host of the selected one."""
 
     FOOTER_KEYS = ("escape", "down", "enter", "c", "tab", "slash", "s")
 
@@ -27,7 +27,7 @@ class NoticesPage(FleetPage):
             self.open_host(notice.members[0].name, Row(gpu=gpus[0]) if gpus else Row())
 
     def draw_body(self, width: int, height: int) -> Block:
-        """Return a card for each notice around the selected one. A large fleet has too many to draw them all."""
+        """Return the problems around the selected one, each with its evidence. Drawing them all would be too slow."""
         view, width = self.fleet_view, min(width, MAX_WIDTH)
         notices = {notice.key: notice for notice in filtered_notices(self.tick, view)}
         order = view.stable_order(self.short_name, list(notices))

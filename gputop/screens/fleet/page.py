@@ -19,12 +19,12 @@ from gputop.screens.page import Page, clamp_index
 from gputop.screens.page_list import FLEET_PAGES, opening_keys
 from gputop.screens.state import MonitorState
 
-BLANK_LINES_FROM_ROWS = 30  # a shorter page has none between its parts
+MIN_ROWS_FOR_BLANK_LINES = 30  # a shorter page has none between its parts
 _PAGE_OF_ROW = {"host": "hosts", "job": "jobs", "user": "users", "notice": "notices"}  # by the action of its target
 
 
 class FleetPage(Page):
-    """A page about several hosts, with the fleet's title and verdict above it. Most are lists with a selected row."""
+    """A page about several hosts, under a title and a status line. Most are lists with a selected row."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         *opening_keys(FLEET_PAGES),
@@ -44,7 +44,7 @@ class FleetPage(Page):
 
     @property
     def tick(self) -> FleetTick:
-        """The fleet's figures for the current frame."""
+        """The hosts' wasted GPU time and list of problems, as computed for the current frame."""
         return self.fleet_state.tick
 
     @property
@@ -53,18 +53,18 @@ class FleetPage(Page):
         return self.fleet_view.selected_key(self.short_name)
 
     def prepare(self) -> None:
-        """Tell the tables which page they are on, and whether their rows may move."""
+        """Tell the tables which page they are on, and freeze their order while the user is choosing a row."""
         self.fleet_view.page = self.short_name
         self.fleet_view.is_order_frozen = self.fleet_state.user_is_choosing
 
     def draw_header(self, width: int, terminal_height: int) -> list[Line]:
-        """Return the banner of a simulation, the title and the verdict. They are drawn once for each moment."""
+        """Return the banner for simulated data, the title and the status line. They are cached until new data comes."""
         tick, cache_key = self.tick, ("header", width)
         if cache_key not in tick.drawn:
             banner = chrome.banner(tick.fleet.first, self.view, width)
             tick.drawn[cache_key] = [*banner, title(tick, width), verdict(tick, width)]
         lines = list(tick.drawn[cache_key])
-        return [*lines, []] if terminal_height >= BLANK_LINES_FROM_ROWS else lines
+        return [*lines, []] if terminal_height >= MIN_ROWS_FOR_BLANK_LINES else lines
 
     def action_move(self, rows: int) -> None:
         """Move the selection down by that many rows, or up. A page with no rows scrolls."""
@@ -106,7 +106,7 @@ class FleetPage(Page):
         self.state.show_message(REMOTE_PROCESS, "warning")
 
     def selected_notice(self) -> Notice | None:
-        """Return the first notice about the host that is selected on the map."""
+        """Return the most urgent problem of the host that is selected on the heat map, if it has any."""
         host = self.fleet_view.selected_key("hosts")
         for notice in self.tick.notices:
             if any(member.name == host for member in notice.members):
@@ -114,12 +114,16 @@ class FleetPage(Page):
         return None
 
     def advice_to_copy(self) -> Advice | None:
-        """Return the selected notice's advice. A notice about a silent host has none."""
+        """Return the advice for the selected problem. There is none for a host that does not answer."""
         notice = self.selected_notice()
         return notice.finding.advice if notice and notice.finding else None
 
     def handle_click(self, target: MouseTarget) -> None:
-        """Answer a click on a table's heading or on a row. The map shows parts of other pages, which a click opens."""
+        """Act on a click on a table's heading or on a row.
+
+        A click on this page's own heading changes the sort order. The home page also shows excerpts of other pages, and
+        a click on one of those opens that page.
+        """
         if target.action == "page" and target.argument == self.short_name:
             self.action_next_sort(1)
         elif target.action == "page":

@@ -15,9 +15,9 @@ from gputop.screens.feeds import Feed
 
 ROWS_FROZEN_S = 4  # after the user selects a row, no row moves for this long
 REDRAW_EVERY_S, LARGE_FLEET_REDRAW_EVERY_S = 0.3, 1  # at most: samples from many hosts arrive all the time
-KEY_ANSWER_S = 0.1  # a redraw waits this long after a key, so that the key's own frame is sent first
+REDRAW_DELAY_AFTER_KEY_S = 0.1  # so that the frame which answers the key is sent first
 LONGEST_POSTPONEMENT_S = 2  # but a key that is held down does not stop the updates
-KEY_GAP_S = 0.002  # between computing the figures and drawing them, so that a waiting key is handled
+PAUSE_FOR_KEYS_S = 0.002  # between computing the figures and drawing them, so that a waiting key is handled
 
 
 class FleetState:
@@ -51,17 +51,21 @@ class FleetState:
 
     @property
     def tick(self) -> FleetTick:
-        """The fleet's figures. They are reused until `refresh_figures`, a replay's seek or the arrival of a host."""
+        """The hosts' wasted GPU time and list of problems.
+
+        The result is cached until `refresh_figures` is called, a replay seeks (which replaces the fleet), or a new host
+        appears.
+        """
         tick, fleet = self._tick, self.fleet
         if tick is None or tick.fleet is not fleet or len(tick.waste.hosts) != len(fleet.sessions):
             tick = self._tick = FleetTick.of(fleet, exactly=False)
         return tick
 
     def refresh_figures(self) -> None:
-        """Compute the figures again from the latest samples, unless a host's pages are hiding them."""
+        """Drop the cached figures, and compute them again now unless a single host's page is being shown."""
         self._tick = None
         if not self.shows_one_host:
-            all_tiles(self.tick)  # the slowest part of a frame; the moment caches it
+            all_tiles(self.tick)  # called only to cache the heat map's data, the slowest part of a frame
 
     @property
     def user_is_choosing(self) -> bool:
@@ -95,7 +99,7 @@ class RedrawLimiter:
         self._drawn_at_s = self._key_pressed_at_s = 0.0
 
     def note_key_press(self) -> None:
-        """Record that a key was just pressed, so that the next redraw lets its answer go first."""
+        """Record that a key was just pressed, so that redraws for new data wait until it has been answered."""
         self._key_pressed_at_s = time.monotonic()
 
     def request_redraw(self) -> None:
@@ -108,11 +112,11 @@ class RedrawLimiter:
         self._app.set_timer(max(wait_s, 0.001), self._redraw_unless_key_pressed)  # Textual needs a delay above 0
 
     def _redraw_unless_key_pressed(self) -> None:
-        """Refresh the figures and redraw. Just after a key, try again later instead."""
+        """Refresh the figures and redraw. Just after a key press, wait instead, though not for ever if it is held."""
         now_s = time.monotonic()
-        if now_s < min(self._key_pressed_at_s + KEY_ANSWER_S, self._drawn_at_s + LONGEST_POSTPONEMENT_S):
-            self._app.set_timer(KEY_ANSWER_S, self._redraw_unless_key_pressed)
+        if now_s < min(self._key_pressed_at_s + REDRAW_DELAY_AFTER_KEY_S, self._drawn_at_s + LONGEST_POSTPONEMENT_S):
+            self._app.set_timer(REDRAW_DELAY_AFTER_KEY_S, self._redraw_unless_key_pressed)
             return
         self._is_scheduled, self._drawn_at_s = False, now_s
         self._state.refresh_figures()
-        self._app.set_timer(KEY_GAP_S, self._redraw)
+        self._app.set_timer(PAUSE_FOR_KEYS_S, self._redraw)

@@ -16,15 +16,15 @@ from gputop.render.choice_table import (
 from gputop.render.lines import Block, Line, MouseTarget, beside, section_title, stack, truncate, wrap_beside_label
 from gputop.rule_list import RULES
 from gputop.screens.host.page import Heading, HostPage
-from gputop.screens.page import PANE_GAP, SIDE_PANE_FROM, clamp_index, first_row_to_centre
+from gputop.screens.page import MIN_WIDTH_FOR_SIDE_PANE, PANE_GAP, clamp_index, first_row_to_centre
 
 TABLE_WIDTH = 94  # beside the plot
 MIN_PLOT_WIDTH, MIN_SIDE_PLOT_WIDTH = 50, 58
 MIN_PLOT_ROWS, MAX_PLOT_ROWS = 8, 60
 MIN_TABLE_ROWS = 5
-TABLE_HEADING_ROWS = 2  # its rule and its column titles
+TABLE_HEADING_ROWS = 2  # its title line and its column titles
 BRIEF_DETAIL_ROWS, FULL_DETAIL_ROWS = 2, 6  # for the selected option
-TWO_PANES_FROM_ROWS = MIN_TABLE_ROWS + FULL_DETAIL_ROWS + 4  # with the footnote and a blank line
+MIN_ROWS_FOR_TWO_PANES = MIN_TABLE_ROWS + FULL_DETAIL_ROWS + 4  # with the footnote and a blank line
 LABEL_WIDTH = 8
 
 
@@ -51,7 +51,7 @@ class ChoicePage(HostPage):
         return track is not None and track.index in finding.gpus
 
     def _comparison(self) -> Comparison | None:
-        """Return the latest comparison for the selected job. On a GPU with no job now, return that of its last job."""
+        """Return the latest comparison of GPU models for the selected job or, if there is none, the selected GPU."""
         every = (Comparison(finding, choice) for finding, choice in choices(self.session.findings.all))
         relevant = (comparison for comparison in every if self._is_about_selection(comparison.finding))
         return max(relevant, key=lambda comparison: comparison.finding.seen_s, default=None)
@@ -59,7 +59,8 @@ class ChoicePage(HostPage):
     def _selected_option(self, choice: Choice) -> Option:
         """Return the option that the user selected, or else the advised one, or else the current card."""
         selected = (option for option in choice.ranking.options if option.label == self.selected_label)
-        return next(selected, choice.pick or choice.ranking.stay)
+        recommended, current = choice.pick, choice.ranking.stay
+        return next(selected, recommended or current)
 
     def action_move(self, rows: int) -> None:
         """Select another option. If there is nothing to compare, scroll."""
@@ -105,18 +106,17 @@ class ChoicePage(HostPage):
         if comparison is None:
             return self._draw_why_no_comparison(width)
         choice, selected = comparison.choice, self._selected_option(comparison.choice)
-        if width >= SIDE_PANE_FROM and height >= TWO_PANES_FROM_ROWS:
+        if width >= MIN_WIDTH_FOR_SIDE_PANE and height >= MIN_ROWS_FOR_TWO_PANES:
             return _draw_two_panes(choice, selected, width, height)
         return _draw_one_column(choice, selected, width, height)
 
     def _reasons_for_no_comparison(self) -> list[str]:
-        """Return what the rules that choose a GPU said instead of a ranking, or else why they said nothing."""
+        """Return why no GPUs were compared: the reason that a rule gave, or that it is muted, or that no job runs."""
         for finding in self.session.findings.current:
             if RULES[finding.advice.rule].chooses_gpu and self._is_about_selection(finding):
                 return [text for text in (f"{finding.advice.title}.", finding.advice.action) if text]
-        if muted := [
-            rule_id for rule_id in RULES if RULES[rule_id].chooses_gpu and rule_id in self.session.config.mute
-        ]:
+        muted = [rule.id for rule in RULES.values() if rule.chooses_gpu and rule.id in self.session.config.mute]
+        if muted:
             return [f"The config mutes {' and '.join(muted)}."]
         return ["No job is working on this GPU."]
 
@@ -169,7 +169,7 @@ def _draw_footnote(choice: Choice, width: int) -> list[Line]:
 
 
 def _draw_table(choice: Choice, selected: Option, width: int, height: int) -> Block:
-    """Return the ranked options around the selected one. In under three rows, the headings give way to an option."""
+    """Return the ranked GPU options around the selected one. With under three rows, headings are dropped first."""
     options = choice.ranking.options
     heading_rows = min(max(height - 1, 0), TABLE_HEADING_ROWS)
     option_rows, position = max(height - heading_rows, 1), options.index(selected)

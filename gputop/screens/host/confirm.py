@@ -35,7 +35,7 @@ class ConfirmPage(HostPage):
         self._signal, self._processes = signal.Signals[signal_name], processes
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """Disable every binding but the answers and scrolling, so that the other keys reach `on_key`."""
+        """Disable every binding except yes, no and scrolling, so that any other key reaches `on_key` and cancels."""
         return action in ("send", "cancel", "move", "move_half_screen")
 
     def on_key(self) -> None:

@@ -36,7 +36,10 @@ class EventsPage(HostPage):
         return self.state.player.marks if self.state.player else merge_marks(marks(self.session))
 
     def _selected_position(self, events: Sequence[Mark]) -> int:
-        """Return the index of the selected event. If that is not listed, return that of the last one before it."""
+        """Return the index of the selected event, or of the last one before it if it is not listed.
+
+        With no selection, return that of the latest event that has happened.
+        """
         selected = self.state.selected_mark
         if selected in events:
             return events.index(selected)

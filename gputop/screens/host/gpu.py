@@ -10,7 +10,7 @@ from gputop.render.lines import Block, beside, stack
 from gputop.render.peaks import peaks
 from gputop.screens.host.page import Heading, HostPage
 from gputop.screens.keys import PAGES, bind
-from gputop.screens.page import SIDE_PANE_FROM, pane_widths
+from gputop.screens.page import MIN_WIDTH_FOR_SIDE_PANE, pane_widths
 
 MIN_GRAPH_ROWS = 6
 SPARE_ROWS = 3  # around the graphs of a narrow page
@@ -33,11 +33,11 @@ class GpuPage(HostPage):
         return Heading([(f"GPU {track.index}  ", "bold"), (track.label, "")], [track])
 
     def draw_body(self, width: int, height: int) -> Block:
-        """Return the graphs, with the peaks and the details beside them if the page is wide, or else below them."""
+        """Return the graphs, with the bars of resource use and the details beside them if wide, or else below."""
         session, track = self.session, self.view.track_of(self.session)
         if track is None:
             return Block()
-        if width >= SIDE_PANE_FROM:
+        if width >= MIN_WIDTH_FOR_SIDE_PANE:
             main_width, side_width = pane_widths(width)
             side = stack(peaks([track], side_width), details(session, track, side_width))
             return beside(graphs(session, self.view, [track], main_width, height - 1), main_width, side)

@@ -13,10 +13,10 @@ from gputop.render.peaks import peaks
 from gputop.render.steps import steps_pane
 from gputop.render.view import Row
 from gputop.screens.host.page import Heading, HostPage
-from gputop.screens.page import SIDE_PANE_FROM, pane_widths
+from gputop.screens.page import MIN_WIDTH_FOR_SIDE_PANE, pane_widths
 
 MIN_GRAPH_ROWS, MIN_WIDE_GRAPH_ROWS = 5, 13
-FULL_STEPS_FROM_ROWS, FULL_ADVICE_FROM_ROWS = 30, 36
+MIN_ROWS_FOR_FULL_STEPS, MIN_ROWS_FOR_FULL_ADVICE = 30, 36
 PEAKS_AND_ADVICE_ROWS = 18  # that a narrow page keeps for them. It is fixed, so that new advice does not move a graph
 ACTION_INDENT = 14  # lines an action up with the title in an advice's summary
 
@@ -40,7 +40,7 @@ class JobPage(HostPage):
     FOOTER_KEYS = ("escape", "a", "c", "e", "w", "s", "plus")
 
     def prepare(self) -> None:
-        """Select the job that gputop was attached to, unless another running job is selected."""
+        """Select the job that the user named by pid on the command line, unless another running job is selected."""
         session = self.session
         attached = [job.id for job in session.shown_jobs() if job.id in session.attached]
         if attached and self.view.selected.job not in session.jobs:
@@ -48,12 +48,12 @@ class JobPage(HostPage):
         super().prepare()
 
     def rows_to_signal(self) -> set[Row]:
-        """Return the row of the job that is shown. Tags on the overview do not count here."""
+        """Return the shown job as the target of a signal such as SIGTERM, whatever is tagged on the overview."""
         job = self.view.job_of(self.session)
         return {Row(job=job.id)} if job else super().rows_to_signal()
 
     def _shown_job(self) -> Job | None:
-        """Return the selected job, if it has a GPU, a probe or a server's metrics to show."""
+        """Return the selected job, if it has a GPU, step timings or an inference server's metrics to show."""
         job = self.view.job_of(self.session)
         return job if job and (self.session.tracks_of(job) or job.steps or job.server) else None
 
@@ -71,16 +71,19 @@ class JobPage(HostPage):
         if not self.session.tracks_of(job):
             width = min(width, MAX_WIDTH)
             top = stack(self._draw_steps_or_server(job, width), self._draw_advice(job, width, in_full=True))
-        elif width >= SIDE_PANE_FROM:
+        elif width >= MIN_WIDTH_FOR_SIDE_PANE:
             top = self._draw_two_panes(job, width, height, len(bottom))
         else:
             top = self._draw_one_column(job, width, height, len(bottom))
         return stack(top, bottom)
 
     def _draw_two_panes(self, job: Job, width: int, height: int, bottom_rows: int) -> Block:
-        """Return the graphs and the steps beside the advice and the peaks, leaving `bottom_rows` for the processes."""
+        """Return the graphs and step timings on the left, and the advice and the bars of resource use on the right.
+
+        `bottom_rows` of the height are left free for the job's processes.
+        """
         tracks, (main_width, side_width) = self.session.tracks_of(job), pane_widths(width)
-        advice = self._draw_advice(job, side_width, in_full=height >= FULL_ADVICE_FROM_ROWS)
+        advice = self._draw_advice(job, side_width, in_full=height >= MIN_ROWS_FOR_FULL_ADVICE)
         side = stack(advice, peaks(tracks, side_width))
         steps = self._draw_steps_or_server(job, main_width)
         pane_rows = max(height - bottom_rows - 2, len(side))  # a blank line above the processes, and one below
@@ -89,22 +92,23 @@ class JobPage(HostPage):
         return beside(stack(charts, steps), main_width, side)
 
     def _draw_one_column(self, job: Job, width: int, height: int, bottom_rows: int) -> Block:
-        """Return the graphs, the peaks and the advice, leaving `bottom_rows` for the processes.
+        """Return the graphs, the bars of resource use and the advice, leaving `bottom_rows` for the processes.
 
-        What was measured inside the job says more than the peaks, so it takes their place and they move down.
+        Step timings or an inference server's metrics say more than the bars. If the job has them, they go under the
+        graphs and the bars move to the end.
         """
         session, tracks = self.session, self.session.tracks_of(job)
         advice, peak_bars = self._draw_advice(job, width, in_full=False), peaks(tracks, width)
         graph_rows = height - PEAKS_AND_ADVICE_ROWS - bottom_rows
         if job.steps or job.server:
-            steps = self._draw_steps_or_server(job, width, brief=height < FULL_STEPS_FROM_ROWS)
+            steps = self._draw_steps_or_server(job, width, brief=height < MIN_ROWS_FOR_FULL_STEPS)
             charts = graphs(session, self.view, tracks, width, max(graph_rows - len(steps) - 1, MIN_GRAPH_ROWS))
             return stack(charts.add(steps), advice, peak_bars)
         charts = graphs(session, self.view, tracks, width, max(graph_rows, MIN_GRAPH_ROWS))
         return stack(charts.add(peak_bars), advice)
 
     def _draw_steps_or_server(self, job: Job, width: int, brief: bool = False) -> list[Line]:
-        """Return what was measured inside the job: its server's metrics, or else the steps that its probe timed."""
+        """Return the pane of the job's inference server metrics, or else of its training steps. It may be empty."""
         if job.server is None:
             return steps_pane(self.session, job, width, brief=brief)
         from gputop.render.server import server_pane
@@ -121,7 +125,11 @@ class JobPage(HostPage):
             section_title("Processes", width),
             *process_rows(session, self.view, process_entries(job), width).lines,
         ]
-        gpus = gpu_table(session, self.view, tracks, width, len(tracks) + 1, None).lines if len(tracks) > 1 else []
+        gpus = (
+            gpu_table(session, self.view, tracks, width, len(tracks) + 1, selected=None).lines
+            if len(tracks) > 1
+            else []
+        )
         return stack(command, processes, gpus)
 
     def _draw_advice(self, job: Job, width: int, in_full: bool) -> list[Line]:
@@ -135,7 +143,7 @@ class JobPage(HostPage):
                 lines += [*card(finding, self.session, width), []]
             else:
                 lines += _brief_advice(finding, job, width)
-        return lines if lines[-1] else lines[:-1]
+        return lines if lines[-1] else lines[:-1]  # without a trailing blank line
 
 
 def _is_about(finding: Finding, job: Job) -> bool:
@@ -146,7 +154,7 @@ def _is_about(finding: Finding, job: Job) -> bool:
 
 
 def _brief_advice(finding: Finding, job: Job, width: int) -> list[Line]:
-    """Return a finding's title. If the job itself should change, add the speedup, the action and its code."""
+    """Return a finding's title and, if it advises a change other than of GPU, the speedup, action and code to paste."""
     advice = finding.advice
     suggests_another_gpu = "catalog_id" in advice.suggest
     if not advice.actionable or suggests_another_gpu:

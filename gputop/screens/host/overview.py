@@ -18,19 +18,19 @@ from gputop.render.steps import steps_pane
 from gputop.render.view import Row
 from gputop.screens.host.page import HostPage
 from gputop.screens.keys import JOBS, PAGES, bind
-from gputop.screens.page import SIDE_PANE_FROM, clamp_index, pane_widths
+from gputop.screens.page import MIN_WIDTH_FOR_SIDE_PANE, clamp_index, pane_widths
 
 MIN_JOBS_ROWS, MIN_ADVICE_ROWS, MIN_GRAPH_ROWS = 3, 6, 5
-JOBS_HEADING_ROWS = 2  # the table's rule and its column titles
+JOBS_HEADING_ROWS = 2  # the table's title line and its column titles
 USUAL_JOBS_ROWS = 7  # the jobs may take this many, even if that is over half of what is left
-QUIET_ADVICE_ROWS = 2  # kept for the advice when there is nothing to act on
-ALL_GPUS_ROWS = 9  # the table of a common host: eight GPUs and a heading
+EMPTY_ADVICE_ROWS = 2  # kept for the advice when there is nothing to act on
+EIGHT_GPU_TABLE_ROWS = 9  # the table of a common host: eight GPUs and a heading
 ROWS_BELOW_GPUS = 7  # a longer table of GPUs scrolls, to leave this many for the rest
 DETAILS_ROWS = 14
-BOTTOM_GAP_FROM_ROWS = 17  # with this many rows below the GPUs, a wide page can leave one blank above the footer
-FULL_STEPS_FROM_ROWS = 30
+MIN_ROWS_FOR_BOTTOM_GAP = 17  # with this many below the GPUs, a wide page leaves one blank above the footer
+MIN_ROWS_FOR_FULL_STEPS = 30
 MIN_SERVER_PANE_ROWS = 4
-SERVER_LINE_FROM_ROWS = 18  # a page this high shows a server's line even if the jobs and the advice lose a row
+MIN_ROWS_FOR_SERVER_LINE = 18  # a page this high shows a server's line even if the jobs and the advice lose a row
 
 
 class OverviewPage(HostPage):
@@ -70,7 +70,7 @@ class OverviewPage(HostPage):
         return gpu_rows + [entry.row for entry in table_entries(self.session, self.view)]
 
     def prepare(self) -> None:
-        """Keep the selection on its job. If its row is gone, select the job's own row, or else a neighbour."""
+        """Keep the selection valid. If a selected process's row is gone, select its job's row, or else a neighbour."""
         super().prepare()
         view = self.view
         if view.selected.gpu is not None:
@@ -129,7 +129,7 @@ class OverviewPage(HostPage):
         self._toggle_fold(self.view.selected)
 
     def action_tag(self) -> None:
-        """Tag or untag the selected job or process, and move to the next row."""
+        """Tag or untag the selected job or process, to signal several at once, and move to the next row."""
         if self.view.selected.job:
             self.view.tagged ^= {self.view.selected}
             self.action_move(1)
@@ -152,17 +152,20 @@ class OverviewPage(HostPage):
     # Drawing
 
     def draw_body(self, width: int, height: int) -> Block:
-        """Return the GPUs above the other parts. A host without GPUs shows its servers or its probed job."""
+        """Return the table of GPUs above the graphs, the jobs and the advice.
+
+        A host without GPUs shows its inference servers instead, or else a job whose steps gputop is timing.
+        """
         session, view = self.session, self.view
         if not session.tracks and session.servers:
             return self._above_advice(self._draw_servers(width, height - MIN_ADVICE_ROWS - 1), width, height)
         if not session.tracks and (job := view.job_of(session)):
-            return self._above_advice(self._draw_job_without_gpus(job, width, height), width, height, QUIET_ADVICE_ROWS)
+            return self._above_advice(self._draw_job_without_gpus(job, width, height), width, height, EMPTY_ADVICE_ROWS)
         track = view.track_of(session)
         top = self._draw_gpus_and_servers(track, width, height)
         rows_left = height - len(top)
         has_room_for_panes = rows_left >= MIN_JOBS_ROWS + MIN_ADVICE_ROWS + 3  # with three blank lines
-        if width >= SIDE_PANE_FROM and has_room_for_panes:
+        if width >= MIN_WIDTH_FOR_SIDE_PANE and has_room_for_panes:
             return stack(top, self._draw_two_panes(track, width, rows_left))
         return self._draw_one_column(top, track, width, rows_left)
 
@@ -172,9 +175,9 @@ class OverviewPage(HostPage):
         return stack(top, advice_pane(self.session, [], min(width, MAX_WIDTH), advice_rows))
 
     def _draw_job_without_gpus(self, job: Job, width: int, height: int) -> Block:
-        """Return the jobs and one job's steps, for a host where a probed job runs on no GPU that gputop can read."""
+        """Return the table of jobs and one job's step timings, for a host with no GPU that gputop can read."""
         jobs = self._draw_jobs(width, max(height // 3, MIN_JOBS_ROWS))
-        return stack(jobs, steps_pane(self.session, job, min(width, MAX_WIDTH), brief=height < FULL_STEPS_FROM_ROWS))
+        return stack(jobs, steps_pane(self.session, job, min(width, MAX_WIDTH), brief=height < MIN_ROWS_FOR_FULL_STEPS))
 
     def _draw_jobs(self, width: int, max_rows: int) -> Block:
         """Return the table of jobs, no higher than it needs and than `max_rows`."""
@@ -185,12 +188,12 @@ class OverviewPage(HostPage):
         """Return the table of GPUs, and below it the inference servers in the rows that the rest can spare."""
         session = self.session
         highlighted_gpu = track.index if track and not self.view.selected.job else None
-        max_rows = max(height - ROWS_BELOW_GPUS, min(height, ALL_GPUS_ROWS))
+        max_rows = max(height - ROWS_BELOW_GPUS, min(height, EIGHT_GPU_TABLE_ROWS))
         table = gpu_table(session, self.view, session.tracks, width, max_rows, highlighted_gpu)
         if not session.servers:
             return table
         spare_rows = height - len(table) - MIN_JOBS_ROWS - MIN_ADVICE_ROWS - 3  # less three blank lines
-        min_rows = 1 if height >= SERVER_LINE_FROM_ROWS else 0
+        min_rows = 1 if height >= MIN_ROWS_FOR_SERVER_LINE else 0
         return stack(table, self._draw_servers(width, max(spare_rows, min_rows)))
 
     def _draw_servers(self, width: int, max_rows: int) -> Block:
@@ -212,7 +215,7 @@ class OverviewPage(HostPage):
         """
         blank_rows = 2  # above and below the panes
         jobs = self._draw_jobs(width, max(height // 2 - 1, height - MAX_ROWS - blank_rows))
-        if height >= BOTTOM_GAP_FROM_ROWS:
+        if height >= MIN_ROWS_FOR_BOTTOM_GAP:
             blank_rows += 1
         pane_rows = height - len(jobs) - blank_rows
         main_width, side_width = pane_widths(width)
@@ -220,7 +223,7 @@ class OverviewPage(HostPage):
         return stack(beside(charts, main_width, self._draw_side_pane(track, side_width, pane_rows)), jobs)
 
     def _draw_side_pane(self, track: GpuTrack | None, width: int, height: int) -> Block:
-        """Return the advice, and below it the selected GPU's peaks and details if they fit."""
+        """Return the advice, and below it the selected GPU's bars of resource use and its details if they fit."""
         pane = advice_pane(self.session, [track.index] if track else [], width, height)
         if track is None:
             return pane
@@ -238,7 +241,7 @@ class OverviewPage(HostPage):
         if has_blank_lines:
             height -= blank_rows
         has_advice = any(map(is_worth_showing, self.session.findings.current))
-        rows_without_advice = height - (MIN_ADVICE_ROWS if has_advice else QUIET_ADVICE_ROWS)
+        rows_without_advice = height - (MIN_ADVICE_ROWS if has_advice else EMPTY_ADVICE_ROWS)
         fair_share = max(height // 2, USUAL_JOBS_ROWS)
         jobs = self._draw_jobs(width, min(max(rows_without_advice, MIN_JOBS_ROWS), fair_share))
         charts, advice = self._draw_graphs_and_advice(track, width, height - len(jobs))

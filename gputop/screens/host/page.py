@@ -20,7 +20,7 @@ from gputop.screens.page_list import HOST_PAGES, opening_keys
 from gputop.screens.replay import partial_history_note
 
 REMOTE_PROCESS = "Signals and the environment are for this machine only. Log in to that host."
-HEADER_GAP_FROM_ROWS, HEADER_GAP_WITH_BANNER_FROM_ROWS = 16, 26  # a shorter terminal cannot spare a blank line
+MIN_ROWS_FOR_HEADER_GAP, MIN_ROWS_FOR_GAP_WITH_BANNER = 16, 26  # the gap is a blank line below the header
 
 
 class Heading(NamedTuple):
@@ -31,7 +31,7 @@ class Heading(NamedTuple):
 
 
 class HostPage(Page):
-    """A page about one host, with that host's title and verdict above it."""
+    """A page about one host, under that host's title and status line."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         *opening_keys(HOST_PAGES),
@@ -61,7 +61,7 @@ class HostPage(Page):
             view.selected = Row(gpu=track.index)
 
     def draw_header(self, width: int, terminal_height: int) -> list[Line]:
-        """Return the banner of a simulation, the title and the verdict."""
+        """Return the banner for simulated data, the title, the status line and, in a tall terminal, a blank line."""
         session, heading = self.session, self.heading()
         banner = chrome.banner(session, self.view, width)
         lines = [
@@ -69,7 +69,7 @@ class HostPage(Page):
             chrome.title(session, heading.tracks, heading.name, width),
             left_and_right(verdict(session, heading.tracks), partial_history_note(self.state), width),
         ]
-        if terminal_height >= (HEADER_GAP_WITH_BANNER_FROM_ROWS if banner else HEADER_GAP_FROM_ROWS):
+        if terminal_height >= (MIN_ROWS_FOR_GAP_WITH_BANNER if banner else MIN_ROWS_FOR_HEADER_GAP):
             lines.append([])
         return lines
 
@@ -126,6 +126,6 @@ class HostPage(Page):
             return "Signals are off in read-only mode."
         if not processes:
             return "Select or tag a job first."
-        if any(process.started_s is None for process in processes):
+        if any(process.started_s is None for process in processes):  # the pid is not visible in this namespace
             return "That pid is the host's, and means nothing in this container."
         return None
