@@ -51,7 +51,7 @@ def _advise_on_recording(context: CommandContext) -> int:
 
 
 async def _advise_on_this_host(context: CommandContext) -> int:
-    """Watch this machine until the rules have decided, print the advice, and return the exit status."""
+    """Watch this machine until the advice rules have seen enough, print the advice, and return the exit status."""
     async with watching(context) as watch:
         await watch_until_judged(context, watch)
     heading = JOB_ENDED_HEADING if watch.job_ended else None

@@ -141,7 +141,7 @@ def _offers_table(card: Card, catalog: Catalog) -> list[Line]:
 def _identity_and_sources(card: Card, catalog: Catalog, width: int) -> list[Line]:
     """Return the names and PCI ids by which a card is recognized, and the sources of its figures and prices."""
     offers = catalog.offers.get(card.id, ())
-    # A source may end in a remark in brackets. Without those, several offers share one source.
+    # Drop the remark in brackets that may end an offer's source, so that offers from one source list it once.
     price_sources = dict.fromkeys(offer.source.partition(" (")[0] for offer in offers if offer.source)
     facts = {"Driver's name": card.names, "PCI id": card.pci_ids, "Sources": (*card.sources, *price_sources)}
     return fact_lines(((title, ", ".join(values)) for title, values in facts.items()), FACT_LABEL_WIDTH, width)

@@ -103,7 +103,7 @@ def _result_lines(path: Path, result: Verdict | GputopError) -> Iterator[Line]:
 
 
 def _fact_rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
-    """Yield the label and the text of each row about a readable snapshot."""
+    """Yield the label and the text of each row about a snapshot file that could be read, intact or not."""
     for flaw in verdict.flaws:
         yield "Problem", flaw.note
     if not verdict.flaws:
@@ -120,7 +120,7 @@ def _fact_rows(verdict: Verdict) -> Iterator[tuple[str, str]]:
 
 
 def _describe_samples(verdict: Verdict) -> str:
-    """Return how many samples the snapshot holds, and the period that they cover."""
+    """Return how many samples the snapshot holds, and the period that they cover. "~" marks an assumed clock."""
     samples = units.count(verdict.samples, "simulated sample" if verdict.origin.simulated else "sample")
     if verdict.began_s is None or verdict.ended_s is None:
         return samples

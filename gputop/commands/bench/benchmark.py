@@ -93,7 +93,10 @@ class Benchmark:
             self._add_sample(target, sample)
 
     def _add_sample(self, target: Target, sample: Sample) -> None:
-        """Give the target's part of a sample to the rules, and note other jobs and the readings under load."""
+        """Give the tested GPU's part of a sample to the advice rules, and note whether another job is using that GPU.
+
+        Its readings during the sustained test are also kept, once the load has ramped up.
+        """
         sample = sample.on_gpus(frozenset({target.gpu_index}))
         self._session.add(sample._replace(gpus=tuple(map(_without_pcie_traffic, sample.gpus))))
         self._is_shared |= target.has_several_processes(sample)
@@ -149,7 +152,10 @@ def _check_usable(target: Target, sample: Sample, force: bool) -> None:
 
 
 def _without_pcie_traffic(gpu: Gpu) -> Gpu:
-    """Hide the PCIe traffic from the rules. They excuse a slow link that is little used, but a job may need it."""
+    """Return the GPU without its PCIe traffic readings, so that the advice rules report a degraded link.
+
+    The rules excuse a slow link that carries little traffic, but a later job may need the link's full speed.
+    """
     if gpu.reading is None:
         return gpu
     return gpu._replace(reading=gpu.reading._replace(pcie_rx_mibs=None, pcie_tx_mibs=None))

@@ -55,7 +55,10 @@ def _setup_changes(before: BenchResult, now: BenchResult) -> SetupChanges:
 
 
 def _speed_change(test: str, run: BenchResult, baseline: BenchResult, repeats: Sequence[BenchResult]) -> SpeedChange:
-    """Compare one test. `repeats` are earlier runs with the baseline's set-up, which show the noise between runs."""
+    """Compare one test with the baseline run. The margin is the change that noise could explain.
+
+    `repeats` are earlier runs with the baseline's set-up, which show the noise between runs.
+    """
     now, before = run.measured[test], baseline.measured[test]
     repeated_values = [other.measured[test].value for other in repeats if test in _comparable_tests(run, other)]
     run_to_run_noise = relative_noise(repeated_values) if len(repeated_values) >= MIN_REPEATS else 0

@@ -88,7 +88,7 @@ def _test_json(measurement: Measurement, report: BenchReport) -> Json:
         document |= {"first": significant(first), "last": significant(last)}
     return document | {
         **{name: significant(value) for name, value in reference._asdict().items()},
-        "slow": test in report.judgement.slow_tests if is_judged else None,
+        "slow": (test in report.judgement.slow_tests) if is_judged else None,
         "change": _change_json(change) if change else None,
         "size": measurement.size,
         "duration_s": round(measurement.seconds, 2),

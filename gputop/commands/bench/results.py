@@ -40,7 +40,10 @@ MIN_VALUES_FOR_MAD = 6  # the median deviation of fewer is too often near zero
 
 
 def plan_durations(tests: Sequence[str], duration_s: float) -> dict[str, float]:
-    """Divide the duration among the tests, and return the seconds for each."""
+    """Divide the duration among the tests, and return the seconds for each.
+
+    The short tests get equal times. If the sustained test is among them, those are capped, and it gets all the rest.
+    """
     short_test_s = duration_s / sum(TESTS[test].weight for test in tests)
     if "sustained" not in tests:
         return dict.fromkeys(tests, short_test_s)

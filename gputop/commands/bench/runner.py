@@ -124,7 +124,7 @@ class BenchRunner:
             status = process.poll()  # asked before reading, so that its last messages are not missed
             *lines, partial_line = (partial_line + (process.stdout.read() or b"")).split(b"\n")
             for line in lines:
-                if line.startswith(b'{"say"'):  # a sitecustomize may print other things first
+                if line.startswith(b'{"say"'):  # every message starts so; a sitecustomize may print other lines
                     self._handle_message(json.loads(line))
             if status is not None:
                 # A process that exits between tests, having finished some, has reported its reason already.
@@ -160,9 +160,10 @@ class BenchRunner:
         self._record_failure("crashed" if -status in CRASH_SIGNALS else "failed", detail)
 
     def _record_failure(self, outcome: Outcome, detail: str) -> None:
-        """Give the current test this outcome. Outside a test, raise an error that blames the Python instead.
+        """Give the current test this outcome. If no test was running, raise an error that blames the Python instead.
 
-        A hang after torch was imported is the GPU's, and goes to the next test. A CPU's tests only ever "fail".
+        The exception is a hang on a GPU after torch was imported: that is the GPU's fault, and is charged to the next
+        test. On a CPU the outcome is always "failed", since "crashed" and "hung" would declare the device faulty.
         """
         gpu_hung = outcome == "hung" and self._uuid and "torch" in self.torch_facts
         if not (self.current_test or gpu_hung):

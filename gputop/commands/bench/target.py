@@ -47,13 +47,13 @@ class _CudaDevices:
 
     def __init__(self, sample: Sample) -> None:
         self._gpus = sample.gpus
-        self._variable = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._cuda_visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
         # nvidia-smi's index for each of CUDA's devices; None if all are visible, or if their order is not known.
-        self._visible = self.indices_of(self._variable)
-        if self._variable is None:
+        self._visible_indices = self.indices_of(self._cuda_visible_devices)
+        if self._cuda_visible_devices is None:
             self._entries = [str(gpu.device.index) for gpu in sample.gpus]
         else:
-            self._entries = [entry.strip() for entry in self._variable.split(",")]
+            self._entries = [entry.strip() for entry in self._cuda_visible_devices.split(",")]
 
     def indices_of(self, names: str | None) -> list[int] | None:
         """Return nvidia-smi's indices for a value of CUDA_VISIBLE_DEVICES, or None if they cannot be told."""
@@ -61,29 +61,29 @@ class _CudaDevices:
 
     def entry_for(self, index: int) -> str:
         """Return the entry of CUDA_VISIBLE_DEVICES that names the GPU with this nvidia-smi index, or ""."""
-        if self._visible and index in self._visible:
-            return self._entries[self._visible.index(index)]
+        if self._visible_indices and index in self._visible_indices:
+            return self._entries[self._visible_indices.index(index)]
         return ""
 
     def resolve(self, device: str) -> tuple[int, str]:
         """Return nvidia-smi's index for "cuda" or "cuda:N", and the entry of CUDA_VISIBLE_DEVICES that names it."""
         position = int(device.partition(":")[2] or 0)
-        any_gpu_will_do = device == "cuda" and self._variable is None
-        visible = self._visible if any_gpu_will_do else self.indices_of(",".join(self._entries))
+        any_gpu_will_do = device == "cuda" and self._cuda_visible_devices is None
+        visible = self._visible_indices if any_gpu_will_do else self.indices_of(",".join(self._entries))
         if visible is None:
             raise usage_error("CUDA numbers different models in an order of its own. Name one with -o INDEX.")
         if position >= len(visible):
             hint = f"CUDA sees {units.count(len(visible), 'GPU')}"
-            if self._variable is not None:
-                hint += f", with CUDA_VISIBLE_DEVICES={self._variable!r}"
+            if self._cuda_visible_devices is not None:
+                hint += f", with CUDA_VISIBLE_DEVICES={self._cuda_visible_devices!r}"
             raise _no_such_gpu(f"cuda:{position}", hint)
         return visible[position], self._entries[position]
 
     def check_visible(self, index: int) -> None:
         """Raise a usage error if CUDA_VISIBLE_DEVICES is known to leave out the GPU with this nvidia-smi index."""
-        if self._visible is not None and index not in self._visible:
-            message = f"GPU {index} is not in CUDA_VISIBLE_DEVICES={self._variable!r}, so it may be someone else's."
-            raise usage_error(message)
+        if self._visible_indices is not None and index not in self._visible_indices:
+            setting = f"CUDA_VISIBLE_DEVICES={self._cuda_visible_devices!r}"
+            raise usage_error(f"GPU {index} is not in {setting}, so it may be someone else's.")
 
 
 def choose_target(sample: Sample, device: str, index: int | None) -> Target:

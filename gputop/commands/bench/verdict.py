@@ -34,7 +34,7 @@ class DeviceFacts(NamedTuple):
     advice: Sequence[Advice] = ()  # from the rules during the run, the most severe first
 
     @property
-    def is_slice(self) -> bool:
+    def is_mig_or_vgpu(self) -> bool:
         """Whether it is only part of a card: a MIG instance or a virtual GPU."""
         return bool(self.gpu and (self.gpu.health.mig_mode or self.gpu.device.virtual))
 
@@ -96,12 +96,15 @@ def _exit_status(verdict: Verdict, run: BenchResult) -> int:
 
 def _has_whole_gpu(run: BenchResult, device: DeviceFacts) -> bool:
     """Return whether the run had a whole GPU to itself, at its full power limit."""
-    return not (run.on_cpu or run.shared or device.is_slice or device.lowered_limit)
+    return not (run.on_cpu or run.shared or device.is_mig_or_vgpu or device.lowered_limit)
 
 
 def _references(run: BenchResult, device: DeviceFacts) -> References:
-    """Return the reference for each test that was measured. The catalog's figures do not apply to a slice of a card."""
-    gpu, card = device.gpu, None if device.is_slice else device.card
+    """Return the speeds that each measured test is compared with.
+
+    The catalog's figures are for a whole card, so they are not used for a MIG instance or a virtual GPU.
+    """
+    gpu, card = device.gpu, None if device.is_mig_or_vgpu else device.card
     speed_share = speed_share_at_limit(gpu.health.power_limit_w, gpu.device.default_power_limit_w, card) if gpu else 1
     link = device.load.link if device.load else None
     return {test: reference_for(measurement, card, link, speed_share) for test, measurement in run.measured.items()}
@@ -121,7 +124,7 @@ def _faults(run: BenchResult, device: DeviceFacts, hardware_advice: Sequence[Adv
         if test.outcome in _FAULT_WORDS
     ]
     # On a card with other tenants, one of their programs may have caused the lesser Xids.
-    min_severity: Severity = "critical" if run.shared or device.is_slice else "warning"
+    min_severity: Severity = "critical" if run.shared or device.is_mig_or_vgpu else "warning"
     for advice in hardware_advice:
         if advice.rule == "gpu-fault" and at_least(advice.severity, min_severity):
             faults.append(advice.title)
@@ -137,9 +140,10 @@ def _slowdowns_in(hardware_advice: Sequence[Advice], device: DeviceFacts) -> Ite
 
 
 def _tests_under_floor(measured: Mapping[str, Measurement], references: References) -> list[str]:
-    """Return the tests that are slower than their floors.
+    """Return the tests that are slower than their floors, the least that a healthy card gives.
 
-    The matmuls count only if all are: one precision that lags is the library's choice of kernel, not the card's fault.
+    The matmuls count only if all of them are slow: one precision that lags shows the library's choice of kernel, and
+    not a fault of the card.
     """
     floors = {test: reference.floor for test, reference in references.items() if reference.floor}
     under = [test for test, floor in floors.items() if measured[test].value < floor]
@@ -157,7 +161,7 @@ def _share_of_reference(measurement: Measurement, reference: Reference) -> str:
 
 
 def _describe_shortfall(measurement: Measurement, reference: Reference) -> str:
-    """Return a sentence that sets a slow test's value beside its floor."""
+    """Return a sentence that sets a slow test's value beside its floor, the least that a healthy card gives."""
     value = format_value(measurement.test, measurement.value)
     floor = format_value(measurement.test, reference.floor or 0)
     share = _share_of_reference(measurement, reference)
@@ -186,7 +190,7 @@ def _remarks(run: BenchResult, device: DeviceFacts, references: References) -> I
 
 
 def _why_run_is_unreliable(run: BenchResult, device: DeviceFacts, was_stopped: bool) -> str | None:
-    """Return why this run cannot show the card to be healthy even with nothing against it, or None if it can."""
+    """Return why this run cannot show that the card is healthy, even though it found no fault, or None if it can."""
     if was_stopped:
         return "It was stopped early"
     if run.failed:
@@ -202,11 +206,11 @@ def _why_run_is_unreliable(run: BenchResult, device: DeviceFacts, was_stopped: b
 
 
 def _why_no_reference(run: BenchResult, device: DeviceFacts, references: References) -> str | None:
-    """Return why there is nothing to judge the device's speed by, with what was checked instead, or None."""
+    """Return why there is no known speed to compare the device with, and what was checked instead, or else None."""
     if run.on_cpu:
         return "There is no reference for a CPU's speed. Its results are correct"
     checked = "Its results are correct, and the driver reports no fault"
-    if device.is_slice:
+    if device.is_mig_or_vgpu:
         return f"There is no reference for the speed of a slice of a GPU. {checked}"
     if not device.card:
         return f"There is no reference: this card is not in the catalog. {checked}"
@@ -216,7 +220,7 @@ def _why_no_reference(run: BenchResult, device: DeviceFacts, references: Referen
 
 
 def _far_too_slow_link(device: DeviceFacts) -> Link | None:
-    """Return the PCIe link seen under load, if it would make the card slow should it last."""
+    """Return the PCIe link that was seen under load, if it is far below the GPU's rated link, and otherwise None."""
     link = device.load.link if device.load else None
     if device.gpu is None or link is None:
         return None

@@ -8,7 +8,7 @@ from gputop.commands.diff.metrics import LOAD_METRICS, MINOR_ALPHA, POWER, WORK_
 from gputop.commands.diff.speed import contention_bias, ratio_interval
 from gputop.estimate.uncertainty import Interval, MeanEstimate, change_intervals
 
-Call = Literal["changed", "unchanged", "unknown"]
+ChangeStatus = Literal["changed", "unchanged", "unknown"]
 MIN_CHANGE = 0.02  # two runs of one job differ by this much through the card's temperature alone
 SAME_MARGIN = 0.05  # a metric is unchanged once a difference this large is ruled out
 MIN_DATA_WAIT_POINTS = 10  # a busy host moves the share of data wait by up to this many percentage points
@@ -22,21 +22,21 @@ class Change(NamedTuple):
     metric: Metric
     a: float | None
     b: float | None
-    call: Call = "unknown"
-    difference: Interval | None = None  # of b - a
-    relative: Interval | None = None  # of b / a - 1
+    status: ChangeStatus = "unknown"
+    difference_interval: Interval | None = None  # the confidence interval of b - a
+    relative_interval: Interval | None = None  # the confidence interval of b / a - 1
     estimated: tuple[bool, bool] = (False, False)  # whether a, and b, is an estimate rather than a measurement
     between_pauses: "Change | None" = None  # the same without the pauses, where only that shows the change
 
     @property
-    def share(self) -> float | None:
+    def relative_change(self) -> float | None:
         """The relative change, b / a - 1, if both are known and a is not 0."""
         return self.b / self.a - 1 if self.a and self.b is not None else None
 
     @property
     def direction(self) -> int:
         """1 if the metric is known to have risen, -1 if it is known to have fallen, and otherwise 0."""
-        if self.call != "changed":
+        if self.status != "changed":
             return 0
         return 1 if (self.b or 0) > (self.a or 0) else -1
 
@@ -48,7 +48,8 @@ def are_identical(a: ComparedRun, b: ComparedRun) -> bool:
 
 def compare_metrics(a: ComparedRun, b: ComparedRun) -> dict[str, Change]:
     """Return the change in each metric that either run has, by name, in the order in which they are shown."""
-    # Where both have a speed, the verdict rests on that, and so it takes over the load's share of false alarms.
+    # The metrics share one budget of false alarms. If both runs' steps were timed, the verdict rests on speed, which
+    # then gets most of that budget, and the GPU load metrics are tested at a stricter significance level.
     are_both_timed = all(run.speed and run.speed.figures for run in (a, b))
     loads = {
         metric: _load_change(metric, MINOR_ALPHA if are_both_timed else metric.alpha, a, b) for metric in LOAD_METRICS
@@ -67,19 +68,22 @@ def compare_metrics(a: ComparedRun, b: ComparedRun) -> dict[str, Change]:
 
 
 def _compare_means(metric: Metric, a: MeanEstimate | None, b: MeanEstimate | None, identical: bool) -> Change:
-    """Compare two means. A change must be both significant and large enough; "unchanged" needs a narrow interval."""
+    """Compare two means. A change must be both significant and large enough; "unchanged" needs a narrow interval.
+
+    `identical` says that both runs have the very same readings.
+    """
     if a is None or b is None:
         return Change(metric, a.mean if a else None, b.mean if b else None)
     if identical:  # the noise is the same too, and cancels
         a, b = MeanEstimate(a.mean), MeanEstimate(b.mean)
     difference, relative = change_intervals(a, b, metric.alpha)
     midpoint = (a.mean + b.mean) / 2
-    call: Call = "unknown"
+    status: ChangeStatus = "unknown"
     if difference.excludes_zero and abs(b.mean - a.mean) >= max(MIN_CHANGE * midpoint, metric.resolution):
-        call = "changed"
+        status = "changed"
     elif difference.largest_magnitude < max(SAME_MARGIN * midpoint, 2 * metric.resolution):
-        call = "unchanged"
-    return Change(metric, a.mean, b.mean, call, difference, relative)
+        status = "unchanged"
+    return Change(metric, a.mean, b.mean, status, difference, relative)
 
 
 def _compare_single_values(metric: Metric, a: float | None, b: float | None) -> Change:
@@ -93,35 +97,45 @@ def _compare_single_values(metric: Metric, a: float | None, b: float | None) -> 
 
 
 def _load_change(metric: Metric, alpha: float, a: ComparedRun, b: ComparedRun) -> Change:
-    """Compare a metric such as utilization over the two stable phases, at the significance level `alpha`."""
+    """Compare a GPU metric such as utilization over the steady parts of two runs, at the significance level `alpha`.
+
+    An unclear result is tested again without the jobs' pauses. A change that the whole runs do not confirm becomes
+    "unknown".
+    """
     mean_a, mean_b = a.stable_means.get(metric), b.stable_means.get(metric)
     change = _compare_means(metric._replace(alpha=alpha), mean_a, mean_b, are_identical(a, b))
-    if change.call == "unknown":
+    if change.status == "unknown":
         change = _recheck_between_pauses(change, a, b)
     if change.direction and not _holds_for_whole_runs(change, a, b):
-        change = change._replace(call="unknown")
+        change = change._replace(status="unknown")
     return change
 
 
 def _recheck_between_pauses(change: Change, a: ComparedRun, b: ComparedRun) -> Change:
-    """Call an unsure metric changed if it has changed between the pauses, and its overall mean agrees with that.
+    """Test an unclear metric again on its means without the jobs' pauses, such as those for checkpoints.
 
-    Pauses make a mean noisy, and so can hide a change in the level between them.
+    Pauses make a mean noisy, and so can hide a change. The metric counts as changed if it has changed without them, and
+    the means with the pauses are consistent with that.
     """
     metric = change.metric
     mean_a, mean_b = a.means_between_pauses.get(metric.name), b.means_between_pauses.get(metric.name)
-    if not (change.relative and mean_a and mean_b):
+    if not (change.relative_interval and mean_a and mean_b):
         return change
     between_pauses = _compare_means(metric._replace(alpha=MINOR_ALPHA), mean_a, mean_b, identical=False)
-    has_same_sign = between_pauses.direction * (change.share or 0) > 0
-    is_within_interval = change.relative.low <= (between_pauses.share or 0) <= change.relative.high
+    has_same_sign = between_pauses.direction * (change.relative_change or 0) > 0
+    is_within_interval = (
+        change.relative_interval.low <= (between_pauses.relative_change or 0) <= change.relative_interval.high
+    )
     if has_same_sign and is_within_interval:
-        return change._replace(call="changed", between_pauses=between_pauses)
+        return change._replace(status="changed", between_pauses=between_pauses)
     return change
 
 
 def _holds_for_whole_runs(change: Change, a: ComparedRun, b: ComparedRun) -> bool:
-    """Return whether the stable phases are most of both jobs, or else the jobs' overall means moved the same way."""
+    """Return whether a change between the steady parts of two runs can stand for the whole runs.
+
+    It can if those parts are most of both jobs, or if the means over the whole jobs moved the same way.
+    """
     if all(run.stable_s >= REPRESENTATIVE_SHARE * run.worked_s for run in (a, b)):
         return True
     before, after = a.overall_means[change.metric.name], b.overall_means[change.metric.name]
@@ -137,7 +151,7 @@ def _joules_per_hour(run: ComparedRun) -> MeanEstimate | None:
 def _energy_rate_change(a: ComparedRun, b: ComparedRun, power: Change) -> Change:
     """Compare the energy an hour of all GPUs. With as many GPUs in both, it has changed exactly if `power` has."""
     energy = _compare_means(metrics.ENERGY_RATE, _joules_per_hour(a), _joules_per_hour(b), are_identical(a, b))
-    return energy._replace(call=power.call) if len(a.gpus) == len(b.gpus) else energy
+    return energy._replace(status=power.status) if len(a.gpus) == len(b.gpus) else energy
 
 
 def _uses_list_price(run: ComparedRun) -> bool:
@@ -150,7 +164,7 @@ def _cost_rate_change(a: ComparedRun, b: ComparedRun) -> Change:
     change = Change(metrics.COST_RATE, usd_a, usd_b, estimated=(_uses_list_price(a), _uses_list_price(b)))
     if not (a.price and b.price):
         return change
-    return change._replace(call="unchanged" if abs(change.share or 0) < ROUNDING_ERROR else "changed")
+    return change._replace(status="unchanged" if abs(change.relative_change or 0) < ROUNDING_ERROR else "changed")
 
 
 def _job_cost_usd(run: ComparedRun) -> float | None:
@@ -173,11 +187,15 @@ def _whole_job_changes(a: ComparedRun, b: ComparedRun) -> list[Change]:
 
 
 def _has_figure(run: ComparedRun, metric: Metric) -> bool:
+    """Return whether this speed metric was measured by gputop's probe inside the run's job."""
     return bool(run.speed and metric in run.speed.figures)
 
 
 def _probe_changes(a: ComparedRun, b: ComparedRun) -> list[Change]:
-    """Compare what the probes measured. Cost and energy are given for one unit of work: the best that both have."""
+    """Compare what gputop's probe measured inside the two jobs: speed, step time, data wait, pauses, MFU and memory.
+
+    Cost and energy are given for a million tokens or else samples, preferring a unit that both runs have.
+    """
     common_units = [unit for unit in WORK_UNITS if _has_figure(a, unit.rate) and _has_figure(b, unit.rate)]
     known_units = [unit for unit in WORK_UNITS if _has_figure(a, unit.rate) or _has_figure(b, unit.rate)]
     extrapolated = bool(a.speed and a.speed.is_extrapolated), bool(b.speed and b.speed.is_extrapolated)
@@ -202,25 +220,26 @@ def _probe_changes(a: ComparedRun, b: ComparedRun) -> list[Change]:
 def _speed_change(metric: Metric, a: ComparedRun, b: ComparedRun, falls_with_speed: bool = False) -> Change:
     """Compare a metric that is proportional to the speed or, with `falls_with_speed`, to its inverse.
 
-    The interval is widened, on one side, by as much as waiting for a core on a busy host could explain.
+    If one job waited longer for a CPU core on a busy host, the confidence interval is widened on one side by as much as
+    that could explain.
     """
     of_a, of_b = (run.speed.figures.get(metric) if run.speed else None for run in (a, b))
     if of_a is None or of_b is None:
         return Change(metric, of_a.value if of_a else None, of_b.value if of_b else None)
     assert a.speed and b.speed
     low, high = (0.0, 0.0) if are_identical(a, b) and of_a == of_b else ratio_interval(of_a, of_b, metric.alpha)
-    bias = contention_bias(a.speed, b.speed)
+    contention_factor = contention_bias(a.speed, b.speed)
     if falls_with_speed:
-        bias = 1 / bias
-    relative = Interval((1 + low) / max(bias, 1) - 1, (1 + high) / min(bias, 1) - 1)
+        contention_factor = 1 / contention_factor
+    relative = Interval((1 + low) / max(contention_factor, 1) - 1, (1 + high) / min(contention_factor, 1) - 1)
     difference = Interval(of_a.value * relative.low, of_a.value * relative.high)
     return Change(
-        metric, of_a.value, of_b.value, _call_for_ratio(of_b.value / of_a.value, relative), difference, relative
+        metric, of_a.value, of_b.value, _status_of_ratio(of_b.value / of_a.value, relative), difference, relative
     )
 
 
-def _call_for_ratio(ratio: float, relative: Interval) -> Call:
-    """Say whether a ratio b / a is a change, given the interval for b / a - 1."""
+def _status_of_ratio(ratio: float, relative: Interval) -> ChangeStatus:
+    """Say whether a ratio b / a is a change, given `relative`, the confidence interval for b / a - 1."""
     if relative.excludes_zero and abs(ratio - 1) >= MIN_CHANGE:
         return "changed"
     return "unchanged" if relative.largest_magnitude < SAME_MARGIN else "unknown"
@@ -231,7 +250,7 @@ def _data_wait_change(a: ComparedRun, b: ComparedRun) -> Change:
     wait_a, wait_b = (run.speed.data_wait_pct if run.speed else None for run in (a, b))
     change = _compare_means(metrics.DATA_WAIT, wait_a, wait_b, are_identical(a, b))
     lacks_interval = any(wait and wait.mean and not wait.coefficient_count for wait in (wait_a, wait_b))
-    if lacks_interval:  # there were too few reports
+    if lacks_interval:  # a run had too few step reports to estimate its noise, so fixed thresholds decide
         change = _compare_single_values(metrics.DATA_WAIT, change.a, change.b)
     return _judge_by_points(change, MIN_DATA_WAIT_POINTS)
 
@@ -250,14 +269,18 @@ def _allocated_peak_change(a: ComparedRun, b: ComparedRun) -> Change:
 
 
 def _judge_by_points(change: Change, min_points: float) -> Change:
-    """Judge a percentage of time again, by its difference in points: from 1% to 2% is double, but hardly a change."""
+    """Judge a change in a percentage of time again, by percentage points: from 1% to 2% is double, but hardly a change.
+
+    It stays "changed" only if it moved by `min_points`. It is "unchanged" if it cannot have moved by the metric's
+    resolution.
+    """
     if change.a is None or change.b is None:
         return change
     points = abs(change.b - change.a)
-    most_points = change.difference.largest_magnitude if change.difference else points
-    call: Call = "unknown"
-    if change.call == "changed" and points >= min_points:
-        call = "changed"
-    elif most_points < change.metric.resolution:
-        call = "unchanged"
-    return change._replace(call=call, relative=None)
+    largest_possible_points = change.difference_interval.largest_magnitude if change.difference_interval else points
+    status: ChangeStatus = "unknown"
+    if change.status == "changed" and points >= min_points:
+        status = "changed"
+    elif largest_possible_points < change.metric.resolution:
+        status = "unchanged"
+    return change._replace(status=status, relative_interval=None)

@@ -36,7 +36,7 @@ def _busy_level(values: Iterable[float | None]) -> float:
 
 
 def load_series(slots: Sequence[Slot], gpus: Sequence[int]) -> Series:
-    """Return the GPUs' load in each slot, with 0 where they are idle. It is utilization if known, and else power."""
+    """Return the GPUs' load in each time slot, with 0 where they are idle: utilization if known, and else power."""
     load = series_of(slots, gpus, UTIL)
     idle_level = max(IDLE_PCT, IDLE_UTIL_SHARE * _busy_level(load))
     if mean_of_known(load) is None:
@@ -46,7 +46,10 @@ def load_series(slots: Sequence[Slot], gpus: Sequence[int]) -> Series:
 
 
 def job_presence(slots: Sequence[Slot], chosen: ChosenJob, load: Series) -> list[bool | None]:
-    """Return for each slot whether the job is on its GPUs. Without processes, that is whether memory is still held."""
+    """Return for each time slot whether the job is on its GPUs, or None where that is unknown.
+
+    In a log that lists no processes, the job counts as present while a fair part of its usual memory is still held.
+    """
     if chosen.job:
         return [any(chosen.job.id in gpu.job_ids for gpu in slot.on_gpus(chosen.gpus)) for slot in slots]
     memory = series_of(slots, chosen.gpus, MEMORY)
@@ -56,7 +59,7 @@ def job_presence(slots: Sequence[Slot], chosen: ChosenJob, load: Series) -> list
 
 
 class _GpuUsage(NamedTuple):
-    """How one GPU was used over a whole run. The ranges are of slots."""
+    """How one GPU was used over a whole run. The ranges hold indices of the run's time slots."""
 
     gpu_index: int
     work: float  # the sum of its load
@@ -65,11 +68,15 @@ class _GpuUsage(NamedTuple):
     allocated: range  # from when it first held its memory to when it last did
 
     def seems_same_job(self, busiest: "_GpuUsage", slot_count: int) -> bool:
-        """Return whether this GPU behaves like another rank of the job on the `busiest` one."""
+        """Return whether this GPU behaves like another rank of the job on the `busiest` one.
+
+        They must hold a similar amount of memory, and either hold it or work over mostly the same time. `slot_count` is
+        the length of the whole run, in time slots.
+        """
         less_bytes, more_bytes = sorted((self.memory_bytes, busiest.memory_bytes))
         if more_bytes > RANK_MEMORY_FACTOR * less_bytes:
             return False
-        # Taking or freeing memory together is enough, even for a GPU that does little, such as a rank that saves.
+        # Taking or freeing memory together is enough even for a GPU that does little, as one that saves checkpoints.
         saw_start_or_end = len(busiest.allocated) < slot_count
         if self.memory_bytes and saw_start_or_end and _mostly_overlap(self.allocated, busiest.allocated):
             return True
@@ -147,22 +154,22 @@ def _chosen_among(job_count: int, job: Job, gpus: list[int]) -> ChosenJob:
 
 
 def _timed_s(job: Job) -> float:
-    """Return how many seconds of the job's steps its probe has timed."""
+    """Return for how many seconds the job's training steps were timed."""
     return (job.steps.most("timed_s") or 0) if job.steps else 0
 
 
 def choose_job(session: Session, slots: Sequence[Slot]) -> ChosenJob:
-    """Choose the job with the most GPU work, or failing that the most probed steps.
+    """Choose the job with the most GPU work, or failing that the one whose training steps were timed for longest.
 
-    Where no process is listed or none can be read, as in a log or a container, choose GPUs that behave alike.
+    Where no process is listed or none can be read, as in a log or a container, choose GPUs that behave like one job.
     """
     jobs, indices = _candidate_jobs(session), [track.index for track in session.tracks]
     if jobs and (work := _work_by_job(slots, indices, jobs)):
         job_id = max(work, key=lambda job_id: work[job_id].total())
         return _chosen_among(len(work), jobs[job_id], list(work[job_id]))
-    if probed := [job for job in jobs.values() if job.steps]:
-        job = max(probed, key=_timed_s)
-        return _chosen_among(len(probed), job, job.gpus)
+    if timed_jobs := [job for job in jobs.values() if job.steps]:
+        job = max(timed_jobs, key=_timed_s)
+        return _chosen_among(len(timed_jobs), job, job.gpus)
     if session.attached or session.users:  # the job that the user asked for did nothing
         return ChosenJob([])
     return _busiest_group_of_gpus(slots, indices)

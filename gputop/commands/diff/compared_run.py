@@ -10,7 +10,7 @@ from gputop.advisor.session.session import Session
 from gputop.catalog import Price
 from gputop.commands.diff.chosen_job import ChosenJob, choose_job, job_presence, load_series
 from gputop.commands.diff.metrics import LOAD_METRICS, MEMORY, POWER, UTIL, Metric
-from gputop.commands.diff.settings import outside_settings
+from gputop.commands.diff.settings import settings_without_probe
 from gputop.commands.diff.speed import ProbedSpeed, measure_speed
 from gputop.commands.diff.stable_phase import (
     MIN_CYCLES,
@@ -48,13 +48,13 @@ class ComparedRun(NamedTuple):
     duration_s: float  # of the whole file
     gpus: list[int]
     pid: int | None
-    outside_settings: dict[str, Value]  # its set-up as seen without the probe
-    speed: ProbedSpeed | None
+    settings_without_probe: dict[str, Value]  # its set-up as seen from outside the job
+    speed: ProbedSpeed | None  # None unless gputop's probe inside the job reported its steps
     price: Price | None  # of all its GPUs
     worked_s: float  # from its first work to its last
     stretches: list[tuple[float, float]]  # the start and end of each part that is compared, since the file's start
     stable_s: float  # their total length
-    cycle_count: int  # 0 unless its load repeats
+    cycle_count: int  # the whole cycles of a periodic load; 0 if the load is not periodic
     shared: bool  # another job used one of its GPUs
     stable_means: dict[Metric, MeanEstimate]  # of one GPU on average; empty without a stable phase
     means_between_pauses: dict[str, MeanEstimate]  # by metric name; empty if there are no pauses
@@ -67,8 +67,8 @@ class ComparedRun(NamedTuple):
 
     @property
     def settings(self) -> dict[str, Value]:
-        """Its set-up, with what the probe measured in place of what was seen from outside."""
-        return self.outside_settings | (measured_settings(self.speed.facts) if self.speed else {})
+        """Its set-up. Values that gputop's probe measured inside the job replace those that were seen from outside."""
+        return self.settings_without_probe | (measured_settings(self.speed.facts) if self.speed else {})
 
 
 def summarize_run(session: Session, timeline: Timeline, is_whole_job: bool = False) -> ComparedRun:
@@ -79,20 +79,20 @@ def summarize_run(session: Session, timeline: Timeline, is_whole_job: bool = Fal
     reports = list(timeline.steps.step_totals(job)) if job else []
     usd_per_hour = price.usd_per_hour if price else None
     speed = measure_speed(session, job, reports, usd_per_hour, readings.total_power()) if job else None
-    if readings.span:
+    if readings.working_span:
         advice = _advice_during(session, chosen, *readings.span_times_s())
     else:
         advice = _advice_during(session, chosen, 0, session.duration_s) if speed else {}
-    is_distinctive = reports or (chosen.gpus and len(timeline.slots) * readings.slot_s >= MIN_STABLE_S)
+    has_enough_for_fingerprint = reports or (chosen.gpus and len(timeline.slots) * readings.slot_s >= MIN_STABLE_S)
     return ComparedRun(
         origin=session.origin,
         duration_s=session.duration_s,
         gpus=chosen.gpus,
         pid=job.root.known_pid if job else None,
-        outside_settings=outside_settings(session, chosen, readings.power_limit_w()),
+        settings_without_probe=settings_without_probe(session, chosen, readings.power_limit_w()),
         speed=speed,
         price=price,
-        worked_s=len(readings.span) * readings.slot_s,
+        worked_s=len(readings.working_span) * readings.slot_s,
         stretches=readings.stretches(),
         stable_s=len(readings.stable.positions) * readings.slot_s,
         cycle_count=len(readings.stable.cycles),
@@ -104,14 +104,18 @@ def summarize_run(session: Session, timeline: Timeline, is_whole_job: bool = Fal
         whole_job=readings.whole_job(is_whole_job),
         advice=advice,
         fingerprint=hash((readings.slot_s, *map(tuple, readings.series.values()), *reports))
-        if is_distinctive
+        if has_enough_for_fingerprint
         else None,
         notes=(*chosen.notes, *_notes(chosen, readings)),
     )
 
 
 class _JobReadings:
-    """The readings of the chosen job's GPUs, with the `span` of slots in which it worked and its `stable` phase."""
+    """The readings of the chosen job's GPUs, as one value for each of the run's time slots.
+
+    `working_span` has the indices of the slots from the job's first work to its last. `stable` is the longest steady
+    part of that, which is what is compared.
+    """
 
     def __init__(self, timeline: Timeline, chosen: ChosenJob) -> None:
         self._slots = slots = timeline.slots
@@ -120,16 +124,16 @@ class _JobReadings:
         self.series = {metric: series_of(slots, chosen.gpus, metric) for metric in LOAD_METRICS}
         self._load = load_series(slots, chosen.gpus)
         self._is_present = job_presence(slots, chosen, self._load)
-        self.span = working_span(slots, self._load, self._is_present, self.slot_s)
+        self.working_span = working_span(slots, self._load, self._is_present, self.slot_s)
         signals = self.series[UTIL], self.series[POWER]
-        self.stable = find_stable_phase(self.span, self._load, signals, self.series[MEMORY], self.slot_s)
+        self.stable = find_stable_phase(self.working_span, self._load, signals, self.series[MEMORY], self.slot_s)
 
     def span_times_s(self) -> tuple[float, float]:
         """Return the times of the job's first and last work. It must have done some."""
-        return self._slots[self.span[0]].from_s, self._slots[self.span[-1]].until_s
+        return self._slots[self.working_span[0]].from_s, self._slots[self.working_span[-1]].until_s
 
     def total_power(self) -> list[tuple[float, float]]:
-        """Return the end time of each slot whose power is known, with the watts of all the job's GPUs."""
+        """Return the end time of each time slot whose power is known, with the watts of all the job's GPUs."""
         gpu_count, pairs = len(self._chosen.gpus), zip(self._slots, self.series[POWER])
         return [(slot.until_s, power_w * gpu_count) for slot, power_w in pairs if power_w is not None]
 
@@ -143,7 +147,10 @@ class _JobReadings:
         return round(min(limits_w)) if limits_w else None
 
     def stretches(self) -> list[tuple[float, float]]:
-        """Return the start and end time of each unbroken part of the stable phase. A short gap breaks nothing."""
+        """Return the start and end time of each unbroken part of the job's stable phase.
+
+        Parts that are less than MIN_PAUSE_S apart are joined. A position is the index of a time slot.
+        """
         stretches: list[tuple[float, float]] = []
         previous = 0
         for position in self.stable.positions:
@@ -186,12 +193,14 @@ class _JobReadings:
 
     def overall_means(self) -> dict[str, float]:
         """Return each known metric's mean from the job's first work to its last, by name."""
-        by_name = {metric.name: known_values(series, self.span) for metric, series in self.series.items()}
+        by_name = {metric.name: known_values(series, self.working_span) for metric, series in self.series.items()}
         return {name: fmean(values) for name, values in by_name.items() if values}
 
     def peak_bytes(self) -> float | None:
         """Return the most memory that any one of the job's GPUs held while the job worked."""
-        peaks = (gpu.peak_bytes for position in self.span for gpu in self._slots[position].on_gpus(self._chosen.gpus))
+        peaks = (
+            gpu.peak_bytes for position in self.working_span for gpu in self._slots[position].on_gpus(self._chosen.gpus)
+        )
         return max(filter(None, peaks), default=None)
 
     def whole_job(self, file_is_whole_job: bool) -> WholeJob | None:
@@ -201,30 +210,32 @@ class _JobReadings:
             return None
         seconds = self._slots[lifetime.stop].from_s - self._slots[lifetime.start].from_s
         recorded_s = len(lifetime) * self.slot_s
-        if seconds > recorded_s / (1 - MAX_GAP_SHARE):
+        has_large_gaps = seconds > recorded_s / (1 - MAX_GAP_SHARE)
+        if has_large_gaps:
             return None
         powers_w = known_values(self.series[POWER], lifetime)
         return WholeJob(seconds, fmean(powers_w) * len(self._chosen.gpus) * seconds if powers_w else None)
 
     def _lifetime(self, file_is_whole_job: bool) -> range | None:
-        """Return the positions from when the job took its GPUs until it gave them back, if both were seen.
+        """Return the indices of the time slots from when the job took its GPUs until it freed them, if both were seen.
 
-        With `file_is_whole_job`, an end of the file stands in for either that was not.
+        With `file_is_whole_job`, the start or the end of the file stands in for one that was not seen.
         """
-        if not self.span:
+        if not self.working_span:
             return None
         absences = [position for position, is_present in enumerate(self._is_present) if is_present is False]
-        before = [position for position in absences if position < self.span.start]
-        after = [position for position in absences if position >= self.span.stop]
+        before = [position for position in absences if position < self.working_span.start]
+        after = [position for position in absences if position >= self.working_span.stop]
         if not (file_is_whole_job or (before and after)):
             return None
         return range(before[-1] + 1 if before else 0, after[0] if after else len(self._slots) - 1)
 
 
 def _stable_mean(series: Series, stable: StablePhase) -> MeanEstimate:
-    """Estimate a metric's mean over the stable phase, slot by slot or cycle by cycle, whichever is more precise.
+    """Estimate a metric's mean, with its uncertainty, over the steady part of a run.
 
-    Taking each whole cycle as one observation removes the cycles' own swing from the noise.
+    Each time slot is one observation. If the load is periodic, each whole cycle may be one instead, which removes the
+    cycles' own swing from the noise. The more precise of the two estimates is returned.
     """
     by_slot = estimate_mean(known_values(series, stable.positions))
     cycles = [values for cycle in stable.cycles if (values := known_values(series, cycle))]
@@ -244,17 +255,17 @@ def _smallest_detectable_change(mean: MeanEstimate) -> float:
 
 
 def _is_about(finding: Finding, chosen: ChosenJob) -> bool:
-    """Return whether a finding is about the chosen job or, where either has no job, about one of its GPUs."""
+    """Return whether a piece of advice is about the chosen job or, where either has no job, about one of its GPUs."""
     if chosen.job and finding.job:
         return finding.job == chosen.job.id
     return not set(finding.gpus).isdisjoint(chosen.gpus)
 
 
 def _advice_during(session: Session, chosen: ChosenJob, from_s: float, until_s: float) -> dict[str, Advice]:
-    """Return each rule's first advice to act on about the job, between two times since the session's start."""
+    """Return each rule's most severe advice to act on about the job, between two times since the session's start."""
     start_s, end_s = session.began_s + from_s, session.began_s + until_s + LATE_FINDING_S
     advice_by_rule = {}
-    for finding in reversed(session.findings.all):
+    for finding in reversed(session.findings.all):  # the most severe comes last, and so replaces the others
         overlaps = finding.from_s <= end_s and (finding.until_s or session.time_s) >= start_s
         if finding.advice.actionable and overlaps and _is_about(finding, chosen):
             advice_by_rule[finding.advice.rule] = finding.advice
@@ -262,7 +273,7 @@ def _advice_during(session: Session, chosen: ChosenJob, from_s: float, until_s: 
 
 
 def _price(session: Session, gpus: Sequence[int]) -> Price | None:
-    """Return the hourly price of all these GPUs, or None if any has none. A job on no GPU pays for its host."""
+    """Return the hourly price of all these GPUs, or None if any has none. A job on no GPU gets the user's --price."""
     if not gpus and session.origin.usd_per_hour:
         return Price(session.origin.usd_per_hour)
     prices = [track.price for track in session.tracks if track.index in gpus and track.price]
@@ -277,6 +288,6 @@ def _notes(chosen: ChosenJob, readings: _JobReadings) -> Iterator[str]:
         yield f"The probe switched itself off: {chosen.job.steps.facts.fault}"
     if readings.is_shared():
         yield "Another job used the same GPU, and the figures are those of both."
-    stable_share = len(readings.stable.positions) / max(len(readings.span), 1)
+    stable_share = len(readings.stable.positions) / max(len(readings.working_span), 1)
     if 0 < stable_share < REPRESENTATIVE_SHARE:
         yield f"The stable phase is only {stable_share:.0%} of the job. --since and --until pick another part."

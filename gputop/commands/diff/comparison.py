@@ -21,11 +21,11 @@ class Comparison:
 
     @classmethod
     def of(cls, a: ComparedRun, b: ComparedRun, same_work: bool = False) -> "Comparison":
-        """Compare two runs. Settings that a probe measured are used only if both runs have a probe."""
+        """Compare two runs. Settings that were measured inside the job are used only if both runs have them."""
         if a.speed and b.speed:
             setup = differences(a.settings, b.settings, both_probed=True)
         else:
-            setup = differences(a.outside_settings, b.outside_settings)
+            setup = differences(a.settings_without_probe, b.settings_without_probe)
         return cls(a, b, setup, compare_metrics(a, b), same_work)
 
     def __getitem__(self, metric: Metric) -> Change:
@@ -45,12 +45,12 @@ class Comparison:
         rates = [unit.rate for unit in WORK_UNITS]
         if self.same_work or not self.differing("batch_size", "accumulation_steps", "ranks"):
             rates.append(STEP_RATE)
-        return next((self[rate] for rate in rates if self[rate].relative), Change(STEP_RATE, None, None))
+        return next((self[rate] for rate in rates if self[rate].relative_interval), Change(STEP_RATE, None, None))
 
     @property
     def has_speed(self) -> bool:
-        """Whether the probe timed both runs in a way that can be compared."""
-        return self.speed.relative is not None
+        """Whether the training steps of both runs were timed, in a unit of work that can be compared."""
+        return self.speed.relative_interval is not None
 
     @property
     def resolved_advice(self) -> list[Advice]:
@@ -82,7 +82,7 @@ class Comparison:
         return [in_a_sentence(label.partition(",")[0]) for label in labels]
 
     @property
-    def signs_of_other_work(self) -> list[str]:
+    def signs_of_different_work(self) -> list[str]:
         """The differences, in words, that suggest that a second of GPU time does not do the same work in both runs."""
         if settings := self.differing(*HARDWARE_SETTINGS, *EFFICIENCY_SETTINGS):
             return settings

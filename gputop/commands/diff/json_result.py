@@ -59,14 +59,15 @@ def _interval_json(value: float | None, interval: Interval | None, scale: float 
 
 
 def _change_json(change: Change) -> Json:
+    """Describe one metric in both runs. "call" says whether it changed, and "level" is its interval's confidence."""
     difference = None if change.a is None or change.b is None else change.b - change.a
     return {
         "a": _rounded(change.a),
         "b": _rounded(change.b),
-        "call": change.call,
-        "difference": _interval_json(difference, change.difference),
-        "change_pct": _interval_json(change.share, change.relative, scale=100),
-        "level": 1 - change.metric.alpha if change.difference else None,
+        "call": change.status,
+        "difference": _interval_json(difference, change.difference_interval),
+        "change_pct": _interval_json(change.relative_change, change.relative_interval, scale=100),
+        "level": 1 - change.metric.alpha if change.difference_interval else None,
         "estimated": any(change.estimated),
         "between_pauses": _change_json(change.between_pauses) if change.between_pauses else None,
     }
@@ -77,6 +78,7 @@ def _advice_json(advice_list: Sequence[Advice]) -> list[Json]:
 
 
 def _probe_json(speed: ProbedSpeed) -> Json:
+    """Say which training steps the run's speed was measured over."""
     return {
         "steps": speed.steps,
         "from_s": _rounded(speed.from_s),

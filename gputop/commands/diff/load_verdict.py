@@ -48,7 +48,7 @@ def check_no_stable_phase(comparison: Comparison) -> Verdict | None:
 
 
 def _rules_about_waiting(advice_list: Sequence[Advice]) -> list[str]:
-    """Return the ids of the rules behind this advice that find a GPU left waiting."""
+    """Return the ids of the rules behind this advice that say the GPU is kept waiting, as by a slow dataloader."""
     return [advice.rule for advice in advice_list if RULES[advice.rule].leaves_gpu_waiting]
 
 
@@ -58,36 +58,42 @@ def check_waiting(comparison: Comparison) -> Verdict | None:
     Advice near its threshold comes and goes by chance, so it does not count alone.
     """
     resolved, new = _rules_about_waiting(comparison.resolved_advice), _rules_about_waiting(comparison.new_advice)
-    if bool(resolved) == bool(new) or comparison.differing(*HARDWARE_SETTINGS):
+    only_went_or_only_came = bool(resolved) != bool(new)
+    if not only_went_or_only_came or comparison.differing(*HARDWARE_SETTINGS):
         return None
-    gain = 1 if resolved else -1
-    if not _load_confirms(comparison, gain, resolved or new):
+    expected_direction = 1 if resolved else -1
+    if not _load_confirms(comparison, expected_direction, resolved or new):
         return None
-    load = describe_changes(change for change in comparison.changed(UTIL, POWER) if change.direction == gain)
+    load = describe_changes(
+        change for change in comparison.changed(UTIL, POWER) if change.direction == expected_direction
+    )
     if resolved:
         grounds = f"B waits less: {join_with_and(resolved)} went away, and {load}."
     else:
         grounds = f"B waits more: {join_with_and(new)} appeared, and {load}."
     assumes = "Both are the same job, so that time not spent waiting is progress."
-    return Verdict(better_or_worse(gain), "waiting", grounds, assumes)
+    return Verdict(better_or_worse(expected_direction), "waiting", grounds, assumes)
 
 
-def _load_confirms(comparison: Comparison, gain: int, rule_ids: Sequence[str]) -> bool:
-    """Return whether the load rose (`gain` is 1) or fell (-1), as it would if these rules' waiting ended or began.
+def _load_confirms(comparison: Comparison, expected_direction: int, rule_ids: Sequence[str]) -> bool:
+    """Return whether the GPU load rose (1) as these rules' waiting ended, or fell (-1) as it began, as expected.
 
-    A rank that waits for others reads 100% utilization, so power overrules utilization, and for some rules is enough.
+    A rank that waits for other ranks reads 100% utilization. So power that moved the other way overrules utilization,
+    and for rules about that kind of waiting, a move in power alone is enough.
     """
-    if comparison[POWER].direction == -gain:
+    if comparison[POWER].direction == -expected_direction:
         return False
     shows_in_power_alone = any(RULES[rule_id].waits_at_full_utilization for rule_id in rule_ids)
-    return comparison[UTIL].direction == gain or (shows_in_power_alone and comparison[POWER].direction == gain)
+    return comparison[UTIL].direction == expected_direction or (
+        shows_in_power_alone and comparison[POWER].direction == expected_direction
+    )
 
 
 def check_different_work(comparison: Comparison) -> Verdict | None:
     """Decline to judge by load if the hardware, the batch size, the precision or the memory in use differs."""
-    if not comparison.signs_of_other_work:
+    if not comparison.signs_of_different_work:
         return None
-    differences = join_with_and(comparison.signs_of_other_work)
+    differences = join_with_and(comparison.signs_of_different_work)
     grounds = f"The runs differ in {differences}, so their load does not tell which is faster"
     if load := comparison.changed(UTIL, POWER):
         grounds += f": {describe_changes(load)}"
@@ -110,10 +116,12 @@ def check_utilization_changed(comparison: Comparison) -> Verdict | None:
 def _only_power_changed(comparison: Comparison) -> bool:
     """Return whether power changed, and neither utilization, the clock nor a counter went along with it."""
     power, util = comparison[POWER], comparison[UTIL]
-    if not power.direction or util.direction or util.share is None:
+    if not power.direction or util.direction or util.relative_change is None:
         return False
     # An unsure change in utilization may still account for the power, if it is over half as large.
-    util_may_explain_it = util.call == "unknown" and power.direction * util.share > abs(power.share or 0) / 2
+    util_may_explain_it = (
+        util.status == "unknown" and power.direction * util.relative_change > abs(power.relative_change or 0) / 2
+    )
     others_explain_it = any(comparison[metric].direction == power.direction for metric in (CLOCK, *COUNTERS))
     return not (util_may_explain_it or others_explain_it)
 
@@ -122,9 +130,12 @@ def check_power_changed(comparison: Comparison) -> Verdict | None:
     """Report a moderate change in power alone. It does not show which run is faster."""
     power = comparison[POWER]
     low_w, high_w = sorted((power.a or 0, power.b or 0))
-    if not _only_power_changed(comparison) or low_w < (1 - MAX_POWER_SAVING) * high_w:
+    is_moderate = low_w >= (1 - MAX_POWER_SAVING) * high_w
+    if not (_only_power_changed(comparison) and is_moderate):
         return None
-    util = "at the same utilization" if comparison[UTIL].call == "unchanged" else "with no change found in utilization"
+    util = (
+        "at the same utilization" if comparison[UTIL].status == "unchanged" else "with no change found in utilization"
+    )
     grounds = (
         f"B draws {percent_change(power)} {'more' if power.direction > 0 else 'less'} power {util}. "
         "The run that draws less may be more efficient, or may get less done."
@@ -134,7 +145,7 @@ def check_power_changed(comparison: Comparison) -> Verdict | None:
 
 def _tested_util_and_power(comparison: Comparison) -> list[Change]:
     """Return the changes in utilization and in power, as far as both runs have them."""
-    return [comparison[metric] for metric in (UTIL, POWER) if comparison[metric].difference]
+    return [comparison[metric] for metric in (UTIL, POWER) if comparison[metric].difference_interval]
 
 
 def _metric_names(changes: Sequence[Change]) -> str:
@@ -144,7 +155,7 @@ def _metric_names(changes: Sequence[Change]) -> str:
 def check_load_unchanged(comparison: Comparison) -> Verdict | None:
     """If the load is known to be unchanged, judge by the hourly price, or else call the runs the same."""
     tested = _tested_util_and_power(comparison)
-    if comparison.load_changes or not tested or any(change.call != "unchanged" for change in tested):
+    if comparison.load_changes or not tested or any(change.status != "unchanged" for change in tested):
         return None
     cost = comparison[COST_RATE]
     if cost.direction:
@@ -161,7 +172,7 @@ def undecided(comparison: Comparison) -> Verdict:
         changes = describe_changes(comparison.load_changes)
         grounds = f"The load changed in a way that a faster job and a slower one could both show: {changes}."
         return Verdict("inconclusive", "mixed", grounds, next_step=HOW_TO_TIME)
-    unsure = [change for change in _tested_util_and_power(comparison) if change.call == "unknown"]
+    unsure = [change for change in _tested_util_and_power(comparison) if change.status == "unknown"]
     if not unsure:
         grounds, next_step = "Neither utilization nor power is in both.", "Record both with `gputop --export FILE`."
         return Verdict("inconclusive", "no-common-figure", grounds, next_step=next_step)

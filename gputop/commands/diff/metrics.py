@@ -21,7 +21,7 @@ class Metric(NamedTuple):
     label: str
     format: Callable[[float | None], str]
     resolution: float = 0  # a smaller difference is rounding, however large a share of the value it is
-    alpha: float = MINOR_ALPHA
+    alpha: float = MINOR_ALPHA  # the significance level of its test
     field: str = ""  # of a Reading, if that is not its name
     phrase: str = ""  # its name in a sentence, if that is not its label
 

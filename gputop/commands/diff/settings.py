@@ -31,8 +31,8 @@ class Difference(NamedTuple):
         return LABELS[self.name]
 
 
-def outside_settings(session: Session, chosen: ChosenJob, power_limit_w: int | None) -> dict[str, Value]:
-    """Return a run's set-up as seen without the probe: its hardware, and what its command line or the user states."""
+def settings_without_probe(session: Session, chosen: ChosenJob, power_limit_w: int | None) -> dict[str, Value]:
+    """Return a run's set-up as seen from outside: its hardware, and what its command line or the user states."""
     tracks = [track for track in session.tracks if track.index in chosen.gpus]
     gpu_names = {track.label for track in tracks if track.card or track.gpu.device.name}
     sizes_bytes = filter(None, (track.gpu.device.memory_total_bytes for track in tracks))
@@ -87,7 +87,7 @@ def _arguments_only_in(command: str, other_command: str) -> str:
 
 
 def _is_redundant(name: str, a: Settings, b: Settings) -> bool:
-    """Return whether a difference in this setting would only repeat one in another."""
+    """Return whether a difference in this setting would only repeat a difference in another setting."""
     if name == "gpu_memory_gib":  # it is only there to tell apart cards that have no name
         return bool(a["gpu"] and b["gpu"])
     if name == "trainable_parameters":
@@ -96,9 +96,10 @@ def _is_redundant(name: str, a: Settings, b: Settings) -> bool:
 
 
 def differences(a: Settings, b: Settings, both_probed: bool = False) -> list[Difference]:
-    """Return the settings that are known to differ. One that only one run records is not.
+    """Return the settings that are known to differ between two runs. One that only one run records is left out.
 
     The exception is a batch size or precision that only one of two command lines gives: the other used its default.
+    That does not apply if `both_probed`, where the settings were measured inside both jobs.
     """
     both_have_commands = a["command"] and b["command"]
     known_differences = []

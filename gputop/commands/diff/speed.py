@@ -63,12 +63,12 @@ class UncertainValue(NamedTuple):
 class CpuContention(NamedTuple):
     """How much a job that runs on the CPU was held up by waiting for a core."""
 
-    share: float  # of a step, that needs a core
-    slowdown: float  # how many times its CPU time that part takes; 1 if it never waits
+    cpu_bound_share: float  # the fraction of a step that needs a core
+    slowdown: float  # that part's wall time divided by its CPU time; 1 if it never waits
 
 
 class ProbedSpeed(NamedTuple):
-    """What the probe measured of a run after its warm-up. With too few steps, the optional fields stay empty."""
+    """What gputop's probe measured inside a job after its warm-up. With too few steps, optional fields stay empty."""
 
     facts: ProbeFacts
     steps: int
@@ -94,19 +94,26 @@ def ratio_interval(a: UncertainValue, b: UncertainValue, alpha: float) -> Interv
 
 
 def contention_bias(a: ProbedSpeed, b: ProbedSpeed) -> float:
-    """Return the factor in B's speed over A's that waiting for a core explains. It is over 1 if A waited longer."""
+    """Return how much of the ratio of B's speed to A's is explained by waiting for a CPU core on a busy host.
+
+    The factor is over 1 if A waited longer, and 1 if the waiting of either is unknown.
+    """
     if not a.contention or not b.contention:
         return 1
     least_slowdown = min(a.contention.slowdown, b.contention.slowdown)
 
     def time_left_without_extra_waiting(contention: CpuContention) -> float:
-        return 1 - contention.share * (1 - least_slowdown / contention.slowdown)
+        """Return the fraction of its step time that a run would take if it waited no more than the other."""
+        return 1 - contention.cpu_bound_share * (1 - least_slowdown / contention.slowdown)
 
     return time_left_without_extra_waiting(b.contention) / time_left_without_extra_waiting(a.contention)
 
 
 def _without_warm_up(reports: list[StepTotals]) -> list[StepTotals]:
-    """Drop the early reports that are slower than usual, as while compiling, autotuning and filling caches."""
+    """Drop the first step reports while they are slower than usual, as during compilation and autotuning.
+
+    At most MAX_WARM_UP_SHARE of the reports are dropped.
+    """
     if not reports:
         return reports
     unit = "tokens" if reports[-1].step.tokens else "steps"
@@ -117,18 +124,21 @@ def _without_warm_up(reports: list[StepTotals]) -> list[StepTotals]:
 
 
 def _per_second(reports: Sequence[StepTotals], field: str) -> float:
-    """Return the total of a field of `Step`, such as "samples" or "cpu_s", for each second in steps."""
+    """Return the total of a field of `Step`, such as "samples" or "cpu_s", divided by the steps' total seconds."""
     return sum(report.total(field) for report in reports) / sum(report.seconds for report in reports)
 
 
 def _deviations(reports: Sequence[StepTotals], field: str) -> list[float]:
-    """Return how far each report is from a field's overall rate per second, weighted by the report's length."""
+    """Return how far each step report's rate of `field` per second is from the overall rate, weighted by duration."""
     rate, mean_s = _per_second(reports, field), fmean(report.seconds for report in reports)
     return [(report.total(field) - rate * report.seconds) / mean_s for report in reports]
 
 
 def _uncertainty_of_mean(deviations: Sequence[float]) -> Uncertainty:
-    """Return the uncertainty of a mean, from each value's deviation as a share of it. A few values get a prior."""
+    """Return the relative uncertainty of a mean, given each value's deviation from it as a fraction of it.
+
+    With few values, their variance is unreliable, and is pooled with a prior guess.
+    """
     if len(deviations) >= FEW_REPORTS:
         return uncertainty_of(estimate_mean(deviations))
     degrees = len(deviations) - 1 + PRIOR_DEGREES
@@ -137,18 +147,26 @@ def _uncertainty_of_mean(deviations: Sequence[float]) -> Uncertainty:
 
 
 def _run_to_run_variance(reports: Sequence[StepTotals], facts: ProbeFacts, deviations: Sequence[float]) -> float:
-    """Return the allowance for what would differ in another run: the device, waiting for a core, and slow drift."""
+    """Return the relative variance to allow for how much the speed would differ if the same job were run again.
+
+    One run cannot measure it, so it is the sum of three allowances: one for the kind of device, one for waiting for a
+    CPU core, and one for slow drift, which is the lag-1 autocovariance of `deviations`, the relative deviations of the
+    reports' speeds. The first and the last are larger for a short run.
+    """
     shortness = SHORT_RUN_S / sum(report.seconds for report in reports)
     device_sd = CPU_RUN_TO_RUN_SD if facts.device == "cpu" else GPU_RUN_TO_RUN_SD
     variance = device_sd**2 * (1 + min(shortness, MAX_SHORTNESS))
     if contention := _cpu_contention(reports, facts):
-        variance += (CONTENTION_SD * contention.share * min(contention.slowdown - 1, 1)) ** 2
+        variance += (CONTENTION_SD * contention.cpu_bound_share * min(contention.slowdown - 1, 1)) ** 2
     autocovariance = max(sum(a * b for a, b in pairwise(deviations)), 0) / len(deviations)  # from a report to the next
     return variance + autocovariance * min(shortness, 1) ** 2
 
 
 def _rate(reports: Sequence[StepTotals], unit: str, facts: ProbeFacts) -> UncertainValue | None:
-    """Return one process's "tokens", "samples" or "steps" a second, or None if the probe counted none."""
+    """Return one process's "tokens", "samples" or "steps" a second, or None if none were counted.
+
+    Its uncertainty is the noise within this run, plus an allowance for what would differ in another run.
+    """
     rate = _per_second(reports, unit)
     if not rate:
         return None
@@ -158,12 +176,15 @@ def _rate(reports: Sequence[StepTotals], unit: str, facts: ProbeFacts) -> Uncert
 
 
 def _pauses_s(reports: Sequence[StepTotals]) -> list[float]:
-    """Return the paused time of each report that has any. Each counts as one pause."""
+    """Return the length of each pause between steps. All the paused time within one step report counts as one pause."""
     return [paused_s for report in reports if (paused_s := report.total("paused_s"))]
 
 
 def _pause_factor(reports: Sequence[StepTotals]) -> UncertainValue:
-    """Return the time with pauses over the time without. It is uncertain by half a pause, caught or missed."""
+    """Return the run's time with its pauses, such as for checkpoints, divided by its time in steps alone.
+
+    The recording may have just caught or just missed a pause, so the standard deviation is half of the longest one.
+    """
     pauses_s, timed_s = _pauses_s(reports), sum(report.seconds for report in reports)
     sd = max(pauses_s, default=0) / 2 / (timed_s + sum(pauses_s))
     return UncertainValue(1 + sum(pauses_s) / timed_s, (Uncertainty(sd**2, ALLOWANCE_DEGREES),))
@@ -180,7 +201,7 @@ def _cpu_contention(reports: Sequence[StepTotals], facts: ProbeFacts) -> CpuCont
     compute_share = sum(_per_second(reports, part) for part in ("forward_s", "backward_s", "optimizer_s"))
     cpu_share = _per_second(reports, "cpu_s")
     compute_cpu_share = cpu_share - _per_second(reports, "data_cpu_s")
-    if not 0 < compute_share <= MAX_CONTENTION * compute_cpu_share:
+    if not 0 < compute_share <= MAX_CONTENTION * compute_cpu_share:  # beyond that, the job sleeps after all
         return None
     slowdown = max(compute_share / compute_cpu_share, 1)
     return CpuContention(min(slowdown * cpu_share, 1), slowdown)
@@ -224,13 +245,16 @@ def _step_figures(session: Session, job: Job, reports: Sequence[StepTotals]) -> 
         return {}
     figures = {metrics.STEP_RATE: step_rate, metrics.STEP_TIME: step_rate.inverse}
     overall_mfu_pct, overall_step = throughput(session, job, ranks).mfu_pct, ranks[0].step
-    if overall_mfu_pct and overall_step:  # scaled from the whole run's step time to that of these reports
+    if overall_mfu_pct and overall_step:  # MFU is proportional to the step rate, so rescale the whole run's MFU
         figures[metrics.MFU] = step_rate.scaled(overall_mfu_pct * overall_step.step_s)
     return figures
 
 
 def _data_wait_pct(reports: Sequence[StepTotals]) -> MeanEstimate | None:
-    """Return the percentage of step time spent waiting for data, or None if the probe did not measure it."""
+    """Return the percentage of step time spent waiting for data, or None if it was not measured.
+
+    With too few step reports, the estimate has a mean but no uncertainty.
+    """
     if reports[-1].step.data_wait_s is None:
         return None
     share = _per_second(reports, "data_wait_s")
@@ -246,9 +270,10 @@ def measure_speed(
     usd_per_hour: float | None,
     power: Sequence[tuple[float, float]],
 ) -> ProbedSpeed | None:
-    """Return a job's speed after its warm-up, or None if it has no probe.
+    """Return a job's speed after its warm-up, or None if gputop's probe inside the job reported no steps.
 
-    `reports` are its first rank's. `power` has pairs of a time and the watts of all its GPUs.
+    `reports` are the steps of its first rank. `power` has pairs of a time and the watts of all its GPUs. Ranks on other
+    hosts are taken to be as fast as those on this one.
     """
     if not job.steps:
         return None

@@ -30,7 +30,7 @@ CONVERGENCE_SETTINGS = ("batch_size", "accumulation_steps", "precision", "ranks"
 
 
 class MissingSpeed(NamedTuple):
-    """Why two runs have no speed to compare although there is a probe, and what to do about it."""
+    """Why two runs have no speed to compare although at least one reported its steps, and what to do about it."""
 
     reason: str
     next_step: str
@@ -46,7 +46,7 @@ def _cost_changes(comparison: Comparison) -> list[Change]:
 
 def _describe_speed(speed: Change) -> str:
     """Return words such as "B is 12% slower" or "B is 2.0 times as fast"."""
-    ratio = 1 + (speed.share or 0)
+    ratio = 1 + (speed.relative_change or 0)
     if ratio >= MIN_RATIO_AS_FACTOR:
         return f"B is {ratio:.1f} times as fast"
     return f"B is {percent_change(speed)} {'faster' if ratio > 1 else 'slower'}"
@@ -56,7 +56,7 @@ def _gain_with_pauses(comparison: Comparison) -> float:
     """Return how much more work B does than A in an hour that includes their pauses: 0.1 is a tenth more."""
     paused = comparison[PAUSED]
     stepping_share_a, stepping_share_b = 1 - (paused.a or 0) / 100, 1 - (paused.b or 0) / 100
-    return (1 + (comparison.speed.share or 0)) * stepping_share_b / stepping_share_a - 1
+    return (1 + (comparison.speed.relative_change or 0)) * stepping_share_b / stepping_share_a - 1
 
 
 def check_different_model(comparison: Comparison) -> Verdict | None:
@@ -67,24 +67,30 @@ def check_different_model(comparison: Comparison) -> Verdict | None:
     differing = comparison.differing(*names)
     if comparison.same_work or not differing:
         return None
-    finding = "No change in speed was found"
+    speed_text = "No change in speed was found"
     if speed.direction:
-        finding = f"{_describe_speed(speed)} ({describe_change(speed)})"
-    grounds = f"{finding}, but the runs differ in {join_with_and(differing)}, so they do not do the same work."
+        speed_text = f"{_describe_speed(speed)} ({describe_change(speed)})"
+    grounds = f"{speed_text}, but the runs differ in {join_with_and(differing)}, so they do not do the same work."
     return Verdict("inconclusive", "other-work", grounds, next_step="If one can stand for the other, give --same-work.")
 
 
 def check_pauses(comparison: Comparison) -> Verdict | None:
-    """Judge by the time in pauses, if that has changed and no change in the steps' own speed outweighs it."""
+    """Judge by the time in pauses, such as for checkpoints, if that has changed.
+
+    Return None if the steps' own speed changed too, and still decides which run does more in an hour. The verdict is
+    inconclusive unless the pauses recur and change the work done in an hour by a clear amount.
+    """
     paused, speed, overall_gain = comparison[PAUSED], comparison.speed, _gain_with_pauses(comparison)
-    if not paused.direction or speed.direction * overall_gain >= MIN_CHANGE:
+    step_speed_decides = speed.direction * overall_gain >= MIN_CHANGE
+    if not paused.direction or step_speed_decides:
         return None
     steps = f"In its steps {_describe_speed(speed)}" if speed.direction else "No change was found in the steps"
     amount = f"{abs(overall_gain):.0%} {'more' if overall_gain > 0 else 'less'}"
     grounds = f"{steps}, but {describe_change(paused)}: B does {amount} in an hour."
     run_that_pauses_more = comparison.b if paused.direction > 0 else comparison.a
     pauses_recur = run_that_pauses_more.speed and run_that_pauses_more.speed.pause_count >= MIN_PAUSES
-    if pauses_recur and -paused.direction * overall_gain >= MIN_SINGLE_CHANGE:
+    pauses_clearly_matter = -paused.direction * overall_gain >= MIN_SINGLE_CHANGE  # more pauses, less work, or reverse
+    if pauses_recur and pauses_clearly_matter:
         return Verdict(better_or_worse(-paused.direction), "pauses", grounds, "The pauses go on as they did here.")
     return Verdict("inconclusive", "pauses", grounds, next_step="Record four or more of the pauses in each.")
 
@@ -110,7 +116,7 @@ def check_speed_changed(comparison: Comparison) -> Verdict | None:
 
 def check_speed_unchanged(comparison: Comparison) -> Verdict | None:
     """If the speed is known to be unchanged, judge by cost and energy, or else call the runs the same."""
-    if comparison.speed.call != "unchanged":
+    if comparison.speed.status != "unchanged":
         return None
     grounds = f"Any difference in {comparison.speed.metric.phrase} is under {SAME_MARGIN:.0%}"
     if costs := _cost_changes(comparison):
@@ -122,7 +128,7 @@ def check_speed_unchanged(comparison: Comparison) -> Verdict | None:
 
 def too_noisy(comparison: Comparison) -> Verdict:
     """Return the verdict when no check applies: the range that the speed may lie in, and how to narrow it."""
-    a, b, interval = comparison.a.speed, comparison.b.speed, comparison.speed.relative
+    a, b, interval = comparison.a.speed, comparison.b.speed, comparison.speed.relative_interval
     assert a and b and interval
     speed_range = f"between {1 + interval.low:.2f} and {1 + interval.high:.2f} times as fast"
     grounds = f"No change in speed was found: B is {speed_range}, as far as two runs can tell."
@@ -140,7 +146,10 @@ def too_noisy(comparison: Comparison) -> Verdict:
 
 
 def missing_speed(comparison: Comparison) -> MissingSpeed | None:
-    """Explain why there is no speed to compare. Return None if there is one, or if neither run has a probe."""
+    """Explain why there is no speed to compare. Return None if there is one, or if neither run has a probe.
+
+    Speed comes from the probe, which `gputop run` loads into a job to time its steps.
+    """
     probed = {name: run.speed for name, run in comparison.runs.items() if run.speed}
     if not probed or comparison.has_speed:
         return None

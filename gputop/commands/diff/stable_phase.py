@@ -36,7 +36,7 @@ class StablePhase(NamedTuple):
 
 
 def slot_length_s(slots: Sequence[Slot]) -> float:
-    """Return the mean time from one slot to the next, without the gaps in the recording."""
+    """Return the mean time from one of a run's time slots to the next, leaving out gaps in the recording."""
     steps_s = [after.from_s - before.from_s for before, after in pairwise(slots)]
     if not steps_s:
         return 0
@@ -50,9 +50,10 @@ def _longest_step_s(usual_step_s: float) -> float:
 
 
 def working_span(slots: Sequence[Slot], load: Series, is_present: Sequence[bool | None], slot_s: float) -> range:
-    """Return the positions from the first work to the last, in the period with the most busy slots.
+    """Return the indices of the time slots from a job's first work to its last.
 
-    Periods are divided by a gap in the recording, by a very long idle time, and by the job leaving its GPUs.
+    A gap in the recording, a very long idle time, or the job leaving its GPUs splits the run into periods. The one with
+    the most busy slots is used. `load` and `is_present` have a value for each slot.
     """
     periods: list[list[int]] = [[]]  # the busy positions of each
     for position, slot in enumerate(slots):
@@ -71,9 +72,11 @@ def working_span(slots: Sequence[Slot], load: Series, is_present: Sequence[bool 
 def find_stable_phase(
     span: range, load: Series, signals: Sequence[Series], memory: Series, slot_s: float
 ) -> StablePhase:
-    """Return the stable phase within a job's working span, or an empty one if it is too short.
+    """Return the longest steady part of a job's work, or an empty one if that is too short.
 
-    `load` tells work from pauses. `signals`, utilization and power, are searched for phases and cycles.
+    `span` has the indices of the time slots in which the job worked, and each series has a value for each slot. `load`
+    tells work from pauses. `signals`, utilization and power, are searched for changes of level and for periodic cycles.
+    A periodic load is cut to whole cycles.
     """
     positions = _without_lone_pauses(span, load, slot_s)
     positions = _without_other_phases(positions, signals)
@@ -87,7 +90,7 @@ def find_stable_phase(
 
 
 def _without_lone_pauses(span: range, load: Series, slot_s: float) -> list[int]:
-    """Return the positions in the span that have a known load, without pauses far longer than any other.
+    """Return the indices of the time slots in `span` that have a known load, without pauses far longer than any other.
 
     A pause that recurs, such as a checkpoint, is part of what the job costs. A lone one is idle time.
     """
@@ -104,14 +107,17 @@ def _without_lone_pauses(span: range, load: Series, slot_s: float) -> list[int]:
 
 
 def _values_with_gaps_filled(series: Series, positions: Sequence[int]) -> list[float]:
-    """Return the values at these positions, with the median for each unknown one, to find phases and cycles in."""
+    """Return the series' values at these indices, with the median in place of each unknown one."""
     known = known_values(series, positions)
     typical = median(known) if known else 0
     return [typical if (value := series[position]) is None else value for position in positions]
 
 
 def _without_other_phases(positions: list[int], signals: Sequence[Series]) -> list[int]:
-    """Cut the positions at each change of level in any signal, and keep the longer side each time."""
+    """Narrow these indices of time slots to a part in which no signal, such as utilization or power, changes level.
+
+    At each change of level the longer side is kept.
+    """
     for _ in range(MAX_SHIFTS):
         if len(positions) < MIN_SLOTS:
             break
@@ -136,7 +142,7 @@ def _moving_means(values: Sequence[float], length: int) -> list[float]:
 
 
 def _longer_side_of_shift(values: Sequence[float]) -> slice | None:
-    """Return the longer side of the series' clearest change of level, or None if that is no real change of phase.
+    """Find the series' clearest change of level, and return the longer side of it, or None if it is no real change.
 
     It is real if it is large, far beyond the noise, and to a level that the longer side never holds for as long.
     """
@@ -154,11 +160,14 @@ def _longer_side_of_shift(values: Sequence[float]) -> slice | None:
 
 
 def _without_warm_up_and_tail(positions: list[int], signals: Sequence[Series], memory: Series) -> list[int]:
-    """Drop the positions at each end where a signal has not settled, or the job does not hold its usual memory."""
+    """Drop the indices of the time slots at each end in which the job is still starting or already ending.
+
+    In those, a signal such as utilization is not at its usual level, or the job does not hold its usual memory.
+    """
     signal_values = [_values_with_gaps_filled(signal, positions) for signal in signals]
     memory_values = _values_with_gaps_filled(memory, positions)
     warm_up = max(_slots_until_allocated(memory_values), *map(_slots_until_settled, signal_values))
-    # The tail is a warm-up, backwards.
+    # The tail is found in the same way as the warm-up, on the reversed series.
     reversed_signals = [values[::-1] for values in signal_values]
     tail = max(_slots_until_allocated(memory_values[::-1]), *map(_slots_until_settled, reversed_signals))
     return positions[warm_up : len(positions) - tail]
@@ -198,7 +207,10 @@ def _cycle_starts(values: Sequence[float]) -> list[int]:
 
 
 def _whole_cycles(positions: list[int], signal: Series) -> list[list[int]]:
-    """Return the positions of each whole cycle if the signal repeats regularly from start to end, and else none."""
+    """Split these indices of time slots into the whole cycles of a periodic signal, such as utilization.
+
+    Return no cycles unless the signal repeats regularly from start to end.
+    """
     starts = _cycle_starts(_values_with_gaps_filled(signal, positions))
     cycles = [positions[start:next_start] for start, next_start in pairwise(starts)]
     if len(cycles) < MIN_CYCLES:

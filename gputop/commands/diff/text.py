@@ -20,7 +20,7 @@ from gputop.render.text_report import totals
 STRETCHES_SHOWN = 3
 MIN_BASE_RESOLUTIONS = 4  # a percentage change is not shown for a value under this many times its resolution
 VERDICT_LABEL_CELLS = 8
-CALL_CELLS = len("  ↑ higher")
+STATUS_CELLS = len("  ↑ higher")
 _HEADLINES = {  # the words and style for each outcome
     "better": ("● B is better than A", "good"),
     "worse": ("▲ B is worse than A", "warning"),
@@ -79,23 +79,27 @@ def _signed_percent(share: float) -> str:
 
 
 def _change_and_interval(change: Change) -> tuple[str, str]:
-    """Return the cells for the size of a change and its interval. A percentage of time changes by points."""
+    """Return the table cells for the size of a change and for its confidence interval.
+
+    Metrics that are percentages of time change by percentage points. The cells are empty if A's value is too small for
+    a relative change to mean anything.
+    """
     if change.metric in (DATA_WAIT, PAUSED) and change.a is not None and change.b is not None:
         return f"{_signed_percent((change.b - change.a) / 100)} pt", ""
-    if change.share is None or (change.a or 0) <= MIN_BASE_RESOLUTIONS * change.metric.resolution:
+    if change.relative_change is None or (change.a or 0) <= MIN_BASE_RESOLUTIONS * change.metric.resolution:
         return "", ""
-    size = _signed_percent(change.share)
-    low, high = map(_signed_percent, change.relative) if change.relative else (size, size)
+    size = _signed_percent(change.relative_change)
+    low, high = map(_signed_percent, change.relative_interval) if change.relative_interval else (size, size)
     return f"{size}%", "" if low == high == size else f"{low} to {high}%"
 
 
-def _call_and_style(change: Change) -> tuple[str, str]:
+def _status_and_style(change: Change) -> tuple[str, str]:
     """Return the word that ends a metric's row, and its style. A metric that only one run has gets none."""
     if change.a is None or change.b is None:
         return "", ""
     if change.direction:
         return "↑ higher" if change.direction > 0 else "↓ lower", "bold"
-    return ("  same", "dim") if change.call == "unchanged" else ("  unsure", "")
+    return ("  same", "dim") if change.status == "unchanged" else ("  unsure", "")
 
 
 def _metric_table(comparison: Comparison, width: int) -> list[Line]:
@@ -103,19 +107,19 @@ def _metric_table(comparison: Comparison, width: int) -> list[Line]:
     changes = []
     for change in comparison.changes.values():
         changes.append(change)
-        if part := change.between_pauses:
-            changes.append(part._replace(metric=part.metric._replace(label="  between pauses")))
+        if without_pauses := change.between_pauses:
+            changes.append(without_pauses._replace(metric=without_pauses.metric._replace(label="  between pauses")))
     if not changes:
         return []
     has_several_gpus = len(comparison.a.gpus) > 1 or len(comparison.b.gpus) > 1
     headings = ["Per GPU" if has_several_gpus else "", "A", "B", "Change", "Interval"]
     rows = [[change.metric.label, *format_values(change), *_change_and_interval(change)] for change in changes]
-    heading, *row_lines = text_table(headings, rows, width=width - CALL_CELLS, priorities={len(headings) - 1: 1})
+    heading, *row_lines = text_table(headings, rows, width=width - STATUS_CELLS, priorities={len(headings) - 1: 1})
     lines = [heading]
     for row_line, change in zip(row_lines, changes):
-        call, style = _call_and_style(change)
-        lines.append([*row_line, (f"  {call}", style)])
-    if any(change.difference for change in changes):
+        status, style = _status_and_style(change)
+        lines.append([*row_line, (f"  {status}", style)])
+    if any(change.difference_interval for change in changes):
         lines += wrap_beside_label([], _legend(comparison, has_several_gpus), width, "dim")
     return lines
 
@@ -176,7 +180,7 @@ def _note_lines(comparison: Comparison, width: int) -> list[Line]:
 
 def _describe_compared_part(run: ComparedRun) -> str:
     """Return which part of a run's file is compared, such as "0:40 to 4:10 of 5:00". "~" marks an assumed clock."""
-    if run.origin.interval_unknown:  # then a second stands for a reading
+    if run.origin.interval_unknown:  # a log without times counts each reading as one second
         return f"{round(run.stable_s):,} of {totals.watched(run.origin, run.duration_s)}"
     about = "~" if run.origin.clock_assumed else ""
     if run.speed and run.speed.steps:
@@ -190,7 +194,7 @@ def _describe_compared_part(run: ComparedRun) -> str:
 
 
 def _describe_run(run: ComparedRun) -> str:
-    """Return a run's GPUs and pid, the part that is compared, and its count of steps or cycles."""
+    """Return a run's GPUs and pid, the part that is compared, and its count of steps or of periodic load cycles."""
     parts = []
     if run.gpus:
         parts.append(f"GPU {units.index_ranges(run.gpus)}")

@@ -18,7 +18,7 @@ Series = list[float | None]  # a value for each slot
 
 
 class GpuSlot(NamedTuple):
-    """One GPU in one slot."""
+    """One GPU's readings, averaged over one short time slot of a run."""
 
     means: tuple[float | None, ...]  # in the order of LOAD_METRICS
     peak_bytes: float | None
@@ -34,7 +34,7 @@ class Slot(NamedTuple):
     gpus: dict[int, GpuSlot]  # by index
 
     def on_gpus(self, indices: Iterable[int]) -> list[GpuSlot]:
-        """Return the figures of those of these GPUs that have readings in this slot."""
+        """Return this time slot's figures for each of these GPUs that has readings in it."""
         return [self.gpus[index] for index in indices if index in self.gpus]
 
 
@@ -45,7 +45,7 @@ def mean_of_known(values: Sequence[float | None]) -> float | None:
 
 
 def series_of(slots: Sequence[Slot], gpus: Sequence[int], metric: Metric) -> Series:
-    """Return a metric's mean over these GPUs, for each slot."""
+    """Return a metric's mean over these GPUs, for each time slot."""
     position = LOAD_METRICS.index(metric)
     return [mean_of_known([gpu.means[position] for gpu in slot.on_gpus(gpus)]) for slot in slots]
 
@@ -56,7 +56,7 @@ def known_values(series: Series, positions: Iterable[int]) -> list[float]:
 
 
 def _merge_slots(slots: Sequence[Slot]) -> Slot:
-    """Return one slot for consecutive ones: their mean readings, their peak memory, and the middle one's jobs."""
+    """Merge consecutive time slots into one, with their mean readings, their peak memory, and the middle one's jobs."""
     by_gpu = defaultdict(list)
     for slot in slots:
         for index, gpu in slot.gpus.items():
@@ -81,7 +81,7 @@ def _means_and_peak(readings: Sequence[Reading]) -> tuple[tuple[float | None, ..
 
 
 class Timeline:
-    """The GPUs' readings and the probes' steps over a whole run. Give it the session after each sample."""
+    """The GPUs' readings and the jobs' training steps over a whole run. Call `add` after each sample."""
 
     def __init__(self) -> None:
         self.slots: list[Slot] = []
@@ -92,7 +92,7 @@ class Timeline:
         self._pending_count, self._pending_from_s = 0, 0.0
 
     def add(self, session: Session) -> None:
-        """Take in the sample that the session has just been given."""
+        """Queue the GPU readings of the latest sample, and average them into a time slot once there are enough."""
         self.steps.add(session)
         time_s, pending = session.time_s, self._pending
         for track in session.tracks:
@@ -108,7 +108,7 @@ class Timeline:
             self._add_partial_slot(self._take_pending(session))
 
     def _take_pending(self, session: Session) -> Slot:
-        """Average the pending readings into a slot, and clear them."""
+        """Average the queued readings into one time slot, and clear the queue."""
         gpus = {}
         for track in session.tracks:
             if readings := self._pending.get(track.index):
@@ -119,7 +119,10 @@ class Timeline:
         return Slot(self._pending_from_s, session.duration_s, gpus)
 
     def _add_partial_slot(self, part: Slot) -> None:
-        """Add a slot, or a part of one. Once the timeline is full, halve its resolution."""
+        """Add the average of up to MAX_PENDING samples to the timeline, and halve its resolution once it is full.
+
+        In a long run a time slot covers more samples than that, so the parts are collected until they fill one.
+        """
         self._partial_slots.append(part)
         if len(self._partial_slots) * MAX_PENDING >= self._samples_per_slot:
             self.slots.append(_merge_slots(self._partial_slots) if len(self._partial_slots) > 1 else part)

@@ -31,7 +31,7 @@ Check = Callable[[Comparison], Verdict | None]
 def _check_identical(comparison: Comparison) -> Verdict | None:
     """Call the runs the same if they have the very same readings, and their set-up, advice and price agree too."""
     advice_differs = comparison.resolved_advice or comparison.new_advice
-    setup_differs = comparison.signs_of_other_work or comparison[COST_RATE].direction
+    setup_differs = comparison.signs_of_different_work or comparison[COST_RATE].direction
     if advice_differs or setup_differs or not are_identical(comparison.a, comparison.b):
         return None
     return Verdict("same", "identical", "Both have the very same readings.")
@@ -45,7 +45,10 @@ def _fault_rules(advice_list: Sequence[Advice]) -> list[str]:
 
 
 def _check_faults(comparison: Comparison) -> Verdict | None:
-    """Judge by the faults that only one run has. B must have run long enough for the lack of one to count."""
+    """Judge by the faults that only one run has, or return None if there are none.
+
+    A fault that is gone in B counts only if B ran for long enough to have a stable phase or a measured speed.
+    """
     resolved, new = _fault_rules(comparison.resolved_advice), _fault_rules(comparison.new_advice)
     if resolved and new:
         grounds = f"B is rid of one fault ({join_with_and(resolved)}) and has another ({join_with_and(new)})."
@@ -89,11 +92,14 @@ def _check_same_work_time_changed(comparison: Comparison) -> Verdict | None:
 
 
 def _check_same_work_time_similar(comparison: Comparison) -> Verdict | None:
-    """With --same-work and durations that do not clearly differ, judge by energy and cost if they are equally long."""
+    """With --same-work, judge two jobs whose durations do not clearly differ.
+
+    If the durations are known to be the same, energy and cost decide. If that is unclear, the verdict is inconclusive.
+    """
     time = comparison[JOB_TIME]
-    if not comparison.same_work or time.share is None or time.direction:
+    if not comparison.same_work or time.relative_change is None or time.direction:
         return None
-    if time.call == "unknown":
+    if time.status == "unknown":
         grounds = f"{_describe_time(time)}, which two runs of one job can differ by."
         return Verdict("inconclusive", "whole-job", grounds, next_step="Run each again, and see whether it repeats.")
     grounds = f"Both took the same time, within {SAME_MARGIN:.0%}"
@@ -103,18 +109,20 @@ def _check_same_work_time_similar(comparison: Comparison) -> Verdict | None:
 
 
 def _check_explained_time_change(comparison: Comparison) -> Verdict | None:
-    """Judge by the whole jobs' durations, if a change of set-up or of load explains why they differ.
+    """Judge by the whole jobs' durations, if a change of set-up or of GPU load explains why they differ.
 
-    Without such a cause, the shorter job may simply have done less.
+    Without such a cause, the shorter job may simply have done less. Load explains it if it moved opposite to the time,
+    by at least 1 / LOAD_LEVERAGE as much. Return None to leave the verdict to a later check.
     """
     time = comparison[JOB_TIME]
     if not time.direction or any(time.estimated) or run_length_differs(comparison.setup):
         return None
     load_explains_it = any(
-        change.direction == -time.direction and LOAD_LEVERAGE * abs(change.share or 1) >= abs(time.share or 0)
+        change.direction == -time.direction
+        and LOAD_LEVERAGE * abs(change.relative_change or 1) >= abs(time.relative_change or 0)
         for change in comparison.load_changes
     )
-    if comparison.signs_of_other_work or load_explains_it:
+    if comparison.signs_of_different_work or load_explains_it:
         return _verdict_by_time(comparison)
     if comparison.load_changes:
         return None
@@ -123,7 +131,7 @@ def _check_explained_time_change(comparison: Comparison) -> Verdict | None:
 
 
 def _check_no_speed_or_load(comparison: Comparison) -> Verdict | None:
-    """Decline to judge if a probe gave no speed to compare, and there is no load to fall back on."""
+    """Decline to judge if steps were reported but give no comparable speed, and a run has no steady GPU load either."""
     missing = speed_verdict.missing_speed(comparison)
     if not missing or (comparison.a.stable_means and comparison.b.stable_means):
         return None
@@ -176,7 +184,7 @@ def verdict_of(comparison: Comparison) -> Verdict:
 
 
 def caveat_of(comparison: Comparison) -> str | None:
-    """Return the warning that a comparison rests on load rather than on speed, or None if it does not."""
+    """Return a warning that the runs were compared by GPU load and not by measured speed, or None if they were not."""
     if comparison.has_speed or _check_no_speed_or_load(comparison):
         return None
     missing = speed_verdict.missing_speed(comparison)

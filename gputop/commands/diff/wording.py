@@ -60,4 +60,4 @@ def describe_changes(changes: Iterable[Change]) -> str:
 
 def percent_change(change: Change) -> str:
     """Return the size of a relative change without its sign, such as "12%"."""
-    return f"{abs((change.between_pauses or change).share or 0):.0%}"
+    return f"{abs((change.between_pauses or change).relative_change or 0):.0%}"

@@ -103,19 +103,19 @@ async def _read_twice() -> tuple[LiveCollector, Sample]:
 
 
 def _recorder_check(folder: Path, config: Config) -> Check:
-    """Check whether a recorder is running and writing to this folder, and how much history is there."""
+    """Check whether `gputop record` is running and writing to this folder, and how much history is there."""
     try:
-        parts = place_segments(folder)
+        segments = place_segments(folder)
     except GputopError as error:
         return Check("recorder", "warning", str(error))
     running_recorder = recorder_in(folder)
     state = running_recorder or "none is running; `gputop record` starts one"
-    end_s = RecordedHistory(parts).end_s()
+    end_s = RecordedHistory(segments).end_s()
     if not end_s:
         return Check("recorder", "ok" if running_recorder else "note", f"{state}. No history in {folder}")
-    size_mb = sum(part.segment.disk_bytes() for part in parts) / 1e6
+    size_mb = sum(placed.segment.disk_bytes() for placed in segments) / 1e6
     age_s = max(time.time() - end_s, 0)
-    extent = f"{units.duration(end_s - parts[0].start_s)} of history, to {units.duration(age_s)} ago"
+    extent = f"{units.duration(end_s - segments[0].start_s)} of history, to {units.duration(age_s)} ago"
     detail = f"{state}. {extent}: {size_mb:,.2f} MB in {folder}"
     if running_recorder and age_s > RECORDER_SILENT_S + config.interval:
         return Check("recorder", "warning", f"{detail}. It is not writing: is the disk full?")
@@ -123,7 +123,10 @@ def _recorder_check(folder: Path, config: Config) -> Check:
 
 
 def _probe_folder_check() -> Check:
-    """Check that the folder in which probes write their reports is private to this user, or can be created."""
+    """Check that the folder for probe reports is private to this user, or can be created.
+
+    The probe is the code that `gputop run` loads into a PyTorch job. It writes the job's step timings there.
+    """
     folder = feed_folder()
     can_be_created = not os.path.lexists(folder) and os.access(folder.parent, os.W_OK)
     if is_private(folder) or can_be_created:

@@ -46,7 +46,10 @@ def _gpu_checks(gpus: Sequence[Gpu], unreadable_by_gpu: Mapping[int, Unreadable]
 
 
 def _remarks_on(gpu: Gpu, unreadable: Unreadable, catalog: Catalog) -> Iterator[Remark]:
-    """Yield what there is to say about one GPU: its faults, and then what can and cannot be read."""
+    """Yield a status and a text for each thing to say about one GPU: its faults, then what can and cannot be read.
+
+    `unreadable` has the cause of each driver call that failed on this GPU.
+    """
     name = gpu.device.name or "an unnamed GPU"
     if gpu.reading is None and not gpu.health.recovery_action:
         yield "error", f"{name} cannot be read: {_why_no_reading(gpu, unreadable)}. See `dmesg`."
@@ -77,7 +80,10 @@ def _why_no_reading(gpu: Gpu, unreadable: Unreadable) -> str:
 
 
 def _limitations(gpu: Gpu, unreadable: Unreadable) -> Iterator[str]:
-    """Yield a note on each thing that gputop cannot see on a working GPU. Readings with one cause share a note."""
+    """Yield a note on each thing that gputop cannot see on a working GPU.
+
+    `unreadable` has the cause of each reading that failed. Readings with the same cause share a note.
+    """
     if gpu.health.mig_mode:
         yield f"split into {units.count(len(gpu.mig), 'MIG instance')}, which report no utilization"
     if shares_host_memory(gpu.device):
@@ -93,7 +99,10 @@ def _limitations(gpu: Gpu, unreadable: Unreadable) -> Iterator[str]:
 
 
 def _process_check(sample: Sample, unreadable_by_gpu: Mapping[int, Unreadable]) -> Check:
-    """Check that the processes on the GPUs can be listed, and that their pids are visible from this container."""
+    """Check that the processes on the GPUs can be listed, and that their pids are visible from this container.
+
+    In a container the driver reports the host's pids, so gputop has to infer which local process is on which GPU.
+    """
     unlisted = [
         gpu.device.index for gpu in sample.gpus if not _lists_processes(gpu, unreadable_by_gpu[gpu.device.index])
     ]

@@ -111,7 +111,8 @@ def _print_result(
 def _samples_in_scope(context: CommandContext, recording: Recording) -> Iterator[Sample]:
     """Yield the samples, narrowed to the chosen GPUs or job. With -p, they start when that job is first seen."""
     scope, pid = scope_of(context), context.args.pid
-    samples = scope.narrow_all(recording.samples(), pid == recording.origin.attached_pid)
+    # A recording that was made of this very pid is kept whole. Any other ends with the job.
+    samples = scope.narrow_all(recording.samples(), past_job_end=pid == recording.origin.attached_pid)
     if pid:
         first = next((sample for sample in samples if scope.job_running), None)
         if first is None:
@@ -121,7 +122,7 @@ def _samples_in_scope(context: CommandContext, recording: Recording) -> Iterator
 
 
 def _check_usage(context: CommandContext, path: Path | None) -> None:
-    """Raise a usage error if no source is given, a flag does not apply, or the output would replace the input."""
+    """Raise a usage error if no recording is given, a flag does not apply, or the output would replace the input."""
     args = context.args
     if not context.is_recorded:
         raise usage_error("Give a file, or --since 3h for what `gputop record` has kept.")

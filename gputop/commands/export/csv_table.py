@@ -126,7 +126,10 @@ def _events_cell(sample: Sample, index: int | None) -> str:
 
 
 def _probed_jobs_without_gpu(sample: Sample) -> list[set[int]]:
-    """Return the pids of each job that has a probe but is on no GPU. Such a job gets a row of its own."""
+    """Return the pids of each job that reports its steps through gputop's probe, but is on no GPU.
+
+    Such a job gets a CSV row of its own.
+    """
     if not sample.probes:
         return []
     job_by_pid = {process.pid: process.job for process in sample.processes}
@@ -137,7 +140,11 @@ def _probed_jobs_without_gpu(sample: Sample) -> list[set[int]]:
 
 
 def _hidden_headings(origin: Origin, anonymous: bool) -> set[str]:
-    """Return the columns to leave out: identifying ones, and times that are unknown and would read back as real."""
+    """Return the CSV columns to leave out.
+
+    Those are the identifying ones if `anonymous`, and any times that are only assumed, since whoever reads the file
+    would take them for real. `origin` describes the recording.
+    """
     hidden = set(_IDENTIFYING) if anonymous else set()
     if origin.fleet:
         hidden.discard("host")  # an anonymous fleet's hosts are numbered, and its rows need that number
@@ -173,7 +180,7 @@ class CsvWriter:
         self._write_row(_HEADINGS)
 
     def add(self, sample: Sample) -> None:
-        """Write a row for each GPU of the sample, and one for each probed job that is on no GPU."""
+        """Write a row for each GPU of the sample, and one for each job that reports training steps but is on no GPU."""
         if self._began_s is None:
             self._began_s = sample.time_s
         times = self._timestamp(sample), _number(round(sample.time_s - self._began_s, 3))
@@ -198,7 +205,7 @@ class CsvWriter:
         return moment.isoformat(timespec="milliseconds")
 
     def _host_and_job_cells(self, pids: set[int], sample: Sample) -> list[Any]:
-        """Return the rest of a row after the GPU's cells: the origin, the host, and the jobs and steps of `pids`."""
+        """Return a row's last cells: "simulated" and "clock_assumed", the host, and the jobs and steps of `pids`."""
         return [
             *self._origin_cells,
             *_cells(sample.host, _HOST),
@@ -207,7 +214,10 @@ class CsvWriter:
         ]
 
     def _step_cells(self, host: str | None, probes: list[Probe]) -> list[Any]:
-        """Return the probes' count of steps so far, and the timing of the steps since the host's previous sample."""
+        """Return the cells under `_STEP_HEADINGS`, from the step reports (`probes`) of a row's processes.
+
+        They are the count of training steps so far, and the timing of those since the host's previous sample.
+        """
         steps_done = max((probe.counts.steps for probe in probes), default=None)
         previous = self._previous_counts.get(host, {})
         since_previous = (

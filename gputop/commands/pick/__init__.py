@@ -67,7 +67,7 @@ async def _pick_or_wait(args: argparse.Namespace, progress: Progress) -> Choice:
     if not choice.problem or not may_wait:
         return choice
     candidate_count = len(picker.scope.narrow(first).gpus)
-    if candidate_count < (picker.wanted or 1):
+    if candidate_count < (picker.wanted_count or 1):
         raise GputopError("no-such-gpu", f"The wait would never end: {describe_candidates(candidate_count)}.")
     async with aclosing(collector.samples(args.interval or POLL_INTERVAL_S, args.timeout or math.inf)) as samples:
         while choice.problem:

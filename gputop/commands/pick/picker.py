@@ -17,7 +17,7 @@ MIN_FREE_S = 3.9
 
 
 class Rejection(NamedTuple):
-    """A slot that was not free, and why."""
+    """A GPU or MIG instance that was not free, and why."""
 
     slot: Slot
     reason: str
@@ -33,17 +33,17 @@ class Choice(NamedTuple):
 
 
 class Picker:
-    """Picks from each sample in turn. It remembers the critical Xids, and when each slot was last busy."""
+    """Picks free GPUs from each sample in turn. It remembers critical Xid errors, and when each GPU was last busy."""
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
-        self.wanted: int | None = args.count or args.how_many  # None for all that are free
+        self.wanted_count: int | None = args.count or args.how_many  # None for all that are free
         self.scope = Scope(args.only, only_visible=True)
         self._xids: dict[int | None, int | None] = {}
         self._last_busy_s: dict[str | None, float] = {}  # by UUID
 
     def pick(self, sample: Sample) -> Choice:
-        """Return the best free slots in this sample, or why there are too few."""
+        """Return the best free GPUs in this sample, or failing those one MIG instance, or why there are too few."""
         self._xids |= critical_xids(sample)
         candidates = self.scope.narrow(sample)
         free, rejections = [], []
@@ -54,19 +54,19 @@ class Picker:
                 free.append(slot)
         whole_gpus = [slot for slot in free if not slot.instance]
         usable = whole_gpus or free[:1]  # a process can use only one MIG instance
-        if len(usable) < (self.wanted or 1):
+        if len(usable) < (self.wanted_count or 1):
             return Choice([], [], rejections, self._describe_shortage(len(usable), candidates, sample))
-        chosen = sorted(usable[: self.wanted], key=lambda slot: slot.gpu.device.index)
+        chosen = sorted(usable[: self.wanted_count], key=lambda slot: slot.gpu.device.index)
         return Choice(chosen, self._cuda_names(chosen, sample), rejections, None)
 
     def remember_busy_slots(self, sample: Sample) -> None:
-        """Note the slots that are unavailable in this sample, so that a short gap in their use does not count."""
+        """Record which GPUs and MIG instances are busy, so that a short gap between jobs is not seen as free."""
         for slot in ranked_slots(sample, self._xids):
             if slot.why_unavailable(self._args.memory, self._args.share):
                 self._last_busy_s[slot.uuid] = sample.time_s
 
     def _why_rejected(self, slot: Slot, now_s: float) -> str | None:
-        """Return why the slot cannot be picked now, or None if it can."""
+        """Return why this GPU or MIG instance cannot be picked now, or None if it can."""
         if reason := slot.why_unavailable(self._args.memory, self._args.share):
             return reason
         if now_s - self._last_busy_s.get(slot.uuid, -math.inf) < MIN_FREE_S:
@@ -79,13 +79,17 @@ class Picker:
             sentence = "No GPU is free"
         else:
             verb = "is" if free_count == 1 else "are"
-            sentence = f"Only {free_count} of the {self.wanted} GPUs that you need {verb} free"
+            sentence = f"Only {free_count} of the {self.wanted_count} GPUs that you need {verb} free"
         if len(candidates.gpus) < len(sample.gpus):
             sentence += f": {describe_candidates(len(candidates.gpus))}"
         return f"{sentence}."
 
     def _cuda_names(self, slots: list[Slot], sample: Sample) -> list[str]:
-        """Return the slots' indices if CUDA is sure to count GPUs as the driver does, and otherwise their UUIDs."""
+        """Return the names by which CUDA_VISIBLE_DEVICES should list these GPUs or MIG instances.
+
+        They are indices if CUDA is sure to number GPUs as the driver does, and otherwise, or with --uuid, UUIDs. CUDA
+        may skip a faulty GPU, which shifts the indices after it.
+        """
         may_skip_a_gpu = bool(self._xids) or any(map(_may_be_skipped_by_cuda, sample.gpus))
         same_order = cuda_indices_match_driver(sample.gpus, os.environ.get("CUDA_DEVICE_ORDER"))
         if self._args.uuid or may_skip_a_gpu or not same_order:

@@ -28,7 +28,7 @@ class Slot(NamedTuple):
         return self.instance.uuid if self.instance else self.gpu.device.uuid
 
     def why_unavailable(self, needed_bytes: int | None, may_share: bool) -> str | None:
-        """Return why a job that needs this much memory cannot have the slot, or None if it can."""
+        """Return why a job that needs this much memory cannot have this GPU or MIG instance, or None if it can."""
         if self.fault:
             return self.fault
         if self.sign_of_use and not may_share:
@@ -47,9 +47,10 @@ def critical_xids(sample: Sample) -> dict[int | None, int | None]:
 
 
 def ranked_slots(sample: Sample, xids: Mapping[int | None, int | None]) -> list[Slot]:
-    """Return every slot, the best first: unused, whole, drawing no desktop, and with the most free memory.
+    """Return a slot for every GPU or MIG instance, the best for a new job first.
 
-    `xids` has the `critical_xids` of all the samples so far.
+    Unused ones come first, then whole GPUs, then those with no process at all (not even a desktop), then those with the
+    most free memory. `xids` has, by GPU index, a critical Xid error that was seen on it.
     """
 
     def rank(slot: Slot) -> tuple[bool, bool, bool, int]:
@@ -86,7 +87,10 @@ def _free_host_bytes(sample: Sample) -> int | None:
 
 
 def _sign_of_use(placements: Sequence[Placement], used_bytes: int | None, util_pct: float | None) -> str | None:
-    """Return what shows that a job is on a slot, or None if it is unused or only draws a desktop."""
+    """Return what shows that a job is on a GPU or MIG instance, or None if it is unused.
+
+    `placements` are the processes on it. Those that only render graphics, such as a desktop, do not count as a job.
+    """
     if pids := [placement.pid for placement in placements if not placement.only_draws]:
         return f"pid {pids[0]} is on it" if len(pids) == 1 else f"{len(pids)} processes are on it"
     if used_bytes is None and util_pct is None:
@@ -99,7 +103,10 @@ def _sign_of_use(placements: Sequence[Placement], used_bytes: int | None, util_p
 
 
 def _max_idle_bytes(desktop_placements: Sequence[Placement]) -> int:
-    """Return how much memory may be in use on a slot that has no job, and only these processes that draw on it."""
+    """Return how much memory may be in use on a GPU that has no job, and only these graphics processes.
+
+    That is their own memory, plus an allowance for what no process explains, which is doubled with a desktop.
+    """
     if not desktop_placements:
         return MAX_UNEXPLAINED_BYTES
     return sum(placement.memory_bytes or 0 for placement in desktop_placements) + 2 * MAX_UNEXPLAINED_BYTES

@@ -29,7 +29,7 @@ def _whole(value: float | None, unit: int = 1) -> int | None:
 
 def _gpu(gpu: Gpu, sample: Sample) -> dict[str, Any]:
     """Describe one GPU under gpustat's keys. One that did not answer has null for its readings and processes."""
-    device, now = gpu.device, gpu.reading or Reading()
+    device, reading = gpu.device, gpu.reading or Reading()
     health = gpu.health if gpu.reading else Health()
     listed_by_driver = [
         placement
@@ -40,14 +40,14 @@ def _gpu(gpu: Gpu, sample: Sample) -> dict[str, Any]:
         "index": device.index,
         "uuid": device.uuid,
         "name": device.name,
-        "temperature.gpu": _whole(now.temperature_c),
+        "temperature.gpu": _whole(reading.temperature_c),
         "fan.speed": _whole(health.fan_pct),
-        "utilization.gpu": _whole(now.util_pct),
+        "utilization.gpu": _whole(reading.util_pct),
         "utilization.enc": _whole(health.encoder_pct),
         "utilization.dec": _whole(health.decoder_pct),
-        "power.draw": _whole(now.power_w),
+        "power.draw": _whole(reading.power_w),
         "enforced.power.limit": _whole(health.power_limit_w),
-        "memory.used": _whole(now.memory_used_bytes, MIB),
+        "memory.used": _whole(reading.memory_used_bytes, MIB),
         "memory.total": _whole(device.memory_total_bytes, MIB),
         "processes": [_process(placement, sample) for placement in listed_by_driver] if gpu.reading else None,
     }

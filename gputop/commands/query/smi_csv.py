@@ -189,7 +189,10 @@ class Query:
 
 
 def _process_rows(sample: Sample, gpus: Sequence[Gpu]) -> Iterator[Row]:
-    """Yield a row for each compute process that the driver lists. Scripts kill these pids, so none is inferred."""
+    """Yield a row for each compute process that the driver itself lists on these GPUs.
+
+    Scripts may kill the pids in this output, so processes that gputop only infers to be on a GPU are left out.
+    """
     processes = {process.pid: process for process in sample.processes}
     for gpu in gpus:
         for placement in sample.placements:

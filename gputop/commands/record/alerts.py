@@ -75,7 +75,7 @@ class Alerts:
         self._thread.start()
 
     def send(self, entry: Entry) -> None:
-        """Queue an alert that is severe enough. Over the rate limit, drop it and warn once for each window."""
+        """Queue an alert that is severe enough. If there are too many, drop it, and warn once in RATE_WINDOW_S."""
         if not at_least(entry.severity, self._min_severity):
             return
         now_s = time.monotonic()

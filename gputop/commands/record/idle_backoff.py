@@ -39,8 +39,11 @@ class IdleBackoff:
         self._changed_at_s = 0.0
 
     def update(self, session: Session) -> bool:
-        """Return whether the recorder may back off now. Call this after every sample, so that it sees each change."""
-        if session.config.interval > MAX_INTERVAL_S:
+        """Return whether so little changes that the recorder may list processes and run the advice rules less often.
+
+        Call this after every sample, so that it sees each change.
+        """
+        if session.config.interval > MAX_INTERVAL_S:  # backing off as well would notice a new job too late
             return False
         states = [_GpuState.of(track) for track in session.tracks]
         if states != self._states:
@@ -48,5 +51,6 @@ class IdleBackoff:
             self._changed_at_s = session.time_s
         if session.time_s - self._changed_at_s < BACK_OFF_AFTER_S or session.findings.undecided:
             return False
-        all_settled = all(track.phase.name in (*STABLE, "idle") for track in session.tracks)
-        return all_settled and all(state.memory_used_bytes is not None for state in states)
+        all_stable_or_idle = all(track.phase.name in (*STABLE, "idle") for track in session.tracks)
+        would_notice_new_process = all(state.memory_used_bytes is not None for state in states)
+        return all_stable_or_idle and would_notice_new_process

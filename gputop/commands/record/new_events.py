@@ -16,7 +16,7 @@ MAX_TEXT_CHARS = 500  # a command line can be a megabyte
 
 
 class _RepeatWindow(NamedTuple):
-    """The time after an entry in which like events are counted, unless they are more severe."""
+    """The time after a journal entry in which similar events are only counted, unless they are more severe."""
 
     until_s: float
     severity: Severity
@@ -33,7 +33,11 @@ class NewEvents:
         self._repeat_windows: dict[Hashable, _RepeatWindow] = {}
 
     def take(self, flush: bool = False) -> list[Entry]:
-        """Return the entries for what has happened since the last call. With `flush`, hold no repeat back."""
+        """Return a journal entry for each event since the last call.
+
+        Repeats of a recent event are held back, and returned as one entry when their time window ends, or at once with
+        `flush`.
+        """
         entries = [entry for entry in self._unreported_entries() if not self._hold_if_repeat(entry)]
         now_s = self._session.time_s
         for key, window in list(self._repeat_windows.items()):
@@ -45,7 +49,11 @@ class NewEvents:
         return entries
 
     def _unreported_entries(self) -> Iterator[Entry]:
-        """Yield an entry for each of the session's marks that has not been reported before."""
+        """Yield a journal entry for each event on the session's timeline (a "mark") that has not been reported before.
+
+        A suggestion that may yet be withdrawn waits for a later call. An event that is not advice is dropped if it is
+        already STALE_S old when it first appears.
+        """
         session = self._session
         findings = _findings_by_mark(session)
         # The set is rebuilt each time, so that it holds only the marks that the session still remembers.
@@ -75,7 +83,7 @@ class NewEvents:
         return False
 
     def _entry_for(self, mark: Mark, finding: Finding | None) -> Entry:
-        """Return the journal entry for a mark, with the advice of its finding and the facts of its job."""
+        """Return the journal entry for an event on the timeline, with its job's details and any advice behind it."""
         session = self._session
         uuids = {track.index: track.gpu.device.uuid for track in session.tracks}
         entry = Entry(
@@ -104,22 +112,29 @@ class NewEvents:
 
 
 def _identity_of(mark: Mark) -> Hashable:
-    """Return a key for a mark that stays the same while its job or its finding spreads to more GPUs."""
+    """Return a key for an event on the timeline that stays the same while its job or advice spreads to more GPUs."""
     xid_text = mark.text if mark.kind == "xid" else None  # one GPU can report several Xids at once
     return mark.kind, mark.rule, mark.job or mark.gpus[:1], mark.time_s, xid_text
 
 
 def _findings_by_mark(session: Session) -> dict[Hashable, Finding]:
-    """Return the session's findings by the rule, job, GPUs and time of each mark that they can have."""
+    """Return the session's findings (advice, with when it held), keyed so that a timeline event can look up its own.
+
+    The key is the event's rule, job, GPUs and time. A finding has an event at each onset: when it began or got worse.
+    """
     findings: dict[Hashable, Finding] = {}
     for finding in session.findings.all:
         rule = finding.advice.rule
         for onset in finding.onsets:
             findings[rule, finding.job, onset.gpus, onset.time_s] = finding
-        findings[rule, finding.job, tuple(finding.gpus), finding.until_s] = finding  # a fatal one marks its end too
+        # A finding whose job died as it predicted also has an event at its end.
+        findings[rule, finding.job, tuple(finding.gpus), finding.until_s] = finding
     return findings
 
 
 def _may_be_withdrawn(finding: Finding) -> bool:
-    """Return whether this is a new suggestion, which the session drops if it ends soon. A journal could not drop it."""
+    """Return whether this advice is a suggestion so new that the session would forget it if it ended now.
+
+    Such advice is not written to the journal yet, because a journal entry cannot be taken back.
+    """
     return finding.advice.severity == "suggestion" and finding.until_s is None and finding.held_s < PASSING_S

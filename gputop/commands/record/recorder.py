@@ -33,7 +33,7 @@ class Recorder:
         self._backoff = IdleBackoff()
 
     def add(self, sample: Sample) -> None:
-        """Write the sample, add it to the session, and publish any events that result."""
+        """Write the sample to the history, give it to the session that advises on it, and publish any new events."""
         if sample.time_s < self.session.time_s:  # the clock was set back, and a session only goes forwards
             self.finish()
             self._start_session()
@@ -41,12 +41,12 @@ class Recorder:
         observations_before = self.session.observations
         self.session.add(sample)
         self.session.is_idle = self._backoff.update(self.session)
-        rules_have_run = self.session.observations is not observations_before
+        rules_have_run = self.session.observations is not observations_before  # each run of the rules makes a new list
         if sample.events or rules_have_run:
             self._publish(self._new_events.take())
 
     def finish(self) -> None:
-        """Publish the session's last events, with the repeats that are still being counted."""
+        """Publish the last events, including the repeated ones that were held back to be reported together."""
         self._publish(self._new_events.take(flush=True))
 
     def _publish(self, entries: list[Entry]) -> None:

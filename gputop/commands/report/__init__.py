@@ -65,7 +65,7 @@ class HostRecord:
         self._ledger = HostLedger(self._series.add_phase)
 
     def add(self, session: Session) -> None:
-        """Take what is new in the host's session. Call this after each sample."""
+        """Update the chart data and the account of GPU time from the session. Call this after each sample."""
         self._series.add(session)
         self._ledger.add(session)
 
@@ -122,7 +122,7 @@ def _output_path(args: argparse.Namespace) -> Path | None:
 
 
 def _check_usage(context: CommandContext, output: Path | None) -> None:
-    """Raise a usage error if no source is given, or if the flags contradict each other."""
+    """Raise a usage error if no recording is given, or if the flags contradict each other."""
     args = context.args
     if not args.files and not context.is_recorded:
         raise usage_error("Give a file, --demo, or --since 3h for what `gputop record` has kept.")
@@ -178,7 +178,10 @@ def _read_recording(context: CommandContext, path: Path | None, name: str) -> tu
 
 
 def _check_users_seen(context: CommandContext, sessions: Iterable[Session], name: str) -> None:
-    """Raise an error if -u names users who have no job in the recording. Under --fail-on it is the source's fault."""
+    """Raise an error if -u names users, and none of them has a job in the recording.
+
+    With --fail-on it is a `SourceError`, whose exit status tells a script that the check could not be made.
+    """
     if context.users and not any(session.users_seen for session in sessions):
         error_type = SourceError if context.args.fail_on else GputopError
         raise error_type("no-such-user", f"No job in {name} belongs to {' or '.join(context.users)}.")
@@ -215,5 +218,5 @@ def _write(path: Path, page: bytes, force: bool) -> None:
         return
     with atomic_write(path, force) as draft:
         if draft.is_file():
-            draft.unlink()  # a page is for sharing, so it gets the usual permissions and not a snapshot's
+            draft.unlink()  # the draft is private to this user; a page is for sharing, so create it afresh
         draft.write_bytes(page)

@@ -59,36 +59,37 @@ class Card(NamedTuple):
 
 
 def _longest_held(findings: Sequence[Finding]) -> Finding:
-    """Return the finding that held longest, among those that are as severe as the first."""
+    """Return the piece of advice that applied for longest, among those that are as severe as the first."""
     severity = findings[0].advice.severity
     return max((finding for finding in findings if finding.advice.severity == severity), key=lambda f: f.held_s)
 
 
 def _advice_groups(session: Session) -> list[list[Finding]]:
-    """Group the findings to act on, the most urgent first.
+    """Group the findings (advice, with when it applied) that call for an action, the most urgent first.
 
-    A group is one piece of advice: each time that it held for a job, or on each of the GPUs of a log with no jobs.
+    A group is one piece of advice: all the times that one rule gave it for one job. In a log that lists no jobs, it is
+    all the GPUs for which the rule suggests the same. Advice whose title names GPUs is grouped only for those GPUs.
     """
     groups: dict[Hashable, list[Finding]] = defaultdict(list)
     for finding in session.findings.all:
         advice = finding.advice
         if advice.actionable:
-            named_gpus = tuple(finding.gpus) if advice.title_names_gpus else None  # it cannot stand for other GPUs
+            named_gpus = tuple(finding.gpus) if advice.title_names_gpus else None
             groups[advice.rule, named_gpus, finding.job or tuple(advice.suggest.items())].append(finding)
     return list(groups.values())
 
 
 def _representative(group: Sequence[Finding]) -> Finding:
-    """Return the finding that stands for a group: the one that held longest, with the GPUs of them all."""
+    """Return one finding for a group that gives the same advice: the one that applied longest, with all their GPUs."""
     devices = {device.index: device for finding in group for device in finding.devices}
     return _longest_held(group).on(devices.values())
 
 
-def verdict(session: Session, sums: Totals) -> Verdict:
+def verdict(session: Session, gpu_totals: Totals) -> Verdict:
     """Return the verdict on a whole session: its most important advice or, without any, how well it went."""
     findings = [_representative(group) for group in _advice_groups(session) if is_worth_showing(group[0])]
     if not findings:
-        return _verdict_without_advice(session, sums)
+        return _verdict_without_advice(session, gpu_totals)
     # Faults are in the order of urgency. Among mere suggestions, the one that held longest matters most.
     top = _longest_held(findings) if findings[0].advice.severity == "suggestion" else findings[0]
     place = place_of(top, session)
@@ -96,39 +97,44 @@ def verdict(session: Session, sums: Totals) -> Verdict:
     return Verdict(top.advice.severity, top.advice.title_at(place) if is_about_part_of_host else top.advice.title)
 
 
-def _verdict_without_advice(session: Session, sums: Totals) -> Verdict:
+def _verdict_without_advice(session: Session, gpu_totals: Totals) -> Verdict:
     """Return "No fault was found" if the session could be judged and was mostly productive, or else say why not."""
     if session.origin.interval_unknown:
         return Verdict("info", "Not fully judged: the log has no timestamps, and needs --interval")
     if not session.tracks and any(job.steps and session.phase_of(job) == "steady" for job in session.all_jobs):
         return NO_FAULT  # a probed job on the CPU has no GPU time to judge
-    if (sums.pct("idle") or 0) >= MOSTLY_IDLE_PCT:
-        return Verdict("info", f"Idle for {units.percent(sums.pct('idle'))} of the time")
-    if sums.goodput_pct is None or all(finding.advice.waiting for finding in session.findings.all):
+    if (gpu_totals.pct("idle") or 0) >= MOSTLY_IDLE_PCT:
+        return Verdict("info", f"Idle for {units.percent(gpu_totals.pct('idle'))} of the time")
+    if gpu_totals.goodput_pct is None or all(finding.advice.waiting for finding in session.findings.all):
         return Verdict("info", "Too little steady work was seen to advise on")
     if reasons := unjudged([session], "warning"):
         return Verdict("info", f"No fault was found, but not all could be judged. {reasons[0]}")
-    if sums.goodput_pct + (sums.pct("unknown") or 0) < LOW_GOODPUT_PCT:
-        main_loss = totals.losses(sums)[0]
-        lost = f"{totals.NAMES[main_loss]}: {units.percent(sums.pct(main_loss))} of the GPU time"
+    if gpu_totals.goodput_pct + (gpu_totals.pct("unknown") or 0) < LOW_GOODPUT_PCT:
+        main_loss = totals.losses(gpu_totals)[0]
+        lost = f"{totals.NAMES[main_loss]}: {units.percent(gpu_totals.pct(main_loss))} of the GPU time"
         return Verdict("info", f"No fault was found, but goodput is low ({lost})")
     return NO_FAULT
 
 
 def _when(group: Sequence[Finding], session: Session, axis: TimeAxis) -> str:
-    """Write the period from a group's first finding to its last and, if the advice came and went, how long it held."""
+    """Write when a piece of advice applied: from its first time to its last and, if it came and went, for how long.
+
+    `group` has a finding for each time that it applied.
+    """
     held_s_by_gpu: dict[int | None, float] = defaultdict(float)  # the same time on two GPUs must not count twice
     for finding in group:
         held_s_by_gpu[finding.gpus[0] if finding.gpus else None] += finding.held_s
     from_s = min(finding.from_s for finding in group)
     until_s = max(finding.until_s or inf for finding in group)
     until = "the end" if until_s == inf else axis.words(until_s)
-    note = part_time_note(max(held_s_by_gpu.values()), min(until_s, session.time_s) - from_s, axis.counts_readings)
+    note = part_time_note(
+        max(held_s_by_gpu.values()), min(until_s, session.time_s) - from_s, axis.has_only_reading_numbers
+    )
     return f"from {axis.words(from_s)} to {until}{note}"
 
 
 def _card(group: Sequence[Finding], session: Session, axis: TimeAxis) -> Card:
-    """Return one card for a group of findings that give the same advice."""
+    """Return the page's box for one piece of advice. `group` has a finding for each time or GPU that it applied to."""
     finding = _representative(group)
     advice = finding.advice
     context = []
@@ -155,13 +161,17 @@ def advice_cards(session: Session, axis: TimeAxis) -> list[Card]:
 
 
 def _rule_and_subjects(finding: Finding) -> set[tuple[str, object]]:
-    """Return the finding's rule paired with each of its GPUs, or with its job if it has none."""
+    """Return the id of the rule that gave this advice, paired with each GPU that it is about, or else with its job."""
     subjects: Sequence[object] = finding.gpus or [finding.job]
     return {(finding.advice.rule, subject) for subject in subjects}
 
 
 def remark_cards(session: Session, axis: TimeAxis) -> list[Card]:
-    """Return the cards of what else was checked: one remark from each rule on each GPU where it gave no advice."""
+    """Return the page's boxes on what else was checked: remarks from the advice rules that call for no action.
+
+    Each rule gets one remark for each GPU on which it had no advice. Remarks that only say that a rule is still waiting
+    for readings are left out.
+    """
     findings = merge_alike(session.findings.all)  # the current ones come first
     covered = {pair for finding in findings if finding.advice.actionable for pair in _rule_and_subjects(finding)}
     remarks = []

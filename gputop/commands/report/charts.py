@@ -30,11 +30,11 @@ class ChartMetric(NamedTuple):
     field: str
     title: str
     hue: str  # a CSS class
-    write: Callable[[float | None], str]
-    limit: Callable[[GpuTrack], float | None] = lambda _: 100
-    by_peak: bool = False  # the figure beside its plot is the peak, not the mean
-    only_if_throttled: bool = False  # it is charted only if a rule has found throttling,
-    or_if_it_reaches: float | None = None  # or if its peak is at least this
+    write: Callable[[float | None], str]  # formats a value with its unit
+    limit: Callable[[GpuTrack], float | None] = lambda _: 100  # the most that a GPU allows: the top of the scale
+    shows_peak: bool = False  # the figure beside its plot is the peak, not the mean
+    only_if_throttled: bool = False  # it is charted only if a rule has found throttling
+    always_charted_from: float | None = None  # with a peak this high, it is charted even without throttling
 
 
 def _capacity_bytes(track: GpuTrack) -> float | None:
@@ -44,7 +44,7 @@ def _capacity_bytes(track: GpuTrack) -> float | None:
 
 GPU_METRICS = (
     ChartMetric("util_pct", "Utilization", "util", units.percent),
-    ChartMetric("memory_used_bytes", "Memory", "memory", units.size, _capacity_bytes, by_peak=True),
+    ChartMetric("memory_used_bytes", "Memory", "memory", units.size, _capacity_bytes, shows_peak=True),
     ChartMetric("power_w", "Power", "power", units.watts, lambda track: track.power_limit_w),
     ChartMetric("sm_active_pct", "SM activity", "counter", units.percent),
     ChartMetric("tensor_pct", "Tensor activity", "counter", units.percent),
@@ -53,9 +53,9 @@ GPU_METRICS = (
         "Temperature",
         "plain",
         partial(units.number, unit=" °C"),
-        by_peak=True,
+        shows_peak=True,
         only_if_throttled=True,
-        or_if_it_reaches=HOT_C,
+        always_charted_from=HOT_C,
     ),
     ChartMetric(
         "sm_clock_mhz",
@@ -101,12 +101,12 @@ class Chart(NamedTuple):
 
 
 def _svg_path(points: Sequence[Point]) -> str:
-    """Return an SVG path through the points. Relative moves, and one move for a level stretch, halve its length."""
+    """Return an SVG path through the points, kept short by using relative moves and one move for a horizontal run."""
     corners = [points[0]]
     for (_, y_before), (x, y), (_, y_after) in zip(points, points[1:], points[2:]):
         if not y_before == y == y_after:
             corners.append((x, y))
-    corners.append(points[-1])  # a single point so gets the move "0 0", which draws a dot
+    corners.append(points[-1])  # with only one point, this gives the move "0 0", which draws a dot
     moves = " ".join(f"{x - from_x} {y - from_y}" for (from_x, from_y), (x, y) in pairwise(corners))
     start_x, start_y = points[0]
     return f"M{start_x} {start_y}l{moves.replace(' -', '-')}"
@@ -139,7 +139,7 @@ def _hover_areas(buckets: Sequence[Bucket], metric: ChartMetric, axis: TimeAxis,
 
 
 def _curves(stretch: Sequence[Bucket], field: str, top: float, axis: TimeAxis) -> tuple[list[Point], ...]:
-    """Return the points of a stretch's means, minima and maxima, on a plot whose upper edge is the value `top`."""
+    """Return the SVG points of the means, minima and maxima of consecutive time buckets. The scale ends at `top`."""
     means: list[Point] = []
     lows: list[Point] = []
     highs: list[Point] = []
@@ -152,9 +152,17 @@ def _curves(stretch: Sequence[Bucket], field: str, top: float, axis: TimeAxis) -
 
 
 def plot_of(
-    gpu: int | None, stretches: list[list[Bucket]], metric: ChartMetric, top: float, axis: TimeAxis, hover_areas: int
+    gpu: int | None,
+    stretches: list[list[Bucket]],
+    metric: ChartMetric,
+    top: float,
+    axis: TimeAxis,
+    hover_area_count: int,
 ) -> Plot:
-    """Return the plot of a metric, from 0 up to `top`. Nothing is drawn between one stretch and the next."""
+    """Return the plot of a metric, on a scale from 0 up to `top`.
+
+    `stretches` has a list of time buckets for each unbroken line. Nothing is drawn between one and the next.
+    """
     if not stretches:
         return Plot(gpu, units.UNKNOWN)
     area = spread = line = dots = ""
@@ -171,8 +179,8 @@ def plot_of(
             spread += _svg_path([*highs, *reversed(lows)]) + "z"
     buckets = [bucket for stretch in stretches for bucket in stretch]
     overall = _combined(buckets, metric.field)
-    figure = metric.write(overall.most if metric.by_peak else overall.mean)
-    return Plot(gpu, figure, area, spread, line, dots, _hover_areas(buckets, metric, axis, hover_areas))
+    figure = metric.write(overall.most if metric.shows_peak else overall.mean)
+    return Plot(gpu, figure, area, spread, line, dots, _hover_areas(buckets, metric, axis, hover_area_count))
 
 
 def single_plot_chart(
@@ -184,15 +192,18 @@ def single_plot_chart(
 
 
 def peak_of(stretches: Sequence[Sequence[Bucket]], field: str) -> float:
-    """Return the highest value of a field in any bucket of the stretches."""
+    """Return the highest value of a field in a plot's data, which is a list of time buckets for each unbroken line."""
     return max(bucket.stats[field].most for stretch in stretches for bucket in stretch)
 
 
 def _is_worth_charting(metric: ChartMetric, peak: float, session: Session) -> bool:
-    """Return whether a metric gets a chart. Those that explain throttling are left out of a page that has none."""
+    """Return whether a metric gets a chart.
+
+    Those that only explain throttling, such as the clock, get one if throttling was found or their peak is very high.
+    """
     if not metric.only_if_throttled:
         return True
-    if metric.or_if_it_reaches is not None and peak >= metric.or_if_it_reaches:
+    if metric.always_charted_from is not None and peak >= metric.always_charted_from:
         return True
     advised_rules = {finding.advice.rule for finding in session.findings.all if finding.advice.actionable}
     return any(RULES[rule].is_throttling for rule in advised_rules)
@@ -204,11 +215,13 @@ def _gpu_chart(
     """Return a metric's chart with a plot for each GPU. `limit` is the most that a GPU allows, or 0 if unknown."""
     gpu_count = len(stretches_by_gpu)
     top = max(limit or HEADROOM * peak, peak) or 1
-    hover_areas = min(max(HOVER_AREAS_PER_CHART // gpu_count, MIN_HOVER_AREAS), MAX_HOVER_AREAS)
-    plots = [plot_of(gpu, stretches, metric, top, axis, hover_areas) for gpu, stretches in stretches_by_gpu.items()]
+    hover_area_count = min(max(HOVER_AREAS_PER_CHART // gpu_count, MIN_HOVER_AREAS), MAX_HOVER_AREAS)
+    plots = [
+        plot_of(gpu, stretches, metric, top, axis, hover_area_count) for gpu, stretches in stretches_by_gpu.items()
+    ]
     scale = f"0 to {metric.write(top)}" if limit else f"0 to {metric.write(top)}; the limit is not known"
     plot_px = next((px for max_gpus, px in PLOT_PX_BY_MAX_GPUS.items() if gpu_count <= max_gpus), MIN_PLOT_PX)
-    return Chart(metric.title, metric.hue, scale, "peak" if metric.by_peak else "mean", plot_px, plots)
+    return Chart(metric.title, metric.hue, scale, "peak" if metric.shows_peak else "mean", plot_px, plots)
 
 
 def gpu_charts(session: Session, series: HostSeries, axis: TimeAxis) -> Iterator[Chart]:
@@ -222,7 +235,7 @@ def gpu_charts(session: Session, series: HostSeries, axis: TimeAxis) -> Iterator
 
 
 def phase_band(series: HostSeries, gpu: int, axis: TimeAxis) -> list[HoverArea]:
-    """Return a coloured area for each of a GPU's phases, along the time axis."""
+    """Return a coloured area along the time axis for each of a GPU's phases of work, such as idle or steady."""
     end_s = axis.began_s + axis.span_s
     return [
         HoverArea(

@@ -83,15 +83,18 @@ class Section(NamedTuple):
     notes: list[str]
 
 
-def _uses_table_and_bar(sums: Totals, hidden_columns: Sequence[str]) -> tuple[Table, list[BarSegment]]:
-    """Return where the GPU time went: a row and a segment of the bar for each use that took a notable share."""
-    shares = {use: pct for use in CATEGORIES if (pct := sums.pct(use) or 0) >= totals.NOTABLE_PCT}
+def _uses_table_and_bar(gpu_totals: Totals, hidden_columns: Sequence[str]) -> tuple[Table, list[BarSegment]]:
+    """Return where the GPU time went, as a table and a stacked bar.
+
+    Each category of use (productive, idle, paused...) that took a notable share gets a row and a segment.
+    """
+    shares = {use: pct for use in CATEGORIES if (pct := gpu_totals.pct(use) or 0) >= totals.NOTABLE_PCT}
     rows = [
         [
             totals.NAMES[use].capitalize(),
             units.percent(pct),
-            totals.gpu_hours(sums, use),
-            totals.cost(sums, use),
+            totals.gpu_hours(gpu_totals, use),
+            totals.cost(gpu_totals, use),
             _USE_MEANINGS[use],
         ]
         for use, pct in shares.items()
@@ -99,17 +102,17 @@ def _uses_table_and_bar(sums: Totals, hidden_columns: Sequence[str]) -> tuple[Ta
     return table_of(_USE_COLUMNS, rows, hidden_columns), bar_segments(shares.items())
 
 
-def _gpu_row(track: GpuTrack, sums: Totals) -> list[str]:
+def _gpu_row(track: GpuTrack, gpu_totals: Totals) -> list[str]:
     """Return a GPU's cells under `_GPU_COLUMNS`."""
     return [
         str(track.index),
         track.label if track.gpu.status == "ok" else f"{track.label} ({track.gpu.status})",
-        totals.goodput(sums),
+        totals.goodput(gpu_totals),
         units.percent(track.util_pct.value),
         units.size(track.memory_used_bytes_max),
         units.watts(track.power_w.value),
-        totals.energy(sums),
-        totals.cost(sums),
+        totals.energy(gpu_totals),
+        totals.cost(gpu_totals),
     ]
 
 
@@ -139,7 +142,7 @@ def _jobs_table(session: Session, jobs: Sequence[Job], axis: TimeAxis, full_comm
 
 
 def _left_out_notes(session: Session, jobs: Sequence[Job], advice_count: int, event_count: int) -> list[str]:
-    """Return a note for each list that the page cuts short."""
+    """Return a note for each list that the page cuts short: advice, events, jobs with step timings, and all jobs."""
     at_least = "at least " if session.dropped_notes else ""  # a long session has already dropped its oldest
     notes = [
         f"Of {at_least}{count:,} {items}, the {limit} {kept} are shown."
@@ -164,10 +167,12 @@ def shown_jobs(session: Session) -> list[Job]:
 
 
 def _longest_probed(jobs: Sequence[Job]) -> list[tuple[Job, StepLog]]:
-    """Return the `MAX_WORKLOADS` probed jobs that were timed for longest, with their steps, in the jobs' own order."""
-    probed = [(job, job.steps) for job in jobs if job.steps]
-    longest = sorted((log for _, log in probed), key=lambda log: log.most("timed_s") or 0, reverse=True)[:MAX_WORKLOADS]
-    return [(job, log) for job, log in probed if log in longest]
+    """Return the `MAX_WORKLOADS` jobs whose steps were timed for longest, with their steps, in the given order."""
+    timed_jobs = [(job, job.steps) for job in jobs if job.steps]
+    longest = sorted((log for _, log in timed_jobs), key=lambda log: log.most("timed_s") or 0, reverse=True)[
+        :MAX_WORKLOADS
+    ]
+    return [(job, log) for job, log in timed_jobs if log in longest]
 
 
 def _latest_servers(session: Session, jobs: Sequence[Job]) -> list[ServerLog]:
@@ -179,7 +184,7 @@ def _latest_servers(session: Session, jobs: Sequence[Job]) -> list[ServerLog]:
 def _workloads_and_charts(
     session: Session, jobs: Sequence[Job], series: HostSeries, axis: TimeAxis, full_commands: bool
 ) -> tuple[list[Workload], list[Chart]]:
-    """Return the description and the charts of each probed job and inference server."""
+    """Return the description and the charts of each job whose steps were timed, and of each inference server."""
     workloads: list[Workload] = []
     charts: list[Chart] = []
     is_only_job = len(jobs) == 1
@@ -202,20 +207,24 @@ def section(
     notes: Sequence[str],
     full_commands: bool = False,
 ) -> Section:
-    """Return the page's section on a session that has been read to its end, with `series` and `ledger` following it."""
+    """Return the page's section on one host of a recording that has been read to its end.
+
+    `series` (the data for the charts) and `ledger` (the account of where GPU time went) must have been given every
+    sample.
+    """
     tracks, jobs, axis = session.shown_tracks, shown_jobs(session), TimeAxis(session)
-    sums = ledger.totals(session, tracks)  # this also gives `series` the last phases
+    gpu_totals = ledger.totals(session, tracks)  # this also passes the GPUs' final phases of work on to `series`
     series.flush()
-    hidden_columns = () if session.billing == "rented" and sums.usd is not None else ("Cost",)
-    uses, segments = _uses_table_and_bar(sums, hidden_columns)
+    hidden_columns = () if session.billing == "rented" and gpu_totals.usd is not None else ("Cost",)
+    uses, segments = _uses_table_and_bar(gpu_totals, hidden_columns)
     workloads, workload_charts = _workloads_and_charts(session, jobs, series, axis, full_commands)
     advice = advice_cards(session, axis)
     events, event_count = events_of(session, axis)
     return Section(
         name=name,
         simulated=(session.origin.about or "Nothing here is a measurement.") if session.origin.simulated else None,
-        verdict=verdict(session, sums),
-        figures=summary.headline_figures(session, sums),
+        verdict=verdict(session, gpu_totals),
+        figures=summary.headline_figures(session, gpu_totals),
         facts=summary.facts_of(session, axis, jobs, full_commands),
         gpu_models=summary.gpu_models(session),
         uses=uses,
@@ -234,14 +243,14 @@ def section(
         notes=[
             *notes,
             *totals.user_filter_notes(session),
-            *summary.assumption_notes(session, sums),
+            *summary.assumption_notes(session, gpu_totals),
             *_left_out_notes(session, jobs, len(advice), event_count),
         ],
     )
 
 
 def _overview_row(run: Section) -> list[str]:
-    """Return a run's cells under `_OVERVIEW_COLUMNS`. It has a throughput only if it has exactly one workload."""
+    """Return a run's cells under `_OVERVIEW_COLUMNS`. Throughput is given only if it has exactly one job or server."""
     values = {figure.name: figure.value for figure in run.figures}
     throughput = run.workloads[0].throughput if len(run.workloads) == 1 else None
     return [

@@ -39,19 +39,22 @@ class Event(NamedTuple):
         return SEVERITIES.index(self.severity)
 
     def is_urgent_on(self, gpu: int | None) -> bool:
-        """Return whether the event gets a line through that GPU's plots: it is a warning or worse, and concerns it."""
+        """Return whether the event is drawn across this GPU's plots: a warning or worse, on that GPU or the host."""
         return self.severity in ("critical", "warning") and (gpu in self.gpus or not self.gpus)
 
 
 def _join_key(mark: Mark) -> Hashable:
-    """Return a key that is equal for marks of the same thing on different GPUs."""
-    # The texts of one rule may differ in their figures. One that names a GPU cannot stand for others.
+    """Return a key that is equal for timeline events that report the same thing on different GPUs."""
+    # Advice is matched by its rule, since the numbers in its text may differ, unless that text names particular GPUs.
     what = mark.rule if mark.rule and not mark.names_gpus else mark.text
     return mark.kind, mark.job, mark.severity, what
 
 
 def _joined_across_gpus(all_marks: Sequence[Mark], within_s: float) -> list[Mark]:
-    """Join marks of the same thing that come within `within_s` on different GPUs. A log's GPUs each get their own."""
+    """Merge timeline events that report the same thing on different GPUs within `within_s` of each other.
+
+    A log that lists no jobs gives each GPU its own events, which would be drawn on top of each other.
+    """
     joined: list[Mark] = []
     latest_position: dict[Hashable, int] = {}  # in `joined`, by key
     for mark in all_marks:
@@ -69,7 +72,7 @@ def _joined_across_gpus(all_marks: Sequence[Mark], within_s: float) -> list[Mark
 
 
 def _event(mark: Mark, axis: TimeAxis) -> Event:
-    """Return a mark of the session's timeline as the page shows it."""
+    """Convert an event on the session's timeline to the form in which the page shows it."""
     character, _ = symbol(mark)
     text = truncate(mark.text, MAX_TEXT_CHARS)
     return Event(axis.pct(mark.time_s), axis.words(mark.time_s), mark.severity, character, mark.gpus, text)

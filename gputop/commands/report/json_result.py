@@ -16,24 +16,24 @@ from gputop.render.json_values import Json, rounded, significant
 SCHEMA = "gputop.page/1"
 
 
-def _totals(sums: Totals) -> Json:
-    """Give the goodput, time, cost and energy of some GPUs, and the time and cost of each use."""
+def _totals(gpu_totals: Totals) -> Json:
+    """Give the goodput, time, cost and energy of some GPUs, and their time and cost by use (productive, idle...)."""
     return {
-        "goodput_pct": rounded(sums.goodput_pct),
-        "gpu_s": rounded(sums.gpu_s) if sums.is_timed else None,
-        "cost_usd": rounded(sums.usd, 4),
-        "energy_j": rounded(sums.energy_j),
-        "estimated": sorted(sums.estimated),
-        "partial": sorted(sums.partial),
+        "goodput_pct": rounded(gpu_totals.goodput_pct),
+        "gpu_s": rounded(gpu_totals.gpu_s) if gpu_totals.is_timed else None,
+        "cost_usd": rounded(gpu_totals.usd, 4),
+        "energy_j": rounded(gpu_totals.energy_j),
+        "estimated": sorted(gpu_totals.estimated),
+        "partial": sorted(gpu_totals.partial),
         "uses": {
-            use: {"gpu_s": rounded(gpu_s) if sums.is_timed else None, "cost_usd": rounded(usd, 4)}
-            for use, (gpu_s, usd) in sums.uses.items()
+            use: {"gpu_s": rounded(gpu_s) if gpu_totals.is_timed else None, "cost_usd": rounded(usd, 4)}
+            for use, (gpu_s, usd) in gpu_totals.uses.items()
         },
     }
 
 
 def _period_speed(job: Job, period: StepTotals) -> Json:
-    """Give a job's speed from one report of its probe to the next. The rates are those of all its ranks together."""
+    """Give a job's speed between two successive step reports. The rates are those of all its ranks together."""
     step = period.step
 
     def per_s(unit: str) -> float | None:
@@ -51,7 +51,7 @@ def _period_speed(job: Job, period: StepTotals) -> Json:
 
 
 def _throughput(job: Job, progress: StepHistory) -> Json:
-    """Give a probed job's speed over the course of the session."""
+    """Give a job's speed over the course of the session. Each of "strides" is the period between two step reports."""
     return {
         "job": job.id,
         "pid": job.root.pid,
@@ -62,7 +62,11 @@ def _throughput(job: Job, progress: StepHistory) -> Json:
 def run_figures(
     name: str, session: Session, ledger: HostLedger, progress: StepHistory, notes: Sequence[str], full_commands: bool
 ) -> Json:
-    """Give the figures of one run, with its whole JSON report. Commands are summarized unless `full_commands`."""
+    """Give the figures of one run, with its whole JSON report. Commands are summarized unless `full_commands`.
+
+    `ledger` has accounted for the GPUs' time, and `progress` has the jobs' training steps. "marks" are the events on
+    the run's timeline.
+    """
     jobs, host_report = shown_jobs(session), report(session, notes)
     for entry in (*host_report["processes"], *host_report["jobs"]):
         entry["command"] = shared_form(entry["command"], full_commands)

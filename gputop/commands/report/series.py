@@ -77,7 +77,7 @@ def _stats_by_field(readings: list[Reading]) -> dict[str, Stats]:
 
 
 class GpuSeries:
-    """One GPU's buckets, and the seconds that it spent in each phase, by slot of the time axis."""
+    """One GPU's readings summed into buckets, and its seconds in each phase of work, by slot of the time axis."""
 
     def __init__(self, track: GpuTrack) -> None:
         self.track = track
@@ -88,7 +88,7 @@ class GpuSeries:
         self._samples_seen = 0
 
     def add_latest(self, time_s: float, slot: int) -> None:
-        """Take the GPU's latest reading, unless it has not been read since the last call."""
+        """Queue the GPU's latest reading for this time slot, unless it has not been read since the last call."""
         if self.track.samples == self._samples_seen:
             return
         if not self._pending:
@@ -99,18 +99,18 @@ class GpuSeries:
             self.flush(slot)
 
     def flush(self, slot: int) -> None:
-        """Sum the pending readings into the bucket of `slot`."""
+        """Sum the queued readings into the bucket of statistics for this slot of the time axis."""
         if self._pending:
             interval_s, stats = self.track.history.interval_s, _stats_by_field(self._pending)
             self._add_bucket(slot, Bucket(self._pending_first_s, self._pending_last_s, interval_s, stats))
             self._pending.clear()
 
     def _add_bucket(self, slot: int, bucket: Bucket) -> None:
-        """Put a bucket into a slot, merged with the one that is there already, if any."""
+        """Store the statistics for a slot of the time axis, merged with those that it has already, if any."""
         self.buckets[slot] = self.buckets[slot].plus(bucket) if slot in self.buckets else bucket
 
     def merge_slot_pairs(self) -> None:
-        """Merge each two neighbouring slots into one, as their width has doubled."""
+        """Halve the time resolution, by merging each two neighbouring slots of the time axis into one."""
         old_buckets, self.buckets = self.buckets, {}
         for slot, bucket in old_buckets.items():
             self._add_bucket(slot // 2, bucket)
@@ -120,7 +120,7 @@ class GpuSeries:
 
 
 class HostSeries:
-    """What the charts of one host are drawn from: a series for each GPU, and the steps of its probed jobs."""
+    """The data for one host's charts: a time series for each GPU, and the training steps of its jobs."""
 
     def __init__(self) -> None:
         self.gpus: dict[int, GpuSeries] = {}
@@ -129,7 +129,7 @@ class HostSeries:
         self._slot = 0  # the one that is being filled
 
     def add(self, session: Session) -> None:
-        """Take the latest readings from the session. Call this after each sample."""
+        """Add each GPU's latest reading to the current slot of the time axis. Call this after each sample."""
         self.steps.add(session)
         time_s, self._began_s = session.time_s, session.began_s
         if time_s - self._began_s >= (self._slot + 1) * self._slot_s:
@@ -140,7 +140,10 @@ class HostSeries:
             self.gpus[track.index].add_latest(time_s, self._slot)
 
     def _move_to_slot_of(self, time_s: float) -> None:
-        """Close the present slot and open that of `time_s`, doubling the slots' width until the axis reaches it."""
+        """Finish the current slot of the time axis, and start the one that holds `time_s`.
+
+        The number of slots is fixed, so their width is doubled until the axis reaches that time.
+        """
         self.flush()
         while time_s - self._began_s >= MAX_BUCKETS * self._slot_s:
             self._slot_s *= 2
@@ -149,19 +152,22 @@ class HostSeries:
         self._slot = self._slot_of(time_s)
 
     def flush(self) -> None:
-        """Sum every GPU's pending readings into the present slot. Call this before reading the buckets."""
+        """Sum every GPU's queued readings into the current time slot's bucket. Call this before reading the buckets."""
         for gpu in self.gpus.values():
             gpu.flush(self._slot)
 
     def _slot_of(self, time_s: float) -> int:
-        """Return the slot in which a time lies. A time off the axis gets the nearest slot."""
+        """Return the index of the time axis's slot in which a time lies. A time off the axis gets the nearest slot."""
         return min(max(int((time_s - self._began_s) / self._slot_s), 0), MAX_BUCKETS - 1)
 
     def _start_of(self, slot: int) -> float:
         return self._began_s + slot * self._slot_s
 
     def add_phase(self, index: int, period: PhaseStretch) -> None:
-        """Record that the GPU with this index spent a period in one phase, divided among the slots that it overlaps."""
+        """Record that the GPU with this index spent a period in one phase of work, such as idle or steady.
+
+        The period's seconds are divided among the slots of the time axis that it overlaps.
+        """
         for slot in range(self._slot_of(period.start_s), self._slot_of(period.end_s) + 1):
             slot_start_s = self._start_of(slot)
             overlap_s = min(period.end_s, slot_start_s + self._slot_s) - max(period.start_s, slot_start_s)
@@ -169,7 +175,7 @@ class HostSeries:
                 self.gpus[index].phase_seconds[slot, period.doing] += overlap_s
 
     def stretches(self, index: int, field: str) -> list[list[Bucket]]:
-        """Return a GPU's buckets that have this field, split into unbroken stretches wherever readings are missing."""
+        """Return a GPU's time buckets that have this field, split into one list for each unbroken line of a chart."""
         stretches: list[list[Bucket]] = []
         previous = None
         for bucket in self.gpus[index].buckets.values():
@@ -181,12 +187,18 @@ class HostSeries:
         return stretches
 
     def _has_hole_between(self, earlier: Bucket, later: Bucket) -> bool:
-        """Return whether two buckets are further apart than both a slot and several intervals between readings."""
+        """Return whether a chart's line should break between two time buckets, because readings are missing there.
+
+        The gap must be longer than one slot of the time axis, and than several intervals between readings.
+        """
         interval_s = max(earlier.interval_s, later.interval_s)
         return later.first_s - earlier.last_s > max(self._slot_s, HOLE_INTERVALS * interval_s)
 
     def phases(self, index: int) -> Iterator[PhaseStretch]:
-        """Yield a GPU's phases as periods of whole slots. Each slot counts for the phase that filled the most of it."""
+        """Yield the periods that a GPU spent in each phase of work, such as idle or steady, in order.
+
+        They are rounded to whole slots of the time axis: each slot counts for the phase that filled the most of it.
+        """
         phase_seconds = self.gpus[index].phase_seconds
         shortest_first = sorted(phase_seconds, key=phase_seconds.__getitem__)
         main_phase = dict(shortest_first)  # by slot: a longer phase replaces a shorter one

@@ -57,7 +57,10 @@ def server_workload(session: Session, log: ServerLog) -> Workload:
 
 
 def _cache_stretches(session: Session, log: ServerLog, field: str) -> list[list[Bucket]]:
-    """Return the KV cache's use at evenly spaced times, as buckets under `field`, split where it was not read."""
+    """Return chart data for the KV cache's use: evenly spaced time buckets, in one list for each unbroken line.
+
+    The line breaks where the cache was not read. Each bucket keeps its value under the name `field`.
+    """
     step_s = session.duration_s / CHART_POINTS
     # A server's history keeps the use of its cache in the field `util_pct`.
     values = log.history.series("util_pct", session.time_s, session.duration_s, CHART_POINTS)

@@ -31,7 +31,7 @@ _HOST_TIME_HINT = "Times are the host's. It runs ahead of the GPU, so the GPU's 
 
 
 class Workload(NamedTuple):
-    """The part of the page on one probed job or inference server."""
+    """The part of the page on one inference server, or on one job whose steps were timed."""
 
     title: str
     figures: list[Figure]
@@ -120,7 +120,10 @@ def _settings(log: StepLog) -> dict[str, str]:
 
 
 def _setup(session: Session, job: Job, log: StepLog, step: Step | None) -> dict[str, str]:
-    """Return the job's settings, memory, troubles and earlier models, as texts by label."""
+    """Return the job's settings, peak memory, problems, and any models that it ran before its latest, by label.
+
+    They come from gputop's probe inside the job.
+    """
     facts = log.facts
     texts = _settings(log) | {"Peak memory": memory_peaks_text(log)}
     if errors := log.total("out_of_memory_errors"):
@@ -155,7 +158,10 @@ def _ranks_table(ranks: Sequence[Rank]) -> Table:
 
 
 def probed_workload(session: Session, job: Job, log: StepLog, command: str | None) -> Workload:
-    """Describe a probed job. `command` is the job's as the page may show it, or None if the page has no other job."""
+    """Describe a job whose steps gputop's probe reported from inside it: its speed, step breakdown, set-up and ranks.
+
+    `command` is the command line to show, or None if the page has no other job to tell it from.
+    """
     ranks = log.overall()
     timing = timing_of(ranks)
     untimed = Workload(
@@ -182,13 +188,16 @@ def probed_workload(session: Session, job: Job, log: StepLog, command: str | Non
 
 
 def _rate_stretches(periods: Sequence[StepTotals], field: str, factor: float, began_s: float) -> list[list[Bucket]]:
-    """Return a bucket for each period of steps, split at long pauses. Its value is `factor` times `field` a second."""
+    """Return chart data for a rate over time: a bucket for each period of steps, in one list for each unbroken line.
+
+    A bucket's value is `factor` times the period's total of `field` per second. A long pause breaks the line.
+    """
     stretches: list[list[Bucket]] = []
     for period in periods:
         if not stretches or period.total("paused_s") > LINE_BREAK_PAUSE_S:
             stretches.append([])
         value = factor * period.total(field) / period.seconds
-        weight = round(1000 * period.seconds) or 1  # one "reading" a millisecond, so that means are weighted by time
+        weight = round(1000 * period.seconds) or 1  # in milliseconds, so that means are weighted by time
         first_s = began_s + max(period.until_s - period.seconds, period.from_s)
         stats = Stats(value, value, value * weight, weight)
         stretches[-1].append(Bucket(first_s, began_s + period.until_s, period.seconds, {field: stats}))
@@ -209,7 +218,7 @@ def step_charts(history: StepHistory, job: Job, axis: TimeAxis, is_only_job: boo
     yield single_plot_chart(stretches, rate, top, f"0 to {units.large(top)} {unit} a second", axis)
 
     wait = ChartMetric("data_wait_s", f"Data wait{of_job}", "warning", units.percent)
-    stretches = _rate_stretches(periods, wait.field, 100, axis.began_s)
+    stretches = _rate_stretches(periods, wait.field, factor=100, began_s=axis.began_s)  # as a percentage
     peak_pct = peak_of(stretches, wait.field)
     if peak_pct >= NOTABLE_WAIT_PCT:
         top = max(peak_pct, 100)

@@ -27,10 +27,10 @@ class Fact(NamedTuple):
     is_code: bool = False
 
 
-def _goodput_basis(session: Session, sums: Totals) -> str:
-    """Say what the goodput is a share of, with the mean utilization beside it, or else why it is unknown."""
+def _goodput_basis(session: Session, gpu_totals: Totals) -> str:
+    """Return the caption for goodput, the productive share of GPU time: what it is a share of, or why it is unknown."""
     readings = sum(track.util_pct.count for track in session.shown_tracks)
-    if sums.goodput_pct is None:
+    if gpu_totals.goodput_pct is None:
         return "too little could be judged" if readings else "utilization was not recorded"
     basis = "of the paid GPU time" if session.billing == "rented" else "of the GPU time"
     if readings:
@@ -40,7 +40,7 @@ def _goodput_basis(session: Session, sums: Totals) -> str:
 
 
 def _price_basis(tracks: Sequence[GpuTrack]) -> str:
-    """Say which prices the cost rests on, or else which flags would give one."""
+    """Return the caption for the cost: which prices it uses, or else which flags would give a price."""
     prices = {track.price for track in tracks if track.price}
     if not prices:
         every_model_is_known = all(track.gpu.device.name for track in tracks)
@@ -51,30 +51,33 @@ def _price_basis(tracks: Sequence[GpuTrack]) -> str:
     return f"at {units.dollars(prices.pop().usd_per_hour)} a GPU-hour, {kinds.pop()}"
 
 
-def _energy_basis(session: Session, sums: Totals) -> str:
+def _energy_basis(session: Session, gpu_totals: Totals) -> str:
     """Say how the energy was measured, or else why it is unknown."""
-    if sums.energy_j is None:
+    if gpu_totals.energy_j is None:
         return "power was not recorded" if session.samples > 1 else "one reading spans no time"
-    source = "readings of power" if "energy" in sums.estimated else "the driver's counter"
+    source = "readings of power" if "energy" in gpu_totals.estimated else "the driver's counter"
     return f"GPUs only, from {source}"
 
 
 def _gpu_hours_basis(session: Session) -> str:
-    """Say how many GPUs were watched, and the longest that any was, such as "8 GPUs for 3.2 h"."""
+    """Say how many GPUs were watched, and the longest that any was, such as "8 GPUs for 3.2 h".
+
+    With -u, only the chosen users' part of each GPU's time (`shown_s`) counts.
+    """
     tracks = session.shown_tracks
     longest_s = max(track.shown_s if session.users else track.watched_s for track in tracks)
     return f"{units.count(len(tracks), 'GPU')} for {totals.watched(session.origin, longest_s)}"
 
 
-def headline_figures(session: Session, sums: Totals) -> list[Figure]:
+def headline_figures(session: Session, gpu_totals: Totals) -> list[Figure]:
     """Return the goodput, the cost if the GPUs are rented, the energy and the GPU-hours. All need GPUs and a clock."""
-    if not session.shown_tracks or not sums.is_timed:
+    if not session.shown_tracks or not gpu_totals.is_timed:
         return []
-    figures = [Figure("Goodput", totals.goodput(sums), _goodput_basis(session, sums))]
+    figures = [Figure("Goodput", totals.goodput(gpu_totals), _goodput_basis(session, gpu_totals))]
     if session.billing == "rented":
-        figures.append(Figure("Cost", totals.cost(sums), _price_basis(session.shown_tracks)))
-    figures.append(Figure("Energy", totals.energy(sums), _energy_basis(session, sums)))
-    figures.append(Figure("GPU-hours", totals.gpu_hours(sums), _gpu_hours_basis(session)))
+        figures.append(Figure("Cost", totals.cost(gpu_totals), _price_basis(session.shown_tracks)))
+    figures.append(Figure("Energy", totals.energy(gpu_totals), _energy_basis(session, gpu_totals)))
+    figures.append(Figure("GPU-hours", totals.gpu_hours(gpu_totals), _gpu_hours_basis(session)))
     return figures
 
 
@@ -90,7 +93,7 @@ def _period(session: Session, axis: TimeAxis) -> str:
     """Write when the session ran and for how long, as far as its clock and date are known."""
     length = totals.watched(session.origin, session.duration_s) if session.samples > 1 else "one reading"
     if not axis.has_clock:
-        was_given_interval = axis.clock_assumed and not axis.counts_readings
+        was_given_interval = axis.clock_assumed and not axis.has_only_reading_numbers
         return f"{length}, with no date; the clock is assumed" if was_given_interval else f"{length}, with no date"
     from_time, to_time = axis.clock(session.began_s, "%H:%M"), axis.clock(session.time_s, "%H:%M")
     if not axis.has_date:
@@ -139,36 +142,36 @@ def facts_of(session: Session, axis: TimeAxis, jobs: Sequence[Job], full_command
     return [fact for fact in facts if fact.text]
 
 
-def _missing_time_notes(session: Session, sums: Totals) -> list[str]:
+def _missing_time_notes(session: Session, gpu_totals: Totals) -> list[str]:
     """Return a note if a notable part of the session has no readings."""
-    if not sums.is_timed or session.users:  # with -u, the other users' time is left out on purpose
+    if not gpu_totals.is_timed or session.users:  # with -u, the other users' time is left out on purpose
         return []
     whole_s = session.duration_s * len(session.shown_tracks)
-    if whole_s - sums.gpu_s <= NOTABLE_MISSING_SHARE * whole_s:
+    if whole_s - gpu_totals.gpu_s <= NOTABLE_MISSING_SHARE * whole_s:
         return []
-    missing = units.percent(100 * (1 - sums.gpu_s / whole_s))
+    missing = units.percent(100 * (1 - gpu_totals.gpu_s / whole_s))
     return [f"{missing} of the period has no readings. Time, cost, energy and goodput leave that part out."]
 
 
-def _cost_notes(session: Session, sums: Totals) -> list[str]:
+def _cost_notes(session: Session, gpu_totals: Totals) -> list[str]:
     """Return notes on why no cost is shown, or on its list prices and the GPUs that it leaves out."""
     if session.billing != "rented":
         remedy = "--price, or billing in the config, changes that."
         return [f"Billing is taken to be '{session.billing}', so no cost is shown. {remedy}"]
     tracks, notes = session.shown_tracks, []
     dates = [track.price.date for track in tracks if track.price and track.price.date]
-    if dates and sums.is_timed:
+    if dates and gpu_totals.is_timed:
         notes.append(f"List prices are on-demand medians from {min(dates)} on. --price gives your own.")
-    if sums.usd is not None and "cost" in sums.partial:
+    if gpu_totals.usd is not None and "cost" in gpu_totals.partial:
         unpriced = units.gpus_are(track.index for track in tracks if not track.price)
         notes.append(f"{unpriced} left out of the cost: no price is known.")
     return notes
 
 
-def assumption_notes(session: Session, sums: Totals) -> list[str]:
+def assumption_notes(session: Session, gpu_totals: Totals) -> list[str]:
     """Return notes on what the time, the cost and the energy assume or leave out."""
-    notes = [*_missing_time_notes(session, sums), *_cost_notes(session, sums)]
-    if sums.energy_j is not None and "energy" in sums.partial:
+    notes = [*_missing_time_notes(session, gpu_totals), *_cost_notes(session, gpu_totals)]
+    if gpu_totals.energy_j is not None and "energy" in gpu_totals.partial:
         unread = units.gpus_are(track.index for track in session.shown_tracks if track.energy_j is None)
         notes.append(f"{unread} left out of the energy: power was not read.")
     return notes

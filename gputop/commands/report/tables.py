@@ -40,9 +40,11 @@ def bar_segments(shares: Iterable[tuple[str, float]]) -> list[BarSegment]:
     return segments
 
 
-def table_of(columns: Mapping[str, ColumnKind], rows: Sequence[Sequence[str]], hidden: Sequence[str] = ()) -> Table:
-    """Return a table whose `columns` are given as kinds by heading, without those whose headings are in `hidden`."""
-    shown = {position: heading for position, heading in enumerate(columns) if heading not in hidden}
+def table_of(
+    columns: Mapping[str, ColumnKind], rows: Sequence[Sequence[str]], hidden_headings: Sequence[str] = ()
+) -> Table:
+    """Return a table without the hidden columns. `columns` maps each heading to how its column is laid out."""
+    shown = {position: heading for position, heading in enumerate(columns) if heading not in hidden_headings}
     return Table(
         headings=list(shown.values()),
         rows=[[row[position] for position in shown] for row in rows],

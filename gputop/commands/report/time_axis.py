@@ -19,7 +19,7 @@ class TimeAxis:
         origin = session.origin
         self.began_s, self.span_s = session.began_s, session.duration_s
         self.clock_assumed = origin.clock_assumed
-        self.counts_readings = origin.interval_unknown
+        self.has_only_reading_numbers = origin.interval_unknown
         self.has_date = not origin.date_order_unknown
         has_real_times = EARLIEST_DATE_S < session.began_s <= session.time_s < LATEST_DATE_S
         self.has_clock = has_real_times and not origin.clock_assumed
@@ -38,8 +38,8 @@ class TimeAxis:
         return time.strftime(pattern, time.gmtime(time_s - self._zero_s)) if self.has_clock else ""
 
     def words(self, time_s: float) -> str:
-        """Write a time as the session allows: a reading's number, a clock time, or the time since the start."""
-        if self.counts_readings:
+        """Write a time by the clock, or else as the time since the start. A log without times gets "reading 12"."""
+        if self.has_only_reading_numbers:
             return f"reading {round(time_s - self.began_s) + 1:,}"
         if self.has_clock:
             return self.clock(time_s, "%H:%M:%S" if self._is_within_one_day else "%b %d %H:%M:%S")

@@ -41,27 +41,30 @@ class _Watcher(NamedTuple):
 
 
 def run(args: argparse.Namespace) -> int:
-    """Run the command to its end, and return its exit status, or gputop's own if it succeeded but a check did not."""
+    """Run the command to its end, with gputop's probe loaded into it to time its steps, and a forked monitor beside it.
+
+    Return the command's exit status. If that is 0, return gputop's own, which reflects --fail-on and the output files.
+    """
     check_flags(args)
     output_descriptors = descriptors_of(output_files(args))
-    environment, feed_folder, feed_problem = callers_environment(), None, None
+    environment, reports_folder, probe_problem = callers_environment(), None, None
     try:
-        feed_folder = make_run_folder()
-        environment = with_probe(environment, feed_folder)
+        reports_folder = make_run_folder()
+        environment = with_probe(environment, reports_folder)
     except GputopError as error:
-        feed_problem = f"{error} The command runs without the probe."
+        probe_problem = f"{error} The command runs without the probe."
     began_s, began_monotonic_s = time.time(), time.monotonic()
     try:
         supervisor = Supervisor(args.words, environment)
     except OSError as error:
-        _remove_unused_folder(feed_folder)
+        _remove_unused_folder(reports_folder)
         _print_message(_cannot_run_message(args.words[0], error))
         return NOT_FOUND if error.errno == errno.ENOENT else NOT_EXECUTABLE
-    launch = Launch(args, supervisor.pid, began_s, feed_problem)
-    watcher = _start_monitoring(launch, feed_folder, output_descriptors)
+    launch = Launch(args, supervisor.pid, began_s, probe_problem)
+    watcher = _start_monitoring(launch, reports_folder, output_descriptors)
     outcome = Outcome(supervisor.wait(), time.monotonic() - began_monotonic_s)
-    was_probed = _has_probe_reports(feed_folder)
-    _remove_unused_folder(feed_folder)
+    was_probed = _has_probe_reports(reports_folder)
+    _remove_unused_folder(reports_folder)
     if watcher is None:
         own_status = _report_failed_monitoring(args, "could not be started")
     else:
@@ -69,17 +72,17 @@ def run(args: argparse.Namespace) -> int:
     return exit_like_command(outcome.status or own_status)
 
 
-def _start_monitoring(launch: Launch, feed_folder: Path | None, output_descriptors: list[int]) -> _Watcher | None:
-    """Announce the run to other gputop processes, and fork the watcher. Return None if that fails.
+def _start_monitoring(launch: Launch, reports_folder: Path | None, output_descriptors: list[int]) -> _Watcher | None:
+    """Announce the run to other gputop processes, and fork the process that monitors it. Return None if that fails.
 
-    Afterwards this process holds none of the caller's files but standard error. The watcher keeps the output files.
+    Afterwards this process holds none of the caller's files but standard error. The forked one keeps the output files.
     """
     watcher = None
     with contextlib.suppress(OSError):
         release_descriptors(keep=output_descriptors)
-        if feed_folder:
+        if reports_folder:
             command, ancestors = mask_command(launch.args.words), (os.getpid(), os.getppid())
-            write_run(feed_folder, RunCommand(launch.pid, time.time(), command, ancestors, pid_space()))
+            write_run(reports_folder, RunCommand(launch.pid, time.time(), command, ancestors, pid_space()))
         watcher = _fork_watcher(launch)
     for descriptor in output_descriptors:
         os.close(descriptor)
@@ -89,11 +92,15 @@ def _start_monitoring(launch: Launch, feed_folder: Path | None, output_descripto
 def _finish_monitoring(
     supervisor: Supervisor, watcher: _Watcher, launch: Launch, outcome: Outcome, was_probed: bool
 ) -> int:
-    """Have the watcher write its results, if there is anything to say. Return the status for a successful command."""
+    """Once the command has ended, have the monitoring process write its results, or kill it if there is nothing to say.
+
+    `was_probed` says that gputop's probe inside the job reported. Return the status that gputop should exit with if the
+    command succeeded.
+    """
     args = launch.args
-    has_findings = was_probed or launch.feed_problem or outcome.took_s >= MIN_SUMMARY_S
+    has_something_to_say = was_probed or launch.probe_problem or outcome.took_s >= MIN_SUMMARY_S
     wants_results = output_files(args) or args.json or args.fail_on
-    if not (has_findings or wants_results):
+    if not (has_something_to_say or wants_results):
         supervisor.wait_for_watcher(watcher.pid, timeout_s=0)
         if starts_python(args.words) and not outcome.status:
             _print_message(why_no_probe(args.words))
@@ -103,13 +110,13 @@ def _finish_monitoring(
     watcher_status = supervisor.wait_for_watcher(watcher.pid, FINISH_TIMEOUT_S)
     if watcher_status is None:
         return _report_failed_monitoring(args, "did not finish in time")
-    if not 0 <= watcher_status <= NOT_JUDGED:
+    if not 0 <= watcher_status <= NOT_JUDGED:  # NOT_JUDGED is the highest of gputop's own exit statuses
         return _report_failed_monitoring(args, "crashed")
     return watcher_status
 
 
 def _report_failed_monitoring(args: argparse.Namespace, what_happened: str) -> int:
-    """Say what the failure of the monitoring costs, and return the exit status for a command that succeeded."""
+    """Say which results are missing as the monitoring failed. Return gputop's exit status if the command succeeded."""
     _print_message(f"No summary: the monitoring {what_happened}.")
     files = output_files(args)
     if files:
@@ -137,16 +144,17 @@ def _cannot_run_message(program: str, error: OSError) -> str:
     return message
 
 
-def _has_probe_reports(feed_folder: Path | None) -> bool:
+def _has_probe_reports(reports_folder: Path | None) -> bool:
+    """Return whether gputop's probe inside the job has written any report into the run's folder."""
     with contextlib.suppress(OSError):
-        return feed_folder is not None and any(feed_folder.glob("*.json"))
+        return reports_folder is not None and any(reports_folder.glob("*.json"))
     return False
 
 
-def _remove_unused_folder(feed_folder: Path | None) -> None:
-    """Remove the run's folder unless a probe reported into it. Another gputop may not have read the reports yet."""
-    if feed_folder and not _has_probe_reports(feed_folder):
-        shutil.rmtree(feed_folder, ignore_errors=True)
+def _remove_unused_folder(reports_folder: Path | None) -> None:
+    """Remove the run's folder unless the job wrote step reports into it, which another gputop may still read."""
+    if reports_folder and not _has_probe_reports(reports_folder):
+        shutil.rmtree(reports_folder, ignore_errors=True)
 
 
 def _print_message(text: str) -> None:
@@ -158,6 +166,7 @@ def _print_message(text: str) -> None:
 
 
 def _fork_watcher(launch: Launch) -> _Watcher:
+    """Fork the process that monitors the command, with a pipe through which to tell it how the command ended."""
     read_end, write_end = os.pipe()
     pid = os.fork()
     if pid == 0:

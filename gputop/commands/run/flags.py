@@ -50,7 +50,8 @@ def check_flags(args: argparse.Namespace) -> None:
         if getattr(args, name) is not None:
             raise usage_error(f"`gputop run` watches its own command to the end, and takes no --{name}.")
     targets = [os.path.realpath(path) for path in output_files(args)]
-    if len(targets) == 2 and targets[0] == targets[1] != os.devnull:
+    is_same_file_twice = len(targets) == 2 and targets[0] == targets[1]
+    if is_same_file_twice and targets[0] != os.devnull:
         raise usage_error("--output and --export need a file each.")
     for path in output_files(args):
         _check_not_standard_stream(path)
@@ -58,7 +59,7 @@ def check_flags(args: argparse.Namespace) -> None:
     if args.config:
         from gputop.cli.context import CommandContext
 
-        CommandContext.of(args)  # raises if the config is bad; the watcher would only fall back on the defaults
+        CommandContext.of(args)  # raises if the config is bad; once the job runs, that would be only a warning
 
 
 def _check_not_standard_stream(path: str) -> None:
@@ -78,7 +79,7 @@ def _check_writable(path: Path, overwrite: bool) -> None:
         target.unlink()
         return
     if path.is_dir() or (path.is_file() and not overwrite):
-        create_file(path).close()  # this fails, with the usual message
+        create_file(path).close()  # always raises here, with gputop's usual message for a path that exists
     # A regular file is replaced by renaming another over it, which needs the right to write in its folder.
     if not os.access(path, os.W_OK) or (path.is_file() and not os.access(target.parent, os.W_OK)):
         raise write_error(path, OSError(errno.EACCES, os.strerror(errno.EACCES)))

@@ -22,7 +22,7 @@ class PythonProcess(NamedTuple):
 
     pid: int
     has_torch: bool
-    obstacle: str | None  # what kept the probe out of it
+    obstacle: str | None  # what kept gputop's step-timing probe from loading into it, if anything
 
 
 def starts_python(command: Sequence[str]) -> bool:
@@ -40,8 +40,8 @@ def python_processes(command_pid: int) -> list[PythonProcess]:
         for process in (command, *command.children(recursive=True)):
             with contextlib.suppress(OSError, psutil.Error):
                 argv, environment = process.cmdline(), process.environ()
-                # Until it has started its program, the command is a copy of gputop. A process that has just ended shows
-                # an empty environment, which reading its command line again gives away.
+                # Skip a process that has just ended: it shows an empty environment, and its command line has changed
+                # when read again. Also skip the command between fork and exec, while it is still a copy of gputop.
                 is_trustworthy = argv == process.cmdline() and argv != psutil.Process().cmdline()
                 if argv and is_trustworthy and _INTERPRETER.fullmatch(os.path.basename(argv[0])):
                     has_torch = b"libtorch" in Path(f"/proc/{process.pid}/maps").read_bytes()
@@ -50,7 +50,10 @@ def python_processes(command_pid: int) -> list[PythonProcess]:
 
 
 def _probe_obstacle(argv: Sequence[str], environment: Mapping[str, str]) -> str | None:
-    """Return what keeps the probe out of a Python process, as words to follow its name, or None if nothing does."""
+    """Return what keeps gputop's probe from loading into a Python process, as words to follow its name, or None.
+
+    The probe is imported at start-up from SITE on PYTHONPATH, and writes to the folder that GPUTOP_FEED names.
+    """
     if flag := _skipping_flag(argv):
         return f"was started with -{flag}, which skips it"
     if str(SITE) not in environment.get("PYTHONPATH", "").split(os.pathsep):
@@ -61,13 +64,13 @@ def _probe_obstacle(argv: Sequence[str], environment: Mapping[str, str]) -> str 
 
 
 def _skipping_flag(argv: Sequence[str]) -> str | None:
-    """Return the letter of the interpreter's flag that keeps it from importing the probe, if it has one."""
+    """Return "I", "E" or "S" if Python was given that flag, which keeps it from importing gputop's sitecustomize."""
     flags = takewhile(lambda word: word.startswith("-") and word not in ("-c", "-m"), argv[1:])
     return next((match[1] for match in map(_SKIPS_THE_PROBE.fullmatch, flags) if match), None)
 
 
 def _cause_in_command(command: Sequence[str]) -> str | None:
-    """Return why the probe cannot attach, if the command's own words show it, as with `docker` or `python -I`."""
+    """Return why gputop's probe cannot load into the job, if the command shows it, as with `docker` or `python -I`."""
     program = os.path.basename(command[0])
     if program in _REMOTE_LAUNCHERS:
         return f"it does not pass through {program}. Put `gputop run` on the other side"
@@ -80,7 +83,10 @@ def _cause_in_command(command: Sequence[str]) -> str | None:
 
 
 def why_no_probe(command: Sequence[str], processes: Sequence[PythonProcess] = ()) -> str:
-    """Return a sentence on why the command's steps are missing. Processes that loaded PyTorch explain it best."""
+    """Return a sentence on why gputop's probe inside the job reported no training steps.
+
+    `processes` are the Python processes that the command ran. If some loaded PyTorch, only those are looked at.
+    """
     if cause := _cause_in_command(command):
         return f"The probe was not attached: {cause}."
     with_torch = [process for process in processes if process.has_torch]

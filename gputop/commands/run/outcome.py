@@ -16,7 +16,7 @@ class Launch(NamedTuple):
     args: argparse.Namespace
     pid: int
     began_s: float  # since the epoch
-    feed_problem: str | None  # why it runs without the probe, if it does
+    probe_problem: str | None  # why it runs without the probe, if it does
 
 
 class Outcome(NamedTuple):

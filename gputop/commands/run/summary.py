@@ -19,7 +19,10 @@ MIN_READINGS = 3  # for a GPU's figures to be shown; the last is from after the 
 
 
 def _actionable_findings(session: Session) -> list[Finding]:
-    """Return one finding for each rule and job, however often it came and went. Those worth a full card come first."""
+    """Return the advice to act on, once for each rule and job (or GPU), however often it came and went.
+
+    Optional trade-offs, such as renting a faster GPU, come last.
+    """
     by_rule_and_job: dict[object, Finding] = {}
     for finding in advice.merge_alike(session.findings.all):
         if finding.advice.actionable:
@@ -28,36 +31,36 @@ def _actionable_findings(session: Session) -> list[Finding]:
 
 
 def _advice_lines(session: Session, jobs: Sequence[Job], width: int) -> list[Line]:
-    """Return the first findings in full and the next few as titles, or a line that says why there are none."""
+    """Return the first pieces of advice in full and the next few as titles, or a line that says why there are none."""
     findings = _actionable_findings(session)
     if not findings:
-        was_judged = any(job.settled or session.phase_of(job) == "steady" for job in jobs)
-        return [[("Nothing to act on." if was_judged else "Too little steady work to advise on.", "dim")]]
+        had_steady_work = any(job.settled or session.phase_of(job) == "steady" for job in jobs)
+        return [[("Nothing to act on." if had_steady_work else "Too little steady work to advise on.", "dim")]]
     in_full = [finding for finding in findings if advice.is_worth_showing(finding)][:CARDS_SHOWN] or findings[:1]
     as_titles = findings[len(in_full) : len(in_full) + TITLES_SHOWN]
     shown_count = len(in_full) + len(as_titles)
     heading = section_title("Advice", width, f"{shown_count} of {len(findings)}" if shown_count < len(findings) else "")
-    names_jobs = len(jobs) > 1
-    cards = [_card_lines(session, finding, names_jobs, width) for finding in in_full]
-    titles = [line for finding in as_titles for line in _title_lines(session, finding, names_jobs, width)]
+    with_job_names = len(jobs) > 1
+    cards = [_card_lines(session, finding, with_job_names, width) for finding in in_full]
+    titles = [line for finding in as_titles for line in _title_lines(session, finding, with_job_names, width)]
     return [heading, *stack(*cards, titles).lines]
 
 
-def _card_lines(session: Session, finding: Finding, names_job: bool, width: int) -> list[Line]:
-    """Return a finding in full, under a line for its job if `names_job` is set."""
+def _card_lines(session: Session, finding: Finding, with_job_name: bool, width: int) -> list[Line]:
+    """Return a piece of advice in full, under a line for its job if `with_job_name` is set."""
     job, card = session.job(finding.job), advice.card(finding, session, width)
-    return [job_line(job, width), *card] if job and names_job else card
+    return [job_line(job, width), *card] if job and with_job_name else card
 
 
-def _title_lines(session: Session, finding: Finding, names_job: bool, width: int) -> list[Line]:
-    """Return a finding's title, with its job's name if `names_job` is set."""
+def _title_lines(session: Session, finding: Finding, with_job_name: bool, width: int) -> list[Line]:
+    """Return the title of a piece of advice, with its job's name if `with_job_name` is set."""
     job = session.job(finding.job)
-    return advice.summary(finding, width, [(job.root.label if job and names_job else "", "dim")])
+    return advice.summary(finding, width, [(job.root.label if job and with_job_name else "", "dim")])
 
 
-def _heading(session: Session, probed_count: int, outcome: str, width: int) -> Line:
+def _heading(session: Session, timed_job_count: int, outcome: str, width: int) -> Line:
     """Return the summary's first line: how the command ended, whether jobs are left out, and what the run cost."""
-    left_out = f"the last {JOBS_SHOWN} of {units.count(probed_count, 'job')}" if probed_count > JOBS_SHOWN else ""
+    left_out = f"the last {JOBS_SHOWN} of {units.count(timed_job_count, 'job')}" if timed_job_count > JOBS_SHOWN else ""
     return section_title(
         "gputop", width, ", ".join(filter(None, (left_out, chrome.cost_of(session.tracks)))), value=outcome
     )
@@ -70,12 +73,12 @@ def run_summary(
     width = min(width, MAX_WIDTH)
     if not jobs:
         return [[(" ".join([f"gputop: {outcome}.", *notes]), "")]]
-    probed = [job for job in jobs if job.steps]
+    timed_jobs = [job for job in jobs if job.steps]
     step_sections = [
-        [job_line(job, width), *steps_pane(session, job, width, live=False, brief=len(probed) > 1)]
-        for job in probed[-JOBS_SHOWN:]
+        [job_line(job, width), *steps_pane(session, job, width, live=False, brief=len(timed_jobs) > 1)]
+        for job in timed_jobs[-JOBS_SHOWN:]
     ]
     has_gpu_readings = any(track.samples >= MIN_READINGS for track in session.tracks)
     figures, goodput = gpu_figures(session, width, ledger) if has_gpu_readings else ([], [])
     body = stack(*step_sections, [*figures, *goodput], _advice_lines(session, jobs, width), note_lines(notes, width))
-    return [[], _heading(session, len(probed), outcome, width), *body.lines]
+    return [[], _heading(session, len(timed_jobs), outcome, width), *body.lines]

@@ -41,7 +41,7 @@ def callers_environment() -> dict[str, str]:
 
 
 def release_descriptors(keep: Collection[int]) -> None:
-    """Close all descriptors but standard error and `keep`, so that a pipe ends when the command closes it.
+    """Close all descriptors but standard error and `keep`, so that a pipe's reader gets EOF once the command closes it.
 
     Afterwards standard input is /dev/null, and standard output goes to standard error.
     """
@@ -56,10 +56,11 @@ def release_descriptors(keep: Collection[int]) -> None:
 
 
 class _GroupSignalDetector:
-    """An idle process in this process group. A signal that is pending for it was sent to the whole group.
+    """An idle child that shows whether a signal was sent to the whole process group, or to this process alone.
 
-    It is needed because a signal does not say so itself. It inherits this process's blocked signals. It is `cat` rather
-    than a fork, so that `pkill gputop` passes it by, as it does the command.
+    A signal does not say which it was. The child inherits this process's blocked signals, so one that was sent to the
+    group stays pending for it. It is `cat` rather than a fork, so that `pkill gputop` does not match it, just as that
+    does not match the user's command.
     """
 
     def __init__(self) -> None:
@@ -73,7 +74,7 @@ class _GroupSignalDetector:
                 os.close(read_end)
 
     def pending_signals(self) -> set[int]:
-        """Return the signals that it has been sent, from the bit mask in /proc. Bit 0 is signal 1."""
+        """Return the signals that are pending for the idle child, from its bit mask in /proc. Bit 0 is signal 1."""
         try:
             match = re.search(r"^ShdPnd:\s*(\w+)", Path(f"/proc/{self._pid}/status").read_text(), re.MULTILINE)
         except OSError:
@@ -133,13 +134,14 @@ class Supervisor:
     def wait(self) -> int:
         """Pass signals on until the command ends. Return its exit status, or minus the signal that ended it.
 
-        When job control suspends the command, this process suspends itself too, since the shell is waiting for it.
+        A signal that was sent to the whole process group has reached the command already, and is not passed on. When
+        job control suspends the command, this process suspends itself too, since the shell is waiting for it.
         """
         detector, suspend_requested = _GroupSignalDetector(), False
         while self.pid not in self._exit_statuses:
             first = signal.sigwaitinfo({*RELAYED, signal.SIGCHLD})
             if first.si_signo != signal.SIGCHLD:
-                time.sleep(BROADCAST_DELAY_S)
+                time.sleep(BROADCAST_DELAY_S)  # lets a sender that signals the processes one by one reach them all
                 received = [first, *_take_pending_signals()]
                 group_signals = detector.pending_signals()
                 detector.close()
@@ -186,7 +188,10 @@ class Supervisor:
         return stop_signal
 
     def wait_for_watcher(self, pid: int, timeout_s: float) -> int | None:
-        """Return the watcher's exit status, or None if it had to be killed. Ctrl-C or the like shortens the wait."""
+        """Wait for the forked monitoring process to exit, and return its status, or None if it had to be killed.
+
+        A terminating signal, such as Ctrl-C, shortens the wait.
+        """
         _take_pending_signals()  # these were meant for the command
         deadline_s = time.monotonic() + timeout_s
         self._reap_children()
@@ -202,7 +207,7 @@ class Supervisor:
 
 
 def _take_pending_signals() -> list[signal.struct_siginfo]:
-    """Remove and return the blocked signals that are waiting for this process, of those that are relayed."""
+    """Remove and return this process's pending signals, of the kinds that are relayed to the command."""
     pending = []
     while info := signal.sigtimedwait(RELAYED, 0):
         pending.append(info)
@@ -236,7 +241,7 @@ def _raise_with_default_action(number: int) -> None:
 def exit_like_command(status: int) -> int:
     """Return the status to exit with, or if it is minus a signal's number, die of that signal as the command did.
 
-    Pid 1 cannot kill itself, and gets the status that a shell would give.
+    If this process survives the signal, as a container's pid 1 does, return 128 plus its number, as a shell would.
     """
     if status >= 0:
         return status

@@ -51,8 +51,8 @@ def watch(launch: Launch, outcome_pipe: int) -> int:
     sys.stderr = sys.stdout = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     args = launch.args
     args.pid, args.user = launch.pid, []
-    if launch.feed_problem:
-        _print_message(launch.feed_problem)
+    if launch.probe_problem:
+        _print_message(launch.probe_problem)
     try:
         context = CommandContext.of(args)
     except GputopError as error:
@@ -62,7 +62,10 @@ def watch(launch: Launch, outcome_pipe: int) -> int:
 
 
 def _outcome_from(pipe: int) -> "asyncio.Future[Outcome | None]":
-    """Return a future for the command's outcome. It gives None if the supervisor was killed while the command ran."""
+    """Return a future for how the command ended, which the parent gputop process writes into the pipe.
+
+    The future gives None if that parent was killed while the command ran.
+    """
     loop = asyncio.get_running_loop()
     outcome: asyncio.Future[Outcome | None] = loop.create_future()
 
@@ -90,7 +93,7 @@ class _RunMonitor:
         self._python_processes: dict[int, PythonProcess] = {}  # by pid; they may explain a missing probe
 
     async def run(self, outcome_pipe: int) -> int:
-        """Monitor the command to its end, write the results, and return the status for a command that succeeded."""
+        """Monitor the command and write the results. Return gputop's own exit status, or 0 if the command failed."""
         ended = _outcome_from(outcome_pipe)
         scanning = asyncio.ensure_future(self._scan_python_processes())
         ended.add_done_callback(lambda _: scanning.cancel())
@@ -111,7 +114,10 @@ class _RunMonitor:
         return self._exit_status(host) if has_succeeded else 0
 
     async def _start_watching(self, ended: "asyncio.Future[Any]") -> HostWatch:
-        """Start monitoring with the GPU drivers, or without them if they fail or are still silent after the end."""
+        """Start monitoring with the GPU drivers, or without them if they fail to start.
+
+        If they are still starting when the command has `ended`, they get DRIVER_GRACE_S more.
+        """
         starting = asyncio.ensure_future(self._open_host(with_drivers=True))
         await asyncio.wait([starting, ended], return_when=asyncio.FIRST_COMPLETED)
         try:
@@ -127,13 +133,16 @@ class _RunMonitor:
         return host
 
     async def _open_host(self, with_drivers: bool) -> HostWatch:
-        """Take the first sample, and return a watch that is limited to the command's job."""
+        """Take the first sample, and return a monitor of this host that is limited to the command's job."""
         pid, drivers = self._launch.pid, await start_drivers() if with_drivers else NO_DRIVERS
         collector = LiveCollector(drivers, pid, since_s=self._launch.began_s)
         return HostWatch(FirstSample(collector, await collector.sample()), Scope(pid=pid), self._context.new_session())
 
     async def _scan_python_processes(self) -> None:
-        """Keep noting the command's Python processes, ever less often. They are gone by the time they are needed."""
+        """Keep recording the command's Python processes, at growing intervals.
+
+        If no training steps are reported, they may show why. That is known only at the end, when they have exited.
+        """
         pause_s = FIRST_SCAN_S
         while True:
             scan = poller_thread.run_in_thread("pythons", lambda: python_processes(self._launch.pid))
@@ -149,7 +158,11 @@ class _RunMonitor:
     async def _follow_samples(
         self, host: HostWatch, export: BackgroundExport | None, scanning: "asyncio.Future[None]"
     ) -> None:
-        """Account for and export each sample until the job ends. A bug here must not cost the summary so far."""
+        """Add each sample to the GPU time totals and to the export, until the job ends.
+
+        `scanning` looks for reasons why gputop's probe is missing from the job, so it is cancelled once a probe
+        reports. Any exception is turned into a note, so that what was gathered so far is still summarized.
+        """
         try:
             async for sample in host.samples(self._context.config.interval):
                 self._ledger.add(host.session)
@@ -162,18 +175,21 @@ class _RunMonitor:
             self._why_incomplete, self._has_incomplete_file = "the monitoring stopped early", export is not None
 
     def _note_what_was_missed(self, notes: list[str], jobs: Sequence[Job], outcome: Outcome | None) -> None:
-        """Add a note if gputop was killed, no probe reported, or a probed process outlives the command."""
+        """Add a note if gputop was killed, the job reported no steps, or one of its processes outlives the command.
+
+        Also record, for --fail-on, if the steps were not all watched by gputop's probe inside the job.
+        """
         probes = [probe for job in jobs for probe in job.probes]
         still_running = [probe.facts.pid for probe in probes if not probe.counts.ended]
         if outcome is None:
             notes.append("gputop was killed while the command ran.")
-        elif not self._launch.feed_problem and not any(job.steps for job in jobs):
+        elif not self._launch.probe_problem and not any(job.steps for job in jobs):
             notes.append(why_no_probe(self._args.words, list(self._python_processes.values())))
         elif still_running:
             pid = still_running[0]
             notes.append(f"Process {pid} still runs, and is no longer watched: `gputop -p {pid}` shows it.")
             self._mark_incomplete(f"process {pid} outlives the command")
-        if self._launch.feed_problem or any(probe.facts.fault for probe in probes):
+        if self._launch.probe_problem or any(probe.facts.fault for probe in probes):
             self._mark_incomplete("the probe could not watch all of the command's steps")
 
     def _mark_incomplete(self, reason: str) -> None:
@@ -181,7 +197,7 @@ class _RunMonitor:
         self._why_incomplete = self._why_incomplete or reason
 
     def _write_results(self, host: HostWatch, outcome: Outcome | None) -> None:
-        """Write the --output file, and print the summary or the JSON unless the supervisor was killed."""
+        """Write the --output file, and print the summary or the JSON unless gputop was killed (no `outcome`)."""
         args, session = self._args, host.session
         jobs = [job for job in session.all_jobs if job.id in session.attached]
         self._note_what_was_missed(host.notes, jobs, outcome)
@@ -208,7 +224,11 @@ class _RunMonitor:
             _print_message(str(error if isinstance(error, GputopError) else write_error(path, error)))
 
     def _exit_status(self, host: HostWatch) -> int:
-        """Return gputop's status for a command that succeeded. Advice that was found stands, whatever was missed."""
+        """Return gputop's exit status for a command that succeeded.
+
+        If --fail-on found severe advice, that counts even if some of the run was not monitored. If it found none, an
+        incompletely monitored run cannot pass. An incomplete output file is an error.
+        """
         status = self._context.exit_status(host.session)
         if self._args.fail_on and self._why_incomplete and status != CHECK_FAILED:
             _print_message(not_judged_message(self._why_incomplete))

@@ -146,6 +146,6 @@ async def _demo_samples(demo: Recording) -> AsyncGenerator[Sample, None]:
 
 
 def _shifted(process: Process, shift_s: int) -> Process:
-    """Return a demo's process as if it had started `shift_s` later, with a job id that is new in each round."""
+    """Return a demo's process as if it had started `shift_s` later, with a new job id each time the demo repeats."""
     started_s = None if process.started_s is None else process.started_s + shift_s
     return process._replace(job=f"{process.job}+{shift_s}", started_s=started_s)

@@ -80,7 +80,11 @@ def _instance_values(instance: MigInstance) -> Values:
 
 
 def _add_metric(page: MetricsPage, short_name: str, labels: Labels, values: Values) -> None:
-    """Add one series of a DCGM metric, converted to DCGM's unit by the table that reads DCGM's logs."""
+    """Add one series of a DCGM metric, unless its value is unknown.
+
+    BY_METRIC, the table for reading DCGM's logs, names the field and has the factors from DCGM's units to gputop's.
+    Dividing by the factor converts back.
+    """
     name = f"DCGM_FI_{short_name}"
     column = BY_METRIC[name]
     value = values.get(column.field)

@@ -36,11 +36,11 @@ class Metrics:
 
     def __init__(self, session: Session, reports_xids: Callable[[int], bool] = lambda _index: True) -> None:
         self.session = session
-        self._hears_xids = reports_xids
+        self._reports_xids = reports_xids
         self._sample = Sample(0, session.host)
         self._energy_j: dict[int, float] = defaultdict(float)
         self._busy_s: dict[int, float] = defaultdict(float)
-        self._usd: dict[tuple[int, PhaseName], float] = defaultdict(float)
+        self._usd_by_gpu_and_phase: dict[tuple[int, PhaseName], float] = defaultdict(float)
         self._event_counts: Counter[tuple[str, int | None]] = Counter()  # by kind and GPU
         self._last_xid: dict[int | None, int | None] = {}
 
@@ -56,18 +56,21 @@ class Metrics:
             if event.kind == "xid":
                 self._last_xid[event.gpu] = event.code
 
-    def _advance_counters(self, track: GpuTrack, step_s: float) -> None:
-        """Add the energy, busy time and cost of a GPU's latest reading, which covers `step_s` seconds."""
+    def _advance_counters(self, track: GpuTrack, elapsed_s: float) -> None:
+        """Add the energy, busy time and cost of a GPU's latest reading, which covers `elapsed_s` seconds."""
         index, reading = track.index, track.gpu.reading
         if reading and reading.energy_j is not None:
             self._energy_j[index] += reading.energy_j
         if reading and reading.mean_util_pct is not None:
-            self._busy_s[index] += step_s * reading.mean_util_pct / 100
+            self._busy_s[index] += elapsed_s * reading.mean_util_pct / 100
         if track.price:
-            self._usd[index, track.phase.name] += track.price.usd_per_hour * step_s / units.HOUR_S
+            self._usd_by_gpu_and_phase[index, track.phase.name] += track.price.usd_per_hour * elapsed_s / units.HOUR_S
 
     def as_text(self, is_current: bool = True) -> bytes:
-        """Return the page for a scrape. Unless the last sample `is_current`, every GPU is stale and has no readings."""
+        """Return the body of a scrape.
+
+        `is_current` is false if the next sample is overdue. Every GPU is then published as stale, without readings.
+        """
         session = self.session
         simulated = "true" if session.origin.simulated else None
         page = MetricsPage({"Hostname": session.host.name, exposition.SIMULATED: simulated})
@@ -94,7 +97,10 @@ class Metrics:
             page.add("gputop_host_oom_kills_total", "Processes that the kernel killed for lack of memory.", {}, kills)
 
     def _add_cost_and_xids(self, page: MetricsPage, track: GpuTrack) -> None:
-        """Add a GPU's price, its cost by phase, and its count of Xid errors. These hold even while it is silent."""
+        """Add a GPU's price, its cost in each phase of work (idle, steady...), and its count of Xid errors.
+
+        Unlike its readings, these are published even while the GPU does not answer.
+        """
         index, labels, price = track.index, _gpu_labels(track.gpu.device), track.price
         if price:
             price_labels = labels | {"source": "list" if price.is_list_price else "own"}
@@ -102,14 +108,14 @@ class Metrics:
             page.add(exposition.PRICE, help_text, price_labels, price.usd_per_hour)
             help_text = "The price of the time that was spent in each phase."
             for phase in get_args(PhaseName):
-                usd = self._usd[index, phase]
+                usd = self._usd_by_gpu_and_phase[index, phase]
                 page.add("gputop_gpu_cost_dollars_total", help_text, price_labels | {"phase": phase}, usd)
         xid_count = self._event_counts["xid", index]
-        if xid_count or self._hears_xids(index):
+        if xid_count or self._reports_xids(index):
             page.add("gputop_gpu_xid_errors_total", "Xids that were seen.", labels, xid_count)
 
     def _add_readings(self, page: MetricsPage, track: GpuTrack) -> None:
-        """Add what is known only of a GPU that answers: its phase, busy time, health and DCGM metrics."""
+        """Add a responding GPU's phase of work (idle, steady...), busy time, health and DCGM metrics."""
         index, labels = track.index, _gpu_labels(track.gpu.device)
         for phase in get_args(PhaseName):
             is_present = track.phase.name == phase
@@ -179,7 +185,11 @@ def _add_identity_and_status(page: MetricsPage, track: GpuTrack, status: Status)
 
 
 def _add_process(page: MetricsPage, process: Process, usage: Usage) -> None:
-    """Add a process's identity and its use of the host. Its command may hold secrets, so only its traits are given."""
+    """Add a process's identity and its use of the host.
+
+    Its command line may hold secrets, so only its `traits` are published: a few fixed words, its precision and its
+    batch size.
+    """
     labels = {"job_id": process.job, "pid": process.pid}
     with_traits = process._replace(traits=traits(process.command) if process.command else None)
     info_labels = labels | labels_from(exposition.PROCESS_LABELS, with_traits)
@@ -189,15 +199,19 @@ def _add_process(page: MetricsPage, process: Process, usage: Usage) -> None:
 
 
 def _is_published(finding: Finding) -> bool:
-    """Return whether a finding gets a series: a warning or worse does at once, and a suggestion once it has lasted."""
+    """Return whether a rule's advice gets a metric.
+
+    It must call for an action. A warning or worse is published at once, and a mere suggestion only once it has held for
+    PASSING_S, since a shorter one is about a passing state.
+    """
     advice = finding.advice
     return advice.actionable and (at_least(advice.severity, "warning") or finding.held_s >= PASSING_S)
 
 
 def _add_advice(page: MetricsPage, finding: Finding, job: Job | None) -> None:
-    """Add a finding and its predicted effects, once for each of its GPUs.
+    """Add a series for a piece of advice, and one for each of its predicted effects, for each GPU that it is about.
 
-    The title is not a label, because its figures change and each change would start a new series.
+    The title is not a label, because the numbers in it change and each change would start a new series.
     """
     advice = finding.advice
     labels_by_gpu: Sequence[Labels] = [_gpu_labels(device) for device in finding.devices] or [{}]

@@ -42,12 +42,12 @@ class MetricsPage:
             self._series_added.add(series)
             self._metrics[name].add_sample(name, label_texts, round(float(value), 9))
 
-    def add_figures(self, figures: Iterable[FieldGauge], labels: Labels, record: object) -> None:
-        """Add a series for each figure, from that field of the record, converted to the metric's unit."""
-        for metric, field, help_text, unit in figures:
+    def add_figures(self, gauges: Iterable[FieldGauge], labels: Labels, record: object) -> None:
+        """Add a series for each gauge, with the value of the record's field that it names, in the metric's unit."""
+        for metric, field, help_text, unit_factor in gauges:
             value = getattr(record, field)
             if value is not None:
-                self.add(metric, help_text, labels, value * unit)
+                self.add(metric, help_text, labels, value * unit_factor)
 
     def collect(self) -> Iterable[Metric]:
         """Return the metrics. This method makes the page a collector for prometheus_client."""

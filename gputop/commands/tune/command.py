@@ -125,17 +125,17 @@ def _search(tuning: Tuning, runner: TrialRunner, appearance: Appearance) -> None
     busy = set(machine.busy_at_start())
     while not tuning.error and (setting := next_setting(tuning.space, tuning.trials, tuning.memory_budget)):
         shortest_s = min((trial.seconds for trial in tuning.measured), default=0)
-        if runner.must_stop(needed_s=shortest_s / 2):
+        if runner.must_stop(needed_s=shortest_s / 2):  # too little time is left for even half of a trial
             tuning.ended = runner.stop_reason
             break
         _run_trial(setting, tuning, runner, appearance)
         tuning.memory_budget = runner.memory_budget
-        tuning.uses_host_memory = machine.uses_host_memory(runner.facts)
+        tuning.uses_host_memory = machine.uses_host_memory(runner.probe_facts)
         busy.update(machine.busy_between_trials())
         if runner.must_stop() and not tuning.error:
             tuning.ended = runner.stop_reason
             break
-    tuning.busy_gpus = [gpu.device.index for gpu in machine.gpus(runner.facts) if gpu.device.index in busy]
+    tuning.busy_gpus = [gpu.device.index for gpu in machine.gpus(runner.probe_facts) if gpu.device.index in busy]
     tuning.seconds = time.monotonic() - began_s
     tuning.fail_if_nothing_measured()
 
@@ -163,7 +163,7 @@ def _run_trial(setting: Setting, tuning: Tuning, runner: TrialRunner, appearance
     command = fill_placeholders(tuning.template, tuning.space.values(setting))
     tuning.add(runner.run(setting, command, best_rate, _stall_timeout_s(tuning, runner), show_progress))
     with contextlib.suppress(OSError), progress:  # leaving the block wipes the progress line
-        trial = tuning.trials[-1]  # `add` may have changed its outcome
+        trial = tuning.trials[-1]  # `tuning.add` may have changed the trial's outcome
     _print_status(appearance, f"{name}: {trial_summary(tuning, trial)}", "  ")
     ran_out_of_time = trial.outcome == "stopped" and not runner.signals
     if trial.is_broken or ran_out_of_time:

@@ -28,7 +28,7 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
 def _safe_to_show(line: str) -> str:
     """Return a line of output with secrets masked and control characters escaped, cut to LINE_CHARS."""
-    # More is masked than is shown, so that a secret is still recognised where the cut divides it.
+    # Mask before the final cut, so that a secret that straddles the cut is still recognised.
     return printable(mask_text(line.expandtabs()[: 4 * LINE_CHARS]))[:LINE_CHARS]
 
 
@@ -46,7 +46,8 @@ def _last_error(log: str) -> re.Match[str] | None:
 def out_of_memory_cause(status: int | None, log: str) -> str | None:
     """Return how a trial ran out of memory, or None if its exit status and output do not show that it did.
 
-    What comes before the last error may only be a warning, so it counts only with chained exceptions or several ranks.
+    Output before the last error is ignored, since a mention of memory there may be only a warning. It is searched too
+    if it has chained exceptions or lines from several ranks, where the real cause may come earlier.
     """
     if status in KILLED_STATUSES:
         return "killed, probably by the kernel"

@@ -110,7 +110,10 @@ def _check_batch_flags(args: argparse.Namespace) -> None:
 
 
 def _check_program(program: str) -> None:
-    """Raise an error if the command's first word is no program. One with a placeholder cannot be looked up yet."""
+    """Raise an error if the command's first word is not a program that can be run.
+
+    A name with a {placeholder} in it cannot be looked up yet, so it passes unless it is plainly shell syntax.
+    """
     if shutil.which(program):
         return
     is_shell_syntax = re.match(r"\w+=", program) or " " in program
@@ -124,11 +127,13 @@ def search_space(args: argparse.Namespace, cores: float, compute_capability: flo
     defaults = {"workers": space.default_workers(cores), "precision": space.default_precisions(compute_capability)}
     values = defaults | _try_values(args)
     in_command = space.placeholders(args.words)
-    others = tuple(Choices.of(name, values[name]) for name in in_command if name in values and name != BATCH)
+    other_placeholders = tuple(
+        Choices.of(name, values[name]) for name in in_command if name in values and name != BATCH
+    )
     if BATCH not in in_command:
-        return SearchSpace((), others)
+        return SearchSpace((), other_placeholders)
     batches = set(map(int, values[BATCH])) if BATCH in values else _batches_in_range(args)
-    return SearchSpace(tuple(sorted(batches)), others, args.batch)
+    return SearchSpace(tuple(sorted(batches)), other_placeholders, args.batch)
 
 
 def _batches_in_range(args: argparse.Namespace) -> set[int]:

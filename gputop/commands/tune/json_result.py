@@ -43,6 +43,7 @@ def _recommendation_json(tuning: Tuning, recommendation: Recommendation) -> Json
 
 
 def _trial_json(tuning: Tuning, trial: Trial) -> Json:
+    """Describe one trial. "probe" has the job's settings as gputop's probe saw them from inside the process."""
     return {
         "values": _values_json(tuning, trial),
         "outcome": trial.outcome,
@@ -71,7 +72,7 @@ def _is_plain_integer(text: str) -> bool:
 
 
 def _throughput_json(trial: Trial) -> Json | None:
-    """Return a trial's throughput with its range, or None if it has no throughput that counts."""
+    """Return a trial's throughput with its 80% confidence interval, or None unless the trial succeeded."""
     if not (trial.rate and trial.throughput):
         return None
     value, low, high = map(significant, trial.throughput)

@@ -40,7 +40,11 @@ class Machine:
                 raise
 
     def gpus(self, facts: ProbeFacts | None = None) -> list[Gpu]:
-        """Return the GPUs that a trial may use, or those that it does use if its probe's `facts` tell."""
+        """Return the GPUs that a trial may use.
+
+        `facts` is the job's set-up as reported from inside it. With that, a CPU job gets no GPU, and a single-process
+        job only the one that it is on.
+        """
         if self._first_sample is None or (facts and facts.device == "cpu"):
             return []
         gpus = self._first_sample.gpus
@@ -53,7 +57,7 @@ class Machine:
         return min(filter(None, (gpu.device.compute_capability for gpu in self.gpus())), default=None)
 
     def uses_host_memory(self, facts: ProbeFacts | None) -> bool:
-        """Return whether the job runs on the CPU. Until its probe names a device, it does only if there is no GPU."""
+        """Return whether the job runs on the CPU. Until it reports its device, assume so only if there is no GPU."""
         if facts and facts.device:
             return facts.device == "cpu"
         return not self.gpus()
@@ -73,7 +77,10 @@ class Machine:
         return [gpu.device.index for gpu in self.gpus() if why_busy(self._first_sample, gpu.device.index)]
 
     def busy_between_trials(self) -> list[int]:
-        """Return the indices of the GPUs that have a process now. Load does not count: the last trial's still shows."""
+        """Return the indices of the GPUs that have a compute process now, while no trial is running.
+
+        Utilization is ignored, because the driver still reports that of the trial that has just ended.
+        """
         if self._collector is None or self._first_sample is None:
             return []
         sample = asyncio.run(self._collector.sample(with_processes=True))

@@ -49,9 +49,11 @@ class MemoryModel:
                 self._peaks.setdefault(trial.setting.variant, []).append(Peak(trial.setting.batch, trial.memory_bytes))
 
     def peak_bytes(self, setting: Setting) -> NormalDist | None:
-        """Predict a setting's peak memory, as a measured peak plus so much a sample. Return None without a slope.
+        """Predict a setting's peak memory as the nearest measured peak plus a slope times the difference in batch size.
 
-        The peak and the slope each come from the most similar variant that has one.
+        A variant is the values of the placeholders other than the batch size. The peak and the slope each come from the
+        most similar variant that has one, and are less certain if that is not the setting's own. Return None if no
+        slope is known yet.
         """
         batch, variant = setting
         by_similarity = sorted(self._peaks, key=lambda other: (sum(a != b for a, b in zip(other, variant)), other))
@@ -76,18 +78,21 @@ class MemoryModel:
         return chance if chance > MIN_CHANCE else 0
 
     def _chance_to_fit(self, setting: Setting) -> float:
-        """Return the probability that the predicted peak is under the ceiling, or 1 if either is unknown."""
+        """Return the probability that the predicted peak is within the memory budget, or 1 if either is unknown."""
         peak = self.peak_bytes(setting)
         return peak.cdf(self._ceiling_bytes) if peak and self._ceiling_bytes else 1
 
     def _batches_that_ran(self, variant: Variant) -> list[int]:
+        """Return the batch sizes that have run successfully with these values of the other placeholders."""
         return [setting.batch for setting in self._succeeded if setting.variant == variant]
 
     def _chance_after_failure(self, failed: Trial, setting: Setting) -> float:
         """Return the probability that a setting runs, judging by one failed trial alone.
 
-        Unless the failure has another explanation, there is a limit on the batch size. The chance then falls evenly,
-        on a log scale, from the largest batch that ran to the one that failed.
+        Unless a crash has another likely cause, the failure is taken to show a limit on the batch size. The chance then
+        falls from 1 to 0, on a log scale, between the largest batch that ran and the one that failed. Another variant
+        (other values for the remaining placeholders, such as a lower precision) may need less memory, so its limit is
+        put higher.
         """
         if failed.is_broken and (avoids_crash := self._avoids_crash(failed.setting, setting)) is not None:
             return float(avoids_crash)
@@ -100,12 +105,16 @@ class MemoryModel:
             ran = [other.batch for other in self._succeeded]
         safe_batch = max((batch for batch in ran if batch < failed_batch), default=ASSUMED_SAFE_SHARE * failed_batch)
         chance = min(max(log(failed_batch / setting.batch) / log(failed_batch / safe_batch), 0), 1)
-        if self._chance_to_fit(failed.setting) < MIN_CHANCE:  # the predicted peak explains the failure already
+        # If the predicted peak memory already explains the failure, leave smaller batches to that prediction.
+        if self._chance_to_fit(failed.setting) < MIN_CHANCE:
             return float(chance > 0)
         return chance
 
     def _avoids_crash(self, crashed: Setting, setting: Setting) -> bool | None:
-        """Return whether a setting avoids the likely cause of a crash, or None if that was too large a batch."""
+        """Return whether a setting avoids the likely cause of a crash, or None if that seems to be too large a batch.
+
+        A setting's `variant` has one value for each placeholder other than the batch size.
+        """
         suspect_positions = [
             position
             for position, value in enumerate(crashed.variant)

@@ -88,7 +88,7 @@ class _TrialPlot:
         ]
 
     def _draw_connections(self) -> None:
-        """Draw a dotted line through the trials that differ only in their batch size."""
+        """Draw a dotted line through the trials that differ only in their batch size, that is, of one `variant`."""
         in_order = sorted(self._cells, key=lambda trial: (trial.setting.variant, trial.setting.batch))
         for smaller, larger in pairwise(in_order):
             if smaller.setting.variant != larger.setting.variant:
@@ -105,7 +105,11 @@ class _TrialPlot:
                 self._grid.write(self._column(self._limit_bytes), row, *LIMIT, guide=True)
 
     def _place_out_of_memory_trials(self) -> None:
-        """Stack the smallest trials that ran out of memory at the limit, or at the right edge, in the bottom third."""
+        """Choose cells for the trials that ran out of memory, which have no throughput to plot.
+
+        They are stacked at the memory limit, or else at the right edge: the smallest first, as many as fit in the
+        bottom third.
+        """
         ran_out = [trial for trial in self._tuning.trials if trial.outcome == "out-of-memory"]
         ran_out.sort(key=lambda trial: trial.setting)
         column = self._column(self._limit_bytes or self._right_bytes)

@@ -39,15 +39,15 @@ class TrialRunner:
 
     machine: Machine
     limit_bytes: float | None  # the user's --memory-limit
-    trial_s: float  # of timed steps, after which a trial ends even if it has not settled
+    trial_s: float  # a trial ends after this many seconds of timed steps, even if its speed is still imprecise
     deadline_s: float  # for the whole search, on the monotonic clock
     signals: Sequence[int]  # the stop signals received so far; a handler adds to it
-    facts: ProbeFacts | None = field(default=None, init=False)  # from the latest probe that named a device
+    probe_facts: ProbeFacts | None = field(default=None, init=False)  # the job's set-up, once its device is known
 
     @property
     def memory_budget(self) -> MemoryBudget:
         """The user's limit or the free memory, whichever is less."""
-        free = self.machine.free_memory(self.facts)
+        free = self.machine.free_memory(self.probe_facts)
         if self.limit_bytes and self.limit_bytes < (free.limit_bytes or math.inf):
             return MemoryBudget(self.limit_bytes, "flag")
         return free
@@ -58,7 +58,7 @@ class TrialRunner:
 
     @property
     def stop_reason(self) -> Literal["signal", "budget"]:
-        """Why `must_stop` is true."""
+        """Why the search has to stop early: a stop signal came, or else its time budget ran out."""
         return "signal" if self.signals else "budget"
 
     def run(
@@ -71,7 +71,8 @@ class TrialRunner:
     ) -> Trial:
         """Run one trial. `show_progress` is given its throughput and its peak memory so far, at every poll.
 
-        It ends sooner if it is far behind `best_rate`, or makes no step for `stall_timeout_s`.
+        The trial ends sooner if its throughput is far below `best_rate`, the best of the earlier trials, or if it makes
+        no step for `stall_timeout_s`.
         """
         with start_trial(command) as process:
             trial = _RunningTrial(self, process, setting, best_rate, stall_timeout_s)
@@ -82,7 +83,7 @@ class TrialRunner:
                     break
                 time.sleep(POLL_S)
             result = trial.result(ending)
-            # Interrupting first lets the script remove its temporary files and close its trackers.
+            # Interrupting before killing lets the script remove temporary files and close its experiment trackers.
             grace_s = SHORT_GRACE_S if ending.outcome == "out-of-memory" else GRACE_S
             process.tree.interrupt(grace_s, is_hurried=lambda: len(self.signals) > 1)
             process.tree.end()
@@ -90,7 +91,7 @@ class TrialRunner:
 
 
 class _RunningTrial:
-    """Follows one trial's probes and memory, and decides when it is over."""
+    """Follows one trial's step reports and memory, and decides when it is over."""
 
     def __init__(
         self, runner: TrialRunner, process: TrialProcess, setting: Setting, best_rate: float, stall_timeout_s: float
@@ -98,7 +99,7 @@ class _RunningTrial:
         self._runner, self._process, self._setting = runner, process, setting
         self._best_rate, self._stall_timeout_s = best_rate, stall_timeout_s
         self._meter = ThroughputMeter(setting.batch)
-        self._ranks: list[Measurement] = []
+        self._rank_measurements: list[Measurement] = []
         self._host_bytes = 0
         self._has_exited = False
         self.began_s = self._probe_checked_s = time.monotonic()
@@ -107,26 +108,26 @@ class _RunningTrial:
     @property
     def measurement(self) -> Measurement | None:
         """The throughput of all ranks so far, or None before the first timed step."""
-        return sum_ranks(self._ranks) if self._ranks else None
+        return sum_ranks(self._rank_measurements) if self._rank_measurements else None
 
     @property
     def memory_bytes(self) -> int | None:
         """The peak so far: of host memory for a CPU job, and otherwise of PyTorch's memory on one GPU."""
         log = self._meter.log
-        if self._runner.machine.uses_host_memory(self._runner.facts):
+        if self._runner.machine.uses_host_memory(self._runner.probe_facts):
             return max(self._host_bytes, log.most("rss_peak_bytes") or 0) or None
         return log.most("reserved_peak_bytes") or log.most("allocated_peak_bytes")
 
     def poll(self) -> None:
-        """Read the probes' reports, and the host memory unless the job is known to be on a GPU."""
+        """Read the step reports from gputop's probe in each process, and the host memory unless the job is on a GPU."""
         runner, log, now_s = self._runner, self._meter.log, time.monotonic()
-        self._has_exited = self._process.tree.has_ended  # asked first, so that its last report is not missed
+        self._has_exited = self._process.tree.has_ended  # checked before reading, so that no final report is missed
         have_new_steps = [self._meter.add(now_s, probe) for probe in self._process.probes()]
         if any(have_new_steps):
-            self._ranks = self._meter.measurements()
+            self._rank_measurements = self._meter.measurements()
         if log.probes and log.facts.device:
-            runner.facts = log.facts
-        if not runner.facts or runner.machine.uses_host_memory(runner.facts):
+            runner.probe_facts = log.facts
+        if not runner.probe_facts or runner.machine.uses_host_memory(runner.probe_facts):
             self._host_bytes = self._process.host_peak_bytes()
 
     def ending(self) -> Ending | None:
@@ -143,17 +144,21 @@ class _RunningTrial:
         return self._ending_without_steps()
 
     def _out_of_memory_cause(self) -> str | None:
-        """Return why the trial counts as out of memory, if it does. A full GPU shows as a failed allocation."""
-        limit_bytes, source = self._runner.memory_budget
+        """Return why the trial counts as out of memory, or None if it does not.
+
+        It does if it exceeds --memory-limit or the host's free memory. The GPU's free memory is not checked here,
+        because running out of that shows as a failed allocation.
+        """
+        limit_bytes, limit_source = self._runner.memory_budget
         is_over_limit = limit_bytes and (self.memory_bytes or 0) > limit_bytes
-        if is_over_limit and source != "gpu":
-            return "over the limit" if source == "flag" else "the host's memory was nearly gone"
+        if is_over_limit and limit_source != "gpu":
+            return "over the limit" if limit_source == "flag" else "the host's memory was nearly gone"
         if self._meter.log.total("out_of_memory_errors"):
             return "an allocation failed"
         return None
 
     def _is_measured_enough(self) -> bool:
-        """Return whether the throughput has settled, or has a range and the time for one trial is up."""
+        """Return whether the throughput is precise enough, or --trial-time is up and it has a confidence interval."""
         measurement = self.measurement
         if measurement is None:
             return False
@@ -161,11 +166,15 @@ class _RunningTrial:
         return measurement.is_settled(self._best_rate) or (is_time_up and measurement.has_range)
 
     def _ending_without_steps(self) -> Ending | None:
-        """Return an ending if no more steps will be reported: the job has stalled, or its probe is missing or off."""
+        """Return how the trial ends if no more steps will be reported, or None if more may come.
+
+        None will come if the job has stalled, or if gputop's probe inside the job is missing or has switched itself
+        off. A job that stalls after some steps were timed still counts as measured.
+        """
         log = self._meter.log
         silent_s = time.monotonic() - (log.stepped_at_s or self.began_s)
         if silent_s > self._stall_timeout_s:
-            return Ending("ok" if self._ranks else "no-steps", f"no step for {units.duration(silent_s)}")
+            return Ending("ok" if self._rank_measurements else "no-steps", f"no step for {units.duration(silent_s)}")
         if not log.probes and self._is_probe_missing():
             return Ending("no-steps", NO_PROBE)
         for probe in log.probes:
@@ -174,7 +183,10 @@ class _RunningTrial:
         return None
 
     def _is_probe_missing(self) -> bool:
-        """Check every few seconds for PyTorch without the probe, and return whether enough checks in a row saw that."""
+        """Return whether PyTorch has run without gputop's step-timing probe for several checks in a row.
+
+        One check is not enough, since a wrapper script may import PyTorch briefly. Checks are a few seconds apart.
+        """
         now_s = time.monotonic()
         if now_s - self._probe_checked_s > PROBE_CHECK_INTERVAL_S:
             self._probe_checked_s = now_s
@@ -188,7 +200,7 @@ class _RunningTrial:
         """Work out from its exit status and output how a command that has exited by itself ended."""
         self._process.tree.end()
         status, output, log = self._process.tree.command_status, self._process.output(), self._meter.log
-        if not status and self._ranks:
+        if not status and self._rank_measurements:
             return Ending("ok", "the script finished", script_finished=True)
         if cause := failure.out_of_memory_cause(status, output):
             return Ending("out-of-memory", cause)
@@ -212,12 +224,12 @@ class _RunningTrial:
         )
         if ending.outcome != "ok":
             return trial._replace(log_tail=failure.log_tail(self._process.output()))
-        measurement = sum_ranks(self._ranks)
+        measurement = sum_ranks(self._rank_measurements)
         return trial._replace(
             throughput=measurement.throughput,
             has_range=measurement.has_range,
             settled=measurement.is_settled(self._best_rate),
             steps=measurement.steps,
             samples_per_step=measurement.samples_per_step,
-            ranks=len(self._ranks),
+            ranks=len(self._rank_measurements),
         )

@@ -41,15 +41,19 @@ def _measured_within(trials: Sequence[Trial], limit_bytes: float | None) -> list
 
 
 def recommend(trials: Sequence[Trial], budget: MemoryBudget) -> Recommendation | None:
-    """Recommend the smallest setting that is nearly as fast as the fastest, with a margin of memory if possible."""
+    """Recommend the smallest setting that is nearly as fast as the fastest, with a margin of memory if possible.
+
+    Only trials within the memory budget count, unless there are none. A little more speed is given up to keep the
+    margin than to get a smaller setting. Return None if no trial has a throughput.
+    """
     allowed = _measured_within(trials, budget.ceiling_bytes) or _measured_within(trials, None)
     if not allowed:
         return None
     fastest = max(allowed, key=lambda trial: trial.rate)
     with_margin = _measured_within(allowed, budget.with_margin_bytes)
 
-    def fast_enough(candidates: list[Trial], shortfall: float) -> list[Trial]:
-        return [trial for trial in candidates if trial.rate >= (1 - shortfall) * fastest.rate]
+    def fast_enough(candidates: list[Trial], max_speed_loss: float) -> list[Trial]:
+        return [trial for trial in candidates if trial.rate >= (1 - max_speed_loss) * fastest.rate]
 
     finalists = (
         fast_enough(with_margin, SHORTFALL_FOR_SIZE)
@@ -61,20 +65,20 @@ def recommend(trials: Sequence[Trial], budget: MemoryBudget) -> Recommendation |
 
 
 def next_setting(space: SearchSpace, trials: Sequence[Trial], budget: MemoryBudget) -> Setting | None:
-    """Return the setting to try next, or None once no expected gain is worth a trial."""
+    """Return the setting to try next, or None once no expected gain in throughput is worth a trial."""
     if not trials:
         return space.first_setting
     allowed = [trial.setting for trial in _measured_within(trials, budget.ceiling_bytes)]
     if not allowed:
         return _smaller_setting(space, trials)
-    leader, gains = _expected_gains(space, trials, allowed, budget)
+    best_so_far, gains = _expected_gains(space, trials, allowed, budget)
     best_gain = max(gains.values(), default=0)
     if best_gain < _gain_worth_a_trial(space, len(trials)):
         return None
 
     def preference(setting: Setting) -> tuple[bool, int, float]:
-        """Prefer the leader's batch, then the roundest batch, then the greater gain."""
-        return setting.batch == leader.batch, -_odd_part(setting.batch), gains[setting]
+        """Prefer the batch size of the best setting so far, then the roundest batch size, then the greater gain."""
+        return setting.batch == best_so_far.batch, -_odd_part(setting.batch), gains[setting]
 
     return max((setting for setting, gain in gains.items() if gain >= NEARLY_BEST_GAIN * best_gain), key=preference)
 
@@ -87,48 +91,56 @@ def _odd_part(batch: int) -> int:
 
 
 def _gain_worth_a_trial(space: SearchSpace, trial_count: int) -> float:
-    """Return the least expected gain that justifies another trial. It rises once the free trials are used up."""
-    free_trials = FREE_TRIALS + sum(max(len(choices.values), FREE_TRIALS) for choices in space.others)
-    return MIN_GAIN * MIN_GAIN_GROWTH ** max(trial_count - free_trials, 0)
+    """Return the least expected gain in throughput, as a fraction, that justifies another trial.
+
+    It is MIN_GAIN for the first few trials of each placeholder. After those it grows with every trial, so that noise
+    cannot keep the search going for ever.
+    """
+    trials_at_min_gain = FREE_TRIALS + sum(max(len(choices.values), FREE_TRIALS) for choices in space.others)
+    return MIN_GAIN * MIN_GAIN_GROWTH ** max(trial_count - trials_at_min_gain, 0)
 
 
 def _expected_gains(
     space: SearchSpace, trials: Sequence[Trial], allowed: Sequence[Setting], budget: MemoryBudget
 ) -> tuple[Setting, dict[Setting, float]]:
-    """Return the best setting so far, and the expected gain from trying each candidate that may run.
+    """Return the best setting so far, and the expected gain from trying each untried setting that may fit in memory.
 
-    `allowed` are the settings that have run within the memory budget. A gain is a share of throughput.
+    `allowed` are the settings that have run within the memory budget. A gain is the expected improvement of Bayesian
+    optimization, as a fraction of throughput, times the chance that the setting runs at all.
     """
     throughput_model = ThroughputModel(space, _measured_within(trials, None))
     memory_model = MemoryModel(trials, budget)
 
     def scores(setting: Setting) -> Floats:
-        """Return the log throughput less a cost for the batch's size, under each of the model's hypotheses."""
+        """Return the log throughput, less a small penalty for a larger batch, under each draw from the posterior."""
         return throughput_model.log_throughputs(setting) - DOUBLING_COST * log2(setting.batch)
 
     allowed_scores = np.array([scores(setting) for setting in allowed])
-    leader = allowed[int(allowed_scores.sum(axis=1).argmax())]
+    best_so_far = allowed[int(allowed_scores.sum(axis=1).argmax())]
     scores_to_beat = allowed_scores.max(axis=0)
     gains = {}
-    for setting in _candidates(space, trials, leader, max(setting.batch for setting in allowed)):
+    for setting in _candidates(space, trials, best_so_far, max(setting.batch for setting in allowed)):
         if chance := memory_model.chance_to_run(setting):
-            sds = throughput_model.difference_sds(setting, leader)
+            sds = throughput_model.difference_sds(setting, best_so_far)
             gains[setting] = chance * _expected_improvement(scores(setting) - scores_to_beat, sds)
-    return leader, gains
+    return best_so_far, gains
 
 
-def _candidates(space: SearchSpace, trials: Sequence[Trial], leader: Setting, largest_batch: int) -> Iterator[Setting]:
-    """Yield the untried settings that differ from the best so far in the batch, one other placeholder, or both.
+def _candidates(
+    space: SearchSpace, trials: Sequence[Trial], best_so_far: Setting, largest_batch: int
+) -> Iterator[Setting]:
+    """Yield the untried settings that differ from the best so far in the batch size, one other placeholder, or both.
 
-    `largest_batch` is the largest that has fitted. The next larger one is always a candidate, however far off it is.
+    Batch sizes go up to MAX_BATCH_JUMP times `largest_batch`, the largest that has fitted in memory, and always include
+    the next one above it. A variant is a choice of values for all the placeholders other than the batch size.
     """
     batches = space.batches or (1,)
     batches = batches[: max(bisect(batches, MAX_BATCH_JUMP * largest_batch), bisect(batches, largest_batch) + 1)]
     tried = {trial.setting for trial in trials}
     tried_variants = {setting.variant for setting in tried}
-    for variant in space.neighbours(leader.variant):
-        # A new variant is first tried at the leader's batch, which keeps its effect apart from the batch's.
-        for batch in batches if variant in tried_variants else [leader.batch]:
+    for variant in space.neighbours(best_so_far.variant):
+        # A new variant is first tried at the best batch size so far, so that only one thing changes at a time.
+        for batch in batches if variant in tried_variants else [best_so_far.batch]:
             if Setting(batch, variant) not in tried:
                 yield Setting(batch, variant)
 
@@ -141,7 +153,10 @@ def _expected_improvement(advantages: Floats, sds: Floats) -> float:
 
 
 def _smaller_setting(space: SearchSpace, trials: Sequence[Trial]) -> Setting | None:
-    """Return what to try while nothing has fitted: a smaller batch, or at the smallest, another variant."""
+    """Return what to try while no trial has fitted in memory, or None if nothing is left to try.
+
+    That is a smaller batch size. Once there is none, it is another value for one of the other placeholders.
+    """
     last = trials[-1].setting
     if smaller := [batch for batch in space.batches if batch < last.batch]:
         return last._replace(batch=nearest_batch(smaller, last.batch / SHRINK_FACTOR))

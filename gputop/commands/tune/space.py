@@ -22,7 +22,7 @@ class Setting(NamedTuple):
     """A value for every placeholder. Settings sort from small to large. Without a {batch}, the batch is 1."""
 
     batch: int
-    variant: Variant = ()
+    variant: Variant = ()  # for each placeholder other than {batch}, the index of its value
 
 
 class Choices(NamedTuple):
@@ -45,7 +45,7 @@ class SearchSpace(NamedTuple):
     """All the settings that the search may try."""
 
     batches: tuple[int, ...] = ()  # rising; empty if the command has no {batch}
-    others: tuple[Choices, ...] = ()
+    others: tuple[Choices, ...] = ()  # the placeholders other than {batch}
     first_batch: int | None = None  # the user's --batch
 
     @property
@@ -56,7 +56,10 @@ class SearchSpace(NamedTuple):
 
     @property
     def first_setting(self) -> Setting:
-        """The setting to start with: a modest batch, the middle value of numbers, and the first value of words."""
+        """The setting to start with: the user's --batch, or else a modest batch size.
+
+        Each other placeholder gets its middle value if its values are numbers, and otherwise its first.
+        """
         batches = self.batches or (1,)
         wanted_batch = self.first_batch or min(FIRST_BATCH, batches[-1] / 4)
         variant = tuple(len(choices.values) // 2 if choices.is_numeric else 0 for choices in self.others)
@@ -72,7 +75,10 @@ class SearchSpace(NamedTuple):
         return ", ".join(f"{name} {value}" for name, value in self.values(setting).items())
 
     def neighbours(self, variant: Variant) -> Iterator[Variant]:
-        """Yield the variant itself, and then each that differs from it in one placeholder."""
+        """Yield the variant itself, and then each that differs from it in one placeholder.
+
+        A variant has the index of the chosen value for each placeholder other than {batch}.
+        """
         yield variant
         for position, choices in enumerate(self.others):
             for index in range(len(choices.values)):

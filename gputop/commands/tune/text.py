@@ -31,13 +31,13 @@ def _range_text(trial: Trial) -> str:
 
 
 def _memory_text(trial: Trial) -> str:
-    """Return a trial's peak memory, after ">" if it was cut short and so may have needed more."""
+    """Return a trial's peak memory, with ">" before it if the trial was cut short and so may have needed more."""
     size = units.size(trial.memory_bytes)
     return f">{size}" if trial.memory_bytes and not trial.throughput else size
 
 
 def _outcome_text(trial: Trial) -> str:
-    """Return what went wrong with a trial in a word or two, or "" if nothing did."""
+    """Return what went wrong with a trial, or "" if nothing did. "unsettled" means that its speed is imprecise."""
     if trial.outcome == "ok":
         return "" if trial.settled or trial.script_finished else "unsettled"
     return _OUTCOME_WORDS.get(trial.outcome, trial.outcome)
@@ -77,7 +77,10 @@ def _trial_cells(tuning: Tuning, trial: Trial, fastest: Trial | None) -> list[st
 
 
 def _remark(trial: Trial, fastest: Trial | None) -> str:
-    """Return the words after a trial's row. One that beats the fastest allowed trial used too much memory."""
+    """Return the words after a trial's row: what went wrong, "too tight", or "".
+
+    `fastest` is the fastest trial within the memory budget, so a trial that beats it must have used too much memory.
+    """
     if outcome := _outcome_text(trial):
         return outcome
     return "too tight" if fastest and trial.rate > fastest.rate else ""

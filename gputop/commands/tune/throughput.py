@@ -23,7 +23,7 @@ ALPHA = 0.1
 
 
 class Period(NamedTuple):
-    """The steps of one process from one of its probe's reports to the next."""
+    """The training steps that one process took between two successive reports from gputop's probe inside it."""
 
     steps: int
     seconds: float
@@ -36,20 +36,24 @@ class Period(NamedTuple):
 
 
 class Measurement(NamedTuple):
-    """A throughput in samples a second, with its 80% range and what it was measured over."""
+    """A throughput in samples a second, with its 80% confidence interval and what it was measured over."""
 
     throughput: Estimate
     steps: int
     seconds: float
-    period_count: int
+    period_count: int  # how many intervals between step reports it covers
     samples_per_step: float
 
     @property
     def has_range(self) -> bool:
+        """Whether there were enough step reports to give the throughput a confidence interval."""
         return self.period_count >= MIN_PERIODS_FOR_RANGE
 
     def is_settled(self, best_rate: float = 0) -> bool:
-        """Return whether it is long and precise enough to stop. One far behind `best_rate` needs less precision."""
+        """Return whether the measurement is long and precise enough for the trial to stop.
+
+        Less precision is needed if the throughput is far below `best_rate`, the best of the earlier trials.
+        """
         value, _, high = self.throughput
         precision = ROUGH_PRECISION if high < FAR_BEHIND_SHARE * best_rate else PRECISION
         is_long_enough = self.period_count >= MIN_SETTLED_PERIODS and self.seconds >= MIN_SETTLED_S
@@ -57,7 +61,11 @@ class Measurement(NamedTuple):
 
 
 def _without_warm_up(periods: Sequence[Period]) -> Sequence[Period]:
-    """Drop the first period, and all up to the last slow one in the first half. An epoch's start does not count."""
+    """Return the periods of steps that follow the warm-up, or all of them if there are very few.
+
+    The warm-up is the first period, and lasts until the last period in the first half that is clearly slower than any
+    in the second half. Periods that start an epoch are slow anyway, and are left out of that comparison.
+    """
     if len(periods) <= MIN_PERIODS_FOR_RANGE:
         return periods
     half = len(periods) // 2
@@ -76,7 +84,10 @@ def _whole_epochs(periods: Sequence[Period]) -> list[Sequence[Period]]:
 
 
 def _half_range(groups: Sequence[Sequence[Period]], rate: float, seconds: float) -> float:
-    """Return half the width of the range of an overall rate, from how groups of periods scatter around it."""
+    """Return the half-width of the confidence interval for `rate`, the samples a second over all `seconds`.
+
+    Each group of periods, such as an epoch, is one observation. Return 0 if there are too few groups.
+    """
     if len(groups) < MIN_PERIODS_FOR_RANGE:
         return 0
     mean_group_s = seconds / len(groups)
@@ -115,11 +126,14 @@ def sum_ranks(ranks: Sequence[Measurement]) -> Measurement:
 
 
 class ThroughputMeter:
-    """Collects the reports of a trial's probes. `batch`, the trial's own, stands in where they count no samples."""
+    """Turns the step reports from a trial's processes into throughput.
+
+    `batch` is the batch size that the trial was given. It is used where the reports count no samples.
+    """
 
     def __init__(self, batch: int) -> None:
         self.log = StepLog()
-        self._batch = batch
+        self._given_batch = batch
         # All of these are by pid.
         self._last_counts: dict[int, ProbeCounts] = {}
         self._model_numbers: dict[int, int | None] = {}
@@ -127,7 +141,10 @@ class ThroughputMeter:
         self._periods: dict[int, list[Period]] = {}
 
     def add(self, time_s: float, probe: Probe) -> bool:
-        """Take in a probe's latest report, and return whether it has new steps."""
+        """Record the latest report from gputop's probe in one process, and return whether it has new steps.
+
+        The steps since that process's previous report become one `Period`.
+        """
         self.log.add(time_s, probe)
         facts, counts = probe
         previous = self._last_counts.get(facts.pid, ProbeCounts())
@@ -140,9 +157,9 @@ class ThroughputMeter:
         step = step_between(previous, counts)
         if step is None:
             return False
-        samples_per_step = step.samples or self._batch
+        samples_per_step = step.samples or self._given_batch
         if facts.batch_size and self._is_sequence_first(facts):  # the probe took the sequence's length for the batch
-            samples_per_step *= self._batch / facts.batch_size
+            samples_per_step *= self._given_batch / facts.batch_size
         starts_epoch = (step.epoch_wait_s or 0) > EPOCH_WAIT_SHARE * step.step_s
         periods.append(Period(step.steps, step.steps * step.step_s, step.steps * samples_per_step, starts_epoch))
         self._last_counts[facts.pid], self._last_step_s[facts.pid] = counts, time_s
@@ -151,13 +168,14 @@ class ThroughputMeter:
     def _is_sequence_first(self, facts: ProbeFacts) -> bool:
         """Return whether the model's input is shaped (sequence, batch, ...), as an RNN's often is.
 
-        Its second dimension is then the trial's batch, no DataLoader made it, and its first dimension is neither that
-        batch nor the share of it that one rank or accumulation step would get.
+        `facts.batch_size` is the input's first dimension. It is taken for a sequence length if the second dimension
+        equals the batch size that the trial was given, no DataLoader made the input, and the first dimension is neither
+        the given batch size nor the part of it that one rank or accumulation step would get.
         """
-        if self._batch == 1 or facts.batch_shape[1:2] != (self._batch,) or facts.workers is not None:
+        if self._given_batch == 1 or facts.batch_shape[1:2] != (self._given_batch,) or facts.workers is not None:
             return False
         global_batch = (facts.batch_size or 0) * (facts.world_size or 1) * (facts.accumulation_steps or 1)
-        return self._batch not in (facts.batch_size, global_batch)
+        return self._given_batch not in (facts.batch_size, global_batch)
 
     def measurements(self) -> list[Measurement]:
         """Return a measurement for each rank that has timed a step, except those that stopped long before the rest."""

@@ -36,31 +36,42 @@ MIN_VARIANCE = 1e-12  # keeps a standard deviation safe to divide by
 
 
 class Curve(NamedTuple):
-    """A step takes a fixed time plus a time for each sample. A sample may cost more once the batch outgrows a cache."""
+    """One possible shape of throughput against batch size.
+
+    A step takes a fixed time plus a time for each sample. A sample may cost more once the batch outgrows a cache.
+    """
 
     break_even_batch: float  # at which the two parts of a step take equally long
-    overlap: int  # 1 if the parts add up; more if the host and the device work side by side, so the longer dominates
+    overlap: int  # the p of the p-norm of the two parts: 1 adds them; more if host and device work side by side
     slowdown: float = 0  # the share by which a sample costs more in a very large batch
     slowdown_batch: float = 1  # at which half of the slowdown has set in
 
     def log_throughput(self, batch: int) -> float:
-        """Return the logarithm of the throughput at this batch size, apart from a constant."""
+        """Return the logarithm of the throughput at this batch size, apart from a constant.
+
+        The time for one sample is the p-norm, with p = `overlap`, of its share of the step's fixed time and its own
+        time. Its own time rises from 1 to 1 + `slowdown` as the batch grows past `slowdown_batch`.
+        """
         fixed_time = self.break_even_batch / batch  # both times are for one sample
         sample_time = 1 + self.slowdown / (1 + (self.slowdown_batch / batch) ** 2)
         return -log(fixed_time**self.overlap + sample_time**self.overlap) / self.overlap
 
 
 def _curves_with_priors() -> dict[Curve, float]:
-    """Return the family of curves, each with its prior weight."""
+    """Return a grid of possible curves of throughput against batch size, each with its prior weight.
+
+    The curves in which a sample costs more in a large batch share the weight SLOWDOWN_PRIOR. The plain one has the
+    rest.
+    """
     break_even_batches = [2 ** (half_doublings / 2) for half_doublings in range(-4, 23)]  # from 1/4 to 2048
-    slowdowns = [(size, 2.0**power) for size in (0.12, 0.35, 1) for power in range(2, 14)]
+    slowdowns = [(slowdown, 2.0**power) for slowdown in (0.12, 0.35, 1) for power in range(2, 14)]
     priors = {}
     for break_even_batch in break_even_batches:
         for overlap in (1, 3):
             priors[Curve(break_even_batch, overlap)] = 1 - SLOWDOWN_PRIOR
-            for size, slowdown_batch in slowdowns:
-                if slowdown_batch > break_even_batch:  # about half of them are, and those share the prior
-                    curve = Curve(break_even_batch, overlap, size, slowdown_batch)
+            for slowdown, slowdown_batch in slowdowns:
+                if slowdown_batch > break_even_batch:  # true of about half of `slowdowns`, hence the / 2
+                    curve = Curve(break_even_batch, overlap, slowdown, slowdown_batch)
                     priors[curve] = SLOWDOWN_PRIOR / (len(slowdowns) / 2)
     return priors
 
@@ -70,21 +81,25 @@ _CURVE_PRIORS = _curves_with_priors()
 
 @lru_cache(maxsize=256)
 def _curve_values(batch: int) -> Floats:
-    """Return every curve's log throughput at this batch size."""
+    """Return the log throughput at this batch size under each candidate curve of throughput against batch size."""
     return np.array([curve.log_throughput(batch) for curve in _CURVE_PRIORS])
 
 
 def _interaction_sd(trials: Sequence[Trial]) -> float:
-    """Return how much the other placeholders' effects may change with the batch size.
+    """Return the prior standard deviation of how the effect of a setting such as {workers} varies with the batch size.
 
-    It grows with the largest effect seen, since a large effect moves the bottleneck, as from the dataloader to the GPU.
+    It grows with the largest log speed-up seen between two trials of one batch size, since a large effect moves the
+    bottleneck, as from the dataloader to the GPU.
     """
     largest_effect = max(log(a.rate / b.rate) for a in trials for b in trials if a.setting.batch == b.setting.batch)
     return INTERACTION_SD + INTERACTION_SHARE * min(largest_effect, 1)
 
 
 def _noise_variance(trial: Trial) -> float:
-    """Return the variance of a trial's log throughput: that of its own range, plus what differs between runs."""
+    """Return the variance of a trial's log throughput: its measuring error, plus what differs between runs.
+
+    The measuring error comes from the trial's 80% confidence interval, or is NO_RANGE_SD if it was too short for one.
+    """
     own_sd = (trial.throughput.high / trial.rate - 1) / Z_80 if trial.throughput and trial.has_range else NO_RANGE_SD
     return RUN_TO_RUN_SD**2 + own_sd**2
 
@@ -94,7 +109,10 @@ def _gaussian_kernel(distance: float, length_scale: float) -> float:
 
 
 def _value_correlation(choices: Choices, index_a: int, index_b: int) -> float:
-    """Return the correlation between the effects of two values of a placeholder. Different words have none."""
+    """Return the prior correlation between the effects on throughput of two values of one command-line placeholder.
+
+    Neighbouring numbers, such as 4 and 8 workers, should run alike. Words, such as "fp32" and "bf16", are unrelated.
+    """
     if index_a == index_b:
         return 1
     if not choices.is_numeric:
@@ -103,7 +121,10 @@ def _value_correlation(choices: Choices, index_a: int, index_b: int) -> float:
 
 
 class _GaussianProcess:
-    """What the curves leave unexplained in the trials' log throughputs, for one size of bumps."""
+    """A Gaussian process on the residuals of the trials' log throughputs from each candidate curve over batch size.
+
+    `bump_sd` is the prior standard deviation of bumps: local deviations from a smooth curve at some batch sizes.
+    """
 
     def __init__(self, space: SearchSpace, trials: Sequence[Trial], bump_sd: float) -> None:
         self._space, self._bump_sd, self._interaction_sd = space, bump_sd, _interaction_sd(trials)
@@ -115,7 +136,11 @@ class _GaussianProcess:
         self._whitened_residuals: Floats = solve_triangular(self._cholesky, residuals, lower=True)
 
     def _covariance(self, a: Setting, b: Setting) -> float:
-        """Return the prior covariance of two settings: level and bumps, plus other placeholders and interaction."""
+        """Return the prior covariance of two settings' log throughputs.
+
+        Its terms are the overall level, which all settings share; bumps, which nearby batch sizes share; the effects of
+        the placeholders other than the batch size; and the interaction of those effects with the batch size.
+        """
         doublings = log2(a.batch / b.batch)
         covariance = LEVEL_SD**2 + self._bump_sd**2 * _gaussian_kernel(doublings, BUMP_DOUBLINGS)
         if not self._space.others:
@@ -131,7 +156,7 @@ class _GaussianProcess:
         return np.asarray(solve_triangular(self._cholesky, covariances, lower=True))
 
     def log_likelihoods(self) -> Floats:
-        """Return the log-likelihood of the trials under each curve, apart from a constant."""
+        """Return the trials' log-likelihood, apart from a constant, under each candidate curve over batch size."""
         return np.asarray(-np.log(np.diag(self._cholesky)).sum() - (self._whitened_residuals**2).sum(axis=0) / 2)
 
     def means(self, setting: Setting, curves: Sequence[int]) -> Floats:
@@ -147,9 +172,14 @@ class _GaussianProcess:
 
 
 class ThroughputModel:
-    """The posterior over throughput, given measured trials. DRAWS equally likely hypotheses stand for it."""
+    """The Bayesian posterior over the throughput of any setting, given the measured trials.
+
+    A hypothesis is a curve of throughput against batch size, with a size for the bumps (local deviations) from that
+    curve. DRAWS equally likely hypotheses are drawn to stand for the posterior.
+    """
 
     def __init__(self, space: SearchSpace, trials: Sequence[Trial]) -> None:
+        """Weigh each pair of a curve over batch size and a size of deviations ("bumps") by the trials, then sample."""
         processes = [_GaussianProcess(space, trials, bump_sd) for bump_sd in BUMP_PRIORS]
         # A row for each size of bumps, and a column for each curve.
         log_priors = np.log(np.outer(list(BUMP_PRIORS.values()), list(_CURVE_PRIORS.values())))
@@ -160,11 +190,11 @@ class ThroughputModel:
         self._drawn_curves = {processes[row]: curves[rows == row].tolist() for row in np.unique(rows)}
 
     def log_throughputs(self, setting: Setting) -> Floats:
-        """Return the logarithm of a setting's throughput over the first trial's, under each drawn hypothesis."""
+        """Return log(a setting's throughput / the first trial's), under each model drawn from the posterior."""
         return np.concatenate([process.means(setting, curves) for process, curves in self._drawn_curves.items()])
 
     def difference_sds(self, a: Setting, b: Setting) -> Floats:
-        """Return the standard deviation of the difference in log throughput, under each drawn hypothesis."""
+        """Return the standard deviation of log(a's throughput / b's), under each model drawn from the posterior."""
         return np.concatenate(
             [np.full(len(curves), process.difference_sd(a, b)) for process, curves in self._drawn_curves.items()]
         )

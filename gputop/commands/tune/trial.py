@@ -19,20 +19,20 @@ class Trial(NamedTuple):
     outcome: Outcome
     throughput: Estimate | None = None  # samples a second, of all ranks
     memory_bytes: int | None = None  # the peak; for a trial that ran out, as far as it got
-    has_range: bool = True  # a script that ends within a second or so gives too few reports for one
+    has_range: bool = True  # the throughput has a confidence interval; a script that ends within a second gets none
     settled: bool = False  # its throughput is known precisely enough
     seconds: float = 0
     steps: int = 0  # that the throughput was measured over
     samples_per_step: float | None = None
     ranks: int = 0
-    facts: ProbeFacts | None = None
+    facts: ProbeFacts | None = None  # the job's set-up, as gputop's probe saw it from inside
     cause: str | None = None  # why it ended, in words
     log_tail: tuple[str, ...] = ()
     script_finished: bool = False  # the script ended by itself, without an error
 
     @property
     def rate(self) -> float:
-        """Its throughput in samples a second, or 0 if it has none that counts."""
+        """Its throughput in samples a second, or 0 unless the trial succeeded."""
         return self.throughput.value if self.throughput and self.outcome == "ok" else 0
 
     @property
@@ -57,5 +57,5 @@ class MemoryBudget(NamedTuple):
 
     @property
     def ceiling_bytes(self) -> float | None:
-        """The most that a recommended setting may use. Only the user's own limit may be approached without a margin."""
+        """The most memory that a recommended setting may use: all of --memory-limit, or free memory less a margin."""
         return self.limit_bytes if self.source == "flag" else self.with_margin_bytes

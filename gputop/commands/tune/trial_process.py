@@ -21,7 +21,7 @@ NEW_PEAK_FACTOR = 1.002  # finding what processes share walks their page tables,
 
 
 class TrialProcess:
-    """One run of the user's command, with the probe attached."""
+    """One run of the user's command, with gputop's probe loaded into it to report its training steps."""
 
     def __init__(self, command: Sequence[str], folder: Path) -> None:
         self._folder = folder
@@ -32,7 +32,7 @@ class TrialProcess:
         self._host_memory = _HostMemoryPeak()
 
     def probes(self) -> list[Probe]:
-        """Return the latest report of each of its probes."""
+        """Return the latest step report that gputop's probe has written from each of the command's processes."""
         return read_feed(self._folder)
 
     def output(self) -> str:
@@ -44,15 +44,15 @@ class TrialProcess:
         return ""
 
     def _processes(self) -> list[psutil.Process]:
-        """Return the command's process and its descendants."""
+        """Return the command's process and its descendants, without the wrapper (`_root`) that started the command."""
         with contextlib.suppress(psutil.Error):
             return self._root.children(recursive=True)
         return []
 
     def runs_torch_without_probe(self) -> bool:
-        """Return whether some processes have loaded PyTorch, and all were started in a way that skips the probe.
+        """Return whether some processes have loaded PyTorch, and all of those were started without gputop's probe.
 
-        A probe says nothing before the first step, so its silence alone could be a slow start.
+        The probe reports nothing before the first step, so a lack of reports alone could just be a slow start.
         """
         skips = []
         for process in self._processes():
@@ -71,22 +71,25 @@ class _HostMemoryPeak:
 
     def __init__(self) -> None:
         self._previous_pids: set[int] = set()
-        self._sharing: set[psutil.Process] = set()  # the processes that `_shared_bytes` was measured for
+        self._measured_processes: set[psutil.Process] = set()  # those that `_shared_bytes` was measured for
         self._shared_bytes = 0
         self._peak_bytes = 0
 
     def update(self, processes: Sequence[psutil.Process]) -> int:
-        """Measure the processes that exist now, and return the peak so far."""
-        # A process counts from its second sighting: until it has run its own program, it shows all its parent's memory.
+        """Measure the processes that exist now, and return the peak so far of their combined host memory.
+
+        Finding the pages that they share is slow, so it is done only when the total may be a new peak.
+        """
+        # Skip processes that are new since the last call: between fork and exec, one shows all its parent's memory.
         peaks = _peak_bytes_by_process([process for process in processes if process.pid in self._previous_pids])
         self._previous_pids = {process.pid for process in processes}
-        if peaks.keys() != self._sharing:
-            self._sharing, self._shared_bytes = set(peaks), 0
+        if peaks.keys() != self._measured_processes:
+            self._measured_processes, self._shared_bytes = set(peaks), 0
         total_bytes = sum(peaks.values())
         if total_bytes - self._shared_bytes > NEW_PEAK_FACTOR * self._peak_bytes:
             with contextlib.suppress(psutil.Error):
                 shared_bytes = _bytes_counted_twice(list(peaks))
-                # A process that ended meanwhile would have seemed to share nothing.
+                # Discard the result if a process ended meanwhile, since its shared pages would have been missed.
                 if _peak_bytes_by_process(list(peaks)).keys() == peaks.keys():
                     self._shared_bytes = shared_bytes
                     self._peak_bytes = max(self._peak_bytes, total_bytes - shared_bytes)
@@ -94,7 +97,11 @@ class _HostMemoryPeak:
 
 
 def _skips_probe(argv: Sequence[str], environment: dict[str, str]) -> bool:
-    """Return whether a Python process was started with -I, -E or -S, or without the probe's variables."""
+    """Return whether a Python process was started in a way that keeps gputop's probe from loading into it.
+
+    The probe is a sitecustomize module in SITE, which `python -I`, `-E` and `-S` ignore. It also needs SITE on
+    PYTHONPATH, and GPUTOP_FEED to name the folder for its reports.
+    """
     flags = takewhile(lambda word: re.fullmatch("-[a-zA-Z]+", word), argv[1:])
     if any(set(flag) & set("IES") for flag in flags):
         return True
@@ -104,7 +111,10 @@ def _skips_probe(argv: Sequence[str], environment: dict[str, str]) -> bool:
 
 
 def _keep_probe_on_path(command: Sequence[str]) -> list[str]:
-    """Add the probe's folder to the PYTHONPATH in `env PYTHONPATH=src python ...`, which would otherwise drop it."""
+    """Return the command, with SITE added to any PYTHONPATH that it sets as in `env PYTHONPATH=src python ...`.
+
+    SITE is the folder from which Python loads gputop's step-timing probe, so replacing PYTHONPATH would lose that.
+    """
     if command[0] != "env":
         return list(command)
     return [
@@ -126,7 +136,8 @@ def _peak_bytes_by_process(processes: Sequence[psutil.Process]) -> dict[psutil.P
 def _bytes_counted_twice(processes: Sequence[psutil.Process]) -> int:
     """Return by how much the sum of the processes' resident sizes overstates their memory, because they share pages.
 
-    Proportional sizes (PSS) alone would charge part of the libraries to other jobs, so the largest counts in full.
+    Their true memory is the sum of their proportional sizes (PSS). PSS charges part of a shared library to other jobs
+    that use it, so the largest process's RSS plus the others' private memory (USS) is taken if that is more.
     """
     if len(processes) < 2:
         return 0

@@ -16,10 +16,14 @@ NOISY_HALF_RANGE = 0.04  # a range that reaches further than this either side ca
 
 
 def _batch_run_by_both(a: Trial, b: Trial) -> int | None:
-    """Return the batch size that the probe saw in both trials although they were given different ones, or None."""
+    """Return the batch size that both trials really ran although they were given different ones, or else None.
+
+    `facts.batch_size` is what gputop's probe saw inside the job.
+    """
     if not (a.facts and b.facts and a.samples_per_step and b.samples_per_step):
         return None
-    # A script may keep its batch and accumulate more steps, so the samples in a step must have stayed put too.
+    # A script may keep its micro-batch and reach the given size by gradient accumulation. So the samples in each
+    # optimizer step must also have changed far less than the given batch size did.
     given_change = abs(log(b.setting.batch / a.setting.batch))
     seen_change = abs(log(b.samples_per_step / a.samples_per_step))
     if a.facts.batch_size == b.facts.batch_size and seen_change < given_change / 2:
@@ -53,7 +57,7 @@ class Tuning:
 
     @property
     def unit(self) -> str:
-        """What throughput counts: "samples" if every trial's batch size is known, and otherwise "steps"."""
+        """What throughput counts: "samples" if the batch size is searched or was seen in every trial, else "steps"."""
         knows_batches = self.space.batches or all(trial.facts and trial.facts.batch_size for trial in self.measured)
         return "samples" if knows_batches else "steps"
 
@@ -62,7 +66,10 @@ class Tuning:
         return fill_placeholders(self.template, self.space.values(trial.setting))
 
     def add(self, trial: Trial) -> None:
-        """Record a trial, and fail the search if the trial shows that there is no point in going on."""
+        """Record a trial, and fail the search if there is no point in going on.
+
+        That is so if the script crashes or shows no steps before any trial has worked, or if it ignores {batch}.
+        """
         if trial.is_broken and not self.measured:
             what = "crashed with" if trial.outcome == "crashed" else "showed no steps:"
             label = self.space.label(trial.setting)
@@ -70,9 +77,10 @@ class Tuning:
         self.trials.append(self._check_batch_was_used(trial))
 
     def _check_batch_was_used(self, trial: Trial) -> Trial:
-        """Return the trial, marked as capped if it ran the same batches as an earlier and smaller setting.
+        """Return the trial, marked "capped" if it really ran the same batch size as an earlier one that was given less.
 
-        If no batch size has had any effect so far, the script ignores {batch}, and the search fails.
+        That happens when the data set is smaller than the batch. If only one batch size had been tried before, the
+        script seems to ignore {batch} altogether, and the search fails.
         """
         for earlier in self.measured:
             if actual_batch := _batch_run_by_both(earlier, trial):
@@ -142,7 +150,10 @@ class Tuning:
             yield "That is the largest batch that was allowed, and a larger one may be faster."
 
     def _is_near_out_of_memory(self, trial: Trial) -> bool:
-        """Return whether a batch only slightly larger than this trial's ran out of memory, with the rest unchanged."""
+        """Return whether a batch only slightly larger than this trial's ran out of memory.
+
+        Only trials with the same `variant`, which is the values of all the other placeholders, are compared.
+        """
         return any(
             other.outcome == "out-of-memory"
             and other.setting.variant == trial.setting.variant
@@ -151,7 +162,10 @@ class Tuning:
         )
 
     def _notes_on_ignored_placeholders(self) -> Iterator[str]:
-        """Yield a note for each placeholder that was given several values while the probe always saw the same one."""
+        """Yield a note for each placeholder that was given several values, while the job always ran with the same one.
+
+        `trial.facts` has the values that gputop's probe saw inside the job.
+        """
         for name in PROBED_PLACEHOLDERS:
             given = {self.space.values(trial.setting).get(name) for trial in self.measured}
             observed = {getattr(trial.facts, name) if trial.facts else None for trial in self.measured}

@@ -140,7 +140,7 @@ def test_a_whole_job_that_ended_sooner_is_better_only_with_a_cause():
     sooner = {"seconds": 130, "start_s": 10, "end_s": 120}
     bf16 = ran(command=f"{JOB.command} --bf16", util_pct=level(60), **sooner)
     assert judged(a, bf16) == ("better", "whole-job")
-    assert Comparison.of(a, bf16)[JOB_TIME].share == pytest.approx(-0.45, abs=0.01)
+    assert Comparison.of(a, bf16)[JOB_TIME].relative_change == pytest.approx(-0.45, abs=0.01)
     assert judged(a, ran(**sooner)) == ("inconclusive", "whole-job")
     assert judged(a, ran(command=f"{JOB.command} --bf16 --epochs 1", **sooner))[0] == "inconclusive"
     assert judged(ran(seconds=200, whole=True), ran(seconds=110, whole=True), True) == ("better", "whole-job")
@@ -149,8 +149,10 @@ def test_a_whole_job_that_ended_sooner_is_better_only_with_a_cause():
 
 def test_load_is_of_one_gpu_and_energy_and_cost_of_all():
     comparison = Comparison.of(ran(), summed(simulate(A100, 2, [JOB._replace(gpus=(0, 1))], 150)))
-    assert [comparison[metric].call for metric in (UTIL, MEMORY, POWER)] == ["unchanged"] * 3
-    assert [comparison[metric].share for metric in (ENERGY_RATE, COST_RATE)] == pytest.approx([1, 1], abs=0.02)
+    assert [comparison[metric].status for metric in (UTIL, MEMORY, POWER)] == ["unchanged"] * 3
+    assert [comparison[metric].relative_change for metric in (ENERGY_RATE, COST_RATE)] == pytest.approx(
+        [1, 1], abs=0.02
+    )
 
 
 def test_the_order_of_flags_is_no_change_in_set_up():
