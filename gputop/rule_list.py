@@ -55,7 +55,7 @@ class Rule(NamedTuple):
     slowdown: Literal["measured", "predicted"] | None = None  # set if the time that a fix would save is waste
 
 
-_THROTTLED = Hold("the GPU is throttled")
+_THROTTLED = Hold("a GPU of the job is throttled")
 _TIMED_JOB: tuple[Need, ...] = ("gpu", "no server", "timestamps")
 _SIZING: tuple[Need, ...] = ("job", "no server", "steady load")
 

@@ -226,7 +226,7 @@ def summary(finding: Finding, width: int, aside: Line) -> list[Line]:
 def without_repeats(findings: Iterable[Finding]) -> list[Finding]:
     """Drop each informational finding that repeats an earlier one's title for the same GPUs. Keep all real advice.
 
-    Several rules often report the same thing, such as "Not judged while the GPU is throttled".
+    Several rules often report the same thing, such as "Not judged while the job is hung".
     """
     kept: dict[Hashable, Finding] = {}
     for finding in findings:

@@ -60,15 +60,21 @@ def as_json(capsys, *arguments):
         ("hot 90", "critical", 0, ""),
         ("hot 1", "warning", 3, "1 reading"),
         ("hot 10", "warning", 3, "10 readings"),
-        ("busy 90, hot 7", "warning", 3, "thermal-throttle had not decided"),
-        ("busy 90, hung 100", "critical", 3, "hang had not decided"),
-        ("held 100", "warning", 3, "idle-holder had not decided"),
+        ("busy 90, hot 7", "warning", 3, "rule out thermal-throttle"),
+        ("busy 90, hung 100", "critical", 3, "rule out hang"),
+        ("held 100", "warning", 3, "rule out idle-holder"),
         ("blind 90", "warning", 3, "no readings of utilization"),
     ],
 )
 def test_a_check_passes_only_what_it_judged(spells, floor, expected, reason, capsys):
     status, _, errors = gputop(capsys, "advise", log(rows(spells)), "--fail-on", floor)
     assert status == expected and reason in errors and bool(errors) == bool(reason)
+
+
+def test_a_few_busy_readings_in_a_sparse_log_are_not_passed_as_idle(capsys):
+    file = log(rows("free 1, busy 4, free 8", step_s=60))
+    status, _, errors = gputop(capsys, "advise", file, "--fail-on", "warning")
+    assert status == 3 and "never had a stable phase" in errors
 
 
 def test_a_log_whose_clock_starts_at_zero_is_judged_like_any_other(capsys):
@@ -236,3 +242,10 @@ def test_an_event_has_the_words_and_the_severity_of_its_own_time(capsys):
 def test_a_refusal_names_a_way_on_that_works(arguments, way_on, capsys):
     status, _, errors = gputop(capsys, *arguments.split())
     assert status == 2 and way_on in errors
+
+
+@pytest.mark.parametrize(("billing", "has_cost"), [("rented", True), ("owned", False)])
+def test_only_rented_gpus_get_a_column_of_costs(billing, has_cost, config_dir, capsys):
+    (config_dir / "config.yaml").write_text(f"billing: {billing}")
+    headings = gputop(capsys, "advise", log(rows("busy 30")))[1].splitlines()[1]
+    assert "Energy" in headings and ("Cost" in headings) == has_cost

@@ -1,5 +1,6 @@
 import csv
 import gzip
+import inspect
 import io
 import json
 import os
@@ -168,8 +169,11 @@ def test_an_anonymized_snapshot_gets_the_same_advice():
     ],
 )
 def test_the_rules_read_the_same_from_a_commands_stand_in(command):
+    def is_reader(name, value):
+        return name[0] != "_" and inspect.isfunction(value) and value.__module__ == commandline.__name__
+
     stand_in = anonymize.Anonymizer().command(command)
-    readers = {name: read for name, read in vars(commandline).items() if callable(read) and name[0] != "_"}
+    readers = {name: read for name, read in vars(commandline).items() if is_reader(name, read)}
     del readers["without_batch"]
     assert {name: read(stand_in) for name, read in readers.items()} == {n: read(command) for n, read in readers.items()}
     assert set(commandline._SERVER_WORDS) == set(commandline._SERVERS)

@@ -6,6 +6,10 @@ from pathlib import Path
 import pytest
 
 from gputop.cli.main import main
+from gputop.samples import Reading
+from scripts.simulate import H100 as SIMULATED_H100
+from scripts.simulate import Work, level, simulate
+from tests.commands.report.pages import snapshot
 from tests.support import GIB, ROOT, report
 
 A100, H100 = "a100-sxm4-80gb", "h100-sxm5-80gb"
@@ -168,3 +172,13 @@ def test_a_job_of_70_gib_fits_an_h100_whose_driver_offers_79(capsys):
 def test_memory_that_several_gpus_may_share_is_not_promised_to_fit_one(whatif, workload, fits):
     answer = whatif(f"--gpu {A100} --gpus 2 --workload {workload} --memory-mib 51200 --to-gpus 1")
     assert (answer["fits"], answer["memory_bytes"]["high"]) == (fits, 100 * GIB)
+
+
+def test_a_job_that_never_ran_steadily_keeps_the_gpu_of_an_idle_rank(whatif):
+    def with_rank_1_idle(sample):
+        working, rank = sample.gpus
+        return sample._replace(gpus=(working, rank._replace(reading=Reading(util_pct=0, memory_used_bytes=30 * GIB))))
+
+    job = Work("python train.py", level(97), level(30_000), gpus=(0, 1))
+    file = snapshot("short.gz", map(with_rank_1_idle, simulate(SIMULATED_H100, 2, [job], 12)))
+    assert whatif(f"{file} --to l40s")["from"]["gpus"] == 2

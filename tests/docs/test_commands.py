@@ -83,6 +83,7 @@ def user_folder(tmp_path, monkeypatch, config_dir):
     for name, script in PROGRAMS.items():
         write_program(name, script)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")))  # the built rig
     monkeypatch.setenv("HOME", str(tmp_path))
     Path(".config/systemd/user").mkdir(parents=True)
     Path("examples").symlink_to(ROOT / "examples")

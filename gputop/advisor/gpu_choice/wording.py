@@ -57,7 +57,9 @@ def _describe_use(observation: Observation) -> str:
     """Return a line of evidence with the job's utilization, SM activity and peak memory."""
     sm_active_pct = observation.mean("sm_active_pct")
     sms = "" if sm_active_pct is None else f", {percent(sm_active_pct)} of the SMs active"
-    return f"{observation.load_summary}{sms}; memory peaked at {gib(observation.memory_peak_bytes)} GiB"
+    peak_bytes = observation.memory_peak_bytes
+    memory = "" if peak_bytes is None else f"; memory peaked at {gib(peak_bytes)} GiB"
+    return f"{observation.load_summary}{sms}{memory}"
 
 
 def _job_evidence(observation: Observation, ranking: Ranking) -> tuple[str, ...]:

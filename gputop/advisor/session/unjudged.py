@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 from gputop.advisor.advice import Severity, at_least
 from gputop.advisor.findings import Finding
+from gputop.advisor.session.activity import MIN_LEVEL_PCT
 from gputop.advisor.session.session import Session
-from gputop.advisor.session.track import GpuTrack
+from gputop.advisor.session.track import BREAK_MIN_S, GpuTrack
 from gputop.rule_list import RULES
 from gputop.units import count, duration, index_ranges
 
@@ -64,7 +66,7 @@ def _advice_problem(session: Session, track: GpuTrack, floor: Severity) -> str |
     findings = [finding for finding in session.findings.all if track.index in finding.gpus]
     for finding in findings:
         if _is_open_suspicion(finding, track, floor):
-            return f"at the end, {finding.advice.rule} had not decided ({finding.advice.title})"
+            return f"it ended too early to rule out {finding.advice.rule} ({finding.advice.title})"
     was_explained = any(finding.advice.actionable for finding in findings)
     if floor != "critical" and _had_load(track) and not (track.was_settled or was_explained):
         return "the load never had a stable phase, which the rules on starvation and sizing need"
@@ -87,5 +89,17 @@ def _is_open_suspicion(finding: Finding, track: GpuTrack, floor: Severity) -> bo
 
 def _had_load(track: GpuTrack) -> bool:
     """Return whether the GPU computes now, or did so for a notable share of the session."""
-    busy_s = sum(seconds for name, seconds in track.seconds_in.items() if name not in ("idle", "unknown"))
+    in_busy_phases_s = sum(seconds for name, seconds in track.seconds_in.items() if name not in ("idle", "unknown"))
+    # Work that lasts only a few readings of a sparse log gets no phase of its own, so the readings are counted too.
+    busy_s = max(in_busy_phases_s, _seconds_of_busy_readings(track))
     return not track.only_graphics and (track.phase.name != "idle" or busy_s >= BUSY_SHARE * track.watched_s)
+
+
+def _seconds_of_busy_readings(track: GpuTrack) -> float:
+    """Return the time that the GPU's recent readings show it at work. A break in the readings counts only briefly."""
+    times_s, utils_pct = track.history.times, track.history.columns["util_pct"]
+    return sum(
+        min(later_s - earlier_s, BREAK_MIN_S)
+        for (earlier_s, later_s), util_pct in zip(pairwise(times_s), utils_pct[1:])
+        if util_pct >= MIN_LEVEL_PCT
+    )

@@ -6,7 +6,7 @@ from gputop import units
 from gputop.commands.diff.changes import SAME_MARGIN, Change
 from gputop.commands.diff.compared_run import ComparedRun
 from gputop.commands.diff.comparison import Comparison
-from gputop.commands.diff.metrics import DATA_WAIT, JOINT_LEVEL, MAIN_ALPHA, PAUSED
+from gputop.commands.diff.metrics import DATA_WAIT, JOINT_LEVEL, PAUSED
 from gputop.commands.diff.verdict import caveat_of, verdict_of
 from gputop.commands.diff.wording import format_values
 from gputop.privacy.redact import printable
@@ -126,7 +126,7 @@ def _metric_table(comparison: Comparison, width: int) -> list[Line]:
 
 def _legend(comparison: Comparison, has_several_gpus: bool) -> str:
     """Return the explanation of the table's intervals and of "same"."""
-    text = f"Intervals are {1 - MAIN_ALPHA:.1%} or more each, {JOINT_LEVEL:.0%} together, and allow for autocorrelation"
+    text = f"With {JOINT_LEVEL:.0%} confidence, every true change lies in its interval. The intervals allow for noise"
     if comparison.has_speed:
         text += " and for what differs from run to run"
     text += f'. "Same" is within {SAME_MARGIN:.0%}.'

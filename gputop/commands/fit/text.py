@@ -58,7 +58,7 @@ def _verdict_sentence(answer: FitAnswer) -> str:
         cheapest = f"; the cheapest is {gpus}" if best.price else ""
         return f"Needs {needed}: fits {suitable} of {card_count} GPU types{cheapest}"
     if best.verdict == "yes":
-        return f"Fits {gpus}: needs {needed_and_usable}, with room up to batch {_largest_batch_text(best)}"
+        return f"Fits {gpus}: needs {needed_and_usable}; the largest batch is {_largest_batch_text(best)}"
     if best.verdict == "unknown":
         return f"Unknown on {gpus}. {printable(best.reason or '')}"
     if best.verdict == "tight":
@@ -196,7 +196,7 @@ def _change_lines(answer: FitAnswer, width: int) -> list[Line]:
         return []
     if not answer.changes:
         return wrap_beside_label([], "No small set of changes is enough. It takes a larger GPU.", width)
-    lines = [section_title(f"To fit the {best.card.label}, add one of", width, "peak with the change")]
+    lines = [section_title(f"To fit the {best.card.label}, add one of", width, "peak, before overhead and margin")]
     for change, memory in answer.changes:
         lines += _option_lines(change.flags(answer.job), memory.peak_bytes, "; ".join(change.effects), width)
     return lines

@@ -114,6 +114,8 @@ def _recommendation_reason(tuning: Tuning, recommendation: Recommendation) -> st
         limit_bytes, source = tuning.memory_budget
         if limit_bytes:
             text += " of " + _LIMIT_WORDS[source].format(units.size(limit_bytes))
+    if len(tuning.measured) == 1:
+        return f"{text}: the only setting that was measured, so another may be faster."
     if trial is fastest:
         return f"{text}: the fastest setting measured."
     return f"{text}: the smallest setting within {1 - trial.rate / fastest.rate:.1%} of the fastest."

@@ -48,10 +48,11 @@ def _describe(observation: Observation, stable_s: float) -> JobDescription:
         notes.append("The job had no stable phase on a GPU of its own, so its load is not used.")
     if observation.server:  # the name of an inference server, such as vLLM
         notes.append(f"{observation.server} reserves its memory up front. Give what it needs with --memory-mib.")
+    # A GPU that stays idle under a steady load is not part of the work. Without such a load, it may be a hung rank.
     return JobDescription(
         workload,
         card=observation.card,
-        gpus=len(observation.working),  # not those that it holds and leaves idle
+        gpus=len(observation.working if stable_s else observation.tracks),
         price=observation.tracks[0].price,
         available_bytes=observation.available_bytes,
         stable_s=stable_s,

@@ -111,7 +111,10 @@ def gpu_figures(session: Session, width: int, ledger: HostLedger | None) -> tupl
     knows_whole_session = ledger is not None or all(len(track.history.times) == track.samples for track in tracks)
     ledger = ledger or HostLedger()
     rows = [_gpu_row(track, ledger.totals(session, [track])) for track in tracks]
-    table = text_table(GPU_HEADINGS, rows, left=3, width=width, priorities={GPU_HEADINGS.index("Mostly"): 1})
+    headings: Sequence[str] = GPU_HEADINGS
+    if session.billing != "rented":  # nobody pays by the hour, so the last column, the cost, would be empty
+        headings, rows = headings[:-1], [row[:-1] for row in rows]
+    table = text_table(headings, rows, left=3, width=width, priorities={GPU_HEADINGS.index("Mostly"): 1})
     if not knows_whole_session:
         return table, []
     return table, _goodput_lines(ledger.totals(session, tracks), len(tracks), min(width, MAX_WIDTH))

@@ -212,3 +212,8 @@ def test_on_a_gpu_it_names_another_job_and_keeps_a_margin_of_the_free_memory():
 def test_without_a_driver_a_cpu_job_may_not_take_all_the_hosts_memory():
     room = machine.Machine().free_memory(ProbeFacts(1, device="cpu"))
     assert room.source == "host" and room.ceiling_bytes < room.limit_bytes < psutil.virtual_memory().total
+
+
+def test_a_single_trial_is_not_called_the_fastest(capsys):
+    assert main(["tune", "--try", "batch=32", "--", *JOB, "batch={batch}"]) == 0
+    assert "the only setting that was measured" in " ".join(capsys.readouterr().out.split())
