@@ -26,8 +26,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-# TRUTH and LOGS are folders of other people's data. ONLY names some rows of benchmarks/__main__.py.
-BENCHMARKS = $(BIN)/python -m benchmarks $(if $(TRUTH),--truth "$(TRUTH)") $(if $(LOGS),--logs "$(LOGS)")
+# TRUTH and LOGS are the folders of published measurements and of real logs. ONLY names some of the benchmarks in
+# benchmarks/__main__.py. WRITE=1 copies their tables into docs/accuracy.md and docs/cost.md.
+BENCHMARKS = $(BIN)/python -m benchmarks $(if $(TRUTH),--truth "$(TRUTH)") $(if $(LOGS),--logs "$(LOGS)") \
+	$(if $(WRITE),--write)
 bench: $(VENV)/.bench
 	$(BENCHMARKS) $(ONLY)
 

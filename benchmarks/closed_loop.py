@@ -11,17 +11,19 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from benchmarks.tables import print_header, print_row
+
 SCRIPT = Path(__file__).parent.parent / "examples/train.py"
 LEAST_COVERED = 0.8
 # A name, torch's threads, the workers at first, and the script's other flags.
 CASES = (
-    ("The tutorial's", None, 0, ""),
+    ("The script's defaults", None, 0, ""),
     ("Slow reads", 1, 0, "--read-ms 6 --steps 60"),
     ("Slow reads, one worker", 1, 1, "--read-ms 3 --steps 100"),
     ("Small model", 1, 0, "--read-ms 1 --width 8 --steps 250"),
-    ("Decoding", 1, 0, "--read-ms 0 --decode-ms 0.8"),
-    ("Reads and decoding", 1, 0, "--read-ms 2 --decode-ms 0.4 --steps 100"),
-    ("Reads and decoding, all threads", None, 0, "--read-ms 1.5 --decode-ms 0.3 --width 48 --steps 100"),
+    ("Slow decoding", 1, 0, "--read-ms 0 --decode-ms 0.8"),
+    ("Slow reads and decoding", 1, 0, "--read-ms 2 --decode-ms 0.4 --steps 100"),
+    ("Slow reads and decoding, all threads", None, 0, "--read-ms 1.5 --decode-ms 0.3 --width 48 --steps 100"),
 )
 
 
@@ -39,7 +41,7 @@ def _run(stem: Path, threads: int | None, flags: str) -> tuple[float, dict[str, 
 
 
 def main() -> int:
-    print("| Job | Data wait | Advice | Predicted | Measured | `diff` |\n|---|--:|---|---|--:|---|")
+    print_header("Job", "Data wait", "Advice", "Predicted speedup", "Measured speedup", "`diff` says")
     inside, better = [], []
     with tempfile.TemporaryDirectory() as folder:
         before, after = Path(folder, "before"), Path(folder, "after")
@@ -49,7 +51,7 @@ def main() -> int:
             advice = next((each for each in report["advice"] if each["suggest"].get("cause") == "workers"), None)
             if advice is None:
                 inside.append(False)
-                print(f"| {name} | {wait} | {report['advice'][0]['suggest'] or 'none'} | | | |", flush=True)
+                print_row(name, wait, report["advice"][0]["suggest"] or "none", "–", "–", "–")
                 continue
             action, gain = advice["action"].splitlines()[-1], advice["effect"]["speedup"]
             fast, _ = _run(after, threads, f"{action} {flags}")
@@ -57,8 +59,7 @@ def main() -> int:
             inside.append(gain["low"] <= fast / slow <= gain["high"])
             better.append(verdict == "better")
             predicted = "{value:.2f} ({low:.2f} to {high:.2f})".format(**gain)
-            measured = f"{fast / slow:.2f}" + " ✗" * (not inside[-1])
-            print(f"| {name} | {wait} | `{action}` | {predicted} | {measured} | {verdict} |", flush=True)
+            print_row(name, wait, f"`{action}`", predicted, f"{fast / slow:.2f}", verdict)
     print(f"\nInside the range: {sum(inside)} of {len(inside)}. `diff` says better: {sum(better)} of {len(better)}.")
     return int(sum(inside) < LEAST_COVERED * len(inside) or not all(better))
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from benchmarks.accuracy.scores import held_out, percentile
 from benchmarks.fit.rows import Row, read
+from benchmarks.tables import print_header
 from gputop.estimate.memory import fitted
 from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.margin import uncertain_bytes
@@ -60,8 +61,7 @@ def main() -> None:
     args = parser.parse_args()
     if importlib.util.find_spec("transformers") is None:
         parser.error("it needs transformers")
-    print("| Method | Predictions | Range | Margin | Held out by suite: in range | Under the margin |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print_header("Method", "Predictions", "Range", "Margin", "In range, held out", "Under the margin, held out")
     lines = []
     for method, factors in _factors([row for row in read(args.folder)[0] if row.is_plain]).items():
         errors, folds = _fit_error_factors(factors), held_out(factors, lambda factor: factor.suite, _fit_error_factors)

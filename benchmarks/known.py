@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.tables import print_header, print_row
+
 ROOM = {"gpu-upgrade", "gpu-downgrade", "power-cap"}  # trade-offs, which a healthy job may be offered
 WAITING = {"pause-overhead", "input-starved"}
 
@@ -44,16 +46,18 @@ def judge(folder: Path, row: dict[str, str]) -> tuple[bool, str]:
         and (not verdict.needed or not verdict.needed.isdisjoint(given))
         and (verdict.may_warn or set(given.values()) <= {"suggestion"})
     )
-    return right, ", ".join(f"`{rule}` ({severity})" for rule, severity in given.items()) or "nothing"
+    return right, ", ".join(f"`{rule}` ({severity})" for rule, severity in given.items()) or "None"
 
 
 def main(folder: Path) -> int:
     with (folder / "index.csv").open() as file:
         results = [(row, *judge(folder, row)) for row in csv.DictReader(file)]
-    print("| Log | Cause | Advice above `info` | |\n|---|---|---|---|")
-    for row, right, advice in results:
-        print(f"| {Path(row['file']).stem} | {row['cause']} | {advice} | {'✓' if right else '✗'} |")
-    return int(not all(right for _, right, _ in results))
+    print_header("Log", "Model-labelled cause", "Advice", text_columns=3)
+    for row, _, advice in results:
+        print_row(Path(row["file"]).stem, row["cause"], advice)
+    unexpected = [row["file"] for row, right, _ in results if not right]
+    print(f"\nLogs whose advice does not suit their cause: {', '.join(unexpected) or 'none'}.")
+    return 1 if unexpected else 0
 
 
 if __name__ == "__main__":

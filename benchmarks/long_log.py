@@ -10,6 +10,9 @@ import time
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.tables import print_header, print_row
 
 HEADER = (
     "timestamp, index, name, utilization.gpu [%], utilization.memory [%], memory.used [MiB], memory.total [MiB], "
@@ -47,24 +50,40 @@ def write_log(path: Path, kind: str, gpus: int, rows: int) -> None:
                 )
 
 
+class Cost(NamedTuple):
+    """What one run of `gputop advise --skim` took, and whether it found the leak."""
+
+    wall_s: float
+    peak_mb: float
+    found_leak: bool
+
+
+def measure(kind: str, gpus: int, rows: int) -> Cost:
+    """Write a simulated log, and advise on it in a process of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_log(path := Path(folder, "log.csv"), kind, gpus, rows)
+        began_s = time.monotonic()
+        child = subprocess.Popen(
+            [sys.executable, "-m", "gputop", "advise", path, "--skim", "--json"], stdout=subprocess.PIPE
+        )
+        assert child.stdout
+        advice = json.load(child.stdout)["advice"]
+        usage, wall_s = os.wait4(child.pid, 0)[2], time.monotonic() - began_s
+    found_leak = any(item["rule"] == "memory-leak" and item["severity"] == "warning" for item in advice)
+    return Cost(wall_s, usage.ru_maxrss * 1024 / 1e6, found_leak)
+
+
 def main() -> int:
     missed = False
-    print("| Rows | GPUs | Load | Wall, s | CPU, s | Peak RSS, MB | Leak found |\n|--:|--:|---|--:|--:|--:|---|")
+    print_header("Rows", "GPUs", "Longest time, s", "Most memory, MB", "Leaks found", text_columns=0)
     for rows in map(int, sys.argv[1:] or ["1000000"]):
-        for gpus, kind in [(1, "steady")] if rows > 10**6 else [(n, k) for n in (1, 8) for k in LOADS]:
-            with tempfile.TemporaryDirectory() as folder:
-                write_log(path := Path(folder, "log.csv"), kind, gpus, rows)
-                began = time.monotonic()
-                child = subprocess.Popen(
-                    [sys.executable, "-m", "gputop", "advise", path, "--skim", "--json"], stdout=subprocess.PIPE
-                )
-                assert child.stdout
-                advice = json.load(child.stdout)["advice"]
-                usage, wall_s = os.wait4(child.pid, 0)[2], time.monotonic() - began
-            peak_mb, cpu_s = usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime
-            found = any(item["rule"] == "memory-leak" and item["severity"] == "warning" for item in advice)
-            print(f"| {rows:,} | {gpus} | {kind} | {wall_s:.1f} | {cpu_s:.1f} | {peak_mb:.0f} | {found} |", flush=True)
-            missed |= not found or wall_s > LIMIT_S * max(rows / 1e6, 1) or peak_mb > LIMIT_MB
+        is_huge = rows > 10**6  # such a log takes minutes, so only one is tried
+        for gpus in (1,) if is_huge else (1, 8):
+            costs = [measure(kind, gpus, rows) for kind in (("steady",) if is_huge else LOADS)]
+            wall_s, peak_mb = max(cost.wall_s for cost in costs), max(cost.peak_mb for cost in costs)
+            leaks = sum(cost.found_leak for cost in costs)
+            print_row(f"{rows:,}", gpus, f"{wall_s:.0f}", f"{peak_mb:.0f}", f"{leaks} of {len(costs)}")
+            missed |= leaks < len(costs) or wall_s > LIMIT_S * max(rows / 1e6, 1) or peak_mb > LIMIT_MB
     return int(missed)
 
 

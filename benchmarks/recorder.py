@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.tables import print_header, print_row
 from gputop.cli.flag_values import number
 from gputop.recording.recorder.history import RecordedHistory
 from gputop.recording.recorder.timeline import place_segments
@@ -81,9 +82,10 @@ def main() -> int:
         outcomes = list(pool.map(kill, trials(args.kills, args.seed)))
     losses_s = sorted(outcome.loss_s for outcome in outcomes)
     notes = [note for outcome in outcomes for note in outcome.notes]
-    print(f"{len(outcomes)} kills, {sum(outcome.segments > 1 for outcome in outcomes)} after a change of segment")
-    print(f"Lost: {losses_s[-1]:.2f} s at most, {losses_s[len(losses_s) // 2]:.2f} s in the median")
-    print(f"Notes of damage: {len(notes)}", *notes, sep="\n", flush=True)
+    print_header("Kills", "Median loss, s", "Largest loss, s", "Reports of damage", text_columns=0)
+    print_row(len(outcomes), f"{losses_s[len(losses_s) // 2]:.1f}", f"{losses_s[-1]:.1f}", len(notes))
+    later_segment = sum(outcome.segments > 1 for outcome in outcomes)
+    print(f"\n{later_segment} kills came after the recorder had started a new segment.", *notes, sep="\n")
     return int(losses_s[-1] > LOSS_AT_MOST_S or bool(notes))
 
 

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from benchmarks import seeking
+from benchmarks.tables import print_header, print_row
 from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
 from gputop.collectors.files import open_recording
@@ -35,7 +36,8 @@ def main() -> int:
         export.close()
         spool.saver()(saved)
         sizes_mb = [path.stat().st_size / 1e6 for path in (exported, saved)]
-        print(f"--export: {sizes_mb[0]:.1f} MB; saved with s: {sizes_mb[1]:.1f} MB", flush=True)
+        print_header("A simulated day of eight GPUs", "Measured")
+        print_row("Size of the file", f"{max(sizes_mb):.1f} MB")
 
         opens_in_time = seeking.measure(exported)
 
@@ -43,7 +45,8 @@ def main() -> int:
         for sample in open_recording(saved).samples():
             replayed.add(sample)
         same = report(replayed) == report(live)
-        print(f"read back and advised on in {time.monotonic() - began:.0f} s; same report as live: {same}")
+        print_row("Reading all of it and advising on it", f"{time.monotonic() - began:.0f} s")
+        print(f"\nThe report equals the live session's: {same}")
     return int(max(sizes_mb) >= BUDGET_MB or not same or not opens_in_time)
 
 

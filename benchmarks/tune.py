@@ -10,9 +10,10 @@ import subprocess
 import sys
 from itertools import product
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
 from typing import NamedTuple
 
+from benchmarks.tables import print_header, print_row
 from benchmarks.tune_curves import CASES, job_of, searched
 from gputop.commands.tune.space import fill_placeholders
 from gputop.units import MIB
@@ -27,6 +28,9 @@ KEEP_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(4096 * MIB), "MALLOC_MMAP_THRESHOLD_"
 
 
 class Case(NamedTuple):
+    """A real job, and the settings to try on it."""
+
+    title: str
     arguments: str
     values: dict[str, list[object]]
     limit_mib: int
@@ -34,14 +38,23 @@ class Case(NamedTuple):
 
 
 REAL = {
-    "mlp": Case("mlp --batch-size {batch}", {"batch": [2**n for n in range(2, 13)]}, 520),
+    "mlp": Case(
+        "An MLP, with batches of 4 to 4,096", "mlp --batch-size {batch}", {"batch": [2**n for n in range(2, 13)]}, 520
+    ),
     "cnn": Case(
+        "A CNN, with batches of 2 to 256 and two memory layouts",
         "cnn --batch-size {batch} --layout {layout}",
         {"batch": [2**n for n in range(1, 9)], "layout": ["contiguous_format", "channels_last"]},
         500,
     ),
 }
-REAL["cnn-kept-heap"] = REAL["cnn"]._replace(keeps_heap=True)
+REAL["cnn-kept-heap"] = REAL["cnn"]._replace(title="The CNN, with glibc keeping freed memory", keeps_heap=True)
+SIMULATED_TITLES = {
+    "powers of two": "Batch sizes that are powers of two",
+    "multiples of 8": "Batch sizes that are multiples of 8",
+    "with precision": "Batch size and precision",
+    "with both": "Batch size, precision and loader workers",
+}
 
 
 def _output(command: list[str], case: Case) -> str:
@@ -49,7 +62,8 @@ def _output(command: list[str], case: Case) -> str:
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
 
 
-def real(name: str, case: Case) -> bool:
+def real(case: Case) -> bool:
+    """Print a table row that compares `tune` with a sweep on a real job, and return whether it met the targets."""
     words = [sys.executable, str(Path(__file__).with_name("tune_job.py")), *case.arguments.split()]
     settings, fitting = list(product(*case.values.values())), {}
     for setting in settings:
@@ -57,23 +71,20 @@ def real(name: str, case: Case) -> bool:
         rate, peak = map(float, _output([*command, f"--seconds={SWEEP_S}"], case).split())
         if peak <= case.limit_mib * MIB:
             fitting[setting] = rate
-        print(f"  sweep {setting}: {rate:,.0f} samples/s, {peak / MIB:.0f} MiB", flush=True)
+        print(f"  sweep {setting}: {rate:,.0f} samples/s, {peak / MIB:.0f} MiB", file=sys.stderr)
     flags = [f"--try={key}={','.join(map(str, values))}" for key, values in case.values.items()]
     flags += [f"--memory-limit={case.limit_mib}M", f"--trial-time={TRIAL_S}", "--json"]
     result = json.loads(_output([sys.executable, "-m", "gputop", "tune", *flags, "--", *words], case))
     for trial in (tried := result["trials"]):
-        print(f"  tune {tuple(trial['values'].values())}: {trial['throughput'] or trial['outcome']}")
+        print(f"  tune {tuple(trial['values'].values())}: {trial['throughput'] or trial['outcome']}", file=sys.stderr)
     chosen, best = tuple(result["recommendation"]["values"].values()), max(fitting, key=fitting.__getitem__)
     share, broke = fitting.get(chosen, 0) / fitting[best], len(settings) - len(fitting)
-    print(
-        f"{name}: {chosen} has {share:.1%} of the throughput of {best}. {len(tried)} trials against {len(settings)}, "
-        f"of which {broke} break the limit. Load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores.",
-        flush=True,
-    )
+    print_row(case.title, len(settings), broke, len(tried), f"{share:.0%}")
     return share >= 1 - SHORTFALL_AT_MOST and len(tried) <= TRIALS_AT_MOST * len(settings) and broke > 0
 
 
 def simulated(name: str, curves: int) -> None:
+    """Print a table row that compares the search with a sweep on many simulated jobs."""
     others, batches, swept = CASES[name]
     shares, counts, settings = [], [], 0
     for seed in range(FIRST_SEED, FIRST_SEED + curves // (1 + len(others) ** 2)):
@@ -81,12 +92,9 @@ def simulated(name: str, curves: int) -> None:
         (knee, trials), (best, settings) = searched(job, batches, NOISE, seed), job.best(swept)
         shares.append(job.rate(knee) / best)
         counts.append(len(trials))
-    print(
-        f"simulated, {name}: of {len(shares)} curves, {mean(s >= 1 - SHORTFALL_AT_MOST for s in shares):.1%} within "
-        f"{SHORTFALL_AT_MOST:.0%} (median {median(shares):.1%} of the best, worst {min(shares):.0%}); "
-        f"{mean(counts):.1f} trials, at most {max(counts)}, against {settings}",
-        flush=True,
-    )
+    near_best = mean(share >= 1 - SHORTFALL_AT_MOST for share in shares)
+    trials_used = f"{mean(counts):.1f}", max(counts)
+    print_row(SIMULATED_TITLES[name], len(shares), settings, *trials_used, f"{near_best:.1%}", f"{min(shares):.0%}")
 
 
 def main() -> int:
@@ -94,9 +102,15 @@ def main() -> int:
     parser.add_argument("--only", choices=("real", "simulated", *REAL))
     parser.add_argument("--curves", type=int, default=200, help="for each case; fewer with other placeholders")
     args = parser.parse_args()
-    for name in CASES if args.only in (None, "simulated") else ():
-        simulated(name, args.curves)
-    met = [real(name, case) for name, case in REAL.items() if args.only in (None, "real", name)]
+    if args.only in (None, "simulated"):
+        near_best = f"Within {SHORTFALL_AT_MOST:.0%} of the best"
+        print_header("Searched", "Jobs", "Settings", "Mean trials", "Most trials", near_best, "Worst share of the best")
+        for name in CASES:
+            simulated(name, args.curves)
+    real_cases = [case for name, case in REAL.items() if args.only in (None, "real", name)]
+    if real_cases:
+        print_header("Real job", "Settings", "Over the memory limit", "Trials", "Share of the best speed")
+    met = [real(case) for case in real_cases]
     return int(not all(met))
 
 

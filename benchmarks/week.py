@@ -22,6 +22,7 @@ from typing import Any, NamedTuple, cast
 
 import psutil
 
+from benchmarks.tables import print_header, print_row
 from gputop.advisor.session import history
 from gputop.advisor.session.session import Session
 from gputop.catalog import Catalog
@@ -56,8 +57,7 @@ class Held(NamedTuple):
         return cls(psutil.Process().memory_info().rss, threading.active_count(), psutil.Process().num_fds())
 
     def row(self, *first: object) -> None:
-        cells = *first, f"{self.rss_bytes / 1e6:.1f}", self.threads, self.descriptors
-        print(f"| {' | '.join(map(str, cells))} |", flush=True)
+        print_row(*first, f"{self.rss_bytes / 1e6:.1f}", self.threads, self.descriptors)
 
 
 def jobs_of_a_shift(gpus: int, rng: random.Random) -> Iterator[Work]:
@@ -98,8 +98,8 @@ def week(gpus: int, interval_s: int) -> bool:
     state = MonitorState(cast(Any, SimpleNamespace(session=session)), view)
     pages = [create_page(f"host.{name}", state) for name in PAGES]
     rng, jobs, days = random.Random(0), 0, []
-    print(f"{gpus} simulated GPUs at {interval_s:g} s\n\n| Day | Jobs so far | RSS, MB | Threads | Descriptors |")
-    print("|--:" * 5 + "|")
+    print(f"{gpus} simulated GPUs at {interval_s:g} s")
+    print_header("After", "Jobs so far", "Memory, MB", "Threads", "Open files")
     for tick, sample in enumerate(simulated_week(gpus, interval_s), 1):
         spool.add(sample)
         session.add(sample)
@@ -110,7 +110,7 @@ def week(gpus: int, interval_s: int) -> bool:
             page.draw(160, 48)
         if tick % (DAY_S // interval_s) == 0:
             days.append(Held.now())
-            days[-1].row(len(days), f"{jobs:,}")
+            days[-1].row(f"Day {len(days)}", f"{jobs:,}")
     return has_kept_level(days[0], days[-1], spare_descriptors=FILES)
 
 
@@ -141,8 +141,8 @@ async def live() -> bool:
     passers: deque[subprocess.Popen[bytes]] = deque()
     held: list[Held] = []
     reloads, was_lost, jobs = 0, False, set()
-    print("The live collector\n\n| Ticks | Jobs so far | Reloads | RSS, MB | Threads | Descriptors |")
-    print("|--:" * 6 + "|")
+    print("The live collector")
+    print_header("Ticks", "Jobs so far", "Reloads", "Memory, MB", "Threads", "Open files", text_columns=0)
     for tick in count(1):
         passers.append(subprocess.Popen(["sleep", "0.05"]))
         if len(passers) > 5:

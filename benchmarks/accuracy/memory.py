@@ -10,7 +10,7 @@ from scipy.optimize import least_squares
 
 from benchmarks.accuracy.cases import batch_factor
 from benchmarks.accuracy.runs import Run, pairs, read, series
-from benchmarks.accuracy.scores import heading, held_out, percentile, print_row
+from benchmarks.accuracy.scores import held_out, percentile, print_scores, print_scores_header
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed import Workload, memory_at_batch, memory_in_precision
 from gputop.estimate.speed.memory import BITS, LEAST_CONTEXT_BYTES, growing_odds, memory_class, memory_on_another_card
@@ -91,11 +91,12 @@ def _print(
     measured: list[float],
     simple: dict[str, list[float]],
     by: str = "model",
-) -> None:
-    """Print a row of scores, whose name says how often the safe bound was too low."""
+) -> str:
+    """Print a table row of errors. Return a line, for below the table, on how often the upper bound was too low."""
     estimates = [estimate for estimate in found if estimate]
-    under = sum(estimate.high < truth for estimate, truth in zip(estimates, measured, strict=True))
-    print_row(f"{name} (bound too low in {under / len(measured):.1%})", by, estimates, measured, simple)
+    too_low = sum(estimate.high < truth for estimate, truth in zip(estimates, measured, strict=True))
+    print_scores(name, by, estimates, measured, simple)
+    return f"{too_low / len(measured):6.1%}  {name}"
 
 
 def fit_and_score(folder: Path, fit: Fit) -> Fit:
@@ -108,25 +109,31 @@ def fit_and_score(folder: Path, fit: Fit) -> Fit:
         every += [_grown(b, c, a) for a, b, c in triples if (batch_factor(a, b) or 0) >= 2 and batch_factor(b, c) == 2]
     fits = held_out(every, lambda case: case.model, lambda others: _fit(fit, others))
 
-    heading("Memory")
+    print_scores_header("Memory")
+    bound_lines = []
     doubled = [index for index, case in enumerate(every) if case.factor == 2 and not case.earlier]
     for name, indices, with_batch in (
-        ("Doubled batch", doubled, True),
-        ("Of these, training", [index for index in doubled if every[index].work.trains], True),
-        ("Inference", [index for index in doubled if not every[index].work.trains], True),
-        ("Without knowing the batch", doubled, False),
-        ("Four times the batch", [index for index, case in enumerate(every) if case.factor == 4], True),
-        ("Doubled, an earlier batch seen", [index for index, case in enumerate(every) if case.earlier], True),
+        ("Memory at twice the batch", doubled, True),
+        ("Memory at twice the batch, in training", [index for index in doubled if every[index].work.trains], True),
+        ("Memory at twice the batch, in inference", [index for index in doubled if not every[index].work.trains], True),
+        ("Memory at twice a batch of unknown size", doubled, False),
+        ("Memory at four times the batch", [index for index, case in enumerate(every) if case.factor == 4], True),
+        (
+            "Memory at twice the batch, after two sizes were seen",
+            [index for index, case in enumerate(every) if case.earlier],
+            True,
+        ),
     ):
         some = [every[index] for index in indices]
         some = some if with_batch else _without_batch(some)
         found = [memory_at_batch(c.work, c.factor, c.earlier, fits[index]) for c, index in zip(some, indices)]
         simple = {"in proportion": [case.before_bytes * case.factor for case in some]}
-        _print(name, found, [case.memory_bytes for case in some], simple)
+        bound_lines.append(_print(name, found, [case.memory_bytes for case in some], simple))
 
     moved = pairs(rows, "gpu", "precision batch workers")
     before, after = ([pair[side].work.memory_bytes or 0 for pair in moved] for side in (0, 1))
-    _print("Another GPU", [memory_on_another_card(old.work) for old, _ in moved], after, {}, "not fitted")
+    found = [memory_on_another_card(old.work) for old, _ in moved]
+    bound_lines.append(_print("Memory on another GPU", found, after, {}, "not fitted"))
 
     narrowed = [
         (old, new)
@@ -136,5 +143,6 @@ def fit_and_score(folder: Path, fit: Fit) -> Fit:
     fits = held_out(narrowed, lambda pair: pair[0].model, lambda others: _fit_narrow(fit, others))
     found = [memory_in_precision(old.work, "fp16", each) for (old, _), each in zip(narrowed, fits)]
     before, after = ([pair[side].work.memory_bytes or 0 for pair in narrowed] for side in (0, 1))
-    _print("32 bits to mixed", found, after, {"no change": before})
+    bound_lines.append(_print("Memory in mixed precision", found, after, {"no change": before}))
+    print("\nHow often the job needed more memory than the upper bound:", *bound_lines, sep="\n")
     return _fit_narrow(_fit(fit, every), narrowed)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq, least_squares
 
 from benchmarks.accuracy.runs import Run, read, series
-from benchmarks.accuracy.scores import heading, held_out, print_row
+from benchmarks.accuracy.scores import held_out, print_scores, print_scores_header
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed import power_cap_speedup
 from gputop.estimate.speed.parameters import Fit, PowerCurve
@@ -65,15 +65,15 @@ def fit_and_score(folder: Path, fit: Fit) -> Fit:
         free = max(runs, key=lambda run: float(run.row["power_limit_w"]))
         capped = (Capped(free, float(run.row["power_limit_w"]), run.throughput / free.throughput) for run in runs)
         binding += [case for case in capped if case.limit_w < (free.work.power_w or 0)]
-    heading("A power limit")
+    print_scores_header("A power limit")
     measured = [case.speedup for case in binding]
     baselines = {
         "no change": [1.0] * len(binding),
         "in proportion": [case.limit_w / (case.free.work.power_w or 0) for case in binding],
     }
-    for by, curves in (
-        ("model", held_out(binding, lambda case: case.free.model, _fit)),
-        ("GPU", held_out(binding, lambda case: case.free.card, _fit)),
+    for name, by, curves in (
+        ("A power limit below the job's draw", "model", held_out(binding, lambda case: case.free.model, _fit)),
+        ("A power limit, on a new GPU", "GPU", held_out(binding, lambda case: case.free.card, _fit)),
     ):
-        print_row("Below the job's draw", by, list(map(_estimate, binding, curves)), measured, baselines)
+        print_scores(name, by, list(map(_estimate, binding, curves)), measured, baselines)
     return fit._replace(power=_fit(binding))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.accuracy.runs import pairs, read
-from benchmarks.accuracy.scores import heading, held_out, percentile, print_row
+from benchmarks.accuracy.scores import held_out, percentile, print_scores, print_scores_header
 from gputop.catalog import Card
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed import Workload, scaling_speedup
@@ -43,14 +43,24 @@ def fit_and_score(folder: Path, fit: Fit) -> Fit:
         for old, new in pairs(read(folder / "multi_gpu.csv"), "gpus", "gpu precision")
         if old.card
     ]
-    heading("More or fewer GPUs")
+    print_scores_header("More or fewer GPUs")
     training, generating = ([case for case in every if case.work.generates == which] for which in (False, True))
     for name, by, some, fits in (
-        ("Training", "model", training, held_out(training, lambda case: case.model, _fit)),
-        ("Training", "GPU", training, held_out(training, lambda case: case.card, _fit)),
-        ("An LLM split by layers", "GPU", generating, held_out(generating, lambda case: case.card, _fit)),
+        ("Training on more or fewer GPUs", "model", training, held_out(training, lambda case: case.model, _fit)),
+        (
+            "Training on more or fewer GPUs of a new kind",
+            "GPU",
+            training,
+            held_out(training, lambda case: case.card, _fit),
+        ),
+        (
+            "An LLM split by layers over more or fewer GPUs",
+            "GPU",
+            generating,
+            held_out(generating, lambda case: case.card, _fit),
+        ),
     ):
         estimates = [scaling_speedup(c.card, c.gpus, c.to_gpus, c.work, exponents) for c, exponents in zip(some, fits)]
         linear = [case.to_gpus / case.gpus for case in some]
-        print_row(name, by, estimates, [case.speedup for case in some], {"in proportion": linear})
+        print_scores(name, by, estimates, [case.speedup for case in some], {"in proportion": linear})
     return fit._replace(scaling=_fit(every))

@@ -1,4 +1,4 @@
-"""One row of the table: the error of some predictions, beside that of simple baselines."""
+"""Score predictions on held-out runs, and print their errors beside that of the best simple baseline."""
 
 import statistics
 from collections import defaultdict
@@ -7,29 +7,39 @@ from typing import TypeVar
 
 import numpy as np
 
+from benchmarks.tables import print_header, print_row
 from gputop.estimate.ranges import Estimate
 
 T = TypeVar("T")
 F = TypeVar("F")
-HEADINGS = "| Pairs | Held out by | Median | p90 | In range | Baselines, median / p90 |\n|---|--:|---|--:|--:|--:|---|"
 
 
-def heading(title: str) -> None:
-    """Print the head of a table of scores."""
-    print(f"\n| {title} {HEADINGS}")
+def print_scores_header(title: str) -> None:
+    """Print a title, and start a table of rows from `print_scores`."""
+    print(f"\n{title}")
+    titles = "Prediction", "Held out", "Cases", "Median error", "p90 error", "In range", "Best baseline's median error"
+    print_header(*titles, text_columns=2)
 
 
 def percentile(values: Iterable[float], which: float) -> float:
     return float(np.percentile(list(values), which))
 
 
-def _errors(predicted: Iterable[float], measured: Sequence[float]) -> tuple[float, float]:
-    """Return the median and the 90th percentile of the relative errors."""
-    errors = [abs(guess / truth - 1) for guess, truth in zip(predicted, measured, strict=True)]
-    return percentile(errors, 50), percentile(errors, 90)
+def _errors(predicted: Iterable[float], measured: Sequence[float]) -> list[float]:
+    """Return the size of each prediction's error, as a share of the measured value."""
+    return [abs(guess / truth - 1) for guess, truth in zip(predicted, measured, strict=True)]
 
 
-def print_row(
+def _best_baseline(baselines: Mapping[str, Sequence[float]], measured: Sequence[float]) -> str:
+    """Return a table cell with the lowest median error of any baseline, and that baseline's name."""
+    if not baselines:
+        return "–"
+    medians = {name: percentile(_errors(guesses, measured), 50) for name, guesses in baselines.items()}
+    best = min(medians, key=medians.__getitem__)
+    return f"{medians[best]:.0%} ({best})"
+
+
+def print_scores(
     name: str,
     held_out_by: str,
     estimates: Sequence[Estimate],
@@ -37,14 +47,18 @@ def print_row(
     baselines: Mapping[str, Sequence[float]],
     pairs: int | None = None,
 ) -> None:
-    """Print a row with the estimates' errors, how often their ranges held the truth, and each baseline's errors."""
-    median, p90 = _errors((estimate.value for estimate in estimates), measured)
-    covered = statistics.mean(each.low <= truth <= each.high for each, truth in zip(estimates, measured))
-    simple = "; ".join(
-        "{} {:.0%} / {:.0%}".format(title, *_errors(guesses, measured)) for title, guesses in baselines.items()
+    """Print one table row of errors. `pairs` is the number of distinct cases, if some were predicted twice."""
+    errors = _errors((estimate.value for estimate in estimates), measured)
+    in_range = statistics.mean(estimate.low <= truth <= estimate.high for estimate, truth in zip(estimates, measured))
+    print_row(
+        name,
+        held_out_by,
+        f"{pairs or len(measured):,}",
+        f"{percentile(errors, 50):.1%}",
+        f"{percentile(errors, 90):.1%}",
+        f"{in_range:.0%}",
+        _best_baseline(baselines, measured),
     )
-    figures = f"{median:.1%} | {p90:.1%} | {covered:.0%}"
-    print(f"| {name} | {pairs or len(measured):,} | {held_out_by} | {figures} | {simple} |", flush=True)
 
 
 def held_out(items: Sequence[T], group: Callable[[T], Hashable], fit: Callable[[list[T]], F]) -> list[F]:

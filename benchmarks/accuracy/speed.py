@@ -10,8 +10,9 @@ from benchmarks.accuracy.cases import Case, cases
 from benchmarks.accuracy.holdout import Groups, estimates, fit_spread, folds, misses, with_roofline
 from benchmarks.accuracy.roofline import Fitter
 from benchmarks.accuracy.runs import Run
-from benchmarks.accuracy.scores import heading, lookup, print_row
+from benchmarks.accuracy.scores import lookup, print_scores, print_scores_header
 from gputop.estimate.ranges import Estimate
+from gputop.estimate.speed import Workload
 from gputop.estimate.speed.memory import BITS
 from gputop.estimate.speed.parameters import Fit
 
@@ -24,6 +25,7 @@ GROUPS: dict[str, Groups] = {
     "workload": lambda case: (case.old.workload,),
     "model": lambda case: (case.old.model,),
 }
+BLEND = "blend of both ratios"
 OTHER_TASKS = ("batch", "precision", "observed gpu", "observed batch", "observed precision", "slice")
 
 
@@ -48,27 +50,32 @@ def _card_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Se
         others, own = (kinds == kind) & (olds != card) & (news != card), (kinds == kind) & (news == card)
         exponents = np.linalg.lstsq(np.log(ratios[others]), measured[others], rcond=None)[0]
         blend[own] = np.exp(np.log(ratios[own]) @ exponents)
-    found = {"TFLOPS": ratios[:, 0], "bandwidth": ratios[:, 1], "blend": blend}
-    return {name: values.tolist() for name, values in found.items() if name != "blend" or len(set(news)) > 4}
+    found = {"TFLOPS ratio": ratios[:, 0], "bandwidth ratio": ratios[:, 1], BLEND: blend}
+    return {name: values.tolist() for name, values in found.items() if name != BLEND or len(set(news)) > 4}
 
 
 def _constant(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
     """Return the baseline that predicts the median speedup of the other groups."""
-    return {"constant": lookup(groups, [0] * len(some), [case.speedup for case in some])}
+    return {"median of other runs": lookup(groups, [0] * len(some), [case.speedup for case in some])}
 
 
 def _batch_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
     """Return simple predictions for a larger batch: filling the GPU if its load was seen, or else a lookup table."""
     if all(case.work.load_pct for case in some):
         ideal = [min(case.change.batch_factor or 1, 100 / (case.work.load_pct or 100)) for case in some]
-        return _constant(some, groups) | {"full GPU": ideal}
+        return _constant(some, groups) | {"gain until fully busy": ideal}
     keys = [(case.work.kind, case.work.family, case.work.batch) for case in some]
-    return {"lookup": lookup(groups, keys, [case.speedup for case in some])}
+    return {"median of similar runs": lookup(groups, keys, [case.speedup for case in some])}
 
 
 def _slice_baselines(some: Sequence[Case], groups: Sequence[str]) -> dict[str, Sequence[float]]:
     """Return the baseline that a MIG slice's speed is its share of the SMs."""
-    return {"its share": [(case.change.sevenths or 7) / 7 for case in some]}
+    return {"share of the card": [(case.change.sevenths or 7) / 7 for case in some]}
+
+
+def _batch_grows(factor: int, keep: Callable[[Workload], object] = lambda _: True) -> Callable[[Case], object]:
+    """Return a filter for the cases whose batch grows by `factor`, and whose workload passes `keep`."""
+    return lambda case: case.change.batch_factor == factor and keep(case.work)
 
 
 def _print_tables(results: dict[str, Results]) -> None:
@@ -80,48 +87,51 @@ def _print_tables(results: dict[str, Results]) -> None:
             some = [case for case, _ in found]
             measured, pairs = [case.speedup for case in some], len(set(map(id, some)))
             groups = [min(GROUPS[by](case)) for case in some]
-            print_row(name, by, [estimate for _, estimate in found], measured, baselines(some, groups), pairs)
+            print_scores(name, by, [estimate for _, estimate in found], measured, baselines(some, groups), pairs)
 
         return row
 
-    heading("Another GPU")
+    print_scores_header("Another GPU")
     row = rows("gpu", _card_baselines, "GPU")
-    row("Workload, family, precision and both batches")
-    row("Without the new batch", "old batch")
-    row("Without either batch", "no batch")
-    row("Nor the family", "no family")
-    row("The two cards alone", "cards only")
+    row("Another GPU, given the workload, precision and batch sizes")
+    row("Another GPU, without the new batch size", "old batch")
+    row("Another GPU, without either batch size", "no batch")
+    row("Another GPU, without batch sizes or model family", "no family")
+    row("Another GPU, given only the two cards", "cards only")
     for kind in ("train", "infer", "llm-decode", "llm-prefill"):
-        row(f"All flags, {kind}", keep=lambda case, kind=kind: case.work.kind == kind)
+        row(f"Another GPU, given all flags: {kind}", keep=lambda case, kind=kind: case.work.kind == kind)
     for by in ("architecture", "suite"):
-        rows("gpu", _card_baselines, by)("All flags")
+        rows("gpu", _card_baselines, by)(f"Another GPU, given all flags, in a new {by}")
     row = rows("observed gpu", _card_baselines)
-    row("SM activity seen", "no memory", lambda case: case.work.sm_active_pct)
-    row("SM activity and nothing else", "load only", lambda case: case.work.sm_active_pct)
-    row("Utilization seen", "no memory", lambda case: case.work.util_pct)
-    row("Memory seen, but no load", keep=lambda case: case.work.load_pct is None)
+    row("Another GPU, for a running job with SM activity", "no memory", lambda case: case.work.sm_active_pct)
+    row("Another GPU, from SM activity alone", "load only", lambda case: case.work.sm_active_pct)
+    row("Another GPU, for a running job with utilization", "no memory", lambda case: case.work.util_pct)
+    row("Another GPU, for a running job with memory use but no load", keep=lambda case: case.work.load_pct is None)
     row = rows("slice", _slice_baselines)
-    row("A MIG slice, utilization seen")
-    row("A MIG slice, nothing seen", "no readings")
+    row("A MIG slice, for a running job with utilization")
+    row("A MIG slice, without readings", "no readings")
 
-    heading("A larger batch")
-    rows("batch", _batch_baselines, "workload")("Doubled, nothing seen", keep=lambda c: c.change.batch_factor == 2)
-    for task, name, view, factor, keep in (
-        ("batch", "Doubled, nothing seen", "all", 2, lambda work: True),
-        ("batch", "Without family and precision", "batch only", 2, lambda work: True),
-        ("batch", "Four times, nothing seen", "all", 4, lambda work: True),
-        ("observed batch", "Doubled, SM activity seen", "no memory", 2, lambda work: work.sm_active_pct),
-        ("observed batch", "SM activity and nothing else", "load only", 2, lambda work: work.sm_active_pct),
-        ("observed batch", "Doubled, utilization seen", "no memory", 2, lambda work: work.util_pct),
-        ("observed batch", "Utilization and nothing else", "load only", 2, lambda work: work.util_pct),
-        ("observed batch", "The same, under 50%", "load only", 2, lambda work: (work.util_pct or 100) < 50),
-        ("observed batch", "The same, from 90%", "load only", 2, lambda work: (work.util_pct or 0) >= 90),
-        ("observed batch", "Four times, utilization alone", "load only", 4, lambda work: work.util_pct),
-        ("observed batch", "Doubled, memory seen, but no load", "all", 2, lambda work: work.load_pct is None),
+    print_scores_header("A larger batch")
+    row = rows("batch", _batch_baselines, "workload")
+    row("Twice the batch, given the workload", keep=_batch_grows(2))
+    row = rows("batch", _batch_baselines)
+    row("Twice the batch, for a new model", keep=_batch_grows(2))
+    row("Twice the batch, without model family or precision", "batch only", _batch_grows(2))
+    row("Four times the batch, given the workload", keep=_batch_grows(4))
+    row = rows("observed batch", _batch_baselines)
+    for source, view, keep in (
+        ("for a running job with SM activity", "no memory", lambda work: work.sm_active_pct),
+        ("from SM activity alone", "load only", lambda work: work.sm_active_pct),
+        ("for a running job with utilization", "no memory", lambda work: work.util_pct),
+        ("from utilization alone", "load only", lambda work: work.util_pct),
+        ("from a utilization under 50%", "load only", lambda work: (work.util_pct or 100) < 50),
+        ("from a utilization of 90% or more", "load only", lambda work: (work.util_pct or 0) >= 90),
+        ("for a running job with memory use but no load", "all", lambda work: work.load_pct is None),
     ):
-        rows(task, _batch_baselines)(name, view, lambda c, f=factor, k=keep: c.change.batch_factor == f and k(c.work))
+        row(f"Twice the batch, {source}", view, _batch_grows(2, keep))
+    row("Four times the batch, from utilization alone", "load only", _batch_grows(4, lambda work: work.util_pct))
 
-    heading("A narrower precision")
+    print_scores_header("A narrower precision")
     row = rows("precision", _constant)
 
     def mixed(kind: str | None = None, start: str | None = None) -> Callable[[Case], bool]:
@@ -131,17 +141,23 @@ def _print_tables(results: dict[str, Results]) -> None:
             and start in (None, case.work.precision)
         )
 
-    rows("precision", _constant, "workload")("fp32 or TF32 to mixed", keep=mixed())
-    rows("precision", _constant, "workload")("Of these, training", keep=mixed("train"))
-    rows("precision", _constant, "GPU")("fp32 or TF32 to mixed", keep=lambda case: case.cards and mixed()(case))
-    row("fp32 or TF32 to mixed", keep=mixed())
-    row("Of these, training", keep=mixed("train"))
-    row("Training, without the batch", "no batch", mixed("train"))
-    row("Training, nor the family", "no family", mixed("train"))
-    row("Training, from plain fp32", keep=mixed("train", "fp32"))
-    row("Inference", keep=mixed("infer"))
-    rows("observed precision", _constant)("Any narrowing, utilization seen", keep=lambda case: case.work.util_pct)
-    rows("observed precision", _constant)("Any narrowing, memory seen", keep=lambda case: not case.work.util_pct)
+    rows("precision", _constant, "workload")("From fp32 or TF32 to mixed precision", keep=mixed())
+    rows("precision", _constant, "workload")("To mixed precision, in training", keep=mixed("train"))
+    rows("precision", _constant, "GPU")(
+        "To mixed precision, on a new GPU", keep=lambda case: case.cards and mixed()(case)
+    )
+    row("To mixed precision, for a new model", keep=mixed())
+    row("To mixed precision, in training a new model", keep=mixed("train"))
+    row("To mixed precision in training, without the batch size", "no batch", mixed("train"))
+    row("To mixed precision in training, without batch size or model family", "no family", mixed("train"))
+    row("From plain fp32 to mixed precision, in training", keep=mixed("train", "fp32"))
+    row("To mixed precision, in inference", keep=mixed("infer"))
+    rows("observed precision", _constant)(
+        "Any narrower precision, for a running job with utilization", keep=lambda case: case.work.util_pct
+    )
+    rows("observed precision", _constant)(
+        "Any narrower precision, for a running job with memory use", keep=lambda case: not case.work.util_pct
+    )
     row = rows("precision", lambda some, _: {"no change": [1] * len(some)}, "GPU")
     row("An LLM from fp16 to int4", keep=lambda case: case.change.precision == "int4")
     row("Training from bf16 to fp8", keep=lambda case: case.change.precision == "fp8")

@@ -12,20 +12,21 @@ from unittest import mock
 from benchmarks.diff import probed, real
 from benchmarks.diff.pairs import HARSH, KINDS, job_of
 from benchmarks.diff.score import score
+from benchmarks.tables import print_header
 
 K = TypeVar("K")
 MAX_FALSE, MIN_FOUND = 0.05, 0.9
-COLUMNS = {
-    "false": "Unchanged, called changed",
-    "same": "Unchanged, called `same`",
+COLUMNS = {  # by their keys in the counts that a score returns
+    "pairs": "Cases",
+    "false": "Unchanged, but called changed",
+    "same": "Unchanged, and called `same`",
     "found": "Change found",
-    "judged": "And the verdict follows it",
-    "misjudged": "Verdict `same` or opposite",
+    "misjudged": "Changed, with a wrong verdict",
 }
 
 
 def _row(name: str, counts: Counter[str]) -> str:
-    cells = " | ".join(str(counts[key]) for key in ("pairs", *COLUMNS))
+    cells = " | ".join(str(counts[key]) for key in COLUMNS)
     return f"| {name} | {cells} | {counts['covered'] / max(counts['intervals'], 1):.1%} |"
 
 
@@ -42,7 +43,7 @@ def _table(
     kinds: Mapping[str, K], harsh: Mapping[str, K], seeds: range, scored: Callable[[K, int], Counter[str]]
 ) -> Counter[str]:
     total = _scores(kinds, seeds, scored)
-    print(_row("**All of these**", total))
+    print(_row("All ordinary kinds of noise", total))
     _scores(harsh, range(seeds.stop, seeds.stop + len(seeds) * len(harsh) // 10), scored)
     return total
 
@@ -61,14 +62,14 @@ def main() -> int:
         if args.logs:
             print(*real.known_pairs(args.logs / "known"), "", *real.halves(args.logs, Path(scratch)), sep="\n")
             return 0
-        print(f"| Simulated noise | Pairs | {' | '.join(COLUMNS.values())} | 98.5% intervals that hold |")
-        print("|---" * (len(COLUMNS) + 3) + "|")
+        print_header("Simulated runs", *COLUMNS.values(), "98.5% intervals that hold")
         seeds = range(args.seed, args.seed + args.pairs)
         folder = Path(scratch)
         if args.probed:
             total = _table(probed.KINDS, probed.HARSH, seeds, lambda kind, seed: probed.score(kind, seed, folder))
         else:
             total = _table(KINDS, HARSH, seeds, lambda kind, seed: score(job_of(seed, kind), seed, folder))
+    print(f"\nWith ordinary noise, {total['judged']} changes were given the right verdict, `better` or `worse`.")
     return int(total["false"] > MAX_FALSE * args.pairs or total["found"] < MIN_FOUND * args.pairs)
 
 

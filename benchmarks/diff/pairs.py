@@ -36,8 +36,8 @@ KINDS = {
 }
 # Noise as large as the change and about as slow as the run. These show where `diff` stops being reliable.
 HARSH = {
-    "AR(1) 0.95 to 0.99, 5 to 10% noise": Kind((0.95, 0.99), (0.05, 0.10)),
-    "wander of 2 to 5%": Kind((0, 0.7), wander=(0.02, 0.05)),
+    "Slow noise of 5 to 10%": Kind((0.95, 0.99), (0.05, 0.10)),
+    "Slow drift of 2 to 5%": Kind((0, 0.7), wander=(0.02, 0.05)),
 }
 SHAPES: dict[str, Callable[[float], float]] = {  # of the position in a cycle, from 0 to 1
     "flat": lambda _: 1,

@@ -56,9 +56,11 @@ KINDS = {
 }
 # Runs that differ from one to the next by about 5% or more, with the change that is asked of them.
 HARSH = {
-    "5 to 20 s on a GPU, 20% change": Kind(seconds=(5, 20), step_s=(0.02, 0.2), offset=(0.005, 0.02), change=0.2),
-    "a CPU job, 5% change": Kind(noise=(0.02, 0.1), offset=(0.01, 0.05), on_cpu=True),
-    "5 to 20 s on a CPU, 50% change": Kind(
+    "A 20% change, in runs of 5 to 20 s on a GPU": Kind(
+        seconds=(5, 20), step_s=(0.02, 0.2), offset=(0.005, 0.02), change=0.2
+    ),
+    "A 5% change, on a CPU": Kind(noise=(0.02, 0.1), offset=(0.01, 0.05), on_cpu=True),
+    "A 50% change, in runs of 5 to 20 s on a CPU": Kind(
         noise=(0.03, 0.15), offset=(0.02, 0.08), seconds=(5, 20), step_s=(0.02, 0.2), on_cpu=True, change=0.5
     ),
 }

@@ -18,7 +18,7 @@ def _index(folder: Path) -> list[dict[str, str]]:
 
 
 def known_pairs(folder: Path) -> Iterator[str]:
-    yield "| A | B | Verdict | Grounds |\n|---|---|---|---|"
+    yield "| First log | Second log | Verdict | Grounds |\n|---|---|---|---|"
     rows = {row["file"]: row for row in _index(folder)}
     names = list(rows)
     for a in (row for row in rows.values() if row["pair"] and names.index(row["pair"]) > names.index(row["file"])):

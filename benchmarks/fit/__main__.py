@@ -1,6 +1,6 @@
 """Score `gputop fit` on published peaks, beside the rule of four times the weights.
 
-FOLDER holds peak_memory.csv; docs/fit-accuracy.md names its sources. The exit status is 1 if a target is missed.
+FOLDER holds peak_memory.csv; docs/accuracy.md names its sources. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from benchmarks.accuracy.scores import percentile
 from benchmarks.fit.rows import Row, read
+from benchmarks.tables import print_header
 from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.states import FP32, matmul_element_bytes
 from gputop.pytorch.trace.client import Tracer
@@ -21,7 +22,8 @@ from gputop.units import GIB
 
 PLAIN_MEDIAN, ALL_MEDIAN, ALL_P90 = 0.04, 0.08, 0.2  # the targets for a trace's error
 RULE = "4 × weights"
-PLAIN_GROUP, ALL_GROUP = "Allocated, one GPU", "All"
+PLAIN_GROUP, ALL_GROUP = "Allocated memory on one GPU", "All published runs"
+METHOD_TITLES = {"transformers": "Trace", "stand-in": "Trace without transformers", "formula": "Formula", RULE: RULE}
 
 
 class Score(NamedTuple):
@@ -82,7 +84,7 @@ def _print_scores(rows: Sequence[Row], errors: dict[str, list[float]]) -> dict[s
     groups = {PLAIN_GROUP: [index for index, row in enumerate(rows) if row.is_plain], ALL_GROUP: [*range(len(rows))]}
     for index, row in enumerate(rows):
         groups.setdefault(row.suite, []).append(index)
-    print(f"\n| Error, median / p90 | Rows | {' | '.join(errors)} |\n|---|--:|{'--:|' * len(errors)}")
+    print_header("Median / p90 error", "Runs", *(METHOD_TITLES[method] for method in errors))
     scores = {}
     for title, indexes in groups.items():
         if indexes:

@@ -7,8 +7,6 @@ missed.
 import contextlib
 import importlib.util
 import json
-import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -18,6 +16,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.fit.configs import CONFIGS
+from benchmarks.tables import print_header, print_row
 
 POLL_S = 0.2  # memory only grows, and a faster poll would take CPU from the command
 LIMIT_BYTES = 10**9
@@ -25,14 +24,9 @@ SIZES = {"7b": ("meta-llama/Llama-2-7b-hf", 20), "70b": ("meta-llama/Llama-2-70b
 FORMULA_LIMIT_S = 1
 
 
-def _children_cpu_s() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def _meets_targets(title: str, limit_s: float, *arguments: str) -> bool:
     """Run `gputop fit`, print a table row of its time and memory, and say whether both are within their limits."""
-    began_s, cpu_s, peak_rss_bytes = time.monotonic(), _children_cpu_s(), 0
+    began_s, peak_rss_bytes = time.monotonic(), 0
     command = psutil.Popen([sys.executable, "-m", "gputop", "fit", *arguments], stdout=subprocess.DEVNULL)
     while command.poll() is None:
         with contextlib.suppress(psutil.Error):
@@ -42,21 +36,20 @@ def _meets_targets(title: str, limit_s: float, *arguments: str) -> bool:
         time.sleep(POLL_S)
     if command.returncode:
         raise SystemExit(f"gputop fit {' '.join(arguments)} failed.")
-    wall_s, load = time.monotonic() - began_s, os.getloadavg()[0]
-    figures = f"{wall_s:.1f} | {_children_cpu_s() - cpu_s:.1f} | {limit_s} | {peak_rss_bytes / 10**6:.0f} | {load:.1f}"
-    print(f"| {title} | {figures} |", flush=True)
+    wall_s = time.monotonic() - began_s
+    print_row(title, f"{wall_s:.1f}", f"{peak_rss_bytes / 10**6:.0f}")
     return wall_s < limit_s and peak_rss_bytes < LIMIT_BYTES
 
 
 def main() -> int:
-    print("| Run | Wall s | CPU s | Target s | Peak RSS of both processes, MB | Load |\n|---|--:|--:|--:|--:|--:|")
+    print_header("Model and method", "Seconds", "Memory, MB")
     met = [_meets_targets("7B, formula", FORMULA_LIMIT_S, "7b", "--formula")]
     with tempfile.TemporaryDirectory() as folder:
         for size, (name, limit_s) in SIZES.items():
-            met.append(_meets_targets(f"{size.upper()}, stand-in", limit_s, size))
+            met.append(_meets_targets(f"{size.upper()}, trace without transformers", limit_s, size))
             if importlib.util.find_spec("transformers"):
                 Path(folder, "config.json").write_text(json.dumps(CONFIGS[name]))
-                met.append(_meets_targets(f"{size.upper()}, transformers", limit_s, folder))
+                met.append(_meets_targets(f"{size.upper()}, trace", limit_s, folder))
     return not all(met)
 
 

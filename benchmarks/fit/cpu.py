@@ -14,6 +14,7 @@ from typing import Any
 import torch
 import transformers
 
+from benchmarks.tables import print_header
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.model import open_model
 from gputop.pytorch.trace.traced import ModelSource
@@ -61,8 +62,7 @@ def main() -> int:
     parser.add_argument("models", metavar="MODEL", nargs="*", default=MODELS)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    print("| Model | Run | Measured MiB | Traced with the CPU's kernels | With CUDA's | Stand-in, with the CPU's |")
-    print("|---|---|--:|--:|--:|--:|")
+    print_header("Real run", "Measured, MiB", "Trace as on a CPU", "Trace as on CUDA", "Stand-in as on a CPU")
     worst = 0.0
     for name in parser.parse_args().models:
         opened = open_model(name)
@@ -75,7 +75,7 @@ def main() -> int:
             measured = weights_bytes + allocated_peak_bytes(partial(_run_job, model, recipe))
             errors = [tracing.trace(recipe).memory.peak_bytes / measured - 1 for tracing in tracings]
             run, figures = f"{title}, {recipe.batch}×{recipe.seq_len}", " | ".join(f"{item:+.1%}" for item in errors)
-            print(f"| {name.partition('/')[2]} | {run} | {measured / MIB:,.0f} | {figures} |", flush=True)
+            print(f"| {name.partition('/')[2]}, {run} | {measured / MIB:,.0f} | {figures} |", flush=True)
             worst = max(worst, abs(errors[0]))
     return worst > TARGET
 

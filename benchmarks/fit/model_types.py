@@ -34,6 +34,12 @@ from gputop.units import GIB
 
 EXACT = 0.001  # a count is exact if it is within this share of the true one
 OUTCOMES = ("exact", "unknown", "wrong", "false Fits")
+CONFIG_TITLES = {
+    "default": "with the default config",
+    "other sizes": "with other sizes",
+    "keys omitted": "with other sizes and all other keys omitted",
+    "one key changed": "with one key changed",
+}
 JOB = "--mode infer --precision bf16 --seq-len 16 --gpu too-small,vast --json"
 
 
@@ -121,15 +127,11 @@ def _score(title: str, classes: dict[str, str], methods: list[str]) -> tuple[str
         unbuilt += [] if outcomes else [model_type]
         for method, kind, result in outcomes:
             tally[method, kind][result] += 1
-    lines = [
-        f"| {title} | Config | Cases | Exact | Unknown | Wrong | Of these, Fits |",
-        "|---|---|--:|--:|--:|--:|--:|",
-    ]
+    lines = [f"| {title} | Cases | Exact | Unknown | Wrong |", "|---|--:|--:|--:|--:|"]
     for (method, kind), counts in sorted(tally.items()):
         exact, unknown, wrong, false_fits = (counts[name] for name in OUTCOMES)
-        lines.append(
-            f"| {method} | {kind} | {counts.total()} | {exact} | {unknown} | {wrong + false_fits} | {false_fits} |"
-        )
+        name = f"{method.capitalize()}, {CONFIG_TITLES[kind]}"
+        lines.append(f"| {name} | {counts.total():,} | {exact:,} | {unknown:,} | {wrong + false_fits:,} |")
     lines.append(f"\ntransformers {transformers.__version__} builds no model of: {', '.join(unbuilt) or 'none'}.")
     return "\n".join(lines), any(counts["wrong"] or counts["false Fits"] for counts in tally.values())
 

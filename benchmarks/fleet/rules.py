@@ -13,6 +13,7 @@ from benchmarks.rules import machines, sensors
 from benchmarks.rules.activity import REST, SPIN, Job, blend
 from benchmarks.rules.hardware_faults import slowed
 from benchmarks.rules.stage import SIZING, Draw, Stage
+from benchmarks.tables import print_header, print_row
 from gputop.advisor.fleet.fleet import Fleet
 from gputop.config import Config
 from gputop.samples import Origin, Sample
@@ -91,6 +92,13 @@ KINDS = {
     "unrelated": _unrelated,
     "long save": _long_save,
 }
+# The kinds of fleet that each row of the printed table counts.
+FAULTY_ROWS = {
+    "One slow GPU": ("heat, one GPU", "host, one GPU", "work, one GPU"),
+    "One slow host": ("heat, whole host", "host, whole host", "work, whole host"),
+    "A hang": ("hang",),
+}
+HEALTHY_ROWS = {"No fault": ("healthy", "unrelated", "long save")}
 
 
 def generate(kind: str, seed: int) -> tuple[Iterator[Sample], Truth]:
@@ -131,12 +139,17 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=12, help="fleets of each kind")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     args = parser.parse_args()
-    for kind in KINDS:
-        scores = [score(kind, seed) for seed in range(args.first, args.first + args.seeds)]
+    print_header("Simulated fleet", "Found on the right GPUs", "With wrong advice")
+    seeds, notes = range(args.first, args.first + args.seeds), []
+    for name, kinds in (FAULTY_ROWS | HEALTHY_ROWS).items():
+        scores = [score(kind, seed) for kind in kinds for seed in seeds]
         delays_s = [delay_s for delay_s, _ in scores if delay_s is not None]
-        delay = f", after a median {median(delays_s):.0f} s" if delays_s else ""
-        print(f"{kind}: found in {len(delays_s)} of {len(scores)}{delay}; wrong in {sum(bool(w) for _, w in scores)}")
-        print(*(f"  {line}\n" for _, wrong in scores for line in wrong[:2]), sep="", end="", flush=True)
+        found = f"{len(delays_s)} of {len(scores)}" if name in FAULTY_ROWS else "–"
+        print_row(name, found, f"{sum(bool(wrong) for _, wrong in scores)} of {len(scores)}")
+        if delays_s:
+            notes.append(f"{name} was found after a median of {median(delays_s):.0f} s.")
+        notes += [f"Wrong advice in {line}" for _, wrong in scores for line in wrong[:2]]
+    print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.onlooker import Onlooker, queued_s_of
+from benchmarks.tables import print_header, print_row
 from gputop.recording.snapshot.codec import Encoder, header_line
 from gputop.samples import Origin, Sample
 from scripts.simulate_fleet import cluster_hosts
@@ -73,6 +74,7 @@ def peak_mb(pid: int | str = "self") -> float:
 
 
 def measure(hosts: int, seconds: float) -> str:
+    """Run the monitor while pressing keys, and print a table row. Return a note on the effect of other programs."""
     argv = [sys.executable, "-m", "gputop", "--ssh", f"node[1-{hosts}]", "--interval", str(INTERVAL_S)]
     with Terminal(argv) as terminal:
         onlooker = Onlooker(terminal)
@@ -89,10 +91,13 @@ def measure(hosts: int, seconds: float) -> str:
             if time.monotonic() - began_s > seconds:
                 break
         cpu_pct = 100 * (cpu_seconds(terminal.pid) - cpu_s) / (time.monotonic() - began_s)
-        whole, own = (f"{median(each):.0f} / {max(each):.0f}" for each in zip(*waits))
+        whole_ms, own_ms = zip(*waits)
+        cpu = f"{cpu_pct:.1f}" if cpu_pct < 10 else f"{cpu_pct:.0f}"
+        key_times = f"{median(whole_ms):.0f}", f"{max(whole_ms):.0f}"
+        print_row(f"{8 * hosts:,}", cpu, f"{peak_mb(terminal.pid):.0f}", *key_times)
         return (
-            f"{8 * hosts} GPUs: {cpu_pct:.1f}% of a core, {peak_mb(terminal.pid):.0f} MB; {len(waits)} keys, median / "
-            f"slowest {whole} ms, and {own} without waiting for a core (load {os.getloadavg()[0]:.1f})"
+            f"{8 * hosts} GPUs: without waiting for a core, the median of {len(waits)} keys took "
+            f"{median(own_ms):.0f} ms and the slowest {max(own_ms):.0f} ms (load {os.getloadavg()[0]:.1f})."
         )
 
 
@@ -102,11 +107,14 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=90)
     parser.add_argument("--one-job", action="store_true", help="on all hosts")
     args, path = parser.parse_args(), os.environ["PATH"]
+    print_header("GPUs", "CPU, % of a core", "Memory, MB", "Median key, ms", "Slowest key, ms", text_columns=0)
+    notes = []
     for hosts in args.hosts:
         with tempfile.TemporaryDirectory() as folder:
             prepare(Path(folder), hosts, args.seconds + SETTLE_S + 60, args.one_job)
             os.environ["PATH"] = f"{folder}:{path}"
-            print(measure(hosts, args.seconds), flush=True)
+            notes.append(measure(hosts, args.seconds))
+    print("", *notes, sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Fit the planner to published measurements, and score it on what each fit left out.
 
-FOLDER holds llm_training.csv and multi_gpu.csv; docs/reference/plan.md says what each prediction is given.
-The exit status is 1 if the fit differs from gputop/commands/plan/fitted.py.
+FOLDER holds llm_training.csv and multi_gpu.csv; docs/accuracy.md says what each prediction is given. The exit status
+is 1 if the fit differs from gputop/commands/plan/fitted.py.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.accuracy.__main__ import settle
-from benchmarks.accuracy.scores import HEADINGS, held_out, print_row
+from benchmarks.accuracy.scores import held_out, print_scores, print_scores_header
 from benchmarks.plan.fitting import fit_communication, fit_kernels, link_spread, log_error, predicted_speedup, spread_of
 from benchmarks.plan.runs import MultiGpuRun, TransformerRun, bert_runs, llm_runs, scaled_runs
 from gputop.commands.plan import fitted
@@ -70,8 +70,10 @@ def score_scaling(runs: Sequence[MultiGpuRun], floor: Spread) -> dict[str, Sprea
             link: link_spread(errors[link], [prediction.share for prediction in by_link[link]], floor) for link in LINKS
         }
 
-    groups = {"GPU": "card", "workload": "model"}
-    for by, group in groups.items():
+    for all_links_name, by, group in (
+        ("Several GPUs of a new kind, from the speed of one", "GPU", "card"),
+        ("Several GPUs, from the speed of one", "workload", "model"),
+    ):
         cases = list(map(_predict_speedup, runs, held_out(runs, attrgetter(group), fit_communication)))
         estimates = [
             range_around(
@@ -85,8 +87,8 @@ def score_scaling(runs: Sequence[MultiGpuRun], floor: Spread) -> dict[str, Sprea
                 *(pair for pair in zip(runs, estimates) if link in (None, slowest_link(pair[0].layout)))
             )
             linear = {"in proportion": [run.layout.recipe.gpus for run in some]}
-            name = f"Of these, link `{link}`" if link else "Several GPUs, from the speed of one"
-            print_row(name, by, predictions, [run.speedup for run in some], linear)
+            name = f"Several GPUs linked by `{link}`" if link else all_links_name
+            print_scores(name, by, predictions, [run.speedup for run in some], linear)
     return spreads(cases)
 
 
@@ -114,7 +116,7 @@ def score_calibrated(name: str, by: str, runs: Sequence[TransformerRun], folds: 
         given.tokens_per_s * _speed_by_6nd_rule(target) / _speed_by_6nd_rule(given) for given, target, _ in pairs
     ]
     estimates = [range_around(prediction, [spread]) for prediction, spread in zip(predictions, spreads)]
-    print_row(name, by, estimates, [target.tokens_per_s for _, target, _ in pairs], {"by the peaks": by_peaks})
+    print_scores(name, by, estimates, [target.tokens_per_s for _, target, _ in pairs], {"TFLOPS ratio": by_peaks})
     return spread_of(errors)
 
 
@@ -154,15 +156,18 @@ def fit_and_score(
     spreads |= score_scaling(scaled, spreads["calibrated"])
     errors = [log_error(run, fit) for run, fit in zip(llms, by_size)]
     own = _held_out_spreads(llms, lambda run: run.shape.name, errors)
-    measured, rule = [run.tokens_per_s for run in llms], {"6ND at 40% of peak": [*map(_speed_by_6nd_rule, llms)]}
-    for by, folds in (("model size", by_size), ("GPU", by_card)):
+    measured, rule = [run.tokens_per_s for run in llms], {"40% of peak TFLOPS": [*map(_speed_by_6nd_rule, llms)]}
+    for name, by, folds in (
+        ("An LLM, from its config alone", "model size", by_size),
+        ("An LLM on a new GPU, from its config alone", "GPU", by_card),
+    ):
         estimates = [
             estimate_speed(
                 SpeedModel(run.shape, coefficients=fit._replace(spreads=spreads | {"model": spread})), run.layout
             ).tokens_per_s
             for run, fit, spread in zip(llms, folds, own)
         ]
-        print_row("An LLM, from its config alone", by, estimates, measured, rule)
+        print_scores(name, by, estimates, measured, rule)
     fit = fit_to(all_runs)
     level = exp(statistics.median(log_error(run, fit) for run in berts))
     print(f"\nBERT, on its older software, ran at a median of {level:.0%} of the uncalibrated prediction.")
@@ -175,7 +180,7 @@ def main() -> int:
     parser.add_argument("--write", action="store_true", help="replace fitted.py with this fit")
     args = parser.parse_args()
     llms, (scaled, left_out) = llm_runs(args.folder), scaled_runs(args.folder)
-    print("| Throughput", HEADINGS.replace("Pairs", "Cases"))
+    print_scores_header("Throughput")
     fit = fit_and_score(llms, bert_runs(args.folder), scaled)
     print("\nRows of multi_gpu.csv that are not scored:", *(f"{n:5} {why}" for why, n in left_out.items()), sep="\n")
     print(f"\nOf {len(llms)} LLM runs, which all fitted, the formula with its margin would drop:")

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from benchmarks.tables import print_header, print_row
 from gputop.collectors.jobs.feed import read_feed
 from gputop.samples import Probe
 
@@ -39,25 +40,32 @@ JOBS = {
 }
 
 
+def _signed(value: float, unit: str = "") -> str:
+    """Format a number to one decimal place, with its sign unless it rounds to zero."""
+    return f"{value:+.1f}{unit}" if round(value, 1) else f"0.0{unit}"
+
+
 def compare(truth: dict[str, Any], probe: Probe) -> tuple[list[str], bool]:
-    """The cells of a row, and whether it meets the targets."""
+    """Return the table cells that compare a probe's report with the script's own, and whether it met the targets."""
     facts, counts = probe
     found, timed_s = facts._asdict() | {"steps": counts.steps}, counts.timed_s or 0
     wrong = [
         f"{name} {found[name]}, not {truth[name]}" for name in found if truth.get(name, found[name]) != found[name]
     ]
     step_pct = 100 * (timed_s / max(counts.timed_steps, 1) / truth["step_s"] - 1)
-    cells, met = [f"{1000 * truth['step_s']:.1f}", f"{step_pct:+.1f}%"], abs(step_pct) <= MAX_STEP_PCT and not wrong
+    met = abs(step_pct) <= MAX_STEP_PCT and not wrong
+    wait_cell = flops_cell = "–"
     if truth["data_wait_pct"] is None:
-        cells += ["–", "–"]
         met &= counts.data_wait_s is None
     else:
         points = 100 * (counts.data_wait_s or 0) / (timed_s or 1) - truth["data_wait_pct"]
-        cells += [f"{truth['data_wait_pct']:.1f}%", f"{points:+.1f}"]
+        wait_cell = _signed(points)
         met &= abs(points) <= MAX_WAIT_POINTS
-    flops_pct = 100 * ((facts.flops_per_step or 0) / truth["flops"] - 1) if "flops" in truth else None
-    met &= abs(flops_pct or 0) <= MAX_FLOPS_PCT
-    return [*cells, "–" if flops_pct is None else f"{flops_pct:+.1f}%", "; ".join(wrong) or "exact"], met
+    if "flops" in truth:
+        flops_pct = 100 * ((facts.flops_per_step or 0) / truth["flops"] - 1)
+        flops_cell = _signed(flops_pct, "%")
+        met &= abs(flops_pct) <= MAX_FLOPS_PCT
+    return [_signed(step_pct, "%"), wait_cell, flops_cell, "; ".join(wrong) or "exact"], met
 
 
 def run(python: str, command: str, steps: int) -> Iterator[tuple[list[str], bool]]:
@@ -89,16 +97,17 @@ def main() -> int:
     args = parser.parse_args()
     if unknown := set(args.names) - set(JOBS):
         parser.error(f"no such job: {', '.join(sorted(unknown))}")
-    print("| Job | Its step, ms | Probe's error | Its data wait | Error, points | FLOPs error | Other facts | Target |")
-    print("|---" * 8 + "|")
-    missed = False
+    print_header("Script", "Step time error", "Data wait error, points", "FLOPs error", "Other facts")
+    missed = []
     for name in args.names or JOBS:
         for cells, met in run(
             os.path.abspath(args.python) if os.sep in args.python else args.python, JOBS[name], args.steps
         ):
-            print(f"| {name} | {' | '.join(cells)} | {'met' if met else '**missed**'} |", flush=True)
-            missed |= not met
-    return int(missed)
+            print_row(f"`{name}`", *cells)
+            if not met:
+                missed.append(name)
+    print(f"\nScripts that missed a target: {', '.join(missed) or 'none'}.")
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
+from benchmarks.tables import print_header, print_row
 from gputop.collectors.jobs.feed import read_feed
 from gputop.pytorch.inject import with_probe
 
@@ -25,7 +26,6 @@ JOB = Path(__file__).with_name("jobs") / "turns.py"
 
 class Pair(NamedTuple):
     step_cpu_s: float
-    added_s: float
     added_cpu_s: float  # of the job's thread
     reporting: float  # the share of a core that other threads add
     first_s: float  # added to the first turn
@@ -58,7 +58,6 @@ def run_pair(python: str, layers: int, width: int, turns: int) -> Pair:
     first, last = ([other["others"] - one["others"], other["at"]] for one, other in (pairs[0], pairs[-1]))
     return Pair(
         median(one["cpu"] for one, _ in pairs),
-        median(other["wall"] - one["wall"] for one, other in pairs),
         median(other["cpu"] - one["cpu"] for one, other in pairs),
         (last[0] - first[0]) / (last[1] - first[1]),
         (probed[0]["wall"] - bare[0]["wall"]) * len(bare[0]["losses"]),
@@ -73,17 +72,29 @@ def main() -> int:
     parser.add_argument("--turns", type=int, default=100)
     parser.add_argument("--widths", type=int, nargs="+", default=[320, 8], help="the first for a step of about 20 ms")
     args = parser.parse_args()
-    print("| Job | Step, ms | CPU added, µs (range) | Wall, µs | Reporting | CPU in all, of 20 ms | Once | Losses |")
-    print("|---" * 8 + "|")
+    print_header(
+        "Step, ms",
+        "CPU added to a step, µs",
+        "Reporting thread, % of a core",
+        "Both, % of a 20 ms step",
+        "Added at the start, s",
+        "Losses",
+        text_columns=0,
+    )
     missed = False
     for width in args.widths:
         pairs = [run_pair(args.python, LAYERS, width, args.turns) for _ in range(args.pairs)]
-        step_s, added_s, cpu_s, reporting, first_s, _ = map(mean, zip(*pairs))
+        step_s, cpu_s, reporting, first_s, _ = map(mean, zip(*pairs))
         low, high = (1e6 * pick(pair.added_cpu_s for pair in pairs) for pick in (min, max))
         share, same = cpu_s / STEP_S + reporting, all(pair.same_losses for pair in pairs)
-        added = f"{1e6 * cpu_s:.0f} ({low:.0f} to {high:.0f}) | {1e6 * added_s:.0f} | {reporting:.2%} | {share:.2%}"
-        job, losses = f"{4 * LAYERS + 2} modules, width {width}", "identical" if same else "**differ**"
-        print(f"| {job} | {1e3 * step_s:.1f} | {added} | {first_s:.2f} s | {losses} |", flush=True)
+        print_row(
+            f"{1e3 * step_s:.1f}",
+            f"{1e6 * cpu_s:.0f} ({low:.0f} to {high:.0f})",
+            f"{100 * reporting:.2f}",
+            f"{100 * share:.2f}",
+            f"{first_s:.2f}",
+            "identical" if same else "different",
+        )
         missed |= share > MAX_SHARE or not same
     return int(missed)
 

@@ -14,6 +14,7 @@ from typing import Any
 from benchmarks.prometheus.cluster import KINDS, Cluster, Pod
 from benchmarks.prometheus.server import BLOCK_S, Prometheus, backfill
 from benchmarks.rules.stage import CHOICES
+from benchmarks.tables import print_header, print_row
 
 START_S = 1_790_000_000 // BLOCK_S * BLOCK_S
 # Other readings of the same evidence. A save that takes 5% of the time is worth a word.
@@ -30,15 +31,12 @@ def advise(url: str, since_s: float, until_s: float, *flags: str) -> tuple[dict[
         time.strftime(f"--{flag}=%Y-%m-%d %H:%M:%SZ", time.gmtime(at_s))
         for flag, at_s in (("since", since_s), ("until", until_s))
     )
-    began, argv = (
-        time.monotonic(),
-        [sys.executable, "-m", "gputop", "advise", "--json", "--prometheus", url, *times, *flags],
-    )
+    argv = [sys.executable, "-m", "gputop", "advise", "--json", "--prometheus", url, *times, *flags]
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as child:
         report = json.loads(child.stdout.read() if child.stdout else "")
         usage = os.wait4(child.pid, 0)[2]
     cpu_s = usage.ru_utime + usage.ru_stime
-    return report, f"{cpu_s:.0f} s | {time.monotonic() - began:.0f} s | {usage.ru_maxrss / 1024:.0f} MiB"
+    return report, f"{cpu_s:.0f} s | {usage.ru_maxrss / 1024:.0f} MiB"
 
 
 def judge(report: dict[str, Any], pods: list[Pod]) -> tuple[str, list[str]]:
@@ -70,14 +68,16 @@ def main() -> None:
         (folder := args.folder or Path(temporary)).mkdir(exist_ok=True)
         for start_s in () if (folder / "data").exists() else range(START_S, end_s, BLOCK_S):
             backfill(folder, cluster.lines(start_s, start_s + BLOCK_S))
-        print(f"{8 * args.hosts} simulated GPUs, scraped every 30 s; seed {args.seed}.\n")
-        print("| Period | Step | CPU | Wall | Memory | Faults found | Wrong advice |\n|---|---|---|---|---|---|---|")
+        print(f"{8 * args.hosts} simulated GPUs, scraped every 30 s; seed {args.seed}.")
+        print_header("Period read", "CPU time", "Memory", "Faults found", "Wrong advice")
         with Prometheus(folder) as prometheus:
             for step_s in (None, *args.steps):
                 until_s = min(START_S + 2000 * step_s, end_s) if step_s else end_s
                 report, cost = advise(prometheus.url, START_S, until_s, f"--step={step_s}" if step_s else "--skim")
                 cells, faults = judge(report, [pod for pod in cluster.pods if pod.end_s <= until_s])
-                print(f"| {(until_s - START_S) / 3600:.0f} h | {step_s or 'chosen'} | {cost} | {cells} |", flush=True)
+                hours = (until_s - START_S) / 3600
+                period = f"{hours:.0f} hours, in steps of {step_s} s" if step_s else f"{args.days} days, with `--skim`"
+                print_row(period, cost, cells)
                 print(*(f"  {line}\n" for line in (*report["notes"], *faults)), sep="", end="", file=sys.stderr)
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from benchmarks.rules.generate import KIND_NAMES, SESSIONS, generate, name_of, plan
 from benchmarks.rules.score import Result, fold, score
 from benchmarks.rules.stage import SIMULATED_RULES
+from benchmarks.tables import print_header, print_row
 from gputop.recording.snapshot.export import Export
 
 LEAST_RECALL, MOST_WARNED, FEWEST_SESSIONS = 0.95, 0.01, 300
@@ -47,47 +48,44 @@ def _share(count: int, total: int) -> str:
     return f"{count} of {total} ({count / total:.1%})" if total else "–"
 
 
-def _print_recall(scored: Sequence[Scored]) -> bool:
-    """Print how often each rule found its cases, and return whether all met the target.
-
-    In a full run, a rule that has no case misses the target.
-    """
-    print("| Rule | Found with counters | Found without | Median delay | Cannot show |\n|---|---|---|---|---|")
-    met = True
+def _print_recall(scored: Sequence[Scored]) -> list[str]:
+    """Print how often each rule finds its fault, and return the targets missed. In a full run, no case is a miss."""
+    print_header("Rule", "Found with counters", "Found without counters", "Median delay", "Left out")
+    is_full_run, missed = len(scored) >= FEWEST_SESSIONS, []
     for rule in SIMULATED_RULES:
         marks = [(each.counters, mark) for each in scored for mark in each.result.marks if mark.expected.rule == rule]
-        cells, delays = [], []
-        for wanted in (True, False):
-            shown = [mark for counters, mark in marks if counters == wanted and mark.expected.shows]
-            found = [mark.delay_s for mark in shown if mark.delay_s is not None]
-            enough = len(found) / len(shown) >= LEAST_RECALL if shown else len(scored) < FEWEST_SESSIONS
-            cells.append(_share(len(found), len(shown)) + " ✗" * (not enough))
-            delays += found
-            met &= enough
-        delay = f"{statistics.median(delays):.0f} s" if delays else "–"
-        if marks or len(scored) >= FEWEST_SESSIONS:
-            print(f"| `{rule}` | {' | '.join(cells)} | {delay} | {sum(not m.expected.shows for _, m in marks)} |")
-    return met
+        cells, delays_s = [], []
+        for with_counters in (True, False):
+            visible = [mark for counters, mark in marks if counters == with_counters and mark.expected.shows]
+            found_after_s = [mark.delay_s for mark in visible if mark.delay_s is not None]
+            meets_target = len(found_after_s) / len(visible) >= LEAST_RECALL if visible else not is_full_run
+            if not meets_target:
+                missed.append(f"{rule} {'with' if with_counters else 'without'} counters")
+            cells.append(f"{len(found_after_s)} of {len(visible)}")
+            delays_s += found_after_s
+        delay = f"{statistics.median(delays_s):.0f} s" if delays_s else "–"
+        if marks or is_full_run:
+            print_row(f"`{rule}`", *cells, delay, sum(not mark.expected.shows for _, mark in marks))
+    return missed
 
 
-def _print_errors(scored: Sequence[Scored]) -> bool:
-    """Print how often wrong advice was given, and return whether few enough healthy sessions got a warning."""
+def _print_errors(scored: Sequence[Scored]) -> list[str]:
+    """Print how often the advice was wrong, and return the targets missed."""
     healthy = [each.result for each in scored if not each.result.marks]
     faulty = [each.result for each in scored if each.result.marks]
     causes = [mark.cause_right for result in faulty for mark in result.marks if mark.cause_right is not None]
-    warned = sum(bool(result.warned) for result in healthy)
-    met = warned <= MOST_WARNED * len(healthy)
+    warned = [bool(result.warned) for result in healthy]
     rows = {
-        "Healthy sessions with a warning or worse": _share(warned, len(healthy)) + " ✗" * (not met),
-        "Healthy sessions with one that was later retracted": _share(
-            sum(bool(r.retracted) for r in healthy), len(healthy)
-        ),
-        "Healthy sessions with wrong advice above `info`": _share(sum(bool(r.wrong) for r in healthy), len(healthy)),
-        "Faulty sessions with wrong advice above `info`": _share(sum(bool(r.wrong) for r in faulty), len(faulty)),
-        "Starvation found, and its cause named right": _share(sum(causes), len(causes)),
+        "A healthy session ends with a warning in its report": warned,
+        "A healthy session shows a warning that is later withdrawn": [bool(result.retracted) for result in healthy],
+        "A healthy session gets wrong advice": [bool(result.wrong) for result in healthy],
+        "A faulty session gets wrong advice": [bool(result.wrong) for result in faulty],
+        "A job found to be starved of data gets the right cause": causes,
     }
-    print("\n| Simulated | Sessions |\n|---|---|", *(f"| {name} | {value} |" for name, value in rows.items()), sep="\n")
-    return met
+    print_header("Outcome", "Simulated sessions")
+    for name, outcomes in rows.items():
+        print_row(name, _share(sum(outcomes), len(outcomes)))
+    return ["warnings on healthy sessions"] if sum(warned) > MOST_WARNED * len(healthy) else []
 
 
 def _complaints(result: Result) -> Iterator[str]:
@@ -120,14 +118,14 @@ def main() -> int:
         args.export.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor() as pool:
         scored = list(pool.map(partial(examine, args.seed, args.export, args.skim), numbers))
-    print(f"{len(scored)} simulated sessions, seed {args.seed}. None of this was measured on a GPU.\n")
-    met = _print_recall(scored) & _print_errors(scored)
+    print(f"{len(scored)} simulated sessions, seed {args.seed}. None of this was measured on a GPU.")
+    missed = _print_recall(scored) + _print_errors(scored)
     print(f"\nTargets: {LEAST_RECALL:.0%} found by each rule; a warning on at most {MOST_WARNED:.0%} of the healthy.")
-    print("Met.\n" if met else "Missed, where marked ✗.\n")
+    print(f"Missed: {', '.join(missed)}.\n" if missed else "Met.\n")
     for each in scored:
         if complaints := list(_complaints(each.result)):
             print(f"- `{parser.prog} --seed {args.seed} --case {each.number}` {each.about}", *complaints, sep="\n  - ")
-    return 0 if met else 1
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":
