@@ -49,7 +49,11 @@ def _reap(statuses: dict[int, int]) -> bool:
 
 
 def _follow_orders(command_pid: int, statuses: dict[int, int]) -> bytes | None:
-    """Wait until the command is over, gputop orders a kill, or gputop is gone. Return the last order, if any."""
+    """Obey gputop's one-byte orders on standard input until the command is over, and return the last order, if any.
+
+    An order to kill ends the wait, and so does the end of input, which means that gputop is gone. Once the command has
+    exited, what it left running gets `LINGER_S` to finish. Exit statuses are added to `statuses`, by pid.
+    """
     order, deadline_s = None, float("inf")
     while order not in (KILL, END_OF_INPUT) and _reap(statuses) and time.monotonic() < deadline_s:
         if command_pid in statuses:
@@ -75,7 +79,8 @@ def _kill_descendants(statuses: dict[int, int]) -> None:
 def main(scratch_folder: str, command: list[str]) -> None:
     """Run the command, end all its descendants, and print its exit status. If gputop is gone, remove the folder."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # unlike SIG_IGN, a handler is not inherited
+    # Ignore these by a handler, since the command would inherit SIG_IGN.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     try:
         job = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True)

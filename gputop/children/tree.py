@@ -50,11 +50,11 @@ class ProcessTree(ChildProcess):
         self._send_order(reaper.KILL)
         with contextlib.suppress(subprocess.TimeoutExpired):
             reaper_status = self.wait(KILL_TIMEOUT_S)
-            self.command_status = int(self.stdout.read() or reaper_status)
+            self.command_status = int(self.stdout.read() or reaper_status)  # the reaper prints the command's status
         self.close_pipes()
 
     def _send_order(self, order: bytes) -> None:
-        """Write an order to the reaper, unless it has gone."""
+        """Write a one-byte order to reaper.py, the helper process that runs the command, unless that has exited."""
         if self.stdin and not self.stdin.closed:
             with contextlib.suppress(OSError):
                 self.stdin.write(order)

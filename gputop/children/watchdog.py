@@ -20,7 +20,7 @@ kill -s KILL -- $groups
 
 
 class Watchdog:
-    """The process groups to end if gputop dies. The shell runs only while there are any. It is thread-safe."""
+    """Runs a shell that kills the listed process groups if gputop dies, while there are any. It is thread-safe."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -43,7 +43,7 @@ class Watchdog:
                 self._stop_shell()
 
     def _send_groups(self) -> None:
-        """Send the shell the current list of groups, and start it first if it is not running."""
+        """Send the current process groups to the shell that kills them if gputop dies. Start it first if need be."""
         line = " ".join(f"-{group}" for group in self._groups) + "\n"
         with contextlib.suppress(OSError):  # without a watchdog the children still work, and end in the usual way
             if self._shell is None:

@@ -53,7 +53,10 @@ def _refuse_unknown_command(line: CommandLine) -> None:
 
 
 def _check_query_flags(args: argparse.Namespace) -> None:
-    """Refuse two queries at once, a query with the monitor's flags, and a query's settings without a query."""
+    """Refuse misuse of the query flags, such as --query-gpu, which imitate nvidia-smi or gpustat.
+
+    That is two queries at once, a query with the monitor's flags, or a query's settings without a query.
+    """
     queries = count_queries(args)
     if queries > 1:
         raise usage_error("Give one of --query-gpu, --query-compute-apps and --gpustat-json.")
@@ -96,7 +99,7 @@ def _check_remote_flags(args: argparse.Namespace, command: Command, parser: Pars
 
 
 def _no_live_hosts_error(name: str, parser: Parser) -> GputopError:
-    """Return the error for a command that cannot watch other machines, with the way round that suits it."""
+    """Return the error for a command that cannot watch other machines, with a workaround that suits the command."""
     if any(argument.dest in ("file", "files") for argument in parser.arguments):
         instead = "Record them with `gputop --ssh HOSTS --export FILE`, or the like, and give that file."
     else:
@@ -117,7 +120,10 @@ def _check_source_flags(args: argparse.Namespace, command: Command) -> None:
 
 
 def _check_log_flags(args: argparse.Namespace, parser: Parser) -> None:
-    """Refuse the flags that describe a log if no log is named. A command's own --gpu means something else."""
+    """Refuse the flags that describe a log file, such as nvidia-smi's output, if no file is named.
+
+    --gpu is allowed if the command declares its own flag of that name, which means something else.
+    """
     if _names_a_file(args):
         return
     if args.columns or ("--gpu" not in parser.own_flags and args.gpu):

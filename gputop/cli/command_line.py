@@ -16,7 +16,7 @@ class CommandLine(NamedTuple):
 
     @property
     def command(self) -> Command:
-        """The entry of the list of commands that applies."""
+        """The description of the named command, or of plain `gputop` if none is named."""
         return COMMANDS[self.name] if self.name else NO_COMMAND
 
 

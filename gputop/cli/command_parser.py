@@ -110,7 +110,10 @@ def _add_shared_flags(parser: Parser, groups: Sequence[FlagGroup], used_keys: Co
 
 
 def _is_used(group: FlagGroup, used_keys: Collection[str]) -> bool:
-    """Return whether a command whose SHARED_FLAGS are `used_keys` uses this group."""
+    """Return whether a command uses this group of shared flags. `used_keys` are the groups that the command lists.
+
+    A group without a key is used by every command.
+    """
     return group.key is None or group.key in used_keys
 
 

@@ -62,7 +62,7 @@ class CommandContext(NamedTuple):
 
     @property
     def wants_advice(self) -> bool:
-        """Whether the result is a summary of advice, and not a frame of the monitor."""
+        """Whether to print a summary of advice, as `advise` and --fail-on do, and not a picture of the monitor."""
         return bool(self.args.prints_advice or self.args.fail_on)
 
     @property
@@ -78,17 +78,23 @@ class CommandContext(NamedTuple):
         return has_terminal and not prints_output
 
     def new_session(self, recorded: Origin | None = None) -> Session:
-        """Return an empty session: for a recording with this origin, or else for this machine."""
+        """Return an empty session, which gathers one host's samples and advises on them.
+
+        `recorded` is the header of the recording that it is for, or None for this machine live.
+        """
         return Session(self._origin(recorded), self.config, self.catalog, self.users)
 
     def new_fleet(self, origin: Origin) -> "Fleet":
-        """Return an empty fleet session for samples with this origin."""
+        """Return an empty Fleet, which gathers several hosts' samples. `origin` says how the samples are made."""
         from gputop.advisor.fleet.fleet import Fleet
 
         return Fleet(self._origin(origin), self.config, self.catalog, self.users)
 
     def _origin(self, recorded: Origin | None) -> Origin:
-        """Return the recording's origin, or this machine's, with -p, --price, --batch and --precision applied."""
+        """Return the facts about where the samples come from, with -p, --price, --batch and --precision applied.
+
+        They start from a recording's header, `recorded`, or else describe this machine.
+        """
         # The config's price is this machine's, so it does not apply to a recording that may come from another.
         origin = recorded or Origin(usd_per_hour=self.config.price)
         from_flags = {

@@ -15,7 +15,11 @@ MAX_REASONS_SHOWN = 20  # a large fleet can have thousands
 
 
 def check_status(fail_on: Severity | None, sessions: Sequence[Session], notes: Sequence[str] = ()) -> int:
-    """Return the exit status for `--fail-on`. If not everything could be judged, print why to standard error."""
+    """Return the exit status for `--fail-on`: whether any host has decided advice that is at least that severe.
+
+    If none has, but part of the input was skipped or some GPU could not be assessed, the check does not pass either.
+    The reasons are then printed to standard error.
+    """
     if fail_on is None:
         return 0
     all_advice = (finding.advice for session in sessions for finding in session.findings.all)
@@ -30,7 +34,7 @@ def check_status(fail_on: Severity | None, sessions: Sequence[Session], notes: S
 
 
 def worst_status(statuses: Sequence[int]) -> int:
-    """Return one exit status for several checks. A check that failed outweighs one that could not judge."""
+    """Return one exit status for several checks. A check that failed outweighs one that could not reach a verdict."""
     return CHECK_FAILED if CHECK_FAILED in statuses else max(statuses)
 
 

@@ -37,8 +37,8 @@ class _FollowPrinter:
         self._due_s = -math.inf
 
     def print_if_due(self, fleet: Fleet, now_s: float) -> None:
-        """Print a report of the fleet if one is due at `now_s`."""
-        # In a file, more hosts' samples with the fleet's current time may follow, and the report should have them.
+        """Print a JSON report of all hosts if an interval has passed since the last one, by the sample time `now_s`."""
+        # In a file, other hosts' samples with the same time may still follow, so wait for a later time.
         is_up_to_date = now_s > fleet.time_s if self._reads_file else now_s >= fleet.time_s
         if is_up_to_date and now_s >= self._due_s:
             self._due_s = now_s + self._interval_s * (1 - JITTER_SHARE)
@@ -52,7 +52,10 @@ def print_recorded_fleet(context: CommandContext, recording: Recording) -> int:
 
 
 def fold_fleet(context: CommandContext, recording: Recording, each: Callable[[Session], None] | None = None) -> Fleet:
-    """Return the fleet after all the recording's samples. `each` is called with a host's session after its sample."""
+    """Read a recording of several hosts into a new Fleet and return it, serving --export and --follow on the way.
+
+    `each` is called with a host's session after each of that host's samples.
+    """
     args = context.args
     notes: list[str] = []
     fleet, follow_printer = context.new_fleet(recording.origin), _FollowPrinter(context)
@@ -69,7 +72,7 @@ def fold_fleet(context: CommandContext, recording: Recording, each: Callable[[Se
             update_progress(fleet)
     notes += _stop_skimming(fleet)
     live_export.close()
-    if args.export and not live_export.export:  # this is an error, as a recording can simply be read again
+    if args.export and not live_export.export:  # the export failed. Unlike live data, a file can be read again
         raise GputopError("cannot-write", notes[0])
     recording.notes = [*recording.notes, *notes]
     if not fleet.samples:
@@ -80,7 +83,7 @@ def fold_fleet(context: CommandContext, recording: Recording, each: Callable[[Se
 
 
 def _stop_skimming(fleet: Fleet) -> list[str]:
-    """End any skimming, and return the note that warns of it, if there was any."""
+    """End --skim, under which the advice rules ran only now and then, and return a warning if it was in effect."""
     notes = []
     if fleet.skim and fleet.first.tracks:
         notes.append(skim_note(fleet.skim.gap * fleet.first.tracks[0].history.interval_s))
@@ -114,7 +117,10 @@ async def _run_live_fleet(context: CommandContext) -> int:
 
 
 async def _watch_without_screen(context: CommandContext, watch: FleetWatch, progress: Progress) -> None:
-    """Take the hosts' samples for as long as the output needs. With --follow, print a report each interval."""
+    """Take the hosts' samples for as long as the output needs. With --follow, print a report each interval.
+
+    That is until --duration has passed or, without it, until the advice rules have had enough readings to decide.
+    """
     args, fleet, follow_printer = context.args, watch.fleet, _FollowPrinter(context)
     limit_s = _live_limit_s(context)
     # Prometheus starts with its last few minutes, which must not count towards --duration.
@@ -122,6 +128,7 @@ async def _watch_without_screen(context: CommandContext, watch: FleetWatch, prog
     next_check_s = -math.inf
     async with contextlib.aclosing(watch.samples()) as samples:
         async for _ in samples:
+            # Wait for every host to answer. With --follow, wait only a while for the slow ones.
             if not watch.is_complete and not (args.follow and watch.is_under_way):
                 progress.show(None, "Connecting")
                 continue
@@ -137,7 +144,7 @@ async def _watch_without_screen(context: CommandContext, watch: FleetWatch, prog
             if fleet.time_s >= next_check_s and limit_s < math.inf:
                 next_check_s = fleet.time_s + CHECK_WAIT_EVERY_S
                 wait = _longest_wait(fleet, limit_s) if args.duration is None else Wait(limit_s)
-                if not wait.until_s:
+                if not wait.until_s:  # there is nothing left to wait for
                     return
                 show_wait(progress, fleet.duration_s, wait)
 
@@ -152,7 +159,7 @@ def _live_limit_s(context: CommandContext) -> float:
 
 
 def _longest_wait(fleet: Fleet, limit_s: float) -> Wait:
-    """Return the longest wait for advice among the hosts that answer, or the whole limit if none does."""
+    """Return the longest time that any answering host must be watched for its advice, or `limit_s` if none answers."""
     waits = [expected_wait(session, limit_s) for session in fleet.sessions.values() if session.host.status == "ok"]
     return max(waits, default=Wait(limit_s))
 
@@ -170,7 +177,7 @@ def _print_result(context: CommandContext, fleet: Fleet, notes: Sequence[str]) -
 
 
 def fleet_status(context: CommandContext, fleet: Fleet, notes: Sequence[str]) -> int:
-    """Return the exit status for --fail-on over all hosts. A host that does not answer counts as not judged."""
+    """Return the exit status for --fail-on over all hosts. A host that does not answer keeps the check from passing."""
     silent_hosts = (
         [PartialNote(notice.sentence) for notice in silent_host_notices(fleet)] if context.args.fail_on else []
     )

@@ -37,11 +37,13 @@ def open_remote(context: CommandContext) -> PrometheusSource:
 def open_past(context: CommandContext, period_bounds: Callable[[Clock], tuple[float, float]]) -> PrometheusRecording:
     """Return a recording of a past period in Prometheus.
 
-    `period_bounds` reads --since and --until by a clock, which has the server's time and this machine's zone.
+    `period_bounds` turns --since and --until into Unix times. It is given a clock with the server's time and this
+    machine's time zone.
     """
     args = context.args
 
     def period(now_s: float) -> tuple[float, float]:
+        """Return the start and end of the period to fetch, given the server's time. It ends now at the latest."""
         since_s, until_s = period_bounds(Clock(lambda: now_s, lambda time_s: time.localtime(time_s).tm_gmtoff))
         if since_s >= now_s:
             raise usage_error(f"--since {args.since} is not in the past, by the server's clock.")

@@ -25,7 +25,8 @@ from gputop.when import Clock, date_and_time, parse_when
 def recording_of(context: CommandContext, path: Path | None = None, takes_fleet: bool = False) -> Recording:
     """Return the recording at `path`, or else the one that the flags name.
 
-    A recording of several hosts is narrowed to one, unless the caller `takes_fleet` and no flag implies one host.
+    A recording of several hosts is narrowed to one, unless the caller can handle several (`takes_fleet`) and no flag
+    implies one host.
     """
     args = context.args
     recording = _open_recording(context, path)
@@ -130,7 +131,7 @@ def _period_bounds(args: argparse.Namespace, clock: Clock) -> tuple[float, float
     if args.since is not None:
         since = parse_when(args.since, "--since")
         since_s = since.unix_time_s(clock)
-        if since.ago_s is None:
+        if since.ago_s is None:  # it is a date or a time of day, and not a time ago
             until_follows_s = since_s
     if args.until is not None:
         until_s = parse_when(args.until, "--until").unix_time_s(clock, until_follows_s)
@@ -140,12 +141,16 @@ def _period_bounds(args: argparse.Namespace, clock: Clock) -> tuple[float, float
 
 
 def _clock_of(recording: Recording) -> Clock:
-    """Return the clock by which to read typed times. "Now" is the present for the history, and the end of a file."""
+    """Return the clock by which to interpret times that the user types, such as --since 10m.
+
+    "Now" is the present for the history of `gputop record`, and the last sample for a file.
+    """
     if isinstance(recording, RecordedHistory):
         return Clock(time.time, partial(utc_offset_s, recording.parts))
     end_s = cache(recording.end_s)
 
     def utc_offset_at(time_s: float) -> int:
+        """Return the recorded host's offset from UTC at that time. Raise a usage error if the log has no real times."""
         if recording.origin.clock_assumed:
             raise usage_error("This log has no clock. Give a time back from its end, such as 10m.")
         # Seeking in a log is slow, so its first sample's offset stands for all of it.

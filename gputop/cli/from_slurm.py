@@ -27,20 +27,22 @@ def open_remote(context: CommandContext) -> FleetSource:
 
 
 def _routes_to_node(
-    context: CommandContext, part: QueueEntry, node: str, gres: Gres, is_this_host: bool
+    context: CommandContext, queue_entry: QueueEntry, node: str, gres: Gres, is_this_host: bool
 ) -> list[Route]:
     """Return the ways to start gputop on one of the job's nodes, in the order to try them: locally, ssh, srun."""
     own_command = _command_for_this_python()
     command, via = remote_command(context) or own_command, context.args.slurm_via
-    may_add_step = str(os.getuid()) in ("0", part.uid)  # only root and the job's owner may
+    may_add_step = str(os.getuid()) in ("0", queue_entry.uid)  # only root and the job's owner may run srun in it
     routes = []
     if is_this_host and via is None:
         routes.append(Route("local", [], environment=environment(), command=own_command))
     if via != "srun":
         routes.append(ssh_route(node, context.args.ssh_config, command))
     if via == "srun" or (via is None and may_add_step):
-        gpu_requests = dict.fromkeys((gres.whole, gres.fewest))  # one try is enough if they are the same
-        routes += [srun_route(part, node, gpus, command) for gpus in gpu_requests]
+        # Ask srun for all the job's GPUs on this node, and then for the fewest that it has on any node, since Slurm
+        # 22.05 may refuse more. One try is enough if these are the same.
+        gpu_requests = dict.fromkeys((gres.whole, gres.fewest))
+        routes += [srun_route(queue_entry, node, gpus, command) for gpus in gpu_requests]
     return routes
 
 

@@ -17,7 +17,10 @@ JOB_ENDED_HEADING = "The job has ended"
 
 
 async def watch_without_screen(context: CommandContext, watch: HostWatch) -> None:
-    """Take samples for as long as the output that the flags ask for needs. With --follow, print each one."""
+    """Take samples for as long as the printed output needs. With --follow, print a JSON line for each.
+
+    Without a flag that asks for more, text takes two readings, since rates are differences, and JSON takes one.
+    """
     args, interval_s, duration_s = context.args, context.config.interval, context.duration_s
 
     def print_notes_and_report(session: Session) -> None:

@@ -15,8 +15,8 @@ HEAD_START_S = 0.005
 
 def print_instant_report(args: argparse.Namespace) -> int:
     """Print the JSON report of one sample, and return the exit status."""
-    opening = start_first_sample(args.pid)
-    wait([opening], HEAD_START_S)
+    first_sample = start_first_sample(args.pid)
+    wait([first_sample], HEAD_START_S)  # let the driver's thread get going before imports compete for the GIL
     with garbage.paused():  # these imports overlap with the wait for the driver, which saves a tenth of the time
         from gputop.cli.context import CommandContext, print_json
         from gputop.render.json_report.host import report
@@ -24,7 +24,7 @@ def print_instant_report(args: argparse.Namespace) -> int:
     session = CommandContext.of(args).new_session()
     scope = Scope(args.only, args.only_visible, args.pid)
     require_process(args.pid)
-    collector, sample, notes = opening.result()
+    collector, sample, notes = first_sample.result()
     with closing(collector):
         session.add(scope.narrow(sample))
     print_json(report(session, [*scope.notes_on(sample), *notes]))

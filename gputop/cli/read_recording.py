@@ -21,16 +21,14 @@ if TYPE_CHECKING:
     from gputop.advisor.fleet.fleet import Fleet
 
 PROGRESS_AFTER_S = 1  # quicker work shows no progress line
-SAMPLES_BETWEEN_UPDATES = (
-    4 * CHECK_EVERY_SAMPLES
-)  # samples between two updates of the progress; a multiple of a skim's batch
+SAMPLES_BETWEEN_UPDATES = 4 * CHECK_EVERY_SAMPLES  # of the progress line. With --skim, samples come in such batches
 ASSUMED_SHARE_OF_PIPE = 0.5  # a pipe's length is unknown, so --skim takes it to be half read
 
 
 def fold_recording(
     context: CommandContext, recording: Recording, each: Callable[[Session], None] | None = None
 ) -> Session:
-    """Return the session after all the recording's samples, and write --export on the way.
+    """Read a recording's samples into a new session, which advises on them, and return it. Write --export on the way.
 
     `each` is called with the session after each sample. What the user should know is added to `recording.notes`.
     """
@@ -44,6 +42,7 @@ def fold_recording(
         with reading_progress(context, recording) as update_progress:
             for sample in samples:
                 if session.skim and not needs_every_sample:
+                    # With --skim the advice rules can run only every CHECK_EVERY_SAMPLES, so add that many at once.
                     rest_of_batch = islice(samples, CHECK_EVERY_SAMPLES - 1 - session.samples % CHECK_EVERY_SAMPLES)
                     session.add_all([sample, *rest_of_batch])
                 else:
@@ -62,7 +61,10 @@ def fold_recording(
 
 
 def _finish_reading(context: CommandContext, recording: Recording, session: Session) -> None:
-    """End any skimming and add the notes on the reading. Raise an error if the session has nothing to report on."""
+    """Add notes to the recording if a GPU was replaced, or if --skim ran the advice rules only now and then.
+
+    This also ends skimming. Raise an error if there were no samples, or the job of -p is not among them.
+    """
     if session.replaced_at_s:
         recording.notes = [*recording.notes, _replaced_gpus_note(session)]
     if session.skim:
@@ -76,7 +78,10 @@ def _finish_reading(context: CommandContext, recording: Recording, session: Sess
 
 @contextlib.contextmanager
 def reading_progress(context: CommandContext, recording: Recording) -> "Iterator[Callable[[Session | Fleet], None]]":
-    """Yield a function to call after each sample. It shows the progress, and with --skim starts to skim a long file."""
+    """Yield a function to call after each sample of a recording, which shows the progress of reading it.
+
+    With --skim, it also makes the session run the advice rules less often if the file proves to be long.
+    """
     args = context.args
 
     def update_progress(session: "Session | Fleet") -> None:
@@ -106,7 +111,7 @@ def _replaced_gpus_note(session: Session) -> str:
 
 
 def skim_note(gap_s: float) -> str:
-    """Return the note which warns that the rules ran only every `gap_s` seconds of the recording."""
+    """Return the warning that, under --skim, the advice rules ran only every `gap_s` seconds of the recording."""
     return PartialNote(
         f"This was skimmed: the rules ran every {units.duration(gap_s)}, and sooner on a change. Means, "
         "peaks and energy are exact. Times are rough and faults may be missed: leave out --skim to find them all."

@@ -20,7 +20,10 @@ _SETTINGS_OF_SOURCES = {
 
 
 def check_remote_settings(args: argparse.Namespace) -> None:
-    """Refuse a setting such as --tenant without its source: the user would take this machine for the remote one."""
+    """Refuse a flag such as --tenant without the flag that it adjusts, such as --prometheus.
+
+    Otherwise gputop would show this machine, and the user would take it for the remote one.
+    """
     for sources, settings in _SETTINGS_OF_SOURCES.items():
         given_settings = [name for name in settings.split() if getattr(args, name)]
         if given_settings and all(getattr(args, source) is None for source in sources):

@@ -94,12 +94,13 @@ async def _play(context: CommandContext, view: View, recording: Recording, end_s
 
 
 def _new_player(context: CommandContext, recording: Recording, end_s: float | None) -> Player[Any]:
-    """Return a player that feeds the recording into a new session, or into a new fleet if it has several hosts."""
+    """Return a player that replays the recording up to `end_s`, set up for one host or for several."""
     if recording.origin.fleet:
         from gputop.advisor.fleet.fleet import fleet_marks
 
         hosts = max(len(first_hosts(recording, COUNT_HOSTS_FOR_S)), 1)
         return Player(recording, Scope(), context.new_fleet(recording.origin), end_s, marks_of=fleet_marks, hosts=hosts)
-    # The recorder's journal lists the events. In any other recording they are found only by reading it.
+    # Marks are the events on the timeline. `gputop record` lists them in its journal, but any other recording must be
+    # scanned for them.
     marks = recording.known_marks() if isinstance(recording, RecordedHistory) else None
     return Player(recording, scope_of(context), context.new_session(recording.origin), end_s, marks)

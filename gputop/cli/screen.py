@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 async def show(context: CommandContext, view: View, feed: Feed[Any]) -> int:
-    """Run the monitor on a feed until it ends or the user quits. Name the saved snapshots, and return the status."""
+    """Run the interactive monitor until `feed`, its supply of live or replayed samples, ends or the user quits.
+
+    Then print the paths of the snapshots that the user saved, and return the exit status.
+    """
     app = Monitor(feed, view, context.appearance)
     for signal_number in STOP_SIGNALS:
         asyncio.get_running_loop().add_signal_handler(signal_number, app.exit)
@@ -33,7 +36,7 @@ async def show(context: CommandContext, view: View, feed: Feed[Any]) -> int:
 
 
 async def monitor(context: CommandContext, view: View, watch: "HostWatch | FleetWatch", duration_s: float) -> int:
-    """Run the monitor on a live host or fleet. Afterwards print the source's notes, and return the exit status."""
+    """Run the interactive monitor on one or more live hosts. Then print any notes, and return the exit status."""
     feed = LiveFeed(watch, duration_s) if isinstance(watch, HostWatch) else FleetFeed(watch, duration_s)
     status = await show(context, view, feed)
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a hang-up must not stop the caller from finishing the export

@@ -12,15 +12,14 @@ from gputop.render.advice import is_worth_showing
 from gputop.watch.host import HostWatch
 
 MIN_WATCH_S = 24  # long enough to see memory grow
-MIN_WATCH_WITHOUT_GPU_S = (
-    6  # for a job on no GPU: its probe reports the earlier steps, so only its use of the host must be watched
-)
+# For a job on no GPU. gputop's probe inside it reports its earlier steps, so only its use of the host must be watched.
+MIN_WATCH_WITHOUT_GPU_S = 6
 MAX_WATCH_S = 300
 MIN_READINGS = 30  # with a long --interval, the limit is raised to allow for this many
 
 
 class Wait(NamedTuple):
-    """How long a session has to be watched, and why."""
+    """How long the machine has to be watched before advice can be given, and why."""
 
     until_s: float  # counted from the session's start; 0 if there is nothing left to wait for
     reason: str = "Watching"
@@ -34,12 +33,16 @@ def watch_limit_s(context: CommandContext) -> float:
 
 
 async def watch_until_judged(context: CommandContext, watch: HostWatch) -> None:
-    """Take samples until the rules have decided, or for --duration if it is given. A terminal shows the progress."""
+    """Take samples until the advice rules have had enough to decide, or for --duration if it is given.
+
+    A terminal shows the progress.
+    """
     duration_s, limit_s = context.args.duration, watch_limit_s(context)
 
     def is_done(session: Session) -> bool:
+        """Return whether to stop watching, and otherwise show how long the wait will be."""
         wait = expected_wait(session, limit_s) if duration_s is None else Wait(duration_s)
-        if not wait.until_s:
+        if not wait.until_s:  # there is nothing left to wait for
             return True
         show_wait(progress, session.duration_s, wait)
         return duration_s is None and watch.has_nothing_to_watch
@@ -55,7 +58,11 @@ def show_wait(progress: Progress, elapsed_s: float, wait: Wait) -> None:
 
 
 def expected_wait(session: Session, limit_s: float) -> Wait:
-    """Return when the rules are expected to have judged the session. A rule due after `limit_s` is not waited for."""
+    """Return how long from its start the session must be watched for the advice rules to decide, and why.
+
+    Rules that know when they will decide set the wait, except those due after `limit_s`. If there are none, any other
+    undecided rule is waited for up to `limit_s`. A wait of 0 means that nothing is left to wait for.
+    """
     minimum_s = _minimum_watch_s(session)
     if session.duration_s < minimum_s:
         return Wait(minimum_s)
@@ -72,7 +79,7 @@ def expected_wait(session: Session, limit_s: float) -> Wait:
 
 def _minimum_watch_s(session: Session) -> float:
     """Return the time from the session's start by which each GPU, job and server has been watched long enough."""
-    ready_times_s = [track.since_s + MIN_WATCH_S for track in session.tracks]
+    ready_times_s = [gpu.since_s + MIN_WATCH_S for gpu in session.tracks]
     ready_times_s += [
         job.began_s + MIN_WATCH_WITHOUT_GPU_S for job in session.shown_jobs() if job.steps and not job.gpus
     ]
@@ -82,7 +89,7 @@ def _minimum_watch_s(session: Session) -> float:
 
 
 def _awaits_first_steps(session: Session) -> bool:
-    """Return whether a job that is on no GPU, and has a working probe, is still warming up."""
+    """Return whether a job that uses no GPU, and whose steps gputop is timing from inside it, is still warming up."""
     return any(
         session.phase_of(job) == "warming"
         for job in session.shown_jobs()
@@ -91,10 +98,11 @@ def _awaits_first_steps(session: Session) -> bool:
 
 
 def _undecided_advice(session: Session) -> list[Advice]:
-    """Return the advice whose rules need more readings, and are worth waiting for.
+    """Return the advice whose rules need more readings before they can decide, and that is worth waiting for.
 
-    A GPU that already has a finding is not waited for. Nor is one that is lost, idle or stalled, since its job will
-    not settle, unless the rule says when it will decide. Advice on an inference server is always waited for.
+    A GPU that already has advice to show is not waited for. Nor is one that is lost, idle or stalled, since its job
+    will never run steadily, unless the rule says when it will decide. Advice on an inference server is always waited
+    for.
     """
     findings = session.findings.current
     gpus_with_findings = {gpu for finding in findings if is_worth_showing(finding) for gpu in finding.gpus}

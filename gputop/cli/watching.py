@@ -61,17 +61,17 @@ async def scraping_servers(context: CommandContext) -> "AsyncIterator[Servers | 
 async def watching(
     context: CommandContext, while_driver_starts: Callable[[], None] | None = None
 ) -> AsyncIterator[HostWatch]:
-    """Yield a watch of this machine, and finish its export however the block ends.
+    """Yield a HostWatch, which samples this machine live, and finish its --export file however the block ends.
 
-    The driver starts on another thread, which can take seconds. `while_driver_starts` is called in that time.
+    The NVIDIA driver starts on another thread, which can take seconds. `while_driver_starts` is called in that time.
     """
     require_process(context.args.pid)
     async with scraping_servers(context) as servers:
-        opening = start_first_sample(context.args.pid, servers)
+        first_sample = start_first_sample(context.args.pid, servers)
         if while_driver_starts:
             while_driver_starts()
-        await wait([opening], math.inf)
-        watch = HostWatch(opening.result(), scope_of(context), context.new_session())
+        await wait([first_sample], math.inf)
+        watch = HostWatch(first_sample.result(), scope_of(context), context.new_session())
         watch.live_export.start(lambda: open_export(context, watch.session.origin))
         try:
             yield watch

@@ -25,7 +25,11 @@ _SUBCOMMANDS = ("serve", "launch", "train", "run", "fit", "lab", "notebook")
 
 
 def shared_form(command: str | None, in_full: bool = False) -> str | None:
-    """Return what a page, a CSV file or an alert shows of a command. `in_full` is the user's --full-commands."""
+    """Return a command line as it may be shared in a report, a CSV file or an alert.
+
+    That is a summary without its arbitrary arguments or, with `in_full` (--full-commands), all of it with secrets
+    masked.
+    """
     if not command:
         return None
     return _masked_again(command) if in_full else _summary(command)
@@ -78,7 +82,10 @@ def _is_script(word: str) -> bool:
 
 
 def _settings(words: Sequence[str]) -> list[str]:
-    """Return the words of the settings that gputop reads, without a prefix such as `data.`, which could be anything."""
+    """Return the options that gputop understands, such as a batch size, with their values.
+
+    A prefix such as `data.` in `data.batch_size=8` is dropped, since it could be private.
+    """
     kept = []
     for word, next_word in pairwise([*words, ""]):
         name, equals, value = word.partition("=")

@@ -33,7 +33,7 @@ _KNOWN_FORMS = re.compile(
         )
     )
 )
-_RUN = re.compile(r"[A-Za-z0-9]{8,}")
+_ALPHANUMERIC_RUN = re.compile(r"[A-Za-z0-9]{8,}")
 # A name, and what stands between it and its value: key=, "key": or os.environ["KEY"] = or login(
 _ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]{1,100})(?:\\?["']?\]? {0,4}(=|:(?![/:])) {0,4}|(\())""")
 _VALUE_START = re.compile(r"""["']?([^\s,;&"')}]{0,200})""")
@@ -53,25 +53,27 @@ def printable(text: str) -> str:
     """Return the text with control, direction and undecodable characters written as escapes, such as `\\x1b`."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else _spelled(char) for char in text)
+    return "".join(char if char.isprintable() else _escape(char) for char in text)
 
 
-def _spelled(char: str) -> str:
+def _escape(char: str) -> str:
     """Return a character's escape. U+DC80 to U+DCFF are how Python holds undecodable bytes."""
     undecodable_byte = ord(char) - 0xDC00
     return f"\\x{undecodable_byte:02x}" if 0x80 <= undecodable_byte <= 0xFF else ascii(char)[1:-1]
 
 
-def _mask_by_form(text: str) -> str:
-    """Mask what is a secret under any name: credentials in URLs, well-known tokens, and what looks random."""
+def _mask_by_appearance(text: str) -> str:
+    """Mask what looks like a secret whatever it is called: credentials in URLs, well-known tokens, and random text."""
+    # A pattern's named group, if it has one, is the prefix that stays, such as "Bearer ".
     text = _KNOWN_FORMS.sub(lambda match: (match[match.lastgroup] if match.lastgroup else "") + MASK, text)
-    return _RUN.sub(lambda match: MASK if looks_random(match[0]) else match[0], text)
+    return _ALPHANUMERIC_RUN.sub(lambda match: MASK if looks_random(match[0]) else match[0], text)
 
 
 def _mask_assignments(text: str, to_the_end: bool) -> str:
     """Mask the value of each `name=value` or `name: value` whose name says that it is a secret.
 
-    Within one argument nothing shows where such a value ends, so `to_the_end` masks all that follows it.
+    `to_the_end` masks all the text after such a name. It is for a single command-line argument, in which a space does
+    not end the value.
     """
     pieces, copied_to = [], 0
     for assignment in _ASSIGNMENT.finditer(text):
@@ -109,7 +111,11 @@ class _OptionValueMasker:
         self._program_joins_password = False  # as mysql does, in -psecret
 
     def masked(self, word: str) -> str:
-        """Return the next word, or its mask."""
+        """Take the next word of the text, and return it as it is, or masked if it is a secret option's value.
+
+        Any other word is remembered if a secret is likely to follow it, or if it names a program with password flags of
+        its own.
+        """
         bare_word = word.strip("\"',[]()")
         if self._option and self._is_value(bare_word):
             return word if self._value_is_harmless(bare_word) else MASK
@@ -121,13 +127,19 @@ class _OptionValueMasker:
         return f"-p{MASK}" if self._is_command and self._has_joined_password(bare_word) else word
 
     def _is_value(self, word: str) -> bool:
-        """Return whether the word is a value of the current option. A long option's go on until an option or script."""
+        """Return whether the word is a value of the secret option before it.
+
+        A short option has one value. A long option's values go on until the next option or a Python script.
+        """
         if _OPTION.match(word):
             return False
         return not self._has_had_value or (self._option.startswith("--") and not word.endswith(".py"))
 
     def _value_is_harmless(self, value: str) -> bool:
-        """Judge the option's next value. A harmless first value shows that the option takes no secret after all."""
+        """Return whether a value of the secret-sounding option is plainly no secret, such as a port or a path.
+
+        If its first value is harmless, the option takes no secret after all, and is forgotten.
+        """
         if self._option in self._password_flags:
             harmless = bool(_PORT_OR_PATH.match(value))
         else:
@@ -152,10 +164,14 @@ class _OptionValueMasker:
 
 @lru_cache(maxsize=256)  # the commands of a sweep, or of a job's ranks, differ in a word or two
 def _mask(text: str, is_command: bool = True, is_one_value: bool = False) -> str:
-    """Mask a text's assignments, then its options' values, and then whatever has the form of a secret."""
+    """Mask a text's secret assignments, then its secret options' values, and then whatever looks like a secret.
+
+    `is_command` says that it is a command line and not prose. `is_one_value` says that it is a single argument or
+    variable, so that a secret in it runs to its end.
+    """
     words_and_spaces = re.split(r"(\s+)", _mask_assignments(text, to_the_end=is_one_value))
     words_and_spaces[::2] = map(_OptionValueMasker(is_command).masked, words_and_spaces[::2])
-    return _mask_by_form("".join(words_and_spaces))
+    return _mask_by_appearance("".join(words_and_spaces))
 
 
 def mask_text(text: str) -> str:
@@ -171,7 +187,7 @@ def mask_words(argv: Sequence[str]) -> list[str]:
         # The word after `sh -c` is a whole command, and so is the first word of a process that has retitled itself.
         is_script = not masked or bool(_SCRIPT_FLAG.fullmatch(previous))
         if previous in ("-u", "--user", "--proxy-user"):  # curl takes user:password here
-            word = _mask_by_form(f"-u {word}").removeprefix("-u ")
+            word = _mask_by_appearance(f"-u {word}").removeprefix("-u ")
         masked.append(_mask(word, is_one_value=not is_script))
     return masked
 

@@ -56,7 +56,8 @@ def is_harmless(name: str, value: str) -> bool:
         return True
     if _NUMBER.fullmatch(value):
         may_be_pin = _PASSWORD.search(name) or (ends_like_a_secret(name) and len(value) > 3)
-        return any(map(_AMOUNT_WORD.fullmatch, words)) or not may_be_pin
+        is_amount = any(map(_AMOUNT_WORD.fullmatch, words))  # as in --max-tokens 512
+        return is_amount or not may_be_pin
     return bool(words and _PATH_WORD.fullmatch(words[-1]) and _PATH.match(value))
 
 

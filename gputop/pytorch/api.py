@@ -14,7 +14,7 @@ PACKAGE = "gputop_probe"
 
 
 def load_watcher() -> Any:
-    """Import the probe and return its watcher.
+    """Import gputop's probe, which times a job's steps from inside it, and return its one Watcher.
 
     The package gets the same name as under `gputop run`, so that a process never has two probes.
     """
@@ -39,30 +39,30 @@ def _whole_number(name: str, value: Any) -> int | None:
 
 
 class Probing:
-    """The context manager that `gputop.probe()` returns. The probe observes the job inside its `with` block."""
+    """The context manager that `gputop.probe()` returns. Within its block, gputop times the job's training steps."""
 
     def __init__(self) -> None:
         self._watcher: Any = None
-        self._started = False  # by this, and not by `gputop run` or a block around this one
+        self._started_here = False  # by this block, and not by `gputop run` or a block around this one
 
     def __enter__(self) -> "Probing":
-        """Start the probe, unless it is already running or has failed. If it cannot start, say so and go on."""
+        """Start timing the job's steps, unless that is already on or has failed. On failure, say so and go on."""
         if self._watcher is None:
             self._watcher = watcher = load_watcher()
-            self._started = not watcher.on and not watcher.findings.fault
+            self._started_here = not watcher.on and not watcher.findings.fault
             try:
-                if self._started:
+                if self._started_here:
                     watcher.start(str(make_feed_folder()))
             except GputopError as error:
                 sys.modules[PACKAGE].print_fault(error)
         return self
 
     def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
-        """Tell the probe of an error that left the block, and stop it if this block started it."""
+        """Report an error that left the block, in case memory ran out, and stop the timing if this block started it."""
         watcher, self._watcher = self._watcher, None
         if watcher and error:
             watcher.record_error(error)
-        if watcher and self._started:
+        if watcher and self._started_here:
             watcher.stop()
 
     def step(self, samples: int | None = None, tokens: int | None = None) -> None:

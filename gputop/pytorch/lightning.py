@@ -12,7 +12,7 @@ Callback: Any = importlib.import_module(_NAME).Callback
 
 
 class GputopCallback(Callback):  # type: ignore[misc]
-    """Runs the probe from the Trainer's setup until its teardown or an exception."""
+    """Has gputop time the job's steps, from the Trainer's setup until its teardown or an exception."""
 
     def __init__(self) -> None:
         self._probing = Probing()

@@ -9,7 +9,7 @@ Callback: Any = importlib.import_module("transformers").TrainerCallback
 
 
 class GputopCallback(Callback):  # type: ignore[misc]
-    """Runs the probe from the beginning of training to its end."""
+    """Has gputop time the job's steps, from the beginning of training to its end."""
 
     def __init__(self) -> None:
         self._probing = Probing()

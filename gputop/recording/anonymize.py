@@ -55,7 +55,7 @@ _NUMERIC_OPTIONS = (commandline.workers_option, commandline.batch_option, comman
 def _keep_public(record: Record, **replacements: Any) -> Record:
     """Return a copy with only the record's public fields and `replacements`. The rest get their defaults."""
     record_type: Any = type(record)
-    if len(KEPT[record_type]) == len(record_type._fields):
+    if len(KEPT[record_type]) == len(record_type._fields):  # every field is public, so none needs replacing
         return record
     copy: Record = record_type(**{name: getattr(record, name) for name in KEPT[record_type]}, **replacements)
     return copy
@@ -76,7 +76,7 @@ def _anonymous_gpu(gpu: Gpu) -> Gpu:
 
 
 class Anonymizer:
-    """Anonymizes one recording. Hosts, jobs and programs are numbered, so that the rules can still tell them apart."""
+    """Anonymizes one recording. Hosts, jobs and programs are numbered, so that advice can still tell them apart."""
 
     keep_public = staticmethod(_keep_public)
 
@@ -112,14 +112,18 @@ class Anonymizer:
         return f"{category}-{self._number(category, name)}"
 
     def command(self, command: str) -> str:
-        """Return a stand-in command line, made only of the fixed words and numbers that the rules read from it."""
+        """Return an anonymous command line, with only the fixed words and numbers that gputop's advice rules look for.
+
+        The program becomes a number, which is the same for commands that differ only in their batch size.
+        """
         program_number = self._number("program", commandline.without_batch(command))
         separator = "::" if commandline.is_python(command) else "-"  # the rules take "::" for a Python process title
         words = [f"{HIDDEN}{separator}{program_number}", *commandline.kind_words(command)]
         if precision := commandline.stated_precision(command):
             words.append(f"--precision {precision}")
         options = filter(None, (find_option(command) for find_option in _NUMERIC_OPTIONS))
-        words += [f"{name.rpartition('.')[2]}{value}" for name, value in options]  # before a dot is the user's own word
+        # Drop a prefix such as `data.`, which could be private.
+        words += [f"{name.rpartition('.')[2]}{value}" for name, value in options]
         if commandline.inference_server(command):
             words += commandline.server_options(command)
         return " ".join(words)
@@ -132,13 +136,14 @@ class Anonymizer:
     def _anonymous_process(self, process: Process) -> Process:
         """Return a copy of the process with stand-ins for its job, command, Slurm job and group."""
         slurm_job = None
-        if process.slurm_job:  # only in a fleet does it matter which Slurm job it is
+        if process.slurm_job:  # Slurm jobs need telling apart only in a recording of several hosts
             number = self._number("group", process.slurm_job)
             slurm_job = f"{HIDDEN}-{number}" if self._is_fleet else HIDDEN
         return _keep_public(
             process,
             job=self.alias("job", process.job),
             command=self.command(process.command) if process.command else process.command,
+            # `traits` stands in for a withheld command. It is rebuilt, so that it holds only known words.
             traits=commandline.traits(process.traits) if process.traits else process.traits,
             slurm_job=slurm_job,
             group=self.alias("group", process.group) if process.group else None,

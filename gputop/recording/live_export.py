@@ -34,7 +34,10 @@ class LiveExport:
         self._write(lambda export: export.close())
 
     def _write(self, write: "Callable[[Export], None]") -> None:
-        """Call `write` on the export, if there is one. An error ends the export, and is raised only for stdout."""
+        """Call `write` on the export, if there is one.
+
+        An OSError ends the export. For a file it only adds a note, and for standard output it is raised.
+        """
         export = self.export
         if export is None:
             return

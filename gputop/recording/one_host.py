@@ -12,7 +12,7 @@ HOST_SEARCH_S = 60  # only this much of a recording is searched for host names, 
 
 
 class OneHost:
-    """A recording that holds only one host's samples from a recording of a fleet."""
+    """A view of a recording of several hosts that holds only one host's samples."""
 
     def __init__(self, whole: Recording, name: str | None, skips_other_hosts: bool) -> None:
         self._whole, self._name, self._skips_other_hosts = whole, name, skips_other_hosts
@@ -32,7 +32,7 @@ class OneHost:
         return chosen
 
     def samples(self, after_s: float = -1) -> Iterator[Sample]:
-        """Yield the host's samples, without those from before it first answered.
+        """Yield the host's samples after `after_s`, leaving out those in which it had not answered and has no GPUs.
 
         If the user named no host and a second one turns up, raise GputopError.
         """

@@ -19,10 +19,10 @@ class Period:
 
     def samples(self, after_s: float = -1) -> Iterator[Sample]:
         """Yield the period's samples that are later than `after_s`."""
-        after_s = max(after_s, self._since_s - TICK_S / 2)
+        after_s = max(after_s, self._since_s - TICK_S / 2)  # half a tick early, to include a sample at `since_s`
         try:
             yield from takewhile(lambda sample: sample.time_s <= self._until_s, self._whole.samples(after_s))
-        finally:  # a log sets its notes only when the pass over it ends
+        finally:  # a log file's notes are known only once reading it has stopped
             self.notes = self._whole.notes
 
     def end_s(self) -> float:

@@ -26,7 +26,7 @@ class LogHints(NamedTuple):
 
 
 class PartialNote(str):
-    """A note which says that some of the input was not judged, so that a check must not pass."""
+    """A note for the user that some of the input was skipped or only roughly read, so --fail-on must not pass."""
 
 
 class Recording(Protocol):

@@ -38,7 +38,7 @@ class Source:
 
     def __init__(self, path: Path) -> None:
         self.name = "Standard input" if str(path) == "-" else str(path)
-        self.is_live = False  # it is a pipe from a tool that is still watching
+        self.is_live = False  # it is a pipe from a tool that is still running, as `nvidia-smi -l` does
         self.share: float | None = None  # how far the latest `chunks` has come, from 0 to 1
         self._path = path
         self._pipe: BufferedIOBase | None = None
@@ -61,7 +61,10 @@ class Source:
         return GputopError("cannot-read", f"Cannot read {self.name}: {error.strerror}.")
 
     def _copy_head(self, pipe: BufferedIOBase) -> None:
-        """Copy the start of a pipe to a temporary file. If it comes slowly, stop early and set `is_live`."""
+        """Copy the start of a pipe to a temporary file.
+
+        If the data comes slowly, the tool that writes it is still sampling, so stop early and set `is_live`.
+        """
         self._pipe, self._copy = pipe, tempfile.TemporaryFile()  # noqa: SIM115
         atexit.register(self._copy.close)
         self._path = Path(f"/proc/self/fd/{self._copy.fileno()}")  # it has no name, so no kill can leave it behind
@@ -126,7 +129,10 @@ class Source:
             raise self._unreadable(error) from None
 
     def _plain_chunks(self, file: BinaryIO, start: int, wait: bool) -> Iterator[bytes]:
-        """Yield an uncompressed file from `start` on. At its end, copy more of the pipe, unless that is not to wait."""
+        """Yield an uncompressed file from `start` on. If it is the copy of a pipe, copy more at its end.
+
+        With `wait` false, stop there instead if the pipe's writer is still sampling.
+        """
         file.seek(start)
         may_wait = wait or not self.is_live
         while True:
@@ -138,7 +144,8 @@ class Source:
     def _gzip_chunks(self, file: BinaryIO, start: int) -> Iterator[bytes]:
         """Yield a gzip file's text from the unpacked offset `start` on. Raise GputopError if it is a gzip bomb."""
         for block in _gzip_blocks(file):
-            has_line_end = b"\n" in block or b"\r" in block  # without one, the limit on a line's length stops it sooner
+            # A bomb without line ends fails the limit on a line's length anyway.
+            has_line_end = b"\n" in block or b"\r" in block
             if not self._passed_bomb_check and has_line_end and _is_packed_like_bomb(block):
                 self._refuse_bomb()
             for offset in range(max(start, 0), len(block), CHUNK_BYTES):
@@ -166,7 +173,10 @@ class Source:
 
 
 def _is_packed_like_bomb(block: bytes) -> bool:
-    """Return whether an unpacked block shrank more than any log does, or shrank a lot and repeats itself exactly."""
+    """Return whether text that came from `_BLOCK_BYTES` of gzip data looks like part of a gzip bomb.
+
+    It does if it was compressed more than any real log is, or was compressed a lot and repeats itself exactly.
+    """
     ratio = len(block) / _BLOCK_BYTES
     return ratio > BOMB_RATIO or (ratio > REPEATING_BOMB_RATIO and block[-_WINDOW_BYTES:] in block[:-1])
 

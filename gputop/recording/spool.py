@@ -40,7 +40,7 @@ class Saved(NamedTuple):
 
 
 class Spool:
-    """Keeps a session's samples on disk, within a budget. Beyond that the oldest are dropped."""
+    """Keeps the monitor's samples in temporary files, so that the user can save them. Over budget, the oldest go."""
 
     def __init__(self, origin: Origin, budget_bytes: float) -> None:
         self._header, self._budget_bytes = header_line(origin), budget_bytes
@@ -54,12 +54,12 @@ class Spool:
         self._minute_began_s = self._time_s = 0.0
 
     def add(self, sample: Sample) -> None:
-        """Add a sample to the present minute. If it opens a new minute, the last one goes to disk."""
+        """Add a sample to the current minute, which is in memory. If it opens a new minute, the last goes to disk."""
         line = self._encoder.encode(sample)
         if line.startswith(FULL_LINE) and self._minute_lines:
             try:
                 self._store_minute(b"".join([*self._minute_compressed, self._compressor.flush()]))
-            except OSError:  # no room: start afresh, which frees some, and let `s` say what is missing
+            except OSError:  # the disk is full: drop the stored files to free it. Saving reports what is missing
                 self._files = []
             self._minute_lines = []
         if not self._minute_lines:

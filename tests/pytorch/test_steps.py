@@ -44,7 +44,7 @@ class Job:
             self.spend(0.005)
 
     def mean(self, name="timed_s"):
-        return pytest.approx(self.steps.totals.sums[name] / self.steps.totals.timed)
+        return pytest.approx(self.steps.totals.sums[name] / self.steps.totals.timed_steps)
 
 
 def test_warm_up_is_counted_but_not_timed():
@@ -52,7 +52,7 @@ def test_warm_up_is_counted_but_not_timed():
     job.train(1)
     job.spend(30)
     job.train(19)
-    assert (job.steps.count, job.steps.totals.timed, job.steps.totals.sums["paused_s"]) == (20, 18, 0)
+    assert (job.steps.count, job.steps.totals.timed_steps, job.steps.totals.sums["paused_s"]) == (20, 18, 0)
     parts = ("timed_s", "data_wait_s", "forward_s", "backward_s", "optimizer_s")
     assert [job.mean(part) for part in parts] == [0.07, 0.03, 0.01, 0.02, 0.005]
 
@@ -108,10 +108,10 @@ def test_restarting_the_loader_is_data_wait():
 )
 def test_a_gap_is_a_pause_if_the_job_saved_or_nothing_else_explains_it(gap_s, saved, on_gpu, paused_s):
     job = Job()
-    job.steps.pause_s = stepping.PAUSE_ON_GPU_S if on_gpu else stepping.PAUSE_S
+    job.steps.min_pause_s = stepping.PAUSE_ON_GPU_S if on_gpu else stepping.PAUSE_S
     job.train(6)
     job.spend(gap_s)
-    job.steps.saved = saved
+    job.steps.saved_checkpoint = saved
     job.train(6)
     assert job.steps.totals.sums["paused_s"] == pytest.approx(paused_s)
     assert job.mean() == 0.07 + (gap_s - paused_s) / 10

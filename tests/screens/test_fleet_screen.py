@@ -197,7 +197,7 @@ def test_a_replay_that_went_back_to_a_copy_equals_the_live_run_however_often_tha
             FleetTick.of(live)
     first = Cursor(open_recording(Path(file)), Checkpoint(fleet_of([]), Scope()))
     first.advance(samples()[41].time_s, math.inf)
-    second = Cursor(open_recording(Path(file)), first.kept())
+    second = Cursor(open_recording(Path(file)), first.checkpoint())
     second.advance(math.inf, math.inf)
     assert fleet_report(second.session) == fleet_report(live)
 

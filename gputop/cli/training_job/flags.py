@@ -52,7 +52,7 @@ def _parse_token_count(text: str) -> int:
 
 
 def add_model_argument(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(gpu=None)  # these commands keep --gpu in `cards`, as `gpu` names the GPU of a log
+    parser.set_defaults(gpu=None)  # shared code reads `args.gpu` as a log's GPU, so here --gpu is stored in `cards`
     parser.add_argument("model", metavar="MODEL", help="the model; see below")
 
 

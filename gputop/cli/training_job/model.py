@@ -9,10 +9,10 @@ from gputop.pytorch.trace.traced import ModelSource, TorchMissingError, Untracea
 
 
 def model_of(args: argparse.Namespace, tracer: Tracer) -> Model:
-    """Open the MODEL argument.
+    """Open the model that the MODEL argument names.
 
-    If the formula does not know the model, its parameters are counted by building its class in transformers, or else
-    from its checkpoint's headers.
+    If gputop's memory formula does not know its architecture, its parameters are counted by building its class in
+    transformers (unless --formula forbids that), or else from its checkpoint's headers.
     """
     model = open_model(args.model)
     if args.labels:

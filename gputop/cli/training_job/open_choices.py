@@ -21,18 +21,21 @@ def _is_stored_in_fp32(model: Model) -> bool:
 
 
 def _heaviest_recipe(args: argparse.Namespace, model: Model, recipe: Recipe) -> Recipe:
-    """Return the recipe with each open setting at the usual value that takes more memory."""
+    """Return the job's settings with those that the flags leave open at the common value that takes more memory.
+
+    These are fp32 weights, and one image per sample for a model that also takes images.
+    """
     user_chose_weights = args.precision not in (None, "fp8") or args.mixed is not None
     if not user_chose_weights and recipe.precision in ("bf16", "fp16"):
         recipe = _with_fp32_weights_if_likely(model, recipe)
-    may_take_images = model.shape and model.shape.tower
+    may_take_images = model.shape and model.shape.tower  # it has an image or audio encoder
     if may_take_images and args.images is None:
         recipe = recipe._replace(images=1)
     return recipe
 
 
 def _with_fp32_weights_if_likely(model: Model, recipe: Recipe) -> Recipe:
-    """Return the recipe with fp32 weights, if common code would hold this job's weights in fp32."""
+    """Return the job's settings with fp32 weights, if typical training or inference code would hold them in fp32."""
     loads_in_fp32 = _is_stored_in_fp32(model) and not weight_quantization(model.shape, recipe)  # as transformers does
     if recipe.mode == "infer":
         return recipe._replace(precision="fp32") if loads_in_fp32 else recipe
@@ -42,10 +45,10 @@ def _with_fp32_weights_if_likely(model: Model, recipe: Recipe) -> Recipe:
 
 
 def _uncounted_memory(args: argparse.Namespace, model: Model, recipe: Recipe) -> str | None:
-    """Return a sentence about memory that the job takes and that neither the formula nor a trace counts, if any."""
+    """Return a sentence about memory that the job takes but that gputop's estimate leaves out, or None."""
     config, shape = model.config or {}, model.shape
-    has_unknown_tower = has_tower(config) and not (shape and shape.tower)
-    if has_unknown_tower and args.images != 0:
+    has_unknown_media_encoder = has_tower(config) and not (shape and shape.tower)
+    if has_unknown_media_encoder and args.images != 0:
         return "The model also takes images or sound, and the memory for those is unknown. For text, give --images 0."
     stays_quantized = shape and shape.quantized and weight_quantization(shape, recipe) == shape.quantized
     if stays_quantized and (module := large_unquantized_module(config)):
@@ -54,7 +57,7 @@ def _uncounted_memory(args: argparse.Namespace, model: Model, recipe: Recipe) ->
 
 
 def _uncounted_adapter_memory(model: Model, recipe: Recipe) -> str | None:
-    """Return a sentence if LoRA trains more than the adapters that are counted."""
+    """Return a sentence if LoRA trains more weights than the memory estimate counts, or else None."""
     if model.adapter and model.adapter.also_trains:
         return f"The adapter also trains {model.adapter.also_trains[0]:.60}, which is not counted."
     adapts_mlp = {"gate", "up", "down"}.intersection(recipe.lora_targets)
@@ -65,7 +68,10 @@ def _uncounted_adapter_memory(model: Model, recipe: Recipe) -> str | None:
 
 
 def unknown_size_reason(args: argparse.Namespace, model: Model, recipe: Recipe) -> str | None:
-    """Return a sentence if the job would hold the weights as they are stored, in a form whose size is unknown."""
+    """Return a sentence if the job would keep a checkpoint's weights quantized in a format of unknown size, or None.
+
+    Full training, or a --precision, replaces the stored format.
+    """
     config = model.config or {}
     if args.precision or recipe.mode == "train" or not config.get("quantization_config"):
         return None

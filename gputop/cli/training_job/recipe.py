@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from gputop.errors import usage_error
-from gputop.estimate.memory.quantization import METHODS
+from gputop.estimate.memory.quantization import METHODS as QUANTIZATION_METHODS
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.memory.states import LORA_TARGETS
 from gputop.estimate.models.config import has_tower
@@ -44,7 +44,7 @@ def lora_targets(module_names: Iterable[str]) -> tuple[str, ...]:
 
 
 def recipe_of(args: argparse.Namespace, model: Model, half_precision: str) -> tuple[Recipe, list[str]]:
-    """Return the recipe that the flags describe, and notes for the user on whatever was not taken as given.
+    """Return the job's settings as the flags give them, and notes for the user on whatever was not taken as given.
 
     `half_precision` is the 16-bit precision that the GPU has: "bf16" or "fp16".
     """
@@ -57,13 +57,17 @@ def recipe_of(args: argparse.Namespace, model: Model, half_precision: str) -> tu
     if recipe.mode == "infer":
         recipe = recipe._replace(optimizer="none", checkpointing=False, accumulation=1)
     recipe = _with_image_size(args, model.shape, recipe)
-    if not (model.shape and model.shape.patch):
+    is_image_model = model.shape and model.shape.patch  # its sequence length follows from the image size
+    if not is_image_model:
         recipe = _with_seq_len(args, model.shape, recipe, notes)
     return _with_gpus(args, model.shape, recipe, notes), notes
 
 
 def _default_recipe(model: Model, given_attention: str | None, notes: list[str]) -> Recipe:
-    """Return the usual recipe, with an adapter's own LoRA settings and an attention that the model has."""
+    """Return the default job settings for the model.
+
+    A LoRA adapter brings its own rank and targets. A model without sdpa gets eager attention, with a note in `notes`.
+    """
     recipe = Recipe()
     if model.adapter:
         targets = lora_targets(model.adapter.targets) or recipe.lora_targets
@@ -107,7 +111,10 @@ def _default_precision(args: argparse.Namespace, model: Model, mode: str, half_p
 
 
 def _with_precision(args: argparse.Namespace, model: Model, recipe: Recipe, half: str, notes: list[str]) -> Recipe:
-    """Set the precision and `mixed`. LoRA on 4-bit weights becomes QLoRA. `half` is the GPU's 16-bit precision."""
+    """Return the job's settings with the precision, and whether it is mixed, from the flags or else the defaults.
+
+    LoRA on 4-bit weights becomes QLoRA. `half` is the GPU's 16-bit precision. Remarks for the user go into `notes`.
+    """
     mode = recipe.mode
     stored_precision = model.shape.quantized.precision if model.shape and model.shape.quantized else None
     wanted = args.precision or _default_precision(args, model, mode, half)
@@ -115,7 +122,7 @@ def _with_precision(args: argparse.Namespace, model: Model, recipe: Recipe, half
     mixed = wanted.startswith("amp-") if args.mixed is None else args.mixed
     if mode in ("lora", "qlora") and (args.precision or stored_precision) in ("int4", "nf4"):
         mode, precision = "qlora", half
-    elif precision in METHODS:
+    elif precision in QUANTIZATION_METHODS:
         if mode != "infer":
             precision = _trainable_precision(precision, half, notes)
     elif stored_precision and mode in ("train", "infer"):
@@ -126,7 +133,10 @@ def _with_precision(args: argparse.Namespace, model: Model, recipe: Recipe, half
 
 
 def _trainable_precision(quantized_precision: str, half: str, notes: list[str]) -> str:
-    """Return `half` for training in fp8. Raise GputopError for any other quantized precision."""
+    """Return the precision in which to count a training job that was asked for in a quantized one.
+
+    For fp8 that is `half`, the GPU's 16-bit precision. Any other cannot be trained, and raises GputopError.
+    """
     if quantized_precision != "fp8":
         hint = "Give --mode infer, or --mode qlora, which is 4-bit by itself."
         raise usage_error(f"Weights in {quantized_precision} cannot be trained. {hint}")
@@ -135,7 +145,11 @@ def _trainable_precision(quantized_precision: str, half: str, notes: list[str]) 
 
 
 def _with_image_size(args: argparse.Namespace, shape: Shape | None, recipe: Recipe) -> Recipe:
-    """Apply --image-size. For an image model it sets the sequence length, and --seq-len is another name for it."""
+    """Return the job's settings with --image-size applied. `shape` holds the model's dimensions, if they are known.
+
+    For a vision transformer it sets the sequence length, and --seq-len is another name for it. For a language model
+    with an image encoder it sets the size of the images.
+    """
     if shape and shape.patch:
         side = args.image_size or args.seq_len or shape.image_size or shape.patch
         if side < shape.patch:
@@ -143,13 +157,16 @@ def _with_image_size(args: argparse.Namespace, shape: Shape | None, recipe: Reci
         return recipe._replace(seq_len=(side // shape.patch) ** 2 + 1)  # the patches, and a class token
     if shape is None or not args.image_size:
         return recipe
-    if not shape.tower:
+    if not shape.tower:  # it has no image encoder
         raise usage_error(f"--image-size is for image models. {shape.name} takes --seq-len.")
     return recipe._replace(images=1 if args.images is None else args.images, image_size=args.image_size)
 
 
 def _with_seq_len(args: argparse.Namespace, shape: Shape | None, recipe: Recipe, notes: list[str]) -> Recipe:
-    """Apply --seq-len, or else shorten the default to suit the model. Note a length over the model's context."""
+    """Return the job's settings with --seq-len applied, or else with the default cut to fit the model's context.
+
+    A length over that context adds a warning to `notes`.
+    """
     if shape is None or not shape.context:
         return recipe._replace(seq_len=args.seq_len or recipe.seq_len)
     largest_power_of_two = 2 ** (shape.context.bit_length() - 1)
@@ -162,7 +179,11 @@ def _with_seq_len(args: argparse.Namespace, shape: Shape | None, recipe: Recipe,
 
 
 def _with_gpus(args: argparse.Namespace, shape: Shape | None, recipe: Recipe, notes: list[str]) -> Recipe:
-    """Divide --gpus into replicas. In inference, unless a flag says otherwise, the GPUs split one model instead."""
+    """Return the job's settings with --gpus divided into data-parallel replicas.
+
+    In inference, unless a flag says otherwise, the GPUs split one copy of the model instead. On entry, `recipe.gpus` is
+    the GPUs of one replica: --tensor times --pipeline.
+    """
     gpus = args.gpus or recipe.gpus
     has_no_parallelism_flag = recipe.gpus == 1 and not args.sharding
     if shape and recipe.mode == "infer" and gpus > 1 and has_no_parallelism_flag:

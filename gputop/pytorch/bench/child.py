@@ -55,7 +55,7 @@ def _still_works(device: Any) -> bool:
 
 
 def measure(kind: str, plan: dict[str, float], send: Send) -> None:
-    """Run each test in `plan` for its number of seconds, and send the results.
+    """Run each benchmark in `plan` for its number of seconds on a "cuda" or "cpu" device, and send the results.
 
     Stop early after a device fault, which leaves CUDA unusable in this process.
     """
@@ -81,7 +81,10 @@ def measure(kind: str, plan: dict[str, float], send: Send) -> None:
 
 
 def main(kind: str, plan: str) -> None:
-    """Run a plan, given as JSON, on a device of this kind. Stdout carries the messages and nothing else."""
+    """Run the benchmarks in `plan`, a JSON object of seconds by test, on a "cuda" or "cpu" device.
+
+    Stdout carries the JSON messages to the parent process, and nothing else.
+    """
     warnings.simplefilter("ignore")
     channel = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints goes to stderr

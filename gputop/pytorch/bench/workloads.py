@@ -60,7 +60,7 @@ class Product:
         torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
         dtype, self._tolerance = getattr(torch, PRECISIONS[precision].dtype), PRECISIONS[precision].tolerance
         a, b = (torch.randn(side, side, device=device.kind).to(dtype) for _ in range(2))
-        self.side, self._a, self._b, self._first = side, a, b, None
+        self.side, self._a, self._b, self._first_result = side, a, b, None
         if precision == "fp8":
             one = torch.ones((), device=device.kind)
             self._multiply = partial(torch._scaled_mm, a, b.t(), scale_a=one, scale_b=one, out_dtype=torch.bfloat16)
@@ -70,7 +70,7 @@ class Product:
     def __call__(self) -> None:
         """Multiply the matrices, and keep the result for `check`."""
         result = self._multiply()
-        self.result = result[0] if isinstance(result, tuple) else result  # up to torch 2.4, fp8 also gives the maximum
+        self.result = result[0] if isinstance(result, tuple) else result  # up to torch 2.4, fp8 returns (result, amax)
 
     def check(self) -> None:
         """Raise WrongResultError if the latest result is wrong.
@@ -78,21 +78,24 @@ class Product:
         The first result is compared with the host's in fp64, on a grid of elements. Each later one is compared with the
         first, in full.
         """
-        if self._first is None:
-            self._first = self.result.clone()
+        if self._first_result is None:
+            self._first_result = self.result.clone()
             grid = slice(None, None, max(self.side // CHECKED_LINES, 1))
             a, b = (matrix.float()[grid].cpu().double() for matrix in (self._a, self._b))
             errors, reference = self.result[grid, grid].cpu().double() - a @ b.t(), "the same product on the host"
         else:
-            errors, reference = self.result - self._first, "the same product a moment before"
+            errors, reference = self.result - self._first_result, "the same product a moment before"
         typical_element = self.side**0.5  # the standard deviation of a sum of `side` products of standard normals
         error = errors.abs().max().item() / typical_element
         if not error <= self._tolerance:  # written so that NaN fails too
             raise WrongResultError(f"it differs from {reference} by {error:.2g} times a typical element")
 
 
-def _choose_side(device: Device, precision: str) -> int:
-    """Return the largest matrix size that fits, halved while a small trial predicts that it is too slow."""
+def _choose_matrix_size(device: Device, precision: str) -> int:
+    """Return the side of the square matrices to multiply: the largest that fits in memory and is not too slow.
+
+    The time is predicted from a small trial, as it grows with the cube of the side.
+    """
     side = CPU_SIDE
     if device.is_gpu:
         side = SIDE if device.free_bytes() >= FREE_BYTES_FOR_FULL_SIDE else SMALL_SIDE
@@ -112,9 +115,9 @@ def matmul(precision: str, device: Device, seconds: float, warm_share: float = W
         raise UnsupportedError("needs a GPU")
     if precision == "fp8" and not hasattr(torch, "_scaled_mm"):
         raise UnsupportedError("needs a newer torch")
-    side = _choose_side(device, precision)
+    side = _choose_matrix_size(device, precision)
     product = Product(device, precision, side)
-    times = device.rounds(product, seconds, warm_share, product.check)
+    times = device.rounds(product, seconds, warm_share, between=product.check)
     return Measurement([2 * side**3 / 1e12 / call_s for call_s in times], f"{precision}, {side} x {side}")
 
 

@@ -37,7 +37,10 @@ def cached_tensors(
 
 
 def kept_bytes(cached: list[CacheTensor], prompt_tokens: int, new_tokens: int) -> float:
-    """Return the size of the cache at the last token, from its tensors after the prompt."""
+    """Return the bytes of a model's KV cache at the last generated token, from its tensors just after the prompt.
+
+    Recurrent state keeps its size, a sliding window grows up to its limit, and the rest grows with the tokens.
+    """
     total, tokens = 0.0, prompt_tokens + new_tokens
     unique = {id(entry.tensor): entry for entry in cached}
     for tensor, is_state, window in unique.values():

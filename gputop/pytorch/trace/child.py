@@ -8,10 +8,10 @@ from gputop.errors import GputopError
 
 
 def serve(descriptor: int) -> None:
-    """Answer the client's requests on this socket until the process is ended.
+    """Answer requests to trace a model's memory, which come on this socket, until the process is ended.
 
-    A request is a source and a recipe to trace, or None only to build the model. A reply is ("progress", share, text),
-    ("answer", result), or an error's code and message.
+    A request is a ModelSource and the job's settings (a Recipe), or None in their place only to build the model. A
+    reply is ("progress", share, text), ("answer", result), or an error's code and message.
     """
     os.set_inheritable(descriptor, False)
     channel = Connection(descriptor)

@@ -70,18 +70,25 @@ class Tracer:
         self._child = None
 
     def trace(self, recipe: Recipe) -> Traced:
-        """Trace the recipe on one unsharded GPU. Its parallelism is ignored here, and applied afterwards.
+        """Return the peak memory of one step with the job settings in `recipe`, run on fake tensors as if on one GPU.
 
-        Raises TorchMissingError, or UntraceableError with the reason.
+        The recipe's parallelism is ignored here, and applied afterwards. Raises TorchMissingError, or UntraceableError
+        with the reason.
         """
         return cast(Traced, self._request(recipe))
 
     def build(self) -> BuiltModel:
-        """Build the config's own model class without running it. It raises the same errors as `trace`."""
+        """Build the model's class in transformers without running it, and return its full config and parameter count.
+
+        It raises the same errors as `trace`.
+        """
         return cast(BuiltModel, self._request(None))
 
     def _request(self, recipe: Recipe | None) -> Any:
-        """Have the child trace a recipe, or with None only build the model. Report progress until it answers."""
+        """Have the child trace a step with these job settings, or with None only build the model. Return its answer.
+
+        Its progress messages are passed on meanwhile.
+        """
         child = self._child or self._start()
         try:
             self._channel.send((self.source, recipe))

@@ -66,7 +66,7 @@ class Copier:
         return duplicate
 
     def _copy(self, value: Any, depth: int) -> Any:
-        """Return a new copy of a value according to its type, or the value itself if it is to be shared."""
+        """Return a new copy of a value according to its type, or the original if it cannot or need not be copied."""
         cls = type(value)
         if issubclass(cls, torch.Tensor):
             return self._replace_tensor(value)
@@ -93,7 +93,7 @@ class Copier:
         return self._copy_function(value) if _is_users_function(value) else value
 
     def _copy_tuple(self, value: Any, depth: int) -> Any:
-        """Copy a tuple or named tuple. It is shared if it is too long, or if none of its items needed a copy."""
+        """Copy a tuple or named tuple. The original is returned if it is too long, or if no item needed a copy."""
         cls = type(value)
         items = [self(item, depth) for item in value[:MAX_ITEMS]]
         if len(value) > MAX_ITEMS or all(item is original for item, original in zip(items, value)):
@@ -104,7 +104,7 @@ class Copier:
         """Copy a dict, list, set or deque, and its items unless it is a set or is too long.
 
         A subclass of dict is filled through its base class, so that none of its own methods run. Other subclasses are
-        shared.
+        returned uncopied.
         """
         cls: Any = type(value)
         if cls in (dict, list, set, deque, OrderedDict, defaultdict):
@@ -125,7 +125,7 @@ class Copier:
         return duplicate
 
     def _copy_object(self, value: Any, depth: int) -> Any:
-        """Copy an ordinary object through its `__dict__`. Share one that cannot be copied safely that way."""
+        """Copy an ordinary object through its `__dict__`. Return the original if that would not be safe."""
         cls = type(value)
         is_singleton = issubclass(cls, (type, ModuleType, enum.Enum))
         if is_singleton or hasattr(cls, "__del__") or getattr(cls, "__slots__", False):
@@ -135,7 +135,7 @@ class Copier:
             duplicate = SimpleNamespace() if cls is SimpleNamespace else object.__new__(cls)
         except (AttributeError, TypeError):  # it is written in C
             return value
-        if not state:  # a marker, which is compared by identity
+        if not state:  # a sentinel object, which is compared by identity
             return value
         self._remember(value, duplicate)
         object.__getattribute__(duplicate, "__dict__").update(self(state, depth + 1))
@@ -156,12 +156,15 @@ class Copier:
             elif name in ("_modules", "_parameters", "_buffers"):
                 state[name] = {key: self(item) for key, item in value.items()}
             elif not _calls_original_module(name, value):
-                state[name] = self(value, 1)
+                state[name] = self(value, depth=1)
         self._copy_method(duplicate, "forward")
         return duplicate
 
     def _copy_method(self, duplicate: Any, name: str) -> None:
-        """Give a copied module its own copy of a method that the user wrote, and of the methods that this one uses."""
+        """Bind to a copied module its own copy of a method that the user wrote, and of the methods that this one uses.
+
+        The copies have their own globals and closures, so running them changes none of the user's state.
+        """
         method = next((vars(cls)[name] for cls in type(duplicate).__mro__ if name in vars(cls)), None)
         if name in vars(duplicate) or name.startswith("__"):
             return
@@ -186,7 +189,7 @@ class Copier:
         self._remember(function, duplicate)
         for cell in uncopied_cells:
             if cell != CellType():  # it is not empty
-                self._copies[id(cell)].cell_contents = self(cell.cell_contents, 1)
+                self._copies[id(cell)].cell_contents = self(cell.cell_contents, depth=1)
         for name in _names_used(function.__code__) & original_globals.keys():
-            scope[name] = self(original_globals[name], 1)
+            scope[name] = self(original_globals[name], depth=1)
         return duplicate

@@ -90,7 +90,7 @@ def _first_layer(module: Any) -> Any:
 
 
 def _input_spec(module: Any, source: ModelSource) -> InputSpec:
-    """Return the input that the user gave, guessing from the model's first layer whatever they left out."""
+    """Return the shape and dtype of one input sample: as the user gave them, or else guessed from the first layer."""
     first = _first_layer(module)
     takes_tokens = isinstance(first, nn.Embedding) and len(source.input_shape or ()) < 2
     dtype = torch.long if takes_tokens else torch.float32
@@ -101,7 +101,8 @@ def _input_spec(module: Any, source: ModelSource) -> InputSpec:
     if source.input_shape:
         return InputSpec(tuple(source.input_shape), dtype)
     if not isinstance(first, nn.Embedding | nn.Linear | nn.MultiheadAttention | nn.RNNBase):
-        # It may hold only a class token or a norm, so prefer a layer that reads images or tokens.
+        # The first layer with weights may hold only a class token or a norm, so prefer a layer that reads images or
+        # tokens.
         first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d | nn.Embedding)), first)
     return _input_of_layer(first, dtype)
 
@@ -126,14 +127,17 @@ def _input_of_layer(layer: Any, dtype: Any) -> InputSpec:
 
 
 def _zeros(shape: Any, dtype: Any, recipe: Recipe) -> Any:
-    """Return an input of zeros. None in the shape becomes the sequence length, and floats take the recipe's type."""
+    """Return an input of zeros. None in the shape becomes the job's sequence length, and floats take its dtype."""
     if dtype.is_floating_point:
         dtype = storage_dtype(recipe)
     return torch.zeros([recipe.seq_len if size is None else size for size in shape], dtype=dtype)
 
 
 def _resize_example(recipe: Recipe, example_batch: int, example: Any) -> Any:
-    """Return an input like the example, with the recipe's batch size if its first dimension is `example_batch`."""
+    """Return zeros like the example tensor, with the job's batch size if its first dimension is `example_batch`.
+
+    A value that is no tensor is returned as it is.
+    """
     if not isinstance(example, torch.Tensor):
         return example
     shape = (recipe.batch, *example.shape[1:]) if example.shape[:1] == (example_batch,) else example.shape
@@ -184,7 +188,7 @@ def _check_module(module: Any, function: str) -> None:
 
 
 def build_model(source: ModelSource) -> TraceableModel:
-    """Call the user's function, which returns a module or (module, example inputs), and make that traceable."""
+    """Call the user's function, which returns a module or (module, example inputs), and wrap that for tracing."""
     assert source.function
     returned = _call_users_function(source.function)
     module, examples = returned if isinstance(returned, tuple) and len(returned) == 2 else (returned, None)
@@ -192,8 +196,10 @@ def build_model(source: ModelSource) -> TraceableModel:
     name = type(module).__name__
     if examples is not None and not source.input_shape:
         examples = dict(examples) if isinstance(examples, Mapping) else examples
-        return TraceableModel(module, partial(_run_forward, examples), name, "function", reads_tokens=False)
+        return TraceableModel(module, partial(_run_forward, examples), name, kind="function", reads_tokens=False)
     spec = _input_spec(module, source)
     shape_text = " × ".join("length" if size is None else str(size) for size in ("batch", *spec.shape))
     notes = () if source.input_shape else (f"The input is taken to be {shape_text}. {ASK_FOR_INPUT} for another.",)
-    return TraceableModel(module, partial(_run_forward, spec), name, "function", notes, reads_tokens=None in spec.shape)
+    return TraceableModel(
+        module, partial(_run_forward, spec), name, kind="function", notes=notes, reads_tokens=None in spec.shape
+    )

@@ -44,14 +44,20 @@ def _dropout(values: Any, probability: float, train: bool) -> Any:
 
 
 def _rms_norm(values: Any, shape: Any, weight: Any = None, eps: Any = None) -> Any:
-    """Stand in for CUDA's fused RMS norm with layer norm, which saves the same tensors."""
+    """Stand in for CUDA's fused RMS norm with layer norm, which saves the same tensors for the backward pass.
+
+    `eps` is ignored, since only the memory matters.
+    """
     return torch.native_layer_norm(values, shape, weight, None, 1e-6)[0]
 
 
 def _attention(
     fused: bool, query: Any, key: Any, value: Any, mask: Any = None, dropout: float = 0, causal: bool = False, **_: Any
 ) -> Any:
-    """Run scaled dot-product attention with the kernel that CUDA would choose, or unfused if `fused` is false."""
+    """Run scaled dot-product attention with the kernel that CUDA would choose, or unfused if `fused` is false.
+
+    The tensors are fake, so only what is allocated matters, and not the values.
+    """
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.empty_like(mask, dtype=query.dtype)
     if query.ndim == 4 and key.shape[1] < query.shape[1]:  # grouped-query attention
@@ -61,7 +67,7 @@ def _attention(
     if fused and query.ndim == 4:
         bias = None if mask is None else mask.expand(*query.shape[:-1], key.shape[-2])
         return aten._scaled_dot_product_efficient_attention(query, key, value, bias, True, dropout, causal)[0]
-    return _dropout((query @ key.mT).softmax(-1), dropout, True) @ value
+    return _dropout((query @ key.mT).softmax(-1), dropout, train=True) @ value
 
 
 @contextlib.contextmanager

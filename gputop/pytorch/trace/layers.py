@@ -50,22 +50,24 @@ def _repeated_children(module: Any) -> list[Any]:
     return [block for block in blocks if type(block) is commonest]
 
 
-def choose_depths(stack: Stack, kinds: Sequence[Any], fewest: int) -> tuple[int, int] | None:
-    """Choose two small numbers of layers to trace, or return None if that would save nothing.
+def choose_depths(stack: Stack, layer_types: Sequence[Any], min_depth: int) -> tuple[int, int] | None:
+    """Choose two small numbers of layers from which the memory of all the layers can be extrapolated, or None.
 
-    They are one period of the layers' pattern apart, and a whole number of periods short of the full stack. Layers
-    match if their weights have the same shapes and their `kinds` are equal.
+    Layers may repeat in a pattern, such as five with a sliding window and one without. The two depths are one period of
+    that pattern apart, and a whole number of periods short of the full depth. None means that there is no such pair, or
+    that tracing both would save nothing. Layers match if their weights have the same shapes and their `layer_types` are
+    equal.
     """
     count = len(stack.layers)
     signatures = [
         ([parameter.shape for parameter in layer.parameters()], kind)
-        for layer, kind in zip(stack.layers, itertools.chain(kinds, itertools.repeat(None)))
+        for layer, kind in zip(stack.layers, itertools.chain(layer_types, itertools.repeat(None)))
     ]
     # A pair will do if every layer beyond the shorter depth is like the one a period before it.
     candidates = [
         (short, short + period)
         for period in range(1, LONGEST_PERIOD + 1)
-        for short in range(max(period + 1, fewest), (count - period + 1) // 2)
+        for short in range(max(period + 1, min_depth), (count - period + 1) // 2)
         if (count - short) % period == 0 and signatures[short - period : -period] == signatures[short:]
     ]
     return min(candidates, key=sum, default=None)
@@ -85,7 +87,7 @@ def shortened(stack: Stack, depth: int) -> Iterator[None]:
 
 
 def _matching_prefix(short: Iterable[Moment], long: Iterable[Moment]) -> list[tuple[Memory, Memory]]:
-    """Pair the memory at the moments of two traces, for as long as they have the same operators and sizes."""
+    """Pair the memory in use after each allocation of two traces, for as long as their operators and sizes match."""
     pairs = []
     for in_short, in_long in zip(short, long):
         if (in_short.operator, in_short.size_bytes) != (in_long.operator, in_long.size_bytes):
@@ -95,19 +97,22 @@ def _matching_prefix(short: Iterable[Moment], long: Iterable[Moment]) -> list[tu
 
 
 def _extrapolate(short: Memory, long: Memory, periods: int) -> Memory:
-    """Return the memory so many periods deeper than `long`, given that `short` is one period shallower."""
+    """Extrapolate each category of memory linearly: add the growth from `short` to `long` another `periods` times."""
     return Memory(*(after + (after - before) * periods for before, after in zip(short, long)))
 
 
 def extrapolate_peak(
-    short: Sequence[Moment], long: Sequence[Moment], period: int, periods: int, left_out: int
+    short: Sequence[Moment], long: Sequence[Moment], period: int, periods: int, layers_left_out: int
 ) -> Memory | None:
-    """Return a phase's peak in a model `periods` periods deeper than `long`, or None if the layers' work differs.
+    """Return the peak memory of one phase, such as the backward pass, in the full model, from two shortened ones.
 
-    `short` and `long` are traces that are `period` layers apart. The peak is not linear in the depth: a shallow model
-    has it at the loss, and a deep one at its last gradient. The memory at any one moment is linear, though. So the
-    moments are paired from both ends, and each pair is extrapolated. The last `left_out` layers of each run of pairs
-    are dropped, because there the short trace's final layer is paired with one from the middle of the long trace.
+    `short` and `long` list the memory after each allocation, in models that are `period` layers apart. The full model
+    has `periods` times that many layers more than `long`. Return None if the layers do not all do the same work.
+
+    The peak is not linear in the depth: a shallow model has it at the loss, and a deep one at its last gradient. The
+    memory at any one allocation is linear, though. So the allocations are paired from both ends, and each pair is
+    extrapolated. The last `layers_left_out` layers of each run of pairs are dropped, because there the short trace's
+    final layer is paired with one from the middle of the long trace.
     """
     from_start = _matching_prefix(short, long)
     from_end = _matching_prefix(reversed(short), reversed(long))
@@ -116,6 +121,6 @@ def extrapolate_peak(
         return None
     candidates = []
     for pairs in (from_start, from_end):
-        usable = max(len(pairs) - left_out * moments_per_layer, 1)
+        usable = max(len(pairs) - layers_left_out * moments_per_layer, 1)
         candidates += [_extrapolate(in_short, in_long, periods) for in_short, in_long in pairs[:usable]]
     return max(candidates, key=sum)

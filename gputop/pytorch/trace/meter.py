@@ -19,9 +19,10 @@ WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, KV_CACHE = range(5)  # the categorie
 
 
 def _attention_scratch(gradient: Any, query: Any, key: Any, *_: Any) -> int:
-    """Return the scratch bytes of fused attention's backward kernel.
+    """Return the temporary bytes that fused attention's backward kernel allocates for itself.
 
-    It sums the queries' gradient in fp32. Grouped keys and values first get a gradient for each query head.
+    It sums the queries' gradient in fp32, at 4 bytes each. With grouped-query attention, the keys and the values each
+    first get a gradient as large as the queries.
     """
     return int(query.numel() * 4 + (2 * query.nbytes if key.shape[1] < query.shape[1] else 0))
 
@@ -55,7 +56,7 @@ class Allocation:
 
     size_bytes: int
     category: int  # WEIGHTS, GRADIENTS and so on
-    is_packed: bool = False  # it is a quantized weight
+    is_quantized: bool = False
 
 
 class Event(NamedTuple):
@@ -73,18 +74,19 @@ class MemoryMeter(TorchDispatchMode):  # type: ignore[misc]
     """
 
     def __init__(self, cuda: bool) -> None:
+        """With `cuda`, the scratch memory that CUDA's kernels would take is counted too."""
         super().__init__()
-        self.phase = ""  # moments outside a phase are not kept
+        self.phase = ""  # such as "forward" or "optimizer". While it is empty, no peak is recorded
         self.flops = 0
         self._scratch = SCRATCH if cuda else {}
         self._live: dict[int, Allocation] = {}  # by the id of the storage
-        self._has_packed_weights = False
+        self._has_quantized_weights = False
         self._events: list[Event] = []
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         """Run an operator, and record what it allocates and its FLOPs."""
         # Two shortcuts save a third of the time: a query of the device is answered here, and an optimizer's in-place
-        # updates allocate nothing and are skipped. Those of scalars must run, as they are its step counts.
+        # updates allocate nothing and are skipped. Updates of scalars must still run: they are the step counters.
         if operator is torch.ops.prim.device.default:
             return torch.device("cpu")
         name = operator.overloadpacket.__name__
@@ -112,14 +114,14 @@ class MemoryMeter(TorchDispatchMode):  # type: ignore[misc]
     def _record_scratch(self, operator: str, args: Any) -> None:
         """Record the memory that the operator's kernel would take and free again while it runs."""
         scratch_bytes = self._scratch[operator](*args) if operator in self._scratch else 0
-        if self._has_packed_weights and operator in PRODUCTS:  # a quantized matrix is unpacked for each product
-            scratch_bytes += sum(arg.shape[-2:].numel() * arg.itemsize for arg in args if self.is_packed(arg))
+        if self._has_quantized_weights and operator in PRODUCTS:  # a quantized matrix is unpacked for each product
+            scratch_bytes += sum(arg.shape[-2:].numel() * arg.itemsize for arg in args if self.is_quantized(arg))
         if scratch_bytes:
             scratch = self._allocate(scratch_bytes, operator)
-            self._events.append(Event(scratch, None, self.phase))
+            self._events.append(Event(scratch, operator=None, phase=self.phase))  # it is freed at once
 
     def _allocate(self, size_bytes: int, operator: str) -> Allocation:
-        """Record a new allocation. Unless labelled, it counts as activations, or as the optimizer's in its phase."""
+        """Record a new allocation. Unless labelled later, it is activations, or optimizer memory in that phase."""
         allocation = Allocation(size_bytes, OPTIMIZER if self.phase == "optimizer" else ACTIVATIONS)
         self._events.append(Event(allocation, operator, self.phase))
         return allocation
@@ -131,33 +133,33 @@ class MemoryMeter(TorchDispatchMode):  # type: ignore[misc]
         """Return the live allocation behind a tensor, or None if there is none or the value is no tensor."""
         return self._live.get(id(value.untyped_storage())) if isinstance(value, torch.Tensor) else None
 
-    def is_packed(self, tensor: Any) -> bool:
+    def is_quantized(self, tensor: Any) -> bool:
         """Say whether the tensor is a quantized weight, or a view of one."""
         allocation = self._allocation_of(tensor)
-        return allocation is not None and allocation.is_packed
+        return allocation is not None and allocation.is_quantized
 
     def label(self, tensors: Any, category: int) -> None:
-        """Count the tensors, however nested, under this category for their whole lives."""
+        """Count the tensors, however nested, under a category such as WEIGHTS or GRADIENTS for their whole lives."""
         for tensor in tree_leaves(tensors):
             if allocation := self._allocation_of(tensor):
                 allocation.category = category
 
-    def pack(self, weight: Any, bits: float) -> None:
+    def count_as_quantized(self, weight: Any, bits: float) -> None:
         """Count a weight as quantized to this many bits for each value."""
         allocation = self._live[id(weight.untyped_storage())]
         allocation.size_bytes = int(weight.numel() * bits / 8)
-        allocation.is_packed = self._has_packed_weights = True
+        allocation.is_quantized = self._has_quantized_weights = True
 
-    def mark(self) -> None:
-        """Record a moment that allocates nothing, so that the current phase has at least one."""
+    def record_moment(self) -> None:
+        """Record an allocation of 0 bytes, so that the current phase has a peak even if it allocates nothing."""
         self._allocate(0, "mark")
 
     def moments(self) -> dict[str, list[Moment]]:
-        """Replay the events, and return for each phase the memory in use after each of its allocations."""
+        """Replay the allocations and frees, and return for each phase of the step the memory after each allocation."""
         totals, by_phase = [0] * len(Memory._fields), defaultdict(list)
         for allocation, operator, phase in list(self._events):  # a copy, since a storage may be freed meanwhile
             size_bytes = math.ceil(allocation.size_bytes / BLOCK_BYTES) * BLOCK_BYTES
-            totals[allocation.category] += size_bytes if operator else -size_bytes
+            totals[allocation.category] += size_bytes if operator else -size_bytes  # a free has no operator
             if operator and phase:
                 by_phase[phase].append(Moment(operator, size_bytes, Memory(*totals)))
         return dict(by_phase)

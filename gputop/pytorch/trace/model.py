@@ -15,7 +15,7 @@ class TraceableModel(NamedTuple):
     """A model without weight data, and the function that runs a forward pass of it."""
 
     module: Any  # its weights have no data, and each trace works on a copy
-    call: Callable[[Any, Recipe], Any]  # makes a batch and runs a copy on it, in the dtype of its weights
+    call: Callable[[Any, Recipe], Any]  # runs a copy of the module on a dummy batch, and returns a ForwardResult
     name: str
     kind: str  # "transformers", "stand-in" or "function"
     notes: tuple[str, ...] = ()  # what was assumed, as sentences
@@ -33,7 +33,7 @@ class ForwardResult(NamedTuple):
 
 
 def needs_loss(recipe: Recipe) -> bool:
-    """Say whether the recipe computes a real loss. Training with no optimizer is a timing run, which has none."""
+    """Say whether the job computes a real loss. Training with no optimizer is a speed test, which only sums outputs."""
     return recipe.mode != "infer" and recipe.optimizer != "none"
 
 
@@ -43,10 +43,10 @@ def sum_outputs(output: Any) -> Any:
 
 
 def token_loss(logits: Any, recipe: Recipe, in_fp32: bool) -> Any:
-    """Return the cross-entropy of the logits, in recomputed chunks if the recipe asks, or their sum if it needs no
-    loss.
+    """Return the cross-entropy of the logits against dummy labels, or just their sum if the job computes no loss.
 
-    `in_fp32` casts the logits first, as transformers does for decoders.
+    With `recipe.chunked_loss` it is computed in checkpointed chunks. `in_fp32` casts the logits first, as transformers
+    does for decoders.
     """
     if not needs_loss(recipe):
         return sum_outputs(logits)

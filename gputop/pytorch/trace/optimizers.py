@@ -22,7 +22,6 @@ class _FusedAdam:
 
     def step(self) -> None:
         """Do nothing, since a fused kernel updates the weights in place."""
-        pass
 
 
 class _Adam8bit(_FusedAdam):
@@ -47,7 +46,10 @@ class _Adafactor(_FusedAdam):
         return [torch.empty(shape[:-1]), torch.empty(shape[:-2] + shape[-1:])]
 
     def step(self) -> None:
-        """Allocate the temporaries of the real step, which updates one parameter at a time in fp32."""
+        """Allocate the temporaries of the real step, which updates one parameter at a time in fp32.
+
+        The tensors are fake, so the arithmetic need not be Adafactor's.
+        """
         for parameter in self.state:
             if parameter.grad is not None:
                 gradient, weight = parameter.grad.float(), parameter.detach().float()

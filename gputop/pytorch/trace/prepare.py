@@ -28,7 +28,7 @@ LORA_TARGETS = {
     "up": ("up_proj", "gate_up_proj", "w3", "wi", "wi_1", "fc1", "c_fc", "dense_h_to_4h", "intermediate.dense"),
     "down": ("down_proj", "w2", "wo", "fc2", "mlp.c_proj", "dense_4h_to_h", "output.dense"),
 }
-TOWER = re.compile(r"\b(vision|visual|audio)(_\w+)?\.")  # matches the names of an image or audio encoder's modules
+IMAGE_OR_AUDIO_ENCODER = re.compile(r"\b(vision|visual|audio)(_\w+)?\.")  # matches the names of its modules
 
 
 def compute_dtype(recipe: Recipe) -> Any:
@@ -60,8 +60,11 @@ def _adaptable_modules(module: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _bytes_of_weight(name: str, layer: Any, parameter: Any, quantization: Quantization) -> float | None:
-    """Return the bytes for each value of a parameter that this method quantizes, and None for any other."""
-    if TOWER.search(name) and not quantization.covers_towers:
+    """Return the bytes for each value of a parameter that this method quantizes, and None for any other.
+
+    `name` is the dotted name of the `layer` that holds the parameter.
+    """
+    if IMAGE_OR_AUDIO_ENCODER.search(name) and not quantization.covers_towers:
         return None
     if "Experts" in type(layer).__name__ and parameter.ndim == 3:
         return quantization.expert_bytes
@@ -88,7 +91,7 @@ def _lora_forward(linear: Any, base_forward: Any, inputs: Any) -> Any:
     """Run a linear layer and add its LoRA update. As in PEFT, the adapters are fp32 whatever the weights are."""
     result = base_forward(inputs)
     update = torch.nn.functional.linear(torch.nn.functional.linear(inputs.float(), linear.lora_a), linear.lora_b)
-    return (result + update * 2).to(result.dtype)
+    return (result + update * 2).to(result.dtype)  # 2 stands for LoRA's scale, whose value does not affect memory
 
 
 class _SaveForBackward(torch.autograd.Function):  # type: ignore[misc]
@@ -146,7 +149,7 @@ def _add_checkpointing(module: Any) -> list[str]:
 
 
 def _fake_copy(original: Any, recipe: Recipe, quantization: Quantization | None, meter: MemoryMeter) -> Any:
-    """Copy a model onto fake tensors, which are cast, quantized and frozen as the recipe says."""
+    """Copy a model onto fake tensors, which are cast, quantized and frozen as the job's settings in `recipe` say."""
     quantized_bytes = _quantized_bytes(original, quantization)
     float_dtype = storage_dtype(recipe)
 
@@ -157,7 +160,7 @@ def _fake_copy(original: Any, recipe: Recipe, quantization: Quantization | None,
         tensor = torch.empty_strided(real.shape, real.stride(), dtype=compute_dtype(recipe) if is_quantized else dtype)
         meter.label(tensor, WEIGHTS)
         if is_quantized:
-            meter.pack(tensor, 8 * quantized_bytes[id(real)])
+            meter.count_as_quantized(tensor, 8 * quantized_bytes[id(real)])
         if isinstance(real, torch.nn.Parameter):
             return torch.nn.Parameter(tensor, real.requires_grad and recipe.mode == "train")
         return tensor
@@ -168,13 +171,14 @@ def _fake_copy(original: Any, recipe: Recipe, quantization: Quantization | None,
 def prepare(
     original: Any, recipe: Recipe, quantization: Quantization | None, meter: MemoryMeter
 ) -> tuple[Any, list[str]]:
-    """Return a copy of the model set up for the recipe, and notes on what could not be done as asked.
+    """Return a copy of the model on fake tensors, set up as the job would have it, and notes on what was not possible.
 
-    Call it under the fake tensor mode and the meter.
+    The job's settings in `recipe` decide its dtype, LoRA adapters and checkpointing. Call this under the fake tensor
+    mode and the memory meter.
     """
     module = _fake_copy(original, recipe, quantization, meter).train(recipe.mode != "infer")
     for layer in module.modules():
-        if _is_linear(layer) and meter.is_packed(layer.weight):
+        if _is_linear(layer) and meter.is_quantized(layer.weight):
             layer.forward = partial(_quantized_forward, layer.forward, compute_dtype(recipe))
     notes = _add_adapters(module, recipe) if recipe.mode in ("lora", "qlora") else []
     meter.label(list(module.parameters()), WEIGHTS)

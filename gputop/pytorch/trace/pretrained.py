@@ -51,7 +51,7 @@ def _class_of(config: Any) -> Any:
 
 
 def _media_inputs(model: Any, accepted: Collection[str], source: ModelSource, recipe: Recipe) -> dict[str, Any]:
-    """Return a batch of audio or images if the model needs one. `accepted` names the parameters of its `forward`."""
+    """Return a dummy batch of audio or images if the model needs one. `accepted` names its `forward`'s parameters."""
     config, main_input = model.config, model.main_input_name
     zeros = partial(torch.zeros, recipe.batch, dtype=storage_dtype(recipe))
     if main_input == "input_features":  # a spectrogram, which the encoder's convolutions shorten by half
@@ -93,11 +93,11 @@ def _inputs(model: Any, source: ModelSource, recipe: Recipe) -> dict[str, Any]:
 
 
 def _run_forward(source: ModelSource, model: Any, recipe: Recipe) -> ForwardResult:
-    """Run one forward pass. Return the cache in inference, and a loss in training."""
+    """Run one forward pass of a transformers model on fake tensors. Return the cache in inference, or else a loss."""
     masks = transformers.masking_utils
     # Unable to see that fake positions only count up, transformers would build a mask for packed sequences.
     with mock.patch.object(masks, "find_packed_sequence_indices", lambda *_: None, create=True):
-        if recipe.attention == "flash":  # its kernel takes a window as a number, and needs no mask
+        if recipe.attention == "flash":  # sdpa stands in for flash attention, which builds no mask tensor
             masks.ALL_MASK_ATTENTION_FUNCTIONS["sdpa"] = lambda *_, **__: None
         try:
             output = model(**_inputs(model, source, recipe), return_dict=True)
@@ -144,7 +144,10 @@ def _config_and_class(source: ModelSource) -> tuple[Any, Any]:
 
 
 def untie_output(model: Any) -> None:
-    """Give the output weights of its own. T5 and some others are built tied, and come apart as a checkpoint loads."""
+    """Give the output layer a weight of its own, in place of the one that it shares with the embedding.
+
+    T5 and some others are built with the two tied, and are untied only when a checkpoint is loaded.
+    """
     output = model.get_output_embeddings()
     if output is not None and hasattr(output, "weight"):
         output.weight = torch.nn.Parameter(torch.empty_like(output.weight))
@@ -155,6 +158,7 @@ def _build_on_meta_device(source: ModelSource, model_class: Any, config: Any, at
     with torch.device("meta"):
         model = model_class._from_config(config, attn_implementation=attention, dtype=torch.float32)
     shape, config_says_tied = source.shape, (source.config or {}).get("tie_word_embeddings")
+    # gputop's own reading of the config, `shape`, decides if it knows this architecture.
     is_tied = shape.tied if shape and not shape.unknown else config_says_tied is not False
     if not is_tied:
         untie_output(model)
@@ -173,19 +177,22 @@ def _build_with_attention(source: ModelSource, model_class: Any, config: Any, wa
     """Build the model with fused attention if that is wanted and it has any. Return it, and whether it is fused."""
     if not wants_fused:
         return _build_on_meta_device(source, model_class, config, "eager"), False
-    if getattr(config, "attn_logit_softcapping", None):  # a fused kernel caps the scores without storing them
+    if getattr(config, "attn_logit_softcapping", None):  # a fused kernel soft-caps scores at no cost in memory
         config.attn_logit_softcapping = None
     if model_class._supports_sdpa:  # left to itself, transformers takes sdpa for each part of the model that has it
         return _build_on_meta_device(source, model_class, config, None), True
     model = _build_on_meta_device(source, model_class, config, "eager")
     has_flash_attention = getattr(model_class, "_supports_attention_backend", False)
     if has_flash_attention:
-        model.config._attn_implementation = "sdpa"  # which saves the same tensors
+        model.config._attn_implementation = "sdpa"  # it stands in for flash attention, as it saves the same tensors
     return model, has_flash_attention
 
 
 def build_model(source: ModelSource, attention: str) -> TraceableModel:
-    """Build the config's own class, with this kind of attention where it can, and make it traceable."""
+    """Build the config's class in transformers without weights, and wrap it for a memory trace.
+
+    `attention` is "eager", "sdpa" or "flash". A class without fused attention gets eager attention, and a note.
+    """
     config, model_class = _config_and_class(source)
     wants_fused = attention != "eager"
     model, is_fused = _build_with_attention(source, model_class, config, wants_fused)
@@ -195,7 +202,7 @@ def build_model(source: ModelSource, attention: str) -> TraceableModel:
         model,
         partial(_run_forward, source),
         model_class.__name__,
-        "transformers",
+        kind="transformers",
         notes=(f"{model_class.__name__} has only eager attention.",) if lacks_fused else (),
         reads_tokens=model.main_input_name != "pixel_values" or config.is_encoder_decoder,
         generates=model.can_generate() and not config.is_encoder_decoder,

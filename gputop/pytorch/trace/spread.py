@@ -10,9 +10,9 @@ from gputop.pytorch.trace.traced import Traced, UntraceableError
 
 
 def memory_per_gpu(traced: Traced, shape: Shape | None, recipe: Recipe) -> Memory:
-    """Return the peak memory of the fullest GPU, given a trace of the same recipe on one GPU.
+    """Return the peak memory of the fullest GPU of a job, given a trace of the same job settings on one GPU.
 
-    Tensor and pipeline parallelism need the `shape`, and raise UntraceableError without it.
+    Tensor and pipeline parallelism need the transformer's dimensions, `shape`, and raise UntraceableError without them.
     """
     if recipe.gpus == 1:
         return traced.memory
@@ -27,7 +27,11 @@ def memory_per_gpu(traced: Traced, shape: Shape | None, recipe: Recipe) -> Memor
 
 
 def with_images(traced: Traced, shape: Shape, recipe: Recipe) -> Traced:
-    """Return a text-only trace with the formula's activations and gradients for the vision tower added."""
+    """Return a trace that ran on text only, with estimated activations and gradients of the vision encoder added.
+
+    The estimates come from the closed-form memory formula. No gradients are added under accumulation, where the trace
+    already holds them all, nor if the optimizer frees each one during the backward pass.
+    """
     activations_bytes = tower_bytes(shape, recipe)
     gradients_bytes = shape.tower_parameters * residual_element_bytes(recipe) if recipe.mode == "train" else 0
     skips_gradients = recipe.accumulation > 1 or recipe.optimizer_in_backward
@@ -42,8 +46,10 @@ def with_images(traced: Traced, shape: Shape, recipe: Recipe) -> Traced:
 
 
 def _bare_shape(traced: Traced) -> Shape:
-    """Return a Shape with only the numbers of parameters and layers, which is all that sharding needs."""
-    return Shape(traced.what, traced.parameters, traced.layers, 0, 1, 1, 0, 1, 0)
+    """Return model dimensions with only the numbers of parameters and layers, which is all that sharding needs."""
+    return Shape(
+        traced.what, traced.parameters, traced.layers, hidden=0, heads=1, kv_heads=1, head_size=0, mlp=1, vocabulary=0
+    )
 
 
 def _ratio(part: float, whole: float) -> float:
@@ -52,10 +58,10 @@ def _ratio(part: float, whole: float) -> float:
 
 
 def _data_parallel_peaks(traced: Traced, shape: Shape, one_gpu_recipe: Recipe, recipe: Recipe) -> list[Memory]:
-    """Return one GPU's peak in each phase under data parallelism.
+    """Return one GPU's peak memory in each phase of the step under data parallelism, from a trace on one GPU.
 
-    Weights, gradients and optimizer state are scaled as the formula shards them. Activations stay as traced, since
-    every GPU runs the whole model.
+    The traced weights, gradients and optimizer state are each scaled by the ratio of sharded to unsharded bytes that
+    the closed-form memory formula gives. Activations stay as traced, since every GPU runs the whole model.
     """
     unsharded = model_states(shape, one_gpu_recipe, Stage(shape.layers))
     sharded = model_states(shape, recipe, Stage(shape.layers))
@@ -65,10 +71,10 @@ def _data_parallel_peaks(traced: Traced, shape: Shape, one_gpu_recipe: Recipe, r
     master_weights_bytes = 0 if unsharded.optimizer_bytes else sharded.optimizer_bytes
     peaks = []
     for name, memory in traced.phases.items():
+        # Working bytes are copies of weights that are cast or gathered for a pass. The trace counts the unsharded
+        # ones among the activations, so if sharding changes them, they are taken out and the sharded ones added.
         working_bytes = 0 if name == "optimizer" else sharded.working_bytes
-        cast_bytes = min(
-            unsharded.working_bytes, memory.activations_bytes
-        )  # the trace counts these among the activations
+        cast_bytes = min(unsharded.working_bytes, memory.activations_bytes)
         if sharded.working_bytes == unsharded.working_bytes:
             working_bytes = cast_bytes = 0
         peaks.append(
@@ -85,13 +91,14 @@ def _data_parallel_peaks(traced: Traced, shape: Shape, one_gpu_recipe: Recipe, r
 
 
 def _model_parallel_peaks(traced: Traced, shape: Shape, one_gpu_recipe: Recipe, recipe: Recipe) -> list[Memory]:
-    """Return the peaks of the first and last stage under tensor or pipeline parallelism.
+    """Return the peak memory in each phase on the first and last pipeline stage, under tensor or pipeline parallelism.
 
-    They are the formula's, with weights, activations and cache each scaled by how the trace differs from the formula on
-    one GPU.
+    The peaks come from the closed-form memory formula. Its weights, activations and KV cache are each corrected by the
+    ratio of the trace to the formula on one GPU.
     """
     formula_peaks = phases(shape, one_gpu_recipe, Stage(shape.layers))
     unsharded = model_states(shape, one_gpu_recipe, Stage(shape.layers))
+    # The trace counts cast copies of weights among the activations, and the formula does not.
     cast_bytes, weights_scale = unsharded.working_bytes, _ratio(traced.memory.weights_bytes, unsharded.weights_bytes)
     activations_scale = _ratio(
         max(0, *(memory.activations_bytes - cast_bytes for memory in traced.phases.values())),

@@ -52,7 +52,7 @@ class RMSNorm(nn.Module):  # type: ignore[misc]
 
 
 def _norm(shape: Shape) -> Any:
-    """Return a new norm layer of the kind that the shape uses."""
+    """Return a new RMS norm or layer norm, whichever the model's description, `shape`, calls for."""
     return (RMSNorm if shape.rms_norm else nn.LayerNorm)(shape.hidden)
 
 
@@ -67,16 +67,18 @@ def _apply_rotary(x: Any, angles: Any) -> Any:
 
 
 class Attention(nn.Module):  # type: ignore[misc]
-    """Multi-head attention, with grouped or latent keys and values if the shape has them."""
+    """Multi-head attention, with grouped-query or latent keys and values if the model has them."""
 
     def __init__(self, shape: Shape, fused_qkv: bool) -> None:
+        """Build the projections from the model's dimensions, `shape`. `fused_qkv` makes Q, K and V one matrix."""
         super().__init__()
         self.shape = shape
         query_width, key_width = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
         self.widths = [query_width, key_width, key_width]
         self.qkv = nn.Linear(shape.hidden, sum(self.widths), bias=False) if fused_qkv else None
-        if shape.latent:  # keys and values are unfolded from one short vector, and only that is cached
-            self.fold = nn.Linear(shape.hidden, shape.latent, bias=False)
+        # Latent attention: keys and values are projected from one short vector, and only that is cached.
+        if shape.latent:
+            self.to_latent = nn.Linear(shape.hidden, shape.latent, bias=False)
         if not fused_qkv:
             source_width = shape.latent or shape.hidden
             self.q = nn.Linear(shape.hidden, query_width, bias=False)
@@ -92,18 +94,21 @@ class Attention(nn.Module):  # type: ignore[misc]
         query, key, value = (tensor.unflatten(-1, (-1, self.shape.head_size)) for tensor in projections)
         return [tensor.transpose(1, 2) for tensor in (self.q_norm(query), self.k_norm(key), value)]
 
-    def forward(self, x: Any, source: Any, shared: PassState) -> Any:
-        """Attend from `x` to `source`, which is `x` itself or the encoder's output, and fill any cache."""
+    def forward(self, x: Any, source: Any, state: PassState) -> Any:
+        """Attend from `x` to `source`, which is `x` itself or the encoder's output, and add to the KV cache if any.
+
+        It runs on fake tensors to measure memory, so it only has to allocate what the real layer does.
+        """
         shape = self.shape
         dropout = DROPOUT if shape.attention_dropout and self.training else 0.0
-        source = self.fold(source) if shape.latent else source
+        source = self.to_latent(source) if shape.latent else source
         query, key, value = self._heads(x, source)
-        if shared.angles is not None:
-            query, key = _apply_rotary(query, shared.angles), _apply_rotary(key, shared.angles)
-        if shared.cache is not None:
+        if state.angles is not None:
+            query, key = _apply_rotary(query, state.angles), _apply_rotary(key, state.angles)
+        if state.cache is not None:
             key, value = key.clone(), value.clone()  # a real cache copies them as it appends
-            shared.cache.append(source if shape.latent else (key, value))
-        if shared.eager:
+            state.cache.append(source if shape.latent else (key, value))
+        if state.eager:
             if (group := shape.heads // shape.kv_heads) > 1:
                 key, value = key.repeat_interleave(group, 1), value.repeat_interleave(group, 1)
             weights = query @ key.mT / math.sqrt(shape.head_size)
@@ -139,10 +144,13 @@ class Experts(nn.Module):  # type: ignore[misc]
         up_width = 2 * shape.mlp if shape.gated else shape.mlp  # the gate is in the same matrix
         self.up = nn.Parameter(torch.empty(shape.experts, shape.hidden, up_width))
         self.down = nn.Parameter(torch.empty(shape.experts, shape.mlp, shape.hidden))
-        self.shared = MLP(shape, shape.shared_mlp) if shape.shared_mlp else None
+        self.shared_expert = MLP(shape, shape.shared_mlp) if shape.shared_mlp else None
 
     def forward(self, x: Any) -> Any:
-        """Route the tokens evenly, run all experts as one batched product, and sum each token's weighted results."""
+        """Route the tokens evenly, run all experts as one batched product, and sum each token's weighted results.
+
+        It runs on fake tensors to measure memory, so the indices are zeros: only their shape matters.
+        """
         tokens, experts = x.flatten(0, 1), self.shape.experts
         routing_weights = (tokens @ self.router).float().softmax(-1).topk(self.shape.active_experts).values.flatten()
         expert_inputs = tokens[torch.zeros(experts, math.ceil(len(routing_weights) / experts), dtype=torch.long)]
@@ -154,7 +162,7 @@ class Experts(nn.Module):  # type: ignore[misc]
             inner = self.activation(inner)
         weighted = (inner @ self.down).flatten(0, 1)[: len(routing_weights)] * routing_weights[:, None].to(x.dtype)
         mixed = weighted.view(*x.shape[:2], -1, x.shape[-1]).sum(2)
-        return mixed + self.shared(x) if self.shared else mixed
+        return mixed + self.shared_expert(x) if self.shared_expert else mixed
 
 
 class Layer(nn.Module):  # type: ignore[misc]
@@ -170,23 +178,23 @@ class Layer(nn.Module):  # type: ignore[misc]
         self.mlp = Experts(shape) if shape.experts > 1 and not dense else MLP(shape, width)
         self.mlp_norm = _norm(shape) if shape.norms > 1 else None
         post_norm = [_norm(shape)] if shape.norms > 2 else []
-        self.after = nn.Sequential(*post_norm, _dropout(shape))  # applied to each branch before the residual sum
+        self.branch_end = nn.Sequential(*post_norm, _dropout(shape))  # applied to each branch before the residual sum
 
-    def forward(self, x: Any, shared: PassState) -> Any:
-        """Apply the layer. With only one norm, the MLP reads the same normed input as attention does."""
+    def forward(self, x: Any, state: PassState) -> Any:
+        """Apply the layer. With only one norm per layer, the MLP reads the same normed input as attention does."""
         normed = self.norm(x)
-        x = x + self.after(self.attention(normed, normed, shared))
+        x = x + self.branch_end(self.attention(normed, normed, state))
         if self.cross and self.cross_norm:
-            x = x + self.after(self.cross(self.cross_norm(x), shared.encoded, shared))
+            x = x + self.branch_end(self.cross(self.cross_norm(x), state.encoded, state))
         normed = self.mlp_norm(x) if self.mlp_norm else normed
-        return x + self.after(self.mlp(normed))
+        return x + self.branch_end(self.mlp(normed))
 
 
 class Transformer(nn.Module):  # type: ignore[misc]
-    """A decoder, encoder, encoder-decoder or vision transformer with the sizes of a shape."""
+    """A decoder, encoder, encoder-decoder or vision transformer that stands in for a model in a memory trace."""
 
     def __init__(self, shape: Shape) -> None:
-        """Build the layers, and one flat parameter, `rest`, that brings the count up to the shape's."""
+        """Build the layers from the model's dimensions, `shape`, and one flat tensor for its remaining parameters."""
         super().__init__()
         self.shape, patch, cross_attends = shape, shape.patch, shape.encoder_layers > 0
         self.embedding = (
@@ -200,49 +208,49 @@ class Transformer(nn.Module):  # type: ignore[misc]
         self.output = nn.Linear(shape.hidden, outputs, bias=False) if outputs else nn.Identity()
         if shape.tied and shape.labels is None:
             self.output.weight = self.embedding.weight
-        # Biases, positions: whatever else the model holds.
-        rest = shape.parameters - sum(parameter.numel() for parameter in self.parameters())
-        self.rest = nn.Parameter(torch.empty(max(0, rest)))
+        # These stand for biases, position embeddings and whatever else the real model holds.
+        other_parameters = shape.parameters - sum(parameter.numel() for parameter in self.parameters())
+        self.other_parameters = nn.Parameter(torch.empty(max(0, other_parameters)))
 
     def _embed_dummy_batch(self, batch: int, length: int) -> Any:
         """Return the embeddings of a dummy batch: `length` tokens, or a square image of about that many patches."""
         if self.shape.patch:
             side = math.isqrt(length) * self.shape.patch
-            return self.embedding(self.rest.new_empty(batch, 3, side, side)).flatten(2).mT.contiguous()
+            return self.embedding(self.other_parameters.new_empty(batch, 3, side, side)).flatten(2).mT.contiguous()
         return self.embedding(torch.zeros(batch, length, dtype=torch.long))
 
-    def _with_cache_and_angles(self, shared: PassState, embedded: Any, length: int, recipe: Recipe) -> PassState:
-        """Return the pass's state with an empty KV cache and rotary angles added, if this model would have them."""
+    def _with_cache_and_angles(self, state: PassState, embedded: Any, length: int, recipe: Recipe) -> PassState:
+        """Return `state` with an empty KV cache and the rotary cosines and sines added, if the model has them."""
         if not self.shape.causal:
-            return shared
+            return state
         if not (self.training and recipe.checkpointing):  # the cache is on by default, even in training
-            shared = shared._replace(cache=[])
+            state = state._replace(cache=[])
         if not self.shape.dropout and not self.encoder:  # models with dropout are older, and learn their positions
-            shared = shared._replace(angles=embedded.new_empty(2, length, self.shape.head_size))
-        return shared
+            state = state._replace(angles=embedded.new_empty(2, length, self.shape.head_size))
+        return state
 
     def forward(self, recipe: Recipe) -> tuple[Any, list[Any] | None]:
-        """Run a dummy batch of the recipe's size, and return the logits and the KV cache."""
-        shape, shared, length = self.shape, PassState(recipe.attention == "eager"), recipe.seq_len
+        """Run a dummy batch with the job's batch size and sequence length, and return the logits and the KV cache."""
+        shape, state, length = self.shape, PassState(eager=recipe.attention == "eager"), recipe.seq_len
         if self.encoder:
             x = self.dropout(self._embed_dummy_batch(recipe.batch, length))
             for layer in self.encoder:
-                x = layer(x, shared)
-            shared, length = shared._replace(encoded=self.norm(x)), recipe.target_length
+                x = layer(x, state)
+            state, length = state._replace(encoded=self.norm(x)), recipe.target_length
         embedded = self._embed_dummy_batch(recipe.batch, length)
-        shared = self._with_cache_and_angles(shared, embedded, length, recipe)
-        # Adding `rest` gives it a gradient.
-        x = self.dropout(embedded + self.rest.sum() if self.rest.requires_grad else embedded)
+        state = self._with_cache_and_angles(state, embedded, length, recipe)
+        # `other_parameters` is added only so that it gets a gradient, as the parameters that it stands for would.
+        x = self.dropout(embedded + self.other_parameters.sum() if self.other_parameters.requires_grad else embedded)
         for layer in self.layers:
-            x = layer(x, shared)
+            x = layer(x, state)
         x = self.norm(x)
         needs_last_token_only = shape.labels or (shape.causal and not self.training)
         logits = self.output(x[:, -1:] if needs_last_token_only else x)
-        return torch.tanh(logits / 30) * 30 if shape.capped_logits else logits, shared.cache
+        return torch.tanh(logits / 30) * 30 if shape.capped_logits else logits, state.cache
 
 
 def _run_forward(model: Any, recipe: Recipe) -> ForwardResult:
-    """Run one forward pass of the stand-in. Return the cache in inference, and a loss in training."""
+    """Run one forward pass of the generic stand-in transformer. Return the cache in inference, or else a loss."""
     shape = model.shape
     if shape.window and recipe.seq_len + recipe.new_tokens >= shape.window:
         raise UntraceableError("A trace of a sliding window needs the model's own class in transformers.")
@@ -256,7 +264,11 @@ def _run_forward(model: Any, recipe: Recipe) -> ForwardResult:
 
 
 def build_model(shape: Shape) -> TraceableModel:
-    """Build the stand-in, or raise UntraceableError if the model has parts that it cannot stand for."""
+    """Build a generic transformer with the dimensions in `shape`, to stand in for the real model in a memory trace.
+
+    Raise UntraceableError if the real model has parts that this one lacks, or has fewer parameters than its dimensions
+    imply.
+    """
     needs_own_class = UntraceableError("A trace of this model needs its own class in transformers.")
     other_parts = shape.uncached_layers, shape.table_parameters, shape.encoder_tokens, shape.position_bias, shape.tower
     if shape.unknown or shape.runs_every_expert or any(other_parts):
@@ -267,5 +279,10 @@ def build_model(shape: Shape) -> TraceableModel:
         raise needs_own_class
     generates = shape.causal and not shape.encoder_layers
     return TraceableModel(
-        model, _run_forward, "a stand-in of its shape", "stand-in", reads_tokens=not shape.patch, generates=generates
+        model,
+        _run_forward,
+        name="a stand-in of its shape",
+        kind="stand-in",
+        reads_tokens=not shape.patch,
+        generates=generates,
     )

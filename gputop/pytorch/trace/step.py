@@ -23,7 +23,7 @@ from gputop.pytorch.trace.values import ValueGuesser
 
 
 class StepTrace(NamedTuple):
-    """What one traced step recorded: the memory at each moment of each phase, and its totals."""
+    """What one step on fake tensors recorded: the memory after each allocation, by phase of the step, and totals."""
 
     moments: dict[str, list[Moment]]
     trainable_parameters: int
@@ -32,19 +32,19 @@ class StepTrace(NamedTuple):
     kept_cache_bytes: float  # at the last generated token
 
     def peaks(self) -> dict[str, Memory]:
-        """Return the highest memory of each phase."""
+        """Return the highest memory of each phase of the step, such as "forward" or "backward"."""
         return {phase: max((moment.memory for moment in moments), key=sum) for phase, moments in self.moments.items()}
 
 
 def _autocast(recipe: Recipe) -> Any:
-    """Return the recipe's autocast context, or one that does nothing."""
+    """Return an autocast context if the job uses mixed precision, or else a context that does nothing."""
     return torch.autocast("cpu", compute_dtype(recipe)) if autocasts(recipe) else contextlib.nullcontext()
 
 
 def _infer(model: TraceableModel, module: Any, recipe: Recipe, meter: MemoryMeter) -> float:
-    """Run the prompt, and return the size that the cache will have at the last token."""
+    """Run the prompt on fake tensors, and return the bytes that the KV cache will have at the last generated token."""
     meter.phase = "prefill" if model.generates else "forward"
-    meter.mark()
+    meter.record_moment()
     with torch.no_grad(), _autocast(recipe):
         cached = list(cached_tensors(model.call(module, recipe).cache))
     meter.label([entry.tensor for entry in cached], KV_CACHE)
@@ -61,7 +61,7 @@ def _train(model: TraceableModel, module: Any, trainable: list[Any], recipe: Rec
     def on_gradient(parameter: Any) -> None:
         """Label a parameter's new gradient, and free it if the optimizer steps during the backward pass."""
         meter.phase = "backward"
-        meter.mark()
+        meter.record_moment()
         meter.label(parameter.grad, GRADIENTS)
         if recipe.optimizer_in_backward:
             if recipe.optimizer in ("adamw", "adam") and not recipe.fused_optimizer:
@@ -77,21 +77,24 @@ def _train(model: TraceableModel, module: Any, trainable: list[Any], recipe: Rec
     meter.phase = "forward"
     with _autocast(recipe):
         loss, _, output = model.call(module, recipe)
-    if needs_loss(recipe):  # a training loop keeps only the loss, whereas a timing run holds on to the output
+    if needs_loss(recipe):  # a training loop keeps only the loss, whereas a speed test keeps the output too
         del output
     if not isinstance(loss, torch.Tensor):
         raise UntraceableError("The model returns no tensor that has a gradient.")
-    meter.phase = "loss"  # until the first gradient arrives: this peak grows with the batch, and the next may not
+    # The time until the first gradient is a phase of its own: its peak grows with the batch, and the rest of the
+    # backward pass's may not.
+    meter.phase = "loss"
     loss.backward()
     meter.phase = "optimizer"
-    meter.mark()
+    meter.record_moment()
     optimizer.step()
 
 
 def trace_step(model: TraceableModel, recipe: Recipe, quantization: Quantization | None, cuda: bool) -> StepTrace:
-    """Run one step of the recipe on a fake copy of the model, with warnings and logging off, and record it.
+    """Run one step with the job's settings on a fake-tensor copy of the model, and record its memory and FLOPs.
 
-    With `cuda` false it follows the CPU's kernels, so that a trace can be checked against a real run anywhere.
+    Warnings and logging are off meanwhile. With `cuda` false it follows the CPU's kernels, so that a trace can be
+    checked against a real run anywhere.
     """
     meter, guesser, kept_cache_bytes = MemoryMeter(cuda), ValueGuesser(), 0.0
     with contextlib.ExitStack() as stack:

@@ -11,7 +11,11 @@ ReportProgress = Callable[[float | None, str], None]  # the share that is done, 
 
 
 class ModelSource(NamedTuple):
-    """Where the model to trace comes from: a user's function, or else a config's class, or else a shape's stand-in."""
+    """Where the model to trace comes from.
+
+    That is a user's function, or else the class in transformers for a config, or else a generic transformer that is
+    built from the dimensions in `shape`.
+    """
 
     config: Mapping[str, Any] | None = None
     shape: Shape | None = None

@@ -26,7 +26,7 @@ NEEDS_TRANSFORMERS = "Tracing this model needs transformers: pip install transfo
 
 
 class Tracing:
-    """Traces recipes for one source, reusing the models that it builds. `Tracer` runs one in a child process."""
+    """Measures one model's memory on fake tensors for any job settings. `Tracer` runs one in a child process."""
 
     def __init__(
         self, source: ModelSource, report: ReportProgress = lambda share, text: None, cuda: bool = True
@@ -36,8 +36,11 @@ class Tracing:
         self._models: dict[str, TraceableModel] = {}
 
     def build(self) -> BuiltModel:
-        """Build the config's own class, which is quicker than a trace and works for more models."""
-        if not self._has_own_class():
+        """Build the model's class in transformers without running it, and return its full config and parameter count.
+
+        That is quicker than a trace, and works for more models.
+        """
+        if not self._has_transformers_class():
             raise UntraceableError(NEEDS_TRANSFORMERS)
         self._report(None, "Building the model with transformers")
         try:
@@ -47,15 +50,16 @@ class Tracing:
         except (Exception, SystemExit) as error:
             raise UntraceableError(self._explain(error)) from None
 
-    def _has_own_class(self) -> bool:
-        """Say whether the source has a config with a model type, and transformers is installed to build it."""
+    def _has_transformers_class(self) -> bool:
+        """Say whether the model has a config with a model type, and transformers is installed to build it."""
         config = self.source.config
         return bool(config and "model_type" in config and importlib.util.find_spec("transformers"))
 
     def trace(self, recipe: Recipe, whole: bool = False) -> Traced:
-        """Trace the recipe on the first model that can be built and run, or raise UntraceableError.
+        """Return the memory of one step with the job's settings, run on fake tensors, or raise UntraceableError.
 
-        With `whole`, every layer is run, instead of extrapolating from a few.
+        Each way to build the model is tried in turn, and the failures before the one that works become notes. With
+        `whole`, every layer is run, instead of extrapolating from a few.
         """
         failures: list[str] = []
         for key, build in self._builders(recipe):
@@ -71,15 +75,19 @@ class Tracing:
         raise UntraceableError(failures[0] if failures else NEEDS_TRANSFORMERS)
 
     def _builders(self, recipe: Recipe) -> Iterator[tuple[str, Callable[[], TraceableModel]]]:
-        """Yield the ways to build the source's model, best first, each as a cache key and a function."""
+        """Yield the ways to build the model, best first, each as a cache key and a function.
+
+        A user's function is the only way if there is one. Otherwise the class in transformers comes first, and then a
+        generic transformer with the same dimensions.
+        """
         source = self.source
         if source.function:
             self._report(None, f"Calling {source.function}")
             yield "function", partial(function.build_model, source)
             return
-        if self._has_own_class():
+        if self._has_transformers_class():
             self._report(None, "Building the model with transformers")
-            yield recipe.attention, partial(_build_own_class, source, recipe.attention)
+            yield recipe.attention, partial(_build_transformers_class, source, recipe.attention)
         if source.shape:
             yield "stand-in", partial(standin.build_model, source.shape)
 
@@ -129,9 +137,9 @@ class Tracing:
     def _trace_few_layers(
         self, model: TraceableModel, stack: layers.Stack, recipe: Recipe, traced: Traced
     ) -> Traced | None:
-        """Trace two shortened versions of the model, and return `traced` filled in for its full depth.
+        """Trace the model with two small numbers of layers, and return `traced` with the results extrapolated to all.
 
-        Return None if the layers do not repeat regularly enough for that.
+        `stack` is the model's list of repeated layers. Return None if they do not repeat regularly enough for that.
         """
         fewest = FEWEST_LAYERS if recipe.mode == "train" else FEWEST_LAYERS + 1
         depths = layers.choose_depths(stack, model.layer_kinds, fewest)
@@ -146,10 +154,10 @@ class Tracing:
                     return None
         short, long = steps
         short_depth, long_depth = depths
-        period = long_depth - short_depth
-        periods = (len(stack.layers) - long_depth) // period
-        # A forward pass leaves out up to two layers, not one: the operators before the first layer may resemble the
-        # end of a layer, and so hide where that one begins.
+        period = long_depth - short_depth  # the number of layers after which their pattern repeats
+        periods = (len(stack.layers) - long_depth) // period  # the repeats that the longer trace still lacks
+        # The extrapolation ignores the last layer in which the two traces match. In a forward pass it ignores up to
+        # two: the operators before the first layer may resemble the end of a layer, and so hide where that one begins.
         left_out = dict.fromkeys(("prefill", "forward"), min(short_depth - period, 2))
         peaks = {
             name: layers.extrapolate_peak(short.moments[name], moments, period, periods, left_out.get(name, 1))
@@ -157,7 +165,7 @@ class Tracing:
         }
         if None in peaks.values():
             return None
-        full_depth = long._replace(
+        full_depth = long._replace(  # each total is long + periods * (long - short)
             trainable_parameters=long.trainable_parameters * (periods + 1) - short.trainable_parameters * periods,
             flops=long.flops * (periods + 1) - short.flops * periods,
             kept_cache_bytes=long.kept_cache_bytes * (periods + 1) - short.kept_cache_bytes * periods,
@@ -168,8 +176,8 @@ class Tracing:
         )
 
 
-def _build_own_class(source: ModelSource, attention: str) -> TraceableModel:
-    """Build a config's own class. The import is late because transformers is optional and slow to load."""
+def _build_transformers_class(source: ModelSource, attention: str) -> TraceableModel:
+    """Build a config's class in transformers. The import is late because that is optional and slow to load."""
     from gputop.pytorch.trace import pretrained
 
     return pretrained.build_model(source, attention)
@@ -186,7 +194,11 @@ def _with_step_totals(traced: Traced, step: StepTrace) -> Traced:
 
 
 def _memory_at_last_token(traced: Traced) -> Memory:
-    """Return the memory with a full cache. One layer's keys exist twice as they grow, beside cuBLAS's workspace."""
+    """Return the memory at the last generated token, when the KV cache is full.
+
+    Appending to the cache copies one layer's keys, which are half of that layer's cache. That copy and cuBLAS's
+    workspace are the only activations.
+    """
     weights_bytes, cache_bytes = traced.phases["prefill"].weights_bytes, traced.kept_cache_bytes
     working_bytes = cache_bytes / traced.layers / 2 + WORKSPACE_BYTES
     return Memory(weights_bytes, activations_bytes=working_bytes, kv_cache_bytes=cache_bytes)

@@ -20,7 +20,11 @@ class ValueGuesser(TorchDispatchMode):  # type: ignore[misc]
         self._experts = self._tokens_per_expert = 0  # as of the last `topk`, which is taken to be a router's
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """Return a guess for an operator whose result depends on values, and run any other."""
+        """Return a guess for an operator whose result depends on values, which fake tensors lack, and run any other.
+
+        A `topk` is taken to be a mixture-of-experts router. After it, each boolean mask is assumed to select one
+        expert's even share of the tokens.
+        """
         name, kwargs = operator.overloadpacket.__name__, kwargs or {}
         if name == "_local_scalar_dense" and _is_unknown_bool(args[0]):
             return self._guess_bool()
@@ -39,13 +43,18 @@ class ValueGuesser(TorchDispatchMode):  # type: ignore[misc]
         return operator(*args, **kwargs)
 
     def _guess_bool(self) -> bool:
-        """Guess a boolean that the model reads: `all()` is true, and `any()` only once tokens have been routed."""
+        """Guess a boolean that the model reads from a fake tensor, by the operator that made it.
+
+        `all()` is taken to be a sanity check that passes. `any()` is true only after a mixture-of-experts router has
+        run, since every expert is assumed to get tokens. Anything else is false.
+        """
         return self._last_operator == "all" or (self._last_operator == "any" and bool(self._experts))
 
     def _note_router(self, scores: Any, chosen: int) -> None:
         """Work out each expert's share of the tokens, from scores of shape (tokens, experts) and the top-k count."""
         if scores.ndim > 1:
             self._experts = scores.shape[-1]
+            # This is tokens * chosen / experts, as the scores have tokens * experts elements.
             self._tokens_per_expert = math.ceil(scores.numel() * chosen / self._experts**2)
 
     def _routed_positions(self, mask: Any) -> Any:

@@ -16,7 +16,7 @@ MAX_DISORDER_S = 30  # in a fleet, one host's sample may follow another's that i
 
 
 class SessionOrFleet(Protocol):
-    """What playback needs of a `Session` or a `Fleet`."""
+    """What playback needs of a `Session` or a `Fleet`, which gather the samples of one host or of several."""
 
     origin: Origin
     catalog: Catalog
@@ -37,19 +37,19 @@ SessionT = TypeVar("SessionT", bound=SessionOrFleet)
 
 @dataclass
 class Checkpoint(Generic[SessionT]):
-    """A checkpoint of playback. A session can only move forwards, so going back starts from a copy of one of these."""
+    """The monitor's state at one time of a recording. State only moves forwards, so a seek back starts from a copy."""
 
     session: SessionT
     scope: Scope
     reached_s: dict[str | None, float] = field(default_factory=dict)  # in a fleet: each host's last sample
 
     def copy(self) -> "Checkpoint[SessionT]":
-        """Return a deep copy, which shares only the catalog."""
+        """Return a deep copy, which shares only the catalog of GPU specifications with the original."""
         return copy.deepcopy(self, {id(self.session.catalog): self.session.catalog})
 
 
 class Cursor(Generic[SessionT]):
-    """Reads a recording forwards, and adds its samples to a session of its own."""
+    """Reads a recording forwards, and adds its samples to a session (the monitor's state) of its own."""
 
     def __init__(self, recording: Recording, checkpoint: Checkpoint[SessionT], after_s: float = -1) -> None:
         """Continue from a copy of `checkpoint` or, if that is empty, begin after `after_s`."""
@@ -57,14 +57,15 @@ class Cursor(Generic[SessionT]):
         self.session = self._state.session
         self._after_s_by_host = checkpoint.reached_s
         if self.session.samples:
+            # Several hosts' samples may be out of order, so then start earlier, and skip what each host already has.
             after_s = self.session.time_s - MAX_DISORDER_S if checkpoint.reached_s else self.session.time_s
         self._after_s = after_s
-        # A log is read from its start either way. Skipping its samples in `advance` keeps to the deadlines.
+        # A text log cannot seek. Its early samples are skipped in `advance`, which can stop at a deadline, not here.
         self._samples: Iterator[Sample] = recording.samples(-1 if recording.origin.log_format else after_s)
         self.next = next(self._samples, None)
 
     def has_reached(self, time_s: float) -> bool:
-        """Return whether every sample up to `time_s` has been added. An empty session needs one, even if later."""
+        """Return whether every sample up to `time_s` has been added. At least one must be, even if it is later."""
         return self.next is None or (self.next.time_s > time_s and self.session.samples > 0)
 
     def advance(self, time_s: float, deadline: float) -> None:
@@ -76,6 +77,6 @@ class Cursor(Generic[SessionT]):
                     self._state.reached_s[sample.host.name] = sample.time_s
             self.next = next(self._samples, None)
 
-    def kept(self) -> Checkpoint[SessionT]:
+    def checkpoint(self) -> Checkpoint[SessionT]:
         """Return a checkpoint from which another cursor can continue."""
         return self._state.copy()

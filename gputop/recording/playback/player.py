@@ -1,7 +1,7 @@
 """Play a recording: pause, seek, change speed, and jump between its marks.
 
 A far seek reads only the last few minutes before the position, so that it is quick. Two things run in the background.
-A backfill builds a session with more history, which then replaces the one on screen. A survey reads the whole
+A backfill builds a session with more history, which then replaces the one on screen. A scan reads the whole
 recording once, to find the marks and to save checkpoints to seek from.
 """
 
@@ -26,22 +26,26 @@ from gputop.scope import Scope
 
 SPEEDS = (0.25, 0.5, 1, 2, 5, 10, 30, 60, 300, 1000)
 CHECKPOINTS_KEPT, MIN_CHECKPOINT_SPACING_S = 16, 60
-CHECKPOINT_REACH = 1.1  # times their spacing: with this margin, every surveyed position has a checkpoint within reach
+CHECKPOINT_REACH = 1.1  # times their spacing: with this margin, every scanned position has a checkpoint within reach
 FRAME_S = 0.1
 WORK_SLICE_S, YIELD_S = 0.04, 0.001  # work pauses this often, for this long, so that keys are answered
-SURVEY_SHOWN_EVERY_S = 0.5
-MARKED_EVERY_S = 5  # without a survey, the marks are collected as the recording plays
+SCAN_SHOWN_EVERY_S = 0.5
+COLLECT_MARKS_EVERY_S = 5  # without a scan, the marks are collected as the recording plays
 LONGEST_WAIT_S = 2  # a longer hole in the recording is skipped
 MAX_INTERVAL_S = 60  # a longer time between the first two samples is a hole, and not the interval
 QUICK_READINGS, BACKFILL_READINGS = 300, 3600  # the history that a far seek reads at once, and in the background
 QUICK_SAMPLES, MIN_QUICK_READINGS = 1200, 20  # a fleet's far seek reads fewer of each host
-SEEK_SKIM_GAP, UNSKIMMED_READINGS = 60, 15  # a seek skims at this gap, except for the last readings
-MAX_SURVEYED_HOSTS = 16  # of more, checkpoints would take too long and too much memory: nothing runs in the background
+# A seek runs the advice rules only once in the first number of samples, except for the last few.
+SEEK_SKIM_GAP, FULLY_ADVISED_READINGS = 60, 15
+MAX_SCANNED_HOSTS = 16  # with more, checkpoints would cost too much time and memory, so nothing runs in the background
 SLACK_S = 0.002  # allows for the rounding of times
 
 
 class Player(Generic[SessionT]):
-    """Keeps `session` at the playing position of a recording. `play` does the work; the other methods steer it."""
+    """Keeps `session`, the state that the monitor shows, at the playing position of a recording.
+
+    `play` does the work, and the other methods steer it. Marks are the events on the timeline, such as a job's start.
+    """
 
     def __init__(
         self,
@@ -53,11 +57,15 @@ class Player(Generic[SessionT]):
         marks_of: Callable[[Any], Sequence[Mark]] = marks,
         hosts: int = 1,
     ) -> None:
-        """`session` is empty, and may be a fleet of that many `hosts`. With `known_marks` there is no survey."""
-        self.recording, self._empty, self._marks_of = recording, Checkpoint(session, scope), marks_of
-        self._is_large = hosts > MAX_SURVEYED_HOSTS
-        self._quick_readings = max(min(QUICK_READINGS, QUICK_SAMPLES // hosts), MIN_QUICK_READINGS)
-        self._shown = Cursor(recording, self._empty)
+        """Open the recording at its first sample. `session` is the empty state to fill, for that many `hosts`.
+
+        Marks are the events on the timeline, which `marks_of` lists for a session. Unless `known_marks` gives them, the
+        whole recording is scanned for them in the background.
+        """
+        self.recording, self._empty_checkpoint, self._marks_of = recording, Checkpoint(session, scope), marks_of
+        self._has_too_many_hosts_to_scan = hosts > MAX_SCANNED_HOSTS
+        self._readings_before_seek = max(min(QUICK_READINGS, QUICK_SAMPLES // hosts), MIN_QUICK_READINGS)
+        self._shown = Cursor(recording, self._empty_checkpoint)
         if self._shown.next is None:
             raise GputopError("bad-file", " ".join(["The file holds no samples.", *recording.notes]))
         self.began_s = self._shown.next.time_s
@@ -79,8 +87,12 @@ class Player(Generic[SessionT]):
         self._chosen_mark: Mark | None = None
         self._marks_collected_s = self.began_s
 
-        self._checkpoints = [self._shown.kept()]
-        self._survey = Cursor(recording, self._checkpoints[0]) if known_marks is None and not self._is_large else None
+        self._checkpoints = [self._shown.checkpoint()]
+        self._mark_scan = (
+            Cursor(recording, self._checkpoints[0])
+            if known_marks is None and not self._has_too_many_hosts_to_scan
+            else None
+        )
         self._backfill: Cursor[SessionT] | None = None
         self._is_backfilled = False
 
@@ -91,15 +103,15 @@ class Player(Generic[SessionT]):
 
     @property
     def is_partial(self) -> bool:
-        """Whether the session lacks the start of the recording."""
+        """Whether the state on screen lacks the start of the recording, as it does after a far seek."""
         return self.session.began_s > self.began_s
 
     @property
     def surveyed_share(self) -> float:
-        """The share of the recording that has been searched for marks. It is 1 only once the survey is over."""
-        if self._survey is None:
+        """The share of the recording that has been scanned for timeline events. It is 1 only once the scan is over."""
+        if self._mark_scan is None:
             return 1
-        return min((self._survey.session.time_s - self.began_s) / (self.length_s or 1), 0.99)
+        return min((self._mark_scan.session.time_s - self.began_s) / (self.length_s or 1), 0.99)
 
     @property
     def notes(self) -> list[str]:
@@ -111,22 +123,22 @@ class Player(Generic[SessionT]):
         self._wake.set()
 
     def mark_after(self, step: int) -> Mark | None:
-        """Return the next mark from the position if `step` is 1, or the previous one if it is -1."""
+        """Return the next event on the timeline from the position if `step` is 1, or the previous one if it is -1."""
         now_s, ordered = self.began_s + self.position_s, self.marks[::step]
         if self._chosen_mark in ordered and abs(self._chosen_mark.time_s - now_s) <= SLACK_S:
-            following = ordered[ordered.index(self._chosen_mark) + 1 :]  # by order, as others may share its time
+            following = ordered[ordered.index(self._chosen_mark) + 1 :]  # by index, as others may have the same time
         else:
             following = [mark for mark in ordered if (mark.time_s - now_s) * step >= -SLACK_S]
         return following[0] if following else None
 
     def mark_at(self, share: float, tolerance: float) -> Mark | None:
-        """Return the most severe mark near a point of the timeline. Both arguments are shares of its length."""
+        """Return the most severe event near a point of the timeline. Both arguments are fractions of its length."""
         length_s = self.length_s or 1
         near = [mark for mark in self.marks if abs((mark.time_s - self.began_s) / length_s - share) <= tolerance]
         return min(near, key=lambda mark: SEVERITIES.index(mark.severity), default=None)
 
     def go_to(self, mark: Mark) -> None:
-        """Pause at that mark."""
+        """Seek to that event on the timeline, and pause there."""
         self.paused, self._chosen_mark = True, mark
         self.seek(mark.time_s - self.began_s)
 
@@ -152,43 +164,46 @@ class Player(Generic[SessionT]):
             else:
                 wait_s = min(max(until_next_sample_s / self.speed, FRAME_S), LONGEST_WAIT_S)
             await self._wait(wait_s, redraw)
-            if not self._wake.is_set():
+            if not self._wake.is_set():  # the wait ran out without a seek, pause or change of speed, so move on
                 self.position_s = min(self.position_s + max(until_next_sample_s, FRAME_S * self.speed), self.length_s)
 
     @property
     def _next_sample_s(self) -> float:
-        """The time of the first sample that the shown session lacks, or infinity at the end of the recording."""
+        """The time of the first sample that is not on screen yet, or infinity at the end of the recording."""
         return self._shown.next.time_s if self._shown.next else math.inf
 
     @property
     def _goal_s(self) -> float:
-        """The position as a Unix time, just late enough to include a sample at the position itself."""
+        """The playing position as a Unix time, just late enough to include a sample at the position itself."""
         return self.began_s + self.position_s + SLACK_S
 
     async def _catch_up(self, redraw: Callable[[], None]) -> None:
-        """Bring the shown session to the position, in slices between which keys are answered."""
+        """Read samples until the state on screen is at the playing position, pausing often to answer keys."""
         while True:
             self._restart_if_far()
-            self.seeking = not self._advance_one_slice(self._shown)
+            self.seeking = not self._advance_briefly(self._shown)
             if self._shown.session.samples:
                 self.session = self._shown.session
             if not self.seeking:
                 break
             redraw()
             await asyncio.sleep(YIELD_S)
-        if self._is_large and self.session.time_s >= self._marks_collected_s + MARKED_EVERY_S:
+        if self._has_too_many_hosts_to_scan and self.session.time_s >= self._marks_collected_s + COLLECT_MARKS_EVERY_S:
             self._collect_played_marks()
 
     def _collect_played_marks(self) -> None:
-        """Append the shown session's marks that are later than all those known. For a fleet too large to survey."""
+        """Add to the timeline the new events among the samples played so far.
+
+        This is for a recording with too many hosts to scan for events in the background.
+        """
         self._marks_collected_s = self.session.time_s
         last_known_s = self.marks[-1].time_s if self.marks else -math.inf
         played = self._marks_in_range(self._marks_of(self.session))
         self.marks = [*self.marks, *(mark for mark in played if mark.time_s > last_known_s)]
 
     def _restart_if_far(self) -> None:
-        """If the position has moved back or far ahead, replace the shown session by one that starts just before it."""
-        goal_s, reach_s = self._goal_s, self._quick_readings * self._interval_s
+        """If the position has moved back or far ahead, drop the state on screen and read again from just before it."""
+        goal_s, reach_s = self._goal_s, self._readings_before_seek * self._interval_s
         session = self._shown.session
         is_just_ahead = session.samples > 0 and session.time_s <= goal_s <= self._next_sample_s + reach_s
         if goal_s != self._last_goal_s and not is_just_ahead:
@@ -197,10 +212,14 @@ class Player(Generic[SessionT]):
         self._last_goal_s = goal_s
 
     def _cursor_within(self, reach_s: float) -> Cursor[SessionT]:
-        """Return a cursor at most `reach_s` before the position: from a checkpoint, or else empty and skimming."""
+        """Return a reader that starts at most `reach_s` before the playing position.
+
+        It continues from a saved checkpoint if there is one. Otherwise it starts empty, and for speed it skims: it runs
+        the advice rules only every `SEEK_SKIM_GAP` samples.
+        """
         if checkpoint := self._checkpoint_within(reach_s):
             return Cursor(self.recording, checkpoint)
-        cursor = Cursor(self.recording, self._empty, self._goal_s - reach_s)
+        cursor = Cursor(self.recording, self._empty_checkpoint, self._goal_s - reach_s)
         cursor.session.skim = Skim(SEEK_SKIM_GAP)
         return cursor
 
@@ -209,11 +228,14 @@ class Player(Generic[SessionT]):
         near = [saved for saved in self._checkpoints if 0 <= self._goal_s - saved.session.time_s <= reach_s]
         return near[-1] if near else None
 
-    def _advance_one_slice(self, cursor: Cursor[SessionT]) -> bool:
-        """Move the cursor towards the position for one slice of time. Return whether it has arrived."""
+    def _advance_briefly(self, cursor: Cursor[SessionT]) -> bool:
+        """Move the cursor towards the playing position for at most `WORK_SLICE_S`. Return whether it has arrived.
+
+        A cursor that skims, running the advice rules only now and then, stops doing so for the last few readings.
+        """
         deadline, goal_s = time.monotonic() + WORK_SLICE_S, self._goal_s
         if cursor.session.skim:
-            skim_until_s = goal_s - UNSKIMMED_READINGS * self._interval_s
+            skim_until_s = goal_s - FULLY_ADVISED_READINGS * self._interval_s
             cursor.advance(skim_until_s, deadline)
             if cursor.has_reached(skim_until_s):
                 cursor.session.stop_skimming()
@@ -221,33 +243,44 @@ class Player(Generic[SessionT]):
         return cursor.has_reached(goal_s) and not cursor.session.skim
 
     async def _wait(self, wait_s: float, redraw: Callable[[], None]) -> None:
-        """Wait that long, or until the user steers the player. The time goes to backfill and survey while they last."""
+        """Wait that long, or until the user seeks, pauses or changes speed, and do background work meanwhile.
+
+        That work is first to load the history that a far seek skipped, and then to scan the recording for timeline
+        events.
+        """
         now = time.monotonic()
-        deadline, redraw_at = now + wait_s, now + SURVEY_SHOWN_EVERY_S
+        deadline, redraw_at = now + wait_s, now + SCAN_SHOWN_EVERY_S
         while not self._wake.is_set() and (now := time.monotonic()) < deadline:
-            if not (self._backfill_one_slice() or self._survey_one_slice()):
+            if not (self._backfill_briefly() or self._scan_for_marks_briefly()):
                 redraw()
                 with contextlib.suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._wake.wait(), None if deadline == math.inf else deadline - now)
                 return
             if now >= redraw_at:
-                redraw_at = now + SURVEY_SHOWN_EVERY_S
+                redraw_at = now + SCAN_SHOWN_EVERY_S
                 redraw()
             await asyncio.sleep(YIELD_S)
 
-    def _backfill_one_slice(self) -> bool:
-        """Work on a session with a longer history, and show it when done. Return False if not needed."""
-        if self._backfill is None and self.is_partial and not self._is_large:
+    def _backfill_briefly(self) -> bool:
+        """Load a little more of the history that a far seek skipped, and put the result on screen when it is complete.
+
+        Return False if there is no such work to do.
+        """
+        if self._backfill is None and self.is_partial and not self._has_too_many_hosts_to_scan:
             self._backfill = self._start_backfill()
         if self._backfill is None:
             return False
-        if self._advance_one_slice(self._backfill):
+        if self._advance_briefly(self._backfill):
             self._shown, self._backfill, self._is_backfilled = self._backfill, None, True
             self.session = self._shown.session
         return True
 
     def _start_backfill(self) -> Cursor[SessionT] | None:
-        """Return a cursor from a checkpoint, which has all the history, or else, only once, from further back."""
+        """Return a cursor with which to load the history that a far seek skipped, or None if there is no more to gain.
+
+        One from a nearby checkpoint has all the history. Without a checkpoint, it starts `BACKFILL_READINGS` back,
+        which is done only once for each seek.
+        """
         history_s = BACKFILL_READINGS * self._interval_s
         reach_s = max(history_s, CHECKPOINT_REACH * self._checkpoint_spacing_s)
         if self._checkpoint_within(reach_s):
@@ -258,33 +291,36 @@ class Player(Generic[SessionT]):
     def _checkpoint_spacing_s(self) -> float:
         return max(self.length_s / CHECKPOINTS_KEPT, MIN_CHECKPOINT_SPACING_S)
 
-    def _survey_one_slice(self) -> bool:
-        """Read on through the recording for one slice, saving marks and checkpoints. Return False if that is over."""
-        survey = self._survey
-        if survey is None:
+    def _scan_for_marks_briefly(self) -> bool:
+        """Scan a little more of the recording in the background, for timeline events and checkpoints to seek from.
+
+        Return False if there is no scan left to do.
+        """
+        scan = self._mark_scan
+        if scan is None:
             return False
         end_s = math.inf if self._end_may_move else self.began_s + self.length_s + SLACK_S
         next_checkpoint_s = self.began_s + len(self._checkpoints) * self._checkpoint_spacing_s
-        survey.advance(min(next_checkpoint_s, end_s), time.monotonic() + WORK_SLICE_S)
-        self.length_s = max(self.length_s, survey.session.time_s - self.began_s)
-        survey.session.skim_if_long(self.surveyed_share)
-        if survey.has_reached(end_s):
-            survey.session.stop_skimming()
-            self._survey = None
-        elif survey.has_reached(next_checkpoint_s):
-            self._checkpoints.append(survey.kept())
-        self.marks = self._marks_in_range(self._marks_of(survey.session))
+        scan.advance(min(next_checkpoint_s, end_s), time.monotonic() + WORK_SLICE_S)
+        self.length_s = max(self.length_s, scan.session.time_s - self.began_s)
+        scan.session.skim_if_long(self.surveyed_share)  # in a long recording, run the advice rules less often
+        if scan.has_reached(end_s):
+            scan.session.stop_skimming()
+            self._mark_scan = None
+        elif scan.has_reached(next_checkpoint_s):
+            self._checkpoints.append(scan.checkpoint())
+        self.marks = self._marks_in_range(self._marks_of(scan.session))
         return True
 
     def _marks_in_range(self, timeline: Sequence[Mark]) -> list[Mark]:
-        """Return the marks that lie within the recording, with those of one rule and moment merged."""
+        """Return the timeline events that lie within the recording, merging those of one advice rule at one time."""
         return [
             mark for mark in merge_marks(timeline) if -SLACK_S <= mark.time_s - self.began_s <= self.length_s + SLACK_S
         ]
 
     def saver(self) -> Callable[[Path], Saved]:
         """Return a function that saves the recording up to the present position. It may run in another thread."""
-        origin, until_s, scope = self.session.origin, self.session.time_s, self._empty.copy().scope
+        origin, until_s, scope = self.session.origin, self.session.time_s, self._empty_checkpoint.copy().scope
 
         def save(path: Path) -> Saved:
             try:
@@ -294,6 +330,6 @@ class Player(Generic[SessionT]):
                 export.close()
             except OSError as error:
                 raise write_error(path, error) from None
-            return Saved(until_s - self.began_s, 0)
+            return Saved(span_s=until_s - self.began_s, dropped_s=0)
 
         return save

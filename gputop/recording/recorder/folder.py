@@ -133,7 +133,7 @@ def _try_lock(descriptor: int, kind: int) -> bool:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
-    except OSError:  # Lustre is often mounted without locks; no file is overwritten even so
+    except OSError:  # Lustre is often mounted without locks. Go on: a second recorder still overwrites no file
         pass
     return True
 

@@ -21,14 +21,16 @@ MIN_GAP_S = 60  # a restart of the recorder takes less
 
 
 class RecordedHistory:
-    """A period of the recorder's folder, as one recording.
+    """A period of what `gputop record` has stored in its folder, read as one recording.
 
     Its end is fixed when it is opened, so that every pass over it sees the same samples while the recorder writes on.
     """
 
     def __init__(self, parts: Sequence[PlacedSegment], since_s: float = -math.inf, until_s: float = math.inf) -> None:
+        """Keep those of `parts`, the recorder's files of up to an hour each, that overlap the period."""
         self._since_s, self._until_s = since_s, until_s
         self.parts = [part for part in parts if part.overlaps(since_s, until_s)]
+        # An event may be written to the journal late, and so be in the file after the period's last.
         self._journal_parts = [part for part in parts if part.overlaps(since_s, until_s + LATE_ENTRY_S)]
         self.notes: list[str] = []
         self._start_s = max(since_s, self.parts[0].start_s) if self.parts else 0
@@ -39,7 +41,10 @@ class RecordedHistory:
         self.notes += _clock_notes([*self.parts, *dated_within])
 
     def _choose_origin(self) -> Origin:
-        """Return the newest segment's origin, unless a segment is simulated, which must not go unlabelled."""
+        """Return the header (how the samples were made) of the newest file, or that of a simulated one if there is any.
+
+        Simulated data must never be shown without its label.
+        """
         origins = [recording.origin for part in self.parts if (recording := self._try_to_open(part))]
         newest = origins[-1] if origins else Origin()
         return next((origin for origin in origins if origin.simulated), newest)
@@ -63,7 +68,7 @@ class RecordedHistory:
 
     def samples(self, after_s: float = -1) -> Iterator[Sample]:
         """Yield the period's samples after `after_s`, in order, with their times corrected for a wrong clock."""
-        after_s = max(after_s, self._since_s - TICK_S / 2)
+        after_s = max(after_s, self._since_s - TICK_S / 2)  # half a tick early, to include a sample at `since_s`
         for part in self.parts:
             if part.next_start_s <= after_s or not (recording := self._try_to_open(part)):
                 continue
@@ -74,7 +79,7 @@ class RecordedHistory:
                     after_s = self._read_until_s = sample.time_s
                     yield sample
             for note in recording.notes:
-                if isinstance(note, PartialNote):  # a missing end mark is normal: the segment may still be written
+                if isinstance(note, PartialNote):  # only lost data: a file that is still being written is normal
                     self._note_missing(f"{part.segment.path.name}: {note}")
 
     def end_s(self) -> float:
@@ -102,15 +107,15 @@ class RecordedHistory:
         return sorted(in_period, key=lambda entry: entry.time_s)
 
     def known_marks(self) -> list[Mark]:
-        """Return the marks from the journal, which are known without reading a sample."""
+        """Return the events for a replay's timeline from the recorder's journal, without reading any sample."""
         return [entry.mark for entry in self.entries()]
 
     def gaps(self, now_s: float) -> list[str]:
-        """Return "from ... to ..." for each stretch of the period in which no recorder ran, or it could not write."""
+        """Return "from ... to ..." for each gap in the period, in which no recorder ran or it could not write."""
         return [f"from {self._local_time(start)} to {self._local_time(end)}" for start, end in self._gap_times_s(now_s)]
 
     def _gap_times_s(self, now_s: float) -> Iterator[tuple[float, float]]:
-        """Yield the start and end of each unrecorded stretch: before the first segment, or after a short one."""
+        """Yield the start and end of each unrecorded gap: before the first file, or between one file and the next."""
         if self._since_s > 0 and self._start_s - self._since_s > MIN_GAP_S:
             yield self._since_s, self._start_s
         for part in self.parts:
@@ -143,7 +148,10 @@ def utc_offset_s(parts: Sequence[PlacedSegment], time_s: float) -> int:
 
 
 def _shifted_samples(recording: Recording, part: PlacedSegment, after_s: float) -> Iterator[Sample]:
-    """Yield a segment's samples with corrected times, seeking to `after_s` if that lies within the segment."""
+    """Yield the samples of one of the recorder's files, with their times corrected if the clock was wrong then.
+
+    It seeks to `after_s`, a corrected time, if that lies within the file.
+    """
     samples = recording.samples(after_s - part.shift_s if after_s >= part.start_s else -1)
     if not part.shift_s:
         return samples
@@ -151,7 +159,7 @@ def _shifted_samples(recording: Recording, part: PlacedSegment, after_s: float) 
 
 
 def _end_of_last_readable_s(parts: Sequence[PlacedSegment]) -> float:
-    """Return the corrected time of the last sample in the last segment that has one, or else 0."""
+    """Return the time of the last readable sample in the recorder's files, corrected for a wrong clock, or else 0."""
     for part in reversed(parts):
         if end_s := last_sample_s(part.segment):
             return part.shifted(end_s)
@@ -172,7 +180,10 @@ def _clock_notes(parts: Sequence[PlacedSegment]) -> list[str]:
 
 
 def _was_written_until_next(part: PlacedSegment) -> bool:
-    """Return whether a segment's file was last modified as the next began, which saves reading where it ends."""
+    """Return whether one of the recorder's files was last modified as the next began, so that no gap lies between.
+
+    Using the modification time saves reading the file to find its last sample.
+    """
     try:
         return abs(part.segment.path.stat().st_mtime - (part.next_start_s - part.shift_s)) < MIN_GAP_S
     except OSError:

@@ -39,6 +39,7 @@ class Entry(NamedTuple):
 
     @property
     def mark(self) -> Mark:
+        """The entry as an event on a replay's timeline."""
         return Mark(self.time_s, self.kind, self.severity, self.title, self.gpus, self.job, self.rule)
 
     def as_json(self) -> dict[str, Any]:
@@ -50,7 +51,7 @@ class Entry(NamedTuple):
 
 
 def entries_in(path: Path) -> Iterator[Entry]:
-    """Yield a journal's entries. A damaged line is skipped, since the segment still holds the samples behind it."""
+    """Yield a journal's entries. A damaged line is skipped: the samples that it came from are still recorded."""
     try:
         with path.open("rb") as file:
             while line := file.readline(MAX_ENTRY_BYTES):

@@ -17,7 +17,7 @@ REBOOT_S = 900  # from the last sample before a reboot to the first one after it
 
 
 class PlacedSegment(NamedTuple):
-    """A segment with its place on the timeline."""
+    """One of the recorder's files of up to an hour, with its times corrected if the system clock was wrong then."""
 
     segment: Segment
     shift_s: float  # added to its times, if the clock was wrong then
@@ -28,7 +28,7 @@ class PlacedSegment(NamedTuple):
         return self.segment.start_s + self.shift_s
 
     def shifted(self, time_s: float) -> float:
-        """Return where a time that is stored in this segment lies on the timeline."""
+        """Return a time that is stored in this file, corrected for a wrong system clock, to the millisecond."""
         return round(time_s + self.shift_s, 3)
 
     def overlaps(self, since_s: float, until_s: float) -> bool:
@@ -57,10 +57,10 @@ def _end_s(segment: Segment) -> float:
 
 
 def place_segments(folder: Path) -> list[PlacedSegment]:
-    """Place the segments in the order in which they were written, so that a clock that was set back loses nothing.
+    """Return the recorder's files in the order in which they were written, with time shifts so that none overlap.
 
-    Segments of a clock that was slow for a while are moved forward. After that the later clock is taken to be the
-    right one, and what it would overlap is moved back.
+    They overlap if the system clock was set back. Files from a clock that was slow for a while are moved forward. In
+    any other overlap the later clock is taken to be right, and the earlier files are moved back.
     """
     segments = segments_in(folder)
     forward_shifts_s = _slow_clock_shifts(segments, time.time())
@@ -73,7 +73,10 @@ def place_segments(folder: Path) -> list[PlacedSegment]:
 
 
 def _backward_shift_s(segment: Segment, following: PlacedSegment | None) -> float:
-    """Return the shift, zero or negative, that makes a segment end before the one that was written after it."""
+    """Return the shift, zero or negative, that makes a recorded file end before the one that was written after it.
+
+    A file spans at most `SEGMENT_S`. If the next one simply continues a full file, both get the same shift.
+    """
     if following is None or following.start_s - segment.start_s >= SEGMENT_S:
         return 0.0
     has_same_clock = 0 <= following.segment.start_s - segment.start_s - SEGMENT_S < HANDOVER_S
@@ -83,7 +86,10 @@ def _backward_shift_s(segment: Segment, following: PlacedSegment | None) -> floa
 
 
 def _slow_clock_shifts(segments: Sequence[Segment], now_s: float) -> dict[Segment, float]:
-    """Return how far to move each segment that was written while the clock was slow, as at boot before NTP sets it."""
+    """Return how far forward to move each recorded file that was written while the system clock was slow.
+
+    That happens at boot, before NTP sets the clock.
+    """
     shifts_s: dict[Segment, float] = {}
     for index, (previous, segment) in enumerate(pairwise(segments), 1):
         may_overlap = segment.start_s - previous.start_s < SEGMENT_S  # known from the names alone
@@ -95,11 +101,12 @@ def _slow_clock_shifts(segments: Sequence[Segment], now_s: float) -> dict[Segmen
 def _shifts_if_clock_was_slow(
     earlier: Sequence[Segment], later: Sequence[Segment], now_s: float
 ) -> dict[Segment, float]:
-    """Return the shifts that put the first of the `later` segments after the `earlier`, if their clock was slow.
+    """Return forward shifts for the first of the `later` recorded files, if the system clock was slow during them.
 
-    Such segments begin before the earlier ones end, and then the clock jumps forward again, far enough to leave room
-    for them. Unless they just fill that room, a fast clock before them would look the same, and then the shorter of
-    the two stretches is the one to be moved.
+    The suspects are files that were written after `earlier` but are dated before its end. They can be moved only if the
+    clock then jumped forward, leaving a gap that they fit in. If they just fill that gap, the clock was slow. Otherwise
+    a fast clock during `earlier` would look the same, so they are moved only if they are shorter than what they
+    overlap.
     """
     earlier_end_s = _end_s(earlier[-1])
     suspects = list(takewhile(lambda segment: segment.start_s < earlier_end_s, later))
@@ -111,8 +118,8 @@ def _shifts_if_clock_was_slow(
     next_start_s = later[len(suspects)].start_s if has_successor else now_s
     if earlier_end_s + span_s + 2 * TICK_S > next_start_s:
         return {}
-    fills_the_room = has_successor and next_start_s - earlier_end_s - span_s < REBOOT_S
-    if fills_the_room or _overlaps_more_than(earlier, start_s, span_s):
+    fills_the_gap = has_successor and next_start_s - earlier_end_s - span_s < REBOOT_S
+    if fills_the_gap or _overlaps_more_than(earlier, start_s, span_s):
         return dict.fromkeys(suspects, round(earlier_end_s + TICK_S - start_s, 3))
     return {}
 
@@ -121,4 +128,5 @@ def _overlaps_more_than(segments: Sequence[Segment], start_s: float, length_s: f
     """Return whether the segments that may reach past `start_s` hold more than `length_s` of recording in all."""
     overlapping = (segment for segment in reversed(segments) if segment.start_s + SEGMENT_S > start_s)
     running_totals_s = accumulate(_end_s(segment) - segment.start_s for segment in overlapping)
-    return any(total_s > length_s for total_s in running_totals_s)  # which opens no more files than it must
+    # Lazily, so that it opens no more files than it must.
+    return any(total_s > length_s for total_s in running_totals_s)

@@ -48,14 +48,14 @@ class Writer:
         self._folder, self._origin, self._say = folder, origin, say
         self._budget_bytes = budget_bytes - 2 * BLOCK_BYTES  # the lock, and the folder itself
         self._lock: int | None = None
-        self._open: _OpenSegment | None = None
-        self._closed: deque[_ClosedSegment] = deque()  # oldest first
+        self._open_segment: _OpenSegment | None = None
+        self._closed_segments: deque[_ClosedSegment] = deque()  # oldest first
         self._closed_bytes = self._open_bytes = self._last_number = 0
-        self._headroom_bytes, self._resume_bytes = HEADROOM_BYTES, RESUME_BYTES
+        self._headroom_bytes, self._free_bytes_to_resume = HEADROOM_BYTES, RESUME_BYTES
         self._pending_entries: deque[Entry] = deque(maxlen=MAX_PENDING_ENTRIES)
-        self._time_s = self._tried_s = 0.0
+        self._time_s = self._last_failure_s = 0.0
         self._interval_s = math.inf  # between the last two samples
-        self._failed_s: float | None = None  # since when writing fails
+        self._failing_since_s: float | None = None
         self._warned_of_budget = False
         try:
             self._lock_folder()
@@ -64,31 +64,34 @@ class Writer:
                 raise write_error(folder, error) from None
 
     def add(self, sample: Sample) -> None:
-        """Write a sample, in a new segment if the open one is complete or the clock has jumped."""
+        """Write a sample, in a new file if the open one is complete or the system clock has jumped.
+
+        After a write error, samples are dropped for `RETRY_S` before the next try.
+        """
         interval_s, self._time_s = sample.time_s - self._time_s, sample.time_s
         has_jumped = interval_s < 0 or interval_s > JUMP_S + JUMP_INTERVALS * self._interval_s
         self._interval_s = abs(interval_s)
-        if self._failed_s is not None and abs(sample.time_s - self._tried_s) < RETRY_S:
+        if self._failing_since_s is not None and abs(sample.time_s - self._last_failure_s) < RETRY_S:
             return
         try:
-            if self._open and (has_jumped or self._is_complete(self._open.segment)):
+            if self._open_segment and (has_jumped or self._is_complete(self._open_segment.segment)):
                 self._end_segment()
-            segment, export = self._open or self._begin_segment()
+            segment, export = self._open_segment or self._begin_segment()
             export.add(sample)
             self._write_entries(segment)
         except (OSError, GputopError) as error:
             self._fail(error)
             return
-        if self._failed_s is not None:
-            self._say(f"Recording again, after {duration(max(sample.time_s - self._failed_s, 0))}.")
-            self._failed_s = None
+        if self._failing_since_s is not None:
+            self._say(f"Recording again, after {duration(max(sample.time_s - self._failing_since_s, 0))}.")
+            self._failing_since_s = None
 
     def note(self, entry: Entry) -> None:
         """Append an entry to the open segment's journal. While no segment is open, the entry waits for one."""
         self._pending_entries.append(entry)
         try:
-            if self._open:
-                self._write_entries(self._open.segment)
+            if self._open_segment:
+                self._write_entries(self._open_segment.segment)
         except OSError as error:
             self._fail(error)
 
@@ -109,43 +112,50 @@ class Writer:
                 os.close(old_lock)
 
     def _is_complete(self, segment: Segment) -> bool:
-        """Return whether the open segment should end: it is large, an hour old, or someone has deleted it."""
+        """Return whether the open file should end: it is large, an hour old, or someone has deleted it."""
         is_large = self._open_bytes >= self._budget_bytes / SEGMENTS_AT_LEAST
-        was_deleted = not self._open_bytes  # its first sample went to disk at once
+        was_deleted = not self._open_bytes  # a file that exists is never empty, as its first sample is flushed at once
         return is_large or was_deleted or self._time_s - segment.start_s >= SEGMENT_S
 
     def _scan_folder(self) -> None:
-        """List and measure the finished segments anew, and delete the oldest to fit the budget."""
-        self._closed = deque(_ClosedSegment(segment, segment.disk_bytes()) for segment in segments_in(self._folder))
-        self._closed_bytes, self._open_bytes = sum(closed.size_bytes for closed in self._closed), 0
-        if self._closed:
-            self._last_number = max(self._last_number, self._closed[-1].segment.number)
-        over_bytes, count_before = self._closed_bytes - self._budget_bytes, len(self._closed)
+        """List and measure the finished files anew, and delete the oldest to fit the disk budget.
+
+        Warn only if they were over the budget itself, and not when deleting merely made room for the next write.
+        """
+        self._closed_segments = deque(
+            _ClosedSegment(segment, segment.disk_bytes()) for segment in segments_in(self._folder)
+        )
+        self._closed_bytes, self._open_bytes = sum(closed.size_bytes for closed in self._closed_segments), 0
+        if self._closed_segments:
+            self._last_number = max(self._last_number, self._closed_segments[-1].segment.number)
+        over_bytes, count_before = self._closed_bytes - self._budget_bytes, len(self._closed_segments)
         self._delete_oldest()
-        if over_bytes > 0:  # a history that is merely full, as every one is in the end, needs no warning
-            deleted = f"the oldest {count_before - len(self._closed):,} of its {count(count_before, 'segment')}"
+        if over_bytes > 0:
+            deleted = (
+                f"the oldest {count_before - len(self._closed_segments):,} of its {count(count_before, 'segment')}"
+            )
             self._say(f"Warning: the history was {over_bytes / 1e6:,.2f} MB over the disk budget. Deleted {deleted}.")
 
     def _begin_segment(self) -> _OpenSegment:
         """Create the next segment and return it. After a failure, first make sure that the disk has room again."""
         self._lock_folder()
         self._scan_folder()
-        if self._failed_s is not None:
+        if self._failing_since_s is not None:
             with tempfile.TemporaryFile(dir=self._folder) as trial:  # only writing shows whether a quota has room
-                trial.write(os.urandom(self._resume_bytes))
+                trial.write(os.urandom(self._free_bytes_to_resume))
         segment = Segment.of(self._folder, self._last_number + 1, self._time_s)
         os.close(open_private(segment.path, os.O_WRONLY | os.O_EXCL))
         try:
-            self._open = _OpenSegment(segment, Export(segment.path, self._origin))
+            self._open_segment = _OpenSegment(segment, Export(segment.path, self._origin))
         except GputopError:
             segment.path.unlink()
             raise
         self._last_number += 1
-        return self._open
+        return self._open_segment
 
     def _end_segment(self) -> None:
         """Close the open segment, if any. It no longer counts as open even if closing fails."""
-        ending, self._open = self._open, None
+        ending, self._open_segment = self._open_segment, None
         if ending:
             ending.export.close()
 
@@ -169,21 +179,24 @@ class Writer:
 
     def _delete_oldest(self) -> None:
         """Delete the oldest segments until the rest, with headroom for the next write, fit the budget."""
-        while self._closed and self._closed_bytes + self._open_bytes + self._headroom_bytes > self._budget_bytes:
-            oldest, size = self._closed[0]
+        while (
+            self._closed_segments and self._closed_bytes + self._open_bytes + self._headroom_bytes > self._budget_bytes
+        ):
+            oldest, size = self._closed_segments[0]
             oldest.path.unlink(missing_ok=True)
             oldest.journal.unlink(missing_ok=True)
-            self._closed.popleft()
+            self._closed_segments.popleft()
             self._closed_bytes -= size
 
     def _fail(self, error: OSError | GputopError) -> None:
         """Handle a failed write: end the segment, note the time for the retry, and warn if this is the first."""
-        if self._open and getattr(error, "errno", None) == errno.EFBIG:  # the next file would meet the limit too
-            self._resume_bytes = self._open.segment.disk_bytes() + RESUME_BYTES
+        # A new file would hit a limit on file size too, so resume only once a larger file can be written.
+        if self._open_segment and getattr(error, "errno", None) == errno.EFBIG:
+            self._free_bytes_to_resume = self._open_segment.segment.disk_bytes() + RESUME_BYTES
         with contextlib.suppress(OSError):
             self._end_segment()
-        self._tried_s = self._time_s
-        if self._failed_s is None:
-            self._failed_s = self._time_s
+        self._last_failure_s = self._time_s
+        if self._failing_since_s is None:
+            self._failing_since_s = self._time_s
             problem = write_error(self._folder, error) if isinstance(error, OSError) else error
             self._say(f"Warning: {problem} Monitoring and alerts go on, and recording resumes as soon as it can.")

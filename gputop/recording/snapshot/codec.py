@@ -47,7 +47,7 @@ def is_intact(line: bytes) -> bool:
 
 
 def header_line(origin: Origin) -> bytes:
-    """Return a snapshot's first line: the versions, the origin, and the column names of each kind of row."""
+    """Return a snapshot's first line: the versions, how it was recorded, and the column names of each kind of row."""
     columns = {part: record_type._fields for part, record_type in ROWS.items()}
     versions = {"schema": FLEET_SCHEMA if origin.fleet else SCHEMA, "gputop": __version__}
     return line_of({**versions, "simulated": origin.simulated, **_as_object(origin), "columns": columns})
@@ -121,10 +121,13 @@ _PARTS = {
 
 
 class Encoder:
-    """Turns one host's samples into lines. Once a minute it writes a full line, at which a reader can start."""
+    """Turns one host's samples into JSON lines that hold only what changed.
+
+    Once a minute it writes a line with everything, at which a reader can start.
+    """
 
     def __init__(self, header: bytes) -> None:
-        self._header_crc = zlib.crc32(header)  # in joined files, it tells a reader which snapshot a minute is from
+        self._header_crc = zlib.crc32(header)  # in concatenated files, it shows which snapshot a line is from
         self._last_written: dict[str, Any] = {}  # by part
         self._last_evidence: dict[str, Any] = {}  # by field of Sample
         self._last_processes: tuple[Process, ...] = ()
@@ -134,7 +137,10 @@ class Encoder:
         return line_of(self.changes(sample))
 
     def changes(self, sample: Sample) -> dict[str, Any]:
-        """Return the next line as a dict: the time, and the parts that changed, or all parts if a minute begins."""
+        """Return the sample's JSON line as a dict: its time, and the parts that changed since the last line.
+
+        Once a minute all parts are written and the line is marked "full", so that a reader can start there.
+        """
         line: dict[str, Any] = {"t": sample.time_s}
         if sample.time_s >= self._minute_ends_s:
             self._last_written, self._last_evidence, self._last_processes = {}, {}, ()
@@ -152,7 +158,11 @@ class Encoder:
         return line
 
     def _add_changed_evidence(self, sample: Sample, line: dict[str, Any]) -> None:
-        """Add to `line` each part of the sample's evidence that differs from what was last written."""
+        """Add to `line` the parts of the sample's optional data that changed since they were last written.
+
+        This "evidence" is what comes from beyond the driver, such as a job's step timings or an inference server's
+        metrics.
+        """
         for kind in EVIDENCE_KINDS:
             evidence = getattr(sample, kind.field)
             if evidence == self._last_evidence.get(kind.field, ()):  # the usual case is none at all

@@ -70,7 +70,7 @@ def _read_text_or_bool(name: str, allowed_types: tuple[Any, ...], value: Any) ->
 
 
 def _read_choice(name: str, choices: tuple[str, ...], value: Any) -> Any:
-    """Return `value` if it is one of the choices, or the field's fallback if it is a word from a later version."""
+    """Return `value` if it is one of the choices, or the field's fallback if it is a word from a later gputop."""
     if type(value) is not str:
         raise ValueError(f"{name} cannot be {value!r:.40}")
     return value if value in choices else _FALLBACK_CHOICES[name]
@@ -85,7 +85,10 @@ def _read_integers(name: str, low: float, high: float, values: Any) -> tuple[int
 
 
 def _read_nested_records(name: str, record_type: Any, entries: Any) -> tuple[Any, ...]:
-    """Return the records in a field of another record. A snapshot stores each as a row, and a probe as an object."""
+    """Return the records in a field of another record.
+
+    A snapshot stores each as a JSON list, whereas the report from gputop's probe inside a job stores it as an object.
+    """
     return tuple(
         _record_reader(record_type, record_type._fields)(entry)
         if type(entry) is list
@@ -138,6 +141,7 @@ def _record_reader(record_type: Any, names: Iterable[str]) -> Callable[[Iterable
     # Plain tuples unpack faster than NamedTuples.
     checks: list[tuple[Any, ...]] = [tuple(_field_checks(record_type).get(name, _UNKNOWN_FIELD)) for name in names]
     defaults = [*map(record_type._field_defaults.get, record_type._fields), None]  # the last slot takes unknown fields
+    # A NamedTuple's fields without defaults come first.
     required_count = len(record_type._fields) - len(record_type._field_defaults)
 
     def read(values: Iterable[Any]) -> Any:
@@ -175,14 +179,17 @@ def _reuse_equal(records: Iterable[Any], earlier: Sequence[Any]) -> list[Any]:
 
 
 def _migrate_host(host: Host) -> Host:
-    """Set `work_has_left` for a snapshot from before that field existed, which said so only in the host's reason."""
+    """Set `work_has_left`, which says that the watched job no longer runs on the host, for an old snapshot.
+
+    Such a file lacks the field, and says so only in the text of the host's `reason`.
+    """
     if host.reason and host.reason.endswith("has left it."):
         return host._replace(work_has_left=True)
     return host
 
 
 def _known_status(status: Any, reading: Reading | None) -> Any:
-    """Return a GPU's status. One from a later version counts as ok if there is a reading, and as stale if not."""
+    """Return a GPU's status. An unknown one, from a later gputop, is "ok" if there is a reading and else "stale"."""
     if status in _STATUSES:
         return status
     return "ok" if reading else "stale"
@@ -192,8 +199,9 @@ class Decoder:
     """Turns one host's lines into samples. It remembers each part, since a line holds only those that changed."""
 
     def __init__(self, header: dict[str, Any]) -> None:
+        """Start from a snapshot's header line, which says how it was recorded and names the columns of its rows."""
         origin: Origin = record_of(Origin, {"recorded_by": header.get("gputop"), **header})
-        if origin.recorded_by == __version__:
+        if origin.recorded_by == __version__:  # the version is kept only if it is not this one
             origin = origin._replace(recorded_by=None)
         self.origin = origin if origin.precision in PRECISIONS else origin._replace(precision=None)
         columns = {part: _require_list("columns", header["columns"][part]) for part in ROWS}
@@ -213,7 +221,8 @@ class Decoder:
         if "processes" in line or "usage" in line or "placements" in line:
             self._update_processes(line.get("processes", []))
         gpus = self._gpus(line)
-        if "full" in line or not line.keys().isdisjoint(OPTIONAL_PARTS):
+        has_optional_parts = not line.keys().isdisjoint(OPTIONAL_PARTS)
+        if "full" in line or has_optional_parts:  # a full line, written once a minute, replaces all earlier parts
             self._update_evidence(line)
         return Sample(
             time_s,
@@ -238,7 +247,11 @@ class Decoder:
         return tuple(map(tuple.__new__, repeat(Gpu), fields))  # faster than calling Gpu()
 
     def _update_evidence(self, line: dict[str, Any]) -> None:
-        """Read the line's parts that hold evidence. Those that a full line leaves out are empty."""
+        """Read the line's optional parts, such as a job's step timings or an inference server's metrics.
+
+        An ordinary line leaves out the parts that have not changed. A line marked "full" leaves out those that are
+        empty.
+        """
         for name, part_type in OPTIONAL_PARTS.items():
             if name in line or "full" in line:
                 self._parts[name] = _records_of(part_type, name, line.get(name, []))

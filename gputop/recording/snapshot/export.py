@@ -123,7 +123,11 @@ class Export:
     """Writes a snapshot: to a file, with a gzip member for each minute, or with no path to stdout, as plain lines."""
 
     def __init__(self, path: Path | None, origin: Origin, overwrite: bool = False) -> None:
-        """Create the file and write its header. A log whose times are guessed is refused: they would pass for facts."""
+        """Create the file and write its header.
+
+        A log whose interval or date order is unknown is refused, since in a snapshot the guessed times would look
+        exact.
+        """
         if origin.interval_unknown:
             raise unknown_interval("a snapshot")
         if origin.date_order_unknown:
@@ -151,18 +155,19 @@ class Export:
         if is_new_host and len(self._last_time_s_by_host) >= MAX_HOSTS:  # a reader would refuse the file
             raise OSError(errno.EFBIG, f"A recording holds at most {MAX_HOSTS:,} hosts")
         line = self._encoder.encode(sample)
-        if line.startswith(FULL_LINE):
+        if line.startswith(FULL_LINE):  # each minute is a gzip member of its own, so that a reader can seek to it
             self._end_member()
         self._write(line)
         self._tally.add(line)
         interval_s = sample.time_s - self._last_time_s_by_host.get(sample.host.name, 0)
         self._last_time_s_by_host[sample.host.name] = sample.time_s
-        if self._compressor is None or sample.time_s + interval_s - self._flushed_s > FLUSH_WITHIN_S:
+        next_sample_is_too_late = sample.time_s + interval_s - self._flushed_s > FLUSH_WITHIN_S
+        if self._compressor is None or next_sample_is_too_late:  # standard output has no compressor
             self._flushed_s = sample.time_s
             self._flush(zlib.Z_SYNC_FLUSH)
 
     def close(self) -> None:
-        """Write the trailer, in a gzip member of its own, and close the file."""
+        """Write the last line, which holds the checksum, in a gzip member of its own, and close the file."""
         try:
             self._end_member()
             self._write(self._tally.trailer_line())
@@ -187,4 +192,5 @@ class Export:
         self._file.flush()
 
     def _end_member(self) -> None:
+        """Finish and flush the open gzip member, which is a part of the file that can be decompressed by itself."""
         self._flush(zlib.Z_FINISH)

@@ -18,9 +18,10 @@ class FleetEncoder:
         self._minute_ends_s = 0.0
 
     def encode(self, sample: Sample) -> bytes:
-        """Return the sample's line. Each host's first line in a minute has all of that host's parts.
+        """Return the sample's JSON line, whose "on" key names its host.
 
-        Only the minute's very first line starts with FULL_LINE, which readers seek for. The others start with "on".
+        A line holds only what changed on that host, except that each host's first line in a minute holds everything.
+        Only the minute's very first line starts with the "full" key, which is what readers search for when they seek.
         """
         name = sample.host.name or ""
         opens_minute = sample.time_s >= self._minute_ends_s

@@ -33,11 +33,11 @@ class DamagedBytes(ValueError):
 
 
 class _Minute(NamedTuple):
-    """The start of a minute in a file."""
+    """A place in a snapshot at which reading can start: the line with a whole sample that opens each minute."""
 
     offset: int
     time_s: float
-    source: bytes  # its header's CRC and its host, which tell joined snapshots apart
+    snapshot_id: bytes  # its header's CRC and its host, which tell concatenated snapshots apart
 
 
 class _Piece(NamedTuple):
@@ -60,9 +60,10 @@ class LineReader:
         self.is_suspect = False  # lines were given out from a member that then failed its CRC
 
     def seek(self, time_s: float) -> float | None:
-        """Move to the last minute that begins by `time_s`, by bisection, and return its time, or None if there is none.
+        """Move to the snapshot's last minute that begins by `time_s`, and return its time, or None if there is none.
 
-        In snapshots that were joined out of order, it does not go past the joint.
+        Reading can start only where a minute begins. The search bisects the file's bytes. If several snapshots were
+        concatenated out of order, it stays within the first.
         """
         best, end = self._first_minute_in(0, self.size), self.size
         if best is None or best.time_s > time_s:
@@ -71,7 +72,7 @@ class LineReader:
         while start < end:
             middle = (start + end) // 2
             minute = self._first_minute_in(middle, end)
-            if minute and minute.source == best.source and best.time_s < minute.time_s <= time_s:
+            if minute and minute.snapshot_id == best.snapshot_id and best.time_s < minute.time_s <= time_s:
                 best, start = minute, minute.offset + 1
             else:
                 end = middle
@@ -79,7 +80,11 @@ class LineReader:
         return best.time_s
 
     def blocks(self) -> Iterator[bytes]:
-        """Yield the text from `offset` on, in blocks of whole lines. Raise DamagedBytes where it cannot be trusted."""
+        """Yield the text from `offset` on, in blocks of whole lines. Raise DamagedBytes where it cannot be trusted.
+
+        Text that gzip's CRC does not vouch for is checked against each line's own CRC. An unfinished last line sets
+        `is_cut`.
+        """
         partial_line = bytearray()
         for text, is_trusted in self._gzip_pieces() if self._is_gzipped else self._plain_pieces():
             finished, newline, unfinished = text.rpartition(b"\n")
@@ -109,12 +114,16 @@ class LineReader:
             yield _Piece(text, is_trusted=True)
 
     def _gzip_pieces(self) -> Iterator[_Piece]:
-        """Yield the text of each remaining member. Stop at one that is cut, even if more has since been written."""
+        """Yield the text of each remaining gzip member. Stop at a truncated one, even if the file has grown since."""
         while not self.is_cut and self._read(self.offset, 1):
             yield from self._member_pieces()
 
     def _member_pieces(self) -> Iterator[_Piece]:
-        """Yield the next member's text. It is buffered first, so that gzip's CRC can tell whether to trust it."""
+        """Yield the next gzip member's text. It is buffered first, so that gzip's CRC can tell whether to trust it.
+
+        Text from a corrupt or truncated member is marked as untrusted, so that each line's own CRC is checked. A member
+        too large to buffer is yielded before its CRC is known, and sets `is_suspect` if that then fails.
+        """
         texts = self._decompress_member()
         buffered, buffered_bytes = [], 0
         try:
@@ -135,7 +144,7 @@ class LineReader:
             raise DamagedBytes("its compressed data is corrupt") from None
 
     def _decompress_member(self) -> Iterator[bytes]:
-        """Yield the text of the member at `offset`. Set `is_cut` if the file ends first, and refuse a gzip bomb."""
+        """Yield the text of the gzip member at `offset`. Set `is_cut` if the file ends first. Refuse a gzip bomb."""
         decompressor = zlib.decompressobj(GZIP_WBITS)
         while not decompressor.eof:
             data, state_before = self._read(self.offset), decompressor.copy()
@@ -146,6 +155,7 @@ class LineReader:
                 raise
             used_bytes = len(data) - len(decompressor.unused_data if decompressor.eof else decompressor.unconsumed_tail)
             self.offset += used_bytes
+            # Each compressed byte earns `MAX_EXPANSION` bytes of text, and only so much of that can be saved up.
             self._allowed_bytes = min(self._allowed_bytes + used_bytes * MAX_EXPANSION - len(text), MAX_LINE_BYTES)
             if self._allowed_bytes < 0:
                 raise DamagedBytes(f"it expands over {MAX_EXPANSION} times, as a gzip bomb does")
@@ -155,7 +165,11 @@ class LineReader:
             yield text
 
     def _first_minute_in(self, start: int, end: int) -> _Minute | None:
-        """Return the first minute that begins between those offsets, if there is one."""
+        """Return the first place between those offsets at which a minute of the snapshot begins, or None.
+
+        In a gzip file each minute is a member of its own, so this searches for a member's first bytes and checks the
+        text there.
+        """
         marker = _MEMBER_START if self._is_gzipped else FULL_LINE
         false_starts = 0
         while start < end and false_starts < _MAX_FALSE_STARTS:

@@ -18,7 +18,7 @@ from gputop.recording.snapshot.fleet import decoder_for
 from gputop.recording.snapshot.lines import MAX_BUFFERED_BYTES, MINUTE_START, DamagedBytes, LineReader
 from gputop.samples import Sample
 
-MAX_IDLE_LINES = 1000  # in a row without time going on: a real file has two, where it was joined to another
+MAX_LINES_WITHOUT_PROGRESS = 1000  # in a row without time going on: a real file has two, where it was joined to another
 LAST_MINUTES_TRIED = 3  # to find the end: the last minute may be damaged, or have no whole line yet
 BLOCK_OVERHEAD_BYTES = 100  # counted for each buffered block, so that empty ones cannot pile up
 _DAMAGE_ERRORS = (OSError, EOFError, zlib.error, ValueError, LookupError, TypeError)
@@ -36,8 +36,8 @@ class Flaw(NamedTuple):
     note: str
 
 
-class _BadJoint(Exception):
-    """A second snapshot follows in the file, and cannot be read as a continuation. The message says why."""
+class _IncompatibleSnapshot(Exception):
+    """A second snapshot is concatenated to the first, and cannot be read as its continuation. The message says why."""
 
 
 def snapshot_header(path: Path) -> dict[str, Any] | None:
@@ -65,9 +65,10 @@ def _describe_damage(error: Exception) -> str:
 
 
 def _skip_minutes_before(blocks: Iterator[bytes], time_s: float) -> Iterator[bytes]:
-    """Yield the text from the last minute that begins by `time_s`, without parsing the minutes before it.
+    """Yield a snapshot's text from the last minute that begins by `time_s`, without parsing the minutes before it.
 
-    This is for files in which seeking cannot get that far, such as one that was gzipped anew.
+    Decoding can start only at the line that opens a minute. This is for files in which seeking cannot get that far,
+    such as one that was unpacked and gzipped again. Skipping also stops where another snapshot is concatenated.
     """
     buffered: list[bytes] = []  # the text since the latest minute began
     buffered_bytes, latest_minute = 0, None
@@ -75,7 +76,7 @@ def _skip_minutes_before(blocks: Iterator[bytes], time_s: float) -> Iterator[byt
         for block in blocks:
             start, has_arrived = 0, False
             for minute in MINUTE_START.finditer(block):
-                has_arrived = float(minute["time"]) > time_s or _is_joint(latest_minute, minute)
+                has_arrived = float(minute["time"]) > time_s or _starts_another_snapshot(latest_minute, minute)
                 if has_arrived:
                     break
                 buffered, buffered_bytes, start, latest_minute = [], 0, minute.start(), minute
@@ -89,8 +90,11 @@ def _skip_minutes_before(blocks: Iterator[bytes], time_s: float) -> Iterator[byt
     yield from chain(buffered, blocks)
 
 
-def _is_joint(previous: re.Match[bytes] | None, minute: re.Match[bytes]) -> bool:
-    """Return whether a minute is from another snapshot than the last: it is no later, or has another source."""
+def _starts_another_snapshot(previous: re.Match[bytes] | None, minute: re.Match[bytes]) -> bool:
+    """Return whether the line that opens a minute is from another, concatenated snapshot than the previous one.
+
+    It is if its time is no later, or if its "source", which is its header's CRC and its host's name, differs.
+    """
     if previous is None:
         return False
     return float(minute["time"]) <= float(previous["time"]) or minute["source"] != previous["source"]
@@ -124,7 +128,7 @@ class SnapshotPass:
             try:
                 blocks = reader.blocks() if self._is_from_start else self._seek(file, reader, after_s)
                 yield from (sample for sample in self._decode(blocks) if sample.time_s > after_s)
-            except _BadJoint as problem:
+            except _IncompatibleSnapshot as problem:
                 self._add_flaw("joined", f"Another snapshot is joined to this one, and is not shown: it {problem}.")
             except _DAMAGE_ERRORS as error:
                 self._add_damage(error, reader.is_suspect)
@@ -139,40 +143,47 @@ class SnapshotPass:
             raise GputopError("cannot-read", f"Cannot read {self._path}: {error.strerror}.") from None
 
     def _seek(self, file: BinaryIO, reader: LineReader, time_s: float) -> Iterator[bytes]:
-        """Return the file's text from the last minute that begins by `time_s`. Raise if its header is damaged."""
-        next(LineReader(file, "crc" in self._header).blocks(), None)  # which checks the header's CRC
+        """Return the file's text from the last minute that begins by `time_s`, where decoding can start.
+
+        Raise DamagedBytes if the file's header is damaged.
+        """
+        next(LineReader(file, "crc" in self._header).blocks(), None)  # reading the first block checks the header's CRC
         self.seeked_to_s = reader.seek(time_s)
         return _skip_minutes_before(reader.blocks(), time_s)
 
     def _decode(self, blocks: Iterator[bytes]) -> Iterator[Sample]:
         """Yield the sample of each line that has one, and follow the headers and trailers between them."""
-        idle_lines = 0
+        lines_without_progress = 0
         for match in chain.from_iterable(map(_LINE.finditer, blocks)):
             text = match.group()
             self._line_number += 1
-            idle_lines += 1
-            if idle_lines > MAX_IDLE_LINES:
-                raise ValueError(f"time stands still for {MAX_IDLE_LINES:,} lines")
+            lines_without_progress += 1
+            if lines_without_progress > MAX_LINES_WITHOUT_PROGRESS:
+                raise ValueError(f"time stands still for {MAX_LINES_WITHOUT_PROGRESS:,} lines")
             line = {} if text.isspace() else parse(text)
-            if "t" not in line:
+            if "t" not in line:  # only a sample has a time
                 self._read_other_line(line, text)
                 continue
             sample = self._decoder.decode(line)
             if self._accept(sample):
-                idle_lines = 0
+                lines_without_progress = 0
             if self._is_from_start:
                 self._tally.add(text)
             yield sample
 
     def _accept(self, sample: Sample) -> bool:
-        """Check that a sample may follow its host's last one, and remember it. Return whether time has gone on."""
+        """Check that a sample may follow its host's last one, and remember it. Return whether its time is later.
+
+        Just after a second header, it is the first sample of a concatenated snapshot, which must continue the same
+        host.
+        """
         host = sample.host.name if self._decoder.origin.fleet else None
         previous = self._last_by_host.get(host)
         if previous and self._after_second_header:
             if sample.host.name != previous.host.name:
-                raise _BadJoint("is of another host")
+                raise _IncompatibleSnapshot("is of another host")
             if sample.time_s <= previous.time_s:
-                raise _BadJoint("begins earlier")
+                raise _IncompatibleSnapshot("begins earlier")
         if previous and sample.time_s < previous.time_s:
             raise ValueError("time runs backwards")
         self._last_by_host[host] = sample
@@ -193,17 +204,17 @@ class SnapshotPass:
             self._tally.add(text, samples=0)
 
     def _read_header(self, line: dict[str, Any], text: bytes) -> None:
-        """Start decoding afresh at a header. Any but the first begins another snapshot that was joined to this one."""
+        """Start decoding afresh at a header line. Any but the first begins another, concatenated snapshot."""
         if self._line_number > 1:
             if not self._after_trailer:
                 self._add_unfinished()
-            if line != self._header:  # after a seek only the first is known, so it must do for the whole file
-                raise _BadJoint("is of another version or kind of session")
+            if line != self._header:  # a reader that seeks knows only the first header, so all must be equal
+                raise _IncompatibleSnapshot("is of another version or kind of session")
             self._after_second_header = True
         self._decoder, self._tally, self._after_trailer = decoder_for(self._header), Tally(text), False
 
     def _check_trailer(self, trailer: dict[str, Any]) -> None:
-        """Add a flaw if the trailer lacks its checksum, or any of its totals differs from what was read."""
+        """Record that the file was changed if its last line lacks the checksum, or its totals are wrong."""
         totals = self._tally.totals()
         wrong = [label for key, label in _TRAILER_LABELS.items() if trailer.get(key, totals[key]) != totals[key]]
         if wrong or "sha256" not in trailer:
@@ -246,7 +257,11 @@ class Snapshot:
         self._update_notes(file_pass, is_from_start=after_s < 0)
 
     def end_s(self) -> float:
-        """Return the time of the last sample, or 0 if there is none. It reads only the last minutes, if it can."""
+        """Return the time of the last sample, or 0 if there is none.
+
+        It seeks to the file's last minute, and steps back a minute if that has no readable sample. After a few tries it
+        reads the whole file.
+        """
         before_s = math.inf
         for _ in range(LAST_MINUTES_TRIED):
             file_pass = SnapshotPass(self._path, self._header)
@@ -256,7 +271,7 @@ class Snapshot:
                 return file_pass.last.time_s
             if file_pass.seeked_to_s is None:
                 return 0
-            before_s = file_pass.seeked_to_s - TICK_S / 10
+            before_s = file_pass.seeked_to_s - TICK_S / 10  # just before that minute began
         return max((sample.time_s for sample in SnapshotPass(self._path, self._header).samples()), default=0)
 
     def read_share(self) -> float | None:
@@ -264,6 +279,10 @@ class Snapshot:
         return self._latest_pass.share if self._latest_pass else None
 
     def _update_notes(self, file_pass: SnapshotPass, is_from_start: bool) -> None:
-        """Take the notes from a pass's flaws. A pass over only part of the file does not replace earlier notes."""
+        """Set `notes` from the flaws that a read of the file found. A partial read does not replace earlier notes.
+
+        Every flaw but a missing end means that data was lost, and becomes a PartialNote, which keeps --fail-on from
+        passing.
+        """
         if is_from_start or not self.notes:
             self.notes = [note if kind == "unfinished" else PartialNote(note) for kind, note in file_pass.flaws]

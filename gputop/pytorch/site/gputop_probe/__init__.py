@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 def print_fault(error: BaseException) -> str:
-    """Print that the probe has turned itself off, and return the cause. The probe prints nothing else."""
+    """Print on stderr that gputop's probe inside this job has turned itself off, and return the cause as text."""
     cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
     try:  # noqa: SIM105
         os.write(2, f"gputop: the probe is off in process {os.getpid()}, and the job goes on ({cause})\n".encode())
@@ -22,7 +22,7 @@ def print_fault(error: BaseException) -> str:
 
 
 def _start() -> None:
-    """Start the probe. A failure is printed, and never raised into the job."""
+    """Start gputop's probe, which times the job's steps. A failure is printed, and never raised into the job."""
     try:
         from .fast_path import WATCHER
 
@@ -36,14 +36,14 @@ class _TorchImportFinder:
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         """Return the spec that the other finders give for torch, with its loader wrapped to start the probe."""
-        if name != "torch" or self in _searching:
+        if name != "torch" or self in _finders_in_progress:
             return None
-        _searching.append(self)  # another finder may ask all the others, as this one does
+        _finders_in_progress.append(self)  # prevents recursion, since every finder is asked below, including this one
         try:
             finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
             spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         finally:
-            _searching.remove(self)
+            _finders_in_progress.remove(self)
         if spec is None or not hasattr(spec.loader, "exec_module") or not hasattr(spec.loader, "__dict__"):
             return spec
         loader, execute = spec.loader, spec.loader.exec_module
@@ -60,11 +60,14 @@ class _TorchImportFinder:
         return spec
 
 
-_searching: "list[_TorchImportFinder]" = []  # the finders that are inside find_spec now
+_finders_in_progress: "list[_TorchImportFinder]" = []  # the finders that are inside find_spec now
 
 
 def arm() -> None:
-    """If GPUTOP_FEED is set, start the probe now if torch is imported, or else when it is."""
+    """Start gputop's probe now if torch is already imported, or else as soon as it is.
+
+    GPUTOP_FEED names the folder for the probe's reports. Without it, nothing is started.
+    """
     if not os.environ.get("GPUTOP_FEED"):
         return
     if "torch" in sys.modules:

@@ -26,11 +26,11 @@ def children(module: Any) -> dict[str, Any]:
 
 
 def is_training(module: Any) -> bool:
-    """Say whether the module is in training mode. A compiled or a scripted one keeps that in what it wraps."""
+    """Say whether the module is in training mode. A compiled or scripted module is asked through what it wraps."""
     state = instance_dict(module)
-    if "dynamo_ctx" in state:
+    if "dynamo_ctx" in state:  # torch.compile's wrapper
         return is_training(children(module).get("_orig_mod"))
-    if "_c" in state and "training" not in state:
+    if "_c" in state and "training" not in state:  # a TorchScript module, whose `_c` is the C++ object
         return bool(getattr(state["_c"], "training", False))
     return state.get("training") is True
 

@@ -68,16 +68,18 @@ def batch_of(
     if tensor is None:
         return None
     shape = tuple(tensor_class.size(tensor))
-    if not isinstance(shape[0], int):  # traced, or symbolic
+    if not isinstance(shape[0], int):  # under tracing, a size is a tensor or a symbol
         return None
     size, elements = shape[1 if sequence_first and len(shape) > 1 else 0], prod(shape)
     if loader_batch_size and size != loader_batch_size:
         arguments = _leading_items(inputs)
         samples = _leading_items(arguments[0], limit=None) if arguments else None
-        if samples and len(samples) == loader_batch_size and samples[0] is tensor:  # a list with one tensor per sample
+        has_one_tensor_per_sample = samples and len(samples) == loader_batch_size and samples[0] is tensor
+        # Rows that are no whole multiple of the samples are something else, such as graph nodes or packed tokens.
+        rows_are_not_samples = size > loader_batch_size and size % loader_batch_size != 0
+        if has_one_tensor_per_sample:
             size, shape, elements = loader_batch_size, (loader_batch_size, *shape), elements * loader_batch_size
-        elif (
-            size > loader_batch_size and size % loader_batch_size
-        ):  # the rows are graph nodes or packed tokens, not samples
+        elif rows_are_not_samples:
             size = loader_batch_size
-    return Batch(size, shape, elements, len(shape) > 1 and str(tensor.dtype) in TOKEN_DTYPES, tensor.requires_grad)
+    is_tokens = len(shape) > 1 and str(tensor.dtype) in TOKEN_DTYPES
+    return Batch(size, shape, elements, is_tokens, tensor.requires_grad)

@@ -20,7 +20,7 @@ STALE_AFTER_S = 600  # a report this old has neither a writer nor a reader, and 
 
 
 class Feed:
-    """A background thread that writes the report to `<pid>.json` every `INTERVAL_S`."""
+    """A background thread that writes this process's report to `<pid>.json` every `INTERVAL_S`, for gputop to read."""
 
     def __init__(self, folder: str, make_report: Callable[[bool], dict[str, Any] | None]) -> None:
         """Start the thread. `make_report(ended)` returns the report, or None to skip a write."""
@@ -48,7 +48,7 @@ class Feed:
             self.write_soon()
             self._done.acquire(timeout=LAST_WRITE_S)
         else:
-            self._write(True)
+            self._write(ended=True)
 
     def _run(self) -> None:
         """Delete stale reports, then write a report at each interval until `end` is called."""
@@ -66,7 +66,7 @@ class Feed:
 
     @contextlib.contextmanager
     def _open_folder(self) -> Iterator[int]:
-        """Yield a descriptor of the feed folder, after checking that only this user can access it.
+        """Yield a descriptor of the folder for reports, after checking that only this user can access it.
 
         Writing through the descriptor is safe even if someone swaps the folder after the check.
         """

@@ -21,8 +21,8 @@ class _Column(NamedTuple):
     """One feature's values over all observations, expressed in the orthogonal basis."""
 
     name: Hashable
-    coefficients: list[float]  # on the orthogonal columns before it
-    is_independent: bool  # of those columns, so that what is left of it is the next orthogonal one
+    coefficients: list[float]  # of its projections on the earlier basis vectors
+    is_independent: bool  # of the earlier columns. If so, its residual is the next basis vector
 
 
 def _dot(left: Sequence[float], right: Sequence[float]) -> float:
@@ -65,7 +65,7 @@ class LinearFit:
         so here.
         """
         is_determined = bool(self._basis) and features.keys() <= self._names.keys()
-        coordinates: list[float] = []
+        coordinates: list[float] = []  # of the features in the orthogonal basis, by forward substitution
         for name, coefficients, is_independent in self._columns:
             terms = list(map(mul, coefficients, coordinates))
             residual = features.get(name, 0) - sum(terms)

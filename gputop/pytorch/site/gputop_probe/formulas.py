@@ -37,18 +37,22 @@ class OperatorCount(NamedTuple):
 def _matrix_product(first: int, args: Sequence[Any], result: Any) -> OperatorCount:
     """Count a product whose two factors are the arguments from position `first` on."""
     left, right = args[first : first + 2]
-    rows_times_depth = prod(left.shape[-2:])
+    rows_times_inner = prod(left.shape[-2:])
     columns = right.shape[-1] if right.ndim > 1 else 1
     batches = left.shape[0] if left.ndim == right.ndim == 3 else 1
-    # Attention that is written out by hand is a batched product. One of depth 1 only makes a table of positions.
+    # A batched product is taken to be hand-written attention. But with an inner dimension of 1 it is an outer product,
+    # which only makes a table of positions.
     is_batched = left.ndim == right.ndim == 3 and left.shape[-1] > 1
     return OperatorCount(
-        2 * batches * rows_times_depth * columns, "attention" if is_batched else "matrix", (left, right)
+        2 * batches * rows_times_inner * columns, "attention" if is_batched else "matrix", (left, right)
     )
 
 
 def _convolution_flops(image: Any, weight: Any, output: Any, transposed: bool) -> int:
-    """Return a convolution's forward FLOPs: each output element, or input if transposed, meets one filter."""
+    """Return a convolution's forward FLOPs: a multiply-add with each weight of one filter, for each output element.
+
+    In a transposed convolution it is for each input element.
+    """
     return int(2 * (image if transposed else output).numel() * prod(weight.shape[1:]))
 
 
@@ -69,7 +73,7 @@ def _convolution_backward(args: Sequence[Any], result: Any) -> OperatorCount:
 
 
 def _attention(args: Sequence[Any], result: Any) -> OperatorCount:
-    """Count fused attention: each query-key pair takes one dot product, and weights one value."""
+    """Count fused attention. Each query-key pair costs one dot product, and one multiply-add of a value vector."""
     query, key, value = args[:3]
     pairs = prod(query.shape[:-1]) * key.shape[-2]
     return OperatorCount(2 * pairs * (query.shape[-1] + value.shape[-1]), "attention", (query, key, value))

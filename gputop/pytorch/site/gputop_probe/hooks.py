@@ -26,14 +26,22 @@ if TYPE_CHECKING:  # Python 3.8 cannot subscript this Callable
 
 
 def _wrap_module_call(original: Function, watcher: Watcher, is_tracing: Callable[[], bool]) -> Function:
-    """Return a replacement for `Module.__call__` that times the outermost call and tells the watcher of it."""
-    # Since torch 2.1 the original only picks one of these two methods. Picking here saves each layer a call.
+    """Return a replacement for `Module.__call__` that times the outermost module call and tells the watcher of it.
+
+    `is_tracing()` says whether torch.compile is tracing, in which case the call is only passed on.
+    """
+    # Since torch 2.1 the original only chooses between these two methods. Choosing here saves each layer a call.
     names_used = getattr(getattr(original, "__code__", None), "co_names", ())
     bypasses_original = names_used == ("_compiled_call_impl", "_call_impl")
     thread = THREAD
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Run the module. This runs for every layer, so it is one function that makes as few calls as it can."""
+        """Run the module, and time it if it was not called from within another timed call.
+
+        This runs for every layer, so it is one function that makes as few calls as it can. `thread.inside` is None
+        outside any timed call, IN_TIMED_CALL within one, or the LayerInspection of a model call that is being watched
+        layer by layer.
+        """
         if not bypasses_original:
             run, args = original, (self, *args)
         elif self._compiled_call_impl is None:
@@ -120,10 +128,10 @@ def _wrap_optimizer_step(
         if is_tracing():
             return original(*args, **kwargs)
         optimizer = args[optimizer_position] if len(args) > optimizer_position else kwargs.get("optimizer")
-        outermost, began_s = not THREAD.optimizing, perf_counter()
+        outermost, began_s = not THREAD.in_optimizer_step, perf_counter()
         try:
             if outermost:
-                THREAD.optimizing, THREAD.backwards = True, 0
+                THREAD.in_optimizer_step, THREAD.backward_passes = True, 0
             result = original(*args, **kwargs)
             watcher.record_optimizer_step(optimizer, outermost, began_s, perf_counter())
             return result
@@ -133,8 +141,9 @@ def _wrap_optimizer_step(
             raise
         finally:
             if outermost:
-                THREAD.optimizing = False
+                THREAD.in_optimizer_step = False
 
+    # This attribute marks the method as wrapped, so that it is not wrapped twice.
     step.gputop = True  # type: ignore[attr-defined]
     return step
 
@@ -158,7 +167,7 @@ def _replace(owner: Any, name: str, wrap: Function, *arguments: Any) -> None:
 def _tracing_test(torch: Any) -> Callable[[], bool]:
     """Return this torch's function that says whether torch.compile is tracing, or else one that returns False."""
     test = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
-    return test or getattr(torch._utils, "is_compiling", bool)
+    return test or getattr(torch._utils, "is_compiling", bool)  # `bool()` is False
 
 
 def install(torch: Any, watcher: Watcher) -> None:
@@ -187,7 +196,7 @@ def _hook_optimizers(torch: Any, watcher: Watcher, is_tracing: Callable[[], bool
     def wrap_step(cls: Any, optimizer_position: int = 0) -> None:
         _replace(cls, "step", _wrap_optimizer_step, watcher, is_tracing, optimizer_position)
 
-    # A step that the scaler skips is still a step.
+    # The scaler is wrapped because it skips the optimizer's `step` on an overflow, and that is still a training step.
     wrap_step(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler, optimizer_position=1)
 
     def also_wrap_step(original: Function) -> Function:
@@ -214,23 +223,23 @@ def _hook_optimizers(torch: Any, watcher: Watcher, is_tracing: Callable[[], bool
 
     def record_unwrapped_step(optimizer: Any, *_: Any) -> None:
         """Record an optimizer step that bypassed the wrapper. Its start time is unknown, and is given as 0."""
-        if not is_tracing() and not THREAD.optimizing:
-            watcher.record_optimizer_step(optimizer, True, 0.0, perf_counter())
+        if not is_tracing() and not THREAD.in_optimizer_step:
+            watcher.record_optimizer_step(optimizer, True, 0.0, perf_counter())  # True: it is the outermost `step`
 
-    # A scheduler that was made before the probe started calls the `step` that it found then.
+    # A learning-rate scheduler that was made before these wrappers still calls the unwrapped `step`.
     register = getattr(sys.modules[base.__module__], "register_optimizer_step_post_hook", None)
     if classes_in_use and register:
         register(record_unwrapped_step)
 
 
 def _keep_from_compiler(torch: Any) -> None:
-    """Tell torch.compile to skip the probe's functions, which it would try to compile after a graph break."""
+    """Tell torch.compile to skip this package's functions, which it would try to compile after a graph break."""
     frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
     if frames is None:
         return
 
     def skip(code: CodeType, calls_the_job: bool) -> None:
-        """Skip this code and the functions defined in it, and also what it calls unless that is the job's code."""
+        """Have torch.compile skip this code, its inner functions and, unless it `calls_the_job`, what it calls."""
         if hasattr(frames, "set_code_exec_strategy"):
             callee_action = frames._FrameAction.DEFAULT if calls_the_job else frames._FrameAction.SKIP
             frames.set_code_exec_strategy(code, frames._FrameExecStrategy(frames._FrameAction.SKIP, callee_action))

@@ -29,26 +29,26 @@ def can_install(torch: Any) -> bool:
 class Kernels:
     """A set of Python kernels that intercept operators, and that can be installed and removed repeatedly."""
 
-    def __init__(self, torch: Any, around: Callable[..., Any]) -> None:
+    def __init__(self, torch: Any, intercept: Callable[..., Any]) -> None:
         """Install nothing yet.
 
-        `around(operator, run, args)` will be called for each operator, and must return `run()`.
+        `intercept(operator, run, args)` will be called for each operator, and must return `run()`.
         """
-        self._torch, self._around = torch, around
+        self._torch, self._intercept = torch, intercept
         self._libraries: list[Any] = []
         self._overloads: list[str] = []
-        self._callers: set[int] = set()  # the threads that have come through a kernel, other than autograd's
-        self._removed: list[Any] = []  # references that keep the removed kernels alive
+        self._calling_threads: set[int] = set()  # ids of those that have run a kernel, other than autograd's
+        self._removed_kernels: list[Any] = []  # references that keep the removed kernels alive
 
     def install(self, overloads: Iterable[str]) -> None:
-        """Register a kernel for each overload, such as `aten::mm.out`, that has none for the key yet."""
+        """Register a Python kernel for each overload, such as `aten::mm.out`, that has no BackendSelect kernel yet."""
         libraries: dict[str, Any] = {}
         for overload in filter(self._is_free, overloads):
             namespace = overload.partition("::")[0]
             if namespace not in libraries:
                 libraries[namespace] = self._torch._C._dispatch_library("IMPL", namespace, "")
                 self._libraries.append(libraries[namespace])
-            libraries[namespace].impl(overload, KEY, self._kernel(overload), True)
+            libraries[namespace].impl(overload, KEY, self._kernel(overload), True)  # True: pass it the dispatch keys
             self._overloads.append(overload)
 
     def remove(self) -> None:
@@ -56,17 +56,17 @@ class Kernels:
         if not self._libraries:
             return
         # A thread may be waiting for the GIL on its way into a kernel, and must not find that kernel freed. From torch
-        # 2.9 on, a reference keeps it alive. Before that, a short sleep lets the thread in, so it shows in _callers.
+        # 2.9 on, a reference keeps it alive. Before that, a short sleep lets the thread in, so it is seen.
         reference_to = getattr(self._torch._C, "_dispatch_get_computed_kernel_for_dispatch_key", None)
         if reference_to is None:
             time.sleep(0.001)
-        self._callers &= sys._current_frames().keys()
-        if self._callers - {get_ident()}:
+        self._calling_threads &= sys._current_frames().keys()  # keep those that are still alive
+        if self._calling_threads - {get_ident()}:
             return
         if reference_to:
             key = self._torch._C.DispatchKey.BackendSelect
             with contextlib.suppress(RuntimeError):  # the job has deleted an operator of its own
-                self._removed = [reference_to(overload, key) for overload in self._overloads]
+                self._removed_kernels = [reference_to(overload, key) for overload in self._overloads]
         self._overloads = []
         while self._libraries:
             self._libraries.pop().reset()
@@ -79,13 +79,13 @@ class Kernels:
             return False
 
     def _kernel(self, overload: str) -> Callable[..., Any]:
-        """Return a kernel for one overload, which hands `around` a function that runs the real operator."""
+        """Return a kernel for one overload, which hands `intercept` a function that runs the real operator."""
         torch, handle = self._torch, None
         operator, _, variant = overload.partition(".")
         key = torch._C.DispatchKey.BackendSelect
 
         def kernel(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-            """Note the calling thread, and pass the call to `around`.
+            """Note the calling thread, and pass the call to `intercept`.
 
             The operator's handle is looked up on first use.
             """
@@ -93,9 +93,11 @@ class Kernels:
             if handle is None:
                 handle = torch._C._dispatch_find_schema_or_throw(operator, variant)
             if not runtime.in_backward(torch):
-                self._callers.add(get_ident())
+                self._calling_threads.add(get_ident())
             try:
-                return self._around(operator, lambda: handle.redispatch_boxed(keys.remove(key), *args, **kwargs), args)
+                return self._intercept(
+                    operator, lambda: handle.redispatch_boxed(keys.remove(key), *args, **kwargs), args
+                )
             except BaseException as error:
                 runtime.hide_frames(error)
                 raise

@@ -20,7 +20,7 @@ QUERY_PROJECTION_NAMES = re.compile(r"\w*qkv\w*|(w|w_|to_)?q(_proj|_lin)?|query(
 
 
 class LayerEntry(NamedTuple):
-    """The running totals as a layer is entered."""
+    """How many layers had been entered, and how many matrix products had run, at the moment a layer was entered."""
 
     layers: int
     products: int
@@ -37,52 +37,55 @@ class LayerInspection:
         self._torch, self._observer, self._layers_entered = torch, observer, 0
         self._began_observed = observer.on
         # The weights of the layers that were seen, by their precision and whether autocast chose it.
-        self._weights: Counter[tuple[str, bool]] = Counter()
+        self._seen_weights: Counter[tuple[str, bool]] = Counter()
         tensor = main_tensor(inputs, torch.Tensor)
         self._input_shape = None if tensor is None else torch.Tensor.size(tensor)[:2]
         self.model_entry = self.enter(module, inputs)
 
     def enter(self, module: Any, inputs: Any) -> LayerEntry:
-        """Note that a layer is entered, and return the running totals to pass to `leave`.
+        """Note that a layer is entered, and return the counts of layers and matrix products so far, to pass to `leave`.
 
-        The first layer with a `batch_first` setting shows whether the model's input has the sequence first.
+        The first layer with a `batch_first` setting, such as an LSTM, shows whether the model's input is (sequence,
+        batch, ...) and not (batch, sequence, ...).
         """
         batch_first = instance_dict(module).get("batch_first")
         if batch_first is not None and self.sequence_first is None:
             tensor = main_tensor(inputs, self._torch.Tensor)
             shape: Any = () if tensor is None else self._torch.Tensor.size(tensor)
             if len(shape) == 3:
-                # The layer tells the layout of the model's input only if it gets the same two, unequal, dimensions.
+                # That holds only if the layer gets the model input's first two sizes, and these can be told apart.
                 shows_input_layout = shape[:2] == self._input_shape and shape[0] != shape[1]
                 self.sequence_first = shows_input_layout and not batch_first
         self._layers_entered += 1
         return LayerEntry(self._layers_entered, self._observer.product_count, self._observer.attention_count)
 
     def leave(self, module: Any, entry: LayerEntry, output: Any) -> None:
-        """Count the layer's weights by precision, and check that its products were observed.
+        """Note that a layer has returned: count its weights by precision, and check that its matrix products were seen.
 
-        The output of a layer that called no other shows the precision that it computed in, whatever its weights are
-        stored in.
+        `entry` holds the counts from when it was entered. If it called no other layer, its output's dtype shows the
+        precision that it computed in, whatever its weights are stored in.
         """
         tensor = main_tensor(output, self._torch.Tensor)
         is_leaf_output = tensor is not None and tensor.is_floating_point() and entry.layers == self._layers_entered
-        self._count_weights(module, tensor.dtype if is_leaf_output else None, self._weights)
+        self._count_weights(module, tensor.dtype if is_leaf_output else None, self._seen_weights)
         if self._began_observed and self._observer.on and not self.problem:
             self.problem = self._unseen_arithmetic(module, entry)
 
     def precisions(self, model: Any) -> Counter[tuple[str, bool]]:
-        """Return the number of weights that are multiplied in each precision, or nothing if that is unknown."""
-        every_layer: Counter[tuple[str, bool]] = Counter()
+        """Return the number of weight elements by (precision, whether autocast chose it), or nothing if unknown.
+
+        The layers that were seen to run are used if they hold at least half of the weights. Otherwise the result may
+        come from how all the model's layers store their weights.
+        """
+        all_weights: Counter[tuple[str, bool]] = Counter()
         for layer in submodules(model):
-            self._count_weights(layer, None, every_layer)
-        if 2 * sum(self._weights.values()) >= sum(
-            every_layer.values()
-        ):  # at least half of the weights were seen in use
-            return self._weights
+            self._count_weights(layer, None, all_weights)
+        if 2 * sum(self._seen_weights.values()) >= sum(all_weights.values()):
+            return self._seen_weights
         if not runtime.has_compiled():  # the other layers are fused, scripted or unused
-            return self._weights or every_layer
-        # Compiled code may cast fp32 weights to anything.
-        return Counter() if ("fp32", False) in every_layer else every_layer
+            return self._seen_weights or all_weights
+        # Compiled code may cast fp32 weights to anything, so with those the precision is unknown.
+        return Counter() if ("fp32", False) in all_weights else all_weights
 
     def _count_weights(self, module: Any, dtype: Any, weights: Counter[tuple[str, bool]]) -> None:
         """Add the layer's own matrix elements to `weights`, by precision and by whether autocast chose it.
@@ -110,10 +113,14 @@ class LayerInspection:
         return matrices
 
     def _unseen_arithmetic(self, module: Any, entry: LayerEntry) -> str | None:
-        """Return a reason if the layer has run without the products that its weights or its attention call for."""
+        """Return a reason if the layer did work in a kernel whose FLOPs cannot be counted, or else None.
+
+        It did if it has weight matrices but ran no matrix product, or has a query projection but ran no attention.
+        `entry` holds the counts from when it was entered.
+        """
         products = self._observer.product_count - entry.products
         attention_products = self._observer.attention_count - entry.attention_products
-        # A compiled module has children but calls none of them, so it answers for all their weights.
+        # A compiled module has children but calls none of them, so their weights are checked as its own.
         called_no_layer = entry.layers == self._layers_entered
         is_compiled = called_no_layer and bool(children(module)) and runtime.has_compiled()
         layers = list(submodules(module)) if is_compiled else [module]

@@ -29,21 +29,21 @@ class Model:
         self.sequence_first = False
         weights = all_parameters(module).values()
         filter_elements = sum(weight.numel() for weight in weights if weight.ndim > 2)
+        # Whether convolution filters are more than half of the weights.
         self.convolves = 2 * filter_elements > sum(weight.numel() for weight in weights)
-        self.cached_calls: dict[Any, Any] = {}  # the fast path's cache of calls since the last survey, by signature
-        # For calls with gradients and without: why the operators do not show all of their arithmetic.
+        self.cached_calls: dict[Any, Any] = {}  # descriptions of recent calls, by their modes and input shape
+        # The next three are keyed by whether the call computes gradients.
+        # Why the call's FLOPs cannot be counted, if they cannot.
         self.problems: dict[bool, str] = {}
-        self.inspected_at: dict[bool, Any] = {}  # for calls with gradients and without: when last inspected
-        # For calls with gradients and without: weights in products, by their precision and whether autocast chose it.
+        self.inspected_at: dict[bool, Any] = {}  # when such a call was last watched layer by layer
+        # The number of weight elements in matrix products, by their precision and whether autocast chose it.
         self.precisions: dict[bool, Counter[tuple[str, bool]]] = {}
 
 
 def has_weights(module: Any) -> bool:
     """Say whether the module or any submodule has weights. A subgraph made by torch.compile does not count."""
     layers = list(submodules(module))
-    if any(
-        "compile_subgraph_reason" in instance_dict(layer) for layer in layers
-    ):  # a piece that torch.compile has cut out
+    if any("compile_subgraph_reason" in instance_dict(layer) for layer in layers):
         return False
     return any(
         len(instance_dict(layer).get("_parameters", ())) or "_packed_params" in children(layer) for layer in layers
@@ -126,13 +126,13 @@ def describe_weights(torch: Any, modules: Iterable[Any], optimizers: list[Any]) 
     of_modules = {key: weight for module in modules for key, weight in all_parameters(module).items()}
     of_optimizers = _optimized_parameters(optimizers)
     # An optimizer that has none of the model's weights has full-precision copies of them.
-    has_copies = bool(of_modules) and not of_modules.keys() & of_optimizers.keys()
-    weights = list((of_modules if has_copies else {**of_modules, **of_optimizers}).values())
+    has_master_copies = bool(of_modules) and not of_modules.keys() & of_optimizers.keys()
+    weights = list((of_modules if has_master_copies else {**of_modules, **of_optimizers}).values())
     if not weights:
         return {}, None
     facts = _weight_facts(weights)
     if optimizers:
-        facts["optimizer_bytes"] = _bytes(_optimizer_tensors(torch, optimizers, has_copies))
+        facts["optimizer_bytes"] = _bytes(_optimizer_tensors(torch, optimizers, has_master_copies))
         facts["optimizer"] = "+".join(dict.fromkeys(type(optimizer).__name__ for optimizer in optimizers))
     return facts, _commonest(weights, "device")
 

@@ -35,7 +35,7 @@ class ProductObserver:
     """Intercepts torch's operators while it is on, and collects a Product for each call that multiplies matrices."""
 
     def __init__(self, torch: Any) -> None:
-        self.on = self.is_thorough = False
+        self.on = self.observes_all_operators = False
         self.product_count = 0  # since the process began
         self.attention_count = 0
         self.step_product_count = 0
@@ -44,13 +44,14 @@ class ProductObserver:
         self._overloads_with_formulas: list[str] = []  # found at the first start
         self._products: list[Product] = []
 
-    def start(self, thoroughly: bool) -> None:
-        """Observe the operators that have a formula, and `thoroughly` also all others that may multiply matrices.
+    def start(self, all_operators: bool) -> None:
+        """Start intercepting the operators that have a FLOP formula.
 
-        The others take several milliseconds to find and to register, and the job may define more at any time.
+        With `all_operators`, also intercept all others that may multiply matrices. Those take several milliseconds to
+        find and to register, and the job may define more at any time.
         """
         overloads = self._overloads_with_formulas
-        if thoroughly or not overloads:
+        if all_operators or not overloads:
             overloads = _overloads_to_observe(self._torch)
         self._kernels.install(overloads)
         if not self._overloads_with_formulas:
@@ -58,21 +59,24 @@ class ProductObserver:
             self._overloads_with_formulas = [name for name in overloads if name.partition(".")[0] in FORMULAS]
         if not self.on:
             self._products, self.step_product_count = [], 0
-        self.on = THREAD.takes_steps = True
-        self.is_thorough = thoroughly
+        self.on = THREAD.products_count_for_step = True
+        self.observes_all_operators = all_operators
 
     def stop(self) -> None:
-        """Stop observing, and drop the products that were not taken."""
-        self.on, self.is_thorough, self._products = False, False, []
+        """Stop intercepting operators, and drop the matrix products that `take` has not collected."""
+        self.on, self.observes_all_operators, self._products = False, False, []
         self._kernels.remove()
 
     def take(self) -> list[Product] | None:
-        """Return the products since the last call, or None if they were not observed."""
+        """Return and forget the matrix products noted since the last call.
+
+        Return None if the list is incomplete, because the observer is off or the step had too many.
+        """
         products, self._products = self._products, []
         return products if self.on and self.step_product_count <= MAX_PRODUCTS else None
 
     def discard_since(self, time_s: float) -> None:
-        """Forget the latest products, which were a data loader's or an optimizer's and not the model's."""
+        """Forget the matrix products from `time_s` on, which were a loader's or an optimizer's, not the model's."""
         while self._products and self._products[-1].time_s >= time_s:
             self._products.pop()
 
@@ -83,18 +87,21 @@ class ProductObserver:
             one.mm(one)
 
     def _run_and_note(self, operator: str, run: Callable[[], Any], args: Sequence[Any]) -> Any:
-        """Run an intercepted operator and return its result. Note it as a product if it is part of a step."""
-        belongs_to_step = THREAD.takes_steps or runtime.in_backward(self._torch)
+        """Run an intercepted operator and return its result. If it is part of a step, note it as a matrix product.
+
+        An operator without a FLOP formula is noted as uncountable, unless it ran other operators that were counted.
+        """
+        belongs_to_step = THREAD.products_count_for_step or runtime.in_backward(self._torch)
         is_wanted = self.on and belongs_to_step and not THREAD.in_product
         if not is_wanted or runtime.is_compiling():
             return run()
         if operator not in FORMULAS:
             count_before = self.product_count
             result = run()
-            if self.product_count == count_before:  # otherwise it is made of other operators, which have been counted
+            if self.product_count == count_before:  # it ran no operator that was counted
                 self._note(_uncounted(operator, "whose arithmetic gputop cannot count"))
             return result
-        THREAD.in_product = True  # the products that it is made of are not counted again
+        THREAD.in_product = True  # so that the operators it calls are not counted as well
         try:
             result = run()
         finally:
@@ -120,7 +127,7 @@ class ProductObserver:
         return Product(perf_counter(), operator, flops, kind, _phase(torch), precision, autocast)
 
     def _note(self, product: Product) -> None:
-        """Count a product, and keep it unless the step already has too many."""
+        """Count a matrix product, and keep it in the list unless the step already has too many."""
         self.product_count += 1
         if product.kind == "attention":
             self.attention_count += 1
@@ -142,11 +149,12 @@ def _overloads_to_observe(torch: Any) -> list[str]:
 
 
 def _phase(torch: Any) -> Phase:
-    """Return the phase that the running operator is in. "recomputed" is forward work that checkpointing repeats."""
+    """Return which pass the running operator belongs to. "recomputed" is forward work that checkpointing repeats."""
     if not runtime.in_backward(torch):
         return "forward"
     runs_as_forward = torch.is_grad_enabled() or runtime.in_autograd_function(torch)
-    if runs_as_forward and not _is_called_by_autograd():  # with `create_graph`, autograd's own products run so too
+    # With `create_graph`, autograd's own products also run with gradients on, and those are not recomputation.
+    if runs_as_forward and not _is_called_by_autograd():
         return "recomputed"
     node = torch._C._current_autograd_node()
     return "compiled backward" if node is not None and node.name().startswith("CompiledFunction") else "backward"

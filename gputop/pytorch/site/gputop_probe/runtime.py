@@ -12,7 +12,7 @@ import traceback
 from typing import Any
 
 OUT_OF_MEMORY_PHRASES = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc", "_ALLOC_FAILED")
-# The feed's name for each of the CUDA allocator's statistics.
+# The report's name for each of the CUDA allocator's statistics.
 ALLOCATOR_STATS = {
     "allocated_peak_bytes": "allocated_bytes",
     "reserved_peak_bytes": "reserved_bytes",
@@ -39,7 +39,10 @@ def is_from_signal_handler(error: BaseException) -> bool:
 
 
 def hide_frames(error: BaseException) -> None:
-    """Take the probe's outermost frames out of the traceback. Before Python 3.11, `raise` puts one back."""
+    """Remove this package's leading frames from the error's traceback, so that the job sees only its own.
+
+    Before Python 3.11, `raise` puts one back.
+    """
     while error.__traceback__ and error.__traceback__.tb_frame.f_globals.get("__package__") == __package__:
         error.__traceback__ = error.__traceback__.tb_next
 
@@ -59,8 +62,8 @@ def is_compiling() -> bool:
 def in_autocast(torch: Any) -> bool:
     """Say whether this thread is in an autocast block.
 
-    Autocast itself reads as off by the time an operator runs, so this reads the nesting depth, which only changing it
-    returns.
+    `is_autocast_enabled` is already false by the time a kernel runs, so this uses the nesting depth. That has no
+    getter, so it is incremented and then decremented, which returns it.
     """
     torch.autocast_increment_nesting()
     return bool(torch.autocast_decrement_nesting())
@@ -88,7 +91,8 @@ def in_backward(torch: Any) -> bool:
 def in_autograd_function(torch: Any) -> bool:
     """Say whether this thread is in an autograd Function's `forward`, as under reentrant checkpointing.
 
-    Gradients read as off there, and yet will be computed. It shows in that forward-mode autograd is off too.
+    Grad mode is off there, although gradients will be computed. Unlike `no_grad`, it turns forward-mode autograd off
+    too, which otherwise only inference mode does.
     """
     forward_mode = getattr(torch._C, "_is_fwd_grad_enabled", None)
     return bool(forward_mode and not forward_mode() and not torch.is_inference_mode_enabled())
@@ -139,7 +143,7 @@ def has_compiled() -> bool:
 
 
 def has_generated_product_kernels() -> bool:
-    """Say whether torch.compile has written kernels that multiply matrices, and so pass no operator."""
+    """Say whether torch.compile has generated its own matrix-multiply kernels, which bypass torch's dispatcher."""
     cache = getattr(sys.modules.get("torch._inductor.codecache"), "PyCodeCache", None)
     modules = getattr(cache, "modules", None) or getattr(cache, "cache", {}).values()
     return any(_has_product_kernel(module.__file__) for module in list(modules))
@@ -170,10 +174,10 @@ def memory(torch: Any, device: Any) -> dict[str, int]:
     if uses_cuda and (device is None or device.type == "cuda"):
         with contextlib.suppress(RuntimeError):  # an allocator that the job has plugged in may keep no figures
             for stats in map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count())):
-                for feed_name, key in ALLOCATOR_STATS.items():
+                for reported_name, key in ALLOCATOR_STATS.items():
                     if key in stats:
                         figure = stats[key]["all"]["peak"] if key.endswith("_bytes") else stats[key]
-                        counts[feed_name] = max(figure, counts.get(feed_name, 0))
+                        counts[reported_name] = max(figure, counts.get(reported_name, 0))
     return counts
 
 

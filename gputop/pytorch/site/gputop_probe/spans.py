@@ -12,7 +12,7 @@ from .products import Product
 from .totals import Loader
 
 TIMES = ("data_wait_s", "epoch_wait_s", "data_cpu_s", "forward_s", "backward_s", "optimizer_s", "paused_s")
-_SUMMED_FIELDS = {*TIMES, "restarted", "fetches", "forwards", "tokens", "samples", "batch_count"}
+_SUMMED_FIELDS = {*TIMES, "loader_restarted", "fetches", "forwards", "tokens", "samples", "batch_count"}
 
 
 class CallKind(NamedTuple):
@@ -22,7 +22,7 @@ class CallKind(NamedTuple):
     gradients: bool
     training: bool
     needs_input_gradient: bool
-    decodes: bool  # one token for each sample
+    decodes: bool  # the input is one token for each sample, as in generation
 
 
 class InputSizes(NamedTuple):
@@ -42,19 +42,22 @@ class InputSizes(NamedTuple):
 
 
 class Span:
-    """The times, counts and calls of one pass or one step. Defaults are on the class, so a new span is cheap."""
+    """The times, counts and model calls of one step, or of one pass: the work on one batch within a step.
+
+    Defaults are on the class, so a new span is cheap.
+    """
 
     began_s: float | None = None
     data_wait_s = epoch_wait_s = data_cpu_s = forward_s = backward_s = optimizer_s = paused_s = 0.0
     fetches = forwards = tokens = samples = batch_count = 0
     loader: Loader | None = None
-    loaded: Batch | None = None  # the loader's batch, where it was looked into
+    fetched_batch: Batch | None = None  # from the loader. It is measured only if the last step called no model
     main_batch: Batch | None = None  # what the pass's first forward call took
     main_model: Any = None  # the model of that call
     optimizer: Hashable = None  # a weak reference to the optimizer that ended the step
-    restarted = False  # a loader started or ran out, so the next fetch begins an epoch
-    evaluated = False  # it has a forward call that was judged to be evaluation
-    learns = False  # it has a forward call with gradients that is not evaluation
+    loader_restarted = False  # a loader started or ran out, so the next fetch begins an epoch
+    has_evaluation_call = False  # a forward call that was judged to be evaluation
+    has_training_call = False  # a forward call with gradients that is not evaluation
 
     def __init__(self) -> None:
         self.calls: dict[CallKind, InputSizes] = {}  # in the order of their first calls
@@ -66,35 +69,35 @@ class Span:
         self.calls[call] = sizes if earlier_sizes is None else InputSizes(*map(sum, zip(earlier_sizes, sizes)))
 
     def add_products(self, products: list[Product] | None) -> None:
-        """Add observed products. None means that some were not observed, which makes the whole span's unknown."""
+        """Add observed matrix products. None means that some were missed, after which `self.products` stays None."""
         if products is None:
             self.products = None
         elif self.products is not None:
             self.products += products
 
     def include(self, other: Span) -> None:
-        """Add a later pass of the same step."""
-        for name in _SUMMED_FIELDS.intersection(vars(other)):
+        """Add the times, counts, model calls and matrix products of `other`, which is a later part of the same step."""
+        for name in _SUMMED_FIELDS.intersection(vars(other)):  # the others still have the class's default of 0
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for call, sizes in other.calls.items():
             self.add_call(call, sizes)
         self.add_products(other.products)
 
     def features(self) -> Features:
-        """Return the input sizes from which FLOPs are predicted.
+        """Return the input sizes that predict this step's FLOPs, keyed by (kind of call, index of the size).
 
-        If no model call was seen, they are the loader's batch's.
+        If no model call was seen, the sizes of the loader's batch are used.
         """
-        loader_inputs: dict[Any, InputSizes] = {None: InputSizes.of(self.loaded)}
+        loader_inputs: dict[Any, InputSizes] = {None: InputSizes.of(self.fetched_batch)}
         inputs = self.calls or loader_inputs
         return {(call, index): size for call, sizes in inputs.items() for index, size in enumerate(sizes)}
 
     def modules(self) -> set[Hashable]:
-        """Return the models that the span calls, or its optimizer if no call was seen."""
+        """Return the models that were called in this step. If no call was seen, its optimizer stands for its model."""
         return {call.model for call in self.calls} or set(self.models(training=True))
 
     def models(self, training: bool) -> list[Hashable]:
-        """List the models that the span trains, or with `training` false infers with, in the order of their calls.
+        """List the models that this step trains or, if `training` is false, all that it calls, in calling order.
 
         If no call was seen, the optimizer stands for its model.
         """

@@ -13,9 +13,9 @@ class ThreadState(threading.local):
 
     # None outside every hooked call, IN_TIMED_CALL within one, or the LayerInspection of the call in progress.
     inside: Any = None
-    optimizing = False  # it is inside an optimizer's step
-    backwards = 0  # backward passes since the latest optimizer step began
-    takes_steps = False  # the products that it runs are part of the job's steps
+    in_optimizer_step = False
+    backward_passes = 0  # since the latest optimizer step began
+    products_count_for_step = False  # the matrix products that it runs are part of the job's steps
     in_product = False  # it is inside an operator whose FLOPs are being counted
 
 

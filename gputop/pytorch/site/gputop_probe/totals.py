@@ -10,7 +10,7 @@ from .batches import Batch
 from .flops import FlopEstimator
 
 WARM_UP_STEPS = 2  # the first has no beginning; in the second, optimizer state is new and graphs are compiled again
-RECENT = 32  # steps or batches from which the usual one is taken
+RECENT_STEPS = 32  # steps or batches from which the usual one is taken
 EARLIER_MODELS_KEPT = 16
 
 
@@ -25,50 +25,50 @@ class Loader(NamedTuple):
 
 
 class Totals:
-    """The steps of one model, or of several that work together, as the two halves of a GAN do."""
+    """The step counts and summed times of one model, or of several that train together, as the halves of a GAN do."""
 
     def __init__(self, number: int = 1) -> None:
-        self.number = number  # among the process's models, from 1
-        self.count = self.timed = 0  # all steps, and those after the warm-up
+        self.number = number  # its position among the models that the process has run, from 1
+        self.count = self.timed_steps = 0  # all steps, and those after the warm-up
         self.sums: dict[str, float] = defaultdict(int)
-        self.batches: deque[Batch] = deque(maxlen=RECENT)
-        self.accumulations: deque[int] = deque(maxlen=RECENT)
+        self.batches: deque[Batch] = deque(maxlen=RECENT_STEPS)
+        self.accumulations: deque[int] = deque(maxlen=RECENT_STEPS)
         self.loader: Loader | None = None
         self.flops = FlopEstimator()
         self.facts: dict[str, Any] = {}  # on its weights and precision
-        self.members: Counter[Hashable] = Counter()  # the steps in which each module ran, without the first step
-        self.is_resumed = False  # the job has come back to it from another model
+        self.steps_by_module: Counter[Hashable] = Counter()  # the number of steps in which each ran, without step 1
+        self.was_returned_to = False  # the job has come back to it from another model
 
     @property
     def is_established(self) -> bool:
-        """Say whether some module has run in enough steps for a change of modules to mean a new model.
+        """Say whether some module has run in enough steps that a step with another module means a new model.
 
         A job that makes new modules at each step never gets there, and so counts as one model.
         """
-        return max(self.members.values(), default=0) >= WARM_UP_STEPS
+        return max(self.steps_by_module.values(), default=0) >= WARM_UP_STEPS
 
-    def add_members(self, members: Collection[Hashable], optimizer: Hashable) -> None:
-        """Count a step for each of its modules, and forget the rarest when there are too many.
+    def count_step_for_modules(self, modules: Collection[Hashable], optimizer: Hashable) -> None:
+        """Count one step for each of the modules that it called, and forget the rarest modules when there are too many.
 
-        The optimizer is listed too, so that the model is still recognized if its calls are later hidden, as by
-        compiling.
+        The optimizer is listed as if it were a module, so that the model is still recognized if its calls are later
+        hidden, as by compiling.
         """
-        if self.count:  # the first step also has whatever ran before it
-            self.members.update(members)
+        if self.count:  # skip step 1, which includes the calls made before the loop began
+            self.steps_by_module.update(modules)
         if optimizer:
-            self.members.setdefault(optimizer, 0)
-        if len(self.members) > 2 * RECENT + len(members):
-            self.members = Counter(dict(self.members.most_common(RECENT + len(members))))
+            self.steps_by_module.setdefault(optimizer, 0)
+        if len(self.steps_by_module) > 2 * RECENT_STEPS + len(modules):
+            self.steps_by_module = Counter(dict(self.steps_by_module.most_common(RECENT_STEPS + len(modules))))
 
     def include(self, other: Totals) -> None:
-        """Add the totals of another model, which has turned out to be part of this one."""
+        """Add the totals of another model, which has turned out to be trained together with this one."""
         self.number = min(self.number, other.number)
         self.count += other.count
-        self.timed += other.timed
+        self.timed_steps += other.timed_steps
         for name, value in other.sums.items():
             self.sums[name] += value
         self.flops.include(other.flops)
-        self.members.update(other.members)
+        self.steps_by_module.update(other.steps_by_module)
 
 
 class ModelSequence:
@@ -78,39 +78,46 @@ class ModelSequence:
         self.latest = Totals()
         self.earlier: list[Totals] = []
 
-    def follow(self, modules: Sequence[Hashable]) -> bool:
-        """Choose the totals for a step, given the modules that it trains or infers with in the order of their calls.
+    def switch_if_new(self, modules: Sequence[Hashable]) -> bool:
+        """Start new totals if a step is the first of another model, and return whether it is.
 
-        Return whether the step is the first of another model. That is so when the last module is a new one: what came
-        before it may be a leftover of the old model, whereas a GAN's generator is followed by its discriminator.
+        `modules` are those that the step trains or infers with, in the order of their calls. Only the last one decides:
+        those before it may be leftovers of the old model, whereas a GAN's generator is followed by its discriminator.
+        If the job turns out to alternate between models, their totals are merged into one.
         """
         latest = self.latest
         if not modules or not latest.count:
             return False
         # The earlier models that this step goes back to.
-        returning = [totals for totals in self.earlier if any(module in totals.members for module in modules)]
-        is_new_module = modules[-1] not in latest.members
-        takes_turns = returning and latest.is_resumed  # the job goes back for the second time in a row
-        if is_new_module and latest.is_established and not takes_turns:
+        revisited = [totals for totals in self.earlier if any(module in totals.steps_by_module for module in modules)]
+        is_new_module = modules[-1] not in latest.steps_by_module
+        alternates = revisited and latest.was_returned_to  # the job goes back to an earlier model twice in a row
+        if is_new_module and latest.is_established and not alternates:
             self.earlier = [*self.earlier, latest][-EARLIER_MODELS_KEPT:]
             self.latest = Totals(latest.number + 1)
-            self.latest.members[modules[-1]] = 0
-            self.latest.is_resumed = any(modules[-1] in totals.members for totals in returning)
+            self.latest.steps_by_module[modules[-1]] = 0
+            self.latest.was_returned_to = any(modules[-1] in totals.steps_by_module for totals in revisited)
             return True
-        stays_separate = latest.is_resumed and not is_new_module  # it only matches its own earlier totals
-        if returning and not stays_separate:
-            self._merge_from(returning)
+        # The job is just continuing the model that it came back to.
+        stays_separate = latest.was_returned_to and not is_new_module
+        if revisited and not stays_separate:
+            self._merge_from(revisited)
         return False
 
-    def _merge_from(self, returning: list[Totals]) -> None:
-        """Merge into the latest totals the first earlier model that is related to them, and all after it.
+    def _merge_from(self, revisited: list[Totals]) -> None:
+        """Merge into the latest totals the first earlier model that is related to them, and all models after that one.
 
-        A model is related if the job has returned to it, or if it shares a module with the latest.
+        A model is related if it is among `revisited`, whose modules the job has called again, or if it shares a module
+        with the latest.
         """
         latest = self.latest
-        related = (totals for totals in self.earlier if totals in returning or totals.members.keys() & latest.members)
+        related = (
+            totals
+            for totals in self.earlier
+            if totals in revisited or totals.steps_by_module.keys() & latest.steps_by_module
+        )
         first = self.earlier.index(next(related))
         for totals in self.earlier[first:]:
             latest.include(totals)
         del self.earlier[first:]
-        latest.is_resumed = False
+        latest.was_returned_to = False

@@ -32,7 +32,7 @@ MAX_QUEUED = 4096  # beyond this the job's thread drains the queue, since the fe
 
 
 class ActiveCall(NamedTuple):
-    """A call of a model that has begun: its kind, its batch, and its inspection if it gets one."""
+    """A model call that has begun: its kind, its batch, and its inspection if it is watched layer by layer."""
 
     call: CallKind
     batch: Batch | None
@@ -40,17 +40,18 @@ class ActiveCall(NamedTuple):
 
 
 def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a Watcher method safe to call from the job.
+    """Make a Watcher method safe to call from the user's job.
 
-    The method runs only while the probe is on, under the lock, and after the queued events. If it raises, the probe
-    turns itself off and the call returns None.
+    The method runs only while the watcher is on, under its lock, and after any queued events have been applied. If it
+    raises, the watcher turns itself off and the call returns None.
     """
 
     @functools.wraps(method)
     def guarded(self: Watcher, *args: Any) -> Any:
+        """Run the method after the queued events. An error turns the watcher off, and is not raised into the job."""
         if self.on:
             try:
-                # A tensor subclass or a function mode of the job's would be called for each attribute that is read.
+                # Otherwise reading a tensor's attribute would run any `__torch_function__` that the job has.
                 with self._lock, self.torch._C.DisableTorchFunction() if self.torch else contextlib.nullcontext():
                     self._drain_queue()
                     self.findings.steps.cpu_s = process_time()
@@ -65,10 +66,13 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Watcher:
-    """The probe's state in one process. The hooks report each event to it, and the feed asks it for reports."""
+    """The state of gputop's probe inside one process of a job.
+
+    The wrappers around torch report each event to it, and a background thread asks it for reports to write.
+    """
 
     def __init__(self, install_hooks: Callable[[Any, Watcher], None]) -> None:
-        """`install_hooks(torch, watcher)` is called once, when the probe is on and torch has been imported."""
+        """`install_hooks(torch, watcher)` is called once, when the watcher is on and torch has been imported."""
         self._install_hooks = install_hooks
         self.on = False
         self.torch: Any = None
@@ -88,9 +92,9 @@ class Watcher:
         self._stepping_thread: int | None = None
         self._stepped_in_backward = False
         self._queue: deque[tuple[Any, ...]] = deque()  # the CPU time if it matters, a method of Steps, its arguments
-        self._loader: Loader | None = None  # the latest loader, if the fast path may queue its batches
-        self._is_steady = False  # the job is in a steady state, so the fast path may queue events
-        self._survey_due = False
+        self._loader: Loader | None = None  # the latest loader, if its fetches may be queued
+        self._is_steady = False  # past the warm-up with nothing to measure, so events may be queued for later
+        self._refresh_due = False
         self._max_queued = MAX_QUEUED
         self._observed_step = 0
         self._observer.stop()
@@ -152,7 +156,7 @@ class Watcher:
             self._observer.stop()
 
     def _fail(self, error: Exception) -> None:
-        """Turn the probe off after a fault of its own, and report the fault on stderr and in the feed."""
+        """Turn the watcher off after an error in its own code, and say so on stderr and in the report file."""
         if self.on:
             self._switch_off()
             self.findings.fault = print_fault(error)
@@ -160,9 +164,9 @@ class Watcher:
                 self._start_feed()
 
     def _start_feed(self) -> None:
-        """Start the feed if it is not running.
+        """Start the thread that writes this process's report file, if it is not running.
 
-        In a loader's worker, which must not report, turn the probe off instead.
+        In a DataLoader's worker process, which must not report, turn the watcher off instead.
         """
         if self._feed is None and self._folder:
             if self.torch is not None and self.torch.utils.data.get_worker_info() is not None:
@@ -171,10 +175,10 @@ class Watcher:
                 self._feed = Feed(self._folder, functools.partial(self._report, self.findings, self._lock))
 
     def _report(self, findings: Findings, lock: Any, ended: bool) -> dict[str, Any] | None:
-        """Return the report for the feed's thread, or None if memory is short.
+        """Return the report for the thread that writes the report file, or None if memory is short.
 
-        If making it fails, the report holds only the fault. `findings` and `lock` are those from when the feed started,
-        since a restart replaces the watcher's own.
+        If making it fails, the watcher is turned off and the report holds only the error. `findings` and `lock` are
+        those from when that thread started, since a restart replaces the watcher's own. `ended` marks the last report.
         """
         try:
             findings.read_memory(self.torch)
@@ -190,46 +194,48 @@ class Watcher:
         except MemoryError:
             return None
         except Exception as error:
-            self.on = self._observer.on = False  # only the job's thread may remove the kernels
+            self.on = self._observer.on = False  # not `stop()`: only the job's thread may unhook operators
             findings.fault = findings.fault or print_fault(error)
             return {"facts": {"pid": os.getpid(), "fault": findings.fault}, "counts": {"ended": ended}}
 
     def _drain_queue(self) -> None:
-        """Apply the events that the fast path has queued, and set how many it may queue next."""
+        """Apply the events that the job's thread has queued to save time, and set how many it may queue next."""
         queue, findings, steps = self._queue, self.findings, self.findings.steps
         for _ in range(len(queue)):
-            if not queue:  # a signal's handler has done the rest
+            if not queue:  # a signal handler interrupted this loop, and emptied the queue itself
                 break
             cpu_s, method, *arguments = queue.popleft()
-            steps.cpu_s, last_step = cpu_s or steps.cpu_s, steps.last
+            steps.cpu_s, last_step = cpu_s or steps.cpu_s, steps.last_step
             method(*arguments)
-            if steps.last is not last_step and findings.advance():  # only the job's thread may survey, on the slow path
-                self._is_steady, self._survey_due = False, True
-        # The job's thread must return to the slow path in time for the next step that is to be observed.
+            # A step has ended and the facts are due for a refresh. Only the job's thread may read the weights, so
+            # stop queueing: it then does so at its next event.
+            if steps.last_step is not last_step and findings.note_step_end():
+                self._is_steady, self._refresh_due = False, True
+        # Queueing must stop in time for the next step whose FLOPs are to be counted.
         self._max_queued = min(steps.totals.flops.steps_until_observing * steps.activities_per_step, MAX_QUEUED)
 
-    def _survey(self) -> None:
-        """Update the facts about the models, and empty the fast path's caches so that each is inspected again."""
-        self._survey_due = False
-        self.findings.survey(self.torch)
+    def _refresh_facts(self) -> None:
+        """Read the models' weights and settings again, and empty their caches so that each is inspected again."""
+        self._refresh_due = False
+        self.findings.refresh_facts(self.torch)
         for model in list(self._models.values()):
             model.cached_calls.clear()
 
     def _after_event(self) -> None:
-        """After an event, survey if due, start or stop observing products, and allow or forbid the fast path."""
+        """Refresh the facts about the models if due, start or stop counting FLOPs, and allow or forbid queueing."""
         steps = self.findings.steps
-        # A postponed survey waits for the end of a training step: within one there may be no gradients yet, and
+        # A postponed refresh waits for the end of a training step: within one there may be no gradients yet, and
         # sharded weights are gathered.
-        if self.findings.advance() or (self._survey_due and (steps.between_steps or not steps.training)):
-            self._survey()
+        if self.findings.note_step_end() or (self._refresh_due and (steps.between_steps or not steps.training)):
+            self._refresh_facts()
             self._start_feed()
             if self._feed and steps.count == 1:
                 self._feed.write_soon()
-        self._steer_observer()
-        self._is_steady = steps.count >= WARM_UP_STEPS and not self._survey_due and not self._observer.on
+        self._start_or_stop_counting_flops()
+        self._is_steady = steps.count >= WARM_UP_STEPS and not self._refresh_due and not self._observer.on
 
-    def _steer_observer(self) -> None:
-        """Observe products while the count of FLOPs needs it, but not in the first step, which compiles the model."""
+    def _start_or_stop_counting_flops(self) -> None:
+        """Intercept matrix products while the FLOP estimate needs them, but not in step 1, which may compile."""
         steps, observer = self.findings.steps, self._observer
         flops = steps.totals.flops
         if not self._can_observe:
@@ -240,18 +246,18 @@ class Watcher:
             flops.observed_too_many(observer.step_product_count)
             observer.step_product_count = 0
         # In inference the first step is known to have ended only once the second has run.
-        has_run_once = steps.count > 0 or (steps.current.forwards > 0 and not steps.has_optimizer)
+        has_run_once = steps.count > 0 or (steps.current_pass.forwards > 0 and not steps.has_optimizer)
         wanted = self.on and has_run_once and flops.steps_until_observing == 0
         if not wanted:
             if observer.on:
                 observer.stop()
-        elif not observer.on or (flops.needs_thorough_observing and not observer.is_thorough):
+        elif not observer.on or (flops.needs_all_operators and not observer.observes_all_operators):
             self._start_observing(flops)
 
     def _start_observing(self, flops: FlopEstimator) -> None:
-        """Start observing products. If this PyTorch refuses, only the FLOPs are lost, not the rest of the report."""
+        """Start intercepting matrix products. If this PyTorch refuses, only the FLOPs are lost from the report."""
         try:
-            self._observer.start(thoroughly=flops.needs_thorough_observing)
+            self._observer.start(all_operators=flops.needs_all_operators)
         except Exception as error:
             self._observer.stop()
             if runtime.is_from_signal_handler(error):
@@ -259,9 +265,9 @@ class Watcher:
             flops.problem = f"this PyTorch does not let gputop observe its operators ({type(error).__name__})"
 
     def _report_now(self) -> None:
-        """Have a report written now. Survey first, unless training steps have already supplied the facts."""
+        """Have a report written now. Read the models' weights first, unless a training step has already done so."""
         if not self.findings.steps.count or not self.findings.steps.training:
-            self._survey()
+            self._refresh_facts()
         self._start_feed()
         if self._feed:
             self._feed.write_soon()
@@ -273,20 +279,21 @@ class Watcher:
     def before_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ActiveCall | None:
         """Describe a module call that is about to run, or return None if it is not to be recorded."""
         if not self.on:
-            THREAD.inside = IN_TIMED_CALL
+            THREAD.inside = IN_TIMED_CALL  # so that the calls of its layers are only passed through
             return None
         active_call: ActiveCall | None = self._describe_call(module, args, kwargs)
         return active_call
 
     @_guarded
     def _describe_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ActiveCall | None:
-        """Return the kind and batch of a model's call, and begin an inspection if one is due.
+        """Return the kind and batch of a model call that is about to run, and begin a layer-by-layer inspection if due.
 
-        Return None for a module that is not a model, and for a call that is not a real forward pass.
+        Return None for a module that is not a model, and for a call that is not a real forward pass. Setting
+        `THREAD.inside` keeps the module's layers from being taken for models themselves.
         """
         torch, findings, steps = self.torch, self.findings, self.findings.steps
         if "_is_replica" in instance_dict(module):  # DataParallel's copy on another GPU
-            THREAD.inside, THREAD.takes_steps = IN_TIMED_CALL, True
+            THREAD.inside, THREAD.products_count_for_step = IN_TIMED_CALL, True
             return None
         model = self._models.get(id(module))
         if model is None and not has_weights(module):
@@ -296,12 +303,12 @@ class Watcher:
         THREAD.inside = IN_TIMED_CALL
         # Ignore traces, and layers that are recomputed for a backward pass, which on a GPU has a thread of its own.
         in_other_thread = steps.training and not self._is_stepping_thread()
-        THREAD.takes_steps = not in_other_thread or torch.is_grad_enabled()
+        THREAD.products_count_for_step = not in_other_thread or torch.is_grad_enabled()
         if in_other_thread or runtime.in_backward(torch) or runtime.is_tracing(torch):
             return None
         if model is None:
             model = self._register_model(module)
-        inputs, loader = (*args, kwargs), steps.current.loader
+        inputs, loader = (*args, kwargs), steps.current_pass.loader
         batch = batch_of(inputs, torch.Tensor, loader.batch_size if loader else None, model.sequence_first)
         gradients = torch.is_grad_enabled() or runtime.in_autograd_function(torch)
         needs_input_gradient = batch is not None and batch.needs_gradient
@@ -313,7 +320,10 @@ class Watcher:
         return ActiveCall(call, batch, inspection)
 
     def _register_model(self, module: Any) -> Model:
-        """Register a module as a model, until it is freed. Its owner is looked for in the job's calling frames."""
+        """Remember a module as one of the job's models, until it is freed.
+
+        The job's stack frames are searched for an outer module that contains this one, whose weights are then reported.
+        """
         frame: Any = sys._getframe()
         while frame and frame.f_globals.get("__package__") == __package__:
             frame = frame.f_back
@@ -323,17 +333,20 @@ class Watcher:
 
     @_guarded
     def layer_entered(self, inspection: LayerInspection, module: Any, inputs: Any) -> LayerEntry:
-        """Tell an inspection that a layer is about to run, guarding against faults."""
+        """Tell a model's layer-by-layer inspection that a layer is about to run. An error does not reach the job."""
         return inspection.enter(module, inputs)
 
     @_guarded
     def layer_left(self, inspection: LayerInspection, module: Any, entry: LayerEntry, output: Any) -> None:
-        """Tell an inspection that a layer has returned, guarding against faults."""
+        """Tell a model's layer-by-layer inspection that a layer has returned. An error does not reach the job."""
         inspection.leave(module, entry, output)
 
     @_guarded
     def after_call(self, active_call: ActiveCall, module: Any, output: Any, began_s: float, ended_s: float) -> None:
-        """Record a model's finished forward call, and the result of its inspection if it had one."""
+        """Record a model's finished forward call, and the results if it was inspected layer by layer.
+
+        The first call also starts the thread that writes reports.
+        """
         call, batch, inspection = active_call
         findings, model = self.findings, call.model
         THREAD.inside = IN_TIMED_CALL
@@ -341,11 +354,12 @@ class Watcher:
             inspection.leave(module, inspection.model_entry, output)
             findings.store_inspection(call, inspection, module)
             if inspection.sequence_first and batch and not model.sequence_first:
+                # The input has turned out to be (sequence, batch, ...), so the batch size is its second dimension.
                 model.sequence_first, batch = True, batch._replace(size=batch.shape[1])
         self._stepping_thread = threading.get_ident()
         findings.steps.record_forward(began_s, ended_s, call, batch, self._observer.take())
         if self._feed is None:
-            self._survey()
+            self._refresh_facts()
             self._start_feed()
         self._after_event()
 
@@ -354,14 +368,14 @@ class Watcher:
         """Record the time that a data loader took to make its iterator, which includes starting its workers."""
         if self._is_stepping_thread():
             self._loader = None
-            self._observer.discard_since(began_s)
-            self.findings.steps.record_fetch(began_s, ended_s, cpu_s, None, None)
+            self._observer.discard_since(began_s)  # the loader's matrix products are not the model's
+            self.findings.steps.record_fetch(began_s, ended_s, cpu_s, loader=None, batch=None)
 
     @_guarded
     def record_fetch(self, iterator: Any, data: Any, began_s: float, ended_s: float, cpu_s: float) -> None:
         """Record the wait for a batch, and the settings of the loader that delivered it."""
         if self._is_stepping_thread():
-            self._observer.discard_since(began_s)
+            self._observer.discard_since(began_s)  # the loader's matrix products are not the model's
             state = instance_dict(iterator)
             sampler = state.get("_index_sampler")
             batch_size = instance_dict(instance_dict(sampler).get("batch_sampler", sampler)).get("batch_size")
@@ -369,9 +383,10 @@ class Watcher:
             workers, pinned, persistent = map(state.get, ("_num_workers", "_pin_memory", "_persistent_workers"))
             loader = Loader(id(iterator), batch_size, workers or 0, bool(pinned), bool(persistent))
             steps = self.findings.steps
-            # The batch is looked into only where no model will be seen to take it.
-            batch = None if steps.last.forwards else batch_of(data, self.torch.Tensor, batch_size)
-            self._loader = loader if steps.last.forwards else None
+            # The batch size normally comes from the model's input. If the last step showed no model call, it must
+            # come from the loader's data, and such fetches cannot be queued for later.
+            batch = None if steps.last_step.forwards else batch_of(data, self.torch.Tensor, batch_size)
+            self._loader = loader if steps.last_step.forwards else None
             steps.record_fetch(began_s, ended_s, cpu_s, loader, batch)
             self._after_event()
 
@@ -388,11 +403,13 @@ class Watcher:
         if (in_other_thread and not self._stepped_in_backward) or runtime.in_backward(self.torch):
             return  # the engine's own thread, inside another backward pass
         self._stepping_thread = threading.get_ident()
-        THREAD.backwards += 1
-        repeated = THREAD.optimizing and THREAD.backwards > 1
-        self.findings.steps.record_backward(began_s, ended_s, repeated, self._observer.take())
+        THREAD.backward_passes += 1
+        repeats_batch = THREAD.in_optimizer_step and THREAD.backward_passes > 1  # as the closure of L-BFGS does
+        self.findings.steps.record_backward(began_s, ended_s, repeats_batch, self._observer.take())
         if self._stepped_in_backward:
-            self.findings.steps.record_optimizer_step(ended_s, ended_s, 0, None, self._observer.take())
+            self.findings.steps.record_optimizer_step(
+                ended_s, ended_s, optimizer=0, reference=None, products=self._observer.take()
+            )
             self._stepped_in_backward = False
         self._after_event()
 
@@ -400,7 +417,7 @@ class Watcher:
     def record_save(self, *_: Any) -> None:
         """Note a call of `torch.save`, so that the gap before the next activity counts as a pause."""
         if self._is_stepping_thread():
-            self.findings.steps.saved = True
+            self.findings.steps.saved_checkpoint = True
 
     @_guarded
     def record_new_optimizer(self) -> None:
@@ -420,7 +437,7 @@ class Watcher:
         elif outermost:
             self._stepping_thread = threading.get_ident()
             began_s = began_s or steps.last_activity_end_s or ended_s
-            self._observer.discard_since(began_s)
+            self._observer.discard_since(began_s)  # the optimizer's matrix products are not the model's
             steps.record_optimizer_step(began_s, ended_s, id(optimizer), reference, self._observer.take())
             self._after_event()
 
@@ -429,8 +446,8 @@ class Watcher:
         """Record that the job called `probe.step()`. From the first such call on, nothing else ends a step."""
         now_s, steps = perf_counter(), self.findings.steps
         self.attach()
-        if not steps.manual:
-            steps.manual = True
+        if not steps.job_marks_steps:
+            steps.job_marks_steps = True
             steps.restart()
         self._stepping_thread = threading.get_ident()
         self.findings.manual_samples = samples or self.findings.manual_samples

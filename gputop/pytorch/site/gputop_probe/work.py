@@ -22,17 +22,18 @@ class StepWork(NamedTuple):
 
 
 def sum_products(products: Sequence[Product]) -> StepWork:
-    """Return the step's work. What checkpointing computes a second time is left out."""
+    """Add up a step's matrix products into its FLOPs and precision, leaving out what checkpointing recomputes."""
     by_phase: Counter[str] = Counter()
     by_kind: Counter[str] = Counter()
     by_precision: Counter[str | None] = Counter()
     for product in products:
         by_phase[product.phase] += product.flops
         by_kind[product.kind] += product.flops
-        if product.kind != "attention":  # it has no weights, and may run in fp32 in a job that does not
+        if product.kind != "attention":  # attention has no weights, and may run in fp32 even in a 16-bit job
             by_precision[product.precision] += product.flops
     forward, backward = by_phase["forward"], by_phase["backward"] + by_phase["compiled backward"]
-    # A compiled backward pass does not show which products it repeats. Gradients take twice the forward pass at most.
+    # A compiled backward pass does not show which products it recomputes. But gradients cost at most twice the forward
+    # pass, so any excess is recomputation.
     exceeds_gradients = by_phase["compiled backward"] > 0 and backward > 2 * forward
     recomputes = exceeds_gradients or any(map(_is_forward_kernel_in_compiled_backward, products))
     flops = forward + (2 * forward if exceeds_gradients else backward)
