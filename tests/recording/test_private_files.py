@@ -45,8 +45,8 @@ def test_a_draft_is_on_disk_before_it_replaces_the_file(monkeypatch):
 def test_a_signal_leaves_no_draft(number, tmp_path):
     (folder := tmp_path / "folder").mkdir()
     code = (
-        "import pathlib, signal; from gputop.recording.snapshot.export import whole_or_not_at_all\n"
-        f"with whole_or_not_at_all(pathlib.Path('out')) as draft: signal.raise_signal({number:d})"
+        "import pathlib, signal; from gputop.recording.snapshot.export import atomic_write\n"
+        f"with atomic_write(pathlib.Path('out')) as draft: signal.raise_signal({number:d})"
     )
     assert subprocess.run([sys.executable, "-c", code], cwd=folder).returncode == -number
     assert not list(folder.iterdir())

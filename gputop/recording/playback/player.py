@@ -35,7 +35,7 @@ LONGEST_WAIT_S = 2  # a longer hole in the recording is skipped
 MAX_INTERVAL_S = 60  # a longer time between the first two samples is a hole, and not the interval
 QUICK_READINGS, BACKFILL_READINGS = 300, 3600  # the history that a far seek reads at once, and in the background
 QUICK_SAMPLES, MIN_QUICK_READINGS = 1200, 20  # a fleet's far seek reads fewer of each host
-# A seek runs the advice rules only once in the first number of samples, except for the last few.
+# After a far seek, the advice rules run only every SEEK_SKIM_GAP samples, except for the last few readings.
 SEEK_SKIM_GAP, FULLY_ADVISED_READINGS = 60, 15
 MAX_SCANNED_HOSTS = 16  # with more, checkpoints would cost too much time and memory, so nothing runs in the background
 SLACK_S = 0.002  # allows for the rounding of times
