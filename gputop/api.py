@@ -90,7 +90,7 @@ class Snapshot:
     def report(self) -> dict[str, Any]:
         """Return the JSON report on the recording, as a new dictionary.
 
-        It is what `gputop advise FILE --no-skim --json` prints: no part of a long file is analysed less closely.
+        It is what `gputop advise FILE --json` prints.
         """
         return cast("dict[str, Any]", json.loads(self._report_json))
 

@@ -84,12 +84,8 @@ class Findings:
 
     def _begin_model(self) -> None:
         """When the job moves to another model, restart the `refresh_facts` schedule and forget the old optimizers."""
-        self._seen_totals, self._last_step_by_call, self._last_refresh_step, self._early_refreshes = (
-            self.steps.totals,
-            {},
-            0,
-            0,
-        )
+        self._seen_totals, self._last_step_by_call = self.steps.totals, {}
+        self._last_refresh_step = self._early_refreshes = 0
         if self._seen_totals.number > 1:  # it is not the process's first model
             self._graphs_of_earlier_models = self._compiled_graphs
             current = self.steps.last_step.optimizer  # a weak reference. It is kept, with its step number reset to 0
