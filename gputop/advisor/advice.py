@@ -61,7 +61,7 @@ class Advice(NamedTuple):
         return "\n".join(filter(None, (self.action, self.paste))) or None
 
     def title_at(self, place: str) -> str:
-        """Return the title so that it names its GPUs once. `place` is their label, such as "GPU 0-3"."""
+        """Return the title with `place`, a label such as "GPU 0-3", unless the title already names its GPUs."""
         if self.title_names_gpus:
             return self.title
         if self.title_after_gpus:

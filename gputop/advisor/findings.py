@@ -36,6 +36,7 @@ class Finding:
     """One rule's advice about one job or GPU, with the time for which it has held."""
 
     def __init__(self, advice: Advice, observation: Observation, time_s: float) -> None:
+        """Open a finding at `time_s`, for a rule's advice about the observed job, GPU or inference server."""
         self.advice, self.host = advice, observation.surroundings.host.name
         self.job = observation.job.id if observation.job else None
         self.server = observation.server_log.facts.url if observation.server_log else None
@@ -46,10 +47,11 @@ class Finding:
         self.seen_s = time_s  # when its rule last ran
         self.until_s: float | None = None  # None while it is open
         self.held_s = 0.0  # how long it was in force, which is less than its span if it came and went
-        self.disputed_since_s: float | None = None  # since when its rule has said something else
+        self.contradicted_since_s: float | None = None  # since when its rule has said something else
         self.worst_advice: Advice | None = None
         self.was_fatal = False  # its job ended as it predicted
-        self.is_final = any(rank.counts.ended for rank in observation.probed_ranks)  # from a probe's last report
+        # Whether it rests on the last report that gputop's probe inside the job sent, as its process exited.
+        self.is_from_last_report = any(rank.counts.ended for rank in observation.probed_ranks)
         self.onsets = [self._onset()]
 
     @property
@@ -58,10 +60,13 @@ class Finding:
 
     @property
     def key(self) -> Hashable:
-        """What the finding is about. Only one finding with a given key is open at a time."""
+        """The host, the job (or else the server or GPU) and the rule. Only one finding per key is open at a time.
+
+        The rules that recommend another GPU share one key, so that a job never gets two such recommendations.
+        """
         owner = self.job or self.server or self.devices[0].index
-        question = "gpu-choice" if RULES[self.advice.rule].chooses_gpu else self.advice.rule
-        return self.host, owner, question
+        topic = "gpu-choice" if RULES[self.advice.rule].chooses_gpu else self.advice.rule
+        return self.host, owner, topic
 
     def on(self, devices: Iterable[Device]) -> "Finding":
         """Return a copy that is about these GPUs, for showing several findings as one."""
@@ -78,7 +83,10 @@ class Finding:
             self.advice, self.worst_advice = advice._replace(severity=worst.severity), worst
 
     def add_onset_if_worse(self) -> None:
-        """Add an onset if the severity rose, a fault spread to another GPU, or the job first ran out of memory."""
+        """Record a new onset, an entry for the timeline and the alerts, if the problem has become worse.
+
+        It has if the severity rose, a fault spread to another GPU, or the job first ran out of memory.
+        """
         now, last = self._onset(), self.onsets[-1]
         known_gpus = {gpu for onset in self.onsets for gpu in onset.gpus}
         has_spread = self.advice.rule == "gpu-fault" and not known_gpus.issuperset(now.gpus)
@@ -87,7 +95,7 @@ class Finding:
             self.onsets.append(now)
 
     def _onset(self) -> Onset:
-        """Return a record of how the finding reads now."""
+        """Return the finding's present severity, title and GPUs, as an entry for the timeline."""
         advice = self.advice
         return Onset(
             self.seen_s,
@@ -100,18 +108,21 @@ class Finding:
         )
 
     def update(self, new: "Finding | None", time_s: float) -> bool:
-        """Take in what the rule says now, which is None if it says nothing. Return whether this finding stays open."""
-        if self.disputed_since_s is None:
+        """Take in the `new` finding of the rule's latest run, or None if it gave none. Return whether to stay open.
+
+        So that advice does not flicker, a finding usually ends only once its rule has contradicted it for `HOLD_S`.
+        """
+        if self.contradicted_since_s is None:
             self.held_s += time_s - self.seen_s
         self.seen_s = time_s
         if new is not None and self._is_revised_by(new, time_s):
             self.revise(new.advice)
-            self.devices, self.disputed_since_s = new.devices, None
+            self.devices, self.contradicted_since_s = new.devices, None
             self.add_onset_if_worse()
             return True
-        if self.disputed_since_s is None:
-            self.disputed_since_s = time_s
-        return not self._gives_way_at_once(new) and time_s - self.disputed_since_s < HOLD_S
+        if self.contradicted_since_s is None:
+            self.contradicted_since_s = time_s
+        return not self._ends_at_once(new) and time_s - self.contradicted_since_s < HOLD_S
 
     def _is_revised_by(self, new: "Finding", time_s: float) -> bool:
         """Return whether `new` is a newer version of this finding, and should be shown now."""
@@ -122,14 +133,18 @@ class Finding:
             return True
         if new_advice.rule != old_advice.rule:
             return False
-        if new_advice.suggest == old_advice.suggest or new.is_final:
+        if new_advice.suggest == old_advice.suggest or new.is_from_last_report:
             return True
         # The suggested settings differ, so wait to see that the difference lasts.
-        return self.disputed_since_s is not None and time_s - self.disputed_since_s >= HOLD_S
+        return self.contradicted_since_s is not None and time_s - self.contradicted_since_s >= HOLD_S
 
-    def _gives_way_at_once(self, new: "Finding | None") -> bool:
-        """Return whether this finding ends without the usual delay, now that its rule says `new` instead."""
-        if self.advice.waiting or (new is not None and new.is_final):
+    def _ends_at_once(self, new: "Finding | None") -> bool:
+        """Return whether this finding ends without the usual delay, now that its rule says `new` instead.
+
+        It does if it was only waiting for more readings, or if `new` rests on the job's last report. A mere remark also
+        ends at once, unless `new` is another remark.
+        """
+        if self.advice.waiting or (new is not None and new.is_from_last_report):
             return True
         return not self.advice.actionable and (new is None or new.advice.actionable)
 
@@ -154,31 +169,36 @@ class Findings:
 
     @property
     def undecided(self) -> bool:
-        """Whether a finding may be about to end, or a rule is waiting for more readings."""
-        return any(finding.disputed_since_s is not None or finding.advice.waiting for finding in self._open.values())
+        """Whether an open finding's rule now contradicts it, so that it may end, or is waiting for more readings."""
+        return any(
+            finding.contradicted_since_s is not None or finding.advice.waiting for finding in self._open.values()
+        )
 
     def update(
-        self, time_s: float, results: list[tuple[Observation, Mapping[str, Advice]]], jobs: Container[str]
+        self, time_s: float, results: list[tuple[Observation, Mapping[str, Advice]]], running_job_ids: Container[str]
     ) -> None:
-        """Open, revise and end findings after a run of the rules. `jobs` has the ids of the jobs that still run."""
+        """Open, revise and end findings after a run of the rules. `results` has each observation's advice by rule."""
         latest: dict[Hashable, Finding] = {}
         for observation, advice_by_rule in results:
             for advice in advice_by_rule.values():
                 finding = Finding(advice, observation, time_s)
                 latest[finding.key] = finding
+        # Advice with `retracts_s` is not shown. It only withdraws its rule's false alarms of up to that length.
         for key in [key for key, finding in latest.items() if finding.advice.retracts_s]:
             self._retract(key, time_s, latest.pop(key).advice.retracts_s)
         for key in list(self._open):
-            self._update_or_end(key, latest.get(key), time_s, jobs)
+            self._update_or_end(key, latest.get(key), time_s, running_job_ids)
         for key, finding in latest.items():
             if key not in self._open:
                 self._resume_if_recent(finding)
                 self._open[key] = finding
 
-    def _update_or_end(self, key: Hashable, new: Finding | None, time_s: float, jobs: Container[str]) -> None:
+    def _update_or_end(
+        self, key: Hashable, new: Finding | None, time_s: float, running_job_ids: Container[str]
+    ) -> None:
         """Update the open finding with this key from the rule's `new` one, or end it if it no longer holds."""
         finding = self._open[key]
-        job_ended = finding.job is not None and finding.job not in jobs
+        job_ended = finding.job is not None and finding.job not in running_job_ids
         continues = new is not None and new.advice.actionable == finding.advice.actionable
         if time_s - finding.seen_s > REOPEN_S and not continues:  # it ended somewhere in a long gap in the readings
             self._end(self._open.pop(key), finding.seen_s, with_its_job=False)
@@ -186,7 +206,7 @@ class Findings:
             self._end(self._open.pop(key), time_s, with_its_job=job_ended)
 
     def _retract(self, key: Hashable, time_s: float, within_s: float) -> None:
-        """Forget the findings with this key that were a false alarm: those both recent and brief, by `within_s`."""
+        """Forget this key's false alarms: findings that held for at most `within_s`, and are open or that recent."""
 
         def is_false_alarm(finding: Finding) -> bool:
             is_recent = time_s - (finding.until_s or time_s) <= within_s
@@ -196,10 +216,14 @@ class Findings:
         self._ended = [finding for finding in self._ended if not is_false_alarm(finding)]
 
     def _end(self, finding: Finding, time_s: float, with_its_job: bool) -> None:
-        """Close a finding, and keep it in its most severe form unless it was too brief to matter."""
+        """Close a finding, and keep it in its most severe form unless it was undecided or too brief to matter.
+
+        `with_its_job` says that it ends because its job did. If the advice predicted that, as by running out of memory,
+        the finding is marked as fatal and reworded.
+        """
         finding.advice = advice = finding.worst_advice or finding.advice
-        finding.until_s, finding.disputed_since_s = finding.disputed_since_s or time_s, None
-        if advice.waiting or _was_passing(finding, with_its_job):
+        finding.until_s, finding.contradicted_since_s = finding.contradicted_since_s or time_s, None
+        if advice.waiting or _was_transient(finding, with_its_job):
             return
         finding.was_fatal = False
         if with_its_job and advice.title_if_job_ends:
@@ -210,7 +234,10 @@ class Findings:
         self._keep_ended(finding)
 
     def _keep_ended(self, finding: Finding) -> None:
-        """Store an ended finding. Of one rule's remarks on one job, only the one that held longest is kept."""
+        """Store an ended finding. If there are then too many, forget the oldest of the least severe.
+
+        Of one rule's remarks (advice that needs no action) on one job, only the one that held longest is kept.
+        """
         if not finding.advice.actionable:
             remarks = [past for past in self._ended if not past.advice.actionable and past.key == finding.key]
             if any(remark.held_s > finding.held_s for remark in remarks):
@@ -238,13 +265,14 @@ class Findings:
                 return
 
 
-def _was_passing(finding: Finding, ended_with_its_job: bool) -> bool:
+def _was_transient(finding: Finding, ended_with_its_job: bool) -> bool:
     """Return whether an ended finding was too mild and too brief to keep."""
     if at_least(finding.advice.severity, "warning"):
         return False
     if not ended_with_its_job:
         return finding.held_s < PASSING_S
-    # The probe's last report covers the job's steps, not its shutdown, however late it comes.
+    # Advice that began just before the job ended was about its shutdown. That is not so if it rests on the probe
+    # inside the job, which measures only the steps.
     return finding.advice.grade != "probe" and finding.held_s < SHUTDOWN_S
 
 
@@ -263,7 +291,10 @@ class Choice(NamedTuple):
 
 
 def choices(findings: Iterable[Finding]) -> list[tuple[Finding, Choice]]:
-    """Return each job's choice of GPU: the open one, or else the one that held longest, as in a log that ends idle."""
+    """Return each job's finding on which GPU to use, with the options that it compared.
+
+    The open finding is preferred. Without one, as in a log that ends idle, it is the one that held longest.
+    """
     by_key: dict[Hashable, tuple[Finding, Choice]] = {}
     for finding in sorted(findings, key=lambda finding: (finding.until_s is None, finding.held_s)):
         advice = finding.advice

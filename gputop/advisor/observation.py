@@ -37,7 +37,7 @@ DESKTOP_BYTES, DESKTOP_PCT = 1.5 * GIB, 50  # a desktop with a browser stays bel
 # LLM decoding keeps the memory busy for this share of the SMs' activity, and does this little arithmetic beside it.
 DECODING_DRAM_SHARE, DECODING_ARITHMETIC_SHARE = 0.5, 0.3
 BANDWIDTH_BOUND_SHARE = 0.7  # the stricter share, for when the FP32 units are not counted and may be busy
-_LEAST_SETTLED_FIRST: tuple[PhaseName, ...] = (
+_LEAST_STABLE_FIRST: tuple[PhaseName, ...] = (
     "stalled",
     "unknown",
     "warming",
@@ -50,8 +50,8 @@ _LEAST_SETTLED_FIRST: tuple[PhaseName, ...] = (
 
 
 def joint_phase(tracks: Sequence[GpuTrack]) -> PhaseName:
-    """Return the phase of several GPUs together, which is that of the least settled one."""
-    return min((track.phase.name for track in tracks), key=_LEAST_SETTLED_FIRST.index, default="unknown")
+    """Return the one phase that describes several GPUs: the least stable, so that one stalled GPU decides it."""
+    return min((track.phase.name for track in tracks), key=_LEAST_STABLE_FIRST.index, default="unknown")
 
 
 def mean_between_pauses(tracks: Sequence[GpuTrack], metric: str, start_s: float) -> float | None:
@@ -82,7 +82,7 @@ class Surroundings(NamedTuple):
     tracks: Sequence[GpuTrack]  # all of its GPUs
     recent_loads: Sequence[HostLoad]
     ended_jobs: Sequence[Job]
-    unplaced_server: str | None = None  # the engine of an inference server that runs here, on GPUs that are not known
+    server_on_unknown_gpus: str | None = None  # the engine, such as "vLLM", of such an inference server on this host
 
     def mean_load(self, field: str) -> float | None:
         """Return the recent mean of one field of `HostLoad`, such as "cpu_pct"."""
@@ -99,19 +99,19 @@ class Observation:
     def __init__(
         self,
         time_s: float,
-        tracks: Sequence[GpuTrack],
+        tracks: Sequence[GpuTrack],  # the observed GPUs, each with its history
         ranks: Sequence[GpuTrack],  # the same GPUs; or, where no process is known, all that may share this one's job
-        in_use: bool,
+        in_use: bool,  # False for a GPU that no job uses
         job: Job | None,
         neighbours: Sequence[Job],  # the other jobs on these GPUs
-        around: Surroundings,
-        origin: Origin,
+        surroundings: Surroundings,
+        origin: Origin,  # where the samples come from, and what the user stated about the job
         config: Config,
         catalog: Catalog,
-        served: "ServerLog | None" = None,  # the job's metrics, if it is an inference server
+        server_log: "ServerLog | None" = None,  # the job's metrics, if it is an inference server
     ) -> None:
         self.time_s, self.tracks, self.ranks, self.in_use = time_s, tracks, ranks, in_use
-        self.job, self.neighbours, self.server_log, self.surroundings = job, neighbours, served, around
+        self.job, self.neighbours, self.server_log, self.surroundings = job, neighbours, server_log, surroundings
         self.origin, self.config, self.catalog = origin, config, catalog
         self._means: dict[str, float | None] = {}
 
@@ -119,6 +119,7 @@ class Observation:
 
     @cached_property
     def phase(self) -> PhaseName:
+        """The pattern of the load, such as "steady" or "idle", on the least stable of the GPUs."""
         return joint_phase(self.tracks)
 
     @cached_property
@@ -133,12 +134,13 @@ class Observation:
 
     @cached_property
     def window_s(self) -> float:
-        """How long the stable phase has been watched on all working GPUs, or 0 if there is none."""
+        """How long the load has been stable on all of the working GPUs, or 0 if on one of them it is not."""
         starts_s = (track.phase.window_start_s for track in self.working)
         return min(0 if start_s is None else self.time_s - start_s for start_s in starts_s)
 
     @property
     def window_start_s(self) -> float:
+        """When the present period of stable load began."""
         return self.time_s - self.window_s
 
     @cached_property
@@ -149,7 +151,10 @@ class Observation:
 
     @cached_property
     def settled(self) -> bool:
-        """Whether the load has been stable for long enough, and for enough readings, to be judged."""
+        """Whether the load has been stable for long enough, and for enough readings, to be judged.
+
+        If the readings are too few, the driver's utilization samples count instead: one reading may carry several.
+        """
         if self.phase not in STABLE or self.window_s < min(SETTLE_SHARE * self.watched_s, SETTLE_MAX_S):
             return False
         if self.window_readings >= SETTLE_SAMPLES:
@@ -174,7 +179,10 @@ class Observation:
 
     @cached_property
     def gaps(self) -> Gaps | None:
-        """The gaps in utilization of the median GPU. One rank that idles while the others work is only saving."""
+        """The recurring dips in utilization of the job's median GPU, or None if it has none.
+
+        The median ignores a single rank that idles while the others work, as when it saves a checkpoint.
+        """
         all_gaps = sorted((track.phase.gaps for track in self.working), key=lambda gaps: gaps.share if gaps else 0)
         return all_gaps[(len(all_gaps) - 1) // 2]
 
@@ -192,33 +200,36 @@ class Observation:
 
     @cached_property
     def probed_ranks(self) -> Sequence[Rank]:
-        """The recent reports of the job's processes that run the probe."""
+        """Each of the job's processes that has gputop's PyTorch probe inside it, with its recent mean step."""
         return self.job.steps.recent() if self.job and self.job.steps else ()
 
     @property
     def probe(self) -> ProbeFacts | None:
-        """What the probe says about the job's first process, or None without a probe."""
+        """The set-up (batch, precision and so on) that gputop's probe saw in the job's first rank, or None."""
         return self.probed_ranks[0].facts if self.probed_ranks else None
 
     @cached_property
     def step(self) -> Step | None:
-        """The mean of the recent steps, or None until the probe has timed enough of them."""
-        pace = timing_of(self.probed_ranks)
-        return pace.step if pace and pace.step.steps >= LEAST_STEPS else None
+        """The mean times of the recent steps, or None until gputop's probe in the job has timed enough of them."""
+        timing = timing_of(self.probed_ranks)
+        return timing.step if timing and timing.step.steps >= LEAST_STEPS else None
 
     @property
     def steps_start_s(self) -> float:
-        """When the recent steps that the probe timed began."""
+        """When the recent steps that `step` averages began, or the present time if none were timed."""
         return self.time_s - (self.step.steps * self.step.step_s if self.step else 0)
 
     @cached_property
     def recent_util_pct(self) -> float | None:
-        """The mean utilization during the recent steps that the probe timed."""
+        """The mean utilization during the recent steps that gputop's probe in the job timed, without pauses."""
         return mean_between_pauses(self.working, "util_pct", self.steps_start_s)
 
     @property
     def cores_per_rank(self) -> float:
-        """The CPU cores that each of the job's processes may use."""
+        """The CPU cores that each of the job's processes may use.
+
+        Until its CPU use has been measured, the ranks are taken to share the job's allowed cores, or else the host's.
+        """
         host_use = self.job.host_use if self.job else None
         if host_use and host_use.cores:
             return host_use.cores
@@ -244,7 +255,7 @@ class Observation:
 
     @property
     def available_bytes(self) -> float | None:
-        """The memory that the job can use on its tightest GPU."""
+        """The memory that the job can use on the GPU where that is least, after what other jobs hold there."""
         available = (
             capacity_bytes - self.held_by_others_bytes(track)
             for track in self.tracks
@@ -292,7 +303,7 @@ class Observation:
 
     @cached_property
     def batch(self) -> int | None:
-        """The batch size: the probe's, or else the one that the user gave, or else the command line's."""
+        """The batch size: as measured inside the job, or else as the user gave it, or else from the command line."""
         if self.probe and self.probe.batch_size:
             return self.probe.batch_size
         option = self.from_commands(commandline.batch_option)
@@ -300,12 +311,12 @@ class Observation:
 
     @cached_property
     def stated_precision(self) -> str | None:
-        """The precision: the probe's, or else the one that the user gave, or else the command line's."""
+        """The precision: as measured inside the job, or else as the user gave it, or else from the command line."""
         return self.measured_precision or self.origin.precision or self.from_commands(commandline.stated_precision)
 
     @property
     def measured_precision(self) -> str | None:
-        """The precision that the probe saw, if it is one that gputop advises on."""
+        """The precision that gputop's probe saw inside the job, if it is one that gputop advises on."""
         return self.probe.precision if self.probe and self.probe.precision in commandline.PRECISIONS else None
 
     @cached_property
@@ -317,6 +328,7 @@ class Observation:
         fp32_pct = self.mean("fp32_pct")
         arithmetic_pct = max(tensor_pct, fp32_pct or 0)
         is_arithmetic_known = arithmetic_pct >= 1 or fp32_pct is not None
+        # Without a counter for the FP32 units they may be busy unseen, so more memory traffic is required.
         least_dram_share = DECODING_DRAM_SHARE if is_arithmetic_known else BANDWIDTH_BOUND_SHARE
         return dram_pct >= least_dram_share * sm_pct and arithmetic_pct <= DECODING_ARITHMETIC_SHARE * dram_pct
 
@@ -339,7 +351,7 @@ class Observation:
         )
 
     def _workload_kind(self) -> str | None:
-        """Return "train", "llm-decode", "infer" or None. The probe is trusted over the command line."""
+        """Return "train", "llm-decode", "infer" or None. What was seen inside the job overrules its command line."""
         trains, infers = map(self.from_commands, (commandline.says_training, commandline.says_inference))
         if self.probe and self.probe.workload:
             trains, infers = self.probe.workload == "train", self.probe.workload == "infer"
@@ -354,15 +366,18 @@ class Observation:
         """The name of the inference server that this job is, such as "vLLM", or None."""
         if self.server_log:
             return self.server_log.name
-        # A server that runs somewhere on this host may be the unnamed job on this GPU.
-        is_unnamed = bool(self.tracks) and not self.has_commands
-        if self.surroundings.unplaced_server and is_unnamed and self.may_serve:
-            return self.surroundings.unplaced_server
+        # A server that runs on this host, on unknown GPUs, may be this job if the job's command line is hidden.
+        is_unidentified = bool(self.tracks) and not self.has_commands
+        if self.surroundings.server_on_unknown_gpus and is_unidentified and self.may_serve:
+            return self.surroundings.server_on_unknown_gpus
         return self.from_commands(commandline.inference_server)
 
     @property
     def may_serve(self) -> bool:
-        """Whether the job could be a server that was not recognised, by its command or by its nearly full memory."""
+        """Whether the job could be an inference server, even if not one that gputop recognises.
+
+        The command line decides. If that is not visible, nearly full memory counts, because servers preallocate it.
+        """
         if self.probe and self.probe.workload == "train":
             return False
         if self.has_commands:
@@ -371,7 +386,11 @@ class Observation:
 
     @property
     def may_be_desktop(self) -> bool:
-        """Whether the load could be only a desktop's. A log lists no processes, so there a small load may be one."""
+        """Whether the load on the first GPU could come from drawing a desktop, and not from a compute job.
+
+        It could if only graphics processes use the GPU. Where no job is known, as in a log, it also could if the load
+        is small and the card is a desktop model or has no name.
+        """
         track = self.tracks[0]
         can_drive_display = track.card.desktop if track.card else track.gpu.device.name is None
         is_small = (track.memory_peak_bytes or inf) < DESKTOP_BYTES and track.activity.level_pct < DESKTOP_PCT
@@ -379,7 +398,10 @@ class Observation:
 
     @property
     def is_not_python(self) -> bool:
-        """Whether the job is known not to be Python. A simulation or a renderer has no batch, loader or autocast."""
+        """Whether the job is known not to be Python, so that advice on batches, loaders or autocast is useless.
+
+        A job in which gputop's PyTorch probe runs is Python, whatever its command line says.
+        """
         return self.has_commands and not self.probe and not self.from_commands(commandline.is_python)
 
     # Words for evidence

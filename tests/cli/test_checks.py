@@ -95,7 +95,7 @@ def test_a_check_does_not_pass_a_file_that_it_read_only_in_part(capsys, monkeypa
     Path("cut.csv.gz").write_bytes(gzip.compress(whole)[:-500])
     status, _, errors = gputop(capsys, "advise", "cut.csv.gz", "--fail-on", "warning")
     assert status == 3 and "cut short" in errors
-    monkeypatch.setattr(skim, "LOOKS", 10)
+    monkeypatch.setattr(skim, "RULE_RUN_BUDGET", 10)
     status, _, errors = gputop(capsys, "advise", "log.csv", "--skim", "--fail-on", "warning")
     assert status == 3 and "skimmed" in errors
 

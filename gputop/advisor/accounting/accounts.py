@@ -46,26 +46,32 @@ class Account:
         return self.process.name or self.process.command or fallback
 
     def set_findings(self, host: str, findings: Sequence[Finding]) -> None:
-        """Keep the most severe of the job's findings on one host. Mere trade-offs are left out, except a server's."""
+        """Keep the most severe of the job's findings on one host.
+
+        Optional advice, which only offers a trade-off, is left out unless it is about an inference server.
+        """
         problems = (finding for finding in findings if not RULES[finding.advice.rule].is_optional or finding.server)
         self.findings[host] = sorted(problems, key=_most_severe_first)[:FINDINGS_KEPT]
 
-    def main_finding(self, spend: GpuTime, current: bool = False) -> Finding | None:
-        """Return the finding that best explains the main cause of waste in `spend`, or else the most severe one.
+    def main_finding(self, gpu_time: GpuTime, current: bool = False) -> Finding | None:
+        """Return the finding that best explains the main cause of waste in `gpu_time`, or else the most severe one.
 
         With `current`, findings that have ended do not count.
         """
         findings = list(chain.from_iterable(self.findings.values()))
         if current:
             findings = [finding for finding in findings if finding.until_s is None]
-        cause = spend.main_cause
+        cause = gpu_time.main_cause
         if explanations := [finding for finding in findings if _explains(finding, cause)]:
             return min(explanations, key=_best_explanation_first)
         return min(findings, key=_most_severe_first, default=None)
 
 
 def _explains(finding: Finding, cause: str | None) -> bool:
-    """Return whether the finding's rule is about that cause of waste."""
+    """Return whether the finding's rule is about that cause of wasted GPU time, such as "idle".
+
+    The cause "slow" is work that could have run faster, so any rule that finds a slowdown explains it.
+    """
     rule = RULES[finding.advice.rule]
     return rule.slowdown is not None if cause == "slow" else cause in rule.explains_waste
 
@@ -90,7 +96,10 @@ class Accounts:
         self.jobs_dropped = 0
 
     def open(self, key: str, job: Job, time_s: float) -> Account:
-        """Return the account with that key, creating it if need be, and record that `job` ran as part of it then."""
+        """Return the account of GPU time for a fleet-wide job `key`, creating it if need be.
+
+        Record that `job`, which is that job's part on one host, was running at `time_s`.
+        """
         if key not in self.jobs:
             gpu_pids = {placed.pid for placed in job.placements}
             process = next((process for process in job.processes if process.pid in gpu_pids), job.root)

@@ -11,7 +11,8 @@ HOUR_S = 3600
 def billing(config: Config, tracks: Sequence[GpuTrack], has_slurm_job: bool) -> str:
     """Return how those GPUs of one host are paid for: `rented`, `owned` or `allocation`.
 
-    Unless the config says, a price that the user gave means rented, Slurm an allocation, and desktop cards owned.
+    The config decides if it says. Otherwise a price that the user gave means rented, Slurm means an allocation, desktop
+    cards are taken to be owned, and any others to be rented.
     """
     if config.billing:
         return config.billing

@@ -44,10 +44,11 @@ class ClassifiedTime(NamedTuple):
 def classify_readings(
     track: GpuTrack, after_s: float, stop: int, starved_spans: Iterable[TimeSpan], only_shown: bool
 ) -> ClassifiedTime:
-    """Classify the GPU's readings after the time `after_s` and before the index `stop`.
+    """Sort the GPU's time into categories such as productive and idle, after `after_s` and before index `stop`.
 
-    In `starved_spans` the job waited for input, so all the time in which no kernel ran counts as gaps.
-    With `only_shown`, time counts only for the share of the GPU that the users named by -u had.
+    The category "gaps" is idle time between kernels, and is split off from productive time. In `starved_spans` the job
+    waited for input, so there all the time in which no kernel ran counts as gaps. With `only_shown`, time counts only
+    for the share of the GPU that the users named by -u had.
     """
     times, utils_pct, samples_pct = track.history.times, track.history.columns["util_pct"], track.history.util_samples
     seconds: dict[str, float] = dict.fromkeys(CATEGORIES, 0.0)
@@ -57,9 +58,9 @@ def classify_readings(
     phases = _phase_of_each_reading(track, first, stop)
     starved = _indices_within(times, first, stop, starved_spans)
     category: Category = "unknown"
-    for index in reversed(range(first, stop)):  # backwards, because an idle phase is recognised late
+    for index in reversed(range(first, stop)):  # backwards, so that an idle spell extends back to its first reading
         interval_s = times[index] - times[index - 1]
-        if interval_s > BREAK_MIN_S and _follows_hole(times, index):
+        if interval_s > BREAK_MIN_S and _follows_missing_readings(times, index):
             category, phases[index - first] = "unknown", None
             continue
         if only_shown:
@@ -72,14 +73,17 @@ def classify_readings(
             seconds["gaps"] += interval_s * gap_share
             interval_s -= interval_s * gap_share
         seconds[category] += interval_s
-    return ClassifiedTime(seconds, times[stop - 1], _stretches(times[first - 1 : stop], phases))
+    return ClassifiedTime(seconds, times[stop - 1], _runs_of_phases(times[first - 1 : stop], phases))
 
 
 def _category(phase: PhaseOrPause | None, util_pct: float, next_category: Category) -> Category:
-    """Return the category of one reading, given its phase and the category of the reading that follows it."""
+    """Return how the time of one reading is counted, given the GPU's phase (pattern of load) and utilization.
+
+    An idle phase is recognised late, so an idle reading also counts as idle if the reading after it does.
+    """
     if phase == "paused" or phase == "stalled":
         return phase
-    if isnan(util_pct):  # power alone does not tell a steady job from a steady rest
+    if isnan(util_pct):  # the phase then comes from power, which can be as steady when idle as when busy
         return "unknown"
     if util_pct <= IDLE_PCT and (next_category == "idle" or phase == "unknown"):
         return "idle"
@@ -93,13 +97,16 @@ def _category(phase: PhaseOrPause | None, util_pct: float, next_category: Catego
 
 
 def _gap_share(samples_pct: bytes) -> float:
-    """Return the share of a reading's time that was gaps: the idle part of each utilization sample that is very low."""
+    """Return the share of a reading's time that the GPU idled between steps, from its utilization samples.
+
+    Only very low samples are gaps, and each counts for the part of its time in which no kernel ran.
+    """
     if min(samples_pct) >= MIN_LEVEL_PCT:  # the usual case, and much quicker
         return 0
     return sum(1 - pct / 100 for pct in samples_pct if pct < MIN_LEVEL_PCT) / len(samples_pct)
 
 
-def _follows_hole(times: Sequence[float], index: int) -> bool:
+def _follows_missing_readings(times: Sequence[float], index: int) -> bool:
     """Return whether the interval before that reading is many times as long as the intervals before it."""
     earlier_times = times[max(index - INTERVAL_READINGS, 0) : index]
     intervals_s = [later - earlier for earlier, later in pairwise(earlier_times)]
@@ -131,8 +138,11 @@ def _phase_of_each_reading(track: GpuTrack, first: int, stop: int) -> list[Phase
     return phases
 
 
-def _stretches(times: Sequence[float], phases: Sequence[PhaseOrPause | None]) -> Iterator[PhaseStretch]:
-    """Yield each run of equal phases, except None. `times` has one more item: it starts with the reading before."""
+def _runs_of_phases(times: Sequence[float], phases: Sequence[PhaseOrPause | None]) -> Iterator[PhaseStretch]:
+    """Yield the start, the end and the phase of each run of readings in one phase. Runs of None are skipped.
+
+    A reading covers the time since the one before it, so `times` begins one reading earlier than `phases`.
+    """
     start = 0
     for phase, run in groupby(phases):
         end = start + len(list(run))

@@ -51,7 +51,10 @@ class Totals(NamedTuple):
 
     @property
     def goodput_pct(self) -> float | None:
-        """The productive percentage, or None if most of the time is unjudged. It is a lower bound if any is."""
+        """The percentage of the GPU time that was productive, or None if most of it is of unknown category.
+
+        If some of it is unknown, the result is a lower bound.
+        """
         return self.pct("productive") if self.uses["unknown"].gpu_s <= MAX_UNKNOWN_SHARE * self.gpu_s else None
 
 
@@ -62,12 +65,16 @@ class HostLedger:
     """
 
     def __init__(self, on_step: Callable[[int, PhaseStretch], None] | None = None) -> None:
-        """`on_step` is called with a GPU's index and each stretch of its time, as that is booked."""
+        """`on_step` is called with a GPU's index and each period that it spent in one phase, once that is final."""
         self._ledgers: dict[GpuTrack, GpuLedger] = {}
         self._on_step = on_step
 
     def add(self, session: Session) -> None:
-        """Every few hundred samples, book the readings whose category is final or that the history will soon drop."""
+        """Every few hundred samples, add each GPU's older readings to its totals of time by category.
+
+        The newest are left out, since a pause or a phase may still be recognised in them. But none is left for so long
+        that the history could drop it before the next call.
+        """
         if session.samples % BOOK_EVERY_SAMPLES:
             return
         for track in session.tracks:
@@ -77,7 +84,7 @@ class HostLedger:
             self._book(session, track, keep=min(not_final, safe_in_history))
 
     def _book(self, session: Session, track: GpuTrack, keep: int) -> None:
-        """Book the GPU's readings except the newest `keep`."""
+        """Add the GPU's readings, except the newest `keep`, to its totals of time by category."""
         if track not in self._ledgers:
             self._ledgers[track] = GpuLedger(track, only_shown=bool(session.users))
         findings = [
@@ -89,38 +96,47 @@ class HostLedger:
                 self._on_step(track.index, stretch)
 
     def totals(self, session: Session, tracks: Sequence[GpuTrack]) -> Totals:
-        """Book what is left at the end of the session, and return those GPUs' totals. With -u, those users' share."""
+        """Return the time by category, the cost and the energy of those GPUs, at the end of the session.
+
+        With -u, only those users' share counts.
+        """
         seconds = {track: self._final_seconds(session, track) for track in tracks}
         energy_j = _sum_known(_energy_j(session, track) for track in tracks)
         if session.origin.interval_unknown:
             no_time = dict.fromkeys(CATEGORIES, CategoryTotal(0, None))
             return Totals(no_time, energy_j, frozenset(), frozenset(), is_timed=False)
-        # Priced only now, because a host's first Slurm job may show late that its time costs no money.
+        # Prices are applied only now: a Slurm job may have shown, late in the session, that the host is not rented.
         billing = session.billing
         prices = {track: price for track in tracks if (price := hourly_price(track, billing)) is not None}
-        uses = {}
-        for use in CATEGORIES:
-            usd = _sum_known(cost_usd(seconds[track][use], price) for track, price in prices.items())
-            uses[use] = CategoryTotal(sum(seconds[track][use] for track in tracks), usd)
-        return Totals(uses, energy_j, _estimated_figures(session, tracks), _partial_figures(billing, tracks))
+        by_category = {}
+        for category in CATEGORIES:
+            usd = _sum_known(cost_usd(seconds[track][category], price) for track, price in prices.items())
+            by_category[category] = CategoryTotal(sum(seconds[track][category] for track in tracks), usd)
+        return Totals(by_category, energy_j, _estimated_figures(session, tracks), _partial_figures(billing, tracks))
 
     def _final_seconds(self, session: Session, track: GpuTrack) -> dict[Category, float]:
-        """Book the rest of the GPU's readings, and return its seconds by category for the whole session."""
+        """Add the GPU's remaining readings to its totals, and return its seconds by category for the session."""
         self._book(session, track, keep=0)
         booked = self._ledgers[track].booked
-        seconds = {use: booked.seconds_in(use) for use in CATEGORIES}
+        seconds = {category: booked.seconds_in(category) for category in CATEGORIES}
         watched_s = track.shown_s if session.users else track.watched_s
-        seconds["unknown"] += max(round(watched_s - booked.gpu_s, 3), 0)  # readings that the history dropped unbooked
+        seconds["unknown"] += max(round(watched_s - booked.gpu_s, 3), 0)  # readings dropped before they were counted
         seconds["lost"] = _lost_s(session, track)
         return seconds
 
 
 def _lost_s(session: Session, track: GpuTrack) -> float:
-    """Return how long a GPU has been paid for since it stopped answering, while the others show that gputop ran."""
+    """Return the seconds since a GPU stopped answering while its host still does, or 0 if it answers.
+
+    That is capped by how much longer the other GPUs were watched, to leave out time in which gputop was not running.
+    With -u, only those users' share counts.
+    """
     if track.gpu.status == "ok" or session.host.status != "ok":
         return 0.0
-    others_ran_on_s = [other.watched_s - track.watched_s for other in session.tracks if other.gpu.status == "ok"]
-    lost_s = max(min(session.time_s - track.read_at_s, max(others_ran_on_s, default=inf)), 0)
+    others_watched_longer_s = [
+        other.watched_s - track.watched_s for other in session.tracks if other.gpu.status == "ok"
+    ]
+    lost_s = max(min(session.time_s - track.read_at_s, max(others_watched_longer_s, default=inf)), 0)
     return lost_s * track.shown_share_at(session.time_s) if session.users else lost_s
 
 

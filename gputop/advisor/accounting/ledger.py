@@ -109,27 +109,33 @@ class GpuLedger:
 
     @property
     def unbooked_readings(self) -> int:
+        """How many readings have not yet been added to the totals."""
         times = self.track.history.times
         return len(times) - bisect_right(times, self.booked_until_s)
 
     def classify_unbooked(self, findings: Sequence[Finding], keep: int = 0) -> ClassifiedTime:
-        """Classify the unbooked readings except the newest `keep`. `findings` are the actionable ones on this GPU."""
-        # Gaps shorter than a reading show only as a lower level, so they count where the advisor found them.
+        """Sort the readings that are not yet in the totals, except the newest `keep`, into categories of time.
+
+        `findings` are the advice to act on about this GPU.
+        """
+        # Waits for data that are shorter than a reading show only as lower utilization. That counts as waste only
+        # during the times for which the input-starved rule reported such waits.
         starved_spans = [self.span_of(finding) for finding in findings if finding.advice.rule == "input-starved"]
         stop = len(self.track.history.times) - keep
         return classify_readings(self.track, self.booked_until_s, stop, starved_spans, self._only_shown)
 
     def book(self, findings: Sequence[Finding], keep: int = 0) -> Booking:
-        """Book the unbooked readings except the newest `keep`, at the present price, and return what was added."""
+        """Add the readings not yet counted, except the newest `keep`, to the totals. Return what was added."""
         classified = self.classify_unbooked(findings, keep)
         added = GpuTime.from_categories(classified.seconds, self.usd_per_hour)
         self.booked, self.booked_until_s = total((self.booked, added)), classified.until_s
         return Booking(added, classified.stretches)
 
     def span_of(self, finding: Finding) -> TimeSpan:
-        """Return the time that a finding applies to.
+        """Return the period in which a finding's problem existed, which begins before its rule reported it.
 
-        A measured slowdown began a little before it was found. Any other finding applies to its whole phase.
+        A measured slowdown, such as throttling, is taken to have begun a few readings earlier. Any other problem is
+        taken to have begun with the phase of load in which it was found.
         """
         if RULES[finding.advice.rule].slowdown == "measured":
             start_s = finding.from_s - READINGS_BEFORE_FINDING * self.track.history.interval_s

@@ -42,24 +42,28 @@ class FleetWaste(NamedTuple):
     def is_priced(self) -> bool:
         return bool(self.whole.so_far.priced_s or self.whole.now.priced_s)
 
-    def weight(self, spend: GpuTime) -> float:
-        """Return the waste in `spend` as one number to rank by: dollars, or GPU-hours if no GPU has a price.
+    def weight(self, gpu_time: GpuTime) -> float:
+        """Return the waste in `gpu_time` as one number to rank by: dollars, or GPU-hours if no GPU has a price.
 
         A GPU without a price counts at the mean price of the others.
         """
         so_far = self.whole.so_far
         usd_per_s = so_far.usd / so_far.priced_s if so_far.usd else 1 / HOUR_S
-        return spend.wasted_usd + spend.unpriced_waste_s * usd_per_s
+        return gpu_time.wasted_usd + gpu_time.unpriced_waste_s * usd_per_s
 
 
 def fleet_waste(fleet: Fleet, exactly: bool = True) -> FleetWaste:
-    """Return the fleet's waste. Unless `exactly`, each host is as of its rules' last run, which is far cheaper."""
-    members = fleet.sessions.values()
-    for member in members:
-        member.review(exactly)
+    """Return the fleet's GPU time and waste: in all, and by job, user and host.
+
+    Each figure is the booked time, which is final, plus a provisional count of the newest, unbooked readings. Unless
+    `exactly`, that count is as of each host's last run of the rules, which is far cheaper.
+    """
+    sessions = fleet.sessions.values()
+    for session in sessions:
+        session.review(exactly)
     unbooked_by_job = _unbooked_by_job(fleet)
-    hosts = {member.name: _host_share(member) for member in members}
-    booked_unused = total(_as_billed(fleet.accounts.unused[member.name], member) for member in members)
+    hosts = {session.name: _host_share(session) for session in sessions}
+    booked_unused = total(_as_billed(fleet.accounts.unused[session.name], session) for session in sessions)
     accounts = {key: account for key, account in fleet.accounts.jobs.items() if fleet.shows_user(account.user)}
     waste = FleetWaste(
         whole=_add_up(GpuTime(), list(hosts.values())),
@@ -67,38 +71,44 @@ def fleet_waste(fleet: Fleet, exactly: bool = True) -> FleetWaste:
         jobs={key: _add_up(account.booked, unbooked_by_job[key], account) for key, account in accounts.items()},
         users=_user_shares(fleet, accounts, unbooked_by_job),
         hosts=hosts,
-        uses_list_prices=any(map(_uses_list_prices, members)),
+        uses_list_prices=any(map(_uses_list_prices, sessions)),
     )
     return waste._replace(jobs=_most_waste_first(waste.jobs, waste), users=_most_waste_first(waste.users, waste))
 
 
 def _add_up(booked: GpuTime, shares: Sequence[WasteShare], account: Account | None = None) -> WasteShare:
-    """Return the sum of the shares, with `booked` added to the time so far."""
+    """Return the sum of the shares, with the already final GPU time `booked` added to their time so far."""
     if not shares:
         return WasteShare(booked, GpuTime(), 0, account)
     times_so_far, times_now, gpu_counts, _ = zip(*shares)
     return WasteShare(total((booked, *times_so_far)), total(times_now), sum(gpu_counts), account)
 
 
-def _as_billed(booked: GpuTime, member: FleetHost) -> GpuTime:
-    """Take the dollars off a host's booked time if it is not rented. Only its first job may show that it is Slurm's."""
-    return booked if member.billing == "rented" else booked.unpriced()
+def _as_billed(booked: GpuTime, session: FleetHost) -> GpuTime:
+    """Return a host's GPU time without its dollars if the host is not rented.
+
+    Earlier time may have been priced, because a host is known to be a Slurm allocation only once a job shows it.
+    """
+    return booked if session.billing == "rented" else booked.unpriced()
 
 
-def _host_share(member: FleetHost) -> WasteShare:
-    """Return the booked and unbooked time of all of one host's GPUs."""
-    meters = member.meters.values()
-    unbooked = [WasteShare(meter.recent, meter.now, int(member.is_answering)) for meter in meters]
-    return _add_up(_as_billed(total(meter.booked for meter in meters), member), unbooked)
+def _host_share(session: FleetHost) -> WasteShare:
+    """Return the GPU time of one host: its final totals, plus its newest readings that are not yet in them."""
+    meters = session.meters.values()
+    unbooked = [WasteShare(meter.recent, meter.now, int(session.is_answering)) for meter in meters]
+    return _add_up(_as_billed(total(meter.booked for meter in meters), session), unbooked)
 
 
 def _unbooked_by_job(fleet: Fleet) -> dict[str | None, list[WasteShare]]:
-    """Split each GPU's unbooked time equally among its jobs. Return the parts by job key, with None for no job."""
+    """Split each GPU's newest time, which is not yet in any account, equally among its jobs.
+
+    Return the parts by job key, with None for GPUs that have no job.
+    """
     by_job: dict[str | None, list[WasteShare]] = defaultdict(list)
-    for member in fleet.sessions.values():
-        for meter in member.meters.values():
+    for session in fleet.sessions.values():
+        for meter in session.meters.values():
             fraction = 1 / (len(meter.jobs) or 1)
-            share = WasteShare(meter.recent.scaled(fraction), meter.now.scaled(fraction), int(member.is_answering))
+            share = WasteShare(meter.recent.scaled(fraction), meter.now.scaled(fraction), int(session.is_answering))
             for key in meter.jobs or (None,):
                 by_job[key].append(share)
     return by_job
@@ -107,7 +117,7 @@ def _unbooked_by_job(fleet: Fleet) -> dict[str | None, list[WasteShare]]:
 def _user_shares(
     fleet: Fleet, accounts: Mapping[str, Account], unbooked_by_job: Mapping[str | None, list[WasteShare]]
 ) -> dict[str | None, WasteShare]:
-    """Return each shown user's booked time plus the unbooked time of their jobs among `accounts`."""
+    """Return the GPU time of each user that -u shows: their final total, plus their jobs' newest, unbooked time."""
     booked = fleet.accounts.users
     unbooked: dict[str | None, list[WasteShare]] = {user: [] for user in booked if fleet.shows_user(user)}
     for key, account in accounts.items():
@@ -115,9 +125,9 @@ def _user_shares(
     return {user: _add_up(booked.get(user, GpuTime()), shares) for user, shares in unbooked.items()}
 
 
-def _uses_list_prices(member: FleetHost) -> bool:
+def _uses_list_prices(session: FleetHost) -> bool:
     """Return whether any of the host's GPUs is charged at the catalog's price."""
-    charged_prices = (meter.track.price for meter in member.meters.values() if meter.usd_per_hour)
+    charged_prices = (meter.track.price for meter in session.meters.values() if meter.usd_per_hour)
     return any(price and price.is_list_price for price in charged_prices)
 
 

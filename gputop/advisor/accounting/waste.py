@@ -21,7 +21,8 @@ WASTE_DEFINITION = (
 def saved_share(finding: Finding) -> float:
     """Return the share of the productive time (or, for a cheaper GPU, of its cost) that following the advice saves.
 
-    A slowdown that was measured on this job counts at the middle of its estimate, a predicted one at the cautious end.
+    A slowdown that was measured on this job counts at its likely value. A predicted one counts at the cautious end of
+    its range.
     """
     rule, effect = RULES[finding.advice.rule], finding.advice.effect
     if rule.slowdown is None:
@@ -41,24 +42,30 @@ class WasteMeter(GpuLedger):
         super().__init__(track)
         self.jobs: tuple[str, ...] = ()  # the fleet-wide keys of the jobs that the unbooked readings belong to
         self.tenants: frozenset[str] = frozenset()  # the same jobs, by their ids on this host
-        self.serves = False  # whether those jobs answer requests
+        self.runs_server = False  # whether those jobs are inference servers
         self.recent = GpuTime()  # the unbooked readings, as of the last `review`
         self.now = GpuTime()  # an hour at the present rate, as of the last `review`
         self._unbooked_lost_s = 0.0
 
     def add_lost_time(self, from_s: float, until_s: float) -> None:
-        """Count that period as paid time in which the GPU did not answer."""
+        """Count that period as paid time in which the GPU did not answer. It joins the totals at the next `book`."""
         self._unbooked_lost_s = self._unbooked_lost_s + until_s - from_s
         self.booked_until_s = until_s
 
     def book(self, findings: Sequence[Finding], keep: int = 0) -> Booking:
-        """Book the lost time and the unbooked readings except the newest `keep`, and return what was added."""
+        """Add the readings not yet counted, except the newest `keep`, to the totals. Return what was added.
+
+        That includes the time in which the GPU was lost, so its provisional count is reset.
+        """
         booking = super().book(findings, keep)
         self._unbooked_lost_s, self.recent = 0, GpuTime()
         return booking
 
     def review(self, findings: Sequence[Finding], host_answers: bool) -> None:
-        """Recompute `recent` and `now` from the unbooked readings, without booking them."""
+        """Recompute the provisional figures, without changing the totals.
+
+        `recent` is the time of the readings not yet in the totals, and `now` is an hour at the present rate.
+        """
         seconds = self.classify_unbooked(findings).seconds
         self.recent = GpuTime.from_categories(seconds, self.usd_per_hour)
         if host_answers:
@@ -67,22 +74,32 @@ class WasteMeter(GpuLedger):
             self.now = GpuTime()
 
     def classify_unbooked(self, findings: Sequence[Finding], keep: int = 0) -> ClassifiedTime:
-        """Classify the unbooked readings except the newest `keep`, with the added categories standby, slow and lost."""
+        """Sort the readings that are not yet in the totals, except the newest `keep`, into categories of time.
+
+        This adds three categories: "standby" for an inference server that waits for requests, "slow" for work that
+        following the advice would have saved, and "lost" for a GPU that did not answer.
+        """
         classified = super().classify_unbooked(findings, keep)
         seconds = classified.seconds
-        if self.serves and not any(map(self._explains_recent_rests, findings)):
+        if self.runs_server and not any(map(self._explains_idle_spells, findings)):
             seconds = self._with_standby(seconds, classified.until_s)
         slow_s = self._slow_s(seconds["productive"], findings, classified.until_s)
         seconds |= {"lost": self._unbooked_lost_s, "slow": slow_s, "productive": seconds["productive"] - slow_s}
         return classified._replace(seconds=seconds)
 
-    def _explains_recent_rests(self, finding: Finding) -> bool:
-        """Return whether the finding gives the unbooked gaps or pauses another cause than a lack of requests."""
+    def _explains_idle_spells(self, finding: Finding) -> bool:
+        """Return whether the finding explains gaps or pauses in the readings that are not yet in the totals.
+
+        If so, a server was not just waiting for requests in them.
+        """
         causes = RULES[finding.advice.rule].explains_waste
         return ("gaps" in causes or "paused" in causes) and self.span_of(finding).end_s >= self.booked_until_s
 
     def _slow_s(self, productive_s: float, findings: Sequence[Finding], until_s: float) -> float:
-        """Return how much of the unbooked productive time, up to `until_s`, the best single advice would have saved."""
+        """Return how much of `productive_s` would have been saved by the one piece of advice that saves most.
+
+        `productive_s` lies between the end of the totals and `until_s`. Advice counts for the part that it overlaps.
+        """
         if not productive_s:
             return 0.0
         from_s = max(self.booked_until_s, self.track.history.times[0])
@@ -95,9 +112,9 @@ class WasteMeter(GpuLedger):
         return slow_s
 
     def _with_standby(self, seconds: dict[str, float], until_s: float) -> dict[str, float]:
-        """Return a server's seconds by category: its rests are standby capacity, not waste, unless one is very long.
+        """Return an inference server's seconds by category, with its idle time counted as standby and not waste.
 
-        Its warm-up counts as productive, since that is only a burst of requests after a rest.
+        Only very long idle spells stay "idle". What looks like warming up is a burst of requests, and so productive.
         """
         idle_s = min(seconds["idle"], self._long_idle_s(until_s))
         rests_s = seconds["gaps"] + seconds["paused"] + seconds["idle"]
@@ -111,7 +128,7 @@ class WasteMeter(GpuLedger):
         }
 
     def _long_idle_s(self, until_s: float) -> float:
-        """Return how much of the unbooked time, up to `until_s`, lies in idle phases too long to be standby."""
+        """Return the time, from the end of the totals to `until_s`, in idle spells too long even for a server."""
         phase_starts = [*self.track.phase_changes, (self.track.read_at_s, "now")]
         return sum(
             max(min(end_s, until_s) - max(start_s, self.booked_until_s), 0)
@@ -122,7 +139,7 @@ class WasteMeter(GpuLedger):
     def _next_hour(self, recent_seconds: dict[str, float], findings: Sequence[Finding]) -> dict[str, float]:
         """Return the seconds by category that an hour would have if the GPU went on as it is now."""
         phase = "lost" if self.track.gpu.status == "lost" else self.track.phase.name
-        if phase == "idle" and self.serves and self.track.read_at_s - self.track.phase_began_s < SERVER_IDLE_S:
+        if phase == "idle" and self.runs_server and self.track.read_at_s - self.track.phase_began_s < SERVER_IDLE_S:
             return {"standby": HOUR_S}
         if phase in ("idle", "stalled", "lost", "unknown"):
             return {phase: HOUR_S}
@@ -130,7 +147,10 @@ class WasteMeter(GpuLedger):
 
 
 def _hour_of_work(recent_seconds: dict[str, float], findings: Sequence[Finding], is_warming: bool) -> dict[str, float]:
-    """Scale a working GPU's recent time up to an hour, with the slowness that its open findings show."""
+    """Return the seconds by category of one hour, in the proportions of a working GPU's `recent_seconds`.
+
+    Of the time spent computing, the share that the best open advice would save counts as "slow".
+    """
     seconds = {category: recent_seconds.get(category, 0) for category in ("gaps", "paused", "standby")}
     if is_warming:
         seconds["warming"] = recent_seconds["warming"]

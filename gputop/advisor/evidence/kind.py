@@ -38,7 +38,7 @@ class EvidenceKind(NamedTuple):
     max_records: int | None = None  # in one sample of a snapshot, if lower than the limit on any list
 
     def split(self, records: Sequence[Any]) -> list[Sequence[Any]]:
-        """Return the values to store for these records: one sequence for each of `snapshot_parts`."""
+        """Return the records as a snapshot file stores them: whole in one sequence, or as one sequence per field."""
         if self._is_stored_whole:
             return [records]
         return [tuple(record[position] for record in records) for position in range(len(self.snapshot_parts))]
@@ -53,4 +53,5 @@ class EvidenceKind(NamedTuple):
 
     @property
     def _is_stored_whole(self) -> bool:
+        """Whether a snapshot file stores each record under one key, instead of each field under its own."""
         return self.record_type in self.snapshot_parts.values()

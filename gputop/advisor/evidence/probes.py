@@ -23,13 +23,16 @@ _PUBLIC_FIELDS = {
 
 
 def _anonymize(probe: Probe, redactor: Redactor) -> Probe:
-    """Return the probe's report with only its public fields."""
+    """Return a report from gputop's probe inside a job with only the fields that `--anonymize` may keep."""
     earlier_models = tuple(map(redactor.keep_public, probe.facts.earlier_models))
     return Probe(redactor.keep_public(probe.facts, earlier_models=earlier_models), redactor.keep_public(probe.counts))
 
 
-def _fold(state: "HostState", sample: Sample) -> bool:
-    """Add each probe's report to its job. Return whether a process ended or ran out of memory."""
+def _add_to_session(state: "HostState", sample: Sample) -> bool:
+    """Add the sample's reports, from gputop's probes inside PyTorch processes, to their jobs.
+
+    Return whether the rules should run at once, because a process ended or ran out of memory.
+    """
     if not sample.probes:
         return False
     job_id_by_pid = {process.pid: process.job for process in sample.processes}
@@ -47,5 +50,5 @@ PROBES = EvidenceKind(
     snapshot_parts={"probe_facts": ProbeFacts, "probe_counts": ProbeCounts},
     public_fields=_PUBLIC_FIELDS,
     anonymize=_anonymize,
-    fold=_fold,
+    fold=_add_to_session,
 )

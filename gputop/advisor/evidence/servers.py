@@ -31,8 +31,8 @@ def _anonymize(server: Server, redactor: Redactor) -> Server:
     return Server(public_facts, redactor.keep_public(server.counts))
 
 
-def _fold(state: "HostState", sample: Sample) -> bool:
-    """Add each server's metrics to its log. Return whether a server stopped answering or came back."""
+def _add_to_session(state: "HostState", sample: Sample) -> bool:
+    """Add each inference server's metrics to its history. Return whether one stopped answering or came back."""
     if not (sample.servers or state.servers):
         return False
     from gputop.advisor.serving.log import ServerLog  # most sessions have no server, and need not load this
@@ -70,6 +70,6 @@ SERVERS = EvidenceKind(
     snapshot_parts={"server_facts": ServerFacts, "server_counts": ServerCounts},
     public_fields=_PUBLIC_FIELDS,
     anonymize=_anonymize,
-    fold=_fold,
+    fold=_add_to_session,
     max_records=MAX_SERVERS,
 )

@@ -14,14 +14,14 @@ from gputop.advisor.rules import RuleFunction
 from gputop.advisor.rules.hang import LIMIT_S, hang
 from gputop.advisor.rules.idle_holder import idle_holder
 from gputop.advisor.rules.straggler import (
-    FALLEN_SHARE,
+    FALLEN_POWER_SHARE,
     RULE,
     Lag,
     Thirds,
     Window,
-    late,
-    overloaded,
-    slow_clock,
+    find_late_rank,
+    find_overloaded_rank,
+    find_slow_clock,
     straggler,
     windows,
 )
@@ -31,32 +31,41 @@ from gputop.units import count, index_ranges, watts
 
 PEERS = 7  # GPUs of other hosts: enough for a median that a second straggler does not move
 SILENT_HOSTS_NAMED = 2
-ELSEWHERE = (-1,)  # advice on no GPU of this host is not reported here, but holds back what it explains
+ON_ANOTHER_HOST = (-1,)  # advice on no GPU of this host is not reported here, but holds back what it explains
 
 
 class CrossHostWindow(Window):
     """A window that compares suspects only with their peers on other hosts, as all of a host's GPUs may be slow."""
 
     def __init__(self, window: Window, suspects: Sequence[GpuTrack], peers: Sequence[GpuTrack]) -> None:
+        """Cover the same period as `window`. `suspects` are the possible stragglers, and `peers` are other hosts'."""
         super().__init__([*suspects, *peers], window.start_s, window.cache)
         self._suspects, self.peers = suspects, peers
 
-    def outlier(self, metric: str, sign: int) -> tuple[GpuTrack, Thirds, Thirds] | None:
-        """Return the lowest suspect (with a sign of -1, the highest), its figures, and the peers' medians."""
-        if not all(self.of(track, metric) for track in self.ranks):
-            return None
-        outlier = min(self._suspects, key=lambda track: sign * sum(self.of(track, metric)))
-        peer_figures = [self.of(track, metric) for track in self.peers]
-        return outlier, self.of(outlier, metric), [median(third) for third in zip(*peer_figures)]
+    def outlier(self, metric: str, highest: bool = False) -> tuple[GpuTrack, Thirds, Thirds] | None:
+        """Return the suspect GPU that is lowest (or `highest`) in a metric, its means, and the medians of the peers'.
 
-    def others(self, odd: GpuTrack, metric: str) -> float | None:
-        """Return the median of the peers' means of the metric, or None if none has one. `odd` is never a peer."""
-        means = [value for track in self.peers if (value := mean(self.of(track, metric)))]
+        Both have a value for each third of the window. Return None if any GPU lacks readings.
+        """
+        if not all(self.means_by_third(track, metric) for track in self.ranks):
+            return None
+        choose = max if highest else min
+        outlier = choose(self._suspects, key=lambda track: sum(self.means_by_third(track, metric)))
+        peer_figures = [self.means_by_third(track, metric) for track in self.peers]
+        return outlier, self.means_by_third(outlier, metric), [median(third) for third in zip(*peer_figures)]
+
+    def median_of_others(self, excluded: GpuTrack, metric: str) -> float | None:
+        """Return the metric's median over the other hosts' GPUs, or None. `excluded` is never one of those."""
+        means = [value for track in self.peers if (value := mean(self.means_by_third(track, metric)))]
         return median(means) if means else None
 
 
 def has_stopped(observation: Observation) -> bool:
-    """Return whether the job has shown no sign of life on this host for as long as a hang takes."""
+    """Return whether the job has shown no sign of life on this host for as long as a hang takes.
+
+    If the hang rule has a verdict, that decides. Otherwise the GPUs must have been idle or spinning for that long, and
+    the job must have neither written to disk nor compiled.
+    """
     if advice := hang(observation, {}):
         return not advice.waiting
     last_signs_s = [track.activity.quiet_since_s or observation.time_s for track in observation.tracks]
@@ -69,7 +78,10 @@ class CrossHostRules:
     """The rules that look at a job's other hosts, for one run of the rules on this host's part of it."""
 
     def __init__(self, observation: Observation, part: JobPart, others: Sequence[JobPart], is_one_job: bool) -> None:
-        """Unless `is_one_job`, the other parts only look as if they belonged to the same job."""
+        """`part` is what this host runs of the job, and `others` what the other hosts run of it.
+
+        Unless `is_one_job`, they only look alike, and may be separate jobs.
+        """
         self._observation, self._part, self._others, self._is_one_job = observation, part, others, is_one_job
         self._answering = [other for other in others if other.session.host.status == "ok"]
         self._silent_hosts = [other.host for other in others if other.session.host.status != "ok"]
@@ -97,7 +109,11 @@ class CrossHostRules:
         return None if any(other.is_waiting for other in self._answering) else idle_holder(observation, earlier)
 
     def _straggler(self, observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-        """Return advice on a straggler here, and share it with the other hosts, or else pass on one of theirs."""
+        """Return advice on a straggler on this host, and publish it to the job's other hosts.
+
+        If the straggler is elsewhere, return that advice marked as about no GPU here. It is then not shown, but still
+        keeps later rules from misreading the waiting that it causes.
+        """
         advice = _better_advice(straggler(observation, earlier), self._cross_host_straggler)
         if not self._is_one_job:
             return _narrowed_to(observation, advice)
@@ -106,7 +122,7 @@ class CrossHostRules:
             return _narrowed_to(observation, advice)
         for part in (self._part, *self._answering):
             if part.straggler_advice:
-                return part.straggler_advice._replace(gpus=ELSEWHERE)
+                return part.straggler_advice._replace(gpus=ON_ANOTHER_HOST)
         return advice
 
     @cached_property
@@ -120,10 +136,13 @@ class CrossHostRules:
         return self._compare_with_peers(own, peers) if peers else None
 
     def _compare_with_peers(self, own: Sequence[GpuTrack], peers: Sequence[GpuTrack]) -> Advice | None:
-        """Run each test for a straggler on each window, and return advice from the first that finds one in `own`."""
+        """Return advice if GPUs of this host (`own`) lag behind the job's GPUs on other hosts (`peers`).
+
+        Each test for a straggler runs on each recent window, and the first that finds one on either side decides.
+        """
         for window in windows([*own, *peers], self._observation.time_s):
             own_against_peers = CrossHostWindow(window, own, peers)
-            for find_straggler in (slow_clock, partial(late, self._observation), overloaded):
+            for find_straggler in (find_slow_clock, partial(find_late_rank, self._observation), find_overloaded_rank):
                 if result := find_straggler(own_against_peers):
                     slowest, lag = result
                     slow = [track for track in own if find_straggler(CrossHostWindow(window, [track], peers))]
@@ -133,13 +152,19 @@ class CrossHostRules:
         return None
 
     def _peer_candidates(self) -> Iterator[GpuTrack]:
-        """Yield other hosts' working GPUs, one from each host in turn. Hosts are spread out, as a rack may be slow."""
+        """Yield the job's working GPUs on other hosts to compare with, one from each host in turn.
+
+        The hosts are taken from all over the list, because neighbours may share a rack that is slow as a whole.
+        """
         stride = max(len(self._answering) // PEERS, 1)
         tracks_by_host = [_working(other.tracks)[::-1] for other in self._answering[::stride]]
         return (tracks[turn] for turn in range(PEERS) for tracks in tracks_by_host if turn < len(tracks))
 
     def _advice(self, window: CrossHostWindow, slow: Sequence[GpuTrack], slowest: GpuTrack, lag: Lag) -> Advice | None:
-        """Return the advice that this host's `slow` GPUs hold the job back. `lag` describes the `slowest` of them."""
+        """Return the advice that this host's `slow` GPUs hold the job back. `lag` describes the `slowest` of them.
+
+        If the hosts only seem to share a job, return a conditional remark, or None if the lag is not conclusive.
+        """
         host, gpus = self._part.host, tuple(track.index for track in slow)
         is_whole_host = len(slow) == len(self._part.tracks) > 1
         gpu_label = f"GPU {index_ranges(list(gpus))}"
@@ -151,35 +176,38 @@ class CrossHostRules:
                 title=f"{condition}, {culprit} holds it back: {lag.title}",
                 title_without_host=f"{condition}, {'it' if is_whole_host else gpu_label} holds it back: {lag.title}",
             )
-            return advice if lag.sure else None
+            return advice if lag.is_conclusive else None
         waiting_gpus = sum(len(part.tracks) for part in (self._part, *self._others)) - len(slow)
         effect = f"holds {count(waiting_gpus, 'other GPU')} back: {lag.title}"
         period = self._observation.length(self._observation.time_s - window.start_s)
         power_evidence = _peer_power_evidence(window, slowest)
         return advice._replace(
-            severity="warning" if lag.sure or power_evidence else "suggestion",
+            severity="warning" if lag.is_conclusive or power_evidence else "suggestion",
             title=f"{culprit} {effect}",
             title_without_host=effect if is_whole_host else f"{gpu_label} {effect}",
             evidence=(f"{lag.evidence}, over {period}", *power_evidence),
             action=lag.host_action if is_whole_host else lag.action,
             paste=lag.paste,
-            confidence="high" if lag.sure else "medium",
+            confidence="high" if lag.is_conclusive else "medium",
             grade="nvml" if slowest.last_reading.sm_active_pct is None else "counters",
-            effect={"speedup": lag.gain},
+            effect={"speedup": lag.speedup},
         )
 
 
 def _peer_power_evidence(window: CrossHostWindow, slowest: GpuTrack) -> list[str]:
     """Return a line of evidence if the other hosts' GPUs draw less power than they did, or else no line."""
     before_w = median(track.activity.working_power_w for track in window.peers)
-    now_w = window.others(slowest, "power_w")
-    if now_w is None or now_w > FALLEN_SHARE * before_w:
+    now_w = window.median_of_others(slowest, "power_w")
+    if now_w is None or now_w > FALLEN_POWER_SHARE * before_w:
         return []
     return [f"the other hosts' GPUs fell from {watts(before_w)} to {watts(now_w)}: they wait for it"]
 
 
 def _better_advice(within_host: Advice | None, across_hosts: Advice | None) -> Advice | None:
-    """Choose between two straggler findings: the probe's first, then a firm one across hosts, then the local one."""
+    """Choose between the straggler advice from within this host and that from comparing hosts.
+
+    Step times measured inside the job win, then advice to act on from across hosts, then the local advice.
+    """
     if within_host and within_host.grade == "probe":
         return within_host
     if across_hosts and across_hosts.actionable:
@@ -188,7 +216,10 @@ def _better_advice(within_host: Advice | None, across_hosts: Advice | None) -> A
 
 
 def _narrowed_to(observation: Observation, advice: Advice | None) -> Advice | None:
-    """Limit the advice to the observed GPUs, if it names any. Ranks with no known launcher are observed one by one."""
+    """Limit the advice to those of its GPUs that this observation covers. If it covers none, leave it as it is.
+
+    Ranks with no known launcher are observed one GPU at a time, so advice may name GPUs of other observations.
+    """
     if advice is None:
         return None
     observed_gpus = tuple(track.index for track in observation.tracks if track.index in advice.gpus)

@@ -16,7 +16,7 @@ from gputop.units import natural_order
 
 DROP_JOBS_EVERY_SAMPLES = 1000
 SKIMMED_RULE_RUNS = 1000  # skimming aims at this many runs of a host's rules, which take about five seconds
-SHORTEST_GAP, LONGEST_GAP = 10, 30  # in readings between those runs
+MIN_READINGS_BETWEEN_RUNS, MAX_READINGS_BETWEEN_RUNS = 10, 30
 
 
 class Fleet(FleetState):
@@ -28,13 +28,15 @@ class Fleet(FleetState):
 
     @property
     def silent(self) -> list[FleetHost]:
-        """The hosts that should answer and do not."""
-        return [member for member in self.sessions.values() if not (member.is_answering or member.host.work_has_left)]
+        """The hosts that do not answer, except those on which the watched job or pods just no longer run."""
+        return [
+            session for session in self.sessions.values() if not (session.is_answering or session.host.work_has_left)
+        ]
 
     @property
     def first(self) -> FleetHost:
         """The first host that has ever answered, or else the first of all. Times are shown in its time zone."""
-        return min(self.sessions.values(), key=lambda member: member.answered_at_s is None)
+        return min(self.sessions.values(), key=lambda session: session.answered_at_s is None)
 
     def add(self, sample: Sample) -> None:
         """Add a sample to the session of its host, which is started if the host is new."""
@@ -50,7 +52,7 @@ class Fleet(FleetState):
             self._add_host(name)
         self.sessions[name].add(sample)
         if self.samples % DROP_JOBS_EVERY_SAMPLES == 0 and len(self.accounts.jobs) > JOBS_KEPT:
-            meters = (meter for member in self.sessions.values() for meter in member.meters.values())
+            meters = (meter for session in self.sessions.values() for meter in session.meters.values())
             self.accounts.drop_ended_jobs(running_keys={key for meter in meters for key in meter.jobs})
 
     def _add_host(self, name: str) -> None:
@@ -60,36 +62,45 @@ class Fleet(FleetState):
         self.host_count = len(sessions)
 
     def skim_if_long(self, done_share: float) -> None:
-        """Start skimming if the recording, of which `done_share` has been added, is too long to judge in full."""
-        rule_runs = min(self.samples, len(self.sessions) * self.duration_s / ADVISE_EVERY_S)
-        if done_share and (gap := min(round(rule_runs / done_share / SKIMMED_RULE_RUNS), LONGEST_GAP)) > 1:
-            self.skim = Skim(max(gap, SHORTEST_GAP))
+        """Start skimming, which runs the rules less often, if the recording is too long to run them as usual.
+
+        `done_share` is the part of it that has been added so far, from which its whole length is estimated.
+        """
+        if not done_share:
+            return
+        total_rule_runs = min(self.samples, len(self.sessions) * self.duration_s / ADVISE_EVERY_S) / done_share
+        readings_between_runs = min(round(total_rule_runs / SKIMMED_RULE_RUNS), MAX_READINGS_BETWEEN_RUNS)
+        if readings_between_runs > 1:
+            self.skim = Skim(max(readings_between_runs, MIN_READINGS_BETWEEN_RUNS))
 
     def stop_skimming(self) -> None:
-        """Stop skimming, and run each host's rules so that the advice is up to date."""
+        """Stop skipping runs of the rules, as is done for a long recording, and bring each host's advice up to date."""
         if self.skim:
             self.skim = None
-            for member in self.sessions.values():
-                member.catch_up()
+            for session in self.sessions.values():
+                session.catch_up()
 
 
 def fleet_marks(fleet: Fleet) -> list[Mark]:
-    """Return the fleet's marks, oldest first. Of several hosts only warnings and worse count, or they would crowd."""
+    """Return the events on the fleet's timeline, oldest first.
+
+    With several hosts, only warnings and worse are included, because the rest would crowd it.
+    """
     if len(fleet.sessions) == 1:
         return marks(fleet.first)
-    timeline = [mark for member in fleet.sessions.values() for mark in _warning_marks(member)]
+    timeline = [mark for session in fleet.sessions.values() for mark in _warning_marks(session)]
     return sorted(timeline, key=lambda mark: mark.time_s)
 
 
-def _warning_marks(member: FleetHost) -> Iterator[Mark]:
-    """Yield one host's marks of at least a warning, each with the host's name in its text once, and without GPUs."""
+def _warning_marks(session: FleetHost) -> Iterator[Mark]:
+    """Yield one host's timeline entries of at least a warning, each naming the host once, and without GPU indices."""
     already_name_host = {
         (onset.time_s, finding.advice.rule, finding.job)
-        for finding in member.findings.all
+        for finding in session.findings.all
         for onset in finding.onsets
         if onset.title_names_host
     }
-    for mark in marks(member):
+    for mark in marks(session):
         if at_least(mark.severity, "warning"):
             names_host = (mark.time_s, mark.rule, mark.job) in already_name_host
-            yield mark._replace(text=mark.text if names_host else f"{member.name}: {mark.text}", gpus=())
+            yield mark._replace(text=mark.text if names_host else f"{session.name}: {mark.text}", gpus=())

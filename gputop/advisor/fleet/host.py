@@ -52,7 +52,7 @@ class FleetHost(Session):
         return self.fleet.time_s - (self.began_s if self.answered_at_s is None else self.answered_at_s)
 
     def add(self, sample: Sample) -> None:
-        """Add the host's next sample. When the host stops answering, all of its readings so far are booked."""
+        """Add the host's next sample. When the host stops answering, its GPU time so far is charged to its jobs."""
         if sample.host.status == "ok":
             self._account_for_unread_time(sample.time_s)
             self.answered_at_s = sample.time_s
@@ -62,7 +62,10 @@ class FleetHost(Session):
         super().add(sample)
 
     def _account_for_unread_time(self, time_s: float) -> None:
-        """Handle the time up to an answer: skip it if the host was silent, or else charge it to any lost GPU."""
+        """Account for the time since the previous sample, now that the host has answered at `time_s`.
+
+        If the host was unreachable until now, that time is skipped. Otherwise it is waste for each GPU that is lost.
+        """
         if not self.is_answering:
             self._answering_since_s = time_s
             for meter in self.meters.values():
@@ -73,7 +76,10 @@ class FleetHost(Session):
                 meter.add_lost_time(self.time_s, time_s)
 
     def review(self, exactly: bool) -> None:
-        """Update the meters if the rules have run since the last review or, with `exactly`, if any sample has come."""
+        """Refresh each GPU's provisional figures of waste, and its jobs' findings, if they are out of date.
+
+        They are if the rules have run since the last refresh or, with `exactly`, if any sample has come.
+        """
         needed_s = self.time_s if exactly else self._rules_ran_s
         if self._reviewed_s is not None and self._reviewed_s >= needed_s:
             return
@@ -83,13 +89,19 @@ class FleetHost(Session):
         self._update_accounts(list(self.meters.values()), findings)
 
     def catch_up(self) -> None:
-        """Run the rules if samples have come since their last run, and set their next run. For the end of skimming."""
+        """Run the rules if samples have come since their last run, and schedule their next run.
+
+        This is called when the fleet stops skipping runs of the rules to get through a long recording.
+        """
         if self.is_answering and self._rules_ran_s < self.time_s:
             self._advise()
         self._advice_due_s = self._next_advice_s()
 
     def _should_run_rules(self) -> bool:
-        """Return whether the rules are due. While the fleet skims, they also run as soon as a stalled GPU resumes."""
+        """Return whether the rules are due.
+
+        While runs are skipped in a long recording (`fleet.skim`), they are also due as soon as a stalled GPU resumes.
+        """
         if super()._should_run_rules():
             return True
         return self.fleet.skim is not None and any(
@@ -97,11 +109,15 @@ class FleetHost(Session):
         )
 
     def _next_advice_s(self) -> float:
-        """Return when the rules are next due, which is later while skimming and in a large fleet."""
+        """Return when the rules are next due, which is later than usual in a large fleet or a long recording.
+
+        In a long recording (`fleet.skim`), the wait grows with the time since the host's jobs last changed, up to
+        `skim.gap` readings.
+        """
         if self.fleet.skim and self.tracks:
-            gap_s = self.fleet.skim.gap * self.tracks[0].history.interval_s
+            longest_wait_s = self.fleet.skim.gap * self.tracks[0].history.interval_s
             backoff_s = SKIM_BACKOFF_SHARE * (self.time_s - self._jobs_changed_s)
-            return self.time_s + min(max(backoff_s, MIN_GAP_SHARE * gap_s), gap_s)
+            return self.time_s + min(max(backoff_s, MIN_GAP_SHARE * longest_wait_s), longest_wait_s)
         if not self.fleet.is_large:
             return super()._next_advice_s()
         # A hash of its name gives each host a fixed turn, so that they do not all run their rules at once.
@@ -109,7 +125,10 @@ class FleetHost(Session):
         return self.time_s + LARGE_FLEET_EVERY_S - (self.time_s - turn_s) % LARGE_FLEET_EVERY_S
 
     def _advise(self) -> None:
-        """Run the rules, book the readings that are old enough, and size the history to the fleet."""
+        """Run the rules, and charge the GPU time whose category is now final to the jobs' accounts.
+
+        Then limit how much history this host keeps, which is less in a large fleet.
+        """
         super()._advise()
         self._rules_ran_s = self.time_s
         self._update_meters()
@@ -124,7 +143,11 @@ class FleetHost(Session):
             track.history.readings_kept = round(share_kept * READINGS_KEPT)
 
     def _judge(self, observations: Sequence[Observation]) -> list[tuple[Observation, Mapping[str, Advice]]]:
-        """Return each observation with its advice. Where its job spans hosts, some rules look at the others too."""
+        """Return each observed job or GPU with its advice by rule id.
+
+        This also publishes the host's part of each job to the fleet. If a job has parts on other hosts, some rules are
+        replaced by versions that look at those too.
+        """
         self._serving_gpus = {
             track.index for observation in filter(_looks_like_server, observations) for track in observation.tracks
         }
@@ -152,7 +175,7 @@ class FleetHost(Session):
         self._parts = parts
 
     def _part_of(self, observations: Sequence[Observation]) -> JobPart:
-        """Return this host's part of a job, made from the observations that share the job's key."""
+        """Return what other hosts need to know about one job's GPUs on this host, from the observations of them."""
         tracks = [track for observation in observations for track in observation.working]
         jobs = [observation.job for observation in observations if observation.job]
         return JobPart(
@@ -165,7 +188,10 @@ class FleetHost(Session):
         )
 
     def _open_straggler_advice(self, job_ids: set[str]) -> Advice | None:
-        """Return the advice of an open straggler finding on those jobs. Unlike the rule, it outlasts a hiccup."""
+        """Return the advice of an open straggler finding on those jobs, or None.
+
+        It is read from the findings because they stay open when the rule misses the straggler for a moment.
+        """
         for finding in self.findings.current:
             if finding.advice.rule == "straggler" and finding.advice.actionable and finding.job in job_ids:
                 return finding.advice
@@ -182,7 +208,10 @@ class FleetHost(Session):
                 account.stragglers[self.name] = own
 
     def _update_meters(self) -> None:
-        """Point each GPU's meter at its present card, jobs and price. What came before a change is booked first."""
+        """Tell each GPU's meter, which counts its wasted time, its present card, jobs and price.
+
+        If the card or the jobs have changed, the time until now is first charged to the previous jobs.
+        """
         self._book([meter for index, meter in self.meters.items() if meter.track is not self._tracks[index]], keep=0)
         # The newest reading already belongs to the new jobs.
         self._book([meter for meter in self.meters.values() if meter.tenants != meter.track.tenants], keep=1)
@@ -191,25 +220,28 @@ class FleetHost(Session):
         for track in self.tracks:
             meter = self._meter_for(track)
             meter.usd_per_hour = hourly_price(track, billing)
-            meter.serves |= track.index in self._serving_gpus
+            meter.runs_server |= track.index in self._serving_gpus
             meter.jobs = tuple(sorted({job_keys[job_id] for job_id in track.tenants}))
             for job_id in track.tenants:
                 account = self.fleet.accounts.open(job_keys[job_id], self.jobs[job_id], self.time_s)
                 account.gpus.add((self.name, track.index))
 
     def _meter_for(self, track: GpuTrack) -> WasteMeter:
-        """Return the GPU's meter, set to its present card and jobs. A change of either restarts the skim's backoff."""
+        """Return the GPU's meter of wasted time, created if need be, and set to its present card and jobs.
+
+        A change of either reschedules the rules, which in a long recording run more often just after a change.
+        """
         if track.index not in self.meters:
             self.meters[track.index] = WasteMeter(track)
         meter = self.meters[track.index]
         if meter.tenants != track.tenants or meter.track is not track or not self._jobs_changed_s:
-            meter.track, meter.tenants, meter.serves = track, track.tenants, False
+            meter.track, meter.tenants, meter.runs_server = track, track.tenants, False
             self._jobs_changed_s = self.time_s
             self._advice_due_s = self._next_advice_s()
         return meter
 
     def _book(self, meters: Sequence[WasteMeter], keep: int) -> None:
-        """Book each meter's readings except the newest `keep`, and charge them to its jobs' accounts."""
+        """Add each GPU's readings, except the newest `keep`, to its totals, and charge that time to its jobs."""
         if not meters:
             return
         self._reviewed_s = None
@@ -220,7 +252,7 @@ class FleetHost(Session):
         self._update_accounts(meters, findings)
 
     def _update_accounts(self, meters: Sequence[WasteMeter], findings: Sequence[Finding]) -> None:
-        """Give the account of each job on these meters its findings on this host, and when it was last seen."""
+        """Update the fleet's record of each job on these meters' GPUs: its findings here, and when it was last seen."""
         for key in {key for meter in meters for key in meter.jobs}:
             account = self.fleet.accounts.jobs[key]
             # The first answer after a silence does not count: the job may have ended meanwhile.
@@ -238,7 +270,10 @@ class FleetHost(Session):
         return [finding for finding in self.findings.all if finding.advice.actionable]
 
     def _findings_on(self, meter: WasteMeter, findings: Sequence[Finding]) -> list[Finding]:
-        """Return those findings that affect the meter's unbooked time, and its jobs' stragglers on any host."""
+        """Return the findings that bear on the GPU time that the meter has yet to count.
+
+        Straggler findings on any host of the GPU's jobs are included, because a straggler slows every rank.
+        """
         relevant = [finding for finding in findings if self._affects(finding, meter)]
         for key in meter.jobs:
             for stragglers in self.fleet.accounts.jobs[key].stragglers.values():
@@ -246,7 +281,10 @@ class FleetHost(Session):
         return relevant
 
     def _affects(self, finding: Finding, meter: WasteMeter) -> bool:
-        """Return whether a finding on the meter's GPU is about its present jobs or, if of no job, its unbooked time."""
+        """Return whether a finding is about the meter's GPU, and bears on the time that it has yet to count.
+
+        A job's finding does if that job is on the GPU now. Any other does if it held during that time.
+        """
         if finding.job:
             is_current = finding.job in meter.tenants
         else:
@@ -255,7 +293,10 @@ class FleetHost(Session):
 
 
 def _looks_like_server(observation: Observation) -> bool:
-    """Return whether the job is a known inference server, or its command or its rests suggest that it serves."""
+    """Return whether the job is a known inference server, or looks like one.
+
+    It looks like one by its command line or, if that is hidden, by nearly full memory and irregular idle spells.
+    """
     if not (observation.job and observation.tracks):
         return False
     if observation.server:

@@ -53,8 +53,11 @@ def rank_commands(job: Job) -> frozenset[str]:
 
 
 def shared_key(job: Job) -> SharedKey | None:
-    """Return the key that ties the job to its parts on other hosts: its rendezvous, its Slurm job, or its command."""
-    # Ranks before their launcher, which may be in a Slurm step that differs from their rendezvous.
+    """Return a key that the job's parts on all hosts have in common, or None if nothing ties it to other hosts.
+
+    It is its rendezvous (`group`), or else its Slurm job, or else a hash of its user and multi-node command line.
+    """
+    # The ranks are asked first. Their launcher's group may be a Slurm step, and not their rendezvous.
     if group := next((process.group for process in reversed(job.processes) if process.group), None):
         return SharedKey("group", group)
     if job.slurm_job:
@@ -72,7 +75,10 @@ def job_key(job: Job) -> str:
 
 
 def observation_key(observation: Observation) -> SharedKey | None:
-    """Return the key under which to compare these GPUs with other hosts', or None if they are not to be compared."""
+    """Return the key under which to compare these GPUs with other hosts', or None if they are not to be compared.
+
+    If nothing ties the job to other hosts, the key is a "guess", from its user and command or from its memory use.
+    """
     if not (observation.tracks and observation.in_use) or observation.is_shared or observation.server:
         return None
     if job := observation.job:
@@ -80,7 +86,7 @@ def observation_key(observation: Observation) -> SharedKey | None:
             return key
         if commands := rank_commands(job):
             return SharedKey("guess", f"{job.root.user}/{min(commands)}")
-        if job.root.name:  # a scheduler names it, and ties it to no other host
+        if job.root.name:  # a scheduler knows the job, and would have said if it ran on other hosts too
             return None
     return _guess_from_memory(observation.tracks[0])
 
@@ -92,7 +98,10 @@ def _guess_from_memory(track: GpuTrack) -> SharedKey | None:
 
 
 def other_parts(key: SharedKey, part: JobPart, parts_by_job: PartsByJob) -> list[JobPart]:
-    """Return the job's parts on other hosts. Slurm tasks that run other commands are a sweep, and do not count."""
+    """Return the job's parts on other hosts.
+
+    Tasks of one Slurm job that run different commands are a parameter sweep, and not ranks, so they are left out.
+    """
     others = [other for other in parts_by_job[key].values() if other is not part]
     if key.source == "slurm" and part.commands:
         return [other for other in others if not other.commands or other.commands & part.commands]

@@ -17,13 +17,14 @@ class FleetState:
     """The settings, clock, accounts and multi-host jobs that every host of a fleet reads. `Fleet` adds the hosts."""
 
     def __init__(self, origin: Origin, config: Config, catalog: Catalog, users: Collection[str] = ()) -> None:
+        """Start with no hosts. `origin` says where the samples come from."""
         self.origin, self.config, self.catalog = origin, config, catalog
         self.users = users  # those that -u names; empty means everyone
         self.began_s = self.time_s = 0.0
         self.samples = self.host_count = 0
         self.parts_by_job: PartsByJob = {}
         self.accounts = Accounts()
-        self.skim: Skim | None = None  # only its gap counts: each host paces its own rules
+        self.skim: Skim | None = None  # set for a long recording: hosts leave up to its `gap` between rule runs
 
     @property
     def duration_s(self) -> float:

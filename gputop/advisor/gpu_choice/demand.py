@@ -26,7 +26,10 @@ STEP_PCT, STEP_W, STEP_BYTES = 5, 10, 64 * MIB
 
 
 def is_underused(observation: Observation, earlier: Mapping[str, Advice]) -> bool:
-    """Return whether the job leaves much of its GPU unused: time, SMs, tensor cores, or both power and memory."""
+    """Return whether the job leaves much of its GPU unused: time, SMs, tensor cores, or both power and memory.
+
+    `earlier` has the advice of the rules that have already run, by rule id.
+    """
     sm_active_pct = observation.mean("sm_active_pct")
     uses_little_memory = (observation.memory_peak_bytes or inf) < SMALL_MEMORY_SHARE * (
         observation.available_bytes or 0
@@ -46,7 +49,7 @@ def is_saturated(observation: Observation, earlier: Mapping[str, Advice]) -> boo
 
 
 def _runs_in_fp32(observation: Observation, earlier: Mapping[str, Advice]) -> bool:
-    """Return whether the counters show that the job runs in fp32, whatever its command line says."""
+    """Return whether the job really runs in fp32: the precision rule objected, and the tensor cores are idle."""
     return first_actionable(earlier, "precision") is not None and _are_tensor_cores_idle(observation)
 
 
@@ -78,7 +81,11 @@ def choice_obstacle(rule: str, observation: Observation) -> Advice | None:
 
 
 def ranking_for(observation: Observation, earlier: Mapping[str, Advice]) -> Ranking | None:
-    """Rank the ways to run the observed job. Return None if there is a `choice_obstacle`."""
+    """Rank the ways to run the observed job: on its GPUs, on other models, on a MIG slice or on fewer GPUs.
+
+    Return None if its GPU is throttled or not in the catalog, or if its memory use is unknown. Figures are rounded so
+    that a stable job keeps getting the same, cached ranking.
+    """
     if observation.card is None or observation.memory_peak_bytes is None or observation.is_throttled:
         return None
     gpu_count = _gpu_count(observation)
@@ -93,7 +100,10 @@ def ranking_for(observation: Observation, earlier: Mapping[str, Advice]) -> Rank
 def demand_of(
     observation: Observation, card: Card, gpus: int, workload: Workload, memory_bytes: float, features: frozenset[str]
 ) -> Demand:
-    """Return a `Demand` with these needs, and with the observed job's price and the user's budget and list of GPUs."""
+    """Return the input for ranking GPUs: these needs of the job, with its price and the user's budget and GPUs.
+
+    `features` are those that the job may depend on, such as "bf16" or "NVLink".
+    """
     is_rented = observation.billing == "rented"
     return Demand(
         card=card,
@@ -112,7 +122,8 @@ def demand_of(
 def _gpu_count(observation: Observation) -> int:
     """Return how many GPUs the job works on.
 
-    A log does not say whether its busy GPUs run one job. Assuming so is safer: it keeps NVLink, and the budget.
+    A log does not say whether its busy GPUs run one job, so each is observed alone. Assuming that they do is safer: a
+    recommendation must then keep NVLink, and fit the budget for all of them together.
     """
     if len(observation.tracks) > 1:
         return len(observation.working)
@@ -142,19 +153,24 @@ def _level_at_phase_start(track: GpuTrack, metric: str) -> float | None:
     return mean(history.columns[metric][first : first + FIRST_READINGS])
 
 
-def _round_reading(metric: str, value: float, first_level: float | None) -> float:
-    """Round a reading, but keep the rounded `first_level` until the reading is a whole step away from it.
+def _round_reading(metric: str, value: float, initial_value: float | None) -> float:
+    """Round a metric's value to a coarse step, in a way that does not flip between two neighbouring steps.
 
-    A load that lies between two steps would otherwise go back and forth between them, and so might the advice.
+    `initial_value` is the metric when the present load began. Its rounded form is returned until the value is more than
+    a step away from that, so that noise does not change the advice.
     """
     step_pct = STEP_PCT if value >= 2 * STEP_PCT else 1
     step = STEP_W if metric.endswith("_w") else step_pct
-    kept = round((value if first_level is None else first_level) / step) * step
-    return kept if abs(value - kept) <= step else round(value / step) * step
+    rounded_initial = round((value if initial_value is None else initial_value) / step) * step
+    return rounded_initial if abs(value - rounded_initial) <= step else round(value / step) * step
 
 
 def _features_in_use(observation: Observation, precision: str | None) -> frozenset[str]:
-    """Return the GPU features that the job may need. A job in fp32 needs bf16 too, since it is advised to use that."""
+    """Return the GPU features that the job may need, and that another GPU must therefore have.
+
+    Any job that is not in fp16 needs bf16, even one in fp32, since it is advised to use that. NVLink counts unless the
+    GPU has none or its traffic is known to be low.
+    """
     features = {"tensor cores"}
     if precision != "fp16":
         features.add("bf16")

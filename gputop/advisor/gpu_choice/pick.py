@@ -14,9 +14,9 @@ USEFUL_SPEED = 0.5  # a slower option is in the ranking, but is not worth pointi
 
 @lru_cache(maxsize=RANKINGS_KEPT)
 def candidates(ranking: Ranking) -> Sequence[Option]:
-    """Return the other GPUs that lack nothing that the job may need.
+    """Return the options of moving to another model of GPU that lacks no feature that the job may need.
 
-    A GeForce counts only if the job is on one, or the user lists the GPUs. Under a budget, a GPU needs a price.
+    A desktop card counts only if the job is on one, or the user lists the GPUs. Under a budget, a GPU needs a price.
     """
     demand = ranking.demand
     allows_desktops = demand.card.desktop or bool(demand.available)
@@ -27,12 +27,16 @@ def candidates(ranking: Ranking) -> Sequence[Option]:
 
 
 def is_well_quoted(option: Option) -> bool:
-    """Return whether an option's price is the user's own, or the median of enough offers."""
+    """Return whether an option's price is reliable: the user's own, or the median of enough providers' offers."""
     return option.price is not None and (not option.price.offers or option.price.offers >= WELL_QUOTED_OFFERS)
 
 
 def best_value(options: Sequence[Option], ranking: Ranking) -> Option:
-    """Return the option that is cheapest to finish on, or without prices the one that takes the fewest GPU-hours."""
+    """Return the option that is cheapest to finish on, or without prices the one that takes the fewest GPU-hours.
+
+    Options with a reliable price are preferred, unless the user lists the GPUs that they can get. Costs close to the
+    lowest count as a tie, which is broken by facts that do not change from one reading to the next.
+    """
     demand, present_price = ranking.demand, ranking.stay.price
     if not demand.available:
         options = [option for option in options if is_well_quoted(option)] or options
@@ -45,7 +49,11 @@ def best_value(options: Sequence[Option], ranking: Ranking) -> Option:
 
 
 def _tie_break(option: Option, prefers_data_centre: bool) -> tuple[bool, int, float, str]:
-    """Return a key that is highest for the preferred option. No reading affects it, so the pick does not flicker."""
+    """Return a key that is highest for the preferred one of equally cheap options.
+
+    It goes by data-centre class if that is preferred, then the number of rental offers, then memory bandwidth. No
+    reading affects it, so the recommendation does not flicker.
+    """
     card, offers = option.card, option.price.offers if option.price else None
     return prefers_data_centre and card.is_data_centre, offers or 0, card.bandwidth_gbs or 0, card.id
 
@@ -53,20 +61,22 @@ def _tie_break(option: Option, prefers_data_centre: bool) -> tuple[bool, int, fl
 def shortlist(choice: Choice) -> list[Option]:
     """Return the few options worth showing, in the ranking's order.
 
-    They are staying, the pick, the best of each kind, and then the best GPUs that can be relied on.
+    Places go first to the present GPU, the recommended one, the best data-centre card, the fastest card, the cheapest
+    option that is not too slow, a MIG slice, and a smaller number of GPUs. Other cards fill the rest, those with a
+    reliable price first.
     """
     ranking = choice.ranking
-    useful = [option for option in ranking.options if option.speedup.value >= USEFUL_SPEED]
-    cards = [option for option in candidates(ranking) if option in useful]
+    fast_enough = [option for option in ranking.options if option.speedup.value >= USEFUL_SPEED]
+    cards = [option for option in candidates(ranking) if option in fast_enough]
     cards.sort(key=lambda option: not is_well_quoted(option))
     by_priority = (
         ranking.stay,
         choice.pick,
         next((option for option in cards if option.card.is_data_centre), None),
         max(cards, key=lambda option: option.speedup.value, default=None),
-        useful[0],
-        _best_of_kind("slice", useful, ranking),
-        _best_of_kind("fewer", useful, ranking),
+        fast_enough[0],
+        _best_of_kind("slice", fast_enough, ranking),
+        _best_of_kind("fewer", fast_enough, ranking),
         *cards,
         *ranking.options,
     )
@@ -74,6 +84,9 @@ def shortlist(choice: Choice) -> list[Option]:
     return [option for option in ranking.options if option in chosen]
 
 
-def _best_of_kind(kind: str, useful: Sequence[Option], ranking: Ranking) -> Option | None:
-    """Return the cheapest useful option of a kind. If all are too slow, return the dearest, which is the largest."""
-    return next((option for option in (*useful, *reversed(ranking.options)) if option.kind == kind), None)
+def _best_of_kind(kind: str, fast_enough: Sequence[Option], ranking: Ranking) -> Option | None:
+    """Return the cheapest option of a kind ("slice" of MIG, or "fewer" GPUs) among those that are `fast_enough`.
+
+    If there is none, return the ranking's most expensive option of that kind, which is the largest, or else None.
+    """
+    return next((option for option in (*fast_enough, *reversed(ranking.options)) if option.kind == kind), None)

@@ -60,7 +60,7 @@ class Option(NamedTuple):
 
     @property
     def label(self) -> str:
-        """The option's name, such as "4 × L40S"."""
+        """The option's name, such as "4 × L40S". The option of fewer GPUs always has its count, even if that is 1."""
         name = f"{self.card.label} {self.profile}" if self.profile else self.card.label
         return f"{self.gpus} × {name}" if self.gpus > 1 or self.kind == "fewer" else name
 
@@ -71,7 +71,7 @@ class Option(NamedTuple):
 
     @property
     def effect(self) -> dict[str, Estimate]:
-        """The predictions, as `Advice.effect` holds them."""
+        """The predicted speedup and, if known, the factor on the cost to finish, keyed as in `Advice.effect`."""
         return {"speedup": self.speedup, "cost_factor": self.cost} if self.cost else {"speedup": self.speedup}
 
 
@@ -88,7 +88,7 @@ class Ranking:
 
     @property
     def stay(self) -> Option:
-        """The option of changing nothing."""
+        """The option of staying on the present GPUs."""
         return next(option for option in self.options if option.kind == "stay")
 
     @property
@@ -103,7 +103,11 @@ class Ranking:
 
 @lru_cache(maxsize=RANKINGS_KEPT)
 def rank(demand: Demand, catalog: Catalog) -> Ranking:
-    """Rank staying, moving to each other GPU that holds the job, using a MIG slice, and using fewer GPUs."""
+    """Rank the ways to run a job with this `demand`, the cheapest to finish the same work first.
+
+    They are keeping the present GPUs, moving to each other model that has enough memory, using a MIG slice, and using
+    fewer GPUs. The result also counts the options that were left out, by reason.
+    """
     others = _other_cards(demand, catalog)
     large_enough = [card for card in others if _holds_job(card, demand)]
     prices = {card: catalog.price(card) if demand.rented else None for card in large_enough}
@@ -130,6 +134,7 @@ def _other_cards(demand: Demand, catalog: Catalog) -> list[Card]:
 
 
 def _holds_job(card: Card, demand: Demand) -> bool:
+    """Return whether the card has room for the job's peak with a margin, or as much memory as its present GPU."""
     return card.usable_bytes >= demand.memory_bytes * MEMORY_MARGIN or card.memory_gb >= demand.card.memory_gb
 
 
@@ -144,7 +149,10 @@ def _cost_then_gpu_hours(option: Option) -> tuple[float, float]:
 def _option(
     kind: OptionKind, card: Card, gpus: float, speedup: Estimate, price: Price | None, demand: Demand
 ) -> Option:
-    """Return an option with its cost and GPU-hours. `price` is that of one GPU, and `gpus` a fraction for a slice."""
+    """Return a way to run the job, with its cost and GPU-hours to finish as multiples of the present ones.
+
+    `price` is that of one whole GPU. For a MIG slice, `gpus` is a fraction.
+    """
     gpu_share = gpus / demand.gpus
     cost = None
     if price and demand.price:
@@ -155,7 +163,7 @@ def _option(
 
 
 def _other_card_option(card: Card, price: Price | None, demand: Demand) -> Option | None:
-    """Return the option of moving to as many of another GPU, or None if the catalog lacks its peak rates."""
+    """Return the option of moving to the same number of `card`, or None if its speed cannot be estimated."""
     speedup = gpu_speedup(demand.card, card, demand.work)
     if speedup is None:
         return None
@@ -191,7 +199,10 @@ def _lost_nvlink(card: Card, demand: Demand) -> Iterator[Loss]:
 
 
 def _lost_memory(card: Card, demand: Demand) -> Iterator[Loss]:
-    """Yield a loss if `card` offers less memory than the present GPU, and the job would nearly fill it."""
+    """Yield a loss if `card` offers less memory than the present GPU, and the job would nearly fill it.
+
+    A small card that is sold with the same size can offer less too, because ECC takes a part of it on some models.
+    """
     is_sold_as_same_size = card.memory_gb == demand.card.memory_gb <= ECC_TAKES_UP_TO_GB
     if card.memory_gb < demand.card.memory_gb or (is_sold_as_same_size and card.usable_bytes < demand.memory_bytes):
         yield from _lost_headroom(card.usable_bytes, demand)
@@ -205,7 +216,10 @@ def _lost_headroom(usable_bytes: float, demand: Demand) -> Iterator[Loss]:
 
 
 def _slice_options(demand: Demand) -> Iterator[Option]:
-    """Yield the MIG slices of the present GPU that hold the job. Slices cannot be joined, so it must use one GPU."""
+    """Yield the MIG slices of the present GPU that hold the job. Slices cannot be joined, so it must use one GPU.
+
+    A slice has some sevenths of the SMs and some eighths of the memory, and is priced at the larger of those shares.
+    """
     card = demand.card
     if not card.has_seven_slices or demand.gpus != 1:
         return
@@ -223,13 +237,15 @@ def _slice_options(demand: Demand) -> Iterator[Option]:
 def _fewer_gpu_options(demand: Demand) -> Iterator[Option]:
     """Yield the options of running on half of the present GPUs, on a quarter of them, and so on."""
     card, gpus = demand.card, demand.gpus // 2
-    # Decoding GPUs may be replicas, each of which adds throughput, so they are scaled like a job of unknown kind.
+    # The kind of job is dropped for the sake of LLM decoding: its GPUs may be replicas that each add throughput.
     work = demand.work._replace(kind=None)
     while gpus:
         option = _option("fewer", card, gpus, scaling_speedup(card, demand.gpus, gpus, work), demand.price, demand)
-        most_bytes = demand.memory_bytes * demand.gpus / gpus
-        if most_bytes * MEMORY_MARGIN > card.usable_bytes:
-            detail = f"if its state is sharded, which the driver cannot see, a GPU needs up to {gib(most_bytes)} GiB"
+        bytes_if_sharded = demand.memory_bytes * demand.gpus / gpus
+        if bytes_if_sharded * MEMORY_MARGIN > card.usable_bytes:
+            detail = (
+                f"if its state is sharded, which the driver cannot see, a GPU needs up to {gib(bytes_if_sharded)} GiB"
+            )
             option = option._replace(losses=(Loss("headroom", detail, matters=True),))
         yield option
         gpus //= 2

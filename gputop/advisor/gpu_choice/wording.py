@@ -18,7 +18,7 @@ LIST_YOUR_GPUS = (
 def stay_remark(
     rule: str, observation: Observation, ranking: Ranking | None, title: str, action: str | None = None
 ) -> Advice:
-    """Return a remark that recommends no other GPU. It carries the ranking, if that has other options to show."""
+    """Return a remark that the job should stay on its GPU, with the ranking of other options if there are any."""
     if ranking is None or len(ranking.options) == 1:
         return Advice(rule, "info", title, (_describe_use(observation),), action)
     return Advice(rule, "info", title, _job_evidence(observation, ranking), action, ranking=ranking)
@@ -36,7 +36,11 @@ def nothing_on_offer(rule: str, observation: Observation, ranking: Ranking) -> A
 def move_advice(
     rule: str, observation: Observation, ranking: Ranking, best: Option, title: str, action: str, has_key_evidence: bool
 ) -> Advice:
-    """Return the suggestion to move to `best`. Its confidence is low unless the rule had the evidence it most needs."""
+    """Return the suggestion to move to the GPU `best`.
+
+    Its confidence is low unless its price is reliable and the rule had the evidence that it needs most
+    (`has_key_evidence`): profiling counters for a smaller GPU, or the job's precision for a faster one.
+    """
     is_cost_reliable = is_well_quoted(best) or not best.cost
     return Advice(
         rule,
@@ -71,8 +75,13 @@ def _job_evidence(observation: Observation, ranking: Ranking) -> tuple[str, ...]
 
 @lru_cache(maxsize=RANKINGS_KEPT)
 def _comparison(ranking: Ranking, best: Option) -> tuple[str, ...]:
-    """Return a line each for the present price, the pick, and up to two alternatives to the pick."""
-    is_upgrade = best.speedup.value > 1 and (best.cost is None or best.cost.value * best.speedup.value >= 1)
+    """Return a line of evidence each for the present price, the recommended option `best`, and two alternatives.
+
+    Where they exist, those are a data-centre GPU, and a much faster GPU for an upgrade or else a MIG slice.
+    """
+    # `cost` is the factor on the cost to finish, so multiplying it by the speedup gives that on the hourly price.
+    is_cheaper_per_hour = best.cost is not None and best.cost.value * best.speedup.value < 1
+    is_upgrade = best.speedup.value > 1 and not is_cheaper_per_hour
     options = (
         ranking.stay if ranking.is_priced else None,
         best,
@@ -83,7 +92,10 @@ def _comparison(ranking: Ranking, best: Option) -> tuple[str, ...]:
 
 
 def _data_centre_alternative(ranking: Ranking, best: Option, least_speedup: float) -> Option | None:
-    """Return the best data-centre GPU, if the job is on one and the pick is not one. A fast enough one is preferred."""
+    """Return the best-value data-centre GPU, if the job runs on one and the recommended `best` is not one.
+
+    Those that lack no feature that the job may need, and then those that reach `least_speedup`, are preferred.
+    """
     if not ranking.demand.card.is_data_centre or best.card.is_data_centre:
         return None
     options = [option for option in candidates(ranking) if option.card.is_data_centre]
@@ -93,7 +105,7 @@ def _data_centre_alternative(ranking: Ranking, best: Option, least_speedup: floa
 
 
 def _much_faster_gpu(ranking: Ranking, best: Option) -> Option | None:
-    """Return the fastest candidate, if it is notably faster than the pick."""
+    """Return the fastest GPU that could be recommended, if it is notably faster than the recommended `best`."""
     fastest = max(candidates(ranking), key=lambda option: option.speedup.value)
     return fastest if fastest.speedup.value >= NOTABLY_FASTER * best.speedup.value else None
 

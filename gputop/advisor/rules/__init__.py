@@ -16,10 +16,10 @@ RuleFunction = Callable[[Observation, Mapping[str, Advice]], Advice | None]
 def advise(
     observation: Observation, replacements: Mapping[RuleFunction, RuleFunction] | None = None
 ) -> dict[str, Advice]:
-    """Run the rules that apply to the observation, and return the advice to show, by rule id.
+    """Run the rules that apply to the observed job or GPU, and return the advice to show, by rule id.
 
-    A fleet passes `replacements`: versions of some rules' functions that also look at the job's other hosts.
-    Advice that is not shown, because it is muted or about another GPU, still holds back the rules that it explains.
+    A fleet passes `replacements`: versions of some rules' functions that also look at the job's other hosts. Advice
+    that is muted or about another GPU is dropped only at the end, so that later rules still take account of it.
     """
     advice_by_rule = _run_rules(observation, replacements or {})
     if observation.server_log:
@@ -30,7 +30,11 @@ def advise(
 
 
 def _run_rules(observation: Observation, replacements: Mapping[RuleFunction, RuleFunction]) -> dict[str, Advice]:
-    """Run the applicable rules in order, and return all of their advice by rule id."""
+    """Run the applicable rules in order, and return all of their advice by rule id.
+
+    Advice to act on skips the later rules that its rule `silences`. The rules that need a steady load share one check
+    for it. If that finds an obstacle, they report the obstacle instead of running.
+    """
     advice_by_rule: dict[str, Advice] = {}
     silenced: set[str] = set()
     obstacle, is_load_checked = None, False
@@ -42,7 +46,7 @@ def _run_rules(observation: Observation, replacements: Mapping[RuleFunction, Rul
             if not is_load_checked:
                 obstacle, is_load_checked = sizing_obstacle(rule_id, observation, advice_by_rule), True
             if obstacle:
-                if not rule.is_optional:  # nobody needs to be told why a trade-off is not offered
+                if not rule.is_optional:  # optional advice is left out without an explanation
                     advice_by_rule[rule_id] = obstacle_remark(rule_id, observation, obstacle)
                 continue
         function = _import_rule(rule_id)
@@ -54,7 +58,10 @@ def _run_rules(observation: Observation, replacements: Mapping[RuleFunction, Rul
 
 
 def _unmet_needs(observation: Observation) -> Iterator[Need]:
-    """Yield the needs that the observation does not meet. A rule that has one of them is skipped."""
+    """Yield the preconditions of rules that the observation does not meet. A rule that lists one is skipped.
+
+    "probe" is gputop's probe inside the job. Some rules need an inference "server", and others need "no server".
+    """
     if not observation.tracks:
         yield "gpu"
     if not observation.in_use:
@@ -72,7 +79,7 @@ def _applicable_rules(unmet_needs: frozenset[Need]) -> list[str]:
 
 @cache
 def _import_rule(rule_id: str) -> RuleFunction:
-    """Import a rule's function. This waits for its first use, as the sizing rules load the slow speed estimator."""
+    """Import a rule's function on its first use, because some rules load the speed estimator, which takes time."""
     name = rule_id.replace("-", "_")
     function: RuleFunction = getattr(import_module(f"{__name__}.{name}"), name)
     return function

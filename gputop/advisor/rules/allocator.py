@@ -26,27 +26,31 @@ class MemoryBreakdown(NamedTuple):
 
     @property
     def batch_bytes(self) -> float:
-        """The most that grows with the batch. Gradients appear as activations go, so they may not be in the peak."""
+        """An upper bound on the part of the peak memory that grows with the batch size.
+
+        It is the peak less the weights and the optimizer's state. Gradients are subtracted only if they are kept
+        through the forward pass. Otherwise they appear as activations are freed, and may not be in the peak at all.
+        """
         kept_gradient_bytes = self.gradient_bytes if self.keeps_gradients else 0
         return max(self.peak_bytes - self.state_bytes - kept_gradient_bytes, 0)
 
     def at_batch_factor(self, factor: float) -> Estimate:
         """Return the bytes that the GPU would hold at that multiple of the batch. `high` is a safe bound."""
 
-        def total_bytes(growing_bytes: float, slack: float) -> float:
-            return self.context_bytes + (self.peak_bytes + (factor - 1) * growing_bytes) * slack
+        def total_bytes(growing_bytes: float, reserved_per_allocated: float) -> float:
+            return self.context_bytes + (self.peak_bytes + (factor - 1) * growing_bytes) * reserved_per_allocated
 
-        # At the least, the peak holds the gradients, and the copy of them that the optimizer's step makes.
-        least_bytes = max(self.peak_bytes - self.state_bytes - 2 * self.gradient_bytes, 0)
+        # The least grows with the batch if the peak also holds the gradients, and the optimizer's copy of them.
+        least_growing_bytes = max(self.peak_bytes - self.state_bytes - 2 * self.gradient_bytes, 0)
         return Estimate(
-            value=total_bytes((least_bytes + self.batch_bytes) / 2, LIKELY_SLACK),
-            low=total_bytes(least_bytes, 1),
+            value=total_bytes((least_growing_bytes + self.batch_bytes) / 2, LIKELY_SLACK),
+            low=total_bytes(least_growing_bytes, 1),
             high=total_bytes(self.batch_bytes, MOST_SLACK),
         )
 
 
 def memory_breakdown(observation: Observation) -> MemoryBreakdown | None:
-    """Return the parts of the job's peak memory, or None if the probe has not seen enough to tell them apart."""
+    """Return the parts of the job's peak memory, or None if gputop's probe in the job cannot tell them apart."""
     job, probe = observation.job, observation.probe
     if job is None or job.steps is None or probe is None or observation.step is None:
         return None
@@ -54,7 +58,8 @@ def memory_breakdown(observation: Observation) -> MemoryBreakdown | None:
     if not peak_bytes or not probe.parameter_bytes or not probe.batch_size:
         return None
     state_bytes = probe.parameter_bytes + (probe.optimizer_bytes or 0)
-    # The peak is the process's, so it may be an earlier model's. A state larger than it is sharded, or on the host.
+    # If the process ran other models before, the peak may be theirs. If the weights and the optimizer's state exceed
+    # the peak, they must be sharded or offloaded to the host.
     if probe.earlier_models or state_bytes > peak_bytes:
         return None
     context_bytes = _context_bytes(job.memory_peak_bytes, job.steps.most("reserved_peak_bytes") or peak_bytes)
@@ -73,7 +78,7 @@ def _context_bytes(process_peak_bytes: float, reserved_bytes: float) -> float:
 
 
 def allocator_trouble(observation: Observation) -> Advice | None:
-    """Return advice if the probe saw the job run out of memory, or nearly so."""
+    """Return advice if gputop's probe in the job saw out-of-memory errors, or many retries by the allocator."""
     steps = observation.job.steps if observation.job else None
     if steps is None or observation.probe is None:
         return None

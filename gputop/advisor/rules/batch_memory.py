@@ -50,12 +50,18 @@ class BatchMemory:
 
     @property
     def is_explained(self) -> bool:
-        """Whether the probe, an earlier run or other jobs show what fills the memory, beyond the peak alone."""
+        """Whether more than the peak is known about what fills the memory.
+
+        That is a breakdown measured inside the job, an earlier run at another batch size, or a large use by other jobs.
+        """
         return bool(self.breakdown or self._earlier_run) or self._others_bytes >= GIB
 
     @property
     def evidence(self) -> list[str]:
-        """A line on the peak, then one on how much of it is fixed and one on other jobs, where those are known."""
+        """The lines of evidence on memory: its peak and, if known, its fixed part and what other jobs hold.
+
+        The fixed part is what does not grow with the batch size.
+        """
         observation, breakdown = self._observation, self.breakdown
         peak, usable = gib(observation.memory_peak_bytes), gib(observation.available_bytes)
         lines = [f"memory peaked at {peak} of the {usable} GiB usable, in {observation.length(observation.watched_s)}"]
@@ -79,7 +85,8 @@ def _earlier_run(observation: Observation) -> EarlierRun | None:
     gpu_names = {track.index: track.gpu.device.name for track in observation.surroundings.tracks}
     commands = set(map(without_batch, observation.job.commands if observation.job else ()))
     for job in reversed(observation.surroundings.ended_jobs):
-        # One command is compared first, which is cheaper than comparing all of them.
+        # A job that never settled to a stable load may not have reached its peak memory. Of its commands only one is
+        # compared here, which is cheaper than comparing all of them.
         if not job.settled or job.from_commands(without_batch) not in commands:
             continue
         option = job.from_commands(batch_option)

@@ -68,9 +68,9 @@ def batch_size(observation: Observation, earlier: Mapping[str, Advice]) -> Advic
 
 
 def _working_util_pct(observation: Observation) -> float:
-    """Return the utilization outside the gaps between steps, since a larger batch shortens no gap."""
+    """Return the mean utilization without the idle gaps between steps, which a larger batch does not shorten."""
     util_pct = max(observation.util_pct or 0, 1)
-    if observation.gaps and not observation.working[0].activity.pauses:  # pauses are left out of the mean already
+    if observation.gaps and not observation.working[0].activity.pauses:  # the mean already omits long pauses
         return min(util_pct / (1 - observation.gaps.share), 100)
     return util_pct
 
@@ -110,7 +110,11 @@ def _no_room(observation: Observation, memory: BatchMemory, util_pct: float) -> 
 
 
 def _choose_batch(observation: Observation, util_pct: float, largest_factor: float) -> LargerBatch:
-    """Choose the power of two that would fill the GPU and fits, or the nearest divisor of the accumulation steps."""
+    """Choose by what factor to raise the batch, given `largest_factor`, the most that fits in memory.
+
+    The ideal is the power of two that would bring `util_pct` to 100%, limited to what fits. If the job accumulates
+    gradients, the nearest divisor of its accumulation steps is taken instead, so that the global batch can stay.
+    """
     filling_factor = 2 ** max(ceil(log2(100 / util_pct)), 1)
     fitting_factor = 2 ** floor(log2(largest_factor)) if largest_factor >= 2 else MIN_FACTOR
     ideal_factor = min(filling_factor, fitting_factor, MAX_FACTOR)
@@ -130,7 +134,7 @@ def _choose_batch(observation: Observation, util_pct: float, largest_factor: flo
 
 
 def _accumulation_steps(observation: Observation) -> int:
-    """Return the job's steps of gradient accumulation: the probe's, or else the command line's, or else 1."""
+    """Return the job's steps of gradient accumulation: as measured inside it, or from its command line, or 1."""
     if observation.probe and observation.probe.accumulation_steps:
         return observation.probe.accumulation_steps
     option = observation.from_commands(accumulation_option)
@@ -183,7 +187,7 @@ def _raise_the_batch(observation: Observation, memory: BatchMemory, larger: Larg
 
 
 def _grade(observation: Observation, memory: BatchMemory) -> Grade:
-    """Return the best kind of evidence that the advice rests on."""
+    """Return the best source of the advice's evidence: gputop's probe in the job, profiling counters, or NVML."""
     if memory.breakdown:
         return "probe"
     return "counters" if observation.has_counters else "nvml"
@@ -206,8 +210,10 @@ def _new_flags(observation: Observation, larger: LargerBatch, accumulation_steps
     option = observation.from_commands(batch_option)
     if option is None:
         return None
-    # The probe sees one process's batch, but the flag may set the global one.
-    flags = option.set_to(larger.size if larger.size and not observation.probe else floor(option.value * larger.factor))
+    # A size measured by the probe inside the job is one process's, but the flag may set the global batch. In that
+    # case the flag's own value is scaled.
+    new_value = larger.size if larger.size and not observation.probe else floor(option.value * larger.factor)
+    flags = option.set_to(new_value)
     accumulation = observation.from_commands(accumulation_option)
     if accumulation and accumulation_steps is not None:
         flags += f" {accumulation.set_to(accumulation_steps)}"

@@ -15,7 +15,7 @@ RULE = "gpu-downgrade"
 MIN_SPEED = 0.5  # time is worth something too
 MIN_SPEED_UNPRICED = 0.75  # with no money to save, only a GPU that is nearly as fast is worth the move
 MAX_COST = 0.8  # a smaller saving does not pay for the move
-THIN_PRICE_MARGIN = 1.5  # a GPU's median offer is about this much above its cheapest, and a lone offer may be that one
+FEW_OFFERS_MARGIN = 1.5  # a GPU's median offer is about this much above its cheapest, and a lone offer may be that one
 
 
 def gpu_downgrade(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
@@ -45,7 +45,10 @@ def gpu_downgrade(observation: Observation, earlier: Mapping[str, Advice]) -> Ad
 
 @lru_cache(maxsize=RANKINGS_KEPT)
 def _best_smaller_gpu(ranking: Ranking) -> Option | None:
-    """Return the best option that saves money, or for a GPU that is not rented, the best that sets it free."""
+    """Return the best other GPU that saves money or, if the present one is not rented, that is smaller.
+
+    The smaller GPU must be nearly as fast, since the only gain is to free the present one.
+    """
     demand = ranking.demand
     if demand.rented:
         # A saving that rests on one provider's price is advised only to a user who lists that GPU.
@@ -57,12 +60,15 @@ def _best_smaller_gpu(ranking: Ranking) -> Option | None:
 
 
 def _saves_money(option: Option) -> bool:
-    """Return whether an option is cheaper even at the slow end of its range, and if a thinly quoted price is low."""
+    """Return whether an option is not too slow, is cheaper per hour, and is clearly cheaper to finish on.
+
+    It must save even at the slow end of its estimate. A price that rests on few offers is first raised by a margin.
+    """
     cost = option.cost
     if cost is None or option.speedup.value < MIN_SPEED:
         return False
-    margin = 1 if is_well_quoted(option) else THIN_PRICE_MARGIN
-    is_cheaper_per_hour = cost.value * option.speedup.value < 1
+    margin = 1 if is_well_quoted(option) else FEW_OFFERS_MARGIN
+    is_cheaper_per_hour = cost.value * option.speedup.value < 1  # cost to finish × speed = hourly price
     return is_cheaper_per_hour and cost.value * margin <= MAX_COST and cost.high * margin < 1
 
 

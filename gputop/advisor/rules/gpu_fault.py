@@ -68,7 +68,10 @@ def about_xid(code: int | None) -> tuple[Severity, str, str]:
 
 
 def lasting_faults(gpu: Gpu, earlier_ecc_errors: int | None = None) -> Iterator[Fault]:
-    """Yield the faults that one reading shows. `earlier_ecc_errors` is the count when gputop began to watch."""
+    """Yield the faults that show in a GPU's present state, as opposed to passing events such as Xid errors.
+
+    `earlier_ecc_errors` is the count of uncorrected ECC errors when gputop began to watch.
+    """
     health = gpu.health
     if action := health.recovery_action:
         response = _RESPONSES_TO_DRIVER.get(action, FOLLOW_DRIVER)

@@ -36,7 +36,11 @@ class Stop(NamedTuple):
 
 
 def hang(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    """Report a job that has stopped for too long. Until then, say when the stop will count as a hang."""
+    """Report a job that has stopped for too long. Until then, say when the stop will count as a hang.
+
+    A GPU that spins while it waits for another rank reads 100% at low power. On a single GPU, many tiny kernels can
+    look the same, and then this is only a remark.
+    """
     stop = _find_stop(observation)
     if stop is None or (stopped_s := observation.time_s - stop.since_s) < NOTICED_S:
         return None
@@ -59,21 +63,30 @@ def hang(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | No
 
 
 def _find_stop(observation: Observation) -> Stop | None:
-    """Return how the job's GPUs have stopped, or None if any of them works or the job is merely idle."""
+    """Return which of the job's GPUs spin or idle, since when, and after how long that counts as a hang.
+
+    Return None if the job makes progress. If no GPU spins, only a training job with several processes counts.
+    """
     answering = [track for track in observation.ranks if _is_answering(track, observation.time_s)]
     waiting = [track for track in answering if track.activity.state == "waiting"]
-    # In a log, GPUs may work on while others wait. Several such are another job's, but one alone may be evaluating.
+    # Without a known job, as in a log, GPUs that still work are left out, since they may be another job's. If only
+    # one works, it may be a rank that evaluates while the others wait, so the stop is given longer.
     ranks = answering if observation.job else [track for track in answering if track.activity.low_since_s is not None]
     since_s = _stopped_since_s(observation, ranks)
     if since_s is None or not (waiting or _is_multiprocess_training(observation)):
         return None
     idle = [track for track in ranks if track not in waiting]
     may_be_evaluating = len(answering) - len(ranks) == 1
-    return Stop(waiting, idle, since_s, MAX_PAUSE_S if may_be_evaluating else _limit_s(observation, ranks, idle))
+    return Stop(
+        waiting, idle, since_s, MAX_PAUSE_S if may_be_evaluating else _hang_threshold_s(observation, ranks, idle)
+    )
 
 
 def _stopped_since_s(observation: Observation, ranks: Sequence[GpuTrack]) -> float | None:
-    """Return when these GPUs and their job last made progress, or None if one works or none is an observed GPU."""
+    """Return when the GPUs `ranks` and their job last made progress.
+
+    Return None if one of those GPUs still works, or if none of them belongs to this observation.
+    """
     stop_times_s = [track.activity.quiet_since_s for track in ranks]
     if any(time_s is None for time_s in stop_times_s) or set(ranks).isdisjoint(observation.tracks):
         return None
@@ -117,8 +130,11 @@ def _last_signs_of_life_s(observation: Observation) -> Iterator[float | None]:
         yield observation.time_s
 
 
-def _limit_s(observation: Observation, ranks: Sequence[GpuTrack], idle: Sequence[GpuTrack]) -> float:
-    """Return how long a stop must last to be a hang. It is longer for a job that may be preparing on the CPU."""
+def _hang_threshold_s(observation: Observation, ranks: Sequence[GpuTrack], idle: Sequence[GpuTrack]) -> float:
+    """Return how long a stop must last to be a hang, which is always well over the job's longest pause so far.
+
+    It is longer if a process on an `idle` GPU uses the CPU, and the job is either starting or idle on all its GPUs.
+    """
     longest_pause_s = max((pause.length_s for track in ranks for pause in track.activity.pauses), default=0)
     age_s = observation.time_s - (observation.job.root.started_s or 0) if observation.job else inf
     is_starting = age_s < STARTING_S and not _has_worked(ranks)
@@ -127,7 +143,10 @@ def _limit_s(observation: Observation, ranks: Sequence[GpuTrack], idle: Sequence
 
 
 def _uses_cpu(observation: Observation, idle: Sequence[GpuTrack]) -> bool:
-    """Return whether a process on an idle GPU uses the CPU. A waiting rank spins a core anyway, so it says nothing."""
+    """Return whether a process on one of the `idle` GPUs is busy on the CPU.
+
+    Ranks that wait in a collective are not checked, because they keep a core spinning anyway.
+    """
     job = observation.job
     if job is None:
         return False
@@ -136,7 +155,11 @@ def _uses_cpu(observation: Observation, idle: Sequence[GpuTrack]) -> bool:
 
 
 def _rules_out_tiny_kernels(observation: Observation, track: GpuTrack) -> bool:
-    """Return whether full utilization at low power on a lone GPU must be waiting, and not many tiny kernels."""
+    """Return whether full utilization at low power on a single GPU must be waiting, and not many tiny kernels.
+
+    It must if the process is a rank of a distributed job, if the GPU worked normally before, or if profiling counters
+    are available, which would have shown the kernels' work.
+    """
     is_rank = observation.job is not None and any(process.rank is not None for process in observation.job.processes)
     return is_rank or _has_worked([track]) or track.last_reading.sm_active_pct is not None
 

@@ -40,26 +40,29 @@ class CpuLimit(NamedTuple):
     is_confined: bool  # a quota or an affinity gives it less than the whole host
 
 
-def find_host_cause(observation: Observation, idle_share: float, gain: float, is_loader_cleared: bool) -> HostCause:
-    """Return why the GPU is idle for `idle_share` of the time. `gain` is how much faster the host would have to be.
+def find_host_cause(
+    observation: Observation, idle_share: float, needed_speedup: float, is_loader_cleared: bool
+) -> HostCause:
+    """Return what on the host keeps the GPU idle for `idle_share` of the time, and what to do about it.
 
-    `is_loader_cleared` says that the probe has timed the loader, and found that it is not the limit.
+    `needed_speedup` is how much faster the host would have to be to keep up. `is_loader_cleared` says that gputop's
+    probe inside the job has timed the DataLoader, and found that it is not the limit.
     """
     job, step = observation.job, observation.step
     host_use = job.host_use if job else None
-    profile = profiler_command(observation, job.root) if job else None
+    profile_command = profiler_command(observation, job.root) if job else None
     if is_loader_cleared and step:
         evidence = (
             f"its steps wait {percent(step.pct(step.data_wait_s))} for data, and {percent(step.pct(step.other_s))} "
             "of their time is outside the passes and the optimizer"
         )
-        return HostCause("main-thread", " for its main thread", evidence, PROFILE_MAIN_THREAD, profile)
+        return HostCause("main-thread", " for its main thread", evidence, PROFILE_MAIN_THREAD, profile_command)
     if job and host_use:
         cause = (
-            _too_few_cores(observation, job, host_use, gain)
-            or _too_few_workers(observation, host_use, gain)
+            _too_few_cores(observation, job, host_use, needed_speedup)
+            or _too_few_workers(observation, host_use, needed_speedup)
             or _slow_storage(observation, host_use)
-            or _busy_main_thread(observation, host_use, idle_share, profile)
+            or _busy_main_thread(observation, host_use, idle_share, profile_command)
         )
         if cause:
             return cause
@@ -69,7 +72,7 @@ def find_host_cause(observation: Observation, idle_share: float, gain: float, is
         "; the cause is unknown",
         _describe_cpu(host_use) if host_use else no_cpu_readings,
         "Find what the host does in the gaps: loading, storage, evaluation or saving. A server may just lack requests.",
-        profile,
+        profile_command,
     )
 
 
@@ -97,29 +100,35 @@ def _are_workers_busy(host_use: HostUse) -> bool:
     return bool(host_use.workers) and host_use.busy_workers >= BUSY_WORKERS_SHARE * host_use.workers
 
 
-def _suggest_workers(observation: Observation, host_use: HostUse, gain: float) -> tuple[int, str]:
-    """Return how many workers would load `gain` times as fast, and the flag or code that sets that number."""
-    even_count = 2 * ceil(host_use.workers_cpu_pct / 100 * gain / 2)
+def _suggest_workers(observation: Observation, host_use: HostUse, needed_speedup: float) -> tuple[int, str]:
+    """Return how many loader workers would load `needed_speedup` times as fast, and the flag or code to set it.
+
+    It is one for each core that loading would then take, rounded up to an even number, and more than there are now.
+    """
+    even_count = 2 * ceil(host_use.workers_cpu_pct / 100 * needed_speedup / 2)
     workers = max(even_count, round(host_use.workers) + 1)
     option = observation.from_commands(workers_option)
     return workers, option.set_to(workers) if option else f"DataLoader(..., num_workers={workers}, pin_memory=True)"
 
 
-def _too_few_cores(observation: Observation, job: Job, host_use: HostUse, gain: float) -> HostCause | None:
-    """Return the cause if the job cannot get more CPU, with the cores and perhaps the workers that it needs."""
+def _too_few_cores(observation: Observation, job: Job, host_use: HostUse, needed_speedup: float) -> HostCause | None:
+    """Return the diagnosis that the job is short of CPU cores, or None if it could still use more.
+
+    It suggests the cores, and perhaps the workers, with which loading would be `needed_speedup` times as fast.
+    """
     limit = _quota_limit(job, host_use) or _core_limit(observation, job, host_use)
     if limit is None:
         return None
-    cores = ceil(_used_cores(host_use) * gain)
+    cores = ceil(_used_cores(host_use) * needed_speedup)
     if _uses_all_its_cores(host_use):
         cores = max(cores, ceil(host_use.cores or 0) + 1)
     action = f"{limit.remedy} {count(cores, 'CPU core')} per GPU"
     # The present workers cannot use more cores if each has a whole one already, or would need more than one.
     have_whole_cores = _cpu_pct_per_worker(host_use) >= 100 * EVERY_CORE_SHARE
-    would_be_too_few = not limit.is_confined and host_use.workers_cpu_pct * gain > 100 * host_use.workers
+    would_be_too_few = not limit.is_confined and host_use.workers_cpu_pct * needed_speedup > 100 * host_use.workers
     workers, paste = None, None
     if (have_whole_cores or would_be_too_few) and not observation.is_not_python:
-        workers, paste = _suggest_workers(observation, host_use, gain)
+        workers, paste = _suggest_workers(observation, host_use, needed_speedup)
         action += f", and only then raise the loader workers to {workers}."
     else:
         action += ", or make each sample cheaper to load. More workers will not help."
@@ -128,7 +137,7 @@ def _too_few_cores(observation: Observation, job: Job, host_use: HostUse, gain: 
 
 
 def _quota_limit(job: Job, host_use: HostUse) -> CpuLimit | None:
-    """Return the limit if the job runs out of its container's CPU quota."""
+    """Return evidence and a remedy if the job runs out of its container's CPU quota, or else None."""
     quota_cores = next((usage.quota_cores for usage in job.usage.values() if usage.quota_cores), None)
     quota_is_the_limit = quota_cores is not None and quota_cores == _allowed_cores(job)
     if host_use.throttled_pct < THROTTLED_PCT and not (quota_is_the_limit and _uses_all_its_cores(host_use)):
@@ -144,7 +153,11 @@ def _allowed_cores(job: Job) -> float | None:
 
 
 def _core_limit(observation: Observation, job: Job, host_use: HostUse) -> CpuLimit | None:
-    """Return the limit if the loader fills the cores that it may use, or if other work takes them."""
+    """Return evidence and a remedy if the data loader is short of cores, or else None.
+
+    It is if it fills the cores that the job is confined to. It also is if each worker gets well under a core, because
+    the loader or other work fills the whole host.
+    """
     allowed_cores, host_cpus = _allowed_cores(job), observation.tracks[0].host.cpus
     is_confined = bool(allowed_cores and host_cpus and allowed_cores < host_cpus)
     loader_fills_cores = _uses_all_its_cores(host_use) and host_use.workers_cpu_pct >= host_use.main_cpu_pct
@@ -161,11 +174,11 @@ def _core_limit(observation: Observation, job: Job, host_use: HostUse) -> CpuLim
     return None
 
 
-def _too_few_workers(observation: Observation, host_use: HostUse, gain: float) -> HostCause | None:
-    """Return the cause if the loader's workers are busy all the time."""
+def _too_few_workers(observation: Observation, host_use: HostUse, needed_speedup: float) -> HostCause | None:
+    """Return the diagnosis that the loader needs more workers, or None if they are not busy all the time."""
     if not _are_workers_busy(host_use) or observation.is_not_python:
         return None
-    workers, paste = _suggest_workers(observation, host_use, gain)
+    workers, paste = _suggest_workers(observation, host_use, needed_speedup)
     action = f"Raise the loader workers from {host_use.workers:.0f} to {workers}."
     if host_use.cores is not None and host_use.cores <= workers:
         action = (
@@ -176,7 +189,7 @@ def _too_few_workers(observation: Observation, host_use: HostUse, gain: float) -
 
 
 def _slow_storage(observation: Observation, host_use: HostUse) -> HostCause | None:
-    """Return the cause if the job's processes are often blocked on I/O."""
+    """Return the diagnosis that storage starves the GPU, or None unless the job is often blocked on I/O."""
     blocked_share = host_use.blocked / max(host_use.workers, 1)
     iowait_pct = observation.surroundings.mean_load("iowait_pct") or 0
     iowait_cores = iowait_pct / 100 * (observation.tracks[0].host.cpus or 0)
@@ -196,13 +209,14 @@ def _slow_storage(observation: Observation, host_use: HostUse) -> HostCause | No
 
 
 def _busy_main_thread(
-    observation: Observation, host_use: HostUse, idle_share: float, profile: str | None
+    observation: Observation, host_use: HostUse, idle_share: float, profile_command: str | None
 ) -> HostCause | None:
-    """Return the cause if the main process is busy while the GPU is idle. `profile` is the command to profile it."""
-    # A main thread spins while the GPU works, so only the CPU that it takes beyond that says anything.
-    if host_use.main_cpu_pct < 100 * (1 - idle_share + BUSY_IN_GAPS_SHARE * idle_share):
+    """Return the diagnosis that the main thread starves the GPU, or None unless it is busy while the GPU idles."""
+    # A main thread spins while the GPU works, so it must also be busy for much of the GPU's idle time.
+    gpu_busy_share = 1 - idle_share
+    if host_use.main_cpu_pct < 100 * (gpu_busy_share + BUSY_IN_GAPS_SHARE * idle_share):
         return None
     action = PROFILE_MAIN_THREAD
     if not host_use.workers and not observation.is_not_python:
         action = "It has no loader workers. If it loads its own data, give the DataLoader some; else profile it."
-    return HostCause("main-thread", " for its main thread", _describe_cpu(host_use), action, profile)
+    return HostCause("main-thread", " for its main thread", _describe_cpu(host_use), action, profile_command)

@@ -56,7 +56,10 @@ def idle_holder(observation: Observation, earlier: Mapping[str, Advice]) -> Advi
 
 
 def _find_idle_gpus(observation: Observation) -> IdleGpus | None:
-    """Return the observed GPUs that are idle with memory in use, or None if there are none."""
+    """Return the observed GPUs that are idle with memory in use, or None if there are none.
+
+    If no job is known, as in a log, more must be in use: a little may be the driver's reserve, or a desktop's.
+    """
     jobs = _holding_jobs(observation)
     if jobs:
         least_bytes = HELD_BYTES
@@ -78,7 +81,7 @@ def _find_idle_gpus(observation: Observation) -> IdleGpus | None:
 
 
 def _holding_jobs(observation: Observation) -> list[Job]:
-    """Return the observed job, or for a shared GPU all of its jobs. A log has none."""
+    """Return the jobs that may hold the memory: the observed one, or those that share the GPU. A log has none."""
     if observation.job:
         return [observation.job]
     return [job for job in observation.neighbours if job.id in observation.tracks[0].tenants]
@@ -92,7 +95,7 @@ def _is_idle_with_memory(track: GpuTrack, least_bytes: int) -> bool:
 
 
 def _allowance(idle: IdleGpus) -> tuple[float, str]:
-    """Return how many seconds this kind of holder may be idle, and a few words on why that is no finding yet."""
+    """Return how many seconds these GPUs may idle before that is reported, and the reason to give until then."""
     if idle.server:
         return SERVER_IDLE_S, f"{idle.server} waits for requests"
     if idle.uses_cpu:
@@ -101,7 +104,11 @@ def _allowance(idle: IdleGpus) -> tuple[float, str]:
 
 
 def _advice(observation: Observation, idle: IdleGpus, idle_s: float) -> Advice:
-    """Return the advice for GPUs that have been idle for too long. It is a warning if nothing explains that."""
+    """Return the advice for GPUs that have been idle for too long.
+
+    It is a warning if a known process is idle with nothing to explain that, or after a very long time unless the holder
+    is an inference server.
+    """
     is_explained = idle.server or idle.uses_cpu or idle.works_elsewhere
     is_asleep = any(job.pids for job in idle.jobs) and not is_explained
     is_very_long = idle_s >= SERVER_IDLE_S and not idle.server

@@ -20,7 +20,7 @@ MIN_GAP_SHARE, WARNING_GAP_SHARE = 0.15, 0.3  # of the time
 MAX_GAP_S = 120  # longer gaps lie between runs, not between steps
 HIDDEN_GAPS_UTIL_PCT = 70  # steps shorter than the driver's samples blur their gaps into an even level below this
 LEAST_UTIL_PCT = 0.1  # gains are divided by the utilization
-MAX_HOST_GAIN = 4  # beyond this, something else is likely to become the limit first
+MAX_HOST_SPEEDUP = 4  # beyond this, something else is likely to become the limit first
 # A job that is idle for this share of the time may be starting, for this long after its process or its load began.
 STARTING_IDLE_SHARE, STARTING_S, LOGGED_STARTING_S = 0.85, 600, 240
 COMPILED_WITHIN_S, SAVED_WITHIN_S = 120, 30
@@ -32,39 +32,46 @@ class IdleTime(NamedTuple):
 
     share: float
     util_pct: float
-    best_gain: float  # the speedup if they never were
+    max_speedup: float  # the speedup if they never were
     evidence: str
     is_between_steps: bool  # the readings show distinct gaps between steps, not just a low level
 
 
 def input_starved(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    """Report a GPU that waits for its host: by the probe's timers if they show it, or else by the readings."""
-    by_probe = judge_timed_loader(observation)
+    """Report a GPU that waits for its host, most often for the data loader.
+
+    The loader's times, as measured by gputop's probe inside the job, decide if they show a problem. Otherwise the rule
+    goes by gaps in the GPU's utilization, and by the job's use of the CPU.
+    """
+    loader_advice = judge_timed_loader(observation)
     if not observation.tracks:
-        return by_probe or _loader_not_timed(observation)
-    if by_probe and by_probe.actionable:
-        return by_probe
+        return loader_advice or _loader_not_timed(observation)
+    if loader_advice and loader_advice.actionable:
+        return loader_advice
     if obstacle := load_obstacle(RULE, observation):
-        return by_probe or obstacle
+        return loader_advice or obstacle
     idle = _measure_idle_time(observation)
-    gain = min(idle.best_gain, MAX_HOST_GAIN)
-    cause = find_host_cause(observation, idle.share, gain, is_loader_cleared=by_probe is not None)
+    needed_speedup = min(idle.max_speedup, MAX_HOST_SPEEDUP)
+    cause = find_host_cause(observation, idle.share, needed_speedup, is_loader_cleared=loader_advice is not None)
     if idle.is_between_steps or _loader_hides_gaps(observation, idle, cause):
         return _judge_idle_time(observation, idle, cause)
     verdict = "no gaps between steps" if observation.gaps else "no gaps in utilization"
-    return by_probe or Advice(RULE, "info", f"Not the limit: {verdict}", (observation.load_summary,))
+    return loader_advice or Advice(RULE, "info", f"Not the limit: {verdict}", (observation.load_summary,))
 
 
 def rests_like_a_server(observation: Observation) -> bool:
-    """Return whether the GPU's gaps come at random, as between requests. Training steps keep their length."""
+    """Return whether the GPU's idle gaps come at random, as between requests. Training steps are regular.
+
+    In readings that are far apart, gaps can look regular by chance. Counters that suggest LLM decoding then count.
+    """
     if not observation.working or not observation.gaps:
         return False
-    is_blurred = observation.working[0].history.interval_s >= MIN_PAUSE_S  # gaps then look regular by chance
-    return not observation.gaps.regular or (is_blurred and observation.looks_like_decoding)
+    are_readings_sparse = observation.working[0].history.interval_s >= MIN_PAUSE_S
+    return not observation.gaps.regular or (are_readings_sparse and observation.looks_like_decoding)
 
 
 def _loader_not_timed(observation: Observation) -> Advice:
-    """Return the remark for a probed job that has neither GPU readings nor a timed loader."""
+    """Return the remark for a job without GPU readings, in which gputop's probe has not timed a DataLoader."""
     if observation.step is None:
         return Advice(RULE, "info", "Waiting for the probe to time enough steps", waiting=True)
     return Advice(RULE, "info", "No DataLoader feeds the steps, so any loading counts as other time", grade="probe")
@@ -78,16 +85,17 @@ def _measure_idle_time(observation: Observation) -> IdleTime:
         return IdleTime(1 - util_pct / 100, util_pct, 100 / util_pct, observation.load_summary, is_between_steps=False)
     util_pct = _util_pct_with_pauses(observation)
     evidence = (
-        f"{gaps.runs} gaps in {observation.length(observation.window_s)}: "
+        f"{gaps.gap_count} gaps in {observation.length(observation.window_s)}: "
         f"{percent(gaps.busy_pct)} when busy, {percent(util_pct)} on average"
     )
-    is_between_steps = not gaps.outlasted and not _gaps_are_pauses(observation, gaps.share)
+    is_between_steps = not gaps.have_ceased and not _gaps_are_pauses(observation, gaps.share)
     return IdleTime(gaps.share, util_pct, max(gaps.busy_pct / util_pct, 1), evidence, is_between_steps)
 
 
 def _are_frequent(gaps: Gaps, window_s: float) -> bool:
     """Return whether the gaps are many, take a notable share of the time, and are short enough to be between steps."""
-    return gaps.runs >= MIN_GAPS and MIN_GAP_SHARE <= gaps.share <= gaps.runs * MAX_GAP_S / window_s
+    are_short = gaps.share <= gaps.gap_count * MAX_GAP_S / window_s  # at most MAX_GAP_S each, on average
+    return gaps.gap_count >= MIN_GAPS and gaps.share >= MIN_GAP_SHARE and are_short
 
 
 def _util_pct_with_pauses(observation: Observation) -> float:
@@ -101,11 +109,12 @@ def _gaps_are_pauses(observation: Observation, gap_share: float) -> bool:
     activity, start_s = observation.working[-1].activity, observation.window_start_s
     last_pauses = (track.activity.pauses[-1] for track in observation.ranks if track.activity.pauses)
     if observation.job is None and any(pause.kind == "waiting" and pause.end_s > start_s for pause in last_pauses):
-        return True  # other GPUs of the log have waited, so this is the rank that saves
+        return True  # other GPUs in the log have waited, so this is the rank that saves the checkpoints
     paused_s = sum(max(pause.end_s - max(pause.start_s, start_s), 0) for pause in activity.pauses)
     if paused_s and activity.low_since_s:  # a pause that is still going on counts too
         paused_s += observation.time_s - activity.low_since_s
-    return gap_share - paused_s / observation.window_s < max(MIN_GAP_SHARE, gap_share / 2)
+    gap_share_outside_pauses = gap_share - paused_s / observation.window_s
+    return gap_share_outside_pauses < max(MIN_GAP_SHARE, gap_share / 2)
 
 
 def _loader_hides_gaps(observation: Observation, idle: IdleTime, cause: HostCause) -> bool:
@@ -113,7 +122,7 @@ def _loader_hides_gaps(observation: Observation, idle: IdleTime, cause: HostCaus
     job = observation.job
     if job is None or cause.name not in LOADER_CAUSES or idle.util_pct >= HIDDEN_GAPS_UTIL_PCT:
         return False
-    if (job.wrote_at_s or 0) >= observation.time_s - SAVED_WITHIN_S:  # a save blocks on storage too
+    if (job.wrote_at_s or 0) >= observation.time_s - SAVED_WITHIN_S:  # a checkpoint blocks on storage too
         return False
     return bool(job.host_use and job.host_use.workers) and not observation.is_not_python
 
@@ -137,9 +146,9 @@ def _starved_advice(observation: Observation, idle: IdleTime, cause: HostCause, 
     """Return the advice that the GPU waits for its host. The speedup is less certain if the cause is unknown."""
     confidence: Confidence = "medium" if observation.job else "low"
     if cause.name == "unknown":
-        speedup = Estimate(idle.best_gain**0.5, 1, idle.best_gain)
+        speedup = Estimate(value=idle.max_speedup**0.5, low=1, high=idle.max_speedup)  # the geometric middle
     else:
-        speedup = up_to(min(idle.best_gain, MAX_HOST_GAIN))
+        speedup = up_to(min(idle.max_speedup, MAX_HOST_SPEEDUP))
         if idle.is_between_steps:
             confidence = "high"
     waits = f"waits {percent(100 * idle.share)} of the time{cause.title_end}"
@@ -159,7 +168,10 @@ def _starved_advice(observation: Observation, idle: IdleTime, cause: HostCause, 
 
 
 def _may_be_starting(observation: Observation, idle_share: float) -> bool:
-    """Return whether the job has just compiled, or is young and nearly idle. A compiler times a kernel now and then."""
+    """Return whether the GPU may be idle only because the job is starting: it just compiled, or is young.
+
+    A young job must also be nearly idle. It need not be wholly so, because a compiler times a kernel now and then.
+    """
     job, time_s = observation.job, observation.time_s
     if job and (job.compiled_at_s or 0) >= time_s - min(observation.window_s, COMPILED_WITHIN_S):
         return True

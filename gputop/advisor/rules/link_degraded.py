@@ -67,7 +67,10 @@ def _link_problems(track: GpuTrack, observation: Observation) -> Iterator[LinkPr
 
 
 def _slow_pcie(track: GpuTrack, same_model: Sequence[GpuTrack], time_s: float) -> LinkProblem | None:
-    """Return a problem if a GPU's PCIe link is below its rating, or without one, below the best of its model here."""
+    """Return a problem if a GPU's PCIe link under load is slower than its rating, or else None.
+
+    If the driver gives no rating, the best link seen on the host's GPUs of the `same_model` stands in for it.
+    """
     link, device = track.hardware.link, track.gpu.device
     if link is None or link == (device.max_pcie_gen, device.max_pcie_width):
         return None
@@ -94,7 +97,11 @@ def _traffic_mibs(track: GpuTrack, time_s: float) -> float | None:
 
 
 def _severity(is_far_below: bool, was_seen_faster: bool, used_share: float | None) -> Severity:
-    """Grade a slow link. `used_share` is the part of its capacity that the job uses, if that is known."""
+    """Return how serious a slow PCIe link is.
+
+    `is_far_below` says that it is far below its rating, and `was_seen_faster` that this GPU or one like it had a faster
+    link. `used_share` is the part of its capacity that the job uses, if that is known.
+    """
     if used_share is not None and used_share < UNUSED_LINK_SHARE:
         return "info"
     is_busy = used_share is not None and used_share >= BUSY_LINK_SHARE

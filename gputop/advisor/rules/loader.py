@@ -44,18 +44,25 @@ class StepCosts(NamedTuple):
 
     @property
     def shortest_step_s(self) -> float:
-        """The time of a step with any number of workers, which the work or else the cores limit."""
+        """The least time that a step could take with any number of loader workers.
+
+        It is the step's own work or, if that is more, the CPU time of work and loading spread over all the cores.
+        """
         return max(self.work_s, (self.work_cpu_s + self.load_cpu_s) / self.cores)
 
     def speedup(self, workers: int, epoch_start_s: float) -> Estimate:
-        """Predict the speedup with this many workers. `epoch_start_s` is the wait for first batches, per step."""
+        """Predict the speedup with this many loader workers, under likely, worst and best assumptions on overhead.
+
+        The ideal step is slowed by a fixed factor, and by more as loading and the job's own threads compete for cores.
+        `epoch_start_s` is the wait for each epoch's first batch, averaged per step, which workers do not shorten.
+        """
         loading_s = self.load_s / workers
         ideal_s = max(self.shortest_step_s, loading_s)
         cores_busy_share = min((self.work_cpu_s + self.load_cpu_s) / self.cores / ideal_s, 1)
-        crowded_share = min(self.load_cpu_s / ideal_s, 1) * cores_busy_share
+        contention = min(self.load_cpu_s / ideal_s, 1) * cores_busy_share
 
         def speedup_with(overhead: Overhead) -> float:
-            slowed_s = ideal_s * (overhead.factor + overhead.crowding * crowded_share)
+            slowed_s = ideal_s * (overhead.factor + overhead.crowding * contention)
             return self.step_s / (max(slowed_s, loading_s) + overhead.handover_s + epoch_start_s)
 
         return Estimate(speedup_with(LIKELY_OVERHEAD), speedup_with(WORST_OVERHEAD), speedup_with(BEST_OVERHEAD))
@@ -72,7 +79,7 @@ class Remedy(NamedTuple):
 
 
 def judge_timed_loader(observation: Observation) -> Advice | None:
-    """Return advice or a remark about the job's DataLoader, or None if the probe has not timed one."""
+    """Return advice or a remark on the job's DataLoader, or None if gputop's probe in the job has not timed one."""
     step, probe = observation.step, observation.probe
     if step is None or step.data_wait_s is None or probe is None or probe.workers is None:
         return None
@@ -120,7 +127,8 @@ def _shorten_epoch_starts(step: Step, has_persistent_workers: bool) -> Remedy:
     """Return the remedy for a job that waits mostly for the first batch of each epoch."""
     epoch_start_s = step.epoch_wait_s or 0
     evidence = f"{percent(step.pct(epoch_start_s))} of the time goes to the first batch of each epoch"
-    # Neither remedy removes all of that wait, so the likely and the low gain are powers of the best one.
+    # `best` is the speedup without that wait. Neither remedy removes all of it, so the likely and the low estimates
+    # are fractional powers of `best`, which lie between it and 1.
     best = step.step_s / max(step.step_s - epoch_start_s, step.step_s / MAX_GAIN)
     if has_persistent_workers:
         action = "Make the epochs longer, with a sampler that repeats the data. More workers will not help."
@@ -131,7 +139,10 @@ def _shorten_epoch_starts(step: Step, has_persistent_workers: bool) -> Remedy:
 
 
 def _loading_cpu_s(observation: Observation, step: Step, workers: int) -> float | None:
-    """Return the CPU time that loading one step's data takes, or None if it is unknown."""
+    """Return the CPU time that loading one step's data takes, or None if it is unknown.
+
+    Without workers, it was timed in the main process. With them, it follows from their CPU use.
+    """
     job = observation.job
     if not workers or job is None:
         return step.data_cpu_s
@@ -142,9 +153,10 @@ def _loading_cpu_s(observation: Observation, step: Step, workers: int) -> float 
 
 
 def _step_costs(observation: Observation, step: Step, workers: int, wait_share: float, load_cpu_s: float) -> StepCosts:
-    """Divide a measured step between the job's own work and loading."""
+    """Divide a measured step, of which `wait_share` is waiting for data, into the job's own work and loading."""
     work_s = step.step_s * max(1 - wait_share, 1 / MAX_GAIN)
-    # Workers that are waited for are busy all through the step. Without workers, the wait is the loading itself.
+    # The time that a single worker would take for a step's data. Since the step waits for them, all the workers are
+    # busy throughout it. Without workers, the wait is the loading itself.
     load_s = workers * (step.step_s - (step.epoch_wait_s or 0)) or step.data_wait_s or 0
     work_cpu_s = work_s if step.cpu_s is None else max(step.cpu_s - (step.data_cpu_s or 0), 0)
     if not observation.tracks:  # on the CPU, torch's threads spin for a while after each operator, which is no work
@@ -154,7 +166,10 @@ def _step_costs(observation: Observation, step: Step, workers: int, wait_share: 
 
 
 def _add_workers_or_cores(observation: Observation, step: Step, workers: int, wait_share: float) -> Remedy:
-    """Return the remedy of more loader workers, or of more cores too if the workers alone would gain little."""
+    """Return the remedy of more loader workers, or of more cores too if the workers alone would gain little.
+
+    The new number of workers is enough to load a step's data within the shortest possible step, with some headroom.
+    """
     load_cpu_s = _loading_cpu_s(observation, step, workers)
     costs = _step_costs(observation, step, workers, wait_share, load_cpu_s or 0)
     evidence = f"a step's data takes one worker {short_time(costs.load_s)}"
@@ -163,7 +178,8 @@ def _add_workers_or_cores(observation: Observation, step: Step, workers: int, wa
     epoch_start_s = (step.epoch_wait_s or 0) if workers else 0
     new_workers = max(min(ceil(HEADROOM * costs.load_s / costs.shortest_step_s), MAX_WORKERS), workers + 1)
     speedup = costs.speedup(new_workers, epoch_start_s)
-    if speedup.value < WORTHWHILE_GAIN and costs.shortest_step_s > costs.work_s:
+    is_limited_by_cores = costs.shortest_step_s > costs.work_s
+    if speedup.value < WORTHWHILE_GAIN and is_limited_by_cores:
         return _add_cores(costs, workers, epoch_start_s, evidence)
     if load_cpu_s is None:  # at worst, the loader already takes all the CPU time that there is
         most_cpu_s = min(costs.load_s, max(costs.cores * costs.step_s - costs.work_cpu_s, 0))

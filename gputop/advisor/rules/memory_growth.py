@@ -29,7 +29,10 @@ class GrowingGpu(NamedTuple):
     time_to_full_s: Estimate | None  # None if the GPU's size is unknown
 
     def growing_neighbours(self, observation: Observation) -> list[Process]:
-        """Return the main processes of other jobs that grow on this GPU, or none if the observed job grows itself."""
+        """Return the main processes of other jobs whose memory on this GPU grew lately, and so are to blame.
+
+        Return none if the observed job's own memory grew too.
+        """
 
         def grows(job: Job) -> bool:
             return observation.time_s - (job.grew_at_s or 0) < self.growth.span_s / 2

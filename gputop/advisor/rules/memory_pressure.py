@@ -22,7 +22,10 @@ HIGH_SHARE = 0.92  # memory this full gets a remark that it is no problem
 
 
 def memory_pressure(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    """Report memory that has run out or soon will, by the probe or else by its growth."""
+    """Report memory that has run out or soon will: by PyTorch's own errors and retries, or else by its growth.
+
+    If the growth slows or stops, recent warnings are withdrawn as false alarms (`retracts_s`).
+    """
     if measured := allocator_trouble(observation):
         return measured
     if not observation.tracks:
@@ -39,7 +42,11 @@ def memory_pressure(observation: Observation, earlier: Mapping[str, Advice]) -> 
 
 
 def _projection_limit_s(growth: Growth) -> float:
-    """Return how far ahead growth may be projected. An allocator that is still settling grows unevenly, and slows."""
+    """Return how many seconds ahead memory growth may be extrapolated.
+
+    Steady growth may be for many times the period observed. Other growth may be only for that period, since it may be
+    an allocator that is still warming up.
+    """
     is_even = growth.slowest_bytes_per_s >= EVEN_SHARE * growth.fastest_bytes_per_s
     is_steady = is_even or (growth.span_s >= UNEVEN_SPAN_S and not growth.slowing)
     return MAX_EXTRAPOLATION * growth.span_s if is_steady else growth.span_s

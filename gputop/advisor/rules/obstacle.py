@@ -16,42 +16,42 @@ SERVERS_WITH_METRICS = ("vLLM", "SGLang")
 
 
 def load_obstacle(rule: str, observation: Observation) -> Advice | None:
-    """Return why utilization says nothing about the job at present, or None if it can be judged."""
+    """Return a remark on why the GPU's utilization says nothing about the job now, or None if it can be judged."""
     return _readings_obstacle(rule, observation) or _phase_obstacle(rule, observation)
 
 
 def _readings_obstacle(rule: str, observation: Observation) -> Advice | None:
     """Return why there is no utilization that belongs to this job alone, or None if there is."""
-    abstain, tracks = partial(Advice, rule, "info"), observation.tracks
+    remark, tracks = partial(Advice, rule, "info"), observation.tracks
     if any(track.gpu.health.recovery_action for track in tracks):
-        return abstain("Not judged until the GPU has recovered from its fault")
+        return remark("Not judged until the GPU has recovered from its fault")
     if any(track.gpu.status != "ok" for track in tracks):
-        return abstain("A GPU cannot be read", waiting=True)
+        return remark("A GPU cannot be read", waiting=True)
     if any(track.gpu.health.mig_mode for track in tracks):
-        return abstain("MIG reports no utilization to judge by")
+        return remark("MIG reports no utilization to judge by")
     if observation.is_shared:
         job_count = max(len(track.tenants) for track in tracks)
-        return abstain("The GPU is shared, so its load cannot be attributed to one job", (f"{job_count} jobs use it",))
+        return remark("The GPU is shared, so its load cannot be attributed to one job", (f"{job_count} jobs use it",))
     if not any(track.util_pct.count for track in tracks):
-        return abstain("There is no utilization to judge by")
+        return remark("There is no utilization to judge by")
     return None
 
 
 def _phase_obstacle(rule: str, observation: Observation) -> Advice | None:
-    """Return why the present load is not the stable load of a batch job, or None if it is."""
-    abstain = partial(Advice, rule, "info")
+    """Return a remark on why the load is not the stable load of a training or batch job, or None if it is."""
+    remark = partial(Advice, rule, "info")
     if not observation.settled:
-        return abstain(f"Waiting for a stable phase: {_describe_unsettled(observation)}", waiting=True)
+        return remark(f"Waiting for a stable phase: {_describe_unsettled(observation)}", waiting=True)
     if observation.util_pct is None:
-        return abstain("There is no utilization to judge by")
+        return remark("There is no utilization to judge by")
     if any(track.phase.name == "stalled" for track in observation.ranks):
-        return abstain("Other GPUs are stalled, and may be waiting for this one", waiting=True)
+        return remark("Other GPUs are stalled, and may be waiting for this one", waiting=True)
     if observation.may_be_desktop:
-        return abstain("The load and memory use are so low that this may be only a desktop")
+        return remark("The load and memory use are so low that this may be only a desktop")
     if server := observation.server:
-        could_read_metrics = server in SERVERS_WITH_METRICS and not observation.surroundings.unplaced_server
+        could_read_metrics = server in SERVERS_WITH_METRICS and not observation.surroundings.server_on_unknown_gpus
         action = "For advice on its own settings, give --server-metrics URL." if could_read_metrics else None
-        return abstain(f"{server} is a server: its load follows its requests, not these settings", action=action)
+        return remark(f"{server} is a server: its load follows its requests, not these settings", action=action)
     return None
 
 
@@ -63,21 +63,31 @@ def _describe_unsettled(observation: Observation) -> str:
 
 
 def sizing_obstacle(rule: str, observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    """Return why the rules that need a steady load cannot run, as a remark of `rule`, or None if they can."""
-    if not observation.tracks:  # a probed job without GPU readings has no load that could be distorted
+    """Return a remark on why the batch size, the precision and the choice of GPU cannot be judged, or else None.
+
+    `rule` is the id to put on the remark, and `earlier` has the advice of the rules that have already run.
+    """
+    if not observation.tracks:  # a job without GPU readings is judged by its step times alone
         return None
-    return _held_back(rule, earlier) or load_obstacle(rule, observation) or _unusual_load(rule, observation)
+    return (
+        _distorted_by_earlier_problem(rule, earlier)
+        or load_obstacle(rule, observation)
+        or _unusual_load(rule, observation)
+    )
 
 
 def obstacle_remark(rule: str, observation: Observation, obstacle: Advice) -> Advice:
-    """Return what a rule says in place of its own advice, when a `sizing_obstacle` stops it."""
+    """Return what a rule says when it cannot judge the load: the remark `obstacle`, under the rule's own id."""
     if rule == "precision" and observation.probe and observation.probe.precision == "fp64":
-        return probed_precision("fp64")  # that answer holds whatever the load
+        return probed_precision("fp64")  # fp64 was seen inside the job, and is not advised against at any load
     return obstacle._replace(rule=rule)
 
 
-def _held_back(rule: str, earlier: Mapping[str, Advice]) -> Advice | None:
-    """Return a remark if an earlier finding distorts the load, naming the most urgent such finding."""
+def _distorted_by_earlier_problem(rule: str, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Return a remark if an earlier rule found a problem that distorts the load, such as throttling.
+
+    Such a rule has `holds_sizing`. The rules run in order of urgency, so the most urgent problem is named.
+    """
     for rule_id, advice in earlier.items():
         hold = RULES[rule_id].holds_sizing
         if hold and at_least(advice.severity, hold.least_severity):
@@ -87,21 +97,21 @@ def _held_back(rule: str, earlier: Mapping[str, Advice]) -> Advice | None:
 
 def _unusual_load(rule: str, observation: Observation) -> Advice | None:
     """Return a remark if the load is stable, but does not show what the job needs from its GPU."""
-    abstain = partial(Advice, rule, "info")
+    remark = partial(Advice, rule, "info")
     start_s, readings = observation.window_start_s, observation.window_readings
     if any(track.activity.waiting_share(start_s, readings) > MAX_WAITING_SHARE for track in observation.tracks):
-        return abstain("Much of the utilization is waiting for another rank, not work", waiting=True)
+        return remark("Much of the utilization is waiting for another rank, not work", waiting=True)
     if observation.gaps and observation.gaps.share >= MAX_IDLE_SHARE:
-        return abstain("The GPU is idle for much of the time, which no other batch size or GPU would change")
+        return remark("The GPU is idle for much of the time, which no other batch size or GPU would change")
     if (observation.util_pct or 0) < (BARELY_USED_PCT if observation.job else BARELY_USED_IN_LOG_PCT):
-        return abstain("The GPU is barely used, which says little about the job", (observation.load_summary,))
+        return remark("The GPU is barely used, which says little about the job", (observation.load_summary,))
     if not observation.is_usual_load:
-        return abstain("This is not the job's usual load: it may be evaluating", waiting=True)
+        return remark("This is not the job's usual load: it may be evaluating", waiting=True)
     return None
 
 
 def probed_precision(precision: str) -> Advice:
-    """Return a remark that only states the precision that the probe saw."""
+    """Return a remark that only states the precision that gputop's probe saw inside the job."""
     return Advice("precision", "info", f"It computes in {precision}", grade="probe")
 
 

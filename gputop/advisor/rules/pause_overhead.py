@@ -92,7 +92,10 @@ class RecurringPauses(NamedTuple):
 
 
 def pause_overhead(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    """Report recurring pauses that take a notable share of the job's time."""
+    """Report recurring pauses, such as checkpoints or evaluations, that take a notable share of the job's time.
+
+    If the input-starved rule explains them, earlier reports are withdrawn as false alarms (`retracts_s`).
+    """
     if observation.server or observation.is_shared or observation.may_be_desktop:
         return None
     if first_actionable(earlier, "input-starved"):
@@ -103,8 +106,10 @@ def pause_overhead(observation: Observation, earlier: Mapping[str, Advice]) -> A
     share = percent(100 * recurring.share)
     if recurring.share < NOTABLE_SHARE:
         return Advice(RULE, "info", f"Pauses take {share} of the time, which is usual", (recurring.summary,))
-    is_like_a_loop = recurring.kind == "waiting" or (recurring.have_regular_length and recurring.have_regular_period)
-    if observation.may_serve and not is_like_a_loop:
+    looks_like_training = recurring.kind == "waiting" or (
+        recurring.have_regular_length and recurring.have_regular_period
+    )
+    if observation.may_serve and not looks_like_training:
         title = f"It pauses for {share} of the time: to save, or as a server that lacks requests"
         return Advice(RULE, "info", title, (recurring.summary,))
     return _advice(observation, recurring)
@@ -140,7 +145,11 @@ def _advice(observation: Observation, recurring: RecurringPauses) -> Advice:
 
 
 def _is_clearly_overhead(observation: Observation, recurring: RecurringPauses) -> bool:
-    """Return whether the pauses are surely lost time, and not useful work, a lack of requests or chance readings."""
+    """Return whether the pauses are surely lost time.
+
+    Waiting for another rank is, and a light load is not, since it may be a useful evaluation. Idle pauses are if they
+    have a regular length, are too many or too long to be chance readings, and the job cannot be a server.
+    """
     if recurring.kind != "resting":
         return recurring.kind == "waiting"
     is_long = recurring.length_s >= FEW_READINGS * observation.tracks[0].history.interval_s
@@ -149,15 +158,19 @@ def _is_clearly_overhead(observation: Observation, recurring: RecurringPauses) -
 
 
 def _speedup(share: float) -> Estimate:
-    """Return the speedup if pauses that take `share` of the time were cut to a quarter, to a half, or to nothing."""
+    """Return the speedup from shortening pauses that take `share` of the time.
+
+    The likely value cuts them to a quarter, the low one to a half, and the high one to nothing.
+    """
     best = min(1 / (1 - min(share, 0.99)), MAX_GAIN)
     return Estimate(min(1 / (1 - 0.75 * share), best), 1 / (1 - 0.5 * share), best)
 
 
 def _job_pauses(observation: Observation) -> RecurringPauses | None:
-    """Return the pauses of the job's median rank, leaving out those before its last compile.
+    """Return the recurring pauses of the job's median rank by time paused, since the job last compiled.
 
-    Ranks that wait in their pauses are preferred. In a log, waiting is also what shows that GPUs share a job.
+    If some ranks spend their pauses waiting for another rank, only those count. In a log, which lists no jobs, that
+    waiting is also what shows that the GPUs share a job.
     """
     compiled_at_s = (observation.job.compiled_at_s if observation.job else None) or 0
     by_rank = {track: _gpu_pauses(track, compiled_at_s, observation.time_s) for track in observation.ranks}
@@ -170,7 +183,11 @@ def _job_pauses(observation: Observation) -> RecurringPauses | None:
 
 
 def _gpu_pauses(track: GpuTrack, since_s: float, time_s: float) -> RecurringPauses | None:
-    """Return a GPU's latest pauses after `since_s`, or None if they are too few or are only gaps between steps."""
+    """Return a GPU's latest pauses after `since_s`, with the share of the time that they take.
+
+    Return None if there are fewer than two. With a `since_s` of 0, also return None if they make up little of the GPU's
+    time at low load: they are then only the longest of many gaps between steps.
+    """
     activity = track.activity
     pauses = [pause for pause in activity.pauses if pause.start_s > since_s][-MAX_PAUSES:]
     if len(pauses) < 2:
@@ -185,9 +202,10 @@ def _gpu_pauses(track: GpuTrack, since_s: float, time_s: float) -> RecurringPaus
 
 
 def _paused_share(pauses: Sequence[Pause], began_s: float, worked_until_s: float) -> float:
-    """Return the share of the time that pauses take: over whole cycles, or over all of it if that gives less.
+    """Return the share of the time that the pauses take.
 
-    A cycle runs from the end of one pause to the end of the next, so the share does not swing with each pause.
+    It is measured over whole cycles, each from the end of one pause to the end of the next, so that it does not swing
+    with each pause. It is capped by their share of all the time since the work began at `began_s`.
     """
     first, *later = pauses
     last_end_s = later[-1].end_s

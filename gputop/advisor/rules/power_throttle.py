@@ -44,6 +44,7 @@ def _lowered_limit_advice(observation: Observation, slowdowns: list[Slowdown]) -
 
 
 def _is_braked(track: GpuTrack, reasons: ThrottleReasons, clock_share: float | None) -> bool:
+    """Return whether the driver reports a hardware power brake. The signature is that of `IsThrottled`."""
     return reasons.power_brake
 
 
@@ -55,7 +56,10 @@ def _is_at_lowered_limit(track: GpuTrack, reasons: ThrottleReasons, clock_share:
 
 
 def _is_slow_without_reason(track: GpuTrack, reasons: ThrottleReasons, clock_share: float | None) -> bool:
-    """Return whether the clock is far below the GPU's own earlier one, and neither heat nor power explains it."""
+    """Return whether the clock is far below normal, and neither heat nor power explains it.
+
+    `clock_share` is the clock as a share of the unthrottled one, which here must have been seen on this very GPU.
+    """
     if not track.hardware.unthrottled_clock_mhz or not clock_share or clock_share > STUCK_CLOCK_SHARE:
         return False
     return not (reasons.is_fault or reasons.power_cap or at_power_limit(track))

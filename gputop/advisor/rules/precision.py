@@ -42,17 +42,17 @@ _ACTION_AND_CODE = {
 
 def precision(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
     """Advise a lower precision if it would be faster. Otherwise say what the job runs in, or why nothing is advised."""
-    probed = observation.probe.precision if observation.probe else None
-    if not observation.tracks or probed == "fp64":
-        return probed_precision(probed) if probed else None
+    seen_in_job = observation.probe.precision if observation.probe else None
+    if not observation.tracks or seen_in_job == "fp64":
+        return probed_precision(seen_in_job) if seen_in_job else None
     if observation.is_not_python:
         return not_python(RULE)
     advice = _already_reduced(observation) or _would_not_help(observation) or _advise_16_bits(observation)
     return advice._replace(grade="probe") if observation.measured_precision else advice
 
 
-def _source(observation: Observation) -> str:
-    """Return a few words on how the job's precision is known."""
+def _how_known(observation: Observation) -> str:
+    """Return a few words on how the precision is known: from gputop's probe inside the job, or as stated."""
     return "as the probe sees" if observation.measured_precision else "as stated"
 
 
@@ -61,12 +61,16 @@ def _uses_tensor_cores(observation: Observation) -> bool:
 
 
 def _already_reduced(observation: Observation) -> Advice | None:
-    """Return a remark if the job runs in 16 bits or fewer. Busy FP32 units overrule what its command line says."""
+    """Return a remark if the job already runs in 16 bits or fewer, or else None.
+
+    Busy tensor cores show that, unless the job is stated to be in fp32 or TF32. A stated low precision is believed if
+    it was measured inside the job, or if the FP32 units are not busy.
+    """
     stated = observation.stated_precision
     if _uses_tensor_cores(observation) and stated not in ("fp32", "tf32"):
         return _on_tensor_cores(observation)
     if stated in REDUCED and (observation.measured_precision or (observation.mean("fp32_pct") or 0) < FP32_BUSY_PCT):
-        return Advice(RULE, "info", f"Already in {stated}, {_source(observation)}")
+        return Advice(RULE, "info", f"Already in {stated}, {_how_known(observation)}")
     return None
 
 
@@ -106,10 +110,10 @@ def _advise_16_bits(observation: Observation) -> Advice:
         speedup = _speedup(observation, "tf32", target)
         if speedup and speedup.value >= WORTHWHILE_GAIN:
             return _suggest(
-                observation, "tf32", target, f"Use {target}: the job runs in 32 bits, {_source(observation)}"
+                observation, "tf32", target, f"Use {target}: the job runs in 32 bits, {_how_known(observation)}"
             )
         return Advice(RULE, "info", f"Already on the tensor cores in TF32; {target} may add a little")
-    advice = _suggest(observation, "fp32", target, f"Use {target}: the job runs in fp32, {_source(observation)}")
+    advice = _suggest(observation, "fp32", target, f"Use {target}: the job runs in fp32, {_how_known(observation)}")
     if observation.capabilities.has_tf32:
         advice = advice._replace(paste=f"{advice.paste}\n{_tf32_alternative(observation)}")
     if (tensor_pct := observation.mean("tensor_pct")) is not None:

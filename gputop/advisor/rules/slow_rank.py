@@ -30,7 +30,10 @@ class TimedLag(NamedTuple):
 
 
 def slow_rank(observation: Observation) -> Advice | None:
-    """Return advice about the rank that the others wait for, or None if the probe shows none."""
+    """Return advice about the rank that the others wait for, by the step times measured inside each process.
+
+    Return None if none lags by much, or if the ranks' steps differ in length, so that they cannot be synchronized.
+    """
     ranks = [rank for rank in observation.probed_ranks if rank.step and rank.facts.rank is not None]
     if observation.step is None or len(ranks) < 2:
         return None
@@ -44,7 +47,10 @@ def slow_rank(observation: Observation) -> Advice | None:
 
 
 def _possible_lags(observation: Observation, ranks: Sequence[Rank]) -> list[TimedLag]:
-    """Return the largest lag of each kind that can be measured, the most telling kind first."""
+    """Return the rank that delays the steps most by each measure, with the most telling measure first.
+
+    The measures are its wait for data and, on the CPU only, the others' wait for it in the backward and forward pass.
+    """
     on_cpu = observation.probe is not None and observation.probe.device == "cpu"
     late_data = max((_late_data(observation, ranks, rank, on_cpu) for rank in ranks), key=lambda lag: lag.lag_s)
     if not on_cpu:  # on CUDA the host only queues the passes, so its time in them says nothing
@@ -100,22 +106,27 @@ def _idle_share(observation: Observation, rank: Rank) -> float | None:
 
 
 def _shortest_backward(ranks: Sequence[Rank]) -> TimedLag:
-    """Return the lag of the rank with the shortest backward pass. The others' passes include waiting for it."""
+    """Return the delay caused by the rank with the shortest backward pass, and its likely cause.
+
+    That rank is the last to reach the gradient all-reduce, so the others' passes include waiting for it. If its longer
+    forward pass explains over half of the delay, it has more work. Otherwise it is busy between the passes.
+    """
     rank = min(ranks, key=lambda rank: _time_s(rank, "backward_s"))
     lag_s, forward_excess_s = -_excess_s(ranks, rank, "backward_s"), _excess_s(ranks, rank, "forward_s")
     evidence = f"the others spend {short_time(lag_s)} more of each step in the backward pass, waiting for it"
     if forward_excess_s > lag_s / 2:
         action = "Even out the work: batch by length, or give each rank cores of its own."
         return TimedLag(rank, lag_s, evidence, "it has more to do", action)
-    if forward_excess_s <= -lag_s / 4:  # a rank that is quicker in both passes waits for the others outside them
+    if forward_excess_s <= -lag_s / 4:  # it is clearly quicker in both passes, so it is no straggler
         lag_s = 0
     return TimedLag(rank, lag_s, evidence, BETWEEN_PASSES_CAUSE, BETWEEN_PASSES_ACTION)
 
 
 def _shortest_forward(ranks: Sequence[Rank]) -> TimedLag:
-    """Return the lag of the rank with the shortest forward pass.
+    """Return the delay caused by the rank with the shortest forward pass.
 
-    DDP sends a model's buffers, such as BatchNorm's, as the forward pass begins, so the others then wait there.
+    DDP broadcasts a model's buffers, such as BatchNorm's, as the forward pass begins. So the other ranks' passes
+    include waiting for the last rank to arrive, and that rank's pass is the shortest.
     """
     rank = min(ranks, key=lambda rank: _time_s(rank, "forward_s"))
     lag_s = -_excess_s(ranks, rank, "forward_s")

@@ -25,10 +25,10 @@ SPINNING_PCT = 80  # a rank that waits for another reads at least this utilizati
 # that shows no sign of throttling has to be slower still.
 SLOW_CLOCK_SHARE, UNTHROTTLED_CLOCK_SHARE = 0.88, 0.78
 BEHIND_PCT = 10  # points of utilization by which a late rank trails the others
-SAVING_PCT = 18  # a rank whose utilization is even lower is saving between steps
+CHECKPOINTING_PCT = 18  # a rank whose utilization is even lower is saving between steps
 SAME_WORK_POWER = 1.25  # spinning ranks draw up to this times the power of the slow one; busier stages draw more
 MORE_WORK = 1.2  # times the others' SM activity or power
-FALLEN_SHARE = 0.92  # the others' power has fallen if it is down to this share of what it was
+FALLEN_POWER_SHARE = 0.92  # the others' power has fallen if it is down to this share of what it was
 CHECK_THE_CARD = "Leave this GPU out or move the job, and have the card checked."
 
 Thirds = Sequence[float]  # the means of the first, second and last third of a window
@@ -41,8 +41,8 @@ class Lag(NamedTuple):
     evidence: str
     action: str
     host_action: str  # the action if every GPU of a host is slow
-    gain: Estimate
-    sure: bool = True  # False if the same readings could also come from unrelated jobs
+    speedup: Estimate  # of the job, if the rank kept up
+    is_conclusive: bool = True  # False if the same readings could also come from unrelated jobs
     paste: str | None = None
 
 
@@ -55,37 +55,45 @@ class Window:
         self.ranks, self.start_s = ranks, start_s
         self.cache = {} if cache is None else cache
 
-    def of(self, track: GpuTrack, metric: str) -> Thirds:
+    def means_by_third(self, track: GpuTrack, metric: str) -> Thirds:
         """Return a GPU's mean of a metric in each third of the window, or nothing with fewer than three readings."""
         if (track, metric) not in self.cache:
             values = track.history.since(metric, self.start_s)
             self.cache[track, metric] = [sum(part) / len(part) for part in thirds(values)] if len(values) > 2 else ()
         return self.cache[track, metric]
 
-    def outlier(self, metric: str, sign: int) -> tuple[GpuTrack, Thirds, Thirds] | None:
-        """Return the rank that is lowest in a metric (or highest, with a sign of -1), its means and the others'."""
-        means = {track: self.of(track, metric) for track in self.ranks}
+    def outlier(self, metric: str, highest: bool = False) -> tuple[GpuTrack, Thirds, Thirds] | None:
+        """Return the rank that is lowest (or `highest`) in a metric, its means, and the medians of the others'.
+
+        Both have a value for each third of the window. Return None if any rank lacks readings.
+        """
+        means = {track: self.means_by_third(track, metric) for track in self.ranks}
         if not all(means.values()):
             return None
-        outlier = min(means, key=lambda track: sign * sum(means[track]))
+        choose = max if highest else min
+        outlier = choose(means, key=lambda track: sum(means[track]))
         own = means.pop(outlier)
         return outlier, own, [median(third) for third in zip(*means.values())]
 
-    def others(self, odd: GpuTrack, metric: str) -> float | None:
-        """Return the median of a metric over every rank but `odd`."""
-        means = [value for track in self.ranks if track is not odd and (value := mean(self.of(track, metric)))]
+    def median_of_others(self, excluded: GpuTrack, metric: str) -> float | None:
+        """Return the median of a metric over every rank but `excluded`."""
+        means = [
+            value
+            for track in self.ranks
+            if track is not excluded and (value := mean(self.means_by_third(track, metric)))
+        ]
         return median(means) if means else None
 
 
 def straggler(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
-    """Find a rank that slows the others: by the probe's timers if there are any, or else by the GPUs' readings."""
+    """Find a rank that slows the others: by step times measured inside the job, or else by the GPUs' readings."""
     if measured := slow_rank(observation):
         return measured
     ranks = [track for track in observation.ranks if track.gpu.status == "ok" and track.activity.worked_s]
     if len(ranks) < 2 or len({track.gpu.device.name for track in ranks}) > 1:
         return None
     for window in windows(ranks, observation.time_s):
-        if found := slow_clock(window) or late(observation, window) or overloaded(window):
+        if found := find_slow_clock(window) or find_late_rank(observation, window) or find_overloaded_rank(window):
             slow, lag = found
             return _advice(observation, earlier, window, slow, lag)
     return None
@@ -102,7 +110,10 @@ def windows(ranks: Sequence[GpuTrack], time_s: float) -> Iterator[Window]:
 
 
 def _worked_throughout(track: GpuTrack, start_s: float, time_s: float) -> bool:
-    """Return whether a GPU has worked without a pause since `start_s`. A checkpoint or a start-up looks like a lag."""
+    """Return whether a GPU has worked since `start_s` without a stop, which would be mistaken for a lag.
+
+    Start-up and checkpoints are stops. A pause at a "light" load, such as an evaluation, is not.
+    """
     activity = track.activity
     last_pause = activity.pauses[-1] if activity.pauses else None
     has_paused = last_pause is not None and last_pause.kind != "light" and last_pause.end_s > start_s
@@ -114,7 +125,11 @@ def _worked_throughout(track: GpuTrack, start_s: float, time_s: float) -> bool:
 def _advice(
     observation: Observation, earlier: Mapping[str, Advice], window: Window, slow: GpuTrack, lag: Lag
 ) -> Advice:
-    """Return the advice about the `slow` GPU. It is only a remark if the GPUs may be running separate jobs."""
+    """Return the advice that the `slow` GPU holds the others back, for the reason in `lag`.
+
+    It is only a remark if the GPUs may be running separate jobs. `earlier` has the advice of the rules that have
+    already run, of which a degraded link is quoted as evidence.
+    """
     is_one_job = len(observation.tracks) > 1
     if not is_one_job and not _others_wait(window, slow, lag):  # a log does not say whether its GPUs share a job
         title = f"If these GPUs run one job, GPU {slow.index} holds the others back: {lag.title}"
@@ -127,31 +142,35 @@ def _advice(
     other_count = len(window.ranks) - 1
     return Advice(
         RULE,
-        "warning" if lag.sure or power_fall else "suggestion",
+        "warning" if lag.is_conclusive or power_fall else "suggestion",
         f"GPU {slow.index} holds the other {'one' if other_count == 1 else other_count} back: {lag.title}",
         tuple(evidence),
         lag.action,
         lag.paste,
-        confidence="high" if lag.sure and is_one_job else "medium",
+        confidence="high" if lag.is_conclusive and is_one_job else "medium",
         grade="nvml" if slow.last_reading.sm_active_pct is None else "counters",
-        effect={"speedup": lag.gain},
+        effect={"speedup": lag.speedup},
         gpus=(slow.index,),
         title_names_gpus=True,
     )
 
 
 def _describe_power_fall(window: Window, slow: GpuTrack) -> str | None:
-    """Return a line of evidence if the other ranks draw clearly less power than when they last worked freely."""
+    """Return a line of evidence if the other ranks now draw clearly less than their usual power at work."""
     before_w = median(track.activity.working_power_w for track in window.ranks if track is not slow)
-    now_w = window.others(slow, "power_w")
-    if now_w is None or now_w > FALLEN_SHARE * before_w:
+    now_w = window.median_of_others(slow, "power_w")
+    if now_w is None or now_w > FALLEN_POWER_SHARE * before_w:
         return None
     return f"the others fell from {watts(before_w)} to {watts(now_w)}: they wait for it"
 
 
 def _others_wait(window: Window, slow: GpuTrack, lag: Lag) -> bool:
-    """Return whether the readings show that the other GPUs wait for the slow one, and so run the same job."""
-    could_be_chance = not lag.sure and len(window.ranks) == 2  # one other GPU's power may fall for reasons of its own
+    """Return whether the readings show that the other GPUs wait for the slow one, and so run the same job.
+
+    They do if their power has fallen, or if they read as busy while their SMs do little.
+    """
+    # The power of a single other GPU may fall for reasons of its own.
+    could_be_chance = not lag.is_conclusive and len(window.ranks) == 2
     if not could_be_chance and _describe_power_fall(window, slow):
         return True
     return _others_only_spin(window, slow)
@@ -159,22 +178,27 @@ def _others_wait(window: Window, slow: GpuTrack, lag: Lag) -> bool:
 
 def _others_only_spin(window: Window, slow: GpuTrack) -> bool:
     """Return whether the other ranks read as busy, while their SM activity is clearly below the slow one's."""
-    own_sm_pct, others_sm_pct = mean(window.of(slow, "sm_active_pct")), window.others(slow, "sm_active_pct")
+    own_sm_pct, others_sm_pct = (
+        mean(window.means_by_third(slow, "sm_active_pct")),
+        window.median_of_others(slow, "sm_active_pct"),
+    )
     if not own_sm_pct or not others_sm_pct:
         return False
-    return own_sm_pct >= MORE_WORK * others_sm_pct and (window.others(slow, "util_pct") or 0) >= SPINNING_PCT
+    return own_sm_pct >= MORE_WORK * others_sm_pct and (window.median_of_others(slow, "util_pct") or 0) >= SPINNING_PCT
 
 
-def slow_clock(window: Window) -> tuple[GpuTrack, Lag] | None:
-    """Find a rank that is as busy as the others, but runs at a clearly lower clock."""
-    if not (outlier := window.outlier("sm_clock_mhz", 1)):
+def find_slow_clock(window: Window) -> tuple[GpuTrack, Lag] | None:
+    """Find a rank that is as busy as the others, but runs at a clearly lower clock in each third of the window."""
+    if not (outlier := window.outlier("sm_clock_mhz")):
         return None
     slow, own, others = outlier
     was_throttled = slow.hardware.throttled_at_s >= window.start_s
     slow_share = SLOW_CLOCK_SHARE if was_throttled else UNTHROTTLED_CLOCK_SHARE
     if not min(own) or any(own_mhz > slow_share * others_mhz for own_mhz, others_mhz in zip(own, others)):
         return None
-    if (mean(window.of(slow, "util_pct")) or 0) < (window.others(slow, "util_pct") or 0) - BEHIND_PCT:
+    if (mean(window.means_by_third(slow, "util_pct")) or 0) < (
+        window.median_of_others(slow, "util_pct") or 0
+    ) - BEHIND_PCT:
         return None  # a GPU with little to do lowers its clock by itself
     return slow, Lag(
         _low_clock_cause(slow),
@@ -195,18 +219,22 @@ def _low_clock_cause(track: GpuTrack) -> str:
     return "it is power-capped" if reasons.power_cap else "its clock is low"
 
 
-def late(observation: Observation, window: Window) -> tuple[GpuTrack, Lag] | None:
-    """Find a rank whose GPU idles while its host prepares each step, and for which the other GPUs spin."""
-    if not (outlier := window.outlier("util_pct", 1)):
+def find_late_rank(observation: Observation, window: Window) -> tuple[GpuTrack, Lag] | None:
+    """Find a rank whose GPU idles while its host prepares each step, and for which the other GPUs spin.
+
+    Its utilization must trail theirs in each third of the window. If they draw much more power than it does, they are
+    not spinning but have more work.
+    """
+    if not (outlier := window.outlier("util_pct")):
         return None
     slow, own, others = outlier
-    is_behind = all(SAVING_PCT < own_pct <= others_pct - BEHIND_PCT for own_pct, others_pct in zip(own, others))
+    is_behind = all(CHECKPOINTING_PCT < own_pct <= others_pct - BEHIND_PCT for own_pct, others_pct in zip(own, others))
     if min(others) < SPINNING_PCT or not is_behind:
         return None
-    any_waited = any(track.activity.waiting_share(window.start_s, 1) for track in window.ranks)
-    if any_waited and slow.history.interval_s > MIN_PAUSE_S / 2:  # readings this far apart cannot rule out a save
+    any_waited = any(track.activity.waiting_share(window.start_s, reading_count=1) > 0 for track in window.ranks)
+    if any_waited and slow.history.interval_s > MIN_PAUSE_S / 2:  # readings this far apart cannot rule out a checkpoint
         return None
-    own_w, others_w = mean(window.of(slow, "power_w")), window.others(slow, "power_w")
+    own_w, others_w = mean(window.means_by_third(slow, "power_w")), window.median_of_others(slow, "power_w")
     if not own_w or not others_w or others_w > SAME_WORK_POWER * own_w:
         return None
     processes = observation.job.processes_on(slow.index) if observation.job else []
@@ -221,13 +249,13 @@ def late(observation: Observation, window: Window) -> tuple[GpuTrack, Lag] | Non
     )
 
 
-def overloaded(window: Window) -> tuple[GpuTrack, Lag] | None:
+def find_overloaded_rank(window: Window) -> tuple[GpuTrack, Lag] | None:
     """Find a rank with more work than the others: all read as busy, but its SM activity or its power is higher."""
-    by_counters = window.outlier("sm_active_pct", -1)
-    if not (outlier := by_counters or window.outlier("power_w", -1)):
+    by_counters = window.outlier("sm_active_pct", highest=True)
+    if not (outlier := by_counters or window.outlier("power_w", highest=True)):
         return None
     slow, own, others = outlier
-    all_busy = all(min(window.of(track, "util_pct"), default=0) >= SPINNING_PCT for track in window.ranks)
+    all_busy = all(min(window.means_by_third(track, "util_pct"), default=0) >= SPINNING_PCT for track in window.ranks)
     if not all_busy or not min(others) or any(mine < MORE_WORK * theirs for mine, theirs in zip(own, others)):
         return None
     label, as_text = ("SMs active", percent) if by_counters else ("power", watts)
@@ -239,5 +267,5 @@ def overloaded(window: Window) -> tuple[GpuTrack, Lag] | None:
         action,
         action,
         up_to(work_ratio * rank_count / (work_ratio + rank_count - 1)),  # if all the work were shared evenly
-        sure=False,
+        is_conclusive=False,
     )

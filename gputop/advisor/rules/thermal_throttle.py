@@ -12,7 +12,7 @@ from gputop.units import number
 
 RULE = "thermal-throttle"
 # Without the driver's reasons, a hot GPU must be down to this share of its own earlier clock, or of another estimate.
-OF_OWN_CLOCK, OF_ESTIMATED_CLOCK = 0.88, 0.8
+SLOW_SHARE_OF_OWN, SLOW_SHARE_OF_ESTIMATED = 0.88, 0.8
 
 
 def thermal_throttle(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
@@ -41,9 +41,13 @@ def _describe_cooling(track: GpuTrack) -> str:
 
 
 def _is_throttled_by_heat(track: GpuTrack, reasons: ThrottleReasons, clock_share: float | None) -> bool:
-    """Go by the driver's reasons. Without them, a GPU counts if it is hot and slow, and not at its power limit."""
+    """Return whether heat slows the GPU: by the driver's reasons or, without them, if it is hot and slow.
+
+    `clock_share` is its clock as a share of the unthrottled one. If that was only estimated, and not seen on this GPU,
+    the clock must be lower still. A GPU at its power limit is slow for that reason instead.
+    """
     if reasons.are_reported:
         return reasons.heat
     if clock_share is None or (track.last_reading.temperature_c or 0) < HOT_C or at_power_limit(track):
         return False
-    return clock_share <= (OF_OWN_CLOCK if track.hardware.unthrottled_clock_mhz else OF_ESTIMATED_CLOCK)
+    return clock_share <= (SLOW_SHARE_OF_OWN if track.hardware.unthrottled_clock_mhz else SLOW_SHARE_OF_ESTIMATED)

@@ -109,7 +109,10 @@ def slowdown_advice(rule: str, slowdowns: Sequence[Slowdown], state: str, action
 
 
 def just_throttled(rule: str, observation: Observation, is_throttled: IsThrottled, cause: str) -> Advice | None:
-    """Return a waiting remark if a GPU is throttled in its last reading, so that a check does not end too soon."""
+    """Return a remark if a working GPU is throttled in its last reading, too briefly so far to be reported.
+
+    The remark is marked as `waiting`, so that a check such as --fail-on does not pass before the rule has decided.
+    """
     for track in observation.tracks:
         if track.hardware.throttled_at_s < track.read_at_s or track.activity.state != "working":
             continue

@@ -47,7 +47,7 @@ class ServerLog:
         self.last = ServerCounts()  # the latest reading that succeeded
         self.reason: str | None = None  # why the metrics cannot be read at present
         self.read_at_s = time_s
-        self.moved_at_s = time_s  # when it last made progress
+        self.progressed_at_s = time_s
         self.stuck_since_s = time_s  # since when it has had requests and made no progress
         self.waiting_at_last_progress = 0
         self.restarts = 0
@@ -57,7 +57,7 @@ class ServerLog:
 
     @property
     def now(self) -> ServerCounts:
-        """The present counts, which are all unknown while the server does not answer."""
+        """The latest metrics, or all unknown while the server does not answer (`reason` then says why)."""
         return ServerCounts() if self.reason else self.last
 
     @property
@@ -84,7 +84,11 @@ class ServerLog:
         return was_silent
 
     def _add_scrape(self, time_s: float, counts: ServerCounts, was_silent: bool) -> None:
-        """Update the totals, the recent readings and the peaks. After a restart, the last two begin afresh."""
+        """Add a new reading of the server's metrics to the totals, the recent readings and the peaks.
+
+        A counter that fell shows a restart, after which the recent readings and the peaks begin afresh. `was_silent`
+        says that the server did not answer just before, so that the time since the last reading was not watched.
+        """
         before, self.last, self.read_at_s = self.last, counts, time_s
         change = None if before.read_s is None else traffic_between(before, counts)
         if change is None and before.read_s is not None:
@@ -96,7 +100,7 @@ class ServerLog:
         else:
             made_progress, is_first = _made_progress(before, counts, change), False
         if made_progress or is_first:
-            self.moved_at_s = self.stuck_since_s = time_s
+            self.progressed_at_s = self.stuck_since_s = time_s
             self.waiting_at_last_progress = counts.waiting or 0
         elif not _has_requests(before):
             self.stuck_since_s = time_s
@@ -111,10 +115,14 @@ class ServerLog:
             self.scrapes.popleft()
 
     def _update_peaks(self, watched_s: float, made_progress: bool) -> None:
-        """Raise the peaks to the latest reading, which stands for `watched_s` seconds."""
-        peaks, counts, burst = self.peaks, self.last, self.traffic(PEAK_S)
-        if burst.seconds < PEAK_S:
-            burst = Traffic()
+        """Update the highest figures with the latest reading, and add its `watched_s` seconds to the time watched.
+
+        Token rates count only if they were measured over a full `PEAK_S`. Time counts as queued only if the server
+        `made_progress`, because its gauges stand still once it stops working.
+        """
+        peaks, counts, recent = self.peaks, self.last, self.traffic(PEAK_S)
+        if recent.seconds < PEAK_S:
+            recent = Traffic()
         self.peaks = Peaks(
             watched_s=peaks.watched_s + watched_s,
             queued_s=peaks.queued_s + (watched_s if made_progress and counts.waiting else 0),
@@ -122,8 +130,8 @@ class ServerLog:
             kv_cache_pct=_higher(peaks.kv_cache_pct, counts.kv_cache_pct),
             running=_higher(peaks.running, counts.running),
             waiting=_higher(peaks.waiting, counts.waiting),
-            prompt_tokens_per_s=_higher(peaks.prompt_tokens_per_s, burst.per_s("prompt_tokens")),
-            output_tokens_per_s=_higher(peaks.output_tokens_per_s, burst.per_s("output_tokens")),
+            prompt_tokens_per_s=_higher(peaks.prompt_tokens_per_s, recent.per_s("prompt_tokens")),
+            output_tokens_per_s=_higher(peaks.output_tokens_per_s, recent.per_s("output_tokens")),
         )
 
     def traffic(self, span_s: float = NOW_S) -> Traffic:
@@ -149,9 +157,9 @@ def _has_requests(counts: ServerCounts) -> bool:
 
 
 def _made_progress(before: ServerCounts, now: ServerCounts, change: Traffic) -> bool:
-    """Return whether a server worked between two readings.
+    """Return whether a server worked between two readings: a counter rose, or the use of its KV cache changed.
 
-    A long prompt shows only in the use of the KV cache, and so does all of an older SGLang's work.
+    Work on a long prompt shows only in the cache, and so does all the work of older versions of SGLang.
     """
     has_counted = any(getattr(change, name) for name in COUNTERS) or any(change.token_gaps)
     return has_counted or now.kv_cache_pct != before.kv_cache_pct

@@ -45,7 +45,11 @@ def _add_counter(count: int | None, other: int | None, sign: int) -> int | None:
 
 
 def _add_histogram(counts: tuple[int, ...], other: tuple[int, ...], sign: int) -> tuple[int, ...]:
-    """Add `sign` times `other` to each bucket. If the buckets differ, keep the later histogram that is not empty."""
+    """Return `counts` plus `sign` times `other`, bucket by bucket.
+
+    If their buckets differ they cannot be combined, and the later one is kept: in a sum that is `other`, unless it is
+    empty, and in a difference it is `counts`.
+    """
     if len(counts) == len(other):
         return tuple(count + sign * other_count for count, other_count in zip(counts, other))
     return other if other and sign > 0 else counts

@@ -28,7 +28,8 @@ ALLOCATION_BYTES = 64 * MIB
 MIN_PAUSE_S, MAX_PAUSE_S = 10, 1800
 # With less work before it, a rest is a gap between steps. A log's readings can beat with the steps, so it needs more.
 MIN_WORK_S, MIN_LOGGED_WORK_S, MIN_WORK_SHARE = 8, 15, 0.7
-PAUSE_EFFORT_SHARE = 0.85  # counters and power cover more of the interval than utilization does, and must fall with it
+# Counters and power cover more of the interval than utilization does, and must fall to this share in a pause.
+PAUSE_INTENSITY_SHARE = 0.85
 FLICKER_S = 3  # work this short between two light stretches is noise in one evaluation
 HOLE_INTERVALS = 3  # an interval this many times the one before is a hole in the readings
 PAUSES_KEPT, WAITS_KEPT = 200, 600
@@ -50,6 +51,7 @@ class Activity:
     """Follows one job on one GPU, reading by reading: its present state, how long that has lasted, and its pauses."""
 
     def __init__(self) -> None:
+        """Start in the "resting" state. The others are "working", "light" and "waiting" (for another rank)."""
         self.state: State = "resting"
         self.pauses: deque[Pause] = deque(maxlen=PAUSES_KEPT)
         self.began_s: float | None = None  # its first work, or its first wait for another rank
@@ -62,15 +64,20 @@ class Activity:
         self.level_pct = 0.0  # its usual utilization while working
         self._waiting_times_s: deque[float] = deque(maxlen=WAITS_KEPT)
         self._low_state_counts: dict[State, int] = {}  # of the readings since `low_since_s`
-        self._stretch_began_s, self._worked_before_stretch_s = inf, 0.0  # a stretch is the work between long rests
+        # When the work since the last long rest began, and `worked_s` at that time.
+        self._work_began_s, self._worked_earlier_s = inf, 0.0
         self._last_reading, self._interval_s = Reading(), inf
-        self._low_effort, self._work_effort = Mean(), Mean()  # effort is SM activity or, without counters, power
+        self._low_intensity, self._work_intensity = Mean(), Mean()  # SM activity or, without counters, power
         self._quiet_power_w = Mean()
 
     def calibrate(self, history: History, since_s: float) -> None:
-        """Update the job's working utilization and working power from its readings since `since_s`."""
+        """Update the job's usual utilization and power while it works, from its readings since `since_s`.
+
+        The utilization is a high quantile of a subsample. The power is the highest that the median of the latest few
+        readings has been.
+        """
         first = bisect_left(history.times, since_s)
-        stride = (len(history.times) - first) // LEVEL_READINGS | 1  # odd, so that it sees both of alternating values
+        stride = (len(history.times) - first) // LEVEL_READINGS | 1  # odd, in case busy and idle readings alternate
         if utils_pct := sorted(known(history.columns["util_pct"][first::stride])):
             self.level_pct = utils_pct[int(LEVEL_QUANTILE * len(utils_pct))]
         first_recent = max(first, len(history.times) - POWER_READINGS)
@@ -78,10 +85,13 @@ class Activity:
             self.working_power_w = max(self.working_power_w, powers_w[len(powers_w) // 2])
 
     def add(self, time_s: float, interval_s: float, util_pct: float, reading: Reading, limit_w: float | None) -> None:
-        """Classify a reading taken `interval_s` after the last, and update the timers and the pauses."""
-        follows_hole = interval_s > HOLE_INTERVALS * self._interval_s
-        if follows_hole and self.low_since_s and not self.is_pausing(time_s - interval_s):
-            self.low_since_s = time_s  # a gap between steps, then a hole in the readings, is no pause
+        """Classify a reading taken `interval_s` after the last, and update the timers and the pauses.
+
+        `limit_w` is the GPU's power limit. `low_since_s` times any spell in which the GPU is not working normally.
+        """
+        missed_readings = interval_s > HOLE_INTERVALS * self._interval_s
+        if missed_readings and self.low_since_s and not self.is_pausing(time_s - interval_s):
+            self.low_since_s = time_s  # or the unread time would make a short dip between steps look like a pause
         self._interval_s = interval_s
         self.state = state = self._classify(util_pct, reading, limit_w)
         if util_pct <= IDLE_PCT or state == "waiting":
@@ -90,25 +100,32 @@ class Activity:
             self.idle_since_s = self.quiet_since_s = None
         self._last_reading = reading
         if self.began_s is None and state in ("working", "waiting"):
-            self.began_s = self._stretch_began_s = time_s
-        effort = reading.power_w if reading.sm_active_pct is None else reading.sm_active_pct
+            self.began_s = self._work_began_s = time_s
+        intensity = reading.power_w if reading.sm_active_pct is None else reading.sm_active_pct
         if state == "working":
             if self.low_since_s is not None:
-                self._end_rest(self.low_since_s, time_s)
+                self._resume_work(self.low_since_s, time_s)
             self.worked_s += interval_s
-            self._work_effort.add(effort)
+            self._work_intensity.add(intensity)
         else:
-            self._add_low_reading(time_s, effort)
+            self._add_low_reading(time_s, intensity)
 
-    def _add_low_reading(self, time_s: float, effort: float | None) -> None:
-        """Count a reading in which the GPU did not work. The first one starts a rest, which may become a pause."""
+    def _add_low_reading(self, time_s: float, intensity: float | None) -> None:
+        """Count a reading in which the GPU was not working normally. The first of a series starts `low_since_s`.
+
+        `intensity` is the reading's SM activity or, without counters, its power.
+        """
         if self.low_since_s is None:
-            self.low_since_s, self._low_state_counts, self._low_effort = time_s, {}, Mean()
-        self._low_effort.add(effort)
+            self.low_since_s, self._low_state_counts, self._low_intensity = time_s, {}, Mean()
+        self._low_intensity.add(intensity)
         self._low_state_counts[self.state] = self._low_state_counts.get(self.state, 0) + 1
 
     def _update_idle_timers(self, time_s: float, util_pct: float, reading: Reading) -> None:
-        """Start, keep or clear `idle_since_s` and `quiet_since_s`, for a reading that looks idle or waiting."""
+        """Start, keep or clear two timers, for a reading that looks idle or shows waiting for another rank.
+
+        `idle_since_s` runs while the GPU runs no kernel. `quiet_since_s` runs while it is either idle or waiting, and
+        is cleared by a spike in power, which shows work.
+        """
         is_waiting = self.state == "waiting"
         if is_waiting:
             self._waiting_times_s.append(time_s)
@@ -140,7 +157,7 @@ class Activity:
     def _classify(self, util_pct: float, reading: Reading, limit_w: float | None) -> State:
         """Return the state that one reading shows, judged against the job's usual working level."""
         level_pct = self.level_pct
-        if util_pct >= SPINNING_PCT and self._only_spins(reading, limit_w) and not self._is_power_spike(reading):
+        if util_pct >= SPINNING_PCT and self._is_busy_waiting(reading, limit_w) and not self._is_power_spike(reading):
             return "waiting"
         if util_pct <= IDLE_PCT or util_pct <= RESTING_SHARE * level_pct:
             return "resting"
@@ -149,8 +166,8 @@ class Activity:
         has_full_steps = max(reading.util_samples_pct, default=0) >= FULL_SHARE * level_pct  # with gaps between them
         return "working" if has_full_steps else "light"
 
-    def _only_spins(self, reading: Reading, limit_w: float | None) -> bool:
-        """Return whether a fully utilized GPU computes nothing: its memory bus and cores idle, at low power."""
+    def _is_busy_waiting(self, reading: Reading, limit_w: float | None) -> bool:
+        """Return whether a GPU at full utilization only spins, as in NCCL: low power, and idle memory and cores."""
         bus_pct = reading.dram_pct if reading.memory_bus_pct is None else reading.memory_bus_pct
         if reading.power_w is None or (bus_pct or 0) > IDLE_PCT:
             return False
@@ -159,7 +176,12 @@ class Activity:
         return reading.power_w <= self._max_spinning_power_w(bus_pct, limit_w)
 
     def _max_spinning_power_w(self, bus_pct: float | None, limit_w: float | None) -> float:
-        """Return the most power that still counts as spinning. The more surely the bus is idle, the higher it is."""
+        """Return the most power that a GPU can draw while it only spins, waiting for another rank.
+
+        It is a share of the job's working power, or the ceiling that its other GPUs suggest if that is higher. More is
+        allowed if `bus_pct`, the memory bus's activity, is measured and so confirms that nothing is computed. If that
+        reads zero, a share of the power limit `limit_w` is allowed too.
+        """
         share = WAITING_POWER_SHARE if bus_pct is None else QUIET_BUS_POWER_SHARE
         power_w = max(share * self.working_power_w, self.waiting_ceiling_w)
         if limit_w and bus_pct is not None and bus_pct < SILENT_BUS_PCT:
@@ -167,55 +189,69 @@ class Activity:
         return power_w
 
     def _is_power_spike(self, reading: Reading) -> bool:
-        """Return whether power jumped above both the last reading and the mean while quiet, which shows some work."""
+        """Return whether power jumped, which shows work that the utilization hides.
+
+        It must exceed the last reading's and, if the GPU has been idle or waiting, its mean power during that time.
+        """
         power_w = reading.power_w or 0
         if power_w <= SPIKE_SHARE * (self._last_reading.power_w or inf) + SPIKE_W:
             return False
         return self.quiet_since_s is None or power_w > SPIKE_SHARE * (self._quiet_power_w.value or 0) + SPIKE_W
 
-    def _end_rest(self, start_s: float, end_s: float) -> None:
-        """Handle a return to work: record the rest as a pause, join it to the last pause, or ignore it as a gap."""
-        self.low_since_s, counts = None, self._low_state_counts
-        if end_s - start_s < MIN_PAUSE_S and "light" not in counts:
+    def _resume_work(self, start_s: float, end_s: float) -> None:
+        """Handle a return to work, after a time of low load from `start_s` to `end_s`.
+
+        That time is recorded as a pause (such as a checkpoint), joined to the last pause, or ignored as a gap between
+        steps. Unless it was brief, the totals of uninterrupted work then start afresh.
+        """
+        self.low_since_s, readings_by_state = None, self._low_state_counts
+        if end_s - start_s < MIN_PAUSE_S and "light" not in readings_by_state:
             return
-        rest = Pause(start_s, end_s, kind=max(counts, key=counts.__getitem__))
+        rest = Pause(start_s, end_s, kind=max(readings_by_state, key=readings_by_state.__getitem__))
         if self._continues_last_pause(rest):
             self.pauses[-1] = self.pauses[-1]._replace(end_s=end_s)
-        elif rest.length_s < MIN_PAUSE_S or sum(counts.values()) < 2:
+        elif rest.length_s < MIN_PAUSE_S or sum(readings_by_state.values()) < 2:
             return
         elif self._is_pause(rest):
             self.pauses.append(rest)
-        self._stretch_began_s, self._worked_before_stretch_s, self._work_effort = end_s, self.worked_s, Mean()
+        self._work_began_s, self._worked_earlier_s, self._work_intensity = end_s, self.worked_s, Mean()
 
     def _continues_last_pause(self, rest: Pause) -> bool:
-        """Return whether only a flicker of work separates two light stretches, as in a noisy evaluation."""
+        """Return whether this spell of light load follows another so closely that both are one noisy evaluation."""
         if not (self.pauses and rest.kind == self.pauses[-1].kind == "light"):
             return False
         return rest.start_s - self.pauses[-1].end_s <= min(FLICKER_S, rest.length_s / 2)
 
     def _is_pause(self, rest: Pause) -> bool:
-        """Return whether a long rest interrupted real work, unlike start-up or the gaps of a job that barely works."""
+        """Return whether a long spell of low load is a pause in real work, such as a checkpoint.
+
+        Waiting for another rank always is, once the job has worked. Otherwise enough nearly unbroken work must come
+        before it, and SM activity or power must have dropped during it.
+        """
         if rest.length_s > MAX_PAUSE_S:
             return False
         if rest.kind == "waiting" and self.worked_s:  # a wait before any step is start-up
             return True
-        stretch_s = rest.start_s - self._stretch_began_s
-        min_stretch_s = MIN_WORK_S if self._last_reading.util_samples_pct else MIN_LOGGED_WORK_S
-        if stretch_s < min_stretch_s or self.worked_s - self._worked_before_stretch_s < MIN_WORK_SHARE * stretch_s:
+        since_last_rest_s, busy_s = rest.start_s - self._work_began_s, self.worked_s - self._worked_earlier_s
+        has_driver_samples = bool(self._last_reading.util_samples_pct)  # a log has none, and needs a longer look
+        min_work_s = MIN_WORK_S if has_driver_samples else MIN_LOGGED_WORK_S
+        if since_last_rest_s < min_work_s or busy_s < MIN_WORK_SHARE * since_last_rest_s:
             return False
-        low_effort, work_effort = self._low_effort.value, self._work_effort.value
-        return low_effort is None or work_effort is None or low_effort <= PAUSE_EFFORT_SHARE * work_effort
+        low_intensity, work_intensity = self._low_intensity.value, self._work_intensity.value
+        return (
+            low_intensity is None or work_intensity is None or low_intensity <= PAUSE_INTENSITY_SHARE * work_intensity
+        )
 
     def skip_time(self, seconds: float) -> None:
-        """Move the idle and quiet timers forward, so that seconds without readings do not count as rest."""
+        """Move the starts of the idle timers forward, so that `seconds` without readings do not count as idle."""
         if self.idle_since_s:
             self.idle_since_s += seconds
         if self.quiet_since_s:
             self.quiet_since_s += seconds
 
-    def waiting_share(self, since_s: float, readings: int) -> float:
-        """Return the share of the readings since `since_s`, of which there are `readings`, in which the GPU waited."""
-        return (len(self._waiting_times_s) - bisect_left(self._waiting_times_s, since_s)) / readings
+    def waiting_share(self, since_s: float, reading_count: int) -> float:
+        """Return the share of the readings since `since_s` in which the GPU was spinning for another rank."""
+        return (len(self._waiting_times_s) - bisect_left(self._waiting_times_s, since_s)) / reading_count
 
     def is_pausing(self, time_s: float) -> bool:
         """Return whether the GPU has by then been out of work for so long that a pause may have begun."""

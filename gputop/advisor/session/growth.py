@@ -36,7 +36,11 @@ class Growth(NamedTuple):
 
 
 def memory_growth(history: History, since_s: float, falls: Sequence[Fall]) -> Growth | None:
-    """Return the growth over the longest recent span, after `since_s`, in which memory grew throughout."""
+    """Return the growth over the longest recent span, after `since_s`, in which memory grew throughout.
+
+    `falls` are earlier drops in used memory. Growth must well exceed the largest recent one, or it may only be a cache
+    that fills again.
+    """
     times, used_bytes = history.times, history.columns["memory_used_bytes"]
     if not times:
         return None

@@ -67,7 +67,11 @@ class HardwareLog:
         self._loaded_at_s = 0.0
 
     def add(self, time_s: float, health: Health, reading: Reading, working_pct: float | None) -> None:
-        """Add one reading. `working_pct` is its utilization, or None if the GPU rests or waits."""
+        """Note any throttling in a reading and, if the GPU is under load, its normal clock and its PCIe link.
+
+        `working_pct` is the utilization, or None if the GPU is not working. Without load, a GPU lowers its clock and
+        its link to save power, so those readings say nothing about either.
+        """
         if health is not self._health:
             self._add_health(time_s, health)
         is_throttled = self.limit_lowered or self._shows_throttling(reading)
@@ -79,8 +83,8 @@ class HardwareLog:
             return
         self._loaded_at_s = time_s
         if reading.sm_clock_mhz and not is_throttled:
-            free_mhz = self.unthrottled_clock_mhz or reading.sm_clock_mhz
-            self.unthrottled_clock_mhz = free_mhz + CLOCK_SMOOTHING * (reading.sm_clock_mhz - free_mhz)
+            average_mhz = self.unthrottled_clock_mhz or reading.sm_clock_mhz
+            self.unthrottled_clock_mhz = average_mhz + CLOCK_SMOOTHING * (reading.sm_clock_mhz - average_mhz)
         if health.pcie_gen and health.pcie_width:
             self._add_link(time_s, health.pcie_gen, health.pcie_width)
 

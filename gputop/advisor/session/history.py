@@ -218,7 +218,10 @@ class History:
         return known(self.columns[metric][bisect_left(self.times, start_s) :])
 
     def extremes(self, metric: str, start_s: float) -> tuple[float, float] | None:
-        """Return the metric's minimum and maximum from `start_s` on, buckets included, or None if it has no value."""
+        """Return the metric's minimum and maximum from `start_s` on, or None if it has no value.
+
+        For a graphed metric, this includes old readings that survive only as summaries of buckets.
+        """
         values = [*self.since(metric, start_s)]
         if metric in GRAPHED:
             values += [-value for value in self._negated_bucket_minima[metric].since(start_s)]
@@ -228,7 +231,8 @@ class History:
     def series(self, metric: str, end_s: float, span_s: float, points: int) -> list[float | None]:
         """Return the points of a graph: the metric's mean in each of `points` equal steps, or None where unread.
 
-        Steps lie on a fixed grid, so that a graph scrolls without flicker and finished steps can be cached.
+        The graph covers the `span_s` before `end_s`. Steps are numbered on a fixed grid of time, so that it scrolls
+        without flicker, and the steps that no later reading can change are cached.
         """
         step_s = span_s / points
         first_step = _steps_to_cover(end_s, step_s) - points
@@ -263,7 +267,11 @@ class History:
         return means
 
     def _times_and_values(self, metric: str, start_s: float, step_s: float) -> tuple[Sequence[float], Sequence[float]]:
-        """Return the data to graph from `start_s` on: with buckets if that is long ago, or finer if steps are short."""
+        """Return the times and values from which to graph a metric from `start_s` on, in steps of `step_s`.
+
+        Old readings survive only as means of buckets, which are put first if the graph reaches back to them. If a step
+        is shorter than a reading, utilization comes from the driver's finer samples.
+        """
         if self._bucket_times and metric in GRAPHED and start_s < self._times[0]:
             first = bisect_left(self._bucket_times, start_s)
             return self._bucket_times[first:] + self._times, self._bucket_means[metric][first:] + self._columns[metric]
@@ -272,7 +280,10 @@ class History:
         return self._times, self._columns[metric]
 
     def _driver_samples(self, start_s: float) -> tuple[Sequence[float], Sequence[float]]:
-        """Return the times and values of the driver's utilization samples, spread evenly before their readings."""
+        """Return the times and values of the driver's utilization samples from `start_s` on.
+
+        Each reading carries several samples without times, so they are spread evenly over the interval before it.
+        """
         first, interval_s = max(bisect_left(self.times, start_s) - 1, 0), self.interval_s
         times: list[float] = []
         values: list[float] = []

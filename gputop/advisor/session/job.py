@@ -67,16 +67,20 @@ class Job:
 
     @property
     def pids(self) -> list[int]:
-        """The real pids of the job's processes and their workers."""
+        """The pids of the job's processes and their workers, without the negative ones that stand in for unknown."""
         return [pid for process in self.processes for pid in (process.pid, *process.worker_pids) if pid >= 0]
 
     @property
     def probes(self) -> list[Probe]:
+        """The latest report from gputop's PyTorch probe in each of the job's processes that has one."""
         return self.steps.probes if self.steps else []
 
     @property
     def commands(self) -> list[str]:
-        """The distinct command lines of the job's processes. One that is withheld is replaced by its traits."""
+        """The distinct command lines of the job's processes.
+
+        For a command that is withheld, it gives the process's `traits`: fixed words that the rules read in its place.
+        """
         return list(dict.fromkeys(filter(None, (process.command or process.traits for process in self.processes))))
 
     def from_commands(self, read: Callable[[str], T | None]) -> T | None:
@@ -90,7 +94,7 @@ class Job:
         return next((process.slurm_job for process in self.processes if process.slurm_job), None)
 
     def update(self, time_s: float, processes: list[Process], usage: list[Usage], placements: list[Placement]) -> None:
-        """Take the job's records from a new sample."""
+        """Take the job's processes, their use of the host, and their use of each GPU (`placements`) from a sample."""
         if processes != self.processes:
             self._command_cache.clear()
         self.processes, self.placements, self.ended_s = processes, placements, None
@@ -150,8 +154,10 @@ def _mean_host_use(usage: list[Usage]) -> HostUse:
         return sum(getattr(entry, field) or 0 for entry in usage) / len(usage)
 
     main_cpu_pct, workers_cpu_pct, cores = mean_of("cpu_pct"), mean_of("workers_cpu_pct"), usage[0].cores
-    # Ranks share their cores unless each is bound to its own, which shows once they take more than one set holds.
-    if cores and (main_cpu_pct + workers_cpu_pct) * len(usage) <= 100 * OWN_CORES_MARGIN * cores:
+    # `cores` is what the first process may use. The processes are taken to share those cores, unless together they
+    # use more CPU than that, which shows that each is bound to cores of its own.
+    total_cpu_pct = (main_cpu_pct + workers_cpu_pct) * len(usage)
+    if cores and total_cpu_pct <= 100 * OWN_CORES_MARGIN * cores:
         cores /= len(usage)
     return HostUse(
         main_cpu_pct=main_cpu_pct,

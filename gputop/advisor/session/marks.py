@@ -32,13 +32,13 @@ class Mark(NamedTuple):
 
 
 def marks(session: Session) -> list[Mark]:
-    """Return the session's marks, oldest first, without those of jobs that -p or -u hides."""
+    """Return the events on the session's timeline, oldest first, without those of jobs that -p or -u hides."""
     hidden = {job.id for job in session.all_jobs if not session.shows(job)}
     return [mark for mark in all_marks(session) if mark.job not in hidden]
 
 
 def all_marks(session: Session) -> list[Mark]:
-    """Return the marks of all the jobs, events and findings that the session still remembers, oldest first."""
+    """Return the session's timeline, oldest first: job starts and ends, errors, and the advice to act on."""
     timeline: list[Mark] = []
     gpus_with_jobs: set[int] = set()
     for job in session.all_jobs:
@@ -53,7 +53,10 @@ def all_marks(session: Session) -> list[Mark]:
 
 
 def merge_marks(timeline: Iterable[Mark]) -> list[Mark]:
-    """Merge the marks that one rule gave to several GPUs at one moment, as happens when a log lists no jobs."""
+    """Merge the timeline entries that one rule gave to several GPUs at one moment into one that lists them all.
+
+    That happens with a log that lists no jobs, where each GPU is judged alone.
+    """
     merged: dict[Mark, Mark] = {}
     for mark in timeline:
         key = mark._replace(text="", gpus=()) if mark.rule else mark
@@ -72,7 +75,10 @@ def _job_marks(job: Job, session_began_s: float) -> Iterator[Mark]:
 
 
 def _load_marks(tracks: list[GpuTrack]) -> Iterator[Mark]:
-    """Yield a mark whenever GPUs become idle or busy. Where no process is listed, that is all that shows a job."""
+    """Yield a timeline entry whenever GPUs become idle or busy, which stands for a job's end or start.
+
+    This is for GPUs on which no process is listed. Those that change at the same time share one entry.
+    """
     gpus_by_change: dict[tuple[float, bool], list[int]] = {}
     for track in tracks:
         idleness = [(time_s, name == "idle") for time_s, name in track.phase_changes if name != "unknown"]
@@ -97,7 +103,7 @@ def _event_mark(time_s: float, event: Event) -> Mark:
 
 
 def _finding_marks(finding: Finding) -> Iterator[Mark]:
-    """Yield a mark for a finding's start, for each time that it got worse, and for its job's death from it."""
+    """Yield timeline entries for when a problem began, each time it got worse, and when its job died of it."""
     rule = finding.advice.rule
     usual_kind: Kind = "throttling" if RULES[rule].is_throttling else "advice"
     for onset in finding.onsets:

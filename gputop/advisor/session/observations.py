@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from gputop.advisor.observation import Observation, Surroundings
 from gputop.advisor.session.job import Job
@@ -11,19 +12,36 @@ from gputop.advisor.session.track import EMPTY_BYTES, GpuTrack
 
 
 def observe(state: HostState) -> list[Observation]:
-    """Return an observation for each job that has GPUs to itself, each other GPU, and each other probe or server."""
-    unplaced_servers = (log.name for log in state.servers.values() if log.facts.is_local and not log.facts.job)
+    """Return the things that the rules judge one at a time, each as an `Observation`.
+
+    There is one for each job that has GPUs to itself, and one for each other GPU. A job with gputop's probe inside it,
+    or an inference server, gets one without GPUs if it has none to itself.
+    """
+    local_servers_without_job = (log.name for log in state.servers.values() if log.facts.is_local and not log.facts.job)
     ended_jobs = list(state.ended_jobs.values())
-    around = Surroundings(state.host, state.tracks, list(state.recent_loads), ended_jobs, next(unplaced_servers, None))
+    surroundings = Surroundings(
+        state.host, state.tracks, list(state.recent_loads), ended_jobs, next(local_servers_without_job, None)
+    )
     groups = _group_by_job(state.tracks)
-    observations = list(_observe_gpus(state, groups, around))
-    context = around, state.origin, state.config, state.catalog
+    observations = list(_observe_gpus(state, groups, surroundings))
+    without_gpus = partial(
+        Observation,
+        state.time_s,
+        tracks=[],
+        ranks=[],
+        in_use=True,
+        neighbours=[],
+        surroundings=surroundings,
+        origin=state.origin,
+        config=state.config,
+        catalog=state.catalog,
+    )
     for job in state.shown_jobs():
         if (job.steps or job.server) and job.id not in groups:
-            observations.append(Observation(state.time_s, [], [], True, job, [], *context, job.server))
+            observations.append(without_gpus(job=job, server_log=job.server))
     for log in state.servers.values():
         if log.facts.job not in state.jobs:
-            observations.append(Observation(state.time_s, [], [], True, None, [], *context, log))
+            observations.append(without_gpus(job=None, server_log=log))
     return observations
 
 
@@ -37,12 +55,16 @@ def _group_by_job(tracks: list[GpuTrack]) -> dict[str | int, list[GpuTrack]]:
 
 
 def _observe_gpus(
-    state: HostState, groups: dict[str | int, list[GpuTrack]], around: Surroundings
+    state: HostState, groups: dict[str | int, list[GpuTrack]], surroundings: Surroundings
 ) -> Iterator[Observation]:
-    """Yield an observation of each group of GPUs, except those that -p or -u hides."""
+    """Yield an observation of each group of GPUs, except those that the -p or -u filter hides.
+
+    A group's key is the id of the job that owns its GPUs, or the index of a single free or shared GPU. A single GPU
+    whose command is unknown is also given the GPUs that look like ranks of the same job.
+    """
     jobs_by_gpu = _jobs_by_gpu(state)
     possible_ranks = _tracks_without_known_command(state)
-    context = around, state.origin, state.config, state.catalog
+    context = surroundings, state.origin, state.config, state.catalog
     for key, tracks in groups.items():
         jobs = {job_id: job for track in tracks for job_id, job in jobs_by_gpu[track.index].items()}
         owner = jobs.pop(key, None) if isinstance(key, str) else None
@@ -76,7 +98,11 @@ def _tracks_without_known_command(state: HostState) -> list[GpuTrack]:
 
 
 def _is_in_use(track: GpuTrack) -> bool:
-    """Return whether a job uses the GPU or may have. Logs list no processes, nor do some drivers in a container."""
+    """Return whether a job uses the GPU, or may have been using it when it was lost.
+
+    Logs list no processes, nor do some drivers in a container. So a GPU with no known job also counts, unless it is
+    idle, holds almost no memory, or only draws graphics.
+    """
     if track.tenants or track.gpu.status == "lost":
         return True
     used_bytes = track.last_reading.memory_used_bytes

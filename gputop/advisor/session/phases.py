@@ -49,11 +49,11 @@ STALLED_SHARE = 0.8  # of the recent readings: the steps between saves show as s
 class Gaps(NamedTuple):
     """Dips in utilization that recur all through a window."""
 
-    runs: int  # how many gaps there are
+    gap_count: int
     share: float  # of the samples
     busy_pct: float  # the utilization between gaps
     regular: bool  # steps and epochs keep their length, and requests do not
-    outlasted: bool  # the present stretch of work is far longer than any before it
+    have_ceased: bool  # the present stretch of work is far longer than any before it
 
 
 class Phase(NamedTuple):
@@ -107,7 +107,11 @@ class _Load(NamedTuple):
 def detect_phase(
     history: History, activity: Activity, since_s: float, power_limit_w: float | None, is_young: bool
 ) -> Phase:
-    """Return the GPU's phase, from its readings since `since_s`. An unstable load that `is_young` is warming up."""
+    """Return the pattern of the GPU's load, such as "steady" or "idle", from its readings since `since_s`.
+
+    Windows of several lengths that end now are tried, and the longest with a level load gives a stable phase. If none
+    has one and the load began only recently (`is_young`), the phase is "warming".
+    """
     first = max(bisect_left(history.times, since_s), window_start(history.times, *WINDOWS[0]))
     load = _load_from(history, first, power_limit_w)
     if len(load.pct) < RECENT.readings or load.times[-1] - load.times[0] < RECENT.seconds / 2:
@@ -125,7 +129,10 @@ def detect_phase(
 
 
 def _stopped_phase(load: _Load, activity: Activity) -> Phase | None:
-    """Return the idle or the stalled phase if the last few seconds show one."""
+    """Return "idle" or "stalled" (spinning for another rank) if the last few seconds show that, or else None.
+
+    An idle spell does not count if it is about as long as the job's usual gaps between steps.
+    """
     first_recent = window_start(load.times, *RECENT)
     if max(load.pct[first_recent:]) <= IDLE_PCT and not _is_within_usual_gap(load.pct):
         return Phase("idle")
@@ -151,8 +158,11 @@ def _longest_stable_phase(history: History, load: _Load, starts: Sequence[int]) 
 
 
 def _phase_of_utilization(window_pct: Sequence[float], start_s: float, gaps: Gaps | None) -> Phase | None:
-    """Name a window of level utilization. Return None if it is mostly a rest that has only just ended."""
-    if gaps and gaps.share >= NOTABLE_GAP_SHARE and gaps.runs >= RECURRING_GAPS:
+    """Return "periodic", "steady" or "idle" for a window whose utilization keeps its level.
+
+    `gaps` describes its recurring dips. Return None if it has none yet is mostly idle: work has only just resumed.
+    """
+    if gaps and gaps.share >= NOTABLE_GAP_SHARE and gaps.gap_count >= RECURRING_GAPS:
         return Phase("periodic", start_s, gaps)
     if _mean(window_pct) <= IDLE_PCT:
         return Phase("idle")
@@ -162,14 +172,20 @@ def _phase_of_utilization(window_pct: Sequence[float], start_s: float, gaps: Gap
 
 
 def _steady_or_periodic(window_pct: Sequence[float], start_s: float, gaps: Gaps | None) -> Phase:
-    """Return periodic if the load swings in every third of the window, unless a gap or two explain that."""
-    has_rare_gaps = gaps is not None and gaps.runs < RECURRING_GAPS
+    """Return "periodic" if the load varies widely in every third of the window, or else "steady".
+
+    A window with only one or two dips in utilization (`gaps`) is steady, however much they make it vary.
+    """
+    has_rare_gaps = gaps is not None and gaps.gap_count < RECURRING_GAPS
     swings = not has_rare_gaps and all(_standard_deviation(third) > SWING_PCT for third in thirds(window_pct))
     return Phase("periodic" if swings else "steady", start_s, gaps)
 
 
 def _window_starts(times: Sequence[float]) -> list[int]:
-    """Return the index at which each window begins, longest first. There are none until the shortest is full."""
+    """Return the index at which each of the `WINDOWS`, which all end now, begins in `times`, the longest first.
+
+    The list is empty until there are enough readings for the shortest window.
+    """
     shortest = WINDOWS[-1]
     if times[-1] - times[0] < shortest.seconds - TIME_SLACK_S or len(times) < shortest.readings:
         return []
@@ -196,7 +212,10 @@ def _known_readings(history: History, metric: str, first: int) -> tuple[Sequence
 
 
 def _is_within_usual_gap(load_pct: Sequence[float]) -> bool:
-    """Return whether the present rest is at most twice as long as the second longest of three or more before it."""
+    """Return whether the idle spell at the end of the readings may be only one of the job's usual gaps.
+
+    That takes several earlier gaps, and the spell may be at most twice as long as the second longest of them.
+    """
     if max(load_pct) <= IDLE_PCT:
         return False
     is_busy = bytes(value > IDLE_PCT for value in load_pct)
@@ -236,50 +255,61 @@ def _thirds_agree(window_pct: Sequence[float]) -> bool:
         return False
     if difference_pct <= MIN_TOLERANCE_PCT:
         return True
-    if difference_pct <= NOISE_STANDARD_ERRORS * _standard_deviation(window_pct) / sqrt(len(window_pct) / 3):
+    standard_error_pct = _standard_deviation(window_pct) / sqrt(len(window_pct) / 3)  # of one third's mean
+    if difference_pct <= NOISE_STANDARD_ERRORS * standard_error_pct:
         return True
     medians = list(map(median, thirds(window_pct)))  # one pause moves a third's mean, but not its median
     return max(medians) - min(medians) <= MIN_TOLERANCE_PCT
 
 
 def _ends_are_typical(running_sums: Sequence[float], end_readings: int) -> bool:
-    """Return whether the first and the last `end_readings` of a window each resemble some other stretch of it.
+    """Return whether the load at both ends of a window is like that elsewhere in it, so that its level held.
 
-    `running_sums` holds the sum of the load before each of the window's readings, and after its last.
+    The sum of the first `end_readings`, and that of the last, must lie within the range of the sums of as many
+    consecutive readings further away. A window that is too short for this passes. `running_sums` holds the cumulative
+    load before each of the window's readings, and after its last.
     """
     if len(running_sums) - 1 < MIN_ENDS_PER_WINDOW * end_readings:
         return True
-    stretch_sums = list(map(sub, running_sums[end_readings:], running_sums))
+    moving_sums = list(map(sub, running_sums[end_readings:], running_sums))
     slack = 2 * MIN_TOLERANCE_PCT * end_readings
-    too_near = max(len(stretch_sums) // 3, end_readings)  # an end is not compared with this many stretches beside it
-    ends_and_others = (stretch_sums[-1], stretch_sums[:-too_near]), (stretch_sums[0], stretch_sums[too_near:])
+    too_near = max(len(moving_sums) // 3, end_readings)  # an end is not compared with this many sums beside it
+    ends_and_others = (moving_sums[-1], moving_sums[:-too_near]), (moving_sums[0], moving_sums[too_near:])
     return all(min(others) - slack <= end <= max(others) + slack for end, others in ends_and_others)
 
 
 def find_gaps(samples_pct: bytes) -> Gaps | None:
-    """Describe the gaps in utilization samples, one byte each. Return None unless each third has work and gaps."""
+    """Describe the recurring dips in utilization samples (one byte each), or return None if there are none.
+
+    A sample is in a gap if it is far below the busy level, which is the mean of the highest samples. Each third of the
+    samples must have both work and gaps.
+    """
     levels = [level for level in range(100, -1, -1) if level in samples_pct]  # far quicker than sorting the samples
     if not levels or levels[-1] >= GAP_LEVEL * levels[0]:
         return None
     highest_first = chain.from_iterable(repeat(level, samples_pct.count(level)) for level in levels)
     busy_pct = _mean(list(islice(highest_first, max(len(samples_pct) // BUSY_SAMPLES_ONE_IN, 3))))
-    one_below_gap_level = (b"\1" * ceil(GAP_LEVEL * busy_pct)).ljust(256, b"\0")
-    is_gap = samples_pct.translate(one_below_gap_level)
+    is_gap_by_level = (b"\1" * ceil(GAP_LEVEL * busy_pct)).ljust(256, b"\0")  # maps low levels to 1, others to 0
+    is_gap = samples_pct.translate(is_gap_by_level)
     if busy_pct < MIN_BUSY_PCT or not all(0 in third and 1 in third for third in thirds(is_gap)):
         return None
     return _describe_gaps(is_gap, busy_pct)
 
 
 def _describe_gaps(is_gap: bytes, busy_pct: float) -> Gaps:
-    """Count and measure the gaps. `is_gap` has a byte for each sample: 1 in a gap, and 0 at work."""
-    cycles = list(map(len, re.findall(b"\0+\1+", is_gap)))[1:-1]  # the first and the last may be cut short
+    """Count and measure the dips in utilization. `is_gap` has a byte for each sample: 1 in a gap, and 0 at work.
+
+    The gaps have ceased if the work since the last one has lasted far longer than any earlier work between them.
+    """
+    cycle_lengths = list(map(len, re.findall(b"\0+\1+", is_gap)))[1:-1]  # the first and the last may be cut short
     last_gap = is_gap.rindex(1)
-    present_work = len(is_gap) - 1 - last_gap
-    comparable_work = b"\0" * ceil(present_work / OUTLASTS)
+    samples_since_gap = len(is_gap) - 1 - last_gap
+    comparable_work = b"\0" * ceil(samples_since_gap / OUTLASTS)
     return Gaps(
-        runs=is_gap.count(b"\0\1") + is_gap.count(1, 0, 1),  # those that follow work, and one at the very start
+        gap_count=is_gap.count(b"\0\1") + is_gap.count(1, 0, 1),  # those that follow work, and one at the very start
         share=is_gap.count(1) / len(is_gap),
         busy_pct=busy_pct,
-        regular=len(cycles) >= REGULAR_CYCLES and _standard_deviation(cycles) <= REGULAR_SPREAD * _mean(cycles),
-        outlasted=comparable_work not in is_gap[:last_gap],
+        regular=len(cycle_lengths) >= REGULAR_CYCLES
+        and _standard_deviation(cycle_lengths) <= REGULAR_SPREAD * _mean(cycle_lengths),
+        have_ceased=comparable_work not in is_gap[:last_gap],
     )

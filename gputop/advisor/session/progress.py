@@ -51,7 +51,11 @@ class _ThinnedReports:
         self._keep_every, self._added_since_thinning = 1, 0
 
     def add(self, time_s: float, counts: ProbeCounts) -> None:
-        """Add a report that has new steps. It replaces the one before, unless that is due to be kept."""
+        """Add a process's running totals if they have new steps, keeping only one report in `_keep_every`.
+
+        The latest is always kept, until the next replaces it. When there are too many, every other one is dropped. If
+        the job's steps all fall within the session, the series begins with a report of zeros at their start.
+        """
         if not self.kept:
             spent_s = (counts.timed_s or 0) + (counts.paused_s or 0)
             if counts.timed_steps and spent_s <= time_s + REPORT_LAG_S:  # none of it is from before the session
@@ -74,7 +78,10 @@ class StepHistory:
         self._reports: dict[tuple[str, int], _ThinnedReports] = {}  # by job id and pid
 
     def add(self, session: Session) -> None:
-        """Record the totals of each job that took a step in the session's latest sample."""
+        """Record the running step totals of each job's first rank, if the job stepped in the latest sample.
+
+        A process that goes on to another model starts a new series.
+        """
         for job in session.jobs.values():
             if job.steps and job.steps.stepped_at_s == session.time_s:
                 first_rank = job.steps.overall()[0]
@@ -98,6 +105,7 @@ class StepHistory:
 
 
 def _session_has_probe(session: Session, job_id: str, pid: int) -> bool:
+    """Return whether the session still has that job, with a report from gputop's probe in that process."""
     job = session.job(job_id)
     return job is not None and any(probe.facts.pid == pid for probe in job.probes)
 

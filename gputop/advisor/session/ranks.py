@@ -25,7 +25,11 @@ def likely_ranks(track: GpuTrack, candidates: Sequence[GpuTrack]) -> list[GpuTra
 
 
 def waiting_ceiling_w(track: GpuTrack, ranks: Sequence[GpuTrack]) -> float:
-    """Return the power at or below which this GPU, at 100% utilization, is only waiting for the other ranks."""
+    """Return the power at or below which this GPU, at 100% utilization, is only waiting for the other ranks.
+
+    Spinning adds little to idle power, so it is a margin above the lowest draw of the job's other GPUs that are idle
+    now, kept within fixed shares of the power limit. It is 0 for a job with one GPU.
+    """
     if len(ranks) < 2:
         return 0
     resting_powers_w = [

@@ -42,13 +42,14 @@ class Session(HostState):
     """A host's state, kept up to date by `add`, and the findings of the rules about it."""
 
     def __init__(self, origin: Origin, config: Config, catalog: Catalog, users: Collection[str] = ()) -> None:
+        """Start an empty session. `origin` says where its samples come from, and `users` is the -u filter."""
         super().__init__(origin, config, catalog, users)
         self.ended_jobs_kept = ENDED_JOBS_KEPT
         self.jobs_dropped = self.events_dropped = 0  # the oldest, to keep memory bounded. Only shown jobs count
         self.replaced_at_s: dict[int, float] = {}  # by GPU index: when another card took that index
         self.findings = Findings()
         self.observations: list[Observation] = []  # of the GPUs in use, at the last run of the rules
-        self.skim: Skim | None = None
+        self.skim: Skim | None = None  # set while a long recording is read with fewer runs of the rules
         self.is_idle = False  # set by a recorder while nothing happens
         self._last_process_lists: object = None
         self._jobs_updated_s = 0.0
@@ -62,7 +63,10 @@ class Session(HostState):
         return [f"The session is too long to list everything. Left out of its lists: {counts}."] if counts else []
 
     def phase_of(self, job: Job) -> PhaseName:
-        """Return the phase of the job's GPUs or, for a probed job on no GPU, whether it has warmed up."""
+        """Return the pattern of the load on the job's GPUs, such as "steady", or "idle" if it is all other jobs'.
+
+        A job on no GPU whose steps are timed by gputop's probe is "warming" at first, and then "steady".
+        """
         tracks = self.tracks_of(job)
         if not tracks and job.steps:
             return "steady" if (job.steps.most("timed_steps") or 0) >= LEAST_STEPS else "warming"
@@ -85,16 +89,22 @@ class Session(HostState):
         if sample.processes or self.jobs:
             is_urgent |= self._add_processes(sample)
         for kind in EVIDENCE_KINDS:
-            is_urgent |= kind.fold(self, sample)
+            is_urgent |= kind.fold(self, sample)  # adds the reports from inside jobs, or the metrics of servers
         if is_urgent or self._should_run_rules():
             self._advise()
 
     def add_all(self, samples: Sequence[Sample]) -> None:
-        """Add several samples while skimming. If they hold only GPU readings, the rules can run only at the last."""
-        columns = dict(zip(Sample._fields, (column[:-1] for column in zip(*samples))))
-        times, gpus_by_sample = columns["time_s"], columns["gpus"]
+        """Add several samples of a long recording, in bulk where that is possible.
+
+        It is if they hold only readings of the same GPUs, and no jobs or events. All but the last then go straight to
+        each GPU's history, so the rules can run only at the last.
+        """
+        earlier_columns = dict(zip(Sample._fields, (column[:-1] for column in zip(*samples))))
+        times, gpus_by_sample = earlier_columns["time_s"], earlier_columns["gpus"]
         gpus_by_track = list(zip(*gpus_by_sample))
-        only_readings = not self.jobs and not any(any(columns[f]) for f in ("processes", "events", *EVIDENCE_FIELDS))
+        only_readings = not self.jobs and not any(
+            any(earlier_columns[field]) for field in ("processes", "events", *EVIDENCE_FIELDS)
+        )
         same_gpu_count = set(map(len, gpus_by_sample)) == {len(self._tracks)}
         if only_readings and same_gpu_count and all(map(_all_match_track, gpus_by_track, self.tracks)):
             for track, gpus in zip(self.tracks, gpus_by_track):
@@ -105,20 +115,28 @@ class Session(HostState):
             self.add(sample)
 
     def skim_if_long(self, done_share: float) -> None:
-        """Start skimming if the recording, of which `done_share` has been added, is too long to judge in full."""
-        rule_runs = min(self.samples, self.duration_s / ADVISE_EVERY_S)
-        if done_share and (gap := gap_for(self.samples / done_share, len(self._tracks), rule_runs / done_share)):
-            self.skim = self.skim or Skim(gap)
-            self.skim.gap = gap
+        """Start skimming, which runs the rules less often, if the recording is too long to run them as usual.
+
+        `done_share` is the part of it that has been added so far, from which its whole length is estimated.
+        """
+        if not done_share:
+            return
+        total_rule_runs = min(self.samples, self.duration_s / ADVISE_EVERY_S) / done_share
+        if samples_between_runs := gap_for(self.samples / done_share, len(self._tracks), total_rule_runs):
+            self.skim = self.skim or Skim(samples_between_runs)
+            self.skim.gap = samples_between_runs
 
     def stop_skimming(self) -> None:
-        """Stop skimming, and run the rules so that the advice is up to date."""
+        """Stop skipping runs of the rules, as is done for a long recording, and run them to update the advice."""
         if self.skim:
             self.skim = None
             self._advise()
 
     def _add_host(self, sample: Sample) -> None:
-        """Advance the clock and store the host's figures. If the host answers again, its GPUs skip the silence."""
+        """Advance the clock and store the host's figures.
+
+        If the host answers again after an outage, its GPUs are told not to count that time as watched or idle.
+        """
         if not self.samples:
             self.began_s = sample.time_s
         self.samples += 1
@@ -172,7 +190,10 @@ class Session(HostState):
         return False
 
     def _add_processes(self, sample: Sample) -> bool:
-        """Update the jobs from the sample. Return whether a GPU's only job came or went, or a probed job ended."""
+        """Update the jobs from the sample's processes, unless those are unchanged and the last update is recent.
+
+        Return whether the rules should run at once: a GPU's only job came or went, or a job with timed steps ended.
+        """
         process_lists = sample.processes, sample.usage, sample.placements
         is_recent = self.time_s - self._jobs_updated_s < UPDATE_JOBS_EVERY_S + self._delay_s
         if is_recent and process_lists == self._last_process_lists:
@@ -180,12 +201,12 @@ class Session(HostState):
         self._last_process_lists, self._jobs_updated_s = process_lists, self.time_s
         if self.origin.attached_pid is not None:
             self.attached |= sample.jobs_of(self.origin.attached_pid)
-        probed_job_ids = {job.id for job in self.jobs.values() if job.steps}
+        timed_job_ids = {job.id for job in self.jobs.values() if job.steps}
         self._update_jobs(_records_by_job(sample))
         self._has_slurm_jobs = self._has_slurm_jobs or any(process.slurm_job for process in sample.processes)
         if self.users:
             self.users_seen |= set(self.users) & {process.user for process in sample.processes}
-        return self._assign_tenants() or not probed_job_ids.issubset(self.jobs)
+        return self._assign_tenants() or not timed_job_ids.issubset(self.jobs)
 
     def _update_jobs(self, records_by_job: Mapping[str, _JobRecords]) -> None:
         """End the jobs that have no records any more, and start or update the others."""
@@ -207,7 +228,11 @@ class Session(HostState):
                 self.jobs_dropped += 1
 
     def _assign_tenants(self) -> bool:
-        """Tell each GPU which jobs its figures belong to. Return whether a GPU's only job came or went."""
+        """Tell each GPU its tenants: the compute jobs that its readings are attributed to.
+
+        A job may be the cause of the load if it was busy lately, or if its own utilization cannot be measured. Return
+        whether a GPU's only job came or went.
+        """
         may_be_busy: dict[int, dict[str, bool]] = defaultdict(dict)  # by GPU index, and then by compute job
         gpus_with_graphics = set()
         for job in self.jobs.values():
@@ -225,13 +250,14 @@ class Session(HostState):
         return changed
 
     def _set_tenants(self, track: GpuTrack, may_be_busy: Mapping[str, bool]) -> bool:
-        """Choose a GPU's tenants among the jobs on it: the busy ones, or else the last tenants, or else all of them.
+        """Attribute a GPU's readings to the jobs that may be busy on it. Return whether its only job came or went.
 
-        Return whether the GPU's only job came or went.
+        `may_be_busy` has the id of every compute job on the GPU. If none may be busy, the readings stay with those of
+        the previous jobs (`track.tenants`) that are still there, or else go to all.
         """
         busy_job_ids = frozenset(job_id for job_id, is_busy in may_be_busy.items() if is_busy)
         tenants = busy_job_ids or track.tenants.intersection(may_be_busy) or frozenset(may_be_busy)
-        if self.users:  # jobs that share a GPU take equal parts of it
+        if self.users:  # with -u, record those users' part of the GPU. Jobs that share it take equal parts
             shown_count = sum(self.shows(self.jobs[job_id]) for job_id in tenants)
             track.set_shown_share(self.time_s, shown_count / (len(tenants) or 1))
         start_times = [self.jobs[job_id].root.started_s for job_id in tenants]
@@ -239,11 +265,11 @@ class Session(HostState):
 
     @property
     def _delay_s(self) -> float:
-        """How much later than usual the routine work is done."""
+        """How much later than usual jobs are updated and rules are run, to save CPU while nothing happens."""
         return IDLE_DELAY_S if self.is_idle else 0
 
     def _should_run_rules(self) -> bool:
-        """Return whether a routine run of the rules is due: by the clock or, while skimming, by the skim's choice."""
+        """Return whether a routine run of the rules is due. For a long recording, `skim` spaces them further out."""
         if self.skim is None:
             return self.time_s >= self._advice_due_s + self._delay_s
         return self.samples % CHECK_EVERY_SAMPLES == 0 and self.skim.should_run(
@@ -273,7 +299,11 @@ class Session(HostState):
 
 
 def _remember_observation(observation: Observation) -> None:
-    """Store on the job and its GPUs what outlasts this observation: that the load settled, and the waiting power."""
+    """Store on the job and its GPUs what is needed after this run of the rules.
+
+    That is whether the load was ever stable for long enough to be judged, and the power below which each GPU is taken
+    to be only waiting for other ranks.
+    """
     if observation.job and observation.tracks and observation.settled:
         observation.job.settled = True
     for track in observation.tracks:

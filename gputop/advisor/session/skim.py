@@ -13,21 +13,22 @@ from gputop.advisor.session.phases import STABLE
 from gputop.advisor.session.track import GpuTrack
 
 GAPS = (30, 60, 120, 240, 480)  # in samples. The longest is within the ten minutes that phases look back
-LOOKS = 4000  # runs of the rules on one GPU that fit in about six seconds. Half of them are routine
+RULE_RUN_BUDGET = 4000  # runs of the rules on one GPU that fit in about six seconds. Half of them are routine
 CHECK_EVERY_SAMPLES = 30  # samples between quick checks: about what a log needs for a new phase to count
 EXTRA_RUNS_EARNED = 0.5  # for each routine run
 MAX_EXTRA_RUNS, RUNS_RESERVED_FOR_TROUBLE = 120, 60
 LEVEL_CHANGE_PCT = 15
 
 
-def gap_for(samples: float, gpus: int, looks_unskimmed: float) -> int | None:
-    """Return the number of samples between routine runs of the rules, or None if no skimming is needed.
+def gap_for(sample_count: float, gpu_count: int, usual_rule_runs: float) -> int | None:
+    """Return how many samples of a long recording to leave between routine runs of the rules, to read it quickly.
 
-    `looks_unskimmed` is how often the rules would run on the whole recording without skimming.
+    It is the smallest of `GAPS` at which those runs, counted once per GPU, take at most half of the budget. Return None
+    if `usual_rule_runs`, the number of runs with none skipped, is affordable.
     """
-    if looks_unskimmed * gpus <= 2 * LOOKS:
+    if usual_rule_runs * gpu_count <= 2 * RULE_RUN_BUDGET:
         return None
-    return next((gap for gap in GAPS if 2 * gpus * samples / gap <= LOOKS), GAPS[-1])
+    return next((gap for gap in GAPS if 2 * gpu_count * sample_count / gap <= RULE_RUN_BUDGET), GAPS[-1])
 
 
 class _GpuAtLastRun(NamedTuple):
@@ -40,19 +41,21 @@ class _GpuAtLastRun(NamedTuple):
 
 
 class Skim:
-    """Decides when the rules run while a recording is skimmed."""
+    """Decides when the rules run on a recording that is too long to run them as often as usual."""
 
     def __init__(self, gap: int) -> None:
-        self.gap = gap  # samples between routine runs
-        self._extra_runs: float = MAX_EXTRA_RUNS
+        self.gap = gap  # samples between routine runs of the rules
+        self._extra_runs: float = MAX_EXTRA_RUNS  # the budget for runs between the routine ones
         self._samples_at_last_run = 0
         self._at_last_run: dict[int, _GpuAtLastRun] = {}
         self._util_at_last_check: dict[int, Mean] = {}
 
     def should_run(self, samples: int, tracks: Sequence[GpuTrack], undecided: bool) -> bool:
-        """Return whether to run the rules now. Call it every `GLANCE` samples, with the number of samples so far.
+        """Return whether to run the rules now. Call it every `CHECK_EVERY_SAMPLES`, with the samples so far.
 
-        `undecided` says that a finding is about to begin or end.
+        They always run once `gap` samples have passed. An earlier run is paid from a budget that slowly refills. A GPU
+        in trouble may use all of it, but a mere change of load, or a finding that is about to begin or end
+        (`undecided`), must leave a reserve.
         """
         self._extra_runs = min(self._extra_runs + EXTRA_RUNS_EARNED * CHECK_EVERY_SAMPLES / self.gap, MAX_EXTRA_RUNS)
         has_changed = any(map(self._has_changed, tracks))
@@ -86,7 +89,10 @@ class Skim:
         )
 
     def _has_changed(self, track: GpuTrack) -> bool:
-        """Return whether the GPU is unstable, or has had a new job, a pause or another level since the last run."""
+        """Return whether the GPU's load is unstable, or has changed since the rules last ran.
+
+        A change is a new job, a pause such as a checkpoint, or a clearly different mean utilization.
+        """
         last = self._at_last_run.get(track.index)
         if last is None or track.since_s > last.time_s or track.phase.name not in (*STABLE, "idle"):
             return True

@@ -48,7 +48,7 @@ class HostState:
 
     @property
     def tracks(self) -> list[GpuTrack]:
-        """The track of every GPU, in order of index."""
+        """Every GPU with its history and totals, in order of index."""
         return [self._tracks[index] for index in sorted(self._tracks)]
 
     @property
@@ -57,7 +57,7 @@ class HostState:
         return [track for track in self.tracks if track.shown_shares or not self.users]
 
     def tracks_of(self, job: Job) -> list[GpuTrack]:
-        """Return the tracks of the job's GPUs."""
+        """Return the job's GPUs, each with its history and totals."""
         return [self._tracks[index] for index in job.gpus if index in self._tracks]
 
     def job(self, job_id: str | None) -> Job | None:
@@ -79,7 +79,7 @@ class HostState:
         return list(filter(self.shows, self.jobs.values()))
 
     def shown_servers(self) -> "list[ServerLog]":
-        """Return every server except those of a running job that -p or -u hides."""
+        """Return the inference servers, except those of a running job that the -p or -u filter hides."""
         if not self.servers:
             return []
         hidden_job_ids = {job.id for job in self.jobs.values() if not self.shows(job)}

@@ -64,7 +64,7 @@ class Rank(NamedTuple):
 
 
 def _earlier_rank(model: EarlierModel, process: ProbeFacts) -> Rank:
-    """Return the process as it was with an earlier model."""
+    """Return the set-up, totals and mean step of a model that the process ran before its present one."""
     fields = model._asdict()
     facts = ProbeFacts(process.pid, rank=process.rank, world_size=process.world_size)
     facts = facts._replace(**{name: value for name, value in fields.items() if name in ProbeFacts._fields})
@@ -107,7 +107,10 @@ class StepLog:
         self._reports: dict[int, deque[ProbeCounts]] = {}  # by pid; only those with new timed steps
 
     def add(self, time_s: float, probe: Probe) -> bool:
-        """Add one probe's report. Return whether it is urgent: its process has just ended or run out of memory."""
+        """Add the running totals that gputop's probe in one process reported.
+
+        Return whether the rules should run at once, because the process has just ended or run out of memory.
+        """
         pid, counts = probe.facts.pid, probe.counts
         facts_before, before = self._latest.get(pid, Probe(probe.facts))
         is_other_model = facts_before.model_number != probe.facts.model_number
@@ -140,7 +143,11 @@ class StepLog:
 
     @property
     def _main_probes(self) -> list[Probe]:
-        """The probes that do the job's main work, by rank: a learner but not its actors, and a restarted rank once."""
+        """The latest report of each process that does the job's main work, in order of rank.
+
+        The lead is the process with the most steps, among those that train if any does. Only processes with its kind of
+        workload count, which leaves out the actors beside an RL learner. A restarted rank counts once.
+        """
         lead = max(self.probes, key=lambda probe: (probe.facts.workload == "train", probe.counts.steps))
         latest_by_rank = {}
         for probe in self.probes:
@@ -174,7 +181,7 @@ class StepLog:
         return [Rank(*probe, step_between(ProbeCounts(), probe.counts)) for probe in self._main_probes]
 
     def earlier_models(self) -> list[list[Rank]]:
-        """Return the ranks of each model that the job had before its latest, oldest first."""
+        """Return, for each model that the job ran before its present one, every rank's totals, oldest model first."""
         ranks: dict[int, list[Rank]] = {model.model_number: [] for model in self.facts.earlier_models}
         for facts, _ in self._main_probes:
             for model in facts.earlier_models:
@@ -192,7 +199,8 @@ class StepLog:
     def recent_rise(self, field: str) -> int:
         """Return how much a field of ProbeCounts rose in about the last minute, summed over the ranks.
 
-        What came before the first timed steps does not count: there cuDNN tries algorithms that may not fit.
+        What came before the first timed steps does not count, because at start-up cuDNN tries algorithms that may run
+        out of memory harmlessly.
         """
         rise = 0
         for probe in self._main_probes:
@@ -210,6 +218,6 @@ class StepLog:
         return None
 
     def step_times_s(self, most: int) -> list[float]:
-        """Return the first rank's mean step time between each two reports, for at most the last `most` of them."""
+        """Return the first rank's mean step time in each interval between its reports, for the last `most` of them."""
         reports = list(self._reports[self.facts.pid])[-most - 1 :]
         return [step.step_s for step in map(step_between, reports, reports[1:]) if step]

@@ -24,7 +24,7 @@ class Throughput(NamedTuple):
 
 
 def throughput(session: Session, job: Job, ranks: Sequence[Rank]) -> Throughput:
-    """Return the job's throughput over the steps in `ranks`."""
+    """Return the job's speed, model FLOPs utilization (MFU) and cost, from the mean steps of its `ranks`."""
     timing = timing_of(ranks)
     if timing is None:
         return Throughput()

@@ -101,7 +101,7 @@ class GpuTrack:
 
     @property
     def working_since_s(self) -> float:
-        """When the present load began, or when this run began if that is later."""
+        """When the GPU's present load began, but no earlier than the last change of job or break in the readings."""
         return max(self.since_s, self._load_began_s or 0)
 
     @property
@@ -121,7 +121,10 @@ class GpuTrack:
         self.hardware.limit_lowered = is_limit_lowered(self.gpu.health, self.default_limit_w)
 
     def add(self, time_s: float, gpu: Gpu) -> None:
-        """Add the GPU's next reading to the history and the totals. This runs for each row of a log."""
+        """Add the GPU's next reading to the history and the totals. This runs for each row of a log, so it is lean.
+
+        After a long break in the readings, what follows is treated as a new job's run.
+        """
         previous, self.gpu, reading = self.gpu, gpu, gpu.reading
         if gpu.health is not previous.health or gpu.device is not previous.device:
             self._update_power_limits()
@@ -129,7 +132,7 @@ class GpuTrack:
             return
         interval_s = time_s - self.read_at_s
         if interval_s > BREAK_MIN_S and self.samples > 1 and interval_s > BREAK_INTERVALS * self.history.interval_s:
-            self._start_new_run(time_s, None)
+            self._start_new_run(time_s, memory_bytes=None)
             interval_s = 0
         elif self.samples:
             self._add_time_and_energy(interval_s, reading, was_watched=time_s != self._resumed_s)
@@ -148,9 +151,10 @@ class GpuTrack:
         self.hardware.add(time_s, gpu.health, reading, util_pct if activity.state == "working" else None)
 
     def _add_time_and_energy(self, interval_s: float, reading: Reading, was_watched: bool) -> None:
-        """Add the interval that ends with `reading` to the totals.
+        """Add the interval that ends with `reading` to the totals, and to the part of the users that -u names.
 
-        An interval in which the host did not answer adds no time. The driver's energy counter ran on, and is added.
+        `was_watched` is False if the host did not answer during it. It then adds no time, but the driver's energy
+        counter ran on, and is added. Without that counter, energy is estimated from power.
         """
         watched_before_s, energy_before_j = self.watched_s, self.energy_j or 0
         power_w, last_power_w = reading.power_w, self.last_reading.power_w
@@ -181,12 +185,15 @@ class GpuTrack:
         """Carry on after the host did not answer. That time counts neither as watched nor as idle."""
         silent_s = time_s - self.read_at_s
         if silent_s > max(BREAK_MIN_S, BREAK_INTERVALS * self.history.interval_s):
-            self._start_new_run(time_s, None)
+            self._start_new_run(time_s, memory_bytes=None)
         self.activity.skip_time(silent_s)
         self.read_at_s = self._resumed_s = time_s
 
     def add_all(self, times: Sequence[float], gpus: Sequence[Gpu]) -> None:
-        """Do what `add` does for each reading. For the ordinary rows of a log it takes half the time."""
+        """Do what `add` does for each reading, but in bulk if they are a log's ordinary rows, which is twice as fast.
+
+        Such rows have real times, no missing reading, no long break, and no change in the GPU's health.
+        """
         _, readings, healths, _, _ = zip(*gpus)
         intervals_s = list(map(sub, times, (self.read_at_s, *times)))
         is_unbroken = self.gpu.reading is not None and all(readings) and max(intervals_s) <= BREAK_MIN_S
@@ -206,7 +213,10 @@ class GpuTrack:
         readings: Sequence[Reading],
         columns: Mapping[str, Sequence[Any]],
     ) -> None:
-        """Add readings column by column. `columns` has each field's values, starting with the last reading's."""
+        """Do what `add` does for each of the `readings`, column by column.
+
+        `columns` has the values of each field of `Reading`, beginning with the reading that came before these.
+        """
         utils_pct, powers_w, used_bytes = columns["util_pct"][1:], columns["power_w"], columns["memory_used_bytes"]
         if used_bytes.count(used_bytes[0]) < len(used_bytes):
             for time_s, before_bytes, after_bytes in zip(times, used_bytes, used_bytes[1:]):
@@ -226,7 +236,7 @@ class GpuTrack:
         has_clocks = any(columns["sm_clock_mhz"]) or any(columns["throttle_mask"])
         for time_s, interval_s, util_pct, reading in zip(times, intervals_s, utils_pct, readings):
             activity.add(time_s, interval_s, util_pct, reading, limit_w)
-            if has_clocks:  # without them, the next single reading tells the hardware log all that it needs
+            if has_clocks:  # the rest that it records comes from `health`, which is the same in all of these rows
                 self.hardware.add(time_s, health, reading, util_pct if activity.state == "working" else None)
 
     def _update_memory_peaks(self, used_bytes: int) -> None:
@@ -234,24 +244,31 @@ class GpuTrack:
         self.memory_used_bytes_max = max(self.memory_used_bytes_max or 0, used_bytes)
 
     def _check_for_freed_memory(self, time_s: float, before_bytes: int | None, used_bytes: int) -> None:
-        """Record a notable fall in used memory. Where no process is listed, freeing nearly all of it ends the run."""
+        """Record a notable fall in used memory.
+
+        If no job is known on the GPU, as in a log, a fall to nearly nothing is taken for a job's end instead.
+        """
         if before_bytes is None or before_bytes - used_bytes < MIN_GROWTH_BYTES:
             return
         if not self.tenants and used_bytes < min(FREED_SHARE * before_bytes, before_bytes - GIB):
-            self._start_new_run(time_s, None)
+            self._start_new_run(time_s, memory_bytes=None)
         else:
             self._falls.append(Fall(time_s, before_bytes - used_bytes))
 
     def _start_new_run(self, time_s: float, memory_bytes: int | None) -> None:
-        """Reset what belongs to one job's run, so that phases and rules look no further back than `time_s`."""
+        """Start afresh, as for a new job, so that the rules look no further back than `time_s`.
+
+        `memory_bytes` is the first value of the new peak of used memory.
+        """
         self._falls.clear()
         self._earlier_pauses.extend(self.activity.pauses)
         self.since_s, self.memory_peak_bytes, self.activity = time_s, memory_bytes, Activity()
 
     def set_tenants(self, tenants: frozenset[str], time_s: float, started_s: float | None) -> bool:
-        """Set the jobs that the GPU's figures belong to, of which the newest started at `started_s`.
+        """Set the ids of the jobs that the GPU's readings are attributed to. The newest started at `started_s`.
 
-        Return whether the GPU changed hands. A change among several jobs that share it does not count.
+        Return whether the GPU changed hands, in which case new jobs are judged afresh. A change from one set of several
+        jobs to another set of several does not count.
         """
         changed_hands = tenants != self.tenants and min(len(tenants), len(self.tenants)) <= 1
         if changed_hands:
@@ -263,14 +280,14 @@ class GpuTrack:
         return changed_hands
 
     def update_phase(self, time_s: float) -> None:
-        """Detect the GPU's memory growth and its phase from the readings so far."""
+        """Detect the GPU's memory growth and its phase (the pattern of its load, such as "steady") so far."""
         is_readable = self.gpu.status == "ok"
         self.activity.calibrate(self.history, self.since_s)
         self.growth = memory_growth(self.history, self.since_s, self._falls) if is_readable else None
         if self.growth:
             self.grew_at_s = time_s
         phase = self._detect_phase(time_s) if is_readable else Phase("unknown")
-        if self._may_be_hiccup(phase, time_s):
+        if self._is_change_unconfirmed(phase, time_s):
             return
         if phase.name == "idle":
             self._load_began_s = time_s
@@ -279,7 +296,11 @@ class GpuTrack:
         self.phase = phase
 
     def _record_change(self, phase: Phase, time_s: float) -> None:
-        """Add a new phase to `phase_changes`. A stable one is recognised late, and replaces those in its window."""
+        """Add a new phase to `phase_changes`, the timeline of the GPU's load.
+
+        A stable phase is recognised only after it has lasted for a while. So it is backdated to the start of the window
+        in which it was detected, and replaces the phases recorded since then.
+        """
         changes = self.phase_changes
         began_s = time_s if phase.window_start_s is None else phase.window_start_s
         if len(changes) == 1 and self.phase.name == "unknown":  # the first phase also names the time before it
@@ -293,17 +314,21 @@ class GpuTrack:
         changes.add(began_s, phase.name)
 
     def _extends_last_phase(self, name: PhaseName, began_s: float) -> bool:
-        """Return whether a new stable phase is really the last recorded one, now that more of it has been seen."""
+        """Return whether a new stable phase should absorb the last recorded one, instead of following it.
+
+        It should if that one was stable too, belongs to the same job's run, and had the same name or was short.
+        """
         if not self.phase_changes or self.phase.name not in STABLE:
             return False
         last = self.phase_changes[-1]
         is_stable_in_this_run = last.name in STABLE and last.began_s >= self.since_s
         return is_stable_in_this_run and (last.name == name or last.began_s > began_s - SHORT_PHASE_S)
 
-    def _may_be_hiccup(self, phase: Phase, time_s: float) -> bool:
-        """Return whether `phase` has been detected too briefly to end the present stable phase, and time that.
+    def _is_change_unconfirmed(self, phase: Phase, time_s: float) -> bool:
+        """Return whether the newly detected `phase` is still too brief to replace the present stable phase.
 
-        Idle and stalled take effect at once, as detecting them has taken time already. So does any phase of a new job.
+        This also starts or clears the timer for that. Idle, stalled and unknown take effect at once, and so does any
+        phase of a new job.
         """
         is_stable_in_this_run = self.phase.window_start_s is not None and self.phase.window_start_s >= self.since_s
         if is_stable_in_this_run and phase.name not in (self.phase.name, "idle", "stalled", "unknown"):
@@ -314,7 +339,10 @@ class GpuTrack:
         return False
 
     def _detect_phase(self, time_s: float) -> Phase:
-        """Return the phase that the load shows, corrected for a mere desktop and for memory that still grows."""
+        """Return the pattern of the GPU's load, with two corrections.
+
+        A GPU that only draws a desktop at a low load is idle. A load is not stable while its memory still grows.
+        """
         is_young = self._load_began_s is not None and time_s - self._load_began_s < WARM_UP_S
         phase = detect_phase(self.history, self.activity, self.since_s, self.power_limit_w, is_young)
         if self.only_graphics and phase.name != "unknown":
@@ -337,7 +365,11 @@ class GpuTrack:
 
 
 def _can_add_in_bulk(columns: Mapping[str, Sequence[Any]]) -> bool:
-    """Return whether these are a log's ordinary rows: no value comes and goes, and no job may have ended."""
+    """Return whether these columns of readings are plain enough to be added without looking at each row.
+
+    Utilization must always be known, and power and memory either always or never. There may be no utilization samples
+    or energy counter from the driver, and no fall in memory so deep that it could be a job's end.
+    """
     powers_w, used_bytes = columns["power_w"], columns["memory_used_bytes"]
     is_patchy = any(0 < column.count(None) < len(column) for column in (powers_w, used_bytes))
     is_from_driver = any(columns["util_samples_pct"]) or columns["energy_j"].count(None) < len(powers_w)

@@ -16,8 +16,11 @@ LEAST_WATCHED_S = 20  # the quickest rules, those for throttling and memory grow
 BUSY_SHARE = 0.25  # of the time. A GPU that worked for less, and rests at the end, had no load to judge
 
 
-def unjudged(sessions: Sequence[Session], floor: Severity) -> list[str]:
-    """Return a sentence for each reason why advice as severe as `floor` may have been missed on these hosts."""
+def unjudged(sessions: Sequence[Session], least_severity: Severity) -> list[str]:
+    """Return a sentence for each reason why advice of at least that severity may have been missed on these hosts.
+
+    A check such as `--fail-on warning` may pass only if there is none.
+    """
     if sessions[0].origin.interval_unknown:
         return ["The log has no timestamps, so hangs, leaks and idle spells cannot be timed. Give --interval S."]
     absent_users = [user for user in sessions[0].users if not any(user in session.users_seen for session in sessions)]
@@ -28,21 +31,21 @@ def unjudged(sessions: Sequence[Session], floor: Severity) -> list[str]:
     sentences = []
     for session in sessions:
         host = f"{session.host.name}, " if len(sessions) > 1 else ""
-        sentences += [host + sentence for sentence in _unjudged_gpus(session, floor)]
+        sentences += [host + sentence for sentence in _unjudged_gpus(session, least_severity)]
     return sentences
 
 
-def _unjudged_gpus(session: Session, floor: Severity) -> list[str]:
+def _unjudged_gpus(session: Session, least_severity: Severity) -> list[str]:
     """Return a sentence for each reason why GPUs of one host were not judged, naming those GPUs."""
     gpus_by_reason: dict[str, list[int]] = defaultdict(list)
     for track in session.shown_tracks:
-        if reason := _reading_problem(session, track) or _advice_problem(session, track, floor):
+        if reason := _reading_problem(session, track) or _advice_problem(session, track, least_severity):
             gpus_by_reason[reason].append(track.index)
     return [f"GPU {index_ranges(gpus)}: {reason}." for reason, gpus in gpus_by_reason.items()]
 
 
 def _has_anything_to_judge(session: Session) -> bool:
-    """Return whether the session shows a GPU, a server, or a probed job in a steady phase."""
+    """Return whether the session has a GPU, an inference server, or a job with enough timed steps to judge."""
     if session.shown_tracks or session.servers:
         return True
     return any(job.steps and session.shows(job) and session.phase_of(job) == "steady" for job in session.all_jobs)
@@ -61,22 +64,26 @@ def _reading_problem(session: Session, track: GpuTrack) -> str | None:
     return None
 
 
-def _advice_problem(session: Session, track: GpuTrack, floor: Severity) -> str | None:
-    """Return why a rule as severe as `floor` could not decide about the GPU, or None if all of them could."""
+def _advice_problem(session: Session, track: GpuTrack, least_severity: Severity) -> str | None:
+    """Return why the rules may have missed a problem of at least that severity on the GPU, or else None.
+
+    Either a rule was still undecided at the end, or the load was never stable and no advice explains why. The rules
+    that need a stable load never report anything critical.
+    """
     findings = [finding for finding in session.findings.all if track.index in finding.gpus]
     for finding in findings:
-        if _is_open_suspicion(finding, track, floor):
+        if _is_open_suspicion(finding, track, least_severity):
             return f"it ended too early to rule out {finding.advice.rule} ({finding.advice.title})"
     was_explained = any(finding.advice.actionable for finding in findings)
-    if floor != "critical" and _had_load(track) and not (track.was_settled or was_explained):
+    if least_severity != "critical" and _had_load(track) and not (track.was_settled or was_explained):
         return "the load never had a stable phase, which the rules on starvation and sizing need"
     return None
 
 
-def _is_open_suspicion(finding: Finding, track: GpuTrack, floor: Severity) -> bool:
-    """Return whether a rule is still waiting to see if trouble as severe as `floor` lasts.
+def _is_open_suspicion(finding: Finding, track: GpuTrack, least_severity: Severity) -> bool:
+    """Return whether the finding's rule still waits to see if a problem of at least that severity lasts.
 
-    A rest that is no longer than an earlier pause does not count, since it is likely one more checkpoint.
+    A stop that is no longer than an earlier pause does not count, since it is likely one more checkpoint.
     """
     advice, activity = finding.advice, track.activity
     severity = RULES[advice.rule].severity_if_it_lasts
@@ -84,7 +91,7 @@ def _is_open_suspicion(finding: Finding, track: GpuTrack, floor: Severity) -> bo
         return False
     longest_pause_s = max((pause.length_s for pause in activity.pauses), default=0)
     is_routine = activity.quiet_since_s is not None and track.read_at_s - activity.quiet_since_s <= longest_pause_s
-    return at_least(severity, floor) and not is_routine
+    return at_least(severity, least_severity) and not is_routine
 
 
 def _had_load(track: GpuTrack) -> bool:

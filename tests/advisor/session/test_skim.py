@@ -21,7 +21,7 @@ def advised(capsys, *flags):
 
 @pytest.mark.parametrize("load", ["steady", "starved"])
 def test_skimming_says_so_keeps_the_totals_and_finds_a_late_leak(load, monkeypatch, capsys):
-    monkeypatch.setattr(skim, "LOOKS", 10)
+    monkeypatch.setattr(skim, "RULE_RUN_BUDGET", 10)
     write_log(Path("log.csv"), load, gpus=1, rows=4000)
     skimmed, exact = advised(capsys, "--skim"), advised(capsys)
     assert any("skimmed" in note for note in skimmed["notes"]) and not exact["notes"]
@@ -35,9 +35,9 @@ def test_skimming_says_so_keeps_the_totals_and_finds_a_late_leak(load, monkeypat
 
 
 def test_only_what_would_take_long_is_skimmed_and_never_at_more_than_the_longest_gap():
-    assert skim.gap_for(3600, gpus=8, looks_unskimmed=720) is None
-    assert skim.gap_for(86_400, gpus=1, looks_unskimmed=17_280) == 60
-    assert skim.gap_for(10**7, gpus=1, looks_unskimmed=2 * 10**6) == 480
+    assert skim.gap_for(3600, gpu_count=8, usual_rule_runs=720) is None
+    assert skim.gap_for(86_400, gpu_count=1, usual_rule_runs=17_280) == 60
+    assert skim.gap_for(10**7, gpu_count=1, usual_rule_runs=2 * 10**6) == 480
 
 
 def test_rows_that_are_folded_together_give_what_each_alone_gives():

@@ -16,20 +16,24 @@ TRAFFIC_RULES = (cache_pressure, cache_precision, sequence_limit, upgrade, downg
 
 
 def advise_server(observation: Observation, log: ServerLog, advice_by_rule: dict[str, Advice]) -> None:
-    """Add the advice about a server to `advice_by_rule`, which holds that about its hardware already."""
+    """Add the advice about an inference server to `advice_by_rule`, which already has that on its hardware.
+
+    Its traffic is judged only if it answers and produces tokens. Growth of its GPU memory is checked in any case.
+    """
     if log.reason:
         advice_by_rule["hang"] = _not_answering(observation, log, log.reason, advice_by_rule)
-    elif standstill := idle_or_hung(observation, log):
-        advice_by_rule[standstill.rule] = standstill
+    elif stopped_advice := idle_or_hung(observation, log):
+        advice_by_rule[stopped_advice.rule] = stopped_advice
     else:
         window = ServerWindow(observation, log)
         for rule in TRAFFIC_RULES:
             if advice := rule(window, advice_by_rule):
                 advice_by_rule[advice.rule] = advice
     if observation.tracks and not first_actionable(advice_by_rule, "memory-pressure"):
-        growth = memory_pressure(observation, advice_by_rule)
-        if growth and (growth.actionable or growth.retracts_s):  # memory that is merely full is only preallocated
-            advice_by_rule[growth.rule] = growth
+        memory_advice = memory_pressure(observation, advice_by_rule)
+        # Keep a warning or its withdrawal, but not the remark that memory is full: servers preallocate it.
+        if memory_advice and (memory_advice.actionable or memory_advice.retracts_s):
+            advice_by_rule[memory_advice.rule] = memory_advice
 
 
 def _not_answering(observation: Observation, log: ServerLog, reason: str, earlier: dict[str, Advice]) -> Advice:

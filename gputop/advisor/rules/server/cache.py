@@ -17,7 +17,7 @@ KEPT_FREE_SHARE, LEAST_GAIN_SHARE = 0.06, 0.04  # of a GPU's memory
 LEAST_PROMPTS = 50  # before their lengths are judged
 USUAL_PROMPT_SHARE = 0.95  # a limit on the context must admit this share of the prompts
 ANSWER_MARGIN = 4  # and leave room for this many times the mean answer
-HOG_SHARE = 0.1  # a request that takes this share of the cache is worth refusing
+HUGE_PROMPT_CACHE_SHARE = 0.1  # a request that takes this share of the cache is worth refusing
 FP8_CAPACITY = Estimate(2, 1.8, 2)  # layers with another kind of state keep their size
 
 
@@ -92,7 +92,7 @@ def _remedy(window: ServerWindow, preempts: bool) -> CacheRemedy:
         suggest["memory_share"] = memory_share
         flags.append(f"{engine.memory_share_flag} {memory_share:g}")
         sentences.append("Give it the memory that its GPU has free.")
-    elif preempts and fitting_sequences >= 2:  # with a larger cache, what fits would not be known yet
+    elif preempts and fitting_sequences >= 2:  # only if the cache cannot grow, which would change what fits
         suggest["max_sequences"] = sequences = round_down(FIT_SHARE * fitting_sequences) * window.replicas_per_limit
         flags.append(f"{engine.sequences_flag} {sequences}")
         sentences.append("Admit fewer sequences, so that none stalls midway: this may cost some throughput.")
@@ -126,7 +126,8 @@ def _larger_memory_share(window: ServerWindow) -> float | None:
 def _shorter_context(window: ServerWindow) -> tuple[int, float] | None:
     """Return a limit on the context in tokens, and the share of the prompts that it may refuse.
 
-    The cache is paged, so a limit that no request reaches frees nothing. Return None unless a few prompts are huge.
+    The limit admits the usual prompts with a long answer. Return None unless the longest prompts are far above it and
+    take much of the KV cache: the cache is paged, so a limit that no request reaches frees nothing.
     """
     traffic, edges = window.log.traffic_since_start, window.facts.prompt_edges_tokens
     prompt_count = sum(traffic.prompts)
@@ -137,11 +138,13 @@ def _shorter_context(window: ServerWindow) -> tuple[int, float] | None:
     answer_tokens = (traffic.output_tokens or 0) / prompt_count
     limit = 1 << int(usual_edge + ANSWER_MARGIN * answer_tokens).bit_length()  # the next power of two
     # Bucket i of the histogram ends at edges[i], and the last bucket has no end.
-    longest_exceeds = max((edge for edge, count in zip(edges, traffic.prompts[1:]) if count > 0), default=0)
-    if longest_exceeds < max(2 * limit, HOG_SHARE * window.facts.kv_cache_tokens):
+    longest_prompt_at_least = max((edge for edge, count in zip(edges, traffic.prompts[1:]) if count > 0), default=0)
+    if longest_prompt_at_least < max(2 * limit, HUGE_PROMPT_CACHE_SHARE * window.facts.kv_cache_tokens):
         return None
-    may_exceed = sum(count for edge, count in zip(edges, traffic.prompts) if edge > limit) + traffic.prompts[-1]
-    return limit, may_exceed / prompt_count
+    prompts_maybe_refused = (
+        sum(count for edge, count in zip(edges, traffic.prompts) if edge > limit) + traffic.prompts[-1]
+    )
+    return limit, prompts_maybe_refused / prompt_count
 
 
 def cache_precision(window: ServerWindow, earlier: Mapping[str, Advice]) -> Advice | None:

@@ -31,7 +31,11 @@ class PeakLoad(NamedTuple):
 
 
 def footprint_of(window: ServerWindow) -> Footprint | None:
-    """Return the sizes of the server's weights and cache on one GPU, or None if they cannot be told apart."""
+    """Return the sizes of the server's weights and KV cache on one GPU, or None if they cannot be told apart.
+
+    The weights come from its metrics, or from its memory less a reported cache, or else from a size in the model's
+    name, such as 7B.
+    """
     observation, facts = window.observation, window.facts
     held_bytes = observation.memory_peak_bytes or 0
     billions = commandline.billions_in_name(facts.model or "") or 0
@@ -39,21 +43,22 @@ def footprint_of(window: ServerWindow) -> Footprint | None:
     reported_bytes: float | None = facts.weights_bytes
     if not reported_bytes and facts.kv_cache_bytes:
         reported_bytes = held_bytes - facts.kv_cache_bytes - RUNTIME_BYTES
-    # Weights that are known only by the model's name are taken not to be quantized, which errs toward staying.
+    # Weights known only by the model's name are taken not to be quantized, so that too small a GPU is not advised.
     bytes_per_parameter = 4 if observation.stated_precision == "fp32" else 2
     weights_bytes = reported_bytes or NAME_MARGIN * named_parameters * bytes_per_parameter
     cache_bytes = facts.kv_cache_bytes or held_bytes - weights_bytes
     if weights_bytes <= 0 or cache_bytes <= 0:
         return None
-    parameters = named_parameters or weights_bytes  # at worst, each takes one byte
+    parameters = named_parameters or weights_bytes  # if unknown, assume the most: one for each byte
     return Footprint(weights_bytes, cache_bytes, parameters, bool(reported_bytes))
 
 
 def peak_load_on(option: Option, window: ServerWindow, footprint: Footprint) -> PeakLoad:
-    """Predict the time and the memory that the server's peak traffic would take on the option's GPU.
+    """Predict the share of its time and the memory that the server's peak traffic would take on the option's GPU.
 
-    A step reads the weights once, whatever the load. Each token adds its arithmetic, and each output token a read of
-    its request's cache. On a slower GPU requests stay longer, so more of them are in the cache at once.
+    The time is the arithmetic for every token, plus a read of its request's KV cache for each output token. Reading the
+    weights is left out, as each step does that whatever the load. On a slower or busier GPU requests take longer, so
+    more of them are in the cache at once.
     """
     peaks, card = window.log.peaks, option.card
     if not card.fp16_tflops or not card.bandwidth_gbs:
@@ -65,12 +70,15 @@ def peak_load_on(option: Option, window: ServerWindow, footprint: Footprint) -> 
     flops = 2 * footprint.parameters * (output_per_s + prompt_per_s)
     busy_share = flops / (REACHED_FLOPS * card.fp16_tflops * 1e12)
     busy_share += output_per_s * request_bytes / (REACHED_BANDWIDTH * card.bandwidth_gbs * 1e9)
-    stay_factor = max(1 / option.speedup.low, 1) / (1 - min(busy_share, MOST_BUSY_SHARE))
-    return PeakLoad(busy_share, footprint.weights_bytes + RUNTIME_BYTES + used_cache_bytes * stay_factor)
+    request_time_factor = max(1 / option.speedup.low, 1) / (1 - min(busy_share, MOST_BUSY_SHARE))
+    return PeakLoad(busy_share, footprint.weights_bytes + RUNTIME_BYTES + used_cache_bytes * request_time_factor)
 
 
 def carries_peak(option: Option, window: ServerWindow, footprint: Footprint) -> bool:
-    """Return whether the option's GPU has the time and the memory for the peak, within the limit on sequences."""
+    """Return whether the option's GPU has the time and the memory for the server's peak traffic.
+
+    On a slower GPU more requests run at once, and they must also stay within the server's limit on sequences.
+    """
     load = peak_load_on(option, window, footprint)
     running = (window.log.peaks.running or 0) / window.replicas / option.speedup.low
     fits = HEADROOM * load.memory_bytes <= option.card.usable_bytes

@@ -43,22 +43,22 @@ def downgrade(window: ServerWindow, earlier: Mapping[str, Advice]) -> Advice | N
 
 
 def _downgrade_from(card: Card, window: ServerWindow) -> Advice:
-    """Compare the other GPUs with `card`, for a server whose peak load is known."""
+    """Suggest the cheapest GPU that would carry the server's peak load instead of `card`, or say why none is."""
     peaks = window.log.peaks
     if window.log.traffic_since_start.preemptions or peaks.queued_s > QUEUED_SHARE * peaks.watched_s:
-        return _stay(window, "Stay: at its peak, requests wait or are preempted")
+        return _keep_gpu_remark(window, "Stay: at its peak, requests wait or are preempted")
     footprint = footprint_of(window)
     if footprint is None:
-        return _stay(window, "Neither its metrics nor the model's name give the size of the weights")
+        return _keep_gpu_remark(window, "Neither its metrics nor the model's name give the size of the weights")
     if _usd_per_hour(window) is None and not window.observation.config.available_gpus:
-        return _stay(window, "No other cards to compare", LIST_YOUR_GPUS)
+        return _keep_gpu_remark(window, "No other cards to compare", LIST_YOUR_GPUS)
     options = [
         option
         for option in _options(window, card, footprint.weights_bytes + RUNTIME_BYTES)
         if _is_worthwhile_saving(window, card, option) and carries_peak(option, window, footprint)
     ]
     if not options:
-        return _stay(window, "Stay: no cheaper card carries its peak")
+        return _keep_gpu_remark(window, "Stay: no cheaper card carries its peak")
     return _downgrade_advice(window, footprint, min(options, key=_price_then_size))
 
 
@@ -95,13 +95,16 @@ def _peak_evidence(window: ServerWindow) -> str:
     return f"the peaks of {units.duration(peaks.watched_s)}: {cache} of the KV cache, {rate} output tokens/s"
 
 
-def _stay(window: ServerWindow, title: str, action: str | None = None) -> Advice:
+def _keep_gpu_remark(window: ServerWindow, title: str, action: str | None = None) -> Advice:
     """Return a remark that recommends no smaller GPU, with the server's peaks as its evidence."""
     return server_advice(DOWNGRADE, "info", title, (_peak_evidence(window),), action)
 
 
 def _options(window: ServerWindow, card: Card, memory_bytes: float) -> Sequence[Option]:
-    """Return the other GPUs that have `memory_bytes` and the features that the server's model needs."""
+    """Return the other GPUs that have `memory_bytes` and the features that the server's model needs.
+
+    Unless the user lists the GPUs that they can get, only those with a reliable price count.
+    """
     observation, model = window.observation, (window.facts.model or "").lower()
     gpu_count = len(observation.tracks)
     features = {"tensor cores", "bf16"}
@@ -109,7 +112,7 @@ def _options(window: ServerWindow, card: Card, memory_bytes: float) -> Sequence[
         features.add("fp8")
     if gpu_count > window.replicas:  # each replica spans several GPUs
         features.add("NVLink")
-    # The batch and the memory are rounded up, so that the same ranking is found in the cache again.
+    # The batch is rounded up to a power of two, and the memory to whole GiB, so that `rank` can reuse its results.
     batch = 1 << int((window.log.peaks.running or 1) / window.replicas).bit_length()
     workload = Workload("llm-decode", "llm", batch=batch)
     demand = demand_of(observation, card, gpu_count, workload, ceil(memory_bytes / GIB) * GIB, frozenset(features))
@@ -172,7 +175,10 @@ def _downgrade_advice(window: ServerWindow, footprint: Footprint, best: Option) 
 
 
 def upgrade(window: ServerWindow, earlier: Mapping[str, Advice]) -> Advice | None:
-    """Suggest a larger GPU or another replica, for a standing queue that no setting would fix."""
+    """Suggest a larger GPU or another replica, for a server whose requests queue most of the time.
+
+    Return None if the `earlier` rules advise a setting that may fix that: more memory, more sequences or an fp8 cache.
+    """
     pressure = first_actionable(earlier, "memory-pressure")
     can_use_more_memory = pressure is not None and "memory_share" in pressure.suggest
     if can_use_more_memory or first_actionable(earlier, "batch-size", "precision"):
@@ -205,7 +211,7 @@ def _upgrade_advice(window: ServerWindow, card: Card, evidence: tuple[str, ...],
         return option.card.memory_gb >= card.memory_gb and is_clearly_faster(option)
 
     title = "The server is overloaded"
-    best = min(filter(would_help, _options(window, card, 0)), key=_price_then_size, default=None)
+    best = min(filter(would_help, _options(window, card, memory_bytes=0)), key=_price_then_size, default=None)
     if best is None:
         return server_advice(UPGRADE, "suggestion", title, evidence, "Add a replica.", confidence="medium")
     if best.price:

@@ -17,8 +17,8 @@ SPINNING_PCT = 90
 
 
 def idle_or_hung(observation: Observation, log: ServerLog) -> Advice | None:
-    """Return advice if the server produces no tokens, or None if it does or has only just stopped."""
-    counts, idle_s = log.last, observation.time_s - log.moved_at_s
+    """Return advice if the server is asleep, idle or stuck, or None if it works or has only just stopped."""
+    counts, idle_s = log.last, observation.time_s - log.progressed_at_s
     if counts.asleep:
         return server_advice("idle-holder", "info", f"{log.name} has been put to sleep")
     if counts.running or counts.waiting:
@@ -33,7 +33,10 @@ def idle_or_hung(observation: Observation, log: ServerLog) -> Advice | None:
 
 
 def _stuck(observation: Observation, log: ServerLog) -> Advice | None:
-    """Return advice if a server that has requests has made no progress on them, since it last compiled."""
+    """Return advice if a server has requests but makes no progress on them, or else None.
+
+    Time spent compiling does not count. Until the limit is reached, it is only a remark that a hang is suspected.
+    """
     if log.last.output_tokens is None and log.last.kv_cache_pct is None:
         return None  # its progress would not show
     compiled_at_s = observation.job.compiled_at_s if observation.job else None
@@ -48,7 +51,10 @@ def _stuck(observation: Observation, log: ServerLog) -> Advice | None:
 
 
 def _hang_advice(observation: Observation, log: ServerLog, stuck_s: float) -> Advice:
-    """Return the advice for a stuck server. The hang is certain only if something shows that its gauges are live."""
+    """Return the advice for a server that has had requests but produced no token for `stuck_s`.
+
+    Its counts of requests may only be stale, so the hang is certain only if something else shows that it has work.
+    """
     running, waiting = log.last.running or 0, log.last.waiting or 0
     requests = f"{count(running, 'request')} running and {waiting:,} waiting"
     unchanged = f"{requests}, and neither its token counts nor its KV cache has changed"

@@ -9,7 +9,7 @@ from gputop.estimate.ranges import up_to
 
 RULE = "batch-size"
 # A limit shows as nearly the same number of running requests in most readings. Slow prefill does not look like that.
-AT_LIMIT_SHARE, PINNED_SHARE = 0.97, 0.6
+AT_LIMIT_SHARE, READINGS_AT_LIMIT_SHARE = 0.97, 0.6
 LEAST_FACTOR, MOST_FACTOR = 1.25, 4  # by which the limit is raised
 MOST_SEQUENCES = 512  # by then decoding is bound by arithmetic, and a larger batch only slows each request
 
@@ -29,7 +29,8 @@ def sequence_limit(window: ServerWindow, earlier: Mapping[str, Advice]) -> Advic
     limit, cache_pct = reached
     if not cache_pct:
         return server_advice(RULE, "info", "Requests wait, and the room in the KV cache is not known", evidence)
-    new_limit = round_down(min(limit * min(window.engine.cache_full_pct / cache_pct, MOST_FACTOR), MOST_SEQUENCES))
+    factor_to_fill_cache = window.engine.cache_full_pct / cache_pct
+    new_limit = round_down(min(limit * min(factor_to_fill_cache, MOST_FACTOR), MOST_SEQUENCES))
     if new_limit < LEAST_FACTOR * limit:
         reason = "would gain little" if new_limit >= MOST_SEQUENCES else "would not fit in the KV cache"
         return server_advice(RULE, "info", f"Requests wait, but more sequences {reason}", evidence)
@@ -45,14 +46,17 @@ def _reached_limit(window: ServerWindow) -> tuple[float, float] | None:
     limit = max(running)
     at_limit = [reading for reading, count in zip(window.queued, running) if count >= AT_LIMIT_SHARE * limit]
     is_below_stated = limit < AT_LIMIT_SHARE * (window.stated_sequence_limit or 0)
-    if not limit or len(at_limit) < PINNED_SHARE * len(running) or is_below_stated:
+    if not limit or len(at_limit) < READINGS_AT_LIMIT_SHARE * len(running) or is_below_stated:
         return None
     return limit, max(reading.kv_cache_pct or 0 for reading in at_limit)
 
 
 def _raise_the_limit(window: ServerWindow, limit: float, new_limit: int, cache_pct: float) -> Advice:
-    """Return the suggestion to raise each replica's limit on sequences from `limit` to `new_limit`."""
-    demanded = limit + median_of(window.queued, "waiting") / window.replicas
+    """Return the suggestion to raise each replica's limit on sequences from `limit` to `new_limit`.
+
+    A speedup is predicted only if enough requests wait to use the new room. `cache_pct` is the KV cache's use now.
+    """
+    running_and_waiting = limit + median_of(window.queued, "waiting") / window.replicas
     flag_value = new_limit * window.replicas_per_limit
     per_replica = " a replica" if window.replicas > 1 else ""
     return server_advice(
@@ -64,5 +68,7 @@ def _raise_the_limit(window: ServerWindow, limit: float, new_limit: int, cache_p
         f"{window.engine.sequences_flag} {flag_value}",
         confidence="high" if window.stated_sequence_limit else "medium",
         suggest={"max_sequences": flag_value},
-        effect={"speedup": up_to(min(new_limit, demanded) / limit)} if demanded >= LEAST_FACTOR * limit else {},
+        effect={"speedup": up_to(min(new_limit, running_and_waiting) / limit)}
+        if running_and_waiting >= LEAST_FACTOR * limit
+        else {},
     )

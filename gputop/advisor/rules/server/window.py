@@ -57,6 +57,7 @@ class ServerWindow:
 
     @property
     def has_standing_queue(self) -> bool:
+        """Whether requests were waiting in at least half of the window's readings, and not only in bursts."""
         return self.are_most(self.queued)
 
     def with_full_cache(self, readings: Sequence[ServerCounts]) -> list[ServerCounts]:
@@ -65,7 +66,10 @@ class ServerWindow:
 
     @property
     def replicas_per_limit(self) -> int:
-        """The number of replicas among which the flag for the limit on sequences is divided."""
+        """How many replicas share the limit that the server's flag on concurrent sequences sets.
+
+        It is 1, except that SGLang with data-parallel attention divides the limit among all of its replicas.
+        """
         return self.replicas if self.observation.from_commands(commandline.shares_attention) else 1
 
     @property
