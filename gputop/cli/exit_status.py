@@ -15,9 +15,11 @@ MAX_REASONS_SHOWN = 20  # a large fleet can have thousands
 
 
 def check_status(fail_on: Severity | None, sessions: Sequence[Session], notes: Sequence[str] = ()) -> int:
-    """Return the exit status for `--fail-on`: whether any host has decided advice that is at least that severe.
+    """Return the exit status for `--fail-on`: whether any host has advice that is at least that severe.
 
-    If none has, but part of the input was skipped or some GPU could not be assessed, the check does not pass either.
+    Advice whose rule is still waiting for more readings does not count.
+
+    If no host has such advice, but part of the input was skipped or some GPU could not be assessed, the check does not pass either.
     The reasons are then printed to standard error.
     """
     if fail_on is None:

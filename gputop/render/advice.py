@@ -206,7 +206,10 @@ def card(finding: Finding, session: Session, width: int, brief: bool = False, pl
 
 
 def full_card(finding: Finding, session: Session, width: int, place: str | None = None) -> list[Line]:
-    """Return a finding's lines and a last row that says when it applied, unless it is current and needs no action."""
+    """Return a piece of advice in full, as lines of text. `place`, such as "GPU 0-3", labels it.
+
+    A last row says when it applied. That row is left out for a remark that still holds.
+    """
     lines = card(finding, session, width, place=place)
     if finding.advice.actionable or finding.until_s is not None:
         lines += wrap_beside_label(_card_label("When"), _when(finding, session), width, "dim")

@@ -178,7 +178,7 @@ class NvidiaSmiCsv(TabularFormat):
             self.notes.append(f"These columns were not read: {names}. --columns NAME,... names them.")
 
     def _read_export_flags(self, table: Table) -> None:
-        """Take `simulated` and `clock_assumed` from the first row of a file that `gputop export` wrote."""
+        """Note whether a CSV that `gputop export` wrote says that its data is simulated, or its times made up."""
         flags: Row = {}
         for field, (position, _) in table.layout.columns.items():
             if field in ("simulated", "clock_assumed"):

@@ -138,12 +138,13 @@ class RowScanner:
 
     def __init__(self, log_format: RowFormat, diagnostics: Diagnostics) -> None:
         self._format, self._diagnostics = log_format, diagnostics
-        self._table = Table(log_format.layout, [], [], {})  # the rows that have not been yielded yet
+        self._table = Table(log_format.layout, rows=[], numbers=[], starts={})  # rows not yet yielded
+        # A log repeats its headers and cells, so the results of parsing them are cached.
         self._headers = BoundedCache(log_format.header)
         self._is_value = BoundedCache(is_value, CELLS_KEPT)
-        self._is_past_header = log_format.has_given_columns
+        self._is_past_header = log_format.has_given_columns  # with --columns, the file needs no header
         self._header_line: str | None = None
-        self._recent_rows: list[Cells] = []
+        self._recent_rows: list[Cells] = []  # to tell whether the file's last row was cut short
 
     def tables(self, batches: Iterable[Batch]) -> Iterator[Table]:
         """Yield the rows of each batch as a table, or as several if the header changes within the batch."""

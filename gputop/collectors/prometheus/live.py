@@ -136,7 +136,7 @@ class PrometheusSource:
             self._ingest_lag_s = min(max(self._ingest_lag_s, now_s - scrape.time_s), LOST_AFTER_S)
 
     def _mark_overdue_hosts(self, fetched_until_s: float) -> list[Sample]:
-        """Return a stale or lost sample for each host whose next scrape is overdue."""
+        """For each host whose next scrape is overdue, return a sample with no readings that gives its status."""
         return [
             self._hosts.mark_no_samples(
                 stream, self._silent_sample_time_s(stream), self._silent_status(stream, fetched_until_s)

@@ -67,7 +67,7 @@ class _BucketCounter:
         self._end_s = math.ceil(period.end_s / self.bucket_s) * self.bucket_s
 
     def count_readings(self, matchers: Sequence[Matcher]) -> list[Series]:
-        """Return the number of readings in each bucket, with separate series for simulated and real hosts."""
+        """Return the number of GPU readings in each equal part of the period, for simulated and real hosts apart."""
         return self._query(f"sum by ({SIMULATED}) {self._readings_of_each_gpu(matchers)}")
 
     def count_gpus(self, matchers: Sequence[Matcher]) -> list[Series]:

@@ -104,7 +104,10 @@ class LinkPool:
         return True
 
     def _jump_host_refusal(self) -> Failure | None:
-        """Return a jump host's refusal of the key, if several hosts have met one and no host is logged in to."""
+        """Return the failure if a jump host seems to refuse the user's key, so that the other hosts need not try.
+
+        That takes several refused logins, and no login that has worked.
+        """
         if any(link.feed and link.feed.has_logged_in for link in self.links.values()):
             return None
         failures = (link.last_failure for link in self.links.values())

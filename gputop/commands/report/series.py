@@ -80,8 +80,9 @@ class GpuSeries:
     """One GPU's readings summed into buckets, and its seconds in each phase of work, by slot of the time axis."""
 
     def __init__(self, track: GpuTrack) -> None:
+        """Start the chart data of one GPU. The chart's time axis is cut into equal slots, numbered from 0."""
         self.track = track
-        self.buckets: dict[int, Bucket] = {}
+        self.buckets: dict[int, Bucket] = {}  # for each slot, the statistics of the readings in it
         self.phase_seconds: dict[tuple[int, PhaseOrPause], float] = defaultdict(float)  # by slot and phase
         self._pending: list[Reading] = []  # not yet in a bucket
         self._pending_first_s = self._pending_last_s = 0.0

@@ -86,7 +86,10 @@ def _check_writable(path: Path, overwrite: bool) -> None:
 
 
 def descriptors_of(paths: list[str], lowest: int = STDERR_FD + 1) -> list[int]:
-    """Return this process's open descriptors for the same files as these paths, as with `--export >(ssh ...)`."""
+    """Return this process's open descriptors for the same files as these paths.
+
+    With `--export >(ssh ...)`, the shell passes a path such as /dev/fd/63, which works only while that stays open.
+    """
     descriptors = set()
     for path in paths:
         for descriptor in map(int, os.listdir("/proc/self/fd")):

@@ -68,7 +68,8 @@ class Tuning:
     def add(self, trial: Trial) -> None:
         """Record a trial, and fail the search if there is no point in going on.
 
-        That is so if the script crashes or shows no steps before any trial has worked, or if it ignores {batch}.
+        That is so if the script crashes or takes no training step before any trial has worked, or if it ignores the
+        batch size that it is given.
         """
         if trial.is_broken and not self.measured:
             what = "crashed with" if trial.outcome == "crashed" else "showed no steps:"

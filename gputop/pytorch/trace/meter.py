@@ -127,7 +127,8 @@ class MemoryMeter(TorchDispatchMode):  # type: ignore[misc]
         return allocation
 
     def _storage_freed(self, storage_id: int) -> None:
-        self._events.append(Event(self._live.pop(storage_id), None, self.phase))
+        """Record that a tensor's memory was freed, and drop it from the allocations that are alive."""
+        self._events.append(Event(self._live.pop(storage_id), operator=None, phase=self.phase))
 
     def _allocation_of(self, value: Any) -> Allocation | None:
         """Return the live allocation behind a tensor, or None if there is none or the value is no tensor."""

@@ -78,7 +78,10 @@ def _bar_cell(tile: Tile, track: GpuTrack, metric: Metric, value: float | None, 
 
 
 def _figure_cell(tile: Tile, track: GpuTrack, metric: Metric, value: float | None, width: int) -> Span:
-    """Return a wide cell: the value on its level's colour, or on a warning's colour if the GPU is in trouble."""
+    """Return one GPU's cell on the heat map, with its value written as a number, and the cell's style.
+
+    The background's colour shows how high the value is or, if the GPU has a problem, how severe that is.
+    """
     text = UNUSED if value == 0 and is_unused(track) else units.number(value)
     if severity := tile.flagged.get(track.index):
         has_room_for_symbol = len(text) < FIGURE_WIDTH - 1
