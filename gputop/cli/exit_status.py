@@ -19,8 +19,8 @@ def check_status(fail_on: Severity | None, sessions: Sequence[Session], notes: S
 
     Advice whose rule is still waiting for more readings does not count.
 
-    If no host has such advice, but part of the input was skipped or some GPU could not be assessed, the check does not pass either.
-    The reasons are then printed to standard error.
+    If no host has such advice, but part of the input was skipped or some GPU could not be assessed, the check does not
+    pass either. The reasons are then printed to standard error.
     """
     if fail_on is None:
         return 0
