@@ -221,7 +221,7 @@ def summary(finding: Finding, width: int, aside: Line) -> list[Line]:
     advice = finding.advice
     topic = (f" {RULES[advice.rule].topic:<{TOPIC_WIDTH}}", "bold" if advice.actionable else "dim")
     label = [(SYMBOLS[advice.severity], advice.severity), topic]
-    text_width = width - width_of(aside) - 1 if aside else width
+    text_width = width - width_of(aside) - 3 if aside else width
     first, *rest = wrap_beside_label(label, advice.title, text_width, "" if advice.actionable else "dim")
     return [left_and_right(first, aside, width), *rest]
 
