@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 Severity = Literal["critical", "warning", "suggestion", "info"]
 Confidence = Literal["high", "medium", "low"]
-Grade = Literal["nvml", "counters", "probe", "server"]
+Grade = Literal["nvml", "counters", "job", "probe", "server"]  # "job": its settings, output or stacks
 SEVERITIES: tuple[Severity, ...] = ("critical", "warning", "suggestion", "info")
 
 

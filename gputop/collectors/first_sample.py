@@ -9,7 +9,6 @@ from gputop.collectors.live import NO_DRIVERS, LiveCollector
 from gputop.collectors.poller_thread import run_in_thread, run_without_event_loop
 from gputop.errors import GputopError, SourceError
 from gputop.samples import Sample
-from gputop.scope import Scope
 
 if TYPE_CHECKING:
     from gputop.collectors.servers.scraping import Servers
@@ -51,7 +50,7 @@ async def _open(pid: int | None, servers: "Servers | None") -> FirstSample:
         collector = await LiveCollector.start(pid)
     except SourceError as error:
         return await _open_without_gpus(error, pid, servers)
-    collector.servers = servers
+    collector.servers, collector.inspects_jobs = servers, True
     first = await collector.sample()
     notes = [str(failure) for failure in collector.driver_failures]
     if collector.processes_are_late:
@@ -62,16 +61,16 @@ async def _open(pid: int | None, servers: "Servers | None") -> FirstSample:
 async def _open_without_gpus(driver_error: SourceError, pid: int | None, servers: "Servers | None") -> FirstSample:
     """Start a collector without a GPU driver, and take its first sample.
 
-    It can still watch inference servers, and jobs that have gputop's probe (its code inside a training process) in
-    them. If there is neither, raise `driver_error`.
+    It can still watch the job of `pid`, inference servers, and jobs that have gputop's probe (its code inside a
+    training process) in them. If there is none of these, raise `driver_error`.
     """
     may_have_probes = is_private(feed_folder())  # the folder that probes write their reports to exists
-    if not (servers or may_have_probes):
+    if not (pid or servers or may_have_probes):
         raise driver_error
     collector = LiveCollector(NO_DRIVERS, pid)
-    collector.servers = servers
+    collector.servers, collector.inspects_jobs = servers, True
     first = await collector.sample()
-    has_something_to_watch = servers or Scope(pid=pid).narrow(first).probes or collector.expects_probe(pid)
+    has_something_to_watch = pid or servers or first.probes or collector.expects_probe(None)
     if not has_something_to_watch:
         raise driver_error
     return FirstSample(collector, first, (no_driver_note(driver_error),))

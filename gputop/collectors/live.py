@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import Future
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,13 +12,16 @@ from gputop.collectors.gpus.makers import Drivers, start_drivers
 from gputop.collectors.gpus.poller import POLL_TIMEOUT_S, GpuPoller
 from gputop.collectors.host.procfs import boot_s, uptime_s
 from gputop.collectors.poller_thread import wait
-from gputop.samples import Event, Sample
+from gputop.samples import Event, Gpu, Sample
 
 if TYPE_CHECKING:
     from gputop.collectors.host.poller import HostPoller
+    from gputop.collectors.jobs.inspector import JobInspector
     from gputop.collectors.servers.scraping import Servers
 
 FIRST_AND_LAST_TIMEOUT_S = 10  # for reading the processes of those two samples, which no other can make up for
+INSPECT_TIMEOUT_S = 0.25  # what is read from inside jobs after this long goes into a later sample
+FIRST_AND_LAST_INSPECT_TIMEOUT_S = 2
 PROCESSES_EVERY_S = 1.9  # just under a round figure, so that jitter does not put it off by a whole interval
 HEALTH_EVERY_S = 4.9
 IDLE_SLOWDOWN = 5  # while `is_idle`, processes and health are read this many times less often
@@ -41,6 +44,7 @@ class LiveCollector:
         self.gpus = GpuPoller(drivers.backends)
         self.driver_failures = drivers.failures  # of makers whose GPUs are missing from the samples
         self.servers: Servers | None = None  # inference servers whose metrics are added to each sample
+        self.inspects_jobs = False  # set by a caller that needs the jobs' settings, progress and stacks
         self.is_idle = False  # set by the caller while the machine is idle, to read less
         self._attached_pid = attached_pid
         self._since_s = time.time() if since_s is None else since_s
@@ -63,6 +67,13 @@ class LiveCollector:
 
         return HostPoller(self._attached_pid, self._since_s)
 
+    @cached_property
+    def inspector(self) -> "JobInspector":
+        """The reader of the jobs' settings, progress and stacks."""
+        from gputop.collectors.jobs.inspector import JobInspector
+
+        return JobInspector()
+
     @property
     def processes_are_late(self) -> bool:
         """Whether the last read of the processes timed out, so that the samples show older ones or none."""
@@ -84,6 +95,8 @@ class LiveCollector:
     def close(self) -> None:
         self.gpus.close()
         self._host.close()
+        if self.inspects_jobs:
+            self.inspector.close()
 
     async def samples(self, interval_s: float, duration_s: float = math.inf) -> AsyncGenerator[Sample, None]:
         """Yield a sample at each interval and one at the end of the duration, and then close the collector.
@@ -131,8 +144,7 @@ class LiveCollector:
         events = tuple(event for result in results for event in result.events)
         if with_processes:
             self._processes_read_at = now
-            timeout_s = FIRST_AND_LAST_TIMEOUT_S if is_first or self._is_stopping else POLL_TIMEOUT_S
-            await self._host.poll(gpus, self.gpus.placements, timeout_s)
+            await self._read_processes(gpus, time_s, is_first_or_last=is_first or self._is_stopping)
             if self._host.oom_kills.any_new():
                 events += (Event("oom-kill"),)
 
@@ -143,7 +155,17 @@ class LiveCollector:
             self._processes_read_at = -math.inf
         host = self._host.machine.describe(time_s, self.gpus.driver_version, self.gpus.cuda_version)
         sample = Sample(time_s, host, gpus, processes, usage, placements, load, events, probes)
+        if self.inspects_jobs:
+            sample = self.inspector.add_to(sample)
         return self.servers.add_to(sample) if self.servers else sample
+
+    async def _read_processes(self, gpus: Sequence[Gpu], time_s: float, is_first_or_last: bool) -> None:
+        """Read the host's processes, and then what is inside the jobs. The first and the last sample wait longer."""
+        timeout_s = FIRST_AND_LAST_TIMEOUT_S if is_first_or_last else POLL_TIMEOUT_S
+        await self._host.poll(gpus, self.gpus.placements, timeout_s)
+        if self.inspects_jobs:
+            timeout_s = FIRST_AND_LAST_INSPECT_TIMEOUT_S if is_first_or_last else INSPECT_TIMEOUT_S
+            await self.inspector.poll(self._host.processes.watched_jobs, time_s, timeout_s)
 
     def _unix_time_s(self) -> float:
         """Return the Unix time as the boot time plus the uptime, so that setting the system clock does not affect it.

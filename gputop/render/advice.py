@@ -29,6 +29,7 @@ SYMBOLS = {"critical": "✖", "warning": "▲", "suggestion": "●", "info": "�
 EVIDENCE_SOURCES = {
     "nvml": "from basic readings",
     "counters": "from counters",
+    "job": "from the job's settings, output or stacks",
     "probe": "from the probe",
     "server": "from its metrics",
 }

@@ -2,7 +2,7 @@
 
 To add one:
 
-1. In samples.py, add its record with a `belongs_to` method, and a last field of `Sample` that holds a tuple of them.
+1. In samples/, add its record with a `belongs_to` method, and a last field of `Sample` that holds a tuple of them.
 2. Add a file here with its `EvidenceKind`, and append that to `EVIDENCE_KINDS`.
 3. Run `python -m scripts.make_schemas`.
 
@@ -10,6 +10,9 @@ Snapshots, SSH, replay, `--anonymize`, narrowing to a GPU or a job, and the sess
 """
 
 from gputop.advisor.evidence.probes import PROBES
+from gputop.advisor.evidence.progress import PROGRESS
 from gputop.advisor.evidence.servers import SERVERS
+from gputop.advisor.evidence.settings import SETTINGS
+from gputop.advisor.evidence.stacks import STACKS
 
-EVIDENCE_KINDS = (PROBES, SERVERS)  # in the order of their fields in `Sample`
+EVIDENCE_KINDS = (PROBES, SERVERS, SETTINGS, PROGRESS, STACKS)  # in the order of their fields in `Sample`

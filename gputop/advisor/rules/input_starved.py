@@ -45,7 +45,7 @@ def input_starved(observation: Observation, earlier: Mapping[str, Advice]) -> Ad
     """
     loader_advice = judge_timed_loader(observation)
     if not observation.tracks:
-        return loader_advice or _loader_not_timed(observation)
+        return loader_advice or (_loader_not_timed(observation) if observation.probe else None)
     if loader_advice and loader_advice.actionable:
         return loader_advice
     if obstacle := load_obstacle(RULE, observation):

@@ -15,7 +15,7 @@ def observe(state: HostState) -> list[Observation]:
     """Return the things that the rules judge one at a time, each as an `Observation`.
 
     There is one for each job that has GPUs to itself, and one for each other GPU. A job with gputop's probe inside it,
-    or an inference server, gets one without GPUs if it has none to itself.
+    or an inference server, gets one without GPUs if it has none to itself. So does an attached job that is on no GPU.
     """
     local_servers_without_job = (log.name for log in state.servers.values() if log.facts.is_local and not log.facts.job)
     ended_jobs = list(state.ended_jobs.values())
@@ -37,7 +37,8 @@ def observe(state: HostState) -> list[Observation]:
         catalog=state.catalog,
     )
     for job in state.shown_jobs():
-        if (job.steps or job.server) and job.id not in groups:
+        is_attached_without_gpu = job.id in state.attached and not job.gpus
+        if (job.steps or job.server or is_attached_without_gpu) and job.id not in groups:
             observations.append(without_gpus(job=job, server_log=job.server))
     for log in state.servers.values():
         if log.facts.job not in state.jobs:

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -115,6 +115,32 @@ def _program_words(argv: list[str]) -> str:
 def _names_launcher(program: str) -> bool:
     """Return whether the start of a command line names a launcher or an inference server."""
     return bool(_LAUNCHER.search(program) or inference_server(program))
+
+
+def programs_of(tree: ProcessTree, process: LocalProcess) -> list[LocalProcess]:
+    """Return the processes that do the work of a job that is on no GPU, given any of its processes.
+
+    For a loader's worker that is its parent, and for a launcher or a wrapper it is the Python programs below it. A
+    shell or a launcher that has started none gives an empty list, and any other program is itself the job.
+    """
+    for ancestor in tree.ancestors(process):
+        if not _is_same_job(process, ancestor, computing_pids=()):
+            break
+        process = ancestor
+    programs = list(_python_programs(tree, process))
+    only_starts_others = process.name in SHELLS or is_launcher(process)
+    return programs if programs or only_starts_others else [process]
+
+
+def _python_programs(tree: ProcessTree, process: LocalProcess) -> Iterator[LocalProcess]:
+    """Yield the topmost Python processes at or below one, launchers aside, and the other ranks that those started."""
+    if process.is_python() and not is_launcher(process):
+        yield process
+        own_rank = rank_of(process)
+        yield from (child for child in tree.children(process) if rank_of(child) not in (None, own_rank))
+    else:
+        for child in tree.children(process):
+            yield from _python_programs(tree, child)
 
 
 def group_into_jobs(

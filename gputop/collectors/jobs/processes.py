@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from gputop.collectors.jobs.attribution import Attributor
 from gputop.collectors.jobs.git import CommitCache, commit_of
-from gputop.collectors.jobs.grouping import group_into_jobs, group_of, rank_of, slurm_job_of
+from gputop.collectors.jobs.grouping import group_into_jobs, group_of, programs_of, rank_of, slurm_job_of
 from gputop.collectors.jobs.probes import ProbeReader
 from gputop.collectors.jobs.process_list import ProcessList, with_ended_processes
 from gputop.collectors.jobs.proctree import LOADER_WORKER_NAME, LocalProcess, ProcessTree
+from gputop.collectors.jobs.watched_job import WatchedJob
 from gputop.privacy.redact import mask_command, printable
 from gputop.samples import Gpu, Placement, Process, Usage
 
@@ -27,6 +28,9 @@ class ProcessReader:
         `attached_pid` is the process that the user asked to watch. Reports from gputop's probes inside jobs are ignored
         if the job had ended by `since_s`, which defaults to now.
         """
+        self.watched_jobs: list[WatchedJob] = []  # as of the last read. The list is replaced, and never changed
+        self._attached_pid = attached_pid
+        self._attached_jobs_were_on_gpu = False
         self._tree = ProcessTree()
         self._attributor = Attributor(self._tree, own_namespace, attached_pid)
         self._probes = ProbeReader(self._tree, time.time() if since_s is None else since_s)
@@ -100,6 +104,8 @@ class ProcessReader:
         local, unmatched = self._attributor.attribute(gpus, driver_entries, self._probes.gpu_uuids)
         active_pids = {placement.pid for placement in local} | probe_pids
         computing_pids = {placement.pid for placement in local if placement.kind != "graphics"} | probe_pids
+        attached_pids = self._attached_pids_without_gpu(active_pids)
+        active_pids, computing_pids = active_pids | attached_pids, computing_pids | attached_pids
         inputs = active_pids, computing_pids, probe_pids, self._probes.command_pids
         if tree_changed or inputs != self._grouping_inputs:
             self._grouping_inputs = inputs
@@ -111,6 +117,21 @@ class ProcessReader:
             (*map(self._usage, self._processes), *map(Usage, host_pids)),
             (*local, *unmatched),
         )
+
+    def _attached_pids_without_gpu(self, active_pids: set[int]) -> set[int]:
+        """Return the pids that do the work of the job that the user attached to, if it has never been on a GPU.
+
+        `active_pids` are on a GPU or have gputop's probe inside them. A command of `gputop run` is left to its probe.
+        """
+        attached = self._tree.by_pid.get(self._attached_pid or 0)
+        if attached is None or self._attached_jobs_were_on_gpu or attached.pid in self._probes.command_pids:
+            return set()
+        programs = programs_of(self._tree, attached)
+        family = [attached, *programs, *(below for program in programs for below in self._tree.descendants(program))]
+        self._attached_jobs_were_on_gpu = any(member.pid in active_pids for member in family)
+        if self._attached_jobs_were_on_gpu:
+            return set()
+        return {program.pid for program in programs if not program.has_ended()}
 
     def _regroup(self, active_pids: set[int], computing_pids: set[int]) -> None:
         """Group the processes into jobs again, and rebuild `_processes` and `_workers`.
@@ -140,6 +161,23 @@ class ProcessReader:
                 self._processes[process.pid] = self._with_run_ancestors(record)._replace(
                     job=job_id, git_commit=commit, worker_pids=tuple(sorted(worker.pid for worker in workers))
                 )
+        self.watched_jobs = [
+            self._watched_job(job, computing_pids)
+            for job in jobs
+            if any(member.pid in computing_pids for member in job)
+        ]
+
+    def _watched_job(self, job: list[LocalProcess], computing_pids: set[int]) -> WatchedJob:
+        """Return a job's processes in the form that the readers of its settings, progress and stacks take."""
+        records = [self._processes[process.pid] for process in job]
+        ranks = [process for process in job if process.pid in computing_pids]
+        ranks.sort(key=lambda process: self._processes[process.pid].rank or 0)
+        is_attached = any(
+            self._attached_pid in (record.pid, *record.worker_pids, *record.ancestors) for record in records
+        )
+        workers = {process.pid: self._workers[process.pid] for process in job}
+        launchers = [process for process in job if process.pid not in computing_pids]
+        return WatchedJob(records[0].job, [*launchers, *ranks], ranks, workers, is_opened=is_attached)
 
     def _with_run_ancestors(self, process: Process) -> Process:
         """Add the `gputop run` command that started a process to its ancestors, in case it has been orphaned."""

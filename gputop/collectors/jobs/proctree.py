@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Container, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -200,9 +200,12 @@ class ProcessTree:
             parent = self.by_pid.get(parent.parent_pid)
         return ancestors
 
+    def children(self, process: LocalProcess) -> Sequence[LocalProcess]:
+        return self._children.get(process.pid, ())
+
     def descendants(self, process: LocalProcess, stop_at: Container[int] = ()) -> Iterator[LocalProcess]:
         """Yield the processes below one, leaving out those whose pids are in `stop_at` and all below them."""
-        for child in self._children.get(process.pid, ()):
+        for child in self.children(process):
             if child.pid not in stop_at:
                 yield child
                 yield from self.descendants(child, stop_at)

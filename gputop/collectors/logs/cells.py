@@ -12,7 +12,7 @@ from gputop.privacy.redact import printable
 from gputop.recovery import action_of_text
 from gputop.units import GIB, MIB
 
-Row = dict[str, Any]  # values by the names of the fields in samples.py
+Row = dict[str, Any]  # values by the names of the fields in gputop.samples
 R = TypeVar("R")
 MAX_CELL_CHARS = 256
 CELLS_KEPT = 70_000  # cached for each column: enough for every hundredth of a watt up to 700 W
@@ -155,7 +155,7 @@ def row_of(cells: Iterable[tuple[Column, object]]) -> Row:
 
 
 def record(kind: type[R], row: Row) -> R:
-    """Build a record of samples.py, such as `Reading`, from the row's known values for its fields."""
+    """Build a record of gputop.samples, such as `Reading`, from the row's known values for its fields."""
     fields: tuple[str, ...] = kind._fields  # type: ignore[attr-defined]
     return kind(**{name: value for name in fields if (value := row.get(name)) is not None})
 

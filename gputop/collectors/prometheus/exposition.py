@@ -9,7 +9,7 @@ class FieldGauge(NamedTuple):
     """A gauge that holds one numeric field of a sample's record."""
 
     metric: str
-    field: str  # in samples.py
+    field: str  # in gputop.samples
     about: str  # the metric's help text
     unit: float = 1  # the metric's value is the field's multiplied by this
 

@@ -24,7 +24,7 @@ async def record_until_stopped(context: CommandContext) -> None:
     """Record until --duration has passed or a stop signal comes. A signal still lets one last sample be written."""
     async with scraping_servers(context) as servers:
         collector = await LiveCollector.start(follows_clock=True)
-        collector.servers = servers
+        collector.servers, collector.inspects_jobs = servers, True
         for number in stop_signals():
             asyncio.get_running_loop().add_signal_handler(number, collector.stop)
         await _record_samples(context, collector)

@@ -136,6 +136,7 @@ class _RunMonitor:
         """Take the first sample, and return a monitor of this host that is limited to the command's job."""
         pid, drivers = self._launch.pid, await start_drivers() if with_drivers else NO_DRIVERS
         collector = LiveCollector(drivers, pid, since_s=self._launch.began_s)
+        collector.inspects_jobs = True
         return HostWatch(FirstSample(collector, await collector.sample()), Scope(pid=pid), self._context.new_session())
 
     async def _scan_python_processes(self) -> None:

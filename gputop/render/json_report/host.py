@@ -10,6 +10,9 @@ from gputop.advisor.session.marks import Mark, marks
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.json_report.probe import probe_of
+from gputop.render.json_report.profile import profile_of
+from gputop.render.json_report.progress import progress_of
+from gputop.render.json_report.settings import settings_of
 from gputop.render.json_values import Json, estimate_json, rounded
 from gputop.samples import Gpu, Health, Host, Origin, Reading, Usage, throttle_names
 
@@ -202,7 +205,7 @@ def _processes(job: Job, uuids: dict[int, str | None]) -> list[Json]:
 
 
 def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
-    """Describe a job, with its step timings ("probe") or its inference server's metrics. `uuids` are by GPU index."""
+    """Describe a job, and all that was read from inside it. `uuids` are by GPU index."""
     return {
         "id": job.id,
         "host": job.host,
@@ -215,6 +218,9 @@ def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
         "git_commit": job.root.git_commit,
         "phase": session.phase_of(job),
         "ended_s": _since_start(job.ended_s, session),
+        "settings": settings_of(job, session),
+        "progress": progress_of(job, session),
+        "profile": profile_of(job, session),
         "probe": probe_of(job, session),
         "server": _server(job.server, session) if job.server else None,
     }

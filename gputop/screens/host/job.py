@@ -53,9 +53,8 @@ class JobPage(HostPage):
         return {Row(job=job.id)} if job else super().rows_to_signal()
 
     def _shown_job(self) -> Job | None:
-        """Return the selected job, if it has a GPU, step timings or an inference server's metrics to show."""
-        job = self.view.job_of(self.session)
-        return job if job and (self.session.tracks_of(job) or job.steps or job.server) else None
+        """Return the selected job, if there is one."""
+        return self.view.job_of(self.session)
 
     def heading(self) -> Heading:
         """Name the job, or the host if there is no job to show."""

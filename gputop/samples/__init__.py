@@ -7,6 +7,10 @@ Snapshots store these field names, so add fields with a default, and never renam
 from collections.abc import Container, Iterable
 from typing import Any, Literal, NamedTuple
 
+from gputop.samples.progress import JobProgress
+from gputop.samples.settings import JobSettings
+from gputop.samples.stacks import JobStacks
+
 Status = Literal["ok", "stale", "lost"]
 HostStatus = Literal["ok", "connecting", "stale", "lost"]
 
@@ -444,6 +448,9 @@ class Sample(NamedTuple):
     # Each field from here on is a kind of evidence, with a file in advisor/evidence/.
     probes: tuple[Probe, ...] = ()  # each is of one of the processes
     servers: tuple[Server, ...] = ()
+    settings: tuple[JobSettings, ...] = ()
+    progress: tuple[JobProgress, ...] = ()
+    stacks: tuple[JobStacks, ...] = ()
 
     def on_gpus(self, indices: frozenset[int], with_jobs: Iterable[str] = ()) -> "Sample":
         """Return a copy with only the GPUs at `indices` and the jobs on them.
@@ -461,7 +468,7 @@ class Sample(NamedTuple):
         )
 
     def _with_only_jobs(self, jobs: set[str]) -> "Sample":
-        """Return a copy with only those jobs' processes, CPU usage, step timings and inference server metrics."""
+        """Return a copy with only those jobs' processes, their use of the host, and the evidence on them."""
         pids = {process.pid for process in self.processes if process.job in jobs}
         evidence: dict[str, Any] = {
             field: tuple(record for record in records if record.belongs_to(pids, jobs))
