@@ -24,7 +24,7 @@ class Puppets:
     """A context manager. `pids` maps names to pids, each parent ahead of its children."""
 
     def __init__(self, processes: dict[str, dict], program: Path, clock: Clock, dev: Path) -> None:
-        self._processes = {name: p for name, p in processes.items() if not p["ghost"]}
+        self._processes = {name: p for name, p in processes.items() if p["is_started_by_rig"]}
         self._program, self._clock, self._dev = program, clock, dev
         self.pids: dict[str, int] = {}
 
@@ -47,7 +47,7 @@ class Puppets:
         for pid in self.pids.values():
             try:
                 if os.waitpid(pid, os.WNOHANG)[0] == 0:  # running, and certainly our child
-                    os.kill(pid, signal.SIGKILL)
+                    (os.killpg if os.getpgid(pid) == pid else os.kill)(pid, signal.SIGKILL)
                     os.waitpid(pid, 0)
             except ChildProcessError:
                 pass  # it ended earlier
@@ -74,15 +74,26 @@ class Puppets:
             os.setsid()  # out of reach of the terminal's Ctrl-C
         os.write(report, f"{os.getpid()} {name}\n".encode())
         self._fork_children(name, report)
+        for minor in process["holds"]:
+            os.set_inheritable(os.open(self._dev / f"nvidia{minor}", os.O_RDONLY), True)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        if process["real"]:
+            self._run_real_command(process)
+        else:
+            self._run_puppet(process, report)
 
+    def _run_real_command(self, process: dict) -> None:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(os.open(process["log"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), 1)
+        os.dup2(1, 2)
+        os.execvpe(process["argv"][0], process["argv"], os.environ | process["env"])
+
+    def _run_puppet(self, process: dict, report: int) -> None:
         comm = (process["comm"] or os.path.basename(process["argv"][0])).strip() or "python"
         start, end = self._clock.wall(process["start"]), self._clock.wall(process["exit"])
         orders, writer = os.pipe()
         os.write(writer, os.fsencode(f"{start} {end} {process['cpu']} {comm}\n"))
         os.dup2(orders, 0)
         os.dup2(report, 1)
-        for minor in process["holds"]:
-            os.set_inheritable(os.open(self._dev / f"nvidia{minor}", os.O_RDONLY), True)
         os.chdir("/")
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
         os.execve(self._program, process["argv"], process["env"])

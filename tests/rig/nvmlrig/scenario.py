@@ -32,6 +32,7 @@ PROCESS = {
     "name": "", "command": "", "comm": "", "env": {}, "parent": "", "gpu": [], "mig": None, "copies": 1,
     "kind": "compute", "memory_mib": 0, "memory_known": True, "share": 1, "cpu": 0, "start": 0,
     "exit": math.inf, "workers": 0, "worker_cpu": 0, "ghost": False, "holds": None,
+    "real": False, "log": os.devnull, "pid": 0, "pid_file": "",
 }  # fmt: skip
 FAULT = {
     "gpus": [-1], "calls": ["*"], "from": 0, "until": math.inf, "error": "", "hang": 0, "latency_ms": 0,
@@ -49,6 +50,7 @@ class Device:
     name: str
     parent: int = -1
     curves: dict[str, Curve] = field(default_factory=dict)
+    busy_file: str = ""
 
     def set(self, metrics: dict) -> None:
         """Each curve replaces the earlier one from its first phase on; `false` removes the metric."""
@@ -123,9 +125,11 @@ class Scenario:
         self.gpus = range(len(self.devices))
         for table in map(dict, spec["metrics"]):
             name = _expand(table.pop("name", ""), {})
+            busy_file = table.pop("busy_file", "")
             for gpu in table.pop("gpus", self.gpus):
                 self.devices[self._gpu(gpu)].set(table)
                 self.devices[gpu].name = name or self.devices[gpu].name
+                self.devices[gpu].busy_file = _expand(busy_file, {"gpu": gpu}) or self.devices[gpu].busy_file
         for table in map(dict, spec["mig"]):
             self._add_mig(table)
         for table in spec["process"]:
@@ -161,8 +165,9 @@ class Scenario:
         gpu, holds = spec["gpu"], spec["holds"]
         places = [[g] for g in self.gpus] if gpu == "each" else [gpu if isinstance(gpu, list) else [gpu]]
         words = shlex.split(spec["command"]) if isinstance(spec["command"], str) else spec["command"]
-        if not words and not spec["ghost"]:
-            raise RigError(f"process {spec['name']!r} needs a `command`, or `ghost = true`")
+        is_started_by_rig = not (spec["ghost"] or spec["pid"] or spec["pid_file"])
+        if is_started_by_rig and not words:
+            raise RigError(f"process {spec['name']!r} needs a `command`, a `pid`, a `pid_file`, or `ghost = true`")
         for i, gpus in enumerate(place for place in places for _ in range(spec["copies"])):
             variables = {"i": i, "gpu": gpus[0] if gpus else 0, "gpus": len(self.gpus)}
             name = _expand(spec["name"], variables) or f"process{len(self.processes)}"
@@ -171,6 +176,9 @@ class Scenario:
                 raise RigError(f"two processes are named {name!r}; put {{i}} in the name")
             self.processes[name] = process = spec | {
                 "parent": parent and _one_of(parent, self.processes, "parent"),
+                "is_started_by_rig": is_started_by_rig,
+                "log": _expand(spec["log"], variables),
+                "pid_file": _expand(spec["pid_file"], variables),
                 "comm": _expand(spec["comm"], variables),
                 "argv": [_expand(word, variables) for word in words],
                 "env": {key: _expand(value, variables) for key, value in spec["env"].items()},
