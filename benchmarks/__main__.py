@@ -86,6 +86,7 @@ GROUPS = {
         Benchmark("fit.agreement"),
         Benchmark("fit_margins {truth}"),
         Benchmark("plan {truth}"),
+        Benchmark("setting_gains {truth}"),
     ),
 }
 

@@ -27,6 +27,7 @@ for _ in range(int(given.get("forks", 0))):
 for report in range(1, int(given.get("reports", 10**4)) + 1):
     for rank in range(int(given.get("ranks", 1))):
         facts = {"pid": 10 + rank, "rank": rank, "batch_size": batch, "device": given.get("device", "cuda")}
+        facts |= {"accumulation_steps": int(given["accum"])} if "accum" in given else {}
         counts = {"steps": 100 * report, "timed_steps": 100 * report, "timed_s": 100 * report * step_s}
         counts |= {"samples": 100 * report * batch, "reserved_peak_bytes": (1000 + 10 * batch) * MIB}
         counts["out_of_memory_errors"] = int(batch > int(given.get("caught", 10**9)))

@@ -1,7 +1,7 @@
 """Fit the planner to published measurements, and score it on what each fit left out.
 
 FOLDER holds llm_training.csv and multi_gpu.csv; docs/accuracy.md says what each prediction is given. The exit status
-is 1 if the fit differs from gputop/commands/plan/fitted.py.
+is 1 if the fit differs from gputop/estimate/training/fitted.py.
 """
 
 import argparse
@@ -18,16 +18,16 @@ from benchmarks.accuracy.__main__ import settle
 from benchmarks.accuracy.scores import held_out, print_scores, print_scores_header
 from benchmarks.plan.fitting import fit_communication, fit_kernels, link_spread, log_error, predicted_speedup, spread_of
 from benchmarks.plan.runs import MultiGpuRun, TransformerRun, bert_runs, llm_runs, scaled_runs
-from gputop.commands.plan import fitted
-from gputop.commands.plan.coefficients import Coefficients, CommunicationCoefficients, Spread
 from gputop.commands.plan.communication_time import straggler_factor
 from gputop.commands.plan.memory_fit import fits
 from gputop.commands.plan.step_time import SpeedModel
 from gputop.commands.plan.uncertainty import estimate_speed, range_around, slowest_link, spread_from_communication
+from gputop.estimate.training import fitted
+from gputop.estimate.training.coefficients import Coefficients, CommunicationCoefficients, Spread
 
 HEADER = '''"""Written by `python -m benchmarks.plan FOLDER --write`. coefficients.py explains each value."""
 
-from gputop.commands.plan.coefficients import Coefficients, CommunicationCoefficients, KernelCoefficients, Spread
+from gputop.estimate.training.coefficients import Coefficients, CommunicationCoefficients, KernelCoefficients, Spread
 
 '''
 USUAL_MFU = 0.4

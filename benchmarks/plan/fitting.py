@@ -12,11 +12,11 @@ from scipy.optimize import least_squares, minimize_scalar
 from benchmarks.accuracy.holdout import TAIL
 from benchmarks.accuracy.scores import percentile
 from benchmarks.plan.runs import MultiGpuRun, TransformerRun
-from gputop.commands.plan.coefficients import Coefficients, CommunicationCoefficients, KernelCoefficients, Spread
 from gputop.commands.plan.communication_time import data_parallel_time, replica_interconnect, straggler_factor
-from gputop.commands.plan.compute_time import Block
 from gputop.commands.plan.step_time import SpeedModel
 from gputop.commands.plan.uncertainty import spread_from_communication
+from gputop.estimate.training.coefficients import Coefficients, CommunicationCoefficients, KernelCoefficients, Spread
+from gputop.estimate.training.compute_time import Block
 
 T = TypeVar("T", KernelCoefficients, CommunicationCoefficients)
 START = Coefficients(

@@ -11,7 +11,6 @@ from gputop.catalog import Card
 from gputop.cli.context import CommandContext
 from gputop.cli.from_recording import recording_of
 from gputop.cli.read_recording import fold_recording
-from gputop.commands.plan.compute_time import can_run
 from gputop.commands.plan.layout import Layout, usual_node
 from gputop.commands.plan.memory_fit import fits
 from gputop.commands.plan.search_space import SHARDINGS, SearchSpace
@@ -19,6 +18,7 @@ from gputop.commands.plan.step_time import SpeedModel
 from gputop.errors import GputopError
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.shape import Shape
+from gputop.estimate.training.compute_time import can_run
 from gputop.samples import ProbeFacts
 
 LEAST_STEPS = 3  # timed after the warm-up

@@ -3,12 +3,12 @@
 from math import inf, log2
 from typing import NamedTuple
 
-from gputop.commands.plan.coefficients import CommunicationCoefficients
-from gputop.commands.plan.compute_time import Block, forward_passes
 from gputop.commands.plan.layout import Node
 from gputop.estimate.memory.quantization import NF4_BYTES
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.memory.states import matmul_element_bytes, stored_bytes
+from gputop.estimate.training.coefficients import CommunicationCoefficients
+from gputop.estimate.training.compute_time import Block, forward_passes
 
 # These are assumed: no published run is limited by NVLink or a network for long enough to fit them.
 NVLINK_SHARE = 0.75  # of one direction's rate

@@ -8,7 +8,6 @@ from gputop import units
 from gputop.cli.context import CommandContext
 from gputop.cli.training_job.open_choices import unknown_size_reason
 from gputop.commands.plan.calibration import CalibrationRun, calibrate, read_calibration_run
-from gputop.commands.plan.compute_time import can_run
 from gputop.commands.plan.flags import fixed_settings_of, job_of
 from gputop.commands.plan.layout import Layout, Node
 from gputop.commands.plan.machines import AvailableMachines
@@ -20,6 +19,7 @@ from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.keys import UnknownArchitectureError
 from gputop.estimate.models.model import Model
 from gputop.estimate.models.shape import Shape
+from gputop.estimate.training.compute_time import can_run
 
 DEFAULT_TOKENS = 1e9
 DEFAULT_BATCH, DEFAULT_BATCH_TOKENS = 512, 2**20  # the default global batch is the smaller of these

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from gputop.commands.plan.coefficients import Coefficients
 from gputop.commands.plan.communication_time import (
     BlockTime,
     data_parallel_time,
@@ -11,11 +10,12 @@ from gputop.commands.plan.communication_time import (
     straggler_factor,
     tensor_parallel_s,
 )
-from gputop.commands.plan.compute_time import Block, embedding_block, gpu_rates, layer_block, output_block
-from gputop.commands.plan.fitted import FITTED
 from gputop.commands.plan.layout import Layout, Node
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.models.shape import Shape
+from gputop.estimate.training.coefficients import Coefficients
+from gputop.estimate.training.compute_time import Block, embedding_block, gpu_rates, layer_block, output_block
+from gputop.estimate.training.fitted import FITTED
 
 PIPELINE_SLACK = 1.05  # assumed: stages wait for each other at every micro-batch, and not once a step
 CALIBRATION_ROUNDS = 100  # a few are enough, unless communication takes nearly all of the step

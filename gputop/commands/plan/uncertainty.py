@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping
 from math import exp, hypot, inf, log
 from typing import NamedTuple
 
-from gputop.commands.plan.coefficients import Spread
 from gputop.commands.plan.communication_time import link_between
 from gputop.commands.plan.layout import Layout, cluster_gbits
 from gputop.commands.plan.step_time import SpeedModel
 from gputop.estimate.models.shape import Shape
 from gputop.estimate.ranges import Estimate
+from gputop.estimate.training.coefficients import Spread
 
 MEASURED_CARDS = ("a100-sxm4-40gb", "a100-sxm4-80gb", "h100-sxm5-80gb")  # those of the published LLM runs
 # The spreads below are assumed, not fitted. Code is more often slower than a model of it than faster.

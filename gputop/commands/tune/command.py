@@ -7,8 +7,9 @@ import math
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from functools import partial
 from pathlib import Path
 
 from gputop import units
@@ -20,7 +21,7 @@ from gputop.commands.tune.json_result import tune_json
 from gputop.commands.tune.machine import Machine
 from gputop.commands.tune.runner import TrialRunner
 from gputop.commands.tune.search import next_setting
-from gputop.commands.tune.space import Setting, fill_placeholders, placeholders, shell_line
+from gputop.commands.tune.space import ACCUMULATION, SearchSpace, Setting, fill_placeholders, placeholders, shell_line
 from gputop.commands.tune.text import progress_text, trial_summary, tune_text
 from gputop.commands.tune.throughput import Measurement
 from gputop.commands.tune.tuning import Tuning
@@ -48,14 +49,15 @@ def tune(args: argparse.Namespace) -> int:
     if args.output:
         _check_output(args.output, args.force)
     machine = Machine()
-    tuning = Tuning(args.words, search_space(args, machine.cores, machine.lowest_compute_capability()))
+    space_for_ranks = partial(search_space, args, machine.cores, machine.lowest_compute_capability())
+    tuning = Tuning(args.words, space_for_ranks(1), global_batch=args.global_batch)
     budget_s = args.budget or args.duration or BUDGET_S
     _announce(tuning, machine, budget_s, appearance)
     if not args.yes:
         _pause_in_terminal(appearance)
     with _recording_signals() as signals:
         runner = TrialRunner(machine, args.memory_limit, args.trial_time, time.monotonic() + budget_s, signals)
-        _search(tuning, runner, appearance)
+        _search(tuning, runner, appearance, space_for_ranks)
         _write_result(tuning, args, appearance, signals)
     if tuning.error and not args.json:
         raise tuning.error
@@ -103,7 +105,8 @@ def _announce(tuning: Tuning, machine: Machine, budget_s: float, appearance: App
     _print_status(appearance, f"Searching {'; '.join(ranges)}, for at most {units.duration(budget_s)}.")
     for name in placeholders(tuning.template):
         if name not in space.names:
-            _print_status(appearance, f"{{{name}}} stays as it is. --try {name}=A,B would give it values.")
+            flag = "--global-batch N" if name == ACCUMULATION else f"--try {name}=A,B"
+            _print_status(appearance, f"{{{name}}} stays as it is. {flag} would give it values.")
     _print_status(appearance, WARNING)
     if busy := machine.busy_at_start():
         consequence = "Trials there will slow it, and be slowed by it."
@@ -119,8 +122,13 @@ def _pause_in_terminal(appearance: Appearance) -> None:
         time.sleep(PAUSE_S)
 
 
-def _search(tuning: Tuning, runner: TrialRunner, appearance: Appearance) -> None:
-    """Run trials until none is worth running, the search fails, a signal comes or the time is up."""
+def _search(
+    tuning: Tuning, runner: TrialRunner, appearance: Appearance, space_for_ranks: Callable[[int], SearchSpace]
+) -> None:
+    """Run trials until none is worth running, the search fails, a signal comes or the time is up.
+
+    The job is taken to have one rank. If a trial shows more and they share a global batch, the search starts again.
+    """
     began_s, machine = time.monotonic(), runner.machine
     busy = set(machine.busy_at_start())
     while not tuning.error and (setting := next_setting(tuning.space, tuning.trials, tuning.memory_budget)):
@@ -129,6 +137,9 @@ def _search(tuning: Tuning, runner: TrialRunner, appearance: Appearance) -> None
             tuning.ended = runner.stop_reason
             break
         _run_trial(setting, tuning, runner, appearance)
+        if ranks := tuning.unexpected_ranks:
+            _print_status(appearance, f"The job has {ranks} ranks, which share the global batch. Starting again.")
+            tuning.space, tuning.trials = space_for_ranks(ranks), []
         tuning.memory_budget = runner.memory_budget
         tuning.uses_host_memory = machine.uses_host_memory(runner.probe_facts)
         busy.update(machine.busy_between_trials())

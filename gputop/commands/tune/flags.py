@@ -9,7 +9,7 @@ from pathlib import Path
 from gputop.cli.flag_quantities import length_s, size_bytes
 from gputop.cli.flag_values import number
 from gputop.commands.tune import space
-from gputop.commands.tune.space import BATCH, Choices, SearchSpace
+from gputop.commands.tune.space import ACCUMULATION, BATCH, Choices, SearchSpace
 from gputop.errors import GputopError, usage_error
 
 MAX_BATCH = 8192
@@ -20,13 +20,15 @@ EXAMPLE = "gputop tune -- python train.py --batch-size {batch}"
 EXAMPLES = f"""\
   {EXAMPLE}
   gputop tune --budget 5m --memory-limit 20G -- python train.py --bs={{batch}}
+  gputop tune --global-batch 64 -- python train.py --bs {{batch}} --accum {{accum}}
   gputop tune --try amp=no,bf16 -- env AMP={{amp}} python train.py -j {{workers}}
 """
 _EPILOG = """Trials run the real command, side effects included. In it, these are replaced:
   {batch}      from --min-batch to --max-batch
+  {accum}      the steps of gradient accumulation that keep --global-batch
   {workers}    0, 1, 2, 4... up to the number of cores
   {precision}  fp32 and bf16, or fp16 on a card that has no bf16
-  {NAME}       the values that --try gives it, which may be one of those three
+  {NAME}       the values that --try gives it, which may be batch, workers or precision
 """
 
 
@@ -55,6 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-batch", metavar="N", type=batch, help=f"the largest batch to try (default: {MAX_BATCH})")
     about = f"the batch to try first, such as your present one (default: {space.FIRST_BATCH})"
     add("--batch", metavar="N", type=batch, help=about)
+    about = "keep {batch} × {accum} × the ranks at N, so that the model learns the same"
+    add("--global-batch", metavar="N", type=batch, help=about)
     about = f"end a trial after this much time in steps, even if its speed has not settled (default: {TRIAL_S}s)"
     add("--trial-time", metavar="TIME", type=seconds, default=TRIAL_S, help=about)
     add("-y", "--yes", action="store_true", help="start at once, with no pause after the warning")
@@ -76,6 +80,7 @@ def check_flags(args: argparse.Namespace) -> None:
         raise usage_error(f"Give the command after --, as in `{EXAMPLE}`.")
     _check_placeholders(args)
     _check_batch_flags(args)
+    _check_global_batch(args)
     if args.export:
         raise usage_error("`gputop tune` records no snapshot. --output FILE writes its result.")
     if args.only:
@@ -109,6 +114,16 @@ def _check_batch_flags(args: argparse.Namespace) -> None:
         raise usage_error("--min-batch is more than --max-batch.")
 
 
+def _check_global_batch(args: argparse.Namespace) -> None:
+    """Raise a usage error if --global-batch is given without the placeholders that it fills."""
+    if not args.global_batch:
+        return
+    if not {BATCH, ACCUMULATION}.issubset(space.placeholders(args.words)):
+        raise usage_error("--global-batch needs {batch} and {accum} in the command.")
+    if ACCUMULATION in _try_values(args):
+        raise usage_error("Give --try accum=..., or --global-batch, not both.")
+
+
 def _check_program(program: str) -> None:
     """Raise an error if the command's first word is not a program that can be run.
 
@@ -122,8 +137,13 @@ def _check_program(program: str) -> None:
         raise GputopError("cannot-run", f"{program!r} is not a program that can be run. {fix}.")
 
 
-def search_space(args: argparse.Namespace, cores: float, compute_capability: float | None) -> SearchSpace:
-    """Return the values to try for each placeholder in the command. The defaults depend on the cores and the GPU."""
+def search_space(
+    args: argparse.Namespace, cores: float, compute_capability: float | None, ranks: int = 1
+) -> SearchSpace:
+    """Return the values to try for each placeholder in the command.
+
+    The defaults depend on the cores and the GPU. `ranks` is the number of processes that share --global-batch.
+    """
     defaults = {"workers": space.default_workers(cores), "precision": space.default_precisions(compute_capability)}
     values = defaults | _try_values(args)
     in_command = space.placeholders(args.words)
@@ -132,8 +152,27 @@ def search_space(args: argparse.Namespace, cores: float, compute_capability: flo
     )
     if BATCH not in in_command:
         return SearchSpace((), other_placeholders)
+    if args.global_batch:
+        batches = _batches_for_global_batch(args, ranks)
+        return SearchSpace(tuple(sorted(batches)), other_placeholders, args.batch, args.global_batch // ranks)
     batches = set(map(int, values[BATCH])) if BATCH in values else _batches_in_range(args)
     return SearchSpace(tuple(sorted(batches)), other_placeholders, args.batch)
+
+
+def _batches_for_global_batch(args: argparse.Namespace, ranks: int) -> set[int]:
+    """Return the allowed batch sizes that make up --global-batch with a whole number of accumulation steps."""
+    if args.global_batch % ranks:
+        raise usage_error(f"--global-batch {args.global_batch} cannot be divided among the job's {ranks} ranks.")
+    samples_per_rank = args.global_batch // ranks
+    low, high = args.min_batch or 1, args.max_batch or samples_per_rank
+    batches = {batch for batch in space.divisors(samples_per_rank) if low <= batch <= high}
+    if listed := _try_values(args).get(BATCH):
+        batches &= set(map(int, listed))
+    if not batches:
+        raise usage_error(
+            f"None of the allowed batch sizes divides {samples_per_rank}, the samples of one rank's step."
+        )
+    return batches
 
 
 def _batches_in_range(args: argparse.Namespace) -> set[int]:

@@ -3,12 +3,12 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from math import log
+from math import isqrt, log
 from typing import NamedTuple
 
 from gputop.privacy.redact import mask_words, printable
 
-BATCH = "batch"
+BATCH, ACCUMULATION = "batch", "accum"
 NAME_PATTERN = r"[A-Za-z_][\w.-]*"
 _PLACEHOLDER = re.compile(rf"(?<!\$)\{{({NAME_PATTERN})\}}")  # ${NAME} is a shell's or Hydra's
 FIRST_BATCH = 32
@@ -47,12 +47,14 @@ class SearchSpace(NamedTuple):
     batches: tuple[int, ...] = ()  # rising; empty if the command has no {batch}
     others: tuple[Choices, ...] = ()  # the placeholders other than {batch}
     first_batch: int | None = None  # the user's --batch
+    samples_per_rank: int | None = None  # with --global-batch, one rank's part of it. Every batch divides this
 
     @property
     def names(self) -> list[str]:
-        """The names of the placeholders that are searched, the batch first."""
+        """The names of the placeholders that are filled in, the batch first."""
         other_names = [choices.name for choices in self.others]
-        return [BATCH, *other_names] if self.batches else other_names
+        accumulation = [ACCUMULATION] if self.samples_per_rank else []
+        return [BATCH, *accumulation, *other_names] if self.batches else other_names
 
     @property
     def first_setting(self) -> Setting:
@@ -68,6 +70,8 @@ class SearchSpace(NamedTuple):
     def values(self, setting: Setting) -> dict[str, str]:
         """Return the text that replaces each placeholder in this setting, by name."""
         others = {choices.name: choices.values[index] for choices, index in zip(self.others, setting.variant)}
+        if self.samples_per_rank:
+            others = {ACCUMULATION: str(self.samples_per_rank // setting.batch), **others}
         return {BATCH: str(setting.batch), **others} if self.batches else others
 
     def label(self, setting: Setting) -> str:
@@ -123,6 +127,12 @@ def round_batches(low: int, high: int) -> tuple[int, ...]:
         steps_per_doubling = 4 if batch < 64 else 8
         batch += max(power_of_two // steps_per_doubling, 1)
     return tuple(sorted(batches))
+
+
+def divisors(number: int) -> set[int]:
+    """Return every whole number that divides `number`."""
+    small = [divisor for divisor in range(1, isqrt(number) + 1) if number % divisor == 0]
+    return {*small, *(number // divisor for divisor in small)}
 
 
 def default_workers(cores: float) -> list[str]:

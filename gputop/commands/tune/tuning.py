@@ -38,6 +38,7 @@ class Tuning:
     template: list[str]  # the user's command, with its placeholders
     space: SearchSpace
     memory_budget: MemoryBudget = field(default_factory=MemoryBudget)
+    global_batch: int | None = None  # the user's --global-batch
     trials: list[Trial] = field(default_factory=list)
     ended: Literal["done", "budget", "signal", "failed"] = "done"
     error: GputopError | None = None
@@ -60,6 +61,15 @@ class Tuning:
         """What throughput counts: "samples" if the batch size is searched or was seen in every trial, else "steps"."""
         knows_batches = self.space.batches or all(trial.facts and trial.facts.batch_size for trial in self.measured)
         return "samples" if knows_batches else "steps"
+
+    @property
+    def unexpected_ranks(self) -> int | None:
+        """The number of ranks in the latest trial, if the global batch was divided among another number."""
+        trial = self.trials[-1]
+        if not (self.global_batch and self.space.samples_per_rank and trial.rate and trial.facts):
+            return None
+        ranks = trial.facts.world_size or trial.ranks
+        return ranks if ranks * self.space.samples_per_rank != self.global_batch else None
 
     def command(self, trial: Trial) -> list[str]:
         """Return the command that a trial ran."""
@@ -147,7 +157,8 @@ class Tuning:
             )
         if not trial.has_range:
             yield "The script finished too soon for a range. Give it more steps for a surer result."
-        if len(batches) > 1 and trial.setting.batch == batches[-1]:
+        is_whole_step = trial.setting.batch == self.space.samples_per_rank
+        if len(batches) > 1 and trial.setting.batch == batches[-1] and not is_whole_step:
             yield "That is the largest batch that was allowed, and a larger one may be faster."
 
     def _is_near_out_of_memory(self, trial: Trial) -> bool:
@@ -176,7 +187,14 @@ class Tuning:
     def _notes_on_quality(self, trial: Trial) -> Iterator[str]:
         """Yield the ways in which the trial's setting may change the model's results."""
         is_inference = trial.facts and trial.facts.workload == "infer"
-        if self.space.batches and not is_inference:
+        if self.space.samples_per_rank:
+            steps = self.space.samples_per_rank // trial.setting.batch
+            if trial.facts and trial.facts.accumulation_steps not in (None, steps):
+                yield (
+                    f"The global batch may not be {self.global_batch}: given {{accum}} = {steps}, the script took "
+                    f"{trial.facts.accumulation_steps} passes for each optimizer step. Check the flag's name."
+                )
+        elif self.space.batches and not is_inference:
             yield "A larger batch changes convergence: check the learning rate, and the loss for the samples seen."
         precision = trial.facts.precision if trial.facts else None
         if "precision" in self.space.names and precision and precision not in ("fp32", "fp64"):

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gputop.catalog import Catalog, Price
-from gputop.commands.plan.compute_time import can_run
 from gputop.commands.plan.layout import Layout, Node, usual_node
 from gputop.commands.plan.search import search
 from gputop.commands.plan.search_space import FixedSettings, SearchSpace
@@ -18,6 +17,7 @@ from gputop.estimate.memory.formula import peak_by_formula
 from gputop.estimate.memory.margin import capacity_bytes, needed_bytes
 from gputop.estimate.memory.recipe import Recipe, Stage
 from gputop.estimate.models.shape import Shape
+from gputop.estimate.training.compute_time import can_run
 
 CARDS = Catalog().cards
 A100, H100, RTX = (CARDS[name] for name in ("a100-sxm4-80gb", "h100-sxm5-80gb", "rtx-4090"))

@@ -73,6 +73,32 @@ def test_it_finds_the_largest_batch_under_the_limit_and_writes_the_result(tune):
     assert not any(map(psutil.pid_exists, started()))
 
 
+@pytest.mark.parametrize(("ranks", "batch", "accum"), [(1, 24, 4), (2, 24, 2)])
+def test_the_global_batch_is_kept_in_every_trial(tune, ranks, batch, accum):
+    result = tune("--global-batch 96 --max-batch 30", "batch={batch}", "accum={accum}", f"ranks={ranks}")
+    assert {trial["values"]["batch"] * trial["values"]["accum"] * ranks for trial in result["trials"]} == {96}
+    assert result["recommendation"]["values"] == {"batch": batch, "accum": accum}
+    assert f"batch={batch} accum={accum}" in result["recommendation"]["command"]
+    assert not any("convergence" in note or "global batch" in note for note in result["notes"])
+
+
+def test_a_script_that_ignores_the_accumulation_is_pointed_out(tune):
+    result = tune("--global-batch 64 --try batch=8", "batch={batch}", "accum=1", "misspelt={accum}")
+    assert any("The global batch may not be 64" in note for note in result["notes"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "words", "cause"),
+    [
+        ("--global-batch 64", ["batch={batch}"], "needs {batch} and {accum}"),
+        ("--global-batch 64 --try batch=3,5", ["batch={batch}", "accum={accum}"], "divides 64"),
+        ("--global-batch 64", ["batch={batch}", "accum={accum}", "ranks=3"], "among the job's 3 ranks"),
+    ],
+)
+def test_a_global_batch_that_cannot_be_kept_is_refused(tune, flags, words, cause):
+    assert cause in tune(flags, *words, status=2)["error"]["message"]
+
+
 def test_other_placeholders_are_searched_and_ranks_add_up(tune):
     result = tune(
         "--try batch=16,64 --try workers=1,2", "batch={batch}", "precision={precision}", "w={workers}", "ranks=2"

@@ -1,6 +1,6 @@
 """Written by `python -m benchmarks.plan FOLDER --write`. coefficients.py explains each value."""
 
-from gputop.commands.plan.coefficients import Coefficients, CommunicationCoefficients, KernelCoefficients, Spread
+from gputop.estimate.training.coefficients import Coefficients, CommunicationCoefficients, KernelCoefficients, Spread
 
 FITTED = Coefficients(
     kernels=KernelCoefficients(

@@ -5,7 +5,6 @@ from math import hypot
 from typing import NamedTuple
 
 from gputop.catalog import Card
-from gputop.commands.plan.coefficients import KernelCoefficients
 from gputop.estimate.memory.groups import output_tokens, tower_group
 from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.memory.states import adapter_parameters, matmul_element_bytes, stored_bytes
@@ -13,6 +12,7 @@ from gputop.estimate.models.shape import Shape
 from gputop.estimate.speed.fitted import FITTED as ROOFLINE_FIT
 from gputop.estimate.speed.machine import FP32_TFLOPS_PER_SM_GHZ, REFERENCE, machine, supports
 from gputop.estimate.speed.roofline import POWER_KNEE, held_clock
+from gputop.estimate.training.coefficients import KernelCoefficients
 
 FLOPS_PER_WEIGHT = 2  # for each token in a matrix product: a multiplication and an addition
 FLOPS_PER_SCORE = 4  # for each element of a head: one product with the keys, and one with the values
