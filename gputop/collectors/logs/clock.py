@@ -9,7 +9,7 @@ from itertools import pairwise
 from gputop.collectors.logs.lines import Diagnostics
 from gputop.collectors.logs.records import LogFormat, RawSample
 from gputop.errors import GputopError
-from gputop.samples import Gpu, HostLoad, Sample
+from gputop.samples import EVIDENCE_FIELDS, Gpu, HostLoad, Sample
 from gputop.units import count
 
 MAX_SAMPLES_PER_TIMESTAMP = 10_000  # a minute of readings every 10 ms is 6,000
@@ -17,6 +17,7 @@ COARSE_SAMPLES_PER_TIMESTAMP = 1.5  # with fewer, a repeated timestamp is only a
 LONGEST_TICK_S = 60  # timestamps further apart mark the starts of runs, and say nothing of the interval
 DISORDERED_SHARE = 0.2  # if more of the steps go backwards, the cause is not summer time or a restart
 _new_sample = partial(tuple.__new__, Sample)  # builds a Sample with no Python call, which matters for each row
+_NO_EVIDENCE = ((),) * len(EVIDENCE_FIELDS)
 
 
 def _require_common_gpu(first: Sequence[Gpu], later: Sequence[Gpu], file_name: str) -> None:
@@ -139,7 +140,7 @@ class SampleClock:
                     time_s = corrected_s
             rounded_s = (time_s * 1000 + 0.5) // 1 / 1000  # to a millisecond, and quicker than round()
             if rounded_s > after_s:
-                yield _new_sample((rounded_s, host, gpus, processes, usage, placements, no_load, events, (), ()))
+                yield _new_sample((rounded_s, host, gpus, processes, usage, placements, no_load, events, *_NO_EVIDENCE))
 
 
 class TimestampCorrector:
