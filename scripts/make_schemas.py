@@ -18,6 +18,7 @@ from gputop.recording.snapshot import codec
 from gputop.recording.snapshot.decoder import MAX_GPUS, MAX_ITEMS, MAX_NESTED_RECORDS, MAX_TIME_S, limits
 from gputop.render.json_report import host as report
 from gputop.render.json_report import probe, server
+from gputop.samples.progress import JobProgress
 
 FOLDER = Path(__file__).parent.parent / "gputop/schemas"
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -259,6 +260,14 @@ _ON_GPUS = {
 _FINDING = _ON_GPUS | {"job": _schema_of(str | None)} | _properties_of_type(float | None, "from_s until_s")
 
 
+def _progress() -> Schema:
+    """Return the schema of a job's "progress"."""
+    record = _properties_of(JobProgress)
+    fields = {name: record[name] for name in ("total_steps", "counts", "steps_per_s", "source", "stepped_at_s")}
+    estimates = dict.fromkeys(("remaining_s", "usd_to_finish"), _or_null(_ESTIMATE))
+    return _object({"step": _schema_of(int)} | fields | estimates)
+
+
 def _job() -> Schema:
     """Return the schema of an entry in a report's "jobs"."""
     return _object(
@@ -269,6 +278,7 @@ def _job() -> Schema:
             "pids": _array(_schema_of(int)),
             "phase": _schema_of(PhaseName),
             "ended_s": _schema_of(float | None),
+            "progress": _or_null(_progress()),
             "probe": _or_null(_probe()),
             "server": {"oneOf": [{"$ref": "#/properties/servers/items"}, {"type": "null"}]},
         }

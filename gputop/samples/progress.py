@@ -1,14 +1,48 @@
-"""The records of a job's progress."""
+"""The record of a job's progress, and of how it ended, as read from its output."""
 
 from collections.abc import Container
 from typing import NamedTuple
 
+OPTIMIZER_STEPS, BATCHES = "optimizer steps", "batches"  # the values of `JobProgress.counts`
+
 
 class JobProgress(NamedTuple):
-    """What was read of one job's progress."""
+    """What a job's output says of its progress. It is repeated for a short time after the job has ended."""
 
     job: str  # its id
+    source: str | None = None  # where the steps were read: a file's name without its folder, or "tmux pane"
+    step: int | None = None  # counted from the start of training, as far as the output tells
+    total_steps: int | None = None  # of the whole job, and never of one epoch
+    counts: str | None = None  # what a step is, if the output's format says: OPTIMIZER_STEPS or BATCHES
+    stepped_at_s: float | None = None  # when `step` was written
+    steps_per_s: float | None = None
+    rate_error_pct: float | None = None  # how far the rate may be from that of the rest of the job
+    is_rate_measured: bool = False  # gputop saw the step move, and did not take the rate that the job printed
+    longest_gap_s: float | None = None  # between two writes of a step. Buffered output makes it long
+    wrote_at_s: float | None = None  # when the job last wrote any output, such as an evaluation's progress bar
+    nan_since_step: int | None = None  # every loss that was logged from this step on is NaN or infinite
+
+    # The rest is set once the processes that did the job's work have ended.
+    ending: str | None = None  # one of ENDINGS
+    error: str | None = None  # the masked line that names the exception, or the name of the signal
+    is_exiting: bool = False  # its launcher still runs, and may yet write why the job ended
 
     def belongs_to(self, pids: Container[int], jobs: Container[str]) -> bool:
         """Return whether this record is of one of `jobs`."""
         return self.job in jobs
+
+
+ENDINGS = (
+    "finished",
+    "cancelled",  # by someone's choice: Ctrl-C, SIGTERM or scancel
+    "exception",
+    "killed",  # by SIGKILL
+    "out-of-memory",  # killed because the host or the job's cgroup ran out of memory
+    "crashed",  # by another signal, such as SIGSEGV
+    "failed",  # with an exit status other than 0, and no exception in its output
+    "time-limit",
+    "preempted",
+    "node-failure",
+    "stopped-short",  # before its last step, for an unknown reason
+    "unknown",
+)

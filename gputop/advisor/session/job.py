@@ -9,6 +9,8 @@ from gputop.samples import Placement, Probe, Process, Usage
 
 if TYPE_CHECKING:
     from gputop.advisor.serving.log import ServerLog
+    from gputop.advisor.session.progress import Progress
+    from gputop.samples.progress import JobProgress
 
 T = TypeVar("T")
 CPU_READINGS_KEPT = 8  # about the last 15 s
@@ -51,6 +53,8 @@ class Job:
         self.memory_peak_bytes = 0  # of one process on one GPU
         self.steps: StepLog | None = None  # from its probes
         self.server: ServerLog | None = None
+        self.progress: Progress | None = None  # from its output
+        self.ending: JobProgress | None = None  # the record that says how it ended, once its processes have gone
         self._command_cache: dict[object, object] = {}
         self._memory_bytes: int | None = None
         self._host_use: deque[HostUse] = deque(maxlen=CPU_READINGS_KEPT)

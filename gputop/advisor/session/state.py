@@ -34,6 +34,7 @@ class HostState:
         self.attached: set[str] = set()  # the ids of the jobs of the pid that the user attached to
         self.servers: dict[str, ServerLog] = {}  # by URL
         self.events: deque[tuple[float, Event]] = deque(maxlen=EVENTS_KEPT)
+        self.has_progress = False  # the latest sample had some job's progress
         self._tracks: dict[int, GpuTrack] = {}
         self._has_slurm_jobs = False
 

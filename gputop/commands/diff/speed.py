@@ -13,8 +13,8 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from gputop.advisor.session.job import Job
-from gputop.advisor.session.progress import StepTotals, all_ranks_factor
 from gputop.advisor.session.session import Session
+from gputop.advisor.session.step_history import StepTotals, all_ranks_factor
 from gputop.advisor.session.throughput import throughput
 from gputop.commands.diff import metrics
 from gputop.commands.diff.metrics import WORK_UNITS, Metric

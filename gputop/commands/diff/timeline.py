@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gputop.advisor.session.progress import StepHistory
 from gputop.advisor.session.session import Session
+from gputop.advisor.session.step_history import StepHistory
 from gputop.commands.diff.metrics import LOAD_METRICS, MEMORY, Metric
 from gputop.samples import Reading
 

@@ -6,8 +6,8 @@ from gputop import __version__
 from gputop.advisor.accounting.goodput import HostLedger, Totals
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.marks import marks
-from gputop.advisor.session.progress import StepHistory, StepTotals, all_ranks_factor
 from gputop.advisor.session.session import Session
+from gputop.advisor.session.step_history import StepHistory, StepTotals, all_ranks_factor
 from gputop.commands.report.content import shown_jobs
 from gputop.privacy.command_summary import shared_form
 from gputop.render.json_report.host import mark_json, report

@@ -9,8 +9,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from gputop.advisor.accounting.categories import PhaseOrPause, PhaseStretch
-from gputop.advisor.session.progress import StepHistory
 from gputop.advisor.session.session import Session
+from gputop.advisor.session.step_history import StepHistory
 from gputop.advisor.session.track import GpuTrack
 from gputop.samples import Reading
 

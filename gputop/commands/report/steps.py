@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gputop import units
 from gputop.advisor.session.job import Job
-from gputop.advisor.session.progress import StepHistory, StepTotals, all_ranks_factor
 from gputop.advisor.session.session import Session
+from gputop.advisor.session.step_history import StepHistory, StepTotals, all_ranks_factor
 from gputop.advisor.session.steps import Rank, Step, StepLog, timing_of
 from gputop.advisor.session.throughput import Throughput, throughput
 from gputop.commands.report.advice import MAX_TEXT_CHARS

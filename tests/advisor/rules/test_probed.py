@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gputop.advisor.session.marks import marks
-from gputop.advisor.session.progress import StepHistory
+from gputop.advisor.session.step_history import StepHistory
 from gputop.collectors.files import open_recording
 from gputop.recording.snapshot.export import Export
 from gputop.render.json_report.host import report
