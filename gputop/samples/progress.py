@@ -31,6 +31,11 @@ class JobProgress(NamedTuple):
         """Return whether this record is of one of `jobs`."""
         return self.job in jobs
 
+    def shifted(self, shift_s: float) -> "JobProgress":
+        """Return a copy with `shift_s` added to its times, which puts them on another machine's clock."""
+        stepped_at_s, wrote_at_s = (time_s and time_s + shift_s for time_s in (self.stepped_at_s, self.wrote_at_s))
+        return self._replace(stepped_at_s=stepped_at_s, wrote_at_s=wrote_at_s)
+
 
 ENDINGS = (
     "finished",

@@ -16,6 +16,7 @@ MAX_SAMPLES_PER_TIMESTAMP = 10_000  # a minute of readings every 10 ms is 6,000
 COARSE_SAMPLES_PER_TIMESTAMP = 1.5  # with fewer, a repeated timestamp is only a timer's jitter
 LONGEST_TICK_S = 60  # timestamps further apart mark the starts of runs, and say nothing of the interval
 DISORDERED_SHARE = 0.2  # if more of the steps go backwards, the cause is not summer time or a restart
+_NO_EVIDENCE = ((),) * len(EVIDENCE_FIELDS)
 _new_sample = partial(tuple.__new__, Sample)  # builds a Sample with no Python call, which matters for each row
 _NO_EVIDENCE = ((),) * len(EVIDENCE_FIELDS)
 

@@ -89,7 +89,8 @@ class _SampleLocalizer:
                 name=self._name, status="ok", reason=None, work_has_left=False, via=via, simulated=feed.is_simulated
             )
         processes = self._shifted(sample.processes, self._start_shift_s) if self._start_shift_s else sample.processes
-        return sample._replace(time_s=time_s, host=self._local_host, processes=processes)
+        progress = tuple(record.shifted(self._start_shift_s) for record in sample.progress)
+        return sample._replace(time_s=time_s, host=self._local_host, processes=processes, progress=progress)
 
     def _shifted(self, processes: tuple[Process, ...], shift_s: float) -> tuple[Process, ...]:
         """Return the processes with `shift_s` added to their start times."""
