@@ -1,0 +1,93 @@
+"""Predict a running job's memory after a change of its settings, starting from the memory that it is seen to use.
+
+Some of the job's settings are usually unknown. Each combination of their values is therefore tried, those that
+contradict the measured memory are dropped, and the worst of the rest gives the safe bound.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from statistics import median
+from typing import NamedTuple
+
+from gputop.estimate.memory.fitted import ERRORS
+from gputop.estimate.memory.formula import peak_by_formula
+from gputop.estimate.memory.margin import needed_bytes, overhead_bytes
+from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.models.shape import Shape
+from gputop.estimate.ranges import Estimate
+
+SHORTEST, LONGEST = 16, 32_768  # the lengths of sequence that are considered
+LENGTH_TOLERANCE = 1.05  # the search for a length stops within this factor
+# A job may hold this many times what its settings account for, in the allocator's cache and in copies of weights. If
+# it holds more, it is taken to have more tokens in each pass than its settings say.
+MOST_UNEXPLAINED = 1.5
+CACHED = 4096
+
+
+class Candidate(NamedTuple):
+    """One combination of settings that agrees with the job's measured memory."""
+
+    likely: Recipe  # with the length of sequence that the job most likely has now
+    worst: Recipe  # with the longest that it may have, now or later
+
+
+@lru_cache(maxsize=CACHED)
+def device_bytes(shape: Shape, recipe: Recipe) -> float:
+    """Return the memory that nvidia-smi would show for a job with these settings."""
+    memory = peak_by_formula(shape, recipe)
+    return memory.peak_bytes + overhead_bytes(memory, recipe.gpus)
+
+
+@lru_cache(maxsize=CACHED)
+def _safe_bytes(shape: Shape, recipe: Recipe) -> float:
+    """Return the memory that `gputop fit` would ask for."""
+    return needed_bytes(peak_by_formula(shape, recipe), "formula", recipe.gpus)
+
+
+def _longest_within(shape: Shape, recipe: Recipe, limit_bytes: float) -> int:
+    """Return about the longest sequence with which the job stays within that memory, or SHORTEST if none does."""
+    fits, too_long = float(SHORTEST), LONGEST * LENGTH_TOLERANCE
+    while too_long > fits * LENGTH_TOLERANCE:
+        length = (fits * too_long) ** 0.5
+        if device_bytes(shape, recipe._replace(seq_len=round(length))) <= limit_bytes:
+            fits = length
+        else:
+            too_long = length
+    return round(fits)
+
+
+def candidates(
+    shape: Shape, recipes: Iterable[Recipe], max_length: int | None, measured_bytes: float
+) -> tuple[Candidate, ...]:
+    """Return those of the `recipes` that the job may have, each with the lengths of sequence that its memory implies.
+
+    `max_length` is the job's own limit on that length, if it is known.
+    """
+    found = []
+    for recipe in recipes:
+        least_bytes = ERRORS["formula"].low * device_bytes(shape, recipe._replace(seq_len=SHORTEST))
+        if least_bytes > measured_bytes:
+            continue
+        implied = _longest_within(shape, recipe, measured_bytes)
+        limit = max_length or min(implied, shape.context or LONGEST)
+        longest = max(limit, _longest_within(shape, recipe, measured_bytes / MOST_UNEXPLAINED))
+        found.append(Candidate(recipe._replace(seq_len=min(implied, limit)), recipe._replace(seq_len=longest)))
+    return tuple(found)
+
+
+def memory_after(
+    shape: Shape, possible: Iterable[Candidate], measured_bytes: float, change: Callable[[Recipe], Recipe]
+) -> Estimate:
+    """Return the memory after `change` is made to the job's settings. `high` is a safe bound."""
+
+    def added_bytes(recipe: Recipe) -> float:
+        return device_bytes(shape, change(recipe)) - device_bytes(shape, recipe)
+
+    likely, bounds = [], []
+    for candidate in possible:
+        likely.append(
+            max(measured_bytes + added_bytes(candidate.likely), device_bytes(shape, change(candidate.likely)))
+        )
+        bounds.append(measured_bytes + ERRORS["formula"].safe * max(added_bytes(candidate.worst), 0))
+        bounds.append(_safe_bytes(shape, change(candidate.worst)))
+    return Estimate(median(likely), min(likely), max(*bounds, *likely))

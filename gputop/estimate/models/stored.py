@@ -1,0 +1,29 @@
+"""Convert a model's dimensions between a `Shape` and the record that samples carry."""
+
+from typing import Any
+
+from gputop.estimate.models.shape import Shape
+from gputop.samples.model import ModelDimensions
+
+_SHARED_FIELDS = [name for name in ModelDimensions._fields if name in Shape._fields]
+_SIZES = ("parameters", "layers", "hidden", "heads", "kv_heads", "head_size", "mlp", "vocabulary")
+MAX_LAYERS = 4096  # far beyond any real model. Some estimates take time for each layer
+
+
+def _shared_fields(record: Shape | ModelDimensions) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _SHARED_FIELDS}
+
+
+def to_record(shape: Shape) -> ModelDimensions:
+    """Return the record of a shape. It is incomplete if the shape has more to it, such as experts or an encoder."""
+    fields = _shared_fields(shape)
+    if shape.unknown:  # the dimensions are a guess
+        return ModelDimensions()
+    return ModelDimensions(is_complete=Shape(shape.name, **fields) == shape, **fields)
+
+
+def to_shape(name: str, record: ModelDimensions) -> Shape | None:
+    """Return the shape that a record describes, or None if the record is incomplete or is no possible model."""
+    fields = _shared_fields(record)
+    is_possible = all((fields[size] or 0) > 0 for size in _SIZES) and record.layers <= MAX_LAYERS
+    return Shape(name, **fields) if record.is_complete and is_possible else None
