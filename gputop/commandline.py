@@ -1,7 +1,10 @@
-"""Reads settings, and the kind of program, from a job's command line."""
+"""Reads the kind of program, and an inference server's options, from a job's command line."""
 
 import re
 from typing import NamedTuple
+
+from gputop.settings.command import is_known_option
+from gputop.settings.resolve import settings_in
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4")
 _SERVERS = {
@@ -12,26 +15,11 @@ _SERVERS = {
     "Ollama": r"(?:^|/)ollama(?:_llama_server)?(?: |$)",
     "llama.cpp": r"(?:^|/)llama-server(?: |$)",
 }
-_BATCH = (
-    r"--(?:per[-_](?:device|gpu)[-_])?(?:train[-_]|micro[-_])?batch(?:[-_]?size)?|--bs|(?:[\w.]+\.)?batch_size(?==)"
-)
-_WORKERS = r"--(?:dataloader[-_])?(?:num[-_])?workers|(?:[\w.]+\.)?num_workers(?==)"
-_ACCUMULATION = (
-    r"(?:--|[\w.]+\.)?(?:grad(?:ient)?[-_]acc(?:um(?:ulation)?)?(?:[-_]steps)?|accumulate[-_]grad[-_]batches)"
-)
 _SEQUENCES = r"--max[-_]num[-_]seqs|--max-running-requests"
 _MEMORY_SHARE = r"--gpu[-_]memory[-_]utilization|--mem-fraction-static"
 _FRACTION = r"(0?\.[0-9]{1,9}|1(?:\.0)?)(?= |$)"
 _KV_DTYPE = r"--kv[-_]cache[-_]dtype[ =](auto|(?:nv|mx)?(?:fp|bf|int|b?float)\d\d?(?:_e\dm\d|_inc|_ds_mla)?)"
-_PRECISION_OPTION = r"(?:--)?(?:[\w.]+\.)?(?:(?:mixed[-_])?precision|(?:torch[-_]|amp[-_])?dtype)"
 _TRAINING = re.compile(r"(?:train|fine[-_]?tun)\w{0,99}(?:\.py\b| |$)|--do[-_]train|--(?:lr|learning[-_]rate)[ =]")
-_PRECISION_VALUES = {
-    "fp8": "fp8|float8",
-    "bf16": "bf16|bfloat16",
-    "fp16": "fp16|float16|half|16",
-    "tf32": "tf32",
-    "fp32": "fp32|float32|32",
-}
 
 
 class NumberOption(NamedTuple):
@@ -55,34 +43,10 @@ def is_python(command: str) -> bool:
     return bool(re.search(r"python|torch|\.py\b|ipykernel|::", command))
 
 
-def _option(command: str, flag_pattern: str) -> NumberOption | None:
-    """Return the option whose flag matches `flag_pattern`, or None if there is none or two such flags disagree."""
-    matches = re.findall(rf"(?:^| )((?:{flag_pattern})[ =])([0-9]{{1,9}})(?= |$)", command)
-    values_by_flag = {flag: int(value) for flag, value in matches}  # of a flag that is repeated, the last value counts
-    if len(set(values_by_flag.values())) != 1:
-        return None
-    first_flag = next(iter(values_by_flag))
-    return NumberOption(first_flag, values_by_flag[first_flag])
-
-
-def batch_option(command: str) -> NumberOption | None:
-    """Return the option that sets the batch size."""
-    return _option(command, _BATCH)
-
-
-def workers_option(command: str) -> NumberOption | None:
-    """Return the option that sets the number of the data loader's workers."""
-    return _option(command, _WORKERS)
-
-
-def accumulation_option(command: str) -> NumberOption | None:
-    """Return the option that sets the steps of gradient accumulation."""
-    return _option(command, _ACCUMULATION)
-
-
 def sequences_option(command: str) -> NumberOption | None:
-    """Return the option that limits how many sequences a server runs at once."""
-    return _option(command, _SEQUENCES)
+    """Return the option that limits how many sequences a server runs at once. If it is repeated, the last counts."""
+    matches = re.findall(rf"(?:^| )((?:{_SEQUENCES})[ =])([0-9]{{1,9}})(?= |$)", command)
+    return NumberOption(matches[-1][0], int(matches[-1][1])) if matches else None
 
 
 def memory_share_option(command: str) -> float | None:
@@ -128,7 +92,11 @@ def billions_in_name(model: str) -> float | None:
 
 def without_batch(command: str) -> str:
     """Return the command without its batch and accumulation options, to recognise one job at two batch sizes."""
-    return re.sub(rf"(?:^| )(?:{_BATCH}|{_ACCUMULATION})[ =][0-9]+(?= |$)", "", command)
+    for option in settings_in(command).options:
+        if option.setting in ("batch_size", "accumulation_steps") and option.is_given:
+            flag = re.escape(option.form.removesuffix("{}"))
+            command = re.sub(rf"(?:^| ){flag}[0-9]+(?= |$)", "", command)
+    return command
 
 
 def says_training(command: str) -> bool:
@@ -152,33 +120,14 @@ def is_interactive(command: str) -> bool:
     return bool(re.search(r"ipykernel|ipython|marimo|(?:^|/)python[\d.]*(?: -i\b|$)", command))
 
 
-def stated_precision(command: str) -> str | None:
-    """Return the precision that the command asks for, as in `--dtype bfloat16` or `--fp16`. The narrowest wins."""
-    for precision, values in _PRECISION_VALUES.items():
-        as_value = rf"(?:^| ){_PRECISION_OPTION}[ =](?:torch\.)?(?:{values})(?:-\w+)?(?= |$)"
-        as_switch = rf" --(?:use[-_])?{precision}(?![ =](?:false|no|0)(?: |$))(?=[ =]|$)"
-        if re.search(f"{as_value}|{as_switch}", command, re.IGNORECASE):
-            return precision
-    if all(re.search(rf" --{name}[ =](?:false|no|0)(?: |$)", command, re.IGNORECASE) for name in ("bf16", "fp16")):
-        return "fp32"  # both kinds of mixed precision are switched off
-    return "fp16" if re.search(r" --(?:use[-_])?amp(?![ =](?:[Ff]alse|0))(?=[ =]|$)", command) else None
-
-
 def is_setting(text: str) -> bool:
     """Return whether the text is exactly one training or serving option that gputop knows, such as `--bs 32`.
 
     Such text is safe to show when secrets are masked: apart from a prefix with dots, as in `data.batch_size=32`, it is
     made of fixed words and numbers alone.
     """
-    precisions = "|".join(_PRECISION_VALUES.values())
-    settings = (
-        rf"(?:{_BATCH}|{_WORKERS}|{_ACCUMULATION}|{_SEQUENCES})[ =][0-9]{{1,9}}",
-        rf"(?:{_MEMORY_SHARE})[ =]{_FRACTION}",
-        rf"{_PRECISION_OPTION}[ =](?:torch\.)?(?:{precisions})(?:-mixed|-true)?",
-        rf"--(?:use[-_])?(?:amp|{'|'.join(_PRECISION_VALUES)})(?:[ =](?i:true|false|yes|no|0|1))?",
-        _KV_DTYPE,
-    )
-    return bool(re.fullmatch("|".join(settings), text))
+    server_option = rf"(?:{_SEQUENCES})[ =][0-9]{{1,9}}|(?:{_MEMORY_SHARE})[ =]{_FRACTION}|{_KV_DTYPE}"
+    return bool(re.fullmatch(server_option, text)) or is_known_option(text)
 
 
 # Stand-ins for a command line that is kept private. Each word makes the function beside it give the same answer.
@@ -216,8 +165,6 @@ def traits(command: str) -> str:
     It keeps only what gputop's advice reads from a command: the kind of program, the precision and the batch size.
     """
     words = ["python-program" if is_python(command) else "other-program", *kind_words(command)]
-    if precision := stated_precision(command):
-        words.append(f"precision={precision}")
-    if batch := batch_option(command):
-        words.append(f"batch_size={batch.value}")
+    settings = settings_in(command)
+    words += [f"{name}={settings.value(name)}" for name in ("precision", "batch_size") if settings.get(name)]
     return " ".join(words)

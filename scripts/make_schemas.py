@@ -11,6 +11,7 @@ from gputop.advisor.gpu_choice.ranking import Option, Ranking
 from gputop.advisor.serving.cost import TokenCost
 from gputop.advisor.serving.log import QUANTILES
 from gputop.advisor.serving.traffic import COUNTERS
+from gputop.advisor.session import settings
 from gputop.advisor.session.marks import Mark
 from gputop.advisor.session.phases import PhaseName
 from gputop.advisor.session.throughput import Throughput
@@ -19,6 +20,7 @@ from gputop.recording.snapshot.decoder import MAX_GPUS, MAX_ITEMS, MAX_NESTED_RE
 from gputop.render.json_report import host as report
 from gputop.render.json_report import probe, server
 from gputop.samples.progress import JobProgress
+from gputop.samples.settings import Setting
 
 FOLDER = Path(__file__).parent.parent / "gputop/schemas"
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -260,6 +262,12 @@ _ON_GPUS = {
 _FINDING = _ON_GPUS | {"job": _schema_of(str | None)} | _properties_of_type(float | None, "from_s until_s")
 
 
+def _settings() -> Schema:
+    """Return the schema of a job's "settings", which has only those that are known."""
+    setting = _object(_properties_of(Setting, without="name"))
+    return {"type": "object", "propertyNames": {"enum": list(settings.NAMES)}, "additionalProperties": setting}
+
+
 def _progress() -> Schema:
     """Return the schema of a job's "progress"."""
     record = _properties_of(JobProgress)
@@ -278,6 +286,7 @@ def _job() -> Schema:
             "pids": _array(_schema_of(int)),
             "phase": _schema_of(PhaseName),
             "ended_s": _schema_of(float | None),
+            "settings": _settings(),
             "progress": _or_null(_progress()),
             "probe": _or_null(_probe()),
             "server": {"oneOf": [{"$ref": "#/properties/servers/items"}, {"type": "null"}]},

@@ -12,12 +12,14 @@ from gputop.advisor.capabilities import Capabilities, capabilities_of
 from gputop.advisor.session.history import mean
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.phases import STABLE, Gaps, PhaseName
+from gputop.advisor.session.settings import Settings
 from gputop.advisor.session.steps import Rank, Step, timing_of
 from gputop.advisor.session.track import GpuTrack
 from gputop.advisor.throttle_reasons import throttle_reasons
 from gputop.catalog import Card, Catalog
 from gputop.config import Config
 from gputop.samples import Host, HostLoad, Origin, ProbeFacts
+from gputop.samples.settings import JobSettings
 from gputop.units import GIB, length, percent
 
 if TYPE_CHECKING:
@@ -296,6 +298,11 @@ class Observation:
         """Return what a function of `commandline` finds in the job's command lines, or None without a job."""
         return self.job.from_commands(parse) if self.job else None
 
+    @cached_property
+    def settings(self) -> Settings:
+        """The job's settings. Without a job, all are unknown."""
+        return self.job.settings if self.job else Settings(JobSettings(""))
+
     @property
     def has_commands(self) -> bool:
         """Whether the job's command lines are visible."""
@@ -303,16 +310,15 @@ class Observation:
 
     @cached_property
     def batch(self) -> int | None:
-        """The batch size: as measured inside the job, or else as the user gave it, or else from the command line."""
+        """The batch size: as measured inside the job, or else as the user gave it, or else from its settings."""
         if self.probe and self.probe.batch_size:
             return self.probe.batch_size
-        option = self.from_commands(commandline.batch_option)
-        return self.origin.batch_size or (option.value if option else None)
+        return self.origin.batch_size or self.settings.value("batch_size")
 
     @cached_property
     def stated_precision(self) -> str | None:
-        """The precision: as measured inside the job, or else as the user gave it, or else from the command line."""
-        return self.measured_precision or self.origin.precision or self.from_commands(commandline.stated_precision)
+        """The precision: as measured inside the job, or else as the user gave it, or else from its settings."""
+        return self.measured_precision or self.origin.precision or self.settings.value("precision")
 
     @property
     def measured_precision(self) -> str | None:
@@ -353,6 +359,8 @@ class Observation:
     def _workload_kind(self) -> str | None:
         """Return "train", "llm-decode", "infer" or None. What was seen inside the job overrules its command line."""
         trains, infers = map(self.from_commands, (commandline.says_training, commandline.says_inference))
+        if self.settings.get("trains"):
+            trains = self.settings.value("trains")
         if self.probe and self.probe.workload:
             trains, infers = self.probe.workload == "train", self.probe.workload == "infer"
         if trains:

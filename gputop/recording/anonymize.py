@@ -21,6 +21,8 @@ from gputop.samples import (
     Sample,
     Usage,
 )
+from gputop.samples.settings import JobSettings
+from gputop.settings.resolve import settings_in
 
 Record = TypeVar("Record")
 HIDDEN = "anonymous"
@@ -49,7 +51,6 @@ _PUBLIC_FIELDS: dict[Any, str] = {
     **{record_type: names for kind in EVIDENCE_KINDS for record_type, names in kind.public_fields.items()},
 }
 KEPT = {record_type: frozenset(names.split()) for record_type, names in _PUBLIC_FIELDS.items()}
-_NUMERIC_OPTIONS = (commandline.workers_option, commandline.batch_option, commandline.accumulation_option)
 
 
 def _keep_public(record: Record, **replacements: Any) -> Record:
@@ -73,6 +74,17 @@ def _anonymous_gpu(gpu: Gpu) -> Gpu:
         health=_keep_public(gpu.health),
         mig=tuple(map(_keep_public, gpu.mig)),
     )
+
+
+def _public_options(settings: JobSettings) -> list[str]:
+    """Return options that give a command's precision, workers, batch and accumulation, and say nothing else."""
+    words = [f"--precision {settings.value('precision')}"] if settings.get("precision") else []
+    given = {option.setting: option.form for option in settings.options if option.is_given}
+    for name in ("workers", "batch_size", "accumulation_steps"):
+        if settings.get(name):
+            option = given.get(name, "").rpartition(".")[2].replace("{}", str(settings.value(name)))  # without `data.`
+            words.append(option if commandline.is_setting(option) else f"--{name} {settings.value(name)}")
+    return words
 
 
 class Anonymizer:
@@ -119,11 +131,7 @@ class Anonymizer:
         program_number = self._number("program", commandline.without_batch(command))
         separator = "::" if commandline.is_python(command) else "-"  # the rules take "::" for a Python process title
         words = [f"{HIDDEN}{separator}{program_number}", *commandline.kind_words(command)]
-        if precision := commandline.stated_precision(command):
-            words.append(f"--precision {precision}")
-        options = filter(None, (find_option(command) for find_option in _NUMERIC_OPTIONS))
-        # Drop a prefix such as `data.`, which could be private.
-        words += [f"{name.rpartition('.')[2]}{value}" for name, value in options]
+        words += _public_options(settings_in(command))
         if commandline.inference_server(command):
             words += commandline.server_options(command)
         return " ".join(words)

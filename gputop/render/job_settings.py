@@ -1,5 +1,6 @@
 """A job's settings, with the labels and wording that `diff` and `report` show."""
 
+from gputop.advisor.session.job import Job
 from gputop.privacy.redact import printable
 from gputop.samples import ProbeFacts
 
@@ -15,6 +16,8 @@ LABELS = {
     "device": "Device",
     "torch": "PyTorch",
     "workload": "Workload",
+    "model": "Model",
+    "seq_len": "Sequence length",
     "parameters": "Parameters",
     "trainable_parameters": "Parameters trained",
     "sample_shape": "Sample shape",
@@ -22,7 +25,15 @@ LABELS = {
     "ranks": "Ranks",
     "batch_size": "Batch size",
     "accumulation_steps": "Accumulation",
+    "global_batch_size": "Global batch",
     "precision": "Precision",
+    "weights_dtype": "Weights",
+    "gradient_checkpointing": "Checkpointing",
+    "attention": "Attention",
+    "quantization": "Quantization",
+    "adapter": "Adapter",
+    "lora_rank": "LoRA rank",
+    "sharding": "Sharding",
     "workers": "Workers",
     "pin_memory": "Pinned memory",
     "persistent_workers": "Persistent workers",
@@ -41,6 +52,11 @@ def measured_settings(facts: ProbeFacts) -> dict[str, Value]:
     settings["ranks"] = facts.world_size or 1
     settings["sample_shape"] = " × ".join(map(str, facts.batch_shape[1:])) or None  # the first dimension is the batch
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def read_settings(job: Job) -> dict[str, Value]:
+    """Return the settings that were read from a job's command line and files, by their names in `LABELS`."""
+    return {setting.name: setting.value for setting in job.settings.known if setting.name in LABELS}
 
 
 def in_words(name: str, value: Value) -> str:

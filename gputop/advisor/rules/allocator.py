@@ -5,7 +5,6 @@ from typing import NamedTuple
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
 from gputop.advisor.session.steps import StepLog
-from gputop.commandline import batch_option
 from gputop.estimate.ranges import Estimate
 from gputop.samples import ProbeFacts
 from gputop.units import count, size
@@ -101,8 +100,8 @@ def allocator_trouble(observation: Observation) -> Advice | None:
 
 def _out_of_memory(observation: Observation, steps: StepLog, probe: ProbeFacts) -> Advice:
     """Return the advice to halve the batch, after PyTorch has raised an out-of-memory error."""
-    errors, option = steps.total("out_of_memory_errors") or 0, observation.from_commands(batch_option)
-    half_batch = (probe.batch_size or (option.value if option else 0)) // 2
+    errors = steps.total("out_of_memory_errors") or 0
+    half_batch = (probe.batch_size or observation.settings.value("batch_size") or 0) // 2
     suggest = {"out_of_memory_errors": errors}
     if half_batch:
         suggest["batch_size"] = half_batch
@@ -113,7 +112,7 @@ def _out_of_memory(observation: Observation, steps: StepLog, probe: ProbeFacts) 
         f"The job ran out of memory {errors} times" if errors > 1 else "The job ran out of memory",
         (raised, *_peak_evidence(steps)),
         "Halve the batch and accumulate twice as many steps. `gputop tune` finds the largest that fits.",
-        option.set_to(half_batch) if option and half_batch else None,
+        observation.settings.flags({"batch_size": half_batch}) if half_batch else None,
         confidence="high",
         grade="probe",
         suggest=suggest,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.allocator import memory_breakdown
-from gputop.commandline import batch_option, without_batch
+from gputop.commandline import without_batch
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed import memory_at_batch
 from gputop.units import GIB, gib, size
@@ -89,10 +89,10 @@ def _earlier_run(observation: Observation) -> EarlierRun | None:
         # compared here, which is cheaper than comparing all of them.
         if not job.settled or job.from_commands(without_batch) not in commands:
             continue
-        option = job.from_commands(batch_option)
-        if option is None or option.value == observation.batch:
+        batch = job.settings.value("batch_size")
+        if batch is None or batch == observation.batch:
             continue
         is_same_model = {gpu_names.get(index) for index in job.gpus} == {observation.tracks[0].gpu.device.name}
         if is_same_model and set(map(without_batch, job.commands)) == commands:
-            return EarlierRun(option.value, job.memory_peak_bytes) if job.memory_peak_bytes else None
+            return EarlierRun(batch, job.memory_peak_bytes) if job.memory_peak_bytes else None
     return None

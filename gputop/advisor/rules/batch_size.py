@@ -8,7 +8,6 @@ from gputop.advisor.advice import Advice, Grade
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.rules.batch_memory import BatchMemory
 from gputop.advisor.rules.obstacle import not_python
-from gputop.commandline import accumulation_option, batch_option
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed import batch_speedup
 from gputop.units import percent
@@ -137,8 +136,7 @@ def _accumulation_steps(observation: Observation) -> int:
     """Return the job's steps of gradient accumulation: as measured inside it, or from its command line, or 1."""
     if observation.probe and observation.probe.accumulation_steps:
         return observation.probe.accumulation_steps
-    option = observation.from_commands(accumulation_option)
-    return option.value if option else 1
+    return observation.settings.value("accumulation_steps") or 1
 
 
 def _round_down(batch: float) -> int:
@@ -207,14 +205,13 @@ def _side_effect(observation: Observation, larger: LargerBatch) -> tuple[str, in
 
 def _new_flags(observation: Observation, larger: LargerBatch, accumulation_steps: int | None) -> str | None:
     """Return the job's own flags with their new values, or None if its command line does not set the batch."""
-    option = observation.from_commands(batch_option)
-    if option is None:
+    batch = observation.settings.value("batch_size")
+    if batch is None:
         return None
     # A size measured by the probe inside the job is one process's, but the flag may set the global batch. In that
     # case the flag's own value is scaled.
-    new_value = larger.size if larger.size and not observation.probe else floor(option.value * larger.factor)
-    flags = option.set_to(new_value)
-    accumulation = observation.from_commands(accumulation_option)
-    if accumulation and accumulation_steps is not None:
-        flags += f" {accumulation.set_to(accumulation_steps)}"
-    return flags
+    new_value = larger.size if larger.size and not observation.probe else floor(batch * larger.factor)
+    changes = {"batch_size": new_value}
+    if observation.settings.get("accumulation_steps") and accumulation_steps is not None:
+        changes["accumulation_steps"] = accumulation_steps
+    return observation.settings.flags(changes)

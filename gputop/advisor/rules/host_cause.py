@@ -6,7 +6,6 @@ from typing import NamedTuple
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.py_spy import profiler_command
 from gputop.advisor.session.job import HostUse, Job
-from gputop.commandline import workers_option
 from gputop.units import count, percent, rate
 
 BUSY_WORKERS_SHARE = 0.6  # the loader is at its limit if this share of its workers is busy
@@ -107,8 +106,8 @@ def _suggest_workers(observation: Observation, host_use: HostUse, needed_speedup
     """
     even_count = 2 * ceil(host_use.workers_cpu_pct / 100 * needed_speedup / 2)
     workers = max(even_count, round(host_use.workers) + 1)
-    option = observation.from_commands(workers_option)
-    return workers, option.set_to(workers) if option else f"DataLoader(..., num_workers={workers}, pin_memory=True)"
+    flag = observation.settings.flags({"workers": workers})
+    return workers, flag or f"DataLoader(..., num_workers={workers}, pin_memory=True)"
 
 
 def _too_few_cores(observation: Observation, job: Job, host_use: HostUse, needed_speedup: float) -> HostCause | None:

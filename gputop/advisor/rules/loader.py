@@ -6,7 +6,6 @@ from typing import NamedTuple
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
 from gputop.advisor.session.steps import Step
-from gputop.commandline import workers_option
 from gputop.estimate.ranges import Estimate
 from gputop.units import count, percent, short_time
 
@@ -204,9 +203,8 @@ def _add_workers(
     if host_use and host_use.blocked >= BLOCKED_SHARE * max(workers, 1):
         action += " It waits for storage: if that is at its limit, only a local disk or larger files will help."
         speedup = speedup._replace(low=1)
-    option = observation.from_commands(workers_option)
     code = f"DataLoader(..., num_workers={new_workers}, persistent_workers=True)"
-    paste = option.set_to(new_workers) if option else code
+    paste = observation.settings.flags({"workers": new_workers}) or code
     return Remedy(evidence, action, paste, {"cause": "workers", "workers": new_workers}, speedup)
 
 

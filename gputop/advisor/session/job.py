@@ -4,8 +4,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
+from gputop.advisor.session.settings import Settings
 from gputop.advisor.session.steps import StepLog
 from gputop.samples import Placement, Probe, Process, Usage
+from gputop.samples.settings import JobSettings
+from gputop.settings.resolve import settings_in
 
 if TYPE_CHECKING:
     from gputop.advisor.serving.log import ServerLog
@@ -55,6 +58,7 @@ class Job:
         self.server: ServerLog | None = None
         self.progress: Progress | None = None  # from its output
         self.ending: JobProgress | None = None  # the record that says how it ended, once its processes have gone
+        self.settings_record: JobSettings | None = None  # read from its process and its files
         self._command_cache: dict[object, object] = {}
         self._memory_bytes: int | None = None
         self._host_use: deque[HostUse] = deque(maxlen=CPU_READINGS_KEPT)
@@ -92,6 +96,11 @@ class Job:
         if read not in self._command_cache:
             self._command_cache[read] = next(filter(None, map(read, self.commands)), None)
         return cast("T | None", self._command_cache[read])
+
+    @property
+    def settings(self) -> Settings:
+        """The job's settings. Where no sample has had a record of them, they come from its command lines alone."""
+        return Settings(self.settings_record or settings_in(*self.commands))
 
     @property
     def slurm_job(self) -> str | None:

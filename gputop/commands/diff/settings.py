@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
-from gputop.commandline import batch_option, stated_precision, workers_option
 from gputop.commands.diff.chosen_job import ChosenJob
-from gputop.render.job_settings import LABELS, Value
+from gputop.render.job_settings import LABELS, Value, read_settings
 from gputop.units import GIB
 
 HARDWARE_SETTINGS = ("gpu", "gpu_memory_gib", "gpu_count")
@@ -32,7 +31,7 @@ class Difference(NamedTuple):
 
 
 def settings_without_probe(session: Session, chosen: ChosenJob, power_limit_w: int | None) -> dict[str, Value]:
-    """Return a run's set-up as seen from outside: its hardware, and what its command line or the user states."""
+    """Return a run's set-up as seen from outside: its hardware, and what its settings or the user state."""
     tracks = [track for track in session.tracks if track.index in chosen.gpus]
     gpu_names = {track.label for track in tracks if track.card or track.gpu.device.name}
     sizes_bytes = filter(None, (track.gpu.device.memory_total_bytes for track in tracks))
@@ -45,6 +44,7 @@ def settings_without_probe(session: Session, chosen: ChosenJob, power_limit_w: i
         "driver": session.host.driver,
         "cuda": session.host.cuda,
         "power_limit_w": power_limit_w,
+        **of_job,
         "batch_size": session.origin.batch_size or of_job.get("batch_size"),
         "precision": session.origin.precision or of_job.get("precision"),
         **{name: of_job.get(name) for name in ("workers", "git_commit", "command")},
@@ -52,14 +52,12 @@ def settings_without_probe(session: Session, chosen: ChosenJob, power_limit_w: i
 
 
 def _job_settings(job: Job) -> Settings:
-    """Return the settings that a job's command lines and processes show. Workers are counted if no flag gives them."""
-    _, batch_size = job.from_commands(batch_option) or (None, None)
-    _, workers = job.from_commands(workers_option) or (None, None)
+    """Return a job's settings, commit and command. Workers are counted if no setting gives them."""
+    workers = job.settings.value("workers")
     if workers is None:
         workers = max((usage.workers for usage in job.usage.values() if usage.workers is not None), default=None)
     return {
-        "batch_size": batch_size,
-        "precision": job.from_commands(stated_precision),
+        **read_settings(job),
         "workers": workers,
         "git_commit": next((process.git_commit for process in job.processes if process.git_commit), None),
         "command": next(iter(job.commands), None),

@@ -5,5 +5,6 @@ from gputop.advisor.session.session import Session
 from gputop.render.json_values import Json
 
 
-def settings_of(job: Job, session: Session) -> Json | None:
-    return None
+def settings_of(job: Job, session: Session) -> Json:
+    """Return the value and the source of each of a job's settings that is known."""
+    return {setting.name: {"value": setting.value, "source": setting.source} for setting in job.settings.known}

@@ -1,0 +1,240 @@
+"""Gather the entries of a job's command line, config files, script and defaults, in their order of precedence."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from gputop.samples.settings import COMMAND_LINE
+from gputop.settings import programs
+from gputop.settings.command import POSITIONAL, Command, read_arguments, split_command
+from gputop.settings.config_files import CONFIG_ENDINGS, key_form, read_config
+from gputop.settings.entry import UNREADABLE, Entry
+from gputop.settings.programs import Program, Since
+from gputop.settings.spellings import SHORT_FLAGS, SPELLINGS, Spelling, spelling_of
+
+if TYPE_CHECKING:
+    from gputop.settings.script import Script
+
+_CONFIG_KEYS = ("config", "config_file", "config_path", "cfg", "c", "hparams", "job.config_file")
+_DEFAULT_WORDS = {"bf16": "bf16 fp16", "gradient_checkpointing": "gradient_checkpointing activation_checkpointing"}
+MIN_ABBREVIATION_CHARS = 8  # argparse takes any unique start of a flag. A shorter one is likely a flag of its own
+
+
+class SavedConfig(NamedTuple):
+    """A config that the job wrote itself, which shows what it runs with."""
+
+    writer: str  # "Hydra", "Lightning CLI" or "W&B"
+    name: str  # how sources call the file
+    text: str
+
+
+class Invocation(NamedTuple):
+    """All that is known of how a job was started. Only `commands` is required."""
+
+    commands: Sequence[Sequence[str]]  # the argv of each of its processes, its launcher's first
+    environment: Mapping[str, str] = {}  # of a process that does the work
+    # Returns the text of a file that the job names, or None if it cannot be read or has changed since the job began.
+    read_file: Callable[[str], str | None] = lambda path: None
+    saved_configs: Sequence[SavedConfig] = ()
+    packages_folder: str | None = None  # its site-packages
+    versions: Mapping[str, tuple[int, ...]] = {}  # of the packages there
+
+
+def file_name(path: str) -> str:
+    """Return how sources call a file: by the path that the job was given or, if that is absolute, by its last part."""
+    return os.path.basename(path) if os.path.isabs(path) else os.path.normpath(path)
+
+
+class Sources:
+    """A job's program, and the entries from each of its sources."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self.invocation = invocation
+        self.commands = [split_command(argv) for argv in invocation.commands]
+        with_script = [command for command in self.commands if command.script]
+        # A launcher's script with no arguments may be a wrapper, in which case the ranks have the real ones.
+        self.command = next((one for one in with_script if one.arguments), next(iter(with_script), Command("")))
+        own_program = programs.program_by_title(self.command.title)
+        self.is_own_script = own_program is not None
+        self.program = own_program or self._dialect()
+        self.spellings: dict[str, Spelling | None] = {**SPELLINGS, **self.program.spellings}
+
+    @cached_property
+    def script(self) -> "Script | None":
+        """What the source of the job's script shows, or None if it cannot be read."""
+        source = self.invocation.read_file(self.command.script) if self.command.script.endswith(".py") else None
+        if source is None:
+            return None
+        from gputop.settings.script import read_script
+
+        return read_script(file_name(self.command.script), source)
+
+    def _dialect(self) -> Program:
+        """Return the program whose dialect someone's own script speaks."""
+        writers = [saved.writer for saved in self.invocation.saved_configs]
+        if by_writer := next((known for known in programs.PROGRAMS if known.name in writers), None):
+            return by_writer
+        if self.script and (by_source := programs.program_by_source(self.script.words)):
+            return by_source
+        if self.script and (self.script.flags or self.script.trainer_arguments):  # it has a parser of its own, or none
+            return programs.UNKNOWN
+        arguments = read_arguments(self.command.arguments)
+        keys = {entry.key for entry in arguments} | {re.sub(r" ?\{\}", "", entry.form) for entry in arguments}
+        return programs.program_by_keys(keys) or programs.UNKNOWN
+
+    def read_config(self, path: str) -> list[Entry] | None:
+        """Return the entries of a config file that the job names, or None if they cannot be known."""
+        text = self.invocation.read_file(path) if path.endswith(CONFIG_ENDINGS) else None
+        return None if text is None else read_config(file_name(path), text)
+
+    @cached_property
+    def arguments(self) -> list[Entry]:
+        """The entries of the script's command line, with short and abbreviated flags under their full names."""
+        entries = []
+        for entry in read_arguments(self.command.arguments, self.spellings):
+            if entry.form.startswith("-"):
+                entry = entry._replace(path=self._full_name(entry.path))
+            if entry.is_bare and self.program.switches_take_values and entry.text == "true":
+                entry = entry._replace(form=entry.form + " {}")
+            entries.append(entry)
+        return entries
+
+    def _full_name(self, flag: str) -> str:
+        """Return the long name of a flag, which is given without its dashes."""
+        declared = self.script.long_flags if self.script else {}
+        if flag in declared:
+            return declared[flag]
+        if flag in SHORT_FLAGS and re.search(r"(?:train|main|finetune)\w*\.py$", self.command.script):
+            return SHORT_FLAGS[flag]
+        if spelling_of(flag.replace("-", "_"), self.spellings) or (not declared and len(flag) < MIN_ABBREVIATION_CHARS):
+            return flag
+        known = declared or {key: key for key in self.program.options}
+        completions = {name for start, name in known.items() if start.startswith(flag)}
+        return completions.pop() if len(completions) == 1 else flag
+
+    @cached_property
+    def _config_paths(self) -> dict[int, str]:
+        """The config files that the command line names, by their position in `arguments`."""
+        paths = {}
+        for position, entry in enumerate(self.arguments):
+            text = entry.text or ""
+            is_bare_config = entry.path == POSITIONAL and (text.endswith(CONFIG_ENDINGS) or text.startswith("@"))
+            if is_bare_config or (entry.key in _CONFIG_KEYS and entry.is_set):
+                paths[position] = text
+        return paths
+
+    @cached_property
+    def _configs(self) -> dict[int, list[Entry] | None]:
+        """The entries of each of those files, or None for one that cannot be read."""
+        if not self.program.reads_configs:
+            return dict.fromkeys(self._config_paths)
+        if self.program is programs.TORCHTUNE:
+            return {position: self._torchtune_config(path) for position, path in self._config_paths.items()}
+        return {position: self.read_config(path) for position, path in self._config_paths.items()}
+
+    def _torchtune_config(self, path: str) -> list[Entry] | None:
+        """Return the entries of a torchtune config, which may be the name of one that comes with the package."""
+        if not path.endswith(CONFIG_ENDINGS):
+            path = f"{self.invocation.packages_folder}/recipes/configs/{path}.yaml"
+        entries = self.read_config(path)
+        return entries and [self._as_override(entry) for entry in entries]
+
+    def _as_override(self, entry: Entry) -> Entry:
+        """Return an entry of a file that is not to be edited, so that a change of it goes on the command line."""
+        return entry._replace(place=COMMAND_LINE, form=self.program.flag_form.replace("{key}", entry.path))
+
+    @cached_property
+    def has_unread_config(self) -> bool:
+        """Whether a config that gputop has not read may set anything, so that no default can be trusted."""
+        if self.program is programs.AXOLOTL and not self._configs:
+            return True
+        flags = self.script.flags if self.script else ()
+        has_default_config = any(flag.key in _CONFIG_KEYS and flag.is_set for flag in flags)
+        return None in self._configs.values() or (has_default_config and not self._configs)
+
+    def stated(self) -> list[list[Entry]]:
+        """Return the entries that the job states, as one list for each source. An earlier list overrules a later."""
+        layers = [self.script.trainer_arguments] if self.script else []
+        arguments = list(self.arguments)
+        for position, config in reversed(self._configs.items()):
+            if self.program is programs.LIGHTNING:  # it reads from left to right, so a config overrules earlier flags
+                layers.append(arguments[position:])
+                del arguments[position:]
+            elif arguments:
+                layers.append(arguments)
+                arguments = []
+            if config is None:  # it may overrule whatever comes before it
+                break
+            layers.append(config)
+        else:
+            layers.append(arguments)
+        layers += map(self._saved_entries, self.invocation.saved_configs)
+        return [list(map(self._with_adapter, layer)) for layer in layers]
+
+    def _saved_entries(self, saved: SavedConfig) -> list[Entry]:
+        """Return the entries of a config that the job wrote."""
+        entries = read_config(saved.name, saved.text) or []
+        if saved.writer == self.program.name:
+            is_sweep = any(entry.key in ("m", "multirun") for entry in self.arguments)  # its config changes as it runs
+            return [] if is_sweep else list(map(self._as_override, entries))
+        if saved.writer == "W&B":  # it keeps each setting under a key "value"
+            values = [entry for entry in entries if entry.path.split(".")[1:2] == ["value"]]
+            return [entry._replace(path=entry.path.replace(".value", "", 1), place=None) for entry in values]
+        return []
+
+    def _with_adapter(self, entry: Entry) -> Entry:
+        """Turn torchtune's `model._component_: torchtune.models.llama3.qlora_llama3_8b` into an adapter's entry."""
+        if self.program is not programs.TORCHTUNE or entry.key != "model._component_":
+            return entry
+        builder = re.fullmatch(r"(torchtune\.models\.\w+\.)(?:(q?lora)_)?(\w+)", entry.text or "")
+        if builder is None:
+            return entry._replace(path="adapter", text=UNREADABLE)
+        form = entry.form.replace("{}", f"{builder[1]}{{}}_{builder[3]}")
+        return entry._replace(path="adapter", text=builder[2] or "full", form=form)
+
+    def defaults(self, stated_keys: Sequence[str]) -> list[Entry]:
+        """Return an entry for each option that the program takes, with its default where that can be trusted."""
+        if self.has_unread_config:
+            return []
+        entries = [self._program_default(key, default) for key, default in self.program.options.items()]
+        has_lightning_trainer = any(re.fullmatch(programs.LIGHTNING.telltale_keys, f"--{key}") for key in stated_keys)
+        if self.program is programs.HYDRA and has_lightning_trainer:  # ++ sets a key whether or not the config has it
+            entries += [Entry(key, None, "", COMMAND_LINE, f"++{key}={{}}") for key in programs.LIGHTNING.options]
+        if self.script and self.program is programs.NANOGPT:
+            entries += map(self._as_override, self.script.constants)
+        elif self.script:
+            by_key = {entry.key: entry for entry in entries}
+            entries += [flag for flag in self.script.flags if flag.is_set or flag.key not in by_key]
+        return [entry._replace(is_default=True) for entry in entries]
+
+    def _program_default(self, key: str, default: object) -> Entry:
+        """Return the entry for one of the program's options. It is added to the job's config file if it has one."""
+        if isinstance(default, Since):
+            is_new_enough = self.invocation.versions.get(default.package, ()) >= default.version
+            default = default.value if is_new_enough else None
+        if key == "dtype" and (0,) < self.invocation.versions.get("trl", ()) < programs.TRL_RENAMED_DTYPE:
+            key = "torch_dtype" if self.program.name == "TRL" else key
+        text = str(default) if default is not None and self._trusts_default(key, default) else None
+        source = f"default of {self.program.name}"
+        if self._configs and self.program.name in programs.CONFIGURED_BY_FILE:
+            name = file_name(list(self._config_paths.values())[-1])
+            return Entry(key, text, source, name, key_form(name, key))
+        form, spelling = self.program.flag_form.replace("{key}", key), spelling_of(key, self.spellings)
+        is_bare = bool(spelling and spelling.is_switch and form.endswith(" {}"))
+        if is_bare and not self.program.switches_take_values:
+            form = form.removesuffix(" {}")
+        return Entry(key, text, source, COMMAND_LINE, form, is_bare)
+
+    def _trusts_default(self, key: str, default: object) -> bool:
+        """Return whether the job runs with a default of its program, if it does not state that option.
+
+        Someone's own script may turn on in code what is off by default, and may change any option that it mentions.
+        """
+        if self.is_own_script:
+            return True
+        if self.script is None or default is False or default == "null":
+            return False
+        is_same_parser = programs.program_by_source(self.script.words) is self.program
+        return is_same_parser and self.script.words.isdisjoint(_DEFAULT_WORDS.get(key, key).split())
