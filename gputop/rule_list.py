@@ -106,7 +106,7 @@ _RULES = (
         "Progress",
         needs=_TIMED_JOB,
         holds_sizing=Hold("the job is hung"),
-        silences=("input-starved", "pause-overhead"),
+        silences=("host-bound", "input-starved", "pause-overhead"),
         status_word="hung",
         severity_if_it_lasts="critical",
         is_fault=True,
@@ -137,6 +137,15 @@ _RULES = (
     Rule("memory-leak", "Leak", needs=("gpu", "timestamps"), status_word="leaking", is_fault=True, is_fatal=True),
     Rule("memory-pressure", "Memory", needs=("no server", "timestamps"), is_fault=True),
     Rule(
+        "host-bound",
+        "Host code",
+        needs=("job", "no server"),
+        holds_sizing=Hold("the GPU waits for the host"),
+        status_word="starved",
+        leaves_gpu_waiting=True,
+        explains_waste=("gaps",),
+    ),
+    Rule(
         "input-starved",
         "Input",
         needs=("job", "no server"),
@@ -154,6 +163,7 @@ _RULES = (
         waits_at_full_utilization=True,
         explains_waste=("paused",),
     ),
+    Rule("padding", "Padding", needs=("probe", "no server")),
     Rule("precision", "Precision", needs=_SIZING, slowdown="predicted"),
     Rule("batch-size", "Batch size", needs=_SIZING, leaves_gpu_waiting=True, slowdown="predicted"),
     Rule(

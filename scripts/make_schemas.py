@@ -21,6 +21,7 @@ from gputop.render.json_report import host as report
 from gputop.render.json_report import probe, server
 from gputop.samples.progress import JobProgress
 from gputop.samples.settings import Setting
+from gputop.samples.stacks import Place
 
 FOLDER = Path(__file__).parent.parent / "gputop/schemas"
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -144,7 +145,9 @@ def snapshot_schema() -> Schema:
 
 def _gpu() -> Schema:
     """Return the schema of an entry in a report's "gpus"."""
-    now = _properties_of(samples.Reading, without="throttle_mask energy_j") | _properties_of(samples.Health)
+    now = _properties_of(samples.Reading, without="throttle_mask energy_j util_samples_age_ms") | _properties_of(
+        samples.Health
+    )
     now["memory_total_bytes"] = _properties_of(samples.Device)["memory_total_bytes"]
     now["throttle"] = _or_null(_array({"enum": list(samples.THROTTLE_REASONS.values())}))
     summary = {
@@ -201,6 +204,14 @@ def _probe() -> Schema:
     facts["earlier_models"] = _array(_object(timing | set_up | _properties_of(Throughput)))
     memory = {name: counts[name] for name in (*probe.PEAKS, *probe.TOTALS)}
     return _object(timing | facts | _properties_of(Throughput) | memory | {"ranks": _array(_object(rank))})
+
+
+def _profile() -> Schema:
+    """Return the schema of a job's "profile"."""
+    line = _properties_of(Place) | {"share_pct": _schema_of(float, "share_pct")}
+    main_line = line | {"gpu_waits_pct": _schema_of(float | None, "gpu_waits_pct")}
+    totals = {"samples": _schema_of(int), "sampled_s": _schema_of(float)}
+    return _object(totals | {"lines": _array(_object(main_line)), "worker_lines": _array(_object(line))})
 
 
 def _server() -> Schema:
@@ -288,6 +299,7 @@ def _job() -> Schema:
             "ended_s": _schema_of(float | None),
             "settings": _settings(),
             "progress": _or_null(_progress()),
+            "profile": _or_null(_profile()),
             "probe": _or_null(_probe()),
             "server": {"oneOf": [{"$ref": "#/properties/servers/items"}, {"type": "null"}]},
         }

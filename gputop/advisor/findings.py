@@ -167,6 +167,10 @@ class Findings:
         """The open and the ended findings, the most severe first."""
         return sorted([*self._open.values(), *self._ended], key=_urgency)
 
+    def of_rule(self, rule_id: str) -> list[Finding]:
+        """Return the open findings of one rule."""
+        return [finding for finding in self._open.values() if finding.advice.rule == rule_id]
+
     @property
     def undecided(self) -> bool:
         """Whether an open finding's rule now contradicts it, so that it may end, or is waiting for more readings."""

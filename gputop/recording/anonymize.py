@@ -38,7 +38,7 @@ _PUBLIC_FIELDS: dict[Any, str] = {
         max_pcie_gen max_pcie_width slowdown_temperature_c virtual default_power_limit_w unified_memory c2c""",
     Reading: """util_pct util_samples_pct memory_bus_pct memory_used_bytes memory_free_bytes power_w energy_j
         temperature_c sm_clock_mhz throttle_mask pcie_rx_mibs pcie_tx_mibs nvlink_rx_mibs nvlink_tx_mibs sm_active_pct
-        occupancy_pct tensor_pct dram_pct fp64_pct fp32_pct fp16_pct""",
+        occupancy_pct tensor_pct dram_pct fp64_pct fp32_pct fp16_pct util_samples_age_ms""",
     Health: """power_limit_w pstate memory_clock_mhz memory_temperature_c fan_pct encoder_pct decoder_pct pcie_gen
         pcie_width pcie_replays nvlinks ecc_corrected ecc_uncorrected remap_pending remap_failed mig_mode
         recovery_action""",

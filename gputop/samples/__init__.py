@@ -145,6 +145,7 @@ class Reading(NamedTuple):
     fp64_pct: float | None = None
     fp32_pct: float | None = None
     fp16_pct: float | None = None
+    util_samples_age_ms: int | None = None  # how long before this reading the last of `util_samples_pct` ended
 
     @property
     def mean_util_pct(self) -> float | None:
@@ -364,6 +365,9 @@ class ProbeCounts(NamedTuple):
     allocator_retries: int | None = None
     out_of_memory_errors: int | None = None
     ended: bool = False  # this is its last report
+    mask_tokens: int | None = None  # in the attention masks of a sample of the batches
+    padding_tokens: int | None = None  # those of them that are padding
+    excess_padding_tokens: int | None = None  # the padding that lies beyond the longest sequence of its batch
 
 
 class Probe(NamedTuple):

@@ -20,7 +20,7 @@ from gputop.render.palette import Appearance
 from gputop.render.view import View
 from gputop.screens import replay
 from gputop.screens.canvas import Canvas
-from gputop.screens.feeds import Feed
+from gputop.screens.feeds import Feed, LiveFeed
 from gputop.screens.filter_prompt import FilterPrompt
 from gputop.screens.keys import INTERRUPT_KEY, keys_by_help
 from gputop.screens.navigation import Navigation, create_page
@@ -102,6 +102,8 @@ class Monitor(App[None], inherit_bindings=False):
         page, top = self.page, self.screen
         prompt = top if isinstance(top, FilterPrompt) else None
         frame = page.draw(self.size.width, self.size.height, prompt)
+        if isinstance(self.state.feed, LiveFeed):
+            self.state.feed.open_job(page.opened_job_id)
         has_changed = frame.lines != page.frame.lines
         page.set_frame(frame, self._appearance)
         if isinstance(top, Canvas):  # gputop's own screens bypass Textual's rendering

@@ -66,6 +66,10 @@ class LiveFeed(_SpooledFeed):
         self._watch, self._duration_s = watch, duration_s
         watch.begin()  # adds the first sample, so that a frame can be drawn at once
 
+    def open_job(self, job_id: str | None) -> None:
+        """Sample the stacks of this job from now on, as its page is open. None stops that."""
+        self._watch.opened_job_id = job_id
+
     async def play(self, changed: Callable[[], None]) -> None:
         """Store each of this machine's samples for a later snapshot, and call `changed`, until the duration is over.
 

@@ -79,6 +79,11 @@ class Page(Canvas):
 
     # Drawing
 
+    @property
+    def opened_job_id(self) -> str | None:
+        """The id of the job whose stacks the page shows, if any."""
+        return None
+
     def prepare(self) -> None:
         """Bring the page's state up to date with the data. This runs before each frame is drawn."""
 

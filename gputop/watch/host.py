@@ -21,6 +21,7 @@ class HostWatch:
         self.notes = [*scope.notes_on(startup.first), *startup.notes]
         self.live_export = LiveExport(self.notes)
         self.job_ended = False
+        self.opened_job_id: str | None = None  # set by the monitor while a job's page is open
         self._collector, self._scope, self._first = startup.collector, scope, scope.narrow(startup.first)
 
     def begin(self) -> None:
@@ -66,4 +67,6 @@ class HostWatch:
         """Add the sample to the export and the session, and return it."""
         self.live_export.add(sample)
         self.session.add(sample)
+        opened_job_ids = {self.opened_job_id} if self.opened_job_id else set()
+        self._collector.inspector.opened_job_ids = opened_job_ids | self.session.stopped_job_ids
         return sample

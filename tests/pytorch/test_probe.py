@@ -227,7 +227,8 @@ def test_forked_ranks_report_and_launchers_and_workers_do_not(probed):
 
 def test_reports_are_private_and_no_drafts_are_left(probed):
     files = list((probed.folder / "feed").iterdir())
-    assert {(path.suffix, stat.S_IMODE(path.stat().st_mode)) for path in files} == {(".json", 0o600)}
+    assert {path.suffix for path in files} - {".stacks", ".worker-stacks"} == {".json"}
+    assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="a frame cannot be left out")

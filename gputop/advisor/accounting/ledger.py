@@ -119,8 +119,10 @@ class GpuLedger:
         `findings` are the advice to act on about this GPU.
         """
         # Waits for data that are shorter than a reading show only as lower utilization. That counts as waste only
-        # during the times for which the input-starved rule reported such waits.
-        starved_spans = [self.span_of(finding) for finding in findings if finding.advice.rule == "input-starved"]
+        # during the times for which the host-bound or the input-starved rule reported such waits.
+        starved_spans = [
+            self.span_of(finding) for finding in findings if finding.advice.rule in ("host-bound", "input-starved")
+        ]
         stop = len(self.track.history.times) - keep
         return classify_readings(self.track, self.booked_until_s, stop, starved_spans, self._only_shown)
 

@@ -18,7 +18,7 @@ _PUBLIC_FIELDS = {
         trainable_parameters flops_per_step""",
     ProbeCounts: """steps timed_steps timed_s data_wait_s epoch_wait_s forward_s backward_s optimizer_s cpu_s data_cpu_s
         samples tokens paused_s allocated_peak_bytes reserved_peak_bytes rss_peak_bytes allocator_retries
-        out_of_memory_errors ended""",
+        out_of_memory_errors ended mask_tokens padding_tokens excess_padding_tokens""",
 }
 
 

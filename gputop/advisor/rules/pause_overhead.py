@@ -94,11 +94,11 @@ class RecurringPauses(NamedTuple):
 def pause_overhead(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
     """Report recurring pauses, such as checkpoints or evaluations, that take a notable share of the job's time.
 
-    If the input-starved rule explains them, earlier reports are withdrawn as false alarms (`retracts_s`).
+    If host-bound or input-starved explains them, earlier reports are withdrawn as false alarms (`retracts_s`).
     """
     if observation.server or observation.is_shared or observation.may_be_desktop:
         return None
-    if first_actionable(earlier, "input-starved"):
+    if first_actionable(earlier, "host-bound", "input-starved"):
         return Advice(RULE, "info", "What looked like pauses were long waits for the host", retracts_s=RETRACTS_S)
     recurring = _job_pauses(observation)
     if recurring is None:

@@ -12,6 +12,7 @@ from gputop.settings.resolve import settings_in
 
 if TYPE_CHECKING:
     from gputop.advisor.serving.log import ServerLog
+    from gputop.advisor.session.profile import Profile
     from gputop.advisor.session.progress import Progress
     from gputop.samples.progress import JobProgress
 
@@ -55,6 +56,7 @@ class Job:
         self.compiled_at_s: float | None = None
         self.memory_peak_bytes = 0  # of one process on one GPU
         self.steps: StepLog | None = None  # from its probes
+        self.profile: Profile | None = None  # from its stacks
         self.server: ServerLog | None = None
         self.progress: Progress | None = None  # from its output
         self.ending: JobProgress | None = None  # the record that says how it ended, once its processes have gone

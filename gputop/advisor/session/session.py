@@ -62,6 +62,11 @@ class Session(HostState):
         counts = ", ".join(count(number, noun) for noun, number in dropped.items() if number)
         return [f"The session is too long to list everything. Left out of its lists: {counts}."] if counts else []
 
+    @property
+    def stopped_job_ids(self) -> set[str]:
+        """The ids of the jobs that have hung, or that may have. Their stacks are worth reading."""
+        return {finding.job for finding in self.findings.of_rule("hang") if finding.job}
+
     def phase_of(self, job: Job) -> PhaseName:
         """Return the pattern of the load on the job's GPUs, such as "steady", or "idle" if it is all other jobs'.
 

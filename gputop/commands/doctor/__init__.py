@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from gputop import __version__, units
+from gputop.advisor.refusals import describe_refusal
 from gputop.catalog import Catalog
 from gputop.cli.context import CommandContext, print_json
 from gputop.cli.from_recording import history_folder
 from gputop.collectors.jobs.feed import feed_folder, is_private
+from gputop.collectors.jobs.stacks.py_spy import find_py_spy, host_refusal
 from gputop.collectors.live import LiveCollector
 from gputop.commands.doctor.check import Check
 from gputop.commands.doctor.gpu_checks import driver_checks
@@ -67,6 +69,7 @@ def run(args: argparse.Namespace) -> int:
         checks.append(Check("driver", "error", str(error)))
     checks.append(_recorder_check(history_folder(CommandContext(args, config, catalog)), config))
     checks.append(_probe_folder_check())
+    checks.append(_stacks_check())
     checks += torch_checks(args.python, sample)
 
     if args.json:
@@ -132,3 +135,11 @@ def _probe_folder_check() -> Check:
     if is_private(folder) or can_be_created:
         return Check("probe", "ok", f"jobs under `gputop run` report to {folder}")
     return Check("probe", "warning", f"{folder} cannot be made private to you. Set GPUTOP_FEED to another folder.")
+
+
+def _stacks_check() -> Check:
+    """Check that py-spy is installed, and that this machine lets it read the processes of this user."""
+    py_spy = find_py_spy()
+    if refusal := host_refusal() if py_spy else "no-py-spy":
+        return Check("stacks", "note", describe_refusal(refusal))
+    return Check("stacks", "ok", f"{py_spy} can read the stacks of your jobs")

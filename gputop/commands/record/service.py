@@ -55,6 +55,7 @@ async def _record_samples(context: CommandContext, collector: LiveCollector) -> 
             async for sample in samples:
                 recorder.add(scope.narrow(sample))
                 collector.is_idle = recorder.session.is_idle
+                collector.inspector.opened_job_ids = recorder.session.stopped_job_ids
 
 
 def _announce(context: CommandContext, alerts: Alerts | None, entry: Entry) -> None:

@@ -15,6 +15,7 @@ from gputop.commands.report import summary
 from gputop.commands.report.advice import MAX_CARDS, Card, Verdict, advice_cards, remark_cards, verdict
 from gputop.commands.report.charts import Chart, HoverArea, gpu_charts, phase_band
 from gputop.commands.report.events import MAX_EVENTS, Event, events_of
+from gputop.commands.report.profile import profile_workload
 from gputop.commands.report.series import HostSeries
 from gputop.commands.report.server import cache_charts, server_workload
 from gputop.commands.report.steps import Workload, probed_workload, step_charts
@@ -192,6 +193,7 @@ def _workloads_and_charts(
         command = None if is_only_job else summary.shared_command(job, full_commands)
         workloads.append(probed_workload(session, job, log, command))
         charts += step_charts(series.steps, job, axis, is_only_job)
+    workloads += list(filter(None, (profile_workload(job, is_only_job) for job in jobs)))[-MAX_WORKLOADS:]
     servers = _latest_servers(session, jobs)
     for server in servers:
         workloads.append(server_workload(session, server))
@@ -252,10 +254,10 @@ def section(
 def _overview_row(run: Section) -> list[str]:
     """Return a run's cells under `_OVERVIEW_COLUMNS`. Throughput is given only if it has exactly one job or server."""
     values = {figure.name: figure.value for figure in run.figures}
-    throughput = run.workloads[0].throughput if len(run.workloads) == 1 else None
+    throughputs = [workload.throughput for workload in run.workloads if workload.throughput]
     return [
         f"{run.name} (simulated)" if run.simulated else run.name,
-        throughput or units.UNKNOWN,
+        throughputs[0] if len(throughputs) == 1 else units.UNKNOWN,
         *(values.get(name, units.UNKNOWN) for name in _OVERVIEW_FIGURES),
         run.gpu_models or units.UNKNOWN,
         run.verdict.text,

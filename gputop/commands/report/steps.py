@@ -42,6 +42,7 @@ class Workload(NamedTuple):
     parts: Table = Table()  # of a step
     segments: Sequence[BarSegment] = ()  # one for each row of `parts`
     ranks: Table = Table()
+    lines: Table = Table()  # of its code, from its stacks
 
 
 def cost_figure(name: str, usd: float, at_list_price: bool, basis: str) -> Figure:

@@ -10,6 +10,7 @@ from gputop.advisor.session.session import Session
 from gputop.render import advice, chrome
 from gputop.render.all_advice import MAX_WIDTH
 from gputop.render.lines import Line, section_title, stack
+from gputop.render.profile import SUMMARY_ROWS, profile_pane
 from gputop.render.steps import steps_pane
 from gputop.render.terminal import note_lines
 from gputop.render.text_report.host import gpu_figures, job_line
@@ -75,7 +76,11 @@ def run_summary(
         return [[(" ".join([f"gputop: {outcome}.", *notes]), "")]]
     timed_jobs = [job for job in jobs if job.steps]
     step_sections = [
-        [job_line(job, width), *steps_pane(session, job, width, live=False, brief=len(timed_jobs) > 1)]
+        [
+            job_line(job, width),
+            *steps_pane(session, job, width, live=False, brief=len(timed_jobs) > 1),
+            *(profile_pane(session, job, width, SUMMARY_ROWS, live=False) if len(timed_jobs) == 1 else ()),
+        ]
         for job in timed_jobs[-JOBS_SHOWN:]
     ]
     has_gpu_readings = any(track.samples >= MIN_READINGS for track in session.tracks)

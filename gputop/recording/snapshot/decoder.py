@@ -30,7 +30,13 @@ _RANGES = {  # where the range differs from that in plausible.py
     **dict.fromkeys(("cpu_pct", "workers_cpu_pct", "compiler_cpu_pct"), (-_MAX_NUMBER, _MAX_NUMBER)),  # of one core
 }
 # A later version may write a choice that this one does not know. It is read as the choice that claims the least.
-_FALLBACK_CHOICES = {"kind": "compute", "attribution": "candidate", "status": "stale"}
+_FALLBACK_CHOICES = {
+    "kind": "compute",
+    "attribution": "candidate",
+    "status": "stale",
+    "activity": "framework",
+    "refusal": "unreadable",
+}
 _STATUSES = get_args(Status)
 _PER_GPU_PARTS = ("devices", "readings", "health", "status", "mig")
 _REQUIRED_PARTS = frozenset({"host", *ROWS, *_PER_GPU_PARTS})
@@ -116,6 +122,8 @@ def _field_check(position: int, name: str, hint: Any) -> _FieldCheck:
     number_types: tuple[type, ...] = ()
     if get_origin(hint) is Literal:
         read_other = partial(_read_choice, name, options)
+    elif get_origin(options[0]) is Literal:  # a choice or None
+        read_other = partial(_read_choice, name, get_args(options[0]))
     elif get_origin(hint) is tuple and options[0] is int:
         read_other = partial(_read_integers, name, low, high)
     elif get_origin(hint) is tuple:

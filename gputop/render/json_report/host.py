@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from gputop import __version__
 from gputop.advisor.findings import Choice, Finding, choices
+from gputop.advisor.refusals import refusal_notes
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.marks import Mark, marks
 from gputop.advisor.session.session import Session
@@ -60,7 +61,7 @@ def report(session: Session, notes: Sequence[str] = (), brief: bool = False) -> 
         "choices": [_choice(finding, choice, session, brief) for finding, choice in choices(session.findings.all)],
         "events": [{"at_s": _since_start(time_s, session), **event._asdict()} for time_s, event in session.events],
         "marks": _marks(session, brief),
-        "notes": [*notes, *session.dropped_notes],
+        "notes": [*notes, *session.dropped_notes, *refusal_notes(session)],
     }
 
 
@@ -130,6 +131,7 @@ def _gpu_now(gpu: Gpu) -> Json:
     now = reading._asdict() | health._asdict()
     del now["throttle_mask"]  # "throttle" below names its bits instead
     del now["energy_j"]  # the GPU's "summary" has the total instead
+    del now["util_samples_age_ms"]  # it serves only to join the samples with a job's stacks
     return now | {
         "memory_total_bytes": gpu.device.memory_total_bytes,
         "recovery_action": gpu.health.recovery_action,

@@ -14,6 +14,7 @@ from gputop.render.all_advice import MAX_WIDTH, all_advice
 from gputop.render.gpu_table import gpu_table
 from gputop.render.job_table import job_table, table_entries
 from gputop.render.lines import Line, fit_to_width, section_title, stack, wrap_beside_label
+from gputop.render.profile import SUMMARY_ROWS, profile_pane
 from gputop.render.steps import steps_pane
 from gputop.render.table import text_table
 from gputop.render.terminal import note_lines
@@ -164,6 +165,7 @@ def summary(
         goodput,
         _command_lines(session, jobs, width),
         *step_panes,
+        *(profile_pane(session, job, prose_width, SUMMARY_ROWS, live=False) for job in jobs),
         *_server_panes(session, width, live=False),
         all_advice(session, width),
         *_choice_tables(session, prose_width),

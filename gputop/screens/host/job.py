@@ -47,6 +47,12 @@ class JobPage(HostPage):
             self.view.selected = Row(job=attached[0])
         super().prepare()
 
+    @property
+    def opened_job_id(self) -> str | None:
+        """The id of the shown job, so that its stacks are sampled."""
+        job = self.view.job_of(self.session)
+        return job.id if job else None
+
     def rows_to_signal(self) -> set[Row]:
         """Return the shown job as the target of a signal such as SIGTERM, whatever is tagged on the overview."""
         job = self.view.job_of(self.session)

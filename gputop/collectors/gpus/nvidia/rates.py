@@ -67,6 +67,8 @@ class RateReader:
         """
         values: dict[str, Any] = self._caller.read("GPM counters", handle, self._read_gpm) or {}
         values["util_samples_pct"] = self._caller.read("util_samples_pct", handle, self._read_util_samples) or ()
+        if values["util_samples_pct"] and self._newest_sample_us:
+            values["util_samples_age_ms"] = max(round(time.time() * 1000 - self._newest_sample_us / 1000), 0)
         energy = self._increase("energy_j", self._caller.read("energy_j", handle, ENERGY_J_GETTER))
         if energy and (energy.amount == 0 or plausible("power_w", energy.amount / energy.span_s)):
             values["energy_j"] = energy.amount

@@ -47,6 +47,8 @@ class FastPathWatcher(Watcher):
             # Without weights, it is a loss or a transform.
             if not state.get("_parameters") and not state.get("_modules"):
                 return None
+        if self.findings.model_padding.is_due() and kwargs:
+            self._count_padding(self.findings.model_padding, kwargs)
         signature = None
         if model is not None and self._can_queue():
             try:
@@ -97,6 +99,8 @@ class FastPathWatcher(Watcher):
 
     def record_fetch(self, iterator: Any, data: Any, began_s: float, ended_s: float, cpu_s: float) -> None:
         """Queue the wait for a batch from the same DataLoader iterator as the last one, or else handle it now."""
+        if self.findings.loader_padding.is_due():
+            self._count_padding(self.findings.loader_padding, data)
         loader = self._loader
         if loader and loader.iterator == id(iterator) and self._can_queue():
             # An entry is the process's CPU time (not needed here), the method to call later, and its arguments.

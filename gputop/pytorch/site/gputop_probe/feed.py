@@ -64,48 +64,54 @@ class Feed:
         finally:
             self._done.release()
 
-    @contextlib.contextmanager
-    def _open_folder(self) -> Iterator[int]:
-        """Yield a descriptor of the folder for reports, after checking that only this user can access it.
-
-        Writing through the descriptor is safe even if someone swaps the folder after the check.
-        """
-        folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            status = os.fstat(folder)
-            if status.st_uid != os.getuid() or status.st_mode & 0o077:
-                raise PermissionError
-            yield folder
-        finally:
-            os.close(folder)
-
     def _write(self, ended: bool) -> None:
-        """Replace this process's report atomically, by writing a draft and renaming it."""
-        report, pid = self._make_report(ended), os.getpid()
-        if report is None:
-            return
-        with contextlib.suppress(OSError, MemoryError), self._open_folder() as folder:
-            draft = f"{pid}.gputop-draft"
-            try:
-                file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-                with open(file, "wb") as out:
-                    out.write(json.dumps({"schema": SCHEMA, **report}).encode())
-                os.replace(draft, f"{pid}.json", src_dir_fd=folder, dst_dir_fd=folder)
-            except OSError:
-                os.unlink(draft, dir_fd=folder)
+        """Replace this process's report."""
+        report = self._make_report(ended)
+        if report is not None:
+            with contextlib.suppress(MemoryError):
+                write_file(self._folder, f"{os.getpid()}.json", json.dumps({"schema": SCHEMA, **report}))
 
     def _delete_stale_reports(self) -> None:
         """Delete the reports and drafts that dead processes left in the folder."""
-        with self._open_folder() as folder:
+        with _open_folder(self._folder) as folder:
             for name in os.listdir(folder):
                 with contextlib.suppress(OSError):
                     if _is_stale_report(name, folder):
                         os.unlink(name, dir_fd=folder)
 
 
+@contextlib.contextmanager
+def _open_folder(path: str) -> Iterator[int]:
+    """Yield a descriptor of the folder for reports, after checking that only this user can access it.
+
+    Writing through the descriptor is safe even if someone swaps the folder after the check.
+    """
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        status = os.fstat(folder)
+        if status.st_uid != os.getuid() or status.st_mode & 0o077:
+            raise PermissionError
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def write_file(folder_path: str, name: str, text: str) -> None:
+    """Replace a file in the folder for reports atomically, by writing a draft and renaming it."""
+    with contextlib.suppress(OSError), _open_folder(folder_path) as folder:
+        draft = f"{_thread.get_native_id()}.gputop-draft"
+        try:
+            file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+            with open(file, "wb") as out:
+                out.write(text.encode())
+            os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            os.unlink(draft, dir_fd=folder)
+
+
 def _is_stale_report(name: str, folder: int) -> bool:
     """Say whether a file is a probe's report or draft that has not been written for a long time."""
-    if not re.fullmatch(r"\d+\.(json|gputop-draft)", name):
+    if not re.fullmatch(r"\d+\.(json|stacks|worker-stacks|gputop-draft)", name):
         return False
     status = os.lstat(name, dir_fd=folder)
     if not stat.S_ISREG(status.st_mode) or time.time() - status.st_mtime < STALE_AFTER_S:

@@ -14,6 +14,7 @@ from .attributes import instance_dict
 from .batches import Batch
 from .layers import LayerInspection
 from .models import QUANTIZED, describe_weights, has_compiled_part
+from .padding import PaddingCounter
 from .spans import CallKind
 from .steps import PAUSE_ON_GPU_S, Steps
 from .totals import RECENT_STEPS, WARM_UP_STEPS, Totals
@@ -40,6 +41,8 @@ class Findings:
         # By the optimizer's id: a weak reference to it, and the number of the last step that used it.
         self.optimizers: dict[int, tuple[Any, int]] = {}
         self.out_of_memory_errors = 0
+        # A model on a GPU gets its masks there, so they are also counted as they leave the loader.
+        self.model_padding, self.loader_padding = PaddingCounter(), PaddingCounter()
         self.manual_samples: int | None = None
         self.latest_call: tuple[CallKind, Batch | None] | None = None  # set as it begins, since it may never return
         self.fault: str | None = None
@@ -241,6 +244,7 @@ class Findings:
             "model_number": totals.number,
         }
         counts: dict[str, Any] = {**self._memory, "out_of_memory_errors": self.out_of_memory_errors, "ended": ended}
+        counts.update(self.model_padding.counts or self.loader_padding.counts)
         elapsed_s = monotonic() - self._first_refresh_s if self._first_refresh_s else 0
         may_be_validating = steps.has_optimizer and not ended and elapsed_s < VALIDATION_S
         first_batch = self._first_training_batch()

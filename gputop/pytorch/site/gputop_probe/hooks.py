@@ -158,6 +158,16 @@ def _wrap_graph_replay(original: Function, watcher: Watcher) -> Function:
     return replay
 
 
+def _wrap_create_fetcher(original: Function, watcher: Watcher) -> Function:
+    """Return a wrapper of the function that a DataLoader's worker calls once, as it starts."""
+
+    def create_fetcher(*args: Any, **kwargs: Any) -> Any:
+        watcher.record_new_fetcher()
+        return original(*args, **kwargs)
+
+    return create_fetcher
+
+
 def _replace(owner: Any, name: str, wrap: Function, *arguments: Any) -> None:
     """Replace the function `owner.name` with `wrap(original, *arguments)`, keeping its name and docstring."""
     original = getattr(owner, name)
@@ -186,6 +196,7 @@ def install(torch: Any, watcher: Watcher) -> None:
     time_calls(torch.serialization, "save", watcher.record_save, no_cpu_clock)
     torch.save = torch.serialization.save
     _replace(torch.cuda.CUDAGraph, "replay", _wrap_graph_replay, watcher)
+    _replace(dataloader._DatasetKind, "create_fetcher", _wrap_create_fetcher, watcher)
     _hook_optimizers(torch, watcher, is_tracing)
 
 

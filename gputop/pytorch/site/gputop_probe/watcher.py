@@ -22,8 +22,10 @@ from .flops import FlopEstimator
 from .kernels import OLDEST_TORCH, can_install
 from .layers import LayerEntry, LayerInspection
 from .models import Model, has_weights, is_lightning_wrapper, owner_of
+from .padding import PaddingCounter
 from .products import MAX_PRODUCTS, ProductObserver
 from .spans import CallKind
+from .stacks import StackSampler
 from .thread_state import IN_TIMED_CALL, THREAD
 from .totals import WARM_UP_STEPS, Loader
 
@@ -78,6 +80,7 @@ class Watcher:
         self.torch: Any = None
         self._folder: str | None = None
         self._observer, self._can_observe = ProductObserver(None), False
+        self._sampler: StackSampler | None = None
         self._reset()
 
     def _reset(self) -> None:
@@ -98,6 +101,7 @@ class Watcher:
         self._max_queued = MAX_QUEUED
         self._observed_step = 0
         self._observer.stop()
+        self._stop_sampling()
 
     def start(self, folder: str) -> None:
         """Start observing, with reports going to `folder`.
@@ -152,8 +156,33 @@ class Watcher:
     def _switch_off(self) -> None:
         """Stop observing, without ever raising."""
         self.on = False
+        self._stop_sampling()
         with contextlib.suppress(Exception):
             self._observer.stop()
+
+    def _stop_sampling(self) -> None:
+        """Stop the thread that samples stacks, if there is one."""
+        sampler, self._sampler = self._sampler, None
+        if sampler:
+            sampler.stop()
+
+    def _start_sampling(self, file_name: str) -> None:
+        """Start to sample this thread's stack into a file beside the report, unless GPUTOP_STACKS is 0."""
+        if self.on and self._folder and self._sampler is None and os.environ.get("GPUTOP_STACKS") != "0":
+            model_inputs = self.findings.model_padding
+            self._sampler = StackSampler(self._folder, file_name, lambda: model_inputs.batches)
+
+    @_guarded
+    def record_new_fetcher(self) -> None:
+        """Start to sample stacks if this process is a DataLoader's first worker, which stands for all of them."""
+        worker, multiprocessing = self.torch.utils.data.get_worker_info(), sys.modules["multiprocessing"]
+        if worker is not None and worker.id == 0 and multiprocessing.parent_process():
+            self._start_sampling(f"{multiprocessing.parent_process().pid}.worker-stacks")
+
+    @_guarded
+    def _count_padding(self, counter: PaddingCounter, batch: Any) -> None:
+        """Count the padding in a batch. An error does not reach the job."""
+        counter.count(self.torch, batch)
 
     def _fail(self, error: Exception) -> None:
         """Turn the watcher off after an error in its own code, and say so on stderr and in the report file."""
@@ -173,6 +202,7 @@ class Watcher:
                 self._switch_off()
             else:
                 self._feed = Feed(self._folder, functools.partial(self._report, self.findings, self._lock))
+                self._start_sampling(f"{os.getpid()}.stacks")
 
     def _report(self, findings: Findings, lock: Any, ended: bool) -> dict[str, Any] | None:
         """Return the report for the thread that writes the report file, or None if memory is short.

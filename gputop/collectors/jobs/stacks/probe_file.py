@@ -1,0 +1,38 @@
+"""Read the stacks that gputop's probe samples inside a process, which takes no right to trace it."""
+
+import json
+import time
+from typing import Any
+
+from gputop.collectors.jobs.feed import default_feed_folder
+from gputop.collectors.jobs.files import open_regular_file, path_for
+from gputop.collectors.jobs.proctree import LocalProcess
+from gputop.collectors.jobs.stacks.places import Frame
+from gputop.collectors.jobs.stacks.trace import Trace
+
+MAX_FILE_BYTES = 2**22
+MAX_SPANS = 1000  # in a trace of about a second
+MAX_AGE_S = 10  # older traces are of a probe that has stopped, or of an earlier process with the same pid
+
+
+def read_probe_traces(rank: LocalProcess, of_worker: bool) -> list[Trace]:
+    """Return the latest traces of a rank's main thread, or of one of its workers. They are oldest first."""
+    folder = rank.environment.get("GPUTOP_FEED") or default_feed_folder()
+    name = f"{rank.namespace_pid}.{'worker-' if of_worker else ''}stacks"
+    file = open_regular_file(rank.pid, path_for(rank.pid, f"{folder}/{name}"))
+    if file is None:
+        return []
+    try:
+        with file:
+            traces = list(map(_parse_trace, json.loads(file.read(MAX_FILE_BYTES))["traces"]))
+    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return []
+    return [trace for trace in traces if 0 <= time.time() - trace.started_s <= MAX_AGE_S]
+
+
+def _parse_trace(entry: dict[str, Any]) -> Trace:
+    """Return the trace in one entry of the file. Each of its samples has its milliseconds, and indices of frames."""
+    frames = [Frame(str(path), abs(int(line)), str(function)) for path, line, function in entry["frames"]]
+    samples = entry["samples"][:MAX_SPANS]
+    spans = [(tuple(frames[index] for index in indices), int(span_ms)) for span_ms, indices in samples]
+    return Trace(float(entry["started_s"]), len(spans), spans, bool(entry["model_ran"]))
