@@ -37,6 +37,7 @@ class Advice(NamedTuple):
     effect: Mapping[str, Estimate] = {}  # what is predicted, such as "speedup"
     gpus: tuple[int, ...] = ()  # set if it is about only some of the job's GPUs
     cause: str | None = None  # which of the rule's cases this is, where other code must tell them apart
+    silences: tuple[str, ...] = ()  # later rules that would only repeat it, besides those that its rule always silences
 
     # Other forms of the title, so that no code has to parse one.
     title_names_gpus: bool = False  # as in "GPU 2 is too hot"

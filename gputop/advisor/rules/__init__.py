@@ -53,7 +53,7 @@ def _run_rules(observation: Observation, replacements: Mapping[RuleFunction, Rul
         if advice := replacements.get(function, function)(observation, advice_by_rule):
             advice_by_rule[rule_id] = advice
             if advice.actionable:
-                silenced.update(rule.silences)
+                silenced.update(rule.silences, advice.silences)
     return advice_by_rule
 
 

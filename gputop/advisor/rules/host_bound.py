@@ -127,8 +127,15 @@ def _advice(observation: Observation, profile: "Profile", stall: Stall, is_on_cp
         grade="job",
         suggest={"file": place.file, "line": place.line},
         effect={"speedup": up_to(1 / max(1 - stall.share, 1 / MAX_SPEEDUP))},
-        cause="loader" if stall.place.activity in LOADER_ACTIVITIES else "code",
+        silences=() if _is_loader_slow(observation, stall) else ("input-starved",),
     )
+
+
+def _is_loader_slow(observation: Observation, stall: Stall) -> bool:
+    """Return whether the job waits for its DataLoader, so that input-starved can add how many workers it needs."""
+    step = observation.step
+    is_timed_as_slow = step is not None and (step.data_wait_s or 0) >= LEAST_SHARE * step.step_s
+    return is_timed_as_slow or stall.place.activity in LOADER_ACTIVITIES
 
 
 def _stall_evidence(observation: Observation, stall: Stall, is_on_cpu: bool) -> str:
