@@ -3,7 +3,7 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-OPTIMIZER_STEPS, BATCHES = "optimizer steps", "batches"  # the values of `JobProgress.counts`
+OPTIMIZER_STEPS, BATCHES, SAMPLES = "optimizer steps", "batches", "samples"  # the values of `JobProgress.counts`
 
 
 class JobProgress(NamedTuple):
@@ -13,7 +13,7 @@ class JobProgress(NamedTuple):
     source: str | None = None  # where the steps were read: a file's name without its folder, or "tmux pane"
     step: int | None = None  # counted from the start of training, as far as the output tells
     total_steps: int | None = None  # of the whole job, and never of one epoch
-    counts: str | None = None  # what a step is, if the output's format says: OPTIMIZER_STEPS or BATCHES
+    counts: str | None = None  # what a step is, if the output's format says
     stepped_at_s: float | None = None  # when `step` was written
     steps_per_s: float | None = None
     rate_error_pct: float | None = None  # how far the rate may be from that of the rest of the job
