@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 Need = Literal[
     "gpu",  # there are GPU readings; without this need, a rule also runs on a probed job or a server that has none
     "job",  # the GPU is in use
+    "ended job",  # the job has just ended; no other rule runs on such a job
     "probe",  # the probe runs inside the job
     "server",  # the job is an inference server whose metrics are read
     "no server",  # it is not such a server, for which `advisor/rules/server/` has versions of the built-in rules
@@ -70,6 +71,8 @@ _RULES = (
         is_fatal=True,
         explains_waste=("lost",),
     ),
+    Rule("job-died", "Ending", needs=("ended job",), status_word="died", is_fault=True, is_fatal=True),
+    Rule("nan-loss", "Loss", needs=("job",), status_word="NaN loss", is_fault=True),
     Rule(
         "thermal-throttle",
         "Heat",
@@ -104,7 +107,7 @@ _RULES = (
     Rule(
         "hang",
         "Progress",
-        needs=_TIMED_JOB,
+        needs=("no server", "timestamps"),
         holds_sizing=Hold("the job is hung"),
         silences=("host-bound", "input-starved", "pause-overhead"),
         status_word="hung",

@@ -19,6 +19,7 @@ class Scope:
         self._chosen_gpus: frozenset[int] | None = None  # settled by the first sample
         self._jobs: set[str] = set()  # every job that the pid has belonged to, or has started
         self._job_gpus: frozenset[int] = frozenset()  # every GPU that those jobs have used
+        self._recent_jobs: set[str] = set()  # on the chosen GPUs. How one ended is told after it has left them
         self.job_running = False
         self.was_in_job = False  # the pid was one of the job's own processes, and not a script that started it
 
@@ -31,7 +32,8 @@ class Scope:
             yield from samples
             return
         for sample in map(self.narrow, samples):
-            job_has_ended = self.was_in_job and not self.job_running
+            awaits_ending = any(record.is_exiting or not record.ending for record in sample.progress)
+            job_has_ended = self.was_in_job and not self.job_running and not awaits_ending
             if job_has_ended and not past_job_end:
                 yield sample.without_gpus()
                 return
@@ -42,8 +44,10 @@ class Scope:
         if self._only or self.only_visible:
             if self._chosen_gpus is None:
                 self._chosen_gpus = self._choose_gpus(sample)
-            jobs = (self._jobs | sample.jobs_of(self._pid)) if self._pid else ()
+            jobs = (self._jobs | sample.jobs_of(self._pid)) if self._pid else self._recent_jobs
             sample = sample.on_gpus(self._chosen_gpus, jobs)
+            self._recent_jobs = {process.job for process in sample.processes}
+            self._recent_jobs.update(record.job for record in sample.progress)
         return sample if self._pid is None else self._narrow_to_job(sample, self._pid)
 
     def _narrow_to_job(self, sample: Sample, pid: int) -> Sample:

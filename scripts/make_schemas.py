@@ -298,6 +298,7 @@ def _job() -> Schema:
             "phase": _schema_of(PhaseName),
             "ended_s": _schema_of(float | None),
             "settings": _settings(),
+            "ending": _or_null(_object(_properties_of_type(str, "how") | _properties_of_type(str | None, "error"))),
             "progress": _or_null(_progress()),
             "profile": _or_null(_profile()),
             "probe": _or_null(_probe()),

@@ -202,7 +202,8 @@ class Findings:
     ) -> None:
         """Update the open finding with this key from the rule's `new` one, or end it if it no longer holds."""
         finding = self._open[key]
-        job_ended = finding.job is not None and finding.job not in running_job_ids
+        outlives_job = "ended job" in RULES[finding.advice.rule].needs
+        job_ended = finding.job is not None and finding.job not in running_job_ids and not outlives_job
         continues = new is not None and new.advice.actionable == finding.advice.actionable
         if time_s - finding.seen_s > REOPEN_S and not continues:  # it ended somewhere in a long gap in the readings
             self._end(self._open.pop(key), finding.seen_s, with_its_job=False)

@@ -15,6 +15,7 @@ MIN_WATCH_S = 24  # long enough to see memory grow
 # For a job on no GPU. gputop's probe inside it reports its earlier steps, so only its use of the host must be watched.
 MIN_WATCH_WITHOUT_GPU_S = 6
 MAX_WATCH_S = 300
+MAX_RATE_WAIT_S = 120  # for an attached job that logs seldom, or whose output is buffered
 MIN_READINGS = 30  # with a long --interval, the limit is raised to allow for this many
 
 
@@ -68,6 +69,8 @@ def expected_wait(session: Session, limit_s: float) -> Wait:
         return Wait(minimum_s)
     if _awaits_first_steps(session):
         return Wait(limit_s, "Waiting for the job's first steps")
+    if session.duration_s < min(MAX_RATE_WAIT_S, limit_s) and _awaits_step_rate(session):
+        return Wait(min(MAX_RATE_WAIT_S, limit_s), "Waiting for the job to log its next step")
     with_deadline, without_deadline = [], []
     for advice in _undecided_advice(session):
         if advice.decides_at_s is None:
@@ -80,9 +83,9 @@ def expected_wait(session: Session, limit_s: float) -> Wait:
 def _minimum_watch_s(session: Session) -> float:
     """Return the time from the session's start by which each GPU, job and server has been watched long enough."""
     ready_times_s = [gpu.since_s + MIN_WATCH_S for gpu in session.tracks]
-    ready_times_s += [
-        job.began_s + MIN_WATCH_WITHOUT_GPU_S for job in session.shown_jobs() if job.steps and not job.gpus
-    ]
+    for job in session.shown_jobs():
+        if not job.gpus:
+            ready_times_s.append(job.began_s + (MIN_WATCH_WITHOUT_GPU_S if job.steps else MIN_WATCH_S))
     if session.servers:
         ready_times_s.append(session.began_s + MIN_WATCH_S)
     return max(ready_times_s, default=session.time_s + MIN_WATCH_S) - session.began_s
@@ -95,6 +98,12 @@ def _awaits_first_steps(session: Session) -> bool:
         for job in session.shown_jobs()
         if job.steps and not job.gpus and not job.steps.facts.fault
     )
+
+
+def _awaits_step_rate(session: Session) -> bool:
+    """Return whether the attached job logs steps, but has not yet logged enough of them to give a rate."""
+    attached = (job for job in session.shown_jobs() if job.id in session.attached and not job.steps)
+    return any(job.progress and job.progress.record.steps_per_s is None for job in attached)
 
 
 def _undecided_advice(session: Session) -> list[Advice]:
@@ -113,6 +122,7 @@ def _undecided_advice(session: Session) -> list[Advice]:
     for finding in findings:
         advice = finding.advice
         skipped_gpus = gpus_with_findings if advice.decides_at_s else gpus_with_findings | inactive_gpus
-        if advice.waiting and (advice.grade == "server" or set(finding.gpus) - skipped_gpus):
+        is_timed_without_gpus = not finding.gpus and advice.decides_at_s is not None
+        if advice.waiting and (advice.grade == "server" or is_timed_without_gpus or set(finding.gpus) - skipped_gpus):
             undecided.append(advice)
     return undecided

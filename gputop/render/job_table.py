@@ -11,6 +11,7 @@ from gputop import units
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
 from gputop.render.lines import Block, Line, MouseTarget, Span, cell_count, fit_to_width, section_title, with_style
+from gputop.render.progress import PROGRESS_WIDTH, hung_job_ids, progress_summary
 from gputop.render.table import Column, fit_columns, heading_line, row_line, sort_rows, sort_targets
 from gputop.render.view import Row, View
 from gputop.samples import Placement, Process, Usage
@@ -19,7 +20,7 @@ MARKER_WIDTH = 1  # for the mark of a tagged, folded or unfolded row
 MIN_COMMAND_WIDTH = 28
 MAX_TEXT_WIDTH = 16
 SORTED_PRIORITY = 1  # the column that the table is sorted by is the last to be dropped
-HIDDEN_WHEN_EMPTY = ("Slurm", "Container")
+HIDDEN_WHEN_EMPTY = ("Progress", "Slurm", "Container")
 SIZED_TO_CONTENT = ("User", "GPU", "Slurm")  # their texts change only when the jobs do, so the table stays still
 NOT_VISIBLE = "(process not visible from here)"
 _PROGRAM_FOLDERS = re.compile(r"(?<!\S)/\S*/s?bin/(?=[^/\s]+(?:\s|$))")
@@ -35,6 +36,7 @@ class JobRow(NamedTuple):
     placements: Sequence[Placement]
     usage: Sequence[Usage]
     prefix: str = ""  # before the command: the tree's branch, the rank and the number of workers
+    is_hung: bool = False
 
 
 def command_of(process: Process) -> str:
@@ -116,6 +118,25 @@ def _memory_cell(entry: JobRow) -> Line:
     return [(units.size(memory_bytes), "dim" if memory_bytes is None else "memory")]
 
 
+def _progress(entry: JobRow) -> str | None:
+    """Return the text of the Progress column, which only a job's first row has."""
+    if entry.job.progress is None or entry.process is not entry.job.root:
+        return None
+    return progress_summary(entry.job, entry.is_hung)
+
+
+def _progress_cell(entry: JobRow) -> Line:
+    return [(_progress(entry) or "", "critical" if entry.is_hung else "")]
+
+
+def _progress_order(entry: JobRow) -> float | None:
+    """Return the share of its steps that the row's job has taken. A job with no total sorts below the others."""
+    progress = entry.job.progress
+    if progress is None:
+        return None
+    return -1 if progress.done_pct is None else progress.done_pct
+
+
 def _command_or_name(entry: JobRow) -> str | None:
     return entry.process.command or entry.process.name
 
@@ -164,6 +185,7 @@ def job_columns(time_s: float) -> dict[str, Column[JobRow]]:
         _number_column("CPU", _cpu_pct, "{:.0f}%".format, width=6, priority=6),
         _number_column("RAM", _ram_bytes, units.size, width=8, priority=8, style="dim"),
         _number_column("Time", partial(_age_s, time_s), units.elapsed, width=6, priority=7, style="dim"),
+        Column("Progress", _progress_cell, PROGRESS_WIDTH, priority=5, align_left=True, sort_value=_progress_order),
         _text_column("Slurm", attrgetter("process.slurm_job"), width=8, priority=9, style="dim"),
         _text_column("Container", attrgetter("process.container"), width=12, priority=10, style="dim"),
         replace(command, cell=_command_cell, runs_to_edge=True),
@@ -225,12 +247,16 @@ def table_entries(session: Session, view: View) -> list[JobRow]:
     """Return the table's rows: filtered, sorted and unfolded as the view says."""
     words = view.filter.casefold().split()
     jobs = [job for job in session.shown_jobs() if not words or _matches_filter(job, words)]
-    job_entries = [JobRow(Row(job=job.id), job, job.root, job.placements, list(job.usage.values())) for job in jobs]
+    hung = hung_job_ids(session) if session.has_progress else ()
+    job_entries = [
+        JobRow(Row(job=job.id), job, job.root, job.placements, list(job.usage.values()), is_hung=job.id in hung)
+        for job in jobs
+    ]
     entries = []
     for entry in sort_rows(job_entries, job_columns(session.time_s)[view.sort], view.reverse):
         if _is_unfolded(entry.job, view):
             root, *others = process_entries(entry.job)
-            entries += [root._replace(row=entry.row), *others]  # selecting the first process selects the whole job
+            entries += [root._replace(row=entry.row, is_hung=entry.is_hung), *others]  # the first row selects the job
         else:
             entries.append(entry)
     return entries
@@ -245,7 +271,7 @@ def _visible_columns(time_s: float, entries: Sequence[JobRow], sorted_by: str, w
     """Return the columns that have something to show and fit in `width`."""
     columns = []
     for name, column in job_columns(time_s).items():
-        if name in HIDDEN_WHEN_EMPTY and not _distinct_texts(column, entries):
+        if name in HIDDEN_WHEN_EMPTY and column.sort_value and all(column.sort_value(row) is None for row in entries):
             continue
         if name in SIZED_TO_CONTENT:
             title_and_arrow = len(column.title) + 1

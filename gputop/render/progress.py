@@ -7,6 +7,7 @@ from gputop.advisor.session.session import Session
 from gputop.render.lines import Line
 
 GAP = "   "
+PROGRESS_WIDTH = len("99%, ~59 min left")  # of a table's column
 
 
 def progress_line(session: Session, job: Job) -> Line:
@@ -14,6 +15,12 @@ def progress_line(session: Session, job: Job) -> Line:
 
     The line is empty if the job's output shows no steps.
     """
+    parts = progress_parts(session, job)
+    return [(GAP.join(parts), "")] if parts else []
+
+
+def progress_parts(session: Session, job: Job) -> list[str]:
+    """Return the job's step, rate, time left and cost to finish as texts, as far as they are known."""
     progress = job.progress
     if progress is None:
         return []
@@ -26,7 +33,7 @@ def progress_line(session: Session, job: Job) -> Line:
         parts.append(f"~{units.duration(progress.remaining_s.value)} left")
     if usd := usd_to_finish(progress, session.tracks_of(job), session.billing):
         parts.append(f"~{units.dollars(usd.value)} to finish")
-    return [(GAP.join(parts), "")]
+    return parts
 
 
 def step_of_total(progress: Progress) -> str:
@@ -39,3 +46,26 @@ def step_rate(steps_per_s: float) -> str:
     if steps_per_s < 0.1:
         return f"{units.duration(1 / steps_per_s)} a step"
     return f"{units.three_digits(steps_per_s)} steps/s"
+
+
+def progress_summary(job: Job, is_hung: bool) -> str | None:
+    """Write a job's progress for a table: "12%, 8 h left", "hung at 41%" or, with no total, "step 1.24k, 3.7/s"."""
+    progress = job.progress
+    if progress is None:
+        return None
+    done_pct, remaining_s = progress.done_pct, progress.remaining_s
+    step = f"step {progress.step if progress.step < 1000 else units.large(progress.step)}"
+    place = step if done_pct is None else f"{int(done_pct)}%"  # rounded down, so that 100% means done
+    if is_hung:
+        return f"hung at {place}"
+    if progress.record.nan_since_step is not None:
+        return f"{place}, NaN loss"
+    if remaining_s:
+        return f"{place}, ~{units.duration(remaining_s.value)} left"
+    return f"{place}, {progress.steps_per_s:.3g}/s" if progress.steps_per_s and progress.steps_per_s < 999 else place
+
+
+def hung_job_ids(session: Session) -> set[str | None]:
+    """Return the ids of the jobs that are now reported as hung."""
+    findings = session.findings.current
+    return {finding.job for finding in findings if finding.advice.rule == "hang" and finding.advice.actionable}

@@ -101,8 +101,8 @@ def _top_advice(session: Session, tracks: Sequence[GpuTrack]) -> Verdict | None:
     shows_whole_host = len(tracks) == len(session.tracks)
     for finding in merge_alike(filter(is_worth_showing, session.findings.current)):
         advice = finding.advice
-        if not finding.gpus:  # it is about a job on the CPU, or a server whose GPUs are unknown
-            if not indices or (finding.server and shows_whole_host):
+        if not finding.gpus:  # it is about a job on the CPU or one that died, or a server whose GPUs are unknown
+            if not indices or ((finding.server or advice.grade == "job") and shows_whole_host):
                 return Verdict(advice.severity, advice.title)
         elif indices == set(finding.gpus):
             return Verdict(advice.severity, advice.title)

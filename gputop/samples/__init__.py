@@ -491,8 +491,9 @@ class Sample(NamedTuple):
         return {process.job for process in self.processes if process.pid in pids}
 
     def without_gpus(self) -> "Sample":
-        """Return a copy with only the host's own figures. It marks the end of a job that gputop was watching."""
-        return Sample(self.time_s, self.host, load=self.load)
+        """Return a copy with only the host's own figures, and how its jobs ended. It marks the end of a watched job."""
+        events = tuple(event for event in self.events if event.gpu is None)
+        return Sample(self.time_s, self.host, load=self.load, events=events, progress=self.progress)
 
     def jobs_of(self, pid: int) -> set[str]:
         """Return the ids of the jobs that `pid` is part of or, if it is a wrapper script, that it started."""

@@ -4,6 +4,18 @@ from collections.abc import Container
 from typing import NamedTuple
 
 OPTIMIZER_STEPS, BATCHES, SAMPLES = "optimizer steps", "batches", "samples"  # the values of `JobProgress.counts`
+DEATHS = (
+    "exception",
+    "killed",  # by SIGKILL
+    "out-of-memory",  # killed because the host or the job's cgroup ran out of memory
+    "crashed",  # by another signal, such as SIGSEGV
+    "failed",  # with an exit status other than 0, and no exception in its output
+    "time-limit",
+    "preempted",
+    "node-failure",
+    "stopped-short",  # before its last step, for an unknown reason
+)
+ENDINGS = ("finished", "cancelled", "unknown", *DEATHS)  # Ctrl-C, SIGTERM and scancel cancel a job
 
 
 class JobProgress(NamedTuple):
@@ -24,8 +36,12 @@ class JobProgress(NamedTuple):
 
     # The rest is set once the processes that did the job's work have ended.
     ending: str | None = None  # one of ENDINGS
-    error: str | None = None  # the masked line that names the exception, or the name of the signal
+    error: str | None = None  # the masked line that names the exception, or else the signal or the exit status
     is_exiting: bool = False  # its launcher still runs, and may yet write why the job ended
+
+    @property
+    def has_died(self) -> bool:
+        return self.ending in DEATHS
 
     def belongs_to(self, pids: Container[int], jobs: Container[str]) -> bool:
         """Return whether this record is of one of `jobs`."""
@@ -35,19 +51,3 @@ class JobProgress(NamedTuple):
         """Return a copy with `shift_s` added to its times, which puts them on another machine's clock."""
         stepped_at_s, wrote_at_s = (time_s and time_s + shift_s for time_s in (self.stepped_at_s, self.wrote_at_s))
         return self._replace(stepped_at_s=stepped_at_s, wrote_at_s=wrote_at_s)
-
-
-ENDINGS = (
-    "finished",
-    "cancelled",  # by someone's choice: Ctrl-C, SIGTERM or scancel
-    "exception",
-    "killed",  # by SIGKILL
-    "out-of-memory",  # killed because the host or the job's cgroup ran out of memory
-    "crashed",  # by another signal, such as SIGSEGV
-    "failed",  # with an exit status other than 0, and no exception in its output
-    "time-limit",
-    "preempted",
-    "node-failure",
-    "stopped-short",  # before its last step, for an unknown reason
-    "unknown",
-)

@@ -9,6 +9,7 @@ from gputop.samples.progress import JobProgress
 if TYPE_CHECKING:
     from gputop.advisor.session.state import HostState
 
+OOM_KILL_WITHIN_S = 8  # of the job's end: a large process takes some seconds to go
 _PUBLIC_FIELDS = """step total_steps counts stepped_at_s steps_per_s rate_error_pct is_rate_measured longest_gap_s
     wrote_at_s nan_since_step ending is_exiting"""
 
@@ -22,19 +23,28 @@ def _add_to_session(state: "HostState", sample: Sample) -> bool:
     """Give each job its latest progress. Return whether the rules should run at once, because a job has ended."""
     if not (sample.progress or state.has_progress):
         return False
-    from gputop.advisor.session.progress import Progress  # reading a snapshot need not load the session
+    from gputop.advisor.session.progress import job_progress  # reading a snapshot need not load the session
 
     state.has_progress = bool(sample.progress)
     for running in state.jobs.values():
-        running.progress = None
+        running.progress = running.ending = None
     is_urgent = False
     for record in sample.progress:
         if job := state.job(record.job):
-            job.progress = None if record.step is None else Progress(record, record.step, sample.time_s)
-            ending = record if record.ending and job.ended_s is not None else None
-            is_urgent |= ending != job.ending
-            job.ending = ending
+            job.progress = job_progress(job, record, sample.time_s)
+            if record.ending and job.ended_s is not None:
+                earlier, job.ending = job.ending, _with_oom_kill(record, state, job.ended_s)
+                is_urgent |= job.ending != earlier
     return is_urgent
+
+
+def _with_oom_kill(record: JobProgress, state: "HostState", ended_s: float) -> JobProgress:
+    """Put an unexplained ending down to the host's memory, if the kernel killed a process for it at that time."""
+    is_unexplained = record.ending in ("killed", "stopped-short", "unknown")
+    kill_times_s = (time_s for time_s, event in state.events if event.kind == "oom-kill")
+    if is_unexplained and any(abs(time_s - ended_s) <= OOM_KILL_WITHIN_S for time_s in kill_times_s):
+        return record._replace(ending="out-of-memory")
+    return record
 
 
 PROGRESS = EvidenceKind(

@@ -7,7 +7,8 @@ from gputop.advisor.advice import Advice
 from gputop.advisor.gpu_choice.pick import USEFUL_SPEED, best_value, candidates, is_well_quoted
 from gputop.advisor.gpu_choice.ranking import RANKINGS_KEPT, Option, Ranking
 from gputop.advisor.observation import Observation
-from gputop.units import gib, percent
+from gputop.advisor.session.progress import usd_to_finish
+from gputop.units import dollars, duration, gib, percent
 
 NOTABLY_FASTER = 1.3  # an option this many times as fast as the pick is named beside it
 LIST_YOUR_GPUS = (
@@ -46,7 +47,7 @@ def move_advice(
         rule,
         "suggestion",
         title,
-        (*_job_evidence(observation, ranking), *_comparison(ranking, best)),
+        (*_job_evidence(observation, ranking), *_to_finish(observation, best), *_comparison(ranking, best)),
         action,
         confidence="medium" if has_key_evidence and is_cost_reliable else "low",
         grade="counters" if observation.has_counters else "nvml",
@@ -55,6 +56,18 @@ def move_advice(
         ranking=ranking,
         pick=best,
     )
+
+
+def _to_finish(observation: Observation, best: Option) -> tuple[str, ...]:
+    """Return a line with the time and money that this job needs to finish, here and on the GPU `best`, if known."""
+    progress = observation.job.progress if observation.job else None
+    if progress is None or progress.remaining_s is None:
+        return ()
+    seconds, usd = progress.remaining_s.value, usd_to_finish(progress, observation.tracks, observation.billing)
+    here, there = f"~{duration(seconds)}", f"~{duration(seconds / best.speedup.value)}"
+    if usd and best.cost:
+        here, there = f"{here} and ~{dollars(usd.value)}", f"{there} and ~{dollars(usd.value * best.cost.value)}"
+    return (f"to finish this job: {here} here, or {there} on {best.label}, without the move itself",)
 
 
 def _describe_use(observation: Observation) -> str:

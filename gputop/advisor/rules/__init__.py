@@ -66,6 +66,8 @@ def _unmet_needs(observation: Observation) -> Iterator[Need]:
         yield "gpu"
     if not observation.in_use:
         yield "job"
+    if not (observation.job and observation.job.ended_s is not None):
+        yield "ended job"
     if not observation.probe:
         yield "probe"
     yield "no server" if observation.server_log else "server"
@@ -74,6 +76,8 @@ def _unmet_needs(observation: Observation) -> Iterator[Need]:
 @cache
 def _applicable_rules(unmet_needs: frozenset[Need]) -> list[str]:
     """Return the ids of the rules that have none of these needs, in the order in which they run."""
+    if "ended job" not in unmet_needs:
+        return [rule.id for rule in RULES.values() if "ended job" in rule.needs]
     return [rule.id for rule in RULES.values() if unmet_needs.isdisjoint(rule.needs)]
 
 

@@ -1,4 +1,4 @@
-"""A job whose GPUs have all stopped. A checkpoint or a compile looks the same, until it has gone on too long."""
+"""A job whose GPUs or steps have stopped. A checkpoint or a compile looks the same, until it goes on too long."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import inf
@@ -10,9 +10,10 @@ from gputop.advisor.rules.cost import describe_cost
 from gputop.advisor.rules.py_spy import stack_dump_commands
 from gputop.advisor.session.activity import MAX_PAUSE_S
 from gputop.advisor.session.job import AWAKE_CPU_PCT
+from gputop.advisor.session.progress import OVERDUE_GAPS
 from gputop.advisor.session.track import GpuTrack
 from gputop.commandline import is_interactive
-from gputop.units import count, duration, gpus_are, watts
+from gputop.units import clock, count, duration, gpus_are, watts
 
 RULE = "hang"
 LIMIT_S = 255  # real checkpoints have kept eight GPUs waiting for four minutes
@@ -23,6 +24,7 @@ NOTICED_S = 10  # a shorter stop is not mentioned
 WORKED_S = 10  # a GPU that has worked for this long has really run the job
 HOST_WRITING_MIBS = 20  # a host that writes this fast may be saving the job's checkpoint
 BUSY_CPU_PCT = 5 * AWAKE_CPU_PCT
+FINISHED_PCT = 99.5  # of its steps: the last ones may not be logged, and what follows is no training
 POWER_FALL = 1.3  # the earlier power is worth quoting if it was this many times the present one
 
 
@@ -47,39 +49,72 @@ def hang(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | No
     if stopped_s < stop.limit_s:
         title = f"No progress, which may be a save or a compile: it counts as a hang after {duration(stop.limit_s)}"
         return Advice(RULE, "info", title, waiting=True, decides_at_s=stop.since_s + stop.limit_s)
-    if len(observation.ranks) == 1 and not _rules_out_tiny_kernels(observation, observation.ranks[0]):
+    is_alone = len(observation.ranks) == 1 and not _steps_stopped_s(observation)
+    if is_alone and not _rules_out_tiny_kernels(observation, observation.ranks[0]):
         title = "100% utilization at low power: tiny kernels, or a job that hung before gputop began"
         action = "See whether its log still grows."
         return Advice(RULE, "info", title, action=action, paste=stack_dump_commands(observation))
+    cost = [describe_cost(observation, observation.tracks, stopped_s)] if observation.tracks else []
     return Advice(
         RULE,
         "critical" if stop.waiting else "warning",
         f"The job has hung: no progress for {duration(stopped_s)}",
-        (*_evidence(observation, stop), describe_cost(observation, observation.tracks, stopped_s)),
+        (*_evidence(observation, stop), *cost),
         _action(observation, stop),
         stack_dump_commands(observation, stop.idle),
         confidence="high" if observation.job and stop.waiting else "medium",
+        grade="job" if _steps_stopped_s(observation) else "nvml",
     )
 
 
 def _find_stop(observation: Observation) -> Stop | None:
     """Return which of the job's GPUs spin or idle, since when, and after how long that counts as a hang.
 
-    Return None if the job makes progress. If no GPU spins, only a training job with several processes counts.
+    Return None if the job makes progress. If no GPU spins, only a job whose logged steps have stopped counts, or a
+    training job with several processes.
     """
+    if not observation.ranks:
+        return _stop_without_gpus(observation)
     answering = [track for track in observation.ranks if _is_answering(track, observation.time_s)]
     waiting = [track for track in answering if track.activity.state == "waiting"]
     # Without a known job, as in a log, GPUs that still work are left out, since they may be another job's. If only
     # one works, it may be a rank that evaluates while the others wait, so the stop is given longer.
     ranks = answering if observation.job else [track for track in answering if track.activity.low_since_s is not None]
     since_s = _stopped_since_s(observation, ranks)
-    if since_s is None or not (waiting or _is_multiprocess_training(observation)):
+    silent_since_s = _steps_stopped_s(observation)
+    if since_s is None or not (waiting or silent_since_s or _is_multiprocess_training(observation)):
         return None
+    has_watched_it_stand = observation.watched_s >= NOTICED_S and not any(track.activity.worked_s for track in ranks)
+    if silent_since_s and has_watched_it_stand:  # its output tells how long before gputop began it had stopped
+        since_s = silent_since_s
     idle = [track for track in ranks if track not in waiting]
     may_be_evaluating = len(answering) - len(ranks) == 1
     return Stop(
         waiting, idle, since_s, MAX_PAUSE_S if may_be_evaluating else _hang_threshold_s(observation, ranks, idle)
     )
+
+
+def _stop_without_gpus(observation: Observation) -> Stop | None:
+    """Return the stop of a job on no GPU, if its logged steps have stopped."""
+    job, since_s = observation.job, _steps_stopped_s(observation)
+    if job is None or job.gpus or since_s is None or observation.time_s - job.began_s < NOTICED_S:
+        return None
+    return Stop((), (), since_s, _hang_threshold_s(observation, (), ()))
+
+
+def _steps_stopped_s(observation: Observation) -> float | None:
+    """Return when the job last gave a sign of life, if its output has since been silent for far longer than usual.
+
+    Return None if it has taken its last step, or if its usual silence is unknown, as it is until buffered output has
+    been written twice.
+    """
+    progress = observation.job.progress if observation.job else None
+    if progress is None or progress.record.longest_gap_s is None or observation.from_commands(is_interactive):
+        return None
+    if observation.server or (progress.done_pct or 0) >= FINISHED_PCT:
+        return None
+    since_s = max(time_s or 0 for time_s in (progress.record.wrote_at_s, *_last_signs_of_life_s(observation)))
+    return since_s if observation.time_s - since_s > OVERDUE_GAPS * progress.record.longest_gap_s else None
 
 
 def _stopped_since_s(observation: Observation, ranks: Sequence[GpuTrack]) -> float | None:
@@ -124,6 +159,8 @@ def _last_signs_of_life_s(observation: Observation) -> Iterator[float | None]:
     yield job.compiled_at_s
     if job.steps:
         yield job.steps.stepped_at_s
+    if job.progress:
+        yield job.progress.stepped_at_s
     # The writes of another user's job cannot be read, so the host's stand in for them.
     are_writes_hidden = all(usage.write_mibs is None for usage in job.usage.values())
     if are_writes_hidden and (observation.surroundings.mean_load("disk_write_mibs") or 0) >= HOST_WRITING_MIBS:
@@ -136,6 +173,8 @@ def _hang_threshold_s(observation: Observation, ranks: Sequence[GpuTrack], idle:
     It is longer if a process on an `idle` GPU uses the CPU, and the job is either starting or idle on all its GPUs.
     """
     longest_pause_s = max((pause.length_s for track in ranks for pause in track.activity.pauses), default=0)
+    if observation.job and observation.job.progress:
+        longest_pause_s = max(longest_pause_s, observation.job.progress.record.longest_gap_s or 0)
     age_s = observation.time_s - (observation.job.root.started_s or 0) if observation.job else inf
     is_starting = age_s < STARTING_S and not _has_worked(ranks)
     may_be_preparing = (is_starting or len(idle) == len(ranks)) and _uses_cpu(observation, idle)
@@ -143,14 +182,15 @@ def _hang_threshold_s(observation: Observation, ranks: Sequence[GpuTrack], idle:
 
 
 def _uses_cpu(observation: Observation, idle: Sequence[GpuTrack]) -> bool:
-    """Return whether a process on one of the `idle` GPUs is busy on the CPU.
+    """Return whether a process on one of the `idle` GPUs, or any of a job on no GPU, is busy on the CPU.
 
     Ranks that wait in a collective are not checked, because they keep a core spinning anyway.
     """
     job = observation.job
     if job is None:
         return False
-    usages = (job.usage[process.pid] for track in idle for process in job.processes_on(track.index))
+    on_idle_gpus = [process for track in idle for process in job.processes_on(track.index)]
+    usages = (job.usage[process.pid] for process in (on_idle_gpus if job.gpus else job.processes))
     return any((usage.cpu_pct or 0) + (usage.workers_cpu_pct or 0) >= BUSY_CPU_PCT for usage in usages)
 
 
@@ -165,7 +205,7 @@ def _rules_out_tiny_kernels(observation: Observation, track: GpuTrack) -> bool:
 
 
 def _evidence(observation: Observation, stop: Stop) -> Iterator[str]:
-    """Yield a line for each group of stopped GPUs, and one on what the job does with storage."""
+    """Yield a line for each group of stopped GPUs, one on the job's last step, and one on its use of storage."""
     if stop.waiting:
         power_w, before_w = stop.waiting[0].last_reading.power_w or 0, stop.waiting[0].activity.working_power_w
         fall = f", down from {watts(before_w)}" if before_w > POWER_FALL * power_w else ""
@@ -174,6 +214,10 @@ def _evidence(observation: Observation, stop: Stop) -> Iterator[str]:
         yield f"{gpus_are(track.index for track in stop.idle)} idle"
     if silent := [track.index for track in observation.ranks if not _is_answering(track, observation.time_s)]:
         yield f"{gpus_are(silent)} not answering"
+    progress = observation.job.progress if observation.job else None
+    if progress and progress.stepped_at_s is not None:
+        at = clock(progress.stepped_at_s, observation.surroundings.host.utc_offset_s)
+        yield f"its last logged step, {progress.step:,}, was at {at}"
     yield from _storage_evidence(observation)
 
 
@@ -195,4 +239,5 @@ def _action(observation: Observation, stop: Stop) -> str:
     first = ""
     if stop.waiting and stop.idle:
         first = f", first the one on GPU {stop.idle[0].index}, which the others wait for"
-    return f"See where each rank is stuck{tool}{first}. Then restart from the last checkpoint."
+    who = "it" if observation.job and len(observation.job.processes) == 1 else "each rank"
+    return f"See where {who} is stuck{tool}{first}. Then restart from the last checkpoint."

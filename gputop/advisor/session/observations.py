@@ -10,12 +10,15 @@ from gputop.advisor.session.ranks import likely_ranks
 from gputop.advisor.session.state import HostState
 from gputop.advisor.session.track import EMPTY_BYTES, GpuTrack
 
+ENDING_SHOWN_S = 600  # the death of a job stays among the current advice for this long
+
 
 def observe(state: HostState) -> list[Observation]:
     """Return the things that the rules judge one at a time, each as an `Observation`.
 
     There is one for each job that has GPUs to itself, and one for each other GPU. A job with gputop's probe inside it,
-    or an inference server, gets one without GPUs if it has none to itself. So does an attached job that is on no GPU.
+    or an inference server, gets one without GPUs if it has none to itself. So does an attached job that is on no GPU,
+    one whose loss is NaN, and one that has just ended.
     """
     local_servers_without_job = (log.name for log in state.servers.values() if log.facts.is_local and not log.facts.job)
     ended_jobs = list(state.ended_jobs.values())
@@ -38,8 +41,12 @@ def observe(state: HostState) -> list[Observation]:
     )
     for job in state.shown_jobs():
         is_attached_without_gpu = job.id in state.attached and not job.gpus
-        if (job.steps or job.server or is_attached_without_gpu) and job.id not in groups:
+        has_nan_loss = job.progress and job.progress.record.nan_since_step is not None
+        if (job.steps or job.server or is_attached_without_gpu or has_nan_loss) and job.id not in groups:
             observations.append(without_gpus(job=job, server_log=job.server))
+    for job in ended_jobs:
+        if job.ending and state.time_s - (job.ended_s or 0) <= ENDING_SHOWN_S and state.shows(job):
+            observations.append(without_gpus(job=job))
     for log in state.servers.values():
         if log.facts.job not in state.jobs:
             observations.append(without_gpus(job=None, server_log=log))

@@ -167,7 +167,7 @@ def choose_job(session: Session, slots: Sequence[Slot]) -> ChosenJob:
     if jobs and (work := _work_by_job(slots, indices, jobs)):
         job_id = max(work, key=lambda job_id: work[job_id].total())
         return _chosen_among(len(work), jobs[job_id], list(work[job_id]))
-    if timed_jobs := [job for job in jobs.values() if job.steps]:
+    if timed_jobs := [job for job in jobs.values() if job.steps or job.progress]:
         job = max(timed_jobs, key=_timed_s)
         return _chosen_among(len(timed_jobs), job, job.gpus)
     if session.attached or session.users:  # the job that the user asked for did nothing

@@ -9,6 +9,7 @@ from gputop.advisor.findings import Finding
 from gputop.advisor.session.session import Session
 from gputop.catalog import Price
 from gputop.commands.diff.chosen_job import ChosenJob, choose_job, job_presence, load_series
+from gputop.commands.diff.logged_speed import logged_speed
 from gputop.commands.diff.metrics import LOAD_METRICS, MEMORY, POWER, UTIL, Metric
 from gputop.commands.diff.settings import settings_without_probe
 from gputop.commands.diff.speed import ProbedSpeed, measure_speed
@@ -49,7 +50,7 @@ class ComparedRun(NamedTuple):
     gpus: list[int]
     pid: int | None
     settings_without_probe: dict[str, Value]  # its set-up as seen from outside the job
-    speed: ProbedSpeed | None  # None unless gputop's probe inside the job reported its steps
+    speed: ProbedSpeed | None  # None unless gputop's probe timed the job's steps, or the job logged them
     price: Price | None  # of all its GPUs
     worked_s: float  # from its first work to its last
     stretches: list[tuple[float, float]]  # the start and end of each part that is compared, since the file's start
@@ -68,7 +69,9 @@ class ComparedRun(NamedTuple):
     @property
     def settings(self) -> dict[str, Value]:
         """Its set-up. Values that gputop's probe measured inside the job replace those that were seen from outside."""
-        return self.settings_without_probe | (measured_settings(self.speed.facts) if self.speed else {})
+        if self.speed is None:
+            return self.settings_without_probe
+        return self.settings_without_probe | (self.speed.logged_settings or measured_settings(self.speed.facts))
 
 
 def summarize_run(session: Session, timeline: Timeline, is_whole_job: bool = False) -> ComparedRun:
@@ -79,6 +82,9 @@ def summarize_run(session: Session, timeline: Timeline, is_whole_job: bool = Fal
     reports = list(timeline.steps.step_totals(job)) if job else []
     usd_per_hour = price.usd_per_hour if price else None
     speed = measure_speed(session, job, reports, usd_per_hour, readings.total_power()) if job else None
+    if job and not speed:
+        reports = timeline.logged_steps.step_totals(job)
+        speed = logged_speed(job, reports, usd_per_hour, readings.total_power())
     if readings.working_span:
         advice = _advice_during(session, chosen, *readings.span_times_s())
     else:

@@ -21,9 +21,15 @@ class Comparison:
 
     @classmethod
     def of(cls, a: ComparedRun, b: ComparedRun, same_work: bool = False) -> "Comparison":
-        """Compare two runs. Settings that were measured inside the job are used only if both runs have them."""
+        """Compare two runs. Settings that were measured inside the job are used only if both runs have them.
+
+        Logged steps are compared only with logged steps, since the probe counts steps and pauses in its own way.
+        """
+        are_logged = [bool(run.speed and run.speed.is_logged) for run in (a, b)]
+        if not all(are_logged):
+            a, b = (run._replace(speed=None) if is_logged else run for run, is_logged in zip((a, b), are_logged))
         if a.speed and b.speed:
-            setup = differences(a.settings, b.settings, both_probed=True)
+            setup = differences(a.settings, b.settings, both_probed=not a.speed.is_logged)
         else:
             setup = differences(a.settings_without_probe, b.settings_without_probe)
         return cls(a, b, setup, compare_metrics(a, b), same_work)
@@ -43,7 +49,7 @@ class Comparison:
         Steps count only if a step is the same amount of work in both.
         """
         rates = [unit.rate for unit in WORK_UNITS]
-        if self.same_work or not self.differing("batch_size", "accumulation_steps", "ranks"):
+        if self.same_work or not self.differing("batch_size", "accumulation_steps", "global_batch_size", "ranks"):
             rates.append(STEP_RATE)
         return next((self[rate] for rate in rates if self[rate].relative_interval), Change(STEP_RATE, None, None))
 

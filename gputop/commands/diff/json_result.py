@@ -103,6 +103,7 @@ def _run_json(run: ComparedRun, file: str) -> Json:
         "stable_s": round(run.stable_s, 1) if has_times else None,
         "cycles": run.cycle_count or None,
         "whole_job": run.whole_job is not None,
-        "probe": _probe_json(run.speed) if run.speed else None,
+        "probe": _probe_json(run.speed) if run.speed and not run.speed.is_logged else None,
+        "logged_steps": _probe_json(run.speed) if run.speed and run.speed.is_logged else None,
         "notes": list(run.notes),
     }

@@ -12,7 +12,8 @@ from gputop.units import GIB
 
 HARDWARE_SETTINGS = ("gpu", "gpu_memory_gib", "gpu_count")
 EFFICIENCY_SETTINGS = ("batch_size", "precision")  # these change how much work a second of GPU time does
-MODEL_SETTINGS = ("workload", "parameters", "trainable_parameters", "sample_shape")  # and these, what a sample is
+# These change what a sample is.
+MODEL_SETTINGS = ("workload", "parameters", "trainable_parameters", "sample_shape", "model", "seq_len")
 _RUN_LENGTH_FLAG = re.compile(r"epoch|(?:max|num|train|total)\w*?[-_](?:step|iter|sample|token)|--(?:step|iter)")
 
 Settings = Mapping[str, Value]  # by the names in LABELS

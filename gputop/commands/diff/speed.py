@@ -17,7 +17,7 @@ from gputop.advisor.session.session import Session
 from gputop.advisor.session.step_history import StepTotals, all_ranks_factor
 from gputop.advisor.session.throughput import throughput
 from gputop.commands.diff import metrics
-from gputop.commands.diff.metrics import WORK_UNITS, Metric
+from gputop.commands.diff.metrics import WORK_UNITS, Metric, WorkUnit
 from gputop.estimate.uncertainty import (
     Interval,
     MeanEstimate,
@@ -27,6 +27,7 @@ from gputop.estimate.uncertainty import (
     t_quantile,
     uncertainty_of,
 )
+from gputop.render.job_settings import Value
 from gputop.samples import ProbeFacts
 
 MIN_STEPS, MIN_TIMED_S = 5, 0.5  # less may all be warm-up
@@ -82,7 +83,12 @@ class ProbedSpeed(NamedTuple):
     paused_pct: float | None = None
     pause_count: int = 0
     contention: CpuContention | None = None
-    is_extrapolated: bool = False  # some ranks are on other hosts, and are taken to be as fast
+    is_extrapolated: bool = False  # some ranks are on other hosts, or the samples in a step come from its settings
+    logged_settings: dict[str, Value] | None = None  # set if there is no probe, and the steps are those that it logged
+
+    @property
+    def is_logged(self) -> bool:
+        return self.logged_settings is not None
 
 
 def ratio_interval(a: UncertainValue, b: UncertainValue, alpha: float) -> Interval:
@@ -109,7 +115,7 @@ def contention_bias(a: ProbedSpeed, b: ProbedSpeed) -> float:
     return time_left_without_extra_waiting(b.contention) / time_left_without_extra_waiting(a.contention)
 
 
-def _without_warm_up(reports: list[StepTotals]) -> list[StepTotals]:
+def without_warm_up(reports: list[StepTotals]) -> list[StepTotals]:
     """Drop the first step reports while they are slower than usual, as during compilation and autotuning.
 
     At most MAX_WARM_UP_SHARE of the reports are dropped.
@@ -162,7 +168,7 @@ def _run_to_run_variance(reports: Sequence[StepTotals], facts: ProbeFacts, devia
     return variance + autocovariance * min(shortness, 1) ** 2
 
 
-def _rate(reports: Sequence[StepTotals], unit: str, facts: ProbeFacts) -> UncertainValue | None:
+def rate_of(reports: Sequence[StepTotals], unit: str, facts: ProbeFacts) -> UncertainValue | None:
     """Return one process's "tokens", "samples" or "steps" a second, or None if none were counted.
 
     Its uncertainty is the noise within this run, plus an allowance for what would differ in another run.
@@ -214,6 +220,18 @@ def _mean_power(powers_w: Sequence[float]) -> UncertainValue | None:
     return UncertainValue(mean_w, (_uncertainty_of_mean([power_w / mean_w - 1 for power_w in powers_w]),))
 
 
+def cost_figures(
+    unit: WorkUnit, seconds_per_million: UncertainValue, usd_per_hour: float | None, powers_w: Sequence[float]
+) -> dict[Metric, UncertainValue]:
+    """Return the cost and the energy of a million tokens or samples, as far as known."""
+    figures = {}
+    if usd_per_hour:
+        figures[unit.cost] = seconds_per_million.scaled(usd_per_hour / 3600)
+    if power := _mean_power(powers_w):
+        figures[unit.energy] = seconds_per_million.times(power)
+    return figures
+
+
 def _work_figures(
     job: Job, reports: Sequence[StepTotals], host_factor: float, usd_per_hour: float | None, powers_w: Sequence[float]
 ) -> dict[Metric, UncertainValue]:
@@ -222,17 +240,14 @@ def _work_figures(
     `host_factor` scales a rate from this host's ranks to the whole job's. Cost and energy include the pauses.
     """
     assert job.steps
-    first_rank, power = job.steps.overall()[0], _mean_power(powers_w)
+    first_rank = job.steps.overall()[0]
     figures = {}
     for unit in WORK_UNITS:
-        if rank_rate := _rate(reports, unit.name, first_rank.facts):
+        if rank_rate := rate_of(reports, unit.name, first_rank.facts):
             host_rate = rank_rate.scaled(all_ranks_factor(job, unit.name))
             figures[unit.rate] = host_rate.scaled(host_factor)
             seconds_per_million = host_rate.inverse.times(_pause_factor(reports)).scaled(1e6)
-            if usd_per_hour:
-                figures[unit.cost] = seconds_per_million.scaled(usd_per_hour / 3600)
-            if power:
-                figures[unit.energy] = seconds_per_million.times(power)
+            figures |= cost_figures(unit, seconds_per_million, usd_per_hour, powers_w)
     return figures
 
 
@@ -240,7 +255,7 @@ def _step_figures(session: Session, job: Job, reports: Sequence[StepTotals]) -> 
     """Return the step rate, the step time and, if the FLOPs are known, the MFU."""
     assert job.steps
     ranks = job.steps.overall()
-    step_rate = _rate(reports, "steps", ranks[0].facts)
+    step_rate = rate_of(reports, "steps", ranks[0].facts)
     if step_rate is None:
         return {}
     figures = {metrics.STEP_RATE: step_rate, metrics.STEP_TIME: step_rate.inverse}
@@ -277,7 +292,7 @@ def measure_speed(
     """
     if not job.steps:
         return None
-    reports = _without_warm_up(reports)
+    reports = without_warm_up(reports)
     speed = ProbedSpeed(
         facts=job.steps.facts,
         steps=sum(report.step.steps for report in reports),

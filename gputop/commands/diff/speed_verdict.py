@@ -1,4 +1,4 @@
-"""The checks for a verdict where the probe has timed both runs. verdict.py puts them in order.
+"""The checks for a verdict where the steps of both runs were timed. verdict.py puts them in order.
 
 Each check returns a verdict, or None to leave it to the next.
 """
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gputop import units
 from gputop.commands.diff.changes import MIN_CHANGE, MIN_SINGLE_CHANGE, SAME_MARGIN, Change
 from gputop.commands.diff.comparison import Comparison
-from gputop.commands.diff.metrics import DATA_WAIT, PAUSED, PEAK_ALLOCATED, TOKENS, WORK_UNITS
+from gputop.commands.diff.metrics import DATA_WAIT, PAUSED, PEAK_ALLOCATED, STEP_RATE, TOKENS, WORK_UNITS
 from gputop.commands.diff.settings import MODEL_SETTINGS
 from gputop.commands.diff.speed import contention_bias
 from gputop.commands.diff.wording import (
@@ -108,6 +108,8 @@ def check_speed_changed(comparison: Comparison) -> Verdict | None:
     if opposing:
         grounds += f" But {describe_changes(opposing)}."
         assumptions.append("Time matters more than what the work costs.")
+    if speed.metric == STEP_RATE and comparison.a.speed and comparison.a.speed.is_logged and not comparison.same_work:
+        assumptions.append("A logged step is the same work in both.")
     is_training = comparison.a.speed and comparison.a.speed.facts.workload == "train"
     if is_training and (settings := comparison.differing(*CONVERGENCE_SETTINGS)):
         assumptions.append(f"The model learns as much from a sample after the change in {join_with_and(settings)}.")
@@ -160,5 +162,5 @@ def missing_speed(comparison: Comparison) -> MissingSpeed | None:
     if too_short:
         reason = f"The probe timed too little to compare: {join_with_and(too_short)}."
         return MissingSpeed(reason, "Record 5 s or more of steps in each.")
-    reason = "The probe counted no samples, and a step may be a different amount of work in each run."
+    reason = "No samples were counted, and a step may be a different amount of work in each run."
     return MissingSpeed(reason, "If a step is the same work in both, give --same-work.")

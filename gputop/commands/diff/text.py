@@ -204,7 +204,7 @@ def _describe_run(run: ComparedRun) -> str:
         parts.append(f"pid {run.pid}")
     parts.append(_describe_compared_part(run))
     if run.speed:
-        parts.append(units.count(run.speed.steps, "step"))
+        parts.append(units.count(run.speed.steps, "logged step" if run.speed.is_logged else "step"))
     if run.cycle_count and not (run.speed and run.speed.steps):
         parts.append(f"{run.cycle_count} whole cycles")
     return ", ".join(parts)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gputop.advisor.session.session import Session
 from gputop.advisor.session.step_history import StepHistory
+from gputop.commands.diff.logged_speed import LoggedSteps
 from gputop.commands.diff.metrics import LOAD_METRICS, MEMORY, Metric
 from gputop.samples import Reading
 
@@ -85,7 +86,7 @@ class Timeline:
 
     def __init__(self) -> None:
         self.slots: list[Slot] = []
-        self.steps = StepHistory()
+        self.steps, self.logged_steps = StepHistory(), LoggedSteps()
         self._samples_per_slot = 1
         self._partial_slots: list[Slot] = []  # the parts so far of a slot that takes more than MAX_PENDING samples
         self._pending: dict[int, list[Reading]] = defaultdict(list)  # by GPU index
@@ -94,6 +95,7 @@ class Timeline:
     def add(self, session: Session) -> None:
         """Queue the GPU readings of the latest sample, and average them into a time slot once there are enough."""
         self.steps.add(session)
+        self.logged_steps.add(session)
         time_s, pending = session.time_s, self._pending
         for track in session.tracks:
             gpu = track.gpu

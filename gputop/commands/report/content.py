@@ -22,6 +22,7 @@ from gputop.commands.report.steps import Workload, probed_workload, step_charts
 from gputop.commands.report.tables import BarSegment, ColumnKind, Figure, Table, bar_segments, table_of
 from gputop.commands.report.time_axis import TimeAxis
 from gputop.render.job_settings import COMMIT_DIGITS
+from gputop.render.progress import progress_parts
 from gputop.render.text_report import totals
 
 MAX_JOBS = 50
@@ -49,7 +50,7 @@ _GPU_COLUMNS: dict[str, ColumnKind] = {
     **dict.fromkeys(("Goodput", "Mean util", "Peak memory", "Mean power", "Energy", "Cost"), "number"),
 }
 _JOB_COLUMNS: dict[str, ColumnKind] = {
-    **dict.fromkeys(("GPU", "PID", "User", "From", "Until", "Commit"), "text"),
+    **dict.fromkeys(("GPU", "PID", "User", "From", "Until", "Progress", "Commit"), "text"),
     "Command": "code",
 }
 _OVERVIEW_FIGURES = ("Goodput", "GPU-hours", "Energy", "Cost")  # by their names in a section
@@ -117,7 +118,7 @@ def _gpu_row(track: GpuTrack, gpu_totals: Totals) -> list[str]:
     ]
 
 
-def _job_row(job: Job, axis: TimeAxis, full_commands: bool) -> list[str]:
+def _job_row(session: Session, job: Job, axis: TimeAxis, full_commands: bool) -> list[str]:
     """Return a job's cells under `_JOB_COLUMNS`."""
     return [
         units.index_ranges(sorted(job.gpus_used)),
@@ -125,6 +126,7 @@ def _job_row(job: Job, axis: TimeAxis, full_commands: bool) -> list[str]:
         job.root.user or units.UNKNOWN,
         axis.words(job.began_s),
         "the end" if job.ended_s is None else axis.words(job.ended_s),
+        ", ".join(progress_parts(session, job)) or units.UNKNOWN,
         (summary.git_commit(job) or units.UNKNOWN)[:COMMIT_DIGITS],
         summary.shared_command(job, full_commands) or units.UNKNOWN,
     ]
@@ -133,10 +135,12 @@ def _job_row(job: Job, axis: TimeAxis, full_commands: bool) -> list[str]:
 def _jobs_table(session: Session, jobs: Sequence[Job], axis: TimeAxis, full_commands: bool) -> Table:
     """Return the table of the `MAX_JOBS` jobs that ran longest, in the order in which they began."""
     longest = sorted(jobs, key=lambda job: (job.ended_s or session.time_s) - job.began_s, reverse=True)[:MAX_JOBS]
-    rows = [_job_row(job, axis, full_commands) for job in sorted(longest, key=lambda job: job.began_s)]
+    rows = [_job_row(session, job, axis, full_commands) for job in sorted(longest, key=lambda job: job.began_s)]
     hidden_columns = []
     if not any(map(summary.git_commit, jobs)):
         hidden_columns.append("Commit")
+    if not any(job.progress for job in jobs):
+        hidden_columns.append("Progress")
     if not session.shown_tracks:
         hidden_columns.append("GPU")
     return table_of(_JOB_COLUMNS, rows, hidden_columns)

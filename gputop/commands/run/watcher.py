@@ -101,7 +101,9 @@ class _RunMonitor:
         if self._args.export:
             export = BackgroundExport(Path(self._args.export), self._context.new_session().origin, self._args.force)
         host = await self._start_watching(ended)
-        ended.add_done_callback(lambda _: host.end_job() if ended.result() else host.stop())
+        ended.add_done_callback(
+            lambda _: host.end_job(result.status == 0) if (result := ended.result()) else host.stop()
+        )
         await self._follow_samples(host, export, scanning)
         outcome = await ended
         if export:

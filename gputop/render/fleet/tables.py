@@ -13,6 +13,7 @@ from gputop.render.fleet.names import short_list
 from gputop.render.fleet.view import FleetView
 from gputop.render.job_table import without_folders
 from gputop.render.lines import Block, Line, MouseTarget, cell_count, section_title, with_style
+from gputop.render.progress import PROGRESS_WIDTH, hung_job_ids, progress_summary
 from gputop.render.table import Column, fit_columns, heading_line, row_line, table_width
 
 NO_JOB, NO_USER = "(no job known)", "(user unknown)"
@@ -29,6 +30,7 @@ class WasteRow(NamedTuple):
     name: str
     waste: WasteShare
     is_placeholder: bool = False  # the row of GPUs with no known job, or of jobs with no known user
+    progress: str | None = None
 
 
 def hosts_of(job: Account) -> list[str]:
@@ -82,6 +84,19 @@ def _cause_cell(row: WasteRow) -> Line:
     if (gpu_time.wasted_pct or 0) >= NOTABLE_PCT:
         return [(gpu_time.main_cause or "", "dim")]
     return [("standby" if gpu_time.standby_pct >= NOTABLE_PCT else "", "dim")]
+
+
+def _progress_cell(row: WasteRow) -> Line:
+    return [(row.progress or "", "")]
+
+
+def _progress_of(tick: FleetTick, account: Account) -> str | None:
+    """Return a running job's progress, from the first of its hosts whose output shows steps."""
+    for host, job_id in account.parts:
+        session = tick.fleet.sessions[host]
+        if (job := session.jobs.get(job_id)) and job.progress:
+            return progress_summary(job, job.id in hung_job_ids(session))
+    return None
 
 
 def _waste_columns(tick: FleetTick) -> list[Column[WasteRow]]:
@@ -183,13 +198,15 @@ def job_table(tick: FleetTick, view: FleetView, width: int, height: int, ended_t
             continue
         name = job_name(job)
         if not view.host_view.filter or view.matches(name, job.user, *hosts_of(job)):
-            rows[key] = WasteRow(name, waste)
+            rows[key] = WasteRow(name, waste, progress=_progress_of(tick, job))
             owner_width = max(owner_width, cell_count(job.user or ""))
     columns = [
         Column("Hosts", _hosts_cell, HOSTS_WIDTH, priority=5, align_left=True),
         *_waste_columns(tick),
         Column("Why", _cause_cell, width=12, priority=1, align_left=True),
     ]
+    if any(row.progress for row in rows.values()):
+        columns.append(Column("Progress", _progress_cell, PROGRESS_WIDTH, priority=7, align_left=True))
     if owner_width:
         owner_width = min(max(owner_width, len("User")), MAX_OWNER_WIDTH)
         columns.insert(0, Column("User", _owner_cell, owner_width, priority=4, align_left=True))

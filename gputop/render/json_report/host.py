@@ -85,9 +85,13 @@ def _host(session: Session) -> Json:
 
 
 def _ended_jobs(session: Session) -> list[Job]:
-    """Return the ended jobs to report: those that the user chose by pid, had their steps timed, or served a model."""
+    """Return the ended jobs to report: those that the user chose by pid, died, had timed steps or served a model."""
     ended = filter(session.shows, session.ended_jobs.values())
-    return [job for job in ended if job.id in session.attached or job.steps or job.server]
+    return [
+        job
+        for job in ended
+        if job.id in session.attached or job.steps or job.server or (job.ending and job.ending.has_died)
+    ]
 
 
 def _commits(session: Session) -> dict[str, str]:
@@ -220,6 +224,7 @@ def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
         "git_commit": job.root.git_commit,
         "phase": session.phase_of(job),
         "ended_s": _since_start(job.ended_s, session),
+        "ending": {"how": job.ending.ending, "error": job.ending.error} if job.ending else None,
         "settings": settings_of(job, session),
         "progress": progress_of(job, session),
         "profile": profile_of(job, session),

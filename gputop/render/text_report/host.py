@@ -15,6 +15,7 @@ from gputop.render.gpu_table import gpu_table
 from gputop.render.job_table import job_table, table_entries
 from gputop.render.lines import Line, fit_to_width, section_title, stack, wrap_beside_label
 from gputop.render.profile import SUMMARY_ROWS, profile_pane
+from gputop.render.progress import progress_line
 from gputop.render.steps import steps_pane
 from gputop.render.table import text_table
 from gputop.render.terminal import note_lines
@@ -121,13 +122,20 @@ def gpu_figures(session: Session, width: int, ledger: HostLedger | None) -> tupl
     return table, _goodput_lines(ledger.totals(session, tracks), len(tracks), min(width, MAX_WIDTH))
 
 
+def job_heading(session: Session, job: Job, width: int) -> list[Line]:
+    """Return the line that names a job and, if its output shows steps, one with its progress."""
+    progress = progress_line(session, job)
+    return [job_line(job, width), *([fit_to_width(progress, width)] if progress else [])]
+
+
 def _command_lines(session: Session, jobs: Iterable[Job], width: int) -> list[Line]:
-    """Return a line with the command of each job that has advice, or that the user chose by pid.
+    """Return a line with the command of each job that has advice or progress, or that the user chose by pid.
 
     Jobs whose steps were timed are left out, because their commands are printed above their step timings.
     """
     job_ids = {finding.job for finding in session.findings.all} | session.attached
-    return [job_line(job, width) for job in jobs if job.id in job_ids and job.root.command and not job.steps]
+    listed = [job for job in jobs if job.id in job_ids or (job.progress and job.ended_s is None)]
+    return [line for job in listed if job.root.command and not job.steps for line in job_heading(session, job, width)]
 
 
 def _choice_tables(session: Session, width: int) -> list[list[Line]]:
@@ -154,7 +162,7 @@ def summary(
     jobs = {job.id: job for job in session.all_jobs if session.shows(job)}.values()
     timed_jobs = [job for job in jobs if job.steps]
     step_panes = [
-        [job_line(job, width), *steps_pane(session, job, prose_width, live=False)]
+        [*job_heading(session, job, width), *steps_pane(session, job, prose_width, live=False)]
         for job in timed_jobs[-PROBED_JOBS_SHOWN:]
     ]
     notes = [*notes, *totals.user_filter_notes(session), *session.dropped_notes]

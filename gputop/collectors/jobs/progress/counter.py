@@ -26,6 +26,7 @@ class StepCounter:
         self._scope = line.scope
         self._first_epoch = 0 if line.epoch == 0 else line.first_epoch
         self._earlier_steps = 0  # those of the epochs that it has completed, if its lines do not number them
+        self._note_step_time(line)
 
     def add(self, line: StepLine) -> bool:
         """Take the counter's next line, and return whether it shows a new step."""
@@ -93,6 +94,11 @@ class StepCounter:
         """Count from the start of the present epoch, because the steps before it are unknown or another run's."""
         self._earlier_steps = 0
         self.meter.restart()
+
+    def forget_earlier_runs(self) -> None:
+        """Drop the restarts so far, since each may have been another run. Without epochs, each certainly was."""
+        self.forget_earlier_epochs()
+        self.has_restarted &= not self._program.has_no_epochs
 
     def mark_written(self, time_s: float, is_exact: bool) -> None:
         """Record when the latest step was written. `is_exact` is False if it may have been long before."""
@@ -164,7 +170,7 @@ class StepCounter:
         if self._scope == "epoch" or self.has_restarted:
             return None
         if line.form == "bar":
-            return line.total if program.has_no_epochs or line.total == program.max_steps else None
+            return line.total if program.has_one_bar or line.total == program.max_steps else None
         return line.total if program.epochs in (None, 1) else None
 
     def _total_over_epochs(self) -> int | None:

@@ -94,7 +94,7 @@ class Log:
             return
         for counter in moved if is_own else at_end:
             if not is_own:
-                counter.forget_earlier_epochs()
+                counter.forget_earlier_runs()
             counter.mark_written(written.time_s, is_exact=counter in at_end[-1:] and not self.output.is_screen)
 
     def _add_appended(self, written: Written) -> None:

@@ -104,8 +104,8 @@ _EPOCH_HEADING = _pattern(rf"[\s=*#-]*(?:start(?:ing)? )?{_EPOCH.pattern}[\s=*#:
 _TRAINING = _pattern(r"train|epoch|\bsteps?\b|\biter|loss|fine-?tun")
 _OTHER_WORK = _pattern(
     r"(?<![a-z])(?:(?:eval|val|valid|test|dev|map|sav(?:e|ed|ing)|warm-?up|max|total|every|best)(?![a-z])"
-    r"|evaluat|validat|testing|sanity|predict|infer|generat|sampling|(?:down|up)?load|fetch|tokeniz|process|filter"
-    r"|cach|scan|extract|pack|convert|resum|checkpoint|finding|encod)"
+    r"|evaluat|validat|testing|sanity|predict|infer|generat|sampling|(?:down|up)?load|fetch|tokeniz|processing|preprocess|filter"
+    r"|cach|scan|extract|packing|convert|resum|checkpoint|finding|encod)"
 )
 _LOSS = _pattern(
     r"(?<![a-z_/-])(?<!val )(?<!eval )(?<!test )(?<!valid )(?<!best )(?<!validation )"
@@ -123,7 +123,7 @@ _STEP_TIMES = (  # each with the seconds of its unit
 )
 _STEP_RATE = _pattern(r"(TIME) ?(?:it|steps?)/s")
 _CLOCK = re.compile(r"\d[-/]\d\d[ T](\d\d):(\d\d):(\d\d(?:[.,]\d+)?)")
-WORDS_BEFORE_CHARS = 28  # so much of the text before a step says what it is a step of. The rest is the logger's
+WORDS_BEFORE_CHARS = 40  # so much of the text before a step says what it is a step of. The rest is the logger's
 
 
 def parse_step(line: str) -> StepLine | Epoch | None:
@@ -154,9 +154,8 @@ def _from_bar(line: str, bar: re.Match[str]) -> StepLine | Epoch | None:
     if unit.startswith("epoch") or label.lower() in ("epoch", "epochs"):
         return Epoch(step, total - 1 if total else None, first=0) if step != total else None
     says_training = bool(_TRAINING.search(label) or "loss" in postfix)
-    is_other_work = _OTHER_WORK.search(label.lower().partition("loss")[0].removesuffix("best "))
     epoch = _EPOCH.search(label) or _ULTRALYTICS_LABEL.match(label)
-    if unit not in _BAR_UNITS or is_other_work or (label and not says_training and not epoch):
+    if unit not in _BAR_UNITS or _names_other_work(label) or (label and not says_training and not epoch):
         return None
     step_s = (rate if first_unit == "s" else 1 / rate) if rate else None
     found = StepLine("bar", step, total, step_s=step_s, says_training=says_training)
@@ -176,7 +175,7 @@ def _from_words(line: str) -> StepLine | None:
     says_training = "loss" in line.lower() or "train" in line.lower()
     with_word = (match for match in _WORD_THEN_STEP.finditer(line) if match["total"] or not match["plural"])
     match = next(with_word, None) or _STEP_THEN_WORD.search(line) or (_BRACKETS.search(line) if says_training else None)
-    if match is None or _OTHER_WORK.search(line[max(match.start() - WORDS_BEFORE_CHARS, 0) : match.start()]):
+    if match is None or _names_other_work(line[: match.start()][-WORDS_BEFORE_CHARS:]):
         return None
     word = (match.groupdict().get("word") or "batch").lower()
     known = StepLine(word, 0, says_training=says_training)
@@ -187,6 +186,12 @@ def _from_words(line: str) -> StepLine | None:
     if epoch := _EPOCH.search(line):
         known = known._replace(epoch=_count(epoch["epoch"]), last_epoch=_count(epoch["last_epoch"]))
     return _from_match(line, match, known)
+
+
+def _names_other_work(label: str) -> bool:
+    """Return whether the text before a count names work such as an evaluation. The metrics in it do not count."""
+    before_metrics = label.lower().partition("loss")[0].removesuffix("best ").removesuffix("total ")
+    return bool(_OTHER_WORK.search(before_metrics))
 
 
 def _from_match(line: str, match: re.Match[str], known: StepLine) -> StepLine:
