@@ -9,7 +9,6 @@ from gputop.estimate.ranges import Estimate
 from gputop.samples.progress import BATCHES, SAMPLES, JobProgress
 
 if TYPE_CHECKING:
-    from gputop.advisor.session.job import Job
     from gputop.advisor.session.track import GpuTrack
 
 LEAST_OVERDUE_S = 60  # a shorter wait for the next step is taken for an evaluation or a save
@@ -19,7 +18,7 @@ OVERDUE_GAPS = 3  # and so is one of less than this many times the longest wait 
 class Progress:
     """A job's step and rate, as of the latest sample. `JobProgress` says what each field means."""
 
-    def __init__(self, record: JobProgress, step: int, time_s: float, has_ended: bool = False) -> None:
+    def __init__(self, record: JobProgress, step: int, time_s: float, has_ended: bool) -> None:
         self.record, self.step, self.time_s, self.has_ended = record, step, time_s, has_ended
         self.total_steps, self.counts, self.source = record.total_steps, record.counts, record.source
         self.stepped_at_s = record.stepped_at_s
@@ -51,11 +50,11 @@ class Progress:
         return Estimate(seconds, seconds / (1 + error), seconds * (1 + error))
 
 
-def job_progress(job: "Job", record: JobProgress, time_s: float) -> Progress | None:
+def job_progress(record: JobProgress, time_s: float, has_ended: bool, batch_size: int | None) -> Progress | None:
     """Return the progress in a job's record, or None if that shows no steps."""
     if record.counts == SAMPLES:
-        record = _in_batches(record, job.settings.value("batch_size") if job.settings else None)
-    return None if record.step is None else Progress(record, record.step, time_s, job.ended_s is not None)
+        record = _in_batches(record, batch_size)
+    return None if record.step is None else Progress(record, record.step, time_s, has_ended)
 
 
 def _in_batches(record: JobProgress, batch_size: int | None) -> JobProgress:

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.diff import probed as generated
-from gputop.advisor.session import progress
+from gputop.advisor.session import step_history
 from gputop.commands.diff.comparison import Comparison
 from gputop.commands.diff.json_result import diff_json
 from gputop.commands.diff.text import diff_text
@@ -108,7 +108,7 @@ def test_pauses_that_recur_count_and_one_alone_does_not_decide():
 
 
 def test_a_part_of_a_file_has_only_its_own_steps_however_thinned(monkeypatch):
-    monkeypatch.setattr(progress, "MOST_REPORTS", 8)
+    monkeypatch.setattr(step_history, "MOST_REPORTS", 8)
     speed = ran(seconds=100, skip=50, on_cpu=True).speed
     assert speed.steps == pytest.approx(500, abs=10) and speed.timed_s == pytest.approx(speed.steps / 10)
 
