@@ -21,12 +21,14 @@ LENGTH_TOLERANCE = 1.05  # the search for a length stops within this factor
 # A job may hold this many times what its settings account for, in the allocator's cache and in copies of weights. If
 # it holds more, it is taken to have more tokens in each pass than its settings say.
 MOST_UNEXPLAINED = 1.5
+ASSUMED_SHAPE_MARGIN = 1.4  # models of one size differ this much in activations, as Qwen2.5-7B does from Llama-2-7B
 CACHED = 4096
 
 
 class Candidate(NamedTuple):
-    """One combination of settings that agrees with the job's measured memory."""
+    """One combination of a model and settings that agrees with the job's measured memory."""
 
+    shape: Shape
     likely: Recipe  # with the length of sequence that the job most likely has now
     worst: Recipe  # with the longest that it may have, now or later
 
@@ -71,23 +73,19 @@ def candidates(
         implied = _longest_within(shape, recipe, measured_bytes)
         limit = max_length or min(implied, shape.context or LONGEST)
         longest = max(limit, _longest_within(shape, recipe, measured_bytes / MOST_UNEXPLAINED))
-        found.append(Candidate(recipe._replace(seq_len=min(implied, limit)), recipe._replace(seq_len=longest)))
+        found.append(Candidate(shape, recipe._replace(seq_len=min(implied, limit)), recipe._replace(seq_len=longest)))
     return tuple(found)
 
 
-def memory_after(
-    shape: Shape, possible: Iterable[Candidate], measured_bytes: float, change: Callable[[Recipe], Recipe]
-) -> Estimate:
+def memory_after(possible: Iterable[Candidate], measured_bytes: float, change: Callable[[Recipe], Recipe]) -> Estimate:
     """Return the memory after `change` is made to the job's settings. `high` is a safe bound."""
 
-    def added_bytes(recipe: Recipe) -> float:
+    def added_bytes(shape: Shape, recipe: Recipe) -> float:
         return device_bytes(shape, change(recipe)) - device_bytes(shape, recipe)
 
-    likely, bounds = [], []
-    for candidate in possible:
-        likely.append(
-            max(measured_bytes + added_bytes(candidate.likely), device_bytes(shape, change(candidate.likely)))
-        )
-        bounds.append(measured_bytes + ERRORS["formula"].safe * max(added_bytes(candidate.worst), 0))
-        bounds.append(_safe_bytes(shape, change(candidate.worst)))
-    return Estimate(median(likely), min(likely), max(*bounds, *likely))
+    likely_bytes, bounds = [], []
+    for shape, likely, worst in possible:
+        likely_bytes.append(measured_bytes + added_bytes(shape, likely))
+        margin = ERRORS["formula"].safe * (ASSUMED_SHAPE_MARGIN if shape.assumed else 1)
+        bounds += [measured_bytes + margin * max(added_bytes(shape, worst), 0), _safe_bytes(shape, change(worst))]
+    return Estimate(median(likely_bytes), min(likely_bytes), max(*bounds, *likely_bytes))
