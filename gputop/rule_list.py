@@ -12,6 +12,7 @@ Need = Literal[
     "job",  # the GPU is in use
     "ended job",  # the job has just ended; no other rule runs on such a job
     "probe",  # the probe runs inside the job
+    "costly setting",  # the job is known to use checkpointing, eager attention or quantized weights
     "server",  # the job is an inference server whose metrics are read
     "no server",  # it is not such a server, for which `advisor/rules/server/` has versions of the built-in rules
     "timestamps",  # the readings have real times; without them the rule runs, but its advice is not shown
@@ -47,6 +48,7 @@ class Rule(NamedTuple):
     is_fault: bool = False  # something is broken, as against badly tuned
     is_fatal: bool = False  # the job will not finish, however fast it runs
     is_optional: bool = False  # it offers a trade-off, which is no reason to flag a healthy job
+    is_free_change: bool = False  # it changes one of the job's settings. Such advice is listed by its gain
     chooses_gpu: bool = False  # it advises which GPU to use; a job hears from only one such rule at a time
     leaves_gpu_waiting: bool = False  # the GPU waits, so utilization or power should rise once it is fixed
     waits_at_full_utilization: bool = False  # the waiting GPUs may spin, and then only their power shows it
@@ -59,6 +61,7 @@ class Rule(NamedTuple):
 _THROTTLED = Hold("a GPU of the job is throttled")
 _TIMED_JOB: tuple[Need, ...] = ("gpu", "no server", "timestamps")
 _SIZING: tuple[Need, ...] = ("job", "no server", "steady load")
+_SETTING: tuple[Need, ...] = ("gpu", "costly setting", *_SIZING)
 
 # The most urgent first. They run in this order, and each sees the findings of those before it.
 _RULES = (
@@ -166,9 +169,12 @@ _RULES = (
         waits_at_full_utilization=True,
         explains_waste=("paused",),
     ),
-    Rule("padding", "Padding", needs=("probe", "no server")),
-    Rule("precision", "Precision", needs=_SIZING, slowdown="predicted"),
-    Rule("batch-size", "Batch size", needs=_SIZING, leaves_gpu_waiting=True, slowdown="predicted"),
+    Rule("padding", "Padding", needs=("probe", "no server"), is_free_change=True),
+    Rule("precision", "Precision", needs=_SIZING, is_free_change=True, slowdown="predicted"),
+    Rule("gradient-checkpointing", "Recompute", needs=_SETTING, is_free_change=True, slowdown="predicted"),
+    Rule("attention", "Attention", needs=_SETTING, is_free_change=True, slowdown="predicted"),
+    Rule("quantization", "Weights", needs=_SETTING, is_free_change=True, slowdown="predicted"),
+    Rule("batch-size", "Batch size", needs=_SIZING, is_free_change=True, leaves_gpu_waiting=True, slowdown="predicted"),
     Rule(
         "gpu-downgrade", "GPU", needs=("gpu", *_SIZING), status_word="oversized", chooses_gpu=True, slowdown="predicted"
     ),

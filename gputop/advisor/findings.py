@@ -17,6 +17,7 @@ REOPEN_S = 600  # advice that comes back this soon is the same finding
 PASSING_S = 20  # a suggestion that ended sooner was about a passing state, and is forgotten
 SHUTDOWN_S = 1.5  # a suggestion that began this shortly before its job ended was about the job's shutdown
 ENDED_KEPT = 500
+_FIRST_FREE_CHANGE = [rule.is_free_change for rule in RULES.values()].index(True)
 AFTER_FATAL_END = "Read its log, and fix the cause before you restart it from its last checkpoint."
 
 
@@ -281,10 +282,18 @@ def _was_transient(finding: Finding, ended_with_its_job: bool) -> bool:
     return finding.advice.grade != "probe" and finding.held_s < SHUTDOWN_S
 
 
-def _urgency(finding: Finding) -> tuple[int, bool, int, list[int], float]:
-    """Return a key that sorts by severity, then open before ended, then by rule, first GPU and start."""
+def _urgency(finding: Finding) -> tuple[int, bool, int, float, int, list[int], float]:
+    """Return a key that sorts by severity, then open before ended, then by rule, first GPU and start.
+
+    Advice to change one of the job's settings shares one place among the rules, where the largest gain comes first.
+    """
     advice, has_ended = finding.advice, finding.until_s is not None
-    return SEVERITIES.index(advice.severity), has_ended, RULE_IDS.index(advice.rule), finding.gpus[:1], finding.from_s
+    position = place = RULE_IDS.index(advice.rule)
+    gain = 0.0
+    if RULES[advice.rule].is_free_change and advice.actionable:
+        place = _FIRST_FREE_CHANGE
+        gain = advice.effect["speedup"].value if "speedup" in advice.effect else 1
+    return SEVERITIES.index(advice.severity), has_ended, place, -gain, position, finding.gpus[:1], finding.from_s
 
 
 class Choice(NamedTuple):

@@ -24,6 +24,7 @@ from gputop.units import GIB, length, percent
 
 if TYPE_CHECKING:
     from gputop.advisor.serving.log import ServerLog
+    from gputop.advisor.training_model import TrainingModel
     from gputop.estimate.speed import Workload
 
 T = TypeVar("T")
@@ -314,6 +315,22 @@ class Observation:
         if self.probe and self.probe.batch_size:
             return self.probe.batch_size
         return self.origin.batch_size or self.settings.value("batch_size")
+
+    @property
+    def accumulation_steps(self) -> int:
+        """The steps of gradient accumulation: as measured inside the job, or else from its settings, or else 1."""
+        if self.probe and self.probe.accumulation_steps:
+            return self.probe.accumulation_steps
+        return self.settings.value("accumulation_steps") or 1
+
+    @cached_property
+    def training_model(self) -> "TrainingModel | None":
+        """The transformer that the job trains, as the memory estimator takes it, or None if that is unknown."""
+        if not (self.job and self.settings.get("model")) or self.workload.kind != "train":
+            return None
+        from gputop.advisor.training_model import training_model
+
+        return training_model(self.job)
 
     @cached_property
     def stated_precision(self) -> str | None:

@@ -21,6 +21,10 @@ class Estimate(NamedTuple):
         factor = f"~{value}× {what}" if what else f"~{value}×"
         return f"{factor} ({low} to {high})"
 
+    def times(self, other: "Estimate") -> "Estimate":
+        """Return the product of two estimates, with the products of their ends as its range."""
+        return Estimate(self.value * other.value, self.low * other.low, self.high * other.high)
+
     def divided_into(self, amount: float) -> "Estimate":
         """Return `amount / self` with its range. For example, an hourly cost over a speedup is the same work's cost."""
         return Estimate(amount / self.value, amount / self.high, amount / self.low)

@@ -3,6 +3,8 @@
 from collections.abc import Container
 from typing import NamedTuple
 
+from gputop.samples.model import ModelDimensions
+
 Value = int | str | bool
 COMMAND_LINE = "command line"
 
@@ -36,6 +38,7 @@ class JobSettings(NamedTuple):
     settings: tuple[Setting, ...] = ()
     options: tuple[Option, ...] = ()
     libraries: str = ""  # the loaded ones that gputop knows, separated by spaces: "torch flash-attn"
+    models: tuple[ModelDimensions, ...] = ()  # one, if the config of the job's model was found
 
     def belongs_to(self, pids: Container[int], jobs: Container[str]) -> bool:
         """Return whether this record is of one of `jobs`."""

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING
 from gputop.advisor.evidence.kind import EvidenceKind, Redactor
 from gputop.commandline import billions_in_name
 from gputop.samples import Sample
+from gputop.samples.model import ModelDimensions
 from gputop.samples.settings import JobSettings, Option, Setting
 
 if TYPE_CHECKING:
     from gputop.advisor.session.state import HostState
 
 _PUBLIC_FIELDS = {
-    JobSettings: "program libraries",
+    JobSettings: "program libraries models",
+    ModelDimensions: " ".join(ModelDimensions._fields),
     Setting: "name",
     Option: "setting form vocabulary value is_given is_bare is_deepspeed",
 }

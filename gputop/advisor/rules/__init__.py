@@ -70,6 +70,8 @@ def _unmet_needs(observation: Observation) -> Iterator[Need]:
         yield "ended job"
     if not observation.probe:
         yield "probe"
+    if not observation.settings.has_costly_setting:
+        yield "costly setting"
     yield "no server" if observation.server_log else "server"
 
 

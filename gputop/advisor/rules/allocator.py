@@ -112,7 +112,7 @@ def _out_of_memory(observation: Observation, steps: StepLog, probe: ProbeFacts) 
         f"The job ran out of memory {errors} times" if errors > 1 else "The job ran out of memory",
         (raised, *_peak_evidence(steps)),
         "Halve the batch and accumulate twice as many steps. `gputop tune` finds the largest that fits.",
-        observation.settings.flags({"batch_size": half_batch}) if half_batch else None,
+        observation.settings.paste({"batch_size": half_batch}) if half_batch else None,
         confidence="high",
         grade="probe",
         suggest=suggest,

@@ -1,10 +1,14 @@
-"""How a job's memory would grow with its batch, for the batch-size rule."""
+"""How a job's memory would grow with its batch, and with changes of its other settings."""
 
+from math import ceil
 from typing import NamedTuple
 
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.allocator import memory_breakdown
+from gputop.advisor.rules.setting_changes import CHECKPOINTING, QUANTIZATION, changed_recipe
 from gputop.commandline import without_batch
+from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.memory.running_job import memory_after
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed import memory_at_batch
 from gputop.units import GIB, gib, size
@@ -12,6 +16,10 @@ from gputop.units import GIB, gib, size
 USABLE_SHARE = 0.9  # the rest of the memory is left for fragmentation and longer batches
 MAX_SEARCHED_FACTOR = 64
 FACTOR_TOLERANCE = 0.01
+# Assumed factors on all the memory of a job whose model is unknown. Checkpointing keeps one tensor of each layer in
+# place of about 17, and the activations of one whole layer besides. 16-bit weights are four times the size of 4-bit
+# ones, and fp32 weights eight times.
+UNKNOWN_MODEL_FACTORS = {CHECKPOINTING: Estimate(2.5, 1.2, 10), QUANTIZATION: Estimate(2.5, 1.2, 8)}
 
 
 class EarlierRun(NamedTuple):
@@ -22,27 +30,60 @@ class EarlierRun(NamedTuple):
 
 
 class BatchMemory:
-    """Predicts a job's memory at a larger batch: from the probe, or else from its peak and any earlier run."""
+    """Predicts a job's memory at a larger batch: from the probe, its model, or its peak and any earlier run."""
 
-    def __init__(self, observation: Observation) -> None:
-        self._observation = observation
+    def __init__(self, observation: Observation, changes: frozenset[str] = frozenset()) -> None:
+        """`changes` names the settings, such as checkpointing, that are also given their faster values."""
+        self._observation, self.changes = observation, changes
+        model, peak_bytes = observation.training_model, observation.memory_peak_bytes
+        self._candidates = model.candidates(peak_bytes) if model and peak_bytes else ()
         self.breakdown = memory_breakdown(observation)
         self._earlier_run = _earlier_run(observation)
         self._others_bytes = max(map(observation.held_by_others_bytes, observation.tracks))
 
     def at_factor(self, factor: float) -> Estimate | None:
         """Return the bytes that the job would need at that multiple of its batch. `high` is a safe bound."""
+        if self._candidates and self.changes:
+            return self._from_model(factor)
+        estimate = self._with_present_settings(factor)
+        for name in self.changes & UNKNOWN_MODEL_FACTORS.keys():
+            estimate = estimate and estimate.times(UNKNOWN_MODEL_FACTORS[name])
+        return estimate
+
+    def _with_present_settings(self, factor: float) -> Estimate | None:
+        """Return the bytes at that multiple of the batch. What was measured of the job counts before its model."""
         if self.breakdown:
             return self.breakdown.at_batch_factor(factor)
-        return memory_at_batch(self._observation.workload, factor, earlier=self._earlier_run)
+        estimate = memory_at_batch(self._observation.workload, factor, earlier=self._earlier_run)
+        if estimate and self._candidates and not self._earlier_run:
+            return min(estimate, self._from_model(factor), key=lambda bounded: bounded.high)
+        return estimate
 
-    def largest_factor(self, available_bytes: float) -> float:
+    def _from_model(self, factor: float) -> Estimate:
+        """Return the bytes that the model needs with the changed settings, at that multiple of the batch."""
+
+        def change(recipe: Recipe) -> Recipe:
+            changed = changed_recipe(self._observation, self.changes, recipe)
+            return changed._replace(batch=ceil(recipe.batch * factor))
+
+        return memory_after(self._candidates, self._observation.memory_peak_bytes or 0, change)
+
+    @property
+    def knows_model(self) -> bool:
+        """Whether the job's model and settings are known, and agree with the memory that it is seen to use."""
+        return bool(self._candidates)
+
+    def fits(self, factor: float = 1) -> bool:
+        """Return whether that multiple of the batch safely fits."""
+        needed_bytes = self.at_factor(factor)
+        return needed_bytes is not None and needed_bytes.high <= USABLE_SHARE * (self._observation.available_bytes or 0)
+
+    def largest_factor(self) -> float:
         """Return the largest multiple of the batch that safely fits, found by bisection."""
         fits, too_large = 1.0, float(MAX_SEARCHED_FACTOR)
         while too_large - fits > FACTOR_TOLERANCE:
             factor = (fits + too_large) / 2
-            needed_bytes = self.at_factor(factor)
-            if needed_bytes and needed_bytes.high <= USABLE_SHARE * available_bytes:
+            if self.fits(factor):
                 fits = factor
             else:
                 too_large = factor
@@ -52,9 +93,9 @@ class BatchMemory:
     def is_explained(self) -> bool:
         """Whether more than the peak is known about what fills the memory.
 
-        That is a breakdown measured inside the job, an earlier run at another batch size, or a large use by other jobs.
+        That is a breakdown measured inside the job, its model, a run at another batch size, or a large use by others.
         """
-        return bool(self.breakdown or self._earlier_run) or self._others_bytes >= GIB
+        return bool(self.breakdown or self._candidates or self._earlier_run) or self._others_bytes >= GIB
 
     @property
     def evidence(self) -> list[str]:

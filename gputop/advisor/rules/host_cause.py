@@ -106,8 +106,8 @@ def _suggest_workers(observation: Observation, host_use: HostUse, needed_speedup
     """
     even_count = 2 * ceil(host_use.workers_cpu_pct / 100 * needed_speedup / 2)
     workers = max(even_count, round(host_use.workers) + 1)
-    flag = observation.settings.flags({"workers": workers})
-    return workers, flag or f"DataLoader(..., num_workers={workers}, pin_memory=True)"
+    paste = observation.settings.paste({"workers": workers})
+    return workers, paste or f"DataLoader(..., num_workers={workers}, pin_memory=True)"
 
 
 def _too_few_cores(observation: Observation, job: Job, host_use: HostUse, needed_speedup: float) -> HostCause | None:

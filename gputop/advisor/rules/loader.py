@@ -204,7 +204,7 @@ def _add_workers(
         action += " It waits for storage: if that is at its limit, only a local disk or larger files will help."
         speedup = speedup._replace(low=1)
     code = f"DataLoader(..., num_workers={new_workers}, persistent_workers=True)"
-    paste = observation.settings.flags({"workers": new_workers}) or code
+    paste = observation.settings.paste({"workers": new_workers}) or code
     return Remedy(evidence, action, paste, {"cause": "workers", "workers": new_workers}, speedup)
 
 

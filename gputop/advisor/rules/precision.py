@@ -52,8 +52,11 @@ def precision(observation: Observation, earlier: Mapping[str, Advice]) -> Advice
 
 
 def _how_known(observation: Observation) -> str:
-    """Return a few words on how the precision is known: from gputop's probe inside the job, or as stated."""
-    return "as the probe sees" if observation.measured_precision else "as stated"
+    """Return a few words on how the precision is known: from gputop's probe inside the job, a default, or as stated."""
+    if observation.measured_precision:
+        return "as the probe sees"
+    setting = None if observation.origin.precision else observation.settings.get("precision")
+    return f"the {setting.source}" if setting and setting.source.startswith("default") else "as stated"
 
 
 def _uses_tensor_cores(observation: Observation) -> bool:
@@ -114,7 +117,7 @@ def _advise_16_bits(observation: Observation) -> Advice:
             )
         return Advice(RULE, "info", f"Already on the tensor cores in TF32; {target} may add a little")
     advice = _suggest(observation, "fp32", target, f"Use {target}: the job runs in fp32, {_how_known(observation)}")
-    if observation.capabilities.has_tf32:
+    if observation.capabilities.has_tf32 and not observation.settings.paste({"precision": target}):
         advice = advice._replace(paste=f"{advice.paste}\n{_tf32_alternative(observation)}")
     if (tensor_pct := observation.mean("tensor_pct")) is not None:
         return _check_against_counters(observation, advice, target, tensor_pct)
@@ -134,6 +137,8 @@ def _speedup(observation: Observation, present: str, target: str) -> Estimate | 
 def _suggest(observation: Observation, present: str, target: str, title: str) -> Advice:
     """Return a suggestion to go from the precision `present` to `target`, with its code and its speedup."""
     action, code = _ACTION_AND_CODE[target]
+    if target != "fp8" and (paste := observation.settings.paste({"precision": target})):
+        action, code = "Turn on mixed precision, and check that the loss curve stays as it was.", paste
     speedup = _speedup(observation, present, target)
     return Advice(
         RULE,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gputop.samples.model import ModelDimensions
 from gputop.samples.settings import COMMAND_LINE, JobSettings, Setting, Value
 from gputop.settings.edits import Edit, edits_for
 
@@ -31,6 +32,17 @@ class Settings:
         return self._record.libraries.split()
 
     @property
+    def model_dimensions(self) -> ModelDimensions | None:
+        """What the config of the job's model says, or None if none was found."""
+        return next(iter(self._record.models), None)
+
+    @property
+    def has_costly_setting(self) -> bool:
+        """Whether the job is known to use checkpointing, eager attention or quantized weights."""
+        is_quantized = self.value("quantization") in ("4bit", "8bit")
+        return is_quantized or self.value("gradient_checkpointing") is True or self.value("attention") == "eager"
+
+    @property
     def known(self) -> list[Setting]:
         """The settings to show, in the order of `NAMES`."""
         return [setting for name in NAMES if (setting := self.get(name))]
@@ -47,9 +59,13 @@ class Settings:
         """Return the lines to paste that give settings these values, or None if one of them cannot be written."""
         return edits_for(self._record, changes)
 
-    def flags(self, changes: Mapping[str, Value]) -> str | None:
-        """Return the changes as one piece of a command line, or None unless they can all be pasted there."""
-        edits = self.edits(changes)
-        if not edits or any(edit.place != COMMAND_LINE or edit.is_removal for edit in edits):
-            return None
-        return " ".join(edit.text for edit in edits)
+    def paste(self, changes: Mapping[str, Value]) -> str | None:
+        """Return the changes as text to paste, or None if one of them cannot be written.
+
+        New flags stand together on one line. Any other edit has a line that begins with its place, such as a file.
+        """
+        edits = self.edits(changes) or []
+        flags = [edit for edit in edits if edit.place == COMMAND_LINE and not edit.is_removal]
+        lines = [" ".join(edit.text for edit in flags)] if flags else []
+        lines += [f"{edit.place}   {edit.text}" for edit in edits if edit not in flags]
+        return "\n".join(lines) or None

@@ -1,5 +1,6 @@
 """Convert a model's dimensions between a `Shape` and the record that samples carry."""
 
+import re
 from typing import Any
 
 from gputop.estimate.models.shape import Shape
@@ -19,7 +20,10 @@ def to_record(shape: Shape) -> ModelDimensions:
     fields = _shared_fields(shape)
     if shape.unknown:  # the dimensions are a guess
         return ModelDimensions()
-    return ModelDimensions(is_complete=Shape(shape.name, **fields) == shape, **fields)
+    is_complete = Shape(shape.name, **fields) == shape
+    # The name of the activation is any text from the config, so only a plain word of it is kept.
+    fields["activation"] = shape.activation if re.fullmatch(r"[a-z0-9_]{1,20}", shape.activation) else "silu"
+    return ModelDimensions(is_complete, **fields)
 
 
 def to_shape(name: str, record: ModelDimensions) -> Shape | None:

@@ -37,6 +37,11 @@ class _FollowedJob:
             versions=libraries.versions,
         )
         record = _masked(read_settings(job.id, invocation))._replace(libraries=" ".join(libraries.names))
+        if isinstance(model := record.value("model"), str):
+            from gputop.collectors.jobs.settings.model_config import read_model_dimensions  # slow to import
+
+            dimensions = read_model_dimensions(rank.pid, rank.environment, model)
+            record = record._replace(models=(dimensions,) if dimensions else ())
         if not rank.has_ended():  # if it has, some of what was read may be missing
             self.record = record
         self._next_age_s = next((age for age in REREAD_AT_AGES_S if age > age_s), 0)
