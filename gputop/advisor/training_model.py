@@ -19,7 +19,10 @@ from gputop.samples.model import ModelDimensions
 from gputop.units import MIB
 
 USUAL_LENGTH = 1024  # stands in for an unknown length of sequence where only a speed is predicted
-LARGE_VOCABULARY = 152_064  # Qwen's. A model that is known only by its size is tried with this one too
+# The vocabulary decides the size of the logits. A model that is known only by its name gets that of its family, and
+# one of another family is tried with a large one and a small one.
+_VOCABULARIES = {"qwen": 152_064, "llama-?3": 128_256, "gemma": 256_000, "llama-?2|tinyllama|mistral-7b": 32_000}
+_OTHER_VOCABULARIES = (152_064, 32_000)
 MEMORY_STEP_BYTES = 256 * MIB  # the measured memory is rounded up to this, so that results can be cached
 CACHED = 64
 # A size in such a name says too little: the model also takes images or sound, has experts, or is stored quantized.
@@ -44,11 +47,13 @@ class TrainingModel(NamedTuple):
 
 @lru_cache(maxsize=CACHED)
 def _candidates(model: TrainingModel, measured_bytes: float) -> tuple[Candidate, ...]:
-    return tuple(
+    """Return the candidates. A job whose settings name no adapter has none, unless its memory shows that it must."""
+    found = [
         candidate
         for shape in model.shapes
         for candidate in candidates(shape, model.recipes, model.max_length, measured_bytes)
-    )
+    ]
+    return tuple([candidate for candidate in found if candidate.likely.mode == "train"] or found)
 
 
 def training_model(job: Job) -> TrainingModel | None:
@@ -72,7 +77,10 @@ def _shapes(name: str, dimensions: ModelDimensions | None) -> tuple[Shape, ...]:
         return (shape,) if shape else ()
     billions = billions_in_name(name)
     typical = shape_of_size(f"{billions:g}b") if billions and not _NOT_A_PLAIN_DECODER.search(name) else None
-    return (typical._replace(vocabulary=LARGE_VOCABULARY), typical) if typical else ()
+    if typical is None:
+        return ()
+    of_family = [size for family, size in _VOCABULARIES.items() if re.search(family, name, re.IGNORECASE)]
+    return tuple(typical._replace(vocabulary=size) for size in of_family or _OTHER_VOCABULARIES)
 
 
 def possible_recipes(settings: Settings, shape: Shape, ranks: int) -> tuple[Recipe, ...]:

@@ -16,6 +16,7 @@ STARVED_WORKER_PCT = 65  # a busy worker that gets less of a core than this has 
 BLOCKED_SHARE = 0.3  # of the workers, waiting for I/O
 IOWAIT_CORES = 0.4  # of the host's, for each GPU of the job
 BUSY_IN_GAPS_SHARE = 0.6  # of the GPU's idle time, for which the main thread must be busy to be the cause
+FIRST_WORKERS = 4  # for a loader that has none, if there are cores for them
 PROFILE_MAIN_THREAD = "Profile it, and move what it does between steps elsewhere. More workers will not help."
 
 
@@ -106,8 +107,19 @@ def _suggest_workers(observation: Observation, host_use: HostUse, needed_speedup
     """
     even_count = 2 * ceil(host_use.workers_cpu_pct / 100 * needed_speedup / 2)
     workers = max(even_count, round(host_use.workers) + 1)
+    return workers, _set_workers(observation, workers)
+
+
+def first_workers(observation: Observation) -> tuple[int, str]:
+    """Return how many workers to give a loader that has none, and the setting or code for it."""
+    workers = min(max(int(observation.cores_per_rank) - 1, 1), FIRST_WORKERS)
+    return workers, _set_workers(observation, workers)
+
+
+def _set_workers(observation: Observation, workers: int) -> str:
+    """Return the line that sets the loader's workers: in the job's own dialect if that is known, or else as code."""
     paste = observation.settings.paste({"workers": workers})
-    return workers, paste or f"DataLoader(..., num_workers={workers}, pin_memory=True)"
+    return paste or f"DataLoader(..., num_workers={workers}, pin_memory=True)"
 
 
 def _too_few_cores(observation: Observation, job: Job, host_use: HostUse, needed_speedup: float) -> HostCause | None:
@@ -216,6 +228,10 @@ def _busy_main_thread(
     if host_use.main_cpu_pct < 100 * (gpu_busy_share + BUSY_IN_GAPS_SHARE * idle_share):
         return None
     action = PROFILE_MAIN_THREAD
+    if not host_use.workers and observation.settings.value("workers") == 0:
+        workers, paste = first_workers(observation)
+        action = "It is set to have no loader workers, so it loads each batch itself. Give it some."
+        return HostCause("main-thread", " for its main thread", _describe_cpu(host_use), action, paste, workers)
     if not host_use.workers and not observation.is_not_python:
         action = "It has no loader workers. If it loads its own data, give the DataLoader some; else profile it."
     return HostCause("main-thread", " for its main thread", _describe_cpu(host_use), action, profile_command)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gputop.advisor.advice import Advice, Confidence
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.host_cause import HostCause, find_host_cause
+from gputop.advisor.rules.host_cause import HostCause, find_host_cause, first_workers
 from gputop.advisor.rules.loader import judge_timed_loader
 from gputop.advisor.rules.obstacle import load_obstacle
 from gputop.advisor.session.activity import MIN_PAUSE_S
@@ -19,6 +19,7 @@ MIN_GAPS = 4
 MIN_GAP_SHARE, WARNING_GAP_SHARE = 0.15, 0.3  # of the time
 MAX_GAP_S = 120  # longer gaps lie between runs, not between steps
 HIDDEN_GAPS_UTIL_PCT = 70  # steps shorter than the driver's samples blur their gaps into an even level below this
+BUSY_MAIN_PCT = 75  # of a core
 LEAST_UTIL_PCT = 0.1  # gains are divided by the utilization
 MAX_HOST_SPEEDUP = 4  # beyond this, something else is likely to become the limit first
 # A job that is idle for this share of the time may be starting, for this long after its process or its load began.
@@ -55,6 +56,8 @@ def input_starved(observation: Observation, earlier: Mapping[str, Advice]) -> Ad
     cause = find_host_cause(observation, idle.share, needed_speedup, is_loader_cleared=loader_advice is not None)
     if idle.is_between_steps or _loader_hides_gaps(observation, idle, cause):
         return _judge_idle_time(observation, idle, cause)
+    if loader_advice is None and (advice := _judge_loading_in_main_process(observation, idle)):
+        return advice
     verdict = "no gaps between steps" if observation.gaps else "no gaps in utilization"
     return loader_advice or Advice(RULE, "info", f"Not the limit: {verdict}", (observation.load_summary,))
 
@@ -127,6 +130,45 @@ def _loader_hides_gaps(observation: Observation, idle: IdleTime, cause: HostCaus
     return bool(job.host_use and job.host_use.workers) and not observation.is_not_python
 
 
+def _judge_loading_in_main_process(observation: Observation, idle: IdleTime) -> Advice | None:
+    """Return advice on a job that has no loader workers and a low, even utilization. For any other job, return None.
+
+    Its loading and its kernels take turns too quickly for the readings to show gaps, so it looks like a small batch.
+    Workers are advised if the job is set to have none and its main process is busy. That is not so for a language
+    model, whose samples take next to no time to load.
+    """
+    host_use, setting = observation.job.host_use if observation.job else None, observation.settings.get("workers")
+    if host_use is None or host_use.workers or observation.is_not_python or idle.util_pct >= HIDDEN_GAPS_UTIL_PCT:
+        return None
+    is_busy_loading = host_use.main_cpu_pct >= BUSY_MAIN_PCT and not observation.settings.is_on_text
+    if setting is None or setting.value != 0 or not is_busy_loading:
+        title = "Not ruled out: the job has no loader workers, and short waits do not show as gaps"
+        return Advice(RULE, "info", title, (idle.evidence,), "`gputop run` times the loader.")
+    workers, paste = first_workers(observation)
+    evidence = (
+        idle.evidence,
+        f"it is set to have no workers ({setting.source}), and its main process takes {percent(host_use.main_cpu_pct)}"
+        " of a core",
+    )
+    return Advice(
+        RULE,
+        "suggestion",
+        f"Give the data loader workers: it has none, and the GPU is idle {percent(100 * idle.share)} of the time",
+        evidence,
+        "The GPU waits while the main process loads each batch. If workers do not help, the batch is too small.",
+        paste,
+        confidence="low",
+        grade="job",
+        suggest={"cause": "workers", "workers": workers},
+        effect={"speedup": _uncertain_speedup(idle)},
+    )
+
+
+def _uncertain_speedup(idle: IdleTime) -> Estimate:
+    """Return the speedup from a remedy that may remove all the idle time or none. Its value is the geometric middle."""
+    return Estimate(value=idle.max_speedup**0.5, low=1, high=idle.max_speedup)
+
+
 def _judge_idle_time(observation: Observation, idle: IdleTime, cause: HostCause) -> Advice:
     """Return the advice for a GPU that waits, or only a remark if the job may be starting or may be a server."""
     is_loader = cause.name in LOADER_CAUSES
@@ -146,7 +188,7 @@ def _starved_advice(observation: Observation, idle: IdleTime, cause: HostCause, 
     """Return the advice that the GPU waits for its host. The speedup is less certain if the cause is unknown."""
     confidence: Confidence = "medium" if observation.job else "low"
     if cause.name == "unknown":
-        speedup = Estimate(value=idle.max_speedup**0.5, low=1, high=idle.max_speedup)  # the geometric middle
+        speedup = _uncertain_speedup(idle)
     else:
         speedup = up_to(min(idle.max_speedup, MAX_HOST_SPEEDUP))
         if idle.is_between_steps:

@@ -106,7 +106,7 @@ def _why_it_stays(observation: Observation, name: str, what: str) -> str:
     if alone.fits():
         return f"{what} could go, but the other changes advised gain more from that memory"
     needed_bytes = alone.at_factor(1)
-    if alone.knows_model and needed_bytes and needed_bytes.value > (observation.available_bytes or 0):
+    if alone.knows_model and needed_bytes and needed_bytes.low > (observation.available_bytes or 0):
         return f"{what} is needed: without it the job would take ~{gib(needed_bytes.value)} GiB"
     return f"{what} costs speed, but it is not sure that the job fits without it"
 

@@ -43,6 +43,12 @@ class Settings:
         return is_quantized or self.value("gradient_checkpointing") is True or self.value("attention") == "eager"
 
     @property
+    def is_on_text(self) -> bool:
+        """Whether the job's samples seem to be text, since it limits their length or its model has a vocabulary."""
+        dimensions = self.model_dimensions
+        return self.get("seq_len") is not None or bool(dimensions and dimensions.is_complete)
+
+    @property
     def known(self) -> list[Setting]:
         """The settings to show, in the order of `NAMES`."""
         return [setting for name in NAMES if (setting := self.get(name))]

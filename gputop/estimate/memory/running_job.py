@@ -6,6 +6,7 @@ contradict the measured memory are dropped, and the worst of the rest gives the 
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from math import hypot
 from statistics import median
 from typing import NamedTuple
 
@@ -21,7 +22,9 @@ LENGTH_TOLERANCE = 1.05  # the search for a length stops within this factor
 # A job may hold this many times what its settings account for, in the allocator's cache and in copies of weights. If
 # it holds more, it is taken to have more tokens in each pass than its settings say.
 MOST_UNEXPLAINED = 1.5
-ASSUMED_SHAPE_MARGIN = 1.4  # models of one size differ this much in activations, as Qwen2.5-7B does from Llama-2-7B
+# Of 14 Llama, Qwen and Mistral models, 13 keep at most 14% more activations than typical ones of their size. This is
+# the excess of the other, Qwen2.5-3B.
+ASSUMED_SHAPE_ERROR = 0.37
 CACHED = 4096
 
 
@@ -86,6 +89,7 @@ def memory_after(possible: Iterable[Candidate], measured_bytes: float, change: C
     likely_bytes, bounds = [], []
     for shape, likely, worst in possible:
         likely_bytes.append(measured_bytes + added_bytes(shape, likely))
-        margin = ERRORS["formula"].safe * (ASSUMED_SHAPE_MARGIN if shape.assumed else 1)
+        # The formula's error and that of an assumed shape are independent, so they add in quadrature.
+        margin = 1 + hypot(ERRORS["formula"].safe - 1, ASSUMED_SHAPE_ERROR if shape.assumed else 0)
         bounds += [measured_bytes + margin * max(added_bytes(shape, worst), 0), _safe_bytes(shape, change(worst))]
     return Estimate(median(likely_bytes), min(likely_bytes), max(*bounds, *likely_bytes))

@@ -12,15 +12,15 @@ from gputop.estimate.training.fitted import FITTED
 
 CACHED = 256
 # The ends of each range, as multiples of the predicted time saved. Checkpointing's are assumed: it saves one pass at
-# most, and less where a job spends time on other things. Attention's were chosen with the published pairs in view.
-CHECKPOINTING_SPREAD, ATTENTION_SPREAD = (0.4, 1.15), (0.4, 2.2)
+# most, and less where a job spends time on other things. The others were chosen with the published
+# pairs of benchmarks/setting_gains.py in view.
+CHECKPOINTING_SPREAD, ATTENTION_SPREAD, QUANTIZATION_SPREAD = (0.4, 1.15), (0.4, 2.2), (0, 2)
 # In the longest published pairs, eager attention costs the time of moving about 110 bytes for each score, which is this
 # many times what the step's model counts. Even on the shortest inputs it is slower, since it launches more kernels.
 EAGER_TRAFFIC_FACTOR, LEAST_FUSED_SPEEDUP = 2.3, 1.2
-# 4-bit weights are unpacked for every pass, which costs the same however few tokens the pass has. These are about the
-# median and the range of the published pairs in benchmarks/setting_gains.py, below and above that many tokens.
-FEW_TOKENS = 1024
-UNQUANTIZED_WITH_FEW_TOKENS, UNQUANTIZED_WITH_MANY_TOKENS = Estimate(1.5, 1.1, 2.0), Estimate(1.12, 1.0, 1.3)
+# 4-bit weights are unpacked for every pass, which takes as long as computing on this many tokens. They cost a further
+# share of the time however many tokens the pass has. Both come from the published pairs, none under 200 tokens.
+UNPACKING_TOKENS, QUANTIZED_COST_SHARE, FEWEST_TOKENS = 85, 0.1, 200
 
 
 def _step_s(shape: Shape, card: Card | None, recipe: Recipe) -> float:
@@ -59,4 +59,5 @@ def speedup_with_fused_attention(shape: Shape, card: Card | None, recipe: Recipe
 
 def speedup_without_quantization(tokens_per_pass: float) -> Estimate:
     """Predict the speedup of LoRA on 16-bit weights over LoRA on 4-bit weights, for a batch of that many tokens."""
-    return UNQUANTIZED_WITH_FEW_TOKENS if tokens_per_pass <= FEW_TOKENS else UNQUANTIZED_WITH_MANY_TOKENS
+    speedup = 1 + QUANTIZED_COST_SHARE + UNPACKING_TOKENS / max(tokens_per_pass, FEWEST_TOKENS)
+    return _with_range(speedup, QUANTIZATION_SPREAD)

@@ -95,5 +95,4 @@ class Puppets:
         os.write(writer, os.fsencode(f"{start} {end} {process['cpu']} {comm}\n"))
         os.dup2(orders, 0)
         os.dup2(report, 1)
-        os.chdir("/")
         os.execve(self._program, process["argv"], process["env"])
