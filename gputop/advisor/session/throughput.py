@@ -31,7 +31,7 @@ def throughput(session: Session, job: Job, ranks: Sequence[Rank]) -> Throughput:
     facts, step = ranks[0].facts, timing.step
     tracks = session.tracks_of(job) if facts.device != "cpu" else []
     tflops = None if facts.flops_per_step is None else facts.flops_per_step / step.step_s / 1e12
-    peak_tflops = _peak_tflops(tracks, facts.precision)
+    peak_tflops = peak_tflops_of(tracks, facts.precision)
     mfu_pct = 100 * tflops * len(ranks) / (peak_tflops * len(tracks)) if tflops and peak_tflops else None
     samples_per_s, tokens_per_s = timing.per_s("samples"), timing.per_s("tokens")
     prices = _prices(session, job)
@@ -64,7 +64,7 @@ def _usd_per_million(items_per_s: float | None, step: Step, prices: Sequence[Pri
     return 1e6 * usd_per_s * pause_factor / items_per_s
 
 
-def _peak_tflops(tracks: Sequence[GpuTrack], precision: str | None) -> float | None:
+def peak_tflops_of(tracks: Sequence[GpuTrack], precision: str | None) -> float | None:
     """Return one GPU's peak in that precision, from the catalog. It is None for mixed models and for MIG slices."""
     cards = {None if track.gpu.health.mig_mode else track.card for track in tracks}
     return getattr(cards.pop(), f"{precision}_tflops", None) if len(cards) == 1 else None
