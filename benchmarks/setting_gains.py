@@ -1,5 +1,7 @@
 """Score the predicted gains from turning off checkpointing, eager attention and 4-bit weights, on published pairs.
 
+The memory that is predicted for such a change is scored too.
+
     python -m benchmarks.setting_gains FOLDER
 
 FOLDER has finetune.csv. The other pairs are below, each with its source. Few are published, so none is held out.
@@ -7,20 +9,27 @@ FOLDER has finetune.csv. The other pairs are below, each with its source. Few ar
 
 import argparse
 import csv
+from itertools import permutations
 from pathlib import Path
 
 from benchmarks.accuracy.scores import percentile
 from benchmarks.fit.configs import CONFIGS
 from benchmarks.tables import print_header, print_row
+from gputop.advisor.session.settings import Settings
+from gputop.advisor.training_model import TrainingModel, possible_recipes
 from gputop.catalog import Catalog
 from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.memory.running_job import RecipeChange, memory_after
 from gputop.estimate.models.config import shape_of
+from gputop.estimate.models.model import open_model
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.training.speedup import (
     speedup_with_fused_attention,
     speedup_without_checkpointing,
     speedup_without_quantization,
 )
+from gputop.settings.resolve import settings_in
+from gputop.units import GIB
 
 Pair = tuple[Estimate, float]  # the predicted speedup, and the published one
 _SIZES = {"hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16}
@@ -80,6 +89,38 @@ def quantization_pairs(folder: Path) -> list[Pair]:
     return pairs
 
 
+def memory_pairs(folder: Path) -> list[Pair]:
+    """Return the predicted and published GiB of each run in finetune.csv, given its twin with less memory.
+
+    The twin has a smaller batch, or 4-bit weights. Only the settings that a command line would show are given.
+    """
+    with (folder / "finetune.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["device_gib"]]
+    pairs = []
+    for before, after in permutations(rows, 2):
+        is_same_job = all(before[key] == after[key] for key in ("suite", "model", "gpus", "seq_len", "note"))
+        raises_batch = before["mode"] == after["mode"] and int(before["batch"]) < int(after["batch"])
+        drops_4_bits = (before["mode"], after["mode"]) == ("qlora", "lora") and before["batch"] == after["batch"]
+        if is_same_job and (raises_batch or drops_4_bits):
+            pairs.append((_predict_gib(folder, before, after), float(after["device_gib"])))
+    return pairs
+
+
+def _predict_gib(folder: Path, before: dict[str, str], after: dict[str, str]) -> Estimate:
+    """Predict the memory of the run `after` from the settings and the measured memory of the run `before`."""
+    shape = open_model(str(folder / "configs" / before["model"])).shape
+    assert shape
+    flags = {"train": "", "lora": "--use_peft", "qlora": "--use_peft --load_in_4bit"}[before["mode"]]
+    flags += " --fsdp full_shard" if before["gpus"] != "1" else ""
+    command = f"python sft.py {flags} --per_device_train_batch_size {before['batch']} --bf16 --gradient_checkpointing"
+    recipes = possible_recipes(Settings(settings_in(command)), shape, ranks=int(before["gpus"]))
+    measured_bytes = float(before["device_gib"]) * GIB
+    possible = TrainingModel((shape,), recipes, int(before["seq_len"])).candidates(measured_bytes)
+    factor = int(after["batch"]) / int(before["batch"])
+    change = RecipeChange(drops_quantization=before["mode"] != after["mode"], loads_16_bits=True, batch_factor=factor)
+    return Estimate(*(size / GIB for size in memory_after(possible, measured_bytes, change)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.setting_gains", description=__doc__)
     parser.add_argument("folder", metavar="FOLDER", type=Path)
@@ -96,6 +137,17 @@ def main() -> None:
         print_row(
             name, len(pairs), " to ".join(speedups), f"{percentile(errors, 50):.0%}", f"{max(errors):.0%}", in_range
         )
+    pairs = memory_pairs(folder)
+    errors = [abs(predicted.value / published - 1) for predicted, published in pairs]
+    over_bound = sum(published > predicted.high for predicted, published in pairs)
+    print_header("Memory after a change", "Pairs", "Median error", "Worst error", "Over the safe bound")
+    print_row(
+        "A larger batch, or 16-bit weights",
+        len(pairs),
+        f"{percentile(errors, 50):.0%}",
+        f"{max(errors):.0%}",
+        over_bound,
+    )
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from gputop.advisor.serving.log import QUANTILES
 from gputop.advisor.serving.traffic import COUNTERS
 from gputop.advisor.session import settings
 from gputop.advisor.session.marks import Mark
+from gputop.advisor.session.model_figures import ModelFigures
 from gputop.advisor.session.phases import PhaseName
 from gputop.advisor.session.throughput import Throughput
 from gputop.recording.snapshot import codec
@@ -299,6 +300,7 @@ def _job() -> Schema:
             "ended_s": _schema_of(float | None),
             "settings": _settings(),
             "ending": _or_null(_object(_properties_of_type(str, "how") | _properties_of_type(str | None, "error"))),
+            "model": _or_null(_object(_properties_of(ModelFigures))),
             "progress": _or_null(_progress()),
             "profile": _or_null(_profile()),
             "probe": _or_null(_probe()),
@@ -319,7 +321,7 @@ def _advice() -> Schema:
             },
             "severity": _schema_of(Severity),
             "server": _schema_of(str | None),
-            "suggest": {"type": "object", "additionalProperties": _schema_of(str | float)},
+            "suggest": {"type": "object", "additionalProperties": _schema_of(str | float | bool)},
             "effect": {"type": "object", "additionalProperties": _ESTIMATE},
         }
     )

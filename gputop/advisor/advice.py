@@ -36,6 +36,7 @@ class Advice(NamedTuple):
     suggest: Mapping[str, str | float] = {}  # the suggested settings, for scripts
     effect: Mapping[str, Estimate] = {}  # what is predicted, such as "speedup"
     gpus: tuple[int, ...] = ()  # set if it is about only some of the job's GPUs
+    changes_results: bool = False  # the model would learn something else, so the action must be shown with its code
     cause: str | None = None  # which of the rule's cases this is, where other code must tell them apart
     silences: tuple[str, ...] = ()  # later rules that would only repeat it, besides those that its rule always silences
 

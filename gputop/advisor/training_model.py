@@ -23,7 +23,7 @@ USUAL_LENGTH = 1024  # stands in for an unknown length of sequence where only a 
 # one of another family is tried with a large one and a small one.
 _VOCABULARIES = {"qwen": 152_064, "llama-?3": 128_256, "gemma": 256_000, "llama-?2|tinyllama|mistral-7b": 32_000}
 _OTHER_VOCABULARIES = (152_064, 32_000)
-MEMORY_STEP_BYTES = 256 * MIB  # the measured memory is rounded up to this, so that results can be cached
+MEMORY_STEP_BYTES = 256 * MIB
 CACHED = 64
 # A size in such a name says too little: the model also takes images or sound, has experts, or is stored quantized.
 _NOT_A_PLAIN_DECODER = re.compile(
@@ -42,7 +42,12 @@ class TrainingModel(NamedTuple):
 
     def candidates(self, measured_bytes: float) -> tuple[Candidate, ...]:
         """Return the combinations of shape and settings that agree with the measured memory. There may be none."""
-        return _candidates(self, ceil(measured_bytes / MEMORY_STEP_BYTES) * MEMORY_STEP_BYTES)
+        return _candidates(self, rounded_up(measured_bytes))
+
+
+def rounded_up(measured_bytes: float) -> int:
+    """Return a job's measured memory in a form that seldom changes, so that what is computed from it can be cached."""
+    return ceil(measured_bytes / MEMORY_STEP_BYTES) * MEMORY_STEP_BYTES
 
 
 @lru_cache(maxsize=CACHED)

@@ -9,7 +9,7 @@ from gputop.render.steps import labelled_rows
 from gputop.samples.settings import Setting
 
 MIN_COLUMN_WIDTH, COLUMN_GAP = 38, 2
-LABEL_WIDTH = 15
+LABEL_WIDTH = 17
 
 
 def _cell(setting: Setting, width: int) -> Line:
@@ -48,7 +48,7 @@ def _model_rows(session: Session, job: Job) -> list[tuple[str, str]]:
 
 def settings_pane(session: Session, job: Job, width: int) -> list[Line]:
     """Return the job's known settings in as many columns as fit, or no lines if none is known."""
-    settings = [setting for setting in job.settings.known if setting.name != "batch_is_global" or setting.value]
+    settings = [setting for setting in job.settings.known if setting.name in LABELS]
     if not settings:
         return []
     lines = [section_title("Settings", width, job.settings.program or "")]

@@ -1,13 +1,12 @@
 """How a job's memory would grow with its batch, and with changes of its other settings."""
 
-from math import ceil
 from typing import NamedTuple
 
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.allocator import memory_breakdown
-from gputop.advisor.rules.setting_changes import CHECKPOINTING, QUANTIZATION, changed_recipe
+from gputop.advisor.rules.setting_changes import CHECKPOINTING, QUANTIZATION, recipe_change
+from gputop.advisor.training_model import rounded_up
 from gputop.commandline import without_batch
-from gputop.estimate.memory.recipe import Recipe
 from gputop.estimate.memory.running_job import memory_after
 from gputop.estimate.ranges import Estimate
 from gputop.estimate.speed import memory_at_batch
@@ -35,8 +34,12 @@ class BatchMemory:
     def __init__(self, observation: Observation, changes: frozenset[str] = frozenset()) -> None:
         """`changes` names the settings, such as checkpointing, that are also given their faster values."""
         self._observation, self.changes = observation, changes
-        model, peak_bytes = observation.training_model, observation.memory_peak_bytes
-        self._candidates = model.candidates(peak_bytes) if model and peak_bytes else ()
+        self._change, self._peak_bytes = (
+            recipe_change(observation, changes),
+            rounded_up(observation.memory_peak_bytes or 0),
+        )
+        model = observation.training_model
+        self._candidates = model.candidates(self._peak_bytes) if model else ()
         self.breakdown = memory_breakdown(observation)
         self._earlier_run = _earlier_run(observation)
         self._others_bytes = max(map(observation.held_by_others_bytes, observation.tracks))
@@ -61,12 +64,7 @@ class BatchMemory:
 
     def _from_model(self, factor: float) -> Estimate:
         """Return the bytes that the model needs with the changed settings, at that multiple of the batch."""
-
-        def change(recipe: Recipe) -> Recipe:
-            changed = changed_recipe(self._observation, self.changes, recipe)
-            return changed._replace(batch=ceil(recipe.batch * factor))
-
-        return memory_after(self._candidates, self._observation.memory_peak_bytes or 0, change)
+        return memory_after(self._candidates, self._peak_bytes, self._change._replace(batch_factor=factor))
 
     @property
     def knows_model(self) -> bool:

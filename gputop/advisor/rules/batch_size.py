@@ -117,6 +117,7 @@ def _raise_the_batch(observation: Observation, memory: BatchMemory, larger: Larg
         grade=grade,
         suggest={name: value for name, value in suggest.items() if value},
         effect=effect,
+        changes_results=not larger.replaces_accumulation,
     )
 
 

@@ -12,6 +12,7 @@ from gputop.advisor.rules.larger_batch import LargerBatch, choose_batch
 from gputop.advisor.rules.setting_changes import (
     ATTENTION,
     FASTER_VALUES,
+    QUANTIZATION,
     RULE_OF,
     costly_settings,
     speedup_of,
@@ -96,6 +97,7 @@ def spend_memory_advice(observation: Observation, name: str, title: str, what: s
         confidence=_confidence(observation, memory),
         grade="job",
         suggest=changes,
+        changes_results=name == QUANTIZATION,
         effect={"speedup": speedup_of(observation, name), "memory_bytes": _planned_bytes(memory_plan(observation))},
     )
 

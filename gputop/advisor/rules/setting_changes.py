@@ -5,6 +5,7 @@ import re
 from gputop.advisor.observation import Observation
 from gputop.advisor.training_model import possible_recipes
 from gputop.estimate.memory.recipe import Recipe
+from gputop.estimate.memory.running_job import RecipeChange
 from gputop.estimate.models.shape import Shape
 from gputop.estimate.models.sizes import shape_of_size
 from gputop.estimate.ranges import Estimate
@@ -46,18 +47,11 @@ def costly_settings(observation: Observation) -> list[str]:
     return [name for name, costs in is_costly.items() if costs and RULE_OF[name] not in observation.config.mute]
 
 
-def changed_recipe(observation: Observation, names: frozenset[str], recipe: Recipe) -> Recipe:
-    """Return the estimator's settings after the job's settings with these names are given their faster values."""
-    if CHECKPOINTING in names:
-        recipe = recipe._replace(checkpointing=False)
-    if ATTENTION in names:
-        recipe = recipe._replace(attention="sdpa")
-    if QUANTIZATION in names:
-        settings = observation.settings
-        has_16_bit_weights = settings.value("weights_dtype") in ("fp16", "bf16")
-        loads_16_bits = has_16_bit_weights or settings.program in _LOAD_16_BIT_WEIGHTS
-        recipe = recipe._replace(mode="lora", mixed=recipe.precision == "bf16" and not loads_16_bits)
-    return recipe
+def recipe_change(observation: Observation, names: frozenset[str]) -> RecipeChange:
+    """Return what the estimator has to change when the job's settings with these names get their faster values."""
+    settings = observation.settings
+    loads_16_bits = settings.value("weights_dtype") in ("fp16", "bf16") or settings.program in _LOAD_16_BIT_WEIGHTS
+    return RecipeChange(CHECKPOINTING in names, ATTENTION in names, QUANTIZATION in names, loads_16_bits)
 
 
 def speedup_of(observation: Observation, name: str) -> Estimate:

@@ -4,9 +4,9 @@ Some of the job's settings are usually unknown. Each combination of their values
 contradict the measured memory are dropped, and the worst of the rest gives the safe bound.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
-from math import hypot
+from math import ceil, hypot
 from statistics import median
 from typing import NamedTuple
 
@@ -34,6 +34,26 @@ class Candidate(NamedTuple):
     shape: Shape
     likely: Recipe  # with the length of sequence that the job most likely has now
     worst: Recipe  # with the longest that it may have, now or later
+
+
+class RecipeChange(NamedTuple):
+    """A change of a job's settings that trades memory for speed."""
+
+    drops_checkpointing: bool = False
+    fuses_attention: bool = False
+    drops_quantization: bool = False
+    loads_16_bits: bool = False  # the unquantized weights would be in 16 bits, and not in fp32
+    batch_factor: float = 1
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        """Return the settings after the change."""
+        if self.drops_quantization:
+            recipe = recipe._replace(mode="lora", mixed=recipe.precision == "bf16" and not self.loads_16_bits)
+        return recipe._replace(
+            batch=ceil(recipe.batch * self.batch_factor),
+            checkpointing=recipe.checkpointing and not self.drops_checkpointing,
+            attention="sdpa" if self.fuses_attention else recipe.attention,
+        )
 
 
 @lru_cache(maxsize=CACHED)
@@ -80,16 +100,20 @@ def candidates(
     return tuple(found)
 
 
-def memory_after(possible: Iterable[Candidate], measured_bytes: float, change: Callable[[Recipe], Recipe]) -> Estimate:
+@lru_cache(maxsize=CACHED)
+def memory_after(possible: tuple[Candidate, ...], measured_bytes: float, change: RecipeChange) -> Estimate:
     """Return the memory after `change` is made to the job's settings. `high` is a safe bound."""
 
     def added_bytes(shape: Shape, recipe: Recipe) -> float:
-        return device_bytes(shape, change(recipe)) - device_bytes(shape, recipe)
+        return device_bytes(shape, change.applied_to(recipe)) - device_bytes(shape, recipe)
 
     likely_bytes, bounds = [], []
     for shape, likely, worst in possible:
         likely_bytes.append(measured_bytes + added_bytes(shape, likely))
         # The formula's error and that of an assumed shape are independent, so they add in quadrature.
         margin = 1 + hypot(ERRORS["formula"].safe - 1, ASSUMED_SHAPE_ERROR if shape.assumed else 0)
-        bounds += [measured_bytes + margin * max(added_bytes(shape, worst), 0), _safe_bytes(shape, change(worst))]
+        bounds += [
+            measured_bytes + margin * max(added_bytes(shape, worst), 0),
+            _safe_bytes(shape, change.applied_to(worst)),
+        ]
     return Estimate(median(likely_bytes), min(likely_bytes), max(*bounds, *likely_bytes))

@@ -20,7 +20,8 @@ def to_record(shape: Shape) -> ModelDimensions:
     fields = _shared_fields(shape)
     if shape.unknown:  # the dimensions are a guess
         return ModelDimensions()
-    is_complete = Shape(shape.name, **fields) == shape
+    has_one_kind_of_keys = shape.full_attention_keys in (None, (shape.kv_heads, shape.head_size))
+    is_complete = has_one_kind_of_keys and Shape(shape.name, **fields) == shape._replace(full_attention_keys=None)
     # The name of the activation is any text from the config, so only a plain word of it is kept.
     fields["activation"] = shape.activation if re.fullmatch(r"[a-z0-9_]{1,20}", shape.activation) else "silu"
     return ModelDimensions(is_complete, **fields)

@@ -13,7 +13,7 @@ from gputop.advisor.session.track import GpuTrack
 from gputop.render.json_report.probe import probe_of
 from gputop.render.json_report.profile import profile_of
 from gputop.render.json_report.progress import progress_of
-from gputop.render.json_report.settings import settings_of
+from gputop.render.json_report.settings import model_of, settings_of
 from gputop.render.json_values import Json, estimate_json, rounded
 from gputop.samples import Gpu, Health, Host, Origin, Reading, Usage, throttle_names
 
@@ -226,6 +226,7 @@ def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
         "ended_s": _since_start(job.ended_s, session),
         "ending": {"how": job.ending.ending, "error": job.ending.error} if job.ending else None,
         "settings": settings_of(job, session),
+        "model": model_of(job, session),
         "progress": progress_of(job, session),
         "profile": profile_of(job, session),
         "probe": probe_of(job, session),

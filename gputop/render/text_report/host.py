@@ -16,6 +16,7 @@ from gputop.render.job_table import job_table, table_entries
 from gputop.render.lines import Line, fit_to_width, section_title, stack, wrap_beside_label
 from gputop.render.profile import SUMMARY_ROWS, profile_pane
 from gputop.render.progress import progress_line
+from gputop.render.settings import settings_pane
 from gputop.render.steps import steps_pane
 from gputop.render.table import text_table
 from gputop.render.terminal import note_lines
@@ -172,6 +173,7 @@ def summary(
         [*top, *gpus],
         goodput,
         _command_lines(session, jobs, width),
+        *(settings_pane(session, job, prose_width) for job in jobs if job.id in session.attached and not job.steps),
         *step_panes,
         *(profile_pane(session, job, prose_width, SUMMARY_ROWS, live=False) for job in jobs),
         *_server_panes(session, width, live=False),

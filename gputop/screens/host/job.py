@@ -8,16 +8,21 @@ from gputop.render.all_advice import MAX_WIDTH
 from gputop.render.gpu_table import gpu_table
 from gputop.render.graphs import graphs
 from gputop.render.job_table import command_of, process_entries, process_rows
-from gputop.render.lines import Block, Line, beside, section_title, stack, wrap_beside_label
+from gputop.render.lines import Block, Line, beside, fit_to_width, section_title, stack, with_style, wrap_beside_label
 from gputop.render.peaks import peaks
+from gputop.render.profile import profile_pane
+from gputop.render.progress import progress_line
+from gputop.render.settings import settings_pane
 from gputop.render.steps import steps_pane
 from gputop.render.view import Row
+from gputop.rule_list import RULES
 from gputop.screens.host.page import Heading, HostPage
 from gputop.screens.page import MIN_WIDTH_FOR_SIDE_PANE, pane_widths
 
 MIN_GRAPH_ROWS, MIN_WIDE_GRAPH_ROWS = 5, 13
 MIN_ROWS_FOR_FULL_STEPS, MIN_ROWS_FOR_FULL_ADVICE = 30, 36
 PEAKS_AND_ADVICE_ROWS = 18  # that a narrow page keeps for them. It is fixed, so that new advice does not move a graph
+PROFILE_ROWS, NARROW_PROFILE_ROWS = 7, 4  # with the pane's title
 ACTION_INDENT = 14  # lines an action up with the title in an advice's summary
 
 
@@ -35,7 +40,7 @@ def no_job_note(session: Session) -> Block:
 
 
 class JobPage(HostPage):
-    """The selected job's graphs, advice, command and processes."""
+    """The selected job's progress, graphs, busiest lines, advice, settings, command and processes."""
 
     FOOTER_KEYS = ("escape", "a", "c", "e", "w", "s", "plus")
 
@@ -72,43 +77,61 @@ class JobPage(HostPage):
         job = self._shown_job()
         if job is None:
             return no_job_note(self.session)
-        bottom = self._draw_command_and_processes(job, width)
+        bottom, progress = self._draw_command_and_processes(job, width), progress_line(self.session, job)
+        progress_lines = [fit_to_width([(" ", ""), *with_style(progress, "bold")], width)] if progress else []
+        height -= len(progress_lines)
         if not self.session.tracks_of(job):
-            width = min(width, MAX_WIDTH)
-            top = stack(self._draw_steps_or_server(job, width), self._draw_advice(job, width, in_full=True))
+            top = self._draw_without_gpus(job, min(width, MAX_WIDTH))
         elif width >= MIN_WIDTH_FOR_SIDE_PANE:
             top = self._draw_two_panes(job, width, height, len(bottom))
         else:
             top = self._draw_one_column(job, width, height, len(bottom))
-        return stack(top, bottom)
+        return stack(Block(progress_lines).add(top), bottom)
+
+    def _draw_without_gpus(self, job: Job, width: int) -> Block:
+        """Return what is known of a job that has no GPU to graph."""
+        return stack(
+            self._draw_steps_or_server(job, width),
+            profile_pane(self.session, job, width, PROFILE_ROWS),
+            self._draw_advice(job, width, in_full=True),
+            settings_pane(self.session, job, width),
+        )
 
     def _draw_two_panes(self, job: Job, width: int, height: int, bottom_rows: int) -> Block:
-        """Return the graphs and step timings on the left, and the advice and the bars of resource use on the right.
+        """Return the graphs and what was read inside the job on the left, and the advice and bars of use on the right.
 
         `bottom_rows` of the height are left free for the job's processes.
         """
         tracks, (main_width, side_width) = self.session.tracks_of(job), pane_widths(width)
         advice = self._draw_advice(job, side_width, in_full=height >= MIN_ROWS_FOR_FULL_ADVICE)
         side = stack(advice, peaks(tracks, side_width))
-        steps = self._draw_steps_or_server(job, main_width)
-        pane_rows = max(height - bottom_rows - 2, len(side))  # a blank line above the processes, and one below
-        graph_rows = pane_rows - len(steps) - 1 if steps else pane_rows
+        inside = stack(
+            self._draw_steps_or_server(job, main_width),
+            profile_pane(self.session, job, main_width, PROFILE_ROWS),
+            settings_pane(self.session, job, main_width),
+        )
+        pane_rows = height - bottom_rows - 2  # a blank line above the processes, and one below
+        graph_rows = pane_rows - len(inside) - 1 if inside else max(pane_rows, len(side))
         charts = graphs(self.session, self.view, tracks, main_width, max(graph_rows, MIN_WIDE_GRAPH_ROWS))
-        return beside(stack(charts, steps), main_width, side)
+        return beside(stack(charts, inside), main_width, side)
 
     def _draw_one_column(self, job: Job, width: int, height: int, bottom_rows: int) -> Block:
         """Return the graphs, the bars of resource use and the advice, leaving `bottom_rows` for the processes.
 
-        Step timings or an inference server's metrics say more than the bars. If the job has them, they go under the
-        graphs and the bars move to the end.
+        Step timings, a server's metrics, the busiest lines and the settings say more than the bars. If the job
+        has any, the bars move to the end.
         """
         session, tracks = self.session, self.session.tracks_of(job)
         advice, peak_bars = self._draw_advice(job, width, in_full=False), peaks(tracks, width)
         graph_rows = height - PEAKS_AND_ADVICE_ROWS - bottom_rows
-        if job.steps or job.server:
-            steps = self._draw_steps_or_server(job, width, brief=height < MIN_ROWS_FOR_FULL_STEPS)
-            charts = graphs(session, self.view, tracks, width, max(graph_rows - len(steps) - 1, MIN_GRAPH_ROWS))
-            return stack(charts.add(steps), advice, peak_bars)
+        inside = [
+            *self._draw_steps_or_server(job, width, brief=height < MIN_ROWS_FOR_FULL_STEPS),
+            *profile_pane(session, job, width, NARROW_PROFILE_ROWS),
+        ]
+        settings = settings_pane(session, job, width)
+        if inside or settings:
+            charts = graphs(session, self.view, tracks, width, max(graph_rows - len(inside) - 1, MIN_GRAPH_ROWS))
+            return stack(charts.add(inside), advice, settings, peak_bars)
         charts = graphs(session, self.view, tracks, width, max(graph_rows, MIN_GRAPH_ROWS))
         return stack(charts.add(peak_bars), advice)
 
@@ -147,7 +170,7 @@ class JobPage(HostPage):
             if in_full and finding.advice.actionable:
                 lines += [*card(finding, self.session, width), []]
             else:
-                lines += _brief_advice(finding, job, width)
+                lines += _brief_advice(finding, width)
         return lines if lines[-1] else lines[:-1]  # without a trailing blank line
 
 
@@ -158,7 +181,7 @@ def _is_about(finding: Finding, job: Job) -> bool:
     return finding.job == job.id
 
 
-def _brief_advice(finding: Finding, job: Job, width: int) -> list[Line]:
+def _brief_advice(finding: Finding, width: int) -> list[Line]:
     """Return a finding's title and, if it advises a change other than of GPU, the speedup, action and code to paste."""
     advice = finding.advice
     suggests_another_gpu = "catalog_id" in advice.suggest
@@ -169,7 +192,9 @@ def _brief_advice(finding: Finding, job: Job, width: int) -> list[Line]:
     if not advice.action:
         return lines
     indent: Line = [(" " * ACTION_INDENT, "")]
-    code_says_it_all = advice.rule == "precision" and not job.server
+    code_says_it_all = (
+        advice.paste and RULES[advice.rule].is_free_change and not advice.changes_results and not finding.server
+    )
     if not code_says_it_all:
         lines += wrap_beside_label(indent, advice.action, width, "dim")
     for code in (advice.paste or "").splitlines():
