@@ -51,11 +51,11 @@ def describe_stacks(stacks: Iterable[RankStack]) -> list[str]:
     return [f"{_ranks(group, 'is', 'are')} in {group[0].place.label}" for group in _groups(stacks)]
 
 
-def stuck_ranks(observation: Observation, limit_s: float, progressed_at_s: float) -> Advice | None:
+def stuck_ranks(observation: Observation, limit_s: float, progressed_at_s: float, has_hung: bool) -> Advice | None:
     """Report ranks that stand still while they wait for an odd one. Until that is sure, say when it will be.
 
     `limit_s` is how long any stop must last to be a hang, and `progressed_at_s` is the job's last other sign of life.
-    Ranks that are all asleep are reported sooner.
+    `has_hung` says that the GPUs have already shown a hang.
     """
     job, stacks = observation.job, rank_stacks(observation)
     odd = _odd_ranks(stacks)
@@ -65,31 +65,71 @@ def stuck_ranks(observation: Observation, limit_s: float, progressed_at_s: float
         return None
     since_s = max(progressed_at_s, *(standstill.since_s for standstill in standstills))
     seen_until_s = min(stack.thread.periods[-1].end_s for stack in stacks)
+    decides_at_s = _decides_at_s(job, odd, waiting, since_s, limit_s)
+    if has_hung or (decides_at_s is not None and seen_until_s >= decides_at_s):
+        return _stuck_advice(odd, waiting, observation.time_s - since_s)
     if seen_until_s - since_s < NOTICED_S:
         return None
+    title = f"The other ranks wait while {_ranks(odd, 'is', 'are')} in {odd[0].place.label}"
+    remark = Advice(RULE, "info", title, _waits(waiting), grade="job")
+    if decides_at_s is None:
+        return remark
+    return remark._replace(waiting=True, decides_at_s=max(decides_at_s, observation.time_s))
+
+
+def _decides_at_s(
+    job: Job, odd: Sequence[RankStack], waiting: Sequence[RankStack], since_s: float, limit_s: float
+) -> float | None:
+    """Return when a wait that began at `since_s` counts as a hang, or None while an odd rank moves through its code.
+
+    That is long before `limit_s` is over if the odd ranks do nothing, and the waiting ones do not even wake.
+    """
+    odd_standstills = [stack.thread.standstill for stack in odd if stack.thread.standstill]
+    if len(odd_standstills) < len(odd):
+        return None
+    since_s = max(since_s, *(standstill.since_s for standstill in odd_standstills))
     decides_at_s = since_s + limit_s
-    if (asleep_since_s := _all_asleep_since_s(job, odd, waiting)) is not None:
+    if not any(_may_be_at_work(job, stack) for stack in odd):
+        asleep_since_s = (stack.thread.standstill.asleep_since_s for stack in waiting if stack.thread.standstill)
         deadlock_s = FIRST_RANK_DEADLOCK_S if odd[0].rank == 0 else DEADLOCK_S
-        decides_at_s = min(decides_at_s, max(since_s, asleep_since_s) + deadlock_s)
-    longest_s = max(stack.thread.longest_standstill_s for stack in waiting)
-    decides_at_s = max(decides_at_s, since_s + OVER_LONGEST_STANDSTILL * longest_s)
+        decides_at_s = min(decides_at_s, max(since_s, *asleep_since_s) + deadlock_s)
+    longest_wait_s = max(stack.thread.longest_standstill_s for stack in waiting)
+    return max(decides_at_s, since_s + OVER_LONGEST_STANDSTILL * longest_wait_s)
+
+
+def _may_be_at_work(job: Job, stack: RankStack) -> bool:
+    """Return whether a rank that stands still saves, evaluates, compiles, uses the CPU or waits for storage."""
+    usage, activity = job.usage[stack.pid], stack.place.activity
+    if activity == "collective":  # in one of NCCL's, a rank keeps a core spinning while it only waits
+        return False
+    uses_cpu = (usage.cpu_pct or 0) + (usage.workers_cpu_pct or 0) >= AWAKE_CPU_PCT
+    return uses_cpu or bool(usage.blocked) or activity in ("saving", "evaluating", "framework")
+
+
+def _stuck_advice(odd: Sequence[RankStack], waiting: Sequence[RankStack], still_s: float) -> Advice:
+    """Return the advice on a job that has hung, which names the odd ranks and their line."""
     place = odd[0].place
-    waits = [f"{_ranks(group, 'waits', 'wait')} for it in {_wait_label(group[0].place)}" for group in _groups(waiting)]
-    if seen_until_s < decides_at_s:
-        title = f"The other ranks wait while {_ranks(odd, 'is', 'are')} in {place.address}: a pause, or a hang"
-        decides_at_s = max(decides_at_s, observation.time_s)
-        return Advice(RULE, "info", title, tuple(waits), grade="job", waiting=True, decides_at_s=decides_at_s)
     return Advice(
         RULE,
         "critical",
         f"Restart from the last checkpoint: {_ranks(odd, 'is', 'are')} stuck in {place.address}",
-        (*waits, *describe_stacks(odd), f"no progress for at least {duration(observation.time_s - since_s)}"),
+        (*_waits(waiting), *describe_stacks(odd), f"the stacks have stood still for at least {duration(still_s)}"),
         "End the job. Find why that line does not return, or why the ranks take different paths, before you restart.",
         f"py-spy dump --pid {odd[0].pid}",
         confidence="high",
         grade="job",
         suggest={"rank": odd[0].rank, "file": place.file, "line": place.line},
     )
+
+
+def _waits(waiting: Sequence[RankStack]) -> tuple[str, ...]:
+    """Return a line such as "rank 0 waits for it in all_reduce, at train.py:40" for each group of waiting ranks."""
+    lines = []
+    for group in _groups(waiting):
+        place = group[0].place
+        where = f"{place.call}, at {place.address}" if place.call else place.label
+        lines.append(f"{_ranks(group, 'waits', 'wait')} for it in {where}")
+    return tuple(lines)
 
 
 def _groups(stacks: Iterable[RankStack]) -> list[list[RankStack]]:
@@ -115,31 +155,7 @@ def _is_collective(group: Sequence[RankStack]) -> bool:
     return group[0].place.activity == "collective"
 
 
-def _all_asleep_since_s(job: Job, odd: Sequence[RankStack], waiting: Sequence[RankStack]) -> float | None:
-    """Return since when the odd ranks have done nothing and the waiting ones have not woken.
-
-    Return None if an odd rank may be at work: it moves, saves, evaluates, uses the CPU or waits for storage.
-    """
-    starts_s = [stack.thread.standstill.asleep_since_s for stack in waiting if stack.thread.standstill]
-    for stack in odd:
-        usage = job.usage[stack.pid]
-        uses_cpu = (usage.cpu_pct or 0) + (usage.workers_cpu_pct or 0) >= AWAKE_CPU_PCT
-        uses_gpu = any(placed.util_pct for placed in job.placements if placed.pid == stack.pid)
-        # A rank that waits in one of NCCL's collectives keeps a core and its GPU spinning.
-        is_at_work = (uses_cpu or uses_gpu) and stack.place.activity != "collective"
-        has_reason = stack.place.activity in ("saving", "evaluating", "framework") or usage.blocked
-        if stack.thread.standstill is None or is_at_work or has_reason:
-            return None
-        starts_s.append(stack.thread.standstill.since_s)
-    return max(starts_s)
-
-
 def _ranks(stacks: Sequence[RankStack], verb: str, plural_verb: str) -> str:
     """Return words such as "rank 1 is" or "ranks 0,2-7 are"."""
     numbers = index_ranges([stack.rank for stack in stacks])
     return f"rank {numbers} {verb}" if len(stacks) == 1 else f"ranks {numbers} {plural_verb}"
-
-
-def _wait_label(place: Place) -> str:
-    """Return words such as "all_reduce, at train.py:40"."""
-    return f"{place.call}, at {place.address}" if place.call else place.label

@@ -20,8 +20,8 @@ from gputop.collectors.jobs.watched_job import WatchedJob
 from gputop.commandline import is_python
 from gputop.samples.stacks import JobStacks, Refusal
 
-CPU_BUDGET = 0.025  # of a core, for py-spy and for reading its output. The rest of gputop takes about as much
-FIRST_RATE_HZ, MIN_RATE_HZ, MAX_RATE_HZ = 50, 10, 100
+CPU_BUDGET = 0.028  # of a core, for py-spy and for reading its output. With the monitor, that stays under 5%
+FIRST_RATE_HZ, MIN_RATE_HZ, MAX_RATE_HZ = 70, 10, 100
 RECORDING_S = 3  # py-spy takes about 20 ms to start, and gives its samples only when it ends
 SHORT_RECORDING_S = 1  # for ranks that stand still, so that all of them are soon seen
 IDLE_WAIT_S = 0.5  # also the wait before the first recording, which spares a command that takes only one sample
