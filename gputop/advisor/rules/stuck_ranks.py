@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 RULE = "hang"
 NOTICED_S = 5  # a shorter standstill is not mentioned
 DEADLOCK_S = 20  # if every rank sleeps, and none saves or evaluates, nothing is left that could end the wait
-FIRST_RANK_DEADLOCK_S = 60  # rank 0 also sleeps while it downloads or reports for the others
+FIRST_RANK_DEADLOCK_S = 120  # rank 0 also sleeps while it downloads or reports for the others
 OVER_LONGEST_STANDSTILL = 1.5  # a hang must also last this many times the longest wait from which the job recovered
 STALE_S = 60  # an older stack may no longer be where its rank is
 # NCCL's calls return at once, so a rank may wait in the next line that needs a result, or in the backward pass.
@@ -91,7 +91,8 @@ def _decides_at_s(
     decides_at_s = since_s + limit_s
     if not any(_may_be_at_work(job, stack) for stack in odd):
         asleep_since_s = (stack.thread.standstill.asleep_since_s for stack in waiting if stack.thread.standstill)
-        deadlock_s = FIRST_RANK_DEADLOCK_S if odd[0].rank == 0 else DEADLOCK_S
+        may_serve_others = odd[0].rank == 0 and not _is_collective(odd)
+        deadlock_s = FIRST_RANK_DEADLOCK_S if may_serve_others else DEADLOCK_S
         decides_at_s = min(decides_at_s, max(since_s, *asleep_since_s) + deadlock_s)
     longest_wait_s = max(stack.thread.longest_standstill_s for stack in waiting)
     return max(decides_at_s, since_s + OVER_LONGEST_STANDSTILL * longest_wait_s)

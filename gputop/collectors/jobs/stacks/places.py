@@ -35,14 +35,14 @@ _PLUMBING = re.compile(r"/lib(64)?/python3\.\d+t?/|^<(?!ipython|stdin)|/torchind
 _NOTEBOOK_CELL = re.compile(r"/ipykernel_\d+/\d+\.py$|^<ipython")
 # Libraries that run the loop and call the user's code: trainers, and a notebook's kernel.
 _TRAINER = re.compile(r"transformers/trainer|(trl|accelerate|(pytorch_)?lightning\w*|deepspeed|ignite|ipykernel)/")
-_DECORATORS = ("inner", "wrapper", "wrapped", "decorate_context", "_fn")
+_DECORATORS = ("inner", "wrapper", "wrapped", "decorate_context", "_fn", "_use_grad")
 _INLINE_FUNCTIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>")
 
 # These are matched against "path:function" of each frame, where a library's path starts at its package.
 _COLLECTIVE = re.compile(r"torch/distributed/(distributed_c10d|_functional_collectives)\.py:(?!_|get_|is_)|horovod/")
 _LOADER = re.compile(r"torch/utils/data/(dataloader\.py:(__next__|__iter__)|_utils/fetch\.py:)")
 _LOADER_WAIT = re.compile(r"torch/utils/data/dataloader\.py:_(try_)?get_data")
-_SAVING = re.compile(r"torch/serialization\.py:(_legacy)?_?save|.*:(\w*_)?(save|upload)(_\w*)?$|.*:push_to_hub")
+_SAVING = re.compile(r".*:_?((maybe|do)_)?(save|upload|push_to_hub|((write|dump)_)?(checkpoint|ckpt))(_\w*)?$")
 _EVALUATING = re.compile(r".*:(\w*_)?(eval|evaluate|evaluation|validate|validation)(_\w*)?$")
 _STARTING = re.compile(r"<frozen importlib|torch/_dynamo/convert_frame\.py:")
 _SYNC = re.compile(r".*:_?synchronize$|torch/_tensor\.py:__(format|repr|array)__$")
@@ -174,11 +174,11 @@ def _activity_and_call(stack: Stack, kinds: Sequence[_FrameKind], own: int) -> t
         return "loading", "DataLoader" if index > own else call
     if find(_STARTING) is not None or stack[0].function == "_worker_loop":
         return "framework", call
-    if find(_SAVING) is not None:
-        return "saving", call
     if find(_SYNC, own) is not None:
         return "sync", call
     activity = _innermost_activity(kinds, own)
+    if activity != "model" and find(_SAVING) is not None:
+        return "saving", call
     return "evaluating" if activity == "host" and find(_EVALUATING) is not None else activity, call
 
 

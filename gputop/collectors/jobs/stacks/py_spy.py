@@ -8,7 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import pairwise
 from typing import Any
 
@@ -19,6 +19,7 @@ from gputop.collectors.jobs.stacks.trace import Trace
 from gputop.samples.stacks import Refusal
 
 CAP_SYS_PTRACE = 1 << 19
+_SOURCE_PATH = re.compile(r"<[\w .-]+>|.*\.py|/.*|\./.*")
 _DENIED = re.compile(rb"Permission denied|Operation not permitted", re.IGNORECASE)
 
 
@@ -61,7 +62,7 @@ class Recording:
             events = json.loads(output)
         except ValueError:
             raise RefusedError(why_denied(self._pid) if _DENIED.search(output) else "unreadable") from None
-        changes = _main_thread_changes(events)
+        changes = _mend_torn_stacks(_main_thread_changes(events))
         spans = [(stack, end_ms - start_ms) for (start_ms, stack), (end_ms, _) in pairwise(changes.items())]
         return Trace(self._started_s + min(changes, default=0) / 1000, self._samples, spans)
 
@@ -86,6 +87,28 @@ def _main_thread_changes(events: list[dict[str, Any]]) -> dict[int, Stack]:
             frames.pop()
         changes[event["ts"] // 1000] = tuple(frames[1:])
     return changes
+
+
+def _mend_torn_stacks(changes: dict[int, Stack]) -> dict[int, Stack]:
+    """Return the changes with each torn stack completed, or left out if that is not possible.
+
+    The process runs on while py-spy reads it, so a stack may lack its outer frames, or have other memory in their
+    place. The outer frames are then taken from a whole stack that has the same function.
+    """
+    roots = Counter((stack[0].path, stack[0].function) for stack in changes.values() if stack)
+    callers: dict[tuple[str, str], Stack] = dict.fromkeys((root for root, _ in roots.most_common(1)), ())
+    mended = {}
+    for time_ms, stack in changes.items():
+        if not all(_SOURCE_PATH.fullmatch(frame.path) for frame in stack):
+            continue
+        if not stack:  # the trace's end
+            mended[time_ms] = stack
+        elif (outer_frames := callers.get((stack[0].path, stack[0].function))) is not None:
+            mended[time_ms] = whole = outer_frames + stack
+            for depth, frame in enumerate(whole):
+                if (frame.path, frame.function) not in callers:
+                    callers[frame.path, frame.function] = whole[:depth]
+    return mended
 
 
 def why_denied(pid: int) -> Refusal:
