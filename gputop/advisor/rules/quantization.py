@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.memory_plan import spend_memory_advice
-from gputop.advisor.rules.setting_changes import QUANTIZATION
+from gputop.advisor.rules.setting_changes import QUANTIZATION, RULE_OF
+
+RULE = RULE_OF[QUANTIZATION]
 
 
 def quantization(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
