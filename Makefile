@@ -51,6 +51,7 @@ demos: $(VENV)/.base
 	$(BIN)/python -m scripts.make_demos
 
 picture: $(VENV)/.dev
+	PYTHONPATH=tests/rig $(BIN)/python -m scripts.picture docs/images/job.png job 36
 	PYTHONPATH=tests/rig $(BIN)/python -m scripts.picture docs/images/overview.png
 	PYTHONPATH=tests/rig $(BIN)/python -m scripts.picture docs/images/fleet.png fleet 30
 

@@ -61,7 +61,7 @@ class Rule(NamedTuple):
 _THROTTLED = Hold("a GPU of the job is throttled")
 _TIMED_JOB: tuple[Need, ...] = ("gpu", "no server", "timestamps")
 _SIZING: tuple[Need, ...] = ("job", "no server", "steady load")
-_SETTING: tuple[Need, ...] = ("gpu", "costly setting", *_SIZING)
+_SETTING: tuple[Need, ...] = ("gpu", "job", "no server", "costly setting")
 
 # The most urgent first. They run in this order, and each sees the findings of those before it.
 _RULES = (

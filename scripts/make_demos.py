@@ -10,6 +10,7 @@ from gputop.recording.snapshot.export import Export
 from gputop.samples import Origin, Sample
 from scripts.simulate import A100, H100, RTX4090, Work, level, ramp, simulate, square
 from scripts.simulate_fleet import cluster
+from scripts.simulate_job import PID, fine_tuning
 
 FOLDER = Path(__file__).parent.parent / "snapshots"
 SECONDS = 600
@@ -58,6 +59,7 @@ DEMOS: dict[str, tuple[str, Iterator[Sample]]] = {
         "Eight H100s: a healthy job, a starved one, and one in fp32.",
         simulate(H100, 8, [PRETRAIN, STARVED._replace(gpus=(4,)), FP32._replace(gpus=(5,))], SECONDS),
     ),
+    "job": ("A fine-tuning job, seen from inside: its settings, its progress and its stack.", fine_tuning(SECONDS)),
     "starved": ("An A100 that waits for its data loader.", simulate(A100, 1, [STARVED], SECONDS)),
     "fp32": ("A small fp32 job on an H100.", simulate(H100, 1, [FP32], SECONDS)),
     "leak": ("An RTX 4090 whose job leaks memory until it dies.", simulate(RTX4090, 1, [LEAK], SECONDS)),
@@ -72,7 +74,8 @@ def main() -> None:
     manifest = []
     for name, (about, samples) in DEMOS.items():
         path = FOLDER / f"{name}.jsonl.gz"
-        export = Export(path, Origin(simulated=True, about=about, fleet=name == "fleet"), overwrite=True)
+        origin = Origin(simulated=True, about=about, fleet=name == "fleet", attached_pid=PID if name == "job" else None)
+        export = Export(path, origin, overwrite=True)
         for sample in samples:
             export.add(sample)
         export.close()

@@ -32,6 +32,8 @@ def replay(context: CommandContext, view: View) -> int:
     if not context.wants_screen:
         return _print_recording(context, view, recording)
     end_s = _read_ahead(context, recording)
+    if recording.origin.attached_pid:
+        view.page = "job"  # as when it was recorded
     return asyncio.run(_play(context, view, recording, end_s))
 
 

@@ -4,8 +4,7 @@ from gputop import units
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
 from gputop.render.job_settings import LABELS, in_words
-from gputop.render.lines import Line, cell_count, fit_to_width, section_title, truncate
-from gputop.render.steps import labelled_rows
+from gputop.render.lines import Line, cell_count, fit_to_width, section_title, truncate, wrap_beside_label
 from gputop.samples.settings import Setting
 
 MIN_COLUMN_WIDTH, COLUMN_GAP = 38, 2
@@ -36,7 +35,7 @@ def _model_rows(session: Session, job: Job) -> list[tuple[str, str]]:
             "weights": figures.weights_bytes,
             "gradients": figures.gradients_bytes,
             "optimizer": figures.optimizer_bytes,
-            "activations and cache": figures.other_bytes,
+            "rest": figures.other_bytes,
         }
         rows.append(("Memory, GiB", ", ".join(f"{name} ~{units.gib(size)}" for name, size in parts.items())))
     if figures.max_tokens_per_s:
@@ -52,11 +51,13 @@ def settings_pane(session: Session, job: Job, width: int) -> list[Line]:
     if not settings:
         return []
     lines = [section_title("Settings", width, job.settings.program or "")]
-    if settings[0].name == "model":  # its name is long, so it gets a line of its own
-        lines.append(_cell(settings.pop(0), width))
     columns = max((width + COLUMN_GAP) // (MIN_COLUMN_WIDTH + COLUMN_GAP), 1)
     cell_width = (width + COLUMN_GAP) // columns - COLUMN_GAP
+    if settings[0].name == "model":  # its name is long, so it gets a line of its own
+        lines.append(_cell(settings.pop(0), columns * (cell_width + COLUMN_GAP) - COLUMN_GAP))
     for first in range(0, len(settings), columns):
         cells = [_cell(setting, cell_width) for setting in settings[first : first + columns]]
         lines.append([span for cell in cells for span in ((" " * COLUMN_GAP, ""), *cell)][1:])
-    return lines + labelled_rows(_model_rows(session, job), width)
+    for label, text in _model_rows(session, job):
+        lines += wrap_beside_label([(f" {label}".ljust(LABEL_WIDTH), "")], text, width)
+    return lines

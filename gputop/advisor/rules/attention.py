@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
+from gputop.advisor.rules.obstacle import settings_obstacle, waiting_evidence
 from gputop.advisor.rules.setting_changes import (
     ATTENTION,
     FASTER_VALUES,
@@ -25,6 +26,8 @@ def attention(observation: Observation, earlier: Mapping[str, Advice]) -> Advice
         return Advice(RULE, "info", "Attention is eager, which this model needs", grade="job")
     if ATTENTION not in costly_settings(observation):
         return None
+    if obstacle := settings_obstacle(RULE, observation, earlier):
+        return obstacle
     evidence = [f"attention is eager ({setting.source})"]
     if not settings.get("seq_len"):
         evidence.append(f"the gain grows with the length of the samples, which is taken to be {USUAL_LENGTH:,} tokens")
@@ -33,7 +36,7 @@ def attention(observation: Observation, earlier: Mapping[str, Advice]) -> Advice
         RULE,
         "suggestion",
         "Use fused attention (sdpa) in place of eager",
-        tuple(evidence),
+        (*evidence, *waiting_evidence(earlier)),
         "It is part of PyTorch and takes less memory. Keep eager only if your code reads the attention weights.",
         settings.paste(changes),
         confidence="medium" if observation.training_model else "low",

@@ -7,7 +7,7 @@ from gputop.advisor.advice import Advice, Grade
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.rules.batch_memory import BatchMemory
 from gputop.advisor.rules.larger_batch import NEARLY_SATURATED_PCT, LargerBatch, working_util_pct
-from gputop.advisor.rules.memory_plan import memory_plan, plan_evidence
+from gputop.advisor.rules.memory_plan import MemoryPlan, memory_plan, plan_evidence
 from gputop.advisor.rules.obstacle import not_python
 from gputop.estimate.ranges import Estimate
 from gputop.units import percent
@@ -26,7 +26,8 @@ def batch_size(observation: Observation, earlier: Mapping[str, Advice]) -> Advic
     if not observation.memory_peak_bytes or not observation.available_bytes:
         return _memory_unknown(observation)
 
-    util_pct, (memory, larger) = working_util_pct(observation), memory_plan(observation)
+    plan = memory_plan(observation, True)
+    util_pct, memory, larger = working_util_pct(observation), plan.memory, plan.batch
     if larger is None:
         return _no_room(observation, memory, util_pct)
     evidence = (observation.load_summary, *memory.evidence)
@@ -36,7 +37,7 @@ def batch_size(observation: Observation, earlier: Mapping[str, Advice]) -> Advic
     if observation.workload.kind == "llm-decode":
         title = "If this is LLM decoding, as the counters suggest, serve more requests at once"
         return Advice(RULE, "info", title, evidence, grade="counters")
-    return _raise_the_batch(observation, memory, larger)
+    return _raise_the_batch(observation, plan, larger)
 
 
 def _describe_load(util_pct: float) -> str:
@@ -75,8 +76,9 @@ def _no_room(observation: Observation, memory: BatchMemory, util_pct: float) -> 
     )
 
 
-def _raise_the_batch(observation: Observation, memory: BatchMemory, larger: LargerBatch) -> Advice:
-    """Return the suggestion to use the `larger` batch."""
+def _raise_the_batch(observation: Observation, plan: MemoryPlan, larger: LargerBatch) -> Advice:
+    """Return the suggestion to use the `larger` batch, which is part of `plan`."""
+    memory = plan.memory
     evidence = [observation.load_summary, *memory.evidence]
     host_use = observation.job.host_use if observation.job else None
     is_launch_bound = False
@@ -85,7 +87,7 @@ def _raise_the_batch(observation: Observation, memory: BatchMemory, larger: Larg
         cpu = percent(host_use.main_cpu_pct)
         evidence.append(f"the main process takes {cpu} of a core: it cannot launch work faster")
     if memory.changes:
-        evidence.append(plan_evidence(observation))
+        evidence.append(plan_evidence(observation, plan))
     else:
         evidence.append(f"up to {larger.largest_text} fits, unless longer inputs or an evaluation are still to come")
 

@@ -14,6 +14,7 @@ def gradient_checkpointing(observation: Observation, earlier: Mapping[str, Advic
     """Advise turning off checkpointing if the job fits without it."""
     return spend_memory_advice(
         observation,
+        earlier,
         CHECKPOINTING,
         title="Turn off gradient checkpointing",
         what="Checkpointing",

@@ -1,5 +1,6 @@
 """Share a job's spare GPU memory among the changes that need it, so that all the advice fits when taken together."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import combinations
 from math import prod
@@ -9,6 +10,7 @@ from gputop.advisor.advice import Advice, Confidence
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.batch_memory import BatchMemory
 from gputop.advisor.rules.larger_batch import LargerBatch, choose_batch
+from gputop.advisor.rules.obstacle import settings_obstacle, sizing_obstacle, waiting_evidence
 from gputop.advisor.rules.setting_changes import (
     ATTENTION,
     FASTER_VALUES,
@@ -33,13 +35,13 @@ class MemoryPlan(NamedTuple):
 
 
 @lru_cache(maxsize=1)  # several rules ask in turn
-def memory_plan(observation: Observation) -> MemoryPlan:
+def memory_plan(observation: Observation, may_raise_batch: bool) -> MemoryPlan:
     """Return the fastest combination of changes that safely fits. Among equals it is the one with the fewest."""
     names = costly_settings(observation)
     subsets = (frozenset(subset) for size in range(len(names) + 1) for subset in combinations(names, size))
     memories = (BatchMemory(observation, changes) for changes in subsets)
     plans = [
-        MemoryPlan(memory, choose_batch(observation, memory))
+        MemoryPlan(memory, choose_batch(observation, memory) if may_raise_batch else None)
         for memory in memories
         if not memory.changes or (memory.changes != {ATTENTION} and memory.fits())
     ]
@@ -59,16 +61,17 @@ def _planned_bytes(plan: MemoryPlan) -> Estimate:
     return Estimate(*map(round, estimate))
 
 
-def plan_evidence(observation: Observation) -> str:
+def plan_evidence(observation: Observation, plan: MemoryPlan) -> str:
     """Return a line of evidence on the memory that the job would use with all of the advised changes."""
-    plan = memory_plan(observation)
     likely, _, most = map(gib, _planned_bytes(plan))
     has_several_changes = len(plan.memory.changes) + (plan.batch_factor > 1) > 1
     condition = "with all the changes advised" if has_several_changes else "with the change"
     return f"{condition}, ~{likely} of {gib(observation.available_bytes)} GiB would be used, and at most {most}"
 
 
-def spend_memory_advice(observation: Observation, name: str, title: str, what: str, action: str) -> Advice | None:
+def spend_memory_advice(
+    observation: Observation, earlier: Mapping[str, Advice], name: str, title: str, what: str, action: str
+) -> Advice | None:
     """Return the advice to turn off a setting that saves memory, or a remark on why it should stay.
 
     `name` is the setting's. `title` and `action` are the advice's, and `what` names the thing, as "Checkpointing" does.
@@ -76,13 +79,17 @@ def spend_memory_advice(observation: Observation, name: str, title: str, what: s
     rule, setting = RULE_OF[name], observation.settings.get(name)
     if setting is None or name not in costly_settings(observation):
         return None
+    if obstacle := settings_obstacle(rule, observation, earlier):
+        return obstacle
     if not observation.memory_peak_bytes or not observation.available_bytes:
         return Advice(rule, "info", f"{what} costs speed, but the room in memory is unknown", grade="job")
-    memory = memory_plan(observation).memory
+    is_batch_judged = "batch-size" not in observation.config.mute and not sizing_obstacle(rule, observation, earlier)
+    plan = memory_plan(observation, is_batch_judged)
+    memory = plan.memory
     evidence = [f"{what.lower()} is on ({setting.source}), and {memory.evidence[0]}"]
     if name not in memory.changes:
         return Advice(rule, "info", _why_it_stays(observation, name, what), tuple(evidence), grade="job")
-    evidence += [plan_evidence(observation), _basis(observation, memory)]
+    evidence += [plan_evidence(observation, plan), _basis(observation, memory), *waiting_evidence(earlier)]
     changes = {name: FASTER_VALUES[name]}
     if ATTENTION in memory.changes:
         changes[ATTENTION] = FASTER_VALUES[ATTENTION]
@@ -98,7 +105,7 @@ def spend_memory_advice(observation: Observation, name: str, title: str, what: s
         grade="job",
         suggest=changes,
         changes_results=name == QUANTIZATION,
-        effect={"speedup": speedup_of(observation, name), "memory_bytes": _planned_bytes(memory_plan(observation))},
+        effect={"speedup": speedup_of(observation, name), "memory_bytes": _planned_bytes(plan)},
     )
 
 

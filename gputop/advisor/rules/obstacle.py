@@ -76,6 +76,21 @@ def sizing_obstacle(rule: str, observation: Observation, earlier: Mapping[str, A
     )
 
 
+def settings_obstacle(rule: str, observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Return a remark on why settings such as checkpointing cannot be judged, or else None.
+
+    They cost the same share of the GPU's work however long it waits in between, so waiting is no obstacle.
+    """
+    others = {rule_id: advice for rule_id, advice in earlier.items() if not RULES[rule_id].leaves_gpu_waiting}
+    return _distorted_by_earlier_problem(rule, others) or load_obstacle(rule, observation)
+
+
+def waiting_evidence(earlier: Mapping[str, Advice]) -> tuple[str, ...]:
+    """Return a line of evidence that qualifies a predicted gain if an earlier rule found the GPU waiting, or none."""
+    is_waiting = _distorted_by_earlier_problem("", earlier) is not None
+    return ("the gain comes in full only once the GPU no longer waits",) if is_waiting else ()
+
+
 def obstacle_remark(rule: str, observation: Observation, obstacle: Advice) -> Advice:
     """Return what a rule says when it cannot judge the load: the remark `obstacle`, under the rule's own id."""
     if rule == "precision" and observation.probe and observation.probe.precision == "fp64":

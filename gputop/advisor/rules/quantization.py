@@ -15,8 +15,9 @@ def quantization(observation: Observation, earlier: Mapping[str, Advice]) -> Adv
     bits = 8 if observation.settings.value(QUANTIZATION) == "8bit" else 4
     return spend_memory_advice(
         observation,
+        earlier,
         QUANTIZATION,
         title=f"Load the model without {bits}-bit quantization",
         what="Quantization",
-        action="Train the adapter on the original weights. Start afresh: it has been fitted to the rounded ones.",
+        action="Do this in a new run: a checkpoint's adapter was trained on the quantized weights.",
     )

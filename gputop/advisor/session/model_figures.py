@@ -7,6 +7,7 @@ from gputop.advisor.session.session import Session
 from gputop.advisor.session.throughput import peak_tflops_of
 from gputop.advisor.training_model import TrainingModel, training_model
 from gputop.estimate.memory.recipe import Recipe, Stage
+from gputop.estimate.memory.running_job import device_bytes
 from gputop.estimate.memory.states import model_states
 from gputop.estimate.models.shape import Shape
 from gputop.samples.progress import BATCHES, OPTIMIZER_STEPS
@@ -33,32 +34,42 @@ def model_figures(session: Session, job: Job) -> ModelFigures | None:
     if model is None:
         return None
     figures = ModelFigures(model.shapes[0].parameters, model.shapes[0].assumed)
-    shape, recipes = model.shapes[0], list(model.recipes)
-    if job.memory_peak_bytes:
-        recipes = [candidate.likely for candidate in model.candidates(job.memory_peak_bytes)]
-    if len({recipe.mode for recipe in recipes}) != 1:  # the settings contradict the memory, or leave the adapter open
+    likeliest = _likeliest(model, job.memory_peak_bytes)
+    if likeliest is None:
         return figures
-    figures = _with_memory(figures, shape, recipes, job.memory_peak_bytes)
-    tokens_per_s = _max_tokens_per_s(job, model, recipes[0])
+    shape, recipe = likeliest
+    figures = _with_memory(figures, shape, recipe, job.memory_peak_bytes)
+    tokens_per_s = _max_tokens_per_s(job, model, recipe)
     if tokens_per_s is None:
         return figures
     peak_tflops = peak_tflops_of(session.tracks_of(job), job.settings.value("precision"))
-    flops_per_s = tokens_per_s * _flops_per_token(shape, model.recipes[0].seq_len, recipes[0].mode)
+    flops_per_s = tokens_per_s * _flops_per_token(shape, model.recipes[0].seq_len, recipe.mode)
     mfu_pct = 100 * flops_per_s / (peak_tflops * 1e12 * len(job.gpus)) if peak_tflops else None
     if mfu_pct and mfu_pct > 100:  # the samples must be much shorter than the limit, so the bound says nothing
         return figures
     return figures._replace(max_tokens_per_s=tokens_per_s, max_mfu_pct=mfu_pct)
 
 
-def _with_memory(figures: ModelFigures, shape: Shape, recipes: list[Recipe], peak_bytes: int) -> ModelFigures:
-    """Return the figures with the split of the measured peak, for the recipe that accounts for the most of it."""
-    all_states = (model_states(shape, recipe, Stage(shape.layers)) for recipe in recipes)
-    splits = [(states.weights_bytes, states.gradients_bytes, states.optimizer_bytes) for states in all_states]
-    split = max((split for split in splits if sum(split) <= peak_bytes), key=sum, default=None)
-    if split is None:
-        return figures
-    weights, gradients, optimizer = map(round, split)
+def _likeliest(model: TrainingModel, peak_bytes: int) -> tuple[Shape, Recipe] | None:
+    """Return the shape and settings that best explain the job's memory, or None if none does.
+
+    For a job on no GPU they are the most usual ones.
+    """
+    if not peak_bytes:
+        return model.shapes[0], model.recipes[0]
+    possible = [(candidate.shape, candidate.worst) for candidate in model.candidates(peak_bytes)]
+    if not model.max_length:  # then some length explains the memory with any settings, and the most usual come first
+        return next(iter(possible), None)
+    return min(possible, key=lambda pair: abs(device_bytes(*pair) - peak_bytes), default=None)
+
+
+def _with_memory(figures: ModelFigures, shape: Shape, recipe: Recipe, peak_bytes: int) -> ModelFigures:
+    """Return the figures with the split of the job's measured peak, unless the model alone would exceed that."""
+    states = model_states(shape, recipe, Stage(shape.layers))
+    weights, gradients, optimizer = map(round, (states.weights_bytes, states.gradients_bytes, states.optimizer_bytes))
     other = peak_bytes - weights - gradients - optimizer
+    if other < 0:
+        return figures
     return figures._replace(
         weights_bytes=weights, gradients_bytes=gradients, optimizer_bytes=optimizer, other_bytes=other
     )

@@ -3,7 +3,7 @@
 from gputop.advisor.findings import Finding
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
-from gputop.render.advice import card, merge_alike, summary
+from gputop.render.advice import card, merge_alike, summary, without_repeats
 from gputop.render.all_advice import MAX_WIDTH
 from gputop.render.gpu_table import gpu_table
 from gputop.render.graphs import graphs
@@ -166,7 +166,7 @@ class JobPage(HostPage):
         findings = merge_alike(finding for finding in self.session.findings.current if _is_about(finding, job))
         if not findings:
             return [*lines, [("  None: the job has ended, or is idle on a GPU that another job is using.", "dim")]]
-        for finding in findings:
+        for finding in without_repeats(findings):
             if in_full and finding.advice.actionable:
                 lines += [*card(finding, self.session, width), []]
             else:

@@ -8,7 +8,7 @@ from gputop.collectors.jobs.settings.model_config import read_model_dimensions
 from gputop.render.json_report.host import report
 from gputop.samples.progress import JobProgress
 from gputop.settings.resolve import settings_in
-from scripts.simulate import A100, RTX4090, Work, level, simulate
+from scripts.simulate import A100, RTX4090, Work, level, simulate, square
 from tests.support import GIB, acted_on, fold, remarks
 
 LLAMA_8B = """{"model_type": "llama", "architectures": ["LlamaForCausalLM"], "num_hidden_layers": 32,
@@ -18,14 +18,18 @@ TRAINER = "python run_clm.py --do_train --bf16 --gradient_accumulation_steps 16 
 QLORA = "python sft.py --use_peft --load_in_4bit --gradient_checkpointing --bf16 --gradient_accumulation_steps 16"
 
 
-def session_of(command, util_pct, memory_gib, card=A100, models=(), progress=None, work=None, **config):
-    work = Work(command, level(util_pct), level(1024 * memory_gib), **work or {})
-    samples = list(simulate(card, 1, [work], 40))
+def with_settings(samples, command, models, progress=None):
+    samples = list(samples)
     job = samples[-1].processes[0].job
     evidence = {"settings": (settings_in(command)._replace(job=job, models=models),)}
     if progress:
         evidence["progress"] = (JobProgress(job, "train.log", step=10, **progress),)
-    return fold((sample._replace(**evidence) for sample in samples), **config)
+    return [sample._replace(**evidence) for sample in samples]
+
+
+def session_of(command, util_pct, memory_gib, card=A100, models=(), progress=None, work=None, **config):
+    work = Work(command, level(util_pct), level(1024 * memory_gib), **work or {})
+    return fold(with_settings(simulate(card, 1, [work], 40), command, models, progress), **config)
 
 
 def rules_in_order(session):
@@ -121,6 +125,13 @@ def test_a_loader_without_workers_is_not_cleared():
     assert rules_in_order(session) == ["input-starved"] and acted_on(session)["input-starved"].paste == "-j 4"
     session = session_of("python main.py", 45, 3, work=work)
     assert remarks(session)["input-starved"].title.startswith("Not ruled out")
+
+
+def test_checkpointing_is_judged_while_the_gpu_waits_but_comes_after_that(llama):
+    work = Work(qlora(), square(96, 4, 0.5), level(9000), worker_cpu_pct=98)
+    session = fold(with_settings(simulate(A100, 1, [work], 60), qlora(), llama))
+    assert rules_in_order(session) == ["input-starved", "gradient-checkpointing", "quantization"]
+    assert "no longer waits" in acted_on(session)["gradient-checkpointing"].evidence[-1]
 
 
 def test_a_language_model_without_workers_is_told_to_raise_its_batch(llama):
