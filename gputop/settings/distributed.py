@@ -43,7 +43,7 @@ def accelerate_entries(sources: Sources) -> list[list[Entry]]:
     launches = [command.accelerate_arguments for command in sources.commands]
     arguments = next((launch for launch in launches if launch is not None), None)
     if arguments is None:
-        return [variables]
+        return [[], [], variables]
     flags = [entry._replace(place=LAUNCHER) for entry in read_arguments(arguments, ACCELERATE_SPELLINGS)]
     path = next((entry.text for entry in flags if entry.key == "config_file"), None)
     config = sources.read_config(path) if path else None
@@ -53,15 +53,7 @@ def accelerate_entries(sources: Sources) -> list[list[Entry]]:
 
 
 def deepspeed_entries(sources: Sources, stated: Sequence[Entry]) -> list[Entry]:
-    """Return the entries of the DeepSpeed config that one of the `stated` entries names, if any does.
-
-    Values of "auto" are left out, since the program fills them in from its own options.
-    """
+    """Return the entries of the DeepSpeed config that one of the `stated` entries names, if it can be read."""
     named = (entry for entry in stated if entry.key in _DEEPSPEED_CONFIG_KEYS and entry.is_set and entry.text != "true")
     path = next((entry.text for entry in named), None)
-    if path is None:
-        return []
-    entries = sources.read_config(path)
-    if entries is None:
-        return []
-    return [entry for entry in entries if entry.word != "auto"]
+    return (sources.read_config(path) if path else None) or []

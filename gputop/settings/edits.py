@@ -26,7 +26,7 @@ def edits_for(record: JobSettings, changes: Mapping[str, Value]) -> list[Edit] |
     edits = []
     for name, value in _with_companions(record, changes).items():
         options = [option for option in record.options if option.setting == name]
-        if record.value(name) == value and name != "adapter":
+        if record.value(name) == value:
             continue
         if not options and _follows_by_itself(record, name):
             continue
@@ -94,7 +94,6 @@ def _set(value: Value, options: Sequence[Option]) -> list[Edit] | None:
     for option in unused:
         word = _word_for(value, option.vocabulary)
         if word is not None and (word != "false" or "{}" in option.form):
-            # A switch whose default is on gives way to one that is stated, as TRL's bf16 does to --fp16.
             return [*edits, _edit(option, word)]
     return None
 

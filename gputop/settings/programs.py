@@ -23,7 +23,7 @@ class Program(NamedTuple):
     """One program, or a family of scripts that share a parser."""
 
     name: str | None = None
-    # A pattern for `Command.title`. It matches only the program's own scripts, whose defaults can be trusted.
+    # A pattern for `Command.title`, after any folders. It matches only its own scripts, whose defaults can be trusted.
     title: str = ""
     # Someone's own script speaks this dialect if its source has all the words of one of these groups.
     source_words: tuple[str, ...] = ()
@@ -35,6 +35,11 @@ class Program(NamedTuple):
     overrules: Mapping[str, str] = {}  # a key that is set makes these settings unknown
     facts: Mapping[str, Value] = {}  # settings that always hold for its own scripts
     reads_configs: bool = True
+    loads_weights_in_precision: bool = False  # it keeps no copy of the weights in fp32
+
+    def is_used_in(self, words: Collection[str]) -> bool:
+        """Return whether a script with these words in its source uses this program's parser."""
+        return any(all(word in words for word in group.split()) for group in self.source_words)
 
 
 _TRAINER_OPTIONS: dict[str, Value | Since | None] = {
@@ -53,7 +58,7 @@ _TRAINER_EXAMPLES = (
 )
 TRAINER = Program(
     "Trainer",
-    title=rf"(?:^|/)run_(?:{_TRAINER_EXAMPLES})\.py\b",
+    title=rf"run_(?:{_TRAINER_EXAMPLES})\.py\b",
     source_words=("HfArgumentParser TrainingArguments", "HfArgumentParser Seq2SeqTrainingArguments"),
     telltale_keys="per_device_train_batch_size",
     spellings=spelled("weights_dtype", "dtype", *DTYPES) | spelled("seq_len", "block_size", "size"),
@@ -66,10 +71,12 @@ TRAINER = Program(
         "model_init_kwargs": "weights_dtype attention quantization",
     },
 )
+# A script that builds its TrainingArguments in code. `Script.trainer_arguments` has its options.
+TRAINER_IN_CODE = Program(TRAINER.name, spellings=spelled("seq_len", "max_length", "size"), overrules=TRAINER.overrules)
 _TRL_TRAINERS = "sft|dpo|grpo|kto|reward|rloo"
 TRL = TRAINER._replace(
     name="TRL",
-    title=rf"(?:^|/)trl(?: |[/.]scripts[/.])(?:{_TRL_TRAINERS})\b",
+    title=rf"trl(?: |[/.]scripts[/.])(?:{_TRL_TRAINERS})\b",
     source_words=tuple(f"TrlParser {name}Config" for name in ("SFT", "DPO", "GRPO", "KTO", "Reward", "RLOO")),
     telltale_keys="use_peft",
     spellings={**TRAINER.spellings, **spelled("seq_len", "max_length", "size"), **ignored("do_train")},
@@ -77,7 +84,7 @@ TRL = TRAINER._replace(
         **_TRAINER_OPTIONS,
         "bf16": Since("trl", (0, 19), True),
         "gradient_checkpointing": Since("trl", (0, 22), True),
-        "dtype": Since("trl", (0, 26), "float32"),
+        "dtype": Since("trl", (0, 27), "float32"),
         "attn_implementation": None,
         "load_in_4bit": False,
         "use_peft": False,
@@ -93,7 +100,7 @@ _TRL_SFT = TRL._replace(
 )
 AXOLOTL = Program(
     "axolotl",
-    title=r"(?:^|/)axolotl(?: |[./]cli[./])train\b",
+    title=r"axolotl(?: |[./]cli[./])train\b",
     spellings={
         **spelled("global_batch_size", "batch_size", "size"),
         **spelled("precision", "bf16", "bf16 switch", "auto bf16"),
@@ -113,11 +120,12 @@ AXOLOTL = Program(
     },
     flag_form="--{key}={}",
     overrules={"auto_find_batch_size": "batch_size", "gptq": "quantization"},
+    loads_weights_in_precision=True,
     facts={"trains": True},
 )
 LLAMA_FACTORY = TRAINER._replace(
     name="LLaMA-Factory",
-    title=r"(?:^|/)(?:llamafactory-cli|lmf|llamafactory\.cli) train\b|llamafactory/launcher\.py\b",
+    title=r"(?:llamafactory-cli|lmf|llamafactory\.cli) train\b|llamafactory/launcher\.py\b",
     source_words=("llamafactory run_exp",),
     telltale_keys="finetuning_type",
     spellings={
@@ -142,7 +150,7 @@ LLAMA_FACTORY = TRAINER._replace(
 )
 TORCHTUNE = Program(
     "torchtune",
-    title=r"(?:^|/)tune run\b|recipes/\w+_(?:single_device|distributed)\.py\b",
+    title=r"tune run\b|recipes/\w+_(?:single_device|distributed)\.py\b",
     spellings={
         **spelled("precision", "dtype", "short dtype"),
         **spelled("adapter", "adapter", "adapter"),
@@ -153,10 +161,11 @@ TORCHTUNE = Program(
     options=dict.fromkeys(("batch_size", "gradient_accumulation_steps", "enable_activation_checkpointing", "dtype")),
     flag_form="{key}={}",
     facts={"batch_is_global": False},
+    loads_weights_in_precision=True,
 )
 ULTRALYTICS = Program(
     "ultralytics",
-    title=r"(?:^|/)(?:yolo|ultralytics) (?:\S+ )?(?:mode=)?train\b",
+    title=r"(?:yolo|ultralytics) (?:\S+ )?(?:mode=)?train\b",
     spellings={**spelled("precision", "amp", "fp16 switch", "short dtype"), **ignored("half optimizer")},
     options={"batch": 16, "workers": None, "amp": None},  # it turns off workers and AMP on devices that lack them
     flag_form="{key}={}",
@@ -165,7 +174,7 @@ ULTRALYTICS = Program(
 )
 MEGATRON = Program(
     "Megatron",
-    title=r"(?:^|/)pretrain_(?:gpt|bert|t5|mamba|hybrid|vlm)\.py\b",
+    title=r"pretrain_(?:gpt|bert|t5|mamba|hybrid|vlm)\.py\b",
     spellings={
         **spelled("precision", "fp8_format", "fp8 format"),
         **spelled("gradient_checkpointing", "recompute_activations", "on switch"),
@@ -178,13 +187,13 @@ MEGATRON = Program(
 )
 DIFFUSERS = Program(
     "diffusers",
-    title=r"(?:^|/)train_(?:text_to_image|dreambooth|controlnet|instruct_pix2pix)(?:_lora)?(?:_sdxl|_sd3|_flux)?\.py\b",
+    title=r"train_(?:text_to_image|dreambooth|controlnet|instruct_pix2pix)(?:_lora)?(?:_sdxl|_sd3|_flux)?\.py\b",
     spellings=spelled("lora_rank", "rank", "size"),
     options={
         "train_batch_size": None,  # it differs from script to script
         "gradient_accumulation_steps": 1,
         "dataloader_num_workers": 0,
-        "mixed_precision": "no",
+        "mixed_precision": "null",  # accelerate decides
         "allow_tf32": False,
         "gradient_checkpointing": False,
     },
@@ -192,18 +201,24 @@ DIFFUSERS = Program(
 )
 KOHYA = Program(
     "kohya",
-    title=r"(?:^|/)(?:(?:\w+_)?train_network|sdxl_train|flux_train|sd3_train|train_db)\.py\b",
+    title=r"(?:(?:\w+_)?train_network|sdxl_train|flux_train|sd3_train|train_db)\.py\b",
     spellings={
         **spelled("weights_dtype", "fp8_base", "fp8 switch"),
         **spelled("lora_rank", "network_dim", "size"),
     },
-    options=dict.fromkeys(("gradient_accumulation_steps", "mixed_precision", "gradient_checkpointing")),
+    options={
+        "train_batch_size": 1,
+        "gradient_accumulation_steps": 1,
+        "max_data_loader_n_workers": None,  # 8, or as many as there are cores
+        "mixed_precision": "no",
+        "gradient_checkpointing": False,
+    },
     overrules={"dataset_config": "batch_size"},  # each data set in that file may have a batch size of its own
     facts={"trains": True, "batch_is_global": False},
 )
 NANOGPT = Program(
     "nanoGPT",
-    title=r"(?:^|/)train\.py config/\w+\.py\b",
+    title=r"train\.py config/\w+\.py\b",
     source_words=("configurator GPTConfig gradient_accumulation_steps",),
     spellings={**spelled("seq_len", "block_size", "size"), **ignored("model optimizer")},
     options=dict.fromkeys(("batch_size", "gradient_accumulation_steps", "dtype")),
@@ -212,7 +227,7 @@ NANOGPT = Program(
 )
 VERL = Program(
     "verl",
-    title=r"^verl\.trainer\.main_\w+",
+    title=r"verl\.trainer\.main_\w+",
     spellings={
         **spelled("global_batch_size", "data.train_batch_size", "size"),
         **spelled("batch_size", "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu", "size"),
@@ -250,16 +265,17 @@ _IMAGENET = Program(
     facts={"batch_is_global": True},
 )
 # These take some of Trainer's flags, but through a parser of their own.
-_NO_TRAINER = Program(title=r"_no_trainer\.py\b", spellings=spelled("seq_len", "block_size max_length", "size"))
+_NO_TRAINER = Program(title=r"\w+_no_trainer\.py\b", spellings=spelled("seq_len", "block_size max_length", "size"))
 # Their workers serve requests, and a config that they are given is that of the training run.
 _NOT_TRAINING = Program(
-    title=r"(?:^|/)(?:uvicorn|gunicorn|(?:eval|infer|predict|test|serve|sample|generate)\w*\.py)\b",
+    title=r"(?:uvicorn|gunicorn|(?:eval|infer|predict|test|serve|sample|generate)\w*\.py)\b",
     spellings=ignored("workers train_batch_size per_device_train_batch_size"),
     reads_configs=False,
 )
 UNKNOWN = Program()
 # For these, a new key goes in the job's config file if it has one. Some take no flags beside the file.
 CONFIGURED_BY_FILE = (TRAINER.name, TRL.name, AXOLOTL.name, LLAMA_FACTORY.name)
+TRANSFORMERS_KEEPS_DTYPE = (5, 0)  # from this version on, a model loads in the dtype of its checkpoint, and not in fp32
 TRL_RENAMED_DTYPE = (0, 23)  # before this version, its option `dtype` was `torch_dtype`
 
 # The first that matches is taken, so a program comes before the one that it is built on.
@@ -271,15 +287,13 @@ PROGRAMS = (
 
 def program_by_title(title: str) -> Program | None:
     """Return the program whose own script a command runs, or None."""
-    return next((program for program in PROGRAMS if program.title and re.search(program.title, title)), None)
+    titled = (program for program in PROGRAMS if program.title)
+    return next((program for program in titled if re.match(rf"(?:\S*/)?(?:{program.title})", title)), None)
 
 
 def program_by_source(words: Collection[str]) -> Program | None:
     """Return the program whose parser a script uses, going by the words in its source, or None."""
-    for program in PROGRAMS:
-        if any(all(word in words for word in group.split()) for group in program.source_words):
-            return program
-    return None
+    return next((program for program in PROGRAMS if program.is_used_in(words)), None)
 
 
 def program_by_keys(keys: Collection[str]) -> Program | None:

@@ -2,29 +2,42 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from gputop.samples.settings import JobSettings, Option, Setting, Value
+from gputop.samples.settings import COMMAND_LINE, JobSettings, Option, Setting, Value
 from gputop.settings import programs
 from gputop.settings.command import words_in
+from gputop.settings.config_files import read_config
 from gputop.settings.distributed import ACCELERATE_SPELLINGS, DEEPSPEED_SPELLINGS, accelerate_entries, deepspeed_entries
-from gputop.settings.entry import UNREADABLE, Entry
+from gputop.settings.entry import NULL, UNREADABLE, Entry
 from gputop.settings.sources import Invocation, Sources
-from gputop.settings.spellings import BATCH_PER_DEVICE_KEYS, FALSE_WORDS, Spelling, meaning_of, spelling_of
+from gputop.settings.spellings import (
+    BATCH_PER_DEVICE_KEYS,
+    FALSE_WORDS,
+    VOCABULARIES,
+    Spelling,
+    meaning_of,
+    spelling_of,
+)
+
+if TYPE_CHECKING:
+    from gputop.settings.script import Script
 
 # What a setting is when no option sets it, and all of these switches are known to be off.
 _WHEN_OFF = (
     ("precision", {"bf16", "fp16"}, "fp32"),
     ("precision", {"amp"}, "fp32"),
+    ("precision", {"mixed_precision"}, "fp32"),
     ("quantization", {"load_in_4bit"}, "none"),
     ("adapter", {"use_peft"}, "full"),
     ("adapter", {"use_lora"}, "full"),
 )
 MAX_OPTIONS = 64  # as many as a snapshot may hold, and three times as many as any real job has
 _TRAINING_ONLY = ("batch_size", "accumulation_steps", "gradient_checkpointing", "optimizer")
+_ENABLE_CHECKPOINTING = ("gradient_checkpointing_enable", "prepare_model_for_kbit_training", "unsloth")
 _QUANTIZED_CHECKPOINT = r"(?i)[48]-?bit|gptq|awq|gguf|fp[48]|int[48]|gpt-oss"
 
 
@@ -57,9 +70,9 @@ def read_settings(job_id: str, invocation: Invocation) -> JobSettings:
     defaults = sources.defaults([entry.key for entry in stated_entries])
     own = _readings([*stated, defaults], sources.spellings)
     from_accelerate = _readings(accelerate, ACCELERATE_SPELLINGS)
-    from_deepspeed = _readings(
-        [deepspeed_entries(sources, [*stated_entries, *chain(*accelerate)]), *accelerate], DEEPSPEED_SPELLINGS
-    )
+    deepspeed = deepspeed_entries(sources, [*stated_entries, *chain(*accelerate)])
+    # accelerate ignores its flag for accumulation unless it runs DeepSpeed, and then it sets a variable.
+    from_deepspeed = _readings([deepspeed, *accelerate[1:]], DEEPSPEED_SPELLINGS)
     overruled = _overruled(sources, stated_entries, own)
     settings: dict[str, Setting] = {}
     options: list[Option] = []
@@ -69,7 +82,7 @@ def read_settings(job_id: str, invocation: Invocation) -> JobSettings:
             settings |= {name: setting} if setting else {}
             options += its_options
     _add_implied(settings, sources, own)
-    unknown = _drop_doubtful(settings)
+    unknown = _drop_doubtful(settings, sources, own)
     return JobSettings(
         job_id,
         sources.program.name,
@@ -103,6 +116,10 @@ def _overruled(sources: Sources, stated: Sequence[Entry], own: Mapping[str, Sequ
     names = {name for entry in stated if entry.is_set for name in rules.get(entry.key, "").split()}
     if sources.script:
         names |= {name for name in own if any(reading.leaf in sources.script.overwritten for reading in own[name])}
+    # With both --batch_size and --micro_batch_size, for example, only the script knows which is which.
+    sizes = {reading.leaf: reading.value for reading in reversed(own["batch_size"]) if reading.value is not None}
+    if len(set(sizes.values())) > 1:
+        names.add("batch_size")
     has_ranks = sources.command.is_launched or sources.invocation.environment.get("WORLD_SIZE", "1") != "1"
     if sources.program is programs.NANOGPT and has_ranks:  # it divides the steps among its ranks
         names.add("accumulation_steps")
@@ -128,9 +145,7 @@ def _resolve(
     stated = _deciding(reading for reading in own if not reading.entry.is_default)
     defaults = _deciding(reading for reading in own if reading.entry.is_default)
     in_deepspeed = _deciding(deepspeed)
-    # A default of "no mixed precision" leaves the choice to accelerate, whereas TRL's default of bf16 does not.
-    chosen_defaults = [reading for reading in defaults if name == "precision" and reading.value != "fp32"]
-    deciding = stated or chosen_defaults or _deciding(accelerate) or ([] if in_deepspeed else defaults)
+    deciding = stated or ([] if in_deepspeed else defaults) or _deciding(accelerate)
     values = {reading.value for reading in [*deciding, *in_deepspeed]}
     if len(values) > 1 or UNREADABLE in values:
         return Setting(name, UNREADABLE, ""), []
@@ -139,7 +154,10 @@ def _resolve(
     changeable = [reading for reading in own if reading in deciding or reading.value is None or reading in defaults]
     changeable += [reading for reading in accelerate if reading in deciding]
     options = [_option(reading, is_deciding=reading in deciding) for reading in changeable]
-    options += [_option(reading, is_deciding=True)._replace(is_deepspeed=True) for reading in deepspeed]
+    not_auto = [reading for reading in deepspeed if reading.entry.word != "auto"]  # the program fills in "auto"
+    options += [_option(reading, is_deciding=True)._replace(is_deepspeed=True) for reading in not_auto]
+    if not all(reading.entry.place for reading in [*deciding, *in_deepspeed]):  # no edit could overrule that source
+        options = [option for option in options if deciding and not in_deepspeed and not option.is_given]
     return setting or _when_off(name, own), [
         option for option in options if option.place and option.vocabulary != "name"
     ]
@@ -155,9 +173,13 @@ def _option(reading: Reading, is_deciding: bool) -> Option:
     )
 
 
+def _is_off(entry: Entry) -> bool:
+    return entry.word in FALSE_WORDS or (entry.is_default and entry.word == NULL)
+
+
 def _when_off(name: str, readings: Sequence[Reading]) -> Setting | None:
     """Return a setting that follows from its switches being off, or None."""
-    off = {reading.leaf: reading.entry.source for reading in readings if reading.entry.word in FALSE_WORDS}
+    off = {reading.leaf: reading.entry.source for reading in readings if _is_off(reading.entry)}
     for setting, keys, value in _WHEN_OFF:
         if setting == name and keys <= off.keys():
             return Setting(name, value, next(source for key, source in off.items() if key in keys))
@@ -170,8 +192,13 @@ def _value(settings: Mapping[str, Setting], name: str) -> Value | None:
 
 def _add_implied(settings: dict[str, Setting], sources: Sources, own: Mapping[str, Sequence[Reading]]) -> None:
     """Add the settings that follow from others, or from the program."""
+    _add_checkpoint_facts(settings, sources, own["weights_dtype"])
     if precision := _precision(settings, sources):
         settings["precision"] = precision
+        if sources.program.loads_weights_in_precision and precision.value in ("bf16", "fp16", "fp32"):
+            settings.setdefault("weights_dtype", precision._replace(name="weights_dtype"))
+    if sources.program is programs.LIGHTNING and "fit" in sources.command.arguments:
+        settings["trains"] = Setting("trains", True, COMMAND_LINE)
     adapter, quantization = _value(settings, "adapter"), _value(settings, "quantization")
     if adapter == "lora" and quantization == "4bit":
         settings["adapter"] = settings["adapter"]._replace(value="qlora")
@@ -183,6 +210,25 @@ def _add_implied(settings: dict[str, Setting], sources: Sources, own: Mapping[st
         settings["batch_is_global"] = Setting("batch_is_global", False, settings["batch_size"].source)
     for name, value in sources.program.facts.items():
         settings.setdefault(name, Setting(name, value, f"default of {sources.program.name}"))
+
+
+def _add_checkpoint_facts(settings: dict[str, Setting], sources: Sources, dtype_options: Sequence[Reading]) -> None:
+    """Add what follows from the checkpoint of a Hugging Face model: its dtype, and whether it is already quantized."""
+    model = _value(settings, "model")
+    text = sources.invocation.read_model_config(model) if isinstance(model, str) else None
+    config = {entry.key: entry for entry in read_config("config.json", text or "") or ()}
+    if "quantization_config" in config or re.search(_QUANTIZED_CHECKPOINT, str(model)):  # no option undoes that
+        settings["quantization"] = Setting("quantization", UNREADABLE, "")
+    is_trainer = sources.is_own_script and sources.program.name in (programs.TRAINER.name, programs.TRL.name)
+    is_auto_by_default = sources.invocation.versions.get("transformers", ()) >= programs.TRANSFORMERS_KEEPS_DTYPE
+    is_auto = any(reading.entry.word == "auto" for reading in dtype_options) or (is_trainer and is_auto_by_default)
+    if model and is_auto and "weights_dtype" not in settings:
+        dtype = config.get("dtype") or config.get("torch_dtype")
+        if dtype and dtype.is_set:
+            value = VOCABULARIES["torch dtype"].get(dtype.word or "") or UNREADABLE
+            settings["weights_dtype"] = Setting("weights_dtype", value, "the model's config.json")
+        elif not config:  # a config that names no dtype is older than 16-bit checkpoints
+            settings["weights_dtype"] = Setting("weights_dtype", UNREADABLE, "")
 
 
 def _precision(settings: Mapping[str, Setting], sources: Sources) -> Setting | None:
@@ -202,7 +248,18 @@ def _precision(settings: Mapping[str, Setting], sources: Sources) -> Setting | N
     return precision
 
 
-def _drop_doubtful(settings: dict[str, Setting]) -> set[str]:
+def _contradicted_by_code(
+    settings: Mapping[str, Setting], script: "Script", own: Mapping[str, Sequence[Reading]]
+) -> Iterator[str]:
+    """Yield the settings that are off by their options, but which the script's code may turn on."""
+    has_switch_only = any(reading.leaf == "bf16" for reading in own["precision"])
+    if _value(settings, "precision") in ("fp32", "tf32") and has_switch_only and script.uses_16_bits:
+        yield "precision"
+    if _value(settings, "gradient_checkpointing") is False and not script.words.isdisjoint(_ENABLE_CHECKPOINTING):
+        yield "gradient_checkpointing"
+
+
+def _drop_doubtful(settings: dict[str, Setting], sources: Sources, own: Mapping[str, Sequence[Reading]]) -> set[str]:
     """Remove the settings that may be wrong or do not apply. Return those whose options should not be used either."""
     unknown = {name for name, setting in settings.items() if setting.value == UNREADABLE}
     defaults = {name for name, setting in settings.items() if setting.source.startswith("default")}
@@ -210,8 +267,8 @@ def _drop_doubtful(settings: dict[str, Setting]) -> set[str]:
         unknown.update(_TRAINING_ONLY)
     if "global_batch_size" in settings:  # the program works out whichever of these is not given
         unknown.update(defaults & {"batch_size", "accumulation_steps"})
-    if re.search(_QUANTIZED_CHECKPOINT, str(_value(settings, "model"))):  # no option undoes that
-        unknown.add("quantization")
+    if sources.script:
+        unknown.update(_contradicted_by_code(settings, sources.script, own))
     if _value(settings, "adapter") == "full" or ("lora_rank" in defaults and "adapter" not in settings):
         unknown.add("lora_rank")
     if "batch_size" in unknown or "batch_size" not in settings:

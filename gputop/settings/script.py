@@ -12,6 +12,9 @@ from gputop.samples.settings import COMMAND_LINE
 from gputop.settings.entry import UNREADABLE, Entry
 
 _TRAINER_CONFIG = r"(?:Seq2Seq)?TrainingArguments|(?:SFT|DPO|GRPO|KTO|Reward|RLOO)Config"
+# Options of those classes that may be added, each with its default if the rest of the code cannot easily change it.
+_TRAINER_DEFAULTS = {"gradient_accumulation_steps": "1", "dataloader_num_workers": "0", "bf16": None, "tf32": None}
+_16_BIT_NAMES = ("bfloat16", "float16", "half", "autocast")
 _PARSED_ARGUMENTS = r"\w*(?:args|cfg|config|opts?)"  # what scripts call the object that holds their settings
 
 
@@ -22,7 +25,8 @@ class Script(NamedTuple):
     flags: Sequence[Entry]  # those that it declares with argparse, with their defaults
     long_flags: Mapping[str, str]  # for each name of such a flag, the path of its entry: {"b": "batch-size"}
     constants: Sequence[Entry]  # its top-level variables
-    trainer_arguments: Sequence[Entry]  # the constants that it passes to Hugging Face's TrainingArguments
+    trainer_arguments: Sequence[Entry]  # the constants that it passes to TrainingArguments, and those that it could
+    uses_16_bits: bool  # its code names a 16-bit dtype or autocast
     overwritten: frozenset[str]  # the keys that its code sets after parsing, as `args.batch_size = 8` does
 
 
@@ -47,6 +51,7 @@ def read_script(name: str, source: str) -> Script | None:
         },
         constants=list(_constants(name, tree, nodes)),
         trainer_arguments=_trainer_arguments(name, calls),
+        uses_16_bits=any(_last_name(node) in _16_BIT_NAMES for node in nodes),
         overwritten=frozenset(_overwritten_keys(nodes)),
     )
 
@@ -81,6 +86,7 @@ def _declared_flag(name: str, call: ast.Call) -> Entry:
     flag, action = _long_flag(call), keywords.get("action")
     is_bare = action is not None and _text_of(action) == "store_true"
     default = _text_of(keywords["default"]) if "default" in keywords else ("false" if is_bare else None)
+    default = None if default == "None" else default  # the code then chooses
     # With another action, or with type=bool, which takes even "false" as true, gputop cannot write a value.
     is_unusual = (action is not None and not is_bare) or _last_name(keywords.get("type", call)) == "bool"
     place, form = None if is_unusual else COMMAND_LINE, flag if is_bare else flag + " {}"
@@ -101,13 +107,20 @@ def _constants(name: str, tree: ast.Module, nodes: Sequence[ast.AST]) -> Iterato
 
 
 def _trainer_arguments(name: str, calls: Sequence[ast.Call]) -> list[Entry]:
-    """Return the constants that a script passes to TrainingArguments or a TRL config, if it makes only one."""
+    """Return the arguments of the TrainingArguments or TRL config that a script builds, if it builds only one."""
     configs = [call for call in calls if re.fullmatch(_TRAINER_CONFIG, _last_name(call.func))]
+    if len(configs) != 1:
+        return []
+    keywords = {keyword.arg: keyword for keyword in configs[0].keywords}  # under None is any **mapping
     entries = []
-    for keyword in configs[0].keywords if len(configs) == 1 else ():
-        if keyword.arg and _text_of(keyword.value) != UNREADABLE:
+    for key, keyword in keywords.items():
+        if key and _text_of(keyword.value) != UNREADABLE:
             place = f"{name}:{keyword.lineno}"
-            entries.append(Entry(keyword.arg, _text_of(keyword.value), place, place, keyword.arg + "={}"))
+            entries.append(Entry(key, _text_of(keyword.value), place, place, key + "={}"))
+    for key, default in _TRAINER_DEFAULTS.items():
+        if key not in keywords and None not in keywords:
+            place = f"{_last_name(configs[0].func)} in {name}"
+            entries.append(Entry(key, default, "default of Trainer", place, key + "={}", is_default=True))
     return entries
 
 

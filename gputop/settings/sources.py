@@ -17,7 +17,7 @@ from gputop.settings.spellings import SHORT_FLAGS, SPELLINGS, Spelling, spelling
 if TYPE_CHECKING:
     from gputop.settings.script import Script
 
-_CONFIG_KEYS = ("config", "config_file", "config_path", "cfg", "c", "hparams", "job.config_file")
+_CONFIG_KEYS = ("config", "config_file", "cfg", "c", "hparams", "job.config_file")
 _DEFAULT_WORDS = {"bf16": "bf16 fp16", "gradient_checkpointing": "gradient_checkpointing activation_checkpointing"}
 MIN_ABBREVIATION_CHARS = 8  # argparse takes any unique start of a flag. A shorter one is likely a flag of its own
 
@@ -25,7 +25,7 @@ MIN_ABBREVIATION_CHARS = 8  # argparse takes any unique start of a flag. A short
 class SavedConfig(NamedTuple):
     """A config that the job wrote itself, which shows what it runs with."""
 
-    writer: str  # "Hydra", "Lightning CLI" or "W&B"
+    writer: str  # "Hydra", "Lightning CLI", "W&B" or "W&B's log"
     name: str  # how sources call the file
     text: str
 
@@ -38,6 +38,7 @@ class Invocation(NamedTuple):
     # Returns the text of a file that the job names, or None if it cannot be read or has changed since the job began.
     read_file: Callable[[str], str | None] = lambda path: None
     saved_configs: Sequence[SavedConfig] = ()
+    read_model_config: Callable[[str], str | None] = lambda model: None  # returns the text of its config.json
     packages_folder: str | None = None  # its site-packages
     versions: Mapping[str, tuple[int, ...]] = {}  # of the packages there
 
@@ -57,6 +58,8 @@ class Sources:
         # A launcher's script with no arguments may be a wrapper, in which case the ranks have the real ones.
         self.command = next((one for one in with_script if one.arguments), next(iter(with_script), Command("")))
         own_program = programs.program_by_title(self.command.title)
+        if own_program and own_program.source_words and self.script and not own_program.is_used_in(self.script.words):
+            own_program = None  # the script only has the same name
         self.is_own_script = own_program is not None
         self.program = own_program or self._dialect()
         self.spellings: dict[str, Spelling | None] = {**SPELLINGS, **self.program.spellings}
@@ -78,7 +81,9 @@ class Sources:
             return by_writer
         if self.script and (by_source := programs.program_by_source(self.script.words)):
             return by_source
-        if self.script and (self.script.flags or self.script.trainer_arguments):  # it has a parser of its own, or none
+        if self.script and self.script.trainer_arguments:
+            return programs.TRAINER_IN_CODE
+        if self.script and self.script.flags:  # it has a parser of its own
             return programs.UNKNOWN
         arguments = read_arguments(self.command.arguments)
         keys = {entry.key for entry in arguments} | {re.sub(r" ?\{\}", "", entry.form) for entry in arguments}
@@ -120,26 +125,30 @@ class Sources:
         paths = {}
         for position, entry in enumerate(self.arguments):
             text = entry.text or ""
-            is_bare_config = entry.path == POSITIONAL and (text.endswith(CONFIG_ENDINGS) or text.startswith("@"))
-            if is_bare_config or (entry.key in _CONFIG_KEYS and entry.is_set):
+            may_be_config = entry.key in (POSITIONAL, "config_path") or self.program is programs.LIGHTNING
+            is_config = may_be_config and (text.endswith(CONFIG_ENDINGS) or text.startswith("@"))
+            if is_config or (entry.key in _CONFIG_KEYS and entry.is_set):
                 paths[position] = text
         return paths
 
     @cached_property
     def _configs(self) -> dict[int, list[Entry] | None]:
         """The entries of each of those files, or None for one that cannot be read."""
-        if not self.program.reads_configs:
-            return dict.fromkeys(self._config_paths)
-        if self.program is programs.TORCHTUNE:
-            return {position: self._torchtune_config(path) for position, path in self._config_paths.items()}
-        return {position: self.read_config(path) for position, path in self._config_paths.items()}
+        return {position: self._config_at(position, path) for position, path in self._config_paths.items()}
 
-    def _torchtune_config(self, path: str) -> list[Entry] | None:
-        """Return the entries of a torchtune config, which may be the name of one that comes with the package."""
-        if not path.endswith(CONFIG_ENDINGS):
+    def _config_at(self, position: int, path: str) -> list[Entry] | None:
+        """Return the entries of the config that one of the `arguments` names, as the program takes them."""
+        is_partial = self.program is programs.LIGHTNING and self.arguments[position].key not in _CONFIG_KEYS
+        if is_partial or not self.program.reads_configs:  # `--data data.yaml` is partial. The saved config covers it
+            return None
+        if self.program is programs.TORCHTUNE and not path.endswith(CONFIG_ENDINGS):  # one that comes with it
             path = f"{self.invocation.packages_folder}/recipes/configs/{path}.yaml"
         entries = self.read_config(path)
-        return entries and [self._as_override(entry) for entry in entries]
+        if entries and self.program is programs.TORCHTUNE:
+            return list(map(self._as_override, entries))
+        if entries and self.program is programs.KOHYA:  # its sections have any names, and mean nothing
+            return [entry._replace(path=entry.path.rpartition(".")[2]) for entry in entries]
+        return entries
 
     def _as_override(self, entry: Entry) -> Entry:
         """Return an entry of a file that is not to be edited, so that a change of it goes on the command line."""
@@ -156,7 +165,8 @@ class Sources:
 
     def stated(self) -> list[list[Entry]]:
         """Return the entries that the job states, as one list for each source. An earlier list overrules a later."""
-        layers = [self.script.trainer_arguments] if self.script else []
+        in_code = self.script.trainer_arguments if self.script else ()
+        layers = [[entry for entry in in_code if not entry.is_default]]
         arguments = list(self.arguments)
         for position, config in reversed(self._configs.items()):
             if self.program is programs.LIGHTNING:  # it reads from left to right, so a config overrules earlier flags
@@ -182,6 +192,8 @@ class Sources:
         if saved.writer == "W&B":  # it keeps each setting under a key "value"
             values = [entry for entry in entries if entry.path.split(".")[1:2] == ["value"]]
             return [entry._replace(path=entry.path.replace(".value", "", 1), place=None) for entry in values]
+        if saved.writer == "W&B's log":
+            return [entry._replace(source=saved.name, place=None) for entry in entries]
         return []
 
     def _with_adapter(self, entry: Entry) -> Entry:
@@ -206,7 +218,9 @@ class Sources:
             entries += map(self._as_override, self.script.constants)
         elif self.script:
             by_key = {entry.key: entry for entry in entries}
-            entries += [flag for flag in self.script.flags if flag.is_set or flag.key not in by_key]
+            entries += [flag for flag in self.script.flags if flag.text or flag.key not in by_key]
+            if self.program is programs.TRAINER_IN_CODE:
+                entries += [entry for entry in self.script.trainer_arguments if entry.is_default]
         return [entry._replace(is_default=True) for entry in entries]
 
     def _program_default(self, key: str, default: object) -> Entry:
@@ -214,18 +228,27 @@ class Sources:
         if isinstance(default, Since):
             is_new_enough = self.invocation.versions.get(default.package, ()) >= default.version
             default = default.value if is_new_enough else None
-        if key == "dtype" and (0,) < self.invocation.versions.get("trl", ()) < programs.TRL_RENAMED_DTYPE:
-            key = "torch_dtype" if self.program.name == "TRL" else key
+        is_old_trl = () < self.invocation.versions.get("trl", ()) < programs.TRL_RENAMED_DTYPE
+        if key == "dtype" and self.program.name == programs.TRL.name and is_old_trl:
+            key = "torch_dtype"
         text = str(default) if default is not None and self._trusts_default(key, default) else None
         source = f"default of {self.program.name}"
-        if self._configs and self.program.name in programs.CONFIGURED_BY_FILE:
-            name = file_name(list(self._config_paths.values())[-1])
+        if name := self._file_for_new_keys:
             return Entry(key, text, source, name, key_form(name, key))
         form, spelling = self.program.flag_form.replace("{key}", key), spelling_of(key, self.spellings)
         is_bare = bool(spelling and spelling.is_switch and form.endswith(" {}"))
         if is_bare and not self.program.switches_take_values:
             form = form.removesuffix(" {}")
         return Entry(key, text, source, COMMAND_LINE, form, is_bare)
+
+    @cached_property
+    def _file_for_new_keys(self) -> str | None:
+        """The config file in which the program takes any of its options, if the job has one."""
+        for position, path in reversed(self._config_paths.items()):
+            takes_file_there = self.program is not programs.TRAINER or self.arguments[position].path == POSITIONAL
+            if self.program.name in programs.CONFIGURED_BY_FILE and takes_file_there:
+                return file_name(path)
+        return None
 
     def _trusts_default(self, key: str, default: object) -> bool:
         """Return whether the job runs with a default of its program, if it does not state that option.
@@ -236,5 +259,5 @@ class Sources:
             return True
         if self.script is None or default is False or default == "null":
             return False
-        is_same_parser = programs.program_by_source(self.script.words) is self.program
-        return is_same_parser and self.script.words.isdisjoint(_DEFAULT_WORDS.get(key, key).split())
+        is_mentioned = not self.script.words.isdisjoint(_DEFAULT_WORDS.get(key, key).split())
+        return self.program.is_used_in(self.script.words) and not is_mentioned

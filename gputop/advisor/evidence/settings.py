@@ -18,7 +18,9 @@ _PUBLIC_FIELDS = {
     Setting: "name",
     Option: "setting form vocabulary value is_given is_bare is_deepspeed",
 }
-_PUBLIC_PLACE = r"command line|accelerate launch|default of [\w' -]+|\$(?:ACCELERATE|FSDP)_[A-Z_]+"
+_PUBLIC_PLACE = (
+    r"command line|accelerate launch|the model's config\.json|default of [\w' -]+|\$(?:ACCELERATE|FSDP)_[A-Z_]+"
+)
 _PUBLIC_OPTIMIZER = r"(?:paged|fused|torch|bnb|[0-9]+bit|adamw?|adafactor|sgd|lion|lamb|muon|rmsprop|_)+"
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,8 @@ _LIBRARIES = {  # a part of the path of each one's compiled code
     "bitsandbytes": b"/libbitsandbytes_",
     "nccl": b"/libnccl.so",
 }
-_TORCH_CODE = b"/torch/lib/libtorch_python.so"
+_PACKAGES_FOLDER = rb" (/[^\n]*?/(?:site|dist)-packages)/"
+MAX_FOLDERS = 16
 _VERSIONED_PACKAGE = r"(trl|transformers)-(\d{1,4})\.(\d{1,4})\b.*\.dist-info"  # those whose defaults have changed
 
 
@@ -25,25 +27,27 @@ class Libraries(NamedTuple):
     """What a process has loaded."""
 
     names: Sequence[str]
-    packages_folder: str | None  # the site-packages that its PyTorch came from
+    packages_folder: str | None  # the site-packages that its compiled code came from
     versions: Mapping[str, tuple[int, ...]]
 
 
-def read_libraries(pid: int) -> Libraries:
+def read_libraries(pid: int, environment: Mapping[str, str]) -> Libraries:
     """Return what a process has loaded. It is empty if its memory map cannot be read."""
     maps = read_whole(f"/proc/{pid}/maps")
     names = [name for name, path_part in _LIBRARIES.items() if path_part in maps]
-    before, is_loaded, _ = maps.partition(_TORCH_CODE)
-    if not is_loaded:
+    if "torch" not in names:
         return Libraries(names, None, {})
-    start_of_line = before.rpartition(b"\n")[2]
-    folder = os.fsdecode(start_of_line[start_of_line.find(b"/") :])
-    return Libraries(names, folder, _versions(path_for(pid, folder)))
+    loaded_from = [os.fsdecode(folder) for folder in dict.fromkeys(re.findall(_PACKAGES_FOLDER, maps))]
+    folders = [*filter(None, environment.get("PYTHONPATH", "").split(":")), *loaded_from][:MAX_FOLDERS]
+    installed = {package for folder in folders for package in _packages_in(path_for(pid, folder))}
+    copies = Counter(name for name, _ in installed)  # of two versions of a package, either may be the one in use
+    versions = {name: version for name, version in installed if copies[name] == 1}
+    return Libraries(names, next(iter(loaded_from), None), versions)
 
 
-def _versions(packages_folder: str) -> dict[str, tuple[int, ...]]:
-    """Return the major and minor version of each package in a folder whose defaults depend on them."""
+def _packages_in(folder: str) -> list[tuple[str, tuple[int, ...]]]:
+    """Return the name, and the major and minor version, of each package in a folder whose defaults depend on them."""
     with contextlib.suppress(OSError):
-        matches = (re.fullmatch(_VERSIONED_PACKAGE, name) for name in os.listdir(packages_folder))
-        return {match[1]: (int(match[2]), int(match[3])) for match in matches if match}
-    return {}
+        matches = (re.fullmatch(_VERSIONED_PACKAGE, name) for name in os.listdir(folder))
+        return [(match[1], (int(match[2]), int(match[3]))) for match in matches if match]
+    return []

@@ -23,9 +23,14 @@ _CACHE_FOLDERS = {
 }
 
 
+def read_model_config(pid: int, environment: Mapping[str, str], model: str) -> bytes | None:
+    """Return the config.json of the model that the process `pid` names, or None if it is not found."""
+    return _read(pid, f"{model}/config.json") or _read_from_cache(pid, environment, model)
+
+
 def read_model_dimensions(pid: int, environment: Mapping[str, str], model: str) -> ModelDimensions | None:
     """Return the dimensions of the model that the process `pid` names, or None if no config of it is found."""
-    data = _read(pid, f"{model}/config.json") or _read_from_cache(pid, environment, model)
+    data = read_model_config(pid, environment, model)
     if not data:
         return None
     try:

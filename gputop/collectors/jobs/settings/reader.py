@@ -27,12 +27,13 @@ class _FollowedJob:
         if self._files is None or self._files.age_s() < self._next_age_s:
             return
         rank, age_s = job.ranks[0], self._files.age_s()
-        libraries = read_libraries(rank.pid)
+        libraries = read_libraries(rank.pid, rank.environment)
         invocation = Invocation(
             commands=[process.argv for process in job.processes],
             environment=rank.environment,
             read_file=self._files.read_unchanged,
             saved_configs=self._files.saved_configs(),
+            read_model_config=self._files.read_model_config,
             packages_folder=libraries.packages_folder,
             versions=libraries.versions,
         )
