@@ -237,12 +237,13 @@ VERL = Program(
     flag_form="{key}={}",
     facts={"trains": True, "batch_is_global": False},
 )
+LIGHTNING_DEFAULTS = {"trainer.precision": "32-true", "trainer.accumulate_grad_batches": "1"}
 LIGHTNING = Program(
     "Lightning CLI",
     source_words=("LightningCLI",),
     telltale_keys=r"--trainer\.(?:precision|max_epochs|max_steps|devices|accelerator|accumulate_grad_batches)=?",
     spellings=ignored("model optimizer"),  # these name a class
-    options={"trainer.precision": None, "trainer.accumulate_grad_batches": None},
+    options=dict.fromkeys(LIGHTNING_DEFAULTS),  # a script may give LightningCLI other defaults
     overrules={"trainer.plugins": "precision"},
 )
 HYDRA = Program(

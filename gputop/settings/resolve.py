@@ -67,7 +67,7 @@ def read_settings(job_id: str, invocation: Invocation) -> JobSettings:
     sources = Sources(invocation)
     stated, accelerate = sources.stated(), accelerate_entries(sources)
     stated_entries = list(chain(*stated))
-    defaults = sources.defaults([entry.key for entry in stated_entries])
+    defaults = sources.defaults(stated_entries)
     own = _readings([*stated, defaults], sources.spellings)
     from_accelerate = _readings(accelerate, ACCELERATE_SPELLINGS)
     deepspeed = deepspeed_entries(sources, [*stated_entries, *chain(*accelerate)])
@@ -220,15 +220,17 @@ def _add_checkpoint_facts(settings: dict[str, Setting], sources: Sources, dtype_
     if "quantization_config" in config or re.search(_QUANTIZED_CHECKPOINT, str(model)):  # no option undoes that
         settings["quantization"] = Setting("quantization", UNREADABLE, "")
     is_trainer = sources.is_own_script and sources.program.name in (programs.TRAINER.name, programs.TRL.name)
-    is_auto_by_default = sources.invocation.versions.get("transformers", ()) >= programs.TRANSFORMERS_KEEPS_DTYPE
-    is_auto = any(reading.entry.word == "auto" for reading in dtype_options) or (is_trainer and is_auto_by_default)
-    if model and is_auto and "weights_dtype" not in settings:
-        dtype = config.get("dtype") or config.get("torch_dtype")
-        if dtype and dtype.is_set:
-            value = VOCABULARIES["torch dtype"].get(dtype.word or "") or UNREADABLE
-            settings["weights_dtype"] = Setting("weights_dtype", value, "the model's config.json")
-        elif not config:  # a config that names no dtype is older than 16-bit checkpoints
-            settings["weights_dtype"] = Setting("weights_dtype", UNREADABLE, "")
+    version = sources.invocation.versions.get("transformers")
+    is_auto = any(reading.entry.word == "auto" for reading in dtype_options)
+    is_auto |= is_trainer and version is not None and version >= programs.TRANSFORMERS_KEEPS_DTYPE
+    stored = config.get("dtype") or config.get("torch_dtype")
+    # A config that names no dtype is older than 16-bit checkpoints.
+    dtype = VOCABULARIES["torch dtype"].get(stored.word or "", UNREADABLE) if stored and stored.is_set else "fp32"
+    if model and is_auto:
+        known = dtype if config and dtype else UNREADABLE
+        settings.setdefault("weights_dtype", Setting("weights_dtype", known, "the model's config.json"))
+    elif is_trainer and version is None and dtype != "fp32":
+        settings.setdefault("weights_dtype", Setting("weights_dtype", UNREADABLE, ""))
 
 
 def _precision(settings: Mapping[str, Setting], sources: Sources) -> Setting | None:

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from gputop.settings.script import Script
 
 _CONFIG_KEYS = ("config", "config_file", "cfg", "c", "hparams", "job.config_file")
+# Trainer logs do_train even if the script ignores it, and logs the model's config too, with its limit on generation.
+_MISLEADING_IN_WANDB = ("do_train", "max_length", "block_size")
 _DEFAULT_WORDS = {"bf16": "bf16 fp16", "gradient_checkpointing": "gradient_checkpointing activation_checkpointing"}
 MIN_ABBREVIATION_CHARS = 8  # argparse takes any unique start of a flag. A shorter one is likely a flag of its own
 
@@ -191,10 +193,12 @@ class Sources:
             return [] if is_sweep else list(map(self._as_override, entries))
         if saved.writer == "W&B":  # it keeps each setting under a key "value"
             values = [entry for entry in entries if entry.path.split(".")[1:2] == ["value"]]
-            return [entry._replace(path=entry.path.replace(".value", "", 1), place=None) for entry in values]
-        if saved.writer == "W&B's log":
-            return [entry._replace(source=saved.name, place=None) for entry in entries]
-        return []
+            entries = [entry._replace(path=entry.path.replace(".value", "", 1)) for entry in values]
+        elif saved.writer == "W&B's log":
+            entries = [entry._replace(source=saved.name) for entry in entries]
+        else:
+            return []
+        return [entry._replace(place=None) for entry in entries if entry.key not in _MISLEADING_IN_WANDB]
 
     def _with_adapter(self, entry: Entry) -> Entry:
         """Turn torchtune's `model._component_: torchtune.models.llama3.qlora_llama3_8b` into an adapter's entry."""
@@ -206,14 +210,13 @@ class Sources:
         form = entry.form.replace("{}", f"{builder[1]}{{}}_{builder[3]}")
         return entry._replace(path="adapter", text=builder[2] or "full", form=form)
 
-    def defaults(self, stated_keys: Sequence[str]) -> list[Entry]:
+    def defaults(self, stated: Sequence[Entry]) -> list[Entry]:
         """Return an entry for each option that the program takes, with its default where that can be trusted."""
         if self.has_unread_config:
             return []
         entries = [self._program_default(key, default) for key, default in self.program.options.items()]
-        has_lightning_trainer = any(re.fullmatch(programs.LIGHTNING.telltale_keys, f"--{key}") for key in stated_keys)
-        if self.program is programs.HYDRA and has_lightning_trainer:  # ++ sets a key whether or not the config has it
-            entries += [Entry(key, None, "", COMMAND_LINE, f"++{key}={{}}") for key in programs.LIGHTNING.options]
+        if self.program is programs.HYDRA:
+            entries += self._lightning_defaults(stated)
         if self.script and self.program is programs.NANOGPT:
             entries += map(self._as_override, self.script.constants)
         elif self.script:
@@ -222,6 +225,20 @@ class Sources:
             if self.program is programs.TRAINER_IN_CODE:
                 entries += [entry for entry in self.script.trainer_arguments if entry.is_default]
         return [entry._replace(is_default=True) for entry in entries]
+
+    def _lightning_defaults(self, stated: Sequence[Entry]) -> list[Entry]:
+        """Return the options of Lightning's Trainer, if a Hydra app's config has one under `trainer`."""
+        is_built_from_config = any(
+            entry.key == "trainer._target_" and "lightning" in f"{entry.text}" for entry in stated
+        )
+        if not is_built_from_config and not any(entry.key in programs.LIGHTNING_DEFAULTS for entry in stated):
+            return []
+        entries = []
+        for key, default in programs.LIGHTNING_DEFAULTS.items():
+            is_trusted = is_built_from_config and self.script and key.partition(".")[2] not in self.script.words
+            form = f"++{key}={{}}"  # ++ sets a key whether or not the config has it
+            entries.append(Entry(key, default if is_trusted else None, "default of Lightning", COMMAND_LINE, form))
+        return entries
 
     def _program_default(self, key: str, default: object) -> Entry:
         """Return the entry for one of the program's options. It is added to the job's config file if it has one."""

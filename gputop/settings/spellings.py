@@ -90,7 +90,7 @@ _WORKERS = "dataloader_num_workers dataloader_workers num_workers n_workers work
 _CHECKPOINTING = """gradient_checkpointing activation_checkpointing grad_checkpointing use_gradient_checkpointing
     enable_gradient_checkpointing enable_activation_checkpointing"""
 _LENGTH = "max_seq_length max_seq_len seq_length seq_len sequence_length sequence_len cutoff_len model_max_length bptt"
-_MODEL = "model_name_or_path pretrained_model_name_or_path base_model model_name model_id model arch"
+_MODEL = "model_name_or_path pretrained_model_name_or_path _name_or_path base_model model_name model_id model arch"
 
 BATCH_PER_DEVICE_KEYS = frozenset(_BATCH_PER_DEVICE.split())
 SPELLINGS: dict[str, Spelling] = {

@@ -13,10 +13,12 @@ from gputop.commands.report.advice import MAX_TEXT_CHARS
 from gputop.commands.report.tables import Figure
 from gputop.commands.report.time_axis import TimeAxis
 from gputop.privacy.command_summary import shared_form
+from gputop.render.job_settings import LABELS, in_words, read_settings
 from gputop.render.lines import truncate
 from gputop.render.text_report import totals
 
 NOTABLE_MISSING_SHARE = 0.01  # of the session: less time without readings is not worth a note
+MAX_JOBS_WITH_SETTINGS = 8  # one for each GPU of a host
 
 
 class Fact(NamedTuple):
@@ -124,6 +126,14 @@ def git_commit(job: Job) -> str | None:
     return next((process.git_commit for process in job.processes if process.git_commit), None)
 
 
+def _settings_text(job: Job, full_commands: bool) -> str:
+    """Return the settings that were read of a job. A model's name may be private, so it needs `full_commands`."""
+    settings = read_settings(job)
+    if not full_commands:
+        settings.pop("model", None)
+    return " · ".join(f"{LABELS[name]} {in_words(name, value)}" for name, value in settings.items())
+
+
 def facts_of(session: Session, axis: TimeAxis, jobs: Sequence[Job], full_commands: bool) -> list[Fact]:
     """Return what is known of when, where and what was run. A command and a commit are given if there is one job."""
     host, origin = session.host, session.origin
@@ -138,6 +148,10 @@ def facts_of(session: Session, axis: TimeAxis, jobs: Sequence[Job], full_command
         facts.append(Fact("Command", shared_command(jobs[0], full_commands), is_code=True))
         facts.append(Fact("Commit", git_commit(jobs[0]), is_code=True))
     source = f"{origin.log_format} log" if origin.log_format else f"gputop {origin.recorded_by or __version__}"
+    with_settings = [job for job in jobs if job.settings.known][-MAX_JOBS_WITH_SETTINGS:]
+    for job in with_settings:
+        name = "Settings" if len(jobs) == 1 else f"Settings of {job.root.label}"
+        facts.append(Fact(name, _settings_text(job, full_commands)))
     facts += [Fact("Slurm job", host.slurm_job), Fact("Source", source)]
     return [fact for fact in facts if fact.text]
 

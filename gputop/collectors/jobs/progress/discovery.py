@@ -106,21 +106,25 @@ class Search:
         )
 
     def _closed_event_files(self, process: LocalProcess) -> Iterator[Found]:
-        """Yield a process's TensorBoard files. PyTorch closes them after each write, but their names hold its pid."""
+        """Yield a process's TensorBoard files, which PyTorch closes after each write."""
+        for own_path in self.event_files_of(process):
+            path = path_for(process.pid, own_path)
+            if status := _status(path):
+                yield Found(_identity(status), None, partial(_open_log, process, path, path, True))
+
+    def event_files_of(self, process: LocalProcess) -> Iterator[str]:
+        """Yield the paths, as the process sees them, of the TensorBoard files whose names hold its pid."""
         named = (word.rpartition("=")[2] for word in process.argv[1:])
-        for folder in (path_for(process.pid, word) for word in (".", *named) if word):
-            status = _status(folder)
+        for folder in filter(None, (".", *named)):
+            status = _status(path_for(process.pid, folder))
             if status is None or not stat.S_ISDIR(status.st_mode):
                 continue
             if _identity(status) not in self._event_files:
-                self._event_files[_identity(status)] = list(_event_files_below(folder))
+                self._event_files[_identity(status)] = list(_event_files_below(path_for(process.pid, folder)))
             for relative_path in self._event_files[_identity(status)]:
-                name, path = _EVENT_FILE.search(relative_path), os.path.join(folder, relative_path)
-                is_its = (
-                    name and int(name["pid"]) == process.namespace_pid and int(name["time_s"]) >= process.started_s - 1
-                )
-                if is_its and (file_status := _status(path)):
-                    yield Found(_identity(file_status), None, partial(_open_log, process, path, path, True))
+                name = _EVENT_FILE.search(relative_path)
+                if name and int(name["pid"]) == process.namespace_pid and int(name["time_s"]) >= process.started_s - 1:
+                    yield os.path.join(folder, relative_path)
 
 
 def _open_log(owner: LocalProcess, link: str, path: str, is_own: bool) -> LogFile | None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from gputop.collectors.host.procfs import TICKS_PER_S, uptime_s
 from gputop.collectors.jobs.files import open_regular_file, path_for
 from gputop.collectors.jobs.proctree import LocalProcess
+from gputop.collectors.jobs.progress.discovery import Search
 from gputop.settings.sources import SavedConfig
 
 MAX_FILE_BYTES = 512 * 1024  # several times the largest training script
@@ -79,8 +80,10 @@ class JobFiles:
         return not saved_overrides or given == {override for override in saved if "=" in override}
 
     def _log_folders(self) -> list[str]:
-        """Return the folders of the logs that the process has open. Its standard output may lie anywhere."""
+        """Return the folders of the logs that the process writes, other than its standard output."""
         logs = [path for path in self._open_paths() if any(part in os.path.basename(path) for part in _LOG_NAME_PARTS)]
+        if "fit" in self._process.argv and "Lightning CLI" not in self._saved:  # it saves its config beside these
+            logs += Search().event_files_of(self._process)
         return list(dict.fromkeys(map(os.path.dirname, logs)))[:MAX_LOG_FOLDERS]
 
     def _open_paths(self) -> Iterator[str]:

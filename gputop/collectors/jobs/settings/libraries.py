@@ -5,9 +5,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
-from gputop.collectors.host.procfs import read_whole
 from gputop.collectors.jobs.files import path_for
 
 _LIBRARIES = {  # a part of the path of each one's compiled code
@@ -33,7 +33,10 @@ class Libraries(NamedTuple):
 
 def read_libraries(pid: int, environment: Mapping[str, str]) -> Libraries:
     """Return what a process has loaded. It is empty if its memory map cannot be read."""
-    maps = read_whole(f"/proc/{pid}/maps")
+    try:
+        maps = Path(f"/proc/{pid}/maps").read_bytes()
+    except OSError:
+        maps = b""
     names = [name for name, path_part in _LIBRARIES.items() if path_part in maps]
     if "torch" not in names:
         return Libraries(names, None, {})
