@@ -1,5 +1,6 @@
 """Reduce a stack to a `Place`: the user's own line, and what the thread does there."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -91,7 +92,9 @@ class PlaceFinder:
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
-        self._folder = os.path.realpath(f"/proc/{pid}/cwd")
+        self._folder = ""
+        with contextlib.suppress(OSError):  # it is another user's process, or has ended
+            self._folder = os.readlink(f"/proc/{pid}/cwd")
         self._source_lines = lru_cache(SOURCES_CACHED)(self._read_source)
         self.place_of: Callable[[Stack], Place] = lru_cache(PLACES_CACHED)(self._find_place)
 
@@ -132,7 +135,9 @@ class PlaceFinder:
         """Return a path from the library's package or the job's folder on, or else only the file's name."""
         if _NOTEBOOK_CELL.search(path):
             return "notebook cell"
-        relative_path = _library_path(path) or os.path.normpath(path).removeprefix(f"{self._folder}/")
+        relative_path = _library_path(path) or os.path.normpath(path)
+        if self._folder:
+            relative_path = relative_path.removeprefix(f"{self._folder}/")
         return os.path.basename(relative_path) if os.path.isabs(relative_path) else relative_path
 
 

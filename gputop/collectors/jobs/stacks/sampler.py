@@ -23,6 +23,7 @@ from gputop.samples.stacks import JobStacks, Refusal
 CPU_BUDGET = 0.028  # of a core, for py-spy and for reading its output. With the monitor, that stays under 5%
 FIRST_RATE_HZ, MIN_RATE_HZ, MAX_RATE_HZ = 70, 10, 100
 RECORDING_S = 3  # py-spy takes about 20 ms to start, and gives its samples only when it ends
+FIRST_RECORDING_S, FIRST_RECORDINGS = 2, 3  # shorter, since the user waits for the first advice
 SHORT_RECORDING_S = 1  # for ranks that stand still, so that all of them are soon seen
 IDLE_WAIT_S = 0.5  # also the wait before the first recording, which spares a command that takes only one sample
 RETRY_AFTER_S = 60
@@ -39,6 +40,7 @@ class _Rank:
         self.waits_for_loader = self.stands_still = False
         self.probe_read_until_s = {False: 0.0, True: 0.0}  # by whether the thread is a worker's
         self.has_probe = False
+        self.recordings = 0
 
 
 class StackSampler:
@@ -137,11 +139,13 @@ class StackSampler:
         if rank not in self._ranks_to_record(job):
             return
         is_short = worker or (len(job.ranks) > 1 and any(other.stands_still for other in self._ranks_to_record(job)))
+        rate_hz = MIN_RATE_HZ if is_short and not worker else round(self._rate_hz)
+        usual_s = FIRST_RECORDING_S if rank.recordings < FIRST_RECORDINGS else RECORDING_S
+        rank.recordings += 1
         began_at, cpu_before_s = time.monotonic(), _cpu_s()
         try:
             pid = (worker or rank.process).pid
-            rate_hz = MIN_RATE_HZ if is_short and not worker else round(self._rate_hz)
-            self._recording = Recording(pid, rate_hz, SHORT_RECORDING_S if is_short else RECORDING_S)
+            self._recording = Recording(pid, rate_hz, SHORT_RECORDING_S if is_short else usual_s)
             trace = self._recording.finish()
         except RefusedError as error:
             if not (worker or rank.process.has_ended()):
