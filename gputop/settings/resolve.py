@@ -216,7 +216,7 @@ def _add_checkpoint_facts(settings: dict[str, Setting], sources: Sources, dtype_
     """Add what follows from the checkpoint of a Hugging Face model: its dtype, and whether it is already quantized."""
     model = _value(settings, "model")
     text = sources.invocation.read_model_config(model) if isinstance(model, str) else None
-    config = {entry.key: entry for entry in read_config("config.json", text or "") or ()}
+    config = {entry.key: entry for entry in read_config("config.json", text) or ()} if text else {}
     if "quantization_config" in config or re.search(_QUANTIZED_CHECKPOINT, str(model)):  # no option undoes that
         settings["quantization"] = Setting("quantization", UNREADABLE, "")
     is_trainer = sources.is_own_script and sources.program.name in (programs.TRAINER.name, programs.TRL.name)
