@@ -42,6 +42,7 @@ LAUNCHER = traceback("torch.distributed.elastic.multiprocessing.errors.ChildFail
         (traceback("ValueError: bad"), [-9], False, ("killed", None)),
         ("Exception ignored in: <function f>\n" + traceback("OSError: x"), [], True, ("finished", None)),
         (traceback("KeyboardInterrupt"), [], False, ("cancelled", None)),
+        ("[rank: 0] Received SIGTERM: 15\n", [0], False, ("cancelled", None)),
         ("", [-15], False, ("cancelled", None)),
         ("run.sh: line 3: 12 Terminated   python t.py\n", [], False, ("cancelled", None)),
         ("run.sh: line 3: 12 Killed   python t.py\n", [], False, ("killed", None)),

@@ -107,6 +107,7 @@ def test_each_format_gives_its_step_its_whole_total_and_its_printed_rate(text, p
         lines("Step {}/4: preparing", range(1, 5)),
         "training with max_steps=5000, warmup steps 100, batch 32, step_size=30\n",
         "step 12",
+        "Epoch [999999999999/999999999999], Step [5/999999999999], Loss: 1\n",
         "\0\xff" * 50_000,
     ],
 )
@@ -120,6 +121,14 @@ def test_the_rate_is_measured_across_epochs_and_not_taken_from_the_bar():
         steps = range(5 * second - 9, 5 * second + 1)
         job.write("".join(bar((step - 1) % 40 + 1, 40) for step in steps), second)
     assert (job.place, job.rate) == ((150, None), pytest.approx(5))
+
+
+def test_the_rate_is_right_when_only_some_redraws_of_a_bar_are_parsed():
+    job = Job()
+    for second in range(10, 70, 10):  # 10 steps a second, in epochs of 130
+        steps = range(10 * second - 100, 10 * second)
+        job.write("".join(bar(step % 130 + 1, 130, f"Epoch {step // 130}: ") for step in steps), second)
+    assert (job.place, job.rate) == ((600, None), pytest.approx(10))
 
 
 def test_buffered_output_gives_the_rate_between_its_bursts_and_none_before():

@@ -78,6 +78,14 @@ def test_the_log_is_found(start, line, source):
     assert (record.source, record.total_steps) == (source, 90)
 
 
+def test_a_slurm_tasks_log_is_that_of_its_srun(start, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", str(os.getpid()))
+    Path("srun").symlink_to(shutil.which("cat"))
+    job, _ = start("mkfifo f; ./srun f > slurm-7.out & SLURM_STEP_ID=0 JOB > f")
+    reader = ProgressReader()
+    assert until(lambda: reader.read([job], time.time()))[0].source == "slurm-7.out"
+
+
 @pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
 def test_a_tmux_pane_is_read(start):
     job, _ = start("tmux -f /dev/null -S ./tmux new-session -d 'JOB'".replace("./tmux", str(Path("tmux").absolute())))

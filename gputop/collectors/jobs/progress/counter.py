@@ -7,6 +7,7 @@ from gputop.samples.progress import OPTIMIZER_STEPS
 
 LEAST_PLAIN_ADVANCES = 3  # before a counter is believed whose lines say nothing of training
 LEAST_PLAIN_TOTAL = 10  # "Step 2/3" is a stage of a pipeline
+MAX_STEP = 2**48
 _UNBUFFERED_FORMS = ("bar", "torchtune", "lightning", "keras", "ultralytics", "megatron", "timm")
 
 
@@ -131,6 +132,8 @@ class StepCounter:
     def is_believable(self) -> bool:
         """Whether the lines are more than a mention of a step, such as "batch 32" among the settings."""
         line = self.line
+        if max(self.step, self.total_steps or 0) > MAX_STEP:
+            return False
         if line.form == "bar" or line.counts == OPTIMIZER_STEPS or (self.says_training and line.total):
             return True
         if self.says_training:

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
-from gputop.collectors.host.procfs import read_argv, read_stat, read_whole
+from gputop.collectors.host.procfs import read_argv, read_environment, read_stat, read_uid, read_whole
 from gputop.collectors.jobs.files import open_regular_file, path_for
 from gputop.collectors.jobs.proctree import LocalProcess
 from gputop.collectors.jobs.progress.outputs import LogFile, Output, TmuxPane
@@ -53,6 +53,9 @@ class Search:
                 if stream := _status(f"/proc/{process.pid}/fd/{descriptor}"):
                     for found in self._follow(process, process.pid, descriptor, MAX_PIPES):
                         yield found._replace(stream=_identity(stream))
+        if srun := self._srun_of(first):
+            for descriptor in STDOUT_AND_STDERR:
+                yield from self._follow(first, srun, descriptor, MAX_PIPES)
         wandb_services = [worker for worker in job.workers.get(first.pid, ()) if worker.name.startswith("wandb")]
         for process in (first, *wandb_services):
             for descriptor, path in _files_written_by(process.pid):
@@ -78,6 +81,21 @@ class Search:
                 yield from self._follow(owner, reader, descriptors[0], 0)
             else:
                 yield from self._follow(owner, reader, 1, pipes_left - 1)
+
+    def _srun_of(self, process: LocalProcess) -> int | None:
+        """Return the pid of the srun that prints a Slurm task's output, if it is the job's only one on this host."""
+        environment = process.environment
+        if "SLURM_STEP_ID" not in environment:
+            return None
+        pids = [pid for pid, slurm_job in self._sruns.items() if slurm_job == environment.get("SLURM_JOB_ID")]
+        return pids[0] if len(pids) == 1 and read_uid(pids[0]) == read_uid(process.pid) else None
+
+    @cached_property
+    def _sruns(self) -> dict[int, str]:
+        """The Slurm job of each srun, by pid. The helper that each one forks is left out."""
+        sruns = {pid: process for pid in _all_pids() if (process := read_stat(pid)) and process.name == "srun"}
+        topmost = (pid for pid, process in sruns.items() if process.parent_pid not in sruns)
+        return {pid: read_environment(pid).get("SLURM_JOB_ID", "") for pid in topmost}
 
     @cached_property
     def _readers(self) -> dict[tuple[int, int], int]:

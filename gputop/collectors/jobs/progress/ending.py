@@ -14,7 +14,7 @@ JUST_BEFORE_S = 15
 
 _TRACEBACK = "Traceback (most recent call last)"
 _RANK_PREFIX = re.compile(r"(?:\[(?:rank|default) ?\d+\]: ?|\d+: )*")  # from PyTorch, torchrun --tee and srun --label
-_EXCEPTION = re.compile(r"(?:\w+\.)*_?[A-Z][A-Za-z0-9]*[a-z]\w*(?::(?: |$)|$)")
+_EXCEPTION = re.compile(r"(?:\w+\.)*_?[A-Z][A-Z0-9]*[a-z]\w*(?::(?: |$)|$)")
 _NOT_FATAL = re.compile(r"Exception (?:ignored|in thread)|--- Logging error ---")  # the line before such a traceback
 _BY_CHOICE = re.compile(r"KeyboardInterrupt|SignalException: .*signal: (?:2|15)\b|SIGTERMException")
 # What a launcher or another rank raises after one rank has failed.
@@ -129,8 +129,8 @@ def judge_ending(
     signs = {sign for output in outputs for sign in output.signs}
     if by_scheduler := next((ending for ending in _SCHEDULER_ENDINGS if ending in signs), None):
         return by_scheduler, None
-    if statuses and not any(statuses):
-        return "finished", None
+    if statuses and not any(statuses):  # Lightning exits with 0 on SIGTERM
+        return "cancelled" if "cancelled" in signs else "finished", None
     has_failed = any(status > 0 or status == -signal.SIGABRT for status in statuses)
     exceptions = [line for output in outputs for line in output.exceptions(ended_s, has_failed)]
     if any(map(_BY_CHOICE.search, exceptions)):

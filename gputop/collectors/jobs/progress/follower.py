@@ -2,15 +2,18 @@
 
 import contextlib
 from collections.abc import Set
+from typing import TYPE_CHECKING
 
-from gputop.collectors.jobs.progress.counter import StepCounter
 from gputop.collectors.jobs.progress.discovery import Search
 from gputop.collectors.jobs.progress.ending import judge_ending
 from gputop.collectors.jobs.progress.exit_status import ExitWatch, has_ended
-from gputop.collectors.jobs.progress.log import Log
 from gputop.collectors.jobs.progress.program import describe_program
 from gputop.collectors.jobs.watched_job import WatchedJob
 from gputop.samples.progress import JobProgress
+
+if TYPE_CHECKING:
+    from gputop.collectors.jobs.progress.counter import StepCounter
+    from gputop.collectors.jobs.progress.log import Log
 
 MAX_LOGS = 12
 READ_EVERY_S = 9.5  # for a job that the user has not opened. An opened one is read at every call
@@ -87,6 +90,8 @@ class JobFollower:
             self.logs.pop(identity).output.close()
         for identity, found in found_by_identity.items():
             if identity not in self.logs and len(self.logs) < MAX_LOGS:
+                from gputop.collectors.jobs.progress.log import Log  # its patterns take 15 ms to compile
+
                 with contextlib.suppress(OSError):
                     if output := found.open():
                         self.logs[identity] = Log(output, self._program)
@@ -123,12 +128,12 @@ class JobFollower:
         is_recent = self._ended_s is not None and time_s - self._ended_s < LAUNCHER_EXIT_S
         return is_recent and not all(map(has_ended, self._launchers))
 
-    def _best_counter(self) -> tuple[Log, StepCounter] | None:
+    def _best_counter(self) -> "tuple[Log, StepCounter] | None":
         """Return the log that tells most about the job's steps, with its counter."""
         candidates = [(log, counter) for log in self.logs.values() if (counter := log.counter)]
         latest_s = max((counter.stepped_at_s or 0 for _, counter in candidates), default=0)
 
-        def merit(candidate: tuple[Log, StepCounter]) -> tuple[bool, ...]:
+        def merit(candidate: "tuple[Log, StepCounter]") -> tuple[bool, ...]:
             log, counter = candidate
             is_fresh = latest_s - (counter.stepped_at_s or 0) <= STALE_AFTER_S + 3 * (counter.longest_gap_s or 0)
             has_total, has_rate = counter.total_steps is not None, counter.meter.has_rate

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Hashable
 
-from gputop.collectors.jobs.progress.counter import StepCounter
+from gputop.collectors.jobs.progress.counter import MAX_STEP, StepCounter
 from gputop.collectors.jobs.progress.ending import LastWords
 from gputop.collectors.jobs.progress.event_files import tensorboard_steps, wandb_steps
 from gputop.collectors.jobs.progress.outputs import Output, Written
@@ -12,6 +12,7 @@ from gputop.collectors.jobs.progress.program import Program
 from gputop.collectors.jobs.progress.step_lines import Epoch, StepLine, parse_loss, parse_step
 
 MAX_LINE_CHARS = 1000
+MANY_REDRAWS, REDRAWS_PER_PARSED = 64, 20  # an attached job's bar is redrawn less often between two reads
 MAX_COUNTERS = 16
 LEAST_NAN_LOSSES = 3  # in a row. With fp16, a few steps overflow and are skipped
 REPLACED_AFTER_S = 600  # a counter that has stood still for this long, while another moves, is of an earlier stage
@@ -31,7 +32,7 @@ class Log:
         self._parse_events = None
         if "tfevents" in output.name or output.name.endswith(".wandb"):
             self._parse_events = wandb_steps if output.name.endswith(".wandb") else tensorboard_steps
-        self._has_been_read = False
+        self._has_been_read = self._skipped_redraws = False
         self.forget()
 
     def forget(self) -> None:
@@ -103,7 +104,7 @@ class Log:
             self._unfinished_line = b""
         for counter in self._add_lines(written)[0]:
             # A bar that starts again with no epoch in its label may have done so more often than was seen.
-            may_hide_epochs = written.follows_gap or self.output.is_screen
+            may_hide_epochs = written.follows_gap or self.output.is_screen or self._skipped_redraws
             if may_hide_epochs and counter.has_restarted and counter.line.epoch is None:
                 counter.forget_earlier_epochs()
             counter.mark_written(written.time_s, is_exact=True)
@@ -117,7 +118,8 @@ class Log:
         moved: dict[StepCounter, None] = {}
         at_end: list[StepCounter] = []
         other_lines = 0
-        for raw_line in re.split(r"[\r\n]+", (data if is_redrawn else data[:end]).decode(errors="replace")):
+        raw_lines, self._skipped_redraws = _split_lines((data if is_redrawn else data[:end]).decode(errors="replace"))
+        for raw_line in raw_lines:
             line = _ESCAPES.sub("", raw_line[-4 * MAX_LINE_CHARS :])[:MAX_LINE_CHARS]
             if not line.strip():
                 continue
@@ -181,7 +183,7 @@ class Log:
         """Count a loss that is not finite, once for each step if its line shows one."""
         if loss is None:
             return
-        if math.isfinite(loss):
+        if math.isfinite(loss) or self._latest_step > MAX_STEP:
             self._nan_steps = []
         elif len(self._nan_steps) < LEAST_NAN_LOSSES and not (is_redrawn and self._latest_step in self._nan_steps):
             self._nan_steps.append(self._latest_step)
@@ -191,7 +193,7 @@ class Log:
         assert self._parse_events
         times_s: dict[StepCounter, float] = {}
         for name, time_s, step, loss in self._parse_events(written.data):
-            if not (self._program.started_s - 1 <= time_s <= written.time_s + REPLACED_AFTER_S and 0 <= step < 2**48):
+            if not (self._program.started_s - 1 <= time_s <= written.time_s + REPLACED_AFTER_S and step >= 0):
                 continue
             counter, has_moved = self._count(StepLine(f"event {name}", step, says_training=loss is not None))
             if has_moved and time_s - times_s.get(counter, 0) >= EVENT_POINTS_APART_S:
@@ -200,6 +202,17 @@ class Log:
             self._note_loss(loss, is_redrawn=True)
         for counter in times_s:
             counter.mark_written(written.time_s, is_exact=False)
+
+
+def _split_lines(text: str) -> tuple[list[str], bool]:
+    """Return the lines and the redraws of a text, and whether some were left out of a long series to save CPU."""
+    lines, has_skipped = [], False
+    for line in text.split("\n"):
+        redraws = line.split("\r")
+        if len(redraws) > MANY_REDRAWS:
+            redraws, has_skipped = [*redraws[1:-1:REDRAWS_PER_PARSED], redraws[-1] or redraws[-2]], True
+        lines += redraws
+    return lines, has_skipped
 
 
 def _merit(counter: StepCounter) -> tuple[bool, bool, int, int]:

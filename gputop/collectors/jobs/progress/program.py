@@ -57,5 +57,8 @@ def _read_script(process: LocalProcess) -> str:
     file = open_regular_file(process.pid, path_for(process.pid, path)) if path else None
     if file is None:
         return ""
-    with file:
-        return file.read(MAX_SCRIPT_BYTES).decode(errors="replace")
+    try:
+        with file:
+            return file.read(MAX_SCRIPT_BYTES).decode(errors="replace")
+    except OSError:
+        return ""

@@ -33,8 +33,8 @@ class Epoch(NamedTuple):
 
 def _pattern(text: str) -> re.Pattern[str]:
     """Compile a pattern that ignores case, in which COUNT and TIME stand for a whole and a decimal number."""
-    count, time = r"(?:\d{1,3}(?:,\d{3}){1,3}|\d{1,12})(?!\d)", r"\d{1,9}(?:\.\d+)?"
-    return re.compile(text.replace("COUNT", count).replace("TIME", time), re.IGNORECASE)
+    count, time = r"(?:\d{1,3}(?:,\d{3}){1,3}|\d{1,12})(?!\d)", r"\d{1,9}(?:\.\d{1,9})?"
+    return re.compile(text.replace("COUNT", count).replace("TIME", time), re.IGNORECASE | re.ASCII)
 
 
 _BAR = _pattern(  # " 45%|████▌     | 45/100 [00:10<00:12,  4.50it/s" or, with no total, "45it [00:10,  4.50it/s"
@@ -122,7 +122,7 @@ _STEP_TIMES = (  # each with the seconds of its unit
     (_pattern(r"\sTime:? +(TIME)(?:s, | \()"), 1),
 )
 _STEP_RATE = _pattern(r"(TIME) ?(?:it|steps?)/s")
-_CLOCK = re.compile(r"\d[-/]\d\d[ T](\d\d):(\d\d):(\d\d(?:[.,]\d+)?)")
+_CLOCK = re.compile(r"\d[-/]\d\d[ T](\d\d):(\d\d):(\d\d(?:[.,]\d{1,6})?)")
 WORDS_BEFORE_CHARS = 40  # so much of the text before a step says what it is a step of. The rest is the logger's
 
 
