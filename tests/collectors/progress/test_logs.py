@@ -138,6 +138,12 @@ def test_buffered_output_gives_the_rate_between_its_bursts_and_none_before():
     assert (job.place, job.rate) == ((600, 9000), pytest.approx(2))
 
 
+def test_a_warning_just_before_a_burst_does_not_pass_for_the_time_of_a_step():
+    job = Job(lines("step {}/9000 loss 2.1", range(1, 301)) + "UserWarning: slow\n")
+    job.write(lines("step {}/9000 loss 2.1", range(301, 601)), 5)
+    assert (job.rate, job.log.counter.usual_gap_s) == (None, None)
+
+
 def test_trainers_evaluation_bar_is_not_its_progress():
     job = Job(bar(40, 100), **TRAINER)
     job.write("\n" + bar(300, 500) + "\x1b[A", 2)

@@ -24,6 +24,7 @@ class StepCounter:
         self.is_current = False  # it is known to be of this run of the job, and not of an earlier one
         self.stepped_at_s: float | None = None
         self.longest_gap_s: float | None = None
+        self._is_time_exact = False
         self._scope = line.scope
         self._first_epoch = 0 if line.epoch == 0 else line.first_epoch
         self._earlier_steps = 0  # those of the epochs that it has completed, if its lines do not number them
@@ -103,10 +104,10 @@ class StepCounter:
 
     def mark_written(self, time_s: float, is_exact: bool) -> None:
         """Record when the latest step was written. `is_exact` is False if it may have been long before."""
-        if self.stepped_at_s is not None:
+        if self._is_time_exact and self.stepped_at_s is not None:
             self.longest_gap_s = max(self.longest_gap_s or 0, time_s - self.stepped_at_s)
-        self.stepped_at_s, self.is_current = time_s, True
-        if is_exact:
+        self.stepped_at_s, self._is_time_exact, self.is_current = time_s, is_exact, True
+        if is_exact and not self.line.form.startswith("event"):  # an event has a time of its own, which the meter has
             self.meter.add(time_s, self.step)
 
     @property

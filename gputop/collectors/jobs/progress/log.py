@@ -201,7 +201,7 @@ class Log:
                 counter.meter.add(time_s, step)
             self._note_loss(loss, is_redrawn=True)
         for counter in times_s:
-            counter.mark_written(written.time_s, is_exact=False)
+            counter.mark_written(written.time_s, is_exact=True)
 
 
 def _split_lines(text: str) -> tuple[list[str], bool]:
