@@ -18,6 +18,7 @@ from gputop.samples import Placement, Process, Usage
 
 MARKER_WIDTH = 1  # for the mark of a tagged, folded or unfolded row
 MIN_COMMAND_WIDTH = 28
+MIN_COMMAND_WIDTH_BESIDE_PROGRESS = 18  # so that both fit in 80 columns
 MAX_TEXT_WIDTH = 16
 SORTED_PRIORITY = 1  # the column that the table is sorted by is the last to be dropped
 HIDDEN_WHEN_EMPTY = ("Progress", "Slurm", "Container")
@@ -185,7 +186,7 @@ def job_columns(time_s: float) -> dict[str, Column[JobRow]]:
         _number_column("CPU", _cpu_pct, "{:.0f}%".format, width=6, priority=6),
         _number_column("RAM", _ram_bytes, units.size, width=8, priority=8, style="dim"),
         _number_column("Time", partial(_age_s, time_s), units.elapsed, width=6, priority=7, style="dim"),
-        Column("Progress", _progress_cell, PROGRESS_WIDTH, priority=5, align_left=True, sort_value=_progress_order),
+        Column("Progress", _progress_cell, PROGRESS_WIDTH, priority=3, align_left=True, sort_value=_progress_order),
         _text_column("Slurm", attrgetter("process.slurm_job"), width=8, priority=9, style="dim"),
         _text_column("Container", attrgetter("process.container"), width=12, priority=10, style="dim"),
         replace(command, cell=_command_cell, runs_to_edge=True),
@@ -277,6 +278,8 @@ def _visible_columns(time_s: float, entries: Sequence[JobRow], sorted_by: str, w
             title_and_arrow = len(column.title) + 1
             needed = max([title_and_arrow, *map(cell_count, _distinct_texts(column, entries))])
             column = replace(column, width=min(needed, MAX_TEXT_WIDTH))
+        if name == "Command" and any(shown.name == "Progress" for shown in columns):
+            column = replace(column, width=MIN_COMMAND_WIDTH_BESIDE_PROGRESS)
         if name == sorted_by:
             column = replace(column, priority=min(column.priority, SORTED_PRIORITY))
         columns.append(column)

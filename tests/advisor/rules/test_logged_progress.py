@@ -54,7 +54,7 @@ def test_time_left_and_cost_follow_the_rate_and_the_price():
     progress = report(session)["jobs"][0]["progress"]
     assert (progress["remaining_s"]["value"], progress["usd_to_finish"]["value"]) == (3600, 3)
     assert "Step 1,800 of 9,000   2.00 steps/s   ~60 min left   ~$3.00 to finish" in text_of(summary(session, [], 100))
-    assert "20%, ~60 min left" in text_of(frame(session, View(), [], 120))
+    assert "20%, ~60 min left" in text_of(frame(session, View(), [], 78))
 
 
 def test_an_owned_gpu_costs_nothing_to_finish_and_no_progress_gives_no_column():

@@ -11,14 +11,15 @@ from gputop.collectors.jobs.progress.outputs import Output, Written
 from gputop.collectors.jobs.progress.program import Program
 from gputop.collectors.jobs.progress.step_lines import Epoch, StepLine, parse_loss, parse_step
 
-MAX_LINE_CHARS = 1000
+MAX_LINE_CHARS, MAX_RAW_LINE_CHARS = 1000, 4000  # the second with its escape codes
 MANY_REDRAWS, REDRAWS_PER_PARSED = 64, 20  # an attached job's bar is redrawn less often between two reads
 MAX_COUNTERS = 16
 LEAST_NAN_LOSSES = 3  # in a row. With fp16, a few steps overflow and are skipped
 REPLACED_AFTER_S = 600  # a counter that has stood still for this long, while another moves, is of an earlier stage
-WRAPPED_LINES = 2  # that may follow a progress bar in a narrow pane
+WRAPPED_LINES = 2  # onto which Lightning's bar may wrap its metrics in a narrow pane
 EVENT_POINTS_APART_S = 1
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\0\b\ufeff]")
+_TRAINING_METRICS = re.compile(r"[{]|[Tt]rain|^[Ll]oss")  # a line with no step whose loss may be that of training
 _CURSOR_UP = "\x1b[A"  # ends the line of a tqdm bar that is drawn below another
 
 
@@ -109,50 +110,52 @@ class Log:
                 counter.forget_earlier_epochs()
             counter.mark_written(written.time_s, is_exact=True)
 
-    def _add_lines(self, written: Written) -> tuple[list[StepCounter], list[StepCounter]]:
-        """Parse text. Return the counters that moved, and those that no other kind of line follows, the latest last."""
+    def _whole_lines(self, written: Written) -> list[str]:
+        """Return the new lines, and keep an unfinished one for the next read. A redrawn bar needs no line end."""
         data = self._unfinished_line + written.data
         end = max(data.rfind(b"\n"), data.rfind(b"\r"), 0)
-        self._unfinished_line = data[end : end + 4 * MAX_LINE_CHARS]
-        is_redrawn = self._unfinished_line.startswith(b"\r")  # a bar is written whole, and has no line end
+        self._unfinished_line = data[end : end + MAX_RAW_LINE_CHARS]
+        whole = data if self._unfinished_line.startswith(b"\r") else data[:end]
+        lines, self._skipped_redraws = _split_lines(whole.decode(errors="replace"))
+        return lines
+
+    def _add_lines(self, written: Written) -> tuple[list[StepCounter], list[StepCounter]]:
+        """Parse text. Return the counters that moved, and those that no other kind of line follows, the latest last."""
         moved: dict[StepCounter, None] = {}
         at_end: list[StepCounter] = []
-        other_lines = 0
-        raw_lines, self._skipped_redraws = _split_lines((data if is_redrawn else data[:end]).decode(errors="replace"))
-        for raw_line in raw_lines:
-            line = _ESCAPES.sub("", raw_line[-4 * MAX_LINE_CHARS :])[:MAX_LINE_CHARS]
+        wrapped_lines_left = 0
+        for raw_line in self._whole_lines(written):
+            line = _ESCAPES.sub("", raw_line[-MAX_RAW_LINE_CHARS:])[:MAX_LINE_CHARS]
             if not line.strip():
                 continue
             is_nested = raw_line.endswith(_CURSOR_UP)
             counter, has_moved = self._add_line(line, written.time_s, is_nested)
             if counter:
-                at_end, other_lines = [*(other for other in at_end if other is not counter), counter], 0
-            elif not is_nested and (other_lines := other_lines + 1) > WRAPPED_LINES * self._may_wrap(at_end):
+                at_end = [*(other for other in at_end if other is not counter), counter]
+                wrapped_lines_left = WRAPPED_LINES if counter.line.form == "lightning" else 0
+                if has_moved:
+                    moved[counter] = None
+            elif wrapped_lines_left:
+                wrapped_lines_left -= 1
+            elif not is_nested:
                 at_end = []
-            if counter and has_moved:
-                moved[counter] = None
         return list(moved), at_end
-
-    def _may_wrap(self, at_end: list[StepCounter]) -> bool:
-        """Return whether the next lines may be the rest of Lightning's bar, which wraps its metrics in a pane."""
-        return bool(at_end) and at_end[-1].line.form == "lightning"
 
     def _add_line(self, line: str, time_s: float, is_nested: bool) -> tuple[StepCounter | None, bool]:
         """Parse one line. Return the counter that it shows, if any, and whether that has moved."""
         if self.last_words.add(line, time_s):
             return None, False
         found = parse_step(line)
+        is_trainers_evaluation = is_nested and self._program.is_trainer
         counter, has_moved = None, False
         if isinstance(found, Epoch):
             self._epoch = found
-        elif found and not (is_nested and self._program.is_trainer):  # Trainer evaluates in a bar below its own
+        elif found and not is_trainers_evaluation:
             counter, has_moved = self._count(self._with_epoch(found))
-        if found is None or not has_moved:
+        if not has_moved:
             self.last_words.look_for_sign(line)
-        if (found or "{" in line or "rain" in line or line.lower().startswith("loss")) and not (
-            is_nested and not found
-        ):
-            self._note_loss(parse_loss(line), is_redrawn=counter is not None)
+        if found or (not is_nested and _TRAINING_METRICS.search(line)):
+            self._note_loss(parse_loss(line), has_step=counter is not None)
         return counter, has_moved
 
     def _with_epoch(self, line: StepLine) -> StepLine:
@@ -179,13 +182,13 @@ class Log:
             self._latest_step = counter.step
         return counter, has_moved
 
-    def _note_loss(self, loss: float | None, is_redrawn: bool) -> None:
+    def _note_loss(self, loss: float | None, has_step: bool) -> None:
         """Count a loss that is not finite, once for each step if its line shows one."""
         if loss is None:
             return
         if math.isfinite(loss) or self._latest_step > MAX_STEP:
             self._nan_steps = []
-        elif len(self._nan_steps) < LEAST_NAN_LOSSES and not (is_redrawn and self._latest_step in self._nan_steps):
+        elif len(self._nan_steps) < LEAST_NAN_LOSSES and not (has_step and self._latest_step in self._nan_steps):
             self._nan_steps.append(self._latest_step)
 
     def _add_events(self, written: Written) -> None:
@@ -199,7 +202,7 @@ class Log:
             if has_moved and time_s - times_s.get(counter, 0) >= EVENT_POINTS_APART_S:
                 times_s[counter] = time_s
                 counter.meter.add(time_s, step)
-            self._note_loss(loss, is_redrawn=True)
+            self._note_loss(loss, has_step=True)
         for counter in times_s:
             counter.mark_written(written.time_s, is_exact=True)
 
