@@ -32,7 +32,7 @@ class Program(NamedTuple):
     options: Mapping[str, Value | Since | None] = {}  # the keys that it takes, each with its default or None
     flag_form: str = "--{key} {}"  # how a key is added on its command line
     switches_take_values: bool = False  # `--flag false` turns a switch off
-    overrules: Mapping[str, str] = {}  # a key that is set makes these settings unknown
+    overrules: Mapping[str, str] = {}  # a key that is set makes these settings unknown, as it alters or needs them
     facts: Mapping[str, Value] = {}  # settings that always hold for its own scripts
     reads_configs: bool = True
     loads_weights_in_precision: bool = False  # it keeps no copy of the weights in fp32
@@ -119,7 +119,13 @@ AXOLOTL = Program(
         "adapter": "null",
     },
     flag_form="--{key}={}",
-    overrules={"auto_find_batch_size": "batch_size", "gptq": "quantization"},
+    overrules={
+        "auto_find_batch_size": "batch_size",
+        "activation_offloading": "gradient_checkpointing",
+        "gemma4_hybrid_attn_impl": "attention",
+        "gptq": "quantization",
+        "quantize_moe_experts": "quantization",
+    },
     loads_weights_in_precision=True,
     facts={"trains": True},
 )
@@ -160,6 +166,7 @@ TORCHTUNE = Program(
     },
     options=dict.fromkeys(("batch_size", "gradient_accumulation_steps", "enable_activation_checkpointing", "dtype")),
     flag_form="{key}={}",
+    overrules={"enable_activation_offloading": "gradient_checkpointing"},
     facts={"batch_is_global": False},
     loads_weights_in_precision=True,
 )
