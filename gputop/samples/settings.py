@@ -26,7 +26,6 @@ class Option(NamedTuple):
     vocabulary: str  # the name in `settings.spellings.VOCABULARIES` of the values that it takes
     value: int | str | bool | None = None  # what it sets now. None for a switch that is off, or for an unknown default
     is_given: bool = False  # False if the program takes it, but this job leaves it out
-    is_bare: bool = False  # it is switched on by its name alone
     is_deepspeed: bool = False  # it is in DeepSpeed's config, which must agree with the program's own options
 
 

@@ -92,7 +92,7 @@ def _read_argument(word: str, following: str | None, spellings: Mapping[str, Spe
     """Return the entry that begins at `word`, and whether it takes one word or two."""
 
     def entry(path: str, text: str, form: str) -> Entry:
-        return Entry(path, text, COMMAND_LINE, COMMAND_LINE, form, is_bare="{}" not in form)
+        return Entry(path, text, COMMAND_LINE, COMMAND_LINE, form)
 
     if joined := re.fullmatch(r"(-([a-z]))([0-9]+)", word):  # -b32
         return entry(joined[2], joined[3], joined[1] + " {}"), 1

@@ -34,7 +34,7 @@ DEEPSPEED_SPELLINGS = {
 }
 
 
-def accelerate_entries(sources: Sources) -> list[list[Entry]]:
+def accelerate_entries(sources: Sources) -> tuple[list[Entry], list[Entry], list[Entry]]:
     """Return the entries of accelerate's flags, its config file and its variables, in order of precedence."""
     environment = sources.invocation.environment
     variables = [
@@ -43,13 +43,13 @@ def accelerate_entries(sources: Sources) -> list[list[Entry]]:
     launches = [command.accelerate_arguments for command in sources.commands]
     arguments = next((launch for launch in launches if launch is not None), None)
     if arguments is None:
-        return [[], [], variables]
+        return [], [], variables
     flags = [entry._replace(place=LAUNCHER) for entry in read_arguments(arguments, ACCELERATE_SPELLINGS)]
     path = next((entry.text for entry in flags if entry.key == "config_file"), None)
     config = sources.read_config(path) if path else None
     if config is None and not variables:  # a config that was not read, such as the default one, may set the precision
         config = [Entry("mixed_precision", UNREADABLE, LAUNCHER)]
-    return [flags, config or [], variables]
+    return flags, config or [], variables
 
 
 def deepspeed_entries(sources: Sources, stated: Sequence[Entry]) -> list[Entry]:

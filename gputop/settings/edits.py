@@ -108,10 +108,10 @@ def _word_for(value: Value, vocabulary: str) -> str | None:
 def _edit(option: Option, word: str) -> Edit:
     """Return the edit that gives an option the value `word`."""
     flag = option.form.removesuffix("{}").rstrip(" =")
-    is_negated = flag.startswith(("--no-", "--no_"))
-    if option.is_bare and word == "true" and not is_negated:
+    takes_no_value = "{}" not in option.form
+    if takes_no_value and word == "true" and not flag.startswith(("--no-", "--no_")):
         return Edit(option.place, flag)
-    if "{}" not in option.form or (word == NULL and flag.startswith("-")):
+    if takes_no_value or (word == NULL and flag.startswith("-")):
         return Edit(option.place, f"remove {flag}", is_removal=True)
     return Edit(option.place, option.form.replace("{}", _literal(word, option.place)))
 

@@ -13,8 +13,7 @@ class Entry(NamedTuple):
     text: str | None  # its value. None for an option that the program takes, but whose default is unknown
     source: str
     place: str | None = None  # where to change it, or None if it cannot be changed
-    form: str = ""  # as it is written there, with {} for its value
-    is_bare: bool = False  # it is a switch that is turned on by its name alone
+    form: str = ""  # as it is written there, with {} for its value. A switch that takes no value has no {}
     is_default: bool = False
 
     @property

@@ -31,7 +31,7 @@ class Program(NamedTuple):
     spellings: Mapping[str, Spelling | None] = {}  # those that add to or replace the common ones
     options: Mapping[str, Value | Since | None] = {}  # the keys that it takes, each with its default or None
     flag_form: str = "--{key} {}"  # how a key is added on its command line
-    switches_take_values: bool = False  # `--flag false` turns a switch off
+    switches_take_values: bool = False  # `--flag false` turns a switch off. Some, such as --tf32, need their `true`
     overrules: Mapping[str, str] = {}  # a key that is set makes these settings unknown, as it alters or needs them
     facts: Mapping[str, Value] = {}  # settings that always hold for its own scripts
     reads_configs: bool = True

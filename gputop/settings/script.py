@@ -90,7 +90,7 @@ def _declared_flag(name: str, call: ast.Call) -> Entry:
     # With another action, or with type=bool, which takes even "false" as true, gputop cannot write a value.
     is_unusual = (action is not None and not is_bare) or _last_name(keywords.get("type", call)) == "bool"
     place, form = None if is_unusual else COMMAND_LINE, flag if is_bare else flag + " {}"
-    return Entry(flag.lstrip("-"), default, f"default in {name}:{call.lineno}", place, form, is_bare, is_default=True)
+    return Entry(flag.lstrip("-"), default, f"default in {name}:{call.lineno}", place, form, is_default=True)
 
 
 def _constants(name: str, tree: ast.Module, nodes: Sequence[ast.AST]) -> Iterator[Entry]:

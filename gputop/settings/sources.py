@@ -1,4 +1,4 @@
-"""Gather the entries of a job's command line, config files, script and defaults, in their order of precedence."""
+"""Gather the entries of a job's command line, config files and script, in their order of precedence."""
 
 import os
 import re
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from gputop.samples.settings import COMMAND_LINE
 from gputop.settings import programs
 from gputop.settings.command import POSITIONAL, Command, read_arguments, split_command
-from gputop.settings.config_files import CONFIG_ENDINGS, key_form, read_config
+from gputop.settings.config_files import CONFIG_ENDINGS, read_config
 from gputop.settings.entry import UNREADABLE, Entry
-from gputop.settings.programs import Program, Since
+from gputop.settings.programs import Program
 from gputop.settings.spellings import SHORT_FLAGS, SPELLINGS, Spelling, spelling_of
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 _CONFIG_KEYS = ("config", "config_file", "cfg", "c", "hparams", "job.config_file")
 # Trainer logs do_train even if the script ignores it, and logs the model's config too, with its limit on generation.
 _MISLEADING_IN_WANDB = ("do_train", "max_length", "block_size")
-_DEFAULT_WORDS = {"bf16": "bf16 fp16", "gradient_checkpointing": "gradient_checkpointing activation_checkpointing"}
 MIN_ABBREVIATION_CHARS = 8  # argparse takes any unique start of a flag. A shorter one is likely a flag of its own
 
 
@@ -101,9 +100,10 @@ class Sources:
         """The entries of the script's command line, with short and abbreviated flags under their full names."""
         entries = []
         for entry in read_arguments(self.command.arguments, self.spellings):
+            is_bare_switch = entry.form == f"--{entry.path}"
             if entry.form.startswith("-"):
                 entry = entry._replace(path=self._full_name(entry.path))
-            if entry.is_bare and self.program.switches_take_values and entry.text == "true":
+            if is_bare_switch and self.program.switches_take_values:
                 entry = entry._replace(form=entry.form + " {}")
             entries.append(entry)
         return entries
@@ -147,12 +147,12 @@ class Sources:
             path = f"{self.invocation.packages_folder}/recipes/configs/{path}.yaml"
         entries = self.read_config(path)
         if entries and self.program is programs.TORCHTUNE:
-            return list(map(self._as_override, entries))
+            return list(map(self.as_override, entries))
         if entries and self.program is programs.KOHYA:  # its sections have any names, and mean nothing
             return [entry._replace(path=entry.path.rpartition(".")[2]) for entry in entries]
         return entries
 
-    def _as_override(self, entry: Entry) -> Entry:
+    def as_override(self, entry: Entry) -> Entry:
         """Return an entry of a file that is not to be edited, so that a change of it goes on the command line."""
         return entry._replace(place=COMMAND_LINE, form=self.program.flag_form.replace("{key}", entry.path))
 
@@ -190,7 +190,7 @@ class Sources:
         entries = read_config(saved.name, saved.text) or []
         if saved.writer == self.program.name:
             is_sweep = any(entry.key in ("m", "multirun") for entry in self.arguments)  # its config changes as it runs
-            return [] if is_sweep else list(map(self._as_override, entries))
+            return [] if is_sweep else list(map(self.as_override, entries))
         if saved.writer == "W&B":  # it keeps each setting under a key "value"
             values = [entry for entry in entries if entry.path.split(".")[1:2] == ["value"]]
             entries = [entry._replace(path=entry.path.replace(".value", "", 1)) for entry in values]
@@ -210,71 +210,11 @@ class Sources:
         form = entry.form.replace("{}", f"{builder[1]}{{}}_{builder[3]}")
         return entry._replace(path="adapter", text=builder[2] or "full", form=form)
 
-    def defaults(self, stated: Sequence[Entry]) -> list[Entry]:
-        """Return an entry for each option that the program takes, with its default where that can be trusted."""
-        if self.has_unread_config:
-            return []
-        entries = [self._program_default(key, default) for key, default in self.program.options.items()]
-        if self.program is programs.HYDRA:
-            entries += self._lightning_defaults(stated)
-        if self.script and self.program is programs.NANOGPT:
-            entries += map(self._as_override, self.script.constants)
-        elif self.script:
-            by_key = {entry.key: entry for entry in entries}
-            entries += [flag for flag in self.script.flags if flag.text or flag.key not in by_key]
-            if self.program is programs.TRAINER_IN_CODE:
-                entries += [entry for entry in self.script.trainer_arguments if entry.is_default]
-        return [entry._replace(is_default=True) for entry in entries]
-
-    def _lightning_defaults(self, stated: Sequence[Entry]) -> list[Entry]:
-        """Return the options of Lightning's Trainer, if a Hydra app's config has one under `trainer`."""
-        is_built_from_config = any(
-            entry.key == "trainer._target_" and "lightning" in f"{entry.text}" for entry in stated
-        )
-        if not is_built_from_config and not any(entry.key in programs.LIGHTNING_DEFAULTS for entry in stated):
-            return []
-        entries = []
-        for key, default in programs.LIGHTNING_DEFAULTS.items():
-            is_trusted = is_built_from_config and self.script and key.partition(".")[2] not in self.script.words
-            form = f"++{key}={{}}"  # ++ sets a key whether or not the config has it
-            entries.append(Entry(key, default if is_trusted else None, "default of Lightning", COMMAND_LINE, form))
-        return entries
-
-    def _program_default(self, key: str, default: object) -> Entry:
-        """Return the entry for one of the program's options. It is added to the job's config file if it has one."""
-        if isinstance(default, Since):
-            is_new_enough = self.invocation.versions.get(default.package, ()) >= default.version
-            default = default.value if is_new_enough else None
-        is_old_trl = () < self.invocation.versions.get("trl", ()) < programs.TRL_RENAMED_DTYPE
-        if key == "dtype" and self.program.name == programs.TRL.name and is_old_trl:
-            key = "torch_dtype"
-        text = str(default) if default is not None and self._trusts_default(key, default) else None
-        source = f"default of {self.program.name}"
-        if name := self._file_for_new_keys:
-            return Entry(key, text, source, name, key_form(name, key))
-        form, spelling = self.program.flag_form.replace("{key}", key), spelling_of(key, self.spellings)
-        is_bare = bool(spelling and spelling.is_switch and form.endswith(" {}"))
-        if is_bare and not self.program.switches_take_values:
-            form = form.removesuffix(" {}")
-        return Entry(key, text, source, COMMAND_LINE, form, is_bare)
-
     @cached_property
-    def _file_for_new_keys(self) -> str | None:
+    def file_for_new_keys(self) -> str | None:
         """The config file in which the program takes any of its options, if the job has one."""
         for position, path in reversed(self._config_paths.items()):
             takes_file_there = self.program is not programs.TRAINER or self.arguments[position].path == POSITIONAL
             if self.program.name in programs.CONFIGURED_BY_FILE and takes_file_there:
                 return file_name(path)
         return None
-
-    def _trusts_default(self, key: str, default: object) -> bool:
-        """Return whether the job runs with a default of its program, if it does not state that option.
-
-        Someone's own script may turn on in code what is off by default, and may change any option that it mentions.
-        """
-        if self.is_own_script:
-            return True
-        if self.script is None or default is False or default == "null":
-            return False
-        is_mentioned = not self.script.words.isdisjoint(_DEFAULT_WORDS.get(key, key).split())
-        return self.program.is_used_in(self.script.words) and not is_mentioned

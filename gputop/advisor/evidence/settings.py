@@ -16,7 +16,7 @@ _PUBLIC_FIELDS = {
     JobSettings: "program libraries models",
     ModelDimensions: " ".join(ModelDimensions._fields),
     Setting: "name",
-    Option: "setting form vocabulary value is_given is_bare is_deepspeed",
+    Option: "setting form vocabulary value is_given is_deepspeed",
 }
 _PUBLIC_PLACE = (
     r"command line|accelerate launch|the model's config\.json|default of [\w' -]+|\$(?:ACCELERATE|FSDP)_[A-Z_]+"
