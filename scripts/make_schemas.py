@@ -298,6 +298,8 @@ def _job() -> Schema:
             "pids": _array(_schema_of(int)),
             "phase": _schema_of(PhaseName),
             "ended_s": _schema_of(float | None),
+            "program": _schema_of(str | None),
+            "libraries": _array(_schema_of(str)),
             "settings": _settings(),
             "ending": _or_null(_object(_properties_of_type(str, "how") | _properties_of_type(str | None, "error"))),
             "model": _or_null(_object(_properties_of(ModelFigures))),

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -15,14 +16,15 @@ CONFIG_ENDINGS = (".yaml", ".yml", ".json", ".toml", ".py")
 MAX_ENTRIES = 20_000  # YAML's aliases let a small file stand for billions of keys
 
 
-def read_config(name: str, text: str) -> list[Entry] | None:
+@lru_cache(maxsize=16)  # a job is read several times while it starts
+def read_config(name: str, text: str) -> Sequence[Entry] | None:
     """Return the entries of a config file, or None if it is not valid. `name` is how sources will call the file."""
     try:
         if name.endswith(".py"):
             from gputop.settings.script import read_script
 
             script = read_script(name, text)
-            return list(script.constants) if script else None
+            return script.constants if script else None
         entries = _toml_entries(name, text) if name.endswith(".toml") else _yaml_entries(name, text)
         found = list(islice(entries, MAX_ENTRIES))
     except (ValueError, RecursionError):

@@ -49,11 +49,11 @@ def accelerate_entries(sources: Sources) -> tuple[list[Entry], list[Entry], list
     config = sources.read_config(path) if path else None
     if config is None and not variables:  # a config that was not read, such as the default one, may set the precision
         config = [Entry("mixed_precision", UNREADABLE, LAUNCHER)]
-    return flags, config or [], variables
+    return flags, list(config or ()), variables
 
 
 def deepspeed_entries(sources: Sources, stated: Sequence[Entry]) -> list[Entry]:
     """Return the entries of the DeepSpeed config that one of the `stated` entries names, if it can be read."""
     named = (entry for entry in stated if entry.key in _DEEPSPEED_CONFIG_KEYS and entry.is_set and entry.text != "true")
     path = next((entry.text for entry in named), None)
-    return (sources.read_config(path) if path else None) or []
+    return list(sources.read_config(path) or ()) if path else []

@@ -36,9 +36,12 @@ def read_script(name: str, source: str) -> Script | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python would print its warnings about the job's code over the screen
-            tree = ast.parse(source)
+            return _script_of(name, source, ast.parse(source))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
+
+
+def _script_of(name: str, source: str, tree: ast.Module) -> Script:
     nodes = list(ast.walk(tree))
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     declarations = [call for call in calls if _last_name(call.func) == "add_argument" and _flag_names(call)]

@@ -90,7 +90,7 @@ class Sources:
         keys = {entry.key for entry in arguments} | {re.sub(r" ?\{\}", "", entry.form) for entry in arguments}
         return programs.program_by_keys(keys) or programs.UNKNOWN
 
-    def read_config(self, path: str) -> list[Entry] | None:
+    def read_config(self, path: str) -> Sequence[Entry] | None:
         """Return the entries of a config file that the job names, or None if they cannot be known."""
         text = self.invocation.read_file(path) if path.endswith(CONFIG_ENDINGS) else None
         return None if text is None else read_config(file_name(path), text)
@@ -134,11 +134,11 @@ class Sources:
         return paths
 
     @cached_property
-    def _configs(self) -> dict[int, list[Entry] | None]:
+    def _configs(self) -> dict[int, Sequence[Entry] | None]:
         """The entries of each of those files, or None for one that cannot be read."""
         return {position: self._config_at(position, path) for position, path in self._config_paths.items()}
 
-    def _config_at(self, position: int, path: str) -> list[Entry] | None:
+    def _config_at(self, position: int, path: str) -> Sequence[Entry] | None:
         """Return the entries of the config that one of the `arguments` names, as the program takes them."""
         is_partial = self.program is programs.LIGHTNING and self.arguments[position].key not in _CONFIG_KEYS
         if is_partial or not self.program.reads_configs:  # `--data data.yaml` is partial. The saved config covers it
@@ -179,7 +179,7 @@ class Sources:
                 arguments = []
             if config is None:  # it may overrule whatever comes before it
                 break
-            layers.append(config)
+            layers.append(list(config))
         else:
             layers.append(arguments)
         layers += map(self._saved_entries, self.invocation.saved_configs)

@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING
 
 from gputop.advisor.evidence.kind import EvidenceKind, Redactor
-from gputop.commandline import billions_in_name
+from gputop.commandline import PRECISIONS, billions_in_name
 from gputop.samples import Sample
 from gputop.samples.model import ModelDimensions
 from gputop.samples.settings import JobSettings, Option, Setting
@@ -18,6 +18,8 @@ _PUBLIC_FIELDS = {
     Setting: "name",
     Option: "setting form vocabulary value is_given is_deepspeed",
 }
+_SIZES = ("batch_size", "accumulation_steps", "global_batch_size", "seq_len", "lora_rank")
+_SWITCHES = ("batch_is_global", "tf32", "gradient_checkpointing", "trains")
 _PUBLIC_PLACE = (
     r"command line|accelerate launch|the model's config\.json|default of [\w' -]+|\$(?:ACCELERATE|FSDP)_[A-Z_]+"
 )
@@ -56,11 +58,23 @@ def _anonymize(record: JobSettings, redactor: Redactor) -> JobSettings:
     )
 
 
+def _is_possible(setting: Setting) -> bool:
+    """Return whether a setting has the kind of value that the rules expect. A snapshot may come from anywhere."""
+    if setting.name == "precision":
+        return setting.value in PRECISIONS
+    if setting.name in _SIZES:
+        return type(setting.value) is int and setting.value > 0
+    if setting.name == "workers":
+        return type(setting.value) is int
+    return type(setting.value) is (bool if setting.name in _SWITCHES else str)
+
+
 def _add_to_session(state: "HostState", sample: Sample) -> bool:
     """Give each job its latest record. The rules need not run at once."""
     for record in sample.settings:
-        if job := state.jobs.get(record.job):
-            job.settings_record = record
+        job = state.jobs.get(record.job)
+        if job and job.settings_record != record:
+            job.settings_record = record._replace(settings=tuple(filter(_is_possible, record.settings)))
     return False
 
 

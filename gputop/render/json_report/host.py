@@ -225,6 +225,8 @@ def _job(job: Job, session: Session, uuids: dict[int, str | None]) -> Json:
         "phase": session.phase_of(job),
         "ended_s": _since_start(job.ended_s, session),
         "ending": {"how": job.ending.ending, "error": job.ending.error} if job.ending else None,
+        "program": job.settings.program,
+        "libraries": job.settings.libraries,
         "settings": settings_of(job, session),
         "model": model_of(job, session),
         "progress": progress_of(job, session),

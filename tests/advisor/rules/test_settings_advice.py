@@ -111,7 +111,7 @@ def test_a_muted_change_leaves_its_memory_to_the_others(llama):
 
 def test_fp32_by_default_gets_the_programs_own_flag():
     advice = acted_on(session_of("python run_clm.py --do_train --model_name_or_path gpt2-large", 98, 42))["precision"]
-    assert advice.paste == "--bf16" and "default of Trainer" in advice.title
+    assert advice.paste == "--bf16 true" and "default of Trainer" in advice.title
 
 
 def test_an_odd_number_of_accumulation_steps_still_keeps_the_global_batch():

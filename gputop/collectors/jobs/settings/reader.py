@@ -1,5 +1,6 @@
 """Read the settings of the running jobs: once each, and again a few times while a job starts."""
 
+import re
 from collections.abc import Sequence
 
 from gputop.collectors.jobs.settings.job_files import JobFiles
@@ -37,14 +38,14 @@ class _FollowedJob:
             packages_folder=libraries.packages_folder,
             versions=libraries.versions,
         )
-        record = _masked(read_settings(job.id, invocation))._replace(libraries=" ".join(libraries.names))
+        record = read_settings(job.id, invocation)._replace(libraries=" ".join(libraries.names))
         if isinstance(model := record.value("model"), str):
             from gputop.collectors.jobs.settings.model_config import read_model_dimensions  # slow to import
 
             dimensions = read_model_dimensions(rank.pid, rank.environment, model)
             record = record._replace(models=(dimensions,) if dimensions else ())
         if not rank.has_ended():  # if it has, some of what was read may be missing
-            self.record = record
+            self.record = _masked(record)
         self._next_age_s = next((age for age in REREAD_AT_AGES_S if age > age_s), 0)
         if not self._next_age_s:
             self._files = None  # which frees the texts that it keeps
@@ -74,7 +75,8 @@ def _masked(record: JobSettings) -> JobSettings:
     """Return the record with all the text that came from the job made printable, and its secrets masked."""
 
     def safe(text: str) -> str:
-        return printable(mask_text(text))
+        name, line = re.split(r"(?=:[0-9]+\Z)|\Z", text)[:2]  # "keys.yaml:5" would look like a secret and its value
+        return printable(mask_text(name)) + line
 
     settings = [
         setting._replace(value=safe(setting.value)) if isinstance(setting.value, str) else setting
