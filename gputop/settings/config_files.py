@@ -20,12 +20,12 @@ MAX_ENTRIES = 20_000  # YAML's aliases let a small file stand for billions of ke
 def read_config(name: str, text: str) -> Sequence[Entry] | None:
     """Return the entries of a config file, or None if it is not valid. `name` is how sources will call the file."""
     try:
-        if name.endswith(".py"):
+        if name.lower().endswith(".py"):
             from gputop.settings.script import read_script
 
             script = read_script(name, text)
             return script.constants if script else None
-        entries = _toml_entries(name, text) if name.endswith(".toml") else _yaml_entries(name, text)
+        entries = _toml_entries(name, text) if name.lower().endswith(".toml") else _yaml_entries(name, text)
         found = list(islice(entries, MAX_ENTRIES))
     except (ValueError, RecursionError):
         return None
@@ -34,9 +34,9 @@ def read_config(name: str, text: str) -> Sequence[Entry] | None:
 
 def key_form(name: str, key: str) -> str:
     """Return how a key is written in the config file of that name, with {} for its value."""
-    if name.endswith(".json"):
+    if name.lower().endswith(".json"):
         return f'"{key}": {{}}'
-    return f"{key} = {{}}" if name.endswith((".toml", ".py")) else f"{key}: {{}}"
+    return f"{key} = {{}}" if name.lower().endswith((".toml", ".py")) else f"{key}: {{}}"
 
 
 def _yaml_entries(name: str, text: str) -> Iterator[Entry]:

@@ -118,7 +118,7 @@ def _edit(option: Option, word: str) -> Edit:
 
 def _literal(word: str, place: str) -> str:
     """Return a word as a value in the language of the file at `place`."""
-    ending = place.partition(":")[0].rpartition(".")[2]
+    ending = place.lower().partition(":")[0].rpartition(".")[2]
     if ending not in ("py", "json", "toml"):
         return word
     value = json.loads(word) if word.isdigit() or word in ("true", "false", NULL) else word

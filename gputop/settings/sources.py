@@ -92,7 +92,7 @@ class Sources:
 
     def read_config(self, path: str) -> Sequence[Entry] | None:
         """Return the entries of a config file that the job names, or None if they cannot be known."""
-        text = self.invocation.read_file(path) if path.endswith(CONFIG_ENDINGS) else None
+        text = self.invocation.read_file(path) if path.lower().endswith(CONFIG_ENDINGS) else None
         return None if text is None else read_config(file_name(path), text)
 
     @cached_property
@@ -128,7 +128,7 @@ class Sources:
         for position, entry in enumerate(self.arguments):
             text = entry.text or ""
             may_be_config = entry.key in (POSITIONAL, "config_path") or self.program is programs.LIGHTNING
-            is_config = may_be_config and (text.endswith(CONFIG_ENDINGS) or text.startswith("@"))
+            is_config = may_be_config and (text.lower().endswith(CONFIG_ENDINGS) or text.startswith("@"))
             if is_config or (entry.key in _CONFIG_KEYS and entry.is_set):
                 paths[position] = text
         return paths
@@ -143,7 +143,7 @@ class Sources:
         is_partial = self.program is programs.LIGHTNING and self.arguments[position].key not in _CONFIG_KEYS
         if is_partial or not self.program.reads_configs:  # `--data data.yaml` is partial. The saved config covers it
             return None
-        if self.program is programs.TORCHTUNE and not path.endswith(CONFIG_ENDINGS):  # one that comes with it
+        if self.program is programs.TORCHTUNE and not path.lower().endswith(CONFIG_ENDINGS):  # one that comes with it
             path = f"{self.invocation.packages_folder}/recipes/configs/{path}.yaml"
         entries = self.read_config(path)
         if entries and self.program is programs.TORCHTUNE:

@@ -172,8 +172,9 @@ def meaning_of(entry: Entry, spelling: Spelling) -> tuple[Value | None, str]:
             return vocabulary[first_word], name if has_other_values else first
     if word == NULL:
         return None, first
-    if first in ("count", "size") and re.fullmatch("[0-9]{1,9}", word) and (int(word) or first == "count"):
-        return int(word), first
+    number = re.fullmatch(r"([0-9]{1,9})(?:\.0)?", word)
+    if number and (first == "count" or (first == "size" and int(number[1]) > 0)):
+        return int(number[1]), first
     if first == "name" and re.fullmatch(rf"[\w./~][\w./~@+=-]{{0,{MAX_NAME_CHARS}}}", word) and word not in TRUE_WORDS:
         return entry.text, first
     return UNREADABLE, first

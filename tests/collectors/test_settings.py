@@ -62,7 +62,7 @@ def test_a_config_is_found_from_the_jobs_own_folder(start, tmp_path, encoding):
 
 def test_a_config_that_changed_after_the_job_began_counts_only_as_it_was_first_read(start, tmp_path, monkeypatch):
     (tmp_path / "c.yml").write_text("batch_size: 4")
-    job, early = start("c.yml", "--workers", "2"), reader.SettingsReader()
+    job, early = start("c.yml", "--workers", "2")._replace(is_opened=True), reader.SettingsReader()
     settings_of(job, early)
     write_later(tmp_path / "c.yml", "batch_size: 64")
     assert values(settings_of(job), "batch_size workers") == (None, 2)
@@ -104,15 +104,15 @@ def test_a_secret_in_a_models_name_is_masked(start):
 
 def test_a_snapshot_carries_the_settings_and_anonymizing_hides_their_names(start, tmp_path):
     (tmp_path / "acme.yml").write_text(QLORA.replace("meta-llama", "acme") + "hub_token: hunter2\n")
-    pid, snapshot, shared = start("acme.yml").ranks[0].pid, tmp_path / "a.gputop", tmp_path / "b.gputop"
-    (live,) = report("-p", pid, "--duration", "1s", "--export", snapshot)["jobs"]
+    pid, snapshot, shared = start("acme.yml").ranks[0].pid, tmp_path / "a.jsonl.gz", tmp_path / "b.jsonl.gz"
+    (live,) = report("-p", pid, "--duration", "1", "--export", snapshot)["jobs"]
     assert live["settings"]["batch_size"] == {"value": 1, "source": "acme.yml:5"}
     assert report("advise", snapshot)["jobs"][0]["settings"] == live["settings"]
-    run("export", snapshot, "--anonymize", "-o", shared)
+    run("export", snapshot, "--anonymize", "--output", shared)
     assert b"hunter2" not in gzip.decompress(snapshot.read_bytes()) and b"acme" not in gzip.decompress(
         shared.read_bytes()
     )
-    page = run("report", snapshot, "--format", "md", "-o", "-").stdout
+    page = run("report", snapshot, "--markdown").stdout
     assert "Checkpointing yes" in page and "acme/" not in page
 
 

@@ -150,7 +150,7 @@ p.add_argument("--amp", action="store_true")
         ("-n 3 --work 1 --amp", "args.batch_size = args.batch_size // ranks", (3, _, 1, "fp16")),
         ("-n 3 --amp", "args.batch_size = 8; autocast(dtype=torch.bfloat16)", (_, _, 2, _)),
         ("", "p.add_argument('--config', default='base.yaml')", (_, _, _, _)),
-        ("", "this is not Python", (_, _, _, _)),
+        ("", "def broken(", (_, _, _, _)),
     ],
 )
 def test_a_scripts_own_flags_and_defaults_count_unless_its_code_overrides_them(arguments, more_code, expected):

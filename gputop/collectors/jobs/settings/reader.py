@@ -22,19 +22,29 @@ class _FollowedJob:
         self.record = JobSettings(job.id)
         self._files: JobFiles | None = JobFiles(job.ranks[0])
         self._next_age_s = 0
+        self._rss_bytes: int | None = None  # when it was last due
 
     def update(self, job: WatchedJob) -> None:
         """Read the job's settings if that is due."""
         if self._files is None or self._files.age_s() < self._next_age_s:
             return
-        rank, age_s = job.ranks[0], self._files.age_s()
+        rss_bytes = job.ranks[0].rss_bytes()
+        if job.is_opened or not self._next_age_s or rss_bytes != self._rss_bytes:  # a job that is starting grows
+            self._read(job, self._files)
+        age_s, self._rss_bytes = self._files.age_s(), rss_bytes
+        self._next_age_s = next((age for age in REREAD_AT_AGES_S if age > age_s), 0)
+        if not self._next_age_s:
+            self._files = None  # which frees the texts that it keeps
+
+    def _read(self, job: WatchedJob, files: JobFiles) -> None:
+        rank = job.ranks[0]
         libraries = read_libraries(rank.pid, rank.environment)
         invocation = Invocation(
             commands=[process.argv for process in job.processes],
             environment=rank.environment,
-            read_file=self._files.read_unchanged,
-            saved_configs=self._files.saved_configs(),
-            read_model_config=self._files.read_model_config,
+            read_file=files.read_unchanged,
+            saved_configs=files.saved_configs(),
+            read_model_config=files.read_model_config,
             packages_folder=libraries.packages_folder,
             versions=libraries.versions,
         )
@@ -46,9 +56,6 @@ class _FollowedJob:
             record = record._replace(models=(dimensions,) if dimensions else ())
         if not rank.has_ended():  # if it has, some of what was read may be missing
             self.record = _masked(record)
-        self._next_age_s = next((age for age in REREAD_AT_AGES_S if age > age_s), 0)
-        if not self._next_age_s:
-            self._files = None  # which frees the texts that it keeps
 
 
 class SettingsReader:
