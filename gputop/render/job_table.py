@@ -270,7 +270,7 @@ def _distinct_texts(column: Column[JobRow], entries: Sequence[JobRow]) -> set[st
 
 def _visible_columns(time_s: float, entries: Sequence[JobRow], sorted_by: str, width: int) -> list[Column[JobRow]]:
     """Return the columns that have something to show and fit in `width`."""
-    columns = []
+    columns: list[Column[JobRow]] = []
     for name, column in job_columns(time_s).items():
         if name in HIDDEN_WHEN_EMPTY and column.sort_value and all(column.sort_value(row) is None for row in entries):
             continue

@@ -131,6 +131,14 @@ def test_the_rate_is_right_when_only_some_redraws_of_a_bar_are_parsed():
     assert (job.place, job.rate) == ((600, None), pytest.approx(10))
 
 
+def test_a_bar_that_is_emptied_before_it_gets_its_new_label_is_still_measured():
+    job = Job(bar(10, 10, "Epoch 0: "))
+    for epoch in range(1, 5):
+        old, new = f"Epoch {epoch - 1}: ", f"Epoch {epoch}: "
+        job.write(bar(0, 10, old) + "".join(bar(step, 10, new) for step in range(11)), 5 * epoch)
+    assert (job.place, job.rate) == ((50, None), pytest.approx(2))
+
+
 def test_buffered_output_gives_the_rate_between_its_bursts_and_none_before():
     job = Job(lines("step {}/9000 loss 2.1", range(1, 301)) + "step 30")
     assert (job.place, job.rate, job.log.counter.usual_gap_s) == ((300, 9000), None, None)

@@ -36,6 +36,8 @@ class StepCounter:
         self.says_training |= line.says_training
         if (line.epoch, line.step) == (before.epoch, before.step) or self._is_from_slower_rank(line):
             return False
+        if line.step == 0 and line.epoch is not None and line.epoch == before.epoch and self.has_reached_total:
+            return False  # Lightning empties its bar before it gives it the next epoch's label
         if line.epoch != before.epoch:
             self._begin_epoch(line)
         elif line.step < before.step:
