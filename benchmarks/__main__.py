@@ -48,6 +48,7 @@ GROUPS = {
     # These measure time or memory on this machine, so they need idle cores.
     "costs": (
         Benchmark("overhead"),
+        Benchmark("attach_cost"),
         Benchmark("ticks"),
         Benchmark("week --interval 1"),
         Benchmark("storage"),
