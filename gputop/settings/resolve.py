@@ -118,6 +118,8 @@ def _overruled(sources: Sources, stated: Sequence[Entry], own: Readings) -> set[
     names = {name for entry in stated if entry.is_set for name in rules.get(entry.key, "").split()}
     if sources.script:
         names |= {name for name in own if any(reading.leaf in sources.script.overwritten for reading in own[name])}
+        if "mixed_precision" in sources.script.overwritten:  # that overrules `accelerate launch` too
+            names.add("precision")
     # With both --batch_size and --micro_batch_size, for example, only the script knows which is which.
     sizes = {reading.leaf: reading.value for reading in reversed(own["batch_size"]) if reading.value is not None}
     if len(set(sizes.values())) > 1:

@@ -139,5 +139,7 @@ def _overwritten_keys(nodes: Sequence[ast.AST]) -> Iterator[str]:
                     yield key
             case ast.AugAssign(ast.Attribute(owner, key), ast.Mult()):
                 yield key
+            case ast.Call(ast.Name("Accelerator"), _, keywords):
+                yield from (one.arg for one in keywords if one.arg and isinstance(one.value, ast.Constant))
             case ast.Call(ast.Attribute(_, "set_defaults"), _, keywords):
                 yield from (keyword.arg for keyword in keywords if keyword.arg)

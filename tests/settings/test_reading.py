@@ -132,6 +132,8 @@ def test_deepspeeds_config_fills_in_but_auto_and_a_disagreement_say_nothing():
 def test_accelerates_variable_sets_the_precision_unless_the_script_does():
     environment = {"ACCELERATE_MIXED_PRECISION": "bf16"}
     assert read(CLM, environment=environment).get("precision")[1:] == ("bf16", "$ACCELERATE_MIXED_PRECISION")
+    in_code = {"t.py": "Accelerator(mixed_precision='fp16')"}
+    assert read("python t.py", in_code, environment=environment).value("precision") is None
     assert read(f"{CLM} --fp16", environment=environment).value("precision") == "fp16"
     assert read("python t.py", environment={"ACCELERATE_MIXED_PRECISION": "no"}).value("precision") is None
 
