@@ -158,3 +158,9 @@ def test_load_is_of_one_gpu_and_energy_and_cost_of_all():
 def test_the_order_of_flags_is_no_change_in_set_up():
     reordered = ran(command="python train.py --workers=4 --batch-size=32")
     assert Comparison.of(ran(), reordered).setup == [("workers", 8, 4), ("command", "--workers 8", "--workers 4")]
+
+
+def test_the_settings_that_differ_are_listed():
+    command = "python run_clm.py --do_train"
+    setup = Comparison.of(ran(command=f"{command} --gradient_checkpointing"), ran(command=command)).setup
+    assert ("gradient_checkpointing", True, False) in setup
