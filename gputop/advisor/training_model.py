@@ -64,7 +64,8 @@ def _candidates(model: TrainingModel, measured_bytes: float) -> tuple[Candidate,
 def training_model(job: Job) -> TrainingModel | None:
     """Return the job's model and settings, or None unless it trains a plain transformer with a known batch."""
     settings = job.settings
-    is_plain_training = settings.value("trains") is not False and not job.from_commands(_PREFERENCE_TRAINING.search)
+    is_on_preferences = settings.value("trains_on_preferences") or job.from_commands(_PREFERENCE_TRAINING.search)
+    is_plain_training = settings.value("trains") is not False and not is_on_preferences
     if not (is_plain_training and settings.value("batch_size") and settings.value("model")):
         return None
     shapes = _shapes(settings.value("model"), settings.model_dimensions)

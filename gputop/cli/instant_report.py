@@ -27,5 +27,5 @@ def print_instant_report(args: argparse.Namespace) -> int:
     collector, sample, notes = first_sample.result()
     with closing(collector):
         session.add(scope.narrow(sample))
-    print_json(report(session, [*scope.notes_on(sample), *notes]))
+    print_json(report(session, [*scope.notes_on(sample), *notes, *collector.inspector.take_notes()]))
     return 0

@@ -105,6 +105,7 @@ AXOLOTL = Program(
         **spelled("global_batch_size", "batch_size", "size"),
         **spelled("precision", "bf16", "bf16 switch", "auto bf16"),
         **spelled("adapter", "adapter", "adapter", "no adapter"),
+        **spelled("trains_on_preferences", "rl", "objective"),
     },
     options={
         "micro_batch_size": 1,
@@ -140,6 +141,7 @@ LLAMA_FACTORY = TRAINER._replace(
         **spelled("attention", "flash_attn", "LLaMA-Factory attention"),
         **spelled("quantization", "quantization_bit", "bits"),
         **spelled("adapter", "finetuning_type", "adapter"),
+        **spelled("trains_on_preferences", "stage", "objective"),
     },
     options={
         **{key: default for key, default in _TRAINER_OPTIONS.items() if key != "gradient_checkpointing"},

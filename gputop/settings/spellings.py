@@ -51,6 +51,10 @@ VOCABULARIES: dict[str, Mapping[str, Value | None]] = {
     "Megatron attention": {"unfused": "eager", "flash": "flash", "fused": "fused", "auto": None},
     "bits": {"4": "4bit", "8": "8bit", NULL: "none"},
     "adapter": {"lora": "lora", "qlora": "qlora", "full": "full"},
+    "objective": {
+        **dict.fromkeys(("dpo", "ipo", "simpo", "orpo", "kto", "grpo", "gdpo", "ppo", "rm"), True),
+        **dict.fromkeys(("sft", "pt"), False),
+    },
     "no adapter": {NULL: "full"},
     "ZeRO stage": {"1": "zero1", "2": "zero2", "3": "zero3", "0": None},
     "FSDP strategy": dict.fromkeys(("full_shard", "shard_grad_op", "hybrid_shard", "fsdp"), "fsdp"),

@@ -77,6 +77,7 @@ class HostWatch:
         """Add the sample to the export and the session, and return it."""
         self.live_export.add(sample)
         self.session.add(sample)
+        self.notes += self._collector.inspector.take_notes()
         opened_job_ids = {self.opened_job_id} if self.opened_job_id else set()
         self._collector.inspector.opened_job_ids = opened_job_ids | self.session.stopped_job_ids
         return sample

@@ -1,11 +1,14 @@
 """-p on a job that is on no GPU, on a machine without a driver."""
 
+import json
 import subprocess
 import sys
 
 import psutil
 import pytest
 
+from gputop.cli.main import main
+from gputop.collectors.jobs.progress.reader import ProgressReader
 from tests.support import report
 
 WAIT = "import sys; print(flush=True); sys.stdin.read()"
@@ -32,10 +35,22 @@ def pids_of_jobs(pid):
     return [job["pids"] for job in report("-p", pid)["jobs"]]
 
 
+def test_a_reader_that_fails_costs_only_its_own_records_and_says_so(start, monkeypatch, capsys):
+    monkeypatch.setattr(ProgressReader, "read", lambda *_: 1 / 0)
+    job = start(sys.executable, "-c", WAIT)
+    assert main(["advise", "-p", str(job.pid), "--json", "--duration", "0.1"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["jobs"][0]["pids"] == [job.pid]
+    assert (
+        result["notes"].count("Reading the jobs' progress failed with ZeroDivisionError, which is a fault in gputop.")
+        == 1
+    )
+
+
 def test_a_worker_leads_to_its_job(start):
-    main = start(sys.executable, "-c", FORKS)
-    (worker,) = main.children()
-    assert pids_of_jobs(main.pid) == pids_of_jobs(worker.pid) == [[main.pid, worker.pid]]
+    parent = start(sys.executable, "-c", FORKS)
+    (worker,) = parent.children()
+    assert pids_of_jobs(parent.pid) == pids_of_jobs(worker.pid) == [[parent.pid, worker.pid]]
 
 
 def test_a_wrapper_leads_to_the_python_program_below_it(start):

@@ -7,7 +7,8 @@ from gputop.samples.model import ModelDimensions
 from gputop.samples.settings import COMMAND_LINE, JobSettings, Setting, Value
 from gputop.settings.edits import Edit, edits_for
 
-# The settings that are shown to the user, in order. The rules may also ask for "trains".
+# The settings that are shown to the user, in order. The rules may also ask for "trains" and
+# "trains_on_preferences".
 NAMES = (
     *("model", "batch_size", "batch_is_global", "accumulation_steps", "global_batch_size", "seq_len", "workers"),
     *("precision", "weights_dtype", "tf32", "gradient_checkpointing", "attention", "quantization"),

@@ -1,5 +1,6 @@
 """Open a running job's files from outside, without disturbing the job and without blocking."""
 
+import contextlib
 import os
 import re
 import stat
@@ -32,6 +33,16 @@ def open_regular_file(pid: int, path: str) -> BinaryIO | None:
         return None
     finally:
         os.close(handle)
+
+
+def read_start(pid: int, path: str, max_bytes: int) -> bytes:
+    """Return the start of the regular file that a process calls `path`, or no bytes if it cannot be read."""
+    file = open_regular_file(pid, path_for(pid, path))
+    if file is None:
+        return b""
+    with file, contextlib.suppress(OSError):
+        return file.read(max_bytes)
+    return b""
 
 
 def _process_may_read(pid: int, status: os.stat_result) -> bool:

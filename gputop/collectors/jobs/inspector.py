@@ -36,6 +36,8 @@ class JobInspector:
         self._threads = {field: PollerThreads(field) for field in self._readers}
         self._pending: dict[str, Future[tuple[Any, ...]]] = {}
         self._latest: dict[str, Any] = {}
+        self._failed_fields: set[str] = set()
+        self._notes: list[str] = []
 
     async def poll(self, jobs: Sequence[WatchedJob], time_s: float, timeout_s: float) -> None:
         """Start each reader that is not still busy from an earlier call, and wait for those up to the timeout."""
@@ -50,10 +52,23 @@ class JobInspector:
         await wait(started.values(), timeout_s)
 
     def add_to(self, sample: Sample) -> Sample:
-        """Return the sample with the latest records of each reader."""
+        """Return the sample with the latest records of each reader.
+
+        The readers parse whatever any job writes. If one fails on that, it gives no records, and the monitor goes on.
+        """
         for field in [field for field, future in self._pending.items() if future.done()]:
-            self._latest[field] = self._pending.pop(field).result()
+            future = self._pending.pop(field)
+            self._latest[field] = () if future.exception() else future.result()
+            if future.exception() and field not in self._failed_fields:
+                self._failed_fields.add(field)
+                error = type(future.exception()).__name__  # its message may quote the job's text
+                self._notes.append(f"Reading the jobs' {field} failed with {error}, which is a fault in gputop.")
         return sample._replace(**self._latest)
+
+    def take_notes(self) -> list[str]:
+        """Return a note for each reader that has failed for the first time since the last call."""
+        notes, self._notes = self._notes, []
+        return notes
 
     def close(self) -> None:
         for field, reader in self._readers.items():

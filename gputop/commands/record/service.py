@@ -56,6 +56,8 @@ async def _record_samples(context: CommandContext, collector: LiveCollector) -> 
                 recorder.add(scope.narrow(sample))
                 collector.is_idle = recorder.session.is_idle
                 collector.inspector.opened_job_ids = recorder.session.stopped_job_ids
+                for note in collector.inspector.take_notes():
+                    _log(note)
 
 
 def _announce(context: CommandContext, alerts: Alerts | None, entry: Entry) -> None:

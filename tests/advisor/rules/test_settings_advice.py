@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pytest
 
+from gputop.advisor.session.job import Job
+from gputop.advisor.training_model import training_model
 from gputop.collectors.jobs.settings.model_config import read_model_dimensions
 from gputop.render.json_report.host import report
 from gputop.samples.progress import JobProgress
-from gputop.settings.resolve import settings_in
+from gputop.settings.resolve import read_settings, settings_in
+from gputop.settings.sources import Invocation
 from scripts.simulate import A100, RTX4090, Work, level, simulate, square
 from tests.support import GIB, acted_on, fold, remarks
 
@@ -98,6 +101,16 @@ def test_a_model_that_needs_eager_attention_keeps_it():
 def test_without_a_known_model_checkpointing_goes_only_if_the_worst_case_fits(memory_gib, is_advised):
     session = session_of("python train.py --gradient_checkpointing --batch-size 8", 98, memory_gib)
     assert ("gradient-checkpointing" in acted_on(session)) == is_advised
+
+
+@pytest.mark.parametrize(("line", "is_sized"), [("", True), ("rl: simpo", False)])
+def test_a_config_may_say_that_the_job_trains_on_preferences(line, is_sized):
+    config = f"base_model: Llama-3-8B\nmicro_batch_size: 1\n{line}"
+    job = Job("job", None, 0)
+    job.settings_record = read_settings(
+        "job", Invocation([["axolotl", "train", "a.yml"]], read_file={"a.yml": config}.get)
+    )
+    assert (training_model(job) is not None) == is_sized
 
 
 def test_preference_training_is_not_sized_as_plain_training(llama):

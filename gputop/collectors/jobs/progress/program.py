@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from gputop.collectors.jobs.files import open_regular_file, path_for
+from gputop.collectors.jobs.files import read_start
 from gputop.collectors.jobs.proctree import LocalProcess
 
 MAX_SCRIPT_BYTES = 2**18
@@ -54,11 +54,4 @@ def describe_program(process: LocalProcess, has_several_ranks: bool) -> Program:
 def _read_script(process: LocalProcess) -> str:
     """Return the start of the first Python file on a process's command line, or "" if there is none."""
     path = next((word for word in process.argv if word.endswith(".py")), None)
-    file = open_regular_file(process.pid, path_for(process.pid, path)) if path else None
-    if file is None:
-        return ""
-    try:
-        with file:
-            return file.read(MAX_SCRIPT_BYTES).decode(errors="replace")
-    except OSError:
-        return ""
+    return read_start(process.pid, path, MAX_SCRIPT_BYTES).decode(errors="replace") if path else ""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from gputop.collectors.jobs.files import open_regular_file, path_for
+from gputop.collectors.jobs.files import read_start
 from gputop.errors import GputopError
 from gputop.estimate.models.config import shape_of
 from gputop.estimate.models.files import parse_json_object
@@ -25,7 +25,7 @@ _CACHE_FOLDERS = {
 
 def read_model_config(pid: int, environment: Mapping[str, str], model: str) -> bytes | None:
     """Return the config.json of the model that the process `pid` names, or None if it is not found."""
-    return _read(pid, f"{model}/config.json") or _read_from_cache(pid, environment, model)
+    return read_start(pid, f"{model}/config.json", MAX_CONFIG_BYTES) or _read_from_cache(pid, environment, model)
 
 
 def read_model_dimensions(pid: int, environment: Mapping[str, str], model: str) -> ModelDimensions | None:
@@ -46,17 +46,5 @@ def _read_from_cache(pid: int, environment: Mapping[str, str], model: str) -> by
     if cache is None or not _HUB_ID.fullmatch(model):
         return None
     folder = f"{cache}/models--{model.replace('/', '--')}"
-    commit = _COMMIT.match(_read(pid, f"{folder}/refs/main") or b"")
-    return _read(pid, f"{folder}/snapshots/{commit[0].decode()}/config.json") if commit else None
-
-
-def _read(pid: int, path: str) -> bytes | None:
-    """Return the start of a file at that path as the process sees it, or None if it cannot be read."""
-    file = open_regular_file(pid, path_for(pid, path))
-    if file is None:
-        return None
-    with file:
-        try:
-            return file.read(MAX_CONFIG_BYTES)
-        except OSError:
-            return None
+    commit = _COMMIT.match(read_start(pid, f"{folder}/refs/main", MAX_CONFIG_BYTES))
+    return read_start(pid, f"{folder}/snapshots/{commit[0].decode()}/config.json", MAX_CONFIG_BYTES) if commit else None

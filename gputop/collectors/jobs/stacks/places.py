@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from gputop.collectors.jobs.files import open_regular_file, path_for
+from gputop.collectors.jobs.files import read_start
 from gputop.privacy.redact import printable
 from gputop.samples.stacks import Activity, Place
 
@@ -121,15 +121,8 @@ class PlaceFinder:
         return "tensor" if _TENSOR_TEXT.search(text) and not is_host_work else default, None
 
     def _read_source(self, path: str) -> list[str]:
-        """Return the lines of one of the process's source files, or none if it cannot be read."""
-        file = open_regular_file(self._pid, path_for(self._pid, path))
-        if file is None:
-            return []
-        with file:
-            try:
-                return file.read(MAX_SOURCE_BYTES).decode(errors="replace").split("\n")
-            except OSError:
-                return []
+        """Return the lines of one of the process's source files, or one empty line if it cannot be read."""
+        return read_start(self._pid, path, MAX_SOURCE_BYTES).decode(errors="replace").split("\n")
 
     def _short_path(self, path: str) -> str:
         """Return a path from the library's package or the job's folder on, or else only the file's name."""

@@ -5,7 +5,7 @@ import time
 from typing import Any
 
 from gputop.collectors.jobs.feed import default_feed_folder
-from gputop.collectors.jobs.files import open_regular_file, path_for
+from gputop.collectors.jobs.files import read_start
 from gputop.collectors.jobs.proctree import LocalProcess
 from gputop.collectors.jobs.stacks.places import Frame
 from gputop.collectors.jobs.stacks.trace import Trace
@@ -19,13 +19,9 @@ def read_probe_traces(rank: LocalProcess, of_worker: bool) -> list[Trace]:
     """Return the latest traces of a rank's main thread, or of one of its workers. They are oldest first."""
     folder = rank.environment.get("GPUTOP_FEED") or default_feed_folder()
     name = f"{rank.namespace_pid}.{'worker-' if of_worker else ''}stacks"
-    file = open_regular_file(rank.pid, path_for(rank.pid, f"{folder}/{name}"))
-    if file is None:
-        return []
     try:
-        with file:
-            traces = list(map(_parse_trace, json.loads(file.read(MAX_FILE_BYTES))["traces"]))
-    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        traces = list(map(_parse_trace, json.loads(read_start(rank.pid, f"{folder}/{name}", MAX_FILE_BYTES))["traces"]))
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         return []
     return [trace for trace in traces if 0 <= time.time() - trace.started_s <= MAX_AGE_S]
 
