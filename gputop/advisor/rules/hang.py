@@ -8,6 +8,7 @@ from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.cost import describe_cost
 from gputop.advisor.rules.py_spy import stack_dump_commands
+from gputop.advisor.rules.stuck_ranks import describe_stacks, rank_stacks, stuck_ranks
 from gputop.advisor.session.activity import MAX_PAUSE_S
 from gputop.advisor.session.job import AWAKE_CPU_PCT
 from gputop.advisor.session.progress import OVERDUE_GAPS
@@ -38,13 +39,29 @@ class Stop(NamedTuple):
 
 
 def hang(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
+    """Report a job that has hung. If its ranks' stacks show which of them is stuck, the advice names that one."""
+    stop = _find_stop(observation)
+    from_stop = _judge_stop(observation, stop) if stop else None
+    if any(track.gpu.status == "lost" for track in observation.ranks):  # that is the cause, wherever the ranks are
+        return from_stop
+    progressed_at_s = max((time_s or 0 for time_s in _last_signs_of_life_s(observation)), default=0)
+    has_hung = from_stop is not None and from_stop.actionable
+    from_stacks = stuck_ranks(observation, stop.limit_s if stop else LIMIT_S, progressed_at_s, has_hung)
+    if stop is None or from_stop is None or from_stacks is None:
+        return from_stacks or from_stop
+    if from_stacks.actionable:
+        return from_stacks._replace(evidence=(*from_stacks.evidence, *_evidence(observation, stop)))
+    sooner = min(from_stacks, from_stop, key=lambda remark: remark.decides_at_s or inf)
+    return from_stacks._replace(waiting=sooner.waiting, decides_at_s=sooner.decides_at_s)
+
+
+def _judge_stop(observation: Observation, stop: Stop) -> Advice | None:
     """Report a job that has stopped for too long. Until then, say when the stop will count as a hang.
 
     A GPU that spins while it waits for another rank reads 100% at low power. On a single GPU, many tiny kernels can
     look the same, and then this is only a remark.
     """
-    stop = _find_stop(observation)
-    if stop is None or (stopped_s := observation.time_s - stop.since_s) < NOTICED_S:
+    if (stopped_s := observation.time_s - stop.since_s) < NOTICED_S:
         return None
     if stopped_s < stop.limit_s:
         title = f"No progress, which may be a save or a compile: it counts as a hang after {duration(stop.limit_s)}"
@@ -54,12 +71,11 @@ def hang(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | No
         title = "100% utilization at low power: tiny kernels, or a job that hung before gputop began"
         action = "See whether its log still grows."
         return Advice(RULE, "info", title, action=action, paste=stack_dump_commands(observation))
-    cost = [describe_cost(observation, observation.tracks, stopped_s)] if observation.tracks else []
     return Advice(
         RULE,
         "critical" if stop.waiting else "warning",
         f"The job has hung: no progress for {duration(stopped_s)}",
-        (*_evidence(observation, stop), *cost),
+        (*describe_stacks(rank_stacks(observation)), *_evidence(observation, stop)),
         _action(observation, stop),
         stack_dump_commands(observation, stop.idle),
         confidence="high" if observation.job and stop.waiting else "medium",
@@ -205,7 +221,7 @@ def _rules_out_tiny_kernels(observation: Observation, track: GpuTrack) -> bool:
 
 
 def _evidence(observation: Observation, stop: Stop) -> Iterator[str]:
-    """Yield a line for each group of stopped GPUs, one on the job's last step, and one on its use of storage."""
+    """Yield a line for each group of stopped GPUs, and lines on the job's last step, its storage and the cost."""
     if stop.waiting:
         power_w, before_w = stop.waiting[0].last_reading.power_w or 0, stop.waiting[0].activity.working_power_w
         fall = f", down from {watts(before_w)}" if before_w > POWER_FALL * power_w else ""
@@ -219,6 +235,8 @@ def _evidence(observation: Observation, stop: Stop) -> Iterator[str]:
         at = clock(progress.stepped_at_s, observation.surroundings.host.utc_offset_s)
         yield f"its last logged step, {progress.step:,}, was at {at}"
     yield from _storage_evidence(observation)
+    if observation.tracks:
+        yield describe_cost(observation, observation.tracks, observation.time_s - stop.since_s)
 
 
 def _storage_evidence(observation: Observation) -> Iterator[str]:

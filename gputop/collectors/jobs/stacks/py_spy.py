@@ -19,6 +19,7 @@ from gputop.collectors.jobs.stacks.trace import Trace
 from gputop.samples.stacks import Refusal
 
 CAP_SYS_PTRACE = 1 << 19
+CONTAINER_MARKERS = ("/.dockerenv", "/run/.containerenv")
 _SOURCE_PATH = re.compile(r"<[\w .-]+>|.*\.py|/.*|\./.*")
 _DENIED = re.compile(rb"Permission denied|Operation not permitted", re.IGNORECASE)
 
@@ -127,7 +128,7 @@ def host_refusal() -> Refusal | None:
         return "yama-strict"
     if scope == 0 or may_trace:
         return None
-    is_in_container = os.geteuid() == 0 or any(map(os.path.exists, ("/.dockerenv", "/run/.containerenv")))
+    is_in_container = os.geteuid() == 0 or any(map(os.path.exists, CONTAINER_MARKERS))
     return "container" if is_in_container else "yama"
 
 
