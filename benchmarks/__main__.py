@@ -59,6 +59,7 @@ GROUPS = {
         Benchmark("probe.overhead --widths 8"),
         Benchmark("probe"),
         Benchmark("closed_loop"),
+        Benchmark("stacks"),
         Benchmark("tune --only real", variant="real"),
         Benchmark("fit.cpu"),
         Benchmark("fit.cost"),

@@ -18,7 +18,7 @@ from typing import Any
 from .feed import SCHEMA, write_file
 
 # The mean time between samples: short at first, so that a brief job gets enough of them, and then long, to cost less.
-FIRST_INTERVAL_S, LATER_INTERVAL_S, FIRST_SAMPLES = 0.0125, 0.05, 2000
+FIRST_INTERVAL_S, LATER_INTERVAL_S, FIRST_SAMPLES = 0.0125, 0.1, 2000
 TRACE_S, TRACES_KEPT = 1, 5  # gputop reads the file every 2 s
 MAX_FRAMES = 200  # the innermost of a deeper stack
 LONG_WAIT_S = 0.0005  # for the GIL. A model's own Python code never holds it this long between two operators
