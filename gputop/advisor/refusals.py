@@ -24,5 +24,5 @@ def describe_refusal(refusal: Refusal) -> str:
 
 def refusal_notes(session: HostState) -> list[str]:
     """Return a note for each reason why the stacks of a shown job cannot be read."""
-    profiles = [job.profile for job in session.all_jobs if job.profile and session.shows(job)]
+    profiles = [job.profile for job in session.all_jobs if job.profile and not job.profile.main and session.shows(job)]
     return list(dict.fromkeys(describe_refusal(profile.refusal) for profile in profiles if profile.refusal))

@@ -110,16 +110,12 @@ class Profile:
     """All that is known of one job's stacks."""
 
     def __init__(self) -> None:
-        self.ranks: dict[int, ThreadProfile] = {}  # by pid, in the order in which they were first sampled
+        self.ranks: dict[int, ThreadProfile] = {}  # by pid
+        self.main: ThreadProfile | None = None  # that of the lowest rank, once a stack has been read
         self.workers = ThreadProfile()
         self.refusal: Refusal | None = None
         self._utilization: dict[int, _UtilizationLog] = defaultdict(_UtilizationLog)  # by GPU index
         self._last_records: Sequence[JobStacks] = ()
-
-    @property
-    def main(self) -> ThreadProfile | None:
-        """The first rank's main thread, or None if no stack has been read."""
-        return next(iter(self.ranks.values()), None)
 
     def add(self, job_id: str, gpus_by_pid: Mapping[int, Sequence[int]], sample: Sample) -> None:
         """Add a sample's readings of the job's GPUs, and its records of the job's stacks unless they are repeats."""
@@ -132,6 +128,9 @@ class Profile:
             if record not in self._last_records:
                 self._add_record(record, gpus_by_pid.get(record.pid or 0, ()), sample.time_s)
         self._last_records = records
+        sampled = [process for process in sample.processes if process.pid in self.ranks]
+        if sampled:
+            self.main = self.ranks[min(sampled, key=lambda process: process.rank or 0).pid]
 
     def _add_record(self, record: JobStacks, gpus: Sequence[int], time_s: float) -> None:
         """Join a record's spans with the utilization of its rank's GPUs, and add them to its thread's profile."""

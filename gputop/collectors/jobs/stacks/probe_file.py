@@ -12,6 +12,7 @@ from gputop.collectors.jobs.stacks.trace import Trace
 
 MAX_FILE_BYTES = 2**22
 MAX_SPANS = 1000  # in a trace of about a second
+MAX_SPAN_MS = 10**7
 MAX_AGE_S = 10  # older traces are of a probe that has stopped, or of an earlier process with the same pid
 
 
@@ -23,12 +24,15 @@ def read_probe_traces(rank: LocalProcess, of_worker: bool) -> list[Trace]:
         traces = list(map(_parse_trace, json.loads(read_start(rank.pid, f"{folder}/{name}", MAX_FILE_BYTES))["traces"]))
     except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
         return []
-    return [trace for trace in traces if 0 <= time.time() - trace.started_s <= MAX_AGE_S]
+    return [trace for trace in traces if abs(time.time() - trace.ended_s) <= MAX_AGE_S]
 
 
 def _parse_trace(entry: dict[str, Any]) -> Trace:
     """Return the trace in one entry of the file. Each of its samples has its milliseconds, and indices of frames."""
-    frames = [Frame(str(path), abs(int(line)), str(function)) for path, line, function in entry["frames"]]
+    frames = [Frame(str(path), int(line) % 2**31, str(function)) for path, line, function in entry["frames"]]
     samples = entry["samples"][:MAX_SPANS]
-    spans = [(tuple(frames[index] for index in indices), int(span_ms)) for span_ms, indices in samples]
+    spans = [
+        (tuple(frames[index] for index in indices), min(max(int(span_ms), 0), MAX_SPAN_MS))
+        for span_ms, indices in samples
+    ]
     return Trace(float(entry["started_s"]), len(spans), spans, bool(entry["model_ran"]))

@@ -38,7 +38,7 @@ class _Rank:
         self.process = process
         self.finder = PlaceFinder(process.pid)
         self.waits_for_loader = self.stands_still = False
-        self.probe_read_until_s = {False: 0.0, True: 0.0}  # by whether the thread is a worker's
+        self.last_start_s = {False: 0.0, True: 0.0}  # of its latest trace, by whether that is of a worker
         self.has_probe = False
         self.recordings = 0
 
@@ -85,13 +85,12 @@ class StackSampler:
             if not is_worker:
                 rank.has_probe = bool(traces)
             for trace in traces:
-                if trace.started_s > rank.probe_read_until_s[is_worker]:
-                    rank.probe_read_until_s[is_worker] = trace.started_s
+                if trace.started_s > rank.last_start_s[is_worker]:
                     self._add(job_id, rank, trace, is_worker)
 
     def _add(self, job_id: str, rank: _Rank, trace: Trace, is_worker: bool) -> None:
         """Keep the records of a trace, and note what they mean for the next recordings."""
-        pid = rank.process.pid
+        pid, rank.last_start_s[is_worker] = rank.process.pid, trace.started_s
         blank = JobStacks(job_id, pid, is_worker, wakeups=None if is_worker else _wakeups(pid))
         timed_records = list(records_of(trace, rank.finder, blank))
         self._records.extend(timed_records)

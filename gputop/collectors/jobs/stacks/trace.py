@@ -16,6 +16,10 @@ class Trace(NamedTuple):
     spans: Sequence[tuple[Stack, int]]
     model_ran: bool = False
 
+    @property
+    def ended_s(self) -> float:
+        return self.started_s + sum(span_ms for _, span_ms in self.spans) / 1000
+
 
 def records_of(trace: Trace, finder: PlaceFinder, blank: JobStacks) -> Iterator[tuple[float, JobStacks]]:
     """Yield copies of `blank` that hold a trace's places, each with its start time.
