@@ -25,7 +25,7 @@ from tests.screens.drawing import draw_screen
 
 CODES = sorted(value for name, value in vars(nv).items() if name.startswith("NVML_ERROR_"))
 HANDLES = ("Handle", "Alloc", "Create")  # a false pointer from the driver would crash any client
-VARYING = ("energy_j", "util_samples_pct", "nvlink_rx_mibs", "nvlink_tx_mibs")
+VARYING = ("energy_j", "util_samples_pct", "util_samples_age_ms", "nvlink_rx_mibs", "nvlink_tx_mibs")
 CATALOG, find, called, broken = Catalog(), nv._nvmlGetFunctionPointer, set(), {}
 
 

@@ -59,7 +59,7 @@ REPLACEMENTS = {
     "^gputop serve": "gputop serve --listen 127.0.0.1:0",
 }
 RUNS_UNTIL_STOPPED = re.compile(
-    r"gputop (serve|--json --follow|record( --server.*)?$|advise( --(price|server|ssh).*)?$)"
+    r"gputop (serve|--json --follow|record( --server.*)?$|advise( (-p|--server|--ssh).*)?$)"
 )
 
 
