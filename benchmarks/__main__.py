@@ -81,6 +81,7 @@ GROUPS = {
         Benchmark("diff --logs {logs}", variant="logs"),
         Benchmark("tune --only simulated"),
         Benchmark("logs {logs}"),
+        Benchmark("real_jobs {logs}/jobs"),
         Benchmark("known {logs}/known"),
         Benchmark("accuracy {truth}"),
         Benchmark("fit {truth}"),

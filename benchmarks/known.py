@@ -4,12 +4,11 @@ FOLDER has the logs and an index.csv, whose causes are model-labelled from their
 """
 
 import csv
-import json
-import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.real_jobs import advice_on
 from benchmarks.tables import print_header, print_row
 
 ROOM = {"gpu-upgrade", "gpu-downgrade", "power-cap"}  # trade-offs, which a healthy job may be offered
@@ -37,9 +36,7 @@ def judge(folder: Path, row: dict[str, str]) -> tuple[bool, str]:
     options = ["--columns", row["columns"]] if row["columns"] else []
     if row["gpu_name"].startswith("NVIDIA"):  # as its owner would, since several logs do not name their card
         options += ["--gpu", row["gpu_name"]]
-    command = [sys.executable, "-m", "gputop", "advise", str(folder / row["file"]), "--json", *options]
-    advice = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["advice"]
-    given = {each["rule"]: each["severity"] for each in reversed(advice) if each["severity"] != "info"}
+    given = {each["rule"]: each["severity"] for each in reversed(advice_on(folder / row["file"], options))}
     verdict = BY_CAUSE["healthy" if row["file"] == SHORT_PAUSES else row["cause"]]
     right = (
         set(given) <= verdict.allowed
