@@ -19,6 +19,10 @@ _BY_NAME = {
 }
 _BY_UNIT = {"pct": (0, 100), "bytes": (0, 2**43), "c": (1, 150), "mhz": (0, 50_000), "mibs": (0, 4e6)}
 
+# A GPU's draw passes its limit for moments, by up to about half. A faulty sensor is off by five times or more.
+MAX_POWER_OVER_LIMIT = 2
+MAX_LAPTOP_LIMIT_W = 175  # of the largest laptop GPUs, with their boost
+
 
 @cache
 def range_of(field: str) -> tuple[float, float]:
@@ -33,3 +37,8 @@ def plausible(field: str, value: float) -> bool:
     """Return whether `value` is finite and within the range of that field."""
     low, high = range_of(field)
     return low <= value <= high and value != inf
+
+
+def highest_power_limit_w(name: str | None, *limits_w: float | None) -> float:
+    """Return the highest of a GPU's known power limits, or else the most that its name allows, or else infinity."""
+    return max(filter(None, limits_w), default=MAX_LAPTOP_LIMIT_W if "Laptop" in (name or "") else inf)

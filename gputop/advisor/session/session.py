@@ -19,7 +19,7 @@ from gputop.advisor.session.track import GpuTrack
 from gputop.catalog import Catalog, Price
 from gputop.config import Config
 from gputop.samples import EVIDENCE_FIELDS, Device, Event, Gpu, Origin, Placement, Process, Sample, Usage
-from gputop.units import count
+from gputop.units import count, watts
 
 ADVISE_EVERY_S = 5
 EARLY_S, ADVISE_EARLY_EVERY_S = 30, 2  # the rules run more often at first, because the user is waiting
@@ -36,6 +36,16 @@ class _JobRecords(NamedTuple):
     processes: list[Process]
     usage: list[Usage]
     placements: list[Placement]
+
+
+def _impossible_power_note(track: GpuTrack) -> str:
+    """Return the sentences that say why some or all of a GPU's power and energy are unknown."""
+    why = f"with a limit of {watts(track.power_limit_w)}" if track.power_limit_w else "for a laptop GPU"
+    if track.power_w.value is None:
+        effect = "Its power and energy are unknown."
+    else:
+        effect = "Such readings are left out of its power and energy."
+    return f"GPU {track.index} reports {watts(track.impossible_power_w)}, which is impossible {why}. {effect}"
 
 
 class Session(HostState):
@@ -57,10 +67,11 @@ class Session(HostState):
 
     @property
     def dropped_notes(self) -> list[str]:
-        """A sentence on what a long session no longer lists, so that no list is taken for the whole."""
+        """Sentences on what the session left out: what no longer fits its lists, and impossible readings."""
         dropped = {"ended job": self.jobs_dropped, "event": self.events_dropped, "past finding": self.findings.dropped}
         counts = ", ".join(count(number, noun) for noun, number in dropped.items() if number)
-        return [f"The session is too long to list everything. Left out of its lists: {counts}."] if counts else []
+        notes = [f"The session is too long to list everything. Left out of its lists: {counts}."] if counts else []
+        return notes + [_impossible_power_note(track) for track in self.tracks if track.impossible_power_w]
 
     @property
     def stopped_job_ids(self) -> set[str]:

@@ -12,6 +12,7 @@ from gputop.advisor.session.hardware import HardwareLog, is_limit_lowered
 from gputop.advisor.session.history import READINGS_KEPT, History, Mean, mean
 from gputop.advisor.session.phases import STABLE, Phase, PhaseChanges, PhaseName, detect_phase
 from gputop.catalog import Card, Price
+from gputop.plausible import MAX_POWER_OVER_LIMIT, highest_power_limit_w
 from gputop.samples import Gpu, Host, Reading
 from gputop.units import GIB, MIB
 
@@ -47,6 +48,8 @@ class GpuTrack:
         self.price: Price | None = None
         self.power_limit_w: float | None = None  # the driver's power limit, or else the catalog's
         self.default_limit_w: float | None = None
+        self.impossible_power_w: float | None = None  # the latest reading that was too far above the limit to be true
+        self._max_power_w = float("inf")
         self.history, self.activity, self.hardware = History(), Activity(), HardwareLog()
         self.last_reading, self.read_at_s = Reading(), time_s
 
@@ -118,6 +121,8 @@ class GpuTrack:
         tdp_w = self.card.tdp_w if self.card else None
         self.power_limit_w = self.gpu.health.power_limit_w or tdp_w
         self.default_limit_w = self.gpu.device.default_power_limit_w or tdp_w
+        highest_limit_w = highest_power_limit_w(self.gpu.device.name, self.power_limit_w, self.default_limit_w)
+        self._max_power_w = MAX_POWER_OVER_LIMIT * highest_limit_w
         self.hardware.limit_lowered = is_limit_lowered(self.gpu.health, self.default_limit_w)
 
     def add(self, time_s: float, gpu: Gpu) -> None:
@@ -130,6 +135,9 @@ class GpuTrack:
             self._update_power_limits()
         if reading is None:
             return
+        if (reading.power_w or 0) > self._max_power_w:  # the energy counter comes from the same faulty sensor
+            self.impossible_power_w, reading = reading.power_w, reading._replace(power_w=None, energy_j=None)
+            self.gpu = gpu._replace(reading=reading)
         interval_s = time_s - self.read_at_s
         if interval_s > BREAK_MIN_S and self.samples > 1 and interval_s > BREAK_INTERVALS * self.history.interval_s:
             self._start_new_run(time_s, memory_bytes=None)
@@ -199,7 +207,7 @@ class GpuTrack:
         is_unbroken = self.gpu.reading is not None and all(readings) and max(intervals_s) <= BREAK_MIN_S
         if is_unbroken and self.is_timed and healths.count(self.gpu.health) == len(times):
             columns = dict(zip(Reading._fields, zip(self.last_reading, *readings)))
-            if _can_add_in_bulk(columns):
+            if _can_add_in_bulk(columns) and max(filter(None, columns["power_w"]), default=0) <= self._max_power_w:
                 self._add_in_bulk(times, intervals_s, readings, columns)
                 self.gpu = gpus[-1]
                 return

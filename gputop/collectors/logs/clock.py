@@ -8,7 +8,9 @@ from itertools import pairwise
 
 from gputop.collectors.logs.lines import Diagnostics
 from gputop.collectors.logs.records import LogFormat, RawSample
+from gputop.collectors.logs.times import FIRST_LOGS_S
 from gputop.errors import GputopError
+from gputop.recording.recording import PartialNote
 from gputop.samples import EVIDENCE_FIELDS, Gpu, HostLoad, Sample
 from gputop.units import count
 
@@ -16,7 +18,8 @@ MAX_SAMPLES_PER_TIMESTAMP = 10_000  # a minute of readings every 10 ms is 6,000
 COARSE_SAMPLES_PER_TIMESTAMP = 1.5  # with fewer, a repeated timestamp is only a timer's jitter
 LONGEST_TICK_S = 60  # timestamps further apart mark the starts of runs, and say nothing of the interval
 DISORDERED_SHARE = 0.2  # if more of the steps go backwards, the cause is not summer time or a restart
-_NO_EVIDENCE = ((),) * len(EVIDENCE_FIELDS)
+TRUSTED_STEP_S = 10  # a longer step in the timestamps is checked against the next one, which delays a live pipe
+SUMMER_TIME_S = 3600
 _new_sample = partial(tuple.__new__, Sample)  # builds a Sample with no Python call, which matters for each row
 _NO_EVIDENCE = ((),) * len(EVIDENCE_FIELDS)
 
@@ -50,6 +53,38 @@ def _timestamp_changes(timestamps: Sequence[float | None]) -> dict[int, float]:
         if timestamp_s is not None and timestamp_s != latest_s:
             changes[position] = latest_s = timestamp_s
     return changes
+
+
+def _without_stray_times(raw_samples: Iterable[RawSample], diagnostics: Diagnostics) -> Iterator[RawSample]:
+    """Leave out each sample whose timestamp is far from those on both sides of it, as that of a torn line is."""
+    previous_s: float | None = None
+    held: RawSample | None = None  # its timestamp jumped, and the next will show whether the clock really did
+    left_out = 0
+    for raw_sample in raw_samples:
+        timestamp_s = raw_sample[0]
+        if held:
+            if _is_stray(previous_s, held[0], timestamp_s):
+                left_out += 1
+                note = f"Skipped {count(left_out, 'reading')} with a time far from the times before and after it."
+                diagnostics.replace_note(note, "stray time")
+            else:
+                yield held
+                previous_s = held[0]
+            held = None
+        if timestamp_s is None or previous_s is None or 0 <= timestamp_s - previous_s <= TRUSTED_STEP_S:
+            yield raw_sample
+            previous_s = timestamp_s
+        else:
+            held = raw_sample
+    if held:
+        yield held
+
+
+def _is_stray(before_s: float | None, time_s: float | None, after_s: float | None) -> bool:
+    """Return whether the times before and after this one are nearer to each other than either is to it."""
+    if before_s is None or time_s is None or after_s is None:
+        return False
+    return abs(after_s - before_s) < min(abs(time_s - before_s), abs(time_s - after_s))
 
 
 class SampleClock:
@@ -129,11 +164,14 @@ class SampleClock:
         no_load = HostLoad()
         time_s = max(self._first_s, 0) - self._interval_s + self._first_offset_s
         corrector = TimestampCorrector(self._log.times.wrap_s, diagnostics)
+        raw_samples = _without_stray_times(raw_samples, diagnostics)
         for timestamp_s, host, gpus, (processes, usage, placements, events) in raw_samples:
             if timestamp_s is None or not self._has_timestamps:
                 time_s += self._interval_s
             else:
                 corrected_s = corrector.corrected(timestamp_s, time_s, gpus)
+                if corrected_s is None:
+                    continue
                 # Where samples share a timestamp, advance by one interval, but not past the next timestamp.
                 if self._tick_s:
                     time_s = max(corrected_s, time_s, min(time_s + self._interval_s, corrected_s + self._tick_s))
@@ -149,25 +187,47 @@ class TimestampCorrector:
 
     def __init__(self, wrap_s: int | None, diagnostics: Diagnostics) -> None:
         self._wrap_s, self._diagnostics = wrap_s, diagnostics
-        self._previous_s = -math.inf
-        self._shift_s = 0.0
-        self._repeats = self._jumps_back = 0
+        self._first_s = self._previous_s = -math.inf
+        self._step_s = self._shift_s = 0.0  # the latest step between two timestamps, and what is added to each
+        self._repeats = self._jumps_back = self._overlaps = 0
         self._first_gpus: Sequence[Gpu] = ()
 
-    def corrected(self, timestamp_s: float, latest_time_s: float, gpus: Sequence[Gpu]) -> float:
+    def corrected(self, timestamp_s: float, latest_time_s: float, gpus: Sequence[Gpu]) -> float | None:
         """Return a log's timestamp, shifted forward to make up for each time that its clock has gone backwards.
 
-        `latest_time_s` is the time given to the previous sample, and `gpus` are this sample's.
+        `latest_time_s` is the time given to the previous sample, and `gpus` are this sample's. Return None for a sample
+        that is to be skipped, because a second logger wrote it for a time that has been read already.
         """
-        self._first_gpus = self._first_gpus or gpus
+        if not self._first_gpus:
+            self._first_gpus, self._first_s = gpus, timestamp_s
         if timestamp_s == self._previous_s:
             self._count_repeat()
+            return timestamp_s + self._shift_s
+        self._repeats = 0
+        if timestamp_s > self._previous_s:
+            self._step_s = timestamp_s - self._previous_s
+        elif self._is_from_second_logger(timestamp_s):
+            _require_common_gpu(self._first_gpus, gpus, self._diagnostics.name)
+            self._overlaps += 1
+            skipped = f"Skipped {count(self._overlaps, 'reading')} of times that were already read"
+            note = f"{skipped}. Several loggers seem to have written to this file, perhaps of other GPUs."
+            self._diagnostics.replace_note(PartialNote(note), "overlap")
+            return None
         else:
-            self._repeats = 0
-            if timestamp_s < self._previous_s:
-                self._shift_past_jump(timestamp_s, latest_time_s, gpus)
-            self._previous_s = timestamp_s
+            self._shift_past_jump(timestamp_s, latest_time_s, gpus)
+        self._previous_s = timestamp_s
         return timestamp_s + self._shift_s
+
+    def _is_from_second_logger(self, timestamp_s: float) -> bool:
+        """Return whether a timestamp that went backwards is from another logger that wrote to the same file.
+
+        Such loggers tear each other's lines, and cover the same dates and times. The end of summer time also repeats
+        times, but goes back by just one hour.
+        """
+        was_covered = timestamp_s >= self._first_s >= FIRST_LOGS_S
+        set_back_s = self._previous_s + self._step_s - timestamp_s
+        is_summer_time = not self._overlaps and abs(set_back_s - SUMMER_TIME_S) <= max(self._step_s, TRUSTED_STEP_S)
+        return was_covered and not is_summer_time and self._diagnostics.skipped_lines > 0
 
     def _count_repeat(self) -> None:
         """Count a sample with the same timestamp as the one before, and refuse a log that has too many in a row."""

@@ -112,6 +112,8 @@ BY_METRIC = {
     if (column := column_of(meaning) if isinstance(meaning, str) else meaning)
 }
 BY_METRIC |= {f"DCGM_FI_{new}": _renamed(BY_METRIC[f"DCGM_FI_{old}"], new) for old, new in _RENAMED.items()}
+# Where two of these give the same field, the earlier is preferred.
+DCGM_COLUMNS = BY_METRIC | {f"DCGM_FI_PROF_GR_ENGINE_{name}": ENGINE_ACTIVE for name in ("ACTIVE", "UTIL_RATIO")}
 BY_SHORT_NAME = {short: BY_METRIC[f"DCGM_FI_{metric}"] for metric, short, _ in _FIELDS if short}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gputop.collectors.logs.cells import BoundedCache, Row, looks_cut
-from gputop.collectors.logs.dcgm import BY_METRIC
+from gputop.collectors.logs.dcgm import DCGM_COLUMNS
 from gputop.collectors.logs.dcgm_rows import facts_of, new_xids, rows_of
 from gputop.collectors.logs.lines import Batch, Diagnostics, is_blank
 from gputop.collectors.logs.records import BuildersByHost, LogFormat, ProcessRecords, RawSample, RecordBuilder
@@ -100,9 +100,11 @@ class DcgmExporter(LogFormat):
         parsed_labels = BoundedCache(_parse_labels, max_key_chars=MAX_LABELS_CHARS)
         for host, scrape in self._scrapes(batches, diagnostics, parsed_labels):
             rows = rows_of(
-                (metric, BY_METRIC[metric], parsed_labels[labels], value)
+                (metric, DCGM_COLUMNS[metric], parsed_labels[labels], value)
                 for (metric, _, _), (labels, value) in scrape.series.items()
             )
+            if any(row.get("mig") and row["util_pct"] is not None for row in rows.values()):
+                diagnostics.note("A MIG GPU has no utilization, so its instances' engine activity is shown instead.")
             host_record = host.builder.host(driver=next(iter(rows.values())).get("driver"))
             timestamp_s, _, gpus, _ = host.builder.raw_sample(scrape.timestamp_s, host_record, rows)
             events = tuple(new_xids(rows, host.xids, diagnostics.note))
@@ -117,7 +119,7 @@ class DcgmExporter(LogFormat):
             for number, line in enumerate(batch.lines, batch.first):
                 match = _SERIES.fullmatch(line) if len(line) <= MAX_LABELS_CHARS else None
                 if match:
-                    if match[1] in BY_METRIC:
+                    if match[1] in DCGM_COLUMNS:
                         yield number, match, latest_date, batch.is_unterminated
                 elif line.startswith(("# HELP", "# TYPE")) or is_blank(line):
                     continue

@@ -1,9 +1,11 @@
 """Turn one scrape of dcgm-exporter into a row for each GPU, whether it comes from a file or from Prometheus."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 
 from gputop.collectors.logs.cells import MAX_CELL_CHARS, Column, Row, integer_column, row_of, text_column, value_or_none
 from gputop.collectors.logs.columns import COLUMNS
+from gputop.collectors.logs.dcgm import ENGINE_ACTIVE
 from gputop.collectors.logs.records import GPU_INSTANCE
 from gputop.samples import Event
 
@@ -45,15 +47,36 @@ def rows_of(cells: Iterable[Cell]) -> dict[int, Row]:
             instance = instances.setdefault((index, instance_id), new_instance)
             if "_PROF_" in metric or "_FB_" in metric:  # activity and memory; power and heat are the whole GPU's
                 row = instance
-        if row.get(column.field) is None:
-            row[column.field] = value_or_none(column, text[: MAX_CELL_CHARS + 1])
+        field = "engine_active_pct" if column is ENGINE_ACTIVE else column.field
+        if row.get(field) is None:
+            row[field] = value_or_none(column, text[: MAX_CELL_CHARS + 1])
     for row in (*rows.values(), *instances.values()):
         _fill_total_memory(row)
     for (index, _), instance in instances.items():
         rows[index].setdefault("mig", []).append({field: instance.get(field) for field in _INSTANCE_FIELDS})
-    for row in rows.values():
+    for index, row in rows.items():
         _fill_memory_used_by_instances(row)
+        _fill_utilization(row, [instance for (gpu, _), instance in instances.items() if gpu == index])
     return rows
+
+
+def _fill_utilization(row: Row, instances: list[Row]) -> None:
+    """If a GPU's row has no real utilization, set it to the engine activity of the GPU or of its MIG instances.
+
+    Under MIG the driver measures neither utilization nor the memory bus, and some exporters write 0 for both.
+    """
+    if row.get("mig_mode"):
+        row["util_pct"] = row["memory_bus_pct"] = None
+    if row.get("util_pct") is None:
+        measured = [part for part in instances or [row] if part.get("engine_active_pct") is not None]
+        active_pct = sum(part["engine_active_pct"] * _compute_slices(part) for part in measured)
+        row["util_pct"] = round(active_pct / sum(map(_compute_slices, measured)), 2) if measured else None
+
+
+def _compute_slices(instance: Row) -> int:
+    """Return the size of a MIG instance, which is 3 for the profile 3g.40gb, or 1 if its profile is unknown."""
+    size = re.search(r"([1-9])g\.", instance.get("profile") or "")
+    return int(size[1]) if size else 1
 
 
 def _fill_total_memory(row: Row) -> None:

@@ -149,7 +149,7 @@ class TabularFormat(LogFormat):
         if index_counts_rows:  # as pandas writes it
             self._ignored_fields.add("index")
             self.notes.append("No index in the log comes twice, so that column is taken to count rows and not GPUs.")
-        self.times.detect_day_counts(cells.get("time_s", ()))
+        self.times.learn_form(cells.get("time_s", ()))
         self._learn_number_notation(cells, {field: table.layout.columns[field][1] for field in cells})
         if "host" not in cells:
             self._orders[None] = self._order_in(table)

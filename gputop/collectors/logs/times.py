@@ -19,9 +19,10 @@ DAY_S = 86400
 LATEST_S = 2**36
 _SPREADSHEET_DAY_RANGE = (36526, 73051)  # the years 2000 to 2099, as a spreadsheet counts days
 _SPREADSHEET_DAY_OF_1970 = 25569
-_FIRST_LOGS_S = 40 * 365 * DAY_S  # about 2010. 05/05/26 is not of the year 2005
+FIRST_LOGS_S = 40 * 365 * DAY_S  # about 2010. 05/05/26 is not of the year 2005
 _MAX_CHARS = 64
 _MAX_DATES = 2000
+_YEAR_FIRST = re.compile(r"\s*\d{4}[-./]\d\d?[-./]")
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _TIME = re.compile(r"(.*?)(?<!\d)(\d\d?):(\d\d)(?::(\d\d))?([.,]\d+)?(?![\d:])(.*)")
 _COMPACT = re.compile(r"((?:19|20)\d{6})[-_T ]?(\d\d)(\d\d)(\d\d(?:\.\d+)?Z?)")
@@ -88,6 +89,7 @@ class TimeParser:
         self.order_unknown = False  # true if nothing shows whether the day or the month comes first
         self._days, self._minutes = BoundedCache(self._date_s), BoundedCache(self._minute_s)
         self._counts_days = False  # whether numbers are a spreadsheet's count of days
+        self._has_dates = self._has_year_first = False  # true if most of the log's first times are so
         self.utc_offset_s: int | None = None  # of the first time that has one
         self.wrap_s: int | None = None  # where there is no date, the clock starts again after this long
         self.notes: dict[str, str] = {}
@@ -95,9 +97,10 @@ class TimeParser:
     def read(self, cell: str) -> float | None:
         """Return the time in a cell, or None if the cell is not a time."""
         try:
-            return self._read(cell.strip()) if len(cell) <= _MAX_CHARS else None
+            time_s = self._read(cell.strip()) if len(cell) <= _MAX_CHARS else None
         except (ValueError, OverflowError):
             return None
+        return None if self._has_dates and (time_s or 0) < FIRST_LOGS_S else time_s
 
     def read_all(self, cells: Sequence[str]) -> list[float | None]:
         """Return the time in each cell of a column.
@@ -117,7 +120,19 @@ class TimeParser:
         text = line.strip(' \t#=-*[]|,;:"')
         return self.read(text) if text.count(":") >= 2 or _EPOCH.fullmatch(text) else None
 
-    def detect_day_counts(self, cells: Sequence[str]) -> None:
+    def learn_form(self, cells: Sequence[str]) -> None:
+        """Learn how the log writes its times from its first cells, so that the rest of a torn time is not read as one.
+
+        In a log with dates, `3.118` and `3:01:24` are what is left of a time whose beginning was overwritten.
+        """
+        self._has_year_first = sum(bool(_YEAR_FIRST.match(cell)) for cell in cells) > len(cells) / 2
+        self._detect_day_counts(cells)
+        dated_count = sum((self.read(cell) or 0) >= FIRST_LOGS_S for cell in cells)
+        if dated_count > len(cells) / 2:
+            self._has_dates, self.wrap_s = True, None
+            self.notes.pop("wrap", None)
+
+    def _detect_day_counts(self, cells: Sequence[str]) -> None:
         """Decide from the first cells whether numeric times are a spreadsheet's count of days, instead of seconds.
 
         Such a count lies in the range of this century's days, and grows by tiny steps.
@@ -146,7 +161,11 @@ class TimeParser:
             cell = compact.expand(r"\1 \2:\3:\4")
         parts = _split_time(cell)
         day_s: int | None = self._days[parts.date_text]
+        if day_s is None and self._has_dates:
+            raise ValueError(cell)
         if day_s is None and parts.minutes_and_seconds_s is not None:
+            if self.wrap_s == DAY_S:  # the other times have their hours
+                raise ValueError(cell)
             self.wrap_s = 3600
             self.notes["wrap"] = (
                 "A spreadsheet has left only minutes and seconds of the times, so the date and hour are unknown, and "
@@ -187,7 +206,7 @@ class TimeParser:
                 return _day_s(digits // 10000, digits // 100 % 100, digits % 100)
             case [], [year, month, day] if year > 31:
                 return _day_s(year, month, day)
-            case [], [_, _, _]:
+            case [], [_, _, _] if not self._has_year_first:
                 return _day_s(*(numbers[position] for position in self._order))
             case [name], [day]:  # as `ts` and syslog write it
                 day_s = _most_recent_day_s(_MONTHS.index(name[:3]) + 1, day)
@@ -260,7 +279,7 @@ def _likeliest_orders(days_by_order: dict[str, list[int]]) -> dict[str, list[int
     """Keep the date orders that make the most dates valid. Of those, prefer recent dates, and then consecutive ones."""
     most_days = max(map(len, days_by_order.values()))
     valid = {order: days_s for order, days_s in days_by_order.items() if len(days_s) == most_days}
-    recent = {order: days_s for order, days_s in valid.items() if min(days_s, default=0) >= _FIRST_LOGS_S} or valid
+    recent = {order: days_s for order, days_s in valid.items() if min(days_s, default=0) >= FIRST_LOGS_S} or valid
     return {order: days_s for order, days_s in recent.items() if _are_in_a_row(days_s)} or recent
 
 

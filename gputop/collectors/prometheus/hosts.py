@@ -145,6 +145,8 @@ class HostStream:
         """Return the Gpu record for one row of a scrape."""
         if (energy_j := self._energy_used_j(row, time_s)) is not None:
             row["energy_j"] = energy_j
+        if row.get("mig_mode"):  # an exporter's utilization is then always 0
+            util_samples = ()
         gpu, known = gpu_of(row | {"util_samples_pct": util_samples}), self._gpus.get(row["index"])
         if known and known.device.uuid == gpu.device.uuid:
             return gpu._replace(device=_with_gaps_filled(known.device, gpu.device))

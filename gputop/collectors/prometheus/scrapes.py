@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gputop.collectors.logs.cells import Row, value_or_none
-from gputop.collectors.logs.dcgm import BY_METRIC, ENGINE_ACTIVE, metrics_of
+from gputop.collectors.logs.dcgm import DCGM_COLUMNS, metrics_of
 from gputop.collectors.logs.dcgm_rows import Cell, facts_of
 from gputop.collectors.logs.records import MAX_GPUS
 from gputop.collectors.prometheus import exposition
@@ -19,7 +19,6 @@ from gputop.collectors.prometheus.labels import Labels, Target, Workload, target
 from gputop.collectors.prometheus.selector import Matcher, promql_selector
 
 UTIL_METRICS = metrics_of("util_pct")
-DCGM_COLUMNS = BY_METRIC | {f"DCGM_FI_PROF_GR_ENGINE_{name}": ENGINE_ACTIVE for name in ("ACTIVE", "UTIL_RATIO")}
 METRICS = (*DCGM_COLUMNS, *exposition.READ_BACK)  # where two give the same field, the earlier is preferred
 UTIL_SAMPLES_PER_STEP = 10  # these take the place of the driver's own samples, and show gaps within a step
 RANGE_EDGE_S = 0.001  # before Prometheus 3, a range includes both its ends
