@@ -51,21 +51,21 @@ _SPELLINGS = {
     "pci.device_id": text_column("pci_device_id", lambda cell: f"{int(cell.lower().removeprefix('0x')[:4], 16):04x}"),
     "driver_version": text_column("driver"),
     "compute_cap": Column("compute_capability", {"": 1}),
-    "utilization.gpu": Column("util_pct", PERCENT),
-    "utilization.memory": Column("memory_bus_pct", PERCENT),
+    "utilization.gpu gpu.load": Column("util_pct", PERCENT),
+    "utilization.memory memory.controller.load": Column("memory_bus_pct", PERCENT),
     "utilization.encoder": Column("encoder_pct", PERCENT),
     "utilization.decoder": Column("decoder_pct", PERCENT),
-    "memory.used": integer_column("memory_used_bytes", MEMORY),
+    "memory.used memory.used.(dedicated)": integer_column("memory_used_bytes", MEMORY),
     "memory.free": integer_column("memory_free_bytes", MEMORY),
     "memory.total": integer_column("memory_total_bytes", MEMORY),
-    "power.draw power.draw.average power.draw.instant": Column("power_w", WATTS),
+    "power.draw power.draw.average power.draw.instant board.power.draw": Column("power_w", WATTS),
     "enforced.power.limit power.limit power.max_limit": Column("power_limit_w", WATTS),
     "power.default_limit": Column("default_power_limit_w", WATTS),
-    "temperature.gpu": Column("temperature_c", CELSIUS),
+    "temperature.gpu gpu.temperature": Column("temperature_c", CELSIUS),
     "temperature.memory": Column("memory_temperature_c", CELSIUS),
     "fan.speed": Column("fan_pct", PERCENT),
     "pstate": text_column("pstate", _read_pstate),
-    "clocks.current.sm clocks.sm clocks.current.graphics clocks.gr": integer_column("sm_clock_mhz", MHZ),
+    "clocks.current.sm clocks.sm clocks.current.graphics clocks.gr gpu.clock": integer_column("sm_clock_mhz", MHZ),
     "clocks.current.memory clocks.mem": integer_column("memory_clock_mhz", MHZ),
     "clocks.max.sm clocks.max.graphics clocks.max.gr": integer_column("max_sm_clock_mhz", MHZ),
     "clocks.max.memory clocks.max.mem": integer_column("max_memory_clock_mhz", MHZ),
@@ -91,7 +91,8 @@ _SPELLINGS = {
     **{f"{link}.{way}": Column(f"{link}_{way}_mibs", RATE) for link in ("pcie", "nvlink") for way in ("rx", "tx")},
     "pcie.replays": integer_column("pcie_replays"),
 }
-# Where a log has several columns for one field, the spelling that comes first above wins.
+# Where a log has several columns for one field, the spelling that comes first above wins. Those such as gpu.load and
+# board.power.draw are GPU-Z's headings.
 COLUMNS = {name: column for names, column in _SPELLINGS.items() for name in names.split()}
 _UNIT_AT_END = re.compile(r"[\[(]([^\[\]()]*)[\])]$")
 _UNIT_WORDS = {"": "", "pct": "%", "percent": "%"} | {unit: unit for unit in (*MEMORY, *PERCENT, *WATTS, *MHZ, "c")}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import webencodings
 
+from gputop.collectors.logs.windows_batch import BATCH_OUTPUT, BatchOutput
 from gputop.errors import GputopError
 from gputop.privacy.redact import mask_text
 from gputop.recording.recording import PartialNote
@@ -19,7 +20,10 @@ MAX_PARTS = 50_000  # lines and brackets of a document: a GPU takes up to 2,500
 MAX_DEPTH = 32  # of an XML or JSON document; real ones have 7 levels
 MAX_SKIPPED_IN_A_ROW = 50_000
 MAX_REASONS = 12
-# Colours, the zeros that a crash leaves, and the marks at the start and end of files that were joined.
+LINES_TO_TELL_WINDOWS = 100  # a batch file's log shows within this many lines that it is one
+# A crash leaves zeros where the end of a line was to be. Fewer in a row are part of a wide encoding's characters.
+_LOST_LINE_END = re.compile("(?<=[^\n\0])\0{4,}(?=[^\n\0])")
+# Colours, other zeros, and the marks at the start and end of files that were joined.
 _INVISIBLE = re.compile("\x1b\\[[0-9;?]{0,20}[A-Za-z]|[\0\x1a\u200b\ufeff]+")
 _ODD_SPACE = re.compile("[\xa0\u2009\u202f\ufffd]")
 HOST_LABEL = re.compile(r" *([\w.-]+)(?::| +\|) +")  # as pdsh, srun --label and docker compose begin each line
@@ -90,6 +94,7 @@ def batches(source: Source, diagnostics: Diagnostics, start: int = 0, wait: bool
     texts, _ = webencodings.iter_decode(_up_to_damage(source.chunks(start, wait), diagnostics), "utf-8")
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     number, partial_line = 1, ""
+    windows: BatchOutput | None = None
     for piece in map(newlines.decode, texts):
         text, line_end, partial_line = (partial_line + piece).rpartition("\n")
         first_line_is_too_long = len(text) > MAX_RECORD_CHARS and "\n" not in text[: MAX_RECORD_CHARS + 1]
@@ -97,10 +102,13 @@ def batches(source: Source, diagnostics: Diagnostics, start: int = 0, wait: bool
             raise too_large(source.name, number, f"a line of over {MAX_RECORD_CHARS >> 20} MiB")
         if line_end:
             text = _cleaned(text)
+            if not windows and number < LINES_TO_TELL_WINDOWS and BATCH_OUTPUT.search(text):
+                windows = BatchOutput(text.split("\n"))
             if not is_blank(text):  # a spreadsheet may pad a file to a million rows
-                yield Batch(number, text.split("\n"))
+                lines = text.split("\n")
+                yield Batch(number, list(map(windows.tidy, lines)) if windows else lines)
             number += text.count("\n") + 1
-    if last_line := _cleaned(partial_line):
+    if last_line := _cleaned(partial_line).rpartition("\n")[2]:
         ended_with_carriage_return = newlines.decode("", final=True)
         yield Batch(number, [last_line], is_unterminated=not ended_with_carriage_return)
 
@@ -118,7 +126,7 @@ def _cleaned(text: str) -> str:
     has_control_code = "\x1b" in text or "\0" in text or "\x1a" in text
     if text.isascii() and not has_control_code:  # the usual case, and much quicker
         return text
-    return _ODD_SPACE.sub(" ", _INVISIBLE.sub("", text))
+    return _ODD_SPACE.sub(" ", _INVISIBLE.sub("", _LOST_LINE_END.sub("\n", text)))
 
 
 def is_blank(line: str) -> bool:

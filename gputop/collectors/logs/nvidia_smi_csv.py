@@ -7,27 +7,36 @@ from functools import partial
 
 from gputop.collectors.logs.cells import MEMORY, Column, Row, is_value, number_and_unit, text_column
 from gputop.collectors.logs.columns import COLUMNS, column_of, name_and_unit
-from gputop.collectors.logs.guess import (
-    DELIMITERS,
-    LINES_TRIED,
-    MAX_COLUMNS,
-    guess_column_name,
-    needs_columns_error,
-    propose_columns,
-)
 from gputop.collectors.logs.lines import HOST_LABEL
 from gputop.collectors.logs.rows import Cells, Layout, Split, Table, layout_of, splitter
 from gputop.collectors.logs.tabular import TabularFormat
+from gputop.collectors.logs.unknown_columns import (
+    LINES_TRIED,
+    MAX_COLUMNS,
+    FirstRow,
+    first_row_of_numbers,
+    needs_columns_error,
+)
 from gputop.errors import GputopError
 from gputop.privacy.redact import printable
 from gputop.yamlfile import did_you_mean
 
-_SPLITS = {delimiter: splitter(delimiter) for delimiter in DELIMITERS}
+_SPLITS = {delimiter: splitter(delimiter) for delimiter in ",;\t|"}
 _PREFERENCE_BY_NAME = {name: rank for rank, name in enumerate(COLUMNS)}
 _DECORATION = re.compile(r'"?sep=.?"?[,;\t]*|[-|: ]+|```\w*')  # for Excel, and of Markdown
+_ECHOED_COMMAND = "--query-gpu"  # a shell that prints its commands lists the fields, but not as a header
 _QUERY_FIELD = re.compile(f"(?:{'|'.join(map(re.escape, COLUMNS))})" + r"(?: \[\w*%?\])?(?:, |$)")
 # If an unread column seems to be one of these, the log is refused: the report would lack it or mix GPUs up.
-_VITAL = ("index", "timestamp", "utilization.gpu", "memory.used", "power.draw")
+_VITAL_HEADINGS = {
+    "index": r"^(?:gpu|device|dev|card)? ?(?:index|idx|id|no|num|number)?$",
+    "timestamp": r"^(?:date ?)?time|stamp|^elapsed|^(?:t|ts|utc|unix|seconds?|secs?)\b|\btime\b",
+    "utilization.gpu": r"^(?!.*(?:mem|vram|power)).*(?:util|usage|load|busy)|^sm\b|^gpu (?:%|pct|percent)",
+    "memory.used": r"^(?!.*(?:total|free|avail|util|pct|percent|%|load)).*(?:mem|vram|\bfb\b)",
+    "power.draw": r"^(?!.*(?:limit|cap|max)).*(?:power|pwr|watt)",
+}
+_OTHER_HEADING = re.compile(
+    r"\b(?:cpu|sys|host|ram|disk|swap|proc|energy|pcie|nvlink|step|epoch|loss|reserved|fan|video)|temp|clock|clk|mhz"
+)
 # What `gputop export` adds to nvidia-smi's columns. The time that has elapsed counts only where there is no other.
 _EXPORTED = {
     "utilization.gpu.mean [%]": COLUMNS["utilization.gpu"],
@@ -72,12 +81,12 @@ class NvidiaSmiCsv(TabularFormat):
 
     name = "nvidia-smi-csv"
     signature = re.compile(
-        r"(?i)utilization.?(?:gpu|mem)|memory.?(?:used|free)|power.?draw|temperature.?gpu|clocks.\w|_active"
+        r"(?i)utilization.?(?:gpu|mem)|gpu load \[|memory.?(?:used|free)|power.?draw|temperature.?gpu|clocks.\w|_active"
     )
 
     def header(self, line: str) -> Layout | None:
         """Return the layout if the line is a header, split with the delimiter that gives the most known columns."""
-        if not self.signature.search(line):
+        if not self.signature.search(line) or _ECHOED_COMMAND in line:
             return None
         first_field = _QUERY_FIELD.search(line)  # other text, such as a time or a host's name, may come before it
         if first_field and (layout := self._header_after(line[: first_field.start()], line[first_field.start() :])):
@@ -118,7 +127,8 @@ class NvidiaSmiCsv(TabularFormat):
         names = self.hints.columns
         if not names:
             if not any(map(self.header, filter(self.signature.search, lines))):
-                raise needs_columns_error(self.source.name, lines, self.times) or GputopError("unknown-format", "")
+                row = first_row_of_numbers(lines)
+                raise needs_columns_error(self.source.name, row) if row else GputopError("unknown-format", "")
             return super().first_layout(lines)
         for name in names:
             _require_known_column(name)
@@ -135,15 +145,15 @@ class NvidiaSmiCsv(TabularFormat):
         best_split, matching_lines = matches.most_common(1)[0]
         if matching_lines:
             return _SPLITS[","] if width == 1 else best_split
-        proposal = propose_columns(lines, self.times)
-        if proposal and len(proposal.names) != width:
-            problem = f"--columns names {width} columns, and {self.source.name} has {len(proposal.names)}."
-            raise GputopError("bad-columns", f"{problem} {proposal.advice}")
+        row = first_row_of_numbers(lines)
+        if row and len(row.cells) != width:
+            problem = f"--columns names {width} columns, and {self.source.name} has {len(row.cells)}"
+            raise GputopError("bad-columns", f"{problem}: {row.listing}.")
         return _SPLITS[","]
 
     def is_decoration(self, line: str) -> bool:
-        """Return whether the line is Excel's `sep=` hint, or a Markdown rule or code fence."""
-        return bool(_DECORATION.fullmatch(line))
+        """Return whether the line is Excel's `sep=` hint, a Markdown rule or code fence, or the echoed command."""
+        return bool(_DECORATION.fullmatch(line)) or (_ECHOED_COMMAND in line and "nvidia-smi" in line)
 
     def split_again(self, line: str, layout: Layout) -> Cells | None:
         """Split only at commas that a space follows, for a line that also has decimal commas."""
@@ -153,7 +163,7 @@ class NvidiaSmiCsv(TabularFormat):
     def check(self, table: Table) -> None:
         """Check the header against the first rows, and add a note if columns that may matter are left unread.
 
-        Raise an error that proposes --columns if a memory column has no unit, or an unread heading seems to be a vital
+        Raise an error that asks for --columns if a memory column has no unit, or an unread heading seems to be a vital
         column under another name. Columns that the user named, or that `gputop export` wrote, are not checked.
         """
         layout = table.layout
@@ -170,9 +180,7 @@ class NvidiaSmiCsv(TabularFormat):
             _has_no_unit(layout.headings[position], table.rows[0][position]) for position in read_positions
         )
         if lacks_a_unit or _hides_vital_column(unread, layout):
-            lines = ["\t".join(cell.replace("\t", " ") for cell in row) for row in (layout.headings, *table.rows)]
-            if error := needs_columns_error(self.source.name, lines, self.times):
-                raise error
+            raise needs_columns_error(self.source.name, FirstRow(table.rows[0], list(layout.headings)))
         if unread and "util_pct" not in layout.columns:
             names = ", ".join(printable(heading.strip()[:40]) for heading in unread[:8])
             self.notes.append(f"These columns were not read: {names}. --columns NAME,... names them.")
@@ -200,10 +208,18 @@ def _require_known_column(heading: str) -> None:
 
 def _hides_vital_column(unread_headings: Sequence[str], layout: Layout) -> bool:
     """Return whether an unread heading seems to be the author's own name for a vital column that the layout lacks."""
-    lacking = {name for name in _VITAL if COLUMNS[name].field not in layout.columns}
+    lacking = {name for name in _VITAL_HEADINGS if COLUMNS[name].field not in layout.columns}
     if "uuid" in layout.columns or "bus_id" in layout.columns:
         lacking.discard("index")
-    return any(guess_column_name(heading) in lacking for heading in unread_headings if not _is_query_field(heading))
+    own_headings = [_words_of(heading) for heading in unread_headings if not _is_query_field(heading)]
+    of_the_gpu = [words for words in own_headings if words and not _OTHER_HEADING.search(words)]
+    return any(re.search(_VITAL_HEADINGS[name], words) for name in lacking for words in of_the_gpu)
+
+
+def _words_of(heading: str) -> str:
+    """Return a heading such as `gpuUtil_pct` as lower-case words: "gpu util pct"."""
+    without_camel_case = re.sub("(?<=[a-z])(?=[A-Z][a-z])", " ", heading[:100]).lower()
+    return " ".join(re.findall(r"[a-z0-9]+|%", without_camel_case))
 
 
 def _is_query_field(heading: str) -> bool:

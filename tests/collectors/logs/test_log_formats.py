@@ -240,7 +240,10 @@ def test_an_exported_table_reads_back_with_its_figures_and_its_label(capsys):
 @pytest.mark.parametrize(
     ("content", "advice"),
     [
-        ("==============NVSMI LOG==============\nTimestamp : Tue Mar  3 10:00:00 2026\n", "-q -x"),
+        ("\x1b[?1049h\x1b[22;0;0t\x1b[H\x1b[2JEvery 0,5s: gpustat\x1b[3;1H[0] T4\x1b[4;20H7", "capture of `watch`"),
+        ('{"log_history": [{"loss": 2.5, "step": 10}]}', "Trainer's state"),
+        ("Time (%),Total Time (ns),Instances,Name\n61.5,123456,12,gemm\n", "a profile"),
+        ("GPU 0: Tesla T4 (UUID: GPU-1234)\n", "list of GPUs"),
         ("# gpu   pid  type  sm  mem  command\n# Idx  #  C/G  %  %  name\n  0  77  C  90  40  python\n", "dmon"),
         ("pid, used_gpu_memory [MiB]\n77, 500 MiB\n", "query-compute-apps"),
         (b"PK\x03\x04\x14\0[Content_Types].xml", "Save it as CSV"),

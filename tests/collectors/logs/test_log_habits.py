@@ -1,6 +1,5 @@
 """Dates, numbers and columns as shells, scripts and spreadsheets leave them."""
 
-import shlex
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -147,33 +146,44 @@ def test_hosts_and_cards_are_not_merged_in_silence():
 
 
 @pytest.mark.parametrize(
-    ("text", "columns"),
+    ("text", "first_row", "columns"),
     [
+        ("0,90,9000\n1,3,500\n", "[1] 0, [2] 90, [3] 9000", "index,utilization.gpu,memory.used"),
+        ("1700000000,90, 60.25\n1700000002,7, 61.50\n", "[1] 1700000000, [2] 90, [3] 60.25", "_,utilization.gpu,_"),
+        ("Tesla T4, 90 %, 60,50 W\n", "[1] Tesla T4, [2] 90 %, [3] 60,50 W", "name,utilization.gpu,power.draw"),
         (
-            "2026/03/14 10:00:00.1, Tesla T4, 90 %, 15360 MiB, 900 MiB, 70.00 W, 60.50 W, 55\n"
-            "2026/03/14 10:00:01.1, Tesla T4, 80 %, 15360 MiB, 950 MiB, 70.00 W, 61.50 W, 55\n",
-            "timestamp,name,utilization.gpu,memory.total,memory.used,power.limit,power.draw,temperature.gpu",
+            "ts;GPU busy;vram_gb\n10;90;7,5\n",
+            "[1] ts = 10, [2] GPU busy = 90, [3] vram_gb = 7,5",
+            "_,utilization.gpu,_",
         ),
         (
-            "0,90,9000,60.5\n1,3,500,20.1\n0,95,9000,61.5\n1,0,500,20.2\n",
-            "index,utilization.gpu,memory.used,power.draw",
-        ),
-        (
-            "ts,step,gpu,GPU Load,vram_gb,cpu_util,watts\n10.0,1,0,90,7.5,30,60.5\n",
-            "timestamp,_,index,utilization.gpu,memory.used[gb],_,power.draw",
-        ),
-        (
-            "timestamp,gpu_id,util,memory_used\n10,0,90,8589934592\n",
-            "timestamp,index,utilization.gpu,memory.used[bytes]",
+            "memory_used_mb,memory_percent,gpu_util\n8000,33.3,90\n",
+            "[1] memory_used_mb = 8000, [2] memory_percent = 33.3, [3] gpu_util = 90",
+            "memory.used,_,utilization.gpu",
         ),
     ],
 )
-def test_unknown_columns_are_refused_with_a_line_that_opens_them(text, columns):
+def test_a_table_with_unknown_columns_is_refused_with_its_first_row_and_no_guess(text, first_row, columns):
     with pytest.raises(GputopError) as refusal:
         opened(text)
-    assert shlex.split(str(refusal.value).rpartition("--columns")[2]) == [columns]
+    assert f"Its first row is {first_row}. " in str(refusal.value) and "--columns NAME," in str(refusal.value)
     samples, notes = read(text, columns=columns.split(","))
     assert samples[0].gpus[0].reading.util_pct == 90 and not any("Skipped" in note for note in notes)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[12:00:01] GPU0 load=55% vram=3100MB",
+        "2025-02-03 12:00:01,250 - INFO - util: 55, power: 120",
+        "17, util: 55, mem: 3100",
+        '{"load": 55, "watts": 120}',
+    ],
+)
+def test_labelled_lines_are_told_what_a_log_needs_and_not_to_name_columns(line):
+    with pytest.raises(GputopError, match="one plain number in each column") as refusal:
+        opened(f"{line}\n" * 5)
+    assert "--columns" not in str(refusal.value)
 
 
 def test_too_few_names_for_the_columns_are_counted():
@@ -237,11 +247,6 @@ def test_rows_that_may_be_of_several_gpus_get_a_note():
 def test_the_errors_of_a_spreadsheet_cost_only_their_cells():
     samples, _ = read("utilization.gpu;power.draw\n10;#VALUE!\n20;#NV\n30;#DIV/0!\n40;90\n")
     assert utils(samples) == [10, 20, 30, 40]
-
-
-def test_the_index_of_a_single_gpu_is_not_guessed_to_be_its_load():
-    with pytest.raises(GputopError, match=r"--columns timestamp,index,name,utilization\.gpu,memory\.used$"):
-        read(row(1) + row(2, util=70))
 
 
 @pytest.mark.parametrize(
