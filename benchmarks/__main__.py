@@ -83,6 +83,7 @@ GROUPS = {
         Benchmark("logs {logs}"),
         Benchmark("real_jobs {logs}/jobs"),
         Benchmark("known {logs}/known"),
+        Benchmark("reports"),
         Benchmark("accuracy {truth}"),
         Benchmark("fit {truth}"),
         Benchmark("fit.model_types"),

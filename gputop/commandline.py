@@ -120,6 +120,16 @@ def is_interactive(command: str) -> bool:
     return bool(re.search(r"ipykernel|ipython|marimo|(?:^|/)python[\d.]*(?: -i\b|$)", command))
 
 
+def splits_layers(command: str) -> bool:
+    """Return whether the command asks for a model's layers to be spread over the GPUs of one process."""
+    return bool(re.search(r"device[-_]map[ =](?:auto|balanced|sequential)|parallelize=True", command))
+
+
+def says_preparing(command: str) -> bool:
+    """Return whether the command runs a script that is named for work on files, which needs no GPU."""
+    return bool(re.search(r"(?:preproc|prepare|tokeniz|convert|download|export|merge)\w{0,99}\.py\b", command))
+
+
 def is_setting(text: str) -> bool:
     """Return whether the text is exactly one training or serving option that gputop knows, such as `--bs 32`.
 
@@ -136,6 +146,8 @@ _STAND_IN_WORDS = {
     says_inference: "inferring.py",
     says_serving: "serves",
     is_interactive: "ipython",
+    splits_layers: "device_map=auto",
+    says_preparing: "prepares.py",
 }
 _SERVER_WORDS = {
     "vLLM": "vllm.entrypoints",

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from gputop.errors import GputopError
 from gputop.samples import Sample
-from gputop.units import index_ranges
+from gputop.units import GIB, index_ranges
 from gputop.visible_gpus import visible_gpus
 
 
@@ -20,6 +20,7 @@ class Scope:
         self._jobs: set[str] = set()  # every job that the pid has belonged to, or has started
         self._job_gpus: frozenset[int] = frozenset()  # every GPU that those jobs have used
         self._recent_jobs: set[str] = set()  # on the chosen GPUs. How one ended is told after it has left them
+        self._may_be_unlisted = False  # the job may be on a GPU without the driver saying so, as in some containers
         self.job_running = False
         self.was_in_job = False  # the pid was one of the job's own processes, and not a script that started it
 
@@ -57,6 +58,9 @@ class Scope:
         self.job_running = bool(job_pids)
         self.was_in_job |= any(pid in (process.pid, *process.worker_pids) for process in sample.processes)
         self._job_gpus |= {placement.gpu for placement in sample.placements if placement.pid in job_pids}
+        if sample.gpus and not self._job_gpus:
+            self._may_be_unlisted = self._may_be_unlisted or _has_unknown_user(sample)
+            sample = sample._replace(host=sample.host._replace(has_other_gpus=not self._may_be_unlisted))
         return sample.on_gpus(self._job_gpus, self._jobs)
 
     def notes_on(self, first: Sample) -> list[str]:
@@ -86,3 +90,11 @@ class Scope:
                 "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in CUDA_VISIBLE_DEVICES.",
             )
         return frozenset(visible) & (self._only or present)
+
+
+def _has_unknown_user(sample: Sample) -> bool:
+    """Return whether some GPU cannot be read, or is in use by no process that is visible from here."""
+    visible_pids = {process.pid for process in sample.processes if process.command}
+    explained = {placed.gpu for placed in sample.placements if placed.pid in visible_pids}
+    readings = (gpu.reading for gpu in sample.gpus if gpu.device.index not in explained)
+    return any(reading is None or reading.util_pct or (reading.memory_used_bytes or 0) >= GIB for reading in readings)

@@ -373,7 +373,7 @@ def report_schema() -> Schema:
         **_properties_of_type(float | None, "time_s duration_s"),
         "hosts": _array(
             _object(
-                _properties_of(samples.Host, without="work_has_left")
+                _properties_of(samples.Host, without="work_has_left has_other_gpus")
                 | {"now": _object(_properties_of(samples.HostLoad))}
             )
         ),

@@ -80,6 +80,7 @@ class Host(NamedTuple):
     slurm_ends_s: float | None = None  # when `slurm_job` reaches its time limit
     simulated: bool = False  # in a fleet, whose origin may be written before this host has answered
     work_has_left: bool = False  # it is not ok only because the watched job or pods no longer run there
+    has_other_gpus: bool = False  # the watched job is on none of its GPUs, so those are left out of the sample
 
     @property
     def may_omit_gpus(self) -> bool:

@@ -33,6 +33,7 @@ def _add_to_session(state: "HostState", sample: Sample) -> bool:
         if job := state.job(record.job):
             batch_size = job.settings.value("batch_size") if job.settings else None
             job.progress = job_progress(record, sample.time_s, job.ended_s is not None, batch_size)
+            job.step_rates.add(record)
             if record.ending and job.ended_s is not None:
                 earlier, job.ending = job.ending, _with_oom_kill(record, state, job.ended_s)
                 is_urgent |= job.ending != earlier

@@ -10,10 +10,13 @@ from gputop.advisor.rules.larger_batch import NEARLY_SATURATED_PCT, LargerBatch,
 from gputop.advisor.rules.memory_plan import MemoryPlan, memory_plan, plan_evidence
 from gputop.advisor.rules.obstacle import not_python
 from gputop.estimate.ranges import Estimate
-from gputop.units import percent
+from gputop.units import gib, percent
 
 RULE = "batch-size"
 LAUNCH_BOUND_CPU_PCT = 75  # of a core: a main process this busy cannot launch kernels faster
+# Memory is unsettled if it moved by this share of its peak within the last half hour. The first steps do not count,
+# since the allocator and the optimizer's state grow during them.
+UNSETTLED_MEMORY_SHARE, MEMORY_WATCHED_S, FIRST_STEPS_S = 0.1, 1800, 60
 
 
 def batch_size(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
@@ -37,7 +40,37 @@ def batch_size(observation: Observation, earlier: Mapping[str, Advice]) -> Advic
     if observation.workload.kind == "llm-decode":
         title = "If this is LLM decoding, as the counters suggest, serve more requests at once"
         return Advice(RULE, "info", title, evidence, grade="counters")
-    return _raise_the_batch(observation, plan, larger)
+    if unsettled := _unsettled_memory(observation):
+        return unsettled
+    advice = _raise_the_batch(observation, plan, larger)
+    is_seen_inside = observation.step or (observation.job and observation.job.profile and observation.job.profile.main)
+    return advice if is_seen_inside else _as_a_guess(observation, advice)
+
+
+def _unsettled_memory(observation: Observation) -> Advice | None:
+    """Return a remark if the job's memory still grows or swings, so that its peak so far may not be its highest."""
+    for track in observation.working:
+        start_s = max((track.activity.began_s or 0) + FIRST_STEPS_S, observation.time_s - MEMORY_WATCHED_S)
+        least_bytes, most_bytes = track.history.extremes("memory_used_bytes", start_s) or (0, 0)
+        if most_bytes - least_bytes > UNSETTLED_MEMORY_SHARE * most_bytes:
+            evidence = f"it was between {gib(least_bytes)} and {gib(most_bytes)} GiB while the job worked"
+            title = "A larger batch may not fit: the job's memory still grows or swings"
+            return Advice(RULE, "info", title, (observation.load_summary, evidence))
+    return None
+
+
+def _as_a_guess(observation: Observation, advice: Advice) -> Advice:
+    """Mark advice as a guess, and add the other causes of low utilization and the step that tells them apart."""
+    look_alikes = ["loading or other host code in the main thread", "a model that is partly on the CPU"]
+    if observation.job is None and len(observation.ranks) > 1:
+        look_alikes.append("GPUs that take turns on one model")
+    pid = observation.job.root.known_pid if observation.job and not observation.origin.log_format else None
+    check = f"To be sure, read the job's stacks with `gputop -p {pid or 'PID'}`, or start it with `gputop run`."
+    return advice._replace(
+        title=f"{advice.title} (a guess)",
+        evidence=(*advice.evidence, f"these would look the same: {'; '.join(look_alikes)}"),
+        action=f"{advice.action} {check}",
+    )
 
 
 def _describe_load(util_pct: float) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gputop.advisor.advice import SEVERITIES, Advice, Severity
 from gputop.advisor.observation import Observation
-from gputop.advisor.session.hardware import Link, uses_pcie
+from gputop.advisor.session.hardware import Link, is_in_idle_state, uses_pcie
 from gputop.advisor.session.history import mean
 from gputop.advisor.session.track import GpuTrack
 from gputop.units import count, gpus_are, percent, rate
@@ -76,7 +76,7 @@ def _slow_pcie(track: GpuTrack, same_model: Sequence[GpuTrack], time_s: float) -
         return None
     best_seen = max(filter(None, (other.hardware.best_link for other in same_model)), key=lambda best: best.mibs)
     rated = Link(device.max_pcie_gen or best_seen.gen, device.max_pcie_width or best_seen.width)
-    if link.mibs >= rated.mibs:
+    if link.mibs >= rated.mibs or (link.width >= rated.width and _saves_power(track)):
         return None
     evidence = [f"under load it carries {percent(100 * link.mibs / rated.mibs)} of what {rated} would"]
     used_share = None
@@ -88,6 +88,13 @@ def _slow_pcie(track: GpuTrack, same_model: Sequence[GpuTrack], time_s: float) -
         evidence.append(f"{'it' if track.hardware.best_link != link else 'another GPU here'} was seen at {best_seen}")
     severity = _severity(link.is_far_below(rated), was_seen_faster, used_share)
     return LinkProblem(track.index, severity, f"on PCIe {link}", tuple(evidence))
+
+
+def _saves_power(track: GpuTrack) -> bool:
+    """Return whether the GPU is in an idle state, which lowers its PCIe generation. A pinned clock may show it."""
+    if track.gpu.health.pstate is None:
+        return track.hardware.pinned_at_s == track.read_at_s
+    return is_in_idle_state(track.gpu.health)
 
 
 def _traffic_mibs(track: GpuTrack, time_s: float) -> float | None:

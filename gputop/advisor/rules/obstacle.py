@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import pairwise
 
 from gputop.advisor.advice import Advice, at_least
 from gputop.advisor.observation import Observation
@@ -12,6 +13,8 @@ BARELY_USED_PCT = 5
 BARELY_USED_IN_LOG_PCT = 10  # higher, since a log does not show whether the load is a job's at all
 MAX_WAITING_SHARE = 0.5  # of the readings, spent spinning for another rank
 MAX_IDLE_SHARE = 0.3  # of the time, spent in gaps between steps
+# Utilization is still falling if each quarter of the job's run is under this share of the one before.
+FALLING_SHARE, FALLING_LEAST_S = 0.95, 60
 SERVERS_WITH_METRICS = ("vLLM", "SGLang")
 
 
@@ -122,7 +125,19 @@ def _unusual_load(rule: str, observation: Observation) -> Advice | None:
         return remark("The GPU is barely used, which says little about the job", (observation.load_summary,))
     if not observation.is_usual_load:
         return remark("This is not the job's usual load: it may be evaluating", waiting=True)
+    if _is_load_falling(observation):
+        return remark("Utilization keeps falling: the job may be slowing down", waiting=True)
     return None
+
+
+def _is_load_falling(observation: Observation) -> bool:
+    """Return whether utilization has fallen all through the job's run, even if too slowly to end a stable phase."""
+    track = observation.working[0]
+    began_s = track.activity.began_s
+    if began_s is None or observation.time_s - began_s < FALLING_LEAST_S:
+        return False
+    levels_pct = track.history.part_means("util_pct", began_s, observation.time_s, 4)
+    return len(levels_pct) == 4 and all(later < FALLING_SHARE * earlier for earlier, later in pairwise(levels_pct))
 
 
 def probed_precision(precision: str) -> Advice:

@@ -228,6 +228,15 @@ class History:
             values += self._bucket_maxima[metric].since(start_s)
         return (min(values), max(values)) if values else None
 
+    def part_means(self, metric: str, start_s: float, end_s: float, parts: int) -> list[float]:
+        """Cut a period into equal parts, and return a graphed metric's mean in each part that has a known value."""
+        times, values = self.times, self.columns[metric]
+        if self._bucket_times and start_s < times[0]:
+            times, values = self._bucket_times + times, self._bucket_means[metric] + values
+        edges = [bisect_right(times, start_s + (end_s - start_s) * part / parts) for part in range(parts + 1)]
+        means = (mean(values[first:stop]) for first, stop in pairwise(edges))
+        return [value for value in means if value is not None]
+
     def series(self, metric: str, end_s: float, span_s: float, points: int) -> list[float | None]:
         """Return the points of a graph: the metric's mean in each of `points` equal steps, or None where unread.
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
 from gputop.advisor.session.settings import Settings
+from gputop.advisor.session.step_rates import StepRates
 from gputop.advisor.session.steps import StepLog
 from gputop.samples import Placement, Probe, Process, Usage
 from gputop.samples.settings import JobSettings
@@ -20,6 +21,7 @@ T = TypeVar("T")
 CPU_READINGS_KEPT = 8  # about the last 15 s
 AWAKE_CPU_PCT = 10  # a notebook kernel or an idle server takes a few percent
 WRITING_MIBS = 0.5  # more than any log
+RSS_GROWTH_SHARE = 1.1  # host memory that grows by this factor is being filled, as with a data set
 OWN_CORES_MARGIN = 1.15  # ranks that together use this many times one rank's cores cannot be sharing them
 
 
@@ -54,6 +56,9 @@ class Job:
         self.awake_at_s: float | None = None  # it last used the CPU
         self.wrote_at_s: float | None = None
         self.compiled_at_s: float | None = None
+        self.asleep_at_s = began_s  # it last used next to no CPU
+        self.rss_grew_at_s = began_s  # its host memory last reached a clearly higher level
+        self.step_rates = StepRates()  # from its output
         self.memory_peak_bytes = 0  # of one process on one GPU
         self.steps: StepLog | None = None  # from its probes
         self.profile: Profile | None = None  # from its stacks
@@ -62,6 +67,7 @@ class Job:
         self.ending: JobProgress | None = None  # the record that says how it ended, once its processes have gone
         self.settings_record: JobSettings | None = None  # read from its process and its files
         self._command_cache: dict[object, object] = {}
+        self._rss_level_bytes = 0
         self._memory_bytes: int | None = None
         self._host_use: deque[HostUse] = deque(maxlen=CPU_READINGS_KEPT)
 
@@ -133,7 +139,7 @@ class Job:
         self.memory_peak_bytes = max([self.memory_peak_bytes, *sizes_bytes])
 
     def _add_signs_of_life(self, time_s: float, usage: list[Usage]) -> None:
-        """Record the time if any of the job's processes uses the CPU, writes to disk or runs a compiler."""
+        """Record the time if any of the job's processes uses the CPU, writes to disk, compiles or fills its RAM."""
         for entry in usage:
             if (entry.cpu_pct or 0) + (entry.workers_cpu_pct or 0) >= AWAKE_CPU_PCT:
                 self.awake_at_s = time_s
@@ -141,6 +147,11 @@ class Job:
                 self.wrote_at_s = time_s
             if (entry.compiler_cpu_pct or 0) >= AWAKE_CPU_PCT:
                 self.compiled_at_s = self.awake_at_s = time_s
+        if self.awake_at_s != time_s:
+            self.asleep_at_s = time_s
+        rss_bytes = sum(entry.rss_bytes or 0 for entry in usage)
+        if rss_bytes > RSS_GROWTH_SHARE * self._rss_level_bytes:
+            self._rss_level_bytes, self.rss_grew_at_s = rss_bytes, time_s
 
     @property
     def host_use(self) -> HostUse | None:

@@ -124,6 +124,7 @@ class GpuTrack:
         highest_limit_w = highest_power_limit_w(self.gpu.device.name, self.power_limit_w, self.default_limit_w)
         self._max_power_w = MAX_POWER_OVER_LIMIT * highest_limit_w
         self.hardware.limit_lowered = is_limit_lowered(self.gpu.health, self.default_limit_w)
+        self.hardware.set_ratings(self.gpu.device, self.card.boost_mhz if self.card else None, self.power_limit_w)
 
     def add(self, time_s: float, gpu: Gpu) -> None:
         """Add the GPU's next reading to the history and the totals. This runs for each row of a log, so it is lean.

@@ -80,7 +80,8 @@ def provenance(origin: Origin, host: Host, commits: Mapping[str, str]) -> Json:
 def _host(session: Session) -> Json:
     """Describe the host and its present CPU, memory, disk and network load."""
     facts = session.host._asdict()
-    facts.pop("work_has_left", None)  # used inside gputop only, and not part of the JSON schema
+    for field in ("work_has_left", "has_other_gpus"):  # used inside gputop only, and not part of the JSON schema
+        facts.pop(field, None)
     return facts | {"now": session.load._asdict()}
 
 
