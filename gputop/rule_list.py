@@ -199,6 +199,7 @@ _RULES = (
         waits_at_full_utilization=True,
         explains_waste=("paused",),
     ),
+    Rule("barely-used", "Load", needs=("job", *_TIMED_JOB), status_word="underused", leaves_gpu_waiting=True),
     Rule("padding", "Padding", needs=("probe", "no server"), is_free_change=True),
     Rule("precision", "Precision", needs=_SIZING, is_free_change=True, slowdown="predicted"),
     Rule("gradient-checkpointing", "Recompute", needs=_SETTING, is_free_change=True, slowdown="predicted"),

@@ -19,6 +19,14 @@ def at_least(severity: Severity, floor: Severity) -> bool:
     return SEVERITIES.index(severity) <= SEVERITIES.index(floor)
 
 
+class Resumed(NamedTuple):
+    """What advice about a stopped job says instead, once the job has gone back to work."""
+
+    severity: Severity
+    title: str
+    action: str
+
+
 class Advice(NamedTuple):
     """What one rule says about one job or GPU.
 
@@ -46,6 +54,8 @@ class Advice(NamedTuple):
     title_without_host: str | None = None  # set only if the title names its host
     title_if_job_ends: str | None = None  # replaces the title if the job ends while the advice holds
 
+    if_resumed: Resumed | None = None  # replaces these parts if the job goes back to work
+    sums_since_s: float | None = None  # set if it adds up all cases since then, and so replaces the advice on those
     retracts_s: float = 0  # if set, this is not shown, but withdraws the rule's false alarms of up to this length
     waiting: bool = False  # the rule needs more readings before it can judge
     decides_at_s: float | None = None  # when that wait ends, if the rule knows

@@ -16,7 +16,8 @@ HOLD_S = 9.5  # advice to act on changes or ends only once its rule has disagree
 REOPEN_S = 600  # advice that comes back this soon is the same finding
 PASSING_S = 20  # a suggestion that ended sooner was about a passing state, and is forgotten
 SHUTDOWN_S = 1.5  # a suggestion that began this shortly before its job ended was about the job's shutdown
-ENDED_KEPT = 500
+RESUMED_S = 5  # a stopped job has resumed once it has worked for this long. Its exit can look like a moment of work
+ENDED_KEPT, ONSETS_KEPT = 500, 50
 _FIRST_FREE_CHANGE = [rule.is_free_change for rule in RULES.values()].index(True)
 AFTER_FATAL_END = "Read its log, and fix the cause before you restart it from its last checkpoint."
 
@@ -54,6 +55,14 @@ class Finding:
         # Whether it rests on the last report that gputop's probe inside the job sent, as its process exited.
         self.is_from_last_report = any(rank.counts.ended for rank in observation.probed_ranks)
         self.onsets = [self._onset()]
+        # For advice about a stopped job: each GPU's activity, and how long it had worked by then.
+        stopped = [track for track in observation.tracks if advice.if_resumed and track.index in self.gpus]
+        self.worked_s = {track.activity: track.activity.worked_s for track in stopped}
+
+    @property
+    def has_resumed(self) -> bool:
+        """Whether the advice is about stopped GPUs, and the same job has since worked on one of them."""
+        return any(activity.worked_s >= before_s + RESUMED_S for activity, before_s in self.worked_s.items())
 
     @property
     def gpus(self) -> list[int]:
@@ -78,6 +87,8 @@ class Finding:
     def revise(self, advice: Advice) -> None:
         """Take newer advice, but keep the highest severity so far: a check must fail on a fault that has eased."""
         worst = self.worst_advice or self.advice
+        if advice.sums_since_s is not None and not at_least(advice.severity, worst.severity):
+            advice = advice._replace(severity=worst.severity)  # the newest sum is the one to keep
         if at_least(advice.severity, worst.severity):
             self.advice = self.worst_advice = advice
         else:
@@ -118,7 +129,7 @@ class Finding:
         self.seen_s = time_s
         if new is not None and self._is_revised_by(new, time_s):
             self.revise(new.advice)
-            self.devices, self.contradicted_since_s = new.devices, None
+            self.devices, self.worked_s, self.contradicted_since_s = new.devices, new.worked_s, None
             self.add_onset_if_worse()
             return True
         if self.contradicted_since_s is None:
@@ -132,7 +143,7 @@ class Finding:
             return False
         if not old_advice.actionable:  # a remark may change freely
             return True
-        if new_advice.rule != old_advice.rule:
+        if (new_advice.rule, new_advice.sums_since_s) != (old_advice.rule, old_advice.sums_since_s):
             return False
         if new_advice.suggest == old_advice.suggest or new.is_from_last_report:
             return True
@@ -142,10 +153,10 @@ class Finding:
     def _ends_at_once(self, new: "Finding | None") -> bool:
         """Return whether this finding ends without the usual delay, now that its rule says `new` instead.
 
-        It does if it was only waiting for more readings, or if `new` rests on the job's last report. A mere remark also
-        ends at once, unless `new` is another remark.
+        It does if it was only waiting for more readings, if its stopped job has resumed, or if `new` rests on the job's
+        last report. A mere remark also ends at once, unless `new` is another remark.
         """
-        if self.advice.waiting or (new is not None and new.is_from_last_report):
+        if self.advice.waiting or self.has_resumed or (new is not None and new.is_from_last_report):
             return True
         return not self.advice.actionable and (new is None or new.advice.actionable)
 
@@ -205,7 +216,7 @@ class Findings:
         finding = self._open[key]
         outlives_job = "ended job" in RULES[finding.advice.rule].needs
         job_ended = finding.job is not None and finding.job not in running_job_ids and not outlives_job
-        continues = new is not None and new.advice.actionable == finding.advice.actionable
+        continues = new is not None and _is_same_kind(new.advice, finding.advice)
         if time_s - finding.seen_s > REOPEN_S and not continues:  # it ended somewhere in a long gap in the readings
             self._end(self._open.pop(key), finding.seen_s, with_its_job=False)
         elif job_ended or not finding.update(new, time_s):
@@ -225,7 +236,7 @@ class Findings:
         """Close a finding, and keep it in its most severe form unless it was undecided or too brief to matter.
 
         `with_its_job` says that it ends because its job did. If the advice predicted that, as by running out of memory,
-        the finding is marked as fatal and reworded.
+        the finding is marked as fatal and reworded. Advice about a stop is reworded if the job has resumed.
         """
         finding.advice = advice = finding.worst_advice or finding.advice
         finding.until_s, finding.contradicted_since_s = finding.contradicted_since_s or time_s, None
@@ -237,6 +248,10 @@ class Findings:
             finding.advice = advice._replace(
                 title=advice.title_if_job_ends, action=AFTER_FATAL_END, title_names_gpus=False
             )
+        is_stop_over = finding.has_resumed if finding.devices else not with_its_job
+        if advice.if_resumed and is_stop_over:
+            finding.advice = advice._replace(**advice.if_resumed._asdict(), paste=None)
+        finding.worked_s = {}
         self._keep_ended(finding)
 
     def _keep_ended(self, finding: Finding) -> None:
@@ -256,24 +271,31 @@ class Findings:
             self._ended.remove(oldest_mildest)
 
     def _resume_if_recent(self, finding: Finding) -> None:
-        """If the same advice ended a short time ago, make this new finding continue that one."""
+        """If the same advice ended a short time ago, or is included in this one's sum, make this one continue it."""
         advice = finding.advice
         if advice.waiting:
             return
         for past in reversed(self._ended):
-            is_alike = past.advice.rule == advice.rule and past.advice.actionable == advice.actionable
-            if is_alike and finding.from_s - (past.until_s or 0) <= REOPEN_S and past.key == finding.key:
+            is_recent = finding.from_s - (past.until_s or 0) <= REOPEN_S
+            is_alike = past.advice.rule == advice.rule and _is_same_kind(past.advice, advice)
+            if is_alike and (is_recent or advice.sums_since_s is not None) and past.key == finding.key:
                 self._ended.remove(past)
                 finding.from_s, finding.held_s = past.from_s, past.held_s
-                finding.worst_advice, finding.onsets = past.advice, past.onsets
+                finding.worst_advice = past.advice
+                finding.onsets = past.onsets if is_recent else [*past.onsets, *finding.onsets][-ONSETS_KEPT:]
                 finding.revise(advice)
                 finding.add_onset_if_worse()
                 return
 
 
+def _is_same_kind(one: Advice, other: Advice) -> bool:
+    """Return whether both are remarks or both are advice to act on, and they do not add up different periods."""
+    return (one.actionable, one.sums_since_s) == (other.actionable, other.sums_since_s)
+
+
 def _was_transient(finding: Finding, ended_with_its_job: bool) -> bool:
     """Return whether an ended finding was too mild and too brief to keep."""
-    if at_least(finding.advice.severity, "warning"):
+    if at_least(finding.advice.severity, "warning") or finding.advice.sums_since_s is not None:
         return False
     if not ended_with_its_job:
         return finding.held_s < PASSING_S

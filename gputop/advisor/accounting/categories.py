@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
-from math import isnan
+from math import inf, isnan, nextafter
 from statistics import median_low
 from typing import Literal, NamedTuple
 
@@ -57,6 +57,8 @@ def classify_readings(
         return ClassifiedTime(seconds, after_s)
     phases = _phase_of_each_reading(track, first, stop)
     starved = _indices_within(times, first, stop, starved_spans)
+    video_spans = (TimeSpan(start_s, nextafter(end_s, inf)) for start_s, end_s in track.video_spans if end_s > after_s)
+    coding_video = _indices_within(times, first, stop, video_spans)
     category: Category = "unknown"
     for index in reversed(range(first, stop)):  # backwards, so that an idle spell extends back to its first reading
         interval_s = times[index] - times[index - 1]
@@ -66,7 +68,9 @@ def classify_readings(
         if only_shown:
             interval_s *= track.shown_share_at(times[index - 1])
         category = _category(phases[index - first], utils_pct[index], category)
-        if category == "idle":
+        if index in coding_video:  # which utilization does not show
+            category = "productive"
+        elif category == "idle":
             phases[index - first] = "idle"
         elif category == "productive":
             gap_share = 1 - utils_pct[index] / 100 if index in starved else _gap_share(samples_pct[index])

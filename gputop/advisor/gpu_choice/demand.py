@@ -9,6 +9,7 @@ from gputop.advisor.advice import Advice, first_actionable
 from gputop.advisor.gpu_choice.ranking import Demand, Ranking, rank
 from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.session.history import READINGS_KEPT, mean
+from gputop.advisor.session.ranks import evident_ranks
 from gputop.advisor.session.track import GpuTrack
 from gputop.catalog import Card
 from gputop.estimate.speed import Workload
@@ -116,21 +117,21 @@ def demand_of(
         available=observation.config.available_gpus,
         budget=observation.config.budget if is_rented else None,
         one_job_assumed=gpus > len(observation.tracks),
+        may_have_other_ranks=len(observation.tracks) == 1 and len(observation.ranks) > 1,
     )
 
 
 def _gpu_count(observation: Observation) -> int:
     """Return how many GPUs the job works on.
 
-    A log does not say whether its busy GPUs run one job, so each is observed alone. Assuming that they do is safer: a
-    recommendation must then keep NVLink, and fit the budget for all of them together.
+    A log does not say whether its busy GPUs run one job, so each is observed alone. Other GPUs count only if the
+    readings show that they belong to the same job.
     """
     if len(observation.tracks) > 1:
         return len(observation.working)
-    if observation.job:
-        return len(observation.ranks)
-    busy_on_host = sum(track.phase.name != "idle" for track in observation.surroundings.tracks)
-    return max(len(observation.ranks), busy_on_host)
+    if observation.job and len(observation.ranks) == 1:
+        return 1
+    return len(evident_ranks(observation.tracks[0], observation.surroundings.tracks))
 
 
 def _rounded_workload(observation: Observation) -> Workload:

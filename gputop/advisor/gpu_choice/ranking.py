@@ -34,6 +34,7 @@ class Demand(NamedTuple):
     available: tuple[str, ...] = ()  # the ids of the GPUs that the user lists
     budget: float | None = None  # dollars an hour
     one_job_assumed: bool = False  # the busy GPUs of a log were taken to run one job
+    may_have_other_ranks: bool = False  # other GPUs of a log may belong to the job, though nothing shows that they do
 
 
 class Loss(NamedTuple):
@@ -186,7 +187,7 @@ def _lost_arithmetic(card: Card, demand: Demand) -> Iterator[Loss]:
 
 def _lost_nvlink(card: Card, demand: Demand) -> Iterator[Loss]:
     """Yield a loss if the job's GPUs are joined by NVLink, and `card` has none or only a bridge."""
-    if demand.gpus <= 1 or not demand.card.nvlink_gbs:
+    if (demand.gpus <= 1 and not demand.may_have_other_ranks) or not demand.card.nvlink_gbs:
         return
     uses_nvlink = "NVLink" in demand.may_use
     if not card.nvlink_gbs:

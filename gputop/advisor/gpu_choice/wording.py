@@ -82,7 +82,7 @@ def _describe_use(observation: Observation) -> str:
 def _job_evidence(observation: Observation, ranking: Ranking) -> tuple[str, ...]:
     """Return the lines on how the job uses its GPUs, and on whether they were only assumed to be one job's."""
     if ranking.demand.one_job_assumed:
-        return _describe_use(observation), f"the {ranking.demand.gpus} busy GPUs are taken to run one job"
+        return _describe_use(observation), f"{ranking.demand.gpus} GPUs with like loads are taken to run one job"
     return (_describe_use(observation),)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
-from gputop.advisor.advice import Advice
+from gputop.advisor.advice import Advice, Resumed
 from gputop.advisor.observation import Observation
 from gputop.advisor.rules.cost import describe_cost
 from gputop.advisor.rules.py_spy import stack_dump_commands
@@ -50,7 +50,10 @@ def hang(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | No
     if stop is None or from_stop is None or from_stacks is None:
         return from_stacks or from_stop
     if from_stacks.actionable:
-        return from_stacks._replace(evidence=(*from_stacks.evidence, *_evidence(observation, stop)))
+        evidence = (*from_stacks.evidence, *_evidence(observation, stop))
+        return from_stacks._replace(
+            evidence=evidence, if_resumed=_stall(observation, observation.time_s - stop.since_s)
+        )
     sooner = min(from_stacks, from_stop, key=lambda remark: remark.decides_at_s or inf)
     return from_stacks._replace(waiting=sooner.waiting, decides_at_s=sooner.decides_at_s)
 
@@ -80,6 +83,17 @@ def _judge_stop(observation: Observation, stop: Stop) -> Advice | None:
         stack_dump_commands(observation, stop.idle),
         confidence="high" if observation.job and stop.waiting else "medium",
         grade="job" if _steps_stopped_s(observation) else "nvml",
+        if_resumed=_stall(observation, stopped_s),
+    )
+
+
+def _stall(observation: Observation, stopped_s: float) -> Resumed:
+    """Return what to say of a stop that ends, and so was no hang. A log cannot tell it from a save or an evaluation."""
+    may_be_pause = observation.job is None and stopped_s <= MAX_PAUSE_S
+    return Resumed(
+        "info" if may_be_pause else "warning",
+        f"The job stalled for {duration(stopped_s)}, and then went on",
+        "See in its log what it did then: a save, an evaluation on one rank, or a wait for storage or the network.",
     )
 
 
@@ -93,8 +107,9 @@ def _find_stop(observation: Observation) -> Stop | None:
         return _stop_without_gpus(observation)
     answering = [track for track in observation.ranks if _is_answering(track, observation.time_s)]
     waiting = [track for track in answering if track.activity.state == "waiting"]
-    # Without a known job, as in a log, GPUs that still work are left out, since they may be another job's. If only
-    # one works, it may be a rank that evaluates while the others wait, so the stop is given longer.
+    # Without a known job, as in a log, GPUs that still work are left out, since they may be another job's. But one
+    # of them may be a rank that evaluates while the others wait: if it alone works, or if no idle GPU explains the
+    # waiting. The stop is then given longer.
     ranks = answering if observation.job else [track for track in answering if track.activity.low_since_s is not None]
     since_s = _stopped_since_s(observation, ranks)
     silent_since_s = _steps_stopped_s(observation)
@@ -104,7 +119,8 @@ def _find_stop(observation: Observation) -> Stop | None:
     if silent_since_s and has_watched_it_stand:  # its output tells how long before gputop began it had stopped
         since_s = silent_since_s
     idle = [track for track in ranks if track not in waiting]
-    may_be_evaluating = len(answering) - len(ranks) == 1
+    working_count = len(answering) - len(ranks)
+    may_be_evaluating = working_count == 1 or (working_count > 1 and not idle)
     return Stop(
         waiting, idle, since_s, MAX_PAUSE_S if may_be_evaluating else _hang_threshold_s(observation, ranks, idle)
     )

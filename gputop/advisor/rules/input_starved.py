@@ -8,9 +8,10 @@ from gputop.advisor.observation import Observation
 from gputop.advisor.rules.host_cause import HostCause, find_host_cause, first_workers
 from gputop.advisor.rules.loader import judge_timed_loader
 from gputop.advisor.rules.obstacle import load_obstacle
-from gputop.advisor.session.activity import MIN_PAUSE_S
+from gputop.advisor.session.activity import IDLE_PCT, MIN_PAUSE_S
 from gputop.advisor.session.history import mean
 from gputop.advisor.session.phases import Gaps
+from gputop.advisor.session.unseen_work import works_between_readings
 from gputop.estimate.ranges import Estimate, up_to
 from gputop.units import percent
 
@@ -25,6 +26,12 @@ MAX_HOST_SPEEDUP = 4  # beyond this, something else is likely to become the limi
 # A job that is idle for this share of the time may be starting, for this long after its process or its load began.
 STARTING_IDLE_SHARE, STARTING_S, LOGGED_STARTING_S = 0.85, 600, 240
 COMPILED_WITHIN_S, SAVED_WITHIN_S = 120, 30
+# Where no job is known, a few irregular gaps may be a start-up or a server's rests. They must go on for this long to be
+# reported, and be this many for a warning.
+IRREGULAR_GAPS_S, IRREGULAR_WARNING_GAPS = 120, 10
+SPARSE_READINGS, MIN_SPARSE_READINGS = 120, 20  # the latest ones are judged
+MOSTLY_IDLE_SHARE = 0.6  # of the sparse readings
+LOADING_GROWTH = 1.1  # a job whose memory has lately grown by this factor may still be loading its model
 LOADER_CAUSES = ("workers", "cpu-quota", "storage")
 
 
@@ -49,6 +56,8 @@ def input_starved(observation: Observation, earlier: Mapping[str, Advice]) -> Ad
         return loader_advice or (_loader_not_timed(observation) if observation.probe else None)
     if loader_advice and loader_advice.actionable:
         return loader_advice
+    if advice := _judge_sparse_readings(observation):
+        return advice
     if obstacle := load_obstacle(RULE, observation):
         return loader_advice or obstacle
     idle = _measure_idle_time(observation)
@@ -60,6 +69,34 @@ def input_starved(observation: Observation, earlier: Mapping[str, Advice]) -> Ad
         return advice
     verdict = "no gaps between steps" if observation.gaps else "no gaps in utilization"
     return loader_advice or Advice(RULE, "info", f"Not the limit: {verdict}", (observation.load_summary,))
+
+
+def _judge_sparse_readings(observation: Observation) -> Advice | None:
+    """Return advice on a GPU that most of a log's sparse readings find idle, although it works between them.
+
+    Such a load has no stable level to wait for. The readings give the share of the time that it waits, and no more.
+    """
+    track = observation.tracks[0]
+    if observation.job or not works_between_readings(track):
+        return None
+    utils_pct = track.history.since("util_pct", max(track.since_s, track.activity.began_s or 0))[-SPARSE_READINGS:]
+    if len(utils_pct) < MIN_SPARSE_READINGS:
+        utils_pct = track.history.since("util_pct", track.since_s)[-MIN_SPARSE_READINGS:]
+    idle_count = sum(util_pct <= IDLE_PCT for util_pct in utils_pct)
+    if len(utils_pct) < MIN_SPARSE_READINGS or idle_count < MOSTLY_IDLE_SHARE * len(utils_pct):
+        return None
+    used_bytes = track.history.since("memory_used_bytes", track.since_s)[-MIN_SPARSE_READINGS:]
+    is_loading = bool(used_bytes) and used_bytes[-1] > LOADING_GROWTH * used_bytes[0]
+    if is_loading or observation.is_shared or observation.may_be_desktop or observation.may_serve:
+        return None
+    evidence = (
+        f"idle in {idle_count} of {len(utils_pct)} readings, {observation.length(track.history.interval_s)} apart, "
+        "while its power shows work between them"
+    )
+    util_pct = max(mean(utils_pct) or 0, 100 / len(utils_pct))  # less than one busy reading cannot be measured
+    idle = IdleTime(1 - util_pct / 100, util_pct, min(100 / util_pct, MAX_HOST_SPEEDUP), evidence, True)
+    cause = find_host_cause(observation, idle.share, idle.max_speedup, is_loader_cleared=False)
+    return _starved_advice(observation, idle, cause, is_warning=len(utils_pct) - idle_count >= MIN_GAPS)
 
 
 def rests_like_a_server(observation: Observation) -> bool:
@@ -180,8 +217,19 @@ def _judge_idle_time(observation: Observation, idle: IdleTime, cause: HostCause)
     if may_serve and rests_like_a_server(observation):
         title = f"The GPU is idle {percent(100 * idle.share)} of the time, irregularly: a server that lacks requests?"
         return Advice(RULE, "info", title, (idle.evidence,), "If it is no server, find what the host does meanwhile.")
-    is_warning = idle.share >= WARNING_GAP_SHARE and not (may_serve or may_be_starting)
+    gaps = observation.gaps
+    may_be_chance = observation.job is None and gaps is not None and _are_few_and_irregular(observation, gaps)
+    if may_be_chance and observation.window_s < IRREGULAR_GAPS_S:
+        title = "A few irregular gaps, as at a start or between a server's requests: seeing whether they go on"
+        return Advice(RULE, "info", title, (idle.evidence,), waiting=True)
+    is_warning = idle.share >= WARNING_GAP_SHARE and not (may_serve or may_be_starting or may_be_chance)
     return _starved_advice(observation, idle, cause, is_warning)
+
+
+def _are_few_and_irregular(observation: Observation, gaps: Gaps) -> bool:
+    """Return whether the gaps are few and show no cycle. Sparse readings cannot show one."""
+    is_cycle = gaps.regular and not observation.working[0].activity.is_sparse
+    return gaps.gap_count < IRREGULAR_WARNING_GAPS and not is_cycle
 
 
 def _starved_advice(observation: Observation, idle: IdleTime, cause: HostCause, is_warning: bool) -> Advice:

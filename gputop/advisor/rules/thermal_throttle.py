@@ -1,11 +1,13 @@
 """A GPU that is too hot lowers its clock."""
 
 from collections.abc import Mapping
+from math import inf
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.throttling import at_power_limit, find_slowdowns, just_throttled, slowdown_advice
+from gputop.advisor.rules.throttling import AT_LIMIT_SHARE, find_slowdowns, just_throttled, slowdown_advice
 from gputop.advisor.session.hardware import HOT_C
+from gputop.advisor.session.history import known
 from gputop.advisor.session.track import GpuTrack
 from gputop.advisor.throttle_reasons import ThrottleReasons
 from gputop.units import number
@@ -13,6 +15,7 @@ from gputop.units import number
 RULE = "thermal-throttle"
 # Without the driver's reasons, a hot GPU must be down to this share of its own earlier clock, or of another estimate.
 SLOW_SHARE_OF_OWN, SLOW_SHARE_OF_ESTIMATED = 0.88, 0.8
+RECENT_READINGS = 4  # power and temperature swing with the steps, so one reading of either says little
 
 
 def thermal_throttle(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
@@ -48,6 +51,17 @@ def _is_throttled_by_heat(track: GpuTrack, reasons: ThrottleReasons, clock_share
     """
     if reasons.are_reported:
         return reasons.heat
-    if clock_share is None or (track.last_reading.temperature_c or 0) < HOT_C or at_power_limit(track):
+    if clock_share is None or not _stays_hot_below_power_limit(track):
         return False
     return clock_share <= (SLOW_SHARE_OF_OWN if track.hardware.unthrottled_clock_mhz else SLOW_SHARE_OF_ESTIMATED)
+
+
+def _stays_hot_below_power_limit(track: GpuTrack) -> bool:
+    """Return whether the GPU was hot in all of its last few readings, and reached its power limit in none.
+
+    A GPU that heat slows down stays at its temperature limit, and its lower clock keeps it from drawing full power.
+    """
+    columns = track.history.columns
+    temperatures_c, powers_w = (known(columns[metric][-RECENT_READINGS:]) for metric in ("temperature_c", "power_w"))
+    reached_limit = max(powers_w, default=0) >= AT_LIMIT_SHARE * (track.power_limit_w or inf)
+    return min(temperatures_c, default=0) >= HOT_C and not reached_limit

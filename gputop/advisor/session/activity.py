@@ -32,7 +32,12 @@ MIN_WORK_S, MIN_LOGGED_WORK_S, MIN_WORK_SHARE = 8, 15, 0.7
 PAUSE_INTENSITY_SHARE = 0.85
 FLICKER_S = 3  # work this short between two light stretches is noise in one evaluation
 HOLE_INTERVALS = 3  # an interval this many times the one before is a hole in the readings
-PAUSES_KEPT, WAITS_KEPT = 200, 600
+MIN_WAIT_S, MIN_WAIT_READINGS = 2.5, 3  # waiting for another rank is unmistakable, so even a short save is a pause
+LONG_IDLE_S = 250  # longer than a slow save or a start-up
+SPARSE_INTERVAL_S = 8  # a reading covers a second at most, so readings this far apart are like independent draws
+MIN_SPARSE_READINGS = 4  # of a pause, and of the work before it: fewer cannot time either
+MAX_CHANCE = 0.001  # a series of low readings that is likelier than this may be scatter. A log has many such series
+PAUSES_KEPT, WAITS_KEPT, IDLE_SPELLS_KEPT = 200, 600, 1000
 
 
 class Pause(NamedTuple):
@@ -47,6 +52,18 @@ class Pause(NamedTuple):
         return self.end_s - self.start_s
 
 
+class IdleSpell(NamedTuple):
+    """A long period in which a GPU ran no kernel."""
+
+    start_s: float
+    end_s: float
+    held_bytes: int
+
+    @property
+    def length_s(self) -> float:
+        return self.end_s - self.start_s
+
+
 class Activity:
     """Follows one job on one GPU, reading by reading: its present state, how long that has lasted, and its pauses."""
 
@@ -54,18 +71,23 @@ class Activity:
         """Start in the "resting" state. The others are "working", "light" and "waiting" (for another rank)."""
         self.state: State = "resting"
         self.pauses: deque[Pause] = deque(maxlen=PAUSES_KEPT)
+        self.idle_spells: deque[IdleSpell] = deque(maxlen=IDLE_SPELLS_KEPT)  # those that have ended
+        self.is_sparse = False  # the readings are far apart, and the driver's samples do not fill the time between
         self.began_s: float | None = None  # its first work, or its first wait for another rank
         self.worked_s = 0.0
         self.low_since_s: float | None = None  # since when it has not been in the "working" state
         self.quiet_since_s: float | None = None  # since when it has been idle or waiting, without a power spike
         self.idle_since_s: float | None = None  # since when it has run no kernel
         self.working_power_w = 0.0
+        self.resting_power_w = inf  # the least that it has drawn at rest since its work began
         self.waiting_ceiling_w = 0.0  # the most that it draws while waiting, judging by the job's other GPUs
         self.level_pct = 0.0  # its usual utilization while working
         self._waiting_times_s: deque[float] = deque(maxlen=WAITS_KEPT)
         self._low_state_counts: dict[State, int] = {}  # of the readings since `low_since_s`
+        self._working_readings = self._scattered_readings = 0  # the second are low ones that chance can explain
         # When the work since the last long rest began, and `worked_s` at that time.
         self._work_began_s, self._worked_earlier_s = inf, 0.0
+        self._resumed_s = inf  # when work last resumed after a break of a few seconds
         self._last_reading, self._interval_s = Reading(), inf
         self._low_intensity, self._work_intensity = Mean(), Mean()  # SM activity or, without counters, power
         self._quiet_power_w = Mean()
@@ -92,23 +114,51 @@ class Activity:
         missed_readings = interval_s > HOLE_INTERVALS * self._interval_s
         if missed_readings and self.low_since_s and not self.is_pausing(time_s - interval_s):
             self.low_since_s = time_s  # or the unread time would make a short dip between steps look like a pause
-        self._interval_s = interval_s
+        self.is_sparse = min(interval_s, self._interval_s) >= SPARSE_INTERVAL_S and not reading.util_samples_pct
+        self._interval_s, idle_since_s = interval_s, self.idle_since_s
         self.state = state = self._classify(util_pct, reading, limit_w)
         if util_pct <= IDLE_PCT or state == "waiting":
             self._update_idle_timers(time_s, util_pct, reading)
         else:
             self.idle_since_s = self.quiet_since_s = None
+        if idle_since_s is not None and self.idle_since_s is None:
+            self._end_idle_spell(idle_since_s, time_s)
         self._last_reading = reading
         if self.began_s is None and state in ("working", "waiting"):
-            self.began_s = self._work_began_s = time_s
+            self.began_s = self._work_began_s = self._resumed_s = time_s
         intensity = reading.power_w if reading.sm_active_pct is None else reading.sm_active_pct
         if state == "working":
             if self.low_since_s is not None:
-                self._resume_work(self.low_since_s, time_s)
+                low_since_s = self.low_since_s
+                self._resume_work(low_since_s, time_s)
+                if time_s - low_since_s >= MIN_WAIT_S:
+                    self._resumed_s = time_s
             self.worked_s += interval_s
+            self._working_readings += 1
             self._work_intensity.add(intensity)
         else:
             self._add_low_reading(time_s, intensity)
+            if state == "resting" and self.worked_s >= MIN_WORK_S and reading.power_w:
+                self.resting_power_w = min(self.resting_power_w, reading.power_w)
+
+    @property
+    def may_be_scatter(self) -> bool:
+        """Whether the present series of low readings may only have fallen into gaps between steps by chance.
+
+        That is possible in sparse readings. The more of the job's earlier readings fell into gaps, the longer a series
+        must be to show that the work has really stopped.
+        """
+        if not self.is_sparse or self._low_state_counts.get("waiting", 0) > 1:  # no gap between steps reads like that
+            return False
+        low_readings = sum(self._low_state_counts.values())
+        # Adding one low and one working reading gives even odds for a job of which nothing is known yet.
+        gap_share = (self._scattered_readings + 1) / (self._scattered_readings + self._working_readings + 2)
+        return low_readings < MIN_SPARSE_READINGS or gap_share**low_readings > MAX_CHANCE
+
+    def _end_idle_spell(self, start_s: float, end_s: float) -> None:
+        """Record the idle spell that has just ended, if it was long and is not mere scatter."""
+        if end_s - start_s >= LONG_IDLE_S and not self.may_be_scatter:
+            self.idle_spells.append(IdleSpell(start_s, end_s, self._last_reading.memory_used_bytes or 0))
 
     def _add_low_reading(self, time_s: float, intensity: float | None) -> None:
         """Count a reading in which the GPU was not working normally. The first of a series starts `low_since_s`.
@@ -205,16 +255,33 @@ class Activity:
         steps. Unless it was brief, the totals of uninterrupted work then start afresh.
         """
         self.low_since_s, readings_by_state = None, self._low_state_counts
-        if end_s - start_s < MIN_PAUSE_S and "light" not in readings_by_state:
+        if self._working_readings and self.may_be_scatter:
+            self._scattered_readings += sum(readings_by_state.values())
+            return
+        is_short_save = self._is_short_save(start_s, end_s)
+        if end_s - start_s < MIN_PAUSE_S and "light" not in readings_by_state and not is_short_save:
             return
         rest = Pause(start_s, end_s, kind=max(readings_by_state, key=readings_by_state.__getitem__))
         if self._continues_last_pause(rest):
             self.pauses[-1] = self.pauses[-1]._replace(end_s=end_s)
+        elif is_short_save:
+            self.pauses.append(rest)
         elif rest.length_s < MIN_PAUSE_S or sum(readings_by_state.values()) < 2:
             return
         elif self._is_pause(rest):
             self.pauses.append(rest)
         self._work_began_s, self._worked_earlier_s, self._work_intensity = end_s, self.worked_s, Mean()
+
+    def _is_short_save(self, start_s: float, end_s: float) -> bool:
+        """Return whether the GPU has just waited a few seconds for another rank, after a longer stretch of work.
+
+        A slow rank makes the others wait in every step instead, with little work in between.
+        """
+        if not MIN_WAIT_S <= end_s - start_s < MIN_PAUSE_S:
+            return False
+        least_readings = max(MIN_WAIT_READINGS, sum(self._low_state_counts.values()) / 2)
+        has_waited = self._low_state_counts.get("waiting", 0) >= least_readings
+        return has_waited and start_s - self._resumed_s >= end_s - start_s
 
     def _continues_last_pause(self, rest: Pause) -> bool:
         """Return whether this spell of light load follows another so closely that both are one noisy evaluation."""
@@ -235,6 +302,8 @@ class Activity:
         since_last_rest_s, busy_s = rest.start_s - self._work_began_s, self.worked_s - self._worked_earlier_s
         has_driver_samples = bool(self._last_reading.util_samples_pct)  # a log has none, and needs a longer look
         min_work_s = MIN_WORK_S if has_driver_samples else MIN_LOGGED_WORK_S
+        if self.is_sparse:
+            min_work_s = MIN_SPARSE_READINGS * self._interval_s - SPARSE_INTERVAL_S / 2  # readings are not on time
         if since_last_rest_s < min_work_s or busy_s < MIN_WORK_SHARE * since_last_rest_s:
             return False
         low_intensity, work_intensity = self._low_intensity.value, self._work_intensity.value

@@ -19,6 +19,7 @@ METRICS = (
     "fp64_pct",
     "fp32_pct",
     "sm_clock_mhz",
+    "temperature_c",
     "throttle_mask",
     "pcie_rx_mibs",
 )

@@ -9,6 +9,7 @@ from gputop.advisor.session.job import Job
 from gputop.advisor.session.ranks import likely_ranks
 from gputop.advisor.session.state import HostState
 from gputop.advisor.session.track import EMPTY_BYTES, GpuTrack
+from gputop.advisor.session.unseen_work import works_between_readings
 
 ENDING_SHOWN_S = 600  # the death of a job stays among the current advice for this long
 
@@ -71,7 +72,7 @@ def _observe_gpus(
     whose command is unknown is also given the GPUs that look like ranks of the same job.
     """
     jobs_by_gpu = _jobs_by_gpu(state)
-    possible_ranks = _tracks_without_known_command(state)
+    possible_ranks = tracks_without_known_command(state)
     context = surroundings, state.origin, state.config, state.catalog
     for key, tracks in groups.items():
         jobs = {job_id: job for track in tracks for job_id, job in jobs_by_gpu[track.index].items()}
@@ -99,7 +100,7 @@ def _jobs_by_gpu(state: HostState) -> dict[int, dict[str, Job]]:
     return jobs_by_gpu
 
 
-def _tracks_without_known_command(state: HostState) -> list[GpuTrack]:
+def tracks_without_known_command(state: HostState) -> list[GpuTrack]:
     """Return the unshared GPUs for which no process tree tells whether they work together, as in a log."""
     known_job_ids = {job.id for job in state.jobs.values() if job.root.command and not state.origin.log_format}
     return [track for track in state.tracks if len(track.tenants) <= 1 and known_job_ids.isdisjoint(track.tenants)]
@@ -115,4 +116,6 @@ def _is_in_use(track: GpuTrack) -> bool:
         return True
     used_bytes = track.last_reading.memory_used_bytes
     is_empty = used_bytes is not None and used_bytes < EMPTY_BYTES
-    return not (track.phase.name == "idle" or track.only_graphics or is_empty)
+    if track.only_graphics or is_empty:
+        return False
+    return track.phase.name != "idle" or works_between_readings(track)

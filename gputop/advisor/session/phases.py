@@ -39,6 +39,7 @@ MIN_ENDS_PER_WINDOW = 2.5  # a window must be this many times as long as its end
 SWING_PCT = 12  # a larger standard deviation is periodic rather than steady
 BUSY_SAMPLES_ONE_IN = 30  # the busy level is the mean of the highest one in this many samples
 GAP_LEVEL = 0.25  # of the busy level: below it, a sample is a gap
+LIGHT_LOAD_PCT = 50  # a lower busy level may be mere blips on a light load, so a gap must also be below the usual level
 NOTABLE_GAP_SHARE, RECURRING_GAPS = 0.05, 3
 MIN_BUSY_PCT = 15  # under this, gaps cannot be told from rounding
 REGULAR_CYCLES, REGULAR_SPREAD = 8, 0.4  # of the mean cycle; requests that come at random give about 0.7
@@ -289,7 +290,10 @@ def find_gaps(samples_pct: bytes) -> Gaps | None:
         return None
     highest_first = chain.from_iterable(repeat(level, samples_pct.count(level)) for level in levels)
     busy_pct = _mean(list(islice(highest_first, max(len(samples_pct) // BUSY_SAMPLES_ONE_IN, 3))))
-    is_gap_by_level = (b"\1" * ceil(GAP_LEVEL * busy_pct)).ljust(256, b"\0")  # maps low levels to 1, others to 0
+    gap_below_pct = GAP_LEVEL * busy_pct
+    if busy_pct < LIGHT_LOAD_PCT:
+        gap_below_pct = min(gap_below_pct, max(median(samples_pct) / 2, IDLE_PCT + 1))
+    is_gap_by_level = (b"\1" * ceil(gap_below_pct)).ljust(256, b"\0")  # maps low levels to 1, others to 0
     is_gap = samples_pct.translate(is_gap_by_level)
     if busy_pct < MIN_BUSY_PCT or not all(0 in third and 1 in third for third in thirds(is_gap)):
         return None

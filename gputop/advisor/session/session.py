@@ -10,9 +10,9 @@ from gputop.advisor.findings import Findings
 from gputop.advisor.observation import LEAST_STEPS, Observation, joint_phase
 from gputop.advisor.rules import advise
 from gputop.advisor.session.job import Job
-from gputop.advisor.session.observations import observe
+from gputop.advisor.session.observations import observe, tracks_without_known_command
 from gputop.advisor.session.phases import PhaseName
-from gputop.advisor.session.ranks import waiting_ceiling_w
+from gputop.advisor.session.ranks import COMPARE_EVERY_READINGS, compare_loads, waiting_ceiling_w
 from gputop.advisor.session.skim import CHECK_EVERY_SAMPLES, Skim, gap_for
 from gputop.advisor.session.state import EVENTS_KEPT, HostState
 from gputop.advisor.session.track import GpuTrack
@@ -64,6 +64,7 @@ class Session(HostState):
         self._last_process_lists: object = None
         self._jobs_updated_s = 0.0
         self._advice_due_s = 0.0
+        self._samples_when_compared = 0  # when the GPUs' loads were last compared, to find those of one job
 
     @property
     def dropped_notes(self) -> list[str]:
@@ -93,6 +94,9 @@ class Session(HostState):
 
     def add(self, sample: Sample) -> None:
         """Add the next sample, and run the rules if they are due or something urgent happened."""
+        if self.skim and self.skim.ends_idle_spell(sample):
+            self._advise()  # on the spell's last reading, so that its whole length is reported
+            self.skim.forget_ended_spells(sample)
         self._add_host(sample)
         is_urgent = self._add_gpus(sample)
         if sample.host.status != "ok":  # a host that does not answer says nothing about its jobs
@@ -122,7 +126,13 @@ class Session(HostState):
             any(earlier_columns[field]) for field in ("processes", "events", *EVIDENCE_FIELDS)
         )
         same_gpu_count = set(map(len, gpus_by_sample)) == {len(self._tracks)}
-        if only_readings and same_gpu_count and all(map(_all_match_track, gpus_by_track, self.tracks)):
+        ends_idle_spell = self.skim is not None and any(map(self.skim.ends_idle_spell, samples))
+        if (
+            only_readings
+            and same_gpu_count
+            and not ends_idle_spell
+            and all(map(_all_match_track, gpus_by_track, self.tracks))
+        ):
             for track, gpus in zip(self.tracks, gpus_by_track):
                 track.add_all(times, gpus)
             self.samples += len(times)
@@ -307,11 +317,18 @@ class Session(HostState):
         for track in self._tracks.values():
             track.host = self.host  # whose offset from UTC may have changed
             track.update_phase(self.time_s)
+        if self.samples >= self._samples_when_compared + COMPARE_EVERY_READINGS:
+            self._samples_when_compared = self.samples
+            compare_loads(tracks_without_known_command(self))
         observations = observe(self)
         for observation in observations:
             _remember_observation(observation)
         self.observations = [observation for observation in observations if observation.in_use and observation.tracks]
         self.findings.update(self.time_s, self._judge(observations), self.jobs)
+        if self.skim:
+            open_findings = self.findings.of_rule("idle-holder")
+            idle_gpus = {gpu for finding in open_findings for gpu in finding.gpus}
+            self.skim.watch_idle_spells(track for track in self.tracks if track.index in idle_gpus)
 
 
 def _remember_observation(observation: Observation) -> None:

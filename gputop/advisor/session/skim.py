@@ -4,13 +4,15 @@ Every reading still counts for the totals. The rules run at a routine gap, and s
 shows trouble or a change, as long as a budget of extra runs lasts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gputop.advisor.session.activity import IDLE_PCT
 from gputop.advisor.session.growth import MIN_GROWTH_BYTES
 from gputop.advisor.session.history import Mean
 from gputop.advisor.session.phases import STABLE
 from gputop.advisor.session.track import GpuTrack
+from gputop.samples import Sample
 
 GAPS = (30, 60, 120, 240, 480)  # in samples. The longest is within the ten minutes that phases look back
 RULE_RUN_BUDGET = 4000  # runs of the rules on one GPU that fit in about six seconds. Half of them are routine
@@ -49,6 +51,28 @@ class Skim:
         self._samples_at_last_run = 0
         self._at_last_run: dict[int, _GpuAtLastRun] = {}
         self._util_at_last_check: dict[int, Mean] = {}
+        self._idle_bytes: dict[int, int] = {}  # by index: the memory held on each GPU that is being reported as idle
+
+    def watch_idle_spells(self, tracks: Iterable[GpuTrack]) -> None:
+        """Remember those of these GPUs that are idle now, for `ends_idle_spell`."""
+        idle = (track for track in tracks if track.activity.idle_since_s is not None)
+        self._idle_bytes = {track.index: track.last_reading.memory_used_bytes or 0 for track in idle}
+
+    def ends_idle_spell(self, sample: Sample) -> bool:
+        """Return whether, in this sample, a GPU that was remembered as idle works or has other memory in use."""
+        return bool(self._idle_bytes) and next(self._gpus_no_longer_idle(sample), None) is not None
+
+    def forget_ended_spells(self, sample: Sample) -> None:
+        """Stop remembering as idle the GPUs whose spell this sample ends."""
+        for index in self._gpus_no_longer_idle(sample):
+            del self._idle_bytes[index]
+
+    def _gpus_no_longer_idle(self, sample: Sample) -> Iterator[int]:
+        for gpu in sample.gpus:
+            if gpu.reading and (held_bytes := self._idle_bytes.get(gpu.device.index)):
+                change_bytes = abs((gpu.reading.memory_used_bytes or 0) - held_bytes)
+                if (gpu.reading.mean_util_pct or 0) > IDLE_PCT or change_bytes >= MIN_GROWTH_BYTES:
+                    yield gpu.device.index
 
     def should_run(self, samples: int, tracks: Sequence[GpuTrack], undecided: bool) -> bool:
         """Return whether to run the rules now. Call it every `CHECK_EVERY_SAMPLES`, with the samples so far.

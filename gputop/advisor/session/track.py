@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from operator import add, attrgetter, mul, sub
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gputop.advisor.session.activity import Activity, Pause
+from gputop.advisor.session.activity import IDLE_PCT, Activity, Pause
 from gputop.advisor.session.growth import MIN_GROWTH_BYTES, Fall, Growth, memory_growth
 from gputop.advisor.session.hardware import HardwareLog, is_limit_lowered
 from gputop.advisor.session.history import READINGS_KEPT, History, Mean, mean
-from gputop.advisor.session.phases import STABLE, Phase, PhaseChanges, PhaseName, detect_phase
+from gputop.advisor.session.phases import STABLE, WINDOWS, Phase, PhaseChanges, PhaseName, detect_phase
 from gputop.catalog import Card, Price
 from gputop.plausible import MAX_POWER_OVER_LIMIT, highest_power_limit_w
 from gputop.samples import Gpu, Host, Reading
@@ -28,7 +28,7 @@ SHORT_PHASE_S = 120  # a stable phase that was shorter is merged into the stable
 DESKTOP_IDLE_PCT = 15  # a GPU that only draws a desktop
 BREAK_INTERVALS, BREAK_MIN_S = 10, 60  # a hole in the readings that is longer than both separates two runs
 FREED_SHARE = 0.15  # where no process is listed, memory that falls below this share of what it was shows a job's end
-FALLS_KEPT, EARLIER_PAUSES_KEPT = 8, 2000
+FALLS_KEPT, EARLIER_PAUSES_KEPT, VIDEO_SPANS_KEPT = 8, 2000, 500
 
 
 class _ShownShare(NamedTuple):
@@ -66,12 +66,14 @@ class GpuTrack:
         self.phase_changes = PhaseChanges()
         self.phase_changes.add(time_s, "unknown")
         self.seconds_in: dict[PhaseName, float] = defaultdict(float)
+        self.video_spans: deque[tuple[float, float]] = deque(maxlen=VIDEO_SPANS_KEPT)  # in which it coded video
         self._earlier_pauses: deque[Pause] = deque(maxlen=EARLIER_PAUSES_KEPT)
 
         # The present run, which began when another job took the GPU or after a break in the readings.
         self.since_s = time_s
         self.tenants: frozenset[str] = frozenset()  # the ids of the jobs that the GPU's figures belong to
         self.only_graphics = False
+        self.in_step_with: set[int] = set()  # the GPUs whose load was seen to rise and fall with this one's
         self.server: ServerLog | None = None  # if one has this GPU to itself
         self.phase = Phase("unknown")
         self.memory_peak_bytes: int | None = None
@@ -96,6 +98,15 @@ class GpuTrack:
         """The memory that jobs can use: the total, less what the driver reserves."""
         used, free = self.last_reading.memory_used_bytes, self.last_reading.memory_free_bytes
         return used + free if used is not None and free is not None else self.gpu.device.memory_total_bytes
+
+    @property
+    def codes_video(self) -> bool:
+        """Whether the video encoder or decoder is busy. Utilization does not count their work."""
+        return self._video_pct > IDLE_PCT
+
+    @property
+    def _video_pct(self) -> float:
+        return max(self.gpu.health.encoder_pct or 0, self.gpu.health.decoder_pct or 0)
 
     @property
     def pauses(self) -> Sequence[Pause]:
@@ -139,7 +150,7 @@ class GpuTrack:
         if (reading.power_w or 0) > self._max_power_w:  # the energy counter comes from the same faulty sensor
             self.impossible_power_w, reading = reading.power_w, reading._replace(power_w=None, energy_j=None)
             self.gpu = gpu._replace(reading=reading)
-        interval_s = time_s - self.read_at_s
+        previous_read_s, interval_s = self.read_at_s, time_s - self.read_at_s
         if interval_s > BREAK_MIN_S and self.samples > 1 and interval_s > BREAK_INTERVALS * self.history.interval_s:
             self._start_new_run(time_s, memory_bytes=None)
             interval_s = 0
@@ -156,8 +167,18 @@ class GpuTrack:
         self.power_w.add(reading.power_w)
         if util_pct is not None:
             self.util_pct.add(util_pct)
-            activity.add(time_s, interval_s, util_pct, reading, self.power_limit_w)
+            busy_pct = util_pct
+            if (gpu.health.encoder_pct or gpu.health.decoder_pct) and self.codes_video:
+                busy_pct = max(util_pct, self._video_pct)
+                self._add_video_span(previous_read_s, time_s)
+            activity.add(time_s, interval_s, busy_pct, reading, self.power_limit_w)
         self.hardware.add(time_s, gpu.health, reading, util_pct if activity.state == "working" else None)
+
+    def _add_video_span(self, start_s: float, end_s: float) -> None:
+        """Record that the GPU coded video in this period, and join it to the last one if they touch."""
+        if self.video_spans and self.video_spans[-1][1] == start_s:
+            start_s = self.video_spans.pop()[0]
+        self.video_spans.append((start_s, end_s))
 
     def _add_time_and_energy(self, interval_s: float, reading: Reading, was_watched: bool) -> None:
         """Add the interval that ends with `reading` to the totals, and to the part of the users that -u names.
@@ -206,7 +227,7 @@ class GpuTrack:
         _, readings, healths, _, _ = zip(*gpus)
         intervals_s = list(map(sub, times, (self.read_at_s, *times)))
         is_unbroken = self.gpu.reading is not None and all(readings) and max(intervals_s) <= BREAK_MIN_S
-        if is_unbroken and self.is_timed and healths.count(self.gpu.health) == len(times):
+        if is_unbroken and self.is_timed and healths.count(self.gpu.health) == len(times) and not self.codes_video:
             columns = dict(zip(Reading._fields, zip(self.last_reading, *readings)))
             if _can_add_in_bulk(columns) and max(filter(None, columns["power_w"]), default=0) <= self._max_power_w:
                 self._add_in_bulk(times, intervals_s, readings, columns)
@@ -270,6 +291,7 @@ class GpuTrack:
         `memory_bytes` is the first value of the new peak of used memory.
         """
         self._falls.clear()
+        self.in_step_with.clear()
         self._earlier_pauses.extend(self.activity.pauses)
         self.since_s, self.memory_peak_bytes, self.activity = time_s, memory_bytes, Activity()
 
@@ -348,12 +370,15 @@ class GpuTrack:
         return False
 
     def _detect_phase(self, time_s: float) -> Phase:
-        """Return the pattern of the GPU's load, with two corrections.
+        """Return the pattern of the GPU's load, with three corrections.
 
-        A GPU that only draws a desktop at a low load is idle. A load is not stable while its memory still grows.
+        A GPU that codes video is not idle. One that only draws a desktop at a low load is. A load is not stable while
+        its memory still grows.
         """
         is_young = self._load_began_s is not None and time_s - self._load_began_s < WARM_UP_S
         phase = detect_phase(self.history, self.activity, self.since_s, self.power_limit_w, is_young)
+        if phase.name == "idle" and self.codes_video and self.video_spans:
+            return Phase("steady", max(self.video_spans[-1][0], self.since_s, time_s - WINDOWS[0].seconds))
         if self.only_graphics and phase.name != "unknown":
             util_pct = mean(self.history.since("util_pct", time_s - RECENT_S))
             if util_pct is not None and util_pct < DESKTOP_IDLE_PCT:
