@@ -193,7 +193,7 @@ def _lost_nvlink(card: Card, demand: Demand) -> Iterator[Loss]:
     if not card.nvlink_gbs:
         yield Loss("NVLink", "it has no NVLink", matters=uses_nvlink)
     elif card.needs_nvlink_bridge and not demand.card.needs_nvlink_bridge:
-        if demand.gpus > 2:
+        if demand.gpus != 2:
             yield Loss("NVLink", "its NVLink is a bridge between neighbours, not all to all", matters=uses_nvlink)
         else:
             yield Loss("built-in NVLink", "the two cards need a bridge, which not every host has", matters=False)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gputop.advisor.advice import Advice, Resumed, Severity
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.cost import describe_cost
+from gputop.advisor.rules.cost import describe_cost, rent_text
 from gputop.advisor.session.activity import LONG_IDLE_S, IdleSpell
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.track import GpuTrack
@@ -43,7 +43,7 @@ class IdleGpus(NamedTuple):
 
 def idle_holder(observation: Observation, earlier: Mapping[str, Advice]) -> Advice | None:
     """Report GPUs that have held memory without working for too long. Until then, say that they are being watched."""
-    if "hang" in earlier or any(track.activity.state == "waiting" for track in observation.ranks):
+    if "hang" in earlier or any(_has_just_waited(track) for track in observation.ranks):
         return None
     idle = _find_idle_gpus(observation)
     if idle is None:
@@ -59,6 +59,11 @@ def idle_holder(observation: Observation, earlier: Mapping[str, Advice]) -> Advi
         title = "Idle with memory held: too few readings to tell that from gaps between steps"
         return Advice(RULE, "info", title, gpus=idle.gpus, waiting=True)
     return _advice(observation, idle, _idle_spells(observation, idle, usual_limit_s))
+
+
+def _has_just_waited(track: GpuTrack) -> bool:
+    """Return whether the GPU waits for another rank, or did so a moment ago. An idle rank is then saving or stuck."""
+    return track.activity.waiting_share(track.read_at_s - NOTICED_S, reading_count=1) > 0
 
 
 def _video_remark(observation: Observation) -> Advice | None:
@@ -150,7 +155,7 @@ def _advice(observation: Observation, idle: IdleGpus, spells: Sequence[IdleSpell
     severity: Severity = "warning" if is_asleep or is_very_long else "suggestion"
     evidence = [describe_cost(observation, idle.tracks, idle_s), *(_describe_holder(job.root) for job in idle.jobs[:3])]
     if len(spells) > 1:
-        evidence.insert(0, _describe_spells(observation, spells))
+        evidence.insert(0, _describe_spells(observation, idle, spells))
     return Advice(
         RULE,
         severity,
@@ -170,15 +175,18 @@ def _advice(observation: Observation, idle: IdleGpus, spells: Sequence[IdleSpell
     )
 
 
-def _describe_spells(observation: Observation, spells: Sequence[IdleSpell]) -> str:
-    """Return a line of evidence with the length and the times of the longest idle spells."""
+def _describe_spells(observation: Observation, idle: IdleGpus, spells: Sequence[IdleSpell]) -> str:
+    """Return a line of evidence with the length, the times and the cost of the longest idle spells."""
     offset_s = observation.surroundings.host.utc_offset_s
     longest = sorted(spells, key=lambda spell: -spell.length_s)[:SPELLS_LISTED]
-    listed = ", ".join(
-        f"{duration(spell.length_s)} ({clock(spell.start_s, offset_s)} to {clock(spell.end_s, offset_s)})"
-        for spell in longest
-    )
-    return f"{len(spells)} spells{', the longest' if len(spells) > SPELLS_LISTED else ''}: {listed}"
+    texts = []
+    for spell in longest:
+        times = f"{clock(spell.start_s, offset_s)} to {clock(spell.end_s, offset_s)}"
+        rent = rent_text(observation, idle.tracks, spell.length_s)
+        texts.append(
+            f"{duration(spell.length_s)} ({times}, {rent})" if rent else f"{duration(spell.length_s)} ({times})"
+        )
+    return f"{len(spells)} spells{', the longest' if len(spells) > SPELLS_LISTED else ''}: {', '.join(texts)}"
 
 
 def _describe_holder(process: Process) -> str:

@@ -301,7 +301,7 @@ class Activity:
             return True
         since_last_rest_s, busy_s = rest.start_s - self._work_began_s, self.worked_s - self._worked_earlier_s
         has_driver_samples = bool(self._last_reading.util_samples_pct)  # a log has none, and needs a longer look
-        min_work_s = MIN_WORK_S if has_driver_samples else MIN_LOGGED_WORK_S
+        min_work_s: float = MIN_WORK_S if has_driver_samples else MIN_LOGGED_WORK_S
         if self.is_sparse:
             min_work_s = MIN_SPARSE_READINGS * self._interval_s - SPARSE_INTERVAL_S / 2  # readings are not on time
         if since_last_rest_s < min_work_s or busy_s < MIN_WORK_SHARE * since_last_rest_s:

@@ -51,7 +51,7 @@ def test_a_fault_is_found_where_it_is_and_the_hosts_that_wait_get_no_advice(kind
 def test_a_save_on_one_host_is_no_hang_on_the_others_though_it_would_be_to_each_alone():
     samples = list(rules.generate("long save", 2)[0])
     alone = fold(sample for sample in samples if sample.host.name == "node1")
-    assert [f.advice.severity for f in alone.findings.all if f.advice.rule == "hang"] == ["critical"]
+    assert [f.onsets[0].severity for f in alone.findings.all if f.advice.rule == "hang"] == ["critical"]
     assert {severity for _, _, severity in found(fleet_of(samples), "hang")} <= {"info"}
 
 
