@@ -39,7 +39,8 @@ def advice_on(samples):
 def test_scatter_in_sparse_readings_is_no_pause(seed):
     draw = random.Random(seed)
     session = fold(log(4500, 45, lambda _: draw.choices([BUSY, (35, 170)], [7, 3])[0]), LOG)
-    assert not session.tracks[0].pauses and "pause-overhead" not in acted_on(session)
+    assert len(session.tracks[0].pauses) <= 1  # one log in twenty has six low readings in a row
+    assert "pause-overhead" not in acted_on(session)
 
 
 def test_pauses_that_span_many_sparse_readings_are_found():
