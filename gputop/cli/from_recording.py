@@ -18,7 +18,7 @@ from gputop.recording.recorder.history import RecordedHistory, utc_offset_s
 from gputop.recording.recorder.timeline import place_segments
 from gputop.recording.recording import LogHints, Recording, unknown_date_order, unknown_interval
 from gputop.samples import Origin
-from gputop.units import duration
+from gputop.units import GIB, duration
 from gputop.when import Clock, date_and_time, parse_when
 
 
@@ -55,8 +55,9 @@ def _open_recording(context: CommandContext, path: Path | None) -> Recording:
 def _open_file(context: CommandContext, path: Path | None) -> Recording:
     """Open a snapshot or a log, or the demo if `path` is None, and cut it to --since and --until."""
     args = context.args
-    gpu_name = next(iter(context.catalog.one(args.gpu).names), None) if args.gpu else None
-    hints = LogHints(args.columns, gpu_name, args.interval, args.host, args.date_order, args.duration)
+    card = context.catalog.one(args.gpu) if args.gpu else None
+    gpu_name, memory_bytes = (next(iter(card.names), None), round(card.memory_gb * GIB)) if card else (None, None)
+    hints = LogHints(args.columns, gpu_name, args.interval, args.host, args.date_order, args.duration, memory_bytes)
     recording = open_recording(path or demo_path(args.demo), hints)
     _require_known_times(recording.origin, args)
     if args.since is None and args.until is None:

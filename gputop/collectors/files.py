@@ -1,6 +1,7 @@
 """Open a snapshot, a log or a bundled demo, telling them apart by content."""
 
 import json
+import os
 from pathlib import Path
 
 from gputop.bundled import bundled
@@ -11,7 +12,14 @@ from gputop.recording.source import Source
 
 
 def open_recording(path: Path, hints: LogHints | None = None) -> Recording:
-    """Open a file as a snapshot if it has a snapshot's header, and otherwise as a log. `-` is standard input."""
+    """Open a file as a snapshot if it has a snapshot's header, and otherwise as a log. `-` is standard input.
+
+    A folder stands for the W&B run in it.
+    """
+    if os.path.isdir(path) and str(path) != "-":
+        from gputop.collectors.logs.wandb_file import run_file_in
+
+        path = run_file_in(path)
     source = Source(path)
     if b'"schema"' in source.first_bytes():
         try:

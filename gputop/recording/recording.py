@@ -23,6 +23,7 @@ class LogHints(NamedTuple):
     host: str | None = None  # the one to read, if the log has several
     date_order: str | None = None  # dmy, mdy or ymd
     duration_s: float | None = None  # how much of an endless pipe is wanted
+    gpu_memory_bytes: int | None = None  # of the named GPU, for a log that gives its memory in percent
 
 
 class PartialNote(str):

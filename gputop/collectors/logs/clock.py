@@ -165,7 +165,7 @@ class SampleClock:
         time_s = max(self._first_s, 0) - self._interval_s + self._first_offset_s
         corrector = TimestampCorrector(self._log.times.wrap_s, diagnostics)
         raw_samples = _without_stray_times(raw_samples, diagnostics)
-        for timestamp_s, host, gpus, (processes, usage, placements, events) in raw_samples:
+        for timestamp_s, host, gpus, (processes, usage, placements, events, settings, progress) in raw_samples:
             if timestamp_s is None or not self._has_timestamps:
                 time_s += self._interval_s
             else:
@@ -179,7 +179,9 @@ class SampleClock:
                     time_s = corrected_s
             rounded_s = (time_s * 1000 + 0.5) // 1 / 1000  # to a millisecond, and quicker than round()
             if rounded_s > after_s:
-                yield _new_sample((rounded_s, host, gpus, processes, usage, placements, no_load, events, *_NO_EVIDENCE))
+                fields = rounded_s, host, gpus, processes, usage, placements, no_load, events, *_NO_EVIDENCE
+                sample = _new_sample(fields)
+                yield sample._replace(settings=settings, progress=progress) if settings or progress else sample
 
 
 class TimestampCorrector:

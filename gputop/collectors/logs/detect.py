@@ -17,6 +17,8 @@ from gputop.collectors.logs.other_files import refuse_codecarbon, refuse_other_f
 from gputop.collectors.logs.records import LogFormat
 from gputop.collectors.logs.several_hosts import FleetLog
 from gputop.collectors.logs.tegrastats import Tegrastats
+from gputop.collectors.logs.wandb_exports import WandbCsv, WandbEvents
+from gputop.collectors.logs.wandb_file import MAGIC, WandbFile
 from gputop.errors import GputopError
 from gputop.recording.recording import LogHints, Recording
 from gputop.recording.source import HEAD_BYTES, Source
@@ -29,6 +31,8 @@ _FORMATS: tuple[type[LogFormat], ...] = (
     GpustatJson,
     GpustatText,
     Tegrastats,
+    WandbEvents,
+    WandbCsv,
     NvidiaSmiXml,
     NvidiaSmiQuery,
     NvidiaSmiTable,
@@ -40,6 +44,8 @@ def open_log(source: Source, hints: LogHints) -> Recording:
 
     A file can match several formats, because a job's script may print one table before it starts the real log.
     """
+    if source.first_bytes().startswith(MAGIC):
+        return _with_all_hosts(OneHostLog(WandbFile(source, hints, []), []))
     refuse_other_file(source)
     diagnostics = Diagnostics(source.name)
     head = list(_head(source, diagnostics))
@@ -54,9 +60,12 @@ def open_log(source: Source, hints: LogHints) -> Recording:
     is_only_a_preamble = best.first_sample_count == 1 and not best.covers_most_lines
     if is_only_a_preamble and errors and errors[-1].code in ("needs-columns", "bad-columns"):
         raise errors[-1]  # the real log is a CSV that could not be read
-    if not hints.host and best.has_other_hosts():
-        return FleetLog(best.format)
-    return best
+    return _with_all_hosts(best)
+
+
+def _with_all_hosts(log: OneHostLog) -> Recording:
+    """Return a log of several hosts as a fleet, unless the user chose one of them."""
+    return FleetLog(log.format) if not log.format.hints.host and log.has_other_hosts() else log
 
 
 def _try_formats(

@@ -1,11 +1,16 @@
 """The base of the formats that are a series of XML or JSON documents, each with one sample of all the GPUs."""
 
+import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from gputop.collectors.logs.lines import MAX_DEPTH, MAX_PARTS, MAX_RECORD_CHARS, Batch, Diagnostics, is_blank, too_large
 from gputop.collectors.logs.records import BuildersByHost, LogFormat, RawSample
+
+# Up to the next bracket that is not in a string.
+_TOKEN = re.compile(r'(?:[^"\[\]{}]+|"[^"\\]*(?:\\.[^"\\]*)*"?){0,100}([\[\]{}])?')
+_BRACKET = re.compile(r"[\[\]{}]")
 
 
 class Document(NamedTuple):
@@ -87,26 +92,63 @@ class DocumentFormat(LogFormat):
     def is_decoration(self, text: str) -> bool:
         """Return whether text between documents is a normal part of the format, and so is not reported as skipped."""
 
-    @abstractmethod
-    def raw_sample(self, document: Document, builders: BuildersByHost) -> RawSample:
-        """Parse a document into a raw sample. Raise ValueError if the document is damaged."""
-
     def too_deep(self, number: int) -> Exception:
         """Return the error for a document that is nested too deeply at this line."""
         return too_large(self.source.name, number, f"a document nested over {MAX_DEPTH} deep")
 
-    def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
-        """Yield a sample, still with the log's own timestamp, for each XML or JSON document. Skip damaged ones."""
-        builders, collector = BuildersByHost(self, diagnostics), DocumentCollector(self, diagnostics)
+    def documents(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[Document]:
+        """Yield the log's whole documents."""
+        collector = DocumentCollector(self, diagnostics)
         for batch in batches:
             for collector.number, line in enumerate(batch.lines, batch.first):
-                for document in self.split_line(line, collector):
-                    try:
-                        raw_sample = self.raw_sample(document, builders)
-                    except ValueError:
-                        diagnostics.skip(
-                            "of documents that are damaged or list no GPU", document.number, document.line_count
-                        )
-                    else:
-                        yield raw_sample
+                yield from self.split_line(line, collector)
         collector.abandon()
+
+    def parse_each(
+        self, batches: Iterable[Batch], diagnostics: Diagnostics, parse: Callable[[Document, BuildersByHost], RawSample]
+    ) -> Iterator[RawSample]:
+        """Yield the sample that `parse` makes of each document. Skip those for which it raises ValueError."""
+        builders = BuildersByHost(self, diagnostics)
+        for document in self.documents(batches, diagnostics):
+            try:
+                raw_sample = parse(document, builders)
+            except ValueError:
+                diagnostics.skip("of documents that are damaged or list no GPU", document.number, document.line_count)
+            else:
+                yield raw_sample
+
+
+class JsonFormat(DocumentFormat):
+    """A format whose log is JSON objects: one a line, indented, or in an array."""
+
+    @abstractmethod
+    def begins_document(self, line: str) -> bool:
+        """Return whether the line is certainly the start of a new object, even though another is still open."""
+
+    def split_line(self, line: str, collector: DocumentCollector) -> Iterator[Document]:
+        """Pass a line to the collector, and yield a JSON document whenever its outermost bracket closes."""
+        if collector.depth and (self.begins_document(line) or (line == "{" and collector.is_indented)):
+            collector.abandon()  # a new document begins, so the open one was cut short
+        position = 0  # in the line, up to which the collector has the text
+        tokens = _TOKEN.finditer(line) if _BRACKET.search(line) else ()
+        for token in tokens:
+            bracket = token[1]
+            if bracket == "{" and not collector.depth:
+                collector.add(line[position : token.start(1)])
+                collector.begin()
+                position = token.start(1)
+            if not bracket or collector.first_line is None:
+                continue
+            collector.count_part()
+            collector.depth += 1 if bracket in "[{" else -1
+            if collector.depth > MAX_DEPTH:
+                raise self.too_deep(collector.number)
+            if not collector.depth:
+                collector.add(line[position : token.end()])
+                position = token.end()
+                yield collector.end()
+        collector.add(line[position:])
+
+    def is_decoration(self, text: str) -> bool:
+        """Return whether the text is only the brackets and commas of an array that holds the documents."""
+        return not text.strip("[], \t")

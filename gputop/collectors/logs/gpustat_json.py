@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from gputop.collectors.logs.cells import MEMORY, Column, Row, integer_column, row_of, text_column
 from gputop.collectors.logs.columns import COLUMNS
-from gputop.collectors.logs.documents import Document, DocumentCollector, DocumentFormat
-from gputop.collectors.logs.lines import MAX_DEPTH
+from gputop.collectors.logs.documents import Document, JsonFormat
+from gputop.collectors.logs.lines import Batch, Diagnostics
 from gputop.collectors.logs.records import MAX_GPUS, PID, PROCESS_MEMORY, BuildersByHost, RawSample
 
 _GPU = {
@@ -25,9 +25,6 @@ _PROCESS = {
     "cpu_memory_usage": integer_column("rss_bytes", MEMORY).with_default_unit("bytes"),
 }
 _HOST = {"hostname": text_column("name"), "driver_version": COLUMNS["driver_version"]}
-# Up to the next bracket that is not in a string.
-_TOKEN = re.compile(r'(?:[^"\[\]{}]+|"[^"\\]*(?:\\.[^"\\]*)*"?){0,100}([\[\]{}])?')
-_BRACKET = re.compile(r"[\[\]{}]")
 _NEW_DOCUMENT = re.compile(r'\{ ?"(?:hostname|driver_version|query_time|gpus)"')
 
 
@@ -49,40 +46,18 @@ def _argv(process: Mapping[str, Any]) -> tuple[str, ...]:
     return () if argv == ("?",) else argv
 
 
-class GpustatJson(DocumentFormat):
+class GpustatJson(JsonFormat):
     """The format of `gpustat --json`."""
 
     name = "gpustat-json"
     signature = re.compile(r'"query_time"|"utilization\.gpu" ?:')
     host_pattern = re.compile(r'"hostname" ?: ?"([^"]{0,300})"')
 
-    def split_line(self, line: str, collector: DocumentCollector) -> Iterator[Document]:
-        """Pass a line to the collector, and yield a JSON document whenever its outermost bracket closes."""
-        if collector.depth and (_NEW_DOCUMENT.match(line) or (line == "{" and collector.is_indented)):
-            collector.abandon()  # a new document begins, so the open one was cut short
-        position = 0  # in the line, up to which the collector has the text
-        tokens = _TOKEN.finditer(line) if _BRACKET.search(line) else ()
-        for token in tokens:
-            bracket = token[1]
-            if bracket == "{" and not collector.depth:
-                collector.add(line[position : token.start(1)])
-                collector.begin()
-                position = token.start(1)
-            if not bracket or collector.first_line is None:
-                continue
-            collector.count_part()
-            collector.depth += 1 if bracket in "[{" else -1
-            if collector.depth > MAX_DEPTH:
-                raise self.too_deep(collector.number)
-            if not collector.depth:
-                collector.add(line[position : token.end()])
-                position = token.end()
-                yield collector.end()
-        collector.add(line[position:])
+    def begins_document(self, line: str) -> bool:
+        return bool(_NEW_DOCUMENT.match(line))
 
-    def is_decoration(self, text: str) -> bool:
-        """Return whether the text is only the brackets and commas of an array that holds the documents."""
-        return not text.strip("[], \t")
+    def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
+        return self.parse_each(batches, diagnostics, self.raw_sample)
 
     def raw_sample(self, document: Document, builders: BuildersByHost) -> RawSample:
         """Parse one JSON document into a sample with the log's own timestamp. Raise ValueError if it lists no GPU."""

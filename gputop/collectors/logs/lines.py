@@ -91,7 +91,7 @@ class Diagnostics:
 
 def batches(source: Source, diagnostics: Diagnostics, start: int = 0, wait: bool = True) -> Iterator[Batch]:
     """Decode the source from byte `start`, and yield its lines in batches. With `wait`, wait for a pipe's next data."""
-    texts, _ = webencodings.iter_decode(_up_to_damage(source.chunks(start, wait), diagnostics), "utf-8")
+    texts, _ = webencodings.iter_decode(up_to_damage(source.chunks(start, wait), diagnostics), "utf-8")
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     number, partial_line = 1, ""
     windows: BatchOutput | None = None
@@ -113,7 +113,7 @@ def batches(source: Source, diagnostics: Diagnostics, start: int = 0, wait: bool
         yield Batch(number, [last_line], is_unterminated=not ended_with_carriage_return)
 
 
-def _up_to_damage(chunks: Iterable[bytes], diagnostics: Diagnostics) -> Iterator[bytes]:
+def up_to_damage(chunks: Iterable[bytes], diagnostics: Diagnostics) -> Iterator[bytes]:
     """Yield the chunks of a file, and stop with a note if its compression turns out to be damaged."""
     try:
         yield from chunks

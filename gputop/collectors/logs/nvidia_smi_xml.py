@@ -1,7 +1,7 @@
 """Logs of `nvidia-smi -q -x`, once or with -l."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from gputop import recovery
@@ -18,7 +18,7 @@ from gputop.collectors.logs.cells import (
 )
 from gputop.collectors.logs.columns import COLUMNS, SLOWDOWN
 from gputop.collectors.logs.documents import Document, DocumentCollector, DocumentFormat
-from gputop.collectors.logs.lines import MAX_DEPTH, MAX_PARTS, too_large
+from gputop.collectors.logs.lines import MAX_DEPTH, MAX_PARTS, Batch, Diagnostics, too_large
 from gputop.collectors.logs.records import GPU_INSTANCE, MAX_GPUS, PID, PROCESS_MEMORY, BuildersByHost, RawSample
 from gputop.errors import GputopError
 
@@ -154,6 +154,9 @@ class NvidiaSmiXml(DocumentFormat):
     def is_decoration(self, text: str) -> bool:
         """Return whether the text is an XML declaration or a DOCTYPE."""
         return text.lstrip().startswith(("<?xml", "<!"))
+
+    def raw_samples(self, batches: Iterable[Batch], diagnostics: Diagnostics) -> Iterator[RawSample]:
+        return self.parse_each(batches, diagnostics, self.raw_sample)
 
     def raw_sample(self, document: Document, builders: BuildersByHost) -> RawSample:
         """Parse one XML document into a sample with the log's own timestamp. Raise ValueError if it lists no GPU."""

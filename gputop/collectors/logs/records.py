@@ -31,6 +31,8 @@ from gputop.samples import (
     Status,
     Usage,
 )
+from gputop.samples.progress import JobProgress
+from gputop.samples.settings import JobSettings
 
 MAX_GPUS = 256  # of one host, as in a snapshot
 # If one index changes its card this often, and in this share of its rows, the log mixes the rows of several hosts.
@@ -51,12 +53,14 @@ PID, GPU_INSTANCE, PROCESS_MEMORY = (
 
 
 class ProcessRecords(NamedTuple):
-    """The processes and events of one raw sample."""
+    """The processes and events of one raw sample, and what the log says of its jobs."""
 
     processes: tuple[Process, ...] = ()
     usage: tuple[Usage, ...] = ()
     placements: tuple[Placement, ...] = ()
     events: tuple[Event, ...] = ()
+    settings: tuple[JobSettings, ...] = ()
+    progress: tuple[JobProgress, ...] = ()
 
 
 # One reading of all of a host's GPUs, with the log's timestamp if it has one. It is a plain tuple for speed.

@@ -18,7 +18,7 @@ _FLOAT_FIELD = b"\x15"
 # An item of a run's history: its key, and a number as JSON.
 _WANDB_ITEM = re.compile(rb"[\x0a\x12].([\w/. -]{1,60})\x82\x01(.)([-+.\deE]{1,30}|NaN|\"NaN\"|-?Infinity)", re.DOTALL)
 _WANDB_RECORD_END = re.compile(rb"\x12[\x02-\x08]\x08[\x80-\xff]{0,6}[\0-\x7f]")  # the record's own step
-_WANDB_STEP_KEYS = ("train/global_step", "trainer/global_step", "global_step", "iter", "step", "_step")
+WANDB_STEP_KEYS = ("train/global_step", "trainer/global_step", "global_step", "iter", "step", "_step")
 _TRAINING_LOSS = re.compile(r"(?i)(?:train(?:ing)?[/_ ]|total_|lm )?loss(?:_step|/train)?")
 _NOT_PER_STEP = re.compile(r"(?i)eval|val|test|epoch|hp_metric")
 
@@ -49,7 +49,7 @@ def wandb_steps(data: bytes) -> Iterator[LoggedStep]:
     """Yield the training steps in a part of a .wandb file."""
     for record in _WANDB_RECORD_END.split(data)[:-1]:
         values = dict(_wandb_numbers(record))
-        name = next((key for key in _WANDB_STEP_KEYS if key in values), None)
+        name = next((key for key in WANDB_STEP_KEYS if key in values), None)
         if name and "_timestamp" in values and math.isfinite(values[name]):
             loss = next((value for key, value in values.items() if _TRAINING_LOSS.fullmatch(key)), None)
             yield LoggedStep(name, values["_timestamp"], int(values[name]), loss)
