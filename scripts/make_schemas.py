@@ -154,6 +154,8 @@ def _gpu() -> Schema:
     summary = {
         "samples": _schema_of(int),
         "util_pct_mean": _schema_of(float | None, "util_pct"),
+        "busy_util_pct_mean": _schema_of(float | None, "util_pct"),
+        "busy_power_w_mean": _schema_of(float | None, "power_w"),
         "memory_used_bytes_max": _schema_of(int | None),
         **_properties_of_type(float | None, "power_w_mean energy_j"),
         "energy_estimated": _schema_of(bool | None),

@@ -170,9 +170,10 @@ def _print_result(context: CommandContext, fleet: Fleet, notes: Sequence[str]) -
         print_notes(notes)
     elif context.args.json:
         print_json(fleet_report(fleet, notes))
+    elif context.wants_advice:
+        print_lines(fleet_text.summary(fleet, notes, text_width(), context.args.verbose), context.appearance)
     else:
-        draw = fleet_text.summary if context.wants_advice else fleet_text.frame
-        print_lines(draw(fleet, notes, text_width()), context.appearance)
+        print_lines(fleet_text.frame(fleet, notes, text_width()), context.appearance)
     return fleet_status(context, fleet, notes)
 
 

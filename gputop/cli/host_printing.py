@@ -69,5 +69,6 @@ def print_summary(context: CommandContext, session: Session, notes: Sequence[str
     if context.args.json:
         print_json(report(session, notes))
     elif context.args.export != "-":
-        print_lines(host_text.summary(session, notes, text_width(), heading), context.appearance)
+        lines = host_text.summary(session, notes, text_width(), heading, context.args.verbose)
+        print_lines(lines, context.appearance)
     return context.exit_status(session, notes=notes)

@@ -129,6 +129,7 @@ _REPLAY_FLAGS = [
 
 _OUTPUT_FLAGS = [
     Flag("-1", "--once", common=True, action="store_true", help="print one frame as text (the default in a pipe)"),
+    Flag("-v", "--verbose", common=True, action="store_true", help="print all advice in full, and the GPUs compared"),
     Flag("--follow", action="store_true", help="with --json: print one report a line, at each interval"),
     Flag("--export", common=True, metavar="FILE", help="also save a snapshot; - is standard output"),
     Flag("--force", action="store_true", help="let --export replace a file"),

@@ -171,7 +171,8 @@ def _card_rows(advice: Advice, brief: bool) -> list[tuple[str, str, str]]:
     rows = [("" if position else "Seen", fact, "") for position, fact in enumerate(advice.evidence[:limit])]
     if advice.action:
         rows.append(("Do", advice.action, ""))
-    rows += [("", code, "code") for code in (advice.paste or "").splitlines()[:limit]]
+    for position, code in enumerate((advice.paste or "").splitlines()[:limit]):
+        rows.append(("" if position or advice.action else "Do", code, "code"))
     return rows + [(label, text, "bold") for label, text in effects(advice)]
 
 
@@ -215,6 +216,14 @@ def full_card(finding: Finding, session: Session, width: int, place: str | None 
     if finding.advice.actionable or finding.until_s is not None:
         lines += wrap_beside_label(_card_label("When"), _when(finding, session), width, "dim")
     return lines
+
+
+def short_card(finding: Finding, session: Session, width: int, place: str) -> list[Line]:
+    """Return a card without its evidence. Where the code to paste is the whole action, the words are left out too."""
+    advice, shorter = finding.advice, finding.on(finding.devices)
+    code_says_it_all = RULES[advice.rule].is_free_change and advice.paste and not advice.changes_results
+    shorter.advice = advice._replace(evidence=(), action=None if code_says_it_all else advice.action)
+    return (card if finding.until_s is None else full_card)(shorter, session, width, place=place)
 
 
 def summary(finding: Finding, width: int, aside: Line) -> list[Line]:

@@ -5,12 +5,19 @@ from collections.abc import Sequence
 
 from gputop.advisor.findings import Finding
 from gputop.advisor.session.session import Session
-from gputop.render.advice import full_card, merge_alike, without_repeats
+from gputop.render.advice import LABEL_WIDTH, full_card, merge_alike, without_repeats
 from gputop.render.lines import Block, Line, section_title, stack, wrap_beside_label
 from gputop.units import count, length
 
 MAX_WIDTH = 110  # prose is hard to read any wider
-CARD_INDENT = 8  # where the text of a card's parts begins
+NOTHING_TO_ADVISE: Line = [("No GPU has worked steadily for long enough to be advised on.", "dim")]
+
+
+def other_times(others: Sequence[Finding], session: Session, width: int) -> list[Line]:
+    """Say, under a card of past advice, how often and for how long it was also given."""
+    total = length(sum(finding.held_s for finding in others), session.origin.interval_unknown)
+    text = f"and {count(len(others), 'other time')}, for {total} in all; --json has each"
+    return wrap_beside_label([(" " * LABEL_WIDTH, "")], text, width, "dim")
 
 
 def _recurring_card(occurrences: Sequence[Finding], session: Session, width: int) -> list[Line]:
@@ -22,13 +29,8 @@ def _recurring_card(occurrences: Sequence[Finding], session: Session, width: int
     severity = occurrences[0].advice.severity
     most_severe = (finding for finding in occurrences if finding.advice.severity == severity)
     shown = max(most_severe, key=lambda finding: finding.held_s)
-    lines = full_card(shown, session, width)
-    if len(occurrences) > 1:
-        others_s = sum(finding.held_s for finding in occurrences) - shown.held_s
-        total = length(others_s, session.origin.interval_unknown)
-        others = f"and {count(len(occurrences) - 1, 'other time')}, for {total} in all; --json has each"
-        lines += wrap_beside_label([(" " * CARD_INDENT, "")], others, width, "dim")
-    return lines
+    others = [finding for finding in occurrences if finding is not shown]
+    return full_card(shown, session, width) + (other_times(others, session, width) if others else [])
 
 
 def _group_occurrences(findings: Sequence[Finding]) -> list[list[Finding]]:
@@ -50,7 +52,7 @@ def _section(title: str, findings: Sequence[Finding], session: Session, width: i
     return Block([section_title(title, width)]).add(body)
 
 
-def _subjects(finding: Finding) -> Sequence[object]:
+def subjects_of(finding: Finding) -> Sequence[object]:
     """Return the GPUs that a finding is about, or else its job or its server."""
     return finding.gpus or [finding.job or finding.server]
 
@@ -65,20 +67,19 @@ def _past_remarks(findings: Sequence[Finding]) -> list[Finding]:
     for finding in findings:
         is_current_result = finding.until_s is None and not finding.advice.waiting
         if finding.advice.actionable or is_current_result:
-            superseded.update((finding.advice.rule, subject) for subject in _subjects(finding))
+            superseded.update((finding.advice.rule, subject) for subject in subjects_of(finding))
     ended = (finding for finding in findings if finding.until_s is not None and not finding.advice.actionable)
-    return [finding for finding in ended if (finding.advice.rule, _subjects(finding)[0]) not in superseded]
+    return [finding for finding in ended if (finding.advice.rule, subjects_of(finding)[0]) not in superseded]
 
 
 def all_advice(session: Session, width: int) -> Block:
     """Return every finding in four sections: to act on, earlier, also checked, and not judged yet."""
     width, findings = min(width, MAX_WIDTH), merge_alike(session.findings.all)
-    sections = [_section(title, members, session, width) for title, members in _by_section(findings).items()]
-    nothing: Line = [("No GPU has worked steadily for long enough to be advised on.", "dim")]
-    return stack(*sections) or Block([nothing])
+    sections = [_section(title, members, session, width) for title, members in findings_by_section(findings).items()]
+    return stack(*sections) or Block([NOTHING_TO_ADVISE])
 
 
-def _by_section(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
+def findings_by_section(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
     """Sort the findings into the list's sections, and return those by title."""
     to_act_on, earlier, checked, waiting = [], [], [], []
     for finding in findings:

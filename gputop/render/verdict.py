@@ -10,12 +10,14 @@ from gputop.advisor.session.session import Session
 from gputop.advisor.session.track import GpuTrack
 from gputop.render.advice import SYMBOLS, is_worth_showing, merge_alike
 from gputop.render.lines import Line
+from gputop.rule_list import RULES
 from gputop.samples import FAULT_SLOWDOWN, THERMAL_SLOWDOWN
 
 if TYPE_CHECKING:
     from gputop.advisor.serving.log import ServerLog
 
 MIN_IDLE_TIME_SHOWN_S = 10
+HEALTHY_UTIL_PCT = 80  # below this, something holds the GPU back even if no rule can say what
 MAX_SAMPLES_OF_ONE_FRAME = 2  # as `gputop -1` prints
 UNSTABLE_PHASE_TEXTS = {"warming": "Warming up", "drifting": "The load is drifting", "erratic": "The load is erratic"}
 
@@ -36,6 +38,24 @@ def verdict(session: Session, tracks: Sequence[GpuTrack]) -> Line:
     result = _most_important(session, tracks)
     symbol = SYMBOLS.get(result.level, "●")
     return [(f"{symbol} ", result.level), (result.text, result.level if result.is_urgent else "")]
+
+
+def healthy_gpus(session: Session) -> list[int]:
+    """Return the GPUs that were kept busy while they worked, were judged, and never had a problem in this session."""
+    findings = session.findings.all
+    problems = list(filter(is_worth_showing, findings))
+    if any(not problem.gpus for problem in problems):  # such as a job that died, on any of them
+        return []
+    troubled = {gpu for problem in problems for gpu in problem.gpus}
+    # Rules that need a steady load run only once those that look for faults have found none.
+    judged = {
+        gpu
+        for finding in findings
+        if "steady load" in RULES[finding.advice.rule].needs and not finding.advice.waiting
+        for gpu in finding.gpus
+    }
+    busy = (track.index for track in session.shown_tracks if (track.busy.util_pct.value or 0) >= HEALTHY_UTIL_PCT)
+    return [gpu for gpu in busy if gpu in judged and gpu not in troubled]
 
 
 def _most_important(session: Session, tracks: Sequence[GpuTrack]) -> Verdict:
@@ -174,7 +194,10 @@ def _busy_activity(session: Session, busy: Sequence[GpuTrack], idle: Sequence[Gp
     parts = [_stable_text(session, busy, phase) if phase in STABLE else UNSTABLE_PHASE_TEXTS.get(phase)]
     if idle:
         parts.append(_idle_text(idle))
-    return Verdict("good" if phase in STABLE else "info", "; ".join(filter(None, parts)))
+    text = "; ".join(filter(None, parts))
+    if phase in STABLE and {track.index for track in busy} <= set(healthy_gpus(session)):
+        text = f"Healthy. {text}"
+    return Verdict("good" if phase in STABLE else "info", text)
 
 
 def _stable_text(session: Session, busy: Sequence[GpuTrack], phase: str) -> str:

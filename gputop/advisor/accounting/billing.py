@@ -11,12 +11,12 @@ HOUR_S = 3600
 def billing(config: Config, tracks: Sequence[GpuTrack], has_slurm_job: bool) -> str:
     """Return how those GPUs of one host are paid for: `rented`, `owned` or `allocation`.
 
-    The config decides if it says. Otherwise a price that the user gave means rented, Slurm means an allocation, desktop
-    cards are taken to be owned, and any others to be rented.
+    The config decides if it says. Otherwise a price that the user gave, or a provider's host, means rented. Slurm means
+    an allocation. Desktop cards are taken to be owned, and any others to be rented.
     """
     if config.billing:
         return config.billing
-    if any(track.price and not track.price.is_list_price for track in tracks):
+    if any(track.host.rented_from or (track.price and not track.price.is_list_price) for track in tracks):
         return "rented"
     if has_slurm_job or any(track.host.slurm_job for track in tracks):
         return "allocation"

@@ -6,7 +6,12 @@ from collections.abc import Mapping, Sequence
 from operator import add, attrgetter, mul, sub
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+<<<<<<< HEAD
 from gputop.advisor.session.activity import IDLE_PCT, Activity, Pause
+=======
+from gputop.advisor.session.activity import Activity, Pause
+from gputop.advisor.session.busy import BusyStretches
+>>>>>>> 0ca7d07 (Say what to do first in 60 lines, and keep the rest for --verbose)
 from gputop.advisor.session.growth import MIN_GROWTH_BYTES, Fall, Growth, memory_growth
 from gputop.advisor.session.hardware import HardwareLog, is_limit_lowered
 from gputop.advisor.session.history import READINGS_KEPT, History, Mean, mean
@@ -44,6 +49,7 @@ class GpuTrack:
     def __init__(self, host: Host, gpu: Gpu, time_s: float, is_timed: bool = True) -> None:
         """Start at `time_s`. If not `is_timed`, the time between readings is unknown, so power gives no energy."""
         self.host, self.gpu, self.is_timed = host, gpu, is_timed
+        self.busy = BusyStretches()
         self.card: Card | None = None
         self.price: Price | None = None
         self.power_limit_w: float | None = None  # the driver's power limit, or else the catalog's
@@ -167,11 +173,16 @@ class GpuTrack:
         self.power_w.add(reading.power_w)
         if util_pct is not None:
             self.util_pct.add(util_pct)
+<<<<<<< HEAD
             busy_pct = util_pct
             if (gpu.health.encoder_pct or gpu.health.decoder_pct) and self.codes_video:
                 busy_pct = max(util_pct, self._video_pct)
                 self._add_video_span(previous_read_s, time_s)
             activity.add(time_s, interval_s, busy_pct, reading, self.power_limit_w)
+=======
+            self.busy.add(time_s, util_pct, reading.power_w)
+            activity.add(time_s, interval_s, util_pct, reading, self.power_limit_w)
+>>>>>>> 0ca7d07 (Say what to do first in 60 lines, and keep the rest for --verbose)
         self.hardware.add(time_s, gpu.health, reading, util_pct if activity.state == "working" else None)
 
     def _add_video_span(self, start_s: float, end_s: float) -> None:
@@ -257,6 +268,7 @@ class GpuTrack:
             trapezoids_j = sum(map(mul, map(add, powers_w, powers_w[1:]), intervals_s)) / 2
             self.energy_j, self.energy_estimated = (self.energy_j or 0) + trapezoids_j, True
         self.util_pct.extend(utils_pct)
+        self.busy.extend(times, utils_pct, powers_w[1:])
         self.history.extend(times, readings)
         self.samples += len(times)
         self.watched_s += times[-1] - self.read_at_s

@@ -11,6 +11,22 @@ from gputop.samples import Host, HostLoad
 from gputop.units import MIB
 
 MEMORY_STEP_BYTES = 16 * MIB  # memory in use is rounded down to this, so that it changes in fewer samples
+# Providers that rent out GeForce cards, each with a variable that it sets in its containers.
+PROVIDER_VARIABLES = {
+    "RunPod": "RUNPOD_POD_ID",
+    "Vast.ai": "VAST_CONTAINERLABEL",
+    "SaladCloud": "SALAD_MACHINE_ID",
+    "AutoDL": "AutoDLContainerUUID",
+}
+# A shell over SSH may lack the container's variables, but these files are there too.
+PROVIDER_FILES = {"RunPod": "/etc/rp_environment", "Vast.ai": "~/.vast_containerlabel"}
+
+
+def _provider() -> str | None:
+    """Return the provider from which this host is rented, if the host shows it."""
+    by_variable = (name for name, variable in PROVIDER_VARIABLES.items() if os.environ.get(variable))
+    by_file = (name for name, path in PROVIDER_FILES.items() if os.path.exists(os.path.expanduser(path)))
+    return next(by_variable, None) or next(by_file, None)
 
 
 class HostReader:
@@ -22,6 +38,7 @@ class HostReader:
             cpus=psutil.cpu_count(),
             memory_total_bytes=psutil.virtual_memory().total,
             slurm_job=printable(os.environ.get("SLURM_JOB_ID", "")) or None,
+            rented_from=_provider(),
         )
         self._totals: dict[str, float] = {}  # as last read
         self._totals_read_at = 0.0

@@ -152,6 +152,8 @@ def _gpu_summary(track: GpuTrack) -> Json:
         "util_pct_mean": rounded(track.util_pct.value),
         "memory_used_bytes_max": track.memory_used_bytes_max,
         "power_w_mean": rounded(track.power_w.value),
+        "busy_util_pct_mean": rounded(track.busy.util_pct.value),
+        "busy_power_w_mean": rounded(track.busy.power_w.value),
         "energy_j": rounded(track.energy_j, 1),
         "energy_estimated": None if track.energy_j is None else track.energy_estimated,
         "phase_s": phase_s if track.is_timed else None,

@@ -232,11 +232,11 @@ def _user_ranking(tick: FleetTick, width: int) -> list[Line]:
     return [title, *text_table(["User", *_waste_headings(tick), "Total GPU-h"], rows)]
 
 
-def summary(fleet: Fleet, notes: Sequence[str], width: int) -> list[Line]:
+def summary(fleet: Fleet, notes: Sequence[str], width: int, verbose: bool = False) -> list[Line]:
     """Return the summary of a fleet: its waste, its jobs and users ranked by waste, its faults, and other advice."""
     tick, prose_width = FleetTick.of(fleet), min(width, MAX_WIDTH)
     if len(fleet.sessions) == 1 and len(tick.waste.jobs) <= 1:  # there is nothing to rank
-        return host_text.summary(fleet.first, notes, width)
+        return host_text.summary(fleet.first, notes, width, verbose=verbose)
     gpu_count = sum(len(member.tracks) for member in fleet.sessions.values())
     watched = totals.watched(fleet.origin, fleet.duration_s)
     about = f"{units.count(len(fleet.sessions), 'host')}, {units.count(gpu_count, 'GPU')}, {watched}"

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from gputop import units
 from gputop.advisor.accounting.goodput import HostLedger, Totals
+from gputop.advisor.advice import at_least
 from gputop.advisor.findings import choices
 from gputop.advisor.session.job import Job
 from gputop.advisor.session.session import Session
@@ -21,11 +22,17 @@ from gputop.render.steps import steps_pane
 from gputop.render.table import text_table
 from gputop.render.terminal import note_lines
 from gputop.render.text_report import totals
+from gputop.render.text_report.short_advice import short_advice
 from gputop.render.verdict import verdict
 from gputop.render.view import View
 
 UNLIMITED_ROWS = 10**6
 PROBED_JOBS_SHOWN = 8
+SUMMARY_LINES = 60  # without --verbose, the advice is shortened to keep the summary within this
+MIN_ADVICE_LINES, MAX_ADVICE_LINES = 28, 45  # the limits of that shortening, however long or short the rest is
+COVERED_SHARE = 0.9  # if the readings cover less of a session, its heading says so
+FEW_JOBS = 3  # without --verbose, more jobs than this get one line each, and fewer details of their steps
+MOSTLY_IDLE_SHARE = 0.5  # a GPU that worked for less of the time also gets figures for just that part
 GPU_HEADINGS = ("GPU", "Name", "Mostly", "Mean util", "Peak memory", "Mean power", "Energy", "Cost")
 
 
@@ -96,6 +103,20 @@ def _goodput_lines(sums: Totals, gpu_count: int, width: int) -> list[Line]:
     return wrap_beside_label([("Busy ", "dim")], text, width)
 
 
+def _busy_stretch_lines(session: Session, width: int) -> list[Line]:
+    """Give the figures of each mostly idle GPU for the time in which it worked, since its means say little."""
+    lines: list[Line] = []
+    for track in session.shown_tracks:
+        busy = track.busy
+        share = busy.util_pct.count / (track.util_pct.count or 1)
+        if busy.util_pct.count > 1 and share < MOSTLY_IDLE_SHARE:
+            length = units.length(share * track.watched_s, session.origin.interval_unknown)
+            power = f" and {units.watts(busy.power_w.value)}" if busy.power_w.count else ""
+            text = f"worked for ~{length}, at a mean of {units.percent(busy.util_pct.value)} utilization{power}"
+            lines += wrap_beside_label([(f"GPU {track.index} ", "dim")], text, width)
+    return lines
+
+
 def job_line(job: Job, width: int) -> Line:
     """Return one line that names a job: its GPUs, its label and its command."""
     gpus = f"GPU {units.index_ranges(job.gpus)}, " if job.gpus else ""
@@ -115,12 +136,12 @@ def gpu_figures(session: Session, width: int, ledger: HostLedger | None) -> tupl
     ledger = ledger or HostLedger()
     rows = [_gpu_row(track, ledger.totals(session, [track])) for track in tracks]
     headings: Sequence[str] = GPU_HEADINGS
-    if session.billing != "rented":  # nobody pays by the hour, so the last column, the cost, would be empty
+    if all(row[-1] == units.UNKNOWN for row in rows):  # nobody pays by the hour, or no price is known
         headings, rows = headings[:-1], [row[:-1] for row in rows]
     table = text_table(headings, rows, left=3, width=width, priorities={GPU_HEADINGS.index("Mostly"): 1})
-    if not knows_whole_session:
-        return table, []
-    return table, _goodput_lines(ledger.totals(session, tracks), len(tracks), min(width, MAX_WIDTH))
+    prose_width = min(width, MAX_WIDTH)
+    goodput = _goodput_lines(ledger.totals(session, tracks), len(tracks), prose_width) if knows_whole_session else []
+    return table, [*goodput, *_busy_stretch_lines(session, prose_width)]
 
 
 def job_heading(session: Session, job: Job, width: int) -> list[Line]:
@@ -129,14 +150,19 @@ def job_heading(session: Session, job: Job, width: int) -> list[Line]:
     return [job_line(job, width), *([fit_to_width(progress, width)] if progress else [])]
 
 
-def _command_lines(session: Session, jobs: Iterable[Job], width: int) -> list[Line]:
+def _command_lines(session: Session, jobs: Iterable[Job], width: int, verbose: bool) -> list[Line]:
     """Return a line with the command of each job that has advice or progress, or that the user chose by pid.
 
     Jobs whose steps were timed are left out, because their commands are printed above their step timings.
+    Unless `verbose`, so are the ended jobs of a long list that had no warning.
     """
     job_ids = {finding.job for finding in session.findings.all} | session.attached
     listed = [job for job in jobs if job.id in job_ids or (job.progress and job.ended_s is None)]
-    return [line for job in listed if job.root.command and not job.steps for line in job_heading(session, job, width)]
+    listed = [job for job in listed if job.root.command and not job.steps]
+    if verbose or len(listed) <= FEW_JOBS:
+        return [line for job in listed for line in job_heading(session, job, width)]
+    warned = {finding.job for finding in session.findings.all if at_least(finding.advice.severity, "warning")}
+    return [job_line(job, width) for job in listed if job.ended_s is None or job.id in warned]
 
 
 def _choice_tables(session: Session, width: int) -> list[list[Line]]:
@@ -147,37 +173,47 @@ def _choice_tables(session: Session, width: int) -> list[list[Line]]:
     return [short_table(session, finding, choice, width) for finding, choice in choices(findings)]
 
 
+def _time_watched(session: Session) -> str:
+    """Write how long the session lasted and, if the readings cover much less than that, how much they cover."""
+    whole = totals.watched(session.origin, session.duration_s)
+    covered_s = max((track.watched_s for track in session.tracks), default=session.duration_s)
+    has_breaks = covered_s < COVERED_SHARE * session.duration_s and not session.origin.interval_unknown
+    return f"{units.duration(covered_s)} of readings over {whole}" if has_breaks else whole
+
+
 def summary(
-    session: Session, notes: Sequence[str], width: int, heading: str | None = None, ledger: HostLedger | None = None
+    session: Session, notes: Sequence[str], width: int, heading: str | None = None, verbose: bool = False
 ) -> list[Line]:
     """Return the summary of all the time that one host was watched: its GPUs' totals, its jobs, its advice, and notes.
 
-    A `ledger` has added up the GPUs' time as the samples arrived. Without one, the share of time that they were busy is
-    left out if old readings have been dropped from memory.
+    With `verbose` it has every finding in full, and the tables of other GPUs.
     """
     prose_width = min(width, MAX_WIDTH)
-    watched = totals.watched(session.origin, session.duration_s)
-    about = ", ".join(filter(None, (session.host.name, watched, chrome.cost_of(session.shown_tracks))))
+    about = ", ".join(filter(None, (session.host.name, _time_watched(session), chrome.cost_of(session.shown_tracks))))
     top = [*chrome.banner(session, View(), width), section_title(heading or "Session", prose_width, about)]
-    gpus, goodput = gpu_figures(session, width, ledger)
+    gpus, goodput = gpu_figures(session, width, ledger=None)
     jobs = {job.id: job for job in session.all_jobs if session.shows(job)}.values()
     timed_jobs = [job for job in jobs if job.steps]
+    is_brief = len(timed_jobs) > FEW_JOBS and not verbose
     step_panes = [
-        [*job_heading(session, job, width), *steps_pane(session, job, prose_width, live=False)]
+        [*job_heading(session, job, width), *steps_pane(session, job, prose_width, live=False, brief=is_brief)]
         for job in timed_jobs[-PROBED_JOBS_SHOWN:]
     ]
     notes = [*notes, *totals.user_filter_notes(session), *session.dropped_notes]
     if len(timed_jobs) > PROBED_JOBS_SHOWN:
         notes.append(f"The last {PROBED_JOBS_SHOWN} of {len(timed_jobs)} probed jobs are shown. --json has the others.")
-    return stack(
+    figures = stack(
         [*top, *gpus],
         goodput,
-        _command_lines(session, jobs, width),
+        _command_lines(session, jobs, width, verbose),
         *(settings_pane(session, job, prose_width) for job in jobs if job.id in session.attached and not job.steps),
         *step_panes,
         *(profile_pane(session, job, prose_width, SUMMARY_ROWS, live=False) for job in jobs),
         *_server_panes(session, width, live=False),
-        all_advice(session, width),
-        *_choice_tables(session, prose_width),
-        note_lines(notes, width),
-    ).lines
+    )
+    last_lines = note_lines(notes, width)
+    if verbose:
+        return stack(figures, all_advice(session, width), *_choice_tables(session, prose_width), last_lines).lines
+    room = SUMMARY_LINES - len(stack(figures, last_lines).lines) - 1
+    advice = short_advice(session, prose_width, min(max(room, MIN_ADVICE_LINES), MAX_ADVICE_LINES))
+    return stack(figures, advice, last_lines).lines
