@@ -3,11 +3,15 @@
 import json
 from datetime import datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from gputop.advisor.accounting.billing import billing
 from gputop.cli.main import main
 from gputop.collectors.host.reader import HostReader
+from gputop.config import Config
+from gputop.samples import Host
 
 HEADER = "timestamp, index, name, utilization.gpu [%], memory.used [MiB], memory.total [MiB], power.draw [W]"
 A100 = "NVIDIA A100-SXM4-80GB"
@@ -84,3 +88,9 @@ def test_a_providers_variable_or_file_shows_that_the_host_is_rented(monkeypatch,
     assert provider() == "Vast.ai"
     monkeypatch.setenv("RUNPOD_POD_ID", "abc123")
     assert provider() == "RunPod"
+
+
+@pytest.mark.parametrize(("provider", "expected"), [(None, "owned"), ("RunPod", "rented")])
+def test_a_geforce_on_a_providers_host_is_rented(provider, expected):
+    geforce = SimpleNamespace(host=Host(rented_from=provider), price=None, card=SimpleNamespace(desktop=True))
+    assert billing(Config(), [geforce], has_slurm_job=False) == expected
