@@ -80,11 +80,8 @@ class Host(NamedTuple):
     slurm_ends_s: float | None = None  # when `slurm_job` reaches its time limit
     simulated: bool = False  # in a fleet, whose origin may be written before this host has answered
     work_has_left: bool = False  # it is not ok only because the watched job or pods no longer run there
-<<<<<<< HEAD
     has_other_gpus: bool = False  # the watched job is on none of its GPUs, so those are left out of the sample
-=======
     rented_from: str | None = None  # the provider, if the host shows that it is rented by the hour
->>>>>>> 0ca7d07 (Say what to do first in 60 lines, and keep the rest for --verbose)
 
     @property
     def may_omit_gpus(self) -> bool:

@@ -6,12 +6,8 @@ from collections.abc import Mapping, Sequence
 from operator import add, attrgetter, mul, sub
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-<<<<<<< HEAD
 from gputop.advisor.session.activity import IDLE_PCT, Activity, Pause
-=======
-from gputop.advisor.session.activity import Activity, Pause
 from gputop.advisor.session.busy import BusyStretches
->>>>>>> 0ca7d07 (Say what to do first in 60 lines, and keep the rest for --verbose)
 from gputop.advisor.session.growth import MIN_GROWTH_BYTES, Fall, Growth, memory_growth
 from gputop.advisor.session.hardware import HardwareLog, is_limit_lowered
 from gputop.advisor.session.history import READINGS_KEPT, History, Mean, mean
@@ -173,16 +169,12 @@ class GpuTrack:
         self.power_w.add(reading.power_w)
         if util_pct is not None:
             self.util_pct.add(util_pct)
-<<<<<<< HEAD
             busy_pct = util_pct
             if (gpu.health.encoder_pct or gpu.health.decoder_pct) and self.codes_video:
                 busy_pct = max(util_pct, self._video_pct)
                 self._add_video_span(previous_read_s, time_s)
             activity.add(time_s, interval_s, busy_pct, reading, self.power_limit_w)
-=======
             self.busy.add(time_s, util_pct, reading.power_w)
-            activity.add(time_s, interval_s, util_pct, reading, self.power_limit_w)
->>>>>>> 0ca7d07 (Say what to do first in 60 lines, and keep the rest for --verbose)
         self.hardware.add(time_s, gpu.health, reading, util_pct if activity.state == "working" else None)
 
     def _add_video_span(self, start_s: float, end_s: float) -> None:

@@ -110,9 +110,8 @@ def _entry_lines(entry: _Entry, session: Session, width: int) -> list[Line]:
         return []
     if entry.form == "title":
         if is_for_other_gpus and any(other.advice.title != finding.advice.title for other in entry.repeats):
-            place = (
-                f"{own_place}; similar: {units.index_ranges([gpu for gpu in entry.gpus if gpu not in finding.gpus])}"
-            )
+            other_gpus = [gpu for gpu in entry.gpus if gpu not in finding.gpus]
+            place = f"{own_place}; similar: {units.index_ranges(other_gpus)}"
         return summary(finding, width, [(place, "dim")] if place else [])
     if entry.form == "short":
         lines = short_card(finding, session, width, place)
