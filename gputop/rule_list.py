@@ -29,6 +29,7 @@ class Hold(NamedTuple):
 
     reason: str  # completes their message, "Not judged while …"
     least_severity: Literal["warning", "suggestion"] = "suggestion"
+    withdraws: bool = False  # it explains low utilization, so the job's earlier advice on its batch or GPU was wrong
 
 
 class Rule(NamedTuple):
@@ -123,7 +124,7 @@ _RULES = (
         "on-cpu",
         "Device",
         needs=("job", "timestamps"),
-        holds_sizing=Hold("the job computes on the CPU"),
+        holds_sizing=Hold("the job computes on the CPU", withdraws=True),
         silences=("taking-turns", "idle-holder", "slowdown", "pause-overhead"),
         status_word="on the CPU",
         leaves_gpu_waiting=True,
@@ -133,7 +134,7 @@ _RULES = (
         "taking-turns",
         "Model split",
         needs=("gpu", "job", "no server"),
-        holds_sizing=Hold("the GPUs take turns"),
+        holds_sizing=Hold("the GPUs take turns", withdraws=True),
         silences=("straggler", "input-starved", "pause-overhead"),
         status_word="in turns",
         leaves_gpu_waiting=True,
@@ -167,7 +168,7 @@ _RULES = (
         "slowdown",
         "Slowdown",
         needs=("job", "no server", "timestamps"),
-        holds_sizing=Hold("the job is slower than it was"),
+        holds_sizing=Hold("the job is slower than it was", withdraws=True),
         status_word="slowing",
         leaves_gpu_waiting=True,
         explains_waste=("gaps",),

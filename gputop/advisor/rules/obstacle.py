@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from itertools import pairwise
+from math import inf
 
 from gputop.advisor.advice import Advice, at_least
 from gputop.advisor.observation import Observation
@@ -98,7 +99,9 @@ def obstacle_remark(rule: str, observation: Observation, obstacle: Advice) -> Ad
     """Return what a rule says when it cannot judge the load: the remark `obstacle`, under the rule's own id."""
     if rule == "precision" and observation.probe and observation.probe.precision == "fp64":
         return probed_precision("fp64")  # fp64 was seen inside the job, and is not advised against at any load
-    return obstacle._replace(rule=rule)
+    rests_on_low_utilization = rule in ("batch-size", "gpu-downgrade")
+    retracts_s = min(obstacle.retracts_s, observation.watched_s) if rests_on_low_utilization else 0
+    return obstacle._replace(rule=rule, retracts_s=retracts_s)
 
 
 def _distorted_by_earlier_problem(rule: str, earlier: Mapping[str, Advice]) -> Advice | None:
@@ -109,7 +112,7 @@ def _distorted_by_earlier_problem(rule: str, earlier: Mapping[str, Advice]) -> A
     for rule_id, advice in earlier.items():
         hold = RULES[rule_id].holds_sizing
         if hold and at_least(advice.severity, hold.least_severity):
-            return Advice(rule, "info", f"Not judged while {hold.reason}")
+            return Advice(rule, "info", f"Not judged while {hold.reason}", retracts_s=inf if hold.withdraws else 0)
     return None
 
 

@@ -17,12 +17,12 @@ RULE = "slowdown"
 SLOWER_SHARE, WARNING_SHARE = 0.7, 0.5  # of the earlier speed
 LEAST_RATES, LEAST_RECENT_RATES = 12, 6  # each covers 10 s or more
 LEAST_RUN_S = 180
-LEAST_PARTS, MOST_PARTS, READINGS_PER_PART = 12, 32, 4  # into which a run is cut, to follow its utilization
+LEAST_PARTS, MOST_PARTS, READINGS_PER_PART = 12, 32, 3  # into which a run is cut, to follow its utilization
 LEAST_FALL_PCT = 15
 BUSY_PCT, RECENT_READINGS = 75, 8  # a GPU that is this busy now cannot have lost much of its utilization
-# These are shares of the whole fall. An evaluation or a new stage takes at least half of it at once, even after
-# another such change, and a load that comes and goes wins much of it back.
-SUDDEN_SHARE, RECOVERED_SHARE = 0.45, 0.25
+# These are shares of the whole fall. Evaluations and new stages take nearly all of it in one or two moments, and a
+# load that comes and goes wins much of it back.
+SUDDEN_SHARE, RECOVERED_SHARE = 0.7, 0.25
 MEMORY_JUMP_SHARE = 0.1  # a new stage or another job changes the memory by more than this
 ACTION = (
     "Look for something that grows with every step, such as a list, a graph or a cache, and for a host that swaps or "
@@ -149,11 +149,13 @@ def _has_fallen_for_good(levels_pct: Sequence[float]) -> bool:
 
 
 def _is_gradual(levels_pct: Sequence[float]) -> bool:
-    """Return whether the levels fall, and no one moment has much of the fall. A moment may straddle two parts."""
+    """Return whether the levels fall, and not mostly in one or two moments. A moment may straddle two parts."""
     if len(levels_pct) < 3 or not _has_fallen_for_good(levels_pct):
         return False
-    steepest_pct = max(earlier - later for earlier, later in zip(levels_pct, levels_pct[2:]))
-    return steepest_pct <= SUDDEN_SHARE * (max(levels_pct) - levels_pct[-1])
+    drops_pct = [earlier - later for earlier, later in zip(levels_pct, levels_pct[2:])]
+    steepest = drops_pct.index(max(drops_pct))
+    next_steepest_pct = max((drop for index, drop in enumerate(drops_pct) if abs(index - steepest) > 1), default=0)
+    return drops_pct[steepest] + next_steepest_pct <= SUDDEN_SHARE * (max(levels_pct) - levels_pct[-1])
 
 
 def _has_memory_jumped(track: GpuTrack, start_s: float) -> bool:

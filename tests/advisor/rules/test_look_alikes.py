@@ -205,3 +205,12 @@ def test_a_larger_batch_is_a_guess_until_the_job_is_seen_from_inside():
 def test_no_larger_batch_is_advised_while_memory_swings():
     session = log_of(level(30), square(30000, 200, 0.5, low=18000), seconds=1200)
     assert "batch-size" not in acted_on(session) and "swings" in remarks(session)["batch-size"].title
+
+
+def test_a_slowdown_withdraws_the_larger_batch_that_was_advised_before_it_showed():
+    def util_pct(second):
+        return min(60, 80 - second / 50)
+
+    assert "batch-size" in acted_on(log_of(util_pct, seconds=900))
+    advice = acted_on(log_of(util_pct))
+    assert "slowdown" in advice and SIZING.isdisjoint(advice)
