@@ -61,7 +61,11 @@ def _unsettled_memory(observation: Observation) -> Advice | None:
 
 def _as_a_guess(observation: Observation, advice: Advice) -> Advice:
     """Mark advice as a guess, and add the other causes of low utilization and the step that tells them apart."""
-    look_alikes = ["loading or other host code in the main thread", "a model that is partly on the CPU"]
+    look_alikes = [
+        "loading or other host code in the main thread",
+        "a model partly on the CPU",
+        "a job that has slowed",
+    ]
     if observation.job is None and len(observation.ranks) > 1:
         look_alikes.append("GPUs that take turns on one model")
     pid = observation.job.root.known_pid if observation.job and not observation.origin.log_format else None
