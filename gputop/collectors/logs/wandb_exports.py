@@ -18,6 +18,7 @@ from gputop.privacy.redact import printable
 # The API's keys and the charts' axes. The first of them that is there gives the time.
 _TIME_KEYS = ("_timestamp", "Wall Time", "_runtime", "Relative Time (Wall)", "Relative Time (Process)")
 _STEP_KEYS = [key for key in WANDB_STEP_KEYS if key != "_step"]  # among system metrics, that one counts the rows
+_MILLIONS = re.compile(r" *\d{1,3}([,. ])\d{3}(?:\1\d{3})+(?:[.,]\d+)? *")  # bytes or a time, from a spreadsheet
 _STEP = integer_column("step")
 _GPU_METRIC = r"system(?:\.|\\?/)gpu\.(?:process\.)?\d{1,3}\.\w+"
 
@@ -32,6 +33,11 @@ def _raw_samples(run: WandbRun, time_s: float | None, event: Mapping[str, Any]) 
     if time_s is not None:
         run.add_history(time_s, {key: value_or_none(_STEP, str(event[key])) for key in _STEP_KEYS if key in event})
     return run.raw_samples(time_s, event)
+
+
+def _without_thousands_marks(cell: str) -> str:
+    grouped = _MILLIONS.fullmatch(cell)
+    return cell.replace(grouped[1], "") if grouped else cell
 
 
 class WandbEvents(JsonFormat):
@@ -92,5 +98,5 @@ class WandbCsv(LogFormat):
                     events_by_run: dict[str, dict[str, str]] = defaultdict(dict)
                     for heading, cell in zip(headings, cells):
                         name, _, key = heading.rpartition(" - ")
-                        events_by_run[name][key] = cell
+                        events_by_run[name][key] = _without_thousands_marks(cell)
                     yield events_by_run

@@ -23,7 +23,7 @@ MAGIC = b":W&B\xe1\xbe"
 FILE_HEADER_BYTES, BLOCK_BYTES = 7, 32768
 MAX_RECORD_BYTES = 16 * 2**20  # a larger one holds a table or media, and nothing that is read here
 MAX_NUMBER_CHARS = 40  # a longer value in the history is neither a step nor a time
-_DAMAGED = PartialNote("A part of the W&B file is damaged, and was skipped.")
+_DAMAGED = PartialNote("A part of the W&B file was skipped. It is damaged, or needs a newer wandb package.")
 _PIECE_HEADER = struct.Struct("<IHB")  # a checksum, a length, and which part of its record the piece is
 _WHOLE, _FIRST, _LAST = 1, 2, 4
 

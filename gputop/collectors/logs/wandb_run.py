@@ -246,5 +246,5 @@ def _is_number(value: object) -> bool:
 
 
 def _is_given(value: object) -> bool:
-    """Return whether a metric has a value. Tables fill the metrics that an event lacks with blanks or NaN."""
-    return value is not None and str(value).strip().lower() not in ("", "nan")
+    """Return whether a metric has a number. Tables fill the metrics that an event lacks with blanks or NaN."""
+    return str(value).lstrip()[:1].isdigit()

@@ -75,6 +75,14 @@ def test_a_charts_export_has_a_host_for_each_run():
     assert len(read(text, host="b")[0]) == 2
 
 
+def test_an_export_that_a_spreadsheet_saved():
+    text = "_timestamp;system.gpu.0.powerWatts;system.gpu.0.memoryAllocatedBytes\n"
+    text += "s;W;B\n1 750 000 000,5;99,5;1.073.741.824\n"
+    (sample,), _ = read(text)
+    reading = sample.gpus[0].reading
+    assert (sample.time_s - START_S, reading.power_w, reading.memory_used_bytes) == (0.5, 99.5, GIB)
+
+
 class Decoded(SimpleNamespace):
     """A record that is stored as JSON, so that these tests need no wandb package."""
 
