@@ -9,7 +9,7 @@ from gputop.advisor.advice import SEVERITIES
 from gputop.cli.flag_values import list_options, number
 from gputop.commandline import PRECISIONS
 
-FILE_HELP = "a snapshot, or a log of nvidia-smi, DCGM or gpustat; - is standard input"
+FILE_HELP = "a snapshot, or a log of nvidia-smi, DCGM, gpustat or W&B; - is standard input"
 FULL_COMMANDS_HELP = "show whole command lines; only the secrets that gputop recognises are masked"
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 parse_pid = number(int, 1, 2**31 - 1)
