@@ -117,6 +117,7 @@ def _worked_throughout(track: GpuTrack, start_s: float, time_s: float) -> bool:
     activity = track.activity
     last_pause = activity.pauses[-1] if activity.pauses else None
     has_paused = last_pause is not None and last_pause.kind != "light" and last_pause.end_s > start_s
+    has_paused = has_paused or activity.short_stop_ended_s > start_s
     is_pausing = activity.state in ("resting", "waiting") and activity.is_pausing(time_s)
     began_later = (activity.began_s or time_s) > start_s
     return not (has_paused or is_pausing or began_later)

@@ -32,7 +32,7 @@ MIN_WORK_S, MIN_LOGGED_WORK_S, MIN_WORK_SHARE = 8, 15, 0.7
 PAUSE_INTENSITY_SHARE = 0.85
 FLICKER_S = 3  # work this short between two light stretches is noise in one evaluation
 HOLE_INTERVALS = 3  # an interval this many times the one before is a hole in the readings
-MIN_WAIT_S, MIN_WAIT_READINGS = 2.5, 3  # waiting for another rank is unmistakable, so even a short save is a pause
+MIN_STOP_S, MIN_STOP_READINGS = 2.5, 3  # a short save takes this long. If other ranks wait for it, it is a pause
 LONG_IDLE_S = 250  # longer than a slow save or a start-up
 SPARSE_INTERVAL_S = 8  # a reading covers a second at most, so readings this far apart are like independent draws
 MIN_SPARSE_READINGS = 4  # of a pause, and of the work before it: fewer cannot time either
@@ -78,6 +78,7 @@ class Activity:
         self.low_since_s: float | None = None  # since when it has not been in the "working" state
         self.quiet_since_s: float | None = None  # since when it has been idle or waiting, without a power spike
         self.idle_since_s: float | None = None  # since when it has run no kernel
+        self.short_stop_ended_s = -inf  # when it last came back from a stop of a few seconds
         self.working_power_w = 0.0
         self.resting_power_w = inf  # the least that it has drawn at rest since its work began
         self.waiting_ceiling_w = 0.0  # the most that it draws while waiting, judging by the job's other GPUs
@@ -87,7 +88,7 @@ class Activity:
         self._working_readings = self._scattered_readings = 0  # the second are low ones that chance can explain
         # When the work since the last long rest began, and `worked_s` at that time.
         self._work_began_s, self._worked_earlier_s = inf, 0.0
-        self._resumed_s = inf  # when work last resumed after a break of a few seconds
+        self._resumed_s = -inf  # when work last resumed after a break of a few seconds
         self._last_reading, self._interval_s = Reading(), inf
         self._low_intensity, self._work_intensity = Mean(), Mean()  # SM activity or, without counters, power
         self._quiet_power_w = Mean()
@@ -125,14 +126,11 @@ class Activity:
             self._end_idle_spell(idle_since_s, time_s)
         self._last_reading = reading
         if self.began_s is None and state in ("working", "waiting"):
-            self.began_s = self._work_began_s = self._resumed_s = time_s
+            self.began_s = self._work_began_s = time_s
         intensity = reading.power_w if reading.sm_active_pct is None else reading.sm_active_pct
         if state == "working":
             if self.low_since_s is not None:
-                low_since_s = self.low_since_s
-                self._resume_work(low_since_s, time_s)
-                if time_s - low_since_s >= MIN_WAIT_S:
-                    self._resumed_s = time_s
+                self._resume_work(self.low_since_s, time_s)
             self.worked_s += interval_s
             self._working_readings += 1
             self._work_intensity.add(intensity)
@@ -258,7 +256,12 @@ class Activity:
         if self._working_readings and self.may_be_scatter:
             self._scattered_readings += sum(readings_by_state.values())
             return
-        is_short_save = self._is_short_save(start_s, end_s)
+        is_short_save = False
+        if self._is_short_stop(start_s, end_s):
+            self.short_stop_ended_s = end_s
+            is_short_save = 2 * readings_by_state.get("waiting", 0) >= sum(readings_by_state.values())
+        if end_s - start_s >= MIN_STOP_S:
+            self._resumed_s = end_s
         if end_s - start_s < MIN_PAUSE_S and "light" not in readings_by_state and not is_short_save:
             return
         rest = Pause(start_s, end_s, kind=max(readings_by_state, key=readings_by_state.__getitem__))
@@ -272,16 +275,15 @@ class Activity:
             self.pauses.append(rest)
         self._work_began_s, self._worked_earlier_s, self._work_intensity = end_s, self.worked_s, Mean()
 
-    def _is_short_save(self, start_s: float, end_s: float) -> bool:
-        """Return whether the GPU has just waited a few seconds for another rank, after a longer stretch of work.
+    def _is_short_stop(self, start_s: float, end_s: float) -> bool:
+        """Return whether the GPU has just rested or waited for a few seconds after longer work, as in a short save.
 
         A slow rank makes the others wait in every step instead, with little work in between.
         """
-        if not MIN_WAIT_S <= end_s - start_s < MIN_PAUSE_S:
+        if not (self.worked_s and MIN_STOP_S <= end_s - start_s < MIN_PAUSE_S):
             return False
-        least_readings = max(MIN_WAIT_READINGS, sum(self._low_state_counts.values()) / 2)
-        has_waited = self._low_state_counts.get("waiting", 0) >= least_readings
-        return has_waited and start_s - self._resumed_s >= end_s - start_s
+        stopped_readings = self._low_state_counts.get("waiting", 0) + self._low_state_counts.get("resting", 0)
+        return stopped_readings >= MIN_STOP_READINGS and start_s - self._resumed_s >= end_s - start_s
 
     def _continues_last_pause(self, rest: Pause) -> bool:
         """Return whether this spell of light load follows another so closely that both are one noisy evaluation."""

@@ -13,7 +13,7 @@ SAME_MEMORY_SHARE = 0.15  # rank 0 holds a little more than the others
 RESTING_PCT, RESTING_S = 10, 5  # a rank is at rest if its utilization has stayed this low for this long
 OVER_RESTING_POWER = 1.4  # spinning adds little to what a GPU draws at rest with a context open
 MIN_SHARE_OF_LIMIT, MAX_SHARE_OF_LIMIT = 0.25, 0.35  # of the power limit: the bounds of `waiting_ceiling_w`
-MAX_SHARE_OF_WORKING = 0.75  # of the working power: a higher draw was read before it had settled at rest
+MAX_SHARE_OF_WORKING = 0.62  # of the working power: a draw above this is neither at rest nor only spinning
 COMPARED_READINGS, COMPARE_EVERY_READINGS = 60, 10
 IN_STEP_CORRELATION = 0.8  # the loads of unrelated jobs seldom reach it over dozens of readings
 LEAST_DEVIATION = {"util_pct": 2, "power_w": 5}  # a load that varies less is flat, and shows no rhythm
@@ -102,9 +102,10 @@ def waiting_ceiling_w(track: GpuTrack, ranks: Sequence[GpuTrack]) -> float:
     ]
     ceiling_w, limit_w = OVER_RESTING_POWER * min(resting_powers_w, default=0), track.power_limit_w
     if not resting_powers_w:  # a short save is over before the rules run again, but the next will look the same
-        earlier_w = OVER_RESTING_POWER * min(other.activity.resting_power_w for other in ranks if other is not track)
-        if earlier_w <= MAX_SHARE_OF_WORKING * track.activity.working_power_w:
-            ceiling_w = earlier_w
+        earlier_w = min(other.activity.resting_power_w for other in ranks if other is not track)
+        most_w = MAX_SHARE_OF_WORKING * track.activity.working_power_w
+        if earlier_w <= most_w:
+            ceiling_w = min(OVER_RESTING_POWER * earlier_w, most_w)
     if not limit_w:
         return ceiling_w
     return min(max(ceiling_w, MIN_SHARE_OF_LIMIT * limit_w), MAX_SHARE_OF_LIMIT * limit_w)
