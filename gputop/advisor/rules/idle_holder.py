@@ -18,6 +18,7 @@ from gputop.units import GIB, MIB, clock, duration, gpus_are, percent, size
 RULE = "idle-holder"
 CPU_BUSY_IDLE_S = 900  # a process that uses the CPU may be compiling, or preparing its data
 SERVER_IDLE_S = 1800  # waiting for requests is what a server does
+UNUSED_S = 6 * 3600  # a spell this long stays a warning even if work follows it
 RECENT_CPU_S = 50  # a process uses the CPU if it did so this recently
 NOTICED_S = 10  # a shorter idle time is not mentioned
 OVER_LONGEST_PAUSE = 1.5  # the idle time must also be this many times the job's longest pause so far
@@ -167,7 +168,7 @@ def _advice(observation: Observation, idle: IdleGpus, spells: Sequence[IdleSpell
         gpus=idle.gpus,
         title_names_gpus=idle.works_elsewhere,
         if_resumed=Resumed(
-            severity if idle.jobs else "suggestion",
+            severity if idle.jobs or spells[-1].length_s >= UNUSED_S else "suggestion",
             title,
             "It then went back to work. Unless it is a server, free the GPU while the job has nothing for it to do.",
         ),
