@@ -31,7 +31,7 @@ _PUBLIC_FIELDS: dict[Any, str] = {
     Origin: """simulated clock_assumed attached_pid usd_per_hour batch_size precision log_format recorded_by fleet
         interval_unknown date_order_unknown""",
     Sample: "time_s",
-    Host: "driver cuda cpus memory_total_bytes status via slurm_ends_s simulated has_other_gpus",
+    Host: "driver cuda cpus memory_total_bytes status via slurm_ends_s simulated has_other_gpus rented_from",
     HostLoad: "cpu_pct iowait_pct memory_used_bytes disk_read_mibs disk_write_mibs net_rx_mibs net_tx_mibs",
     Gpu: "status",
     Device: """index name pci_device_id memory_total_bytes compute_capability max_sm_clock_mhz max_memory_clock_mhz
