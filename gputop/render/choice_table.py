@@ -292,7 +292,8 @@ def gpus_and_period(session: Session, finding: Finding) -> str:
 def short_table(session: Session, finding: Finding, choice: Choice, width: int) -> list[Line]:
     """Return a table of the best few GPUs for a job, with a title and notes, for the printed summary."""
     ranking, options = choice.ranking, shortlist(choice)
-    notes = []
+    marks = {symbol_of(option, choice) for option in options}
+    notes = [", ".join(f"{mark.symbol} {mark.meaning}" for mark in OPTION_SYMBOLS if mark in marks) + "."]
     if len(options) < len(ranking.options):
         notes.append(f"{len(options)} of {len(ranking.options)} options; --json has them all.")
     if any(option.profile and option.price for option in options):
@@ -303,6 +304,4 @@ def short_table(session: Session, finding: Finding, choice: Choice, width: int) 
         notes.append(assumptions)
     lines = [section_title(f"Which GPU, by {spend_name(ranking)} to finish", width, gpus_and_period(session, finding))]
     lines += ranked_table(choice, options, width).lines
-    if notes:
-        lines += wrap_beside_label([("  ", "")], " ".join(notes), width, "dim")
-    return lines
+    return lines + wrap_beside_label([("  ", "")], " ".join(notes), width, "dim")

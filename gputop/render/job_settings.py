@@ -67,4 +67,6 @@ def in_words(name: str, value: Value) -> str:
         return f"{value:,}"
     if value is None:
         return "not given"
+    if (name, value) == ("adapter", "full"):
+        return "none"
     return printable(str(value)[:COMMIT_DIGITS] if name == "git_commit" else str(value))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from gputop.advisor.session.place_times import LineShare
 
 LEAST_SHARE = 0.02  # a smaller share is within the error of sampling
+NEARLY_ALL = 0.9  # of a line's time. A call that takes less of it is shown with its own share
 WORKER_LINES_SHOWN = 2
 SUMMARY_ROWS = 6  # of the pane in a printed summary
 
@@ -58,8 +59,11 @@ def _notable(lines: Sequence["LineShare"]) -> list["LineShare"]:
 
 
 def _row(line: "LineShare", prefix: str) -> ProfileRow:
-    place = line.place
-    what = f"{place.function}, in {place.call}" if place.call else place.function
+    place, what = line.place, line.place.function
+    if place.call not in (None, place.function):
+        is_only_part = line.place_share < NEARLY_ALL * line.share
+        part = f"{units.percent(100 * line.place_share / line.share)} of that " if is_only_part else ""
+        what += f", {part}in {place.call}"
     return ProfileRow(units.percent(100 * line.share), prefix + place.address, what)
 
 

@@ -7,16 +7,25 @@ from gputop.advisor.session.session import Session
 from gputop.render.lines import Line
 
 GAP = "   "
+ENDING_TEXTS = {"finished": "It finished", "cancelled": "It was cancelled", "unknown": "How it ended is unknown"}
+NO_STEPS_AFTER_S = 15
+NO_STEPS = "No steps seen in its output. If it prints them, start it with `python -u`."  # Python buffers a file's
 PROGRESS_WIDTH = len("99%, ~59 min left")  # of a table's column
 
 
 def progress_line(session: Session, job: Job) -> Line:
     """Return "Step 1,240 of 9,000   0.41 steps/s   ~5.3 h left   ~$15 to finish", without the parts that are unknown.
 
-    The line is empty if the job's output shows no steps.
+    It also says how a job ended that did not die, and why an attached job may show no steps. Otherwise it is empty.
     """
     parts = progress_parts(session, job)
-    return [(GAP.join(parts), "")] if parts else []
+    if job.ending and not job.ending.is_exiting and job.ending.ending in ENDING_TEXTS:
+        parts.append(ENDING_TEXTS[job.ending.ending])
+    if parts:
+        return [(GAP.join(parts), "")]
+    is_read_live = job.id in session.attached and job.ended_s is None and not (job.steps or job.server)
+    has_waited = session.time_s - job.began_s >= NO_STEPS_AFTER_S
+    return [(NO_STEPS, "dim")] if is_read_live and has_waited else []
 
 
 def progress_parts(session: Session, job: Job) -> list[str]:

@@ -16,7 +16,9 @@ def _cell(setting: Setting, width: int) -> Line:
     label = f" {LABELS[setting.name]}".ljust(LABEL_WIDTH)
     value = truncate(in_words(setting.name, setting.value), width - LABEL_WIDTH)
     room = width - LABEL_WIDTH - cell_count(value)
-    source = truncate(setting.source, room - 2).rjust(room) if room > 2 else ""
+    # A long path loses its folders first, so that its line number stays.
+    whole_source = setting.source if cell_count(setting.source) <= room - 2 else setting.source.rpartition("/")[2]
+    source = truncate(whole_source, room - 2).rjust(room) if room > 2 else ""
     return fit_to_width([(label, ""), (value, "bold"), (source, "dim")], width)
 
 

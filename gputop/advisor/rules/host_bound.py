@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from gputop.advisor.advice import Advice
 from gputop.advisor.observation import Observation
+from gputop.advisor.rules.host_cause import first_workers
 from gputop.estimate.ranges import up_to
 from gputop.samples.stacks import Activity, Place
 from gputop.units import count, duration, percent
@@ -28,10 +29,12 @@ _REMEDIES: dict[Activity, tuple[str, str]] = {  # the title and the action
     "evaluating": ("Evaluate less often", "Evaluate at longer intervals, or on fewer samples."),
     "loading": ("Load the data in workers", "Give the DataLoader workers, or do this work once before training."),
     "loader-wait": ("Make the data cheaper to load", "Do this work once before training, or add loader workers."),
-    "sync": ("Read tensors less often", "Add the values up in a tensor, and read that once in many steps."),
+    "sync": ("Read tensors less often", "Add the values up in a tensor, and read that only every so many steps."),
     "tensor": ("Move this work to the GPU", "Its tensors seem to be on the CPU. Move them, or do it less often."),
 }
-_GENERAL_ACTION = "Do it once in many steps, do it before training, or hand it to a DataLoader's workers or a thread."
+_GENERAL_ACTION = (
+    "Do it only every so many steps, or before training, or hand it to a DataLoader's workers or a thread."
+)
 
 
 class Stall(NamedTuple):
@@ -111,8 +114,9 @@ def _advice(observation: Observation, profile: "Profile", stall: Stall, is_on_cp
     """Return the advice on a stall. For a wait for a DataLoader's workers, it names their line."""
     worker_line = _worker_line(profile, stall)
     place = worker_line.place if worker_line else stall.place
-    what = "this line" if place.function == "<module>" else place.function
+    what = place.call or "this line"
     title, action = _REMEDIES.get(stall.place.activity, (f"Run {what} less often, or faster", _GENERAL_ACTION))
+    has_no_workers = stall.place.activity == "loading" and observation.settings.value("workers") == 0
     evidence = [_stall_evidence(observation, stall, is_on_cpu)]
     if worker_line:
         evidence.append(f"the loader's workers spend {percent(100 * worker_line.share)} of their time in {place.label}")
@@ -123,6 +127,7 @@ def _advice(observation: Observation, profile: "Profile", stall: Stall, is_on_cp
         f"{title}: {place.address}",
         tuple(evidence),
         action,
+        first_workers(observation)[1] if has_no_workers else None,
         confidence="high" if stall.times.samples >= CERTAIN_SAMPLES and not is_on_cpu else "medium",
         grade="job",
         suggest={"file": place.file, "line": place.line},

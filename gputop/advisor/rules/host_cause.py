@@ -16,6 +16,7 @@ STARVED_WORKER_PCT = 65  # a busy worker that gets less of a core than this has 
 BLOCKED_SHARE = 0.3  # of the workers, waiting for I/O
 IOWAIT_CORES = 0.4  # of the host's, for each GPU of the job
 BUSY_IN_GAPS_SHARE = 0.6  # of the GPU's idle time, for which the main thread must be busy to be the cause
+MANY_THREADS_PCT = 350  # of a core: more than the threads that launch kernels, run autograd and pin memory take
 FIRST_WORKERS = 4  # for a loader that has none, if there are cores for them
 PROFILE_MAIN_THREAD = "Profile it, and move what it does between steps elsewhere. More workers will not help."
 
@@ -59,7 +60,8 @@ def find_host_cause(
         return HostCause("main-thread", " for its main thread", evidence, PROFILE_MAIN_THREAD, profile_command)
     if job and host_use:
         cause = (
-            _too_few_cores(observation, job, host_use, needed_speedup)
+            _threads_fill_cores(observation, host_use)
+            or _too_few_cores(observation, job, host_use, needed_speedup)
             or _too_few_workers(observation, host_use, needed_speedup)
             or _slow_storage(observation, host_use)
             or _busy_main_thread(observation, host_use, idle_share, profile_command)
@@ -120,6 +122,21 @@ def _set_workers(observation: Observation, workers: int) -> str:
     """Return the line that sets the loader's workers: in the job's own dialect if that is known, or else as code."""
     paste = observation.settings.paste({"workers": workers})
     return paste or f"DataLoader(..., num_workers={workers}, pin_memory=True)"
+
+
+def _threads_fill_cores(observation: Observation, host_use: HostUse) -> HostCause | None:
+    """Return the diagnosis that the main process's own threads take every core that it has, or else None.
+
+    OpenMP starts a thread for each core of the host in every process, whatever its quota and however many ranks there
+    are. Those threads spin, and leave the one that feeds the GPU waiting for a core.
+    """
+    is_short_of_cores = _uses_all_its_cores(host_use) or host_use.throttled_pct >= THROTTLED_PCT
+    is_mostly_threads = host_use.main_cpu_pct >= max(MANY_THREADS_PCT, host_use.workers_cpu_pct)
+    if not (is_short_of_cores and is_mostly_threads) or observation.is_not_python:
+        return None
+    action = "Limit each process's threads. If that is no faster, it really computes on the CPU, as with offloading."
+    evidence = f"{_describe_cpu(host_use)}; that leaves no core free"
+    return HostCause("threads", ", while its threads take every core", evidence, action, "OMP_NUM_THREADS=2")
 
 
 def _too_few_cores(observation: Observation, job: Job, host_use: HostUse, needed_speedup: float) -> HostCause | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gputop.advisor.advice import Advice, Confidence
-from gputop.advisor.observation import Observation
+from gputop.advisor.observation import SATURATED_PCT, Observation
 from gputop.advisor.rules.host_cause import HostCause, find_host_cause, first_workers
 from gputop.advisor.rules.loader import judge_timed_loader
 from gputop.advisor.rules.obstacle import load_obstacle
@@ -63,7 +63,7 @@ def input_starved(observation: Observation, earlier: Mapping[str, Advice]) -> Ad
     idle = _measure_idle_time(observation)
     needed_speedup = min(idle.max_speedup, MAX_HOST_SPEEDUP)
     cause = find_host_cause(observation, idle.share, needed_speedup, is_loader_cleared=loader_advice is not None)
-    if idle.is_between_steps or _loader_hides_gaps(observation, idle, cause):
+    if idle.is_between_steps or _host_hides_gaps(observation, idle, cause):
         return _judge_idle_time(observation, idle, cause)
     if loader_advice is None and (advice := _judge_loading_in_main_process(observation, idle)):
         return advice
@@ -157,9 +157,11 @@ def _gaps_are_pauses(observation: Observation, gap_share: float) -> bool:
     return gap_share_outside_pauses < max(MIN_GAP_SHARE, gap_share / 2)
 
 
-def _loader_hides_gaps(observation: Observation, idle: IdleTime, cause: HostCause) -> bool:
-    """Return whether low utilization without visible gaps is still due to a loader that is plainly at its limit."""
+def _host_hides_gaps(observation: Observation, idle: IdleTime, cause: HostCause) -> bool:
+    """Return whether low utilization without visible gaps is still due to a host that is plainly at its limit."""
     job = observation.job
+    if cause.name == "threads":  # they delay every launch a little, and so leave no distinct gaps
+        return idle.util_pct < SATURATED_PCT
     if job is None or cause.name not in LOADER_CAUSES or idle.util_pct >= HIDDEN_GAPS_UTIL_PCT:
         return False
     if (job.wrote_at_s or 0) >= observation.time_s - SAVED_WITHIN_S:  # a checkpoint blocks on storage too

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from gputop.advisor.advice import Advice, Grade, first_actionable
 from gputop.advisor.observation import Observation
-from gputop.advisor.rules.larger_batch import working_util_pct
 from gputop.advisor.session.history import mean
 from gputop.advisor.session.job import Job
 from gputop.commandline import is_interactive, says_preparing
@@ -143,6 +142,8 @@ def _split_model(observation: Observation, job: Job) -> Advice | None:
     """Return advice if a server's GPUs have little to do even during requests, while its CPU works far more."""
     if not observation.tracks or not observation.settled or observation.util_pct is None:
         return None
+    from gputop.advisor.rules.larger_batch import working_util_pct  # it is slow to import
+
     gpu_count, cpu_pct = len(observation.working), _cpu_pct(job)
     busy_pct = observation.gaps.busy_pct if observation.gaps else working_util_pct(observation)
     least_cpu_pct = max(BUSY_CPU_PCT, CPU_OVER_GPU * gpu_count * observation.util_pct)

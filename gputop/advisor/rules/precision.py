@@ -52,11 +52,13 @@ def precision(observation: Observation, earlier: Mapping[str, Advice]) -> Advice
 
 
 def _how_known(observation: Observation) -> str:
-    """Return a few words on how the precision is known: from gputop's probe inside the job, a default, or as stated."""
+    """Return a few words on how the precision is known: from gputop's probe inside the job, a default, or a setting."""
     if observation.measured_precision:
         return "as the probe sees"
     setting = None if observation.origin.precision else observation.settings.get("precision")
-    return f"the {setting.source}" if setting and setting.source.startswith("default") else "as stated"
+    if setting is None:
+        return "as stated"
+    return f"the {setting.source}" if setting.source.startswith("default") else f"by its settings ({setting.source})"
 
 
 def _uses_tensor_cores(observation: Observation) -> bool:

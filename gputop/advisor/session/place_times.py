@@ -25,6 +25,7 @@ class LineShare(NamedTuple):
 
     place: Place  # the commonest of the places on the line
     share: float
+    place_share: float  # that of the commonest place alone
 
 
 class PlaceTimes:
@@ -128,6 +129,7 @@ def _by_line(seconds: Mapping[Place, float], total_s: float) -> list[LineShare]:
     """Add up the places that are on one line, and return each line's share of `total_s`, largest first."""
     lines: dict[str, LineShare] = {}
     for place in sorted(filter(seconds.get, seconds), key=seconds.__getitem__, reverse=True):
-        commonest, share = lines.get(place.address, (place, 0))
-        lines[place.address] = LineShare(commonest, share + seconds[place] / total_s)
+        share = seconds[place] / total_s
+        line = lines.get(place.address) or LineShare(place, 0, share)
+        lines[place.address] = line._replace(share=line.share + share)
     return sorted(lines.values(), key=lambda line: line.share, reverse=True)

@@ -134,13 +134,24 @@ def programs_of(tree: ProcessTree, process: LocalProcess) -> list[LocalProcess]:
 
 def _python_programs(tree: ProcessTree, process: LocalProcess) -> Iterator[LocalProcess]:
     """Yield the topmost Python processes at or below one, launchers aside, and the other ranks that those started."""
-    if process.is_python() and not is_launcher(process):
+    starts_the_real_program = any(_is_handed_the_arguments(child, process) for child in tree.children(process))
+    if process.is_python() and not (is_launcher(process) or starts_the_real_program):
         yield process
         own_rank = rank_of(process)
         yield from (child for child in tree.children(process) if rank_of(child) not in (None, own_rank))
     else:
         for child in tree.children(process):
             yield from _python_programs(tree, child)
+
+
+def _is_handed_the_arguments(child: LocalProcess, parent: LocalProcess) -> bool:
+    """Return whether the parent is an installed command that hands its options to a script, as `trl sft` does."""
+    if _program_words(parent.argv).endswith(".py"):  # a user's script may start another beside its own work
+        return False
+    first_option = next((at for at, word in enumerate(child.argv) if word.startswith("--")), None)
+    if first_option is None or child.argv == parent.argv or not child.is_python() or rank_of(child) is not None:
+        return False
+    return set(child.argv[first_option:]) <= set(parent.argv)
 
 
 def group_into_jobs(

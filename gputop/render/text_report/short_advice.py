@@ -77,12 +77,23 @@ def _with_repeats(findings: Sequence[Finding]) -> list[tuple[Finding, list[Findi
     return pairs
 
 
+def _is_given_again(past: Finding, current: Finding) -> bool:
+    """Return whether advice that has ended is in force again on the same GPUs, and is no less severe now."""
+    is_same = (past.advice.rule, past.advice.cause) == (current.advice.rule, current.advice.cause)
+    is_again = past.until_s is not None and current.until_s is None and past.gpus == current.gpus != []
+    return is_same and is_again and at_least(current.advice.severity, past.advice.severity)
+
+
 def _entries(session: Session) -> list[_Entry]:
     """Return the session's findings as entries, most important first, each in its longest form."""
     by_section = findings_by_section(merge_alike(session.findings.all))
-    entries, advised = [], set[object]()
+    entries: list[_Entry] = []
+    advised: set[object] = set()
     for section in ("To act on", "Earlier"):
         for finding, repeats in _with_repeats(by_section[section]):
+            if current := next((entry for entry in entries if _is_given_again(finding, entry.finding)), None):
+                current.repeats += [finding, *repeats]
+                continue
             subjects = {subject for one in (finding, *repeats) for subject in subjects_of(one)}
             role: Role = "later" if subjects <= advised else "first"
             if at_least(finding.advice.severity, "warning"):
@@ -119,8 +130,8 @@ def _entry_lines(entry: _Entry, session: Session, width: int) -> list[Line]:
         lines = (full_card if finding.advice.actionable else card)(finding, session, width, place=place)
     if is_for_other_gpus:
         lines += wrap_beside_label([(" " * LABEL_WIDTH, "")], f"The figures are those of {own_place}.", width, "dim")
-    elif entry.repeats and finding.advice.actionable and finding.until_s is not None:
-        lines += other_times(entry.repeats, session, width)
+    if past := [other for other in entry.repeats if other.until_s is not None and other.advice.actionable]:
+        lines += other_times(past, session, width)
     return lines
 
 

@@ -135,12 +135,14 @@ def test_a_bare_log_that_ends_idle_keeps_its_ranking_in_the_report_and_the_text(
     assert 115 < entry["until_s"] < 140
     assert [o["catalog_id"] for o in entry["options"] if o["picked"]] == [advice["suggest"]["catalog_id"]]
     assert {option["kind"] for option in entry["options"]} == {"stay", "card", "slice"}
-    assert "A100 SXM 80GB, stay" in "".join(text for line in summary(session, [], 100) for text, _ in line)
+    assert "A100 SXM 80GB, stay" in "".join(
+        text for line in summary(session, [], 100, verbose=True) for text, _ in line
+    )
 
 
 def test_the_busy_gpus_of_a_log_are_taken_for_one_job_and_share_one_table():
     session = fold(without_processes(simulate(A100, 4, [FOUR_RANKS], 60)))
-    text = "".join(text for line in summary(session, [], 200) for text, _ in line)
+    text = "".join(text for line in summary(session, [], 200, verbose=True) for text, _ in line)
     assert text.count("4 × A100 SXM 80GB, stay") == 1 and "taken to run one job" in text
 
 

@@ -95,6 +95,8 @@ RESTING_WORKERS = {"workers": 8, "workers_cpu_pct": 80, "busy_workers": 0, "cpu_
     [
         ("cpu-quota", {"quota_cores": 1.5, "cores": 1.5, "throttled_pct": 90}),
         ("cpu-quota", {"cores": 2, "workers_cpu_pct": 160}),
+        ("threads", {"cpu_pct": 590, "cores": 6, "workers": 0, "workers_cpu_pct": 0}),
+        ("main-thread", {"cpu_pct": 590, "cores": 32, "workers": 0, "workers_cpu_pct": 0}),
         ("storage", {"blocked": 6}),
         ("main-thread", {"cpu_pct": 100}),
         ("unknown", {}),

@@ -36,6 +36,10 @@ def stack_of(text):
         ),
         (f"{MAIN} {MODULE_CALL} /home/a/net.py:7:forward /home/a/net.py:2:rotate", "net.py:2 rotate model None"),
         (f"{MAIN} {MODULE_CALL} torch/utils/checkpoint.py:1:checkpoint", "train.py:9 <module> model forward"),
+        (
+            f"{MAIN} torch/distributions/categorical.py:1:__init__",
+            "train.py:9 <module> model torch.categorical.__init__",
+        ),
         (f"{MAIN} torch/distributed/distributed_c10d.py:1:all_reduce", "train.py:9 <module> collective all_reduce"),
         (f"{MAIN} {NEXT} torch/utils/data/dataloader.py:1:_get_data", "train.py:9 <module> loader-wait DataLoader"),
         (f"{MAIN} {NEXT} {FETCH} /home/a/d.py:3:__getitem__ {MODULE_CALL}", "d.py:3 __getitem__ loading forward"),

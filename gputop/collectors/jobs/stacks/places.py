@@ -37,6 +37,7 @@ _NOTEBOOK_CELL = re.compile(r"/ipykernel_\d+/\d+\.py$|^<ipython")
 # Libraries that run the loop and call the user's code: trainers, and a notebook's kernel.
 _TRAINER = re.compile(r"transformers/trainer|(trl|accelerate|(pytorch_)?lightning\w*|deepspeed|ignite|ipykernel)/")
 _DECORATORS = ("inner", "wrapper", "wrapped", "decorate_context", "_fn", "_use_grad")
+_VAGUE_NAMES = ("step", "__init__", "__call__")  # a call of one of these is shown with its file's name
 _INLINE_FUNCTIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>")
 
 # These are matched against "path:function" of each frame, where a library's path starts at its package.
@@ -48,7 +49,7 @@ _EVALUATING = re.compile(r".*:(\w*_)?(eval|evaluate|evaluation|validate|validati
 _STARTING = re.compile(r"<frozen importlib|torch/_dynamo/convert_frame\.py:")
 _SYNC = re.compile(r".*:_?synchronize$|torch/_tensor\.py:__(format|repr|array)__$")
 _MODEL = re.compile(
-    r"torch/(nn|autograd|optim|amp|_functorch|_inductor|functional\.py|distributed/(fsdp|optim))"
+    r"torch/(nn|autograd|optim|amp|distributions|_functorch|_inductor|functional\.py|distributed/(fsdp|optim))|einops/"
     r"|.*:(\w+_)?(forward|backward)$|.*:(compute_loss|loss_fn|loss_function|criterion)$"
 )
 # A trainer calls these from within its optimizer or its wrapper of the model, but they are not the model.
@@ -211,4 +212,6 @@ def _library_call(stack: Stack, kinds: Sequence[_FrameKind], own: int) -> str | 
     if function in ("_wrapped_call_impl", "_call_impl"):
         return "forward"
     module = kinds[index].package or re.sub(r".*/python3[^/]*/|^<frozen |[/.>].*", "", path)
+    if kinds[index].package and function in _VAGUE_NAMES:
+        module += f".{os.path.basename(path).removesuffix('.py')}"
     return _clean(f"{module}.{function}" if module else function)
