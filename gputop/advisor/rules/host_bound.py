@@ -32,6 +32,8 @@ _REMEDIES: dict[Activity, tuple[str, str]] = {  # the title and the action
     "sync": ("Read tensors less often", "Add the values up in a tensor, and read that only every so many steps."),
     "tensor": ("Move this work to the GPU", "Its tensors seem to be on the CPU. Move them, or do it less often."),
 }
+ENVIRONMENT_PACKAGES = ("gym.", "gymnasium.", "pettingzoo.", "dm_control.")  # of reinforcement learning
+_ENVIRONMENT_REMEDY = ("Step the environments in parallel", "Run them in several processes, as AsyncVectorEnv does.")
 _GENERAL_ACTION = (
     "Do it only every so many steps, or before training, or hand it to a DataLoader's workers or a thread."
 )
@@ -116,6 +118,8 @@ def _advice(observation: Observation, profile: "Profile", stall: Stall, is_on_cp
     place = worker_line.place if worker_line else stall.place
     what = place.call or "this line"
     title, action = _REMEDIES.get(stall.place.activity, (f"Run {what} less often, or faster", _GENERAL_ACTION))
+    if what.startswith(ENVIRONMENT_PACKAGES):
+        title, action = _ENVIRONMENT_REMEDY
     has_no_workers = stall.place.activity == "loading" and observation.settings.value("workers") == 0
     evidence = [_stall_evidence(observation, stall, is_on_cpu)]
     if worker_line:
