@@ -68,7 +68,10 @@ def merge_alike(findings: Iterable[Finding]) -> list[Finding]:
         if earlier is None:
             by_key[key] = finding
         elif set(finding.gpus).isdisjoint(earlier.gpus):
-            by_key[key] = earlier.on(earlier.devices + finding.devices)
+            by_key[key] = merged = earlier.on(earlier.devices + finding.devices)
+            whose = f"these figures are those of GPU {earlier.gpus[0]}"
+            if finding.advice.title != earlier.advice.title and whose not in earlier.advice.evidence:
+                merged.advice = earlier.advice._replace(evidence=(*earlier.advice.evidence, whose))
         else:  # the same advice for the same GPU at another time stays apart
             by_key[id(finding)] = finding
     return list(by_key.values())

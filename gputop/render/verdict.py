@@ -54,8 +54,13 @@ def healthy_gpus(session: Session) -> list[int]:
         if "steady load" in RULES[finding.advice.rule].needs and not finding.advice.waiting
         for gpu in finding.gpus
     }
-    busy = (track.index for track in session.shown_tracks if (track.busy.util_pct.value or 0) >= HEALTHY_UTIL_PCT)
-    return [gpu for gpu in busy if gpu in judged and gpu not in troubled]
+    return [track.index for track in session.shown_tracks if track.index in judged - troubled and _works_well(track)]
+
+
+def _works_well(track: GpuTrack) -> bool:
+    """Return whether a GPU is kept busy. If its clock shows, but not what that should be, the clock may be locked."""
+    is_clock_in_doubt = track.last_reading.sm_clock_mhz and not track.hardware.rated_clock_mhz
+    return (track.busy.util_pct.value or 0) >= HEALTHY_UTIL_PCT and not is_clock_in_doubt
 
 
 def _most_important(session: Session, tracks: Sequence[GpuTrack]) -> Verdict:

@@ -58,6 +58,14 @@ def test_a_wrapper_leads_to_the_python_program_below_it(start):
     assert pids_of_jobs(shell.pid) == [[shell.children(recursive=True)[-1].pid]]
 
 
+def test_a_command_that_hands_its_options_to_a_script_leads_to_that_script(start, tmp_path):
+    script, command = tmp_path / "sft.py", tmp_path / "trl"
+    script.write_text(WAIT)
+    command.write_text(f"import subprocess, sys; subprocess.run([sys.executable, '{script}', *sys.argv[2:]])")
+    parent = start(sys.executable, command, "sft", "--lr", "1")
+    assert pids_of_jobs(parent.pid) == [[parent.children()[0].pid]]
+
+
 def test_a_launchers_ranks_are_one_job(start, tmp_path):
     launcher = tmp_path / "torchrun"
     launcher.write_text(

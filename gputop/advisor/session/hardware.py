@@ -66,7 +66,7 @@ class HardwareLog:
         self.limit_lowered = False
         self.pinned_by: PinnedBy | None = None  # what held its clock far too low, when that last happened under load
         self.pinned_at_s = -inf
-        self._rated_clock_mhz: float | None = None
+        self.rated_clock_mhz: float | None = None
         self._power_limit_w: float | None = None
         self.throttled_at_s = -inf  # when heat, a power brake, a lowered limit or a stuck clock last slowed it
         self.link: Link | None = None  # the last that held under load
@@ -82,9 +82,9 @@ class HardwareLog:
         """Set what the GPU should reach under load. `boost_mhz` is the catalog's boost clock, if it has one."""
         max_mhz = device.max_sm_clock_mhz
         if boost_mhz:
-            self._rated_clock_mhz = min(boost_mhz, max_mhz or inf)
+            self.rated_clock_mhz = min(boost_mhz, max_mhz or inf)
         else:
-            self._rated_clock_mhz = max_mhz and USUAL_SHARE_OF_MAX_CLOCK * max_mhz
+            self.rated_clock_mhz = max_mhz and USUAL_SHARE_OF_MAX_CLOCK * max_mhz
         self._power_limit_w = power_limit_w
 
     def add(self, time_s: float, health: Health, reading: Reading, working_pct: float | None) -> None:
@@ -128,9 +128,9 @@ class HardwareLog:
 
     def _what_pins_the_clock(self, health: Health, reading: Reading) -> PinnedBy | None:
         """Return what holds the clock far below its rating, unless heat, a brake or the power limit explains that."""
-        if not (reading.sm_clock_mhz and self._rated_clock_mhz):
+        if not (reading.sm_clock_mhz and self.rated_clock_mhz):
             return None
-        clock_share, mask = reading.sm_clock_mhz / self._rated_clock_mhz, reading.throttle_mask
+        clock_share, mask = reading.sm_clock_mhz / self.rated_clock_mhz, reading.throttle_mask
         if clock_share > CAPPED_CLOCK_SHARE:
             return None
         may_be_hot = mask is None and (reading.temperature_c or 0) >= HOT_C

@@ -15,6 +15,7 @@ from gputop.samples import Gpu, Placement
 from gputop.units import MIB
 
 UNLISTED_MEMORY_BYTES = 300 * MIB  # about one CUDA context: with more in use, a GPU has a process, listed or not
+UNLISTED_ON_HOST_BYTES = 1024 * MIB  # higher, since there it is rare, and some drivers count their reserve as used
 REINFER_EVERY_S = 20  # inference opens every process's descriptors, which is slow
 
 PossibleGpus = dict[int, list[int]]  # by pid, the indices of the GPUs that a local process may be on
@@ -107,14 +108,17 @@ class Attributor:
     ) -> PossibleGpus | None:
         """Return, by pid, the GPUs that local processes may be on, among the GPUs whose use is unexplained.
 
-        A GPU's use is unexplained if the driver lists a pid on it that matches no local process or, in a container, if
+        A GPU's use is unexplained if the driver lists a pid on it that matches no local process, or if
         its memory is in use and no local process is listed. Return None if there is no such GPU. Guessing is slow, so
         the result is reused until the inputs change or REINFER_EVERY_S passes.
         """
         unexplained = {entry.gpu for entry in unmatched}
-        if self._in_container:  # some drivers list nothing there
-            in_use = {gpu.device.index for gpu in gpus if _has_memory_in_use(gpu)}
-            unexplained |= in_use - {placement.gpu for placement in local}
+        # Some drivers list nothing in a container. On a host, a killed job's workers can keep its memory unlisted.
+        least_bytes = UNLISTED_MEMORY_BYTES if self._in_container else UNLISTED_ON_HOST_BYTES
+        in_use = {
+            gpu.device.index for gpu in gpus if gpu.reading and (gpu.reading.memory_used_bytes or 0) > least_bytes
+        }
+        unexplained |= in_use - {placement.gpu for placement in local}
         if not unexplained:
             return None
         inputs = unexplained, {entry.pid for entry in unmatched}, time.monotonic() // REINFER_EVERY_S
@@ -122,11 +126,6 @@ class Attributor:
             self._guesses_inputs = inputs
             self._guesses = self._holders.possible_gpus(gpus, unexplained, {placement.pid for placement in local})
         return {pid: indices for pid, indices in self._guesses.items() if pid in self._tree.by_pid}
-
-
-def _has_memory_in_use(gpu: Gpu) -> bool:
-    """Return whether so much of the GPU's memory is in use that a process must be on it."""
-    return gpu.reading is not None and (gpu.reading.memory_used_bytes or 0) > UNLISTED_MEMORY_BYTES
 
 
 def _prefer_reported_gpus(

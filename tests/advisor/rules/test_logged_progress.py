@@ -57,6 +57,20 @@ def test_time_left_and_cost_follow_the_rate_and_the_price():
     assert "20%, ~60 min left" in text_of(frame(session, View(), [], 78))
 
 
+def attached(samples):
+    return fold(samples, Origin(attached_pid=samples[0].processes[0].pid))
+
+
+@pytest.mark.parametrize(("ending", "words"), [("finished", "It finished"), ("unknown", "How it ended is unknown")])
+def test_the_summary_says_how_an_attached_job_ended(ending, words):
+    assert words in text_of(summary(attached(ended(logged(training(30)), ending)), [], 100))
+
+
+def test_an_attached_job_without_steps_is_told_a_likely_reason():
+    assert "python -u" in text_of(summary(attached(training(30)), [], 100))
+    assert "python -u" not in text_of(summary(attached(logged(training(30))), [], 100))
+
+
 def test_an_owned_gpu_costs_nothing_to_finish_and_no_progress_gives_no_column():
     assert report(fold(logged(training(3, RTX4090))))["jobs"][0]["progress"]["usd_to_finish"] is None
     assert "Progress" not in text_of(frame(fold(training(3)), View(), [], 120))
