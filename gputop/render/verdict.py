@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from gputop import units
+from gputop.advisor.findings import Finding
 from gputop.advisor.observation import joint_phase
 from gputop.advisor.session.phases import STABLE
 from gputop.advisor.session.session import Session
@@ -44,9 +45,7 @@ def healthy_gpus(session: Session) -> list[int]:
     """Return the GPUs that were kept busy while they worked, were judged, and never had a problem in this session."""
     findings = session.findings.all
     problems = list(filter(is_worth_showing, findings))
-    if any(not problem.gpus for problem in problems):  # such as a job that died, on any of them
-        return []
-    troubled = {gpu for problem in problems for gpu in problem.gpus}
+    troubled = {gpu for problem in problems for gpu in _gpus_affected(session, problem)}
     # Rules that need a steady load run only once those that look for faults have found none.
     judged = {
         gpu
@@ -55,6 +54,15 @@ def healthy_gpus(session: Session) -> list[int]:
         for gpu in finding.gpus
     }
     return [track.index for track in session.shown_tracks if track.index in judged - troubled and _works_well(track)]
+
+
+def _gpus_affected(session: Session, problem: Finding) -> Sequence[int]:
+    """Return the GPUs of the job that has a problem. Where those are unknown, any that may be waiting for it count."""
+    job = session.job(problem.job)
+    if job and job.gpus:
+        return [*job.gpus, *problem.gpus]
+    may_hold_up_others = not problem.gpus or RULES[problem.advice.rule].waits_at_full_utilization
+    return [track.index for track in session.tracks] if may_hold_up_others else problem.gpus
 
 
 def _works_well(track: GpuTrack) -> bool:

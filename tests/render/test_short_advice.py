@@ -64,6 +64,12 @@ def test_no_other_job_is_called_healthy(capsys, spells):
     assert "Healthy" not in advise(capsys)
 
 
+def test_a_problem_comes_before_the_gpus_that_are_healthy(capsys):
+    write_log([(400, (98, 30000, 380))], [(20, BUSY), (380, HELD)])
+    text = advise(capsys)
+    assert text.index("Idle for") < text.index("Healthy: GPU 0 ")
+
+
 def test_advice_that_several_runs_got_is_printed_once(capsys):
     write_log([(100, BUSY), (400, FREE)] * 3)
     text = advise(capsys)

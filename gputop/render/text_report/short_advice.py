@@ -11,7 +11,16 @@ from gputop import units
 from gputop.advisor.advice import at_least
 from gputop.advisor.findings import Finding
 from gputop.advisor.session.session import Session
-from gputop.render.advice import LABEL_WIDTH, card, full_card, merge_alike, place_of, short_card, summary
+from gputop.render.advice import (
+    LABEL_WIDTH,
+    card,
+    full_card,
+    is_worth_showing,
+    merge_alike,
+    place_of,
+    short_card,
+    summary,
+)
 from gputop.render.all_advice import NOTHING_TO_ADVISE, findings_by_section, other_times, subjects_of
 from gputop.render.lines import Line, section_title, stack, wrap_beside_label
 from gputop.render.verdict import healthy_gpus
@@ -135,9 +144,12 @@ def _entry_lines(entry: _Entry, session: Session, width: int) -> list[Line]:
     return lines
 
 
-def _list_lines(entries: Sequence[_Entry], session: Session, width: int) -> list[Line]:
-    """Draw the entries under their sections' titles, with a last line on what was left out."""
-    sections = []
+def _list_lines(entries: Sequence[_Entry], healthy: list[Line], session: Session, width: int) -> list[Line]:
+    """Draw the entries under their sections' titles, with a last line on what was left out.
+
+    The lines on the `healthy` GPUs come first, unless another GPU has a problem.
+    """
+    sections: list[list[Line]] = []
     for title in SECTIONS:
         lines: list[Line] = []
         follows_whole_card = False
@@ -146,6 +158,8 @@ def _list_lines(entries: Sequence[_Entry], session: Session, width: int) -> list
                 lines += [[]] * follows_whole_card + _entry_lines(entry, session, width)
                 follows_whole_card = entry.form == "whole" and entry.finding.advice.actionable
         sections.append([section_title(title, width), *lines] if lines else [])
+    has_problem = any(is_worth_showing(entry.finding) for entry in entries)
+    sections.insert(len(sections) if has_problem else 0, healthy)
     hidden = sum(entry.form == "hidden" and entry.finding.advice.actionable for entry in entries)
     left_out = f"Left out: {units.count(hidden, 'suggestion')}. " if hidden else ""
     return stack(*sections, wrap_beside_label([], left_out + MORE_WITH_VERBOSE, width, "dim")).lines
@@ -157,7 +171,7 @@ def _healthy_lines(session: Session, width: int) -> list[Line]:
     if not gpus:
         return []
     subject = units.gpus_are(gpus, "was", "were") if len(session.tracks) > 1 else "the GPU was"
-    return [*wrap_beside_label([("● ", "good")], f"Healthy: {subject} kept busy, and no fault was found", width), []]
+    return wrap_beside_label([("● ", "good")], f"Healthy: {subject} kept busy, and no fault was found", width)
 
 
 def short_advice(session: Session, width: int, height: int) -> list[Line]:
@@ -166,10 +180,10 @@ def short_advice(session: Session, width: int, height: int) -> list[Line]:
     if not entries:
         return [NOTHING_TO_ADVISE]
     cuts = ((entry, form) for role, form in _CUTS for entry in reversed(entries) if entry.role == role)
-    lines = _list_lines(entries, session, width)
+    lines = _list_lines(entries, healthy, session, width)
     for entry, form in cuts:
-        if len(healthy) + len(lines) <= height:
+        if len(lines) <= height:
             break
         entry.form = form
-        lines = _list_lines(entries, session, width)
-    return [*healthy, *lines]
+        lines = _list_lines(entries, healthy, session, width)
+    return lines
