@@ -47,6 +47,13 @@ def test_ranks_without_a_launcher_are_one_job_only_if_they_share_a_rendezvous():
     assert len(jobs_of([rank % "1{i}"])) == 2
 
 
+@pytest.mark.parametrize(("used_mib", "holder_count"), [(21000, 2), (600, 0)])
+def test_on_a_host_the_holders_of_much_unlisted_memory_are_found_by_the_device_file(used_mib, holder_count):
+    holders = '[[process]]\nname = "w{i}"\ncopies = 2\ncommand = "python t.py"\nholds = [0]\n'
+    found = report(under=rig(f"gpus = {{ a100-sxm = 1 }}\n[[metrics]]\nmemory_mib = {used_mib}\n{holders}"))
+    assert len(found["processes"]) == holder_count
+
+
 def test_in_a_container_the_table_has_the_local_processes_marked_as_inferred():
     found = report(under=rig("h100x8-container"))
     rows = sorted((p["gpu"], p["command"], p["rank"], p["gpu_memory_bytes"] // MIB) for p in found["processes"])

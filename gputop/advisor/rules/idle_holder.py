@@ -38,6 +38,11 @@ class IdleGpus(NamedTuple):
     uses_cpu: bool
 
     @property
+    def is_listed(self) -> bool:
+        """Whether the driver or gputop's probe says who holds the memory, so that this is not only inferred."""
+        return any(placed.attribution in ("driver", "probe") for job in self.jobs for placed in job.placements)
+
+    @property
     def gpus(self) -> tuple[int, ...]:
         return tuple(track.index for track in self.tracks)
 
@@ -155,6 +160,8 @@ def _advice(observation: Observation, idle: IdleGpus, spells: Sequence[IdleSpell
     title = f"{subject} for {duration(idle_s)}{' in all' if len(spells) > 1 else ''}, with {size(held_bytes)} held"
     severity: Severity = "warning" if is_asleep or is_very_long else "suggestion"
     evidence = [describe_cost(observation, idle.tracks, idle_s), *(_describe_holder(job.root) for job in idle.jobs[:3])]
+    if idle.jobs and not idle.is_listed and not observation.origin.log_format:
+        evidence.append("the driver does not list these; they have the GPU's device file open")
     if len(spells) > 1:
         evidence.insert(0, _describe_spells(observation, idle, spells))
     return Advice(
@@ -218,7 +225,7 @@ def _paste(observation: Observation, idle: IdleGpus) -> str | None:
     """Return the setting that hides unused GPUs from the job, or the command that finds an unlisted holder."""
     if idle.works_elsewhere:
         return _visible_devices(observation, idle.tracks)
-    if observation.origin.log_format or any(job.pids for job in idle.jobs):
+    if observation.origin.log_format or (idle.is_listed and any(job.pids for job in idle.jobs)):
         return None
     minor = idle.tracks[0].gpu.device.minor
     return f"sudo fuser -v /dev/nvidia{'*' if minor is None else minor}"
