@@ -116,7 +116,8 @@ def _advice(observation: Observation, profile: "Profile", stall: Stall, is_on_cp
     """Return the advice on a stall. For a wait for a DataLoader's workers, it names their line."""
     worker_line = _worker_line(profile, stall)
     place = worker_line.place if worker_line else stall.place
-    what = place.call or "this line"
+    is_the_loop = place.function in ("<module>", "main", "train", "training_step")
+    what = place.call or ("this line" if is_the_loop else place.function)
     title, action = _REMEDIES.get(stall.place.activity, (f"Run {what} less often, or faster", _GENERAL_ACTION))
     if what.startswith(ENVIRONMENT_PACKAGES):
         title, action = _ENVIRONMENT_REMEDY
