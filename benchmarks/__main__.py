@@ -48,7 +48,7 @@ GROUPS = {
     # These measure time or memory on this machine, so they need idle cores.
     "costs": (
         Benchmark("overhead"),
-        Benchmark("attach_cost"),
+        Benchmark("attach_cost --rounds 14"),
         Benchmark("ticks"),
         Benchmark("week --interval 1"),
         Benchmark("storage"),

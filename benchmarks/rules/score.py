@@ -74,7 +74,9 @@ def _mark(expected: Expected, given: list[Given]) -> Mark:
     if expected.cause is None:
         return Mark(expected, delay_s)
     suggest = max(right, key=lambda each: each.until_s - each.from_s).advice.suggest
-    cause_right = suggest.get("cause") == expected.cause and ("workers" in suggest) == (expected.cause == "workers")
+    # Workers also cure loading in the main thread, but they are suggested for that only if the job is set to have none.
+    are_workers_right = expected.cause == "main-thread" or ("workers" in suggest) == (expected.cause == "workers")
+    cause_right = suggest.get("cause") == expected.cause and are_workers_right
     return Mark(expected, delay_s, cause_right, str(dict(suggest)))
 
 
