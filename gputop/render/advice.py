@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
 from gputop import units
-from gputop.advisor.advice import SEVERITIES, Advice
+from gputop.advisor.advice import SEVERITIES, Advice, at_least
 from gputop.advisor.findings import Finding
 from gputop.advisor.session.session import Session
 from gputop.render.lines import (
@@ -35,6 +35,7 @@ EVIDENCE_SOURCES = {
 }
 MOSTLY_HELD_SHARE = 0.8  # of its span: advice that held for less came and went
 CONFIRMATION_DELAY_S = 15  # a finding is confirmed and withdrawn with a delay, which does not count as coming and going
+SAME_TIME_S, SAME_TIME_SHARE = 60, 0.25  # findings that begin and end within either of these are of one event
 LABEL_WIDTH = len("  Seen  ")
 TOPIC_WIDTH = 12
 ROWS_PER_SUMMARY = 2  # kept free in the pane for each finding that is still to come
@@ -56,6 +57,14 @@ def _merge_key(finding: Finding) -> Hashable:
     return advice.rule, advice.severity, tuple(advice.suggest.items()), title, is_current
 
 
+def _are_separate_troubles(one: Finding, other: Finding) -> bool:
+    """Return whether two warnings or idle spells differ in figures and in time, so that merging would hide one."""
+    is_trouble = at_least(one.advice.severity, "warning") or one.advice.sums_since_s is not None
+    slack_s = max(SAME_TIME_S, SAME_TIME_SHARE * max(one.held_s, other.held_s))
+    apart_s = max(abs(one.from_s - other.from_s), abs((one.until_s or 0) - (other.until_s or 0)))
+    return is_trouble and one.advice.title != other.advice.title and apart_s > slack_s
+
+
 def merge_alike(findings: Iterable[Finding]) -> list[Finding]:
     """Merge the findings that give the same advice to different GPUs into one that lists all those GPUs.
 
@@ -67,12 +76,12 @@ def merge_alike(findings: Iterable[Finding]) -> list[Finding]:
         earlier = by_key.get(key)
         if earlier is None:
             by_key[key] = finding
-        elif set(finding.gpus).isdisjoint(earlier.gpus):
+        elif set(finding.gpus).isdisjoint(earlier.gpus) and not _are_separate_troubles(earlier, finding):
             by_key[key] = merged = earlier.on(earlier.devices + finding.devices)
             whose = f"these figures are those of GPU {earlier.gpus[0]}"
             if finding.advice.title != earlier.advice.title and whose not in earlier.advice.evidence:
                 merged.advice = earlier.advice._replace(evidence=(*earlier.advice.evidence, whose))
-        else:  # the same advice for the same GPU at another time stays apart
+        else:  # advice about another time stays apart
             by_key[id(finding)] = finding
     return list(by_key.values())
 

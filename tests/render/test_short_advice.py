@@ -70,6 +70,12 @@ def test_a_problem_comes_before_the_gpus_that_are_healthy(capsys):
     assert text.index("Idle for") < text.index("Healthy: GPU 0 ")
 
 
+def test_a_short_idle_spell_on_one_gpu_does_not_hide_a_long_one_on_another(capsys):
+    write_log([(1200, BUSY), (300, HELD)], [(750, (98, 30000, 380)), (750, (0, 30000, 65))])
+    text = advise(capsys)
+    assert "Idle for 10 min" in text and "Idle for 25 min" in text
+
+
 def test_advice_that_several_runs_got_is_printed_once(capsys):
     write_log([(100, BUSY), (400, FREE)] * 3)
     text = advise(capsys)

@@ -137,7 +137,7 @@ def _entry_lines(entry: _Entry, session: Session, width: int) -> list[Line]:
         lines = short_card(finding, session, width, place)
     else:
         lines = (full_card if finding.advice.actionable else card)(finding, session, width, place=place)
-    if is_for_other_gpus:
+    if is_for_other_gpus and finding.advice.actionable:
         lines += wrap_beside_label([(" " * LABEL_WIDTH, "")], f"The figures are those of {own_place}.", width, "dim")
     if past := [other for other in entry.repeats if other.until_s is not None and other.advice.actionable]:
         lines += other_times(past, session, width)
