@@ -164,6 +164,8 @@ class JobPage(HostPage):
         """Return the current findings on the job and its GPUs. With `in_full`, those to act on have their evidence."""
         lines = [section_title("Advice", width)]
         findings = merge_alike(finding for finding in self.session.findings.current if _is_about(finding, job))
+        if not findings and job.ended_s is None and not job.gpus:
+            return [*lines, [("  None so far: the job is on no GPU.", "dim")]]
         if not findings:
             return [*lines, [("  None: the job has ended, or is idle on a GPU that another job is using.", "dim")]]
         for finding in without_repeats(findings):
