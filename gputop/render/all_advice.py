@@ -20,15 +20,20 @@ def other_times(others: Sequence[Finding], session: Session, width: int) -> list
     return wrap_beside_label([(" " * LABEL_WIDTH, "")], text, width, "dim")
 
 
+def worst_and_longest(occurrences: Sequence[Finding]) -> Finding:
+    """Return the longest of the most severe findings. `occurrences` start with the most severe."""
+    severity = occurrences[0].advice.severity
+    most_severe = (finding for finding in occurrences if finding.advice.severity == severity)
+    return max(most_severe, key=lambda finding: finding.held_s)
+
+
 def _recurring_card(occurrences: Sequence[Finding], session: Session, width: int) -> list[Line]:
     """Draw advice that may have been given several times as one entry. `occurrences` start with the most severe.
 
     The entry shows the longest of the most severe occurrences, and says how many others there were and how long they
     lasted.
     """
-    severity = occurrences[0].advice.severity
-    most_severe = (finding for finding in occurrences if finding.advice.severity == severity)
-    shown = max(most_severe, key=lambda finding: finding.held_s)
+    shown = worst_and_longest(occurrences)
     others = [finding for finding in occurrences if finding is not shown]
     return full_card(shown, session, width) + (other_times(others, session, width) if others else [])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from gputop.advisor.accounting.billing import cost_usd
 from gputop.advisor.observation import Observation
 from gputop.advisor.session.track import GpuTrack
 from gputop.units import dollars, watt_hours
@@ -12,7 +13,7 @@ def rent_text(observation: Observation, tracks: Sequence[GpuTrack], seconds: flo
     prices = [track.price for track in tracks if track.price]
     if observation.billing != "rented" or len(prices) < len(tracks):
         return None
-    rent = dollars(sum(price.usd_per_hour for price in prices) * seconds / 3600)
+    rent = dollars(cost_usd(seconds, sum(price.usd_per_hour for price in prices)))
     return f"~{rent}" if _has_list_price(tracks) else rent
 
 

@@ -21,7 +21,7 @@ from gputop.render.advice import (
     short_card,
     summary,
 )
-from gputop.render.all_advice import NOTHING_TO_ADVISE, findings_by_section, other_times, subjects_of
+from gputop.render.all_advice import NOTHING_TO_ADVISE, findings_by_section, other_times, subjects_of, worst_and_longest
 from gputop.render.lines import Line, section_title, stack, wrap_beside_label
 from gputop.render.verdict import healthy_gpus
 
@@ -78,10 +78,7 @@ def _with_repeats(findings: Sequence[Finding]) -> list[tuple[Finding, list[Findi
         groups.setdefault(_repeat_key(finding), []).append(finding)
     pairs = []
     for group in groups.values():
-        shown = group[0]
-        if shown.until_s is not None:
-            worst = (finding for finding in group if finding.advice.severity == group[0].advice.severity)
-            shown = max(worst, key=lambda finding: finding.held_s)
+        shown = group[0] if group[0].until_s is None else worst_and_longest(group)
         pairs.append((shown, [finding for finding in group if finding is not shown]))
     return pairs
 
@@ -155,7 +152,9 @@ def _list_lines(entries: Sequence[_Entry], healthy: list[Line], session: Session
         follows_whole_card = False
         for entry in entries:
             if entry.section == title and entry.form != "hidden":
-                lines += [[]] * follows_whole_card + _entry_lines(entry, session, width)
+                if follows_whole_card:
+                    lines.append([])
+                lines += _entry_lines(entry, session, width)
                 follows_whole_card = entry.form == "whole" and entry.finding.advice.actionable
         sections.append([section_title(title, width), *lines] if lines else [])
     has_problem = any(is_worth_showing(entry.finding) for entry in entries)
